@@ -1,0 +1,44 @@
+"""Pictures of the bundled recordings. `pytest --snapshot-update` stores new ones: look first."""
+
+from contextlib import closing
+
+from specview.inspector.screens.compare.screen import CompareScreen
+from specview.inspector.screens.watching.replay import ReplayScreen
+from specview.sessions.compare.comparison import Comparison
+from specview.sessions.compare.sides import load_sides
+from specview.sessions.examples import example
+from specview.sessions.recording.player import Player
+from tests.support.clock import Clock
+from tests.support.screens import until
+
+
+def replays_as_stored(looks_as_stored, name, keys, awaited):
+    with closing(Player(example(name))) as player:
+
+        async def prepare(pilot):
+            await until(pilot, lambda: player.caught_up)
+            await pilot.press(*keys)
+            await until(pilot, awaited)
+
+        return looks_as_stored(ReplayScreen(player, playing=False), prepare)
+
+
+def test_the_end_of_a_replay(looks_as_stored):
+    assert replays_as_stored(looks_as_stored, "tour", "G", "Acceptance by position")
+
+
+def test_several_requests(looks_as_stored):
+    assert replays_as_stored(looks_as_stored, "positions", "G", "Acceptance by position")
+
+
+def test_an_open_round(looks_as_stored):
+    assert replays_as_stored(looks_as_stored, "sampled", "nnn", " accepted")
+
+
+def test_where_it_fails(looks_as_stored):
+    assert replays_as_stored(looks_as_stored, "positions", "Gw", "%")
+
+
+def test_a_comparison(looks_as_stored):
+    screen = CompareScreen(Comparison(load_sides(["code-edit"])[0]), clock=Clock())
+    assert looks_as_stored(screen, lambda pilot: until(pilot, "Acceptance by position"))
