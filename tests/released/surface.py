@@ -1,0 +1,140 @@
+"""Lists what programs can depend on, a promise to a line.
+
+At a release, `python -m tests.released.surface` adds that release's promises to promises/.
+None is ever taken out.
+"""
+
+import argparse
+import importlib
+import inspect
+import json
+import os
+import pkgutil
+import tempfile
+from pathlib import Path
+
+from textual.binding import Binding
+
+import specview.inspector
+from specview.inspector.app import SpecviewApp
+from specview.inspector.cli import build_parser
+from specview.sessions import load
+from tests.engine.vllm.fake.options import fake_options
+from tests.support.cli import specview as command
+from tests.support.vllm_files import bench_result, falling, windows_log
+
+HERE = Path(__file__).parent
+SWEEP = HERE / "fixtures" / "sweep.jsonl.gz"
+MODULES = ("sessions.events", "sessions.session", "sessions.settings", "engine.source")
+SCREENS = ("Live", "Replay", "Compare", "Breakdown", "Learn", "Start", "Sweep", "Browser")
+# Their keys are the user's or the machine's, not ours.
+OPEN_OBJECTS = {"env", "versions", "categories", "options", "variables", "vllm", "gpus"}
+
+
+def flags(_folder):
+    commands = next(a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    for name, parser in commands.choices.items():
+        for action in parser._actions:
+            value = "" if action.nargs == 0 else " VALUE"
+            for flag in action.option_strings or [action.dest.upper()]:
+                yield f"{name} {flag}{value if action.option_strings else ''}"
+                yield from (f"{name} {flag} {choice}" for choice in action.choices or ())
+
+
+def keys(_folder):
+    classes = {}
+    for module in pkgutil.walk_packages(specview.inspector.__path__, "specview.inspector."):
+        if not module.name.endswith("__main__"):
+            classes |= vars(importlib.import_module(module.name))
+    for name in SCREENS:
+        for owner in (*classes[f"{name}Screen"].__mro__, SpecviewApp):
+            if owner.__module__.startswith("specview"):
+                for binding in Binding.make_bindings(vars(owner).get("BINDINGS", [])):
+                    yield f"{name} {binding.key}"
+
+
+def json_keys(folder):
+    (log := folder / "vllm.log").write_text(windows_log([(500, falling(0.7, 3))] * 3))
+    (base := folder / "base.json").write_text(bench_result(1000))
+    (drafted := folder / "k3.json").write_text(bench_result(1500, falling(0.7, 3)))
+    fake = fake_options(folder)
+    sweep = ["sweep", fake.model, "--vllm", fake.vllm, "--method", "eagle3=drafter", "-k", "3"]
+    sweep += ["--prompt", "Hello", "--max-tokens", "40", "--check-output", "--json"]
+    commands = {
+        "report": ["report", "tour", "--json"],
+        "report of a sweep": ["report", SWEEP, "--json"],
+        "report of a log": ["report", log, "--json"],
+        "advise": ["advise", SWEEP, "--json"],
+        "advise on benchmarks": ["advise", base, drafted, "--json"],
+        "compare": ["compare", "code-edit", "--json"],
+        "export": ["export", "sampled", "--format", "json"],
+        "doctor": ["doctor", "--vllm", fake.vllm, "--json"],
+        "dry run": [*sweep, "--dry-run"],
+        "sweep": sweep,
+    }
+    for name, arguments in commands.items():
+        printed = command(*arguments, env=os.environ | fake.env).stdout
+        yield from (f"{name}: {path}" for path in paths(json.loads(printed)))
+    header = command("export", "sampled", "--format", "csv").stdout.lstrip("\ufeff").splitlines()[0]
+    yield from (f"csv: {at} {column}" for at, column in enumerate(header.split(",")))
+
+
+def python_names(_folder):
+    run = load("tour")
+    tables = {name: getattr(run, name) for name in ("segments", "requests", "findings", "summary")}
+    tables |= {name: getattr(run, name) for name in ("kind", "warnings")}
+    tables |= {"rounds()": list(run.rounds()), "tokens()": list(run.tokens())}
+    tables["advice()"] = load(SWEEP).advice()
+    for by in ("prompt", "category", "position", "context", "thinking", "code"):
+        tables[f"breakdown({by})"] = run.breakdown(by)
+    yield from (f"load: {path}" for path in paths(tables))
+    for name in (*MODULES, "sessions.errors"):
+        module = importlib.import_module(f"specview.{name}")
+        for kind in vars(module).values():
+            if inspect.isclass(kind) and kind.__module__ == module.__name__:
+                yield from members(f"{name}.{kind.__name__}", kind)
+
+
+def members(name, kind):
+    yield name
+    if not issubclass(kind, Exception):
+        yield from parameters(name, kind)
+    for attribute in dir(kind):
+        if not attribute.startswith("_"):
+            yield f"{name}.{attribute}"
+            if inspect.isfunction(method := getattr(kind, attribute)):
+                yield from parameters(f"{name}.{attribute}", method)
+
+
+def parameters(name, function):
+    """The place and the count of required ones are promises too: callers pass by position."""
+    found = inspect.signature(function).parameters.values()
+    yield from (f"{name} takes {one.name} at {at}" for at, one in enumerate(found))
+    yield f"{name} requires {sum(one.default is one.empty for one in found)}"
+
+
+def paths(value, above=""):
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield f"{above}{key}"
+            if key not in OPEN_OBJECTS:
+                yield from paths(inner, f"{above}{key}.")
+    elif isinstance(value, list):
+        for inner in value:
+            yield from paths(inner, above)
+
+
+KINDS = (flags, keys, json_keys, python_names)
+
+
+def promised(kind):
+    path = HERE / "promises" / f"{kind.__name__}.txt"
+    return path, set(path.read_text().splitlines())
+
+
+if __name__ == "__main__":
+    for kind in KINDS:
+        path, earlier = promised(kind)
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["SPECVIEW_DATA_DIR"] = folder
+            path.write_text("\n".join(sorted(earlier | set(kind(Path(folder))))) + "\n")

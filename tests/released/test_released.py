@@ -1,0 +1,52 @@
+"""What a release offered keeps working, and what it stored still opens."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from specview.inspector.cli import main
+from tests.released.surface import HERE, KINDS, SWEEP, promised
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+def test_every_promise_is_kept(kind, tmp_path):
+    _, promises = promised(kind)
+    assert promises and sorted(promises - set(kind(tmp_path))) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["report", "tour"], 0),
+        (["report", "no-such-file"], 1),
+        (["report"], 2),
+        (["export", "tour"], 2),
+        (["run", "-k", "-1"], 2),
+    ],
+)
+def test_exit_statuses_stay(arguments, status):
+    assert main(arguments) == status
+
+
+def test_a_stored_sweep_gives_the_speed_ups_that_it_measured(capsys):
+    assert main(["report", str(SWEEP), "--json"]) == 0
+    speedups = json.loads(capsys.readouterr().out)["speedups"]
+    measured = {1: 1.0866, 3: 0.8272}
+    assert {one["k"]: one["speedup"] for one in speedups} == pytest.approx(measured, abs=1e-4)
+
+
+def test_a_stored_profile_opens_whole(capsys, monkeypatch, tmp_path):
+    os.makedirs(os.environ["SPECVIEW_CONFIG_DIR"])
+    shutil.copy(HERE / "fixtures" / "profiles.toml", os.environ["SPECVIEW_CONFIG_DIR"])
+    monkeypatch.chdir(tmp_path)
+    for folder in ("target", "drafter"):
+        os.mkdir(folder)
+    assert main(["sweep", "--profile", "agent", "--dry-run", "--json"]) == 0
+    plan = json.loads(capsys.readouterr().out)
+    system, user = plan["prompts"][0]["messages"]
+    assert (system["content"], user["content"]) == ("Be brief.", "Hello")
+    assert [(one["method"], one["k"]) for one in plan["launches"]] == [("none", 0), ("eagle3", 3)]
+    for part in ("vllm serve target", "--tensor-parallel-size 8", "--max-model-len 8192"):
+        assert part in plan["launches"][1]["command"]
