@@ -15,6 +15,11 @@ def speed(tokens_per_second: float | None) -> str:
     return number(tokens_per_second, 1 if (tokens_per_second or 0) < 100 else 0)
 
 
+def span(interval: tuple[float, float] | None) -> str:
+    """A very wide one loses its decimals, and so stays in its column."""
+    return "–".join(f"{end:.{2 * (end < 100)}f}" for end in interval) if interval else UNKNOWN
+
+
 def clock(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     hours, minute = divmod(minutes, 60)

@@ -29,6 +29,7 @@ class Segment:
     def __init__(self, started: SegmentStarted) -> None:
         self.started = started
         self.id = started.segment
+        self.revision = 0  # grows with every change
         self.tally = Tally()
         self.all_rounds = 0  # with or without a draft
         self.tokens = 0  # kept by those rounds
@@ -73,6 +74,7 @@ class Segment:
         return [*self._ended_answers[-last if last else 0 :], *self._open_answers.values()]
 
     def add_round(self, round_: Round) -> None:
+        self.revision += 1
         t, kept = round_.t, round_.kept
         window = self._window
         if window is None or t - window.start >= WINDOW_SECONDS:
@@ -95,6 +97,7 @@ class Segment:
         self.tally.add_round(round_)
 
     def add_counts(self, counts: Counts) -> None:
+        self.revision += 1
         self._close_window()
         window = Window(counts.t - (counts.seconds or 0), counts.t, Tally.of_counts(counts))
         self.tally.add(window.tally)
@@ -103,7 +106,12 @@ class Segment:
             self.counter_speed.add(counts.tokens, counts.seconds)
         self.closed_windows.append(window)
 
+    def add_trial(self, trial: Trial) -> None:
+        self.revision += 1
+        self.trials.append(trial)
+
     def end_answer(self, request: int) -> None:
+        self.revision += 1
         if answer := self._open_answers.pop(request, None):
             self._ended_answers.append(answer)
 

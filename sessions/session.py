@@ -68,7 +68,7 @@ class Session:
             case ev.Counts():
                 self._use_segment(event.segment).add_counts(event)
             case ev.Trial():
-                self._use_segment(event.segment).trials.append(event)
+                self._use_segment(event.segment).add_trial(event)
             case ev.RequestStarted():
                 self.requests.start(event)
             case ev.RequestEnded():

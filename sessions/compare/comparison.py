@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from specview.sessions.analysis.summary import segment_summary
 from specview.sessions.compare.comparability import caveats_for
 from specview.sessions.compare.configuration import split_settings
 from specview.sessions.compare.differences import Change, Difference, difference
@@ -26,8 +25,7 @@ class Comparison:
     def as_data(self) -> dict[str, Any]:
         return {
             "sides": [
-                {"side": side.letter, "file": side.file}
-                | segment_summary(side.session, side.segment)
+                {"side": side.letter, "file": side.file} | side.figures.as_json()
                 for side in self.sides
             ],
             "configuration": {"shared": self.shared, "differing": self.differing},

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from specview.sessions.analysis.summary import speed_kind
+from specview.sessions.analysis.segment_figures import Figures, figures_of, speed_kind
 from specview.sessions.compare.configuration import Settings, settings_of, title_of
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.examples import recording_named
@@ -36,6 +36,10 @@ class Side:
     @property
     def speed_kind(self) -> str:
         return speed_kind(self.session, self.segment)
+
+    @cached_property
+    def figures(self) -> Figures:
+        return figures_of(self.session, self.segment)
 
     @cached_property
     def settings(self) -> Settings:

@@ -2,7 +2,7 @@
 
 from specview.inspector.printing.page import Cell, Page, bar
 from specview.sessions import intervals
-from specview.sessions.analysis.summary import speed_kind
+from specview.sessions.analysis.segment_figures import speed_kind
 from specview.sessions.figures import UNKNOWN, number, percent, plural, speed
 from specview.sessions.intervals import Estimate
 from specview.sessions.segment import Segment

@@ -1,0 +1,178 @@
+"""A segment's figures, derived once. Screens, prints and exports only lay them out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from specview.sessions import intervals
+from specview.sessions.figures import number, percent, span, speed
+from specview.sessions.intervals import Estimate
+from specview.sessions.segment import Segment
+from specview.sessions.session import Session
+from specview.sessions.settings import Sampling
+
+# fair: timed as deployed. indicative: under the probe. observed: under others' traffic.
+SpeedKind = Literal["fair", "indicative", "observed"]
+Interval = tuple[float, float]
+_NOT_IN_JSON = ("label", "all_rounds", "reached_per_position", "round_times", "caveat")
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """Rates are fractions, intervals are at 95%, and what is not known is None."""
+
+    segment: int
+    launch: int
+    replica: str | None
+    model: str | None
+    method: str | None
+    drafter: str | None
+    k: int | None
+    sampling: Sampling | None
+    concurrency: int | None
+    rounds: int | None  # those that had a draft
+    drafted: int | None
+    accepted: int | None
+    mean_accepted_length: float | None
+    mean_accepted_length_interval: Interval | None
+    acceptance_rate: float | None
+    accepted_per_position: Sequence[int] | None
+    per_position: Sequence[float] | None
+    per_position_intervals: Sequence[Interval | None] | None
+    conditional: Sequence[float | None] | None
+    conditional_intervals: Sequence[Interval | None] | None
+    tokens_per_round: float | None
+    tokens_per_second: float | None
+    speed_kind: SpeedKind | None
+    draft_seconds: float | None
+    verify_seconds: float | None
+
+    label: str
+    all_rounds: int  # with or without a draft; 0 where only totals are known
+    reached_per_position: Sequence[int] | None
+    round_times: str  # such as "2.1 ms to draft, 9.0 ms to verify"
+    caveat: str  # why the intervals may be too narrow, if they may
+
+    @property
+    def position_estimates(self) -> list[Estimate | None]:
+        return _estimates(self.per_position, self.per_position_intervals)
+
+    @property
+    def conditional_estimates(self) -> list[Estimate | None]:
+        return _estimates(self.conditional, self.conditional_intervals)
+
+    @property
+    def length_estimate(self) -> Estimate | None:
+        return _estimate(self.mean_accepted_length, self.mean_accepted_length_interval)
+
+    def as_json(self) -> dict[str, Any]:
+        """A segment of `specview report --json`."""
+        names = [field.name for field in fields(self) if field.name not in _NOT_IN_JSON]
+        encoded = msgspec.json.encode({name: getattr(self, name) for name in names})
+        return msgspec.json.decode(encoded, type=dict[str, Any])
+
+
+class Column(NamedTuple):
+    """How one figure is named and written in a table."""
+
+    label: str
+    value: Callable[[Figures], str]
+    note: Callable[[Figures], str] = lambda _: ""  # follows the value, in a quieter colour
+
+    def cell(self, figures: Figures) -> str:
+        return f"{self.value(figures)} {self.note(figures)}".rstrip()
+
+
+def _length_interval(figures: Figures) -> str:
+    interval = figures.mean_accepted_length_interval
+    return f"({span(interval)})" if interval else ""
+
+
+ROUNDS = Column("rounds", lambda f: number(f.rounds))
+LENGTH = Column("accepted length", lambda f: number(f.mean_accepted_length, 2), _length_interval)
+RATE = Column("accepted", lambda f: percent(f.acceptance_rate, 1))
+PER_ROUND = Column("tok/round", lambda f: number(f.tokens_per_round, 2))
+SPEED = Column("tokens/s", lambda f: speed(f.tokens_per_second), lambda f: f.speed_kind or "")
+COLUMNS = (ROUNDS, LENGTH, RATE, PER_ROUND, SPEED)
+
+
+def figures_of(session: Session, segment: Segment) -> Figures:
+    """Costs nothing more until the segment changes, so each widget may ask for itself."""
+    launch = session.launch_of(segment)
+    model = segment.started.model or (launch.started.model if launch else "")
+    return _derive(segment, segment.revision, model, speed_kind(session, segment))
+
+
+def speed_kind(session: Session, segment: Segment) -> SpeedKind:
+    launch = session.launch_of(segment)
+    kind = launch.started.kind if launch else "inspect"
+    if kind == "observe":
+        return "observed"
+    return "fair" if kind == "measure" and segment.trials else "indicative"
+
+
+@lru_cache(maxsize=16)
+def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Figures:
+    tally, started, pace = segment.tally, segment.started, segment.tokens_per_second
+    # Rounds that were only estimated from a stream say nothing of acceptance.
+    counted = bool(segment.all_rounds or tally.drafted or not segment.stream_speed.tokens)
+    length = intervals.accepted_length(segment)
+    return Figures(
+        segment=segment.id,
+        launch=started.launch,
+        replica=started.replica,
+        model=model or None,
+        method=started.drafting.method,
+        drafter=started.drafting.drafter,
+        k=started.drafting.k,
+        sampling=started.sampling,
+        concurrency=started.concurrency,
+        rounds=tally.rounds if tally.rounds_known and counted else None,
+        drafted=tally.drafted if counted else None,
+        accepted=tally.accepted if counted else None,
+        mean_accepted_length=tally.mean_accepted_length,
+        mean_accepted_length_interval=(length.low, length.high) if length else None,
+        acceptance_rate=tally.acceptance_rate,
+        accepted_per_position=tuple(tally.accepted_at) if tally.positions_known else None,
+        per_position=tally.per_position,
+        per_position_intervals=_bounds(intervals.per_position(segment)),
+        conditional=tally.conditional,
+        conditional_intervals=_bounds(intervals.conditional(segment)),
+        tokens_per_round=segment.tokens_per_round,
+        tokens_per_second=pace,
+        speed_kind=None if pace is None else kind,
+        draft_seconds=segment.draft_seconds or None,
+        verify_seconds=segment.verify_seconds or None,
+        label=segment.label,
+        all_rounds=segment.all_rounds,
+        reached_per_position=tuple(tally.reached_at) if tally.reached_known else None,
+        round_times=_round_times(segment),
+        caveat=intervals.caveat(segment) if tally.rounds else "",
+    )
+
+
+def _round_times(segment: Segment) -> str:
+    parts = {"to draft": segment.draft_seconds, "to verify": segment.verify_seconds}
+    return ", ".join(
+        f"{1000 * seconds / segment.all_rounds:,.1f} ms {part}"
+        for part, seconds in parts.items()
+        if seconds
+    )
+
+
+def _bounds(estimates: Sequence[Estimate | None]) -> list[Interval | None] | None:
+    return [(found.low, found.high) if found else None for found in estimates] or None
+
+
+def _estimate(value: float | None, interval: Interval | None) -> Estimate | None:
+    return Estimate(value, *interval) if interval and value is not None else None
+
+
+def _estimates(
+    rates: Sequence[float | None] | None, bounds: Sequence[Interval | None] | None
+) -> list[Estimate | None]:
+    capped = (rate and min(rate, 1.0) for rate in rates or ())  # a log rounds its counts
+    return list(map(_estimate, capped, bounds or ()))
