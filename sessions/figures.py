@@ -1,5 +1,8 @@
 """How figures are written for people. What is not known is a dash, never a zero."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 UNKNOWN = "–"
 
 
@@ -24,6 +27,10 @@ def clock(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     hours, minute = divmod(minutes, 60)
     return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+
+
+def counted(names: Iterable[str]) -> list[str]:
+    return [f"{n} × {name}" if n > 1 else name for name, n in Counter(names).items()]
 
 
 def plural(count: int, noun: str) -> str:

@@ -2,6 +2,8 @@
 
 import copy
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from specview.sessions.events import Counts, Round, SegmentStarted, Trial
 from specview.sessions.history import History
@@ -25,12 +27,19 @@ class Window:
         return Window(self.start, self.end, self.tally.copy(), self.speed.copy())
 
 
+class Timed(NamedTuple):
+    """What a segment's trials cover: neither the warm-up nor a pass that was cut short."""
+
+    tally: Tally
+    answers: dict[int, Tally]  # by request; empty where only counts are known
+
+
 class Segment:
     def __init__(self, started: SegmentStarted) -> None:
         self.started = started
         self.id = started.segment
         self.revision = 0  # grows with every change
-        self.tally = Tally()
+        self.seen = Tally()  # everything, even a sweep's warm-up
         self.all_rounds = 0  # with or without a draft
         self.tokens = 0  # kept by those rounds
         self.stream_speed = Speed()
@@ -40,8 +49,9 @@ class Segment:
         self.trials: History[Trial] = History()
         self.closed_windows: History[Window] = History()
         self._window: Window | None = None
-        self._ended_answers: History[Tally] = History()
+        self._ended_answers: History[tuple[int, Tally]] = History()  # each with its request
         self._open_answers: dict[int, Tally] = {}
+        self._answers_at_last_trial = 0
 
     @property
     def drafting(self) -> Drafting:
@@ -54,6 +64,24 @@ class Segment:
         return " ".join(filter(None, (self.started.replica, self.drafting.label, sampled)))
 
     @property
+    def tally(self) -> Tally:
+        """What every figure of acceptance comes from."""
+        return self.timed.tally if self.timed else self.seen
+
+    @cached_property
+    def timed(self) -> Timed | None:
+        total = Tally.total(map(Tally.of_counts, self.trials))
+        if not total.rounds:
+            return None
+        # The answers behind the trials also tell which positions each round reached.
+        answers, missing = {}, total.rounds
+        for request, answer in reversed(self._ended_answers[: self._answers_at_last_trial]):
+            if missing > 0:
+                answers[request] = answer
+                missing -= answer.rounds
+        return Timed(total, {}) if missing else Timed(Tally.total(answers.values()), answers)
+
+    @property
     def tokens_per_second(self) -> float | None:
         """From the best evidence: timed trials, else the server's counters, else the stream."""
         if self.trials:
@@ -61,9 +89,17 @@ class Segment:
         return (self.counter_speed if self.counter_speed.seconds else self.stream_speed).per_second
 
     @property
+    def tokens_and_rounds(self) -> tuple[int, int]:
+        """With or without a draft. Each round ends in one token of the target's."""
+        if self.timed and self.all_rounds:
+            tokens = sum(trial.tokens for trial in self.trials)
+            return tokens, max(self.tally.rounds, tokens - self.tally.accepted)
+        return self.tokens, self.all_rounds
+
+    @property
     def tokens_per_round(self) -> float | None:
         """Over all rounds: unlike accepted length, it counts those in which nothing was drafted."""
-        return ratio(self.tokens, self.all_rounds)
+        return ratio(*self.tokens_and_rounds)
 
     def windows(self, last: int | None = None) -> list[Window]:
         closed = self.closed_windows[-last if last else 0 :]
@@ -71,7 +107,10 @@ class Segment:
 
     def answers(self, last: int | None = None) -> list[Tally]:
         """This segment's share of each answer. Empty where only counts are known."""
-        return [*self._ended_answers[-last if last else 0 :], *self._open_answers.values()]
+        if self.timed and self.timed.answers:
+            return list(self.timed.answers.values())[:last]
+        ended = (answer for _, answer in self._ended_answers[-last if last else 0 :])
+        return [*ended, *self._open_answers.values()]
 
     def add_round(self, round_: Round) -> None:
         self.revision += 1
@@ -94,13 +133,13 @@ class Segment:
             answer = self._open_answers[round_.request] = Tally()
         answer.add_round(round_)
         window.tally.add_round(round_)
-        self.tally.add_round(round_)
+        self.seen.add_round(round_)
 
     def add_counts(self, counts: Counts) -> None:
         self.revision += 1
         self._close_window()
         window = Window(counts.t - (counts.seconds or 0), counts.t, Tally.of_counts(counts))
-        self.tally.add(window.tally)
+        self.seen.add(window.tally)
         if counts.tokens is not None and counts.seconds:
             window.speed.add(counts.tokens, counts.seconds)
             self.counter_speed.add(counts.tokens, counts.seconds)
@@ -109,15 +148,17 @@ class Segment:
     def add_trial(self, trial: Trial) -> None:
         self.revision += 1
         self.trials.append(trial)
+        self._answers_at_last_trial = len(self._ended_answers)
+        vars(self).pop("timed", None)
 
     def end_answer(self, request: int) -> None:
         self.revision += 1
         if answer := self._open_answers.pop(request, None):
-            self._ended_answers.append(answer)
+            self._ended_answers.append((request, answer))
 
     def fork(self) -> "Segment":
         fork = copy.copy(self)
-        fork.tally = self.tally.copy()
+        fork.seen = self.seen.copy()
         fork.stream_speed = self.stream_speed.copy()
         fork.counter_speed = self.counter_speed.copy()
         fork.trials = self.trials.fork()

@@ -10,7 +10,7 @@ from specview.engine.sweep.agenda import Agenda, Failure
 from specview.engine.sweep.outputs import OutputSummary, summarise_outputs
 from specview.engine.sweep.plan import Setting, SweepPlan, families, with_k
 from specview.engine.vllm.command import SCHEDULE, deploy_command
-from specview.sessions.analysis.speedup import Comparison, Measured, compare
+from specview.sessions.analysis.speedup import Comparison, Measured, compare, winner_of
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER, Drafting
 
@@ -92,14 +92,8 @@ def conclude(plan: SweepPlan, session: Session, failures: Sequence[Failure]) -> 
     return Outcome(plan, tuple(rows), tuple(winners), _schedule(plan, sound), not agenda.jobs)
 
 
-def _fastest(rivals: Sequence[Comparison]) -> Comparison | None:
-    """Of those that beat the baseline: beyond noise, where the noise is known."""
-    gains = [one for one in rivals if one.speedup > 1 and one.verdict != "within_noise"]
-    return max(gains, key=lambda one: one.speedup, default=None)
-
-
 def _winner(plan: SweepPlan, concurrency: int, rivals: list[Comparison]) -> Winner:
-    best = _fastest(rivals)
+    best = winner_of(rivals)
     if best is None:
         closest = max(rivals, key=lambda one: one.speedup)
         return Winner(concurrency, closest, False, (), _command(plan, NO_DRAFTER))
@@ -117,7 +111,7 @@ def _schedule(plan: SweepPlan, measured: list[Comparison]) -> Schedule | None:
     for family in families([one.drafting for one in measured]):
         rivals = [one for one in measured if one.drafting in family]
         best = {
-            concurrency: _fastest(here)
+            concurrency: winner_of(here)
             for concurrency in sorted(plan.concurrencies)
             if (here := [one for one in rivals if one.concurrency == concurrency])
         }

@@ -98,4 +98,4 @@ class TimedLaunch:
         speed, segments = Speed(), self._segments()
         for segment in segments:
             speed.add(segment.stream_speed.tokens, segment.stream_speed.seconds)
-        return speed, Tally.total(segment.tally for segment in segments)
+        return speed, Tally.total(segment.seen for segment in segments)

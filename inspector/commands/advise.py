@@ -23,8 +23,7 @@ def run(args: argparse.Namespace) -> int:
 
     paths = {path.resolve(): path for path in args.files}  # a file named twice is not a repeat
     advice = advise((str(path), load_with_warnings(path)) for path in paths.values())
-    for warning in advice.warnings:
-        warn(warning)
+    warn(*advice.warnings)
     if args.json:
         print_json(advice.as_json())
     else:

@@ -22,8 +22,7 @@ def run(args: argparse.Namespace) -> int:
     from specview.sessions.compare.sides import load_sides
 
     sides, warnings = load_sides(args.files)
-    for warning in warnings:
-        warn(warning)
+    warn(*warnings)
     comparison = Comparison(sides)
     if args.json:
         print_json(comparison.as_data())

@@ -4,19 +4,18 @@ from rich.console import Console
 from rich.text import Text
 
 from specview.inspector.printing.page import PALETTE, Cell, Page, bar
-from specview.inspector.printing.report.verdict import interval_cell
 from specview.sessions.analysis.advice.advisor import Advice
 from specview.sessions.analysis.advice.caveats import notes_on
 from specview.sessions.analysis.advice.curves import Curve
 from specview.sessions.analysis.advice.model import Prediction
-from specview.sessions.figures import number, percent
+from specview.sessions.figures import number, percent, span
 
 
 def print_advice(console: Console, advice: Advice) -> None:
     page = Page(console)
     for curve in advice.curves:
         model, workload, concurrency, sampling = curve.setup.conditions
-        page.heading(model or "Model not named", _concurrency(concurrency))
+        page.heading(model or "Model not named", f"concurrency {concurrency}" * bool(concurrency))
         workload *= curve.setup.engine == "bench"  # a sweep's is only a fingerprint
         about = (_drafter(curve), workload, sampling.label if sampling else "")
         if any(about):
@@ -35,10 +34,6 @@ def print_advice(console: Console, advice: Advice) -> None:
             for c in advice.curves
         ]
         page.table(("drafter", "concurrency", "advice"), rows, "<><")
-
-
-def _concurrency(concurrency: int | None) -> str:
-    return f"concurrency {concurrency}" if concurrency else ""
 
 
 def _drafter(curve: Curve) -> str:
@@ -84,7 +79,7 @@ def _print_table(page: Page, curve: Curve) -> None:
                 bar(speedup / top, 20, PALETTE.green if speedup > 1 else PALETTE.red),
                 f"{speedup:.2f}×" if speedup else "",
                 _basis(curve, found) if speedup else "not known",
-                interval_cell(compared.interval) if compared else "",
+                span(compared.interval) if compared else "",
                 _length(curve, found),
             ]
         )

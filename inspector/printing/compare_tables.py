@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from specview.sessions import intervals
+from specview.sessions.analysis.segment_figures import COLUMNS, RATE, Column
 from specview.sessions.compare.comparison import Comparison
 from specview.sessions.compare.configuration import title_of
 from specview.sessions.compare.differences import Change
 from specview.sessions.compare.race import Race
 from specview.sessions.compare.sides import Side
-from specview.sessions.figures import UNKNOWN, number, percent, speed
+from specview.sessions.figures import UNKNOWN, number, percent
 from specview.sessions.palette import Palette
 from specview.sessions.text import one_line
 
@@ -33,19 +33,16 @@ def name_of(side: Side, comparison: Comparison, palette: Palette) -> Text:
 
 
 def figures(comparison: Comparison, palette: Palette) -> Grid:
-    rows = []
-    for side in comparison.sides:
-        segment, tally = side.segment, side.segment.tally
-        length = Text(number(tally.mean_accepted_length, 2))
-        if estimate := intervals.accepted_length(segment):
-            length.append(f" ({estimate.low:.2f}–{estimate.high:.2f})", palette.muted)
-        pace = Text(speed(segment.tokens_per_second))
-        if segment.tokens_per_second is not None:
-            pace.append(f" {side.speed_kind}", palette.muted)
-        rounds = Text(number(tally.rounds if tally.rounds_known and tally.drafted else None))
-        per_round = Text(number(segment.tokens_per_round, 2))
-        rows.append([name_of(side, comparison, palette), rounds, length, per_round, pace])
-    return Grid(["", "rounds", "accepted length", "tok/round", "tokens/s"], rows, "<>>>>")
+    def cell(column: Column, side: Side) -> Text:
+        note = column.note(side.figures)
+        return Text.assemble(column.value(side.figures), (note and f" {note}", palette.muted))
+
+    columns = [column for column in COLUMNS if column is not RATE]  # it does not compare across k
+    rows = [
+        [name_of(side, comparison, palette), *(cell(column, side) for column in columns)]
+        for side in comparison.sides
+    ]
+    return Grid(["", *(column.label for column in columns)], rows, "<" + ">" * len(columns))
 
 
 def differences(comparison: Comparison, palette: Palette) -> Grid:
@@ -64,7 +61,7 @@ def differences(comparison: Comparison, palette: Palette) -> Grid:
 def positions(comparison: Comparison, palette: Palette) -> Grid:
     """A row for each side and position, so that any k and any number of sides fit."""
     changes = {found.side.letter: found.per_position for found in comparison.differences}
-    curves = [(side, intervals.per_position(side.segment)) for side in comparison.sides]
+    curves = [(side, side.figures.position_estimates) for side in comparison.sides]
     rows = []
     for at in range(max(len(curve) for _, curve in curves)):
         label = str(at + 1)

@@ -9,7 +9,6 @@ from specview.engine.gpus.gpu import gibibytes
 from specview.inspector.printing.page import Cell, Page
 from specview.inspector.printing.streams import stdout
 from specview.sessions.figures import UNKNOWN, percent
-from specview.sessions.palette import DARK
 
 
 def print_doctor(facts: Facts) -> None:
@@ -24,8 +23,7 @@ def print_doctor(facts: Facts) -> None:
     page.heading("Problems")
     found = problems(facts)
     for problem in found:
-        level = "error" if problem.certain else "warning"
-        page.say(problem.message, Text(f"{level:<9}", f"bold {DARK.level(level)}"))
+        page.problem("error" if problem.certain else "warning", problem.message)
         page.say(problem.next_step, Text(f"{'fix':<9}", "dim"))
         if problem is not found[-1]:
             page.gap()

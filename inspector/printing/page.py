@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
+from rich.console import Console, JustifyMethod
+from rich.table import Table
 from rich.text import Text
 
 from specview.inspector.terminal import preferred_palette
@@ -12,7 +13,9 @@ from specview.sessions.text import one_line
 Cell = str | Text
 PALETTE = preferred_palette()
 _NARROWEST, _WIDEST = 40, 100
+_NARROWEST_TABLE = 76
 _INDENT = 2
+_SIDES: dict[str, JustifyMethod] = {"<": "left", ">": "right"}
 
 
 class Page:
@@ -48,18 +51,21 @@ class Page:
             self.say(value, name.ljust(width))
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[Cell]], align: str) -> None:
-        """`align` has < or > for each column. The widest column gives way on a narrow page."""
-        cells = [[Text(name, "dim") for name in header], *([*map(_text, row)] for row in rows)]
-        widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
-        excess = sum(widths) + 2 * len(widths) - self.width
-        if excess > 0 and (words := [at for at, side in enumerate(align) if side == "<"]):
-            widest = max(words, key=widths.__getitem__)
-            widths[widest] = max(widths[widest] - excess, 8)
-        for row in cells:
-            for cell, width, side in zip(row, widths, align, strict=True):
-                cell.truncate(width, overflow="ellipsis")
-                cell.align("left" if side == "<" else "right", width)
-            self._line(Text(" " * _INDENT) + Text("  ").join(row))
+        """`align` has < or > for each column. The widest words give way on a narrow page."""
+        grid = Table(box=None, padding=(0, 0, 0, _INDENT), header_style="dim")
+        for name, side in zip(header, align, strict=True):
+            grid.add_column(_cell(name), justify=_SIDES[side], no_wrap=side == ">")
+        for row in rows:
+            grid.add_row(*map(_cell, row))
+        # Rich would cut figures too, so under this width the table runs over instead.
+        options = self._console.options.update_width(max(self.width, _NARROWEST_TABLE))
+        for line in self._console.render_lines(grid, options, pad=False):
+            self._line(Text.assemble(*((part.text, part.style or "") for part in line)))
+
+    def problem(self, level: str, text: str, detail: Iterable[str] = ()) -> None:
+        self.say(text, Text(f"{level:<9}", f"bold {PALETTE.level(level)}"))
+        for line in detail:
+            self.say(line, f"{'':9}│ ")
 
     def _line(self, line: Text) -> None:
         self._started = True
@@ -69,6 +75,12 @@ class Page:
 
 def bar(share: float | None, width: int, colour: str = PALETTE.green) -> Text:
     return bars.bar(share or 0, width, colour, PALETTE)
+
+
+def _cell(cell: Cell) -> Text:
+    text = _text(cell)
+    text.no_wrap = True
+    return text
 
 
 def _text(cell: Cell) -> Text:

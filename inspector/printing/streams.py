@@ -6,6 +6,8 @@ from pathlib import Path
 
 from rich.console import Console
 
+from specview.sessions.errors import SpecviewError
+from specview.sessions.events import Notice
 from specview.sessions.examples import recording_named
 from specview.sessions.importers import load_file
 from specview.sessions.session import Session
@@ -23,12 +25,23 @@ def print_json(data: object) -> None:
     print(json.dumps(data))
 
 
-def warn(message: str) -> None:
-    print(f"specview: warning: {printable(message)}", file=sys.stderr)
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def tell(notice: Notice | SpecviewError) -> None:
+    """The engine's own words come first, so that the cause and the next step stay in view."""
+    level = "warning: " if isinstance(notice, Notice) and notice.level == "warning" else ""
+    parts = (notice.detail.rstrip(), f"specview: {level}{notice.message}", notice.next_step)
+    say("\n".join(filter(None, parts)))
+
+
+def warn(*messages: str) -> None:
+    for message in messages:
+        tell(Notice(0, "warning", message))
 
 
 def load_with_warnings(path: Path) -> Session:
     loaded = load_file(_STANDARD_INPUT if path == Path("-") else recording_named(path))
-    for warning in loaded.warnings:
-        warn(warning)
+    warn(*loaded.warnings)
     return loaded.session

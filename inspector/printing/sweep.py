@@ -1,6 +1,5 @@
 """A sweep without the app: its plan, its progress and its results."""
 
-import sys
 import time
 from collections.abc import Iterable, Sequence
 
@@ -15,12 +14,13 @@ from specview.engine.sweep.runner import Sweep
 from specview.inspector.printing import sweep_pictures as pictures
 from specview.inspector.printing import sweep_words as words
 from specview.inspector.printing.page import Page
+from specview.inspector.printing.streams import say, tell
 from specview.inspector.printing.sweep_json import launch_command
 from specview.inspector.terminal import preferred_palette
 from specview.sessions.events import Event, Notice
 from specview.sessions.figures import plural
 from specview.sessions.session import Session
-from specview.sessions.text import one_line, printable
+from specview.sessions.text import one_line
 
 _PROMPTS_LISTED = 200
 _QUIET_SECONDS = 30  # between two lines about the same step
@@ -60,16 +60,14 @@ def follow(sweep: Sweep, feed: Feed) -> None:
         if progress.setting and (step != said or time.monotonic() - said_at > _QUIET_SECONDS):
             said, said_at = step, time.monotonic()
             parts = (words.progress_words(sweep.plan, progress), words.time_left_words(progress))
-            print(" · ".join(filter(None, parts)), file=sys.stderr, flush=True)
+            say(" · ".join(filter(None, parts)))
     print_notices(feed.drain())
 
 
 def print_notices(events: Iterable[Event]) -> None:
     for event in events:
         if isinstance(event, Notice):
-            lead = "specview: " if event.level == "info" else f"specview: {event.level}: "
-            parts = (event.detail.rstrip(), lead + event.message, event.next_step)
-            print(printable("\n".join(filter(None, parts))), file=sys.stderr, flush=True)
+            tell(event)
 
 
 def print_outcome(console: Console, outcome: Outcome, session: Session) -> None:

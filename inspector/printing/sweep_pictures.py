@@ -10,10 +10,9 @@ from rich.text import Text
 
 from specview.engine.sweep.outcome import Outcome, Row
 from specview.engine.sweep.plan import Setting, families
-from specview.inspector.printing.report.verdict import interval_cell
 from specview.inspector.widgets.plot import Series, line_chart
 from specview.sessions.analysis.speedup import Comparison
-from specview.sessions.figures import UNKNOWN, number, percent, speed
+from specview.sessions.figures import UNKNOWN, number, percent, span, speed
 from specview.sessions.palette import Palette
 from specview.sessions.text import one_line
 
@@ -38,15 +37,15 @@ def heatmap(
     cell = max(min(room // positions, 5), 1)
     shown = min(positions, room // cell)
     title = "% accepted at position"
-    span = max(shown * cell, 6)  # at least what the baseline's name needs
+    extent = max(shown * cell, 6)  # at least what the baseline's name needs
     numbers = "".join(_centred(at + 1, cell) for at in range(shown))
     if cell < 3:
         numbers = f"1{shown:>{shown * cell - 1}}"
     lines = [
         Text(f"{'':{_LABEL_WIDTH}}{title}", palette.muted),
-        Text(f"{'':{_LABEL_WIDTH}}{numbers:{span}}{_FIGURES_HEAD}", palette.muted),
+        Text(f"{'':{_LABEL_WIDTH}}{numbers:{extent}}{_FIGURES_HEAD}", palette.muted),
     ]
-    line = Text(f"{'no drafter':{_LABEL_WIDTH + span}}", "bold")
+    line = Text(f"{'no drafter':{_LABEL_WIDTH + extent}}", "bold")
     lines.append(Text.assemble(line, _figures(baseline, palette, running)))
     for family in families([row.setting.drafting for row in rows]):
         lines.append(Text(one_line(outcome.plan.method_name(family[0])), "bold"))
@@ -55,7 +54,7 @@ def heatmap(
             line = Text(f"{f' k={row.setting.drafting.k}':{_LABEL_WIDTH}}")
             for rate in rates[:shown]:
                 line.append_text(_cell(rate, cell, palette))
-            line.pad_right(_LABEL_WIDTH + span - line.cell_len)
+            line.pad_right(_LABEL_WIDTH + extent - line.cell_len)
             lines.append(line + _figures(row, palette, running))
     for line in lines:
         line.truncate(width, overflow="ellipsis")
@@ -176,7 +175,7 @@ def _figures(row: Row, palette: Palette, running: Setting | None) -> Text:
         if row.setting == running:
             return Text().append("  measuring…", palette.accent)
         return Text().append("  not measured yet", palette.muted)
-    interval = interval_cell(one.interval if one else None)
+    interval = span(one.interval if one else None)
     rate = f"{speed(measured.tokens_per_second):>7}"
     if row.setting.is_baseline:
         return Text(f"{'1.00×':>8}{'':13}{rate}")

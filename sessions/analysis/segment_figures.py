@@ -147,7 +147,7 @@ def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Fi
         draft_seconds=segment.draft_seconds or None,
         verify_seconds=segment.verify_seconds or None,
         label=segment.label,
-        all_rounds=segment.all_rounds,
+        all_rounds=segment.tokens_and_rounds[1],
         reached_per_position=tuple(tally.reached_at) if tally.reached_known else None,
         round_times=_round_times(segment),
         caveat=intervals.caveat(segment) if tally.rounds else "",

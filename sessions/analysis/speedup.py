@@ -189,6 +189,15 @@ def compare(measured: Measured, baseline: Measured) -> Comparison:
     )
 
 
+def winner_of(rivals: Iterable[Comparison]) -> Comparison | None:
+    """The fastest that beats its baseline, beyond noise where that is known.
+
+    None means: do not speculate.
+    """
+    gains = [one for one in rivals if one.speedup > 1 and one.verdict != "within_noise"]
+    return max(gains, key=attrgetter("speedup"), default=None)
+
+
 def _usable(timings: list[Timing]) -> tuple[Timing, ...]:
     """A cut or damaged recording can hold a pass that lacks some categories, and so is unfair."""
     sizes = Counter(timing.repeat for timing in timings)

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from itertools import dropwhile
 
+from specview.sessions.figures import counted
 from specview.sessions.redact import command_without_secrets, env_without_secrets, hide_secrets
 from specview.sessions.segment import Segment
 from specview.sessions.session import Launch, Session
@@ -63,7 +64,7 @@ def _launch_settings(launch: Launch) -> dict[str, object]:
     started, ready = launch.started, launch.ready
     found: dict[str, object] = {"engine": started.engine, "launch kind": started.kind}
     if ready:
-        found["hardware"] = _hardware(ready.devices)
+        found["hardware"] = ", ".join(counted(ready.devices))
         found |= {f"{name} version": version for name, version in ready.versions.items()}
         found |= ready.details
     found["flags"] = _flags(command_without_secrets(started.command))
@@ -73,11 +74,6 @@ def _launch_settings(launch: Launch) -> dict[str, object]:
         for name, value in found.items()
         if name not in _UNTELLING_NAMES and not name.startswith("SPECVIEW_")
     }
-
-
-def _hardware(devices: Sequence[str]) -> str:
-    counts = {name: devices.count(name) for name in dict.fromkeys(devices)}
-    return ", ".join(name if count == 1 else f"{count} × {name}" for name, count in counts.items())
 
 
 def _flags(command: Sequence[str]) -> str:

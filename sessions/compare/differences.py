@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from specview.sessions import intervals
 from specview.sessions.analysis import speedup
 from specview.sessions.compare.comparability import alike
 from specview.sessions.compare.sides import Side
@@ -45,12 +44,12 @@ class Difference:
 
 
 def difference(side: Side, reference: Side) -> Difference:
-    ours, theirs = side.segment, reference.segment
-    length = _minus(intervals.accepted_length(ours), intervals.accepted_length(theirs))
-    lengths = ours.tally.mean_accepted_length, theirs.tally.mean_accepted_length
+    ours, theirs = side.figures, reference.figures
+    length = _minus(ours.length_estimate, theirs.length_estimate)
+    lengths = ours.mean_accepted_length, theirs.mean_accepted_length
     if length is None and lengths[0] is not None and lengths[1] is not None:
         length = Change(lengths[0] - lengths[1])
-    positions = list(map(_minus, intervals.per_position(ours), intervals.per_position(theirs)))
+    positions = list(map(_minus, ours.position_estimates, theirs.position_estimates))
     return Difference(side, reference, length, positions, _speed_ratio(side, reference))
 
 
@@ -65,7 +64,7 @@ def _minus(ours: Estimate | None, theirs: Estimate | None) -> Change | None:
 
 
 def _speed_ratio(side: Side, reference: Side) -> Change | None:
-    ours, theirs = side.segment.tokens_per_second, reference.segment.tokens_per_second
+    ours, theirs = side.figures.tokens_per_second, reference.figures.tokens_per_second
     if not ours or not theirs:
         return None
     ratio = ours / theirs

@@ -2,10 +2,8 @@
 
 from collections import Counter
 
-from rich.text import Text
-
-from specview.inspector.printing.page import PALETTE, Page
-from specview.sessions.figures import plural
+from specview.inspector.printing.page import Page
+from specview.sessions.figures import counted, plural
 from specview.sessions.session import Launch, Session
 
 _LAUNCHES_SHOWN = 12
@@ -46,7 +44,7 @@ def _platform(launches: list[Launch]) -> list[str]:
     found: dict[str, None] = {}
     for ready in filter(None, (launch.ready for launch in launches)):
         versions = [f"{name} {text}" for name, text in ready.versions.items() if name != "python"]
-        devices = [f"{n} × {name}" if n > 1 else name for name, n in Counter(ready.devices).items()]
+        devices = counted(ready.devices)
         found |= dict.fromkeys([*versions, *devices, ready.details.get("platform", "")])
     return list(filter(None, found))[:_LAUNCHES_SHOWN]
 
@@ -74,19 +72,13 @@ def print_problems(page: Page, session: Session) -> None:
     page.heading("Problems met")
     if session.dropped:
         lost = plural(session.dropped, "record")
-        page.say(f"{lost} dropped as specview fell behind: counts are short.", _lead("warning"))
+        page.problem("warning", f"{lost} dropped as specview fell behind: counts are short.")
     if differing:
         answers = f"{len(differing):,} of {plural(len(session.output_checks), 'greedy answer')}"
-        page.say(f"The baseline's output differs in {answers}.", _lead("warning"))
+        page.problem("warning", f"The baseline's output differs in {answers}.")
     for notice in distinct[:_PROBLEMS_SHOWN]:
         repeats = f" ({times[notice.message]:,} times)" * (times[notice.message] > 1)
-        lead = _lead(notice.level)
-        page.say(f"{notice.message}{repeats} {notice.next_step}", lead)
-        for line in notice.detail.strip().splitlines()[-_DETAIL_LINES:]:
-            page.say(line[:300], " " * lead.cell_len + "│ ")
+        detail = [line[:300] for line in notice.detail.strip().splitlines()[-_DETAIL_LINES:]]
+        page.problem(notice.level, f"{notice.message}{repeats} {notice.next_step}", detail)
     if len(distinct) > _PROBLEMS_SHOWN:
         page.say(f"and {len(distinct) - _PROBLEMS_SHOWN:,} more, which --json lists")
-
-
-def _lead(level: str) -> Text:
-    return Text(f"{level:<9}", PALETTE.level(level))

@@ -1,11 +1,11 @@
 """Each segment's figures: in full for a few, a row each for many."""
 
+from collections.abc import Iterator
+
 from specview.inspector.printing.page import Cell, Page, bar
-from specview.sessions import intervals
-from specview.sessions.analysis.segment_figures import speed_kind
-from specview.sessions.figures import UNKNOWN, number, percent, plural, speed
+from specview.sessions.analysis.segment_figures import COLUMNS, PER_ROUND, Figures, figures_of
+from specview.sessions.figures import UNKNOWN, percent, plural, span, speed
 from specview.sessions.intervals import Estimate
-from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 
 _IN_FULL = 8
@@ -19,86 +19,73 @@ _SPEED_NOTES = {
 
 
 def print_segments(page: Page, session: Session, everything: bool) -> None:
-    segments = list(session.segments.values())
+    segments = [figures_of(session, segment) for segment in session.segments.values()]
     if not segments:
         page.gap()
         page.say("No round was run, so there are no figures.")
     elif everything or len(segments) <= _IN_FULL:
-        for segment in segments:
-            _print_in_full(page, session, segment)
+        for figures in segments:
+            launch = f", launch {figures.launch}" * (len(session.launches) > 1)
+            page.heading(_setting(figures), f"segment {figures.segment}{launch}")
+            page.facts([*_acceptance_facts(figures), *_time_facts(figures)])
+            _print_positions(page, figures)
     else:
-        _print_rows(page, session, segments)
+        _print_rows(page, segments)
 
 
-def _print_in_full(page: Page, session: Session, segment: Segment) -> None:
-    started, tally = segment.started, segment.tally
-    launch = f", launch {started.launch}" * (len(session.launches) > 1)
-    page.heading(setting_of(segment), f"segment {segment.id}{launch}")
-    facts: list[tuple[str, Cell]] = []
-    if segment.drafting.drafter:
-        facts.append(("Drafter", segment.drafting.drafter))
-    if tally.drafted or tally.rounds:
-        facts += _acceptance_facts(segment)
-    elif segment.drafting.k != 0:
-        estimated = segment.stream_speed.tokens and not segment.all_rounds
-        facts.append(("Acceptance", _NOT_AVAILABLE if estimated else "nothing was drafted"))
-    page.facts([*facts, *_time_facts(session, segment)])
-    if tally.rounds and tally.positions_known and tally.accepted_at:
-        page.gap()
-        _print_positions(page, segment)
-        if caveat := intervals.caveat(segment):
-            page.say(caveat)
+def _setting(figures: Figures) -> str:
+    concurrency = figures.concurrency or 1
+    return figures.label + f", concurrency {concurrency}" * (concurrency > 1)
 
 
-def setting_of(segment: Segment) -> str:
-    concurrency = segment.started.concurrency or 1
-    return segment.label + f", concurrency {concurrency}" * (concurrency > 1)
+def _acceptance_facts(figures: Figures) -> Iterator[tuple[str, str]]:
+    if figures.drafter:
+        yield "Drafter", figures.drafter
+    if not (figures.drafted or figures.rounds):
+        if figures.k != 0:
+            yield "Acceptance", _NOT_AVAILABLE if figures.drafted is None else "nothing was drafted"
+        return
+    length = _NOT_AVAILABLE
+    if figures.rounds:
+        interval = figures.mean_accepted_length_interval
+        spread = f" (95%: {span(interval)})" if interval else ""
+        rounds = plural(figures.rounds, "round")
+        length = f"{figures.mean_accepted_length:.2f}{spread} over {rounds} with a draft"
+    yield "Accepted length", length
+    counts = f"{figures.accepted:,} of {figures.drafted:,} drafted"
+    yield "Acceptance rate", f"{percent(figures.acceptance_rate, 1)}: {counts}"
+    if figures.per_position is None:
+        yield "By position", _NOT_AVAILABLE
 
 
-def _acceptance_facts(segment: Segment) -> list[tuple[str, Cell]]:
-    tally, length = segment.tally, _NOT_AVAILABLE
-    if tally.mean_accepted_length is not None:
-        found = intervals.accepted_length(segment)
-        interval = f" (95%: {found.low:.2f}–{found.high:.2f})" if found else ""
-        rounds = plural(tally.rounds, "round")
-        length = f"{tally.mean_accepted_length:.2f}{interval} over {rounds} with a draft"
-    rate = f"{percent(tally.acceptance_rate, 1)}: {tally.accepted:,} of {tally.drafted:,} drafted"
-    facts: list[tuple[str, Cell]] = [("Accepted length", length), ("Acceptance rate", rate)]
-    if not tally.positions_known:
-        facts.append(("By position", _NOT_AVAILABLE))
-    return facts
+def _time_facts(figures: Figures) -> Iterator[tuple[str, str]]:
+    if rounds := figures.all_rounds:
+        yield "Tokens per round", f"{PER_ROUND.value(figures)} over all {plural(rounds, 'round')}"
+    rate, note = figures.tokens_per_second, _SPEED_NOTES.get(figures.speed_kind or "")
+    yield "Speed", f"{speed(rate)} tokens/s, {note}" if rate else _NOT_AVAILABLE
+    if figures.round_times:
+        yield "Time per round", figures.round_times
 
 
-def _time_facts(session: Session, segment: Segment) -> list[tuple[str, Cell]]:
-    facts: list[tuple[str, Cell]] = []
-    if rounds := segment.all_rounds:
-        per_round = f"{number(segment.tokens_per_round, 2)} over all {plural(rounds, 'round')}"
-        facts.append(("Tokens per round", per_round))
-    rate, note = segment.tokens_per_second, _SPEED_NOTES[speed_kind(session, segment)]
-    facts.append(("Speed", f"{speed(rate)} tokens/s, {note}" if rate else _NOT_AVAILABLE))
-    parts = {"to draft": segment.draft_seconds, "to verify": segment.verify_seconds}
-    if times := [
-        f"{1000 * total / rounds:,.1f} ms {part}" for part, total in parts.items() if total
-    ]:
-        facts.append(("Time per round", ", ".join(times)))
-    return facts
-
-
-def _print_positions(page: Page, segment: Segment) -> None:
-    tally = segment.tally
-    plain, conditional = intervals.per_position(segment), intervals.conditional(segment)
+def _print_positions(page: Page, figures: Figures) -> None:
+    if not (figures.per_position and figures.accepted_per_position):
+        return
+    plain = zip(figures.position_estimates, figures.accepted_per_position, strict=True)
     header = ["pos", "accepted", "rate", "95%", "rounds"]
     rows: list[list[Cell]] = [
         [str(at), bar(found and found.value, 18), *estimate_cells(found), f"{count:,}"]
-        for at, (found, count) in enumerate(zip(plain, tally.accepted_at, strict=True), 1)
+        for at, (found, count) in enumerate(plain, 1)
     ]
-    if conditional:
+    if reached := figures.reached_per_position:
         header += ["conditional", "95%", "reached"]
-        for row, found, reached in zip(rows, conditional, tally.reached_at, strict=True):
-            row += [*estimate_cells(found), f"{reached:,}"]
+        for row, found, count in zip(rows, figures.conditional_estimates, reached, strict=True):
+            row += [*estimate_cells(found), f"{count:,}"]
+    page.gap()
     page.table(header, rows, "><>>>>>>"[: len(header)])
-    if not conditional:
+    if not reached:
         page.say(f"Conditional acceptance is {_NOT_AVAILABLE}: draft lengths vary.")
+    if figures.caveat:
+        page.say(figures.caveat)
 
 
 def estimate_cells(found: Estimate | None) -> tuple[str, str]:
@@ -107,23 +94,17 @@ def estimate_cells(found: Estimate | None) -> tuple[str, str]:
     return percent(found.value, 1), f"{100 * found.low:.0f}–{100 * found.high:.0f}"
 
 
-def _print_rows(page: Page, session: Session, segments: list[Segment]) -> None:
-    replicas = len({segment.started.replica for segment in segments}) > 1
+def _print_rows(page: Page, segments: list[Figures]) -> None:
+    replicas = len({figures.replica for figures in segments}) > 1
     if replicas:
-        segments.sort(key=lambda s: (not s.tally.drafted, s.tally.acceptance_rate or 0))
+        segments.sort(key=lambda one: (not one.drafted, one.acceptance_rate or 0))
     page.heading(plural(len(segments), "segment"), "lowest acceptance first" * replicas)
+    columns = [column for column in COLUMNS if column is not PER_ROUND]  # to fit 80 columns
     rows = [
-        (
-            str(segment.id),
-            setting_of(segment),
-            number(segment.tally.rounds if segment.tally.rounds_known else None),
-            percent(segment.tally.acceptance_rate, 1),
-            number(segment.tally.mean_accepted_length, 2),
-            speed(segment.tokens_per_second),
-            speed_kind(session, segment) if segment.tokens_per_second else "",
-        )
-        for segment in segments[:_ROWS_SHOWN]
+        (str(one.segment), _setting(one), *(c.value(one) for c in columns), one.speed_kind or "")
+        for one in segments[:_ROWS_SHOWN]
     ]
-    page.table(("#", "setting", "rounds", "accepted", "length", "tokens/s", ""), rows, "><>>>><")
+    header = ("#", "setting", *(column.label for column in columns), "")
+    page.table(header, rows, f"><{'>' * len(columns)}<")
     more = f"{len(segments) - len(rows):,} more are not shown. " * (len(segments) > len(rows))
     page.say(f"{more}`specview report --all` prints each with its positions and intervals.")

@@ -5,12 +5,11 @@ from rich.text import Text
 from specview.inspector.printing.page import PALETTE, Page
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.speedup import Comparison, comparisons
-from specview.sessions.figures import UNKNOWN, number, plural, speed
+from specview.sessions.figures import number, plural, span, speed
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 
 _FINDINGS_SHOWN = 12
-_VERDICTS = {"within_noise": "within noise", "noise_unknown": "noise unknown"}
 
 
 def print_speedups(page: Page, session: Session) -> None:
@@ -32,15 +31,11 @@ def _cells(found: Comparison) -> list[str]:
         found.drafting.label,
         speed(found.measured.tokens_per_second),
         f"{found.speedup:.2f}×",
-        interval_cell(found.interval),
-        _VERDICTS.get(found.verdict, found.verdict),
+        span(found.interval),
+        found.verdict.replace("_", " "),
         number(found.round_cost, 2),
         number(found.break_even, 2),
     ]
-
-
-def interval_cell(interval: tuple[float, float] | None) -> str:
-    return "–".join(f"{end:.{2 * (end < 100)}f}" for end in interval) if interval else UNKNOWN
 
 
 def print_findings(page: Page, session: Session, everything: bool) -> None:

@@ -74,10 +74,10 @@ def _ranked(curves: list[Curve]) -> list[Curve]:
         depth[curve.setup] = max(depth[curve.setup], min(len(curve.ks), 2))
 
     def rank(curve: Curve) -> tuple[object, ...]:
-        fastest = max((one.speedup or 0 for one in curve.by_k), default=0)
+        fastest = max(one.speedup or 0 for one in ([curve.best] if curve.best else curve.by_k))
         setup = curve.setup
         founded = (_strength(curve), not curve.has_baseline, -depth[setup])
-        return *founded, setup.conditions.concurrency or 0, repr(setup), -fastest
+        return *founded, setup.conditions.concurrency or 0, repr(setup), not curve.best_k, -fastest
 
     return sorted(curves, key=rank)
 

@@ -35,14 +35,25 @@ def notes_on(curve: Curve) -> Iterator[str]:
         yield f"k={best.k} is a prediction: time it to confirm it."
     if best and best.k == ks[-1]:
         yield f"k={best.k} is the largest that was tried, and a larger one may be faster still."
-    elif curve.best_k == 0 and max(curve.by_k, key=lambda p: p.speedup or 0).k == ks[-1]:
-        yield f"Speed is still highest at k={ks[-1]}, the largest tried: a larger one may pay."
+    elif curve.best_k == 0:
+        yield from _what_may_yet_pay(curve)
     for k, found in curve.comparisons.items():
-        if curve.best_k in (0, k) and found.verdict == "within_noise":
+        faster = best is None or found.speedup >= (best.speedup or 0)
+        if faster and found.verdict == "within_noise":
             yield f"At k={k}, the difference from no drafter is within noise."
+    for k in dict.fromkeys(run.drafting.k for run in curve.runs if run.crashed):
+        yield f"The engine died at k={k}: find the cause before you deploy it."
     rounds = sum(run.tally.rounds for run in curve.runs if run.drafting.k == ks[-1])
     if 0 < rounds < FEWEST_ROUNDS:
         yield f"k={ks[-1]} has only {plural(rounds, 'round')}, too few to rely on."
+
+
+def _what_may_yet_pay(curve: Curve) -> Iterator[str]:
+    fastest = max(curve.by_k, key=lambda one: one.speedup or 0)
+    if fastest.k == curve.ks[-1]:
+        yield f"Speed is still highest at k={fastest.k}, the largest tried: a larger one may pay."
+    elif fastest.k not in curve.ks and (fastest.speedup or 0) > 1:
+        yield f"k={fastest.k} was not timed, and is predicted at {fastest.speedup:.2f}×: time it."
 
 
 def _without_speed(curve: Curve) -> Iterator[str]:

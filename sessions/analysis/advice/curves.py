@@ -17,7 +17,7 @@ from specview.sessions.analysis.advice.model import (
 )
 from specview.sessions.analysis.advice.runs import Run, Setup
 from specview.sessions.analysis.methods import COPYING_METHODS
-from specview.sessions.analysis.speedup import Comparison, Measured, compare
+from specview.sessions.analysis.speedup import Comparison, Measured, compare, winner_of
 from specview.sessions.settings import Drafting
 from specview.sessions.tally import Tally
 
@@ -68,6 +68,9 @@ def curve_of(runs: Sequence[Run], baselines: Sequence[Run]) -> Curve:
     # Speed follows from tokens per round over all rounds; accepted length counts only drafts.
     over_all_rounds = {k: tuple(share * rate for rate in rates[k]) for k in ks}
     predicted, best = _predictions(speeds, over_all_rounds, plain)
+    if comparisons:
+        sound = [comparisons[k] for k in ks if not by_k[k][-1].crashed]
+        best = _verdict(predicted, winner_of(sound))
     by_k_predicted = [
         found._replace(
             measured=found.measured and setup.evidence == "fair",
@@ -95,6 +98,13 @@ def _predictions(
     found = predict(Point(k, speed / unit, rates[k]) for k, speed in speeds.items())
     best = max(found, key=lambda one: one.speedup or 0).k
     return [one._replace(speedup=None, measured=False) for one in found], best
+
+
+def _verdict(predicted: Sequence[Prediction], winner: Comparison | None) -> int:
+    """As a sweep's, though a k that was not timed may be predicted to beat the winner."""
+    if winner is None:
+        return 0
+    return best_k(predicted, {winner.drafting.k or 0, *(p.k for p in predicted if not p.measured)})
 
 
 def _pooled(runs: Sequence[Run]) -> Measured:

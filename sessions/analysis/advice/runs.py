@@ -43,6 +43,7 @@ class Run:
     drafting: Drafting
     tally: Tally
     measured: Measured | None = None  # of a fair run
+    crashed: bool = False  # its engine died half-way, so it is nothing to deploy
     rounds: int = 0  # of an indicative run: all of them, and the decode time that they took
     seconds: float = 0.0
 
@@ -61,7 +62,9 @@ def runs_of(files: Iterable[tuple[str, Session]]) -> Iterator[Run]:
             )
             measured = Measured(found.drafting, found.conditions, timings)
             setup = setup._replace(conditions=found.conditions)
-            yield Run(name, setup, found.drafting, found.tally, measured)
+            last = session.launch_of(session.segments[found.segments[-1]])
+            crashed = bool(last and last.ended and last.ended.reason in ("failed", "died"))
+            yield Run(name, setup, found.drafting, found.tally, measured, crashed)
         for segment in session.segments.values():
             if not segment.trials and (run := _untimed_run(name, session, segment)):
                 yield run

@@ -85,7 +85,8 @@ class Breakdown:
 
     def steps(self) -> Iterator[None]:
         """Reads the session as it stands, pausing every few milliseconds of work."""
-        for request_id in self._session.requests.ids[:]:
+        timed = self._session.segments[self._segment].timed
+        for request_id in sorted(timed.answers if timed else ()) or self._session.requests.ids[:]:
             request = self._session.requests[request_id]
             if self._segment in request.segments:
                 yield from self._read(request)
