@@ -13,7 +13,6 @@ from specview.sessions.text import one_line
 Cell = str | Text
 PALETTE = preferred_palette()
 _NARROWEST, _WIDEST = 40, 100
-_NARROWEST_TABLE = 76
 _INDENT = 2
 _SIDES: dict[str, JustifyMethod] = {"<": "left", ">": "right"}
 
@@ -52,13 +51,15 @@ class Page:
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[Cell]], align: str) -> None:
         """`align` has < or > for each column. The widest words give way on a narrow page."""
-        grid = Table(box=None, padding=(0, 0, 0, _INDENT), header_style="dim")
-        for name, side in zip(header, align, strict=True):
-            grid.add_column(_cell(name), justify=_SIDES[side], no_wrap=side == ">")
-        for row in rows:
-            grid.add_row(*map(_cell, row))
-        # Rich would cut figures too, so under this width the table runs over instead.
-        options = self._console.options.update_width(max(self.width, _NARROWEST_TABLE))
+        cells = [[*map(_cell, row)] for row in (header, *rows)]
+        grid, needed = Table(box=None, padding=(0, 0, 0, _INDENT), header_style="dim"), 0
+        for column, side in zip(zip(*cells, strict=True), align, strict=True):
+            grid.add_column(column[0], justify=_SIDES[side], no_wrap=side == ">")
+            needed += _INDENT + (max(cell.cell_len for cell in column) if side == ">" else 8)
+        for row in cells[1:]:
+            grid.add_row(*row)
+        # Better to run over than to cut a figure.
+        options = self._console.options.update_width(max(self.width, needed))
         for line in self._console.render_lines(grid, options, pad=False):
             self._line(Text.assemble(*((part.text, part.style or "") for part in line)))
 

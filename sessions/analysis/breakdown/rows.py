@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from specview.sessions.analysis.breakdown.text_kind import TextKind
@@ -13,6 +13,8 @@ from specview.sessions.session import Session
 from specview.sessions.tally import ratio
 
 Place = tuple[int, int]  # a request's id, and the index of one of its rounds
+# The rounds of one answer that fall in the same row of every split.
+_Stretches = dict[tuple[int, int, bool, bool], "Row"]
 _ROUNDS_A_STEP = 500
 _FIRST_BAND = 5  # the first 2**5 tokens share a row; each later row is twice as wide
 _PAIRS_KEPT = 200_000
@@ -28,15 +30,22 @@ class Split(StrEnum):
     CODE = "code or prose"
 
 
+@dataclass(slots=True, eq=False)
 class Row:
-    __slots__ = ("accepted", "answers", "drafted", "label", "place", "rejected", "rounds")
+    label: str
+    place: Place  # its first rejection, else its first round
+    rejected: bool = False
+    rounds: int = 0
+    drafted: int = 0
+    accepted: int = 0
+    answers: list[tuple[int, int]] = field(default_factory=list)
 
-    def __init__(self, label: str, place: Place) -> None:
-        self.label = label
-        self.place = place  # its first rejection, else its first round
-        self.rejected = False
-        self.rounds = self.drafted = self.accepted = 0
-        self.answers: list[tuple[int, int]] = []
+    def add(self, rounds: int, drafted: int, accepted: int, rejection: Place | None) -> None:
+        self.rounds += rounds
+        self.drafted += drafted
+        self.accepted += accepted
+        if rejection and not self.rejected:
+            self.place, self.rejected = rejection, True
 
     @property
     def rate(self) -> float:
@@ -57,17 +66,6 @@ class Rejection:
     wanted: str
     count: int
     place: Place
-
-
-@dataclass(slots=True)
-class _Stretch:
-    """The rounds of one answer that fall in the same row of every split."""
-
-    start: int
-    first_rejection: int | None = None
-    rounds: int = 0
-    drafted: int = 0
-    accepted: int = 0
 
 
 class Breakdown:
@@ -107,20 +105,16 @@ class Breakdown:
     def _read(self, request: Request) -> Iterator[None]:
         kind, position = TextKind(request.started.thinking), 0
         prompt_tokens = request.started.prompt_tokens or 0
-        stretches: dict[tuple[int, int, bool, bool], _Stretch] = {}
+        stretches: _Stretches = {}
         has_text = False
         for index, round_ in enumerate(request.rounds):
             if round_.segment == self._segment:
                 self.rounds += 1
                 if round_.drafted and not round_.estimated:
-                    key = (
-                        _band(position),
-                        _band(prompt_tokens + position),
-                        kind.thinking,
-                        kind.code,
-                    )
-                    stretch = stretches.get(key) or stretches.setdefault(key, _Stretch(index))
-                    self._add(stretch, round_, (request.id, index))
+                    bands = _band(position), _band(prompt_tokens + position)
+                    key, place = (*bands, kind.thinking, kind.code), (request.id, index)
+                    stretch = stretches.get(key) or stretches.setdefault(key, Row("", place))
+                    self._add(stretch, round_, place)
             if round_.token_text or round_.draft_text:
                 has_text = True
                 kind.read("".join(round_.draft_text[: round_.accepted]) + round_.token_text)
@@ -130,24 +124,19 @@ class Breakdown:
         self.has_text |= has_text
         self._add_answer(request, stretches, has_text)
 
-    def _add(self, stretch: _Stretch, round_: Round, place: Place) -> None:
-        stretch.rounds += 1
-        stretch.drafted += round_.drafted
-        stretch.accepted += round_.accepted
-        if not round_.has_rejection:
+    def _add(self, stretch: Row, round_: Round, place: Place) -> None:
+        rejection = place if round_.has_rejection else None
+        stretch.add(1, round_.drafted, round_.accepted, rejection)
+        if rejection is None:
             return
         self.rejected += 1
-        if stretch.first_rejection is None:
-            stretch.first_rejection = place[1]
         if len(round_.draft_text) > round_.accepted:
             pair = (round_.draft_text[round_.accepted], round_.token_text)
             if pair in self._pairs or len(self._pairs) < _PAIRS_KEPT:
                 self._pairs[pair] += 1
                 self._pair_places.setdefault(pair, place)
 
-    def _add_answer(
-        self, request: Request, stretches: dict[tuple[int, int, bool, bool], _Stretch], text: bool
-    ) -> None:
+    def _add_answer(self, request: Request, stretches: _Stretches, text: bool) -> None:
         prompt = request.prompt
         shares: dict[Row, tuple[int, int]] = {}
         for (position, context, thinking, code), stretch in stretches.items():
@@ -159,24 +148,16 @@ class Breakdown:
                 Split.THINKING: text and ("thinking" if thinking else "answer"),
                 Split.CODE: text and ("code" if code else "prose"),
             }
+            rejection = stretch.place if stretch.rejected else None
             for split, label in labels.items():
                 if isinstance(label, str):
-                    row = self._add_to_row(split, label, request.id, stretch)
+                    row = self._rows[split].setdefault(label, Row(label, stretch.place))
+                    row.add(stretch.rounds, stretch.drafted, stretch.accepted, rejection)
                     accepted, drafted = shares.get(row, (0, 0))
                     shares[row] = (accepted + stretch.accepted, drafted + stretch.drafted)
         for row, share in shares.items():
             if len(row.answers) < _ANSWERS_KEPT:
                 row.answers.append(share)
-
-    def _add_to_row(self, split: Split, label: str, request: int, stretch: _Stretch) -> Row:
-        rows = self._rows[split]
-        row = rows.get(label) or rows.setdefault(label, Row(label, (request, stretch.start)))
-        if not row.rejected and stretch.first_rejection is not None:
-            row.place, row.rejected = (request, stretch.first_rejection), True
-        row.rounds += stretch.rounds
-        row.drafted += stretch.drafted
-        row.accepted += stretch.accepted
-        return row
 
 
 def breakdown(session: Session, segment: int) -> Breakdown:

@@ -1,16 +1,13 @@
-"""Diagnoses, one rule a file. Each looks at a bounded sample, so `find` can run live."""
+"""Diagnoses. Each rule looks at a bounded sample, so `find` can run live."""
 
 from collections.abc import Callable, Iterable
 
-from specview.sessions.analysis.findings.cliff import cliff
 from specview.sessions.analysis.findings.collapse import collapse
 from specview.sessions.analysis.findings.context_decay import context_decay
-from specview.sessions.analysis.findings.dead_drafter import dead_drafter
 from specview.sessions.analysis.findings.finding import Finding, has_enough_rounds
-from specview.sessions.analysis.findings.k_too_high import k_too_high
-from specview.sessions.analysis.findings.odd_replica import odd_replica
+from specview.sessions.analysis.findings.positions import cliff, dead_drafter, k_too_high
 from specview.sessions.analysis.findings.repetitive_output import repetitive_output
-from specview.sessions.analysis.findings.slower_than_baseline import slower_than_baseline
+from specview.sessions.analysis.findings.rivals import odd_replica, slower_than_baseline
 from specview.sessions.analysis.findings.too_few_rounds import too_few_rounds
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session

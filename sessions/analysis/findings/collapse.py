@@ -7,10 +7,11 @@ from specview.sessions.analysis.findings.finding import (
     FEWEST_ROUNDS,
     Finding,
     rounds_of,
+    some_requests,
+    spread,
 )
 from specview.sessions.analysis.findings.rocm import BACKEND_STEP, backend_experiment
 from specview.sessions.analysis.methods import COPYING_METHODS
-from specview.sessions.analysis.sampling import spread
 from specview.sessions.figures import clock, percent
 from specview.sessions.segment import Segment, Window
 from specview.sessions.session import Session
@@ -66,8 +67,7 @@ def _between_passes(segment: Segment) -> str | None:
 
 
 def _over_time(session: Session, segment: Segment) -> str | None:
-    every = segment.closed_windows
-    sampled = (every[at] for at in spread(len(every), _WINDOWS, _LAST_WINDOWS))
+    sampled = spread(segment.closed_windows, _WINDOWS, _LAST_WINDOWS)
     windows = [window for window in sampled if window.tally.drafted]
     rounds = [rounds_of(window.tally, segment.drafting.k) for window in windows]
     split = _sharpest_fall(windows, rounds)
@@ -120,8 +120,7 @@ def _latest_rate(windows: list[Window], rounds: list[float]) -> float:
 
 def _prompts_explain_it(session: Session, segment: Segment, since: float) -> bool:
     """Prose after code can halve acceptance with nothing wrong."""
-    ids = session.requests.ids
-    requests = [session.requests[ids[at]] for at in spread(len(ids), _WINDOWS, _LAST_WINDOWS)]
+    requests = some_requests(session, _WINDOWS, _LAST_WINDOWS)
     requests = [request for request in requests if segment.id in request.segments]
     earlier = {r.prompt.category for r in requests if r.ended and r.ended.t <= since}
     alike = [r for r in requests if r.started.t >= since and r.prompt.category in earlier]

@@ -5,8 +5,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from specview.sessions.analysis.findings.finding import FEWEST_ROUNDS, Finding
-from specview.sessions.analysis.sampling import spread
+from specview.sessions.analysis.findings.finding import (
+    FEWEST_ROUNDS,
+    Finding,
+    some_requests,
+    spread,
+)
 from specview.sessions.figures import percent
 from specview.sessions.intervals import Estimate, proportion, wilson
 from specview.sessions.request import Request
@@ -27,8 +31,7 @@ class _Sample(NamedTuple):
 
 
 def context_decay(session: Session) -> Iterator[Finding]:
-    ids = session.requests.ids
-    requests = [session.requests[ids[at]] for at in spread(len(ids), _REQUESTS, _LAST_REQUESTS)]
+    requests = some_requests(session, _REQUESTS, _LAST_REQUESTS)
     requests = [request for request in requests if request.started.prompt_tokens is not None]
     if all((r.started.prompt_tokens or 0) + r.tokens < _LEAST_GROWTH for r in requests):
         return
@@ -48,7 +51,7 @@ def context_decay(session: Session) -> Iterator[Finding]:
 def _samples(request: Request, length: int, count: int) -> list[_Sample]:
     """A round's context is estimated from its place, which saves reading those before it."""
     start, step = request.started.prompt_tokens or 0, request.tokens / max(length, 1)
-    rounds = ((at, request.rounds[at]) for at in spread(length, count))
+    rounds = ((at, request.rounds[at]) for at in spread(range(length), count))
     return [
         _Sample(start + round(at * step), request.id, round_.segment, round_.accepted > 0)
         for at, round_ in rounds

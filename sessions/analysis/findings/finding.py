@@ -1,12 +1,17 @@
 """What a rule reports, and what the rules share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from specview.sessions.intervals import copies
+from specview.sessions.request import Request
 from specview.sessions.segment import Segment
+from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
 from specview.sessions.tally import Tally
 
+T = TypeVar("T")
 FEWEST_ROUNDS = 100  # with fewer, a rate near 50% is uncertain by ten points or more
 USUAL_K = 4  # stands in where an old log names neither k nor rounds
 
@@ -30,3 +35,17 @@ def rounds_of(tally: Tally, k: int | None) -> float:
 
 def has_enough_rounds(segment: Segment) -> bool:
     return rounds_of(segment.tally, segment.drafting.k) >= FEWEST_ROUNDS * copies(segment)
+
+
+def spread(items: Sequence[T], count: int, last: int = 0) -> list[T]:
+    """At most `count` evenly spaced items, and the `last` ones.
+
+    The step is a power of two, so the choice stays the same while a live session grows.
+    """
+    tail = max(len(items) - last, 0)
+    step = 1 << max((tail - 1) // count, 0).bit_length()
+    return [*items[:tail:step], *items[tail:]]
+
+
+def some_requests(session: Session, count: int, last: int) -> list[Request]:
+    return [session.requests[number] for number in spread(session.requests.ids, count, last)]

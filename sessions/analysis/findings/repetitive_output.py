@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from specview.sessions.analysis.findings.finding import Finding, has_enough_rounds
-from specview.sessions.analysis.sampling import spread
+from specview.sessions.analysis.findings.finding import (
+    Finding,
+    has_enough_rounds,
+    some_requests,
+)
 from specview.sessions.events import Round
 from specview.sessions.figures import percent, plural
 from specview.sessions.request import Request
@@ -30,8 +33,7 @@ class _Loop(NamedTuple):
 
 
 def repetitive_output(session: Session) -> Iterator[Finding]:
-    ids = session.requests.ids
-    requests = [session.requests[ids[at]] for at in spread(len(ids), _REQUESTS, _LAST_REQUESTS)]
+    requests = some_requests(session, _REQUESTS, _LAST_REQUESTS)
     loops = [loop for request in requests if (loop := _loop(request, len(request.rounds)))]
     if not loops or len(loops) < _SHARE_OF_ANSWERS * len(requests):
         return

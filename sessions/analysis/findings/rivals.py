@@ -1,8 +1,9 @@
-"""Measured against a no-drafter baseline, and slower beyond noise."""
+"""A setting against its baseline, and a replica against its peers."""
 
 from collections.abc import Iterator
 
 from specview.sessions.analysis.findings.finding import Finding
+from specview.sessions.analysis.fleet import NEXT_STEP, standings
 from specview.sessions.analysis.speedup import Comparison, comparisons
 from specview.sessions.figures import speed
 from specview.sessions.session import Session
@@ -11,6 +12,7 @@ _CLEARLY_SLOWER = 0.9  # where each side was timed once, so that the noise is no
 
 
 def slower_than_baseline(session: Session) -> Iterator[Finding]:
+    """Measured against a no-drafter baseline, and slower beyond noise."""
     for found in comparisons(session):
         timed_once = found.measured.repeats == found.baseline.repeats == 1
         if found.verdict == "slower" or (timed_once and found.speedup < _CLEARLY_SLOWER):
@@ -42,3 +44,16 @@ def _evidence(found: Comparison) -> str:
         f"{text} A round costs {cost:.2f} plain steps, so it needs an accepted length of "
         f"{needed:.2f} and has {length.mean_accepted_length:.2f}."
     )
+
+
+def odd_replica(session: Session) -> Iterator[Finding]:
+    """One of several servers accepts clearly less than the others."""
+    for standing in standings(session):
+        if standing.low and standing.segment:
+            yield Finding(
+                "odd_replica",
+                "This replica accepts clearly less than the others.",
+                NEXT_STEP,
+                standing.explanation,
+                standing.segment.id,
+            )

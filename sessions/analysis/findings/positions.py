@@ -1,0 +1,116 @@
+"""What the acceptance at each position shows of a drafter and its k."""
+
+from msgspec.structs import replace
+
+from specview.sessions.analysis.advice.model import WORTH_DRAFTING, k_by_acceptance
+from specview.sessions.analysis.findings.finding import Finding, rounds_of
+from specview.sessions.analysis.findings.rocm import BACKEND_STEP, backend_experiment
+from specview.sessions.analysis.methods import COPYING_METHODS
+from specview.sessions.figures import percent
+from specview.sessions.intervals import wilson
+from specview.sessions.segment import Segment
+from specview.sessions.session import Session
+
+DEAD_BELOW = 0.10
+_WRONG_PAIR = (
+    "Check that the drafter was trained for exactly this target: a quantised, fine-tuned or "
+    "wrapped target can break the pair. Then read the rejected text in `specview run`: nonsense "
+    "means a loading fault, sensible text a mismatch."
+)
+_NOTHING_TO_COPY = (
+    "This method only copies from the context, and these answers repeat too little of it. "
+    "Try a trained drafter, or none."
+)
+_NEAR_ZERO, _NEXT_TO_FIRST = 0.06, 1 / 8
+# A merely weak drafter does about as well at its second token as at its first.
+_SHARE_OF_FIRST = 1 / 3
+_ALMOST_NEVER = 0.03
+
+
+def dead_drafter(session: Session, segment: Segment) -> Finding | None:
+    """Under 10% accepted even at the first position."""
+    tally = segment.tally
+    rounds = rounds_of(tally, segment.drafting.k)
+    by_position = tally.positions_known and bool(tally.accepted_at)
+    # Without positions, the first cannot have had more than all the accepted tokens.
+    first = tally.accepted_at[0] if by_position else tally.accepted
+    if first >= DEAD_BELOW * rounds:
+        return None
+    evidence = (
+        f"Position 1 was accepted in {first:,} of {tally.rounds:,} rounds "
+        f"({percent(first / rounds, 1)})."
+        if by_position
+        else f"{tally.accepted:,} of {tally.drafted:,} drafted tokens were accepted "
+        f"({percent(tally.acceptance_rate, 1)}); this source has no positions."
+    )
+    experiment = backend_experiment(session, segment)
+    step = _NOTHING_TO_COPY if segment.drafting.method in COPYING_METHODS else _WRONG_PAIR
+    return Finding(
+        "dead_drafter",
+        "Almost no draft is accepted, even at the first position: the drafter only costs time.",
+        f"{BACKEND_STEP} If that does not help: {step}" if experiment else step,
+        evidence,
+        segment.id,
+        experiment,
+    )
+
+
+def cliff(session: Session, segment: Segment) -> Finding | None:
+    """The first position works, and the later ones are at or near zero."""
+    tally = segment.tally
+    if not tally.positions_known or len(tally.accepted_at) < 2:
+        return None
+    first, second = tally.accepted_at[:2]
+    mostly_single_drafts = tally.drafted < 1.5 * tally.rounds
+    if not tally.reached_at[1] or (mostly_single_drafts and not tally.reached_known):
+        return None
+    first_rate = first / tally.rounds
+    after_first = wilson(second / tally.reached_at[1], tally.reached_at[1])
+    if (
+        second > max(_NEAR_ZERO * tally.rounds, _NEXT_TO_FIRST * first)
+        or after_first.value > first_rate * _SHARE_OF_FIRST
+        or after_first.high >= first_rate * 2 * _SHARE_OF_FIRST
+    ):
+        return None
+    cause = (
+        "Matches in the context seldom go on for a second token."
+        if segment.drafting.method in COPYING_METHODS
+        else "If that pays, the fault is in how later tokens are drafted: check that the method "
+        "fits the checkpoint, that it was trained for more than one token, and its block size."
+    )
+    return Finding(
+        "cliff",
+        "The first draft token works, but the later ones are almost never accepted.",
+        f"Try k=1. {cause}",
+        f"Position 1 was accepted in {percent(first_rate, 1)} of {tally.rounds:,} rounds; "
+        f"position 2 in {second:,} of the {tally.reached_at[1]:,} that reached it.",
+        segment.id,
+        replace(segment.drafting, k=1),
+    )
+
+
+def k_too_high(session: Session, segment: Segment) -> Finding | None:
+    """The last positions are almost never accepted."""
+    tally = segment.tally
+    rates = tally.per_position or []
+    # A position that is seldom drafted, as with n-gram or a k schedule, wastes nothing.
+    usual_length = min(round(tally.drafted / max(tally.rounds, 1)), len(rates))
+    if usual_length < 2:
+        return None
+    last = wilson(rates[usual_length - 1], tally.rounds)
+    if last.value >= _ALMOST_NEVER or last.high >= 2 * _ALMOST_NEVER:
+        return None
+    first_idle = next(at for at, rate in enumerate(rates) if rate < _ALMOST_NEVER)
+    k = k_by_acceptance(rates)
+    reason = f", the last position accepted {WORTH_DRAFTING:.0%} of the time or more"
+    return Finding(
+        "k_too_high",
+        f"From position {first_idle + 1} on, drafts are almost never accepted, "
+        "yet each costs time to draft and verify.",
+        f"Try k={k}{reason if rates[0] >= WORTH_DRAFTING else ''}. "
+        "`specview sweep --fast` measures the best k.",
+        f"Position {first_idle + 1} was accepted in {tally.accepted_at[first_idle]:,} of "
+        f"{tally.rounds:,} rounds ({percent(rates[first_idle], 1)}).",
+        segment.id,
+        replace(segment.drafting, k=k),
+    )
