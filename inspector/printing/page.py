@@ -51,12 +51,13 @@ class Page:
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[Cell]], align: str) -> None:
         """`align` has < or > for each column. The widest words give way on a narrow page."""
-        cells = [[*map(_cell, row)] for row in (header, *rows)]
-        grid, needed = Table(box=None, padding=(0, 0, 0, _INDENT), header_style="dim"), 0
+        names = [Text(name, "dim") for name in header]
+        cells = [[*map(_cell, row)] for row in (names, *rows)]
+        grid, needed = Table(box=None, padding=(0, 0, 0, _INDENT), show_header=False), 0
         for column, side in zip(zip(*cells, strict=True), align, strict=True):
-            grid.add_column(column[0], justify=_SIDES[side], no_wrap=side == ">")
+            grid.add_column(justify=_SIDES[side], no_wrap=side == ">")
             needed += _INDENT + (max(cell.cell_len for cell in column) if side == ">" else 8)
-        for row in cells[1:]:
+        for row in cells:
             grid.add_row(*row)
         # Better to run over than to cut a figure.
         options = self._console.options.update_width(max(self.width, needed))
