@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from specview.engine.backends import create_source
 from specview.engine.feed import Feed
 from specview.engine.script import Change, Script
 from specview.engine.source import EngineOptions, Source
-from specview.engine.sources import create_source
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Configured, Event, Notice
 from specview.sessions.request import Request

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# Keys of `Drafting.options`.
+PINNED_LENGTH = "synthetic_acceptance_rates"  # vLLM wants one for each draft position
+SCHEDULE = "num_speculative_tokens_per_batch_size"
+
 
 @dataclass(frozen=True)
 class Method:

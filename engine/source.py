@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from specview.engine.feed import Feed
+from specview.engine.vllm.arguments import Arguments
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import LaunchKind
 from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
@@ -13,7 +15,7 @@ DEFAULT_MAX_TOKENS = 512
 
 @dataclass(frozen=True)
 class EngineOptions:
-    engine: str  # vllm or torch
+    engine: str  # a name in BACKENDS: vllm or torch
     model: str
     drafting: Drafting = NO_DRAFTER
     max_k: int | None = None  # None: room to go up, within the drafter's limit
@@ -29,6 +31,11 @@ class EngineOptions:
     env: dict[str, str] = field(default_factory=dict)  # on top of the inherited environment
     host: str | None = None
     port: int | None = None  # also serve vLLM's API there
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        """`vllm_args`, parsed."""
+        return Arguments.parse(self.vllm_args)
 
 
 class Source(ABC):

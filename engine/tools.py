@@ -16,12 +16,12 @@ _MAX_FALSE_STARTS = 50
 
 
 @dataclass(frozen=True)
-class Answer:
+class ProgramResult:
     output: str
     failure: str | None = None  # in a line, the program's own where it gave one
 
 
-def ask(command: Sequence[str], seconds: float) -> Answer:
+def ask(command: Sequence[str], seconds: float) -> ProgramResult:
     """Never raises. What was printed before a failure is kept."""
     with contextlib.ExitStack() as stack:
         try:  # files, since a pipe stays open for as long as any grandchild lives
@@ -34,17 +34,17 @@ def ask(command: Sequence[str], seconds: float) -> Answer:
                 start_new_session=True,
             )
         except OSError as error:
-            return Answer("", f"it could not be run: {error.strerror}")
+            return ProgramResult("", f"it could not be run: {error.strerror}")
         status = _wait(process, seconds)
         for file in files:
             file.seek(0)
         output, errors = (file.read(MAX_OUTPUT_BYTES).decode(errors="replace") for file in files)
     if status is None:
-        return Answer(output, f"it gave no answer in {seconds:g} s")
+        return ProgramResult(output, f"it gave no answer in {seconds:g} s")
     if status:
         last = errors.strip().rpartition("\n")[2].strip()[:300]
-        return Answer(output, last or f"it ended with status {status}")
-    return Answer(output)
+        return ProgramResult(output, last or f"it ended with status {status}")
+    return ProgramResult(output)
 
 
 def json_in(output: str) -> object:

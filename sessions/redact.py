@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
 from specview.sessions import events as ev
-from specview.sessions.settings import Prompt
+from specview.sessions.settings import Drafting, Prompt
 
 HIDDEN = "<hidden>"
 _SECRET_WORD = r"(?:api[-_]?key|access[-_]?key|token|secret|password|passwd|credentials?)"
@@ -67,3 +68,32 @@ def command_without_secrets(command: Iterable[str]) -> tuple[str, ...]:
 
 def env_without_secrets(env: Mapping[str, str]) -> dict[str, str]:
     return {name: hide_secrets(env[name]) for name in env if not _SECRET_NAME.search(name)}
+
+
+def drafting_without_secrets(drafting: Drafting) -> Drafting:
+    drafter = drafting.drafter and hide_secrets(drafting.drafter)
+    return replace(drafting, drafter=drafter, options=_hidden(drafting.options))
+
+
+def with_secrets_of(known: Drafting, drafting: Drafting) -> Drafting:
+    """A new setting is often a copy of one that was shown: puts its secrets back."""
+    visible = drafting_without_secrets(known)
+    options = {
+        key: known.options[key] if visible.options.get(key, ...) == value else value
+        for key, value in drafting.options.items()
+    }
+    drafter = known.drafter if drafting.drafter == visible.drafter else drafting.drafter
+    return replace(drafting, drafter=drafter, options=options)
+
+
+def _hidden(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: HIDDEN
+            if isinstance(inner, str) and _SECRET_NAME.search(str(key))
+            else _hidden(inner)
+            for key, inner in value.items()
+        }
+    if isinstance(value, list):
+        return [_hidden(inner) for inner in value]
+    return hide_secrets(value) if isinstance(value, str) else value

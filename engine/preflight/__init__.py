@@ -1,7 +1,1 @@
-"""What the config files alone say of a launch, before minutes of loading."""
-
-from specview.engine.preflight.checks import check
-from specview.engine.preflight.inference import infer, launch_k
-from specview.engine.preflight.problem import Problem
-
-__all__ = ["Problem", "check", "infer", "launch_k"]
+"""What the config files of a target and a drafter say, before minutes of loading."""

@@ -12,11 +12,14 @@ _HEADROOM = 4
 _BLOCK_METHODS = ("dflash", "dspark")
 
 
-def infer(options: EngineOptions) -> Drafting:
-    """Fills in a method or k that is None. With no drafter and no MTP head, that is ngram."""
+def infer(options: EngineOptions, own_layers: bool = True) -> Drafting:
+    """Fills in a method or k that is None. With no drafter and no MTP head, that is ngram.
+
+    `own_layers` tells whether the engine can draft with layers of the target itself.
+    """
     drafting = options.drafting
     if drafting.method is None:
-        drafting = replace(drafting, method=_method(options))
+        drafting = replace(drafting, method=_method(options, own_layers))
     if drafting.k is None:
         k = default_k(drafting.method or "", drafter_config(options.model, drafting))
         drafting = replace(drafting, k=k if options.max_k is None else min(k, options.max_k))
@@ -58,9 +61,9 @@ def drafter_config(model: str, drafting: Drafting) -> Config | None:
     return Config.read(drafting.drafter or (model if inside_target else None))
 
 
-def _method(options: EngineOptions) -> str:
+def _method(options: EngineOptions, own_layers: bool) -> str:
     if drafter := options.drafting.drafter:
         config = Config.read(drafter)
         return config.method if config else method_in_name(drafter) or "draft_model"
-    target = Config.read(options.model) if options.engine == "vllm" else None
+    target = Config.read(options.model) if own_layers else None
     return (target.own_method if target else None) or "ngram"

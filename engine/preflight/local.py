@@ -1,6 +1,5 @@
 """What the Hugging Face cache already holds that could serve as a target or a drafter."""
 
-from specview.engine.methods import method_named
 from specview.engine.preflight.config import Config
 from specview.engine.preflight.files import cached_models
 from specview.engine.preflight.inference import default_k
@@ -14,19 +13,18 @@ def local_targets() -> list[str]:
     return [config.model for config in _cached() if _is_plain_model(config)]
 
 
-def local_drafters(model: str, engine: str) -> list[Drafting]:
+def local_drafters(model: str) -> list[Drafting]:
     """The target's own drafting layers, and cached models in which pre-flight finds no fault."""
     target = Config.read(model)
     if target is None:
         return []
     own = target.own_method
     found = [Drafting(own, None, default_k(own, target))] if own else []
-    found += [
+    return found + [
         Drafting(config.method, config.model, default_k(config.method, config))
         for config in _cached()
         if _suits(target, config)
     ]
-    return [d for d in found if engine == "vllm" or method_named(d.method or "").builtin]
 
 
 def _cached() -> list[Config]:

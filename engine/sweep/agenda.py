@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from specview.engine.sweep.plan import Setting, SweepPlan, families, with_k
-from specview.engine.vllm.scrubbing import shown
 from specview.sessions.analysis.advice.model import Point, best_k, ks_to_launch, predict
 from specview.sessions.analysis.speedup import Measured, compare, measurements
+from specview.sessions.redact import drafting_without_secrets
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER
 
@@ -33,7 +33,7 @@ class Failure(NamedTuple):
     detail: str = ""
 
 
-class Agenda:
+class SweepState:
     def __init__(self, plan: SweepPlan, session: Session, failures: Sequence[Failure]) -> None:
         self._plan = plan
         self._failed = [failure.setting for failure in failures]
@@ -58,7 +58,7 @@ class Agenda:
         return next((one for one in self._measured if one.segments[0] in segments), None)
 
     def segments(self, setting: Setting) -> set[int]:
-        recorded = (shown(setting.drafting), setting.concurrency)  # a recording has no secrets
+        recorded = (drafting_without_secrets(setting.drafting), setting.concurrency)
         return {one.segment for one in self._started if (one.drafting, one.concurrency) == recorded}
 
     def _job(self, setting: Setting, lap: int) -> Job | None:

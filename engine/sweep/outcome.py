@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from specview.engine.sweep.agenda import Agenda, Failure
+from specview.engine.methods import SCHEDULE
+from specview.engine.sweep.agenda import Failure, SweepState
 from specview.engine.sweep.outputs import OutputSummary, summarise_outputs
 from specview.engine.sweep.plan import Setting, SweepPlan, families, with_k
-from specview.engine.vllm.command import SCHEDULE, deploy_command
 from specview.sessions.analysis.speedup import Comparison, Measured, compare, winner_of
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER, Drafting
@@ -68,19 +68,17 @@ class Outcome:
 
 
 def conclude(plan: SweepPlan, session: Session, failures: Sequence[Failure]) -> Outcome:
-    agenda, rows = Agenda(plan, session, failures), []
-    ordered = [one for family in families([s.drafting for s in agenda.settings]) for one in family]
-    for setting in sorted(
-        agenda.settings, key=lambda s: (s.concurrency, ordered.index(s.drafting))
-    ):
-        measured, baseline = agenda.measured(setting), agenda.measured(setting.baseline)
+    state, rows = SweepState(plan, session, failures), []
+    ordered = [one for family in families([s.drafting for s in state.settings]) for one in family]
+    for setting in sorted(state.settings, key=lambda s: (s.concurrency, ordered.index(s.drafting))):
+        measured, baseline = state.measured(setting), state.measured(setting.baseline)
         comparison = None
         if measured and baseline and not setting.is_baseline:
             # As it was asked for: the recording's copy has its secrets hidden.
             comparison = compare(replace(measured, drafting=setting.drafting), baseline)
         failure = next((one for one in failures if one.setting == setting), None)
-        predicted = next((pick.predicted for pick in agenda.picks if pick.setting == setting), None)
-        outputs = summarise_outputs(session, agenda.segments(setting))
+        predicted = next((pick.predicted for pick in state.picks if pick.setting == setting), None)
+        outputs = summarise_outputs(session, state.segments(setting))
         rows.append(Row(setting, measured, comparison, failure, predicted, outputs))
     # An engine that died half-way is nothing to deploy, however fast it was.
     sound = [row.comparison for row in rows if row.comparison and not row.failure]
@@ -89,7 +87,7 @@ def conclude(plan: SweepPlan, session: Session, failures: Sequence[Failure]) -> 
         for concurrency in sorted(plan.concurrencies)
         if (rivals := [one for one in sound if one.concurrency == concurrency])
     ]
-    return Outcome(plan, tuple(rows), tuple(winners), _schedule(plan, sound), not agenda.jobs)
+    return Outcome(plan, tuple(rows), tuple(winners), _schedule(plan, sound), not state.jobs)
 
 
 def _winner(plan: SweepPlan, concurrency: int, rivals: list[Comparison]) -> Winner:
@@ -135,4 +133,4 @@ def _schedule(plan: SweepPlan, measured: list[Comparison]) -> Schedule | None:
 
 
 def _command(plan: SweepPlan, drafting: Drafting) -> str:
-    return deploy_command(replace(plan.options, kind="measure", drafting=drafting))
+    return plan.backend.deploy_command(replace(plan.options, kind="measure", drafting=drafting))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from specview.engine.backends import BACKENDS, Backend
 from specview.engine.source import EngineOptions
 from specview.sessions.redact import command_without_secrets, env_without_secrets
 from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
@@ -49,6 +50,10 @@ class SweepPlan:
     launches: int = 1  # of each setting
     fast: bool = False
     check_output: bool = False
+
+    @property
+    def backend(self) -> Backend:
+        return BACKENDS[self.options.engine]
 
     @cached_property
     def workload(self) -> str:

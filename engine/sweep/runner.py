@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Callable, Sequence
 
+from specview.engine.backends import create_source
 from specview.engine.feed import Feed
 from specview.engine.source import EngineOptions, Source
-from specview.engine.sources import create_source
-from specview.engine.sweep.agenda import Agenda, Failure, Job
+from specview.engine.sweep.agenda import Failure, Job, SweepState
 from specview.engine.sweep.follower import Cancelled, Follower
 from specview.engine.sweep.outcome import conclude
 from specview.engine.sweep.outputs import check_outputs
@@ -75,10 +75,10 @@ class Sweep:
 
     def _run(self) -> None:
         try:
-            while (agenda := self._agenda()).jobs and not self.stopped:
-                self._jobs, self._undecided = agenda.jobs, agenda.undecided * self.plan.launches
+            while (state := self._state()).jobs and not self.stopped:
+                self._jobs, self._undecided = state.jobs, state.undecided * self.plan.launches
                 self._launched += 1
-                self._launch(agenda.jobs[0])
+                self._launch(state.jobs[0])
                 self._conclude()
                 self._give_up_if_hopeless()
         except Cancelled:
@@ -89,8 +89,8 @@ class Sweep:
             self._follower.stop_listening()
             self._finished.set()
 
-    def _agenda(self) -> Agenda:
-        return Agenda(self.plan, self.session, self._failures)
+    def _state(self) -> SweepState:
+        return SweepState(self.plan, self.session, self._failures)
 
     def _conclude(self) -> None:
         self._follower.fold()
@@ -147,7 +147,7 @@ class Sweep:
             if job.check_output and place == 0:
                 self._check_output(job, source, [one for _, answers in results for one in answers])
             self._conclude()
-        if job in self._agenda().jobs:  # else it would be launched for ever
+        if job in self._state().jobs:  # else it would be launched for ever
             raise SpecviewError(
                 "The engine reported another setting than the one that was asked for.",
                 "Name the method, the drafter and k explicitly.",
@@ -155,7 +155,7 @@ class Sweep:
 
     def _check_output(self, job: Job, source: Source, answers: list[Request]) -> None:
         self._activity = "comparing the output"
-        baseline = self._agenda().measured(job.setting.baseline)
+        baseline = self._state().measured(job.setting.baseline)
         segments = baseline.segments if baseline else []
         checks = []
         for check in check_outputs(source, self.session, segments, answers) if segments else ():

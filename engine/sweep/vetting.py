@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from specview.engine import preflight
 from specview.engine.sweep.agenda import Failure
 from specview.engine.sweep.plan import SweepPlan
 from specview.sessions.errors import SpecviewError
@@ -12,7 +11,7 @@ def vet(plan: SweepPlan, warn: Callable[[str], None], *, force: bool = False) ->
     """The settings to leave out. Raises if that leaves nothing to compare."""
     doubts, refused = {}, []
     for setting in plan.settings:
-        for problem in preflight.check(plan.options_for(setting)):
+        for problem in plan.backend.check(plan.options_for(setting)):
             if problem.certain and not force:
                 next_step = f"{problem.next_step} To launch anyway, add --force."
                 refused.append(Failure(setting, problem.message, next_step))

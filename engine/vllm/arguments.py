@@ -1,40 +1,82 @@
-"""Reads the user's own vLLM arguments, as vLLM would."""
+"""The user's own vLLM arguments, read as vLLM would. `EngineOptions.arguments` holds them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 _FLAG = re.compile(r"--?[A-Za-z]")
+_LONG_NAMES = {
+    "-cc": "--compilation-config",
+    "-dp": "--data-parallel-size",
+    "-dpa": "--data-parallel-address",
+    "-dpb": "--data-parallel-backend",
+    "-n": "--nnodes",
+    "-pp": "--pipeline-parallel-size",
+    "-q": "--quantization",
+    "-sc": "--speculative-config",
+    "-tp": "--tensor-parallel-size",
+}
+
+
+@dataclass(frozen=True)
+class Argument:
+    flag: str  # its long name, with dashes; empty for words that stand before any flag
+    key: str  # what follows the dot, as in --speculative-config.method
+    values: tuple[str, ...]
+    words: tuple[str, ...]  # as they were typed
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> "Argument":
+        if not _FLAG.match(words[0]):
+            return cls("", "", tuple(words), tuple(words))
+        name, equals, attached = words[0].partition("=")
+        flag, _, key = name.partition(".")
+        flag = flag.replace("_", "-")
+        values = (attached, *words[1:]) if equals else tuple(words[1:])
+        return cls(_LONG_NAMES.get(flag, flag), key, values, tuple(words))
+
+    def replaces(self, other: "Argument") -> bool:
+        """A flag replaces its --no- form and all its keys. A key replaces only itself."""
+        same_flag = self.flag.replace("--no-", "--") == other.flag.replace("--no-", "--")
+        return same_flag and self.key in ("", other.key)
 
 
 class Arguments:
-    def __init__(self, words: Sequence[str]) -> None:
-        self.words = tuple(words)
+    """Ask for a flag by its long name, with dashes."""
+
+    def __init__(self, arguments: Iterable[Argument] = ()) -> None:
+        self._arguments = tuple(arguments)
+        self.words = tuple(word for argument in self for word in argument.words)
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> "Arguments":
+        starts = [at for at, word in enumerate(words) if at == 0 or _FLAG.match(word)]
+        ends = [*starts[1:], len(words)]
+        return cls(Argument.parse(words[a:b]) for a, b in zip(starts, ends, strict=False))
+
+    def __iter__(self) -> Iterator[Argument]:
+        return iter(self._arguments)
 
     def has(self, *flags: str) -> bool:
-        return any(flag in flags for flag, _, _ in self._groups())
+        return any(argument.flag in flags for argument in self)
 
-    def values(self, *flags: str) -> list[str]:
-        """Of the last of these flags, which is the one that counts."""
-        found = [values for flag, values, _ in self._groups() if flag in flags]
-        return found[-1] if found else []
+    def values(self, flag: str) -> list[str]:
+        """Of its last use, which is the one that counts."""
+        found = [one.values for one in self if one.flag == flag and not one.key]
+        return list(found[-1]) if found else []
 
-    def value(self, *flags: str) -> str | None:
-        return next(iter(self.values(*flags)), None)
+    def value(self, flag: str) -> str | None:
+        return next(iter(self.values(flag)), None)
 
-    def above_one(self, *flags: str) -> bool:
-        value = self.value(*flags) or ""
+    def above_one(self, flag: str) -> bool:
+        value = self.value(flag) or ""
         return value.isdecimal() and value.lstrip("0") not in ("", "1")
 
     def without(self, *flags: str) -> "Arguments":
-        return Arguments(
-            [w for flag, _, words in self._groups() if flag not in flags for w in words]
-        )
+        return Arguments(argument for argument in self if argument.flag not in flags)
 
-    def _groups(self) -> Iterator[tuple[str, list[str], Sequence[str]]]:
-        """Each flag with dashes for underscores, its values, and the words as they were typed."""
-        words = self.words
-        starts = [at for at, word in enumerate(words) if at == 0 or _FLAG.match(word)]
-        for start, end in zip(starts, [*starts[1:], len(words)], strict=False):
-            flag, equals, attached = words[start].partition("=")
-            values = [*([attached] if equals else []), *words[start + 1 : end]]
-            yield flag.replace("_", "-"), values, words[start:end]
+    def over(self, earlier: "Arguments") -> "Arguments":
+        """These, after those of `earlier` that they do not replace."""
+        kept = [old for old in earlier if not any(new.replaces(old) for new in self)]
+        # Words without a flag stay in front, or they would read as another flag's values.
+        return Arguments(sorted([*kept, *self], key=lambda argument: bool(argument.flag)))

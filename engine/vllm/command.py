@@ -5,15 +5,11 @@ import os
 import shlex
 from typing import Any
 
-from specview.engine.methods import METHODS, method_named
+from specview.engine.methods import METHODS, PINNED_LENGTH, method_named
 from specview.engine.source import EngineOptions
-from specview.engine.vllm.arguments import Arguments
 from specview.engine.vllm.environment import behaviour_variables
 from specview.sessions.redact import command_without_secrets
 from specview.sessions.settings import Drafting
-
-PINNED_LENGTH = "synthetic_acceptance_rates"  # vLLM wants one for each draft position
-SCHEDULE = "num_speculative_tokens_per_batch_size"
 
 
 def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
@@ -44,7 +40,7 @@ def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
 
 def serve_arguments(options: EngineOptions, config: dict[str, Any] | None) -> list[str]:
     """What follows the program. The user's arguments come last, so they win."""
-    user = Arguments(options.vllm_args)
+    user = options.arguments
     words = ["serve", options.model]
     if config:
         words += ["--speculative-config", json.dumps(config)]
@@ -59,7 +55,7 @@ def deploy_command(options: EngineOptions) -> str:
     """Ready to paste into a shell: the setting as it would be served, with nothing of ours."""
     words = serve_arguments(options, speculative_config(options.drafting))
     for flag, value in (("--host", options.host), ("--port", options.port)):
-        if value is not None and not Arguments(words).has(flag):
+        if value is not None and not options.arguments.has(flag):
             words += [flag, str(value)]
     variables = behaviour_variables({**os.environ, **options.env}, also=options.env)
     assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]

@@ -7,20 +7,19 @@ from typing import Any
 
 import msgspec
 
-from specview.engine import preflight
+from specview.engine.methods import PINNED_LENGTH, SCHEDULE
+from specview.engine.preflight.inference import infer, launch_k
 from specview.engine.source import EngineOptions
 from specview.engine.vllm import command
 from specview.engine.vllm.arguments import Arguments
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.releases import Installation
 from specview.engine.vllm.server.address import ADDRESS_FLAGS, Address
-from specview.engine.vllm.server.failures import NO_PROBE
+from specview.sessions.importers.log.failures import NO_PROBE
 from specview.sessions.settings import Drafting
 
 PROBE_PACKAGE = "specview_probe"
 _SHARED_BATCH = 64  # the batch to keep full graphs for, where other clients decide it
-_DATA_PARALLEL = ("--data-parallel-size", "-dp")
-_NODES = ("--nnodes", "-n")
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Plan:
         return replace(self, options=replace(self.options, drafting=drafting))
 
     def command(self, address: Address) -> list[str]:
-        user = Arguments(self.options.vllm_args).without(*ADDRESS_FLAGS)
+        user = self.options.arguments.without(*ADDRESS_FLAGS)
         ours = address.flags
         if self.probed:  # the probe builds on the user's own classes
             user = user.without("--scheduler-cls", "--worker-extension-cls")
@@ -61,7 +60,7 @@ class Plan:
 
     def environment(self, folder: Path, probe_socket: Path) -> dict[str, str]:
         """What is added to the user's."""
-        user, inherited = Arguments(self.options.vllm_args), {**os.environ, **self.options.env}
+        user, inherited = self.options.arguments, {**os.environ, **self.options.env}
         defaults = {"PYTHONUNBUFFERED": "1", "VLLM_RPC_BASE_PATH": str(folder)}
         if not _spans_machines(user):  # else the workers listen on every interface
             loopback = "lo0" if os.uname().sysname == "Darwin" else "lo"
@@ -86,7 +85,7 @@ class Plan:
             batch = self.options.concurrency
             if Address.chosen_by(self.options).shared:
                 batch = max(batch, _SHARED_BATCH)
-            config[command.SCHEDULE] = _schedule(self.max_k, batch)
+            config[SCHEDULE] = _schedule(self.max_k, batch)
         if config and self.options.kind == "measure" and self.drafting.method == "suffix":
             config.setdefault("suffix_decoding_max_cached_requests", 0)  # prompts get repeated
         return config
@@ -95,20 +94,20 @@ class Plan:
 def plan_launch(options: EngineOptions, installation: Installation) -> Plan:
     """May read config files, from the hub too."""
     if options.drafting.method is None or options.drafting.k is None:
-        options = replace(options, drafting=preflight.infer(options))
+        options = replace(options, drafting=infer(options))
     drafting, plan = options.drafting, Plan(options, installation)
     if options.kind != "inspect":
         return plan
     if reason := _against_probe(options):
         return replace(plan, no_probe=reason)
-    live = drafting.method != "none" and command.SCHEDULE not in drafting.options
+    live = drafting.method != "none" and SCHEDULE not in drafting.options
     if not (live and installation.live_k(drafting.method)):
         return plan
-    pinned = drafting.options.get(command.PINNED_LENGTH)
+    pinned = drafting.options.get(PINNED_LENGTH)
     if isinstance(pinned, list):
         max_k = min(len(pinned), options.max_k or len(pinned))
     else:
-        max_k = preflight.launch_k(options) if options.max_k is None else options.max_k
+        max_k = launch_k(options) if options.max_k is None else options.max_k
     return replace(plan, max_k=max(max_k, drafting.k or 0) or None)
 
 
@@ -119,20 +118,20 @@ def _schedule(max_k: int, batch: int) -> list[list[int]]:
 
 
 def _against_probe(options: EngineOptions) -> str:
-    user, env = Arguments(options.vllm_args), {**os.environ, **options.env}
+    user, env = options.arguments, {**os.environ, **options.env}
     if env.get(NO_PROBE, "0") not in ("", "0"):
         return f"{NO_PROBE} is set."
-    if user.above_one(*_DATA_PARALLEL) or env.get("VLLM_DP_SIZE", "1") != "1":
+    if user.above_one("--data-parallel-size") or env.get("VLLM_DP_SIZE", "1") != "1":
         return "The probe does not follow data parallel replicas."
-    if user.above_one(*_NODES):
+    if user.above_one("--nnodes"):
         return "The probe does not reach other machines."
     return ""
 
 
 def _spans_machines(user: Arguments) -> bool:
     return (
-        user.above_one(*_NODES)
-        or user.has("--data-parallel-address", "-dpa", "--kv-transfer-config")
+        user.above_one("--nnodes")
+        or user.has("--data-parallel-address", "--kv-transfer-config")
         or user.value("--distributed-executor-backend") == "ray"
-        or user.value("--data-parallel-backend", "-dpb") == "ray"
+        or user.value("--data-parallel-backend") == "ray"
     )

@@ -8,18 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 from specview.engine.feed import Feed
-from specview.engine.methods import method_named
+from specview.engine.methods import PINNED_LENGTH, method_named
 from specview.engine.source import EngineOptions, Source
-from specview.engine.vllm.command import PINNED_LENGTH
 from specview.engine.vllm.program import find_vllm
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.running.answers import Answer
 from specview.engine.vllm.running.prompting import margin
 from specview.engine.vllm.running.supervisor import Supervisor
-from specview.engine.vllm.scrubbing import restored
 from specview.engine.vllm.server.address import Address
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.redact import with_secrets_of
 from specview.sessions.settings import MAX_K, Drafting, Prompt, Sampling
 
 _MARGIN_SECONDS = 300
@@ -58,11 +57,13 @@ class VllmSource(Source):
     def configure(self, drafting: Drafting) -> None:
         _check(drafting)
         self._claim()
-        self._post(self._supervisor.configure, restored(drafting, self._options.drafting))
+        self._post(self._supervisor.configure, with_secrets_of(self._options.drafting, drafting))
 
     def needs_restart(self, drafting: Drafting) -> bool:
         launch = self._supervisor.launch
-        return not (launch and launch.plan.serves(restored(drafting, self._options.drafting)))
+        return not (
+            launch and launch.plan.serves(with_secrets_of(self._options.drafting, drafting))
+        )
 
     def cancel_launch(self) -> None:
         self._post(self._supervisor.cancel_launch)

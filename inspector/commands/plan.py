@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from specview.engine import preflight
+from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.conductor import RunPlan, with_system
 from specview.engine.methods import METHODS, method_named
@@ -140,7 +140,7 @@ def _choices(
         if name:
             check_drafting(drafting, options.engine)
         if not name or k is None:
-            drafting = preflight.infer(replace(options, drafting=drafting))
+            drafting = BACKENDS[options.engine].infer(replace(options, drafting=drafting))
             check_drafting(drafting, options.engine)
         choices.append(drafting)
     return choices

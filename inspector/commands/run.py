@@ -30,10 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from specview.engine.backends import create_source
     from specview.engine.conductor import Conductor
     from specview.engine.feed import Feed
     from specview.engine.gpus.monitor import GpuMonitor
-    from specview.engine.sources import create_source
     from specview.inspector.terminal import is_interactive
     from specview.inspector.watch import watch
     from specview.sessions.recording.writer import Recorder
@@ -87,15 +87,10 @@ def _plan(args: argparse.Namespace) -> "tuple[RunPlan, EngineOptions]":
 
 def _check(options: "EngineOptions", force: bool) -> list[SpecviewError]:
     """Raises what is certain to fail, and returns the rest."""
-    from specview.engine import preflight
-    from specview.engine.builtin.defaults import require_torch
-    from specview.engine.vllm.program import find_vllm
+    from specview.engine.backends import BACKENDS
 
-    if options.engine == "torch":
-        require_torch()
-        return []
-    find_vllm(options.vllm)
-    problems = preflight.check(options)
+    BACKENDS[options.engine].require(options.vllm)
+    problems = BACKENDS[options.engine].check(options)
     certain = next((problem for problem in problems if problem.certain), None)
     if certain and not force:
         raise SpecviewError(certain.message, f"{certain.next_step} --force launches anyway.")

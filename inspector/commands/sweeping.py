@@ -7,13 +7,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from specview.engine import preflight
 from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
 from specview.engine.feed import Feed
+from specview.engine.preflight.inference import launch_k
 from specview.engine.source import EngineOptions
 from specview.engine.sweep import resume
-from specview.engine.sweep.agenda import Agenda
+from specview.engine.sweep.agenda import SweepState
 from specview.engine.sweep.plan import SweepPlan, spread, with_k
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.vetting import vet
@@ -39,7 +39,7 @@ def sweep(args: argparse.Namespace) -> int:
     plan = _plan(args)
     path = _path_to_resume(args, plan)
     earlier = resume.read_earlier(path, plan, warn) if path else Session()
-    agenda = Agenda(plan, earlier, ())
+    agenda = SweepState(plan, earlier, ())
     if args.dry_run:
         if args.json:
             print_json(plan_json(plan, agenda.jobs, agenda.undecided))
@@ -109,7 +109,7 @@ def _ks(args: argparse.Namespace, options: EngineOptions) -> list[int]:
     own = options.drafting.k or 0
     if any(map(_PASTED_K.search, (args.speculative_config or "", *args.vllm_args))):
         return [own]
-    top = args.max_k or preflight.launch_k(options)
+    top = args.max_k or launch_k(options)
     return sorted({own, *(k for k in _USUAL_KS if k <= top)})
 
 

@@ -10,7 +10,6 @@ from specview.engine.sweep.agenda import Job
 from specview.engine.sweep.outcome import Outcome, Row, Winner
 from specview.engine.sweep.outputs import OutputSummary
 from specview.engine.sweep.plan import Setting, SweepPlan
-from specview.engine.vllm.command import deploy_command
 from specview.sessions.analysis.speedup import Comparison, Measured
 from specview.sessions.settings import Drafting
 
@@ -34,7 +33,7 @@ def plan_json(plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> Json:
 
 
 def launch_command(plan: SweepPlan, setting: Setting) -> str | None:
-    return deploy_command(plan.options_for(setting)) if plan.options.engine == "vllm" else None
+    return plan.backend.deploy_command(plan.options_for(setting)) if plan.backend.serves else None
 
 
 def outcome_json(outcome: Outcome, recording: Path | None) -> Json:

@@ -91,8 +91,7 @@ class SweepingScreen(Screen[Result]):
             yield Text(one_line(f"specview failed: {error!r}"), f"bold {palette.red}")
 
     def _title(self, width: int, palette: Palette) -> Text:
-        options = self.sweep.plan.options
-        engine = "vLLM" if options.engine == "vllm" else "built-in engine"
+        options, engine = self.sweep.plan.options, self.sweep.plan.backend.title
         left = Text.assemble(
             (self._heading, f"bold {palette.accent}"), "  ", one_line(options.model)
         )

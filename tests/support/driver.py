@@ -2,8 +2,8 @@
 
 import time
 
+from specview.engine.backends import create_source
 from specview.engine.feed import Feed
-from specview.engine.sources import create_source
 from specview.sessions.session import Session
 from specview.sessions.settings import Prompt, Sampling
 

@@ -4,9 +4,9 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
+from specview.engine.backends import create_source
 from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.feed import Feed
-from specview.engine.sources import create_source
 from specview.inspector.app import SpecviewApp
 from specview.inspector.screens.watching.live import LiveScreen
 

@@ -3,10 +3,9 @@
 from specview.engine.vllm.environment import behaviour_variables
 from specview.engine.vllm.plan import Plan
 from specview.engine.vllm.probe.messages import WorkerReady
-from specview.engine.vllm.scrubbing import shown
 from specview.engine.vllm.server.server import Server
 from specview.sessions.events import Capabilities, LaunchReady, LaunchStarted
-from specview.sessions.redact import command_without_secrets
+from specview.sessions.redact import command_without_secrets, drafting_without_secrets
 
 
 def launch_started(t: float, number: int, plan: Plan, server: Server) -> LaunchStarted:
@@ -17,7 +16,7 @@ def launch_started(t: float, number: int, plan: Plan, server: Server) -> LaunchS
         "vllm",
         server.log.scrubbed(options.model),
         options.kind,
-        shown(options.drafting),
+        drafting_without_secrets(options.drafting),
         command_without_secrets(server.command),
         behaviour_variables(server.user_env, also=options.env),
     )

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from specview.engine.feed import Feed
 from specview.engine.segmenter import Segmenter
-from specview.engine.vllm.arguments import Arguments
 from specview.engine.vllm.plan import Plan
 from specview.engine.vllm.probe.messages import AnyMessage, Fault
 from specview.engine.vllm.rounds.channel import Channel
@@ -16,11 +15,11 @@ from specview.engine.vllm.rounds.tracker import Tracker
 from specview.engine.vllm.rounds.vocabulary import read_vocabulary
 from specview.engine.vllm.running import caveats
 from specview.engine.vllm.running.description import launch_ready, launch_started
-from specview.engine.vllm.scrubbing import shown
 from specview.engine.vllm.server.api import Broken
 from specview.engine.vllm.server.server import Server
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
+from specview.sessions.redact import drafting_without_secrets
 from specview.sessions.settings import Sampling
 
 # Waits are counted in ticks, which do not pass while specview itself is held up.
@@ -80,7 +79,7 @@ class Launch:
             await self._prove_probe(greeting.tokens)
         self._confirm_live_k()
         if not self.tracker.vocabulary:
-            user = Arguments(self.plan.options.vllm_args)
+            user = self.plan.options.arguments
             self.tracker.vocabulary = await asyncio.to_thread(
                 read_vocabulary,
                 user.value("--tokenizer") or self.plan.options.model,
@@ -102,7 +101,9 @@ class Launch:
 
     def segment(self, k: int | None, sampling: Sampling | None) -> int:
         plan = self.plan if k is None else self.plan.at(k)
-        return self._segmenter.segment(self._number, shown(plan.drafting), sampling)
+        return self._segmenter.segment(
+            self._number, drafting_without_secrets(plan.drafting), sampling
+        )
 
     @property
     def stalled(self) -> bool:

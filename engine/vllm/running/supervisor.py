@@ -13,10 +13,10 @@ from specview.engine.vllm.program import find_vllm
 from specview.engine.vllm.releases import Installation, examine
 from specview.engine.vllm.running.answers import Answer, Answers
 from specview.engine.vllm.running.launch import EndReason, Launch, Unsuitable
-from specview.engine.vllm.scrubbing import shown
-from specview.engine.vllm.server.failures import ProbeRefused
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
+from specview.sessions.importers.log.failures import ProbeRefused
+from specview.sessions.redact import drafting_without_secrets
 from specview.sessions.settings import Drafting
 
 Result = TypeVar("Result")
@@ -110,7 +110,9 @@ class Supervisor:
 
     def _put_in_force(self, launch: Launch) -> None:
         self._working = launch.plan.drafting
-        self._feed.emit(ev.Configured(self._feed.now(), shown(launch.plan.drafting)))
+        self._feed.emit(
+            ev.Configured(self._feed.now(), drafting_without_secrets(launch.plan.drafting))
+        )
         if not self._wanted:
             self.answers.resume(launch)
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from specview.engine.source import EngineOptions
-from specview.engine.vllm.arguments import Arguments
 from specview.sessions.errors import SpecviewError, UsageError
 
 ADDRESS_FLAGS = ("--host", "--port", "--uds")
@@ -26,7 +25,7 @@ class Address:
     @classmethod
     def chosen_by(cls, options: EngineOptions) -> "Address":
         """Has neither a path nor a port where the choice is ours."""
-        user = Arguments(options.vllm_args)
+        user = options.arguments
         scheme = "https" if user.has("--ssl-certfile") else "http"
         if path := user.value("--uds"):
             return cls(path, scheme=scheme)

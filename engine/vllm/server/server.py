@@ -8,21 +8,20 @@ from pathlib import Path
 
 from specview.engine.feed import Feed
 from specview.engine.vllm import probe
-from specview.engine.vllm.arguments import Arguments
+from specview.engine.vllm.environment import secret_values
 from specview.engine.vllm.plan import PROBE_PACKAGE, Plan
-from specview.engine.vllm.scrubbing import secret_values
 from specview.engine.vllm.server.address import Address
 from specview.engine.vllm.server.api import Api
-from specview.engine.vllm.server.failures import explain
 from specview.engine.vllm.server.log import Log
 from specview.engine.vllm.server.process import ServerProcess, private_folder
 from specview.sessions.errors import SpecviewError
+from specview.sessions.importers.log.failures import explain
 
 
 class Server:
     def __init__(self, plan: Plan, feed: Feed) -> None:
         """Makes the private folder. Whatever follows, call `stop`."""
-        user = Arguments(plan.options.vllm_args)
+        user = plan.options.arguments
         self.user_env = {**os.environ, **plan.options.env}
         self.address = Address.chosen_by(plan.options)
         self.shared = self.address.shared

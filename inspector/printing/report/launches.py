@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from specview.engine.backends import BACKENDS
 from specview.inspector.printing.page import Page
 from specview.sessions.figures import counted, plural
 from specview.sessions.session import Launch, Session
@@ -10,8 +11,7 @@ _LAUNCHES_SHOWN = 12
 _PROBLEMS_SHOWN = 10
 _DETAIL_LINES = 6
 _SOURCES = {
-    "vllm": "vLLM",
-    "torch": "the built-in engine",
+    **{name: backend.title for name, backend in BACKENDS.items()},
     "attach": "a running vLLM",
     "log": "a vLLM log",
     "metrics": "a /metrics page",

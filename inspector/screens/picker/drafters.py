@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.methods import METHODS, method_named
-from specview.engine.preflight import infer
 from specview.engine.preflight.local import local_drafters
 from specview.engine.source import EngineOptions
 from specview.inspector.app import palette_of
@@ -28,7 +28,7 @@ class DrafterPicker(Picker[Drafting]):
     ) -> None:
         super().__init__(f"Drafter for {model}", "Filter, or type METHOD [DRAFTER] [k=N]")
         self._model = model
-        self._engine = engine
+        self._backend = BACKENDS[engine]
         self._current = current if current and current.method else None
         self._choices = list(choices)
         if self._current and self._current not in self._choices:
@@ -37,7 +37,7 @@ class DrafterPicker(Picker[Drafting]):
                 self._choices.insert(0, self._current)
             else:
                 self._choices[at] = self._current  # with the k that it has now
-        self._pairs = pairs_for(model) if engine == "vllm" else []
+        self._pairs = [pair for pair in pairs_for(model) if self._backend.has(pair.method)]
         self._local: list[Drafting] = []
 
     def on_mount(self) -> None:
@@ -45,7 +45,7 @@ class DrafterPicker(Picker[Drafting]):
         drafts = [drafting for _, drafting in self._entries()]
         after = drafts.index(self._current) + 1 if self._current else 0
         self.relist(drafts[after % len(self._choices) if len(self._choices) > 1 else after])
-        in_background(self, lambda: local_drafters(self._model, self._engine), self._add_local)
+        in_background(self, lambda: local_drafters(self._model), self._add_local)
 
     def rows(self, typed: str) -> list[Row[Drafting]]:
         words, k = split_k(typed)
@@ -58,7 +58,7 @@ class DrafterPicker(Picker[Drafting]):
             )
         ]
         try:
-            own = parse_drafting(words, k, self._engine)
+            own = parse_drafting(words, k, self._backend.name)
         except UsageError:
             if not found:
                 raise
@@ -73,15 +73,15 @@ class DrafterPicker(Picker[Drafting]):
             self.dismiss(value)
             return
         self.say("Reading the drafter's config…", palette_of(self).muted)
-        options = EngineOptions(self._engine, self._model, value)
-        in_background(self, lambda: infer(options), self._inferred)
+        options = EngineOptions(self._backend.name, self._model, value)
+        in_background(self, lambda: self._backend.infer(options), self._inferred)
 
     def _inferred(self, drafting: Drafting) -> None:
         if self.is_active:  # not cancelled, nor chosen twice
             self.dismiss(drafting)
 
     def _add_local(self, found: list[Drafting]) -> None:
-        self._local = found
+        self._local = [drafting for drafting in found if self._backend.has(drafting.method)]
         self.relist()
 
     def _entries(self) -> list[_Entry]:
@@ -93,7 +93,7 @@ class DrafterPicker(Picker[Drafting]):
 
     def _offers(self) -> Iterator[_Entry]:
         for method in METHODS.values():
-            if method.drafter == "never" and (method.builtin or self._engine == "vllm"):
+            if method.drafter == "never" and self._backend.has(method.name):
                 yield "No download", Drafting(method.name, None, method.default_k)
         for pair in self._pairs:
             yield "From AMD's study", Drafting(pair.method, pair.drafter, pair.best_k)

@@ -188,7 +188,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
 
     def _use(self, setup: Setup) -> None:
         # Imported here, after the first frame.
-        from specview.engine.preflight import infer
+        from specview.engine.backends import BACKENDS
         from specview.engine.preflight.files import can_be_had
         from specview.engine.source import EngineOptions
 
@@ -200,7 +200,9 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         def look() -> tuple[Drafting, list[str]]:
             models = (setup.model, setup.drafting.drafter)
             missing = [model for model in models if model and not can_be_had(model)]
-            return infer(EngineOptions(setup.engine, setup.model, setup.drafting)), missing
+            return BACKENDS[setup.engine].infer(
+                EngineOptions(setup.engine, setup.model, setup.drafting)
+            ), missing
 
         in_background(self, look, lambda result: self._looked(setup, *result))
 

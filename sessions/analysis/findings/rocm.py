@@ -17,11 +17,16 @@ BACKEND_STEP = (
 def backend_experiment(session: Session, segment: Segment) -> Drafting | None:
     """None off ROCm, for a drafter without attention, and where it has been tried."""
     launch, drafting = session.launch_of(segment), segment.drafting
-    if not launch or launch.started.engine == "torch" or not _on_rocm(launch):
+    if not launch or _runs_on_transformers(launch) or not _on_rocm(launch):
         return None
     if drafting.method in COPYING_METHODS or drafting.options.get("attention_backend") == _BACKEND:
         return None
     return replace(drafting, options={**drafting.options, "attention_backend": _BACKEND})
+
+
+def _runs_on_transformers(launch: Launch) -> bool:
+    """As the built-in engine does, which has no attention back ends to choose from."""
+    return launch.ready is not None and "transformers" in launch.ready.versions
 
 
 def _on_rocm(launch: Launch) -> bool:

@@ -196,7 +196,8 @@ def test_close_straight_after_start_leaves_nothing(target):
 def test_the_engine_ends_when_the_app_is_killed(target):
     code = (
         "import sys; from specview.engine.source import EngineOptions;"
-        "from specview.engine.feed import Feed; from specview.engine.sources import create_source;"
+        "from specview.engine.feed import Feed;"
+        "from specview.engine.backends import create_source;"
         "create_source(EngineOptions('torch', sys.argv[1]), Feed()).start(); input()"
     )
     with psutil.Popen([sys.executable, "-c", code, target], stdin=subprocess.PIPE) as app:

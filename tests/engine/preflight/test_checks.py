@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.engine.preflight import check, infer, launch_k
+from specview.engine.backends import BACKENDS
+from specview.engine.preflight.inference import infer, launch_k
 from specview.engine.source import EngineOptions
 from specview.sessions.settings import MAX_K, Drafting
 from tests.engine.gpus.samples import GIB, R9700, amd_card, amd_smi
@@ -119,3 +120,7 @@ def test_any_config_gives_a_usable_k_and_no_crash(tmp_path, target, drafter, met
 def test_a_damaged_config_is_left_to_the_engine(tmp_path, content):
     (tmp_path / "config.json").write_bytes(content)
     assert check(EngineOptions("vllm", str(tmp_path), Drafting("mtp"))) == []
+
+
+def check(options):
+    return BACKENDS[options.engine].check(options)

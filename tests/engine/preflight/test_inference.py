@@ -1,7 +1,9 @@
 import pytest
 
-from specview.engine.preflight import check, infer, launch_k
+from specview.engine.backends import BACKENDS
+from specview.engine.preflight.inference import infer, launch_k
 from specview.engine.source import EngineOptions
+from specview.engine.vllm.checks import check
 from specview.sessions.settings import Drafting
 from tests.engine.preflight.models import DFLASH, DSPARK, EAGLE3, TARGET, launch, speculators
 from tests.rig.tiny_checkpoints import CONFIGS
@@ -62,7 +64,7 @@ def test_a_measured_launch_gets_no_room(tmp_path):
 
 def test_the_builtin_engine_is_never_given_mtp(tmp_path):
     options = launch(tmp_path, TARGET | {"num_nextn_predict_layers": 1}, engine="torch")
-    assert infer(options).method == "ngram"
+    assert BACKENDS["torch"].infer(options).method == "ngram"
 
 
 @pytest.mark.parametrize(

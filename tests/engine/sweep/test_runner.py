@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from specview.engine import preflight
 from specview.engine.feed import Feed
+from specview.engine.preflight.problem import Problem
 from specview.engine.sweep import follower
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.vetting import vet
@@ -81,8 +81,10 @@ def test_answers_of_one_token_are_not_timed():
 
 
 def test_preflight_leaves_out_a_setting_or_refuses_the_sweep_before_any_launch(monkeypatch):
-    problem = preflight.Problem("k is past the drafter's block.", "Lower k.", True)
-    monkeypatch.setattr(preflight, "check", lambda options: [problem] * (options.drafting.k > 2))
+    problem = Problem("k is past the drafter's block.", "Lower k.", True)
+    monkeypatch.setattr(
+        plan_of().backend, "check", lambda options: [problem] * (options.drafting.k > 2)
+    )
     script, warnings = Script(), []
     outcome = script.run(plan_of(), left_out=vet(plan_of(), warnings.append)).outcome
     assert script.started == [(0, 1), (1, 1)] and outcome.failures[0].message == problem.message

@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from specview.engine.methods import SCHEDULE
 from specview.engine.source import EngineOptions
 from specview.engine.vllm.arguments import Arguments
-from specview.engine.vllm.command import SCHEDULE, deploy_command, speculative_config
+from specview.engine.vllm.command import deploy_command, speculative_config
 from specview.engine.vllm.plan import plan_launch
 from specview.engine.vllm.program import find_vllm, vllm_python
 from specview.engine.vllm.releases import Installation, examine, release_of
@@ -28,7 +29,7 @@ def planned(drafting=NGRAM, *words, **changes):
 
 
 def config_of(plan):
-    config = Arguments(plan.command(Address("api.sock"))).value("--speculative-config")
+    config = Arguments.parse(plan.command(Address("api.sock"))).value("--speculative-config")
     return config and json.loads(config)
 
 
@@ -82,7 +83,7 @@ def test_the_users_arguments_win():
     plan = planned(NGRAM, "--dtype=half", "--port", "9", dtype="float32", port=8000)
     command = plan.command(Address.chosen_by(plan.options))
     assert "float32" not in command and "8000" not in command
-    assert (Arguments(command).value("--host"), Arguments(command).value("--port")) == (
+    assert (Arguments.parse(command).value("--host"), Arguments.parse(command).value("--port")) == (
         "127.0.0.1",
         "9",
     )
@@ -105,15 +106,15 @@ def test_the_deploy_command_survives_a_shell_and_has_no_secret(monkeypatch):
 
 
 def test_arguments_are_read_in_each_of_vllms_spellings():
-    user = Arguments(["--max_model_len=9", "-tp", "2", "--seed", "-1", "--api-key", "a", "b"])
+    user = Arguments.parse(["--max_model_len=9", "-tp", "2", "--seed", "-1", "--api-key", "a", "b"])
     assert (user.value("--max-model-len"), user.value("--seed")) == ("9", "-1")
-    assert user.above_one("--tensor-parallel-size", "-tp") and not user.has("--port")
+    assert user.above_one("--tensor-parallel-size") and not user.has("--port")
     assert user.without("--api-key", "--max-model-len").words == ("-tp", "2", "--seed", "-1")
 
 
 @given(st.lists(st.sampled_from(["--a", "--a=1", "-b", "-1", "", "--", "²"]) | st.text()))
 def test_removing_one_flag_keeps_every_other_word_in_order(words):
-    user = Arguments(words)
+    user = Arguments.parse(words)
     assert user.without("--absent").words == tuple(words)
     assert not user.without("--a").has("--a")
     assert user.above_one("-b") in (True, False)

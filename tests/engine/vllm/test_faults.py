@@ -27,7 +27,7 @@ ENDLESS = 90_000
 
 
 def folder_of(launch_):
-    return Path(Arguments(launch_.started.command).value("--uds")).parent
+    return Path(Arguments.parse(launch_.started.command).value("--uds")).parent
 
 
 def notices(driver, level):

@@ -14,10 +14,10 @@ from specview.sessions.importers.metrics import parse_metrics
 
 def client_for(driver):
     """Another client of the newest launch."""
-    command = Arguments(driver.session.launch.started.command)
+    command = Arguments.parse(driver.session.launch.started.command)
     transport = httpx.HTTPTransport(uds=command.value("--uds"))
     url = f"http://127.0.0.1:{command.value('--port') or 80}"
-    key = Arguments(driver.options.vllm_args).value("--api-key") or os.environ.get("VLLM_API_KEY")
+    key = driver.options.arguments.value("--api-key") or os.environ.get("VLLM_API_KEY")
     headers = {"Authorization": f"Bearer {key}"} if key else None
     return httpx.Client(
         transport=transport, base_url=url, headers=headers, timeout=600, trust_env=False

@@ -10,24 +10,23 @@ from specview.engine.preflight.config import Config
 from specview.engine.preflight.files import local_file, read_json
 from specview.engine.preflight.problem import Problem
 from specview.engine.source import EngineOptions
-from specview.engine.vllm.arguments import Arguments
 
 # With these, the weights on this machine's GPUs are not the checkpoint's size.
-_SHRINKING = ("--quantization", "-q", "--cpu-offload-gb", "--offload-group-size", "--config")
-_ELSEWHERE = ("--nnodes", "-n", "--distributed-executor-backend", "--data-parallel-size", "-dp")
+_SHRINKING = ("--quantization", "--cpu-offload-gb", "--offload-group-size", "--config")
+_ELSEWHERE = ("--nnodes", "--distributed-executor-backend", "--data-parallel-size")
 _UNLOADED_SHARE = 0.2  # a checkpoint may hold parts that stay on disk, such as a vision tower
 _USUAL_SHARE = 0.9  # of a GPU, about what vLLM before 0.35 asks for by default
 
 
 def memory_problems(options: EngineOptions, models: Sequence[Config]) -> Iterator[Problem]:
-    args = Arguments(options.vllm_args)
+    args = options.arguments
     if args.has(*_SHRINKING, *_ELSEWHERE):
         return
     usable = visible(first_working()[1], {**os.environ, **options.env})
     if not usable:
         return
-    tensor = amount(args.value("--tensor-parallel-size", "-tp")) or 1
-    count = tensor * (amount(args.value("--pipeline-parallel-size", "-pp")) or 1)
+    tensor = amount(args.value("--tensor-parallel-size")) or 1
+    count = tensor * (amount(args.value("--pipeline-parallel-size")) or 1)
     if count > len(usable):
         message = f"The launch asks for {count} GPUs, and {len(usable)} can be seen."
         yield Problem(message, "Lower the parallel size. `specview doctor` lists the GPUs.")

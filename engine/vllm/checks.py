@@ -1,4 +1,4 @@
-"""Runs every pre-flight check."""
+"""Pre-flight: what the config files alone say against a launch of vLLM."""
 
 import dataclasses
 import os
@@ -9,10 +9,9 @@ from specview.engine.preflight import pairing
 from specview.engine.preflight.config import Config
 from specview.engine.preflight.files import read_json
 from specview.engine.preflight.inference import drafter_config, infer, launch_k
-from specview.engine.preflight.memory import memory_problems
 from specview.engine.preflight.problem import Problem
 from specview.engine.source import EngineOptions
-from specview.engine.vllm.arguments import Arguments
+from specview.engine.vllm.memory import memory_problems
 from specview.engine.vllm.program import vllm_python
 from specview.sessions.settings import Drafting
 
@@ -22,12 +21,10 @@ _OVERRIDING_KEYS = ("revision", "subfolder", "vocab")
 
 
 def check(options: EngineOptions) -> list[Problem]:
-    """Certain problems first. The built-in engine makes its own refusals, and gets none here."""
-    if options.engine != "vllm":
-        return []
+    """Certain problems first."""
     drafting = infer(options)
     problems = list(_problems(options, drafting))
-    overridden = Arguments(options.vllm_args).has(*_OVERRIDING_FLAGS) or any(
+    overridden = options.arguments.has(*_OVERRIDING_FLAGS) or any(
         word in key for key in drafting.options for word in _OVERRIDING_KEYS
     )
     if overridden:
@@ -104,7 +101,7 @@ def _k_problems(options: EngineOptions, drafting: Drafting, config: Config) -> I
     context = config.size("max_position_embeddings")
     if drafting.method == "draft_model" and context and (target := Config.read(options.model)):
         full = target.size("max_position_embeddings") or 0
-        if context < full and not Arguments(options.vllm_args).has("--max-model-len"):
+        if context < full and not options.arguments.has("--max-model-len"):
             yield Problem(
                 f"The drafter's context is {context:,} tokens, against the target's {full:,}.",
                 f"Expect prompt and answer to be held to {context:,} tokens.",
