@@ -18,7 +18,8 @@ import msgspec
 from specview.engine.vllm.command import deploy_command
 from specview.engine.vllm.program import find_vllm
 from specview.inspector.cli import print_error
-from specview.inspector.commands.options import add_run_arguments, parse_run_arguments
+from specview.inspector.commands.given import parse_launch
+from specview.inspector.commands.options import add_shared_arguments
 from specview.inspector.commands.plan import plan_from
 from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import Sampling
@@ -131,12 +132,12 @@ def check_overhead(options, tokens, launches, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    add_run_arguments(parser)
+    add_shared_arguments(parser)
     parser.add_argument("--launches", type=int, default=2, help="of each kind; 0: no timing")
     parser.add_argument("--repeats", type=int, default=5, help="timed passes in each launch")
     parser.add_argument("--no-sync-check", action="store_true", help="no VLLM_GPU_SYNC_CHECK")
     parser.set_defaults(concurrency=64, max_tokens=256)
-    args = parse_run_arguments(parser, sys.argv[1:])
+    args = parse_launch(parser, sys.argv[1:])
     args.engine, args.vllm = "vllm", find_vllm(args.vllm)
     options = plan_from(args).options
     options = replace(options, max_k=options.drafting.k)

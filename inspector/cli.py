@@ -6,7 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Collection, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from specview.inspector.latency import favour_latency
 from specview.sessions.errors import SpecviewError, UsageError
@@ -26,9 +26,24 @@ COMMANDS = {
     "completion": "print a shell completion script",
 }
 INTERRUPTED = 130
+_LAUNCHING = ("run", "sweep")
+# Scripts and stored profiles abbreviate these, so a newer flag must not make that ambiguous.
+_FIRST_FLAGS = """
+    --at --check-output --concurrency --drafter --dry-run --dtype --engine --fast --force --headless
+    --help --host --json --launches --limit --max-k --max-tokens --method --no-probabilities
+    --no-text --port --profile --prompt --prompt-field --prompts --raw --repeats --resume --save
+    --save-profile --seed --speculative-config --system --temperature --thinking --top-p
+    --trust-remote-code --vllm
+""".split()  # noqa: SIM905
 
 
 class _Parser(argparse.ArgumentParser):
+    first_flags: Collection[str] = ()
+
+    def _get_option_tuples(self, option_string: str) -> Any:
+        matches = super()._get_option_tuples(option_string)
+        return [match for match in matches if match[1] in self.first_flags] or matches
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, f"See `{self.prog} --help`.")
 
@@ -44,17 +59,29 @@ def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if name in loaded:
-            importlib.import_module(f"specview.inspector.commands.{name}").add_arguments(subparser)
+            _add_arguments(subparser, name)
     return parser
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = build_parser(argv[:1])
-    if argv and argv[0] in ("run", "sweep"):
-        from specview.inspector.commands.options import parse_run_arguments
+    if not argv or argv[0] not in _LAUNCHING:
+        return build_parser(argv[:1]).parse_args(argv)
+    from specview.inspector.commands.given import parse_launch
 
-        return parse_run_arguments(parser, argv)
-    return parser.parse_args(argv)
+    parser = _Parser(prog=f"specview {argv[0]}", description=COMMANDS[argv[0]])
+    parser.set_defaults(command=argv[0], version=False)
+    parser.first_flags = _FIRST_FLAGS
+    _add_arguments(parser, argv[0])
+    return parse_launch(parser, argv[1:])
+
+
+def _add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
+    if command in _LAUNCHING:
+        from specview.inspector.commands import options
+
+        (options.add_run_arguments if command == "run" else options.add_sweep_arguments)(parser)
+    else:
+        importlib.import_module(f"specview.inspector.commands.{command}").add_arguments(parser)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

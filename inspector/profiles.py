@@ -12,14 +12,11 @@ import platformdirs
 import tomli_w
 
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.redact import HIDDEN, command_without_secrets
 from specview.sessions.text import one_line
 from specview.sessions.textfile import read_text
 
 MAX_BYTES = 4 << 20
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
-_FLAG = re.compile(r"--[\w.-]+")
-_FREE_TEXT = ("--prompt", "--system")  # prose may say "token: x" and hold no secret
 
 
 def profiles_path() -> Path:
@@ -44,14 +41,14 @@ def load_profile(name: str) -> list[str]:
 
 
 def save_profile(name: str, argv: Sequence[str]) -> Path:
-    """Replaces a profile of that name. Flags that hold a secret are left out."""
+    """Replaces a profile of that name."""
     if not _NAME.fullmatch(name):
         raise UsageError(
             f"'{one_line(name, 64)}' cannot name a profile.",
             "Use up to 64 letters, digits, dots, dashes and underscores.",
         )
     document = _read()
-    document.setdefault("profiles", {}).setdefault(name, {})["args"] = without_secrets(argv)
+    document.setdefault("profiles", {}).setdefault(name, {})["args"] = list(argv)
     path = profiles_path()
     try:
         _replace(path.resolve(), tomli_w.dumps(document).encode())
@@ -63,19 +60,6 @@ def save_profile(name: str, argv: Sequence[str]) -> Path:
             "Set SPECVIEW_CONFIG_DIR to a folder that you can write to.",
         ) from error
     return path
-
-
-def without_secrets(argv: Sequence[str]) -> list[str]:
-    kept: list[str] = []
-    previous = ""
-    for word, shown in zip(argv, command_without_secrets(argv), strict=True):
-        prose = previous in _FREE_TEXT or word.partition("=")[0] in _FREE_TEXT
-        if prose or word == "--" or shown == word != HIDDEN:
-            kept.append(word)
-        elif kept[-1:] == [previous] and _FLAG.fullmatch(previous) and not word.startswith("--"):
-            kept.pop()  # the flag goes with its value
-        previous = word
-    return kept
 
 
 def _read() -> dict[str, Any]:

@@ -1,9 +1,16 @@
 """The user's own vLLM arguments, read as vLLM would. `EngineOptions.arguments` holds them."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from specview.sessions.errors import UsageError
+from specview.sessions.settings import MAX_K
+
+SPECULATIVE_CONFIG = "--speculative-config"
+_CONFIG_EXAMPLE = """Write it as '{"method": "ngram", "num_speculative_tokens": 4}', in quotes."""
 _FLAG = re.compile(r"--?[A-Za-z]")
 _LONG_NAMES = {
     "-cc": "--compilation-config",
@@ -13,7 +20,7 @@ _LONG_NAMES = {
     "-n": "--nnodes",
     "-pp": "--pipeline-parallel-size",
     "-q": "--quantization",
-    "-sc": "--speculative-config",
+    "-sc": SPECULATIVE_CONFIG,
     "-tp": "--tensor-parallel-size",
 }
 
@@ -80,3 +87,39 @@ class Arguments:
         kept = [old for old in earlier if not any(new.replaces(old) for new in self)]
         # Words without a flag stay in front, or they would read as another flag's values.
         return Arguments(sorted([*kept, *self], key=lambda argument: bool(argument.flag)))
+
+    def speculative_config(self) -> dict[str, Any]:
+        """From each use of the flag, whole or by a key. Refuses one that we cannot work with."""
+        config: dict[str, Any] = {}
+        for argument in self:
+            if argument.flag != SPECULATIVE_CONFIG:
+                continue
+            value = _json_or_text(text := " ".join(argument.values))
+            if argument.key:
+                config[argument.key.replace("-", "_")] = value
+            elif isinstance(value, dict):
+                config |= value
+            else:
+                message = f"--speculative-config is not a JSON object: {text[:80]}"
+                raise UsageError(message, _CONFIG_EXAMPLE)
+        _check_config(config)
+        return config
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _check_config(config: dict[str, Any]) -> None:
+    for key in ("method", "model"):
+        if not isinstance(config.get(key) or "", str):
+            raise UsageError(f"In --speculative-config, {key} must be a string.", _CONFIG_EXAMPLE)
+    k = config.get("num_speculative_tokens")
+    if k is not None and (type(k) is not int or not 0 <= k <= MAX_K):
+        raise UsageError(
+            f"In --speculative-config, num_speculative_tokens is out of range: {k}.",
+            f"Use a whole number from 0 to {MAX_K}.",
+        )

@@ -1,11 +1,13 @@
-"""The options that `run` and `sweep` share."""
+"""The options of `run` and `sweep`, apart from those commands so that --help stays quick."""
 
 import argparse
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
+from specview.engine.backends import BACKENDS
 from specview.engine.methods import METHODS
+from specview.engine.sweep.plan import DEFAULT_REPEATS
 from specview.sessions.settings import MAX_K
 
 MAX_CONCURRENCY = 4096
@@ -67,7 +69,54 @@ seed = whole(0, 2**53)
 max_tokens = whole(1, _MAX_TOKENS)
 
 
-def add_run_arguments(parser: argparse.ArgumentParser, sweep: bool = False) -> None:
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shared_arguments(parser)
+    add = parser.add_argument_group("while it runs").add_argument
+    add(
+        "--at",
+        action="append",
+        default=[],
+        metavar="N:CHANGE",
+        help="once N tokens are out: 40:k=2, or 40:method=eagle3,drafter=ID,k=3; may repeat",
+    )
+    add("--port", type=whole(1, 65535), help="also serve vLLM's OpenAI API there")
+    add("--host", help="the address for --port (default: 127.0.0.1)")
+    add("--no-probabilities", action="store_true", help="leave them out, for the least overhead")
+
+
+def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shared_arguments(parser, sweep=True)
+    add = parser.add_argument_group("sweep").add_argument
+    add(
+        "--repeats",
+        type=whole(1, 1000),
+        default=DEFAULT_REPEATS,
+        metavar="N",
+        help=f"timed passes over the prompts in each launch (default: {DEFAULT_REPEATS})",
+    )
+    add(
+        "--launches",
+        type=whole(1, 100),
+        default=1,
+        metavar="N",
+        help="launches of each setting; 3 or more show how starts differ (default: 1)",
+    )
+    add("--limit", type=whole(1, 10**9), metavar="N", help="at most N prompts, across categories")
+    add("--fast", action="store_true", help="launch only what the advisor needs, then its pick")
+    add("--check-output", action="store_true", help="compare greedy output with the baseline's")
+    add(
+        "--resume",
+        nargs="?",
+        const=True,
+        type=Path,
+        metavar="FILE",
+        help="go on with an interrupted sweep (default: the newest that has these options)",
+    )
+    add("--dry-run", action="store_true", help="list the prompts and launches, and start nothing")
+    add("--json", action="store_true", help="print JSON; implies --headless")
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser, sweep: bool = False) -> None:
     parser.usage = "%(prog)s [MODEL] [OPTIONS] [-- VLLM_ARGS...]"
     parser.add_argument("model", nargs="?", type=text, metavar="MODEL", help="hub id or folder")
     _add_engine(parser.add_argument_group("engine"))
@@ -81,33 +130,9 @@ def add_run_arguments(parser: argparse.ArgumentParser, sweep: bool = False) -> N
     add("--save-profile", metavar="NAME", help="save these options under a name, and go on")
 
 
-def parse_run_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
-    """What follows `--` lands in `vllm_args`, and a profile fills in what was not given."""
-    args = _parse(parser, argv)
-    if args.profile:
-        from specview.inspector.profiles import load_profile
-
-        saved = _parse(parser, [argv[0], *load_profile(args.profile)])
-        for name, default in vars(_parse(parser, argv[:1])).items():
-            if getattr(args, name) == default and not _names(argv, name):
-                setattr(args, name, getattr(saved, name))
-    return args
-
-
-def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
-    split = argv.index("--") if "--" in argv else len(argv)
-    args = parser.parse_args(argv[:split])
-    args.vllm_args, args.argv = [text(word) for word in argv[split + 1 :]], list(argv)
-    return args
-
-
-def _names(argv: Sequence[str], option: str) -> bool:
-    return f"--{option.replace('_', '-')}" in (word.partition("=")[0] for word in argv)
-
-
 def _add_engine(group: argparse._ArgumentGroup) -> None:
     add = group.add_argument
-    add("--engine", choices=("vllm", "torch"), help="default: vLLM where one is found, else torch")
+    add("--engine", choices=tuple(BACKENDS), help="default: vLLM where one is found, else torch")
     add("--vllm", metavar="PATH", help="the vllm program to launch (default: the one on PATH)")
     add("--dtype", help="such as float32 or bfloat16")
     add("--trust-remote-code", action="store_true", help="let the model's own code run")

@@ -3,8 +3,9 @@
 import argparse
 import sys
 
+from specview.engine.backends import default_backend
 from specview.inspector.cli import main
-from specview.inspector.screens.start.findings import Engines, Hardware, found
+from specview.inspector.screens.start.findings import Machine, found, installed_engines
 from specview.inspector.screens.start.menu import Setup, command_line, prompt_offers
 from specview.inspector.terminal import is_interactive
 from specview.sessions.text import printable
@@ -25,20 +26,20 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _without_a_terminal() -> str:
-    engines = Engines.find()
-    things = ", ".join(words for _, words in found(engines, Hardware.find(engines)))
+    engines = installed_engines()
+    things = ", ".join(words for _, words in found(engines, Machine.find(engines)))
     lines = [f"Found: {things}."]
-    if engines.no_torch and not engines.vllm:
-        lines += [engines.no_torch.message, engines.no_torch.next_step]
+    if error := default_backend().missing():
+        lines += [error.message, error.next_step]
     commands = [
         ("Check vLLM, ROCm and the GPUs", ["doctor"]),
         ("In a terminal: play a bundled recording", ["replay", "tour"]),
         ("In a terminal: take the tour", ["learn"]),
         ("See every command", ["--help"]),
     ]
-    if engines.names:
+    if engines:
         one_liner = next(offer for offer in prompt_offers() if "\n" not in offer.body)
-        argv = [*Setup(engines.names[0]).argv, "--headless", *one_liner.argv]
+        argv = [*Setup(engines[0]).argv, "--headless", *one_liner.argv]
         commands.insert(0, ("Run real speculative decoding", argv))
     for purpose, argv in commands:
         lines += ["", f"# {purpose}", command_line(argv)]

@@ -1,45 +1,161 @@
-"""`specview sweep`."""
+"""`specview sweep`: plans it, runs it in the app or headless, and prints the results."""
 
 import argparse
+import shlex
+import sys
+from dataclasses import replace
 from pathlib import Path
 
-from specview.engine.sweep.plan import DEFAULT_REPEATS
-from specview.inspector.commands.options import add_run_arguments, whole
+from specview.engine.backends import BACKENDS
+from specview.engine.feed import Feed
+from specview.engine.preflight.inference import launch_k
+from specview.engine.source import EngineOptions
+from specview.engine.sweep import resume
+from specview.engine.sweep.agenda import SweepState
+from specview.engine.sweep.plan import SweepPlan, spread, with_k
+from specview.engine.sweep.runner import Sweep
+from specview.engine.sweep.vetting import vet
+from specview.inspector.cli import INTERRUPTED
+from specview.inspector.commands.plan import pasted_config, plan_from
+from specview.inspector.printing.streams import print_json, stdout, warn
+from specview.inspector.printing.sweep import follow, print_notices, print_outcome, print_plan
+from specview.inspector.printing.sweep_json import outcome_json, plan_json
+from specview.inspector.terminal import is_interactive, termination_interrupts
+from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.recording.writer import Recorder
+from specview.sessions.session import Session
+from specview.sessions.settings import Drafting
+from specview.sessions.text import printable
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser, sweep=True)
-    add = parser.add_argument_group("sweep").add_argument
-    add(
-        "--repeats",
-        type=whole(1, 1000),
-        default=DEFAULT_REPEATS,
-        metavar="N",
-        help="timed passes over the prompts in each launch (default: %(default)s)",
-    )
-    add(
-        "--launches",
-        type=whole(1, 100),
-        default=1,
-        metavar="N",
-        help="launches of each setting; 3 or more show how starts differ (default: 1)",
-    )
-    add("--limit", type=whole(1, 10**9), metavar="N", help="at most N prompts, across categories")
-    add("--fast", action="store_true", help="launch only what the advisor needs, then its pick")
-    add("--check-output", action="store_true", help="compare greedy output with the baseline's")
-    add(
-        "--resume",
-        nargs="?",
-        const=True,
-        type=Path,
-        metavar="FILE",
-        help="go on with an interrupted sweep (default: the newest that has these options)",
-    )
-    add("--dry-run", action="store_true", help="list the prompts and launches, and start nothing")
-    add("--json", action="store_true", help="print JSON; implies --headless")
+MAX_LAUNCHES = 1000
+_USUAL_KS = (1, 3, 5, 7, 11, 15)
 
 
 def run(args: argparse.Namespace) -> int:
-    from specview.inspector.commands.sweeping import sweep  # too slow to import for --help
+    plan = _plan(args)
+    path = _path_to_resume(args, plan)
+    earlier = resume.read_earlier(path, plan, warn) if path else Session()
+    state = SweepState(plan, earlier, ())
+    if args.dry_run:
+        if args.json:
+            print_json(plan_json(plan, state.jobs, state.undecided))
+        else:
+            print_plan(stdout(), plan, state.jobs, state.undecided)
+        return 0
+    plan.backend.require(plan.options.vllm)
+    left_out = vet(plan, warn, force=args.force) if state.jobs else []
+    if path:
+        feed = resume.reopen(path, earlier)
+    else:
+        feed = Feed(Recorder.create(args.save, resume.recording_name(plan), redact=args.no_text))
+    _tell(f"{'Resuming' if path else 'Recording to'} {feed.path}")
+    running = Sweep(plan, feed, earlier, left_out=left_out)
+    _follow(running, feed, headless=args.headless or args.json or not is_interactive())
+    return _report(running, feed, args)
 
-    return sweep(args)
+
+def _plan(args: argparse.Namespace) -> SweepPlan:
+    if args.check_output and args.temperature:
+        raise UsageError(
+            "--check-output compares greedy output, and sampled answers differ by chance.",
+            "Leave out --temperature.",
+        )
+    shared = plan_from(args, sweep=True)
+    assert shared.options is not None
+    draftings: list[Drafting] = []
+    for choice in shared.choices:
+        options = replace(shared.options, drafting=choice)
+        for k in _ks(args, options) if choice.method != "none" else ():
+            drafting = BACKENDS[options.engine].settle(with_k(choice, k), options.model)
+            if k and drafting not in draftings:
+                draftings.append(drafting)
+    if not draftings:
+        raise UsageError(
+            "There is nothing to compare with the baseline, which every sweep includes.",
+            "Name a method that drafts, and a k above 0.",
+        )
+    concurrencies = args.concurrency or [1]
+    if (count := (len(draftings) + 1) * len(concurrencies) * args.launches) > MAX_LAUNCHES:
+        raise UsageError(
+            f"That is {count:,} launches, and the limit is {MAX_LAUNCHES:,}.",
+            "Give fewer values to -k or --concurrency.",
+        )
+    return SweepPlan(
+        shared.options,
+        draftings,
+        concurrencies,
+        spread(shared.prompts, args.limit) if args.limit else shared.prompts,
+        shared.sampling,
+        shared.max_tokens,
+        args.repeats,
+        args.launches,
+        args.fast,
+        args.check_output,
+    )
+
+
+def _ks(args: argparse.Namespace, options: EngineOptions) -> list[int]:
+    if args.k:
+        return list(args.k)
+    own = options.drafting.k or 0
+    if "num_speculative_tokens" in pasted_config(args):
+        return [own]
+    top = args.max_k or launch_k(options)
+    return sorted({own, *(k for k in _USUAL_KS if k <= top)})
+
+
+def _path_to_resume(args: argparse.Namespace, plan: SweepPlan) -> Path | None:
+    if isinstance(args.resume, Path):
+        if args.save and args.save.resolve() != args.resume.resolve():
+            raise UsageError("A resumed sweep goes on in its own file.", "Leave out --save.")
+        return args.resume
+    if args.save:
+        return Path(args.save) if resume.holds_recording(args.save) else None
+    return resume.latest_recording(plan) if args.resume else None
+
+
+def _follow(running: Sweep, feed: Feed, *, headless: bool) -> None:
+    try:
+        if headless:
+            with termination_interrupts():
+                running.start()
+                follow(running, feed)
+        else:
+            from specview.inspector.app import show
+            from specview.inspector.screens.sweep import SweepScreen
+
+            show(screen := SweepScreen(running, feed))
+            print_notices(screen.notices)
+    except KeyboardInterrupt:
+        _tell("Stopping the engine.")
+    finally:
+        running.close()
+        feed.close()
+    print_notices(feed.drain())
+
+
+def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:
+    outcome = running.outcome
+    if args.json:
+        print_json(outcome_json(outcome, feed.path))
+    elif any(row.measured for row in outcome.rows):
+        print_outcome(stdout(), outcome, running.session)
+    if running.error:
+        raise running.error
+    again = "run the same command"
+    if not (args.save or args.resume):
+        again += f" with --resume {shlex.quote(str(feed.path))}"
+    if not outcome.complete:
+        _tell(f"The sweep was stopped early. To go on, {again}")
+        return INTERRUPTED
+    if not outcome.winners:
+        raise SpecviewError(
+            "No setting could be compared with its baseline.", f"Fix the cause above, then {again}"
+        )
+    if outcome.failures:
+        _tell(f"To try the failed settings again, {again}")
+    return 1 if feed.recording_failed else 0
+
+
+def _tell(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)

@@ -1,9 +1,15 @@
+import shlex
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from specview.inspector.cli import parse
+from specview.inspector.commands import options
+from specview.inspector.commands.plan import plan_from
 from specview.inspector.profiles import load_profile, profiles_path, save_profile
 from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.settings import Drafting, Prompt, Sampling
 
 ARGS = ["Qwen/Qwen3-8B", "--method", "dflash", "--max-tokens", "64", "--", "-tp", "2"]
 
@@ -15,17 +21,104 @@ def test_saving_one_profile_keeps_the_others():
     assert (load_profile("big"), load_profile("qwen3.5")) == (ARGS, ["b"])
 
 
-@given(st.text())
-def test_any_prompt_comes_back_as_typed(text):
-    save_profile("p", ["--prompt", f"token: {text}"])
-    assert load_profile("p") == ["--prompt", f"token: {text}"]
+def planned(line, command="run"):
+    """The model is a folder that is not there, so that nothing asks the hub."""
+    words = shlex.split(line) if isinstance(line, str) else line
+    return plan_from(parse([command, *words]), sweep=command == "sweep")
+
+
+def saved(line):
+    planned(f"/m --engine vllm --save-profile p {line}")
+    return load_profile("p")
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "merged"),
+    [
+        ("--tensor-parallel-size 8", "--max-model-len 4096", None),
+        ("--tensor_parallel_size=8 --enforce-eager", "-tp 2", "--enforce-eager -tp 2"),
+        ("--enable-prefix-caching", "--no-enable-prefix-caching", "--no-enable-prefix-caching"),
+        ("-cc.mode=3 -cc.backend=a", "-cc.mode=0", "-cc.backend=a -cc.mode=0"),
+        ("-cc.mode=3", "--compilation-config {}", "--compilation-config {}"),
+        ("--served-model-name a", "stray", "stray --served-model-name a"),
+    ],
+)
+def test_vllm_arguments_replace_only_their_own_kind_in_a_profile(stored, given, merged):
+    saved(f"-- {stored}")
+    expected = merged or f"{stored} {given}"
+    assert planned(f"--profile p -- {given}").options.vllm_args == tuple(expected.split())
+
+
+@pytest.mark.parametrize("given", ["--temp 0", "--temperature=0", "--te=0.0"])
+def test_a_given_default_beats_the_profile_however_it_is_spelled(given):
+    saved("--temperature 0.7 --top-p 0.5")
+    assert planned(f"--profile p {given}").sampling == Sampling(0.0, 0.5)
+
+
+def test_a_vllm_argument_leaves_our_option_of_the_same_name_alone():
+    saved("--seed 7")
+    plan = planned("--profile p -- --seed 1")
+    assert (plan.sampling.seed, plan.options.vllm_args) == (7, ("--seed", "1"))
+
+
+def test_our_option_beats_the_same_one_after_the_dashes_of_a_profile():
+    saved("""-- --dtype float16 -sc '{"method": "suffix", "num_speculative_tokens": 9}' -tp 2""")
+    config = """'{"method": "ngram", "num_speculative_tokens": 2}'"""
+    options = planned(f"--profile p --dtype float32 --speculative-config {config}").options
+    assert (options.dtype, options.vllm_args) == ("float32", ("-tp", "2"))
+    assert options.drafting == Drafting("ngram", None, 2)
+
+
+def test_abbreviated_flags_are_saved_in_full_and_those_for_one_run_not_at_all():
+    planned("--engine vllm --save-prof q --dry --resu --temp=0.5 -k1,3 --save=f /m", "sweep")
+    assert load_profile("q") == ["/m", "--engine", "vllm", "-k", "1,3", "--temperature", "0.5"]
+    assert planned("--profile q", "sweep").sampling.temperature == 0.5
+
+
+def test_a_stored_profile_with_abbreviations_and_its_own_saving_flag_opens_whole():
+    words = shlex.split("/m --e vllm --save-prof q --temp .7 --meth=ngram -k2 -- -tp 8")
+    save_profile("q", words)
+    plan = planned("--profile q")
+    assert (plan.sampling.temperature, plan.options.vllm_args) == (0.7, ("-tp", "8"))
+    assert (plan.options.model, plan.options.drafting) == ("/m", Drafting("ngram", None, 2))
+    assert load_profile("q") == words
+
+
+def test_a_newer_flag_leaves_abbreviations_their_meaning(monkeypatch):
+    def with_another(parser, add=options.add_run_arguments):
+        add(parser)
+        parser.add_argument("--tempo")
+
+    monkeypatch.setattr(options, "add_run_arguments", with_another)
+    args = parse(["run", "--temp", "0.5", "--tempo", "quick"])
+    assert (args.temperature, args.tempo) == (0.5, "quick")
+
+
+def test_a_profile_can_be_saved_from_another():
+    saved("--seed 7 -- -tp 2")
+    planned("--profile p --seed 8 --save-profile q")
+    assert load_profile("q") == shlex.split("/m --engine vllm --seed 8 -- -tp 2")
+
+
+def test_a_profile_that_the_command_cannot_take_is_named():
+    save_profile("p", ["--repeats", "2"])
+    with pytest.raises(UsageError, match=r"profile p .*--repeats"):
+        parse(["run", "--profile", "p"])
+
+
+@given(st.text(), st.sampled_from(["token: ", "-", "--api-key="]))
+def test_any_prompt_comes_back_as_typed(text, start):
+    typed = f"{start}{text}."
+    planned(["/m", "--engine", "vllm", f"--prompt={typed}", "--save-profile", "p"])
+    assert planned("--profile p").prompts == [Prompt.of(typed)]
 
 
 def test_secrets_are_left_out_with_their_flags():
-    secrets = ["--api-key", "sk-1", "sk-2", "--hf-token=sk-3", "--extra", '{"api_key": "sk-4"}']
-    path = save_profile("p", ["m", "--", "--enforce-eager", *secrets, "-tp", "2"])
-    assert load_profile("p") == ["m", "--", "--enforce-eager", "-tp", "2"]
-    assert "sk-" not in path.read_text()
+    secrets = """--hf-token=sk-3 --extra '{"api_key": "sk-4"}' --api-key sk-1 sk-2"""
+    drafter = "--method eagle3=/d --method eagle3=https://me:sk-5@host/d -k 2"
+    words = saved(f"{drafter} -- --enforce-eager {secrets} -tp=2 -O3")
+    assert shlex.join(words[3:]) == "--method eagle3=/d -k 2 -- --enforce-eager -tp=2 -O3"
+    assert "sk-" not in profiles_path().read_text()
 
 
 def test_an_unknown_name_lists_the_saved_ones():

@@ -3,13 +3,13 @@ import threading
 
 import pytest
 
+from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.preflight import files
 from specview.inspector.app import SpecviewApp
 from specview.inspector.cli import parse
 from specview.inspector.profiles import profiles_path, save_profile
 from specview.inspector.screens.start import screen
-from specview.inspector.screens.start.findings import Engines
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import LaunchStarted
 from specview.sessions.recording.library import recordings_folder
@@ -31,7 +31,10 @@ def default_pair(tmp_path):
 @pytest.fixture
 def opened(monkeypatch):
     def open_(vllm=None, no_torch=None):
-        monkeypatch.setattr(Engines, "find", lambda: Engines(vllm, no_torch))
+        no_vllm = None if vllm else SpecviewError("It needs vLLM.")
+        monkeypatch.setattr(BACKENDS["vllm"], "missing", lambda: no_vllm)
+        monkeypatch.setattr(BACKENDS["vllm"], "version", lambda: "")
+        monkeypatch.setattr(BACKENDS["torch"], "missing", lambda: no_torch)
         return SpecviewApp(screen.StartScreen()).run_test(size=(80, 24))
 
     return open_

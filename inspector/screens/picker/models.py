@@ -2,6 +2,7 @@
 
 import os
 
+from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_TARGET
 from specview.engine.preflight.local import local_targets
 from specview.inspector.background import in_background
@@ -20,8 +21,8 @@ _DETAILS = {
 class ModelPicker(Picker[str]):
     def __init__(self, engine: str, current: str) -> None:
         super().__init__("Model", "Filter, or type a Hugging Face id or a folder")
-        self._studied = [pair.target for pair in pairs()] if engine == "vllm" else []
-        self._engine = engine
+        self._has = BACKENDS[engine].has
+        self._studied = [pair.target for pair in pairs() if self._has(pair.method)]
         self._current = current
         self._local: list[str] = []
 
@@ -47,8 +48,7 @@ class ModelPicker(Picker[str]):
         return [self._row_of(model, group) for model, group in found]
 
     def _row_of(self, model: str, group: str) -> Row[str]:
-        known = pairs_for(model) if self._engine == "vllm" else []
-        methods = " · ".join(pair.method for pair in known)
+        methods = " · ".join(pair.method for pair in pairs_for(model) if self._has(pair.method))
         note = "in use" if model == self._current else ""
         return Row(model, group, model, model, methods, note, _DETAILS[group])
 

@@ -3,7 +3,8 @@
 import re
 import shlex
 
-from specview.engine.methods import METHODS, method_named
+from specview.engine.backends import BACKENDS
+from specview.engine.methods import METHODS
 from specview.sessions.errors import UsageError
 from specview.sessions.settings import MAX_K, NO_DRAFTER, Drafting
 
@@ -39,16 +40,10 @@ def parse_drafting(words: list[str], k: int | None, engine: str) -> Drafting:
         if len(words) == 2:
             raise UsageError("The method comes first, then the drafter.")
         return Drafting(None, words[0], k)
-    method = method_named(words[0].lower() if words[0].lower() in METHODS else words[0])
-    drafter = words[1] if len(words) == 2 else None
-    if engine == "torch" and not method.builtin:
-        known = ", ".join(name for name in METHODS if METHODS[name].builtin)
-        raise UsageError(f"The built-in engine has {known}. The others need vLLM.")
-    if drafter and method.drafter == "never":
-        raise UsageError(f"{method.name} takes no drafter.")
-    if method.lacks_drafter(drafter):
-        raise UsageError(f"{method.name} needs a drafter: add its hub id or folder.")
-    return NO_DRAFTER if method.name == "none" else Drafting(method.name, drafter, k)
+    method = words[0].lower() if words[0].lower() in METHODS else words[0]
+    drafting = Drafting(method, words[1] if len(words) == 2 else None, k)
+    BACKENDS[engine].check_drafting(drafting)
+    return NO_DRAFTER if method == "none" else drafting
 
 
 def as_typed(drafting: Drafting) -> str:

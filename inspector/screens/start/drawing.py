@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from specview.engine.backends import BACKENDS
 from specview.inspector.screens.start.menu import Offer, Setup, command_line
 from specview.sessions.palette import Palette
 from specview.sessions.text import one_line
@@ -46,7 +47,7 @@ def setup_table(
         else Text(f"○ {words}", palette.muted)
         for there, words in found
     )
-    engine = "vLLM" if setup.engine == "vllm" else "built-in (torch)"
+    engine = BACKENDS[setup.engine].title
     drafting, usable = setup.drafting, engines > 0
     rows = (
         ("c", "Found", things),

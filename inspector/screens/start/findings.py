@@ -2,64 +2,42 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from specview.engine.builtin.defaults import require_torch
+from specview.engine.backends import BACKENDS
 from specview.engine.gpus.gpu import Gpu
 from specview.engine.gpus.readers import first_working
 from specview.engine.gpus.visibility import visible
-from specview.engine.vllm.program import find_vllm, vllm_python
-from specview.engine.vllm.releases import examine
-from specview.sessions.errors import SpecviewError
+
+
+def installed_engines() -> list[str]:
+    """The default first. Starts no process, and so is in time for the first frame."""
+    return [name for name, backend in BACKENDS.items() if not backend.missing()]
 
 
 @dataclass(frozen=True)
-class Engines:
-    """Found without starting a process, so in time for the first frame."""
-
-    vllm: str | None  # the program
-    no_torch: SpecviewError | None
-
-    @classmethod
-    def find(cls) -> "Engines":
-        try:
-            vllm = find_vllm(None)
-        except SpecviewError:
-            vllm = None
-        try:
-            require_torch()
-        except SpecviewError as error:
-            return cls(vllm, error)
-        return cls(vllm, None)
-
-    @property
-    def names(self) -> list[str]:
-        """The default first."""
-        return ["vllm"] * bool(self.vllm) + ["torch"] * (not self.no_torch)
-
-
-@dataclass(frozen=True)
-class Hardware:
-    vllm_version: str
+class Machine:
+    versions: dict[str, str]  # of the installed engines
     gpus: list[Gpu]
 
     @classmethod
-    def find(cls, engines: Engines) -> "Hardware":
-        """A wrapper is not run for its version: it might start a container."""
-        program = engines.vllm
-        version = examine(program).version if program and vllm_python(program) else ""
-        return cls(version, visible(first_working()[1], os.environ))
+    def find(cls, engines: Sequence[str]) -> "Machine":
+        versions = {name: BACKENDS[name].version().partition("+")[0] for name in engines}
+        return cls(versions, visible(first_working()[1], os.environ))
 
 
-def found(engines: Engines, hardware: Hardware | None) -> list[tuple[bool, str]]:
-    """Whether each thing is there, and the words for it. `hardware` is None while we look."""
-    version = hardware.vllm_version.partition("+")[0] if hardware else ""
-    gpus = hardware.gpus if hardware else []
-    return [
-        (bool(engines.vllm), f"vLLM {version}".strip() if engines.vllm else "no vLLM"),
-        (not engines.no_torch, "no torch extra" if engines.no_torch else "built-in engine"),
-        (bool(gpus), _gpus(gpus) or ("no AMD or NVIDIA GPU" if hardware else "looking for GPUs…")),
+def found(engines: Sequence[str], machine: Machine | None) -> list[tuple[bool, str]]:
+    """Whether each thing is there, and the words for it. `machine` is None while we look."""
+    versions, gpus = (machine.versions, machine.gpus) if machine else ({}, [])
+    things = [
+        (True, f"{backend.title} {versions.get(name, '')}".strip())
+        if name in engines
+        else (False, f"no {backend.title}")
+        for name, backend in BACKENDS.items()
     ]
+    no_gpu = "no AMD or NVIDIA GPU" if machine else "looking for GPUs…"
+    return [*things, (bool(gpus), _gpus(gpus) or no_gpu)]
 
 
 def _gpus(gpus: list[Gpu]) -> str:

@@ -10,12 +10,13 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.widgets import Footer, OptionList, Static
 
+from specview.engine.backends import BACKENDS, default_backend
 from specview.engine.builtin.defaults import DEFAULT_TARGET
-from specview.engine.methods import method_named
+from specview.engine.source import EngineOptions
 from specview.inspector.app import palette_of
 from specview.inspector.background import in_background
 from specview.inspector.screens.start import drawing
-from specview.inspector.screens.start.findings import Engines, Hardware, found
+from specview.inspector.screens.start.findings import Machine, found, installed_engines
 from specview.inspector.screens.start.menu import Offer, Setup, open_offers, prompt_offers
 from specview.sessions.settings import Drafting
 from specview.sessions.text import one_line, printable
@@ -89,9 +90,9 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
 
     def __init__(self) -> None:
         super().__init__()
-        self._engines = Engines.find()
-        self._hardware: Hardware | None = None
-        self._setup = Setup(next(iter(self._engines.names), "torch"))
+        self._engines = installed_engines()
+        self._machine: Machine | None = None
+        self._setup = Setup(default_backend().name)
         self._missing: list[str] | None = None  # models that cannot be had; None while we look
         self._waiting = False  # Enter came while we looked
         offers, self._profile_trouble = open_offers()
@@ -111,13 +112,13 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
     def on_mount(self) -> None:
         self._draw_all()
         self.app.theme_changed_signal.subscribe(self, lambda _: self._draw_all())
-        if not self._engines.names:
+        if not self._engines:
             self._prompts.disabled = True
             self._offer_recording()
         self.call_after_refresh(self._look_around)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return len(self._engines.names) >= {"model": 1, "drafter": 1, "engine": 2}.get(action, 0)
+        return len(self._engines) >= {"model": 1, "drafter": 1, "engine": 2}.get(action, 0)
 
     def action_model(self) -> None:
         from specview.inspector.screens.picker import ModelPicker
@@ -139,9 +140,10 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self.app.push_screen(DrafterPicker(setup.model, setup.engine, (), setup.drafting), picked)
 
     def action_engine(self) -> None:
-        setup = replace(self._setup, engine="torch" if self._setup.engine == "vllm" else "vllm")
-        runs = setup.engine == "vllm" or method_named(setup.drafting.method or "").builtin
-        self._use(setup if runs else self._fresh(setup.engine, setup.model))
+        setup, engines = self._setup, self._engines
+        engine = engines[(engines.index(setup.engine) + 1) % len(engines)]
+        runs = BACKENDS[engine].has(setup.drafting.method)
+        self._use(replace(setup, engine=engine) if runs else self._fresh(engine, setup.model))
 
     def action_leave(self, *argv: str) -> None:
         self.app.exit(list(argv))
@@ -178,19 +180,17 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         return Setup(engine) if model == DEFAULT_TARGET else Setup(engine, model, Drafting())
 
     def _look_around(self) -> None:
-        in_background(self, lambda: Hardware.find(self._engines), self._found_hardware)
-        if self._engines.names:
+        in_background(self, lambda: Machine.find(self._engines), self._found_machine)
+        if self._engines:
             self._use(self._setup)
 
-    def _found_hardware(self, hardware: Hardware) -> None:
-        self._hardware = hardware
+    def _found_machine(self, machine: Machine) -> None:
+        self._machine = machine
         self._draw()
 
     def _use(self, setup: Setup) -> None:
         # Imported here, after the first frame.
-        from specview.engine.backends import BACKENDS
         from specview.engine.preflight.files import can_be_had
-        from specview.engine.source import EngineOptions
 
         if setup != self._setup:
             self._prompts.focus()
@@ -224,7 +224,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
 
     def _advice(self) -> str:
         recording = "The bundled recordings play without."
-        if (error := self._engines.no_torch) and not self._engines.vllm:
+        if not self._engines and (error := default_backend().missing()):
             return f"{error.message} {error.next_step}"
         if self._waiting:
             return "Looking for the model…"
@@ -235,9 +235,11 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
             )
         if error := self._profile_trouble:
             return f"{error.message} {error.next_step}"
-        if self._setup.engine == "vllm" and self._hardware and not self._hardware.gpus:
-            other = "" if self._engines.no_torch else " Press e to switch engine."
-            return f"No GPU was found, so vLLM may not start.{other}"
+        if BACKENDS[self._setup.engine].serves and self._machine and not self._machine.gpus:
+            other = " Press e to switch engine." if len(self._engines) > 1 else ""
+            return (
+                f"No GPU was found, so {BACKENDS[self._setup.engine].title} may not start.{other}"
+            )
         return ""
 
     def _draw_all(self) -> None:
@@ -247,11 +249,11 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
 
     def _draw(self) -> None:
         palette, advice = palette_of(self), self._advice()
-        things = found(self._engines, self._hardware)
+        things = found(self._engines, self._machine)
         self.query_one("#advice").display = bool(advice)
         for name, content in {
             "masthead": drawing.masthead(palette),
-            "setup": drawing.setup_table(things, self._setup, len(self._engines.names), palette),
+            "setup": drawing.setup_table(things, self._setup, len(self._engines), palette),
             "advice": Text(one_line(advice), palette.yellow),
             "about": Text(one_line(self._offer.about, 1000)),
             "body": Text(printable(self._offer.body)),
