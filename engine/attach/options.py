@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from specview.engine.attach.address import Address
-
-API_KEY_VARIABLE = "VLLM_API_KEY"
+from specview.engine.api.address import Address
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,25 @@
-"""Reads one endpoint again and again."""
+"""Reads one server again and again."""
 
 import asyncio
+import contextlib
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
-from specview.engine.attach.endpoint import Endpoint
+from specview.engine.api.client import Client
 from specview.engine.attach.fleet import Fleet
 from specview.sessions.errors import SpecviewError
 
 _FIRST_RETRY_SECONDS = 0.25
 _SLOWEST_RETRY_SECONDS = 5.0
+_LAST_READING_SECONDS = 1.5
 
 
 class Poller(ABC):
-    def __init__(self, endpoint: Endpoint, fleet: Fleet) -> None:
-        self.endpoint = endpoint
+    def __init__(self, client: Client, fleet: Fleet) -> None:
+        self.client = client
         self.fleet = fleet
-        self.name = endpoint.address.name
+        self.name = client.name
         self._turn = asyncio.Lock()  # readings that overtook each other would look like a reset
         self._failures = 0
 
@@ -44,3 +47,9 @@ class Poller(ABC):
                 now = time.monotonic()
                 due += interval * max((now - due) // interval + 1, 1)
                 await asyncio.sleep(due - now)
+
+
+async def last_reading(pollers: Iterable[Poller]) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_LAST_READING_SECONDS):
+            await asyncio.gather(*(poller.poll(last=True) for poller in pollers))

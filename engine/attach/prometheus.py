@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from specview.engine.attach.endpoint import Endpoint
-from specview.engine.attach.failures import Refused, Unavailable
+from specview.engine.api.client import Client
+from specview.engine.api.failures import Refused, Unavailable
 from specview.engine.attach.fleet import Fleet
 from specview.engine.attach.ledger import Reading
 from specview.engine.attach.options import AttachOptions
@@ -41,8 +41,8 @@ _decode = msgspec.json.Decoder(_Reply, strict=False).decode  # values come as st
 class PrometheusPoller(Poller):
     """Asks for raw counters, not rates, so that its totals are the servers' own."""
 
-    def __init__(self, endpoint: Endpoint, fleet: Fleet, options: AttachOptions) -> None:
-        super().__init__(endpoint, fleet)
+    def __init__(self, client: Client, fleet: Fleet, options: AttachOptions) -> None:
+        super().__init__(client, fleet)
         self._model = options.model
         self._path = "/api/v1/query?" + urlencode({"query": _query(options.match)})
         self._names: dict[_Target, str] = {}
@@ -69,9 +69,9 @@ class PrometheusPoller(Poller):
 
     async def _ask(self) -> list[_Series]:
         try:
-            return _decode(await self.endpoint.get(self._path)).data.result
+            return _decode(await self.client.get(self._path)).data.result
         except Refused as refusal:
-            if refusal.status in (401, 403) and not self.endpoint.address.login:
+            if refusal.status in (401, 403) and not self.client.address.login:
                 refusal.next_step = "Put user:password@ in the URL. No API key is sent there."
             elif refusal.status == 404:
                 refusal.next_step = "Check that it is a Prometheus. A vLLM needs no --prometheus."

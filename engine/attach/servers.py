@@ -13,7 +13,7 @@ _PROCESS_START = re.compile(rb"\nprocess_start_time_seconds (\d+(?:\.\d+)?(?:e\+
 
 class ServerPoller(Poller):
     async def read(self, last: bool) -> None:
-        page = await self.endpoint.get("/metrics")
+        page = await self.client.get("/metrics")
         clock = time.monotonic()
         try:
             models = parse_metrics(page.decode(errors="replace"))
@@ -30,7 +30,7 @@ class ServerPoller(Poller):
         if b"\nprometheus_build_info" in page:
             return SpecviewError(
                 f"{self.name} is a Prometheus, not a vLLM.",
-                f"Use --prometheus {self.endpoint.address.root}",
+                f"Use --prometheus {self.client.address.root}",
             )
         if is_metrics(page[:4096]):
             return SpecviewError(

@@ -16,7 +16,7 @@ from specview.engine.builtin.checkpoints.device import (
 )
 from specview.engine.builtin.checkpoints.hub import Report
 from specview.engine.builtin.checkpoints.loading import check_fit, dtype_name, load
-from specview.engine.builtin.decoding.answer import Answer
+from specview.engine.builtin.decoding.answer import AnswerDecoder
 from specview.engine.builtin.decoding.drafters import Drafter, ModelDrafter, NgramDrafter
 from specview.engine.builtin.decoding.text import Vocabulary
 from specview.engine.builtin.drafting import match_lengths
@@ -36,7 +36,7 @@ class Engine:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._draft_model: Model | None = None  # stays loaded, so that switching back is instant
-        self._answers: dict[int, Answer] = {}
+        self._answers: dict[int, AnswerDecoder] = {}
         self._model_drafters: dict[int, ModelDrafter] = {}
         self._transcripts: dict[int, tuple[int, array[int]]] = {}  # prompt length, all tokens
         self._threads = ThreadGovernor()
@@ -80,7 +80,8 @@ class Engine:
 
     def open(
         self, request: int, prompt: Prompt, sampling: Sampling, max_tokens: int | None
-    ) -> ev.RequestStarted:
+    ) -> tuple[int, bool]:
+        """The prompt's length in tokens, and whether it leaves the model thinking."""
         options, target = self._options, self._target
         tokens, thinking = self._vocabulary.encode(prompt, options.raw, options.thinking)
         if not tokens:
@@ -91,10 +92,10 @@ class Engine:
                 f"{target.context_length:,}, the answer included.",
                 "Shorten the prompt, or pick a model with a longer context.",
             )
-        self._answers[request] = Answer(
+        self._answers[request] = AnswerDecoder(
             request, tokens, sampling, max_tokens or DEFAULT_MAX_TOKENS, target, self._vocabulary
         )
-        return ev.RequestStarted(0, request, prompt, len(tokens), thinking=thinking)
+        return len(tokens), thinking
 
     @torch.inference_mode()
     def advance(

@@ -1,38 +1,58 @@
-"""One life of the engine: load, then serve orders and rounds until stopped."""
+"""One life of the engine: load, then serve requests round by round until stopped."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
 
-from specview.engine.builtin.orders import Job, Orders, end_unstarted
 from specview.engine.builtin.process.child import Abandoned, Child, ChildGone
 from specview.engine.feed import Feed
+from specview.engine.requests.queue import Ending, Job, RequestQueue
 from specview.engine.segmenter import Segmenter
 from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
+from specview.sessions.settings import Drafting
 
-Ending = Literal["stop", "length", "cancelled", "error"]
+
+@dataclass
+class Controls:
+    """What the user last asked for. It outlives a launch. Hold `changed` to touch a field."""
+
+    drafting: Drafting
+    paused: bool = False
+    steps: int = 0
+    unannounced: bool = False  # a Configured event is owed
+    changed: threading.Condition = field(default_factory=threading.Condition)
+
+    def wake(self) -> None:
+        with self.changed:
+            self.changed.notify()
 
 
-class Launch:
-    """Asks the child for one round at a time, so every order counts from the very next one."""
+class BuiltinLaunch:
+    """Asks the child for one round at a time, so every change counts from the very next one."""
 
-    def __init__(self, options: EngineOptions, feed: Feed, orders: Orders) -> None:
-        self._options, self._feed, self._orders = options, feed, orders
+    def __init__(
+        self, options: EngineOptions, feed: Feed, requests: RequestQueue, controls: Controls
+    ) -> None:
+        self._options, self._feed = options, feed
+        self._requests, self._controls = requests, controls
         self._number = feed.new_launch()
         self._segmenter = Segmenter(feed, options.concurrency)
         self._child = Child(options.env, feed)
-        self._drafting = orders.drafting  # what is in force
+        self._drafting = controls.drafting  # what is in force
         self._ready = self._stopping = self._finished = False
         self._loading: str | None = None  # the drafter that a change is waiting for
         self._give_up = threading.Event()
         self._held_seconds = 0.0
+        # Whose turn it is comes first. With each, when its last round ended, less the time held.
+        self._turns: dict[Job, float | None] = {}
 
     @property
     def over(self) -> bool:
@@ -41,7 +61,7 @@ class Launch:
     def run(self, previous: threading.Thread | None) -> None:
         if previous:
             previous.join()
-            self._orders.reopen()
+            self._requests.open()
         feed, options = self._feed, self._options
         feed.emit(
             ev.LaunchStarted(
@@ -62,9 +82,8 @@ class Launch:
             self._finish(failure)
 
     def stop(self) -> None:
-        with self._orders.changed:
-            self._stopping = True
-            self._orders.changed.notify()
+        self._stopping = True
+        self._controls.wake()
         self._child.kill()
 
     def cancel_loading(self) -> None:
@@ -74,8 +93,8 @@ class Launch:
             self._give_up.set()
 
     def drop_unwanted_drafter(self) -> None:
-        with self._orders.changed:
-            if self._loading and self._loading != self._orders.drafting.drafter:
+        with self._controls.changed:
+            if self._loading and self._loading != self._controls.drafting.drafter:
                 self._give_up.set()
 
     def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
@@ -85,30 +104,28 @@ class Launch:
         return margin
 
     def _next_task(self) -> Callable[[], None] | None:
-        orders = self._orders
-        with orders.changed:
+        controls = self._controls
+        with controls.changed:
             while not self._stopping:
-                if job := next((job for job in orders.running if job.cancelled), None):
+                if job := next((job for job in self._turns if job.cancelled), None):
                     return partial(self._end, job, "cancelled")
-                if orders.unannounced:
+                if controls.unannounced:
                     return self._configure
-                if orders.queued and len(orders.running) < self._options.concurrency:
-                    orders.running.append(job := orders.queued.popleft())
+                if job := self._requests.take():
                     return partial(self._admit, job)
-                if orders.running and (orders.steps or not orders.paused):
-                    orders.steps = max(orders.steps - 1, 0)
-                    orders.running.rotate(-1)
-                    return partial(self._round, orders.running[-1])
-                orders.steps = 0
+                if self._turns and (controls.steps or not controls.paused):
+                    controls.steps = max(controls.steps - 1, 0)
+                    return partial(self._round, next(iter(self._turns)))
+                controls.steps = 0
                 with self._holding():
-                    orders.changed.wait(0.5)
+                    controls.changed.wait(0.5)
                 self._child.check_alive()
         return None
 
     def _configure(self) -> None:
-        orders = self._orders
-        with orders.changed:
-            wanted, paused, orders.unannounced = orders.drafting, orders.paused, False
+        controls = self._controls
+        with controls.changed:
+            wanted, paused, controls.unannounced = controls.drafting, controls.paused, False
             self._loading = wanted.drafter
             self._give_up.clear()
         try:
@@ -123,29 +140,26 @@ class Launch:
         except SpecviewError as error:
             message = f"{error.message} Going on with {self._drafting.label}."
             self._feed.notice("error", message, error.next_step, error.detail)
-        with orders.changed:
+        with controls.changed:
             self._loading = None
-            if orders.drafting is wanted:
-                orders.drafting = self._drafting
+            if controls.drafting is wanted:
+                controls.drafting = self._drafting
         self._feed.emit(ev.Configured(self._feed.now(), self._drafting, paused))
 
     def _admit(self, job: Job) -> None:
-        started = ev.RequestStarted(0, job.request, job.prompt)
+        self._turns[job] = None
         with self._failing(job):
-            try:
-                started = self._child.call(
-                    "open", job.request, job.prompt, job.sampling, job.max_tokens
-                )
-            finally:
-                self._feed.emit(replace(started, t=self._feed.now()))
+            opened = self._child.call("open", job.request, job.prompt, job.sampling, job.max_tokens)
+            self._requests.announce(job, *opened)
 
     def _round(self, job: Job) -> None:
         with self._failing(job):
             round_, ending = self._child.call("advance", job.request, self._drafting)
             segment = self._segmenter.segment(self._number, self._drafting, job.sampling)
             now = time.monotonic()
-            previous, job.last_round = job.last_round, now - self._held_seconds
-            seconds = None if previous is None else round(job.last_round - previous, 6)
+            previous, ended = self._turns.pop(job), now - self._held_seconds
+            self._turns[job] = ended
+            seconds = None if previous is None else round(ended - previous, 6)
             self._feed.emit(replace(round_, t=self._feed.at(now), segment=segment, seconds=seconds))
             if ending:
                 self._end(job, ending)
@@ -153,29 +167,19 @@ class Launch:
     def _end(self, job: Job, reason: Ending) -> None:
         with suppress(ChildGone):
             self._child.call("release", job.request)
-        with self._orders.changed:
-            self._orders.running.remove(job)
-        self._feed.emit(ev.RequestEnded(self._feed.now(), job.request, reason))
+        del self._turns[job]
+        self._requests.end(job, reason)
 
     def _finish(self, failure: SpecviewError | None) -> None:
         self._child.close()
-        with self._orders.changed:
-            running, queued = list(self._orders.running), self._orders.shut()
-            self._orders.running.clear()
-            self._finished = True
-        feed = self._feed
-        if failure:
-            feed.fail(failure)
-        reason: Literal["cancelled", "error"] = "cancelled" if self._stopping else "error"
-        feed.emit(*(ev.RequestEnded(feed.now(), job.request, reason) for job in running))
-        end_unstarted(feed, queued, reason)
+        self._finished = True
+        self._requests.engine_gone("cancelled" if self._stopping else "error", failure)
+        reason: Literal["stopped", "cancelled", "died", "failed"]
         if self._stopping:
-            ended = ev.LaunchEnded(
-                feed.now(), self._number, "stopped" if self._ready else "cancelled"
-            )
+            reason = "stopped" if self._ready else "cancelled"
         else:
-            ended = ev.LaunchEnded(feed.now(), self._number, "died" if self._ready else "failed")
-        feed.emit(ended)
+            reason = "died" if self._ready else "failed"
+        self._feed.emit(ev.LaunchEnded(self._feed.now(), self._number, reason))
 
     @contextmanager
     def _failing(self, job: Job) -> Iterator[None]:

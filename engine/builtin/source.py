@@ -4,53 +4,47 @@ import threading
 
 from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
-from specview.engine.builtin.launch import Launch
-from specview.engine.builtin.orders import Job, Orders, end_unstarted
+from specview.engine.builtin.launch import BuiltinLaunch, Controls
 from specview.engine.feed import Feed
-from specview.engine.source import EngineOptions, Source
+from specview.engine.requests.queue import QueuedSource
+from specview.engine.source import EngineOptions
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.settings import Drafting
 
 
-class BuiltinSource(Source):
-    """Takes orders from any thread. The launch's own thread carries them out between rounds."""
+class BuiltinSource(QueuedSource):
+    """Takes calls from any thread. The launch's own thread acts on them between rounds."""
 
     def __init__(self, options: EngineOptions, feed: Feed) -> None:
-        super().__init__(feed)
+        super().__init__(feed, options.concurrency)
         if options.vllm_args or options.port is not None:
             raise UsageError(
                 "The built-in engine takes no vLLM arguments and serves no API.",
                 "Leave them out, or use vLLM: --engine vllm.",
             )
         self._options = options
-        self._orders = Orders(settle(options.drafting, options.model))
-        self._launch: Launch | None = None
+        self._controls = Controls(settle(options.drafting, options.model))
+        self._launch: BuiltinLaunch | None = None
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
         require_torch()
-        with self._orders.changed:
+        with self._controls.changed:
             if self._launch and not self._launch.over:
                 return
-            self._orders.reopen()
-            self._launch = Launch(self._options, self.feed, self._orders)
+            self._requests.open()
+            self._controls.unannounced = True
+            self._launch = BuiltinLaunch(self._options, self.feed, self._requests, self._controls)
             self._thread = threading.Thread(
                 target=self._launch.run, args=(self._thread,), name="builtin-engine", daemon=True
             )
             self._thread.start()
 
-    def submit(self, prompt: Prompt, sampling: Sampling, max_tokens: int | None = None) -> int:
-        job = Job(self.feed.new_request(), prompt, sampling, max_tokens)
-        if not self._orders.add(job):
-            self.feed.notice("error", "The engine is not running.", "Start it again.")
-            end_unstarted(self.feed, [job], "error")
-        return job.request
-
-    def cancel(self, request: int | None = None) -> None:
-        end_unstarted(self.feed, self._orders.cancel(request), "cancelled")
-
     def configure(self, drafting: Drafting) -> None:
-        self._orders.configure(settle(drafting, self._options.model))
+        settled, controls = settle(drafting, self._options.model), self._controls
+        with controls.changed:
+            controls.drafting, controls.unannounced = settled, True
+            controls.wake()
         if self._launch:
             self._launch.drop_unwanted_drafter()
 
@@ -59,13 +53,20 @@ class BuiltinSource(Source):
             self._launch.cancel_loading()
 
     def pause(self, paused: bool) -> None:
-        self._orders.pause(paused)
+        controls = self._controls
+        with controls.changed:
+            controls.paused, controls.steps, controls.unannounced = paused, 0, True
+            controls.wake()
 
     def step(self) -> None:
-        self._orders.step()
+        controls = self._controls
+        with controls.changed:
+            controls.unannounced |= not controls.paused
+            controls.paused = True
+            controls.steps += bool(self._requests)
+            controls.wake()
 
     def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        """The target's log-probability of a less that of b, after `index` output tokens. Blocks."""
         try:
             return self._launch.margin(request, index, token_a, token_b) if self._launch else None
         except SpecviewError:
@@ -76,4 +77,7 @@ class BuiltinSource(Source):
             self._launch.stop()
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join()
-        end_unstarted(self.feed, self._orders.shut(), "cancelled")
+        self._requests.close()
+
+    def _wake(self) -> None:
+        self._controls.wake()

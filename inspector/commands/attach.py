@@ -6,8 +6,8 @@ import os
 import sys
 from pathlib import Path
 
-from specview.engine.attach.address import prometheus_address, server_addresses
-from specview.engine.attach.options import API_KEY_VARIABLE, AttachOptions
+from specview.engine.api.address import API_KEY_VARIABLE, prometheus_address, server_addresses
+from specview.engine.attach.options import AttachOptions
 from specview.inspector.commands import options
 from specview.sessions.errors import UsageError
 

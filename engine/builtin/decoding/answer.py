@@ -17,7 +17,7 @@ from specview.sessions.settings import Sampling
 ALTERNATIVES = 5
 
 
-class Answer:
+class AnswerDecoder:
     def __init__(
         self,
         request: int,

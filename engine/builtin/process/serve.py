@@ -13,7 +13,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event
 
 
-class Server:
+class CallServer:
     def __init__(self) -> None:
         self._replies = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # whatever a library prints is log
@@ -85,7 +85,7 @@ def _explain(error: BaseException) -> SpecviewError:
 
 if __name__ == "__main__":
     try:
-        Server().serve()
+        CallServer().serve()
     except (EOFError, pickle.UnpicklingError):
         pass  # the parent has gone
     except Exception:

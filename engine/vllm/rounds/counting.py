@@ -4,15 +4,16 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from specview.engine.api.client import Client
 from specview.engine.feed import Feed
-from specview.engine.vllm.server.api import Api
-from specview.sessions.importers.metrics import Counters
+from specview.sessions.errors import SpecviewError
+from specview.sessions.importers.metrics import Counters, parse_metrics
 
 _SETTLE_SECONDS = 3.0
 
 
 class Counting:
-    def __init__(self, api: Api, feed: Feed, new_segment: Callable[[], int]) -> None:
+    def __init__(self, api: Client, feed: Feed, new_segment: Callable[[], int]) -> None:
         self.segment: int | None = None  # that of our newest round
         self._new_segment = new_segment
         self.streamed = 0  # tokens that reached us, which the counters must reach too
@@ -23,7 +24,7 @@ class Counting:
     async def begin(self) -> bool:
         """Tells whether this vLLM has counters."""
         async with self._turn:
-            self._reading = await self._api.counters()
+            self._reading = await self._counters()
         self.streamed += self._reading.tokens if self._reading else 0
         return self._reading is not None
 
@@ -33,7 +34,7 @@ class Counting:
             earlier = self._reading
             if earlier is None:
                 return False
-            now = self._reading = await self._api.counters() or earlier
+            now = self._reading = await self._counters() or earlier
             growth = now.since(earlier)
             if growth.rounds or growth.drafted:
                 self.segment = self.segment or self._new_segment()
@@ -48,3 +49,10 @@ class Counting:
             await asyncio.sleep(0.02)
             if not await self.read() and self._reading.tokens >= self.streamed:
                 return
+
+    async def _counters(self) -> Counters | None:
+        try:
+            page = await self._api.get("/metrics")
+            return next(iter(parse_metrics(page.decode(errors="replace")).values()), None)
+        except SpecviewError:
+            return None

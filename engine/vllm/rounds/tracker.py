@@ -6,9 +6,10 @@ import re
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
 
+from specview.engine.api.completions import ending_for
 from specview.engine.feed import Feed
+from specview.engine.requests.queue import Ending
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.rounds.exact import exact_round
 from specview.engine.vllm.rounds.pairing import Pairing
@@ -16,13 +17,6 @@ from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions import events as ev
 from specview.sessions.settings import Sampling
-
-Reason = Literal["stop", "length", "cancelled", "error"]
-_REASONS: dict[str | None, Reason] = {"length": "length", "abort": "cancelled", "error": "error"}
-
-
-def reason_for(finish_reason: str | None) -> Reason:
-    return _REASONS.get(finish_reason, "stop")
 
 
 @dataclass(slots=True, eq=False)
@@ -32,7 +26,7 @@ class Run:
     transcript: Transcript
     name: str = ""  # ours, in the API; empty for another client's
     seen: bool = False
-    reason: Reason | None = None
+    reason: Ending | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     last_round: float | None = None
     drafted_under: int | None = None  # the k of the draft that its next round verifies
@@ -89,7 +83,7 @@ class Tracker:
         self.pairing.expects_drafts = False
         self.take([])
 
-    def end_others(self, reason: Reason) -> None:
+    def end_others(self, reason: Ending) -> None:
         """Other clients' requests, when nothing more will be heard of them."""
         now = self._feed.now()
         others = [run.transcript.request for run in self._runs.values() if not run.name]
@@ -128,7 +122,7 @@ class Tracker:
             if run := self._open(request):
                 segment = self._segment_of(run, run.drafted_under)
                 self._events += run.transcript.estimate(
-                    self.vocabulary, tokens, 1, t, segment, None
+                    self.vocabulary, tokens, 0, t, segment, None
                 )
                 run.last_round = run.drafted_under = None
         for counted in step.rounds():
@@ -147,7 +141,7 @@ class Tracker:
             self._events.append(ev.Dropped(t, dropped))
         for request, finish_reason in step.ended.items():
             if run := self._runs.pop(request, None):
-                run.reason = reason_for(finish_reason)
+                run.reason = ending_for(finish_reason)
                 run.ended.set()
                 if not run.name:
                     self._events.append(ev.RequestEnded(t, run.transcript.request, run.reason))

@@ -1,8 +1,9 @@
 """One answer's tokens so far, and the text of the next ones."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from specview.engine.api.completions import estimate_rounds, share_out
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions.events import Round
 from specview.sessions.settings import Sampling
@@ -49,39 +50,20 @@ class Transcript:
         self,
         vocabulary: Vocabulary,
         tokens: Sequence[int],
-        longest: int,
+        k: int,
         t: float,
         segment: int,
         seconds: float | None,
         text: str = "",
-    ) -> list[Round]:
-        """Rounds for tokens that came together, at most `longest` to a round.
-
-        `text` is the server's for all of them, and is used only where the vocabulary is missing.
-        """
-        rounds = []
-        for start in range(0, len(tokens), longest):
-            *draft, token = emitted = tokens[start : start + longest]
-            texts, last, special = self.spell(vocabulary, draft, emitted, len(emitted))
-            if not vocabulary:
-                texts, last, text = ("",) * len(draft), text, ""
-            round_ = Round(
-                t,
-                self.request,
-                segment,
-                drafted=len(draft),
-                accepted=len(draft),
-                seconds=seconds,
-                draft_ids=tuple(draft),
-                draft_text=texts,
-                token_id=token,
-                token_text=last,
-                special=(*special, len(draft)) if token in vocabulary.special else special,
-                estimated=True,
-            )
-            rounds.append(round_)
-            seconds = seconds and 0.0
-        return rounds
+    ) -> Iterator[Round]:
+        """Keeps tokens that came together. The server's `text` stands in for a vocabulary."""
+        self.kept += tokens
+        if vocabulary:
+            texts, self._unfinished = _spell(vocabulary, tokens, self._unfinished)
+        else:
+            texts = share_out(text, [""] * len(tokens))
+        special = vocabulary.special
+        return estimate_rounds(t, self.request, segment, tokens, texts, k, seconds, special)
 
 
 def _spell(

@@ -3,12 +3,12 @@
 from specview.engine.vllm.environment import behaviour_variables
 from specview.engine.vllm.plan import Plan
 from specview.engine.vllm.probe.messages import WorkerReady
-from specview.engine.vllm.server.server import Server
+from specview.engine.vllm.server.server import VllmServer
 from specview.sessions.events import Capabilities, LaunchReady, LaunchStarted
 from specview.sessions.redact import command_without_secrets, drafting_without_secrets
 
 
-def launch_started(t: float, number: int, plan: Plan, server: Server) -> LaunchStarted:
+def launch_started(t: float, number: int, plan: Plan, server: VllmServer) -> LaunchStarted:
     options = plan.options
     return LaunchStarted(
         t,
@@ -23,7 +23,7 @@ def launch_started(t: float, number: int, plan: Plan, server: Server) -> LaunchS
 
 
 def launch_ready(
-    t: float, number: int, plan: Plan, server: Server, worker: WorkerReady | None, context: int
+    t: float, number: int, plan: Plan, server: VllmServer, worker: WorkerReady | None, context: int
 ) -> LaunchReady:
     details = dict(worker.details) if worker else {}
     if "attention" not in details:

@@ -3,36 +3,27 @@
 import asyncio
 import contextlib
 import secrets
-from typing import Any
 
-from specview.engine.vllm.rounds.tracker import Reason, Run, reason_for
+from specview.engine.api.client import COMPLETIONS
+from specview.engine.api.completions import ending_for, request_body
+from specview.engine.requests.queue import Ending
+from specview.engine.vllm.rounds.tracker import Run
 from specview.engine.vllm.rounds.transcript import Transcript
-from specview.engine.vllm.running.launch import PROBE_TICKS, TICK_SECONDS, Launch
+from specview.engine.vllm.running.launch import PROBE_TICKS, TICK_SECONDS, VllmLaunch
 from specview.sessions.events import Dropped
 
 
 class Generation:
     def __init__(
-        self, launch: Launch, transcript: Transcript, prompt: list[int], max_tokens: int
+        self, launch: VllmLaunch, transcript: Transcript, prompt: list[int], max_tokens: int
     ) -> None:
-        self.reason: Reason | None = None  # set as soon as the engine is known to have finished
+        self.reason: Ending | None = None  # set as soon as the engine is known to have finished
         self._launch, self._transcript = launch, transcript
         self._run: Run | None = None
         self._segment: int | None = None
         self._before = len(transcript.kept)
-        sampling = transcript.sampling
-        # Every field is sent, since vLLM fills the others from the model's generation config.
-        self._body: dict[str, Any] = {
-            "prompt": prompt + transcript.kept,
-            "max_tokens": max_tokens - self._before,
-            "temperature": sampling.temperature,
-            "top_p": sampling.top_p,
-            "top_k": sampling.top_k,
-            "min_p": 0.0,
-            "repetition_penalty": sampling.repetition_penalty,
-            "seed": sampling.seed,
-            "return_token_ids": True,
-        }
+        left, so_far = max_tokens - self._before, prompt + transcript.kept
+        self._body = request_body(transcript.sampling, left, prompt=so_far)
         if launch.plan.options.kind == "measure":
             self._body["cache_salt"] = secrets.token_hex(16)
 
@@ -67,7 +58,7 @@ class Generation:
             if launch.quiet_ticks > PROBE_TICKS:
                 break
         self.detach()
-        self.reason = reason_for(choice.finish_reason)
+        self.reason = ending_for(choice.finish_reason)
         answer, seen = choice.token_ids or [], self._transcript.kept[self._before :]
         if answer[: len(seen)] != seen and choice.token_ids is not None:
             message = "The probe's tokens differ from those that vLLM's API returned."
@@ -75,12 +66,12 @@ class Generation:
         elif unseen := answer[len(seen) :]:
             if launch.plan.probed:
                 launch.feed.emit(Dropped(launch.feed.now(), 1))
-            self._estimate(unseen, 1, launch.feed.now(), None, "")
+            self._estimate(unseen, 0, launch.feed.now(), None, "")
 
     async def _stream(self) -> None:
         launch, previous = self._launch, None
-        longest = (launch.plan.drafting.k or 0) + 1
-        async with contextlib.aclosing(launch.api.stream(**self._body)) as chunks:
+        k = launch.plan.drafting.k or 0
+        async with contextlib.aclosing(launch.api.stream(COMPLETIONS, self._body)) as chunks:
             async for chunk in chunks:
                 launch.quiet_ticks = 0
                 if tokens := chunk.token_ids:
@@ -88,12 +79,12 @@ class Generation:
                     seconds = None if previous is None else round(now - previous, 6)
                     previous = now
                     launch.counting.streamed += len(tokens)
-                    self._estimate(tokens, longest, now, seconds, chunk.text)
+                    self._estimate(tokens, k, now, seconds, chunk.words)
                 if chunk.finish_reason:
-                    self.reason = reason_for(chunk.finish_reason)
+                    self.reason = ending_for(chunk.finish_reason)
 
     def _estimate(
-        self, tokens: list[int], longest: int, t: float, seconds: float | None, text: str
+        self, tokens: list[int], k: int, t: float, seconds: float | None, text: str
     ) -> None:
         launch, transcript = self._launch, self._transcript
         if self._segment is None:
@@ -101,7 +92,7 @@ class Generation:
         launch.counting.segment = self._segment
         vocabulary = launch.tracker.vocabulary
         launch.feed.emit(
-            *transcript.estimate(vocabulary, tokens, longest, t, self._segment, seconds, text)
+            *transcript.estimate(vocabulary, tokens, k, t, self._segment, seconds, text)
         )
 
     @staticmethod

@@ -1,10 +1,11 @@
 """One launch: its start, what it turned out to offer, and its end."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+from specview.engine.api.failures import Unavailable
 from specview.engine.feed import Feed
 from specview.engine.segmenter import Segmenter
 from specview.engine.vllm.plan import Plan
@@ -15,8 +16,7 @@ from specview.engine.vllm.rounds.tracker import Tracker
 from specview.engine.vllm.rounds.vocabulary import read_vocabulary
 from specview.engine.vllm.running import caveats
 from specview.engine.vllm.running.description import launch_ready, launch_started
-from specview.engine.vllm.server.api import Broken
-from specview.engine.vllm.server.server import Server
+from specview.engine.vllm.server.server import VllmServer
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.redact import drafting_without_secrets
@@ -30,6 +30,7 @@ STALL_WARNING_TICKS = 60 * 4
 STALL_LIMIT_TICKS = 600 * 4
 
 EndReason = Literal["stopped", "cancelled", "failed", "died"]
+Result = TypeVar("Result")
 
 
 class Unsuitable(Exception):
@@ -39,10 +40,10 @@ class Unsuitable(Exception):
         self.plan = plan
 
 
-class Launch:
+class VllmLaunch:
     def __init__(self, plan: Plan, feed: Feed) -> None:
         self.plan, self.feed = plan, feed
-        self.server = Server(plan, feed)
+        self.server = VllmServer(plan, feed)
         self.api = self.server.api
         self.tracker = Tracker(feed, self.segment)
         self.counting = Counting(self.api, feed, lambda: self.segment(None, None))
@@ -66,11 +67,7 @@ class Launch:
         self.server.start()
         self._spawn(self._watch())
         await self.server.wait_until_up()
-        try:
-            await self._look_around()
-        except Broken:
-            await self.die_unless_healthy()
-            raise
+        await self.unless_dead(self._look_around())
 
     async def _look_around(self) -> None:
         greeting = await self.api.tokenize(prompt="Hello there, how are you?")
@@ -113,13 +110,17 @@ class Launch:
         if not self.death.done():
             self.death.set_result(error)
 
-    async def die_unless_healthy(self) -> None:
-        """Where the engine has died, never returns: `death` tells the cause, once for all."""
-        if await self.api.healthy():
-            return
-        await asyncio.wait([self.death], timeout=_DEATH_TICKS * TICK_SECONDS)
-        self.die(self._failure())
-        await asyncio.Future()
+    async def unless_dead(self, asking: Awaitable[Result]) -> Result:
+        """Where the engine has died of it, never returns: `death` tells the cause, once for all."""
+        try:
+            return await asking
+        except SpecviewError as error:
+            if isinstance(error, Unavailable) and not await self.api.healthy():
+                await asyncio.wait([self.death], timeout=_DEATH_TICKS * TICK_SECONDS)
+                self.die(self._failure())
+                await asyncio.Future()
+            error.detail = self.server.log.scrubbed(error.detail)
+            raise
 
     def stop_listening(self) -> None:
         """The engine is about to go, so what it still does is of no interest."""

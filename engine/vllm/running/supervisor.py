@@ -7,12 +7,14 @@ from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 from specview.engine.feed import Feed
+from specview.engine.requests.queue import RequestQueue
+from specview.engine.requests.tasks import as_failure
 from specview.engine.source import EngineOptions
 from specview.engine.vllm.plan import Plan, plan_launch
 from specview.engine.vllm.program import find_vllm
 from specview.engine.vllm.releases import Installation, examine
-from specview.engine.vllm.running.answers import Answer, Answers
-from specview.engine.vllm.running.launch import EndReason, Launch, Unsuitable
+from specview.engine.vllm.running.answers import VllmRequests
+from specview.engine.vllm.running.launch import EndReason, Unsuitable, VllmLaunch
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.log.failures import ProbeRefused
@@ -23,10 +25,10 @@ Result = TypeVar("Result")
 
 
 class Supervisor:
-    def __init__(self, options: EngineOptions, feed: Feed) -> None:
-        self.answers = Answers(options, feed)
-        self.launch: Launch | None = None
-        self._options, self._feed = options, feed
+    def __init__(self, options: EngineOptions, requests: RequestQueue, feed: Feed) -> None:
+        self.answers = VllmRequests(options, requests, feed)
+        self.launch: VllmLaunch | None = None
+        self._options, self._requests, self._feed = options, requests, feed
         self._wanted: Drafting | None = None  # asked for, and not yet taken up
         self._attempted: Drafting | None = None  # that of the newest launch
         self._working: Drafting | None = None  # the last that was in force
@@ -50,14 +52,8 @@ class Supervisor:
     def cancel_launch(self) -> None:
         self._wanted, self._give_up = None, self._starting
         if not self._is_alive():
-            self.answers.end_all("cancelled")
+            self._requests.engine_gone("cancelled")
         self._news.set()
-
-    def submit(self, answer: Answer) -> None:
-        self.answers.add(answer)
-        if self._attempted and not self._is_alive():
-            self._feed.notice("error", "vLLM is not running.", "Restart the engine, and ask again.")
-            self.answers.end_all("error")
 
     def close(self) -> None:
         self._closing = True
@@ -67,7 +63,7 @@ class Supervisor:
         try:
             while not self._closing:
                 if self.launch and self.launch.death.done():
-                    await self._bury(self.launch.death.result())
+                    await self._report_death(self.launch.death.result())
                 elif drafting := self._wanted:
                     self._wanted = None
                     await self._apply(drafting)
@@ -75,7 +71,7 @@ class Supervisor:
                     await self._wait_for_news()
         finally:
             await self.answers.suspend()
-            self.answers.end_all("cancelled")
+            self._requests.close()
             await self._stop("stopped")
 
     def _is_alive(self) -> bool:
@@ -87,6 +83,7 @@ class Supervisor:
             self._put_in_force(self.launch)
             return
         self._attempted, self._give_up, self._starting = drafting, False, True
+        self._requests.open()
         await self.answers.suspend()
         await self._stop("stopped")
         outcome: Literal["error", "cancelled"] = "cancelled"
@@ -95,7 +92,7 @@ class Supervisor:
         except _Abandoned:
             await self._stop("cancelled")
         except Exception as error:
-            self._feed.fail(_as_failure(error))
+            self._feed.fail(_start_failure(error))
             await self._stop("failed")
             outcome = "error"
         self._give_up = self._starting = False
@@ -106,21 +103,21 @@ class Supervisor:
                 self._feed.notice("info", f"Going back to {self._working.label}.")
                 self._wanted = self._working
             else:
-                self.answers.end_all(outcome)
+                self._requests.engine_gone(outcome)
 
-    def _put_in_force(self, launch: Launch) -> None:
+    def _put_in_force(self, launch: VllmLaunch) -> None:
         self._working = launch.plan.drafting
         self._feed.emit(
             ev.Configured(self._feed.now(), drafting_without_secrets(launch.plan.drafting))
         )
         if not self._wanted:
-            self.answers.resume(launch)
+            self.answers.send_to(launch)
 
     async def _bring_up(self, drafting: Drafting) -> None:
         """Starts again, with less, where this vLLM turns out to lack a seam."""
         while True:
             plan = await self._unless_abandoned(self._plan(drafting))
-            self.launch = Launch(plan, self._feed)
+            self.launch = VllmLaunch(plan, self._feed)
             try:
                 return await self._unless_abandoned(asyncio.create_task(self.launch.start()))
             except ProbeRefused as refusal:
@@ -176,11 +173,11 @@ class Supervisor:
         await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
         news.cancel()
 
-    async def _bury(self, cause: SpecviewError) -> None:
+    async def _report_death(self, cause: SpecviewError) -> None:
         self._feed.fail(cause)
         await self.answers.suspend()
         await self._stop("died")
-        self.answers.end_all("error")
+        self._requests.engine_gone("error")
 
     async def _stop(self, reason: EndReason) -> None:
         if self.launch:
@@ -192,12 +189,10 @@ class _Abandoned(Exception):
     """The launch in progress is no longer wanted."""
 
 
-def _as_failure(error: Exception) -> SpecviewError:
-    if isinstance(error, SpecviewError):
-        return error
+def _start_failure(error: Exception) -> SpecviewError:
     if isinstance(error, OSError):
         return SpecviewError(
             f"vLLM could not be started: {error}.",
             "Check that TMPDIR can be written, and has room.",
         )
-    return SpecviewError("specview failed while starting vLLM.", "Report it.", repr(error))
+    return as_failure(error, "specview failed while starting vLLM.")

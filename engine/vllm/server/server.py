@@ -6,19 +6,22 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from specview.engine.api import address as api
+from specview.engine.api.client import Client
 from specview.engine.feed import Feed
 from specview.engine.vllm import probe
 from specview.engine.vllm.environment import secret_values
 from specview.engine.vllm.plan import PROBE_PACKAGE, Plan
 from specview.engine.vllm.server.address import Address
-from specview.engine.vllm.server.api import Api
 from specview.engine.vllm.server.log import Log
 from specview.engine.vllm.server.process import ServerProcess, private_folder
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.log.failures import explain
 
+_REPLY_SECONDS = 10
 
-class Server:
+
+class VllmServer:
     def __init__(self, plan: Plan, feed: Feed) -> None:
         """Makes the private folder. Whatever follows, call `stop`."""
         user = plan.options.arguments
@@ -31,7 +34,11 @@ class Server:
             self.address = replace(self.address, socket_path=str(self.folder / "api.sock"))
         self.command = plan.command(self.address)
         self.log = Log(self.folder / "log", feed, secret_values(user, self.user_env))
-        self.api = Api(self.address, user.value("--api-key") or self.user_env.get("VLLM_API_KEY"))
+        key = user.value("--api-key") or self.user_env.get("VLLM_API_KEY")
+        where = api.Address(
+            self.address.url, "vLLM", ours=True, socket_path=self.address.socket_path
+        )
+        self.api = Client(where, _REPLY_SECONDS, key)  # no request names the model: any name works
         self._plan = plan
         self._process: ServerProcess | None = None
 

@@ -1,6 +1,6 @@
 import pytest
 
-from specview.engine.attach.address import prometheus_address, server_addresses
+from specview.engine.api.address import prometheus_address, server_addresses
 from specview.engine.attach.options import AttachOptions
 from specview.engine.attach.source import AttachSource
 from specview.sessions.errors import SpecviewError

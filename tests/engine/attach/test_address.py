@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.engine.attach.address import MAX_SERVERS, prometheus_address, server_addresses
+from specview.engine.api.address import MAX_SERVERS, prometheus_address, server_addresses
 from specview.sessions.errors import UsageError
 
 

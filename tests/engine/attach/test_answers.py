@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.engine.attach import answer
-from specview.engine.attach.chunks import Choice, rounds_of, share_out
+from specview.engine.api.completions import Choice, share_out
+from specview.engine.attach import prompts
+from specview.engine.attach.prompts import rounds_of
 from specview.sessions.tokens import tokens_of
 from tests.engine.attach.fake_vllm import chunk
 
@@ -104,7 +105,7 @@ def heartbeats(request):
 )
 def test_a_failed_answer_ends_with_its_cause(serve, attach, monkeypatch, route, cause):
     if route is heartbeats:
-        monkeypatch.setattr(answer, "SILENCE_SECONDS", 0.2)
+        monkeypatch.setattr(prompts, "SILENCE_SECONDS", 0.2)
     server = serve()
     server.routes[CHAT] = route
     driver = attach(server.url)

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 
 import httpx
 
+from specview.engine.api.address import Address
 from specview.sessions.errors import SpecviewError
 
 
 class Unavailable(SpecviewError):
-    """A failure that often passes, as while a server starts."""
+    """A failure that often passes, as while a server starts, or that comes of its death."""
 
 
 class Refused(SpecviewError):
@@ -21,8 +22,31 @@ class Refused(SpecviewError):
     status = 0
 
 
-def transport_failure(name: str, error: BaseException, words: str) -> SpecviewError:
-    causes = list(_causes(error))
+def status_failure(name: str, response: httpx.Response, path: str, if_denied: str) -> SpecviewError:
+    status = response.status_code
+    said = f"{name} answered {status} {httpx.codes.get_reason_phrase(status)} for {path}."
+    if status >= 500 or status == 429:
+        return Unavailable(said, "Check that the server is up, and read its log.")
+    if status in (401, 403):
+        next_step = if_denied
+    elif response.next_request:
+        onward = response.next_request.url
+        next_step = f"It redirects to {onward.scheme}://{onward.netloc.decode()}{onward.path}."
+    elif status == 404:
+        next_step = "Check the URL's port and path prefix."
+    elif response.request.method == "POST":
+        next_step = "Change the prompt or the sampling: the server's own words give the reason."
+    else:
+        next_step = "The server's own words give the reason."
+    refusal = Refused(said, next_step)
+    refusal.status = status
+    return refusal
+
+
+def transport_failure(address: Address, error: BaseException, words: str) -> SpecviewError:
+    name, causes = address.name, list(_causes(error))
+    if address.ours:
+        return Unavailable(f"The connection to {name} failed.", "Read its log.", words)
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
         next_step = "Name your certificate authority's file in SSL_CERT_FILE."
         return SpecviewError(f"{name} has a certificate that is not trusted.", next_step, words)

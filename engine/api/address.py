@@ -1,4 +1,4 @@
-"""URLs as people paste them."""
+"""Where a server is, from URLs as people paste them."""
 
 import ipaddress
 import re
@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from specview.sessions.errors import UsageError
 
+API_KEY_VARIABLE = "VLLM_API_KEY"
 MAX_SERVERS = 1000
 _VLLM_TAIL = re.compile(
     r"(?:/v1(?:/models|/completions|/chat/completions)?)?(?:/metrics|/health|/docs)?$"
@@ -21,6 +22,8 @@ class Address:
     name: str
     query: str = field(default="", repr=False)  # can hold a token
     login: tuple[str, str] | None = field(default=None, repr=False)
+    ours: bool = False  # specview started it
+    socket_path: str | None = None
 
     def url(self, path: str) -> str:
         return self.root + path + (f"?{self.query}" if self.query else "")

@@ -1,0 +1,232 @@
+"""The OpenAI API of one server: bounded in time and size, with each failure put as its cause."""
+
+import asyncio
+import functools
+import ssl
+from base64 import b64encode
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+
+from specview.engine.api.address import API_KEY_VARIABLE, Address
+from specview.engine.api.completions import Choice
+from specview.engine.api.failures import Refused, Unavailable, status_failure, transport_failure
+from specview.sessions.errors import SpecviewError
+from specview.sessions.importers.metrics import MAX_PAGE_BYTES
+from specview.sessions.redact import HIDDEN, hide_secrets
+
+COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
+_MAX_REDIRECTS = 3
+_MAX_LINE_BYTES = 16 << 20  # the first chunk lists the prompt's token ids
+_QUOTED_LENGTH = 2000
+
+Reply = TypeVar("Reply")
+
+
+class Tokens(msgspec.Struct):
+    tokens: list[int]
+    max_model_len: int
+
+
+class _Completion(msgspec.Struct):
+    choices: list[Choice] = []
+    error: object = None
+
+
+class Client:
+    """Has a connection pool of its own, so that no server waits for another."""
+
+    def __init__(self, address: Address, timeout: float, api_key: str | None = None) -> None:
+        """`timeout` bounds a whole `get`. An answer takes as long as the caller lets it."""
+        self.address, self.name = address, address.name
+        self._timeout = timeout
+        self._api_key = None if address.login else api_key
+        self._credentials = _credentials(address.login, api_key)
+        # Our own child is on this machine, and its certificate would name the public host.
+        verify = False if address.ours else _certificates()
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        direct = httpx.AsyncHTTPTransport(verify, limits=limits, uds=address.socket_path)
+        self._http = httpx.AsyncClient(
+            headers={"Accept-Encoding": "identity"},  # spares the server the compression
+            timeout=None,
+            verify=verify,
+            transport=direct if address.ours else None,
+            trust_env=not (address.ours or address.is_loopback),  # a proxy cannot reach those
+        )
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def get(self, path: str) -> bytes:
+        with self._explained():
+            async with asyncio.timeout(self._timeout):
+                try:
+                    return await self._get(path)
+                except (httpx.RemoteProtocolError, httpx.ReadError):
+                    return await self._get(path)  # it may just have closed an idle connection
+
+    async def healthy(self) -> bool:
+        with suppress(SpecviewError):
+            await self.get("/health")
+            return True
+        return False
+
+    async def tokenize(self, **body: Any) -> Tokens:
+        async with self._post("/tokenize", body) as response:
+            return self.decode(await response.aread(), Tokens)
+
+    async def complete(self, **body: Any) -> Choice:
+        async with self._post(COMPLETIONS, body) as response:
+            for choice in self._choices(await response.aread()):
+                return choice
+        raise Unavailable(f"{self.name} sent no answer.", "Read its log.")
+
+    async def stream(self, path: str, body: dict[str, Any]) -> AsyncGenerator[Choice, None]:
+        """Closing it closes the connection, and vLLM then aborts the request."""
+        finished = False
+        async with self._post(path, body | {"stream": True}) as response:
+            async for data in self._event_data(response):
+                for choice in self._choices(data):
+                    finished |= bool(choice.finish_reason)
+                    yield choice
+        if not finished:
+            raise Unavailable(
+                f"{self.name} ended its reply without finishing an answer.",
+                "Check that it is still up, and that nothing in between blocks streaming.",
+            )
+
+    def decode(self, content: bytes, reply: type[Reply]) -> Reply:
+        try:
+            return msgspec.json.decode(content, type=reply)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            raise self._not_an_answer() from None
+
+    def _choices(self, content: bytes) -> list[Choice]:
+        completion = self.decode(content, _Completion)
+        if completion.error:
+            words = self._quoted(_message_of(completion.error))
+            raise Unavailable(f"{self.name} failed in mid-answer.", "Read its log.", words)
+        return completion.choices[:1]
+
+    async def _event_data(self, response: httpx.Response) -> AsyncIterator[bytes]:
+        """Splits at line feeds alone: httpx's lines also end at U+2028, which a token can be."""
+        pending = b""
+        async for block in response.aiter_bytes():
+            *lines, pending = (pending + block).split(b"\n")
+            if len(pending) > _MAX_LINE_BYTES:
+                raise self._not_an_answer()
+            for field, _, data in (line.partition(b":") for line in lines):
+                if field == b"data":
+                    if data.strip() == b"[DONE]":
+                        return
+                    yield data
+
+    def _not_an_answer(self) -> SpecviewError:
+        next_step = "Read its log." if self.address.ours else "Check its URL."
+        return Unavailable(f"{self.name} sent something other than an answer.", next_step)
+
+    @asynccontextmanager
+    async def _post(self, path: str, body: dict[str, Any]) -> AsyncIterator[httpx.Response]:
+        """Never redirected: the body is the user's prompt."""
+        with self._explained():
+            async with aclosing(await self._send("POST", path, body)) as response:
+                await self._check(response, path)
+                yield response
+
+    async def _send(self, method: str, path: str, body: object = None) -> httpx.Response:
+        url = self.address.url(path)
+        try:
+            request = self._http.build_request(method, url, json=body, headers=self._credentials)
+        except UnicodeEncodeError:
+            raise Refused("The prompt is not valid Unicode.", "Save it as UTF-8.") from None
+        return await self._http.send(request, stream=True)
+
+    async def _get(self, path: str) -> bytes:
+        response = await self._send("GET", path)
+        try:
+            for _ in range(_MAX_REDIRECTS):
+                if (onward := response.next_request) is None:
+                    break
+                await response.aclose()
+                onward.headers.pop("Authorization", None)  # httpx keeps it for the same host
+                response = await self._http.send(onward, stream=True)
+            await self._check(response, path.partition("?")[0])
+            content = await _read(response, MAX_PAGE_BYTES)
+        finally:
+            await response.aclose()
+        if len(content) > MAX_PAGE_BYTES:
+            raise SpecviewError(
+                f"{self.name} sent more than {MAX_PAGE_BYTES >> 20} MB, the limit.",
+                "Check the URL: a page of vLLM's metrics is far smaller.",
+            )
+        return content
+
+    async def _check(self, response: httpx.Response, path: str) -> None:
+        if response.is_success:
+            return
+        content = await _read(response, 1 << 16)
+        words = content.decode(errors="replace")
+        with suppress(SpecviewError):
+            words = _message_of(self.decode(content, _Completion).error or words)
+        is_web_page = words.lstrip().startswith("<")
+        failure = status_failure(self.name, response, path, self._about_credentials(response))
+        failure.detail = "" if is_web_page else self._quoted(words)
+        raise failure
+
+    def _about_credentials(self, response: httpx.Response) -> str:
+        if self.address.ours:
+            return f"Give its API key after -- as --api-key KEY, or in {API_KEY_VARIABLE}."
+        if "Authorization" in response.request.headers:
+            sent = "the user and password in the URL" if self.address.login else API_KEY_VARIABLE
+            return f"It refused {sent}: check for a mistake."
+        if self._credentials:
+            return "It redirects, and credentials never follow a redirect: give the final URL."
+        return f"Put its API key in {API_KEY_VARIABLE}, or user:password@ in the URL."
+
+    def _quoted(self, words: str) -> str:
+        """A server's error can quote the request, secrets and all."""
+        login = self.address.login or ("", "")
+        for secret in filter(None, (self._api_key, login[1] or login[0], self.address.query)):
+            words = words.replace(secret, HIDDEN)
+        return hide_secrets(words)[:_QUOTED_LENGTH]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            raise Unavailable(
+                f"{self.name} sent no whole reply within {self._timeout:g} s.",
+                "Check the URL, the firewall and the server's load.",
+            ) from None
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+            raise transport_failure(self.address, error, self._quoted(str(error))) from None
+
+
+def _credentials(login: tuple[str, str] | None, api_key: str | None) -> dict[bytes, bytes]:
+    if login:
+        return {b"Authorization": b"Basic " + b64encode(":".join(login).encode())}
+    return {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+
+
+def _message_of(error: object) -> str:
+    return str(error.get("message", error) if isinstance(error, dict) else error)
+
+
+async def _read(response: httpx.Response, limit: int) -> bytes:
+    """Stops soon after `limit` bytes."""
+    blocks, size = [], 0
+    async for block in response.aiter_bytes():
+        blocks.append(block)
+        if (size := size + len(block)) > limit:
+            break
+    return b"".join(blocks)
+
+
+@functools.cache
+def _certificates() -> ssl.SSLContext:
+    """Shared: loading them takes tens of milliseconds."""
+    return httpx.create_ssl_context()
