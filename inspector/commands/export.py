@@ -71,8 +71,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         with termination_interrupts():
             output.save(target, chunks)
-    for warning in filter(None, [*document.warnings, omission]):
-        warn(warning)
+    warn(*filter(None, [*document.warnings, omission]))
     return 0
 
 

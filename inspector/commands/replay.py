@@ -41,8 +41,7 @@ def _play(path: Path, speed: float, paused: bool) -> None:
         from specview.inspector.screens.watching.replay import ReplayScreen
 
         show(ReplayScreen(player, speed, playing=not paused))
-        for warning in player.reader.warnings:
-            warn(warning)
+        warn(*player.reader.warnings)
 
 
 def _print_recording(path: Path) -> None:
@@ -55,8 +54,7 @@ def _print_recording(path: Path) -> None:
 
     with RecordingReader(path) as reader:
         session = Session(reader.events())
-    for warning in reader.warnings:
-        warn(warning)
+    warn(*reader.warnings)
     console = stdout()
     StreamPrinter(console, preferred_palette()).catch_up(session, final=True)
     print_report(console, session)

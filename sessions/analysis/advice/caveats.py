@@ -32,7 +32,8 @@ def notes_on(curve: Curve) -> Iterator[str]:
     if evidence == "indicative" and curve.best_k is not None:
         yield f"These speeds are from inspect launches, so the pick is only indicative. {_SWEEP}"
     elif best and not best.measured and curve.has_baseline:
-        yield f"k={best.k} is a prediction: time it to confirm it."
+        timed = f" Of those timed, k={curve.winner.drafting.k} wins." if curve.winner else ""
+        yield f"k={best.k} is a prediction: time it to confirm it.{timed}"
     if best and best.k == ks[-1]:
         yield f"k={best.k} is the largest that was tried, and a larger one may be faster still."
     elif curve.best_k == 0:

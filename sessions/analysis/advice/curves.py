@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 from operator import mul
 
@@ -31,7 +31,8 @@ class Curve:
     per_position: tuple[float, ...]  # at the largest k
     by_k: list[Prediction]
     best_k: int | None  # None where no speed tells
-    comparisons: dict[int, Comparison] = field(default_factory=dict)
+    comparisons: dict[int, Comparison]
+    winner: Comparison | None  # of the ks that were timed, as a sweep would name it
 
     @property
     def ks(self) -> list[int]:
@@ -52,7 +53,7 @@ def curve_of(runs: Sequence[Run], baselines: Sequence[Run]) -> Curve:
     for run in runs:
         by_k[run.drafting.k or 0].append(run)
     ks = sorted(by_k)
-    rates = {k: _rates(Tally.total(run.tally for run in by_k[k])) for k in ks}
+    rates = {k: tuple(Tally.total(run.tally for run in by_k[k]).per_position or ()) for k in ks}
     comparisons, speeds, plain, share = {}, {}, None, _share_with_draft(runs)
     if setup.evidence == "fair":
         speeds = {k: _pooled(by_k[k]).tokens_per_second for k in ks}
@@ -68,10 +69,11 @@ def curve_of(runs: Sequence[Run], baselines: Sequence[Run]) -> Curve:
     # Speed follows from tokens per round over all rounds; accepted length counts only drafts.
     over_all_rounds = {k: tuple(share * rate for rate in rates[k]) for k in ks}
     predicted, best = _predictions(speeds, over_all_rounds, plain)
-    if comparisons:
-        sound = [comparisons[k] for k in ks if not by_k[k][-1].crashed]
-        best = _verdict(predicted, winner_of(sound))
-    by_k_predicted = [
+    winner = winner_of(found for k, found in comparisons.items() if not by_k[k][-1].crashed)
+    if comparisons:  # only a k that was not timed may be predicted to beat the winner
+        untimed = [found.k for found in predicted if not found.measured]
+        best = best_k(predicted, [winner.drafting.k or 0, *untimed]) if winner else 0
+    rows = [
         found._replace(
             measured=found.measured and setup.evidence == "fair",
             accepted_length=found.accepted_length and 1 + (found.accepted_length - 1) / share,
@@ -80,7 +82,7 @@ def curve_of(runs: Sequence[Run], baselines: Sequence[Run]) -> Curve:
     ]
     drafting = replace(runs[0].drafting, k=None)
     last = rates[ks[-1]]
-    return Curve(drafting, setup, runs, bool(plain), last, by_k_predicted, best, comparisons)
+    return Curve(drafting, setup, runs, bool(plain), last, rows, best, comparisons, winner)
 
 
 def _predictions(
@@ -100,20 +102,9 @@ def _predictions(
     return [one._replace(speedup=None, measured=False) for one in found], best
 
 
-def _verdict(predicted: Sequence[Prediction], winner: Comparison | None) -> int:
-    """As a sweep's, though a k that was not timed may be predicted to beat the winner."""
-    if winner is None:
-        return 0
-    return best_k(predicted, {winner.drafting.k or 0, *(p.k for p in predicted if not p.measured)})
-
-
 def _pooled(runs: Sequence[Run]) -> Measured:
     timings = tuple(timing for run in runs if run.measured for timing in run.measured.timings)
     return Measured(runs[0].drafting, runs[0].setup.conditions, timings)
-
-
-def _rates(tally: Tally) -> tuple[float, ...]:
-    return tuple(tally.per_position or ())
 
 
 def _share_with_draft(runs: Sequence[Run]) -> float:
