@@ -16,8 +16,8 @@ from textual.screen import Screen
 from textual.theme import Theme
 
 from specview.inspector.terminal import forgiving_output, is_interactive, preferred_palette
+from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 from specview.sessions.errors import SpecviewError
-from specview.sessions.palette import DARK, LIGHT, Palette
 
 _SECONDS_TO_END = 15
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from specview.sessions.palette import DARK, LIGHT, Palette
+from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 
 
 def is_interactive() -> bool:

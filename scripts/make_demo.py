@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from specview.inspector.app import SpecviewApp, theme_of
 from specview.inspector.screens.watching.replay import ReplayScreen
+from specview.sessions.drawing.palette import DARK
+from specview.sessions.drawing.terminal_svg import CELL, FONT, ROW, row_svg
 from specview.sessions.examples import example
 from specview.sessions.export.output import save
-from specview.sessions.export.terminal_svg import CELL, FONT, ROW, row_svg
-from specview.sessions.palette import DARK
 from specview.sessions.recording.player import Player
 
 COLUMNS, ROWS = 140, 36

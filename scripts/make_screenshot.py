@@ -7,8 +7,8 @@ from pathlib import Path
 from scripts.make_demo import CLOSING, COLUMNS, ROWS, Frame, frame_of, opening
 from specview.inspector.app import SpecviewApp, theme_of
 from specview.inspector.screens.watching.replay import ReplayScreen
+from specview.sessions.drawing.palette import DARK
 from specview.sessions.export.output import save
-from specview.sessions.palette import DARK
 from specview.sessions.recording.player import Player
 
 ROOT = Path(__file__).parents[1]

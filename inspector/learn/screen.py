@@ -12,7 +12,7 @@ from textual.widgets import Footer
 from specview.inspector.learn.chapters import CHAPTERS
 from specview.inspector.learn.tour import Tour
 from specview.inspector.widgets.drawn import Drawn
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.palette import Palette
 
 _FRAME_SECONDS = 1 / 15
 _PRESENTED_PACE = 0.4

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from rich.text import Text
 
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.examples import example
 from specview.sessions.importers import load_file
-from specview.sessions.palette import Palette
 from specview.sessions.session import Session
 
 

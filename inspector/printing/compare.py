@@ -6,7 +6,7 @@ from rich.text import Text
 from specview.inspector.printing import compare_tables as tables
 from specview.inspector.printing.page import Page
 from specview.sessions.compare.comparison import Comparison
-from specview.sessions.palette import DARK
+from specview.sessions.drawing.palette import DARK
 from specview.sessions.text import one_line
 
 _RACES_PRINTED = 3

@@ -10,8 +10,8 @@ from specview.sessions.compare.configuration import title_of
 from specview.sessions.compare.differences import Change
 from specview.sessions.compare.race import Race
 from specview.sessions.compare.sides import Side
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import UNKNOWN, number, percent
-from specview.sessions.palette import Palette
 from specview.sessions.text import one_line
 
 HOW_TO_READ = (

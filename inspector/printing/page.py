@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from specview.inspector.terminal import preferred_palette
-from specview.inspector.widgets import bars
+from specview.sessions.drawing import bars
 from specview.sessions.text import one_line
 
 Cell = str | Text

@@ -10,17 +10,17 @@ from rich.text import Text
 
 from specview.engine.sweep.outcome import Outcome, Row
 from specview.engine.sweep.plan import Setting, families
-from specview.inspector.widgets.plot import Series, line_chart
 from specview.sessions.analysis.speedup import Comparison
+from specview.sessions.drawing.bars import level
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.plot import Series, line_chart
 from specview.sessions.figures import UNKNOWN, number, percent, span, speed
-from specview.sessions.palette import Palette
 from specview.sessions.text import one_line
 
 MARKS = {"faster": "▲", "slower": "▼", "within_noise": "≈", "noise_unknown": "?"}
 _FIGURES_HEAD = "  speed-up  95% range  tok/s length needs  cost"
 _LABEL_WIDTH = 6
 _MARKERS = "●◆■▲✚○"
-_BARS = "▁▂▃▄▅▆▇█"
 
 
 def verdict_colour(comparison: Comparison, palette: Palette) -> str:
@@ -91,9 +91,9 @@ def speedup_chart(
     legend.append("┈ baseline", palette.muted)
     ks = sorted({row.setting.drafting.k or 0 for row in rows})
     speedups = [1.0, *(y for one in lines for _, y in one.points if y)]
-    level = Series([(ks[0] - 0.3, 1.0), (ks[-1] + 0.3, 1.0)], palette.muted, "┈")
+    baseline = Series([(ks[0] - 0.3, 1.0), (ks[-1] + 0.3, 1.0)], palette.muted, "┈")
     chart = line_chart(
-        [level, *lines, *dots],
+        [baseline, *lines, *dots],
         width,
         height - 1,
         palette,
@@ -151,7 +151,7 @@ def _categories(
 def _cell(rate: float, width: int, palette: Palette) -> Text:
     rate = min(rate, 1.0)
     if width < 3:
-        return Text(_BARS[round(rate * (len(_BARS) - 1))] * width, palette.green)
+        return Text(level(rate) * width, palette.green)
     cold, hot = (Color.parse(colour).get_truecolor() for colour in (palette.panel, palette.green))
     ink = palette.background if rate > (0.5 if palette.dark else 0.65) else palette.text
     style = Style(color=ink, bgcolor=Color.from_triplet(blend_rgb(cold, hot, rate)))

@@ -12,8 +12,8 @@ from specview.engine.sweep.plan import MAX_CATEGORIES, Setting, SweepPlan, by_ca
 from specview.engine.sweep.progress import Progress
 from specview.sessions.analysis.findings import Finding, find
 from specview.sessions.analysis.speedup import Comparison
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import clock, plural
-from specview.sessions.palette import Palette
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 

@@ -3,8 +3,8 @@
 from rich.console import COLOR_SYSTEMS, Console
 from rich.style import Style
 
+from specview.sessions.drawing.palette import DROPPED_CLOSE, DROPPED_OPEN, PLAIN_MARKS, Palette
 from specview.sessions.events import Round
-from specview.sessions.palette import DROPPED_CLOSE, DROPPED_OPEN, PLAIN_MARKS, Palette
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.text import one_line

@@ -24,8 +24,9 @@ from specview.inspector.printing.sweep_words import (
 )
 from specview.inspector.screens.sweep_base import SweepingScreen
 from specview.sessions.analysis.speedup import Comparison
+from specview.sessions.drawing.bars import block
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import number, plural, speed
-from specview.sessions.palette import Palette
 from specview.sessions.settings import Prompt, Sampling
 from specview.sessions.text import one_line
 
@@ -125,8 +126,7 @@ length is above the break-even length. To try many settings, use `specview sweep
         for row, rate in zip(rows, rates, strict=True):
             colour = verdict_colour(row.comparison, palette) if row.comparison else palette.muted
             if rate:
-                bar = ("█" * round(rate / top * room), colour)
-                cell = Text.assemble(bar, f" {speed(rate)} tokens/s")
+                cell = block(rate / top, room, colour) + f" {speed(rate)} tokens/s"
             else:
                 cell = Text("failed" if row.failure else "not measured yet", palette.muted)
             grid.add_row(Text(one_line(self.sweep.plan.name(row.setting), 20)), cell)

@@ -12,8 +12,8 @@ from specview.engine.sweep.runner import Sweep
 from specview.inspector.printing import sweep_pictures as pictures
 from specview.inspector.printing.sweep_words import detail_lines, finding_lines, verdict_lines
 from specview.inspector.screens.sweep_base import SweepingScreen
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.events import Notice
-from specview.sessions.palette import Palette
 from specview.sessions.text import one_line
 
 _HEATMAP_WIDTH = 86

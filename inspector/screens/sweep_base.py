@@ -14,8 +14,9 @@ from textual.widgets import Footer, Static
 from specview.engine.sweep.runner import Sweep
 from specview.inspector.app import palette_of
 from specview.inspector.printing.sweep_words import progress_words, time_left_words
+from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.errors import SpecviewError
-from specview.sessions.palette import Palette
 from specview.sessions.text import one_line
 
 Result = TypeVar("Result")
@@ -109,13 +110,8 @@ class SweepingScreen(Screen[Result]):
                 words, colour = "Stopped", palette.red
         elif sweep.stopped:
             words, aside = "Stopping the engine…", ""
-        filled = round(fraction * width)
-        return Text.assemble(
-            _between(Text(words), Text(aside, palette.muted), width),
-            "\n",
-            ("━" * filled, colour),
-            ("─" * (width - filled), palette.faint),
-        )
+        heading = _between(Text(words), Text(aside, palette.muted), width)
+        return Text.assemble(heading, "\n", bar(fraction, width, colour, palette))
 
 
 def _between(left: Text, right: Text, width: int) -> Text:

@@ -10,7 +10,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from specview.inspector.app import palette_of
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.palette import Palette
 
 _FIGURE = "0123456789.,%/–"
 

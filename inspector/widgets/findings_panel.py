@@ -6,7 +6,7 @@ from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
 from specview.sessions.analysis.findings import Finding
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.text import printable
 
 _SHOWN = 12

@@ -5,8 +5,8 @@ from rich.text import Text
 from specview.inspector.widgets.drawn import Drawn
 from specview.sessions import intervals
 from specview.sessions.analysis.summary import speed_kind
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import number, percent, speed
-from specview.sessions.palette import Palette
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 

@@ -8,7 +8,7 @@ from textual import events
 from textual.binding import Binding
 
 from specview.inspector.widgets.drawn import Drawn
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.palette import Palette
 
 Keys = Sequence[tuple[str, Binding]]
 

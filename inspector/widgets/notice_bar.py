@@ -3,8 +3,8 @@
 from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.events import Notice
-from specview.sessions.palette import Palette
 from specview.sessions.session import Session
 from specview.sessions.text import one_line, printable
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from specview.inspector.widgets.bars import interval_bar
 from specview.inspector.widgets.drawn import Drawn
 from specview.sessions import intervals
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.positions import position_bars
 from specview.sessions.figures import UNKNOWN, number, percent, speed
 from specview.sessions.intervals import Estimate
-from specview.sessions.palette import Palette
 from specview.sessions.segment import Segment
 from specview.sessions.text import one_line
 
@@ -63,12 +63,10 @@ def _table(current: Segment, earlier: list[Segment], width: int, palette: Palett
         header.append(f"  {column[0]}")
     for segment, _ in rates:
         header.append(f"#{segment.id}".rjust(_EARLIER_WIDTH), palette.nth(segment.id))
-    rows = [header]
+    rows, bars = [header], position_bars(plain, bar_width, palette)
     for i in range(depth):
         row = Text.assemble((f"{i + 1:>2} ", palette.muted))
-        estimate = plain[i] if i < len(plain) else None
-        blank = " " * bar_width
-        row.append(interval_bar(estimate, bar_width, palette.green, palette) if estimate else blank)
+        row.append(bars[i] if i < len(bars) else " " * bar_width)
         for column in columns:
             cell = column[i + 1] if i + 1 < len(column) else " " * len(column[0])
             row.append(f"  {cell[:4]}", "bold").append(cell[4:], palette.muted)

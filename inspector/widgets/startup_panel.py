@@ -2,10 +2,10 @@
 
 from rich.text import Text
 
-from specview.inspector.widgets.bars import bar
 from specview.inspector.widgets.drawn import Drawn, retitle
+from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import clock, percent
-from specview.sessions.palette import Palette
 from specview.sessions.session import Session
 from specview.sessions.text import one_line, strip_colours
 

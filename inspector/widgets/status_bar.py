@@ -5,7 +5,7 @@ from pathlib import PurePath
 from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
-from specview.inspector.widgets.plot import Series, line_chart, prepare
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.plot import Series, line_chart, prepare
 from specview.sessions.figures import clock, speed
-from specview.sessions.palette import Palette
 from specview.sessions.segment import Segment, Window
 
 _WINDOWS = 120

@@ -6,9 +6,9 @@ from rich.text import Text
 from textual import events
 from textual.message import Message
 
-from specview.inspector.widgets.bars import level
 from specview.inspector.widgets.drawn import Drawn
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.bars import level
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.recording.player import Player
 
 

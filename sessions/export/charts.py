@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from specview.sessions import intervals
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.terminal_svg import xml_text
 from specview.sessions.export.tables import name_of
-from specview.sessions.export.terminal_svg import xml_text
 from specview.sessions.figures import clock, percent
-from specview.sessions.palette import Palette
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.tally import Tally

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from msgspec import structs
 
 from specview.sessions.analysis.findings import Finding, find
+from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, LaunchStarted, Round
 from specview.sessions.figures import plural
 from specview.sessions.importers import events_of
-from specview.sessions.palette import DARK, LIGHT, Palette
 from specview.sessions.recording.header import Header
 from specview.sessions.recording.reader import RecordingReader
 from specview.sessions.redact import command_without_secrets, env_without_secrets, without_text

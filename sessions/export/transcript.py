@@ -3,9 +3,9 @@
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from specview.sessions.drawing.stream import wrapped
 from specview.sessions.export import tables
 from specview.sessions.export.document import Document
-from specview.sessions.export.stream import wrapped
 from specview.sessions.request import Request
 from specview.sessions.text import one_line
 

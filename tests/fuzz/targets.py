@@ -14,7 +14,7 @@ from specview.engine.vllm.probe.messages import Drafts, Step, framed
 from specview.engine.vllm.rounds.channel import parse_messages
 from specview.engine.vllm.rounds.tracker import Tracker
 from specview.inspector.printing.report import print_report
-from specview.inspector.widgets.token_layout import TokenLayout
+from specview.inspector.widgets.tokens.layout import TokenLayout
 from specview.sessions import events as ev
 from specview.sessions.analysis.summary import summary
 from specview.sessions.errors import SpecviewError

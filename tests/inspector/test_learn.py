@@ -11,7 +11,7 @@ from specview.inspector.learn.screen import LearnScreen
 from specview.inspector.learn.slide import recorded
 from specview.inspector.learn.tour import Tour
 from specview.sessions.catalogue import amd_sweeps
-from specview.sessions.palette import DARK
+from specview.sessions.drawing.palette import DARK
 from tests.support.clock import Clock
 from tests.support.screens import text_on, until
 

@@ -5,7 +5,7 @@ from itertools import accumulate, takewhile
 from rich.text import Text
 
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
-from specview.sessions.export.stream import legend, styled, styled_rows, wrapped
+from specview.sessions.drawing.stream import legend, styled, styled_rows, wrapped
 from specview.sessions.figures import plural
 
 _SECONDS_A_ROUND = 0.5

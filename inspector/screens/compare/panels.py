@@ -7,11 +7,11 @@ from specview.inspector.printing import compare_tables as tables
 from specview.inspector.printing.page import Page
 from specview.inspector.screens.compare.race_rows import race_rows
 from specview.inspector.widgets.drawn import Drawn
-from specview.inspector.widgets.plot import Series, line_chart
 from specview.sessions.compare.comparison import Comparison
 from specview.sessions.compare.race import Race
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.plot import Series, line_chart
 from specview.sessions.figures import percent
-from specview.sessions.palette import Palette
 from specview.sessions.text import one_line
 
 _WARNINGS_ON_TOP = 3

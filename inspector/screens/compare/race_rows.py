@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from specview.inspector.widgets.bars import bar
 from specview.sessions.compare.race import Lane, Race
-from specview.sessions.export.stream import styled_rows
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.stream import styled_rows
 
 _NAME = 22
 _FIGURES = 35

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from specview.engine.backends import BACKENDS
 from specview.inspector.screens.start.menu import Offer, Setup, command_line
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.text import one_line
 from specview.sessions.tokens import Fate
 

@@ -14,16 +14,16 @@ from specview.inspector.widgets.findings_panel import FindingsPanel
 from specview.inspector.widgets.fleet import FleetTable
 from specview.inspector.widgets.headline import Headline
 from specview.inspector.widgets.key_bar import KeyBar
-from specview.inspector.widgets.legend import Legend
 from specview.inspector.widgets.notice_bar import NoticeBar
 from specview.inspector.widgets.position_chart import PositionChart
 from specview.inspector.widgets.request_list import RequestList
-from specview.inspector.widgets.round_detail import RoundDetail
 from specview.inspector.widgets.startup_panel import StartupPanel
 from specview.inspector.widgets.status_bar import StatusBar
 from specview.inspector.widgets.time_charts import TimeCharts
-from specview.inspector.widgets.token_layout import Spot
-from specview.inspector.widgets.token_view import TokenView
+from specview.inspector.widgets.tokens.layout import Spot
+from specview.inspector.widgets.tokens.legend import Legend
+from specview.inspector.widgets.tokens.round_detail import RoundDetail
+from specview.inspector.widgets.tokens.view import TokenView
 from specview.sessions.analysis.findings import Finding, find
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session

@@ -10,7 +10,7 @@ from textual.screen import ModalScreen
 
 from specview.inspector.widgets.drawn import Drawn
 from specview.inspector.widgets.notice_bar import notice_text
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.session import Session
 from specview.sessions.text import printable, strip_colours
 

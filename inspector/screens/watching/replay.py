@@ -10,7 +10,7 @@ from textual.widget import Widget
 from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP, SessionScreen
 from specview.inspector.screens.watching.dialogs import SearchDialog
 from specview.inspector.widgets.timeline import Timeline
-from specview.inspector.widgets.token_layout import Spot
+from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions.figures import clock
 from specview.sessions.recording.player import CHUNK_EVENTS, Player
 from specview.sessions.session import Session

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
+from specview.sessions.drawing.stream import CONSOLE, legend, pieces_by_round, styled
 from specview.sessions.export import transcript
 from specview.sessions.export.document import Document
-from specview.sessions.export.stream import CONSOLE, legend, pieces_by_round, styled
 from specview.sessions.text import one_line
 
 _COLUMNS, _ROWS = 100, 30

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
+from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 from specview.sessions.export import charts, tables
 from specview.sessions.export.document import Document
 from specview.sessions.export.writers.page_tokens import answers_html
-from specview.sessions.palette import DARK, LIGHT, Palette
 from specview.sessions.text import one_line
 from specview.sessions.tokens import Fate
 

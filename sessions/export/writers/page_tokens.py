@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from html import escape
 
+from specview.sessions.drawing.palette import MEANINGS
+from specview.sessions.drawing.stream import Piece, legend, pieces_by_round
 from specview.sessions.events import Alternative, Round
 from specview.sessions.export.document import Answer, Document
-from specview.sessions.export.stream import Piece, legend, pieces_by_round
 from specview.sessions.figures import percent, plural
-from specview.sessions.palette import MEANINGS
 from specview.sessions.text import one_line, printable
 from specview.sessions.tokens import Token
 

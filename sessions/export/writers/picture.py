@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.stream import CONSOLE, legend, styled, styled_rows
+from specview.sessions.drawing.terminal_svg import CELL, FONT, ROW, row_svg, xml_text
 from specview.sessions.export import charts, tables, transcript
 from specview.sessions.export.document import Document
-from specview.sessions.export.stream import CONSOLE, legend, styled, styled_rows
-from specview.sessions.export.terminal_svg import CELL, FONT, ROW, row_svg, xml_text
-from specview.sessions.palette import Palette
 
 _COLUMNS = 104
 _MARGIN = 28

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from specview.sessions.drawing.palette import PLAIN_MARKS
+from specview.sessions.drawing.stream import Piece, legend, pieces_by_round
 from specview.sessions.export import tables
 from specview.sessions.export.document import Document
-from specview.sessions.export.stream import Piece, legend, pieces_by_round
-from specview.sessions.palette import PLAIN_MARKS
 from specview.sessions.text import one_line
 
 _ROWS = 30

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from specview.inspector.app import SpecviewApp
 from specview.inspector.screens.watching.browser import BrowserScreen
 from specview.inspector.screens.watching.replay import ReplayScreen
-from specview.inspector.widgets.token_layout import Spot
+from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions import events as ev
 from specview.sessions.examples import example
 from specview.sessions.recording.library import recordings_folder

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from specview.inspector.widgets.token_layout import TokenLayout
+from specview.inspector.widgets.tokens.layout import TokenLayout
 from specview.sessions.events import Round
 from tests.support.strategies import rounds
 

@@ -4,9 +4,9 @@ from contextlib import closing
 import pytest
 
 from scripts import make_demo
+from specview.sessions.drawing.palette import DARK, LIGHT
 from specview.sessions.examples import example
 from specview.sessions.importers import load_file
-from specview.sessions.palette import DARK, LIGHT
 from tests.sessions.export.support import HOSTILE, exported, run_saying
 from tests.support.browser import Browser
 from tests.support.made_up import record

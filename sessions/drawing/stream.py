@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
+from specview.sessions.drawing.palette import DROPPED_CLOSE, DROPPED_OPEN, Palette
 from specview.sessions.events import Round
-from specview.sessions.palette import DROPPED_CLOSE, DROPPED_OPEN, Palette
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 from specview.sessions.tokens import Fate, Token, stream_of

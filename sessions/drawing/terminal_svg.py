@@ -10,7 +10,7 @@ from rich.color import Color
 from rich.segment import Segment
 from rich.style import Style
 
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.text import one_line
 
 CELL, ROW = 8.4, 18

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
+from specview.sessions.drawing.palette import DROPPED_CLOSE, DROPPED_OPEN
 from specview.sessions.events import Round
-from specview.sessions.palette import DROPPED_CLOSE, DROPPED_OPEN
 from specview.sessions.tokens import NO_TEXT, Fate, stream_of
 
 _LONGEST_WORD = 24  # cells that may move to the next row to keep a word whole

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from rich.color import Color
 from rich.text import Text
 
-from specview.sessions.palette import Palette
+from specview.sessions.drawing.palette import Palette
 
 Ticks = Sequence[tuple[float, str]]
 

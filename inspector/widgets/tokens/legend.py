@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
-from specview.sessions.palette import DROPPED_CLOSE, DROPPED_OPEN, Palette
+from specview.sessions.drawing.palette import DROPPED_CLOSE, DROPPED_OPEN, Palette
 from specview.sessions.tokens import Fate
 
 

@@ -9,8 +9,8 @@ from textual.color import Color
 from textual.filter import LineFilter
 from textual.strip import Strip
 
-from specview.inspector.widgets.token_layout import Piece, Spot
-from specview.sessions.palette import Palette
+from specview.inspector.widgets.tokens.layout import Piece, Spot
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.tokens import Fate
 
 _ROWS_REMEMBERED = 600

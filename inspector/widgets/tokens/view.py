@@ -10,8 +10,8 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from specview.inspector.app import palette_of
-from specview.inspector.widgets.token_layout import Piece, Spot, TokenLayout
-from specview.inspector.widgets.token_painter import TokenPainter
+from specview.inspector.widgets.tokens.layout import Piece, Spot, TokenLayout
+from specview.inspector.widgets.tokens.painter import TokenPainter
 from specview.sessions.figures import plural
 from specview.sessions.request import Request
 from specview.sessions.session import Session

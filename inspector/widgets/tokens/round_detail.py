@@ -4,12 +4,12 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 from textual.geometry import Region
 
-from specview.inspector.widgets.bars import bar
 from specview.inspector.widgets.drawn import Drawn
-from specview.inspector.widgets.token_layout import Spot
+from specview.inspector.widgets.tokens.layout import Spot
+from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.events import Alternative, Round
 from specview.sessions.figures import percent
-from specview.sessions.palette import Palette
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 from specview.sessions.tokens import NO_TEXT, Fate, Token, tokens_of

@@ -1,0 +1,1 @@
+"""The token stream: its layout, its painting, its legend, and one round opened."""
