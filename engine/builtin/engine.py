@@ -14,7 +14,6 @@ from specview.engine.builtin.checkpoints.device import (
     pick_dtype,
     return_unused_memory,
 )
-from specview.engine.builtin.checkpoints.hub import Report
 from specview.engine.builtin.checkpoints.loading import check_fit, dtype_name, load
 from specview.engine.builtin.decoding.answer import AnswerDecoder
 from specview.engine.builtin.decoding.drafters import Drafter, ModelDrafter, NgramDrafter
@@ -22,6 +21,7 @@ from specview.engine.builtin.decoding.text import Vocabulary
 from specview.engine.builtin.drafting import match_lengths
 from specview.engine.builtin.models.reader import Model
 from specview.engine.builtin.models.threads import ThreadGovernor
+from specview.engine.hub import Report
 from specview.engine.source import DEFAULT_MAX_TOKENS, EngineOptions
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError

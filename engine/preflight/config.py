@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from specview.engine.preflight.files import read_json
+from specview.engine.hub import read_json
 
 _MTP_LAYER_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers")
 _ASSISTANTS = ("gemma4_assistant", "gemma4_unified_assistant")

@@ -1,7 +1,7 @@
 """What the Hugging Face cache already holds that could serve as a target or a drafter."""
 
+from specview.engine.hub import cached_models
 from specview.engine.preflight.config import Config
-from specview.engine.preflight.files import cached_models
 from specview.engine.preflight.inference import default_k
 from specview.engine.preflight.pairing import pairing_problems
 from specview.sessions.settings import Drafting

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from specview.engine.hub import is_hub_id
 from specview.engine.preflight.config import Config
-from specview.engine.preflight.files import is_hub_id
 from specview.engine.preflight.problem import Problem
 from specview.sessions.catalogue import pairs, pairs_for, same_model
 

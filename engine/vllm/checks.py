@@ -4,10 +4,10 @@ import dataclasses
 import os
 from collections.abc import Iterator
 
+from specview.engine.hub import read_json
 from specview.engine.methods import method_named
 from specview.engine.preflight import pairing
 from specview.engine.preflight.config import Config
-from specview.engine.preflight.files import read_json
 from specview.engine.preflight.inference import drafter_config, infer, launch_k
 from specview.engine.preflight.problem import Problem
 from specview.engine.source import EngineOptions

@@ -3,9 +3,9 @@ import threading
 
 import pytest
 
+from specview.engine import hub
 from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.preflight import files
 from specview.inspector.app import SpecviewApp
 from specview.inspector.cli import parse
 from specview.inspector.profiles import profiles_path, save_profile
@@ -65,7 +65,7 @@ async def test_enter_at_once_runs_the_default_pair_on_an_example(
 
 async def test_an_enter_that_comes_before_the_model_is_found_is_kept(opened, monkeypatch):
     found = threading.Event()
-    monkeypatch.setattr(files, "can_be_had", lambda _: found.wait())
+    monkeypatch.setattr(hub, "can_be_had", lambda _: found.wait())
     async with opened() as pilot:
         await pilot.press("enter")
         await sees(pilot, "Looking for the model")

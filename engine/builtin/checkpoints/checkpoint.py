@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from specview.engine.builtin.checkpoints.hub import Files, Report
+from specview.engine.hub import ModelFiles, Report
 from specview.sessions.errors import SpecviewError
 
 UNLIMITED = 1 << 30
@@ -22,7 +22,7 @@ class Checkpoint:
     def __init__(self, name: str, trust_remote_code: bool, report: Report) -> None:
         self.name = name
         self.trust_remote_code = trusted = trust_remote_code
-        self.files = Files(name, report)
+        self.files = ModelFiles(name, report)
         folder = self.files.folder
         with explained(name):
             self._check_kind(json.loads((folder / "config.json").read_bytes()))

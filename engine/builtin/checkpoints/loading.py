@@ -9,11 +9,11 @@ from transformers import AutoModelForCausalLM
 
 from specview.engine.builtin.checkpoints.checkpoint import Checkpoint, explained
 from specview.engine.builtin.checkpoints.device import free_bytes
-from specview.engine.builtin.checkpoints.hub import Report, gigabytes
 from specview.engine.builtin.models.general import GeneralReader
 from specview.engine.builtin.models.llama import Llama, LlamaReader, is_llama
 from specview.engine.builtin.models.products import speed_up_linears
 from specview.engine.builtin.models.reader import Model, Reader
+from specview.engine.hub import Report, gigabytes
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Stage
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from specview.engine.hub import local_file
 from specview.sessions.settings import Message, Prompt
 
 _BYTE = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
@@ -95,15 +95,11 @@ class _TokenizerFile(Struct):
 
 def read_vocabulary(tokenizer: str, revision: str | None = None) -> Vocabulary:
     """For a launch with no probe, from the file that vLLM has loaded. Empty where there is none."""
-    from huggingface_hub import try_to_load_from_cache
-
+    path = local_file(tokenizer, "tokenizer.json", revision)
+    if path is None:
+        return Vocabulary()
     try:
-        path: object = Path(tokenizer, "tokenizer.json")
-        if not Path(tokenizer).is_dir():
-            path = try_to_load_from_cache(tokenizer, "tokenizer.json", revision=revision)
-        if not isinstance(path, str | Path):
-            return Vocabulary()
-        file = msgspec.json.decode(Path(path).read_bytes(), type=_TokenizerFile)
+        file = msgspec.json.decode(path.read_bytes(), type=_TokenizerFile)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
         return Vocabulary()
     vocab, added = file.model.vocab, file.added_tokens

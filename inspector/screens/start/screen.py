@@ -190,7 +190,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
 
     def _use(self, setup: Setup) -> None:
         # Imported here, after the first frame.
-        from specview.engine.preflight.files import can_be_had
+        from specview.engine.hub import can_be_had
 
         if setup != self._setup:
             self._prompts.focus()

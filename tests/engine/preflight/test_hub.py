@@ -5,12 +5,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants, file_download, hf_hub_url
 
-from specview.engine.preflight import files
+from specview.engine import hub
 from tests.engine.preflight.models import TARGET, cache_model
 
 
 @pytest.fixture
-def hub(monkeypatch):
+def asked(monkeypatch):
     """A hub on loopback. Gives the paths that it was asked for."""
     asked, released = [], threading.Event()
 
@@ -40,26 +40,37 @@ def hub(monkeypatch):
         server.shutdown()
 
 
-def test_the_hub_is_asked_once_and_only_for_what_is_not_cached(hub, hub_cache):
+def test_the_hub_is_asked_once_and_only_for_what_is_not_cached(asked, hub_cache):
     cache_model(hub_cache, "acme/cached", TARGET)
     for model in ("acme/cached", "acme/remote", "acme/remote"):
-        assert files.read_json(model, "config.json") == TARGET
-    assert hub == ["/acme/remote/resolve/main/config.json"]
+        assert hub.read_json(model, "config.json") == TARGET
+    assert asked == ["/acme/remote/resolve/main/config.json"]
 
 
-def test_a_gated_model_is_unknown_and_does_not_silence_the_hub(hub):
-    assert files.read_json("acme/gated", "config.json") is None
-    assert files.read_json("acme/open", "config.json") == TARGET
+def test_a_gated_model_is_unknown_and_does_not_silence_the_hub(asked):
+    assert hub.read_json("acme/gated", "config.json") is None
+    assert hub.read_json("acme/open", "config.json") == TARGET
 
 
-def test_a_hub_that_stalls_costs_one_wait(hub, monkeypatch):
-    monkeypatch.setattr(files, "HUB_SECONDS", 0.3)
-    assert files.read_json("acme/stalled", "config.json") is None
-    assert files.read_json("acme/next", "config.json") is None
-    assert not any("next" in path for path in hub)
+def test_a_hub_that_stalls_costs_one_wait(asked, monkeypatch):
+    monkeypatch.setattr(hub, "HUB_SECONDS", 0.3)
+    assert hub.read_json("acme/stalled", "config.json") is None
+    assert hub.read_json("acme/next", "config.json") is None
+    assert not any("next" in path for path in asked)
 
 
 def test_only_cached_models_with_weights_are_listed(hub_cache):
     cache_model(hub_cache, "acme/whole", TARGET)
     cache_model(hub_cache, "acme/config-only", TARGET, weights=False)
-    assert files.cached_models() == ["acme/whole"]
+    assert hub.cached_models() == ["acme/whole"]
+
+
+def test_reading_from_the_hub_leaves_the_cache_alone(asked, hub_cache):
+    assert hub.read_json("acme/unseen", "config.json") == TARGET
+    assert not hub_cache.exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_is_read_however_an_editor_saved_it(tmp_path, encoding):
+    (tmp_path / "config.json").write_text(json.dumps(TARGET), encoding)
+    assert hub.read_json(str(tmp_path), "config.json") == TARGET
