@@ -17,10 +17,10 @@ import msgspec
 
 from specview.engine.vllm.command import deploy_command
 from specview.engine.vllm.program import find_vllm
-from specview.inspector.cli import print_error
 from specview.inspector.commands.given import parse_launch
 from specview.inspector.commands.options import add_shared_arguments
 from specview.inspector.commands.plan import plan_from
+from specview.inspector.printing.streams import tell
 from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import Sampling
 from tests.engine.vllm.truth import after_rounds, client_for, settled_totals
@@ -157,5 +157,5 @@ if __name__ == "__main__":
     try:
         sys.exit(main())
     except SpecviewError as error:
-        print_error(error)
+        tell(error)
         sys.exit(error.exit_status)

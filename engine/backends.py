@@ -1,55 +1,71 @@
-"""The engines that specview can launch. To add one, write its class and list it in BACKENDS.
-
-Each imports its engine late, so that a run pays only for its own.
-"""
+"""The engines that specview can launch. To add one, give it a row in BACKENDS."""
 
 import difflib
+import pkgutil
 import re
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
+from specview.engine.builtin.defaults import require_torch
+from specview.engine.builtin.drafting import settle
 from specview.engine.feed import Feed
 from specview.engine.methods import METHODS, method_named
 from specview.engine.preflight.problem import Problem
 from specview.engine.source import EngineOptions, Source
+from specview.engine.vllm.program import find_vllm
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.settings import Drafting
 
 
-class Backend(ABC):
+def _late(name: str) -> Callable[..., Any]:
+    """Imported when it is called, so that a command pays only for the engine that it uses."""
+    return lambda *arguments: pkgutil.resolve_name(f"specview.engine.{name}")(*arguments)
+
+
+_VLLM_COMMAND = _late("vllm.command:deploy_command")
+
+
+@dataclass
+class Backend:
     name: str  # as --engine takes it, and as its recordings give it
     title: str
+    create: Callable[[EngineOptions, Feed], Source]
+    require: Callable[[str | None], object]  # given --vllm, raises if the engine is not installed
     stages: tuple[str, ...] = ("start",)  # of a start, in order
     methods: tuple[str, ...] | None = None  # None: any, also those that METHODS lacks
-    serves = False  # it is a server that people deploy on GPUs, and takes the arguments after --
-
-    @abstractmethod
-    def create(self, options: EngineOptions, feed: Feed) -> Source:
-        """Not yet started."""
-
-    @abstractmethod
-    def require(self, program: str | None = None) -> None:
-        """Raises if it is not installed. Starts no process."""
-
-    def version(self) -> str:
-        """Of the installed engine; empty where it is not known. May take a second."""
-        return ""
-
-    def check(self, options: EngineOptions) -> list[Problem]:
-        """What stands against a launch, the certain problems first."""
-        return []
-
-    def settle(self, drafting: Drafting, model: str) -> Drafting:
-        """The setting as the engine will report it."""
-        return drafting
-
-    def deploy_command(self, options: EngineOptions) -> str:
-        """For a shell. What was measured on an engine that serves nothing is deployed on vLLM."""
-        from specview.engine.vllm.command import deploy_command
-
-        return deploy_command(options)
+    serves: bool = False  # people deploy it, on GPUs, and it takes the arguments after --
+    version: Callable[[], str] = lambda: ""
+    check: Callable[[EngineOptions], list[Problem]] = lambda options: []
+    # A setting and a model give the setting that the engine will report.
+    settle: Callable[[Drafting, str], Drafting] = lambda drafting, model: drafting
+    # What was measured on an engine that serves nothing is deployed on vLLM.
+    deploy_command: Callable[[EngineOptions], str] = _VLLM_COMMAND
 
     def has(self, method: str | None) -> bool:
         return self.methods is None or method in self.methods
+
+    def missing(self) -> SpecviewError | None:
+        try:
+            self.require(None)
+        except SpecviewError as error:
+            return error
+        return None
+
+    def infer(self, options: EngineOptions) -> Drafting:
+        """Fills in a method or k that is None. May read config files, from the hub too."""
+        from specview.engine.preflight.inference import infer
+
+        return infer(options, own_layers=self.has("mtp"))
+
+    def vet(self, options: EngineOptions, force: bool) -> list[Problem]:
+        """Raises what is certain to fail, and returns the rest."""
+        problems = self.check(options)
+        for problem in problems:
+            if problem.certain and not force:
+                next_step = f"{problem.next_step} To launch anyway, add --force."
+                raise SpecviewError(problem.message, next_step)
+        return problems
 
     def check_drafting(self, drafting: Drafting) -> None:
         """Refuses a method that it does not have, or a drafter that the method cannot take."""
@@ -70,80 +86,34 @@ class Backend(ABC):
         if method.drafter == "never" and drafting.drafter:
             raise UsageError(f"{name} takes no drafter.", "Leave it out, or pick another method.")
 
-    def infer(self, options: EngineOptions) -> Drafting:
-        """Fills in a method or k that is None. May read config files, from the hub too."""
-        from specview.engine.preflight.inference import infer
 
-        return infer(options, own_layers=self.has("mtp"))
-
-    def missing(self) -> SpecviewError | None:
-        try:
-            self.require()
-        except SpecviewError as error:
-            return error
-        return None
-
-
-class Vllm(Backend):
-    name = "vllm"
-    title = "vLLM"
-    stages = ("start", "download", "load", "compile", "capture")
-    serves = True
-
-    def create(self, options: EngineOptions, feed: Feed) -> Source:
-        from specview.engine.vllm.source import VllmSource
-
-        return VllmSource(options, feed)
-
-    def require(self, program: str | None = None) -> None:
-        from specview.engine.vllm.program import find_vllm
-
-        find_vllm(program)
-
-    def version(self) -> str:
-        """A wrapper is not run for it, since that might start a container."""
-        from specview.engine.vllm.program import find_vllm, vllm_python
-        from specview.engine.vllm.releases import examine
-
-        program = find_vllm(None)
-        return examine(program).version if vllm_python(program) else ""
-
-    def check(self, options: EngineOptions) -> list[Problem]:
-        from specview.engine.vllm.checks import check
-
-        return check(options)
-
-
-class Builtin(Backend):
-    name = "torch"
-    title = "built-in engine"
-    stages = ("start", "download", "load")
-    methods = tuple(name for name, method in METHODS.items() if method.builtin)
-
-    def create(self, options: EngineOptions, feed: Feed) -> Source:
-        from specview.engine.builtin.source import BuiltinSource
-
-        return BuiltinSource(options, feed)
-
-    def require(self, program: str | None = None) -> None:
-        from specview.engine.builtin.defaults import require_torch
-
-        require_torch()
-
-    def settle(self, drafting: Drafting, model: str) -> Drafting:
-        from specview.engine.builtin.drafting import settle
-
-        return settle(drafting, model)
-
-
-# In order of preference.
-BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (Vllm(), Builtin())}
+VLLM = Backend(
+    "vllm",
+    "vLLM",
+    create=_late("vllm.source:VllmSource"),
+    require=find_vllm,
+    stages=("start", "download", "load", "compile", "capture"),
+    serves=True,
+    version=_late("vllm.releases:installed_version"),
+    check=_late("vllm.checks:check"),
+)
+BUILTIN = Backend(
+    "torch",
+    "built-in engine",
+    create=_late("builtin.source:BuiltinSource"),
+    require=lambda program: require_torch(),
+    stages=("start", "download", "load"),
+    methods=tuple(name for name, method in METHODS.items() if method.builtin),
+    settle=settle,
+)
+BACKENDS = {backend.name: backend for backend in (VLLM, BUILTIN)}  # in order of preference
 
 
 def default_backend() -> Backend:
     """With none installed it is ours, whose refusal says what to install."""
-    return next((one for one in BACKENDS.values() if not one.missing()), BACKENDS[Builtin.name])
+    return next((backend for backend in BACKENDS.values() if not backend.missing()), BUILTIN)
 
 
 def create_source(options: EngineOptions, feed: Feed) -> Source:
+    """Not yet started."""
     return BACKENDS[options.engine].create(options, feed)

@@ -10,6 +10,8 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from specview.sessions.redact import hide_secrets
+
 MAX_OUTPUT_BYTES = 4 << 20
 _JSON_START = re.compile(r"^[\[{]", re.MULTILINE)
 _MAX_FALSE_STARTS = 50
@@ -18,7 +20,7 @@ _MAX_FALSE_STARTS = 50
 @dataclass(frozen=True)
 class ProgramResult:
     output: str
-    failure: str | None = None  # in a line, the program's own where it gave one
+    failure: str | None = None  # in a line, the program's own where it gave one; no secrets
 
 
 def ask(command: Sequence[str], seconds: float) -> ProgramResult:
@@ -42,7 +44,7 @@ def ask(command: Sequence[str], seconds: float) -> ProgramResult:
     if status is None:
         return ProgramResult(output, f"it gave no answer in {seconds:g} s")
     if status:
-        last = errors.strip().rpartition("\n")[2].strip()[:300]
+        last = hide_secrets(errors.strip().rpartition("\n")[2].strip()[:300])
         return ProgramResult(output, last or f"it ended with status {status}")
     return ProgramResult(output)
 
@@ -53,6 +55,15 @@ def json_in(output: str) -> object:
         with contextlib.suppress(ValueError, RecursionError):
             return json.JSONDecoder().raw_decode(output, start.start())[0]
     return None
+
+
+def dig(value: object, *path: str | int) -> object:
+    """What lies at that path in another program's JSON, which may have any shape. Else None."""
+    for step in path:
+        if isinstance(value, list):
+            value = dict(enumerate(value))
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
 
 
 def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:

@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 
 from specview.inspector.latency import favour_latency
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.text import printable
 
 COMMANDS = {
     "run": "watch a drafter live, on vLLM or the built-in engine",
@@ -93,22 +92,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = _dispatch(parse(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except SpecviewError as error:
-        print_error(error)
-        return error.exit_status
+        return _fail(error)
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # as under `| head`; keeps Python from complaining at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        print_error(SpecviewError(str(error), "Check the disk's space and the permissions."))
-        return 1
+        return _fail(SpecviewError(str(error), "Check the disk's space and the permissions."))
     return status
 
 
-def print_error(error: SpecviewError) -> None:
-    parts = (error.detail.rstrip(), f"specview: {error.message}", error.next_step)
-    print(printable("\n".join(part for part in parts if part)), file=sys.stderr)
+def _fail(error: SpecviewError) -> int:
+    from specview.inspector.printing.streams import tell
+
+    tell(error)
+    return error.exit_status
 
 
 def _dispatch(args: argparse.Namespace) -> int:

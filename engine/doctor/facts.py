@@ -13,7 +13,6 @@ from specview.engine.preflight.problem import Problem
 from specview.engine.vllm.environment import behaviour_variables
 from specview.engine.vllm.program import find_vllm
 from specview.sessions.errors import SpecviewError
-from specview.sessions.redact import hide_secrets
 
 
 @dataclass
@@ -62,7 +61,7 @@ def gather(vllm_path: str | None) -> Facts:
         if not facts.of_vendor(reader.vendor):
             facts.gpus += reader.read()
             if reader.failure:
-                facts.failed_readers[reader.name] = hide_secrets(reader.failure)
+                facts.failed_readers[reader.name] = reader.failure
     return facts
 
 

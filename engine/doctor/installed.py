@@ -1,16 +1,13 @@
 """The vLLM that would be launched, seen from inside its own environment."""
 
-import re
 from pathlib import Path
 
 import msgspec
 
 from specview.engine.gpus.gpu import Gpu
 from specview.engine.gpus.readers import amdsmi_reader
-from specview.engine.tools import ask, json_in
+from specview.engine.vllm import releases
 from specview.engine.vllm.program import vllm_python
-from specview.engine.vllm.releases import examine, mentions, release_of
-from specview.sessions.redact import hide_secrets
 
 SECONDS = 60  # a first import of a ROCm torch from a network disk is this slow
 # What the probe leans on. A seam is there if any of its files has its text.
@@ -51,40 +48,32 @@ class InstalledVllm(msgspec.Struct):
 
 def look_inside(program: str) -> tuple[InstalledVllm, list[Gpu]]:
     """Also gives the GPUs that amdsmi lists there, which is how vLLM finds them."""
-    python = vllm_python(program)
-    if python is None:
-        return _described(_ask_wrapper(program)), []
-    answer = ask([python, str(Path(__file__).with_name("inside_script.py"))], SECONDS)
-    facts: dict[str, object] = {}
-    for line in answer.output.splitlines():
-        if isinstance(said := json_in(line), dict):
-            facts |= said
+    gpus = []
+    if python := vllm_python(program):
+        vllm, reader = _ask_python(program, python), amdsmi_reader(python)
+        gpus = reader.read()
+        vllm.amdsmi_failure = reader.failure
+        vllm.amdsmi_gpus = None if reader.failure else len(gpus)
+    else:
+        version, failure = releases.ask_version(program, SECONDS)
+        vllm = InstalledVllm(program, version, wrapped=True, failure=failure)
+    vllm.supports = releases.release_of(vllm.version).note if vllm.version else None
+    return vllm, gpus
+
+
+def _ask_python(program: str, python: str) -> InstalledVllm:
+    facts, failure = releases.ask_inside(python, SECONDS, "--torch")
     try:
-        vllm = msgspec.convert(facts | {"program": program}, InstalledVllm)
+        vllm = msgspec.convert(facts | {"program": program, "failure": failure}, InstalledVllm)
     except msgspec.ValidationError:  # something else in that Python prints JSON
-        vllm = InstalledVllm(program)
-    vllm.failure = answer.failure and hide_secrets(answer.failure)
-    if vllm.package:
-        vllm.seams = {name: _has(Path(vllm.package), texts) for name, texts in _SEAMS.items()}
-        vllm.seams["live_k"] = examine(program).live_k(None)
-    reader = amdsmi_reader(python)
-    gpus = reader.read()
-    vllm.amdsmi_failure = reader.failure and hide_secrets(reader.failure)
-    vllm.amdsmi_gpus = None if reader.failure else len(gpus)
-    return _described(vllm), gpus
-
-
-def _ask_wrapper(program: str) -> InstalledVllm:
-    answer = ask([program, "--version"], SECONDS)
-    versions = re.findall(r"^\d+\.\d+\S{0,60}$", answer.output, re.MULTILINE)
-    failure = answer.failure and hide_secrets(answer.failure)
-    return InstalledVllm(program, versions[-1] if versions else None, wrapped=True, failure=failure)
-
-
-def _described(vllm: InstalledVllm) -> InstalledVllm:
-    vllm.supports = release_of(vllm.version).note if vllm.version else None
+        return InstalledVllm(program, failure=failure)
+    if package := vllm.package:
+        vllm.seams = {
+            name: any(releases.mentions(Path(package, file), text) for file, text in texts.items())
+            for name, texts in _SEAMS.items()
+        }
+        seams = releases.has_live_k_seams(package)
+        vllm.seams["live_k"] = releases.Installation(program, vllm.version or "", seams).live_k(
+            None
+        )
     return vllm
-
-
-def _has(package: Path, texts: dict[str, str]) -> bool:
-    return any(mentions(package / file, text) for file, text in texts.items())

@@ -1,6 +1,7 @@
 """The keys of `specview doctor --json`."""
 
 import platform
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
@@ -13,20 +14,11 @@ from specview.engine.doctor.rules import problems, what_works
 def as_json(facts: Facts) -> dict[str, Any]:
     """Fit for a public bug report: no secrets, command lines or serial numbers."""
     gpus = [
-        {
-            "vendor": gpu.vendor,
-            "index": gpu.index,
-            "hip_index": gpu.hip_index,
-            "name": gpu.name,
-            "gfx": gpu.gfx,
-            "visible": gpu in facts.visible_gpus,
-            "total_bytes": gpu.total_bytes,
-            "used_bytes": gpu.used_bytes,
-            "free_bytes": gpu.free_bytes,
-            "load": gpu.load,
-        }
+        {**asdict(gpu), "free_bytes": gpu.free_bytes, "visible": gpu in facts.visible_gpus}
         for gpu in facts.gpus
     ]
+    for gpu in gpus:
+        del gpu["uuid"]
     return {
         "specview": version("specview"),
         "python": platform.python_version(),

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from specview.engine.doctor.facts import Facts
 from specview.engine.doctor.installed import InstalledVllm
 from specview.engine.doctor.rocm_rules import INSTALL_ROCM, rocm_problems
-from specview.engine.gpus.gpu import gibibytes
 from specview.engine.gpus.visibility import VARIABLES
 from specview.engine.preflight.problem import Problem
+from specview.engine.vllm.memory import busy_gpus
 from specview.engine.vllm.releases import NEWEST, OLDEST, parse_version
-
-_BUSY_SHARE = 0.1
 
 
 def problems(facts: Facts) -> list[Problem]:
@@ -103,12 +101,4 @@ def _gpus(facts: Facts) -> Iterator[Problem]:
             "Use a torch that is built for this GPU and for the installed driver.",
             certain=bool(vllm.hip or vllm.cuda),
         )
-    for gpu in facts.visible_gpus:
-        used, total = gpu.used_bytes, gpu.total_bytes
-        if used and total and used > total * _BUSY_SHARE and not gpu.shares_memory:
-            yield Problem(
-                f"GPU {gpu.index} is in use: {gibibytes(used)} of {gibibytes(total)}. "
-                "vLLM refuses to start if less is free than the share that it asks for.",
-                "Stop what uses it, choose another GPU, or pass "
-                f"`-- --gpu-memory-utilization {gpu.share_to_ask:.2f}`.",
-            )
+    yield from busy_gpus(facts.visible_gpus)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from specview.engine.gpus.gpu import Gpu, amount, load_from, words
-from specview.engine.tools import json_in
+from specview.engine.tools import dig, json_in
 
 _UNITS = {"B": 1, "KB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30}  # amd-smi's MB is a MiB
 # For drivers that give a PCI id in place of a name, or nothing.
@@ -27,17 +27,17 @@ def parse_amd_smi(*outputs: str) -> list[Gpu]:
         document = json_in(output)
         entries = document.get("gpu_data") if isinstance(document, dict) else document  # 7.0 wraps
         for entry in entries if isinstance(entries, list) else ():
-            if (index := amount(_at(entry, "gpu"))) is not None:
+            if (index := amount(dig(entry, "gpu"))) is not None:
                 joined.setdefault(index, {}).update(entry)
     return [
         Gpu(
             "amd",
             index,
-            _name(_at(entry, "asic", "market_name"), _at(entry, "asic", "device_id")),
-            _gfx(_at(entry, "asic", "target_graphics_version")),
-            _size(_at(entry, "mem_usage", "used_vram")),
-            _size(_at(entry, "mem_usage", "total_vram")),
-            load_from(_bare(_at(entry, "usage", "gfx_activity"))),
+            _name(dig(entry, "asic", "market_name"), dig(entry, "asic", "device_id")),
+            _gfx(dig(entry, "asic", "target_graphics_version")),
+            _size(dig(entry, "mem_usage", "used_vram")),
+            _size(dig(entry, "mem_usage", "total_vram")),
+            load_from(_bare(dig(entry, "usage", "gfx_activity"))),
             words(entry.get("hip_uuid")),
             amount(entry.get("hip_id")),
         )
@@ -69,18 +69,12 @@ def parse_rocm_smi(output: str) -> list[Gpu]:
     return sorted(gpus, key=lambda gpu: gpu.index)
 
 
-def _at(value: object, *keys: str) -> object:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def _bare(value: object) -> object:
     return value.get("value") if isinstance(value, dict) else value
 
 
 def _size(value: object) -> int | None:
-    scale = _UNITS.get(str(_at(value, "unit") or "MB"))
+    scale = _UNITS.get(str(dig(value, "unit") or "MB"))
     return amount(_bare(value), scale) if scale else None
 
 

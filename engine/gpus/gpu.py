@@ -28,11 +28,6 @@ class Gpu:
         return max(self.total_bytes - self.used_bytes, 0)
 
     @property
-    def share_to_ask(self) -> float:
-        """A value for --gpu-memory-utilization that fits beside what runs now."""
-        return max((self.free_bytes or 0) / (self.total_bytes or 1) - 0.03, 0.01)
-
-    @property
     def shares_memory(self) -> bool:
         return self.gfx in _SHARED_MEMORY_GFX or any(n in self.name for n in _SHARED_MEMORY_NAMES)
 

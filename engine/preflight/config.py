@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from specview.engine.hub import read_json
+from specview.engine.tools import dig
 
 _MTP_LAYER_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers")
 _ASSISTANTS = ("gemma4_assistant", "gemma4_unified_assistant")
@@ -44,7 +45,7 @@ class Config:
 
     @property
     def architecture(self) -> str:
-        name = _dig(self.raw, "architectures", 0)
+        name = dig(self.raw, "architectures", 0)
         return name if isinstance(name, str) else ""
 
     @property
@@ -99,11 +100,11 @@ class Config:
     @property
     def suggested_k(self) -> int | None:
         path = ("speculators_config", "proposal_methods", 0, "speculative_tokens")
-        return _positive(_dig(self.raw, *path))
+        return _positive(dig(self.raw, *path))
 
     @property
     def made_for(self) -> str | None:
-        name = _dig(self.raw, "speculators_config", "verifier", "name_or_path")
+        name = dig(self.raw, "speculators_config", "verifier", "name_or_path")
         return name if isinstance(name, str) and name else None
 
     @property
@@ -138,11 +139,3 @@ def _by_sign(name: str) -> str | None:
 
 def _positive(value: object) -> int | None:
     return value if type(value) is int and 0 < value < _SIZE_LIMIT else None
-
-
-def _dig(value: object, *path: str | int) -> object:
-    for step in path:
-        if isinstance(value, list):
-            value = dict(enumerate(value))
-        value = value.get(step) if isinstance(value, dict) else None
-    return value

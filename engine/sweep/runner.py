@@ -7,12 +7,12 @@ from specview.engine.backends import create_source
 from specview.engine.feed import Feed
 from specview.engine.source import EngineOptions, Source
 from specview.engine.sweep.agenda import Failure, Job, SweepState
-from specview.engine.sweep.follower import Cancelled, Follower
 from specview.engine.sweep.outcome import conclude
 from specview.engine.sweep.outputs import check_outputs
 from specview.engine.sweep.plan import Setting, SweepPlan
 from specview.engine.sweep.progress import Pace, Progress, passes_of
 from specview.engine.sweep.timing import EngineFailed, TimedLaunch
+from specview.engine.sweep.waiting import Cancelled, SessionWaiter
 from specview.sessions.errors import SpecviewError
 from specview.sessions.request import Request
 from specview.sessions.session import Session
@@ -38,7 +38,7 @@ class Sweep:
         self.outcome = conclude(plan, self.session, left_out)
         self.error: Exception | None = None  # what ended it early, apart from `stop`
         self._feed, self._build = feed, build
-        self._follower = Follower(feed, self.session, self._publish)
+        self._waiter = SessionWaiter(feed, self.session, self._publish)
         self._thread = threading.Thread(target=self._run, name="sweep", daemon=True)
         self._finished = threading.Event()
         self._failures = list(left_out)
@@ -54,7 +54,7 @@ class Sweep:
 
     def stop(self) -> None:
         """Returns at once. The sweep has finished when its engine's memory is free."""
-        self._follower.cancel()
+        self._waiter.cancel()
 
     def close(self) -> None:
         """Stops it, and returns once its engine has gone."""
@@ -71,7 +71,7 @@ class Sweep:
 
     @property
     def stopped(self) -> bool:
-        return self._follower.cancelled
+        return self._waiter.cancelled
 
     def _run(self) -> None:
         try:
@@ -86,14 +86,14 @@ class Sweep:
         except Exception as error:  # raised again on the thread that waits for the sweep
             self.error = error
         finally:
-            self._follower.stop_listening()
+            self._waiter.stop_listening()
             self._finished.set()
 
     def _state(self) -> SweepState:
         return SweepState(self.plan, self.session, self._failures)
 
     def _conclude(self) -> None:
-        self._follower.fold()
+        self._waiter.fold()
         self.outcome = conclude(self.plan, self.session, self._failures)
 
     def _launch(self, job: Job) -> None:
@@ -108,7 +108,7 @@ class Sweep:
                 self._activity = "stopping"
                 self._publish()
                 source.close()
-                self._follower.fold()
+                self._waiter.fold()
         except SpecviewError as error:
             self._feed.fail(error)
             self._fail(Failure(job.setting, error.message, error.next_step, error.detail))
@@ -118,7 +118,7 @@ class Sweep:
     def _measure(self, job: Job, source: Source) -> None:
         concurrency, launch = (
             job.setting.concurrency,
-            TimedLaunch(self.plan, source, self._follower),
+            TimedLaunch(self.plan, source, self._waiter),
         )
         launch.start()
         self._activity = "warming up"

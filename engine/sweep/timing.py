@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Sequence
 
 from specview.engine.source import Source
-from specview.engine.sweep.follower import Follower
 from specview.engine.sweep.plan import Batch, SweepPlan
+from specview.engine.sweep.waiting import SessionWaiter
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Trial
 from specview.sessions.request import Request
@@ -25,15 +25,15 @@ class EngineFailed(Exception):
 
 
 class TimedLaunch:
-    def __init__(self, plan: SweepPlan, source: Source, follower: Follower) -> None:
+    def __init__(self, plan: SweepPlan, source: Source, waiter: SessionWaiter) -> None:
         self.answered = 0
-        self._plan, self._source, self._follower = plan, source, follower
-        self._session = follower.session
+        self._plan, self._source, self._waiter = plan, source, waiter
+        self._session = waiter.session
         self._earlier_launches = set(self._session.launches)
 
     def start(self) -> None:
         self._source.start()
-        self._follower.wait_for(self._is_ready, may_stall=True)
+        self._waiter.wait_for(self._is_ready, may_stall=True)
 
     def warm_up(self, concurrency: int) -> None:
         """Fills the batch once, so that compiling and first allocations are never timed."""
@@ -78,7 +78,7 @@ class TimedLaunch:
 
     def _wait_for_end(self, number: int) -> None:
         requests = self._session.requests
-        self._follower.wait_for(
+        self._waiter.wait_for(
             lambda: self._is_ready() and number in requests and requests[number].ended
         )
 

@@ -9,14 +9,15 @@ from specview.sessions.errors import SpecviewError
 
 def vet(plan: SweepPlan, warn: Callable[[str], None], *, force: bool = False) -> list[Failure]:
     """The settings to leave out. Raises if that leaves nothing to compare."""
-    doubts, refused = {}, []
+    doubts: dict[str, str] = {}
+    refused = []
     for setting in plan.settings:
-        for problem in plan.backend.check(plan.options_for(setting)):
-            if problem.certain and not force:
-                next_step = f"{problem.next_step} To launch anyway, add --force."
-                refused.append(Failure(setting, problem.message, next_step))
-                break
-            doubts[problem.message] = problem.next_step
+        try:
+            problems = plan.backend.vet(plan.options_for(setting), force)
+        except SpecviewError as error:
+            refused.append(Failure(setting, error.message, error.next_step))
+        else:
+            doubts |= {problem.message: problem.next_step for problem in problems}
     for message, next_step in doubts.items():
         warn(f"{message} {next_step}")
     drafted = len(plan.draftings) * len(plan.concurrencies)

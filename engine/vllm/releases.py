@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from specview.engine.tools import ask
-from specview.engine.vllm.program import vllm_python
+from specview.engine.tools import ask, json_in
+from specview.engine.vllm.program import find_vllm, vllm_python
 
 Version = tuple[int, int]
 
@@ -36,13 +36,6 @@ RELEASES = (
     Release((0, 0), False, False, "older than 0.23: the probe is tried, and counters stand in"),
 )
 
-_LOCATE = """
-import sys
-sys.path = [entry for entry in sys.path if entry]  # not a folder named vllm that we stand in
-import importlib.metadata, importlib.util
-print(importlib.util.find_spec("vllm").submodule_search_locations[0])
-print(importlib.metadata.version("vllm"))
-"""
 _LIVE_K_SEAMS = {
     "v1/core/sched/scheduler.py": "dynamic_sd_lookup",
     "v1/worker/gpu/model_runner.py": "num_spec_tokens_to_schedule",
@@ -80,13 +73,37 @@ class Installation:
 def examine(program: str) -> Installation:
     """Reads vLLM's files where it can, since importing vLLM takes many seconds."""
     python = vllm_python(program)
-    located = ask([python, "-c", _LOCATE], 30).output.splitlines() if python else []
-    if len(located) < 2:
-        said = re.findall(r"(?m)^\d+\.\d+\S*$", ask([program, "--version"], 120).output)
-        return Installation(program, said[-1] if said else "")
-    package, version = located[-2:]
-    seams = all(mentions(Path(package, file), name) for file, name in _LIVE_K_SEAMS.items())
-    return Installation(program, version, seams)
+    facts = ask_inside(python, 30)[0] if python else {}
+    if isinstance(version := facts.get("version"), str) and facts.get("package"):
+        return Installation(program, version, has_live_k_seams(str(facts["package"])))
+    return Installation(program, ask_version(program, 120)[0] or "")
+
+
+def installed_version() -> str:
+    """A wrapper is not run for it, since that might start a container."""
+    program = find_vllm(None)
+    return examine(program).version if vllm_python(program) else ""
+
+
+def ask_inside(python: str, seconds: float, *flags: str) -> tuple[dict[str, object], str | None]:
+    """What inside_script.py finds in that Python, and why it stopped early, if it did."""
+    result = ask([python, str(Path(__file__).with_name("inside_script.py")), *flags], seconds)
+    facts: dict[str, object] = {}
+    for line in result.output.splitlines():
+        if isinstance(said := json_in(line), dict):
+            facts |= said
+    return facts, result.failure
+
+
+def ask_version(program: str, seconds: float) -> tuple[str | None, str | None]:
+    """What `vllm --version` says, and its failure."""
+    result = ask([program, "--version"], seconds)
+    versions = re.findall(r"^\d+\.\d+\S{0,60}$", result.output, re.MULTILINE)
+    return versions[-1] if versions else None, result.failure
+
+
+def has_live_k_seams(package: str) -> bool:
+    return all(mentions(Path(package, file), name) for file, name in _LIVE_K_SEAMS.items())
 
 
 def mentions(path: Path, name: str) -> bool:

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
-from specview.engine.backends import BACKENDS, Backend, Vllm, default_backend
+from specview.engine.backends import BACKENDS, VLLM, Backend, default_backend
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.conductor import RunPlan, with_system
 from specview.engine.methods import method_named
@@ -64,11 +64,11 @@ def pasted_config(args: argparse.Namespace) -> dict[str, Any]:
 
 def _backend(args: argparse.Namespace) -> Backend:
     if args.engine or args.vllm or args.vllm_arguments.words:
-        return BACKENDS[args.engine or Vllm.name]
+        return BACKENDS[args.engine or VLLM.name]
     backend = default_backend()
     has_all = all(backend.has(method.partition("=")[0]) for method in args.method)
     dry_run = getattr(args, "dry_run", False)  # planned here, perhaps to run elsewhere
-    return BACKENDS[Vllm.name] if dry_run and not has_all else backend
+    return VLLM if dry_run and not has_all else backend
 
 
 def _save_profile(name: str, given: Given) -> None:

@@ -4,11 +4,10 @@ import argparse
 import math
 from dataclasses import replace
 
-from specview.engine.backends import BACKENDS, create_source
+from specview.engine.backends import BACKENDS
 from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.feed import Feed
 from specview.engine.gpus.monitor import GpuMonitor
-from specview.engine.preflight.problem import Problem
 from specview.engine.script import parse_change
 from specview.engine.source import EngineOptions
 from specview.inspector.commands.plan import plan_from
@@ -25,10 +24,12 @@ def run(args: argparse.Namespace) -> int:
     if headless and not plan.prompts and not serving:
         why = "--headless" if args.headless else "With no interactive terminal, specview"
         raise UsageError(f"{why} needs prompts to run.", "Add --prompt TEXT or --prompts FILE.")
-    warnings = _check(options, args.force)
+    backend = BACKENDS[options.engine]
+    backend.require(options.vllm)
+    warnings = backend.vet(options, args.force)
     feed = Feed(Recorder.create(args.save, options.model, redact=args.no_text))
     try:
-        source = create_source(options, feed)
+        source = backend.create(options, feed)
     except SpecviewError:
         feed.close()
         if feed.path:
@@ -63,13 +64,3 @@ def _plan(args: argparse.Namespace) -> tuple[RunPlan, EngineOptions]:
         plan.options, host=args.host, port=args.port, probabilities=not args.no_probabilities
     )
     return replace(plan, options=options, changes=changes), options
-
-
-def _check(options: EngineOptions, force: bool) -> list[Problem]:
-    """Raises what is certain to fail, and returns the rest."""
-    BACKENDS[options.engine].require(options.vllm)
-    problems = BACKENDS[options.engine].check(options)
-    certain = next((problem for problem in problems if problem.certain), None)
-    if certain and not force:
-        raise SpecviewError(certain.message, f"{certain.next_step} --force launches anyway.")
-    return problems

@@ -2,7 +2,6 @@
 
 import argparse
 import shlex
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.vetting import vet
 from specview.inspector.cli import INTERRUPTED
 from specview.inspector.commands.plan import pasted_config, plan_from
-from specview.inspector.printing.streams import print_json, stdout, warn
+from specview.inspector.printing.streams import print_json, say, stdout, warn
 from specview.inspector.printing.sweep import follow, print_notices, print_outcome, print_plan
 from specview.inspector.printing.sweep_json import outcome_json, plan_json
 from specview.inspector.terminal import is_interactive, termination_interrupts
@@ -25,7 +24,6 @@ from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.recording.writer import Recorder
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
-from specview.sessions.text import printable
 
 MAX_LAUNCHES = 1000
 _USUAL_KS = (1, 3, 5, 7, 11, 15)
@@ -48,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         feed = resume.reopen(path, earlier)
     else:
         feed = Feed(Recorder.create(args.save, resume.recording_name(plan), redact=args.no_text))
-    _tell(f"{'Resuming' if path else 'Recording to'} {feed.path}")
+    say(f"{'Resuming' if path else 'Recording to'} {feed.path}")
     running = Sweep(plan, feed, earlier, left_out=left_out)
     _follow(running, feed, headless=args.headless or args.json or not is_interactive())
     return _report(running, feed, args)
@@ -127,7 +125,7 @@ def _follow(running: Sweep, feed: Feed, *, headless: bool) -> None:
             show(screen := SweepScreen(running, feed))
             print_notices(screen.notices)
     except KeyboardInterrupt:
-        _tell("Stopping the engine.")
+        say("Stopping the engine.")
     finally:
         running.close()
         feed.close()
@@ -146,16 +144,12 @@ def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:
     if not (args.save or args.resume):
         again += f" with --resume {shlex.quote(str(feed.path))}"
     if not outcome.complete:
-        _tell(f"The sweep was stopped early. To go on, {again}")
+        say(f"The sweep was stopped early. To go on, {again}")
         return INTERRUPTED
     if not outcome.winners:
         raise SpecviewError(
             "No setting could be compared with its baseline.", f"Fix the cause above, then {again}"
         )
     if outcome.failures:
-        _tell(f"To try the failed settings again, {again}")
+        say(f"To try the failed settings again, {again}")
     return 1 if feed.recording_failed else 0
-
-
-def _tell(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)

@@ -2,7 +2,7 @@
 
 import itertools
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -78,7 +78,8 @@ def open_offers() -> tuple[list[Offer], SpecviewError | None]:
     for name, args in profiles.items():
         saved = shlex.join(command_without_secrets(args))
         offers.append(Offer("profile", name, saved, ("run", "--profile", name)))
-    offers += itertools.islice(_recordings(), RECENT)
+    recent = map(_recording, saved_recordings()[: RECENT * 4])
+    offers += itertools.islice(filter(None, recent), RECENT)
     for name, about in EXAMPLES.items():
         offers.append(
             Offer("example", f"{name}: {about}", f"A real recording: {about}.", ("replay", name))
@@ -88,12 +89,6 @@ def open_offers() -> tuple[list[Offer], SpecviewError | None]:
 
 def command_line(argv: Sequence[str]) -> str:
     return shlex.join(["specview", *argv])
-
-
-def _recordings() -> Iterator[Offer]:
-    for path in saved_recordings()[: RECENT * 4]:
-        if offer := _recording(path):
-            yield offer
 
 
 def _recording(path: Path) -> Offer | None:

@@ -9,7 +9,7 @@ from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.figures import plural
 from specview.sessions.importers.log.readings import DIGITS
-from specview.sessions.importers.log.server import Server
+from specview.sessions.importers.log.server import ServerLog
 from specview.sessions.importers.log.startup import read_startup
 from specview.sessions.importers.log.timeline import STARTS_KEPT_APART, Timeline
 from specview.sessions.text import strip_colours
@@ -52,7 +52,7 @@ class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._timeline = Timeline(path)
-        self._servers = {"": Server(self._timeline, None)}
+        self._servers = {"": ServerLog(self._timeline, None)}
         self._last_metrics = ""
         self._cut_short = False
         self._unsearched = ""
@@ -102,7 +102,7 @@ class _Reader:
             )
         return found
 
-    def _server(self, head: str) -> Server:
+    def _server(self, head: str) -> ServerLog:
         if "|" in head:
             name = _container(head.partition("|")[0])
         else:
@@ -113,7 +113,7 @@ class _Reader:
                     f"{self._path} holds the lines of more than {MAX_SERVERS} servers, the limit.",
                     "Pass the log of fewer.",
                 )
-            self._servers[name] = Server(self._timeline, name)
+            self._servers[name] = ServerLog(self._timeline, name)
         return self._servers[name]
 
     def _read_throughput(self, line: str) -> None:

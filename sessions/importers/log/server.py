@@ -18,7 +18,7 @@ _COLOURS = {start: re.compile(re.escape(start) + r"\[[\d;]*m") for start in _ESC
 _NOTHING_YET = Reading(None, 0, 0)
 
 
-class Server:
+class ServerLog:
     def __init__(self, timeline: Timeline, name: str | None) -> None:
         self._timeline = timeline
         self._name = name

@@ -6,7 +6,7 @@ import pytest
 
 from specview.engine.feed import Feed
 from specview.engine.preflight.problem import Problem
-from specview.engine.sweep import follower
+from specview.engine.sweep import waiting
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.vetting import vet
 from specview.sessions.analysis.speedup import comparisons
@@ -60,7 +60,7 @@ def test_one_best_k_gives_no_schedule():
 
 @pytest.mark.parametrize("fault", ["refuses", "dies", "hangs"])
 def test_a_failed_setting_does_not_end_the_sweep_or_win_it(fault, monkeypatch):
-    monkeypatch.setattr(follower, "STALL_SECONDS", 0.0 if fault == "hangs" else 60)
+    monkeypatch.setattr(waiting, "STALL_SECONDS", 0.0 if fault == "hangs" else 60)
     script = Script(faults={2: fault})
     sweep = script.run(plan_of(ks=(2, 3)))
     [failure] = sweep.outcome.failures

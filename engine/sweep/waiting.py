@@ -1,4 +1,4 @@
-"""The sweep's own view of the feed. The screen is the feed's one consumer, so this only listens."""
+"""Folds the feed into the sweep's own session, and waits for things to happen in it."""
 
 import threading
 import time
@@ -18,7 +18,7 @@ class Cancelled(Exception):
     pass
 
 
-class Follower:
+class SessionWaiter:
     """Apart from `cancel`, only the sweep's thread may use it, or read its session."""
 
     def __init__(self, feed: Feed, session: Session, on_fold: Callable[[], None]) -> None:
