@@ -42,7 +42,7 @@ def notes_on(curve: Curve) -> Iterator[str]:
         faster = best is None or found.speedup >= (best.speedup or 0)
         if faster and found.verdict == "within_noise":
             yield f"At k={k}, the difference from no drafter is within noise."
-    for k in dict.fromkeys(run.drafting.k for run in curve.runs if run.crashed):
+    for k in sorted({run.drafting.k or 0 for run in curve.runs if run.crashed}):
         yield f"The engine died at k={k}: find the cause before you deploy it."
     rounds = sum(run.tally.rounds for run in curve.runs if run.drafting.k == ks[-1])
     if 0 < rounds < FEWEST_ROUNDS:
