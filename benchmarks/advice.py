@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from specview.sessions import events as ev
 from specview.sessions.analysis.advice.advisor import advise
-from specview.sessions.analysis.breakdown.rows import breakdown
+from specview.sessions.analysis.breakdown import breakdown
 from specview.sessions.analysis.findings import find
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from specview.sessions.analysis.advice.advisor import advise
-from specview.sessions.analysis.breakdown.rows import Split, breakdown, segments_with_drafts
+from specview.sessions.analysis.breakdown import Split, breakdown, segments_with_drafts
 from specview.sessions.analysis.summary import summary
 from specview.sessions.examples import recording_named
 from specview.sessions.figures import plural

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from specview.sessions.events import RequestEnded, RequestStarted, Round
 from specview.sessions.history import History, RoundHistory
 from specview.sessions.settings import Prompt
-from specview.sessions.speed import Speed
-from specview.sessions.tally import Tally
+from specview.sessions.tally import Speed, Tally
 
 
 class Request:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from specview.sessions.events import Counts, Round, SegmentStarted, Trial
 from specview.sessions.history import History
 from specview.sessions.settings import Drafting
-from specview.sessions.speed import Speed
-from specview.sessions.tally import Tally, ratio
+from specview.sessions.tally import Speed, Tally, ratio
 
 WINDOW_SECONDS = 1.0
 

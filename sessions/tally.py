@@ -1,9 +1,11 @@
-"""Acceptance counts and the figures that follow from them, by vLLM's definitions."""
+"""What rounds add up to: acceptance, by vLLM's definitions, and speed."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from specview.sessions.events import Counts, Round, Trial
+
+_SPANS_KEPT = 32  # a round can reach back over older spans only if its request was preempted
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -104,3 +106,38 @@ class Tally:
         if not self.reached_known:
             return None
         return list(map(ratio, self.accepted_at, self.reached_at)) if self.rounds else []
+
+
+@dataclass(slots=True)
+class Speed:
+    """Tokens over decode time."""
+
+    tokens: int = 0
+    seconds: float = 0.0
+    _spans: list[tuple[float, float]] = field(default_factory=list, compare=False, repr=False)
+
+    def add(self, tokens: int, seconds: float) -> None:
+        self.tokens += tokens
+        self.seconds += seconds
+
+    def add_span(self, tokens: int, start: float, end: float) -> float:
+        """Counts time that concurrent requests share once. Returns the seconds that were new."""
+        spans, covered = self._spans, 0.0
+        while spans and spans[-1][1] >= start:
+            earlier_start, earlier_end = spans.pop()
+            covered += earlier_end - earlier_start
+            start, end = min(start, earlier_start), max(end, earlier_end)
+        spans.append((start, end))
+        if len(spans) > _SPANS_KEPT:
+            del spans[0]
+        new_seconds = max(end - start - covered, 0.0)
+        self.tokens += tokens
+        self.seconds += new_seconds
+        return new_seconds
+
+    def copy(self) -> "Speed":
+        return replace(self, _spans=self._spans[:])
+
+    @property
+    def per_second(self) -> float | None:
+        return ratio(self.tokens, self.seconds)

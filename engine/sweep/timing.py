@@ -11,8 +11,7 @@ from specview.sessions.events import Trial
 from specview.sessions.request import Request
 from specview.sessions.segment import Segment
 from specview.sessions.settings import Prompt
-from specview.sessions.speed import Speed
-from specview.sessions.tally import Tally
+from specview.sessions.tally import Speed, Tally
 
 WARM_UP_TOKENS = 32
 

@@ -47,7 +47,9 @@ def _headline(curve: Curve) -> str:
     if curve.best_k is None:
         return "The best k cannot be known yet."
     if best is None:
-        kind = "" if curve.setup.evidence == "fair" else " (indicative)"
+        unproven = any((found.speedup or 0) > 1 for found in curve.by_k)
+        fair = curve.setup.evidence == "fair"
+        kind = ", on this evidence" * unproven if fair else " (indicative)"
         return f"Best k: 0, do not speculate{kind}."
     if best.speedup is None:
         return f"Best k: {best.k}, if speculating pays at all."

@@ -8,8 +8,7 @@ from statistics import median
 from specview.sessions import figures
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
-from specview.sessions.speed import Speed
-from specview.sessions.tally import Tally
+from specview.sessions.tally import Speed, Tally
 
 NEXT_STEP = (
     "Compare its image, launch flags, drafter and attention back end with the others', and check "

@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from specview.inspector.cli import main
 from specview.sessions import events as ev
 from specview.sessions import load
 from specview.sessions.analysis.segment_figures import figures_of
+from specview.sessions.analysis.speedup import comparisons
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Prompt
 from tests.engine.sweep.scripted import Script, plan_of
@@ -50,6 +52,18 @@ def test_every_command_gives_a_sweeps_accepted_length_without_its_warm_up(out, t
         out("export", path, "-o", tmp_path / name)
         assert "1.50" in (tmp_path / name).read_text()
         assert "1.54 " not in (tmp_path / name).read_text()
+
+
+def test_a_stored_sweep_loses_its_warm_up_too(out):
+    path = Path(__file__).parents[1] / "released" / "fixtures" / "sweep.jsonl.gz"
+    session = load(path).session
+    reported = out("report", path, "--json")["segments"]
+    assert comparisons(session)
+    for found in comparisons(session):
+        [number] = found.measured.segments
+        length = found.measured.tally.mean_accepted_length
+        assert reported[number - 1]["mean_accepted_length"] == length
+        assert session.segments[number].seen.mean_accepted_length != length
 
 
 def test_the_warm_up_is_left_out_where_only_counts_are_known(out, tmp_path):

@@ -2,7 +2,7 @@
 
 from specview.inspector.printing.page import Cell, Page, bar
 from specview.inspector.printing.report.segments import estimate_cells
-from specview.sessions.analysis.breakdown.rows import (
+from specview.sessions.analysis.breakdown import (
     Breakdown,
     Row,
     Split,

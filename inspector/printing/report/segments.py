@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from specview.inspector.printing.page import Cell, Page, bar
+from specview.inspector.printing.page import PALETTE, Cell, Page
 from specview.sessions.analysis.segment_figures import COLUMNS, PER_ROUND, Figures, figures_of
+from specview.sessions.drawing.positions import position_bars
 from specview.sessions.figures import UNKNOWN, percent, plural, span, speed
 from specview.sessions.intervals import Estimate
 from specview.sessions.session import Session
@@ -70,11 +71,12 @@ def _time_facts(figures: Figures) -> Iterator[tuple[str, str]]:
 def _print_positions(page: Page, figures: Figures) -> None:
     if not (figures.per_position and figures.accepted_per_position):
         return
-    plain = zip(figures.position_estimates, figures.accepted_per_position, strict=True)
+    curve, counts = figures.position_estimates, figures.accepted_per_position
+    plain = zip(position_bars(curve, 18, PALETTE), curve, counts, strict=True)
     header = ["pos", "accepted", "rate", "95%", "rounds"]
     rows: list[list[Cell]] = [
-        [str(at), bar(found and found.value, 18), *estimate_cells(found), f"{count:,}"]
-        for at, (found, count) in enumerate(plain, 1)
+        [str(at), bar, *estimate_cells(found), f"{count:,}"]
+        for at, (bar, found, count) in enumerate(plain, 1)
     ]
     if reached := figures.reached_per_position:
         header += ["conditional", "95%", "reached"]

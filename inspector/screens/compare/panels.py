@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from specview.inspector.printing import compare_tables as tables
+from specview.inspector.printing import compare as tables
 from specview.inspector.printing.page import Page
 from specview.inspector.screens.compare.race_rows import race_rows
 from specview.inspector.widgets.drawn import Drawn
@@ -81,8 +81,8 @@ class Curves(Panel):
     def _chart(self, width: int, height: int, palette: Palette) -> list[Text]:
         lines, letters, k = [], [], 0
         for at, side in enumerate(self.comparison.sides):
-            tally = side.segment.tally
-            curve = (tally.conditional if self.conditional else tally.per_position) or []
+            figures = side.figures
+            curve = (figures.conditional if self.conditional else figures.per_position) or []
             points, k = list(enumerate(curve, 1)), max(k, len(curve))
             lines.append(Series(points, palette.nth(at)))
             letters.append(Series(points, palette.nth(at), side.letter, joined=False))

@@ -1,8 +1,7 @@
 import pytest
 
 from specview.sessions import events as ev
-from specview.sessions.analysis.breakdown.rows import Split, breakdown
-from specview.sessions.analysis.breakdown.text_kind import TextKind
+from specview.sessions.analysis.breakdown import Split, TextKind, breakdown
 from specview.sessions.redact import without_text
 from specview.sessions.session import Session
 from specview.sessions.settings import Prompt

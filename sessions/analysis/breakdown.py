@@ -1,17 +1,26 @@
-"""One pass over the rounds, which can be done a little at a time."""
+"""Where a drafter fails: acceptance split by prompt, place and kind of text.
 
+It takes one pass over the rounds, which can be done a little at a time.
+"""
+
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from specview.sessions.analysis.breakdown.text_kind import TextKind
 from specview.sessions.events import Round
 from specview.sessions.intervals import Estimate, proportion
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.tally import ratio
 
+_OPENS_THINKING = ("<think>", "<thinking>", "[THINK]", "<|channel>", "<|channel|>analysis")
+_ENDS_THINKING = ("</think>", "</thinking>", "[/THINK]", "<channel|>", "<|channel|>final")
+_FENCE = "```"
+_MARKS = (*_OPENS_THINKING, *_ENDS_THINKING, _FENCE)
+_MARK = re.compile("|".join(map(re.escape, _MARKS)))
+_LONGEST_MARK = max(map(len, _MARKS))
 Place = tuple[int, int]  # a request's id, and the index of one of its rounds
 # The rounds of one answer that fall in the same row of every split.
 _Stretches = dict[tuple[int, int, bool, bool], "Row"]
@@ -19,6 +28,25 @@ _ROUNDS_A_STEP = 500
 _FIRST_BAND = 5  # the first 2**5 tokens share a row; each later row is twice as wide
 _PAIRS_KEPT = 200_000
 _ANSWERS_KEPT = 400
+
+
+class TextKind:
+    """Follows an answer to tell thinking from answer, and code from prose."""
+
+    def __init__(self, thinking: bool) -> None:
+        self.thinking = thinking
+        self.code = False  # inside a Markdown fence
+        self._tail = ""  # a mark can be split over tokens
+
+    def read(self, text: str) -> None:
+        text, end = self._tail + text, 0
+        for mark in _MARK.finditer(text):
+            end = mark.end()
+            if mark[0] == _FENCE:
+                self.code = not self.code
+            elif not self.code or (self.thinking and mark[0] in _ENDS_THINKING):
+                self.thinking, self.code = mark[0] in _OPENS_THINKING, False
+        self._tail = text[end:][-_LONGEST_MARK:]
 
 
 class Split(StrEnum):
