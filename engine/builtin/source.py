@@ -1,19 +1,28 @@
 """The built-in engine as a source. torch is imported only in its child process."""
 
 import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Literal
+
+from msgspec.structs import replace
 
 from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
-from specview.engine.builtin.launch import BuiltinLaunch, Controls
+from specview.engine.builtin.process.child import Abandoned, Child, ChildGone
 from specview.engine.feed import Feed
-from specview.engine.requests.queue import QueuedSource
+from specview.engine.requests.queue import Ending, Job, QueuedSource
+from specview.engine.segmenter import Segmenter
 from specview.engine.source import EngineOptions
+from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.settings import Drafting
 
 
 class BuiltinSource(QueuedSource):
-    """Takes calls from any thread. The launch's own thread acts on them between rounds."""
+    """Asks the child for one round at a time, so every change counts from the very next one."""
 
     def __init__(self, options: EngineOptions, feed: Feed) -> None:
         super().__init__(feed, options.concurrency)
@@ -23,61 +32,193 @@ class BuiltinSource(QueuedSource):
                 "Leave them out, or use vLLM: --engine vllm.",
             )
         self._options = options
-        self._controls = Controls(settle(options.drafting, options.model))
-        self._launch: BuiltinLaunch | None = None
+        self._changed = threading.Condition()  # guards what callers ask for, from any thread
+        self._wanted = settle(options.drafting, options.model)
+        self._paused = False
+        self._steps = 0
+        self._unannounced = False  # a Configured event is owed
+        self._loading: str | None = None  # the drafter that a change is waiting for
+        self._give_up = threading.Event()
+        self._newest: Child | None = None
         self._thread: threading.Thread | None = None
+        self._held_seconds = 0.0
 
     def start(self) -> None:
         require_torch()
-        with self._controls.changed:
-            if self._launch and not self._launch.over:
-                return
-            self._requests.open()
-            self._controls.unannounced = True
-            self._launch = BuiltinLaunch(self._options, self.feed, self._requests, self._controls)
-            self._thread = threading.Thread(
-                target=self._launch.run, args=(self._thread,), name="builtin-engine", daemon=True
-            )
-            self._thread.start()
+        with self._changed:
+            if self._newest is None or self._newest.killed:
+                self._requests.open()
+                self._newest = Child(self._options.env, self.feed)
+                life = partial(self._launch, self._newest, self._thread)
+                self._thread = threading.Thread(target=life, name="builtin-engine", daemon=True)
+                self._thread.start()
 
     def configure(self, drafting: Drafting) -> None:
-        settled, controls = settle(drafting, self._options.model), self._controls
-        with controls.changed:
-            controls.drafting, controls.unannounced = settled, True
-            controls.wake()
-        if self._launch:
-            self._launch.drop_unwanted_drafter()
+        settled = settle(drafting, self._options.model)
+        with self._changed:
+            self._wanted, self._unannounced = settled, True
+            if self._loading and self._loading != settled.drafter:
+                self._give_up.set()
+            self._changed.notify()
 
     def cancel_launch(self) -> None:
-        if self._launch:
-            self._launch.cancel_loading()
+        if self._newest and not self._newest.loaded:
+            self._newest.kill()
+        elif self._loading:
+            self._give_up.set()
 
     def pause(self, paused: bool) -> None:
-        controls = self._controls
-        with controls.changed:
-            controls.paused, controls.steps, controls.unannounced = paused, 0, True
-            controls.wake()
+        with self._changed:
+            self._paused, self._steps, self._unannounced = paused, 0, True
+            self._changed.notify()
 
     def step(self) -> None:
-        controls = self._controls
-        with controls.changed:
-            controls.unannounced |= not controls.paused
-            controls.paused = True
-            controls.steps += bool(self._requests)
-            controls.wake()
+        with self._changed:
+            self._unannounced |= not self._paused
+            self._paused = True
+            self._steps += bool(self._requests)
+            self._changed.notify()
 
     def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        try:
-            return self._launch.margin(request, index, token_a, token_b) if self._launch else None
-        except SpecviewError:
-            return None
+        margin: float | None = None
+        with suppress(SpecviewError):
+            if self._newest and self._newest.loaded:
+                margin = self._newest.call("margin", request, index, token_a, token_b)
+        return margin
 
     def close(self) -> None:
-        if self._launch:
-            self._launch.stop()
+        if self._newest:
+            self._newest.kill()
+        self._wake()
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join()
         self._requests.close()
 
     def _wake(self) -> None:
-        self._controls.wake()
+        with self._changed:
+            self._changed.notify()
+
+    # The rest runs on a launch's own thread, which waits for that of the launch before.
+
+    def _launch(self, child: Child, previous: threading.Thread | None) -> None:
+        if previous:
+            previous.join()
+            self._requests.open()
+        feed, options = self.feed, self._options
+        self._child, self._number = child, feed.new_launch()
+        self._segmenter = Segmenter(feed, options.concurrency)
+        self._drafting, self._unannounced = self._wanted, True  # what is in force
+        # Whose turn it is comes first. With each, when its last round ended, less the time held.
+        self._turns: dict[Job, float | None] = {}
+        feed.emit(
+            ev.LaunchStarted(
+                feed.now(), self._number, "torch", options.model, options.kind, self._drafting
+            ),
+            ev.Stage(feed.now(), "start", "importing torch"),
+        )
+        failure = None
+        try:
+            ready = child.call("load", options, self._drafting)
+            child.loaded = True
+            feed.emit(replace(ready, t=feed.now(), launch=self._number))
+            while task := self._next_task():
+                task()
+        except SpecviewError as error:
+            failure = error
+        finally:
+            self._finish(failure)
+
+    def _next_task(self) -> Callable[[], None] | None:
+        with self._changed:
+            while not self._child.killed:
+                if job := next((job for job in self._turns if job.cancelled), None):
+                    return partial(self._end, job, "cancelled")
+                if self._unannounced:
+                    return self._apply_change
+                if job := self._requests.take():
+                    return partial(self._admit, job)
+                if self._turns and (self._steps or not self._paused):
+                    self._steps = max(self._steps - 1, 0)
+                    return partial(self._round, next(iter(self._turns)))
+                self._steps = 0
+                with self._holding():
+                    self._changed.wait(0.5)
+                self._child.check_alive()
+        return None
+
+    def _apply_change(self) -> None:
+        with self._changed:
+            wanted, paused, self._unannounced = self._wanted, self._paused, False
+            self._loading = wanted.drafter
+            self._give_up.clear()
+        try:
+            if wanted != self._drafting:
+                with self._holding(), suppress(Abandoned):
+                    self._child.call("prepare", wanted, give_up=self._give_up)
+                    self._drafting = wanted
+        except ChildGone:
+            raise
+        except SpecviewError as error:
+            message = f"{error.message} Going on with {self._drafting.label}."
+            self.feed.notice("error", message, error.next_step, error.detail)
+        with self._changed:
+            self._loading = None
+            if self._wanted is wanted:
+                self._wanted = self._drafting
+        self.feed.emit(ev.Configured(self.feed.now(), self._drafting, paused))
+
+    def _admit(self, job: Job) -> None:
+        self._turns[job] = None
+        with self._failing(job):
+            opened = self._child.call("open", job.request, job.prompt, job.sampling, job.max_tokens)
+            self._requests.announce(job, *opened)
+
+    def _round(self, job: Job) -> None:
+        with self._failing(job):
+            round_, ending = self._child.call("advance", job.request, self._drafting)
+            segment = self._segmenter.segment(self._number, self._drafting, job.sampling)
+            now = time.monotonic()
+            previous, ended = self._turns.pop(job), now - self._held_seconds
+            self._turns[job] = ended
+            seconds = None if previous is None else round(ended - previous, 6)
+            self.feed.emit(replace(round_, t=self.feed.at(now), segment=segment, seconds=seconds))
+            if ending:
+                self._end(job, ending)
+
+    def _end(self, job: Job, reason: Ending) -> None:
+        with suppress(ChildGone):
+            self._child.call("release", job.request)
+        del self._turns[job]
+        self._requests.end(job, reason)
+
+    def _finish(self, failure: SpecviewError | None) -> None:
+        stopped, loaded = self._child.killed, self._child.loaded
+        self._child.close()
+        reason: Literal["stopped", "cancelled", "died", "failed"]
+        if stopped:
+            self._requests.engine_gone("cancelled")
+            reason = "stopped" if loaded else "cancelled"
+        else:
+            self._requests.engine_gone("error", failure)
+            reason = "died" if loaded else "failed"
+        self.feed.emit(ev.LaunchEnded(self.feed.now(), self._number, reason))
+
+    @contextmanager
+    def _failing(self, job: Job) -> Iterator[None]:
+        """A failure of one request leaves the engine and the others running."""
+        try:
+            yield
+        except ChildGone:
+            raise
+        except SpecviewError as error:
+            self.feed.fail(error)
+            self._end(job, "error")
+
+    @contextmanager
+    def _holding(self) -> Iterator[None]:
+        """Time spent paused or loading a drafter is in no round's seconds."""
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self._held_seconds += time.monotonic() - start

@@ -45,10 +45,11 @@ class Child:
     """Started by the first call. Safe from any thread."""
 
     def __init__(self, env: dict[str, str], feed: Feed) -> None:
+        self.killed = False  # by us
+        self.loaded = False  # its models are in memory
         self._env = {**_ENV, **os.environ, **env}
         self._feed = feed
         self._process: subprocess.Popen[bytes] | None = None
-        self._killed = False
         self._starting = threading.Lock()
         self._calling = threading.Lock()
         self._numbers = itertools.count()
@@ -83,7 +84,7 @@ class Child:
 
     def kill(self) -> None:
         with self._starting:
-            self._killed = True
+            self.killed = True
             if self._process:
                 self._process.kill()
 
@@ -108,7 +109,7 @@ class Child:
         with self._starting:
             if self._process:
                 return self._process
-            if self._killed:
+            if self.killed:
                 raise ChildGone("The built-in engine was stopped.")
             try:
                 self._process = process = subprocess.Popen(
