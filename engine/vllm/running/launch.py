@@ -195,7 +195,7 @@ class VllmLaunch:
 
     async def _watch(self) -> None:
         waited, steps = 0, 0
-        while not self.server.exited:
+        while self.server.status is None:
             await asyncio.sleep(0 if self.server.log.read() and not self.ready else TICK_SECONDS)
             stuck = self.tracker.pairing.waiting and self.tracker.steps == steps
             waited, steps = waited + 1 if stuck and self.ready else 0, self.tracker.steps

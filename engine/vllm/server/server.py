@@ -1,8 +1,13 @@
 """One `vllm serve`, from its start to its end."""
 
 import asyncio
+import contextlib
 import os
 import shutil
+import signal
+import subprocess
+import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,13 +17,14 @@ from specview.engine.feed import Feed
 from specview.engine.vllm import probe
 from specview.engine.vllm.environment import secret_values
 from specview.engine.vllm.plan import PROBE_PACKAGE, Plan
+from specview.engine.vllm.server import guard
 from specview.engine.vllm.server.address import Address
 from specview.engine.vllm.server.log import Log
-from specview.engine.vllm.server.process import ServerProcess, private_folder
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.log.failures import explain
 
 _REPLY_SECONDS = 10
+_LONGEST_FOLDER = 64  # a socket's path holds 107 bytes, and vLLM names its own with 36
 
 
 class VllmServer:
@@ -28,19 +34,18 @@ class VllmServer:
         self.user_env = {**os.environ, **plan.options.env}
         self.address = Address.chosen_by(plan.options)
         self.shared = self.address.shared
-        self.folder = private_folder()
+        self.folder = _private_folder()
         self.probe_socket = self.folder / "probe.sock"
         if not self.shared:
             self.address = replace(self.address, socket_path=str(self.folder / "api.sock"))
         self.command = plan.command(self.address)
         self.log = Log(self.folder / "log", feed, secret_values(user, self.user_env))
         key = user.value("--api-key") or self.user_env.get("VLLM_API_KEY")
-        where = api.Address(
-            self.address.url, "vLLM", ours=True, socket_path=self.address.socket_path
-        )
+        url, socket_path = self.address.url, self.address.socket_path
+        where = api.Address(url, "vLLM", ours=True, socket_path=socket_path)
         self.api = Client(where, _REPLY_SECONDS, key)  # no request names the model: any name works
         self._plan = plan
-        self._process: ServerProcess | None = None
+        self._guard: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         self.address.check_free()
@@ -52,11 +57,24 @@ class VllmServer:
                 copy_function=shutil.copyfile,
             )
         env = self.user_env | self._plan.environment(self.folder, self.probe_socket)
-        self._process = ServerProcess(self.folder, self.command, env, self.folder / "log")
+        try:
+            # The log is a file, since a pipe that we were slow to read would make vLLM wait.
+            with (self.folder / "log").open("ab") as output:
+                self._guard = subprocess.Popen(
+                    [sys.executable, "-I", "-S", guard.__file__, self.folder, *self.command],
+                    env=env,
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+        except (OSError, ValueError) as error:
+            raise SpecviewError(f"vLLM could not be started: {error}.") from None
 
     @property
-    def exited(self) -> bool:
-        return self._process is not None and self._process.status is not None
+    def status(self) -> int | None:
+        """None until the last of vLLM's processes has gone. Above 128 for a signal."""
+        return self._guard.poll() if self._guard else None
 
     async def wait_until_up(self) -> None:
         """With no time limit: compiling kernels can be silent for many minutes."""
@@ -66,12 +84,22 @@ class VllmServer:
     def failure(self, message: str) -> SpecviewError:
         while self.log.read():
             pass
-        return explain(self.log.lines, self._process.status if self._process else None, message)
+        return explain(self.log.lines, self.status, message)
 
     async def stop(self) -> None:
-        if self._process:
-            await self._process.stop()
+        if self._guard and self._guard.stdin:
+            self._guard.stdin.close()
+            while self.status is None:
+                await asyncio.sleep(0.05)
+            with contextlib.suppress(OSError, ValueError):  # there only if the guard was killed
+                os.killpg(int((self.folder / guard.GROUP_FILE).read_text()), signal.SIGKILL)
             self.address.remove_socket()
         await self.api.close()
         self.log.close()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _private_folder() -> Path:
+    parent = tempfile.gettempdir()
+    fits = len(os.fsencode(parent)) + len("/specview-12345678") <= _LONGEST_FOLDER
+    return Path(tempfile.mkdtemp(prefix="specview-", dir=parent if fits else "/tmp"))
