@@ -28,7 +28,7 @@ class Fleet:
 
     def read(self, name: str, reading: Reading, last: bool = False) -> None:
         try:
-            reading = replace(reading, models=self._watched(name, reading.models))
+            reading = replace(reading, models=self.watched(name, reading.models))
         except SpecviewError as error:
             self.fail(name, error)
             return
@@ -64,7 +64,8 @@ class Fleet:
         now = self._feed.now()
         self._feed.emit(ev.LaunchEnded(now, self._launch, "failed" if failure else "stopped"))
 
-    def _watched(self, name: str, models: dict[str, Counters]) -> dict[str, Counters]:
+    def watched(self, name: str, models: dict[str, Counters]) -> dict[str, Counters]:
+        """The wanted models that have a drafter. Raises why, where there are none."""
         wanted = self._options.model
         if wanted and wanted not in models:
             raise SpecviewError(
@@ -78,7 +79,7 @@ class Fleet:
         }
         if not watched:
             raise SpecviewError(
-                f"{name} runs without a drafter, so it has no acceptance to show.",
+                f"{name} has no acceptance to show: vLLM runs without a drafter.",
                 "Start vLLM with --speculative-config, or try a drafter with `specview run`.",
             )
         return watched

@@ -10,7 +10,6 @@ from specview.engine.api.client import Client
 from specview.engine.api.failures import Refused, Unavailable
 from specview.engine.attach.fleet import Fleet
 from specview.engine.attach.ledger import Reading
-from specview.engine.attach.options import AttachOptions
 from specview.engine.attach.poller import Poller
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.metrics import NAME_PATTERN, Sample, counters_of
@@ -41,10 +40,9 @@ _decode = msgspec.json.Decoder(_Reply, strict=False).decode  # values come as st
 class PrometheusPoller(Poller):
     """Asks for raw counters, not rates, so that its totals are the servers' own."""
 
-    def __init__(self, client: Client, fleet: Fleet, options: AttachOptions) -> None:
+    def __init__(self, client: Client, fleet: Fleet, match: str) -> None:
         super().__init__(client, fleet)
-        self._model = options.model
-        self._path = "/api/v1/query?" + urlencode({"query": _query(options.match)})
+        self._path = "/api/v1/query?" + urlencode({"query": _query(match)})
         self._names: dict[_Target, str] = {}
 
     async def read(self, last: bool) -> None:
@@ -62,10 +60,21 @@ class PrometheusPoller(Poller):
             target: Reading(counters_of(samples[target]), clocks[target])
             for target in sorted(samples, key=sorted)
         }
-        if readings or self.fleet.ready.is_set():
-            self._hand_over(readings, last)
-        if not self.fleet.ready.is_set():
-            raise self._nothing_to_watch(readings)
+        counted = [pair for reading in readings.values() for pair in reading.models.items()]
+        if not (counted or self.fleet.ready.is_set()):
+            raise Unavailable(
+                f"{self.name} has none of vLLM's counters.",
+                "Check on its Targets page that it scrapes vLLM's /metrics, and check any --match.",
+            )
+        # A shared Prometheus also knows other models, and servers with no drafter: no fault.
+        models = dict(counted) | {model: each for model, each in counted if each.speculates}
+        try:
+            watched = set(self.fleet.watched(self.name, models))
+        except SpecviewError:
+            if not self.fleet.ready.is_set():
+                raise
+            watched = set()
+        self._hand_over(readings, watched, last)
 
     async def _ask(self) -> list[_Series]:
         try:
@@ -84,10 +93,8 @@ class PrometheusPoller(Poller):
                 "Give the URL under which its /api/v1/query lies.",
             ) from None
 
-    def _hand_over(self, readings: dict[_Target, Reading], last: bool) -> None:
-        """A shared Prometheus also knows other models and servers with no drafter: no fault."""
+    def _hand_over(self, readings: dict[_Target, Reading], models: set[str], last: bool) -> None:
         self.fleet.recover(self.name)
-        models = {model for reading in readings.values() for model in self._drafted(reading)}
         for target, reading in readings.items():
             if target in self._names or models.intersection(reading.models):
                 self.fleet.read(self._name_of(target), reading, last)
@@ -95,12 +102,6 @@ class PrometheusPoller(Poller):
             name = self._names[target]
             next_step = "See its target on Prometheus's Targets page."
             self.fleet.fail(name, Unavailable(f"{name} is gone from Prometheus.", next_step))
-
-    def _drafted(self, reading: Reading) -> list[str]:
-        found = reading.models.items()
-        return [
-            model for model, counts in found if counts.speculates and self._model in (None, model)
-        ]
 
     def _name_of(self, target: _Target) -> str:
         if target not in self._names:
@@ -110,23 +111,6 @@ class PrometheusPoller(Poller):
             choices = (name, f"{name}/{labels.get('job', '')}", f"{name}#{len(taken)}")
             self._names[target] = next((c for c in choices if c not in taken), choices[-1])
         return self._names[target]
-
-    def _nothing_to_watch(self, readings: dict[_Target, Reading]) -> SpecviewError:
-        models = sorted({model for reading in readings.values() for model in reading.models})
-        if not models:
-            return Unavailable(
-                f"{self.name} has none of vLLM's counters.",
-                "Check on its Targets page that it scrapes vLLM's /metrics, and check any --match.",
-            )
-        if self._model and self._model not in models:
-            return SpecviewError(
-                f"{self.name} knows no model named {self._model}.",
-                f"Give --model one of: {', '.join(models[:20])}.",
-            )
-        return SpecviewError(
-            f"{self.name} knows only servers that run without a drafter.",
-            "Start vLLM with --speculative-config, or try a drafter with `specview run`.",
-        )
 
 
 def _query(match: str) -> str:

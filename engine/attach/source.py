@@ -113,7 +113,7 @@ class AttachSource(QueuedSource):
 
 def _pollers(options: AttachOptions, fleet: Fleet) -> list[Poller]:
     if options.prometheus:
-        return [PrometheusPoller(Client(options.prometheus, options.timeout), fleet, options)]
+        return [PrometheusPoller(Client(options.prometheus, options.timeout), fleet, options.match)]
     return [
         ServerPoller(Client(address, options.timeout, options.api_key), fleet)
         for address in options.servers

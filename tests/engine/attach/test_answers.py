@@ -124,3 +124,18 @@ def test_stopping_ends_open_and_queued_prompts(serve, attach, stop):
     getattr(driver.source, stop)()
     assert [driver.finish(number).ended.reason for number in numbers] == ["cancelled"] * 2
     assert [body["messages"][0]["content"] for *_, body in server.seen if body] == ["first"]
+
+
+def test_a_first_chunk_starts_with_the_prefills_token_alone():
+    choice = Choice(text="abc", token_ids=[1, 2, 3])
+    rounds = rounds_of(choice, 1, 1, 1, 4, None)
+    assert [(round_.kept, round_.seconds) for round_ in rounds] == [(1, None), (2, None)]
+
+
+def test_a_prompt_that_is_not_unicode_is_named_and_the_next_one_is_answered(serve, attach):
+    server = serve()
+    server.routes[CHAT] = lambda request: request.stream(*CHUNKS)
+    driver = attach(server.url)
+    assert driver.ask("half a pair: \ud83d", 20).ended.reason == "error"
+    assert driver.notices("not valid Unicode")
+    assert driver.ask("hello", 20).ended.reason == "stop"
