@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from specview.engine.backends import create_source
 from specview.engine.feed import Feed
-from specview.engine.script import Change, Script
+from specview.engine.script import Change
 from specview.engine.source import EngineOptions, Source
+from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Configured, Event, Notice
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Message, Prompt, Sampling
@@ -32,22 +32,25 @@ def with_system(prompt: Prompt, system: str | None) -> Prompt:
 
 
 class Conductor:
+    """For one thread alone: the screen's, or the headless loop's."""
+
     def __init__(self, source: Source, plan: RunPlan) -> None:
-        self.source = source
         self.feed: Feed = source.feed
         self.plan = plan
         self.session = Session()
         self.sampling = plan.sampling
         self.max_tokens = plan.max_tokens
         self.asked: dict[int, Prompt] = {}  # our own requests
-        self.script = Script(plan.changes, self._follow_script)
-        self._requested: Drafting | None = None
-        self.feed.listen(self.script)
+        self.steering = Steering(source, plan)
+
+    @property
+    def source(self) -> Source:
+        return self.steering.source
 
     @property
     def drafting(self) -> Drafting:
         """The newest setting asked for, which the engine may not have reached yet."""
-        return self._requested or self.session.drafting
+        return self.steering.drafting
 
     @property
     def busy(self) -> bool:
@@ -59,14 +62,11 @@ class Conductor:
         for prompt in self.plan.prompts:
             self.submit(prompt)
 
-    def pump(self, wait: float = 0) -> list[Event]:
+    def pump(self, wait: float = 0) -> list[ev.Event]:
         """Folds what the source has reported since the last call."""
         events = self.feed.drain(wait)
-        apply = self.session.apply
         for event in events:
-            apply(event)
-            if self._requested and _settles(event, self._requested):
-                self._requested = None
+            self.session.apply(event)
         return events
 
     def submit(self, prompt: Prompt) -> int:
@@ -85,31 +85,29 @@ class Conductor:
         return self.submit(with_system(prompt, self.plan.system))
 
     def configure(self, drafting: Drafting) -> None:
-        previous, self._requested = self._requested, drafting
-        try:
-            self.source.configure(drafting)
-        except SpecviewError:
-            self._requested = previous
-            raise
+        self.steering.ask(drafting)
 
     def stop(self) -> None:
         """Gives up a start in progress; else stops the answers."""
         if self.session.loading_since is None:
             self.source.cancel()
         else:
-            self._requested = None
-            self.source.cancel_launch()
+            self.steering.cancel_launch()
 
     def revive(self) -> None:
         """Starts the engine again if it is down."""
-        if self.session.launch and self.session.launch.ended:
+        if not (self.session.launch and self.session.launch.ended):
+            return
+        if self.source is self.steering.released:
+            self.relaunch(self.drafting)
+        else:
             self.source.start()
 
     def relaunch(self, drafting: Drafting) -> None:
         """Replaces a closed source, as after a measurement that needed the GPU's memory."""
         assert self.plan.options
-        self._requested = None
-        self.source = create_source(replace(self.plan.options, drafting=drafting), self.feed)
+        options = replace(self.plan.options, drafting=drafting)
+        self.steering.source = create_source(options, self.feed)
         self.source.start()
 
     def close(self) -> None:
@@ -118,15 +116,74 @@ class Conductor:
         finally:
             self.feed.close()
 
-    def _follow_script(self, change: Change) -> None:
+
+class Steering:
+    """The setting that was last asked for, by a key or by `--at`.
+
+    It listens to the feed, so that a scripted change is made between two rounds however slow the
+    screen is. The feed's lock guards all of its state.
+    """
+
+    def __init__(self, source: Source, plan: RunPlan) -> None:
+        self.source = source
+        self.script = sorted(plan.changes, key=lambda change: change.after_tokens)
+        self.released: Source | None = None  # it cannot be started again
+        self._choices = plan.choices
+        self._tokens = 0
+        self._in_force = Drafting()
+        self._pending: Drafting | None = None
+        self._error_since_asked = False
+        source.feed.listen(self._hear)
+
+    @property
+    def drafting(self) -> Drafting:
+        return self._pending or self._in_force
+
+    def ask(self, drafting: Drafting) -> None:
+        with self.source.feed.lock:
+            previous, self._pending = self._pending, drafting
+            self._error_since_asked = False
+            try:
+                self.source.configure(drafting)
+            except SpecviewError:
+                self._pending = previous
+                raise
+
+    def cancel_launch(self) -> None:
+        with self.source.feed.lock:
+            self._pending = None
+            self.source.cancel_launch()
+
+    def release_engine(self) -> bool:
+        """Closes the source, which blocks. If that fails, it says why and returns False."""
+        with self.source.feed.lock:
+            self._pending, self.script, self.released = None, [], self.source
         try:
-            self.configure(change.applied_to(self.drafting, self.plan.choices))
-        except SpecviewError as error:
-            self.feed.fail(error)
+            self.source.close()
+        except Exception as error:
+            cause = error.message if isinstance(error, SpecviewError) else f"{error!r}."
+            next_step = "Quit specview if the engine still holds the GPU's memory."
+            self.source.feed.notice("error", f"The engine did not stop. {cause}", next_step)
+            return False
+        return True
 
+    def _hear(self, events: Sequence[ev.Event]) -> None:
+        for event in events:
+            if isinstance(event, ev.Round):
+                self._tokens += event.kept
+            elif isinstance(event, ev.Configured | ev.LaunchStarted):
+                self._settle(event.drafting)
+            elif isinstance(event, ev.Notice) and event.level == "error":
+                self._error_since_asked = True
+        while self.script and self._tokens and self.script[0].after_tokens <= self._tokens:
+            try:
+                self.ask(self.script.pop(0).applied_to(self.drafting, self._choices))
+            except SpecviewError as error:
+                self.source.feed.fail(error)
 
-def _settles(event: Event, requested: Drafting) -> bool:
-    if isinstance(event, Configured):
-        reached = event.drafting
-        return (reached.method, reached.k) == (requested.method, requested.k)
-    return isinstance(event, Notice) and event.level == "error"
+    def _settle(self, announced: Drafting) -> None:
+        """An error alone may be about anything: a refusal is one, and then another setting."""
+        self._in_force, pending = announced, self.drafting
+        reached = (announced.method, announced.k) == (pending.method, pending.k)
+        if reached or self._error_since_asked:
+            self._pending = None

@@ -1,8 +1,10 @@
 """The one path that events take from a source to the recording and the screen."""
 
+import atexit
 import itertools
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from specview.sessions.errors import SpecviewError
@@ -12,22 +14,36 @@ from specview.sessions.session import Session
 
 Listener = Callable[[Sequence[Event]], None]
 
+SLOW_DISK_EVENTS = 10_000  # waiting for the disk: the user is warned
+MAX_UNSAVED_EVENTS = 200_000  # and here the recording ends, so that memory stays bounded
+_SECONDS_BETWEEN_WRITES = 0.02  # a write for each round would take the interpreter from the screen
+
 
 class Feed:
-    """Safe from any thread. Several sources may share one, as in a sweep."""
+    """Gives every listener the same events in the same order.
+
+    Safe from any thread. Several sources may share one, as in a sweep.
+    """
 
     def __init__(self, recorder: Recorder | None = None, resume: Session | None = None) -> None:
         self.path = recorder.path if recorder else None
-        self.recording_failed = False
-        self._recorder = recorder
         resume = resume or Session()
         self._origin = time.monotonic() - resume.t
         self.new_launch = itertools.count(max(resume.launches, default=0) + 1).__next__
         self.new_segment = itertools.count(max(resume.segments, default=0) + 1).__next__
         self.new_request = itertools.count(max(resume.requests, default=0) + 1).__next__
-        self._arrived = threading.Condition()
-        self._queue: list[Event] = []
-        self._listeners: tuple[Listener, ...] = ()
+        self.lock = threading.RLock()  # held while listeners run, so it guards their state too
+        self._undelivered: deque[Sequence[Event]] = deque()
+        self._delivering = False
+        self._inbox = Inbox()
+        self._saver = _Saver(recorder, self) if recorder else None
+        self._listeners: tuple[Listener, ...] = (self._inbox.put,)
+        if self._saver:
+            self.listen(self._saver.put)
+
+    @property
+    def recording_failed(self) -> bool:
+        return bool(self._saver and self._saver.failed)
 
     def now(self) -> float:
         return self.at(time.monotonic())
@@ -37,12 +53,19 @@ class Feed:
         return max(round(monotonic - self._origin, 6), 0.0)
 
     def emit(self, *events: Event) -> None:
-        with self._arrived:
-            self._queue += events
-            self._record(events)
-            self._arrived.notify_all()
-        for listener in self._listeners:
-            listener(events)
+        """Listeners may command a source: never call this under a lock that a command takes."""
+        with self.lock:
+            self._undelivered.append(events)
+            if self._delivering:  # a listener emits: the others must first hear what it heard
+                return
+            try:
+                self._delivering = True
+                while self._undelivered:
+                    batch = self._undelivered.popleft()
+                    for listener in self._listeners:
+                        listener(batch)
+            finally:
+                self._delivering = False
 
     def notice(self, level: Level, message: str, next_step: str = "", detail: str = "") -> None:
         self.emit(Notice(self.now(), level, message, next_step, detail))
@@ -52,34 +75,98 @@ class Feed:
 
     def listen(self, listener: Listener) -> Callable[[], None]:
         """The listener runs on the emitting thread, and must not block. Returns how to stop it."""
-        self._listeners += (listener,)
 
         def stop() -> None:
-            self._listeners = tuple(other for other in self._listeners if other is not listener)
+            with self.lock:
+                self._listeners = tuple(each for each in self._listeners if each is not listener)
 
+        with self.lock:
+            self._listeners += (listener,)
         return stop
 
     def drain(self, wait: float = 0) -> list[Event]:
-        """For the one consumer: the events so far, waiting up to `wait` seconds for the first."""
-        with self._arrived:
-            if wait and not self._queue:
-                self._arrived.wait(wait)
-            events, self._queue = self._queue, []
-        return events
+        """Takes from the feed's own inbox, which has heard everything from the start."""
+        return self._inbox.take(wait)
 
     def close(self) -> None:
-        with self._arrived:
-            if self._recorder:
-                self._recorder.close()
-            self._recorder = None
+        """Returns once the recording is on the disk."""
+        if self._saver:
+            self._saver.close()
 
-    def _record(self, events: Sequence[Event]) -> None:
-        if self._recorder is None:
+
+class Inbox:
+    """Keeps events for a subscriber that works on a thread of its own: `feed.listen(inbox.put)`."""
+
+    def __init__(self) -> None:
+        self._arrived = threading.Condition()
+        self._events: list[Event] = []
+
+    def put(self, events: Sequence[Event]) -> None:
+        """Also ends a wait, even with no events."""
+        with self._arrived:
+            self._events += events
+            self._arrived.notify_all()
+
+    def take(self, wait: float = 0) -> list[Event]:
+        """The events so far, waiting up to `wait` seconds for the first."""
+        with self._arrived:
+            if wait and not self._events:
+                self._arrived.wait(wait)
+            events, self._events = self._events, []
+        return events
+
+
+class _Saver:
+    """Writes the recording on its own thread, so that only that thread waits for the disk."""
+
+    def __init__(self, recorder: Recorder, feed: Feed) -> None:
+        self.failed = False
+        self._recorder, self._feed = recorder, feed
+        self._inbox = Inbox()
+        self._heard = self._saved = 0
+        self._warned = self._ending = False
+        self._thread = threading.Thread(target=self._run, name="specview-saver", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+
+    def put(self, events: Sequence[Event]) -> None:
+        if self._ending:
             return
+        unsaved, path = self._heard - self._saved, self._recorder.path
+        if unsaved >= MAX_UNSAVED_EVENTS:
+            message = f"The disk under {path} is {unsaved:,} events behind."
+            self._give_up(SpecviewError(message, "Record to a faster one with --save FILE."))
+            return
+        self._heard += len(events)
+        self._inbox.put(events)
+        if unsaved >= SLOW_DISK_EVENTS and not self._warned:
+            self._warned = True
+            message = f"The disk under {path} is slow, and the recording is behind the screen."
+            self._feed.notice("warning", message, "Quitting will wait for it.")
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        with self._feed.lock:
+            self._ending = True
+        self._inbox.put(())
+        self._thread.join()
+
+    def _run(self) -> None:
         try:
-            self._recorder.write(events)
+            while not self._ending:
+                self._save(self._inbox.take(wait=1))
+                time.sleep(_SECONDS_BETWEEN_WRITES)
+            self._save(self._inbox.take())
         except SpecviewError as error:
-            self.close()
-            self.recording_failed = True
-            message = f"{error.message} The recording is whole up to here, and ends here."
-            self._queue.append(Notice(self.now(), "error", message, error.next_step))
+            self._give_up(error)
+        finally:
+            self._recorder.close()
+
+    def _save(self, events: Sequence[Event]) -> None:
+        self._recorder.write(events)
+        self._saved += len(events)
+
+    def _give_up(self, error: SpecviewError) -> None:
+        self.failed = self._ending = True
+        message = f"{error.message} The recording is whole up to here, and ends here."
+        self._feed.notice("error", message, error.next_step)

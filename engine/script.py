@@ -1,12 +1,10 @@
 """Changes of k or method, given ahead of time with `--at`."""
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from specview.engine.methods import method_named
 from specview.sessions.errors import UsageError
-from specview.sessions.events import Event, Round
 from specview.sessions.settings import MAX_K, NO_DRAFTER, Drafting
 
 _FORM = "Write it as --at 40:k=2, or --at 40:method=eagle3,drafter=ID,k=3."
@@ -55,22 +53,3 @@ def _whole_number(digits: str, text: str) -> int:
     if not (digits.isascii() and digits.isdigit() and len(digits) < 16):
         raise UsageError(f"In --at {text}, '{digits}' is not a whole number from 0 up.", _FORM)
     return int(digits)
-
-
-class Script:
-    """A feed listener, so that a change is made between two rounds however slow the screen is."""
-
-    def __init__(self, changes: Sequence[Change], make: Callable[[Change], None]) -> None:
-        self.waiting = sorted(changes, key=lambda change: change.after_tokens)
-        self._make = make
-        self._tokens = 0
-        self._lock = threading.RLock()
-
-    def __call__(self, events: Sequence[Event]) -> None:
-        if not self.waiting:
-            return
-        tokens = sum(event.kept for event in events if isinstance(event, Round))
-        with self._lock:
-            self._tokens += tokens
-            while tokens and self.waiting and self.waiting[0].after_tokens <= self._tokens:
-                self._make(self.waiting.pop(0))

@@ -3,14 +3,15 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from specview.engine.conductor import Conductor
+from specview.inspector.printing.streams import say, stdout, tell, warn
+from specview.inspector.printing.token_stream import StreamPrinter
 from specview.inspector.terminal import preferred_palette, termination_interrupts
 from specview.sessions import events as ev
 from specview.sessions.figures import clock, percent
 from specview.sessions.session import Session
-from specview.sessions.text import printable
 
 Progress = Callable[[Session], str]
 
@@ -47,14 +48,13 @@ def _run_app(conductor: Conductor, duration: float | None) -> int:
     if any(launch.ready for launch in session.launches.values()):
         return 0
     errors = [notice for notice in session.notices if notice.level == "error"]
-    _narrate(errors[-1:])  # the screen that showed it is gone
+    if errors:
+        tell(errors[-1])  # the screen that showed it is gone
     return 1 if errors else 0
 
 
 def _run_headless(conductor: Conductor, duration: float | None, progress: Progress | None) -> int:
     from specview.inspector.printing.report import print_report
-    from specview.inspector.printing.streams import stdout
-    from specview.inspector.printing.token_stream import StreamPrinter
 
     console, session = stdout(), conductor.session
     printer = StreamPrinter(console, preferred_palette())
@@ -71,7 +71,8 @@ def _run_headless(conductor: Conductor, duration: float | None, progress: Progre
     def catch_up(wait: float = 0) -> None:
         events = conductor.pump(wait)
         printer.catch_up(session)
-        _narrate(filter(is_news, events), printer.mid_answer)
+        for event in filter(is_news, events):
+            _narrate(event, printer)
 
     conductor.start()
     deadline, progress_at = time.monotonic() + (duration or 0), time.monotonic()
@@ -81,13 +82,13 @@ def _run_headless(conductor: Conductor, duration: float | None, progress: Progre
             if time.monotonic() - progress_at >= _PROGRESS_SECONDS:
                 progress_at = time.monotonic()
                 if line := _still_loading(conductor) or (progress and progress(session)):
-                    _say(line, printer.mid_answer)
+                    _say(line, printer)
     except KeyboardInterrupt:
         interrupted = duration != math.inf  # an open-ended watch can end no other way
     conductor.close()
     catch_up()
-    for change in conductor.script.waiting if session.tokens else ():
-        _say(f"specview: warning: --at {change.after_tokens} was never reached.")
+    for change in conductor.steering.script if session.tokens else ():
+        warn(f"--at {change.after_tokens} was never reached.")
     if session.segments:
         print_report(console, session)
     if interrupted:
@@ -108,31 +109,30 @@ def _still_loading(conductor: Conductor) -> str:
     return f"  {stage.stage if stage else 'start'}{done}, {clock(conductor.feed.now() - since)}"
 
 
-def _narrate(events: Iterable[ev.Event], mid_answer: bool = False) -> None:
-    for event in events:
-        match event:
-            case ev.LaunchStarted() if event.engine != "attach":
-                what = f"{event.model} on {event.engine}, {event.drafting.label}"
-                _say(f"Starting {what}", mid_answer)
-            case ev.Stage():
-                _say(f"  {event.stage}: {event.detail}".removesuffix(": "), mid_answer)
-            case ev.LaunchReady() if "serving" in event.details:
-                _say(f"Serving {event.details['serving']}", mid_answer)
-            case ev.Notice():
-                lead = "specview: warning: " if event.level == "warning" else "specview: "
-                parts = (event.detail.rstrip(), lead + event.message, event.next_step)
-                _say("\n".join(part for part in parts if part), mid_answer)
+def _narrate(event: ev.Event, printer: StreamPrinter) -> None:
+    match event:
+        case ev.LaunchStarted() if event.kind != "observe":
+            _say(f"Starting {event.model} on {event.engine}, {event.drafting.label}", printer)
+        case ev.Stage():
+            _say(f"  {event.stage}: {event.detail}".removesuffix(": "), printer)
+        case ev.LaunchReady() if "serving" in event.details:
+            _say(f"Serving {event.details['serving']}", printer)
+        case ev.Notice():
+            _say(event, printer)
 
 
-def _say(text: str, mid_answer: bool = False) -> None:
-    shares_the_line = mid_answer and sys.stdout.isatty() and sys.stderr.isatty()
-    print("\n" * shares_the_line + printable(text), file=sys.stderr, flush=True)
+def _say(news: str | ev.Notice, printer: StreamPrinter) -> None:
+    if printer.mid_answer and sys.stdout.isatty() and sys.stderr.isatty():
+        say("")  # the answer's line is open on the same terminal
+    say(news) if isinstance(news, str) else tell(news)
 
 
 def _settle_recording(conductor: Conductor) -> None:
     path = conductor.feed.path
-    conductor.pump()
+    for event in conductor.pump():
+        if isinstance(event, ev.Notice) and event.level == "error":
+            tell(event)
     if path and not conductor.session.launches:  # refused before anything started
         path.unlink(missing_ok=True)
     elif path:
-        _say(f"Recorded in {path}")
+        say(f"Recorded in {path}")

@@ -23,7 +23,7 @@ _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 class Recorder:
-    """Unbuffered, so that even a SIGKILL loses nothing that was on the screen."""
+    """Unbuffered, so that even a SIGKILL loses nothing that was written."""
 
     def __init__(self, path: Path, descriptor: int, *, redact: bool = False) -> None:
         self.path = path

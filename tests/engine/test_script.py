@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.engine.script import Change, Script, parse_change
+from specview.engine.script import Change, parse_change
 from specview.sessions.errors import UsageError
-from specview.sessions.events import Round
 from specview.sessions.settings import NO_DRAFTER, Drafting
 
 EAGLE = Drafting("eagle3", "e", 5)
@@ -36,13 +35,3 @@ def test_a_change_keeps_what_it_does_not_name():
     assert Change(0, "ngram").applied_to(EAGLE) == Drafting("ngram", None, 5)
     assert Change(0, "none").applied_to(EAGLE) == NO_DRAFTER
     assert Change(0, "eagle3", k=1).applied_to(NO_DRAFTER, [EAGLE]) == Drafting("eagle3", "e", 1)
-
-
-def test_changes_are_made_in_order_once_their_tokens_are_out():
-    made = []
-    script = Script([Change(6, k=1), Change(3, k=2)], made.append)
-    seen = []
-    for _ in range(3):
-        script([Round(0, 1, 1, drafted=1, accepted=1)])
-        seen.append([change.k for change in made])
-    assert seen == [[], [2], [2, 1]]

@@ -25,6 +25,7 @@ from specview.inspector.widgets.tokens.legend import Legend
 from specview.inspector.widgets.tokens.round_detail import RoundDetail
 from specview.inspector.widgets.tokens.view import TokenView
 from specview.sessions.analysis.findings import Finding, find
+from specview.sessions.events import Capabilities
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
@@ -83,6 +84,12 @@ class SessionScreen(Screen[None]):
     @property
     def session(self) -> Session:
         raise NotImplementedError
+
+    @property
+    def capabilities(self) -> Capabilities | None:
+        """Those of the newest launch that got ready, so that they last through a restart."""
+        launches = reversed(self.session.launches.values())
+        return next((launch.capabilities for launch in launches if launch.ready), None)
 
     def controls(self) -> Widget:
         raise NotImplementedError
@@ -234,7 +241,7 @@ class SessionScreen(Screen[None]):
 
     def _draw_figures(self) -> None:
         session, launch = self.session, self.session.launch
-        attached = bool(launch and launch.started.engine == "attach")
+        attached = bool(launch and launch.started.kind == "observe")
         if attached:
             home = self._home
             self.fleet.show(session)
@@ -251,7 +258,9 @@ class SessionScreen(Screen[None]):
         self.startup.display = session.loading_since is not None and not attached
         self._arrange()
         self.draw_status()
-        self.legend.show(attached or bool(session.last_round and session.last_round.estimated))
+        drafts_known = self.capabilities.draft_text if self.capabilities else not attached
+        estimated = bool(session.last_round and session.last_round.estimated)
+        self.legend.show(estimated or not drafts_known)
         self.requests.show(session, self.followed)
         self.headline.show(session, current)
         self.positions.show(segments)

@@ -87,15 +87,8 @@ class LiveScreen(SessionScreen):
         if self._duration is not None and math.isfinite(self._duration):
             self.set_timer(self._duration, self.app.exit)
         self._stop_listening = self.conductor.feed.listen(wake)
-        queued = self.conductor.plan.prompts
-        first = "The answer starts once the engine is ready." if queued else "Type a prompt below."
-        self.tokens.placeholder = (
-            f"{first} Every draft token will show here, accepted or rejected."
-            if self.conductor.plan.options
-            else "Prompts typed below are coloured from the stream alone. Rejected text and "
-            "probabilities are not available from this source."
-        )
-        has_work = queued or not self.conductor.plan.options
+        self._offer_what_the_source_has()
+        has_work = self.conductor.plan.prompts or not self.conductor.plan.options
         (self.tokens if has_work else self.box).focus()
 
     def on_unmount(self) -> None:
@@ -128,7 +121,8 @@ class LiveScreen(SessionScreen):
         if action in _ENGINE_ACTIONS:
             return options is not None
         if action in ("pause", "step"):
-            return options is not None and options.engine == "torch"
+            # Until the engine has said what it can do, it is asked, and may refuse.
+            return self.capabilities.stepping if self.capabilities else options is not None
         return super().check_action(action, parameters)
 
     def on_prompt_box_sent(self, message: PromptBox.Sent) -> None:
@@ -208,13 +202,29 @@ class LiveScreen(SessionScreen):
         )
         self._confirm("Measure the speed-up", question, "measure", lambda: self._measure(drafting))
 
+    def _offer_what_the_source_has(self) -> None:
+        plan, capabilities = self.conductor.plan, self.capabilities
+        waiting = "The answer starts once the engine is ready."
+        self.tokens.placeholder = (
+            f"{waiting if plan.prompts else 'Type a prompt below.'} "
+            "Every draft token will show here, accepted or rejected."
+            if (capabilities.draft_text if capabilities else plan.options)
+            else "Prompts typed below are coloured from the stream alone. Rejected text and "
+            "probabilities are not available from this source."
+        )
+        self.tokens.show_drafts(self.tokens.drafts)  # lays the text out again
+        self.draw_keys()
+
     def _frame(self) -> None:
         self._awake = False  # before the pump, so that no event is slept through
         setting = self.session.drafting, self.session.paused
+        capabilities = self.capabilities
         if self.conductor.pump() or self.session.loading_since is not None:
             self._awake = True
             if setting != (self.session.drafting, self.session.paused):
                 self.draw_status()
+            if capabilities != self.capabilities:
+                self._offer_what_the_source_has()
             if self.is_current:
                 self.draw()
         elif self.pacer.behind:
@@ -298,15 +308,18 @@ class LiveScreen(SessionScreen):
             self._measuring = False
             self._command(lambda: conductor.relaunch(drafting))
 
-        def begin(_: None) -> None:
+        def begin(stopped: bool) -> None:
+            if not stopped:  # its memory may not be free, so no other engine is started
+                self._measuring = False
+                self.draw_status()
+                return
             sampling, limit = conductor.sampling, conductor.max_tokens
             screen = MeasureScreen(options, prompts, sampling, limit, conductor.feed)
             self.app.push_screen(screen, resume)
 
         if not self._measuring:
             self._measuring = True
-            conductor.script.waiting.clear()
-            in_background(self, conductor.source.close, begin)
+            in_background(self, conductor.steering.release_engine, begin)
 
     def _command(self, command: Callable[[], object]) -> None:
         if self._measuring:

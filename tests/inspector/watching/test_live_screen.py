@@ -2,10 +2,12 @@
 
 import random
 
+from specview.sessions.events import Capabilities, LaunchReady
 from specview.sessions.recording.reader import RecordingReader
 from specview.sessions.recording.writer import Recorder
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Prompt
+from tests.engine.test_feed import StuckDisk
 from tests.engine.vllm.fake.options import DRAFTING, fake_options
 from tests.support.screens import answer_ended, live_app, text_on, until
 from tests.support.strategies import state_of
@@ -115,3 +117,47 @@ async def test_one_key_measures_and_the_engine_comes_back(tmp_path):
         await until(pilot, "● ready")
         kinds = [launch.started.kind for launch in session.launches.values()]
         assert kinds == ["inspect", "measure", "measure", "inspect"]
+
+
+async def test_an_engine_that_fails_to_stop_for_a_measurement_is_told_and_can_be_restarted(
+    tmp_path,
+):
+    plan = {"prompts": [Prompt.of("go")], "max_tokens": 9}
+    async with live_app(fake_options(tmp_path), **plan) as (pilot, screen):
+        session, source = screen.session, screen.conductor.source
+        await until(pilot, lambda: answer_ended(session))
+
+        def close(really=source.close):
+            source.close = really
+            really()
+            raise OSError("device busy")
+
+        source.close = close
+        await pilot.press("b", "enter")
+        await until(pilot, "The engine did not stop. OSError('device busy')")
+        await until(pilot, "engine down")
+        assert len(session.launches) == 1
+        await pilot.press("r")
+        await until(pilot, lambda: answer_ended(session, 2))
+        assert session.requests[2].tokens == 9
+
+
+async def test_tokens_and_keys_go_on_while_the_disk_is_stuck(tmp_path):
+    disk, options = StuckDisk(), fake_options(tmp_path, step_seconds=0.05)
+    async with live_app(options, recorder=disk.recorder, **LONG) as (pilot, screen):
+        try:
+            await until(pilot, lambda: screen.session.tokens > 5)
+            await pilot.press("-")
+            await until(pilot, "◆ eagle3 k=2")
+        finally:
+            disk.freed.set()
+
+
+async def test_keys_and_legend_follow_the_capabilities_and_not_the_engines_name(tmp_path):
+    async with live_app(fake_options(tmp_path)) as (pilot, screen):
+        await until(pilot, "● ready")
+        assert not screen.check_action("step", ()) and "correction" in text_on(pilot.app)
+        screen.conductor.feed.emit(LaunchReady(0, 1, Capabilities(stepping=True)))
+        await until(pilot, "rejected text is not available")
+        await until(pilot, "coloured from the stream alone")
+        assert screen.check_action("step", ()) and screen.check_action("pause", ())
