@@ -21,14 +21,22 @@ _MANY_LINES = {**_ONE_LINE, ord("\n"): "\n", ord("\t"): "    "}
 
 def printable(text: str) -> str:
     """Control characters become their pictures; line breaks stay."""
-    return text.replace("\r\n", "\n").translate(_MANY_LINES)
+    return text if text.isprintable() else text.replace("\r\n", "\n").translate(_MANY_LINES)
 
 
 def one_line(text: str, limit: int | None = None) -> str:
     """As `printable`, with line breaks as pictures too, and at most `limit` characters."""
     if limit is not None and len(text) > limit:
         text = text[: max(limit - 1, 0)] + "…"
-    return text.translate(_ONE_LINE)
+    return text if text.isprintable() else text.translate(_ONE_LINE)
+
+
+def without_middle(text: str, limit: int) -> str:
+    """As `printable`, with the middle of a text well over `limit` characters left out."""
+    half, hidden = limit // 2, len(text) - limit
+    if hidden > 40:
+        text = f"{text[:half]}\n… {hidden:,} characters left out …\n{text[-half:]}"
+    return printable(text)
 
 
 def strip_colours(text: str) -> str:

@@ -66,6 +66,17 @@ def tokens_of(round_: Round) -> list[Token]:
     return tokens
 
 
+def probabilities_of(token: Token, round_: Round) -> tuple[float | None, float | None]:
+    """The target's and the drafter's, where they were recorded."""
+    if token.from_target:
+        return round_.token_prob, None
+    target, drafter = (
+        values[token.position] if token.position < len(values) else None
+        for values in (round_.target_probs, round_.drafter_probs)
+    )
+    return target, drafter
+
+
 def stream_of(round_: Round) -> list[Token]:
     """What the token stream shows of a round: nothing that lies past the end of the answer."""
     tokens = tokens_of(round_)

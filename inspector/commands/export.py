@@ -4,7 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
+from specview.inspector.printing.streams import warn
+from specview.inspector.terminal import termination_interrupts
 from specview.sessions.errors import UsageError
+from specview.sessions.examples import recording_named
+from specview.sessions.export import output
+from specview.sessions.export.document import Document
 from specview.sessions.export.formats import FORMATS, Format, format_for
 
 
@@ -51,12 +56,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from specview.inspector.printing.streams import warn
-    from specview.inspector.terminal import termination_interrupts
-    from specview.sessions.examples import recording_named
-    from specview.sessions.export import output
-    from specview.sessions.export.document import Document
-
     format_ = _chosen_format(args)
     source, target = recording_named(args.file), Path(args.output)
     if args.output != "-":

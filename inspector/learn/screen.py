@@ -12,6 +12,7 @@ from textual.widgets import Footer
 from specview.inspector.learn.chapters import CHAPTERS
 from specview.inspector.learn.tour import Tour
 from specview.inspector.widgets.drawn import Drawn
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 
 _FRAME_SECONDS = 1 / 15
@@ -38,7 +39,7 @@ class Board(Drawn):
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
         if width < 60:
-            return self.wrapped(Text("The tour needs 60 columns, and is best at 80 by 24."), width)
+            return wrapped(Text("The tour needs 60 columns, and is best at 80 by 24."), width)
         return self.tour.rows(width, self.size.height, palette)
 
 

@@ -4,8 +4,8 @@ from rich.text import Text
 
 from specview.inspector.learn.chapters import CHAPTERS
 from specview.inspector.learn.slide import Chapter, Slide, Stage
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.stream import wrapped
 
 _WIDEST, _WIDEST_PRESENTED = 104, 132
 _TALLEST = 38

@@ -9,7 +9,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Markdown, Static
 
 from specview.inspector.app import palette_of
-from specview.sessions.drawing.palette import MEANINGS
+from specview.sessions.drawing.stream import MEANINGS
 
 
 class HelpScreen(ModalScreen[None]):

@@ -57,9 +57,6 @@ class Drawn(ScrollView, can_focus=False):
             if old != new or old.style != new.style:
                 self.refresh_line(y)
 
-    def wrapped(self, text: Text, width: int) -> list[Text]:
-        return list(text.wrap(self.app.console, max(width, 1)))
-
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self.redraw())
 

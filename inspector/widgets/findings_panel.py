@@ -6,6 +6,7 @@ from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
 from specview.sessions.analysis.findings import Finding
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.text import printable
 
@@ -36,5 +37,5 @@ class FindingsPanel(Drawn):
                 printable(finding.next_step),
                 (" Press x to try it." if finding is self._offered else "", palette.accent),
             )
-            rows += self.wrapped(text, width)
+            rows += wrapped(text, width)
         return rows

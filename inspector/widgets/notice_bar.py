@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.events import Notice
 from specview.sessions.session import Session
@@ -45,8 +46,8 @@ class NoticeBar(Drawn):
         notice = max(reversed(self._open), key=lambda each: _GRAVITY[each.level])
         more = f"{len(self._open) - 1} more, " if len(self._open) > 1 else ""
         hint = Text(f" ({more}l: log, esc: clear)", palette.muted)
-        rows = self.wrapped(notice_text(notice, palette) + hint, width)
+        rows = wrapped(notice_text(notice, palette) + hint, width)
         last_words = notice.detail.strip().rpartition("\n")[2]
         if last_words and last_words not in notice.message:
-            rows += self.wrapped(Text(one_line(last_words, 2 * width - 20), palette.muted), width)
+            rows += wrapped(Text(one_line(last_words, 2 * width - 20), palette.muted), width)
         return rows

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
 from specview.sessions import intervals
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.positions import position_bars
 from specview.sessions.figures import UNKNOWN, number, percent, speed
@@ -29,7 +30,7 @@ class PositionChart(Drawn):
     def draw(self, width: int, palette: Palette) -> list[Text]:
         if not self._segments:
             note = "How often the first, second, … draft token is accepted will show here."
-            return self.wrapped(Text(note, palette.muted), width)
+            return wrapped(Text(note, palette.muted), width)
         *earlier, current = self._segments
         earlier = [s for s in earlier if s.tally.drafted or s.all_rounds][-_EARLIER_SHOWN:]
         if not current.tally.positions_known:
@@ -38,7 +39,7 @@ class PositionChart(Drawn):
             rows = _table(current, earlier, width, palette)
         rows += [_summary(segment, palette) for segment in reversed(earlier)]
         caveat = intervals.caveat(current) if current.tally.rounds else ""
-        return rows + (self.wrapped(Text(caveat, palette.muted), width) if caveat else [])
+        return rows + (wrapped(Text(caveat, palette.muted), width) if caveat else [])
 
 
 def _table(current: Segment, earlier: list[Segment], width: int, palette: Palette) -> list[Text]:

@@ -1,30 +1,11 @@
-"""Every colour and mark, in one place. Needs only Rich, so printing and export share it."""
+"""Every colour and style, in one place."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from rich.style import Style
 
 from specview.sessions.tokens import Fate
-
-# Around the part of a draft that was not kept, since some terminals cannot strike text through.
-DROPPED_OPEN, DROPPED_CLOSE = "‹", "›"
-# For output with no styles at all, after `git diff --word-diff`.
-PLAIN_MARKS = {
-    Fate.REJECTED: ("[-", "-]"),
-    Fate.DISCARDED: ("[~", "~]"),
-    Fate.UNVERIFIED: ("[?", "?]"),
-    Fate.CORRECTION: ("{+", "+}"),
-    Fate.BONUS: ("{*", "*}"),
-}
-MEANINGS = {
-    Fate.ACCEPTED: "drafted, and the target agreed",
-    Fate.REJECTED: "the first draft token that the target refused",
-    Fate.DISCARDED: "drafted after the rejected token, so thrown away",
-    Fate.UNVERIFIED: "drafted, but never sent to the target",
-    Fate.CORRECTION: "the target's token in place of the rejected one",
-    Fate.BONUS: "the target's extra token after a fully accepted draft",
-    Fate.PLAIN: "the target's token, where no draft is known",
-}
 
 
 @dataclass(frozen=True)
@@ -43,8 +24,12 @@ class Palette:
     yellow: str
     series: tuple[str, ...]
 
-    def fate(self, fate: Fate) -> Style:
-        """Without colour: the target's tokens are bold, and refused ones struck or slanted."""
+    @cached_property
+    def styles(self) -> dict[str, Style]:
+        """For each kind of text in a token stream.
+
+        Without colour, the target's tokens are bold, and refused ones are struck or slanted.
+        """
         return {
             Fate.ACCEPTED: Style(color=self.green),
             Fate.REJECTED: Style(color=self.red, strike=True),
@@ -53,7 +38,20 @@ class Palette:
             Fate.CORRECTION: Style(color=self.blue, bold=True, underline=True),
             Fate.BONUS: Style(color=self.blue, bold=True),
             Fate.PLAIN: Style(color=self.text, bold=True),
-        }[fate]
+            "answer": Style(),
+            "mark": Style(color=self.muted),
+            "change": Style(color=self.yellow, reverse=True),
+            "prompt": Style(color=self.accent),
+            "note": Style(color=self.muted),
+            "error": Style(color=self.red),
+        }
+
+    def fate(self, fate: Fate) -> Style:
+        return self.styles[fate]
+
+    def ink(self, fate: Fate) -> str:
+        colour = self.styles[fate].color
+        return colour.name if colour else self.text
 
     def level(self, level: str) -> str:
         return {"error": self.red, "warning": self.yellow}.get(level, self.muted)

@@ -1,83 +1,113 @@
-"""An answer as a run of marked pieces, for media that wrap lines by themselves."""
+"""An answer as a run of marked pieces: the one place that shows what became of a token."""
 
-import io
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
-from rich.console import Console
-from rich.style import Style
 from rich.text import Text
 
-from specview.sessions.drawing.palette import DROPPED_CLOSE, DROPPED_OPEN, Palette
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.events import Round
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 from specview.sessions.tokens import Fate, Token, stream_of
 
-CONSOLE = Console(file=io.StringIO(), color_system="truecolor")
+ENDINGS = {
+    "length": "reached the token limit",
+    "cancelled": "stopped",
+    "error": "ended by an error",
+}
+MEANINGS = {
+    Fate.ACCEPTED: "drafted, and the target agreed",
+    Fate.REJECTED: "the first draft token that the target refused",
+    Fate.DISCARDED: "drafted after the rejected token, so thrown away",
+    Fate.UNVERIFIED: "drafted, but never sent to the target",
+    Fate.CORRECTION: "the target's token in place of the rejected one",
+    Fate.BONUS: "the target's extra token after a fully accepted draft",
+    Fate.PLAIN: "the target's token, where no draft is known",
+}
+# Around the part of a draft that was not kept, since some terminals cannot strike text through.
+_OPEN, _CLOSE = "‹", "›"
+# For output with no styles at all, after `git diff --word-diff`.
+_PLAIN_MARKS = {
+    Fate.REJECTED: "[-{}-]",
+    Fate.DISCARDED: "[~{}~]",
+    Fate.UNVERIFIED: "[?{}?]",
+    Fate.CORRECTION: "{{+{}+}}",
+    Fate.BONUS: "{{*{}*}}",
+    "change": "{}◆ ",
+}
 
 
 class Piece(NamedTuple):
     text: str  # safe for a terminal
-    kind: str  # a Fate; mark, around drafts that were not kept; or change, where a segment starts
+    kind: str  # a key of Palette.styles
+    place: int | None = None  # in `tokens_of` its round; an opening mark has its first token's
     token: Token | None = None
 
 
-def pieces_by_round(session: Session, rounds: Iterable[Round]) -> Iterator[list[Piece]]:
-    segment = None
+def pieces_of(round_: Round) -> Iterator[Piece]:
+    dropping = False
+    for place, token in enumerate(stream_of(round_)):
+        text = token.shown
+        if token.kept and dropping:
+            yield Piece(_CLOSE, "mark")
+        elif not (token.kept or dropping):
+            if text[0] == " ":  # the mark goes after the space, next to the word
+                text = text[1:]
+                yield Piece(" ", "mark", place)
+            yield Piece(_OPEN, "mark", place)
+        dropping = not token.kept
+        yield Piece(text, token.fate, place, token)
+
+
+def change_to(session: Session, segment: int) -> Piece:
+    return Piece(f" ◆ {one_line(session.segments[segment].label)} ", "change")
+
+
+def pieces_by_round(
+    session: Session, rounds: Iterable[Round], segment: int | None = None
+) -> Iterator[list[Piece]]:
+    """With a mark wherever the setting changes. `segment` is that of the round before."""
     for round_ in rounds:
-        pieces = list(_pieces(round_))
-        if segment not in (None, round_.segment):
-            label = one_line(session.segments[round_.segment].label)
-            pieces.insert(0, Piece(f" ◆ {label} ", "change"))
+        change = [] if segment in (None, round_.segment) else [change_to(session, round_.segment)]
         segment = round_.segment
-        yield pieces
+        yield [*change, *pieces_of(round_)]
+
+
+def legend(gap: str = "  ", discarded: str = "discarded") -> list[Piece]:
+    accepted, rejected, _, _, *targets = (Piece(fate, fate) for fate in Fate)
+    dropped = [rejected, Piece(" ", "answer"), Piece(discarded, Fate.DISCARDED)]
+    pieces = [accepted, Piece(gap, "answer"), Piece(_OPEN, "mark"), *dropped, Piece(_CLOSE, "mark")]
+    for sample in targets:
+        pieces += [Piece(gap, "answer"), sample]
+    return pieces
+
+
+def plain_legend() -> str:
+    return "  ".join(plain([Piece(fate, fate)]) for fate in Fate if fate is not Fate.PLAIN)
 
 
 def styled(pieces: Iterable[Piece], palette: Palette) -> Text:
-    text = Text()
-    for piece in pieces:
-        if piece.token:
-            style = palette.fate(piece.token.fate)
-        elif piece.kind == "change":
-            style = Style(color=palette.yellow, reverse=True)
-        else:
-            style = Style(color=palette.muted)
-        text.append(piece.text, style)
-    return text
+    styles = palette.styles
+    return Text.assemble(*((p.text.replace("\n", "↵\n"), styles[p.kind]) for p in pieces))
 
 
-def styled_rows(
-    session: Session, rounds: Iterable[Round], width: int, palette: Palette
-) -> list[Text]:
-    pieces = (piece for pieces in pieces_by_round(session, rounds) for piece in pieces)
-    return wrapped(styled(pieces, palette), width)
+def plain(pieces: Iterable[Piece]) -> str:
+    """With marks in place of styles, one pair around each run of a kind."""
+    runs = []
+    for kind, run in groupby(pieces, lambda piece: piece.kind):
+        if kind != "mark":
+            text = "".join(piece.token.shown if piece.token else piece.text for piece in run)
+            runs.append(_PLAIN_MARKS.get(kind, "{}").format(text))
+    return "".join(runs)
 
 
-def wrapped(text: Text, width: int) -> list[Text]:
-    return list(text.wrap(CONSOLE, max(width, 2)))
+def styled_answer(session: Session, rounds: Iterable[Round], palette: Palette) -> Text:
+    return styled((piece for some in pieces_by_round(session, rounds) for piece in some), palette)
 
 
-def legend() -> list[Piece]:
-    def sample(fate: Fate) -> Piece:
-        return Piece(fate.value, fate, Token(fate, 0, fate.value, None, True, False))
-
-    gap = Piece("  ", "mark")
-    return [
-        *(sample(Fate.ACCEPTED), gap, Piece(DROPPED_OPEN, "mark"), sample(Fate.REJECTED)),
-        *(Piece(" ", "mark"), sample(Fate.DISCARDED), Piece(DROPPED_CLOSE, "mark"), gap),
-        *(sample(Fate.CORRECTION), gap, sample(Fate.BONUS), gap, sample(Fate.PLAIN)),
-    ]
-
-
-def _pieces(round_: Round) -> Iterator[Piece]:
-    dropping = False
-    for token in stream_of(round_):
-        text = token.shown
-        if not token.kept and not dropping:  # the mark goes after the space, next to the word
-            yield Piece(" " * text.startswith(" ") + DROPPED_OPEN, "mark")
-            text = text.removeprefix(" ")
-        elif token.kept and dropping:
-            yield Piece(DROPPED_CLOSE, "mark")
-        dropping = not token.kept
-        yield Piece(text.replace("\n", "↵\n"), token.fate, token)
+def outcome_of(round_: Round) -> str:
+    if round_.estimated:
+        return "estimated from the stream"
+    return f"{round_.accepted} of {round_.drafted} accepted" if round_.drafted else "no draft"

@@ -1,1 +1,1 @@
-"""Writes a recording as a page, a picture, a table or a summary. `formats.py` lists them."""
+"""Writes a recording as a page, a picture, a table or a summary. Each is in `formats/`."""

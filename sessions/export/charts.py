@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from specview.sessions import intervals
+from specview.sessions.analysis.segment_figures import figures_of
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.terminal_svg import xml_text
 from specview.sessions.export.tables import name_of
 from specview.sessions.figures import clock, percent
+from specview.sessions.intervals import Estimate
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.tally import Tally
@@ -50,19 +51,20 @@ def charted_segments(session: Session) -> list[Segment]:
     return [segment for segment in drafting if segment in largest]
 
 
-def charts_of(segments: Sequence[Segment], palette: Palette) -> list[Chart]:
+def charts_of(session: Session, segments: Sequence[Segment], palette: Palette) -> list[Chart]:
     """Only those that the source has figures for."""
+    shown = [(name_of(segment), figures_of(session, segment)) for segment in segments]
     plans = (
         (
             "Acceptance by position",
             "Of rounds with a draft, with 95% bands",
-            [_by_position(segment, intervals.per_position(segment)) for segment in segments],
+            [_by_position(name, one.position_estimates) for name, one in shown],
             "draft position",
         ),
         (
             "Conditional acceptance",
             "Of rounds that reached the position",
-            [_by_position(segment, intervals.conditional(segment)) for segment in segments],
+            [_by_position(name, one.conditional_estimates) for name, one in shown],
             "draft position",
         ),
         (
@@ -85,14 +87,10 @@ def key_of(index: int, palette: Palette) -> str:
     return _line("M0 6h28", index, colour) + f'<path d="M14 6{_MARKERS[index]}" fill="{colour}"/>'
 
 
-def _by_position(segment: Segment, estimates: Sequence[intervals.Estimate | None]) -> list[Point]:
+def _by_position(name: str, estimates: Sequence[Estimate | None]) -> list[Point]:
+    note = "{}, position {}: {:.0%} ({:.0%} to {:.0%})"
     return [
-        Point(
-            at,
-            *found,
-            f"{name_of(segment)}, position {at}: {percent(found.value)} "
-            f"({percent(found.low)} to {percent(found.high)})",
-        )
+        Point(at, *found, note.format(name, at, *found))
         for at, found in enumerate(estimates, 1)
         if found
     ]

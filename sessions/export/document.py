@@ -18,6 +18,7 @@ from specview.sessions.recording.header import Header
 from specview.sessions.recording.reader import RecordingReader
 from specview.sessions.redact import command_without_secrets, env_without_secrets, without_text
 from specview.sessions.request import Request
+from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 
 WITHHELD = "The evidence quotes the text, so it is left out."
@@ -33,9 +34,11 @@ def header_of(path: Path) -> Header | None:
         return None
 
 
-class Answer(NamedTuple):
+class Excerpt(NamedTuple):
+    """As much of an answer as is drawn."""
+
     request: Request
-    rounds: list[Round]  # those that are drawn
+    rounds: list[Round]
 
 
 @dataclass
@@ -68,6 +71,10 @@ class Document:
         return self._folded[0]
 
     @property
+    def segments(self) -> list[Segment]:
+        return list(self.session.segments.values())
+
+    @property
     def findings(self) -> list[Finding]:
         return self._folded[1]
 
@@ -77,9 +84,9 @@ class Document:
         return ", ".join(dict.fromkeys(filter(None, models))) or self.path.name
 
     @cached_property
-    def answers(self) -> list[Answer]:
+    def excerpts(self) -> list[Excerpt]:
         """From the first, until the limit is reached."""
-        answers, room = [], self.limit or float("inf")
+        excerpts, room = [], self.limit or float("inf")
         for request in self._wanted:
             rounds = []
             for round_ in request.rounds:
@@ -88,15 +95,15 @@ class Document:
                 rounds.append(round_)
                 room -= round_.drafted + 1
             if rounds:
-                answers.append(Answer(request, rounds))
+                excerpts.append(Excerpt(request, rounds))
             if room <= 0:
                 break
-        return answers
+        return excerpts
 
     @property
     def omission(self) -> str:
         """Says so if not every token is drawn."""
-        drawn = sum(round_.kept for answer in self.answers for round_ in answer.rounds)
+        drawn = sum(round_.kept for _, rounds in self.excerpts for round_ in rounds)
         if drawn >= sum(request.tokens for request in self.session.requests.values()):
             return ""
         return (

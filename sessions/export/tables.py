@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from specview.sessions import intervals
+from specview.sessions.analysis.segment_figures import COLUMNS, figures_of
 from specview.sessions.analysis.speedup import comparisons
-from specview.sessions.analysis.summary import speed_kind
 from specview.sessions.compare.configuration import Settings, settings_of, split_settings, title_of
 from specview.sessions.events import SegmentStarted
 from specview.sessions.export.document import Document
-from specview.sessions.figures import UNKNOWN, number, percent, plural, speed
+from specview.sessions.figures import UNKNOWN, number, percent, plural, span
 from specview.sessions.redact import hide_secrets
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
@@ -21,7 +20,10 @@ SPEED_KINDS = {
     "observed": "Observed speeds are those of a server under its own traffic.",
 }
 ESTIMATED = "Token colours are estimated from the stream's chunks, and count in no figure."
-NOT_SPEED_UP = "Accepted length is not a speed-up: it leaves out what drafting costs."
+HOW_TO_READ = (
+    "In brackets: 95% intervals. "
+    "Accepted length is not a speed-up: it leaves out what drafting costs."
+)
 _NOTICES_SHOWN = 20
 _ERROR_CHARACTERS = 4000
 
@@ -50,12 +52,15 @@ def subtitle(document: Document) -> str:
 
 
 def figures(session: Session, segments: Sequence[Segment]) -> Table:
-    header = ("segment", "rounds", "accepted length (95%)", "accepted", "tokens/round", "tokens/s")
-    return Table(header, [_figures(session, segment) for segment in segments])
+    rows = [
+        [name_of(segment), *(column.cell(figures_of(session, segment)) for column in COLUMNS)]
+        for segment in segments
+    ]
+    return Table(["segment", *(column.label for column in COLUMNS)], rows)
 
 
-def positions(segments: Sequence[Segment]) -> Table:
-    curves = {name_of(s): curve for s in segments if (curve := s.tally.per_position)}
+def positions(session: Session, segments: Sequence[Segment]) -> Table:
+    curves = {name_of(s): curve for s in segments if (curve := figures_of(session, s).per_position)}
     width = max(map(len, curves.values()), default=0)
     return Table(
         ["segment", *map(str, range(1, width + 1))],
@@ -69,7 +74,7 @@ def speedups(session: Session) -> Table:
             found.drafting.label,
             number(found.concurrency),
             f"{found.speedup:.2f}×",
-            "{:.2f}–{:.2f}".format(*found.interval) if found.interval else UNKNOWN,
+            span(found.interval),
             found.verdict.replace("_", " "),
         )
         for found in comparisons(session)
@@ -89,11 +94,11 @@ def configuration(session: Session, segments: Sequence[Segment]) -> tuple[Settin
     return shared, Table(["segment", *differing], rows if differing else [])
 
 
-def footnotes(session: Session, segments: Sequence[Segment]) -> list[str]:
-    kinds = (speed_kind(session, s) for s in segments if s.tokens_per_second is not None)
-    doubts = (intervals.caveat(s) for s in segments if intervals.accepted_length(s))
-    doubt = next(filter(None, doubts), "")
-    return [*filter(None, (NOT_SPEED_UP, *map(SPEED_KINDS.get, dict.fromkeys(kinds)), doubt))]
+def footnotes(session: Session, segments: Sequence[Segment]) -> str:
+    shown = [figures_of(session, segment) for segment in segments]
+    kinds = dict.fromkeys(SPEED_KINDS[one.speed_kind] for one in shown if one.speed_kind)
+    doubts = [one.caveat for one in shown if one.caveat]
+    return " ".join([HOW_TO_READ, *kinds, *doubts[:1]])
 
 
 def last_error(session: Session) -> str:
@@ -108,25 +113,10 @@ def notices(document: Document) -> list[tuple[str, str]]:
     found = [("warning", w.replace(str(document.path), "The file")) for w in document.warnings]
     if session.dropped:
         found.append(("warning", f"{plural(session.dropped, 'record')} lost while recording."))
-    if any(round_.estimated for answer in document.answers for round_ in answer.rounds):
+    if any(round_.estimated for _, rounds in document.excerpts for round_ in rounds):
         found.append(("warning", ESTIMATED))
     said = dict.fromkeys((n.level, f"{n.message} {n.next_step}".strip()) for n in session.notices)
     found += sorted(said, key=lambda notice: ("error", "warning", "info").index(notice[0]))
     if (more := len(found) - _NOTICES_SHOWN) > 0:
         found[_NOTICES_SHOWN:] = [("info", f"And {plural(more, 'more notice')}.")]
     return found
-
-
-def _figures(session: Session, segment: Segment) -> list[str]:
-    tally, pace = segment.tally, segment.tokens_per_second
-    length = number(tally.mean_accepted_length, 2)
-    if estimate := intervals.accepted_length(segment):
-        length += f" ({estimate.low:.2f}–{estimate.high:.2f})"
-    return [
-        name_of(segment),
-        number(tally.rounds if tally.rounds_known and tally.drafted else None),
-        length,
-        percent(tally.acceptance_rate),
-        number(segment.tokens_per_round, 2),
-        UNKNOWN if pace is None else f"{speed(pace)} {speed_kind(session, segment)}",
-    ]

@@ -3,13 +3,14 @@
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from specview.sessions.drawing.stream import wrapped
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.export import tables
 from specview.sessions.export.document import Document
 from specview.sessions.request import Request
 from specview.sessions.text import one_line
 
 _SEGMENTS_SHOWN = 12
+_WARNINGS_SHOWN = 8
 _PROMPT_ROWS = 3
 
 
@@ -30,17 +31,16 @@ def prompt(document: Document, request: Request, width: int) -> list[Text]:
 def closing(document: Document, width: int) -> list[Text]:
     """The figures, the findings, and what was left out."""
     session, palette = document.session, document.palette
-    segments = list(session.segments.values())[:_SEGMENTS_SHOWN]
+    segments = document.segments[:_SEGMENTS_SHOWN]
     lines = _columns(tables.figures(session, segments), width, palette.muted) if segments else []
     notes = tables.footnotes(session, segments)
     if len(session.segments) > len(segments):
-        notes.insert(0, f"The first {len(segments)} of {len(session.segments):,} segments.")
-    lines += wrapped(Text.assemble((" ".join(notes).replace("`", ""), palette.muted)), width)
+        notes = f"The first {len(segments)} of {len(session.segments):,} segments. {notes}"
+    lines += wrapped(Text.assemble((notes.replace("`", ""), palette.muted)), width)
     troubles = [words for level, words in tables.notices(document) if level != "info"]
     findings = [f"{finding.message} {finding.next_step}" for finding in document.findings]
-    for words in list(dict.fromkeys([*filter(None, [document.omission]), *findings, *troubles]))[
-        :8
-    ]:
+    said = dict.fromkeys(filter(None, [document.omission, *findings, *troubles]))
+    for words in list(said)[:_WARNINGS_SHOWN]:
         lines += wrapped(Text.assemble(("! ", palette.yellow), one_line(words, 400)), width)
     return lines
 

@@ -5,7 +5,8 @@ from itertools import accumulate, takewhile
 from rich.text import Text
 
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
-from specview.sessions.drawing.stream import legend, styled, styled_rows, wrapped
+from specview.sessions.drawing.lines import wrapped
+from specview.sessions.drawing.stream import legend, styled, styled_answer
 from specview.sessions.figures import plural
 
 _SECONDS_A_ROUND = 0.5
@@ -23,7 +24,7 @@ class Opening(Chapter):
         done = min(1 + int(stage.seconds / _SECONDS_A_ROUND), len(totals))
         asked = wrapped(Text.assemble((f"❯ {request.prompt.text}", palette.accent)), stage.width)
         room = min(max(stage.height - len(asked) - 4, 1), 9)
-        rows = styled_rows(session, request.rounds[:done], stage.width, palette)[-room:]
+        rows = wrapped(styled_answer(session, request.rounds[:done], palette), stage.width)[-room:]
         passes = "1 pass" if done == 1 else f"{done} passes"
         tally = Text(f"{plural(totals[done - 1], 'token')} from {passes} of the target", "bold")
         key = styled(legend(), palette)

@@ -6,8 +6,9 @@ from rich.text import Text
 
 from specview.sessions.compare.race import Lane, Race
 from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.stream import styled_rows
+from specview.sessions.drawing.stream import styled_answer
 
 _NAME = 22
 _FIGURES = 35
@@ -25,7 +26,7 @@ def race_rows(
         rows.append(_progress(race, lane, name, done, width, palette))
         if room > 0:
             newest = lane.request.rounds[max(done - room * width // 2, 0) : done]
-            text = styled_rows(lane.side.session, newest, width - 2, palette)[-room:]
+            text = wrapped(styled_answer(lane.side.session, newest, palette), width - 2)[-room:]
             text += [Text()] * (room - len(text))
             rows += [Text.assemble(("│ ", palette.faint), row) for row in text]
             rows += [Text()] * (height // len(race.lanes) - 1 - room)

@@ -10,6 +10,7 @@ from textual.screen import ModalScreen
 
 from specview.inspector.widgets.drawn import Drawn
 from specview.inspector.widgets.notice_bar import notice_text
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.session import Session
 from specview.sessions.text import printable, strip_colours
@@ -41,9 +42,7 @@ class _LogView(Drawn, can_focus=True):
                 self.scroll_end(animate=False)
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
-        return [
-            row for text in _lines(self._session(), palette) for row in self.wrapped(text, width)
-        ]
+        return [row for text in _lines(self._session(), palette) for row in wrapped(text, width)]
 
 
 def _lines(session: Session, palette: Palette) -> Iterator[Text]:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
-from specview.sessions.drawing.palette import DROPPED_CLOSE, DROPPED_OPEN
+from specview.sessions.drawing.stream import pieces_of
 from specview.sessions.events import Round
-from specview.sessions.tokens import NO_TEXT, Fate, stream_of
+from specview.sessions.tokens import NO_TEXT, Fate
 
 _LONGEST_WORD = 24  # cells that may move to the next row to keep a word whole
 _JOINER = "\u200d"
@@ -21,10 +21,12 @@ class Spot(NamedTuple):
     token: int
 
 
-class Piece(NamedTuple):
+class Placed(NamedTuple):
+    """A piece of the stream, measured and in its row."""
+
     text: str
     width: int
-    kind: str  # a Fate, or: answer, mark, marker, prompt, note, error
+    kind: str  # a key of Palette.styles
     spot: Spot | None = None
     starts_word: bool = False
 
@@ -33,38 +35,27 @@ class TokenLayout:
     def __init__(self, width: int, drafts: bool) -> None:
         self.width = max(width, 2)
         self.drafts = drafts
-        self.rows: list[list[Piece]] = [[]]
+        self.rows: list[list[Placed]] = [[]]
         self._used = 0
 
     def add_paragraph(self, text: str, kind: str) -> None:
         self.end_row()
         for line in text.split("\n"):
             for word in re.findall(r"\S+\s*|\s+", line):
-                self._add(word, kind, None, True)
+                self.add_word(word, kind)
             self.new_row()
 
-    def add_marker(self, text: str) -> None:
-        self._add(f" ◆ {text} ", "marker", None, True)
+    def add_word(self, text: str, kind: str) -> None:
+        self._add(text, kind, None, True)
 
     def add_round(self, index: int, round_: Round) -> None:
-        dropping = False
-        for place, token in enumerate(stream_of(round_)):
-            spot, text = Spot(index, place), token.shown
-            if not self.drafts:
-                if token.kept and not token.special:
-                    self._add_kept(text, "answer", spot)
-            elif token.kept:
-                if dropping:
-                    self._add(DROPPED_CLOSE, "mark", None, False)
-                self._add_kept(text, token.fate, spot)
-            else:
-                starts_word = text[0] == " "
-                if not dropping:  # the mark goes after the space, next to the word
-                    if starts_word:
-                        self._add(" ", "mark", spot, True)
-                    self._add(DROPPED_OPEN, "mark", spot, False)
-                    text, starts_word, dropping = text.removeprefix(" "), False, True
-                self._add(text, token.fate, spot, starts_word)
+        for text, kind, place, token in pieces_of(round_):
+            spot = None if place is None else Spot(index, place)
+            if spot and token and token.kept:
+                if self.drafts or not token.special:
+                    self._add_kept(text, kind if self.drafts else "answer", spot)
+            elif self.drafts:
+                self._add(text, kind, spot, text[:1] == " ")
 
     def new_row(self) -> None:
         self.rows.append([])
@@ -112,7 +103,7 @@ class TokenLayout:
             self._wrap(0 if starts_word else min(_LONGEST_WORD, self.width - width))
             if starts_word and spot and text[:1] == " " and text[1:2] != " ":
                 text, width = text[1:], width - 1  # the row's end stands for the space
-        self.rows[-1].append(Piece(text, width, kind, spot, starts_word))
+        self.rows[-1].append(Placed(text, width, kind, spot, starts_word))
         self._used += width
 
     def _wrap(self, room: int) -> None:

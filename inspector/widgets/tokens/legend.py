@@ -3,8 +3,15 @@
 from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
-from specview.sessions.drawing.palette import DROPPED_CLOSE, DROPPED_OPEN, Palette
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.stream import Piece, legend, styled
 from specview.sessions.tokens import Fate
+
+_ESTIMATED = (
+    Piece("likely accepted  ", Fate.ACCEPTED),
+    Piece("target's  ", Fate.PLAIN),
+    Piece("rejected text is not available from this source", "note"),
+)
 
 
 class Legend(Drawn):
@@ -18,20 +25,5 @@ class Legend(Drawn):
         self.redraw()
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
-        def sample(fate: Fate, name: str = "") -> Text:
-            return Text.assemble((name or fate.value, palette.fate(fate)))
-
-        if self._estimated:
-            accepted, own = sample(Fate.ACCEPTED, "likely accepted"), sample(Fate.PLAIN, "target's")
-            missing = Text("rejected text is not available from this source", palette.muted)
-            return [Text("  ").join([accepted, own, missing])]
-        roomy = width >= 68
-        dropped = Text.assemble(
-            (DROPPED_OPEN, palette.muted),
-            sample(Fate.REJECTED),
-            " ",
-            sample(Fate.DISCARDED, "discarded/unverified" if roomy else ""),
-            (DROPPED_CLOSE, palette.muted),
-        )
-        targets = map(sample, (Fate.CORRECTION, Fate.BONUS, Fate.PLAIN))
-        return [Text("  " if roomy else " ").join([sample(Fate.ACCEPTED), dropped, *targets])]
+        samples = legend(discarded="discarded/unverified") if width >= 68 else legend(gap=" ")
+        return [styled(_ESTIMATED if self._estimated else samples, palette)]

@@ -9,31 +9,21 @@ from textual.color import Color
 from textual.filter import LineFilter
 from textual.strip import Strip
 
-from specview.inspector.widgets.tokens.layout import Piece, Spot
+from specview.inspector.widgets.tokens.layout import Placed, Spot
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.tokens import Fate
 
 _ROWS_REMEMBERED = 600
 
 
 class TokenPainter:
     def __init__(self, palette: Palette, base: Style, filters: Sequence[LineFilter]) -> None:
-        styles: dict[str, Style] = {
-            **{fate.value: palette.fate(fate) for fate in Fate},
-            "answer": Style(color=palette.text),
-            "mark": Style(color=palette.muted),
-            "marker": Style(color=palette.yellow, reverse=True),
-            "prompt": Style(color=palette.accent),
-            "note": Style(color=palette.muted),
-            "error": Style(color=palette.red),
-        }
-        self._styles = {kind: base + style for kind, style in styles.items()}
+        self._styles = {kind: base + style for kind, style in palette.styles.items()}
         self._base, self._filters = base, filters
         self._background = Color.parse(palette.background)
         self._in_round = Style(bgcolor=palette.panel)
         self._strips: dict[object, Strip] = {}
 
-    def paint(self, row: Sequence[Piece], width: int, selected: Spot | None) -> Strip:
+    def paint(self, row: Sequence[Placed], width: int, selected: Spot | None) -> Strip:
         if selected and not any(p.spot and p.spot.round == selected.round for p in row):
             selected = None
         key = (tuple(row), width, selected)
@@ -44,8 +34,8 @@ class TokenPainter:
             strip = self._strips[key] = self._strip(row, width, selected)
         return strip
 
-    def _strip(self, row: Sequence[Piece], width: int, selected: Spot | None) -> Strip:
-        def style_of(piece: Piece) -> Style:
+    def _strip(self, row: Sequence[Placed], width: int, selected: Spot | None) -> Strip:
+        def style_of(piece: Placed) -> Style:
             style = self._styles[piece.kind]
             if selected and piece.spot and piece.spot.round == selected.round:
                 is_cursor = piece.spot == selected and piece.kind != "mark"

@@ -7,12 +7,14 @@ from textual.geometry import Region
 from specview.inspector.widgets.drawn import Drawn
 from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.stream import outcome_of
 from specview.sessions.events import Alternative, Round
 from specview.sessions.figures import percent
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
-from specview.sessions.tokens import NO_TEXT, Fate, Token, tokens_of
+from specview.sessions.tokens import NO_TEXT, Fate, Token, probabilities_of, tokens_of
 
 _TOKEN_WIDTH = 14
 _BAR_WIDTH = 8
@@ -29,7 +31,7 @@ class RoundDetail(Drawn):
             round_ = self._round = request.rounds[spot.round]
             self._place = min(spot.token, round_.drafted)
             label = one_line(session.segments[round_.segment].label)
-            self.border_title = Text(f"Round {spot.round + 1} · {label} · {_outcome(round_)}")
+            self.border_title = Text(f"Round {spot.round + 1} · {label} · {outcome_of(round_)}")
             self.border_subtitle = Text(_timing(round_))
         self.redraw()
         self.scroll_to_region(Region(0, self._place, 1, 2), animate=False)
@@ -44,13 +46,13 @@ class RoundDetail(Drawn):
         rows = [Text(heading + "  target's top" * bool(round_.target_top), palette.muted)]
         rows += [_row(round_, t, at == self._place, width, palette) for at, t in enumerate(tokens)]
         for line in _explanation(round_, tokens[self._place], palette):
-            rows += self.wrapped(line, width)
+            rows += wrapped(line, width)
         return rows
 
 
 def _row(round_: Round, token: Token, selected: bool, width: int, palette: Palette) -> Text:
     style, at = palette.fate(token.fate), token.position
-    probability = round_.token_prob if token.from_target else _at(round_.target_probs, at)
+    target, drafter = probabilities_of(token, round_)
     text = _quoted(token.text, _TOKEN_WIDTH)
     row = Text.assemble(
         ("▶" if selected else " ", palette.accent),
@@ -59,12 +61,10 @@ def _row(round_: Round, token: Token, selected: bool, width: int, palette: Palet
         " " * (_TOKEN_WIDTH + 1 - cell_len(text)),
         f"{token.fate.value:<10} ",
     )
-    colour = style.color.name if style.color else palette.text
-    row.append(bar(probability or 0, _BAR_WIDTH, colour, palette))
-    row.append(f" {percent(probability, 1):>6}")
+    row.append(bar(target, _BAR_WIDTH, palette.ink(token.fate), palette))
+    row.append(f" {percent(target, 1):>6}")
     if round_.drafter_probs:
-        drafter = "" if token.from_target else percent(_at(round_.drafter_probs, at), 1)
-        row.append(f"{drafter:>10}")
+        row.append(("" if token.from_target else percent(drafter, 1)).rjust(10))
     if at < len(round_.target_top) and round_.target_top[at]:
         room = min(max(width - row.cell_len - len("   100%"), 5), _TOKEN_WIDTH)
         row.append(f"  {_listed(round_.target_top[at][:1], room)}", palette.muted)
@@ -92,10 +92,6 @@ def _explanation(round_: Round, token: Token, palette: Palette) -> list[Text]:
     return [*lines, Text(" ".join(notes), palette.muted)]
 
 
-def _outcome(round_: Round) -> str:
-    return f"{round_.accepted} of {round_.drafted} accepted" if round_.drafted else "no draft"
-
-
 def _timing(round_: Round) -> str:
     times = (("draft", round_.draft_seconds), ("verify", round_.verify_seconds))
     parts = [f"{name} {seconds * 1000:.1f} ms" for name, seconds in times if seconds]
@@ -115,7 +111,3 @@ def _quoted(text: str | None, width: int) -> str:
     if cell_len(shown) > width - 2:
         shown = set_cell_size(shown, width - 3) + "…"
     return f'"{shown}"'
-
-
-def _at(values: tuple[float | None, ...], position: int) -> float | None:
-    return values[position] if position < len(values) else None

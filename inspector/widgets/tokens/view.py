@@ -10,12 +10,13 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from specview.inspector.app import palette_of
-from specview.inspector.widgets.tokens.layout import Piece, Spot, TokenLayout
+from specview.inspector.widgets.tokens.layout import Placed, Spot, TokenLayout
 from specview.inspector.widgets.tokens.painter import TokenPainter
+from specview.sessions.drawing.stream import ENDINGS, change_to
 from specview.sessions.figures import plural
 from specview.sessions.request import Request
 from specview.sessions.session import Session
-from specview.sessions.text import printable
+from specview.sessions.text import printable, without_middle
 from specview.sessions.tokens import stream_of
 
 # Only a window of rounds is laid out, so a frame costs the same however long the answer is.
@@ -25,11 +26,6 @@ _CELLS_A_TOKEN = 4
 _SPARE_ROUNDS = 8
 _PROMPT_CHARACTERS = 1200
 _TURNS_SHOWN = 12
-_ENDINGS = {
-    "length": "■ reached the token limit",
-    "cancelled": "■ stopped",
-    "error": "■ ended by an error",
-}
 
 
 class TokenView(ScrollView, can_focus=True):
@@ -191,7 +187,7 @@ class TokenView(ScrollView, can_focus=True):
             flow.add_paragraph(f"↑ {plural(self._first, 'earlier round')}", "note")
         else:
             for message in self._request.prompt.messages[-_TURNS_SHOWN:]:
-                text = printable(_shortened(message.content.strip()))
+                text = without_middle(message.content.strip(), _PROMPT_CHARACTERS)
                 lead = "❯" if message.role == "user" else f"{printable(message.role)}:"
                 flow.add_paragraph(f"{lead} {text}", "prompt" if lead == "❯" else "note")
                 flow.new_row()
@@ -211,14 +207,15 @@ class TokenView(ScrollView, can_focus=True):
             for index in range(self._end, end):
                 round_ = request.rounds[index]
                 if self.drafts and segment not in (None, round_.segment):
-                    flow.add_marker(printable(self._session.segments[round_.segment].label))
+                    change = change_to(self._session, round_.segment)
+                    flow.add_word(change.text, change.kind)
                 segment = round_.segment
                 flow.add_round(index, round_)
         self._end = end
         if ended:
             self._ending_shown = True
-            if ending := _ENDINGS.get(ended.reason):
-                flow.add_paragraph(ending, "error" if ended.reason == "error" else "note")
+            if ending := ENDINGS.get(ended.reason):
+                flow.add_paragraph(f"■ {ending}", "error" if ended.reason == "error" else "note")
         following = self._following
         self.virtual_size = Size(0, len(flow.rows) - (not flow.rows[-1]))
         self._following = following
@@ -245,16 +242,10 @@ class TokenView(ScrollView, can_focus=True):
         return None
 
     def _spot_at(self, x: int, y: int) -> Spot | None:
-        row: list[Piece] = self._flow.rows[y] if y < len(self._flow.rows) else []
+        row: list[Placed] = self._flow.rows[y] if y < len(self._flow.rows) else []
         spot = None
         for piece in row:
             spot, x = piece.spot or spot, x - piece.width
             if x < 0 and spot:
                 break
         return spot
-
-
-def _shortened(text: str) -> str:
-    half = _PROMPT_CHARACTERS // 2
-    hidden = len(text) - 2 * half
-    return f"{text[:half]}\n… {hidden:,} characters …\n{text[-half:]}" if hidden > 40 else text

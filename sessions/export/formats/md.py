@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from specview.sessions.drawing.palette import PLAIN_MARKS
-from specview.sessions.drawing.stream import Piece, legend, pieces_by_round
+from specview.sessions.drawing.stream import pieces_by_round, plain, plain_legend
 from specview.sessions.export import tables
 from specview.sessions.export.document import Document
 from specview.sessions.text import one_line
 
+SUMMARY = "a summary to paste in an issue"
+LIMIT = 300
 _ROWS = 30
 _POSITIONS = 16
 _FINDINGS = 12
@@ -46,15 +47,14 @@ def _findings(document: Document) -> Iterator[str]:
 
 
 def _figures(document: Document) -> Iterator[str]:
-    session = document.session
-    segments = list(session.segments.values())
+    session, segments = document.session, document.segments
     if (speedups := tables.speedups(session)).rows:
         yield "Measured speed-up against no drafter:"
         yield _table(speedups)
     if segments:
         yield _table(tables.figures(session, segments))
-        yield _prose(" ".join(tables.footnotes(session, segments)))
-    header, rows = tables.positions(segments)
+        yield _prose(tables.footnotes(session, segments))
+    header, rows = tables.positions(session, segments)
     if rows:
         first = f", the first {_POSITIONS}" if len(header) > _POSITIONS + 1 else ""
         yield f"Acceptance by position{first}:"
@@ -62,8 +62,7 @@ def _figures(document: Document) -> Iterator[str]:
 
 
 def _configuration(document: Document) -> Iterator[str]:
-    session = document.session
-    shared, differing = tables.configuration(session, list(session.segments.values()))
+    shared, differing = tables.configuration(document.session, document.segments)
     yield "<details><summary>Configuration</summary>"
     if differing.rows:
         yield _table(differing, " --- ")
@@ -72,24 +71,17 @@ def _configuration(document: Document) -> Iterator[str]:
 
 
 def _tokens(document: Document) -> Iterator[str]:
-    if document.redacted or not document.answers:
+    if document.redacted or not document.excerpts:
         return
-    blocks = ["  ".join(_marked(piece) for piece in legend() if piece.token)]
-    for request, rounds in document.answers:
-        pieces = (piece for some in pieces_by_round(document.session, rounds) for piece in some)
-        blocks.append(f"> {one_line(request.prompt.text, 400)}\n{''.join(map(_marked, pieces))}")
+    blocks = [plain_legend()]
+    for request, rounds in document.excerpts:
+        answer = "".join(map(plain, pieces_by_round(document.session, rounds)))
+        blocks.append(f"> {one_line(request.prompt.text, 400)}\n{answer}")
     yield "<details><summary>Tokens</summary>"
     yield _fenced("\n\n".join(blocks))
     if document.omission:
         yield document.omission
     yield "</details>"
-
-
-def _marked(piece: Piece) -> str:
-    if piece.token is None:
-        return piece.text if piece.kind == "change" else ""
-    before, after = PLAIN_MARKS.get(piece.token.fate, ("", ""))
-    return f"{before}{piece.token.shown}{after}"
 
 
 def _table(table: tables.Table, alignment: str = " ---: ") -> str:

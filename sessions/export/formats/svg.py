@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
+from specview.sessions.drawing.lines import CONSOLE, wrapped
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.stream import CONSOLE, legend, styled, styled_rows
+from specview.sessions.drawing.stream import legend, styled, styled_answer
 from specview.sessions.drawing.terminal_svg import CELL, FONT, ROW, row_svg, xml_text
 from specview.sessions.export import charts, tables, transcript
 from specview.sessions.export.document import Document
 
+SUMMARY = "a picture for a slide or a post"
+LIMIT = 600
 _COLUMNS = 104
 _MARGIN = 28
 _WIDTH = round(_COLUMNS * CELL)
@@ -48,10 +51,11 @@ def write(document: Document) -> Iterator[str]:
     sheet = _Sheet(palette)
     sheet.add_lines(transcript.heading(document, _COLUMNS))
     sheet.add_rule()
-    for request, rounds in document.answers:
+    for request, rounds in document.excerpts:
         sheet.add_lines(transcript.prompt(document, request, _COLUMNS))
-        sheet.add_lines([*styled_rows(document.session, rounds, _COLUMNS, palette), Text()])
-    if document.answers:
+        answer = styled_answer(document.session, rounds, palette)
+        sheet.add_lines([*wrapped(answer, _COLUMNS), Text()])
+    if document.excerpts:
         sheet.add_lines([styled(legend(), palette)])
         sheet.add_rule()
     _add_charts(sheet, document)
@@ -70,7 +74,7 @@ def write(document: Document) -> Iterator[str]:
 
 def _add_charts(sheet: _Sheet, document: Document) -> None:
     segments = charts.charted_segments(document.session)
-    drawn = charts.charts_of(segments, sheet.palette)[:2]
+    drawn = charts.charts_of(document.session, segments, sheet.palette)[:2]
     if not drawn:
         return
     half = _WIDTH / 2

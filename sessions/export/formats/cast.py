@@ -5,11 +5,14 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from specview.sessions.drawing.stream import CONSOLE, legend, pieces_by_round, styled
+from specview.sessions.drawing.lines import CONSOLE
+from specview.sessions.drawing.stream import legend, pieces_by_round, styled
 from specview.sessions.export import transcript
 from specview.sessions.export.document import Document
 from specview.sessions.text import one_line
 
+SUMMARY = "an asciicast, for asciinema"
+LIMIT = 20_000
 _COLUMNS, _ROWS = 100, 30
 _PAUSE = 0.6
 _LONGEST_WAIT = 2.0
@@ -39,9 +42,9 @@ def write(document: Document) -> Iterator[str]:
 def _frames(document: Document) -> Iterator[tuple[float, Text]]:
     palette = document.palette
     yield 0, _lines(transcript.heading(document, _COLUMNS))
-    if document.answers:
+    if document.excerpts:
         yield 0, _lines([styled(legend(), palette), Text()])
-    for request, rounds in document.answers:
+    for request, rounds in document.excerpts:
         yield _PAUSE, _lines(transcript.prompt(document, request, _COLUMNS))
         for round_, pieces in zip(rounds, pieces_by_round(document.session, rounds), strict=True):
             wait = _UNTIMED_ROUND if round_.seconds is None else round_.seconds

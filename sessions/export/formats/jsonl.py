@@ -9,6 +9,8 @@ from specview.sessions.events import LogLine
 from specview.sessions.export.document import Document
 from specview.sessions.recording.header import Header
 
+SUMMARY = "a copy of the recording, to attach to a bug report"
+
 
 def write(document: Document) -> Iterator[str]:
     """Damaged lines, and events and fields from a later release, are left out: they may be text."""

@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from specview.sessions.export.document import Document
-from specview.sessions.export.writers.round_data import numbered_rounds, round_record
+from specview.sessions.export.rounds import numbered_rounds, round_record
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 
+SUMMARY = "a row for each round"
 # At the start of a cell, or where a spreadsheet that splits at semicolons would start one.
 _FORMULA = re.compile(r"(?:^|(?<=;))(?=[\s\"]{0,64}[=+\-@＝＋－＠])")
 _ROUND_COLUMNS = (

@@ -1,27 +1,10 @@
-"""JSON: the keys of `report --json`, then every round, one to a line."""
+"""A round as the record that JSON and CSV both write."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
-from specview.sessions.analysis.summary import summary
 from specview.sessions.events import Round
-from specview.sessions.export.document import Document
 from specview.sessions.session import Session
-
-
-def write(document: Document) -> Iterator[str]:
-    """In ASCII, so that no character in it can act on a terminal."""
-    report = summary(document.session) | {
-        "findings": msgspec.to_builtins(document.findings),
-        "redacted": document.redacted,
-    }
-    yield json.dumps(report)[:-1] + ', "rounds": ['
-    for count, (number, round_) in enumerate(numbered_rounds(document.session)):
-        yield (",\n" if count else "\n") + json.dumps(round_record(number, round_))
-    yield "\n]}\n"
 
 
 def numbered_rounds(session: Session) -> Iterator[tuple[int, Round]]:

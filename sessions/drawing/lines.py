@@ -1,0 +1,12 @@
+"""Fits styled text to a width, with no terminal at hand."""
+
+import io
+
+from rich.console import Console
+from rich.text import Text
+
+CONSOLE = Console(file=io.StringIO(), color_system="truecolor")
+
+
+def wrapped(text: Text, width: int) -> list[Text]:
+    return list(text.wrap(CONSOLE, max(width, 2)))

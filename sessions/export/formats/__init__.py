@@ -1,0 +1,33 @@
+"""The export formats. To add one, put a module here that is named after its file ending.
+
+It has `SUMMARY`, for the command's help, and `write(document)`, which yields the text in chunks.
+One that draws tokens also has `LIMIT`, the most that it draws by default.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from specview.sessions.export.document import Document
+
+
+class Format(NamedTuple):
+    write: Callable[[Document], Iterator[str]]
+    summary: str
+    limit: int | None  # None for a format that holds every round
+
+
+def _format(name: str) -> Format:
+    module = importlib.import_module(f"{__name__}.{name}")
+    return Format(module.write, module.SUMMARY, getattr(module, "LIMIT", None))
+
+
+FORMATS = {module.name: _format(module.name) for module in pkgutil.iter_modules(__path__)}
+_OTHER_ENDINGS = {"htm": "html", "markdown": "md"}
+
+
+def format_for(path: Path) -> Format | None:
+    _, dot, ending = path.name.lower().removesuffix(".gz").rpartition(".")
+    return FORMATS.get(_OTHER_ENDINGS.get(ending, ending)) if dot else None

@@ -1,1 +1,0 @@
-"""One module for each format. Each has `write(document)`, which yields the text in chunks."""
