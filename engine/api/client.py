@@ -45,15 +45,15 @@ class Client:
         self._timeout = timeout
         self._api_key = None if address.login else api_key
         self._credentials = _credentials(address.login, api_key)
-        # Our own child is on this machine, and its certificate would name the public host.
-        verify = False if address.ours else _certificates()
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        direct = httpx.AsyncHTTPTransport(verify, limits=limits, uds=address.socket_path)
+        child = None
+        if address.ours:  # it is on this machine, and its certificate would name the public host
+            limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+            child = httpx.AsyncHTTPTransport(verify=False, limits=limits, uds=address.socket_path)
         self._http = httpx.AsyncClient(
             headers={"Accept-Encoding": "identity"},  # spares the server the compression
             timeout=None,
-            verify=verify,
-            transport=direct if address.ours else None,
+            verify=False if address.ours else _certificates(),
+            transport=child,
             trust_env=not (address.ours or address.is_loopback),  # a proxy cannot reach those
         )
 

@@ -8,10 +8,9 @@ from specview.engine.api.client import Client
 from specview.engine.api.failures import Unavailable
 from specview.engine.attach.fleet import Fleet
 from specview.engine.attach.options import AttachOptions
-from specview.engine.attach.poller import Poller, last_reading
+from specview.engine.attach.poller import Poller, ServerPoller, last_reading
 from specview.engine.attach.prometheus import PrometheusPoller
 from specview.engine.attach.prompts import PromptSender
-from specview.engine.attach.servers import ServerPoller
 from specview.engine.feed import Feed
 from specview.engine.requests.queue import QueuedSource
 from specview.engine.requests.tasks import LoopThread, as_failure

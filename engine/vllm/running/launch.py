@@ -8,18 +8,18 @@ from typing import Any, Literal, TypeVar
 from specview.engine.api.failures import Unavailable
 from specview.engine.feed import Feed
 from specview.engine.segmenter import Segmenter
+from specview.engine.vllm.environment import behaviour_variables
 from specview.engine.vllm.plan import Plan
-from specview.engine.vllm.probe.messages import AnyMessage, Fault
+from specview.engine.vllm.probe.messages import AnyMessage, Fault, WorkerReady
 from specview.engine.vllm.rounds.channel import Channel
 from specview.engine.vllm.rounds.counting import Counting
 from specview.engine.vllm.rounds.tracker import Tracker
 from specview.engine.vllm.rounds.vocabulary import read_vocabulary
 from specview.engine.vllm.running import caveats
-from specview.engine.vllm.running.description import launch_ready, launch_started
 from specview.engine.vllm.server.server import VllmServer
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
-from specview.sessions.redact import drafting_without_secrets
+from specview.sessions.redact import command_without_secrets, drafting_without_secrets
 from specview.sessions.settings import Sampling
 
 # Waits are counted in ticks, which do not pass while specview itself is held up.
@@ -57,9 +57,7 @@ class VllmLaunch:
         self._segmenter = Segmenter(feed, None if self.server.shared else plan.options.concurrency)
         self._channel = Channel(self._take, self._lose_probe)
         self._tasks: list[asyncio.Task[None]] = []
-        now = feed.now()
-        started = launch_started(now, self._number, plan, self.server)
-        feed.emit(started, ev.Stage(now, "start", "starting vLLM"))
+        feed.emit(self._started_event(), ev.Stage(feed.now(), "start", "starting vLLM"))
 
     async def start(self) -> None:
         if self.plan.probed:
@@ -86,8 +84,7 @@ class VllmLaunch:
         self.server.log.started()
         self.ready = True
         worker = self.tracker.worker if self.plan.probed else None
-        now, context = self.feed.now(), self.context_length
-        self.feed.emit(launch_ready(now, self._number, self.plan, self.server, worker, context))
+        self.feed.emit(self._ready_event(worker))
         for caveat in caveats.of_launch(self.plan, worker is not None, has_counters):
             self.feed.notice("warning", *caveat)
 
@@ -135,6 +132,42 @@ class VllmLaunch:
         self.tracker.end_others("error" if reason == "died" else "cancelled")
         await self.server.stop()
         self.feed.emit(ev.LaunchEnded(self.feed.now(), self._number, reason))
+
+    def _started_event(self) -> ev.LaunchStarted:
+        options, server = self.plan.options, self.server
+        return ev.LaunchStarted(
+            self.feed.now(),
+            self._number,
+            "vllm",
+            server.log.scrubbed(options.model),
+            options.kind,
+            drafting_without_secrets(options.drafting),
+            command_without_secrets(server.command),
+            behaviour_variables(server.user_env, also=options.env),
+        )
+
+    def _ready_event(self, worker: WorkerReady | None) -> ev.LaunchReady:
+        plan, details = self.plan, dict(worker.details) if worker else {}
+        if "attention" not in details:
+            details |= self.server.log.backends
+        if self.server.shared:
+            details["serving"] = self.server.address.label
+        version = {"vllm": plan.installation.version} if plan.installation.version else {}
+        return ev.LaunchReady(
+            self.feed.now(),
+            self._number,
+            ev.Capabilities(
+                draft_text=worker is not None,
+                probabilities=worker is not None and worker.probabilities,
+                timing=True,
+                live_k=plan.max_k is not None,
+            ),
+            plan.drafting.k if plan.max_k is None else plan.max_k,
+            self.context_length,
+            version | (worker.versions if worker else {}),
+            tuple(worker.devices if worker else ()),
+            details,
+        )
 
     async def _prove_probe(self, prompt: list[int]) -> None:
         """Its imports can succeed where its hooks never run. One token adds to no draft counter."""
