@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from specview.engine.methods import SCHEDULE
-from specview.engine.sweep.agenda import Failure, SweepState
 from specview.engine.sweep.outputs import OutputSummary, summarise_outputs
 from specview.engine.sweep.plan import Setting, SweepPlan, families, with_k
+from specview.engine.sweep.state import Failure, SweepState
 from specview.sessions.analysis.speedup import Comparison, Measured, compare, winner_of
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER, Drafting

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from specview.engine.sweep.agenda import Job
 from specview.engine.sweep.plan import Setting
+from specview.engine.sweep.state import Job
 
 
 @dataclass(frozen=True)

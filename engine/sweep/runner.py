@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from specview.engine.backends import create_source
 from specview.engine.feed import Feed
 from specview.engine.source import EngineOptions, Source
-from specview.engine.sweep.agenda import Failure, Job, SweepState
 from specview.engine.sweep.outcome import conclude
 from specview.engine.sweep.outputs import check_outputs
 from specview.engine.sweep.plan import Setting, SweepPlan
 from specview.engine.sweep.progress import Pace, Progress, passes_of
+from specview.engine.sweep.state import Failure, Job, SweepState
 from specview.engine.sweep.timing import EngineFailed, TimedLaunch
 from specview.engine.sweep.waiting import Cancelled, SessionWaiter
 from specview.sessions.errors import SpecviewError

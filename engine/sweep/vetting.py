@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from specview.engine.sweep.agenda import Failure
 from specview.engine.sweep.plan import SweepPlan
+from specview.engine.sweep.state import Failure
 from specview.sessions.errors import SpecviewError
 
 

@@ -10,9 +10,9 @@ from specview.engine.feed import Feed
 from specview.engine.preflight.inference import launch_k
 from specview.engine.source import EngineOptions
 from specview.engine.sweep import resume
-from specview.engine.sweep.agenda import SweepState
 from specview.engine.sweep.plan import SweepPlan, spread, with_k
 from specview.engine.sweep.runner import Sweep
+from specview.engine.sweep.state import SweepState
 from specview.engine.sweep.vetting import vet
 from specview.inspector.cli import INTERRUPTED
 from specview.inspector.commands.plan import pasted_config, plan_from

@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.text import Text
 
 from specview.engine.feed import Feed
-from specview.engine.sweep.agenda import Job
 from specview.engine.sweep.outcome import Outcome
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Sweep
+from specview.engine.sweep.state import Job
 from specview.inspector.printing import sweep_pictures as pictures
 from specview.inspector.printing import sweep_words as words
 from specview.inspector.printing.page import Page

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from specview.engine.sweep.agenda import Job
 from specview.engine.sweep.outcome import Outcome, Row, Winner
 from specview.engine.sweep.outputs import OutputSummary
 from specview.engine.sweep.plan import Setting, SweepPlan
+from specview.engine.sweep.state import Job
 from specview.sessions.analysis.speedup import Comparison, Measured
 from specview.sessions.settings import Drafting
 

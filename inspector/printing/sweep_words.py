@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from specview.engine.sweep.agenda import Failure
 from specview.engine.sweep.outcome import Outcome, Row, Schedule, Winner
 from specview.engine.sweep.outputs import Difference
 from specview.engine.sweep.plan import MAX_CATEGORIES, Setting, SweepPlan, by_category, families
 from specview.engine.sweep.progress import Progress
+from specview.engine.sweep.state import Failure
 from specview.sessions.analysis.findings import Finding, find
 from specview.sessions.analysis.speedup import Comparison
 from specview.sessions.drawing.palette import Palette
@@ -102,8 +102,10 @@ def verdict_lines(outcome: Outcome, palette: Palette) -> Iterator[Text]:
     notes = [*batch_cautions(plan)] if winners else []
     if winners:
         notes.append(noise_words(winners[0].best, "add --launches 3"))
-    if winners and plan.options.engine != "vllm":
-        notes.append("Measured on the built-in engine: sweep on vLLM before you deploy there.")
+    if winners and not plan.backend.serves:
+        notes.append(
+            f"Measured on the {plan.backend.title}: sweep on vLLM before you deploy there."
+        )
     for note in notes:
         yield Text(note, palette.muted)
 

@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 from textual.binding import Binding
 
+from specview.engine.backends import create_source
 from specview.engine.feed import Feed
 from specview.engine.source import EngineOptions
-from specview.engine.sources import create_source
 from specview.engine.sweep.outcome import Row
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Build, Sweep
