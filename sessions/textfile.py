@@ -3,33 +3,26 @@
 import codecs
 import gzip
 import io
+import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from specview.sessions.errors import SpecviewError
 
 BLOCK_BYTES = 1 << 20
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, None),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+_GUESSES = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16LE", "utf_16_be": "UTF-16BE"}
+# charset_normalizer's own limit of 0.2 refuses a short line with curly quotes or a few symbols.
+_MOST_MESS = 1.0
 
 
 class TextFile:
-    """Gives a file's content as blocks of bytes, UTF-16 turned into UTF-8 and no BOM.
+    """Reading again after the end gives what was appended since."""
 
-    Reading again after the end gives what was appended since.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path, self.encoding = path, encoding
         self.cut_short = False  # a gzip stream that ends early or is damaged
         self._decoder: codecs.IncrementalDecoder | None = None
-        self._started = False
         try:
             self._file = path.open("rb")
             gzipped = self._file.peek(2)[:2] == b"\x1f\x8b"
@@ -49,64 +42,95 @@ class TextFile:
         self._file.close()
 
     def blocks(self) -> Iterator[bytes]:
-        while block := self._read():
-            if not self._started:
-                block = self._recognise_encoding(block)
-            yield self._decoder.decode(block).encode() if self._decoder else block
+        """The content in UTF-8, without a BOM. A file that is UTF-8 comes as it is, damage too."""
+        for block in self.raw_blocks():
+            if self._decoder is None:
+                self.encoding = self.encoding or encoding_of(block)
+                self._decoder = codecs.getincrementaldecoder(self.encoding)("replace")
+            yield block if self.encoding == "utf-8" else self._decoder.decode(block).encode()
 
-    def _read(self) -> bytes:
-        if self.cut_short:
-            return b""
+    def raw_blocks(self) -> Iterator[bytes]:
         try:
-            return self._stream.read1(BLOCK_BYTES)
+            while not self.cut_short and (block := self._stream.read1(BLOCK_BYTES)):
+                yield block
         except (EOFError, zlib.error, gzip.BadGzipFile):
             self.cut_short = True
-            return b""
         except OSError as error:
             raise _unreadable(self.path, error) from error
 
-    def _recognise_encoding(self, block: bytes) -> bytes:
-        self._started = True
-        encoding = _utf16_without_bom(block[:256])
-        for bom, name in _BOMS:
-            if block.startswith(bom):
-                block, encoding = block[len(bom) :], name
-                break
-        if encoding:
-            self._decoder = codecs.getincrementaldecoder(encoding)("replace")
-        return block
+
+def encoding_of(content: bytes) -> str:
+    """By its first bytes. NULs say nothing: a log emptied under its writer starts with them."""
+    return json.detect_encoding(content) if any(content[:4]) else "utf-8"
 
 
-def decode(content: bytes) -> str:
-    """What is not UTF-8 is taken for Windows-1252, which Excel writes."""
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
+def joined(path: Path, blocks: Iterable[bytes], max_bytes: int, next_step: str) -> bytes:
+    content = bytearray()
+    for block in blocks:
+        content += block
+        if len(content) > max_bytes:
+            message = f"{path} holds more than {max_bytes >> 20} MB, the limit for such a file."
+            raise SpecviewError(message, next_step)
+    return bytes(content)
+
+
+def read_bytes(path: Path, max_bytes: int) -> bytes:
+    with TextFile(path) as file:
+        content = joined(path, file.raw_blocks(), max_bytes, "Pass a part of it.")
+    if file.cut_short:
+        raise SpecviewError(f"{path} is a cut or damaged gzip file.", "Copy it again.")
+    return content
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    content = bytearray()
-    with TextFile(path) as file:
-        for block in file.blocks():
-            content += block
-            if len(content) > max_bytes:
-                raise SpecviewError(
-                    f"{path} holds more than {max_bytes >> 20} MB, the limit for such a file.",
-                    "Pass a part of it.",
-                )
-        if file.cut_short:
-            raise SpecviewError(f"{path} is a cut or damaged gzip file.", "Copy it again.")
-    return decode(bytes(content))
+    return decode(read_bytes(path, max_bytes))
 
 
-def _utf16_without_bom(head: bytes) -> str | None:
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if odd > len(head) / 4 and even * 8 < odd:
-        return "utf-16-le"
-    if even > len(head) / 4 and odd * 8 < even:
-        return "utf-16-be"
-    return None
+def decode(content: bytes) -> str:
+    """For text in which a wrong character changes no figure: it is replaced, never refused."""
+    try:
+        return content.decode(encoding_of(content))
+    except UnicodeError:
+        return content.decode(_guess(content) or encoding_of(content), "replace")
+
+
+def decode_exactly(
+    path: Path, content: bytes, encoding: str | None, warn: Callable[[str], None]
+) -> str:
+    """For text that a model will read: every character is right, or the user is told."""
+    codec = encoding or encoding_of(content)
+    unmarked, line = not encoding and codec == "utf-8", 1
+    try:
+        if not (unmarked and _is_wide(content)):
+            return content.decode(codec)
+    except UnicodeDecodeError as error:
+        line += content[: error.start].decode(codec, "replace").count("\n")
+    cause = f"{path}, line {line}: this is not {codec.upper().removesuffix('-SIG')} text"
+    if not (guess := unmarked and _guess(content)):
+        next_step = "Save it as UTF-8, or name its encoding, as in --encoding gbk."
+        raise SpecviewError(f"{cause}.", next_step)
+    warn(f"{cause}, so it was read as {_GUESSES[guess]}. If that is wrong, pass --encoding NAME.")
+    return content.decode(guess)
+
+
+def _is_wide(content: bytes) -> bool:
+    return content.count(0, 0, 256) > len(content[:256]) / 4
+
+
+def _guess(content: bytes) -> str | None:
+    """Left to choose among them all, the library takes short Windows-1252 for UTF-16."""
+    from charset_normalizer import from_bytes  # slow to import
+
+    sound = content.decode(errors="ignore")
+    stray_bytes = len(content) - len(sound.encode())
+    if _is_wide(content):
+        candidates = ["utf_16_le", "utf_16_be"]
+    elif stray_bytes > len(sound) - len(sound.encode("ascii", "ignore")):
+        candidates = ["cp1252"]
+    else:
+        return None  # damaged UTF-8, whose sound characters another encoding would garble
+    best = from_bytes(content, threshold=_MOST_MESS, cp_isolation=candidates).best()
+    return best.encoding if best else None
 
 
 def _unreadable(path: Path, error: OSError) -> SpecviewError:

@@ -11,14 +11,14 @@ from msgspec import Meta, Struct
 
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
+from specview.sessions.json_values import json_values, next_value
 from specview.sessions.settings import MAX_K, NO_DRAFTER, Count, Drafting
-from specview.sessions.textfile import decode
+from specview.sessions.textfile import decode, joined
 
 MAX_RESULT_BYTES = 256 << 20  # with --save-detailed, a result holds every token's latency
 MAX_RESULTS = 5000
 _FAILURES_BORNE = 0.02
 _SIGN = re.compile(rb'"(?:output_throughput|spec_decode_\w+|num_prompts)"\s*:')
-_BETWEEN = re.compile(r"(?:[\s\ufeff]|(?:```|#|//).*)*+")  # also a pasted fence or comment
 _SAVE_AGAIN = "Pass the file as `vllm bench serve --save-result` wrote it."
 
 
@@ -60,16 +60,11 @@ class _Result(Struct):
 
 def is_bench(head: bytes) -> bool:
     start = head[:4096].decode("latin-1")
-    return start.startswith(("{", "["), _skip(start, 0)) and _SIGN.search(head) is not None
-
-
-def _skip(text: str, at: int) -> int:
-    gap = _BETWEEN.match(text, at)
-    return gap.end() if gap else at
+    return start.startswith(("{", "["), next_value(start)) and _SIGN.search(head) is not None
 
 
 def bench_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[ev.Event]:
-    for number, found in enumerate(_objects(path, _whole(path, blocks), warnings), 1):
+    for number, found in enumerate(_results(path, blocks, warnings), 1):
         name = f"{path}, result {number}" if number > 1 else str(path)
         if number > MAX_RESULTS:
             message = f"{path} holds more than {MAX_RESULTS:,} results, the limit."
@@ -100,34 +95,18 @@ def bench_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> It
         yield ev.LaunchEnded(0, number)
 
 
-def _whole(path: Path, blocks: Iterator[bytes]) -> str:
-    content = bytearray()
-    for block in blocks:
-        content += block
-        if len(content) > MAX_RESULT_BYTES:
-            raise SpecviewError(
-                f"{path} holds more than {MAX_RESULT_BYTES >> 20} MB, the limit for a result.",
-                "Save it without --save-detailed.",
-            )
-    return decode(bytes(content)).strip()
-
-
-def _objects(path: Path, text: str, warnings: list[str]) -> Iterator[Any]:
-    """One object, several in a row, or a list. Python's own parser takes vLLM's NaN."""
-    decoder = json.JSONDecoder()
-    at = first = _skip(text, 0)
-    while at < len(text):
-        try:
-            found, end = decoder.raw_decode(text, at)
-        except (ValueError, RecursionError) as error:
-            line = text.count("\n", 0, getattr(error, "pos", at)) + 1
-            if at == first:
-                message = f"{path} is cut or damaged at line {line}: it is not whole JSON."
-                raise SpecviewError(message, _SAVE_AGAIN) from None
-            warnings.append(f"{path} is cut or damaged at line {line}: it is read up to there.")
-            return
-        yield from found if isinstance(found, list) else [found]
-        at = _skip(text, end)
+def _results(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[Any]:
+    text = decode(joined(path, blocks, MAX_RESULT_BYTES, "Save it without --save-detailed."))
+    any_read = False
+    try:
+        for _, _, found in json_values(text):
+            any_read = True
+            yield found
+    except json.JSONDecodeError as error:
+        damage = f"{path} is cut or damaged at line {error.lineno}"
+        if not any_read:
+            raise SpecviewError(f"{damage}: it is not whole JSON.", _SAVE_AGAIN) from None
+        warnings.append(f"{damage}: it is read up to there.")
 
 
 def _counts(name: str, segment: int, result: _Result) -> ev.Counts:

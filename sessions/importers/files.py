@@ -29,39 +29,28 @@ class _Format(NamedTuple):
     kind: str
     matches: Callable[[bytes], bool]
     events: Callable[[Path, Iterator[bytes], list[str]], Iterator[Event]]
-    reads_pipes: bool
-
-
-def _recording_events(path: Path, _: Iterator[bytes], warnings: list[str]) -> Iterator[Event]:
-    with RecordingReader(path) as reader:
-        yield from reader.events()
-        warnings += reader.warnings
-
-
-def _starts_like_recording(head: bytes) -> bool:
-    """A lone brace is a cut recording only if nothing follows it."""
-    return is_recording(head) and head.lstrip()[:2] not in (b"{\n", b"{\r")
 
 
 # The first that matches reads the file. A log has no sign at its top, so it comes last.
 _FORMATS = (
-    _Format("recording", _starts_like_recording, _recording_events, False),
-    _Format("bench", is_bench, bench_events, True),
-    _Format("metrics", is_metrics, lambda path, *_: metrics_events(path), False),
-    _Format("log", lambda _: True, log_events, True),
+    _Format("bench", is_bench, bench_events),
+    _Format("metrics", is_metrics, lambda path, blocks, _: metrics_events(path, blocks)),
+    _Format("log", lambda _: True, log_events),
 )
 
 
-def load_file(path: Path) -> Loaded:
+def load_file(path: Path, encoding: str | None = None) -> Loaded:
     warnings: list[str] = []
-    with TextFile(path) as file:
+    with TextFile(path, encoding) as file:
         kind, events = _open(file, warnings)
         return Loaded(Session(events), warnings, kind)
 
 
-def events_of(path: Path, warnings: list[str] | None = None) -> Iterator[Event]:
+def events_of(
+    path: Path, warnings: list[str] | None = None, encoding: str | None = None
+) -> Iterator[Event]:
     """By the end, `warnings` has gained what was wrong with the file."""
-    with TextFile(path) as file:
+    with TextFile(path, encoding) as file:
         yield from _open(file, [] if warnings is None else warnings)[1]
 
 
@@ -74,10 +63,10 @@ def _open(file: TextFile, warnings: list[str]) -> tuple[str, Iterator[Event]]:
     if len(head) < _HEAD_BYTES and not head.strip():
         cause = "a cut or damaged gzip file" if file.cut_short else "empty"
         raise SpecviewError(f"{file.path} is {cause}.", "Check that it was saved or copied whole.")
+    # A lone brace is a cut recording only if nothing follows it.
+    if is_recording(head) and head.lstrip()[:2] not in (b"{\n", b"{\r"):
+        return "recording", _recording_events(file, warnings)
     found = next(format_ for format_ in _FORMATS if format_.matches(head))
-    if not found.reads_pipes and not file.path.is_file():
-        message = f"{file.path} is a pipe, from which only logs and bench results are read."
-        raise SpecviewError(message, "Save it to a file first.")
 
     def content() -> Iterator[bytes]:
         yield from chain([head], blocks)
@@ -85,3 +74,12 @@ def _open(file: TextFile, warnings: list[str]) -> tuple[str, Iterator[Event]]:
             warnings.append(f"{file.path} is a cut or damaged gzip file: it is read up to there.")
 
     return found.kind, found.events(file.path, content(), warnings)
+
+
+def _recording_events(file: TextFile, warnings: list[str]) -> Iterator[Event]:
+    if not file.path.is_file():
+        message = f"{file.path} is a pipe, from which no recording is read."
+        raise SpecviewError(message, "Save it to a file first.")
+    with RecordingReader(file.path, file.encoding) as reader:
+        yield from reader.events()
+        warnings += reader.warnings

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import MAX_K, NO_DRAFTER, Drafting
-from specview.sessions.textfile import read_text
+from specview.sessions.textfile import decode, joined
 
 MAX_PAGE_BYTES = 32 << 20  # a page is about 70 kB for each engine
 MAX_SERIES = 20_000  # of those that we read: an engine has 9 + 2k
@@ -169,9 +169,10 @@ def is_metrics(head: bytes) -> bool:
     return _PAGE_START.search(head) is not None
 
 
-def metrics_events(path: Path) -> Iterator[ev.Event]:
+def metrics_events(path: Path, blocks: Iterator[bytes]) -> Iterator[ev.Event]:
     """Totals since the server started. One reading holds no speed."""
-    models = parse_metrics(read_text(path, MAX_PAGE_BYTES).replace("\r", "\n"))
+    page = joined(path, blocks, MAX_PAGE_BYTES, "Use the page of one server.")
+    models = parse_metrics(decode(page).replace("\r", "\n"))
     if not models:
         raise SpecviewError(
             f"{path} is a metrics page without vLLM's counters.",

@@ -1,6 +1,7 @@
 """Tells what kind of prompt file it is, and reads it."""
 
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from specview.sessions.prompts.json_records import is_json, json_records
 from specview.sessions.prompts.records import BadRecord, Record, keyword, prompt_in
 from specview.sessions.prompts.table_records import find_header, table_records
 from specview.sessions.settings import Prompt
-from specview.sessions.textfile import read_text
+from specview.sessions.textfile import decode_exactly, encoding_of, read_bytes
 
 MAX_BYTES = 1 << 30  # the whole of ShareGPT is 670 MB
 MAX_PROMPTS = 1_000_000
@@ -31,12 +32,12 @@ _OTHER_FILES = (
 Warn = Callable[[str], None]
 
 
-def read_prompts(path: Path, field: str | None = None, warn: Warn | None = None) -> list[Prompt]:
+def read_prompts(
+    path: Path, field: str | None = None, warn: Warn | None = None, encoding: str | None = None
+) -> list[Prompt]:
     """`field` names the field or column that holds the prompt. `warn` hears what was skipped."""
-    text = read_text(path, MAX_BYTES).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    for pattern, kind, next_step in _OTHER_FILES:
-        if re.match(pattern, text):
-            raise SpecviewError(f"{path} is {kind}, not a prompt file.", next_step)
+    warn = warn or (lambda _: None)
+    text = _text_of(path, encoding, warn)
     prompts, empty, warnings = list[Prompt](), list[int](), list[str]()
     spellings: dict[str, str] = {}  # of each category, the first that was seen
     try:
@@ -52,6 +53,9 @@ def read_prompts(path: Path, field: str | None = None, warn: Warn | None = None)
                 raise BadRecord(record.line, cause, "Pass a part of the file.")
     except BadRecord as bad:
         raise SpecviewError(f"{path}, line {bad.line}: {bad.cause}.", bad.next_step) from None
+    except json.JSONDecodeError as error:
+        next_step = "Fix or remove that entry. If the file is cut short, copy it again."
+        raise SpecviewError(f"{path}, line {error.lineno}: {error.msg}.", next_step) from None
     if not prompts:
         cause = f"line {empty[0]} has no text from the user" if empty else "it has no entries"
         cause = cause if text.strip() else "it is empty"
@@ -61,15 +65,24 @@ def read_prompts(path: Path, field: str | None = None, warn: Warn | None = None)
     if empty:
         count = plural(len(empty), "record")
         warnings.append(f"skipped {count} with no text from the user, first on line {empty[0]}.")
-    if warn:
-        for warning in warnings:
-            warn(f"{path}: {warning}")
+    for warning in warnings:
+        warn(f"{path}: {warning}")
     return prompts
 
 
 def bundled_prompts() -> list[Prompt]:
     """The first of each category is the shortest and easiest."""
     return read_prompts(Path(__file__).with_name("bundled.jsonl"))
+
+
+def _text_of(path: Path, encoding: str | None, warn: Warn) -> str:
+    content = read_bytes(path, MAX_BYTES)
+    start = content[:1000].decode(encoding_of(content), "replace")
+    for pattern, kind, next_step in _OTHER_FILES:
+        if re.match(pattern, start):
+            raise SpecviewError(f"{path} is {kind}, not a prompt file.", next_step)
+    text = decode_exactly(path, content, encoding, warn)
+    return text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff").rstrip("\x1a")
 
 
 def _unfenced(text: str) -> str:
@@ -82,7 +95,8 @@ def _unfenced(text: str) -> str:
 
 def _records(text: str, field: str | None, warn: Warn) -> Iterable[Record]:
     if (zero := text.find("\0")) >= 0:
-        raise BadRecord(text.count("\n", 0, zero) + 1, "a NUL byte, so this is not text", _EXPORT)
+        next_step = f"{_EXPORT} If it is UTF-16 text, pass --encoding utf-16-le."
+        raise BadRecord(text.count("\n", 0, zero) + 1, "a NUL byte, so this is not text", next_step)
     first_lines = list(itertools.islice(_filled_lines(text), _LINES_SAMPLED))
     if not first_lines:
         return ()

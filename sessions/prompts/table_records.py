@@ -1,22 +1,22 @@
 """Reads CSV and TSV, whatever the separator, and under whatever title."""
 
+import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from specview.sessions.prompts.records import (
     FIELDS,
-    MAX_PROMPT_CHARACTERS,
     BadRecord,
     Record,
     field_name,
     no_such_field,
 )
 
-_SEPARATORS = ",\t;|"
 _ONE_COLUMN = "\0"  # no text has it, so a lone column keeps its commas
+_SEPARATORS = _ONE_COLUMN + ",\t;|"
 _TITLE_LINES = 8
 _ROWS_SAMPLED = 20
 _LONGEST_HEADER = 10_000
@@ -28,27 +28,20 @@ class Header(NamedTuple):
     line: int
     separator: str
     names: list[str]
+    spaced: bool  # people put a space after a comma, and programs do not
 
 
 def find_header(text: str, first_lines: list[Record], field: str | None) -> Header | None:
     """None for text that is no table. A table without a column of prompts is an error."""
     wanted = {field_name(field)} if field else set(FIELDS)
-    headers = [
-        Header(line, separator, names)
-        for line, content in first_lines[: _TITLE_LINES + 1]
-        for separator in _SEPARATORS
-        if (names := _column_names(content, separator))
-    ]
-    for header in sorted(headers, key=lambda header: (header.line, -len(header.names))):
-        named = wanted.intersection(map(field_name, header.names))
-        if named and (not _is_sentence(header, first_lines) or _rows_fit(text, header)):
-            return header if len(header.names) > 1 else header._replace(separator=_ONE_COLUMN)
+    headers = [header for line in first_lines[: _TITLE_LINES + 1] for header in _headers(line)]
     for header in headers:
-        if (
-            len(header.names) > 1
-            and not _is_spaced(header, first_lines)
-            and _rows_fit(text, header)
-        ):
+        named = wanted.intersection(map(field_name, header.names))
+        prose = header.spaced and any(" " in name or name.endswith(".") for name in header.names)
+        if named and (not prose or _rows_fit(text, header)):
+            return header
+    for header in headers:
+        if len(header.names) > 1 and not header.spaced and _rows_fit(text, header):
             raise no_such_field(header.line, field, header.names)
     return None
 
@@ -60,78 +53,53 @@ def table_records(text: str, header: Header) -> Iterator[Record]:
             raise BadRecord(header.line, f"two columns are named {name!r}", "Rename one of them.")
     for line, cells in _rows(text, header):
         if any(cells[len(names) :]):
-            raise BadRecord(
-                line,
-                f"the row has {len(cells)} cells, and the header {len(names)}",
-                f"Put double quotes around text that contains {header.separator!r}.",
-            )
-        if any(cells) and list(map(field_name, cells)) != names:  # joined files repeat the header
+            cause = f"the row has {len(cells)} cells, and the header {len(names)}"
+            next_step = f"Put double quotes around text that contains {header.separator!r}."
+            raise BadRecord(line, cause, next_step)
+        if list(map(field_name, cells)) != names:  # joined files repeat the header
             yield Record(line, dict(itertools.zip_longest(names, cells[: len(names)])))
 
 
-def _column_names(line: str, separator: str) -> list[str]:
-    if len(line) > _LONGEST_HEADER:
-        return []
-    cells = next(csv.reader([line.removeprefix("#")], delimiter=separator, skipinitialspace=True))
-    names = [cell.strip() for cell in cells]
-    return names if any(names) and all(map(_COLUMN_NAME.fullmatch, names)) else []
-
-
-def _is_spaced(header: Header, first_lines: list[Record]) -> bool:
-    """People put a space after a comma, and programs do not."""
-    content = next(content for line, content in first_lines if line == header.line)
-    return header.separator != "\t" and f"{header.separator} " in content
-
-
-def _is_sentence(header: Header, first_lines: list[Record]) -> bool:
-    wordy = any(" " in name or name.endswith(".") for name in header.names)
-    return wordy and _is_spaced(header, first_lines)
+def _headers(first_line: Record) -> Iterator[Header]:
+    """The ways to read the line as a header, those with the most columns first."""
+    line, content = first_line.line, first_line.value.removeprefix("#")
+    for separator in sorted(_SEPARATORS, key=content.count, reverse=True):
+        reader = csv.reader([content[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
+        names = [cell.strip() for cell in next(reader)]
+        divides = len(names) > 1 or separator == _ONE_COLUMN
+        if divides and any(names) and all(map(_COLUMN_NAME.fullmatch, names)):
+            yield Header(line, separator, names, separator != "\t" and f"{separator} " in content)
 
 
 def _rows_fit(text: str, header: Header) -> bool:
-    try:
-        rows = list(itertools.islice(_rows(text, header), _ROWS_SAMPLED))
-    except BadRecord:
-        return False
-    return {len(cells) for _, cells in rows if any(cells)} == {len(header.names)}
+    with contextlib.suppress(BadRecord):
+        rows = itertools.islice(_rows(text, header), _ROWS_SAMPLED)
+        return {len(cells) for _, cells in rows} == {len(header.names)}
+    return False
 
 
 def _rows(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_PROMPT_CHARACTERS))
-    lines = (found[0] for found in itertools.islice(_LINE.finditer(text), header.line, None))
-    number = header.line
-    for first in lines:
-        line = number + 1
-        reader = csv.reader(
-            itertools.chain([first], lines),
-            delimiter=header.separator,
-            skipinitialspace=True,
-            strict=True,
-        )
+    """Those that are not empty, each with its line."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = enumerate((found[0] for found in _LINE.finditer(text)), 1)
+    for line, first in itertools.islice(lines, header.line, None):
+        row = _cells(line, first, (later for _, later in lines), header.separator)
+        if any(cells := [cell if "\n" in cell else cell.strip() for cell in row]):
+            yield line, cells
+
+
+def _cells(line: int, first: str, later: Iterable[str], separator: str) -> list[str]:
+    """The row that starts with the line `first`. A quoted line break takes `later` ones too."""
+    unpadded = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', first)
+    for lines in (itertools.chain([first], later), [unpadded]):
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         try:
-            cells = next(reader)
+            return next(reader)
         except csv.Error as error:
-            cells = _loosely_quoted(first, header, line, error, reader.line_num)
-        number += reader.line_num
-        yield line, [cell if "\n" in cell else cell.strip() for cell in cells]
-
-
-def _loosely_quoted(row: str, header: Header, line: int, error: csv.Error, span: int) -> list[str]:
-    """A row with text after a closing quote: padding, or a TSV that never escapes its quotes."""
-    if "limit" in str(error):
-        raise BadRecord(line, f"a cell has more than {MAX_PROMPT_CHARACTERS:,} characters")
-    if span == 1 and "expected after" in str(error):
-        separator = re.escape(header.separator)
-        tight = re.sub(rf'" +(?={separator}|$)', '"', row.rstrip("\n"))
-        try:
-            return next(
-                csv.reader([tight], delimiter=header.separator, skipinitialspace=True, strict=True)
-            )
-        except csv.Error:
-            if header.separator in ("\t", _ONE_COLUMN):
-                return row.rstrip("\n").split(header.separator)
-    raise BadRecord(
-        line,
-        "a double quote in this row is not closed, or has text after it",
-        'Put the whole cell in double quotes, and write each quote inside it as "".',
-    )
+            text_after_quote = reader.line_num == 1 and "expected after" in str(error)
+        if not text_after_quote:
+            break
+    if text_after_quote and separator in ("\t", _ONE_COLUMN):  # these often escape no quotes
+        return first.rstrip("\n").split(separator)
+    next_step = 'Put the whole cell in double quotes, and write each quote inside it as "".'
+    raise BadRecord(line, "a double quote here is not closed, or has text after it", next_step)

@@ -22,8 +22,10 @@ _decode_chunk = msgspec.json.Decoder(list[AnyEvent]).decode
 class Player:
     """A step is a round, or one reading of the counters. `session` is the state at `step`."""
 
-    def __init__(self, path: Path, chunk_events: int = CHUNK_EVENTS) -> None:
-        self.reader = RecordingReader(path)
+    def __init__(
+        self, path: Path, chunk_events: int = CHUNK_EVENTS, encoding: str | None = None
+    ) -> None:
+        self.reader = RecordingReader(path, encoding)
         self.session = Session()
         self.whole = self.session.fork()  # everything indexed so far
         self.caught_up = False

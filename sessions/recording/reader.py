@@ -46,15 +46,16 @@ def is_recording(head: bytes) -> bool:
 
 
 class RecordingReader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path = path
-        self._file = TextFile(path)
+        self._file = TextFile(path, encoding)
         self._waiting: list[bytes] = []  # whole lines, the next one last
         self._partial = bytearray()
         self._line_number = 0
         self._damaged: list[int] = []
         self._damaged_count = 0
         self._second_header: int | None = None
+        self._first_guessed: int | None = None
         try:
             self.header = self._read_header()
         except SpecviewError:
@@ -88,6 +89,11 @@ class RecordingReader:
             numbers = ", ".join(map(str, self._damaged)) + (f" and {more} more" if more else "")
             lines = "line" if self._damaged_count == 1 else "lines"
             found.append(f"{self.path}: skipped damaged {lines} {numbers}.")
+        if self._first_guessed:
+            found.append(
+                f"{self.path}, line {self._first_guessed}: this is not UTF-8 text. If characters "
+                "look wrong, pass --encoding NAME."
+            )
         if self._second_header:
             found.append(
                 f"{self.path}: another recording starts at line {self._second_header} and is "
@@ -159,6 +165,7 @@ class RecordingReader:
             if name not in _KNOWN_EVENTS and _EVENT_NAME.fullmatch(name):
                 return None  # from a later release
             event: Event = _decode_event(decode(line))  # saved again as Windows-1252
+            self._first_guessed = self._first_guessed or self._line_number
             return event
         except _BAD_JSON:
             pass

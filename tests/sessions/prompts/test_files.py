@@ -37,10 +37,10 @@ def shared(text):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, field=None, warn=None):
+    def read(content, field=None, warn=None, encoding=None):
         path = tmp_path / "prompts.dat"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_prompts(path, field, warn)
+        return read_prompts(path, field, warn, encoding)
 
     return read
 
@@ -214,3 +214,52 @@ def test_each_bundled_category_opens_with_its_shortest_prompt():
         groups.setdefault(prompt.category, []).append(len(prompt.text))
     assert {"code editing", "arithmetic", "JSON", "prose"} <= groups.keys()
     assert all(sizes[0] == min(sizes) < 250 for sizes in groups.values())
+
+
+POEM = "请写一首关于春天的诗。\n"
+STRAY_BYTE = "Café naïve 你好\nSecond caf".encode() + b"\xe9 line\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        (STRAY_BYTE, 2),
+        (b"\xef\xbb\xbfplain\ncaf\xe9\n", 2),
+        ("A long line in English, with one café.\n".encode() * 50 + b"it\x92s\n", 51),
+        (POEM.encode("gbk"), 1),
+        ("Привет, как дела\n".encode("cp1251"), 1),
+        ("こんにちは\n\n".encode("shift_jis"), 1),
+        ("one\ntwo\n".encode("utf-16")[:-1], 2),
+    ],
+    ids=["stray byte", "after a BOM", "far down", "gbk", "cyrillic", "shift-jis", "cut utf-16"],
+)
+def test_text_that_would_be_garbled_is_refused_with_its_line_and_the_flag(read, content, line):
+    with pytest.raises(SpecviewError, match=f"line {line}: this is not UTF-") as raised:
+        read(content)
+    assert "--encoding" in raised.value.next_step
+
+
+@pytest.mark.parametrize(
+    "text", ["é", "¿Qué tal?", "“Hi” \u2013 it\u2019s 5 € ± 2°", "Größe „Fuß“ Äöü", "½ + ¼ = ¾"]
+)
+def test_windows_1252_is_read_with_a_warning_and_unicode_without(read, text):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
+        assert read(f"{text}\n".encode(encoding), warn=pytest.fail) == [Prompt.of(text)]
+    for encoding in ("utf-16-le", "utf-16-be"):
+        assert read(f"{text}\n".encode(encoding)) == [Prompt.of(text)]
+    warnings = []
+    assert read(f"{text}\n".encode("cp1252"), warn=warnings.append) == [Prompt.of(text)]
+    assert "read as Windows-1252" in warnings[0] and "--encoding" in warnings[0]
+
+
+def test_a_named_encoding_is_used_and_never_guessed_around(read):
+    assert read(POEM.encode("gbk"), warn=pytest.fail, encoding="gbk") == [Prompt.of(POEM.strip())]
+    assert read("prompt\na\n".encode("utf-8-sig"), encoding="utf-8") == [Prompt.of("a")]
+    with pytest.raises(SpecviewError, match="line 1: this is not UTF-8"):
+        read("café\n".encode("cp1252"), encoding="utf-8")
+
+
+@pytest.mark.parametrize(("start", "kind"), [(b"PAR1", "Parquet"), (b"PK\x03\x04", "zip")])
+def test_a_binary_file_is_named_for_what_it_is_and_not_for_its_encoding(read, start, kind):
+    with pytest.raises(SpecviewError, match=kind):
+        read(start + bytes(range(256)))

@@ -162,3 +162,9 @@ def test_format_version_1_opens_whole():
     for segment, was in zip(session.segments.values(), expected["segments"], strict=True):
         assert (segment.drafting.k, segment.tally.accepted) == (was["k"], was["accepted"])
         assert segment.tokens_per_second == pytest.approx(was["tokens_per_second"])
+
+
+def test_a_recording_saved_again_as_windows_1252_keeps_its_text_and_says_so():
+    events = [ev.Notice(1, "info", "café")]
+    found, [warning] = read_bytes(saved(events).decode().encode("cp1252"))
+    assert found == events and "line 2" in warning and "--encoding" in warning
