@@ -11,6 +11,7 @@ from pathlib import Path
 from specview.sessions.errors import SpecviewError
 
 BLOCK_BYTES = 1 << 20
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
 _GUESSES = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16LE", "utf_16_be": "UTF-16BE"}
 # charset_normalizer's own limit of 0.2 refuses a short line with curly quotes or a few symbols.
 _MOST_MESS = 1.0
@@ -45,9 +46,13 @@ class TextFile:
         """The content in UTF-8, without a BOM. A file that is UTF-8 comes as it is, damage too."""
         for block in self.raw_blocks():
             if self._decoder is None:
-                self.encoding = self.encoding or encoding_of(block)
+                self.encoding = encoding_of(block, self.encoding)
                 self._decoder = codecs.getincrementaldecoder(self.encoding)("replace")
-            yield block if self.encoding == "utf-8" else self._decoder.decode(block).encode()
+            try:
+                yield block if self.encoding == "utf-8" else self._decoder.decode(block).encode()
+            except UnicodeError as error:
+                message = f"{self.path} cannot be read as {self.encoding}: {error}."
+                raise SpecviewError(message, "Leave out --encoding, or name another.") from None
 
     def raw_blocks(self) -> Iterator[bytes]:
         try:
@@ -59,9 +64,11 @@ class TextFile:
             raise _unreadable(self.path, error) from error
 
 
-def encoding_of(content: bytes) -> str:
-    """By its first bytes. NULs say nothing: a log emptied under its writer starts with them."""
-    return json.detect_encoding(content) if any(content[:4]) else "utf-8"
+def encoding_of(content: bytes, named: str | None = None) -> str:
+    """By its byte-order mark, else the name that the user gave, else its first bytes."""
+    # NULs say nothing: a log that was emptied under its writer starts with them.
+    found = json.detect_encoding(content) if any(content[:4]) else "utf-8"
+    return found if not named or found in _MARKED else named
 
 
 def joined(path: Path, blocks: Iterable[bytes], max_bytes: int, next_step: str) -> bytes:
@@ -98,7 +105,7 @@ def decode_exactly(
     path: Path, content: bytes, encoding: str | None, warn: Callable[[str], None]
 ) -> str:
     """For text that a model will read: every character is right, or the user is told."""
-    codec = encoding or encoding_of(content)
+    codec = encoding_of(content, encoding)
     unmarked, line = not encoding and codec == "utf-8", 1
     try:
         if not (unmarked and _is_wide(content)):

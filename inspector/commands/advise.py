@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from specview.inspector.commands.encoding import add_encoding
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -14,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "without a drafter, a small k and a large k, all on the same prompts",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
+    add_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -22,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     from specview.sessions.analysis.advice.advisor import advise
 
     paths = {path.resolve(): path for path in args.files}  # a file named twice is not a repeat
-    advice = advise((str(path), load_with_warnings(path)) for path in paths.values())
+    advice = advise((str(path), load_with_warnings(path, args.encoding)) for path in paths.values())
     warn(*advice.warnings)
     if args.json:
         print_json(advice.as_json())

@@ -2,6 +2,8 @@
 
 import argparse
 
+from specview.inspector.commands.encoding import add_encoding
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -13,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--headless", action="store_true", help="print, even in a terminal")
     parser.add_argument("--json", action="store_true", help="print JSON; rates are fractions")
+    add_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -21,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     from specview.sessions.compare.comparison import Comparison
     from specview.sessions.compare.sides import load_sides
 
-    sides, warnings = load_sides(args.files)
+    sides, warnings = load_sides(args.files, args.encoding)
     warn(*warnings)
     comparison = Comparison(sides)
     if args.json:

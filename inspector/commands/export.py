@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from specview.inspector.commands.encoding import add_encoding
 from specview.inspector.printing.streams import warn
 from specview.inspector.terminal import termination_interrupts
 from specview.sessions.errors import UsageError
@@ -53,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("dark", "light"),
         help="for svg and cast (default: dark), and html (default: the reader's)",
     )
+    add_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -60,9 +62,8 @@ def run(args: argparse.Namespace) -> int:
     source, target = recording_named(args.file), Path(args.output)
     if args.output != "-":
         output.refuse_overwriting(source, target)
-    document = Document(
-        source, args.redact, args.limit or format_.limit, tuple(args.request), args.theme
-    )
+    limit = args.limit or format_.limit
+    document = Document(source, args.redact, limit, tuple(args.request), args.theme, args.encoding)
     omission = document.omission if format_.limit else ""  # refuses a bad --request before output
     chunks = format_.write(document)
     if args.output == "-":

@@ -8,6 +8,7 @@ from pathlib import Path
 from specview.engine.backends import BACKENDS
 from specview.engine.methods import METHODS
 from specview.engine.sweep.plan import DEFAULT_REPEATS
+from specview.inspector.commands.encoding import add_encoding
 from specview.sessions.settings import MAX_K
 
 MAX_CONCURRENCY = 4096
@@ -163,6 +164,7 @@ def _add_prompts(group: argparse._ArgumentGroup, sweep: bool) -> None:
     add("--prompt", action="append", type=text, default=[], metavar="TEXT", help="may repeat")
     add("--prompts", type=Path, metavar="FILE", help="text, JSON Lines, JSON, CSV or TSV")
     add("--prompt-field", metavar="NAME", help="the field of FILE that holds the prompt")
+    add_encoding(group)
     add("--system", type=text, metavar="TEXT", help="a system prompt")
     add("--thinking", choices=("on", "off"), help="the chat template's thinking switch")
     add("--raw", action="store_true", help="no chat template")

@@ -83,7 +83,9 @@ def _prompts(args: argparse.Namespace, sweep: bool) -> list[Prompt]:
         raise UsageError("--prompt is empty.", "Give it some text.")
     prompts = [Prompt.of(text) for text in args.prompt]
     if args.prompts:
-        prompts += read_prompts(args.prompts, args.prompt_field, warn)
+        prompts += read_prompts(args.prompts, args.prompt_field, warn, args.encoding)
+    elif args.encoding:
+        warn("--encoding is not used, since there is no --prompts FILE.")
     if sweep and not prompts:
         prompts = bundled_prompts()
     return [with_system(prompt, args.system) for prompt in prompts]

@@ -4,6 +4,7 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
+from specview.inspector.commands.encoding import add_encoding
 from specview.inspector.commands.options import real
 
 
@@ -13,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--speed", type=real(0, 1000, above=True), default=1.0, help="default: 1, as recorded")
     add("--paused", action="store_true", help="wait at the start")
     add("--headless", action="store_true", help="no app: print the stream and the summary")
+    add_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -21,9 +23,9 @@ def run(args: argparse.Namespace) -> int:
 
     path = recording_named(args.file) if args.file else None
     if args.headless or not is_interactive():
-        _print_recording(path) if path else _print_library()
+        _print_recording(path, args.encoding) if path else _print_library()
     elif path:
-        _play(path, args.speed, args.paused)
+        _play(path, args)
     else:
         from specview.inspector.app import show
         from specview.inspector.screens.watching.browser import BrowserScreen
@@ -32,19 +34,20 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _play(path: Path, speed: float, paused: bool) -> None:
+def _play(path: Path, args: argparse.Namespace) -> None:
     from specview.sessions.recording.player import Player
 
-    with closing(Player(path)) as player:  # before Textual, so that a bad file is refused at once
+    # Before Textual is imported, so that a bad file is refused at once.
+    with closing(Player(path, encoding=args.encoding)) as player:
         from specview.inspector.app import show
         from specview.inspector.printing.streams import warn
         from specview.inspector.screens.watching.replay import ReplayScreen
 
-        show(ReplayScreen(player, speed, playing=not paused))
+        show(ReplayScreen(player, args.speed, playing=not args.paused))
         warn(*player.reader.warnings)
 
 
-def _print_recording(path: Path) -> None:
+def _print_recording(path: Path, encoding: str | None) -> None:
     from specview.inspector.printing.report import print_report
     from specview.inspector.printing.streams import stdout, warn
     from specview.inspector.printing.token_stream import StreamPrinter
@@ -52,7 +55,7 @@ def _print_recording(path: Path) -> None:
     from specview.sessions.recording.reader import RecordingReader
     from specview.sessions.session import Session
 
-    with RecordingReader(path) as reader:
+    with RecordingReader(path, encoding) as reader:
         session = Session(reader.events())
     warn(*reader.warnings)
     console = stdout()

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from specview.inspector.commands.encoding import add_encoding
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -13,12 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print JSON; rates are fractions")
     parser.add_argument("--all", action="store_true", help="print every segment in full")
+    add_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from specview.inspector.printing.streams import load_with_warnings, print_json, stdout
 
-    session = load_with_warnings(args.file)
+    session = load_with_warnings(args.file, args.encoding)
     if args.json:
         from specview.sessions.analysis.summary import summary
 

@@ -41,7 +41,7 @@ def warn(*messages: str) -> None:
         tell(Notice(0, "warning", message))
 
 
-def load_with_warnings(path: Path) -> Session:
-    loaded = load_file(_STANDARD_INPUT if path == Path("-") else recording_named(path))
+def load_with_warnings(path: Path, encoding: str | None = None) -> Session:
+    loaded = load_file(_STANDARD_INPUT if path == Path("-") else recording_named(path), encoding)
     warn(*loaded.warnings)
     return loaded.session

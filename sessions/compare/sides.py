@@ -51,7 +51,9 @@ class Side:
         return [r for r in self.session.requests.values() if self.segment.id in r.segments]
 
 
-def load_sides(arguments: Sequence[str]) -> tuple[list[Side], list[str]]:
+def load_sides(
+    arguments: Sequence[str], encoding: str | None = None
+) -> tuple[list[Side], list[str]]:
     """The sides, and what was wrong with their files."""
     sessions: dict[str, Session] = {}
     warnings: list[str] = []
@@ -59,7 +61,7 @@ def load_sides(arguments: Sequence[str]) -> tuple[list[Side], list[str]]:
     for argument in arguments:
         file, numbers = _split(argument)
         if file not in sessions:
-            loaded = load_file(recording_named(file))
+            loaded = load_file(recording_named(file), encoding)
             sessions[file] = loaded.session
             warnings += loaded.warnings
         picked += [(file, segment) for segment in _pick(file, sessions[file], numbers)]

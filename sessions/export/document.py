@@ -24,11 +24,11 @@ from specview.sessions.session import Session
 WITHHELD = "The evidence quotes the text, so it is left out."
 
 
-def header_of(path: Path) -> Header | None:
+def header_of(path: Path, encoding: str | None = None) -> Header | None:
     if not path.is_file():  # a pipe can be read only once
         return None
     try:
-        with RecordingReader(path) as reader:
+        with RecordingReader(path, encoding) as reader:
             return reader.header
     except SpecviewError:
         return None
@@ -48,12 +48,13 @@ class Document:
     limit: int | None = None  # on the tokens drawn, thrown-away drafts included
     only: tuple[int, ...] = ()  # the requests to draw; all of them if empty
     theme: str | None = None
+    encoding: str | None = None
     warnings: list[str] = field(default_factory=list)
 
     @cached_property
     def header(self) -> Header | None:
         """None for a log, a /metrics page or a benchmark result."""
-        return header_of(self.path)
+        return header_of(self.path, self.encoding)
 
     @property
     def redacted(self) -> bool:
@@ -139,7 +140,7 @@ class Document:
         ]
 
     def _events(self) -> Iterator[Event]:
-        for event in events_of(self.path, self.warnings):
+        for event in events_of(self.path, self.warnings, self.encoding):
             if isinstance(event, LaunchStarted):
                 command = command_without_secrets(event.command)
                 event = structs.replace(event, command=command, env=env_without_secrets(event.env))

@@ -82,7 +82,7 @@ def _text_of(path: Path, encoding: str | None, warn: Warn) -> str:
         if re.match(pattern, start):
             raise SpecviewError(f"{path} is {kind}, not a prompt file.", next_step)
     text = decode_exactly(path, content, encoding, warn)
-    return text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff").rstrip("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def _unfenced(text: str) -> str:
