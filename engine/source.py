@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from specview.engine.feed import Feed
-from specview.engine.vllm.arguments import Arguments
+from specview.engine.vllm_arguments import Arguments
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import LaunchKind
 from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling

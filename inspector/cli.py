@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from specview.inspector.latency import favour_latency
-from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
 
 COMMANDS = {
     "run": "watch a drafter live, on vLLM or the built-in engine",
@@ -24,7 +24,6 @@ COMMANDS = {
     "doctor": "check vLLM, ROCm and the GPUs",
     "completion": "print a shell completion script",
 }
-INTERRUPTED = 130
 _LAUNCHING = ("run", "sweep")
 # Scripts and stored profiles abbreviate these, so a newer flag must not make that ambiguous.
 _FIRST_FLAGS = """
@@ -53,6 +52,7 @@ def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
         description="See what speculative decoding accepts and rejects, and whether it pays. "
         "With no command, opens the start screen.",
     )
+    parser.set_defaults(build_parser=build_parser)  # for the completion scripts
     parser.add_argument("--version", action="store_true", help="print the version and exit")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, summary in COMMANDS.items():
@@ -117,5 +117,5 @@ def _dispatch(args: argparse.Namespace) -> int:
         print("specview", version("specview"))
         return 0
     command = importlib.import_module(f"specview.inspector.commands.{args.command or 'start'}")
-    status: int = command.run(args)
-    return status
+    result: int | list[str] = command.run(args)  # the start screen ends in another command
+    return result if isinstance(result, int) else _dispatch(parse(result))

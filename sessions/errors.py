@@ -1,5 +1,7 @@
 """Failures that the user can act on."""
 
+INTERRUPTED = 130  # the exit status after Ctrl-C
+
 
 class SpecviewError(Exception):
     """Shown as its cause and next step, never as a traceback."""

@@ -6,9 +6,8 @@ from importlib import metadata
 
 from specview.engine.doctor.installed import InstalledVllm, look_inside
 from specview.engine.doctor.machine import Devices, EngineProcess, devices, engine_processes
-from specview.engine.gpus.gpu import Gpu
+from specview.engine.gpus.gpu import Gpu, visible
 from specview.engine.gpus.readers import readers
-from specview.engine.gpus.visibility import visible
 from specview.engine.preflight.problem import Problem
 from specview.engine.vllm.environment import behaviour_variables
 from specview.engine.vllm.program import find_vllm

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from specview.engine.doctor.facts import Facts
 from specview.engine.doctor.installed import InstalledVllm
 from specview.engine.doctor.rocm_rules import INSTALL_ROCM, rocm_problems
-from specview.engine.gpus.visibility import VARIABLES
+from specview.engine.gpus.gpu import VARIABLES
 from specview.engine.preflight.problem import Problem
 from specview.engine.vllm.memory import busy_gpus
 from specview.engine.vllm.releases import NEWEST, OLDEST, parse_version

@@ -1,9 +1,11 @@
-"""One GPU at one moment."""
+"""One GPU at one moment, and which GPUs an engine may use."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 # They borrow system memory, so their VRAM figure is no limit on what fits.
 _SHARED_MEMORY_GFX = {"gfx1035", "gfx1036", "gfx1103", "gfx1150", "gfx1151", "gfx1152"}
 _SHARED_MEMORY_NAMES = ("MI300A", "GH200", "GB10")
@@ -54,3 +56,31 @@ def load_from(percent: object) -> float | None:
 def words(value: object) -> str | None:
     text = value.strip() if isinstance(value, str) else ""
     return text if text and text.strip("[]") != "N/A" else None
+
+
+def visible(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
+    """In the engine's order. The vendors' tools list every GPU, whatever the variables say."""
+    if any(gpu.vendor == "nvidia" for gpu in gpus):
+        return _select(gpus, env.get("CUDA_VISIBLE_DEVICES"))
+    ordered = sorted(gpus, key=lambda gpu: gpu.index if gpu.hip_index is None else gpu.hip_index)
+    # HIP counts within what ROCR leaves. vLLM takes an empty HIP or CUDA variable for unset.
+    left = _select(ordered, env.get("ROCR_VISIBLE_DEVICES"))
+    return _select(left, env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES") or None)
+
+
+def _select(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
+    """As in the runtimes, the list ends at the first entry that names no GPU."""
+    if setting is None:
+        return list(gpus)
+    chosen: list[Gpu] = []
+    for entry in setting.lower().replace(" ", "").split(","):
+        named = [
+            gpu
+            for position, gpu in enumerate(gpus)
+            if entry == str(position)
+            or (entry.startswith("gpu-") and (gpu.uuid or "").lower().startswith(entry))
+        ]
+        if len(named) != 1 or named[0] in chosen:
+            break
+        chosen += named
+    return chosen

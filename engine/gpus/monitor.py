@@ -6,8 +6,8 @@ import time
 from dataclasses import replace
 
 from specview.engine.feed import Feed
+from specview.engine.gpus.gpu import visible
 from specview.engine.gpus.readers import first_working, readers
-from specview.engine.gpus.visibility import visible
 from specview.sessions.events import Event, GpuSample, Notice
 
 _REST_PER_READ = 20  # a slow tool is asked less often: reading takes a twentieth of the time

@@ -1,11 +1,12 @@
 """Which launches are still to come. It follows from the recording, so resuming needs no more."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from specview.engine.sweep.plan import Setting, SweepPlan, families, with_k
 from specview.sessions.analysis.advice.model import Point, best_k, ks_to_launch, predict
 from specview.sessions.analysis.speedup import Measured, compare, measurements
+from specview.sessions.errors import SpecviewError
 from specview.sessions.redact import drafting_without_secrets
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER
@@ -118,3 +119,27 @@ class SweepState:
             return None
         predicted = next(one.speedup for one in predictions if one.k == k)
         return Pick(Setting(with_k(ends[0].drafting, k), ends[0].concurrency), predicted)
+
+
+def vet(plan: SweepPlan, warn: Callable[[str], None], *, force: bool = False) -> list[Failure]:
+    """Pre-flight for every setting, so that nobody waits an hour to hear of a typing error.
+
+    Gives the settings to leave out, and raises if that leaves nothing to compare.
+    """
+    doubts: dict[str, str] = {}
+    refused = []
+    for setting in plan.settings:
+        try:
+            problems = plan.backend.vet(plan.options_for(setting), force)
+        except SpecviewError as error:
+            refused.append(Failure(setting, error.message, error.next_step))
+        else:
+            doubts |= {problem.message: problem.next_step for problem in problems}
+    for message, next_step in doubts.items():
+        warn(f"{message} {next_step}")
+    drafted = len(plan.draftings) * len(plan.concurrencies)
+    if refused and (refused[0].setting.is_baseline or len(refused) >= drafted):
+        raise SpecviewError(refused[0].message, refused[0].next_step)
+    for failure in refused:
+        warn(f"{plan.name(failure.setting)} is left out: {failure.message} {failure.next_step}")
+    return refused

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Mapping
 
-from specview.engine.vllm.arguments import Arguments
+from specview.engine.vllm_arguments import Arguments
 from specview.sessions.redact import env_without_secrets
 
 _SHORTEST_SECRET = 6  # hiding every "1" would ruin the log

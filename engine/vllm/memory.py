@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from specview.engine.gpus.gpu import Gpu, amount, gibibytes
+from specview.engine.gpus.gpu import Gpu, amount, gibibytes, visible
 from specview.engine.gpus.readers import first_working
-from specview.engine.gpus.visibility import visible
 from specview.engine.hub import local_file, read_json
 from specview.engine.preflight.config import Config
 from specview.engine.preflight.problem import Problem

@@ -9,9 +9,9 @@ from specview.engine.methods import PINNED_LENGTH, method_named
 from specview.engine.requests.queue import QueuedSource
 from specview.engine.requests.tasks import LoopThread
 from specview.engine.source import EngineOptions
+from specview.engine.vllm.address import Address
 from specview.engine.vllm.program import find_vllm
 from specview.engine.vllm.running.supervisor import Supervisor
-from specview.engine.vllm.server.address import Address
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.redact import with_secrets_of
 from specview.sessions.settings import MAX_K, Drafting

@@ -11,9 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import shtab
 
-    from specview.inspector.cli import build_parser
-
-    parser = build_parser()
+    parser = args.build_parser()
     _complete_files(parser, shtab.FILE)
     print(shtab.complete(parser, shell=args.shell))
     return 0

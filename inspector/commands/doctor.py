@@ -13,8 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from specview.engine.doctor.facts import gather
-    from specview.engine.doctor.report import as_json
-    from specview.inspector.printing.doctor import print_doctor
+    from specview.inspector.printing.doctor import as_json, print_doctor
     from specview.inspector.printing.streams import print_json
 
     if sys.stderr.isatty():

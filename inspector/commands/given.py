@@ -5,7 +5,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from specview.engine.vllm.arguments import Argument, Arguments
+from specview.engine.vllm_arguments import Argument, Arguments
 from specview.inspector.commands.options import text
 from specview.inspector.profiles import load_profile, profiles_path
 from specview.sessions.errors import UsageError

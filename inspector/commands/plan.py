@@ -9,7 +9,7 @@ from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.conductor import RunPlan, with_system
 from specview.engine.methods import method_named
 from specview.engine.source import EngineOptions
-from specview.engine.vllm.arguments import SPECULATIVE_CONFIG, Arguments
+from specview.engine.vllm_arguments import SPECULATIVE_CONFIG, Arguments
 from specview.inspector.commands.given import Given
 from specview.inspector.printing.streams import warn
 from specview.inspector.profiles import save_profile

@@ -4,14 +4,19 @@ import argparse
 import sys
 
 from specview.engine.backends import default_backend
-from specview.inspector.cli import main
-from specview.inspector.screens.start.findings import Machine, found, installed_engines
-from specview.inspector.screens.start.menu import Setup, command_line, prompt_offers
+from specview.inspector.screens.start.menu import (
+    Machine,
+    Setup,
+    command_line,
+    found,
+    installed_engines,
+    prompt_offers,
+)
 from specview.inspector.terminal import is_interactive
 from specview.sessions.text import printable
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int | list[str]:
     if not is_interactive():
         print(printable(_without_a_terminal()))
         return 0
@@ -22,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     if not isinstance(argv, list):
         return 0
     print(printable(f"$ {command_line(argv)}"), file=sys.stderr)
-    return main(argv)
+    return argv
 
 
 def _without_a_terminal() -> str:

@@ -12,15 +12,13 @@ from specview.engine.source import EngineOptions
 from specview.engine.sweep import resume
 from specview.engine.sweep.plan import SweepPlan, spread, with_k
 from specview.engine.sweep.runner import Sweep
-from specview.engine.sweep.state import SweepState
-from specview.engine.sweep.vetting import vet
-from specview.inspector.cli import INTERRUPTED
+from specview.engine.sweep.state import SweepState, vet
 from specview.inspector.commands.plan import pasted_config, plan_from
 from specview.inspector.printing.streams import print_json, say, stdout, warn
 from specview.inspector.printing.sweep import follow, print_notices, print_outcome, print_plan
 from specview.inspector.printing.sweep_json import outcome_json, plan_json
 from specview.inspector.terminal import is_interactive, termination_interrupts
-from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
 from specview.sessions.recording.writer import Recorder
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting

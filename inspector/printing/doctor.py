@@ -1,5 +1,11 @@
-"""`specview doctor`, for people."""
+"""`specview doctor`, for people and as JSON."""
 
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
 from rich.text import Text
 
 from specview.engine.doctor.facts import Facts
@@ -77,3 +83,26 @@ def _print_gpus(page: Page, facts: Facts) -> None:
 
 def _yes(value: bool) -> str:
     return "yes" if value else "no"
+
+
+def as_json(facts: Facts) -> dict[str, Any]:
+    """Fit for a public bug report: no secrets, command lines or serial numbers."""
+    gpus = [
+        {**asdict(gpu), "free_bytes": gpu.free_bytes, "visible": gpu in facts.visible_gpus}
+        for gpu in facts.gpus
+    ]
+    for gpu in gpus:
+        del gpu["uuid"]
+    return {
+        "specview": version("specview"),
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "vllm": msgspec.to_builtins(facts.vllm),
+        "gpus": gpus,
+        "devices": msgspec.to_builtins(facts.devices),
+        "env": facts.env,
+        "engines": msgspec.to_builtins(facts.engines),
+        "builtin": facts.builtin,
+        "problems": msgspec.to_builtins(problems(facts)),
+        "works": what_works(facts),
+    }

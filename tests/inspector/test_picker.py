@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from textual.screen import Screen
 
 from specview.inspector.app import SpecviewApp
-from specview.inspector.screens.picker import DrafterPicker, drafters
+from specview.inspector.screens.picker import drafters
+from specview.inspector.screens.picker.drafters import DrafterPicker
 from specview.inspector.screens.picker.typed import parse_drafting, split_k
 from specview.sessions.errors import UsageError
 from specview.sessions.settings import MAX_K, NO_DRAFTER, Drafting

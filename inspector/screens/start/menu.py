@@ -1,13 +1,18 @@
-"""What the start screen offers. Each offer is a command line."""
+"""What the start screen finds on this machine, and what it offers, each as a command line."""
 
 import itertools
+import os
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
+from specview.engine.gpus.gpu import Gpu, visible
+from specview.engine.gpus.readers import first_working
 from specview.engine.methods import METHODS
 from specview.inspector.profiles import saved_profiles
 from specview.sessions.errors import SpecviewError
@@ -105,3 +110,37 @@ def _recording(path: Path) -> Offer | None:
     model = launch.model or launch.engine
     about = f"{model} with {launch.drafting.label}, on {launch.engine}, {when:%d %b %Y %H:%M}."
     return Offer("recent", f"{time} {Path(model).name}", about, ("replay", str(path)))
+
+
+def installed_engines() -> list[str]:
+    """The default first. Starts no process, and so is in time for the first frame."""
+    return [name for name, backend in BACKENDS.items() if not backend.missing()]
+
+
+@dataclass(frozen=True)
+class Machine:
+    versions: dict[str, str]  # of the installed engines
+    gpus: list[Gpu]
+
+    @classmethod
+    def find(cls, engines: Sequence[str]) -> "Machine":
+        versions = {name: BACKENDS[name].version().partition("+")[0] for name in engines}
+        return cls(versions, visible(first_working()[1], os.environ))
+
+
+def found(engines: Sequence[str], machine: Machine | None) -> list[tuple[bool, str]]:
+    """Whether each thing is there, and the words for it. `machine` is None while we look."""
+    versions, gpus = (machine.versions, machine.gpus) if machine else ({}, [])
+    things = [
+        (True, f"{backend.title} {versions.get(name, '')}".strip())
+        if name in engines
+        else (False, f"no {backend.title}")
+        for name, backend in BACKENDS.items()
+    ]
+    no_gpu = "no AMD or NVIDIA GPU" if machine else "looking for GPUs…"
+    return [*things, (bool(gpus), _gpus(gpus) or no_gpu)]
+
+
+def _gpus(gpus: list[Gpu]) -> str:
+    kinds = Counter(gpu.name for gpu in gpus)
+    return ", ".join(f"{count} × {name}" if count > 1 else name for name, count in kinds.items())

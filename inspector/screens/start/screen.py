@@ -16,8 +16,15 @@ from specview.engine.source import EngineOptions
 from specview.inspector.app import palette_of
 from specview.inspector.background import in_background
 from specview.inspector.screens.start import drawing
-from specview.inspector.screens.start.findings import Machine, found, installed_engines
-from specview.inspector.screens.start.menu import Offer, Setup, open_offers, prompt_offers
+from specview.inspector.screens.start.menu import (
+    Machine,
+    Offer,
+    Setup,
+    found,
+    installed_engines,
+    open_offers,
+    prompt_offers,
+)
 from specview.sessions.settings import Drafting
 from specview.sessions.text import one_line, printable
 
@@ -121,7 +128,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         return len(self._engines) >= {"model": 1, "drafter": 1, "engine": 2}.get(action, 0)
 
     def action_model(self) -> None:
-        from specview.inspector.screens.picker import ModelPicker
+        from specview.inspector.screens.picker.models import ModelPicker
 
         def picked(model: str | None) -> None:
             if model and model != self._setup.model:
@@ -130,7 +137,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self.app.push_screen(ModelPicker(self._setup.engine, self._setup.model), picked)
 
     def action_drafter(self) -> None:
-        from specview.inspector.screens.picker import DrafterPicker
+        from specview.inspector.screens.picker.drafters import DrafterPicker
 
         def picked(drafting: Drafting | None) -> None:
             if drafting:

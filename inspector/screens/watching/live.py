@@ -167,7 +167,7 @@ class LiveScreen(SessionScreen):
             self._change(structs.replace(drafting, k=k), always_ask=True)
 
     def action_method(self) -> None:
-        from specview.inspector.screens.picker import DrafterPicker
+        from specview.inspector.screens.picker.drafters import DrafterPicker
 
         plan = self.conductor.plan
         assert plan.options

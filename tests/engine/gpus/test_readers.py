@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.engine.gpus.amd import parse_amd_smi, parse_rocm_smi
-from specview.engine.gpus.gpu import Gpu
+from specview.engine.gpus.gpu import Gpu, visible
 from specview.engine.gpus.nvidia import parse_nvidia_smi
 from specview.engine.gpus.readers import amdsmi_reader, first_working
-from specview.engine.gpus.visibility import visible
 from tests.engine.gpus import samples
 from tests.engine.gpus.samples import GIB, amd_card, amd_smi, printing, program
 

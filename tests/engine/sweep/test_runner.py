@@ -8,7 +8,7 @@ from specview.engine.feed import Feed
 from specview.engine.preflight.problem import Problem
 from specview.engine.sweep import waiting
 from specview.engine.sweep.runner import Sweep
-from specview.engine.sweep.vetting import vet
+from specview.engine.sweep.state import vet
 from specview.sessions.analysis.speedup import comparisons
 from specview.sessions.errors import SpecviewError
 from specview.sessions.session import Session

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from specview.engine.methods import SCHEDULE
 from specview.engine.source import EngineOptions
-from specview.engine.vllm.arguments import Arguments
+from specview.engine.vllm.address import Address
 from specview.engine.vllm.command import deploy_command, speculative_config
 from specview.engine.vllm.plan import plan_launch
 from specview.engine.vllm.program import find_vllm, vllm_python
 from specview.engine.vllm.releases import Installation, examine, release_of
-from specview.engine.vllm.server.address import Address
+from specview.engine.vllm_arguments import Arguments
 from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import NO_DRAFTER, Drafting
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from specview.engine.vllm.arguments import Arguments
 from specview.engine.vllm.running import launch
+from specview.engine.vllm_arguments import Arguments
 from specview.sessions import events as ev
 from specview.sessions.importers import load_file
 from specview.sessions.settings import NO_DRAFTER, Drafting

@@ -7,7 +7,7 @@ from collections import Counter
 
 import httpx
 
-from specview.engine.vllm.arguments import Arguments
+from specview.engine.vllm_arguments import Arguments
 from specview.sessions import events as ev
 from specview.sessions.importers.metrics import parse_metrics
 
