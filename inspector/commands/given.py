@@ -4,6 +4,7 @@ import argparse
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from specview.engine.vllm_arguments import Argument, Arguments
 from specview.inspector.commands.options import text
@@ -32,7 +33,9 @@ class Given:
         for action in verbatim._actions:
             if (value := found.get(action.dest)) is not None:
                 flag = action.option_strings[0] if action.option_strings else _MODEL
-                options[flag] = [] if value is True else [value] if type(value) is str else value
+                options[flag] = _values(value)
+                if [] in options[flag]:  # all that argparse leaves of --prompt=--
+                    parser.error(f"argument {flag}: expected one argument")
         return cls(options, Arguments.parse([text(word) for word in words[split + 1 :]]))
 
     @property
@@ -69,7 +72,7 @@ class Given:
 def parse_launch(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
     """A profile fills in what was not given. Adds `vllm_arguments`, and the whole as `given`."""
     given = Given.parse(parser, words)
-    for name in given.options.get("--profile", ()):
+    for name in filter(None, given.options.get("--profile", ())):
         given = given.over(_profile(parser, name))
     args = parser.parse_args(given.own_words)
     args.vllm_arguments, args.given = given.vllm, given
@@ -86,6 +89,12 @@ def _profile(parser: argparse.ArgumentParser, name: str) -> Given:
             f"The profile {name} does not suit `{parser.prog}`: {error.message}",
             f"Save it again, or edit {profiles_path()}.",
         ) from error
+
+
+def _values(parsed: Any) -> list[Any]:
+    if parsed is True:
+        return []
+    return parsed if isinstance(parsed, list) else [parsed]
 
 
 def _is_harmless(argument: Argument) -> bool:

@@ -147,3 +147,15 @@ def test_a_damaged_file_is_never_overwritten(content):
     with pytest.raises(SpecviewError, match=r"profiles\.toml"):
         save_profile("b", ARGS)
     assert path.read_text() == content
+
+
+def test_an_empty_profile_name_asks_for_none():
+    assert planned("/m --engine vllm --profile=").options.model == "/m"
+
+
+def test_two_dashes_as_a_value_are_kept_or_refused():
+    """Which of the two depends on Python's release."""
+    try:
+        assert parse(["run", "--prompt=--"]).prompt == ["--"]
+    except UsageError as error:
+        assert "--prompt" in error.message
