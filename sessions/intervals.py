@@ -8,6 +8,8 @@ from specview.sessions.segment import Segment
 from specview.sessions.tally import Tally
 
 Z = 1.959964
+FEWEST_ROUNDS = 100  # with fewer, a rate near 50% is uncertain by ten points or more
+_USUAL_K = 4  # stands in where an old log names neither k nor rounds
 _SMALL_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}
 _FEWEST_DEGREES = 2  # with one, Student's t would make most intervals span 0 to 100%
 _FEWEST_ANSWERS = 5  # from here on, the intervals cover the truth as often as they claim
@@ -93,6 +95,15 @@ def copies(segment: Segment) -> int:
     if sampling and sampling.temperature:
         return 1
     return max(len({trial.repeat for trial in segment.trials}), 1)
+
+
+def rounds_of(tally: Tally, k: int | None) -> float:
+    """Counted, or else estimated from the drafted tokens."""
+    return tally.rounds if tally.rounds_known else tally.drafted / (k or _USUAL_K)
+
+
+def has_enough_rounds(segment: Segment) -> bool:
+    return rounds_of(segment.tally, segment.drafting.k) >= FEWEST_ROUNDS * copies(segment)
 
 
 def _groups(segment: Segment) -> list[Tally]:

@@ -23,6 +23,11 @@ class Drafting(Struct, frozen=True, omit_defaults=True):
         parts = [self.method, None if self.k is None else f"k={self.k}"]
         return " ".join(part for part in parts if part) or "unknown drafter"
 
+    @property
+    def copies(self) -> bool:
+        """From earlier text: with no network and no attention, and in drafts of varying length."""
+        return self.method in ("ngram", "ngram_gpu", "suffix")
+
 
 NO_DRAFTER = Drafting("none", None, 0)
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from specview.engine.sweep.plan import Setting, SweepPlan, families, with_k
-from specview.sessions.analysis.advice.model import Point, best_k, ks_to_launch, predict
-from specview.sessions.analysis.speedup import Measured, compare, measurements
+from specview.sessions.analysis.advice.curves import predict_from
+from specview.sessions.analysis.advice.model import best_k, ks_to_launch
+from specview.sessions.analysis.speedup import Measured, measurements
 from specview.sessions.errors import SpecviewError
 from specview.sessions.redact import drafting_without_secrets
 from specview.sessions.session import Session
@@ -103,18 +104,8 @@ class SweepState:
         timed = [one for one in map(self.measured, ends) if one]
         if baseline is None or len(timed) < len(ends):
             return None
-        # Speed follows from tokens per round over all rounds, and n-gram drafts in only some.
-        share = sum(one.tally.rounds for one in timed) / sum(one.all_rounds or 1 for one in timed)
-        points = [
-            Point(
-                one.drafting.k or 0,
-                compare(one, baseline).speedup,
-                tuple(share * rate for rate in one.tally.per_position or ()),
-            )
-            for one in timed
-        ]
-        predictions = predict(points)
-        k = best_k(predictions, among=range(points[0].k, points[-1].k + 1))
+        predictions = predict_from(timed, baseline)
+        k = best_k(predictions, among=range(ends[0].drafting.k or 0, len(predictions) + 1))
         if not k:
             return None
         predicted = next(one.speedup for one in predictions if one.k == k)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from specview.sessions.analysis.findings.finding import has_enough_rounds
 from specview.sessions.compare.sides import Side
 from specview.sessions.figures import plural
+from specview.sessions.intervals import has_enough_rounds
 
 
 class Caveat(NamedTuple):

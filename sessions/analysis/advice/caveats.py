@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from specview.sessions.analysis.advice.curves import Curve
 from specview.sessions.analysis.advice.model import WORTH_DRAFTING
 from specview.sessions.analysis.advice.runs import Run, Setup
-from specview.sessions.analysis.findings.finding import FEWEST_ROUNDS
 from specview.sessions.figures import percent, plural
+from specview.sessions.intervals import FEWEST_ROUNDS
 from specview.sessions.tally import Tally
 
 _SWEEP = "`specview sweep --fast` measures it."

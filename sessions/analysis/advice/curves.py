@@ -16,7 +16,6 @@ from specview.sessions.analysis.advice.model import (
     predict,
 )
 from specview.sessions.analysis.advice.runs import Run, Setup
-from specview.sessions.analysis.methods import COPYING_METHODS
 from specview.sessions.analysis.speedup import Comparison, Measured, compare, winner_of
 from specview.sessions.settings import Drafting
 from specview.sessions.tally import Tally
@@ -85,6 +84,12 @@ def curve_of(runs: Sequence[Run], baselines: Sequence[Run]) -> Curve:
     return Curve(drafting, setup, runs, bool(plain), last, rows, best, comparisons, winner)
 
 
+def predict_from(timed: Sequence[Measured], baseline: Measured) -> list[Prediction]:
+    setup = Setup("fair", "", (), baseline.conditions)
+    plain, *runs = (Run("", setup, one.drafting, one.tally, one) for one in (baseline, *timed))
+    return curve_of(runs, [plain]).by_k
+
+
 def _predictions(
     speeds: dict[int, float], rates: dict[int, tuple[float, ...]], plain: float | None
 ) -> tuple[list[Prediction], int | None]:
@@ -110,11 +115,8 @@ def _pooled(runs: Sequence[Run]) -> Measured:
 def _share_with_draft(runs: Sequence[Run]) -> float:
     """Of all rounds. Only a method that copies has many without a draft."""
     drafts = sum(run.tally.rounds for run in runs)
-    rounds = sum(
-        run.measured.tokens - run.tally.accepted if run.measured else run.rounds for run in runs
-    )
-    copies = runs[0].drafting.method in COPYING_METHODS
-    return drafts / rounds if copies and 0 < drafts < rounds else 1.0
+    rounds = sum(run.measured.all_rounds if run.measured else run.rounds for run in runs)
+    return drafts / rounds if runs[0].drafting.copies and 0 < drafts < rounds else 1.0
 
 
 def _pooled_rates(runs: Sequence[Run]) -> tuple[float, ...]:

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 
 from specview.sessions.analysis.findings.collapse import collapse
 from specview.sessions.analysis.findings.context_decay import context_decay
-from specview.sessions.analysis.findings.finding import Finding, has_enough_rounds
+from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.analysis.findings.positions import cliff, dead_drafter, k_too_high
 from specview.sessions.analysis.findings.repetitive_output import repetitive_output
 from specview.sessions.analysis.findings.rivals import odd_replica, slower_than_baseline
 from specview.sessions.analysis.findings.too_few_rounds import too_few_rounds
+from specview.sessions.intervals import has_enough_rounds
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 

@@ -3,16 +3,10 @@
 from collections import defaultdict
 from itertools import accumulate
 
-from specview.sessions.analysis.findings.finding import (
-    FEWEST_ROUNDS,
-    Finding,
-    rounds_of,
-    some_requests,
-    spread,
-)
+from specview.sessions.analysis.findings.finding import Finding, some_requests, spread
 from specview.sessions.analysis.findings.rocm import BACKEND_STEP, backend_experiment
-from specview.sessions.analysis.methods import COPYING_METHODS
 from specview.sessions.figures import clock, percent
+from specview.sessions.intervals import FEWEST_ROUNDS, rounds_of
 from specview.sessions.segment import Segment, Window
 from specview.sessions.session import Session
 from specview.sessions.tally import Tally
@@ -80,7 +74,7 @@ def _over_time(session: Session, segment: Segment) -> str | None:
     if _latest_rate(windows[split:], rounds[split:]) > before * _RECOVERED:
         return None
     since = windows[split - 1].end
-    broken = after <= before * _NEAR_ZERO and segment.drafting.method not in COPYING_METHODS
+    broken = after <= before * _NEAR_ZERO and not segment.drafting.copies
     if segment.all_rounds and not broken and _prompts_explain_it(session, segment, since):
         return None
     return (

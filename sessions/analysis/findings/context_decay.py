@@ -5,14 +5,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from specview.sessions.analysis.findings.finding import (
-    FEWEST_ROUNDS,
-    Finding,
-    some_requests,
-    spread,
-)
+from specview.sessions.analysis.findings.finding import Finding, some_requests, spread
 from specview.sessions.figures import percent
-from specview.sessions.intervals import Estimate, proportion, wilson
+from specview.sessions.intervals import FEWEST_ROUNDS, Estimate, proportion, wilson
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 

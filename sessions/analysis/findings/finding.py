@@ -4,16 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from specview.sessions.intervals import copies
 from specview.sessions.request import Request
-from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
-from specview.sessions.tally import Tally
 
 T = TypeVar("T")
-FEWEST_ROUNDS = 100  # with fewer, a rate near 50% is uncertain by ten points or more
-USUAL_K = 4  # stands in where an old log names neither k nor rounds
 
 
 @dataclass(frozen=True)
@@ -26,15 +21,6 @@ class Finding:
     evidence: str
     segment: int | None = None
     experiment: Drafting | None = None  # the setting that the next step asks for
-
-
-def rounds_of(tally: Tally, k: int | None) -> float:
-    """Counted, or else estimated from the drafted tokens."""
-    return tally.rounds if tally.rounds_known else tally.drafted / (k or USUAL_K)
-
-
-def has_enough_rounds(segment: Segment) -> bool:
-    return rounds_of(segment.tally, segment.drafting.k) >= FEWEST_ROUNDS * copies(segment)
 
 
 def spread(items: Sequence[T], count: int, last: int = 0) -> list[T]:

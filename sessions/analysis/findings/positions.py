@@ -3,11 +3,10 @@
 from msgspec.structs import replace
 
 from specview.sessions.analysis.advice.model import WORTH_DRAFTING, k_by_acceptance
-from specview.sessions.analysis.findings.finding import Finding, rounds_of
+from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.analysis.findings.rocm import BACKEND_STEP, backend_experiment
-from specview.sessions.analysis.methods import COPYING_METHODS
 from specview.sessions.figures import percent
-from specview.sessions.intervals import wilson
+from specview.sessions.intervals import rounds_of, wilson
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 
@@ -44,7 +43,7 @@ def dead_drafter(session: Session, segment: Segment) -> Finding | None:
         f"({percent(tally.acceptance_rate, 1)}); this source has no positions."
     )
     experiment = backend_experiment(session, segment)
-    step = _NOTHING_TO_COPY if segment.drafting.method in COPYING_METHODS else _WRONG_PAIR
+    step = _NOTHING_TO_COPY if segment.drafting.copies else _WRONG_PAIR
     return Finding(
         "dead_drafter",
         "Almost no draft is accepted, even at the first position: the drafter only costs time.",
@@ -74,7 +73,7 @@ def cliff(session: Session, segment: Segment) -> Finding | None:
         return None
     cause = (
         "Matches in the context seldom go on for a second token."
-        if segment.drafting.method in COPYING_METHODS
+        if segment.drafting.copies
         else "If that pays, the fault is in how later tokens are drafted: check that the method "
         "fits the checkpoint, that it was trained for more than one token, and its block size."
     )

@@ -5,13 +5,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from specview.sessions.analysis.findings.finding import (
-    Finding,
-    has_enough_rounds,
-    some_requests,
-)
+from specview.sessions.analysis.findings.finding import Finding, some_requests
 from specview.sessions.events import Round
 from specview.sessions.figures import percent, plural
+from specview.sessions.intervals import has_enough_rounds
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.text import one_line

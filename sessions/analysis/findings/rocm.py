@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from specview.sessions.analysis.methods import COPYING_METHODS
 from specview.sessions.segment import Segment
 from specview.sessions.session import Launch, Session
 from specview.sessions.settings import Drafting
@@ -19,7 +18,7 @@ def backend_experiment(session: Session, segment: Segment) -> Drafting | None:
     launch, drafting = session.launch_of(segment), segment.drafting
     if not launch or _runs_on_transformers(launch) or not _on_rocm(launch):
         return None
-    if drafting.method in COPYING_METHODS or drafting.options.get("attention_backend") == _BACKEND:
+    if drafting.copies or drafting.options.get("attention_backend") == _BACKEND:
         return None
     return replace(drafting, options={**drafting.options, "attention_backend": _BACKEND})
 
@@ -33,9 +32,5 @@ def _on_rocm(launch: Launch) -> bool:
     if any(name.startswith("VLLM_ROCM_") for name in launch.started.env):
         return True
     ready = launch.ready
-    return ready is not None and (
-        "rocm" in ready.versions
-        or any(
-            "rocm" in text.lower() for text in (*ready.versions.values(), *ready.details.values())
-        )
-    )
+    words = (*ready.versions, *ready.versions.values(), *ready.details.values()) if ready else ()
+    return any("rocm" in word.lower() for word in words)

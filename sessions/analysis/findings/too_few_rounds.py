@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from specview.sessions.analysis.findings.finding import FEWEST_ROUNDS, Finding, has_enough_rounds
+from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.figures import plural
-from specview.sessions.intervals import copies
+from specview.sessions.intervals import FEWEST_ROUNDS, copies, has_enough_rounds
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 

@@ -5,7 +5,6 @@ import re
 from msgspec.structs import replace
 
 from specview.sessions import events as ev
-from specview.sessions.analysis.methods import COPYING_METHODS
 from specview.sessions.importers.log.readings import Reading
 from specview.sessions.importers.log.startup import Startup
 from specview.sessions.importers.log.timeline import LOG_INTERVAL, STARTS_KEPT_APART, Timeline
@@ -108,7 +107,7 @@ class ServerLog:
         k, rounds = reading.k or drafting.k, reading.rounds
         if k and not reading.accepted_at and reading.drafted % k == 0:
             even = reading.drafted // k
-            if drafting.method not in COPYING_METHODS and (rounds or even) <= even * 1.05:
+            if not drafting.copies and (rounds or even) <= even * 1.05:
                 rounds = even
         segment = self._segment(replace(drafting, k=k), by_position=bool(reading.accepted_at))
         counts = ev.Counts(
