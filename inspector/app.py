@@ -11,19 +11,16 @@ from typing import Any
 
 from textual.app import App, SystemCommand
 from textual.binding import Binding
-from textual.dom import DOMNode
 from textual.screen import Screen
 from textual.theme import Theme
 
 from specview.inspector.terminal import forgiving_output, is_interactive, preferred_palette
+from specview.inspector.widgets.drawn import palette_of as palette_of  # for sweep_base.py
+from specview.inspector.widgets.key_bar import keys_of
 from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 from specview.sessions.errors import SpecviewError
 
 _SECONDS_TO_END = 15
-
-
-def palette_of(node: DOMNode) -> Palette:
-    return DARK if node.app.current_theme.dark else LIGHT
 
 
 def theme_of(palette: Palette) -> Theme:
@@ -88,23 +85,10 @@ class SpecviewApp(App[Any]):
         from specview.inspector.screens.help import HelpScreen  # Markdown is slow to import
 
         if not isinstance(self.screen, HelpScreen):
-            self.push_screen(
-                HelpScreen(getattr(self.screen, "HELP", ""), self.keys_of(self.screen))
-            )
-
-    def keys_of(self, screen: Screen[Any]) -> list[tuple[str, Binding]]:
-        """The screen's actions and the app's, the main ones first, with how each key is written."""
-        found: dict[str, tuple[str, Binding]] = {}
-        for owner in (*type(screen).__mro__, SpecviewApp):
-            declared = vars(owner).get("BINDINGS", []) if owner is not Screen else []
-            for binding in Binding.make_bindings(declared):
-                name = binding.action.partition("(")[0]
-                if binding.description and screen.check_action(name, ()) is not False:
-                    found.setdefault(binding.action, (self.get_key_display(binding), binding))
-        return sorted(found.values(), key=lambda pair: not pair[1].show)
+            self.push_screen(HelpScreen(getattr(self.screen, "HELP", ""), keys_of(self.screen)))
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        for key, binding in self.keys_of(screen):
+        for key, binding in keys_of(screen):
             on_screen = hasattr(screen, f"action_{binding.action.partition('(')[0]}")
             act = partial(self.run_action, binding.action, screen if on_screen else self)
             yield SystemCommand(binding.description, f"{key}  {binding.tooltip}", act)

@@ -13,7 +13,7 @@ import tomli_w
 
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.text import one_line
-from specview.sessions.textfile import read_text
+from specview.sessions.textfile import decode, read_bytes
 
 MAX_BYTES = 4 << 20
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
@@ -67,7 +67,7 @@ def _read() -> dict[str, Any]:
     if not path.exists():
         return {}
     try:
-        document = tomllib.loads(read_text(path, MAX_BYTES))
+        document = tomllib.loads(decode(read_bytes(path, MAX_BYTES)))
     except tomllib.TOMLDecodeError as error:
         raise _damaged(f"it is not TOML: {error}") from error
     except (RecursionError, ValueError) as error:

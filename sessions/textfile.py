@@ -89,10 +89,6 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
     return content
 
 
-def read_text(path: Path, max_bytes: int) -> str:
-    return decode(read_bytes(path, max_bytes))
-
-
 def decode(content: bytes) -> str:
     """For text in which a wrong character changes no figure: it is replaced, never refused."""
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from specview.engine.api.address import API_KEY_VARIABLE, prometheus_address, server_addresses
 from specview.engine.attach.options import AttachOptions
-from specview.inspector.commands import options
+from specview.inspector import values
 from specview.sessions.errors import UsageError
 
 _YEAR = 365 * 24 * 3600
@@ -21,18 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"A server's API key is read from {API_KEY_VARIABLE}. "
         "What a server counted before specview attached is left out."
     )
-    add, text = parser.add_argument, options.text
+    add, text = parser.add_argument, values.text
     add("urls", nargs="*", type=text, metavar="URL", help="a vLLM server, as in localhost:8000")
     add("--prometheus", type=text, metavar="URL", help="read a fleet's counters from Prometheus")
     add("--match", type=text, default="", metavar="LABELS", help="""with it: as in 'job="vllm"'""")
     add("--model", type=text, metavar="NAME", help="default: every model that has a drafter")
     add = parser.add_argument_group("timing, in seconds").add_argument
-    add("--interval", type=options.real(0.01, 3600), metavar="S", help="default: 1; Prometheus: 5")
-    add("--duration", type=options.real(0, _YEAR, above=True), metavar="S", help="then stop")
-    add("--wait", type=options.real(0, _YEAR), metavar="S", help="for a server that is starting")
+    add("--interval", type=values.real(0.01, 3600), metavar="S", help="default: 1; Prometheus: 5")
+    add("--duration", type=values.real(0, _YEAR, above=True), metavar="S", help="then stop")
+    add("--wait", type=values.real(0, _YEAR), metavar="S", help="for a server that is starting")
     add = parser.add_argument_group("prompts").add_argument
     add("--prompt", action="append", type=text, default=[], metavar="TEXT", help="may repeat")
-    add("--max-tokens", type=options.max_tokens, metavar="N", help="default: 512")
+    add("--max-tokens", type=values.max_tokens, metavar="N", help="default: 512")
     add = parser.add_argument_group("output").add_argument
     add("--save", type=Path, metavar="FILE", help="where to record (default: the data folder)")
     add("--no-text", action="store_true", help="record figures alone: no prompts, output or ids")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from specview.inspector.commands.encoding import add_encoding
+from specview.inspector.values import add_encoding
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

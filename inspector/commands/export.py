@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from specview.inspector.commands.encoding import add_encoding
 from specview.inspector.printing.streams import warn
 from specview.inspector.terminal import termination_interrupts
+from specview.inspector.values import add_encoding
 from specview.sessions.errors import UsageError
 from specview.sessions.examples import recording_named
 from specview.sessions.export import output

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from specview.engine.vllm_arguments import Argument, Arguments
-from specview.inspector.commands.options import text
 from specview.inspector.profiles import load_profile, profiles_path
+from specview.inspector.values import text
 from specview.sessions.errors import UsageError
 from specview.sessions.redact import HIDDEN, command_without_secrets, hide_secrets
 

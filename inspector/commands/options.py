@@ -1,73 +1,16 @@
 """The options of `run` and `sweep`, apart from those commands so that --help stays quick."""
 
 import argparse
-import math
-from collections.abc import Callable
 from pathlib import Path
 
 from specview.engine.backends import BACKENDS
 from specview.engine.methods import METHODS
 from specview.engine.sweep.plan import DEFAULT_REPEATS
-from specview.inspector.commands.encoding import add_encoding
+from specview.inspector import values
+from specview.inspector.values import text, whole, whole_list
 from specview.sessions.settings import MAX_K
 
 MAX_CONCURRENCY = 4096
-_MAX_TOKENS = 100_000_000
-
-
-def whole(low: int, high: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        try:
-            value = int(text)
-        except ValueError:
-            raise argparse.ArgumentTypeError(f"'{text}' is not a whole number") from None
-        if not low <= value <= high:
-            raise argparse.ArgumentTypeError(f"{value} is out of range: use {low} to {high}")
-        return value
-
-    return parse
-
-
-def whole_list(low: int, high: int) -> Callable[[str], list[int]]:
-    """As in 1,3,7 or 1-4,8."""
-    one = whole(low, high)
-
-    def parse(text: str) -> list[int]:
-        values: set[int] = set()
-        for part in text.split(","):
-            first, dash, last = part.partition("-")
-            span = range(one(first), one(last) + 1) if dash and first else [one(part)]
-            if not span:
-                raise argparse.ArgumentTypeError(f"'{part}' runs backwards")
-            values.update(span)
-        return sorted(values)
-
-    return parse
-
-
-def real(low: float, high: float, *, above: bool = False) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            value = float(text)
-        except ValueError:
-            value = math.nan
-        if not low <= value <= high or (above and value == low):
-            lowest = f"above {low:g}, up" if above else f"from {low:g}"
-            raise argparse.ArgumentTypeError(f"'{text}' is not a number {lowest} to {high:g}")
-        return value
-
-    return parse
-
-
-def text(value: str) -> str:
-    """Bytes that the locale could not decode are taken as UTF-8."""
-    return value.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
-
-
-temperature = real(0, 100)
-top_p = real(0, 1, above=True)
-seed = whole(0, 2**53)
-max_tokens = whole(1, _MAX_TOKENS)
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -164,13 +107,24 @@ def _add_prompts(group: argparse._ArgumentGroup, sweep: bool) -> None:
     add("--prompt", action="append", type=text, default=[], metavar="TEXT", help="may repeat")
     add("--prompts", type=Path, metavar="FILE", help="text, JSON Lines, JSON, CSV or TSV")
     add("--prompt-field", metavar="NAME", help="the field of FILE that holds the prompt")
-    add_encoding(group)
+    values.add_encoding(group)
     add("--system", type=text, metavar="TEXT", help="a system prompt")
     add("--thinking", choices=("on", "off"), help="the chat template's thinking switch")
     add("--raw", action="store_true", help="no chat template")
-    add("--max-tokens", type=max_tokens, metavar="N", help="default: 512, or what context is left")
-    add("--temperature", type=temperature, default=0.0, metavar="T", help="default: 0, greedy")
-    add("--top-p", type=top_p, default=1.0, metavar="P", help="default: 1")
-    add("--seed", type=seed, metavar="N", help="for sampling")
+    add(
+        "--max-tokens",
+        type=values.max_tokens,
+        metavar="N",
+        help="default: 512, or what context is left",
+    )
+    add(
+        "--temperature",
+        type=values.temperature,
+        default=0.0,
+        metavar="T",
+        help="default: 0, greedy",
+    )
+    add("--top-p", type=values.top_p, default=1.0, metavar="P", help="default: 1")
+    add("--seed", type=values.seed, metavar="N", help="for sampling")
     parse = (whole_list if sweep else whole)(1, MAX_CONCURRENCY)
     add("--concurrency", type=parse, metavar="LIST" if sweep else "N", help="requests at once")

@@ -4,8 +4,7 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
-from specview.inspector.commands.encoding import add_encoding
-from specview.inspector.commands.options import real
+from specview.inspector.values import add_encoding, real
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from specview.inspector.commands.encoding import add_encoding
+from specview.inspector.values import add_encoding
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Markdown, Static
 
-from specview.inspector.app import palette_of
+from specview.inspector.widgets.drawn import palette_of
 from specview.sessions.drawing.stream import MEANINGS
 
 

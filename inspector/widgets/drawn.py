@@ -9,10 +9,13 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
-from specview.inspector.app import palette_of
-from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 
 _FIGURE = "0123456789.,%/–"
+
+
+def palette_of(widget: Widget) -> Palette:
+    return DARK if widget.app.current_theme.dark else LIGHT
 
 
 def retitle(widget: Widget, title: str) -> None:

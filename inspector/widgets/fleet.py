@@ -14,7 +14,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from specview.inspector.app import palette_of
+from specview.inspector.widgets.drawn import palette_of
 from specview.sessions import figures
 from specview.sessions.analysis.fleet import Standing, headline, standings
 from specview.sessions.session import Session

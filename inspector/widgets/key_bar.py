@@ -1,16 +1,30 @@
 """The footer. Unlike Textual's, it leaves out keys that do not fit, and never help or quit."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.binding import Binding
+from textual.screen import Screen
 
 from specview.inspector.widgets.drawn import Drawn
 from specview.sessions.drawing.palette import Palette
 
 Keys = Sequence[tuple[str, Binding]]
+
+
+def keys_of(screen: Screen[Any]) -> list[tuple[str, Binding]]:
+    """The screen's actions and the app's, the main ones first, with how each key is written."""
+    found: dict[str, tuple[str, Binding]] = {}
+    for owner in (*type(screen).__mro__, type(screen.app)):
+        declared = vars(owner).get("BINDINGS", []) if owner is not Screen else []
+        for binding in Binding.make_bindings(declared):
+            name = binding.action.partition("(")[0]
+            if binding.description and screen.check_action(name, ()) is not False:
+                found.setdefault(binding.action, (screen.app.get_key_display(binding), binding))
+    return sorted(found.values(), key=lambda pair: not pair[1].show)
 
 
 class KeyBar(Drawn):

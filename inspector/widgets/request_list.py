@@ -10,8 +10,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from specview.inspector.app import palette_of
-from specview.inspector.widgets.drawn import retitle
+from specview.inspector.widgets.drawn import palette_of, retitle
 from specview.sessions.figures import number, percent, plural, speed
 from specview.sessions.request import Request
 from specview.sessions.session import Session

@@ -6,12 +6,9 @@ from pathlib import Path
 import platformdirs
 
 
-def data_folder() -> Path:
-    return Path(os.environ.get("SPECVIEW_DATA_DIR") or platformdirs.user_data_dir("specview"))
-
-
 def recordings_folder() -> Path:
-    return data_folder() / "recordings"
+    data = os.environ.get("SPECVIEW_DATA_DIR") or platformdirs.user_data_dir("specview")
+    return Path(data, "recordings")
 
 
 def saved_recordings() -> list[Path]:

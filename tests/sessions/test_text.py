@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from specview.sessions.errors import SpecviewError
 from specview.sessions.redact import command_without_secrets, env_without_secrets, hide_secrets
 from specview.sessions.text import one_line, printable
-from specview.sessions.textfile import read_text
+from specview.sessions.textfile import decode, read_bytes
 
 
 @given(st.text(st.characters(max_codepoint=0x2100)))
@@ -21,13 +21,13 @@ def test_no_control_character_reaches_the_terminal(text):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, pack):
     (tmp_path / "f").write_bytes(pack("a café\n".encode(encoding)))
-    assert read_text(tmp_path / "f", 1 << 20) == "a café\n"
+    assert decode(read_bytes(tmp_path / "f", 1 << 20)) == "a café\n"
 
 
 def test_a_gzip_bomb_is_refused_at_the_limit(tmp_path):
     (tmp_path / "f").write_bytes(gzip.compress(b"a" * (8 << 20)))
     with pytest.raises(SpecviewError, match="more than 1 MB"):
-        read_text(tmp_path / "f", 1 << 20)
+        read_bytes(tmp_path / "f", 1 << 20)
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.methods import METHODS, method_named
 from specview.engine.preflight.local import local_drafters
 from specview.engine.source import EngineOptions
-from specview.inspector.app import palette_of
 from specview.inspector.background import in_background
 from specview.inspector.screens.picker.modal import Picker, Row
 from specview.inspector.screens.picker.typed import as_typed, parse_drafting, split_k
+from specview.inspector.widgets.drawn import palette_of
 from specview.sessions.catalogue import CREDIT, Pair, pairs_for
 from specview.sessions.errors import UsageError
 from specview.sessions.settings import Drafting

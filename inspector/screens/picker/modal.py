@@ -12,7 +12,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 from textual.widgets.option_list import Option
 
-from specview.inspector.app import palette_of
+from specview.inspector.widgets.drawn import palette_of
 from specview.sessions.errors import UsageError
 from specview.sessions.text import one_line
 

@@ -13,7 +13,6 @@ from textual.widgets import Footer, OptionList, Static
 from specview.engine.backends import BACKENDS, default_backend
 from specview.engine.builtin.defaults import DEFAULT_TARGET
 from specview.engine.source import EngineOptions
-from specview.inspector.app import palette_of
 from specview.inspector.background import in_background
 from specview.inspector.screens.start import drawing
 from specview.inspector.screens.start.menu import (
@@ -25,6 +24,7 @@ from specview.inspector.screens.start.menu import (
     open_offers,
     prompt_offers,
 )
+from specview.inspector.widgets.drawn import palette_of
 from specview.sessions.settings import Drafting
 from specview.sessions.text import one_line, printable
 

@@ -7,13 +7,12 @@ from textual.containers import Container, Vertical
 from textual.screen import Screen
 from textual.widget import Widget
 
-from specview.inspector.app import SpecviewApp
 from specview.inspector.screens.watching.pacer import Pacer
 from specview.inspector.widgets.drawn import retitle
 from specview.inspector.widgets.findings_panel import FindingsPanel
 from specview.inspector.widgets.fleet import FleetTable
 from specview.inspector.widgets.headline import Headline
-from specview.inspector.widgets.key_bar import KeyBar
+from specview.inspector.widgets.key_bar import KeyBar, keys_of
 from specview.inspector.widgets.notice_bar import NoticeBar
 from specview.inspector.widgets.position_chart import PositionChart
 from specview.inspector.widgets.request_list import RequestList
@@ -121,8 +120,7 @@ class SessionScreen(Screen[None]):
         (self.pacer.run_all if at_once else self.pacer.run_one)()
 
     def draw_keys(self) -> None:
-        assert isinstance(self.app, SpecviewApp)
-        keys = self.app.keys_of(self)
+        keys = keys_of(self)
         always = [key for key in keys if key[1].action in ("help", "leave")]
         others = [key for key in keys if key not in always and key[1].action != "quit"]
         self.key_bar.show(others, always[::-1])

@@ -11,7 +11,7 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, Label
 
-from specview.inspector.commands import options
+from specview.inspector import values
 from specview.sessions.settings import Sampling
 from specview.sessions.text import printable
 
@@ -65,10 +65,10 @@ class SamplingDialog(_Dialog[tuple[Sampling, int | None]]):
     """Dismisses with the sampling and the token limit."""
 
     _FIELDS: dict[str, tuple[str, Callable[[str], Any], object, str]] = {
-        "temperature": ("Temperature", options.temperature, 0.0, "0: greedy"),
-        "top_p": ("Top-p", options.top_p, 1.0, "1"),
-        "seed": ("Seed", options.seed, None, "random"),
-        "max_tokens": ("Max tokens", options.max_tokens, None, "512, or what the context leaves"),
+        "temperature": ("Temperature", values.temperature, 0.0, "0: greedy"),
+        "top_p": ("Top-p", values.top_p, 1.0, "1"),
+        "seed": ("Seed", values.seed, None, "random"),
+        "max_tokens": ("Max tokens", values.max_tokens, None, "512, or what the context leaves"),
     }
 
     def __init__(self, sampling: Sampling, max_tokens: int | None) -> None:
@@ -85,14 +85,14 @@ class SamplingDialog(_Dialog[tuple[Sampling, int | None]]):
             yield Label(id="problem", markup=False)
 
     def on_input_submitted(self) -> None:
-        values: dict[str, Any] = {}
+        chosen: dict[str, Any] = {}
         for name, (title, parse, default, _) in self._FIELDS.items():
             field = self.query_one(f"#{name}", Input)
             try:
-                values[name] = parse(field.value) if field.value.strip() else default
+                chosen[name] = parse(field.value) if field.value.strip() else default
             except argparse.ArgumentTypeError as error:
                 self.query_one("#problem", Label).update(printable(f"{title}: {error}."))
                 field.focus()
                 return
-        max_tokens = values.pop("max_tokens")
-        self.dismiss((replace(self._sampling, **values), max_tokens))
+        max_tokens = chosen.pop("max_tokens")
+        self.dismiss((replace(self._sampling, **chosen), max_tokens))

@@ -9,7 +9,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from specview.inspector.app import palette_of
+from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.tokens.layout import Placed, Spot, TokenLayout
 from specview.inspector.widgets.tokens.painter import TokenPainter
 from specview.sessions.drawing.stream import ENDINGS, change_to
