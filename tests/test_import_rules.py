@@ -1,8 +1,11 @@
 import ast
+import graphlib
+import os
 import re
 import subprocess
 import sys
 import tomllib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -39,6 +42,19 @@ def test_each_folder_keeps_to_its_imports(folder):
     banned = tuple(f"{name}." for name in (*FORBIDDEN[folder], "tests", "benchmarks"))
     assert found
     assert [(path, name) for path, name in found if f"{name}.".startswith(banned)] == []
+
+
+def test_no_files_or_folders_import_each_other_in_a_circle():
+    """Late imports count too. An import is an edge between the two neighbours where paths part."""
+    needs = defaultdict(set)
+    for folder in FORBIDDEN:
+        for path, name in imports_of(folder):
+            importer = ("specview", *path.relative_to(ROOT).with_suffix("").parts)
+            imported = tuple(name.split("."))
+            depth = len(os.path.commonprefix([importer, imported])) + 1
+            needs[importer[:depth]].add(imported[:depth])
+    assert ("specview", "sessions") in needs["specview", "engine"]
+    graphlib.TopologicalSorter(needs).prepare()
 
 
 def test_only_the_probe_imports_vllm():
