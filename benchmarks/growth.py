@@ -10,7 +10,7 @@ from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.feed import Feed
 from specview.engine.source import EngineOptions
 from specview.inspector.app import SpecviewApp
-from specview.inspector.latency import favour_latency
+from specview.inspector.cli import favour_latency
 from specview.inspector.screens.watching.live import LiveScreen
 from tests.support.made_up import made_up_run
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.feed import Feed
 from specview.engine.source import EngineOptions, Source
-from specview.inspector.latency import favour_latency
+from specview.inspector.cli import favour_latency
 from specview.inspector.watch import watch
 from specview.sessions import events as ev
 from specview.sessions.recording.writer import Recorder

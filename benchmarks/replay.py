@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from specview.inspector.app import SpecviewApp
-from specview.inspector.latency import favour_latency
+from specview.inspector.cli import favour_latency
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.inspector.widgets.timeline import Timeline
 from specview.sessions.recording.player import Player

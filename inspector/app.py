@@ -15,7 +15,6 @@ from textual.screen import Screen
 from textual.theme import Theme
 
 from specview.inspector.terminal import forgiving_output, is_interactive, preferred_palette
-from specview.inspector.widgets.drawn import palette_of as palette_of  # for sweep_base.py
 from specview.inspector.widgets.key_bar import keys_of
 from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 from specview.sessions.errors import SpecviewError

@@ -1,6 +1,7 @@
 """The `specview` command. It imports only the subcommand that runs, to start quickly."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -8,7 +9,6 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
-from specview.inspector.latency import favour_latency
 from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
 
 COMMANDS = {
@@ -81,6 +81,16 @@ def _add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
         (options.add_run_arguments if command == "run" else options.add_sweep_arguments)(parser)
     else:
         importlib.import_module(f"specview.inspector.commands.{command}").add_arguments(parser)
+
+
+def favour_latency() -> None:
+    """Keeps a key's repaint prompt (benchmarks/app_load.py). Call before Textual is imported."""
+    # Young collections stay short, and a full one, which stalls the screen, comes once in minutes.
+    gc.set_threshold(2000, 1, 500)
+    # Keys and repaints each pass through a thread, which waits this long for the GIL.
+    sys.setswitchinterval(0.001)
+    # The least time between two repaints. Nothing is painted unless it has changed.
+    os.environ.setdefault("TEXTUAL_FPS", "240")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

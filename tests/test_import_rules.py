@@ -1,11 +1,11 @@
 import ast
 import graphlib
-import os
 import re
 import subprocess
 import sys
 import tomllib
 from collections import defaultdict
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -51,7 +51,8 @@ def test_no_files_or_folders_import_each_other_in_a_circle():
         for path, name in imports_of(folder):
             importer = ("specview", *path.relative_to(ROOT).with_suffix("").parts)
             imported = tuple(name.split("."))
-            depth = len(os.path.commonprefix([importer, imported])) + 1
+            pairs = zip(importer, imported, strict=False)
+            depth = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))) + 1
             needs[importer[:depth]].add(imported[:depth])
     assert ("specview", "sessions") in needs["specview", "engine"]
     graphlib.TopologicalSorter(needs).prepare()

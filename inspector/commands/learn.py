@@ -2,6 +2,7 @@
 
 import argparse
 
+from specview.inspector.terminal import is_interactive
 from specview.sessions.errors import SpecviewError, UsageError
 
 
@@ -18,7 +19,6 @@ def run(args: argparse.Namespace) -> int:
     from specview.inspector.app import show
     from specview.inspector.learn.chapters import CHAPTERS
     from specview.inspector.learn.screen import LearnScreen
-    from specview.inspector.terminal import is_interactive
 
     if not 1 <= args.chapter <= len(CHAPTERS):
         titles = (f"  {number}  {chapter.title}" for number, chapter in enumerate(CHAPTERS, 1))

@@ -4,7 +4,16 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
+from specview.inspector.printing.streams import stdout, warn
+from specview.inspector.printing.token_stream import StreamPrinter
+from specview.inspector.terminal import is_interactive, preferred_palette
 from specview.inspector.values import add_encoding, real
+from specview.sessions.examples import EXAMPLES, recording_named
+from specview.sessions.recording.library import saved_recordings
+from specview.sessions.recording.player import Player
+from specview.sessions.recording.reader import RecordingReader
+from specview.sessions.session import Session
+from specview.sessions.text import one_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from specview.inspector.terminal import is_interactive
-    from specview.sessions.examples import recording_named
 
     path = recording_named(args.file) if args.file else None
     if args.headless or not is_interactive():
@@ -34,12 +41,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _play(path: Path, args: argparse.Namespace) -> None:
-    from specview.sessions.recording.player import Player
 
     # Before Textual is imported, so that a bad file is refused at once.
     with closing(Player(path, encoding=args.encoding)) as player:
         from specview.inspector.app import show
-        from specview.inspector.printing.streams import warn
         from specview.inspector.screens.watching.replay import ReplayScreen
 
         show(ReplayScreen(player, args.speed, playing=not args.paused))
@@ -48,11 +53,6 @@ def _play(path: Path, args: argparse.Namespace) -> None:
 
 def _print_recording(path: Path, encoding: str | None) -> None:
     from specview.inspector.printing.report import print_report
-    from specview.inspector.printing.streams import stdout, warn
-    from specview.inspector.printing.token_stream import StreamPrinter
-    from specview.inspector.terminal import preferred_palette
-    from specview.sessions.recording.reader import RecordingReader
-    from specview.sessions.session import Session
 
     with RecordingReader(path, encoding) as reader:
         session = Session(reader.events())
@@ -63,9 +63,6 @@ def _print_recording(path: Path, encoding: str | None) -> None:
 
 
 def _print_library() -> None:
-    from specview.sessions.examples import EXAMPLES
-    from specview.sessions.recording.library import saved_recordings
-    from specview.sessions.text import one_line
 
     for path in saved_recordings():
         print(one_line(str(path)))

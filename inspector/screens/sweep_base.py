@@ -12,8 +12,8 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static
 
 from specview.engine.sweep.runner import Sweep
-from specview.inspector.app import palette_of
 from specview.inspector.printing.sweep_words import progress_words, time_left_words
+from specview.inspector.widgets.drawn import palette_of
 from specview.sessions.drawing.bars import bar
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.errors import SpecviewError
