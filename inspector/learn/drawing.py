@@ -21,10 +21,6 @@ def text_before(rounds: Sequence[Round], index: int, width: int) -> str:
     return text if len(text) <= width else "…" + text[-width + 1 :].partition(" ")[2]
 
 
-def bar(cells: float, colour: str, width: int) -> Text:
-    return Text.assemble((("▇" * round(min(max(cells, 0), width))).ljust(width), colour))
-
-
 def centred(text: str, width: int, style: Style | str = "") -> Text:
     """Padded with plain spaces, so that an underline or a strike stays on the word."""
     cell = Text.assemble((text, style))

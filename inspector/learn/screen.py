@@ -11,7 +11,7 @@ from textual.widgets import Footer
 
 from specview.inspector.learn.chapters import CHAPTERS
 from specview.inspector.learn.tour import Tour
-from specview.inspector.widgets.drawn import Drawn
+from specview.inspector.widgets.drawn import Shown
 from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 
@@ -19,28 +19,20 @@ _FRAME_SECONDS = 1 / 15
 _PRESENTED_PACE = 0.4
 
 
-class Progress(Drawn):
+class Progress(Shown[Tour]):
     DEFAULT_CSS = "Progress { height: 1; overflow: hidden hidden; background: $surface; }"
 
-    def __init__(self, tour: Tour) -> None:
-        super().__init__()
-        self.tour = tour
-
-    def draw(self, width: int, palette: Palette) -> list[Text]:
-        return [self.tour.progress(width, palette)]
+    def picture(self, width: int, palette: Palette, tour: Tour) -> list[Text]:
+        return [tour.progress(width, palette)]
 
 
-class Board(Drawn):
+class Board(Shown[Tour]):
     DEFAULT_CSS = "Board { height: 1fr; }"
 
-    def __init__(self, tour: Tour) -> None:
-        super().__init__()
-        self.tour = tour
-
-    def draw(self, width: int, palette: Palette) -> list[Text]:
+    def picture(self, width: int, palette: Palette, tour: Tour) -> list[Text]:
         if width < 60:
             return wrapped(Text("The tour needs 60 columns, and is best at 80 by 24."), width)
-        return self.tour.rows(width, self.size.height, palette)
+        return tour.rows(width, self.size.height, palette)
 
 
 class LearnScreen(Screen[None]):
@@ -57,12 +49,12 @@ class LearnScreen(Screen[None]):
     BINDINGS = [
         Binding("right,space,enter,pagedown", "turn(1)", "Next", key_display="→"),
         Binding("left,backspace,pageup", "turn(-1)", "Back", key_display="←"),
-        Binding("up", "another(-1)", "Another", key_display="↑↓"),
-        Binding("down", "another(1)", show=False),
-        Binding("up", "k(-1)", "k", key_display="↑↓"),
-        Binding("down", "k(1)", show=False),
-        Binding("plus,equals_sign", "cost(1)", "Cost", key_display="+-"),
-        Binding("minus", "cost(-1)", show=False),
+        Binding("up", "dial('another', -1)", "Another", key_display="↑↓"),
+        Binding("down", "dial('another', 1)", show=False),
+        Binding("up", "dial('k', -1)", "k", key_display="↑↓"),
+        Binding("down", "dial('k', 1)", show=False),
+        Binding("plus,equals_sign", "dial('cost', 1)", "Cost", key_display="+-"),
+        Binding("minus", "dial('cost', -1)", show=False),
         Binding("r", "turn(0)", "Again", tooltip="Play this page from its start"),
         Binding("p", "present", "Present", tooltip="Only the picture, at a slow pace"),
         *(Binding(str(n), f"chapter({n})", show=False) for n in range(1, len(CHAPTERS) + 1)),
@@ -82,16 +74,17 @@ class LearnScreen(Screen[None]):
         self._clock, self._last_tick = clock, clock()
 
     def compose(self) -> ComposeResult:
-        yield Progress(self.tour)
-        yield Board(self.tour)
+        yield Progress()
+        yield Board()
         yield Footer(show_command_palette=False)
 
     def on_mount(self) -> None:
         self.set_interval(_FRAME_SECONDS, self._tick)
         self._hint()
+        self._changed()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in ("another", "k", "cost") or action in self.tour.chapter.dials
+        return action != "dial" or parameters[0] in self.tour.chapter.dials
 
     def action_turn(self, by: int) -> None:
         self.tour.go_to(self.tour.at + by)
@@ -101,17 +94,9 @@ class LearnScreen(Screen[None]):
         self.tour.open_chapter(number)
         self._changed()
 
-    def action_another(self, by: int) -> None:
-        self.tour.chapter.turn("another", by)
+    def action_dial(self, dial: str, by: int) -> None:
+        self.tour.chapter.turn(dial, by)
         self.action_turn(0)
-
-    def action_k(self, by: int) -> None:
-        self.tour.chapter.turn("k", by)
-        self._changed()
-
-    def action_cost(self, by: int) -> None:
-        self.tour.chapter.turn("cost", by)
-        self._changed()
 
     def action_present(self) -> None:
         self.tour.presenting = not self.tour.presenting
@@ -127,8 +112,8 @@ class LearnScreen(Screen[None]):
     def _changed(self) -> None:
         self._last_tick = self._clock()
         self.refresh_bindings()
-        for panel in self.query(Drawn):
-            panel.redraw()
+        self.query_one(Progress).show(self.tour)
+        self.query_one(Board).show(self.tour)
 
     def _tick(self) -> None:
         now, tour = self._clock(), self.tour

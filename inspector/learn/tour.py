@@ -4,7 +4,7 @@ from rich.text import Text
 
 from specview.inspector.learn.chapters import CHAPTERS
 from specview.inspector.learn.slide import Chapter, Slide, Stage
-from specview.sessions.drawing.lines import wrapped
+from specview.sessions.drawing.lines import apart, wrapped
 from specview.sessions.drawing.palette import Palette
 
 _WIDEST, _WIDEST_PRESENTED = 104, 132
@@ -58,7 +58,7 @@ class Tour:
         for at, (_, step) in enumerate(self.pages):
             colour = palette.accent if at <= self.at else palette.faint
             dots.append(" " * (step == 0) + ("●" if at == self.at else "•"), colour)
-        return title + " " * max(width - title.cell_len - dots.cell_len - 1, 1) + dots
+        return apart(title, dots, width - 1)
 
     def _slide(self, width: int, height: int, palette: Palette) -> Slide:
         chapter, step = self.pages[self.at]

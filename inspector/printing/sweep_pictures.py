@@ -74,7 +74,7 @@ def speedup_chart(
 ) -> Text | None:
     """Speed-up against k, a line for each method. None until there is a point to draw."""
     rows = outcome.at(concurrency)[1:]
-    lines, dots, legend = [], [], Text()
+    lines, legend = [], Text()
     for index, family in enumerate(families([row.setting.drafting for row in rows])):
         points = [
             (row.setting.drafting.k or 0, row.comparison.speedup)
@@ -83,8 +83,7 @@ def speedup_chart(
         ]
         if points:
             colour, marker = palette.nth(index), _MARKERS[index % len(_MARKERS)]
-            lines.append(Series(points, colour))
-            dots.append(Series(points, colour, marker, joined=False))
+            lines.append(Series(points, colour, marker=marker))
             legend.append(f"{marker} {one_line(outcome.plan.method_name(family[0]))}  ", colour)
     if not lines:
         return None
@@ -93,7 +92,7 @@ def speedup_chart(
     speedups = [1.0, *(y for one in lines for _, y in one.points if y)]
     baseline = Series([(ks[0] - 0.3, 1.0), (ks[-1] + 0.3, 1.0)], palette.muted, "┈")
     chart = line_chart(
-        [baseline, *lines, *dots],
+        [baseline, *lines],
         width,
         height - 1,
         palette,
@@ -101,7 +100,7 @@ def speedup_chart(
         x_ticks=[(k, f"k={k}") for k in ks],
         y_label="{:.2f}×".format,
     )
-    return Text("\n").join([chart, legend])
+    return Text("\n").join([*chart, legend])
 
 
 def category_table(outcome: Outcome, concurrency: int, width: int, palette: Palette) -> list[Table]:

@@ -11,11 +11,11 @@ from textual.binding import Binding
 from textual.screen import Screen
 from textual.widgets import DataTable, Footer, Static, Tab, Tabs
 
-from specview.inspector.printing.report.failures import quoted
 from specview.inspector.printing.report.segments import estimate_cells
 from specview.inspector.widgets.drawn import palette_of
 from specview.sessions.analysis.breakdown import Breakdown, Place, Split, segments_with_drafts
 from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.stream import quoted
 from specview.sessions.figures import number, percent, plural
 from specview.sessions.session import Session
 from specview.sessions.text import one_line

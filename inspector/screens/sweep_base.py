@@ -15,6 +15,7 @@ from specview.engine.sweep.runner import Sweep
 from specview.inspector.printing.sweep_words import progress_words, time_left_words
 from specview.inspector.widgets.drawn import palette_of
 from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.lines import apart
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.errors import SpecviewError
 from specview.sessions.text import one_line
@@ -96,7 +97,7 @@ class SweepingScreen(Screen[Result]):
         left = Text.assemble(
             (self._heading, f"bold {palette.accent}"), "  ", one_line(options.model)
         )
-        return _between(left, Text(f"{engine} · measure: fair speed", palette.muted), width)
+        return apart(left, Text(f" {engine} · measure: fair speed", palette.muted), width)
 
     def _progress(self, width: int, palette: Palette) -> Text:
         sweep, progress = self.sweep, self.sweep.progress
@@ -110,10 +111,5 @@ class SweepingScreen(Screen[Result]):
                 words, colour = "Stopped", palette.red
         elif sweep.stopped:
             words, aside = "Stopping the engine…", ""
-        heading = _between(Text(words), Text(aside, palette.muted), width)
+        heading = apart(Text(words), Text(f" {aside}", palette.muted), width)
         return Text.assemble(heading, "\n", bar(fraction, width, colour, palette))
-
-
-def _between(left: Text, right: Text, width: int) -> Text:
-    left.truncate(max(width - right.cell_len - 1, 1), overflow="ellipsis", pad=True)
-    return Text.assemble(left, " ", right)

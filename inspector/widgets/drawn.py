@@ -1,5 +1,7 @@
 """The base of panels that are a few rows of text."""
 
+from typing import Generic, TypeVarTuple
+
 from rich.cells import cell_len
 from rich.segment import Segment
 from rich.text import Text
@@ -11,6 +13,7 @@ from textual.widget import Widget
 
 from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 
+Facts = TypeVarTuple("Facts")
 _FIGURE = "0123456789.,%/–"
 
 
@@ -83,3 +86,19 @@ class Drawn(ScrollView, can_focus=False):
             row = _shortened(row, width)
         segments = Segment.apply_style(row.render(console), base + console.get_style(row.style))
         return Strip(segments).crop_extend(0, width, base)
+
+
+class Shown(Drawn, Generic[*Facts]):
+    """A panel with no state of its own: a picture of what it was last shown."""
+
+    _facts: tuple[*Facts] | None = None
+
+    def picture(self, width: int, palette: Palette, /, *facts: *Facts) -> list[Text]:
+        raise NotImplementedError
+
+    def show(self, *facts: *Facts) -> None:
+        self._facts = facts
+        self.redraw()
+
+    def draw(self, width: int, palette: Palette) -> list[Text]:
+        return [] if self._facts is None else self.picture(width, palette, *self._facts)

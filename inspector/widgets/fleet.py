@@ -17,6 +17,8 @@ from textual.strip import Strip
 from specview.inspector.widgets.drawn import palette_of
 from specview.sessions import figures
 from specview.sessions.analysis.fleet import Standing, headline, standings
+from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.palette import DARK
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 
@@ -35,8 +37,8 @@ class _Column:
 
 
 def _bar(row: Standing) -> str:
-    filled = round(min(row.rate or 0, 1) * _BAR_WIDTH)
-    return "" if row.rate is None else "━" * filled + "·" * (_BAR_WIDTH - filled)
+    """In its row's colour."""
+    return "" if row.rate is None else bar(row.rate, _BAR_WIDTH, "", DARK).plain
 
 
 def _gap(row: Standing) -> str:

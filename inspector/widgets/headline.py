@@ -2,76 +2,47 @@
 
 from rich.text import Text
 
-from specview.inspector.widgets.drawn import Drawn
-from specview.sessions import intervals
-from specview.sessions.analysis.summary import speed_kind
+from specview.inspector.widgets.drawn import Shown
+from specview.sessions.analysis.segment_figures import LENGTH, PER_ROUND, SPEED, Figures
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.figures import number, percent, speed
-from specview.sessions.segment import Segment
-from specview.sessions.session import Session
+from specview.sessions.figures import number, percent, span
 
 _ROOMY = 4  # rows
+Tile = tuple[str, str, str, str]  # a value, its name, a note and a colour
 
 
-class Headline(Drawn):
+class Headline(Shown[Figures | None, int]):
     DEFAULT_CSS = "Headline { overflow: hidden hidden; }"
 
-    _session = Session()
-    _segment: Segment | None = None
-
-    def show(self, session: Session, segment: Segment | None) -> None:
-        self._session, self._segment = session, segment
-        self.redraw()
-
-    def draw(self, width: int, palette: Palette) -> list[Text]:
-        segment = self._segment
-        if segment is None:
+    def picture(
+        self, width: int, palette: Palette, figures: Figures | None, dropped: int
+    ) -> list[Text]:
+        if figures is None:
             return [Text("No rounds yet.", palette.muted)]
-        tally, kind = segment.tally, speed_kind(self._session, segment)
-        length = intervals.accepted_length(segment)
-        figures = [
-            (percent(tally.acceptance_rate), "accepted", f"{tally.accepted:,}/{tally.drafted:,}"),
-            (
-                number(tally.mean_accepted_length, 2),
-                "accepted length",
-                f"{length.low:.2f}–{length.high:.2f}" if length else "",
-            ),
-            (speed(segment.tokens_per_second), "tok/s", kind),
-            (number(segment.tokens_per_round, 2), "tok/round", "of all rounds"),
+        counts = f"{number(figures.accepted)}/{number(figures.drafted)}"
+        interval, kind = figures.mean_accepted_length_interval, SPEED.note(figures)
+        tiles = [
+            (percent(figures.acceptance_rate), "accepted", counts, palette.green),
+            (LENGTH.value(figures), LENGTH.label, span(interval) * bool(interval), palette.accent),
+            (SPEED.value(figures), "tok/s", kind, palette.blue),
+            (PER_ROUND.value(figures), PER_ROUND.label, "of all rounds", palette.text),
         ]
-        colours = (palette.green, palette.accent, palette.blue, palette.text)
+        line = Text.assemble((f"{dropped:,} records dropped  " if dropped else "", palette.red))
         if self.size.height >= _ROOMY:
-            return [*_tiles(figures, colours, width, palette), self._aside(segment, palette)]
-        line = Text()
-        for (value, name, _), colour in zip(figures, colours, strict=True):
-            name = f"{name} ({kind})" if name == "tok/s" else name
+            times = f"A round takes {figures.round_times}." if figures.round_times else ""
+            return [*_side_by_side(tiles, width, palette), line.append(times, palette.muted)]
+        for value, name, _, colour in tiles:
+            name = f"{name} ({kind})" if name == "tok/s" and kind else name
             line.append(value, f"bold {colour}").append(f" {name}   ", palette.muted)
-        return [self._lost(palette) + line]
-
-    def _aside(self, segment: Segment, palette: Palette) -> Text:
-        aside = ""
-        if segment.verify_seconds:
-            draft, verify = (
-                1000 * seconds / segment.all_rounds
-                for seconds in (segment.draft_seconds, segment.verify_seconds)
-            )
-            aside = f"A round takes {draft:.1f} ms to draft and {verify:.1f} ms to verify."
-        return self._lost(palette) + Text(aside, palette.muted)
-
-    def _lost(self, palette: Palette) -> Text:
-        dropped = self._session.dropped
-        return Text.assemble((f"{dropped:,} records dropped  " if dropped else "", palette.red))
+        return [line]
 
 
-def _tiles(
-    figures: list[tuple[str, str, str]], colours: tuple[str, ...], width: int, palette: Palette
-) -> list[Text]:
-    widths = [max(map(len, figure)) for figure in figures]
-    gap = max((width - sum(widths)) // len(figures), 2)
-    rows = [Text(), Text(), Text()]
-    for figure, colour, own in zip(figures, colours, widths, strict=True):
-        for row, text, style in zip(
-            rows, figure, (f"bold {colour}", "", palette.muted), strict=True
-        ):
-            row.append(text.ljust(own + gap), style)
-    return rows
+def _side_by_side(tiles: list[Tile], width: int, palette: Palette) -> list[Text]:
+    widths = [max(map(len, tile[:3])) for tile in tiles]
+    gap = max((width - sum(widths)) // len(tiles), 2)
+    values, names, notes = Text(), Text(), Text()
+    for (value, name, note, colour), own in zip(tiles, widths, strict=True):
+        values.append(value.ljust(own + gap), f"bold {colour}")
+        names.append(name.ljust(own + gap))
+        notes.append(note.ljust(own + gap), palette.muted)
+    return [values, names, notes]

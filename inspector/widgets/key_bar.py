@@ -9,7 +9,7 @@ from textual import events
 from textual.binding import Binding
 from textual.screen import Screen
 
-from specview.inspector.widgets.drawn import Drawn
+from specview.inspector.widgets.drawn import Shown
 from specview.sessions.drawing.palette import Palette
 
 Keys = Sequence[tuple[str, Binding]]
@@ -27,26 +27,20 @@ def keys_of(screen: Screen[Any]) -> list[tuple[str, Binding]]:
     return sorted(found.values(), key=lambda pair: not pair[1].show)
 
 
-class KeyBar(Drawn):
+class KeyBar(Shown[Keys, Keys]):
     DEFAULT_CSS = "KeyBar { height: 1; padding: 0 1; background: $panel; overflow: hidden hidden; }"
 
-    _keys: Keys = ()
-    _always: Keys = ()
-
-    def show(self, keys: Keys, always: Keys) -> None:
+    def picture(self, width: int, palette: Palette, keys: Keys, always: Keys) -> list[Text]:
         """The most useful first."""
-        self._keys, self._always = keys, always
-        self.redraw()
 
-    def draw(self, width: int, palette: Palette) -> list[Text]:
         def entry(key: str, binding: Binding) -> Text:
             text = Text.assemble((key, f"bold {palette.accent}"), f" {binding.description}")
             text.stylize(Style(meta={"key": binding.key.partition(",")[0]}))
             return text
 
-        line, end = Text(), Text("  ").join(entry(*each) for each in self._always)
+        line, end = Text(), Text("  ").join(entry(*each) for each in always)
         room = max(width - end.cell_len, 0)
-        for each in self._keys:
+        for each in keys:
             text = entry(*each) + "  "
             if line.cell_len + text.cell_len > room:
                 break

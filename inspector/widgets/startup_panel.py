@@ -2,6 +2,7 @@
 
 from rich.text import Text
 
+from specview.engine.backends import BACKENDS
 from specview.inspector.widgets.drawn import Drawn, retitle
 from specview.sessions.drawing.bars import bar
 from specview.sessions.drawing.palette import Palette
@@ -9,10 +10,6 @@ from specview.sessions.figures import clock, percent
 from specview.sessions.session import Session
 from specview.sessions.text import one_line, strip_colours
 
-_STAGES = {
-    "vllm": ("start", "download", "load", "compile", "capture"),
-    "torch": ("start", "download", "load"),
-}
 _SPINNER = "◐◓◑◒"
 _BAR_WIDTH = 24
 
@@ -34,7 +31,8 @@ class StartupPanel(Drawn):
     def draw(self, width: int, palette: Palette) -> list[Text]:
         session, stage = self._session, self._session.stage
         current = stage.stage if stage else "start"
-        stages = _STAGES.get(session.launch.started.engine if session.launch else "", ())
+        backend = BACKENDS.get(session.launch.started.engine if session.launch else "")
+        stages = backend.stages if backend else ()
         stages = stages if current in stages else (*stages, current)
         spinner, reached = _SPINNER[int(self._elapsed * 4) % len(_SPINNER)], stages.index(current)
         steps = [

@@ -4,31 +4,26 @@ from pathlib import PurePath
 
 from rich.text import Text
 
-from specview.inspector.widgets.drawn import Drawn
+from specview.engine.backends import BACKENDS
+from specview.inspector.widgets.drawn import Shown
+from specview.sessions.drawing.lines import apart
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 
-_ENGINES = {"vllm": "vLLM", "torch": "built-in engine", "attach": "attached"}
+_ENGINES = {"attach": "attached"} | {name: backend.title for name, backend in BACKENDS.items()}
 _GIB = 1 << 30
 
 
-class StatusBar(Drawn):
+class StatusBar(Shown[Session, tuple[str, str], str]):
     DEFAULT_CSS = "StatusBar { height: 1; background: $panel; overflow: hidden hidden; }"
 
-    _session = Session()
-    _state = ("", "info")
-    _sampling = ""
-
-    def show(self, session: Session, state: tuple[str, str], sampling: str) -> None:
+    def picture(
+        self, width: int, palette: Palette, session: Session, state: tuple[str, str], sampling: str
+    ) -> list[Text]:
         """`state` is its words and its level."""
-        self._session, self._state, self._sampling = session, state, sampling
-        self.redraw()
-
-    def draw(self, width: int, palette: Palette) -> list[Text]:
-        session, launch = self._session, self._session.launch
-        words, level = self._state
-        state = Text(f" {words} ", palette.green if level == "info" else palette.level(level))
+        launch, (words, level) = session.launch, state
+        right = Text(f" {words} ", palette.green if level == "info" else palette.level(level))
         drafting = session.drafting
         if drafting.method is None and session.current_segment:
             drafting = session.current_segment.drafting
@@ -42,15 +37,14 @@ class StatusBar(Drawn):
         if known:
             parts.append((0, Text(one_line(drafting.label, 30), f"bold {palette.yellow}")))
         parts.append((6, Text(_name(drafting.drafter or ""), palette.muted)))
-        parts.append((4, Text(self._sampling, palette.muted)))
+        parts.append((4, Text(sampling, palette.muted)))
         parts.append((5, Text(_gpus(session), palette.muted)))
         parts = [(rank, text) for rank, text in parts if text]
-        room = width - state.cell_len
+        room = width - right.cell_len
         while len(parts) > 1 and sum(text.cell_len + 2 for _, text in parts) - 1 > room:
             parts.remove(max(parts, key=lambda part: part[0]))
         line = Text(" ") + Text("  ").join(text for _, text in parts)
-        line.truncate(max(room, 0), overflow="ellipsis", pad=True)
-        return [line + state]
+        return [apart(line, right, width)]
 
 
 def _name(model: str) -> str:

@@ -10,3 +10,10 @@ CONSOLE = Console(file=io.StringIO(), color_system="truecolor")
 
 def wrapped(text: Text, width: int) -> list[Text]:
     return list(text.wrap(CONSOLE, max(width, 2)))
+
+
+def apart(left: Text, right: Text, width: int) -> Text:
+    """At the two ends of one line. The left gives way."""
+    line = left.copy()
+    line.truncate(max(width - right.cell_len, 1), overflow="ellipsis", pad=True)
+    return Text.assemble(line, right)

@@ -111,3 +111,7 @@ def outcome_of(round_: Round) -> str:
     if round_.estimated:
         return "estimated from the stream"
     return f"{round_.accepted} of {round_.drafted} accepted" if round_.drafted else "no draft"
+
+
+def quoted(token: str) -> str:
+    return f"“{one_line(token, 30)}”" if token else "(part of a character)"

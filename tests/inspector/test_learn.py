@@ -86,7 +86,7 @@ async def test_the_keys_walk_the_tour_and_move_k_and_the_cost():
         await pilot.press("5", "down", "down")
         await until(pilot, "▸  3")
         for _ in range(19):
-            screen.action_cost(1)
+            screen.action_dial("cost", 1)
         await pilot.press("plus", "plus")
         await until(pilot, "no k pays")
         await pilot.press("minus")

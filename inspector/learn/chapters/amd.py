@@ -35,18 +35,17 @@ class AmdSweeps(Chapter):
         curves = {m: curve for m in _NAMES if (curve := [r for r in rows if r.method == m])}
         ks = sorted({row.k for row in rows})
         lines = [Series([(k, 1.0) for k in range(1, ks[-1] + 1)], palette.muted, "·")]
-        marks, key = [], Text.assemble(("best: ", palette.muted))
+        key = Text.assemble(("best: ", palette.muted))
         for method, curve in curves.items():
             colour = palette.nth(list(_NAMES).index(method))
             points = [(row.k, row.speedup) for row in curve]
-            lines.append(Series(points, colour))
-            marks.append(Series(points, colour, _MARKERS[method], joined=False))
+            lines.append(Series(points, colour, marker=_MARKERS[method]))
             key.append(f"{_MARKERS[method]} {_NAMES[method]} ", f"bold {colour}")
             key.append(f"{_best(curve).speedup:.2f}× at k={_best(curve).k}  ")
         key.rstrip()
         speedups = [1.0, *(row.speedup for row in rows)]
         chart = line_chart(
-            [*lines, *marks],
+            lines,
             stage.width,
             min(stage.height - 1, 22),
             palette,
@@ -56,7 +55,7 @@ class AmdSweeps(Chapter):
         )
         return Slide(
             f"Speed-up as AMD measured it: {target.rpartition('/')[2]} on {workload}",
-            [key, *chart.split()],
+            [key, *chart],
             _NOTES[step],
             f"AMD's figures, not ours. {CREDIT} 1× is no drafter.",
         )

@@ -3,8 +3,9 @@
 from rich.text import Text
 
 from specview.inspector.learn.chapters.positions import recorded_tally
-from specview.inspector.learn.drawing import bar, label, spaced
+from specview.inspector.learn.drawing import label, spaced
 from specview.inspector.learn.slide import Chapter, Slide, Stage, recorded
+from specview.sessions.drawing.bars import block
 from specview.sessions.figures import percent
 
 LARGEST_K = 10
@@ -92,10 +93,7 @@ def _row(k: int, cost: float, chosen: bool, speedups: dict[int, float], stage: S
     guessed = "~" if k > len(recorded_tally().accepted_at) else " "
     figures = f"{k:>2}   {guessed}{tokens_a_round(k):.2f}  ÷{1 + k * cost:>5.2f} = {speedup:.2f}×"
     style = f"bold {palette.accent}" if chosen else ""
-    width = stage.width - _FIGURES - 8
-    scale = width / max(fastest, _FASTEST_DRAWN)
     colour = palette.accent if chosen else palette.green if speedup > 1 else palette.red
-    drawn = bar(speedup * scale, colour, width)
-    drawn.rstrip()
+    drawn = block(speedup / max(fastest, _FASTEST_DRAWN), stage.width - _FIGURES - 8, colour)
     remark = " slower" if speedup < 1 else " best" if speedup == fastest else ""
     return label(f"{'▸' if chosen else ' '} {figures}", _FIGURES - 2, style) + drawn + remark

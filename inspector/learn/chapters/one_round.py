@@ -104,7 +104,7 @@ class _Picture:
 
     def _sign(self, at: int) -> Text:
         fate = self.tokens[at].fate
-        return centred(_SIGNS[fate], self.cell, Style(color=self.palette.fate(fate).color))
+        return centred(_SIGNS[fate], self.cell, self.palette.ink(fate))
 
     def _verification(self) -> list[Text]:
         """One box for all positions, because it is one pass."""

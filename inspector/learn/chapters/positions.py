@@ -4,7 +4,9 @@ from rich.text import Text
 
 from specview.inspector.learn.drawing import label, spaced
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
+from specview.sessions.drawing.positions import position_bars
 from specview.sessions.figures import percent
+from specview.sessions.intervals import Estimate
 from specview.sessions.tally import Tally
 
 _SECONDS_A_ROW = 0.6
@@ -23,7 +25,12 @@ class Positions(Chapter):
         tally, palette = recorded_tally(), stage.palette
         k = len(tally.accepted_at)
         shown = k if step else 1 + int(stage.seconds / _SECONDS_A_ROW)
-        rows = [_row(tally, at, step, stage) if at < shown else Text() for at in range(k)]
+        exact = [Estimate(rate, rate, rate) for rate in tally.per_position or ()]
+        reached = [count / tally.rounds for count in tally.reached_at]
+        bars = position_bars(exact, stage.width - _FIGURES - 8, palette, reached)
+        rows = [
+            _figures(tally, at, step, stage) + bars[at] if at < shown else Text() for at in range(k)
+        ]
         heading = (
             "position  reached × passed = accepted" if step else "position  rounds accepting it"
         )
@@ -37,29 +44,21 @@ class Positions(Chapter):
         return Slide(headline, picture, notes, made_by(recorded("positions")), shown < k)
 
 
-def _row(tally: Tally, at: int, step: int, stage: Stage) -> Text:
-    palette, width = stage.palette, stage.width - _FIGURES - 8
+def _figures(tally: Tally, at: int, step: int, stage: Stage) -> Text:
     accepted, reached = tally.accepted_at[at], tally.reached_at[at]
     share = (f"{percent(accepted / tally.rounds):>4}", "bold")
     if step:
         passed = percent(accepted / reached if reached else None)
         figures = Text.assemble(
             f"{percent(reached / tally.rounds):>7} × ",
-            (f"{passed:>6}", palette.accent),
+            (f"{passed:>6}", stage.palette.accent),
             " = ",
             share,
         )
     else:
         figures = Text.assemble(f"{accepted:>4} of {tally.rounds}  ", share)
     figures.align("left", _FIGURES - 6)
-    green, both = (round(count / tally.rounds * width) for count in (accepted, reached))
-    return Text.assemble(
-        label(f"{at + 1:^8}", 10),
-        figures,
-        ("▇" * green, palette.green),
-        ("×" * (both - green), palette.red),
-        ("·" * (width - both), palette.muted),
-    )
+    return label(f"{at + 1:^8}", 10) + figures
 
 
 def _words(tally: Tally, step: int) -> tuple[str, str]:

@@ -5,9 +5,9 @@ from functools import cache
 from rich.text import Text
 
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by
-from specview.inspector.screens.compare.race_rows import race_rows
 from specview.sessions.compare.race import Race, races_between
 from specview.sessions.compare.sides import load_sides
+from specview.sessions.drawing.race import race_rows
 
 _COUNTDOWN = 1.0
 

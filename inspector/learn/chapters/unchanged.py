@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from specview.inspector.learn.drawing import bar, label, spaced, text_before, word
+from specview.inspector.learn.drawing import label, spaced, text_before, word
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
+from specview.sessions.drawing.bars import stacked
 from specview.sessions.figures import percent
 from specview.sessions.text import one_line
 from specview.sessions.tokens import Fate
@@ -142,12 +143,13 @@ def _name(one: Candidate, moment: Moment, stage: Stage) -> Text:
 
 def _two_opinions(moment: Moment, stage: Stage) -> list[Text]:
     palette, width = stage.palette, (stage.width - _NAME) // 2 - 8
-    scale = width / max(max(one.drafter, one.target) for one in moment.candidates)
+    top = max(max(one.drafter, one.target) for one in moment.candidates)
     rows = [Text(f"{'▸ drafted':{_NAME}}{'drafter':{width + 8}}target", palette.muted)]
     for one in moment.candidates:
         row = _name(one, moment, stage)
         for chance, colour in ((one.drafter, palette.nth(0)), (one.target, palette.nth(1))):
-            row += Text(f"{percent(chance, 1):>5} ") + bar(chance * scale, colour, width) + "  "
+            drawn = stacked(width, (chance / top, "▇", colour), (1, " ", ""))
+            row += Text.assemble(f"{percent(chance, 1):>5} ", drawn, "  ")
         rows.append(row)
     return rows
 
@@ -171,7 +173,7 @@ def _verdict(moment: Moment, stage: Stage) -> list[Text]:
 
 def _sum(moment: Moment, stage: Stage) -> list[Text]:
     palette, width = stage.palette, stage.width - _NAME - 36
-    scale = width / max(one.target for one in moment.candidates)
+    top = max(one.target for one in moment.candidates)
     rows = [
         Text.assemble(
             " " * _NAME,
@@ -182,7 +184,7 @@ def _sum(moment: Moment, stage: Stage) -> list[Text]:
         )
     ]
     for one in moment.candidates:
-        kept = round(one.kept * scale)
+        routes = (one.kept / top, "▇", palette.green), (one.target / top, "▒", palette.blue)
         rows.append(
             Text.assemble(
                 _name(one, moment, stage),
@@ -191,8 +193,7 @@ def _sum(moment: Moment, stage: Stage) -> list[Text]:
                 (f"{percent(one.redrawn, 1):>9}", palette.blue),
                 " = ",
                 (f"{percent(one.kept + one.redrawn, 1):>8}  ", "bold"),
-                ("▇" * kept, palette.green),
-                ("▒" * (round(one.target * scale) - kept), palette.blue),
+                stacked(width, *routes),
             )
         )
     return rows

@@ -8,6 +8,7 @@ from specview.sessions.analysis.breakdown import (
     Split,
     segments_with_drafts,
 )
+from specview.sessions.drawing.stream import quoted
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 
@@ -46,10 +47,6 @@ def print_failures(page: Page, session: Session) -> None:
     if rejections:
         pairs = [(f"{r.count:,}", quoted(r.drafted), quoted(r.wanted)) for r in rejections]
         page.table(("rejected", "drafted", "the target wanted"), pairs, "><<")
-
-
-def quoted(token: str) -> str:
-    return f"“{one_line(token, 30)}”" if token else "(part of a character)"
 
 
 def _cells(name: str, row: Row) -> list[Cell]:

@@ -5,13 +5,12 @@ from rich.text import Text
 
 from specview.inspector.printing import compare as tables
 from specview.inspector.printing.page import Page
-from specview.inspector.screens.compare.race_rows import race_rows
 from specview.inspector.widgets.drawn import Drawn
 from specview.sessions.compare.comparison import Comparison
 from specview.sessions.compare.race import Race
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.plot import Series, line_chart
-from specview.sessions.figures import percent
+from specview.sessions.drawing.positions import position_curves
+from specview.sessions.drawing.race import race_rows
 from specview.sessions.text import one_line
 
 _WARNINGS_ON_TOP = 3
@@ -79,26 +78,15 @@ class Curves(Panel):
         ]
 
     def _chart(self, width: int, height: int, palette: Palette) -> list[Text]:
-        lines, letters, k = [], [], 0
-        for at, side in enumerate(self.comparison.sides):
-            figures = side.figures
-            curve = (figures.conditional if self.conditional else figures.per_position) or []
-            points, k = list(enumerate(curve, 1)), max(k, len(curve))
-            lines.append(Series(points, palette.nth(at)))
-            letters.append(Series(points, palette.nth(at), side.letter, joined=False))
-        if not k:
+        curves = {}
+        for side in self.comparison.sides:
+            tally = side.segment.tally
+            curves[side.letter] = (
+                tally.conditional if self.conditional else tally.per_position
+            ) or []
+        if not any(curves.values()):
             return [Text("  Not available from these sources.", palette.muted)]
-        ticks = [(at, str(at)) for at in range(1, k + 1, 1 + k * 4 // max(width, 1))]
-        chart = line_chart(
-            [*lines, *letters],
-            width,
-            height,
-            palette,
-            y_range=(0, 1),
-            x_ticks=ticks,
-            y_label=percent,
-        )
-        return [Text("  ") + row for row in chart.split()]
+        return [Text("  ") + row for row in position_curves(curves, width, height, palette)]
 
 
 class RaceTrack(Panel):

@@ -14,7 +14,7 @@ from specview.inspector.widgets.fleet import FleetTable
 from specview.inspector.widgets.headline import Headline
 from specview.inspector.widgets.key_bar import KeyBar, keys_of
 from specview.inspector.widgets.notice_bar import NoticeBar
-from specview.inspector.widgets.position_chart import PositionChart
+from specview.inspector.widgets.position_chart import EARLIER_SHOWN, PositionChart
 from specview.inspector.widgets.request_list import RequestList
 from specview.inspector.widgets.startup_panel import StartupPanel
 from specview.inspector.widgets.status_bar import StatusBar
@@ -24,6 +24,7 @@ from specview.inspector.widgets.tokens.legend import Legend
 from specview.inspector.widgets.tokens.round_detail import RoundDetail
 from specview.inspector.widgets.tokens.view import TokenView
 from specview.sessions.analysis.findings import Finding, find
+from specview.sessions.analysis.segment_figures import figures_of
 from specview.sessions.events import Capabilities
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
@@ -260,8 +261,10 @@ class SessionScreen(Screen[None]):
         estimated = bool(session.last_round and session.last_round.estimated)
         self.legend.show(estimated or not drafts_known)
         self.requests.show(session, self.followed)
-        self.headline.show(session, current)
-        self.positions.show(segments)
+        figures = figures_of(session, current) if current else None
+        earlier = [s for s in segments[:-1] if s.tally.drafted or s.all_rounds][-EARLIER_SHOWN:]
+        self.headline.show(figures, session.dropped)
+        self.positions.show(figures, [figures_of(session, s) for s in reversed(earlier)])
         charted = {None, *(segment.id for segment in segments)}
         findings = [f for f in self.findings if f.segment in charted or f.code == "odd_replica"]
         self.findings_panel.show(findings, self.offered_finding(), bool(current))

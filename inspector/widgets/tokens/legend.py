@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from specview.inspector.widgets.drawn import Drawn
+from specview.inspector.widgets.drawn import Shown
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.stream import Piece, legend, styled
 from specview.sessions.tokens import Fate
@@ -14,16 +14,10 @@ _ESTIMATED = (
 )
 
 
-class Legend(Drawn):
+class Legend(Shown[bool]):
     DEFAULT_CSS = "Legend { height: 1; overflow: hidden hidden; }"
 
-    _estimated = False
-
-    def show(self, estimated: bool) -> None:
+    def picture(self, width: int, palette: Palette, estimated: bool) -> list[Text]:
         """`estimated`: the colours come from the stream's chunks, which hold no drafts."""
-        self._estimated = estimated
-        self.redraw()
-
-    def draw(self, width: int, palette: Palette) -> list[Text]:
         samples = legend(discarded="discarded/unverified") if width >= 68 else legend(gap=" ")
-        return [styled(_ESTIMATED if self._estimated else samples, palette)]
+        return [styled(_ESTIMATED if estimated else samples, palette)]

@@ -66,7 +66,7 @@ def _digest(source: str) -> Markup:
 def _details(token: Token, round_: Round, number: int, label: str) -> str:
     """A token's title, which page.js shows as a card."""
     at = token.position
-    name = [] if token.text is None else [_quoted(token.text)]
+    name = [] if token.text is None else [stream.quoted(token.text)]
     name.append(token.fate if token.from_target else f"{token.fate} at position {at + 1}")
     where = [f"round {number}", one_line(label), stream.outcome_of(round_)]
     if round_.seconds is not None:
@@ -78,9 +78,5 @@ def _details(token: Token, round_: Round, number: int, label: str) -> str:
     lines = [" ".join(name), " · ".join(where), " · ".join(facts)]
     if at < len(round_.target_top) and (top := round_.target_top[at][:5]):
         lines.append("The target's choices, before temperature:")
-        lines += [f"{percent(one.probability, 1):>6}  {_quoted(one.text)}" for one in top]
+        lines += [f"{percent(one.probability, 1):>6}  {stream.quoted(one.text)}" for one in top]
     return "\n".join(filter(None, lines))
-
-
-def _quoted(text: str) -> str:
-    return f"“{one_line(text, 40)}”"
