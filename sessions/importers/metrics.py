@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -188,7 +189,8 @@ def metrics_events(path: Path, blocks: Iterator[bytes]) -> Iterator[ev.Event]:
     for segment, (model, counters) in enumerate(models.items(), 1):
         if counters.accepted > counters.drafted:
             raise _damaged(f"{counters.accepted} accepted of {counters.drafted} drafted tokens")
-        if counters.k and _positions_are_missing(counters):
+        # Allows for a step that landed while the server wrote the page.
+        if counters.k and sum(counters.accepted_at) < 0.999 * counters.accepted:
             counters = replace(counters, accepted_at=())
             message = f"{path} is cut or edited: its positions do not add up, and are left out."
             yield ev.Notice(0, "warning", message, "Save the whole page again.")
@@ -210,25 +212,14 @@ def _parse_series(series: str) -> tuple[str, Mapping[str, str]]:
 
 
 def _counters(fields: Mapping[str, Mapping[int, float]], engines: int) -> Counters:
-    def count(field: str) -> int:
-        return round(fields[field][0]) if field in fields else 0
-
-    def by_position(field: str) -> tuple[int, ...]:
-        found = fields.get(field, {})
-        return tuple(round(found.get(at, 0)) for at in range(max(found, default=-1) + 1))
-
+    values: dict[str, Any] = {}
+    for field, sums in fields.items():
+        if field.endswith("_at"):
+            values[field] = tuple(round(sums.get(at, 0)) for at in range(max(sums) + 1))
+        else:
+            values[field] = sums[0] if field == "wait_seconds" else round(sums[0])
     return Counters(
-        rounds=count("rounds"),
-        drafted=count("drafted"),
-        accepted=count("accepted"),
-        accepted_at=by_position("accepted_at"),
-        verified=count("verified") if "verified" in fields else None,
-        verified_at=by_position("verified_at"),
-        tokens=count("tokens"),
-        first_tokens=count("first_tokens"),
-        steps=count("steps"),
-        waits=count("waits"),
-        wait_seconds=fields["wait_seconds"][0] if "wait_seconds" in fields else 0.0,
+        **values,
         engines=max(engines, 1),
         speculates="drafted" in fields and "accepted" in fields,
         rounds_known="rounds" in fields,
@@ -237,11 +228,6 @@ def _counters(fields: Mapping[str, Mapping[int, float]], engines: int) -> Counte
 
 def _growth(now: tuple[int, ...], earlier: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(max(a - b, 0) for a, b in zip(now, earlier, strict=False))
-
-
-def _positions_are_missing(counters: Counters) -> bool:
-    """Allows for a step that landed while the server wrote the page."""
-    return sum(counters.accepted_at) < 0.999 * counters.accepted
 
 
 def _damaged(line: str) -> SpecviewError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from specview.engine.feed import Feed
 from specview.sessions.events import Event, LogLine, Stage
-from specview.sessions.importers.log.stages import AttentionBackends, stage_of
+from specview.sessions.importers.log.startup import AttentionBackends, stage_of
 from specview.sessions.redact import HIDDEN, hide_secrets
 from specview.sessions.text import strip_colours
 

@@ -9,9 +9,8 @@ from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.figures import plural
 from specview.sessions.importers.log.readings import DIGITS
-from specview.sessions.importers.log.server import ServerLog
+from specview.sessions.importers.log.server import STARTS_KEPT_APART, ServerLog, Timeline
 from specview.sessions.importers.log.startup import read_startup
-from specview.sessions.importers.log.timeline import STARTS_KEPT_APART, Timeline
 from specview.sessions.text import strip_colours
 from specview.sessions.textfile import decode
 
@@ -28,17 +27,18 @@ _WITHOUT_DIGITS = dict.fromkeys(DIGITS)
 
 
 def log_events(path: Path, blocks: Iterable[bytes], warnings: list[str]) -> Iterator[ev.Event]:
-    reader = _Reader(path)
-    partial = b""
+    timeline = Timeline(path)
+    reader, partial = _Reader(timeline), b""
     for block in blocks:
         whole, line_break, rest = block.replace(b"\r", b"\n").rpartition(b"\n")
         if line_break:
             reader.read(partial + whole)
             partial = b""
-            yield from reader.take_events()
+            yield from timeline.events
+            timeline.events.clear()
         partial = (partial + rest)[-MAX_LINE_BYTES:]
     reader.finish(partial)
-    yield from reader.take_events()
+    yield from timeline.events
     warnings += reader.warnings()
 
 
@@ -49,21 +49,18 @@ def _container(prefix: str) -> str:
 
 
 class _Reader:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._timeline = Timeline(path)
+    def __init__(self, timeline: Timeline) -> None:
+        self._path, self._timeline = timeline.path, timeline
         self._servers = {"": ServerLog(self._timeline, None)}
         self._last_metrics = ""
         self._cut_short = False
-        self._unsearched = ""
 
     def read(self, content: bytes) -> None:
         text = content.decode("latin-1")  # one byte each, and searching text is the faster
         if "\xa0" in text:  # no-break spaces, in a log copied from a web page
             text = text.replace("\xc2\xa0", " ")
-        self._unsearched = text
-        if not self._timeline.windows:
-            self._look_for_rocm()
+        if not self._timeline.on_rocm and ("rocm" in text or "ROCM" in text):
+            self._timeline.on_rocm = any(sign in text for sign in _ROCM)
         for line in text.split("\n"):
             if " metrics:" in line:
                 head, _, body = line.partition(" metrics:")
@@ -87,13 +84,9 @@ class _Reader:
         if not self._timeline.windows:
             raise self._nothing_found()
 
-    def take_events(self) -> list[ev.Event]:
-        events, self._timeline.events = self._timeline.events, []
-        return events
-
     def warnings(self) -> list[str]:
         found, timeline = [], self._timeline
-        if damaged := timeline.parser.damaged + self._cut_short:
+        if damaged := timeline.damaged + self._cut_short:
             found.append(f"{self._path}: skipped {plural(damaged, 'cut or damaged metrics line')}.")
         if timeline.merged_restarts:
             found.append(
@@ -130,24 +123,17 @@ class _Reader:
         arguments = _ARGUMENTS.search(line)
         found = arguments or _ENGINE.search(line)
         if found and "prompt: " not in (head := line[: found.start()]):
-            self._look_for_rocm()
             startup = read_startup(decode(line[found.start() :].encode("latin-1")))
             self._server(head).add_startup(startup, from_engine=not arguments)
 
-    def _look_for_rocm(self) -> None:
-        """Only around a start, where vLLM names its platform and back ends."""
-        text, self._unsearched = self._unsearched, ""
-        if not self._timeline.on_rocm and ("rocm" in text or "ROCM" in text):
-            self._timeline.on_rocm = any(sign in text for sign in _ROCM)
-
     def _nothing_found(self) -> SpecviewError:
-        if damaged := self._timeline.parser.damaged:
+        if damaged := self._timeline.damaged:
             return SpecviewError(
                 f"{self._path} has {plural(damaged, 'speculative metrics line')}, but none with "
                 "whole Accepted and Drafted counts.",
                 "Pass the log as vLLM wrote it, with no line cut or wrapped.",
             )
-        if self._timeline.launches or self._last_metrics:
+        if self._timeline.numbered["launch"] or self._last_metrics:
             return SpecviewError(
                 f"{self._path} is a vLLM log, but shows no drafted token.",
                 "vLLM logs `SpecDecoding metrics` every 10 s while it serves requests with "

@@ -6,8 +6,9 @@ by name once for each such shape, and many lines are then read together, column 
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, compress
 from operator import gt, mul
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ from specview.sessions.settings import MAX_K
 
 DIGITS = b"0123456789"
 _MAX_COUNT = 10**12
-_SHAPES_KEPT = 1000
 _ONLY_NUMBERS = bytes(byte if byte in DIGITS + b"." else 0x20 for byte in range(256))
 _WHOLE = rb":\s*(\d+)(?!\d|[,.]\d)"
 _ACCEPTED = re.compile(rb"(?:\baccepted|number of accepted tokens)" + _WHOLE + rb"( tok)?", re.I)
@@ -57,46 +57,32 @@ class _Layout(NamedTuple):
     may_be_cut: bool
 
 
-class LineParser:
-    def __init__(self) -> None:
-        self.damaged = 0
-        self._layouts: dict[bytes, _Layout] = {}
+def read_lines(lines: Sequence[bytes]) -> Iterator[Reading | None]:
+    """Takes what follows `metrics:` on each line. Windows of one shape come back summed, and a
+    damaged line as None."""
+    alike = defaultdict(list)
+    shapes = b"\n".join(lines).translate(None, DIGITS).split(b"\n")
+    for shape, line in zip(shapes, lines, strict=True):
+        alike[shape].append(line)
+    return chain.from_iterable(map(_read_alike, alike.values()))
 
-    def read(self, lines: Sequence[bytes]) -> list[Reading]:
-        """Takes what follows `metrics:` on each line. Windows of one shape come back summed."""
-        shapes = b"\n".join(lines).translate(None, DIGITS).split(b"\n")
-        if shapes.count(shapes[0]) == len(shapes):
-            return self._read_alike(shapes[0], lines)
-        alike = defaultdict(list)
-        for shape, line in zip(shapes, lines, strict=True):
-            alike[shape].append(line)
-        return [found for shape in alike for found in self._read_alike(shape, alike[shape])]
 
-    def _read_alike(self, shape: bytes, lines: Sequence[bytes]) -> list[Reading]:
-        try:
-            return _readings(self._layout(shape, lines[0]), lines)
-        except (ValueError, msgspec.DecodeError):
-            # Find the line at fault, unless the fault is in the shape itself.
-            if len(lines) > 1 and (shape in self._layouts or _has_layout(lines[-1])):
-                half = len(lines) // 2
-                return self._read_alike(shape, lines[:half]) + self._read_alike(shape, lines[half:])
-            self._layouts.pop(shape, None)
-            self.damaged += len(lines)
-            return []
-
-    def _layout(self, shape: bytes, line: bytes) -> _Layout:
-        if shape not in self._layouts:
-            if len(self._layouts) >= _SHAPES_KEPT:
-                self._layouts.clear()
-            self._layouts[shape] = _layout_of(line)
-        return self._layouts[shape]
+def _read_alike(lines: Sequence[bytes]) -> Sequence[Reading | None]:
+    layout = _layout_of(lines[0]) or _layout_of(lines[-1])
+    if layout:
+        with suppress(ValueError, msgspec.DecodeError):
+            return _readings(layout, lines)
+    if not layout or len(lines) == 1:
+        return [None] * len(lines)
+    half = len(lines) // 2  # the shape is sound, so find the line at fault
+    return [*_read_alike(lines[:half]), *_read_alike(lines[half:])]
 
 
 def _numbers(text: bytes) -> list[bytes]:
     return text.translate(_ONLY_NUMBERS).split()
 
 
-def _layout_of(line: bytes) -> _Layout:
+def _layout_of(line: bytes) -> _Layout | None:
     def place(found: re.Match[bytes]) -> int:
         return len(_numbers(line[: found.start(1)]))
 
@@ -105,10 +91,10 @@ def _layout_of(line: bytes) -> _Layout:
 
     accepted, drafted, rates = _ACCEPTED.search(line), _DRAFTED.search(line), _RATES.search(line)
     if not accepted or not drafted or accepted[2] != drafted[2]:
-        raise ValueError("a count is missing or cut")
+        return None  # a count is missing or cut
     first, k = (place(rates), len(_numbers(rates[1]))) if rates else (0, 0)
     if k > MAX_K:
-        raise ValueError("too many positions")
+        return None
     return _Layout(
         len(_numbers(line)),
         place(accepted),
@@ -120,14 +106,6 @@ def _layout_of(line: bytes) -> _Layout:
         running=bool(_RUNNING.search(line)),
         may_be_cut=not _RATE.search(line),
     )
-
-
-def _has_layout(line: bytes) -> bool:
-    try:
-        _layout_of(line)
-    except ValueError:
-        return False
-    return True
 
 
 def _readings(layout: _Layout, lines: Sequence[bytes]) -> list[Reading]:

@@ -1,20 +1,70 @@
 """Turns one server's lines into launches, segments and counts."""
 
 import re
+from calendar import timegm
+from collections import Counter
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from specview.sessions import events as ev
-from specview.sessions.importers.log.readings import Reading
+from specview.sessions.errors import SpecviewError
+from specview.sessions.importers.log.readings import Reading, read_lines
 from specview.sessions.importers.log.startup import Startup
-from specview.sessions.importers.log.timeline import LOG_INTERVAL, STARTS_KEPT_APART, Timeline
 from specview.sessions.settings import NO_DRAFTER, Drafting
 
+LOG_INTERVAL = 10.0  # vLLM's default, in seconds
+STARTS_KEPT_APART = 1000
+MAX_SEGMENTS = 5000
+_FULL_DETAIL = 500  # windows; after them, ever more lines share one
+_STAMP = re.compile(r"(0[1-9]|1[0-2])-(\d\d)[ T](\d\d):(\d\d):(\d\d)")
 _LAST_LINES_APART = 16  # a launch's last windows are never merged, so a late collapse shows
 _ESCAPES = ("\x1b", "\\u001b", "\\u001B", "#033")
 # As a terminal, a JSON line and syslog spell them.
 _COLOURS = {start: re.compile(re.escape(start) + r"\[[\d;]*m") for start in _ESCAPES}
 _NOTHING_YET = Reading(None, 0, 0)
+
+
+class Timeline:
+    """What the servers of one log share: its clock, its numbering and its limits."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.events: list[ev.Event] = []
+        self.damaged = 0
+        self.t = 0.0
+        self.on_rocm = False
+        self.numbered: Counter[str] = Counter()  # launches and segments
+        self.windows = 0
+        self.merged_restarts = 0
+        self.lines_per_window = 1
+        self._latest_stamp: int | None = None
+
+    def advance(self, line_head: str, lines: int) -> None:
+        """To the time on a line, or by the usual interval where there is none."""
+        found = _STAMP.search(line_head)
+        if not found:
+            self.t += LOG_INTERVAL * lines
+            return
+        stamp = timegm((2025, *map(int, found.groups())))  # vLLM prints no year
+        step = stamp - (stamp if self._latest_stamp is None else self._latest_stamp)
+        if not -86400 < step <= 0 or self._latest_stamp is None:  # servers' lines can interleave
+            self.t += max(step, 0)
+            self._latest_stamp = stamp
+
+    def add_window(self, counts: ev.Counts) -> None:
+        self.events.append(counts)
+        self.windows += 1
+        self.lines_per_window = 1 + (self.windows // _FULL_DETAIL) ** 2
+
+    def number(self, kind: str) -> int:
+        self.numbered[kind] += 1
+        if self.numbered[kind] > MAX_SEGMENTS:
+            raise SpecviewError(
+                f"{self.path} holds more than {MAX_SEGMENTS:,} starts or settings, the limit.",
+                "Pass a part of it.",
+            )
+        return self.numbered[kind]
 
 
 class ServerLog:
@@ -73,7 +123,7 @@ class ServerLog:
 
     def _merges_restart(self, startup: Startup) -> bool:
         same = self._startup is None or self._startup.drafting.k == startup.drafting.k
-        merges = same and self._timeline.launches >= STARTS_KEPT_APART
+        merges = same and self._timeline.numbered["launch"] >= STARTS_KEPT_APART
         self._timeline.merged_restarts += merges
         return merges
 
@@ -84,9 +134,10 @@ class ServerLog:
                 text = colour.sub("", text)
         head, _, *speed_so_far = lines[-1]
         self._timeline.advance(head, len(lines))
-        readings = self._timeline.parser.read(text.encode("latin-1").split(b"\n"))
+        readings = list(read_lines(text.encode("latin-1").split(b"\n")))
+        self._timeline.damaged += readings.count(None)
         carried = _NOTHING_YET
-        for reading in readings:
+        for reading in filter(None, readings):
             if not reading.running:
                 self._count(reading, *speed_so_far)
                 continue
@@ -144,7 +195,7 @@ class ServerLog:
         key, timeline = (drafting.k, by_position), self._timeline
         if key not in self._segments:
             launch = self._announce()
-            number = self._segments[key] = timeline.new_segment()
+            number = self._segments[key] = timeline.number("segment")
             model = self._startup.model if self._startup and self._name else None
             timeline.events.append(
                 ev.SegmentStarted(
@@ -156,7 +207,7 @@ class ServerLog:
     def _announce(self) -> int:
         if self._launch is None:
             timeline, startup = self._timeline, self._startup or Startup()
-            launch = self._launch = timeline.new_launch()
+            launch = self._launch = timeline.number("launch")
             versions = {"vllm": startup.version} if startup.version else {}
             details = dict(startup.details) | ({"platform": "ROCm"} if timeline.on_rocm else {})
             timeline.events += (

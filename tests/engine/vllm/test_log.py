@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from specview.engine.feed import Feed
 from specview.engine.vllm.server.log import Log
 from specview.sessions.importers.log.failures import ProbeRefused, explain
-from specview.sessions.importers.log.stages import stage_of
+from specview.sessions.importers.log.startup import stage_of
 from specview.sessions.session import Session
 
 CORE = "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:99] "

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from specview.sessions.analysis.summary import summary
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers import load_file
-from specview.sessions.importers.log import server, timeline
+from specview.sessions.importers.log import server
 from tests.support import vllm_files as made
 from tests.support.vllm_files import logged
 
@@ -231,7 +231,7 @@ def test_a_damaged_line_is_skipped_with_a_warning(load, damaged):
 
 
 def test_a_long_log_keeps_exact_totals_in_few_windows_and_shows_a_late_collapse(load, monkeypatch):
-    monkeypatch.setattr(timeline, "_FULL_DETAIL", 20)
+    monkeypatch.setattr(server, "_FULL_DETAIL", 20)
     loaded = load(made.windows_log([(1000, [0.8, 0.6, 0.4])] * 5000 + [(1000, [0.02, 0, 0])] * 3))
     assert counts(loaded) == [(3, 5_003_000, 15_009_000, 9_000_060)]
     assert len(loaded.session.segments[1].windows()) < 300
@@ -239,7 +239,7 @@ def test_a_long_log_keeps_exact_totals_in_few_windows_and_shows_a_late_collapse(
 
 
 def test_merged_running_totals_still_find_every_restart(load, monkeypatch):
-    monkeypatch.setattr(timeline, "_FULL_DETAIL", 2)
+    monkeypatch.setattr(server, "_FULL_DETAIL", 2)
     run = "".join(logged(made.totals_message(90 * n, 150 * n)) for n in range(1, 41))
     assert counts(load(run * 20)) == [(3, 2000, 6000, 3600)] * 20
 
