@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from specview.engine.conductor import Conductor
+from specview.inspector.printing.headless import StreamPrinter
 from specview.inspector.printing.streams import say, stdout, tell, warn
-from specview.inspector.printing.token_stream import StreamPrinter
 from specview.inspector.terminal import preferred_palette, termination_interrupts
 from specview.sessions import events as ev
 from specview.sessions.figures import clock, percent

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     from specview.engine.attach.source import AttachSource
     from specview.engine.conductor import Conductor, RunPlan
     from specview.engine.feed import Feed
-    from specview.inspector.printing.attach import progress
+    from specview.inspector.printing.headless import progress
     from specview.inspector.terminal import termination_interrupts
     from specview.inspector.watch import watch
     from specview.sessions.recording.writer import Recorder

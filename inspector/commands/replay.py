@@ -4,8 +4,8 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
+from specview.inspector.printing.headless import StreamPrinter
 from specview.inspector.printing.streams import stdout, warn
-from specview.inspector.printing.token_stream import StreamPrinter
 from specview.inspector.terminal import is_interactive, preferred_palette
 from specview.inspector.values import add_encoding, real
 from specview.sessions.examples import EXAMPLES, recording_named

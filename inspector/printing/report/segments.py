@@ -6,6 +6,7 @@ from specview.inspector.printing.page import PALETTE, Cell, Page, bar
 from specview.sessions.analysis.breakdown import Breakdown, Row, Split, segments_with_drafts
 from specview.sessions.analysis.segment_figures import COLUMNS, PER_ROUND, Figures, figures_of
 from specview.sessions.drawing.positions import position_bars
+from specview.sessions.drawing.stream import quoted
 from specview.sessions.figures import UNKNOWN, percent, plural, span, speed
 from specview.sessions.intervals import Estimate
 from specview.sessions.session import Session
@@ -147,10 +148,6 @@ def print_breakdown(page: Page, session: Session) -> None:
     if rejections:
         pairs = [(f"{r.count:,}", quoted(r.drafted), quoted(r.wanted)) for r in rejections]
         page.table(("rejected", "drafted", "the target wanted"), pairs, "><<")
-
-
-def quoted(token: str) -> str:
-    return f"“{one_line(token, 30)}”" if token else "(part of a character)"
 
 
 def _row_cells(name: str, row: Row) -> list[Cell]:

@@ -1,10 +1,12 @@
-"""Prints answers as they arrive, one request after another."""
+"""What a headless run prints as it goes: answers one after another, and a fleet's progress."""
 
 from collections.abc import Iterable
 
 from rich.console import COLOR_SYSTEMS, Console
 from rich.style import Style
 
+from specview.sessions import figures
+from specview.sessions.analysis.fleet import Standing, headline, standings
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.stream import Piece, legend, pieces_by_round, plain, plain_legend
 from specview.sessions.session import Session
@@ -12,6 +14,7 @@ from specview.sessions.text import one_line
 from specview.sessions.tokens import Fate
 
 _PROMPT_CHARACTERS = 200
+_REPLICAS_NAMED = 3
 
 
 class StreamPrinter:
@@ -56,3 +59,24 @@ class StreamPrinter:
             self._styles[piece.kind].render(piece.text, color_system=self._colours)
             for piece in pieces
         )
+
+
+def progress(session: Session) -> str:
+    """Of recent traffic, so that a change shows however long the run has been."""
+    rows = standings(session, recent=True)
+    if len(rows) == 1:
+        parts = _alone(rows[0])
+    else:
+        parts = [headline(rows), *[row.explanation for row in rows if row.low][:_REPLICAS_NAMED]]
+    rounds = sum(segment.tally.rounds for segment in session.segments.values())
+    return one_line(" · ".join([f"{figures.plural(rounds, 'round')} so far", *parts]))
+
+
+def _alone(row: Standing) -> list[str]:
+    if row.trouble or not row.rounds:
+        return [row.verdict]
+    positions = " ".join(map(figures.percent, row.tally.per_position or ()))
+    parts = [f"lately: accepted length {figures.number(row.length, 2)}", positions]
+    if row.speed is not None:
+        parts.append(f"{figures.speed(row.speed)} tok/s (observed)")
+    return [part for part in parts if part]
