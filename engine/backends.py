@@ -11,19 +11,16 @@ from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
 from specview.engine.feed import Feed
 from specview.engine.methods import METHODS, method_named
-from specview.engine.preflight.problem import Problem
 from specview.engine.source import EngineOptions, Source
-from specview.engine.vllm.program import find_vllm
-from specview.sessions.errors import SpecviewError, UsageError
+from specview.engine.vllm import command
+from specview.engine.vllm.installation import find_vllm, installed_version
+from specview.sessions.errors import Problem, SpecviewError, UsageError
 from specview.sessions.settings import Drafting
 
 
 def _late(name: str) -> Callable[..., Any]:
     """Imported when it is called, so that a command pays only for the engine that it uses."""
     return lambda *arguments: pkgutil.resolve_name(f"specview.engine.{name}")(*arguments)
-
-
-_VLLM_COMMAND = _late("vllm.command:deploy_command")
 
 
 @dataclass
@@ -40,7 +37,7 @@ class Backend:
     # A setting and a model give the setting that the engine will report.
     settle: Callable[[Drafting, str], Drafting] = lambda drafting, model: drafting
     # What was measured on an engine that serves nothing is deployed on vLLM.
-    deploy_command: Callable[[EngineOptions], str] = _VLLM_COMMAND
+    deploy_command: Callable[[EngineOptions], str] = command.deploy_command
 
     def has(self, method: str | None) -> bool:
         return self.methods is None or method in self.methods
@@ -54,7 +51,7 @@ class Backend:
 
     def infer(self, options: EngineOptions) -> Drafting:
         """Fills in a method or k that is None. May read config files, from the hub too."""
-        from specview.engine.preflight.inference import infer
+        from specview.engine.preflight.config import infer
 
         return infer(options, own_layers=self.has("mtp"))
 
@@ -94,7 +91,7 @@ VLLM = Backend(
     require=find_vllm,
     stages=("start", "download", "load", "compile", "capture"),
     serves=True,
-    version=_late("vllm.releases:installed_version"),
+    version=installed_version,
     check=_late("vllm.checks:check"),
 )
 BUILTIN = Backend(

@@ -1,7 +1,4 @@
-"""A model's files, from its folder, the Hugging Face cache or the hub.
-
-huggingface_hub is imported late, since most commands never need it.
-"""
+"""A model's files, from its folder, the Hugging Face cache or the hub."""
 
 import inspect
 import json
@@ -15,6 +12,9 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub import constants, errors, utils
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, Stage
@@ -43,21 +43,19 @@ def is_hub_id(model: str) -> bool:
 def local_file(model: str, name: str, revision: str | None = None) -> Path | None:
     path: object = os.path.join(os.path.expanduser(model), name) if model else None
     if is_hub_id(model):
-        from huggingface_hub import try_to_load_from_cache
-
         with suppress(OSError, ValueError):
-            path = try_to_load_from_cache(model, name, revision=revision)
+            path = hub.try_to_load_from_cache(model, name, revision=revision)
     return Path(path) if isinstance(path, str) and os.path.isfile(path) else None
 
 
-def read_json(model: str, name: str, hub: bool = True) -> dict[str, Any] | None:
+def read_json(model: str, name: str) -> dict[str, Any] | None:
     """Writes nothing. What cannot be read is None: the engine reports that in its own words."""
     with suppress(OSError, ValueError, RecursionError):
         if path := local_file(model, name):
             with path.open("rb") as file:
                 content = file.read(MAX_BYTES)
         else:
-            content = _peek(model, name) if hub and is_hub_id(model) else b""
+            content = _peek(model, name) if is_hub_id(model) else b""
         if isinstance(document := json.loads(content), dict):
             return document
     return None
@@ -77,8 +75,6 @@ def can_be_had(model: str) -> bool:
 
 def cached_models() -> list[str]:
     """The hub ids whose weights are in the Hugging Face cache."""
-    from huggingface_hub import constants
-
     folders = sorted(Path(constants.HF_HUB_CACHE).glob("models--*"))
     ids = (folder.name.removeprefix("models--").replace("--", "/", 1) for folder in folders)
     return [model for model in ids if has_weights(model)]
@@ -90,13 +86,11 @@ def _peek(model: str, name: str) -> bytes:
 
     In a thread, since no timeout covers a name look-up or a reply that trickles.
     """
-    from huggingface_hub import constants, get_session, get_token, hf_hub_url
-
     if constants.HF_HUB_OFFLINE or constants.ENDPOINT in _silent_hubs:
         return b""
     try:
-        url = hf_hub_url(model, name)
-        token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
+        url = hub.hf_hub_url(model, name)
+        token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else hub.get_token()
     except (OSError, ValueError):  # not an id that the hub allows, or an unreadable token
         return b""
     headers = {"Range": f"bytes=0-{MAX_BYTES}"}
@@ -106,7 +100,7 @@ def _peek(model: str, name: str) -> bytes:
 
     def fetch() -> None:
         with suppress(Exception):  # the hub's HTTP library differs from one version to the next
-            response = get_session().get(url, headers=headers, timeout=HUB_SECONDS)
+            response = hub.get_session().get(url, headers=headers, timeout=HUB_SECONDS)
             replies.append(response.content if response.status_code < 300 else b"")
 
     thread = threading.Thread(target=fetch, daemon=True)
@@ -130,8 +124,6 @@ class ModelFiles:
         self.has_tokenizer = _has_tokenizer(self.folder)
 
     def download_weights(self) -> None:
-        import huggingface_hub as hub
-
         if not self._missing:
             return
         with _explained(self.name):
@@ -155,15 +147,14 @@ class ModelFiles:
         self._missing = []
 
     def _download_small_files(self) -> Path:
-        from huggingface_hub import HfApi, hf_hub_download
-
         self._report(Stage(0, "download", f"{self.name}: config and tokenizer"))
         with _explained(self.name):
-            siblings = HfApi().model_info(self.name, timeout=_TIMEOUT).siblings or []
+            siblings = hub.HfApi().model_info(self.name, timeout=_TIMEOUT).siblings or []
             listed = [file.rfilename for file in siblings if "/" not in file.rfilename]
             if "config.json" not in listed:
                 raise _no_config(self.name)
-            paths = [hf_hub_download(self.name, file) for file in listed if file.endswith(_SMALL)]
+            small = [file for file in listed if file.endswith(_SMALL)]
+            paths = [hub.hf_hub_download(self.name, file) for file in small]
         folder = Path(paths[0]).parent
         weights = _weight_files(folder, listed)
         if not weights:
@@ -178,8 +169,6 @@ class ModelFiles:
         self._report(Stage(0, "download", detail, fraction))
 
     def _bar(self, before: int, total: int) -> type:
-        from huggingface_hub import utils
-
         files = self
 
         class Bar(utils.tqdm):  # type: ignore[name-defined,misc]
@@ -253,8 +242,6 @@ def _no_weights(name: str) -> SpecviewError:
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
-    from huggingface_hub import constants, errors
-
     try:
         yield
     except errors.GatedRepoError as error:

@@ -65,7 +65,7 @@ def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     if not argv or argv[0] not in _LAUNCHING:
         return build_parser(argv[:1]).parse_args(argv)
-    from specview.inspector.commands.given import parse_launch
+    from specview.inspector.profiles import parse_launch
 
     parser = _Parser(prog=f"specview {argv[0]}", description=COMMANDS[argv[0]])
     parser.set_defaults(command=argv[0], version=False)

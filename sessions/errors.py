@@ -1,6 +1,15 @@
 """Failures that the user can act on."""
 
+from dataclasses import dataclass
+
 INTERRUPTED = 130  # the exit status after Ctrl-C
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    next_step: str
+    certain: bool = False  # a launch cannot work; otherwise a warning
 
 
 class SpecviewError(Exception):

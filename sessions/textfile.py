@@ -1,12 +1,15 @@
-"""Opens files as people save them: gzipped, UTF-16, with a BOM, or from Excel."""
+"""Opens files as people save them (gzipped, UTF-16, from Excel), and replaces a file whole."""
 
 import codecs
 import gzip
 import io
 import json
+import secrets
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from specview.sessions.errors import SpecviewError
 
@@ -140,3 +143,18 @@ def _unreadable(path: Path, error: OSError) -> SpecviewError:
     return SpecviewError(
         f"Cannot read {path}: {error.strerror or error}.", "Check the path and its permissions."
     )
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """A full disk or a crash leaves the old file whole. `mode` is for a new one."""
+    unfinished = path.with_name(f".specview-{secrets.token_hex(6)}.part")
+    try:
+        unfinished.touch(mode, exist_ok=False)
+        with unfinished.open("wb") as stream:
+            if path.exists():
+                unfinished.chmod(path.stat().st_mode & 0o777)
+            yield stream
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

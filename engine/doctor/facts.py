@@ -1,23 +1,83 @@
 """Everything that doctor sees, before any judgement."""
 
+import contextlib
 import os
+import re
 from dataclasses import dataclass, field
-from importlib import metadata
+from pathlib import Path
 
-from specview.engine.doctor.installed import InstalledVllm, look_inside
-from specview.engine.doctor.machine import Devices, EngineProcess, devices, engine_processes
+import psutil
+
 from specview.engine.gpus.gpu import Gpu, visible
-from specview.engine.gpus.readers import readers
-from specview.engine.preflight.problem import Problem
-from specview.engine.vllm.environment import behaviour_variables
-from specview.engine.vllm.program import find_vllm
-from specview.sessions.errors import SpecviewError
+from specview.engine.gpus.readers import amdsmi_reader, readers
+from specview.engine.vllm.command import behaviour_variables
+from specview.engine.vllm.inside_script import version
+from specview.engine.vllm.installation import Installation, examine, find_vllm, vllm_python
+from specview.sessions.errors import Problem, SpecviewError
+
+_AMD = "0x1002"
+_ENGINE_TITLE = "VLLM::"
+_OWNER = re.compile(r"python|vllm|ray::", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class DeviceFile:
+    path: str
+    usable: bool  # readable and writable by this user
+    group: int
+
+
+@dataclass(frozen=True)
+class Devices:
+    amd_card: bool  # the kernel knows of one, whether or not it can be used from here
+    wsl: bool
+    files: tuple[DeviceFile, ...]
+
+
+@dataclass(frozen=True)
+class EngineProcess:
+    pid: int
+    name: str
+    leftover: bool  # the server that started it is gone
+
+
+def devices(root: Path = Path("/")) -> Devices:
+    amd_card, files = False, []
+    for vendor in root.glob("sys/class/drm/*/device/vendor"):
+        with contextlib.suppress(OSError):
+            amd_card |= vendor.read_text().strip() == _AMD
+    for path in (root / "dev/kfd", *sorted(root.glob("dev/dri/renderD*"))):
+        with contextlib.suppress(OSError):
+            usable = os.access(path, os.R_OK | os.W_OK)
+            files.append(DeviceFile(f"/{path.relative_to(root)}", usable, path.stat().st_gid))
+    return Devices(amd_card, (root / "dev/dxg").exists(), tuple(files))
+
+
+def engine_processes() -> list[EngineProcess]:
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            title = " ".join(process.cmdline())  # empty for a zombie, which holds no memory
+            if title.startswith(_ENGINE_TITLE):
+                found.append(EngineProcess(process.pid, title.split()[0], _is_leftover(process)))
+    return found
+
+
+def _is_leftover(process: psutil.Process) -> bool:
+    """An orphan is adopted by init or a shell. In a container, process 1 may be the server."""
+    for ancestor in (process, *process.parents()):
+        title = " ".join(ancestor.cmdline())
+        if title.startswith(f"{_ENGINE_TITLE}APIServer"):
+            return False
+        if not title.startswith(_ENGINE_TITLE):
+            return not _OWNER.search(title.partition(" ")[0])
+    return True
 
 
 @dataclass
 class Facts:
     devices: Devices
-    vllm: InstalledVllm | None = None
+    vllm: Installation | None = None
     no_vllm: Problem | None = None
     gpus: list[Gpu] = field(default_factory=list)
     failed_readers: dict[str, str] = field(default_factory=dict)
@@ -50,22 +110,20 @@ def gather(vllm_path: str | None) -> Facts:
         devices(),
         env=behaviour_variables(os.environ, also=("ROCM_PATH",)),
         engines=engine_processes(),
-        builtin={name: _version(name) for name in ("torch", "transformers")},
+        builtin={name: version(name) for name in ("torch", "transformers")},
     )
     try:
-        facts.vllm, facts.gpus = look_inside(find_vllm(vllm_path))
+        facts.vllm = examine(find_vllm(vllm_path), with_torch=True)
     except SpecviewError as error:
         facts.no_vllm = Problem(error.message, error.next_step, certain=vllm_path is not None)
+    if facts.vllm and (python := vllm_python(facts.vllm.program)):
+        reader = amdsmi_reader(python)  # which is how vLLM finds its GPUs
+        facts.gpus = reader.read()
+        facts.vllm.amdsmi_failure = reader.failure
+        facts.vllm.amdsmi_gpus = None if reader.failure else len(facts.gpus)
     for reader in readers():
         if not facts.of_vendor(reader.vendor):
             facts.gpus += reader.read()
             if reader.failure:
                 facts.failed_readers[reader.name] = reader.failure
     return facts
-
-
-def _version(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None

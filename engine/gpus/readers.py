@@ -1,19 +1,43 @@
-"""Finds a way to read this machine's GPUs."""
+"""Reads this machine's GPUs through the vendors' tools, once or for as long as a run lasts."""
 
 import importlib.util
 import os
+import re
 import shutil
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from specview.engine.gpus import amd, nvidia
-from specview.engine.gpus.gpu import Gpu
-from specview.engine.tools import ask
+from specview.engine.feed import Feed
+from specview.engine.gpus.gpu import Gpu, amount, load_from, visible, words
+from specview.engine.tools import ask, dig, json_in
+from specview.sessions.events import Event, GpuSample, Notice
 
 SECONDS = 10
 _ROCM_SMI = ("--showproductname", "--showuniqueid", "--showuse", "--showmeminfo", "vram", "--json")
+_NVIDIA_SMI = (
+    "--query-gpu=index,uuid,memory.used,memory.total,utilization.gpu,name",
+    "--format=csv,noheader,nounits",
+)
+_UNITS = {"B": 1, "KB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30}  # amd-smi's MB is a MiB
+# For drivers that give a PCI id in place of a name, or nothing.
+_NAMES = {
+    "0x74a0": "AMD Instinct MI300A",
+    "0x74a1": "AMD Instinct MI300X",
+    "0x74a2": "AMD Instinct MI308X",
+    "0x74a5": "AMD Instinct MI325X",
+    "0x74b5": "AMD Instinct MI300X VF",
+    "0x744c": "AMD Radeon RX 7900",
+    "0x7550": "AMD Radeon RX 9070",
+    "0x7551": "AMD Radeon AI PRO R9700",
+}
+_REST_PER_READ = 20  # a slow tool is asked less often: reading takes a twentieth of the time
+_MAX_REST_SECONDS = 30
+_MAX_FAILURES = 3
 
 
 @dataclass
@@ -40,7 +64,7 @@ class Reader:
 
 def amdsmi_reader(python: str) -> Reader:
     script = str(Path(__file__).with_name("amdsmi_script.py"))
-    return Reader("amdsmi", amd.parse_amd_smi, (python, script))
+    return Reader("amdsmi", parse_amd_smi, (python, script))
 
 
 def readers() -> Iterator[Reader]:
@@ -50,14 +74,14 @@ def readers() -> Iterator[Reader]:
     if tool := _rocm_tool("amd-smi"):
         yield Reader(
             "amd-smi",
-            amd.parse_amd_smi,
+            parse_amd_smi,
             (tool, "metric", "--usage", "--mem-usage", "--json"),
             ((tool, "static", "--asic", "--json"), (tool, "list", "-e", "--json")),
         )
     if tool := _rocm_tool("rocm-smi"):
-        yield Reader("rocm-smi", amd.parse_rocm_smi, (tool, *_ROCM_SMI))
+        yield Reader("rocm-smi", parse_rocm_smi, (tool, *_ROCM_SMI))
     if tool := shutil.which("nvidia-smi"):
-        yield Reader("nvidia-smi", nvidia.parse_nvidia_smi, (tool, *nvidia.QUERY))
+        yield Reader("nvidia-smi", parse_nvidia_smi, (tool, *_NVIDIA_SMI))
 
 
 def first_working() -> tuple[Reader | None, list[Gpu]]:
@@ -75,3 +99,144 @@ def first_working() -> tuple[Reader | None, list[Gpu]]:
 def _rocm_tool(name: str) -> str | None:
     folder = os.path.join(os.environ.get("ROCM_PATH") or "/opt/rocm", "bin")
     return shutil.which(name) or shutil.which(name, path=folder)
+
+
+def parse_amd_smi(*outputs: str) -> list[Gpu]:
+    """Joins the outputs of `list`, `static` and `metric` by GPU."""
+    joined: dict[int, dict[str, Any]] = {}
+    for output in outputs:
+        document = json_in(output)
+        entries = document.get("gpu_data") if isinstance(document, dict) else document  # 7.0 wraps
+        for entry in entries if isinstance(entries, list) else ():
+            if (index := amount(dig(entry, "gpu"))) is not None:
+                joined.setdefault(index, {}).update(entry)
+    return [
+        Gpu(
+            "amd",
+            index,
+            _name(dig(entry, "asic", "market_name"), dig(entry, "asic", "device_id")),
+            _gfx(dig(entry, "asic", "target_graphics_version")),
+            _size(dig(entry, "mem_usage", "used_vram")),
+            _size(dig(entry, "mem_usage", "total_vram")),
+            load_from(_bare(dig(entry, "usage", "gfx_activity"))),
+            words(entry.get("hip_uuid")),
+            amount(entry.get("hip_id")),
+        )
+        for index, entry in sorted(joined.items())
+    ]
+
+
+def parse_rocm_smi(output: str) -> list[Gpu]:
+    document = json_in(output)
+    gpus = []
+    for card, fields in document.items() if isinstance(document, dict) else ():
+        number = re.fullmatch(r"card([0-9]{1,4})", card)
+        if not number or not isinstance(fields, dict):
+            continue
+        field = {key.lower(): value for key, value in fields.items()}.get  # the case varies
+        unique = words(field("unique id"))
+        gpus.append(
+            Gpu(
+                "amd",
+                int(number[1]),
+                _name(field("card series"), field("card model")),
+                _gfx(field("gfx version")),
+                amount(field("vram total used memory (b)")),
+                amount(field("vram total memory (b)")),
+                load_from(field("gpu use (%)")),
+                unique and f"GPU-{unique.removeprefix('0x').zfill(16)}",
+            )
+        )
+    return sorted(gpus, key=lambda gpu: gpu.index)
+
+
+def _bare(value: object) -> object:
+    return value.get("value") if isinstance(value, dict) else value
+
+
+def _size(value: object) -> int | None:
+    scale = _UNITS.get(str(dig(value, "unit") or "MB"))
+    return amount(_bare(value), scale) if scale else None
+
+
+def _name(name: object, device_id: object) -> str:
+    given = words(name)
+    if given and not given.startswith("0x") and given != "AMD Radeon Graphics":
+        return given
+    return _NAMES.get(str(device_id).lower()) or _NAMES.get(given or "") or given or "AMD GPU"
+
+
+def _gfx(value: object) -> str | None:
+    """Some releases print the stepping in decimal, so that gfx90a reads gfx9010."""
+    found = re.match(r"gfx[0-9a-f]{3,4}\b", words(value) or "")
+    return found and {"gfx9010": "gfx90a"}.get(found[0], found[0])
+
+
+def parse_nvidia_smi(output: str) -> list[Gpu]:
+    gpus = []
+    for line in output.splitlines():
+        fields = line.split(",", 5)  # the name is last, since it may hold a comma
+        if len(fields) == 6 and (index := amount(fields[0])) is not None:
+            _, uuid, used, total, load, name = fields
+            gpus.append(
+                Gpu(
+                    "nvidia",
+                    index,
+                    words(name) or "NVIDIA GPU",
+                    used_bytes=amount(used, _UNITS["MB"]),
+                    total_bytes=amount(total, _UNITS["MB"]),
+                    load=load_from(load),
+                    uuid=words(uuid),
+                )
+            )
+    return gpus
+
+
+class GpuMonitor:
+    """With no GPU tool installed it starts nothing; with no GPU it ends after one look."""
+
+    def __init__(self, feed: Feed, interval: float = 2.0) -> None:
+        self._feed = feed
+        self._interval = interval
+        self._closed = threading.Event()
+        self._emitting = threading.Lock()
+
+    def start(self) -> None:
+        if next(readers(), None):
+            threading.Thread(target=self._watch, name="gpu-monitor", daemon=True).start()
+
+    def close(self) -> None:
+        """Nothing is emitted after this. It does not wait for a tool that is still answering."""
+        with self._emitting:
+            self._closed.set()
+
+    def _watch(self) -> None:
+        reader, gpus = first_working()
+        if reader is None or not visible(gpus, os.environ):
+            return
+        rest, failures = self._interval, 0
+        while failures < _MAX_FAILURES:
+            now = self._feed.now()
+            self._emit(
+                *(
+                    GpuSample(now, gpu.index, gpu.name, gpu.used_bytes, gpu.total_bytes, gpu.load)
+                    for gpu in visible(gpus, os.environ)
+                )
+            )
+            if self._closed.wait(rest):
+                return
+            began = time.monotonic()
+            latest = reader.read()
+            took = time.monotonic() - began
+            rest = max(self._interval, min(took * _REST_PER_READ, _MAX_REST_SECONDS))
+            failures = 0 if latest else failures + 1
+            # Figures that could not be read are unknown, not the last ones seen.
+            gpus = latest or [replace(gpu, used_bytes=None, load=None) for gpu in gpus]
+        cause = reader.failure or "it lists no GPU"
+        message = f"GPU memory and load are no longer shown: {reader.name} fails ({cause})."
+        self._emit(Notice(self._feed.now(), "warning", message, "Run `specview doctor`."))
+
+    def _emit(self, *events: Event) -> None:
+        with self._emitting:
+            if not self._closed.is_set():
+                self._feed.emit(*events)

@@ -1,10 +1,15 @@
-"""A model's config.json, read as vLLM reads it."""
+"""A model's config.json, read as vLLM reads it, and the method and k that follow from it."""
 
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from specview.engine.hub import read_json
+from specview.engine.methods import method_named
+from specview.engine.source import EngineOptions
 from specview.engine.tools import dig
+from specview.sessions.settings import MAX_K, Drafting
 
 _MTP_LAYER_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers")
 _ASSISTANTS = ("gemma4_assistant", "gemma4_unified_assistant")
@@ -13,18 +18,21 @@ _SPECULATORS_ALIASES = {"dflash2": "dflash", "dspine": "dflash"}
 _SIGNS = (("dspark", "dspark"), ("dflash", "dflash"), ("dspine", "dflash"), ("eagle3", "eagle3"))
 _NESTED = ("dflash_config", "eagle_config", "transformer_layer_config", "text_config", "llm_config")
 _SIZE_LIMIT = 2**31
+_USUAL_MAX_K = 8
+_HEADROOM = 4
+_BLOCK_METHODS = ("dflash", "dspark")
 
 
 @dataclass(frozen=True)
 class Config:
-    """Any key may be missing or of the wrong type, and then reads as None."""
+    """Any key may be missing or of the wrong type, and then reads as None or as empty."""
 
     model: str
     raw: dict[str, Any]
 
     @classmethod
-    def read(cls, model: str | None, hub: bool = True) -> "Config | None":
-        raw = read_json(model, "config.json", hub) if model else None
+    def read(cls, model: str | None) -> "Config | None":
+        raw = read_json(model, "config.json") if model else None
         return cls(model, raw) if model and raw is not None else None
 
     @property
@@ -40,18 +48,15 @@ class Config:
 
     @property
     def family(self) -> str:
-        family = self.value("model_type")
-        return family if isinstance(family, str) else ""
+        return _text(self.value("model_type"))
 
     @property
     def architecture(self) -> str:
-        name = dig(self.raw, "architectures", 0)
-        return name if isinstance(name, str) else ""
+        return _text(dig(self.raw, "architectures", 0))
 
     @property
-    def speculators_type(self) -> str | None:
-        kind = self.raw.get("speculators_model_type")
-        return kind if isinstance(kind, str) else None
+    def speculators_type(self) -> str:
+        return _text(self.raw.get("speculators_model_type"))
 
     @property
     def declared_method(self) -> str | None:
@@ -103,9 +108,8 @@ class Config:
         return _positive(dig(self.raw, *path))
 
     @property
-    def made_for(self) -> str | None:
-        name = dig(self.raw, "speculators_config", "verifier", "name_or_path")
-        return name if isinstance(name, str) and name else None
+    def made_for(self) -> str:
+        return _text(dig(self.raw, "speculators_config", "verifier", "name_or_path"))
 
     @property
     def target_width(self) -> int | None:
@@ -137,5 +141,66 @@ def _by_sign(name: str) -> str | None:
     return next((method for sign, method in _SIGNS if sign in name.lower()), None)
 
 
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
 def _positive(value: object) -> int | None:
     return value if type(value) is int and 0 < value < _SIZE_LIMIT else None
+
+
+def infer(options: EngineOptions, own_layers: bool = True) -> Drafting:
+    """Fills in a method or k that is None. With no drafter and no MTP head, that is ngram.
+
+    `own_layers` tells whether the engine can draft with layers of the target itself.
+    """
+    drafting = options.drafting
+    if drafting.method is None:
+        drafting = replace(drafting, method=_method(options, own_layers))
+    if drafting.k is None:
+        k = default_k(drafting.method or "", drafter_config(options.model, drafting))
+        drafting = replace(drafting, k=k if options.max_k is None else min(k, options.max_k))
+    return drafting
+
+
+def launch_k(options: EngineOptions) -> int:
+    """The default for max k: room to go up, within the drafter's limit, and never below k."""
+    drafting = infer(options)
+    k, method = drafting.k or 0, drafting.method or ""
+    if method == "none" or options.kind == "measure":
+        return k
+    config = drafter_config(options.model, drafting)
+    if method in _BLOCK_METHODS:
+        limit = config.block_limit(method) if config else None
+        return min(max(k, limit or k or method_named(method).default_k), MAX_K)
+    roomy = min(max(_USUAL_MAX_K, k + _HEADROOM), MAX_K)
+    layers = config.mtp_layers if config and method == "mtp" else None
+    if layers and roomy > layers:  # vLLM takes only multiples of the layer count
+        roomy -= roomy % layers
+        return roomy if roomy >= k else min(roomy + layers, MAX_K)
+    return roomy
+
+
+def default_k(method: str, config: Config | None) -> int:
+    found = None
+    if config and method == "mtp":
+        found = config.mtp_layers
+    elif config:
+        found = config.suggested_k or config.block_limit(method)
+    return min(found or method_named(method).default_k, MAX_K)
+
+
+def drafter_config(model: str, drafting: Drafting) -> Config | None:
+    """MTP layers, and some DSpark drafters, are part of the target."""
+    if method_named(drafting.method or "").drafter == "never":
+        return None
+    inside_target = drafting.method in ("mtp", "dspark")
+    return Config.read(drafting.drafter or (model if inside_target else None))
+
+
+def _method(options: EngineOptions, own_layers: bool) -> str:
+    if drafter := options.drafting.drafter:
+        config = Config.read(drafter)
+        return config.method if config else method_in_name(drafter) or "draft_model"
+    target = Config.read(options.model) if own_layers else None
+    return (target.own_method if target else None) or "ngram"

@@ -1,11 +1,12 @@
-"""Whether a drafter suits a target. Each rule names the part of vLLM that it follows."""
+"""Whether a drafter suits a target, and which cached ones do. A rule names its source in vLLM."""
 
 from collections.abc import Iterator
 
-from specview.engine.hub import is_hub_id
-from specview.engine.preflight.config import Config
-from specview.engine.preflight.problem import Problem
+from specview.engine.hub import cached_models, is_hub_id
+from specview.engine.preflight.config import Config, default_k
 from specview.sessions.catalogue import pairs, pairs_for, same_model
+from specview.sessions.errors import Problem
+from specview.sessions.settings import Drafting
 
 _FED_BY_TARGET = ("eagle", "eagle3", "dflash", "dspark", "mtp")
 # Drafters whose input layer we have read: llama_eagle3.py, qwen3_dflash.py, gemma4_mtp.py.
@@ -15,6 +16,7 @@ _FAMILIES_WITHOUT_MTP = (
     *("llama", "llama4_text", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe"),
     *("gemma", "gemma2", "gemma3_text", "gemma4_text", "phi3", "gpt2", "gpt_oss", "opt"),
 )
+_GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
 def pairing_problems(method: str, target: Config, drafter: Config) -> Iterator[Problem]:
@@ -110,3 +112,46 @@ def _made_for_another(target: Config, drafter: Config) -> Iterator[Problem]:
             f"{drafter.model} was trained for {made_for}, not for {target.model}.",
             f"Expect low acceptance, unless they are one model. {other_drafters(target.model)}",
         )
+
+
+def local_targets() -> list[str]:
+    return [config.model for config in _cached() if _is_plain_model(config)]
+
+
+def local_drafters(model: str) -> list[Drafting]:
+    """The target's own drafting layers, and cached models in which pre-flight finds no fault."""
+    target = Config.read(model)
+    if target is None:
+        return []
+    own = target.own_method
+    found = [Drafting(own, None, default_k(own, target))] if own else []
+    return found + [
+        Drafting(config.method, config.model, default_k(config.method, config))
+        for config in _cached()
+        if _suits(target, config)
+    ]
+
+
+def _cached() -> list[Config]:
+    return [config for model in cached_models() if (config := Config.read(model))]
+
+
+def _is_plain_model(config: Config) -> bool:
+    return config.method == "draft_model" and config.architecture.endswith(_GENERATORS)
+
+
+def _suits(target: Config, drafter: Config) -> bool:
+    if not (target.size("vocab_size") and drafter.size("vocab_size")):
+        return False
+    if drafter.method == "draft_model" and not (
+        _is_plain_model(drafter) and _bulk(drafter) < _bulk(target)
+    ):
+        return False
+    return not any(pairing_problems(drafter.method, target, drafter))
+
+
+def _bulk(config: Config) -> int:
+    """Grows with the parameter count, and only orders models."""
+    width = config.size("hidden_size", "n_embd") or 0
+    experts = config.size("num_experts", "num_local_experts", "n_routed_experts") or 1
+    return width**2 * (config.size("num_hidden_layers", "n_layer") or 0) * experts

@@ -1,15 +1,26 @@
-"""The `vllm serve` command for a setting."""
+"""The `vllm serve` command for a setting, and the variables that go with it."""
 
 import json
 import os
+import re
 import shlex
+from collections.abc import Container, Mapping
 from typing import Any
 
 from specview.engine.methods import METHODS, PINNED_LENGTH, method_named
 from specview.engine.source import EngineOptions
-from specview.engine.vllm.environment import behaviour_variables
-from specview.sessions.redact import command_without_secrets
+from specview.engine.vllm_arguments import Arguments
+from specview.sessions.redact import command_without_secrets, env_without_secrets
 from specview.sessions.settings import Drafting
+
+_SHORTEST_SECRET = 6  # hiding every "1" would ruin the log
+_CHANGES_BEHAVIOUR = re.compile(
+    r"(VLLM|HIP|HSA|ROCR|AITER|NCCL|RCCL|TRITON|PYTORCH|TORCHINDUCTOR|HIPBLASLT|ROCBLAS|MIOPEN"
+    r"|FLASH_ATTENTION|SAFETENSORS)_\w+"
+    r"|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|LAUNCH_BLOCKING)|GPU_(DEVICE_ORDINAL|MAX_HW_QUEUES)"
+    r"|TORCH_BLAS_PREFER_HIPBLASLT|OMP_NUM_THREADS",
+    re.ASCII,
+)
 
 
 def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
@@ -60,3 +71,17 @@ def deploy_command(options: EngineOptions) -> str:
     variables = behaviour_variables({**os.environ, **options.env}, also=options.env)
     assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     return " ".join([*assignments, shlex.join(command_without_secrets(["vllm", *words]))])
+
+
+def behaviour_variables(env: Mapping[str, str], also: Container[str] = ()) -> dict[str, str]:
+    """Without secrets, so fit to record and to print."""
+    chosen = [name for name in sorted(env) if name in also or _CHANGES_BEHAVIOUR.fullmatch(name)]
+    return env_without_secrets({name: env[name] for name in chosen})
+
+
+def secret_values(user: Arguments, env: Mapping[str, str]) -> list[str]:
+    """To be hidden wherever they appear, also with no name before them."""
+    harmless = env_without_secrets(env)
+    values = [env[name] for name in env if name not in harmless]
+    values += [*user.values("--api-key"), *user.values("--hf-token")]
+    return sorted({v for v in values if len(v) >= _SHORTEST_SECRET}, key=len, reverse=True)

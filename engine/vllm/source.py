@@ -10,7 +10,7 @@ from specview.engine.requests.queue import QueuedSource
 from specview.engine.requests.tasks import LoopThread
 from specview.engine.source import EngineOptions
 from specview.engine.vllm.address import Address
-from specview.engine.vllm.program import find_vllm
+from specview.engine.vllm.installation import find_vllm
 from specview.engine.vllm.running.supervisor import Supervisor
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.redact import with_secrets_of

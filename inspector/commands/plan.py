@@ -10,9 +10,8 @@ from specview.engine.conductor import RunPlan, with_system
 from specview.engine.methods import method_named
 from specview.engine.source import EngineOptions
 from specview.engine.vllm_arguments import SPECULATIVE_CONFIG, Arguments
-from specview.inspector.commands.given import Given
 from specview.inspector.printing.streams import warn
-from specview.inspector.profiles import save_profile
+from specview.inspector.profiles import Given, save_profile
 from specview.sessions.errors import UsageError
 from specview.sessions.prompts import bundled_prompts, read_prompts
 from specview.sessions.redact import command_without_secrets

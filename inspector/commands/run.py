@@ -7,7 +7,7 @@ from dataclasses import replace
 from specview.engine.backends import BACKENDS
 from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.feed import Feed
-from specview.engine.gpus.monitor import GpuMonitor
+from specview.engine.gpus.readers import GpuMonitor
 from specview.engine.script import parse_change
 from specview.engine.source import EngineOptions
 from specview.inspector.commands.plan import plan_from

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from specview.engine.backends import BACKENDS
 from specview.engine.feed import Feed
-from specview.engine.preflight.inference import launch_k
+from specview.engine.preflight.config import launch_k
 from specview.engine.source import EngineOptions
 from specview.engine.sweep import resume
 from specview.engine.sweep.plan import SweepPlan, spread, with_k

@@ -9,9 +9,9 @@ import msgspec
 from rich.text import Text
 
 from specview.engine.doctor.facts import Facts
-from specview.engine.doctor.installed import InstalledVllm
 from specview.engine.doctor.rules import problems, what_works
 from specview.engine.gpus.gpu import gibibytes
+from specview.engine.vllm.installation import Installation
 from specview.inspector.printing.page import Cell, Page
 from specview.inspector.printing.streams import stdout
 from specview.sessions.figures import UNKNOWN, percent
@@ -40,7 +40,7 @@ def print_doctor(facts: Facts) -> None:
         page.say(line, "• ")
 
 
-def _vllm(vllm: InstalledVllm) -> list[tuple[str, Cell]]:
+def _vllm(vllm: Installation) -> list[tuple[str, Cell]]:
     build = f"ROCm {vllm.hip}" if vllm.hip else f"CUDA {vllm.cuda}" if vllm.cuda else "CPU"
     seams = (f"{name.replace('_', ' ')} {_yes(has)}" for name, has in (vllm.seams or {}).items())
     rows = {

@@ -2,13 +2,13 @@
 
 import gzip
 import os
-import secrets
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.export.document import header_of
+from specview.sessions.textfile import replacing
 
 
 def refuse_overwriting(source: Path, target: Path) -> None:
@@ -42,16 +42,9 @@ def save(path: Path, chunks: Iterable[str]) -> None:
 
 
 def _replace(path: Path, chunks: Iterable[str], *, gzipped: bool) -> None:
-    unfinished = path.with_name(f".specview-{secrets.token_hex(6)}.part")
-    try:
-        with unfinished.open("xb") as stream:
-            if path.exists():
-                unfinished.chmod(path.stat().st_mode & 0o777)
-            if gzipped:
-                with gzip.GzipFile("", "wb", fileobj=stream, mtime=0) as packed:
-                    write_to(packed, chunks)
-            else:
-                write_to(stream, chunks)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with replacing(path) as stream:
+        if gzipped:
+            with gzip.GzipFile("", "wb", fileobj=stream, mtime=0) as packed:
+                write_to(packed, chunks)
+        else:
+            write_to(stream, chunks)

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from specview.engine.backends import BACKENDS, Backend
-from specview.engine.preflight.problem import Problem
 from specview.inspector.app import SpecviewApp
 from specview.inspector.cli import main
 from specview.inspector.screens.start.screen import StartScreen
+from specview.sessions.errors import Problem
 from specview.sessions.recording.library import saved_recordings
 from tests.engine.preflight.models import hub_cache  # noqa: F401
 from tests.engine.sweep.scripted import Script

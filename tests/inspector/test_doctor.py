@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from specview.engine.doctor import installed
+from specview.engine.vllm import installation
 from tests.engine.gpus import samples
 from tests.engine.gpus.samples import amd_card, amd_smi, program, tools  # noqa: F401
 from tests.rig import rig_vllm
@@ -64,8 +64,8 @@ def test_a_torch_that_cannot_be_imported_is_quoted(environment):
 
 
 def test_a_torch_that_hangs_is_given_up(environment, monkeypatch):
-    monkeypatch.setattr(installed, "SECONDS", 0.5)
-    vllm, _ = installed.look_inside(environment("import time; time.sleep(600)"))
+    monkeypatch.setattr(installation, "SECONDS", 0.5)
+    vllm = installation.examine(environment("import time; time.sleep(600)"), with_torch=True)
     assert "no answer" in vllm.failure
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 from specview.engine.api.failures import Unavailable
 from specview.engine.feed import Feed
 from specview.engine.segmenter import Segmenter
-from specview.engine.vllm.environment import behaviour_variables
+from specview.engine.vllm.command import behaviour_variables
 from specview.engine.vllm.plan import Plan
 from specview.engine.vllm.probe.messages import AnyMessage, Fault, WorkerReady
 from specview.engine.vllm.rounds.channel import Channel

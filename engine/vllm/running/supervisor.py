@@ -10,9 +10,8 @@ from specview.engine.feed import Feed
 from specview.engine.requests.queue import RequestQueue
 from specview.engine.requests.tasks import as_failure
 from specview.engine.source import EngineOptions
+from specview.engine.vllm.installation import Installation, examine, find_vllm
 from specview.engine.vllm.plan import Plan, plan_launch
-from specview.engine.vllm.program import find_vllm
-from specview.engine.vllm.releases import Installation, examine
 from specview.engine.vllm.running.answers import VllmRequests
 from specview.engine.vllm.running.launch import EndReason, Unsuitable, VllmLaunch
 from specview.sessions import events as ev

@@ -16,7 +16,7 @@ from specview.engine.api.client import Client
 from specview.engine.feed import Feed
 from specview.engine.vllm import probe
 from specview.engine.vllm.address import Address
-from specview.engine.vllm.environment import secret_values
+from specview.engine.vllm.command import secret_values
 from specview.engine.vllm.plan import PROBE_PACKAGE, Plan
 from specview.engine.vllm.server import guard
 from specview.engine.vllm.server.log import Log

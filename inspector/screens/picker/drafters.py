@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.methods import METHODS, method_named
-from specview.engine.preflight.local import local_drafters
+from specview.engine.preflight.pairing import local_drafters
 from specview.engine.source import EngineOptions
 from specview.inspector.background import in_background
 from specview.inspector.screens.picker.modal import Picker, Row

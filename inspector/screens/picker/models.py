@@ -4,7 +4,7 @@ import os
 
 from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_TARGET
-from specview.engine.preflight.local import local_targets
+from specview.engine.preflight.pairing import local_targets
 from specview.inspector.background import in_background
 from specview.inspector.screens.picker.modal import Picker, Row
 from specview.sessions.catalogue import pairs, pairs_for

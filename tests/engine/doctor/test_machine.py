@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from specview.engine.doctor.machine import devices, engine_processes
+from specview.engine.doctor.facts import devices, engine_processes
 
 
 def test_a_card_is_known_from_the_kernel_even_without_its_device_files(tmp_path):

@@ -3,18 +3,17 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from specview.engine.doctor.facts import Facts
-from specview.engine.doctor.installed import InstalledVllm
-from specview.engine.doctor.machine import DeviceFile, Devices, EngineProcess
+from specview.engine.doctor.facts import DeviceFile, Devices, EngineProcess, Facts
 from specview.engine.doctor.rules import problems, what_works
 from specview.engine.gpus.gpu import Gpu
+from specview.engine.vllm.installation import Installation
 from tests.engine.gpus.samples import GIB
 
 R9700 = Gpu("amd", 0, "AMD Radeon AI PRO R9700", "gfx1201", GIB, 32 * GIB)
 BUILT_IN_GRAPHICS = Gpu("amd", 1, "AMD Radeon Graphics", "gfx1036", 0, GIB)
 GRAPHICS_FIRST = [replace(BUILT_IN_GRAPHICS, index=0), replace(R9700, index=1)]
 KFD, RENDER = DeviceFile("/dev/kfd", True, 109), DeviceFile("/dev/dri/renderD128", True, 109)
-VLLM = InstalledVllm(
+VLLM = Installation(
     "/opt/venv/bin/vllm",
     "0.35.0+rocm720",
     seams={"draft_text": True},

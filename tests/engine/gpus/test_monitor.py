@@ -1,7 +1,7 @@
 import threading
 
 from specview.engine.feed import Feed
-from specview.engine.gpus.monitor import GpuMonitor
+from specview.engine.gpus.readers import GpuMonitor
 from specview.sessions.events import GpuSample, Notice
 from tests.engine.gpus.samples import amd_card, amd_smi
 

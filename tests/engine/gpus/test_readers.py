@@ -5,10 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.engine.gpus.amd import parse_amd_smi, parse_rocm_smi
 from specview.engine.gpus.gpu import Gpu, visible
-from specview.engine.gpus.nvidia import parse_nvidia_smi
-from specview.engine.gpus.readers import amdsmi_reader, first_working
+from specview.engine.gpus.readers import (
+    amdsmi_reader,
+    first_working,
+    parse_amd_smi,
+    parse_nvidia_smi,
+    parse_rocm_smi,
+)
 from tests.engine.gpus import samples
 from tests.engine.gpus.samples import GIB, amd_card, amd_smi, printing, program
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.engine.backends import BACKENDS
-from specview.engine.preflight.inference import infer, launch_k
+from specview.engine.preflight.config import infer, launch_k
 from specview.engine.source import EngineOptions
 from specview.sessions.settings import MAX_K, Drafting
 from tests.engine.gpus.samples import GIB, R9700, amd_card, amd_smi

@@ -1,7 +1,7 @@
 import pytest
 
 from specview.engine.backends import BACKENDS
-from specview.engine.preflight.inference import infer, launch_k
+from specview.engine.preflight.config import infer, launch_k
 from specview.engine.source import EngineOptions
 from specview.engine.vllm.checks import check
 from specview.sessions.settings import Drafting

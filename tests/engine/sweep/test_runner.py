@@ -5,12 +5,11 @@ from dataclasses import replace
 import pytest
 
 from specview.engine.feed import Feed
-from specview.engine.preflight.problem import Problem
 from specview.engine.sweep import waiting
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import vet
 from specview.sessions.analysis.speedup import comparisons
-from specview.sessions.errors import SpecviewError
+from specview.sessions.errors import Problem, SpecviewError
 from specview.sessions.session import Session
 from tests.engine.sweep.scripted import Script, plan_of
 

@@ -13,9 +13,14 @@ from specview.engine.methods import SCHEDULE
 from specview.engine.source import EngineOptions
 from specview.engine.vllm.address import Address
 from specview.engine.vllm.command import deploy_command, speculative_config
+from specview.engine.vllm.installation import (
+    Installation,
+    examine,
+    find_vllm,
+    release_of,
+    vllm_python,
+)
 from specview.engine.vllm.plan import plan_launch
-from specview.engine.vllm.program import find_vllm, vllm_python
-from specview.engine.vllm.releases import Installation, examine, release_of
 from specview.engine.vllm_arguments import Arguments
 from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import NO_DRAFTER, Drafting
@@ -121,19 +126,18 @@ def test_removing_one_flag_keeps_every_other_word_in_order(words):
 
 
 @pytest.mark.parametrize(
-    ("version", "draft_text", "live_k"),
+    ("version", "live_k"),
     [
-        ("0.35.0", True, True),
-        ("0.36.1rc1.dev4+g1234.rocm721", True, True),
-        ("0.1.dev1+gabcdef", True, True),
-        ("0.30.0", True, False),
-        ("0.23.0+rocm700", True, False),
-        ("0.11.2", False, False),
+        ("0.35.0", True),
+        ("0.36.1rc1.dev4+g1234.rocm721", True),
+        ("0.1.dev1+gabcdef", True),
+        ("0.30.0", False),
+        ("0.23.0+rocm700", False),
+        ("0.11.2", False),
     ],
 )
-def test_a_version_tells_what_works(version, draft_text, live_k):
-    release = release_of(version)
-    assert (release.draft_text, release.live_k) == (draft_text, live_k)
+def test_a_version_tells_what_works(version, live_k):
+    assert release_of(version).live_k == live_k
 
 
 def test_suffix_is_never_given_a_lower_k_where_that_kills_the_engine():

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from specview.engine.vllm.releases import release_of
+from specview.engine.vllm.installation import release_of
 from tests.engine.vllm.truth import (
     after_rounds,
     assert_counts_equal_vllms,
