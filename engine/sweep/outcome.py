@@ -1,7 +1,6 @@
 """What a sweep found: a row for each setting, the winners, and how to deploy them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -9,8 +8,9 @@ import msgspec
 from specview.engine.methods import SCHEDULE
 from specview.engine.sweep.outputs import OutputSummary, summarise_outputs
 from specview.engine.sweep.plan import Setting, SweepPlan, families, with_k
-from specview.engine.sweep.state import Failure, SweepState
+from specview.engine.sweep.state import Failures, SweepState
 from specview.sessions.analysis.speedup import Comparison, Measured, compare, winner_of
+from specview.sessions.errors import SpecviewError
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER, Drafting
 
@@ -20,7 +20,7 @@ class Row:
     setting: Setting
     measured: Measured | None = None
     comparison: Comparison | None = None
-    failure: Failure | None = None
+    failure: SpecviewError | None = None
     predicted: float | None = None  # what the advisor expected of its pick
     outputs: OutputSummary | None = None
 
@@ -63,11 +63,11 @@ class Outcome:
         return [row.comparison for row in self.rows if row.comparison]
 
     @property
-    def failures(self) -> list[Failure]:
+    def failures(self) -> list[SpecviewError]:
         return [row.failure for row in self.rows if row.failure]
 
 
-def conclude(plan: SweepPlan, session: Session, failures: Sequence[Failure]) -> Outcome:
+def conclude(plan: SweepPlan, session: Session, failures: Failures) -> Outcome:
     state, rows = SweepState(plan, session, failures), []
     ordered = [one for family in families([s.drafting for s in state.settings]) for one in family]
     for setting in sorted(state.settings, key=lambda s: (s.concurrency, ordered.index(s.drafting))):
@@ -76,8 +76,7 @@ def conclude(plan: SweepPlan, session: Session, failures: Sequence[Failure]) -> 
         if measured and baseline and not setting.is_baseline:
             # As it was asked for: the recording's copy has its secrets hidden.
             comparison = compare(replace(measured, drafting=setting.drafting), baseline)
-        failure = next((one for one in failures if one.setting == setting), None)
-        predicted = next((pick.predicted for pick in state.picks if pick.setting == setting), None)
+        failure, predicted = failures.get(setting), state.picks.get(setting)
         outputs = summarise_outputs(session, state.segments(setting))
         rows.append(Row(setting, measured, comparison, failure, predicted, outputs))
     # An engine that died half-way is nothing to deploy, however fast it was.

@@ -22,11 +22,8 @@ _FLOAT32 = {"float32", "torch.float32", "--dtype=float32"}
 @dataclass(frozen=True)
 class Difference:
     prompt: Prompt
-    index: int  # of the first token that differs, from 0
     before: str
-    baseline_text: str
-    text: str
-    margin: float | None
+    check: OutputCheck
     kind: Literal["near_tie", "fault", "unknown"]
 
 
@@ -62,13 +59,11 @@ def check_outputs(
 
 def summarise_outputs(session: Session, segments: Collection[int]) -> OutputSummary | None:
     checks = [check for check in session.output_checks if check.segment in segments]
-    differences = [
-        _difference(session, check, check.index) for check in checks if check.index is not None
-    ]
+    differences = [_difference(session, check) for check in checks if check.index is not None]
     return OutputSummary(len(checks), tuple(differences)) if checks else None
 
 
-def _difference(session: Session, check: OutputCheck, index: int) -> Difference:
+def _difference(session: Session, check: OutputCheck) -> Difference:
     request, launch = session.requests.get(check.request), None
     if segment := session.segments.get(check.segment):
         launch = session.launch_of(segment)
@@ -76,14 +71,11 @@ def _difference(session: Session, check: OutputCheck, index: int) -> Difference:
         (*launch.started.command, *launch.ready.details.values()) if launch and launch.ready else ()
     )
     limit = NEAR_TIE_IN_FLOAT32 if _FLOAT32.intersection(facts) else NEAR_TIE
-    margin = check.margin
+    index, margin = check.index or 0, check.margin
     return Difference(
         request.prompt if request else Prompt(),
-        index,
         _text(request, max(index - _CONTEXT_TOKENS, 0), index) if request else "",
-        check.baseline_text,
-        check.text,
-        margin,
+        check,
         "unknown" if margin is None else "near_tie" if abs(margin) <= limit else "fault",
     )
 

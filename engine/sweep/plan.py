@@ -22,6 +22,9 @@ class Setting(NamedTuple):
     drafting: Drafting
     concurrency: int
 
+    def __hash__(self) -> int:
+        return hash((self.drafting.label, self.concurrency))  # a drafting holds a dict
+
     @property
     def is_baseline(self) -> bool:
         return self.drafting.method == "none"
@@ -29,13 +32,6 @@ class Setting(NamedTuple):
     @property
     def baseline(self) -> "Setting":
         return Setting(NO_DRAFTER, self.concurrency)
-
-
-class Batch(NamedTuple):
-    """The prompts of one trial."""
-
-    category: str | None
-    prompts: Sequence[Prompt]
 
 
 @dataclass(frozen=True)
@@ -85,21 +81,26 @@ class SweepPlan:
             port=None,
         )
 
-    def batches(self, concurrency: int) -> list[Batch]:
-        """Categories are timed apart only if each can keep that many requests running."""
+    def command(self, setting: Setting) -> str | None:
+        return (
+            self.backend.deploy_command(self.options_for(setting)) if self.backend.serves else None
+        )
+
+    def batches(self, concurrency: int) -> dict[str | None, list[Prompt]]:
+        """The prompts of each trial. Categories stay apart only if each can fill the batch."""
         groups = by_category(self.prompts)
         if len(groups) <= MAX_CATEGORIES and min(map(len, groups.values())) >= concurrency:
-            return [Batch(category, prompts) for category, prompts in groups.items()]
-        count = max(len(self.prompts), concurrency)
-        return [Batch(None, list(itertools.islice(itertools.cycle(self.prompts), count)))]
+            return groups
+        return {None: cycled(self.prompts, max(len(self.prompts), concurrency))}
 
     def name(self, setting: Setting) -> str:
         """As short as tells it from the plan's other settings."""
         several = len(self.concurrencies) > 1
         at = f" at concurrency {setting.concurrency}" if several else ""
-        if setting.is_baseline:
-            return f"baseline{at}"
-        return f"{self.method_name(setting.drafting)} k={setting.drafting.k}{at}"
+        return f"{'baseline' if setting.is_baseline else self.drafting_name(setting.drafting)}{at}"
+
+    def drafting_name(self, drafting: Drafting) -> str:
+        return f"{self.method_name(drafting)} k={drafting.k}"
 
     def method_name(self, drafting: Drafting) -> str:
         drafters = {other.drafter for other in self.draftings if other.method == drafting.method}
@@ -115,6 +116,10 @@ def by_category(prompts: Sequence[Prompt]) -> dict[str | None, list[Prompt]]:
     for prompt in prompts:
         groups.setdefault(prompt.category, []).append(prompt)
     return groups
+
+
+def cycled(prompts: Sequence[Prompt], count: int) -> list[Prompt]:
+    return list(itertools.islice(itertools.cycle(prompts), count))
 
 
 def spread(prompts: Sequence[Prompt], limit: int) -> list[Prompt]:

@@ -49,14 +49,9 @@ class Pace:
             return None
         start = fmean(self._starts[1:] or self._starts)  # the first may download and compile
         passes = [known.get(job.setting.concurrency, min(known.values())) for job in jobs]
-        total = sum(start + passes_of(job) * each for job, each in zip(jobs, passes, strict=True))
+        total = sum(start + job.passes * each for job, each in zip(jobs, passes, strict=True))
         spent = min(elapsed, start) if passes_done is None else start + passes_done * passes[0]
         return max(total - spent, 0.0)
 
     def _elapsed(self) -> float:
         return time.monotonic() - self._since
-
-
-def passes_of(job: Job) -> int:
-    """A launch that only checks the output still answers every prompt once."""
-    return len(job.repeats) or 1

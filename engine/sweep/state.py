@@ -1,6 +1,6 @@
 """Which launches are still to come. It follows from the recording, so resuming needs no more."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from specview.engine.sweep.plan import Setting, SweepPlan, families, with_k
@@ -12,6 +12,8 @@ from specview.sessions.redact import drafting_without_secrets
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER
 
+Failures = dict[Setting, SpecviewError]
+
 
 class Job(NamedTuple):
     """One launch."""
@@ -20,31 +22,21 @@ class Job(NamedTuple):
     repeats: tuple[int, ...]  # the numbers of its timed passes
     check_output: bool
 
-
-class Pick(NamedTuple):
-    """The advisor's choice for one method at one concurrency."""
-
-    setting: Setting
-    predicted: float | None
-
-
-class Failure(NamedTuple):
-    setting: Setting
-    message: str
-    next_step: str = ""
-    detail: str = ""
+    @property
+    def passes(self) -> int:
+        """A launch that only checks the output still answers every prompt once."""
+        return len(self.repeats) or 1
 
 
 class SweepState:
-    def __init__(self, plan: SweepPlan, session: Session, failures: Sequence[Failure]) -> None:
-        self._plan = plan
-        self._failed = [failure.setting for failure in failures]
+    def __init__(self, plan: SweepPlan, session: Session, failed: Collection[Setting] = ()) -> None:
+        self._plan, self._failed = plan, failed
         self._started = [segment.started for segment in session.segments.values()]
         self._checked = {check.segment for check in session.output_checks}
         self._measured = [
             one for one in measurements(session) if one.conditions.workload == plan.workload
         ]
-        self.picks: list[Pick] = []
+        self.picks: dict[Setting, float | None] = {}  # the advisor's, with what it predicts
         self.undecided = 0  # picks that wait for their launches
         self.settings = self._fast_settings() if plan.fast else plan.settings
         # Every setting once before any twice, so that a drift over time favours none.
@@ -91,15 +83,14 @@ class SweepState:
         if len(ends) > 1 and family[0].baseline not in self._failed:
             if any(self._is_pending(setting) for setting in (family[0].baseline, *ends)):
                 self.undecided += max(ks) - min(ks) > 1
-            elif (pick := self._pick(ends)) and pick.setting not in ends:
-                self.picks.append(pick)
-                settings += [] if pick.setting in failed else [pick.setting]
+            elif (pick := self._pick(ends)) and pick not in settings:
+                settings.append(pick)
         return settings
 
     def _is_pending(self, setting: Setting) -> bool:
         return any(self._job(setting, lap) for lap in range(self._plan.launches))
 
-    def _pick(self, ends: list[Setting]) -> Pick | None:
+    def _pick(self, ends: list[Setting]) -> Setting | None:
         baseline = self.measured(ends[0].baseline)
         timed = [one for one in map(self.measured, ends) if one]
         if baseline is None or len(timed) < len(ends):
@@ -108,29 +99,31 @@ class SweepState:
         k = best_k(predictions, among=range(ends[0].drafting.k or 0, len(predictions) + 1))
         if not k:
             return None
-        predicted = next(one.speedup for one in predictions if one.k == k)
-        return Pick(Setting(with_k(ends[0].drafting, k), ends[0].concurrency), predicted)
+        pick = Setting(with_k(ends[0].drafting, k), ends[0].concurrency)
+        if pick not in ends:
+            self.picks[pick] = next(one.speedup for one in predictions if one.k == k)
+        return pick
 
 
-def vet(plan: SweepPlan, warn: Callable[[str], None], *, force: bool = False) -> list[Failure]:
+def vet(plan: SweepPlan, warn: Callable[[str], None], *, force: bool = False) -> Failures:
     """Pre-flight for every setting, so that nobody waits an hour to hear of a typing error.
 
     Gives the settings to leave out, and raises if that leaves nothing to compare.
     """
     doubts: dict[str, str] = {}
-    refused = []
+    refused: Failures = {}
     for setting in plan.settings:
         try:
             problems = plan.backend.vet(plan.options_for(setting), force)
         except SpecviewError as error:
-            refused.append(Failure(setting, error.message, error.next_step))
+            refused[setting] = error
         else:
             doubts |= {problem.message: problem.next_step for problem in problems}
     for message, next_step in doubts.items():
         warn(f"{message} {next_step}")
     drafted = len(plan.draftings) * len(plan.concurrencies)
-    if refused and (refused[0].setting.is_baseline or len(refused) >= drafted):
-        raise SpecviewError(refused[0].message, refused[0].next_step)
-    for failure in refused:
-        warn(f"{plan.name(failure.setting)} is left out: {failure.message} {failure.next_step}")
+    for setting, error in refused.items():
+        if setting.is_baseline or len(refused) >= drafted:
+            raise error
+        warn(f"{plan.name(setting)} is left out: {error.message} {error.next_step}")
     return refused

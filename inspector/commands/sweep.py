@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     plan = _plan(args)
     path = _path_to_resume(args, plan)
     earlier = resume.read_earlier(path, plan, warn) if path else Session()
-    state = SweepState(plan, earlier, ())
+    state = SweepState(plan, earlier)
     if args.dry_run:
         if args.json:
             print_json(plan_json(plan, state.jobs, state.undecided))
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
             print_plan(stdout(), plan, state.jobs, state.undecided)
         return 0
     plan.backend.require(plan.options.vllm)
-    left_out = vet(plan, warn, force=args.force) if state.jobs else []
+    left_out = vet(plan, warn, force=args.force) if state.jobs else {}
     if path:
         feed = resume.reopen(path, earlier)
     else:

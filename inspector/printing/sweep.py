@@ -15,7 +15,6 @@ from specview.inspector.printing import sweep_pictures as pictures
 from specview.inspector.printing import sweep_words as words
 from specview.inspector.printing.page import Page
 from specview.inspector.printing.streams import say, tell
-from specview.inspector.printing.sweep_json import launch_command
 from specview.inspector.terminal import preferred_palette
 from specview.sessions.events import Event, Notice
 from specview.sessions.figures import plural
@@ -41,7 +40,7 @@ def print_plan(console: Console, plan: SweepPlan, jobs: Sequence[Job], undecided
         passes = f"{len(job.repeats)} timed pass{'' if len(job.repeats) == 1 else 'es'}"
         check = ", output check" if job.check_output else ""
         page.say(f"{plan.name(job.setting)}: {passes}{check}", f"{number:>2}  ")
-        if command := launch_command(plan, job.setting):
+        if command := plan.command(job.setting):
             console.print(Text(f"      {one_line(command)}", "dim"), soft_wrap=True)
     if undecided:
         page.say(f"Then up to {plural(undecided, 'more setting')}, to confirm the advisor's picks.")

@@ -22,18 +22,10 @@ def plan_json(plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> Json:
         for prompt in plan.prompts
     ]
     launches = [
-        {
-            **_setting(job.setting),
-            "repeats": len(job.repeats),
-            "command": launch_command(plan, job.setting),
-        }
+        {**_setting(job.setting), "repeats": len(job.repeats), "command": plan.command(job.setting)}
         for job in jobs
     ]
     return {"prompts": prompts, "launches": launches, "advisor_picks": undecided}
-
-
-def launch_command(plan: SweepPlan, setting: Setting) -> str | None:
-    return plan.backend.deploy_command(plan.options_for(setting)) if plan.backend.serves else None
 
 
 def outcome_json(outcome: Outcome, recording: Path | None) -> Json:
@@ -94,13 +86,11 @@ def _figures(measured: Measured | None, comparison: Comparison | None) -> Json:
 
 
 def _outputs(outputs: OutputSummary) -> Json:
+    keys = ("index", "baseline_text", "text", "margin")
     differences = [
         {
             "prompt": one.prompt.text,
-            "index": one.index,
-            "baseline_text": one.baseline_text,
-            "text": one.text,
-            "margin": one.margin,
+            **{key: getattr(one.check, key) for key in keys},
             "kind": one.kind,
         }
         for one in outputs.differences

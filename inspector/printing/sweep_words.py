@@ -7,12 +7,12 @@ from rich.text import Text
 
 from specview.engine.sweep.outcome import Outcome, Row, Schedule, Winner
 from specview.engine.sweep.outputs import Difference
-from specview.engine.sweep.plan import MAX_CATEGORIES, Setting, SweepPlan, by_category, families
+from specview.engine.sweep.plan import MAX_CATEGORIES, SweepPlan, by_category, families
 from specview.engine.sweep.progress import Progress
-from specview.engine.sweep.state import Failure
 from specview.sessions.analysis.findings import Finding, find
 from specview.sessions.analysis.speedup import Comparison
 from specview.sessions.drawing.palette import Palette
+from specview.sessions.errors import SpecviewError
 from specview.sessions.figures import clock, plural
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
@@ -138,7 +138,7 @@ def finding_lines(session: Session, palette: Palette) -> Iterator[Text]:
         )
 
 
-def _failure_lines(name: str, failure: Failure, palette: Palette) -> Iterator[Text]:
+def _failure_lines(name: str, failure: SpecviewError, palette: Palette) -> Iterator[Text]:
     cause = one_line(f"{failure.message} {failure.next_step}".strip())
     yield Text.assemble((f"{one_line(name)} failed. ", f"bold {palette.red}"), cause)
     for line in failure.detail.strip().splitlines()[-_LOG_LINES_SHOWN:]:
@@ -147,7 +147,7 @@ def _failure_lines(name: str, failure: Failure, palette: Palette) -> Iterator[Te
 
 def _winner_lines(outcome: Outcome, winner: Winner, palette: Palette) -> Iterator[Text]:
     plan, best = outcome.plan, winner.best
-    name = f"{plan.method_name(best.drafting)} k={best.drafting.k}"
+    name = plan.drafting_name(best.drafting)
     at = f" at concurrency {winner.concurrency}" if len(plan.concurrencies) > 1 else ""
     if not winner.speculate:
         unproven = best.verdict != "slower"
@@ -163,14 +163,12 @@ def _winner_lines(outcome: Outcome, winner: Winner, palette: Palette) -> Iterato
         if outcome.complete and not winner.ties and best.drafting in largest:
             rest += " That is the largest k tried: a larger one may be faster still."
         if winner.ties:
-            ties = ", ".join(f"{plan.method_name(one)} k={one.k}" for one in winner.ties)
+            ties = ", ".join(map(plan.drafting_name, winner.ties))
             rest += f" Within noise of it: {ties}."
     yield Text.assemble((one_line(head[0]), f"bold {head[1]}"), one_line(rest))
     if winner.speculate:
         yield from drift_lines(best, palette)
-    row = next(
-        row for row in outcome.rows if row.setting == Setting(best.drafting, winner.concurrency)
-    )
+    row = next(row for row in outcome.rows if row.comparison is best)
     if winner.speculate and row.outputs and row.outputs.has_fault:
         yield Text(
             "Its output differs from the baseline's beyond a tie: check that first.", palette.red
@@ -202,7 +200,7 @@ def _output_lines(name: str, row: Row, palette: Palette) -> Iterator[Text]:
     colour = palette.red if row.outputs.has_fault else palette.yellow
     summary = f"the output differs from the baseline's in {len(differences)} of {checked}."
     yield Text.assemble((f"{name}: ", "bold"), (summary, colour))
-    worst_first = sorted(differences, key=lambda one: -abs(one.margin or 0))
+    worst_first = sorted(differences, key=lambda one: -abs(one.check.margin or 0))
     for difference in worst_first[:_DIFFERENCES_SHOWN]:
         yield from _difference_lines(difference, palette)
     if (more := len(differences) - _DIFFERENCES_SHOWN) > 0:
@@ -210,12 +208,13 @@ def _output_lines(name: str, row: Row, palette: Palette) -> Iterator[Text]:
 
 
 def _difference_lines(difference: Difference, palette: Palette) -> Iterator[Text]:
-    where = f"  {_quoted(difference.prompt.text, 40)}, token {difference.index + 1}"
+    check = difference.check
+    where = f"  {_quoted(difference.prompt.text, 40)}, token {(check.index or 0) + 1}"
     after = f", after {_quoted(difference.before[-24:])}" if difference.before else ""
     yield Text(where + after, palette.muted)
-    margin = "no margin" if difference.margin is None else f"margin {difference.margin:.3f}"
+    margin = "no margin" if check.margin is None else f"margin {check.margin:.3f}"
     yield Text(
-        f"    baseline {_quoted(difference.baseline_text)}, here {_quoted(difference.text)}: "
+        f"    baseline {_quoted(check.baseline_text)}, here {_quoted(check.text)}: "
         f"{margin}, {_KINDS[difference.kind]}"
     )
 

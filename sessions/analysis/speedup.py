@@ -6,10 +6,10 @@ Only Trial events are read, so the cost does not depend on the number of rounds.
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from statistics import variance
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from specview.sessions.events import Trial
 from specview.sessions.intervals import student_t
@@ -75,13 +75,9 @@ class Measured:
     def launches(self) -> int:
         return len({timing.launch for timing in self.timings})
 
-    @property
-    def categories(self) -> list[str | None]:
-        return list(dict.fromkeys(timing.trial.category for timing in self.timings))
-
-    def only(self, category: str | None) -> "Measured":
-        timings = tuple(timing for timing in self.timings if timing.trial.category == category)
-        return Measured(self.drafting, self.conditions, timings)
+    def by_category(self) -> dict[str | None, "Measured"]:
+        groups = _grouped(self.timings, attrgetter("trial.category"))
+        return {name: replace(self, timings=tuple(group)) for name, group in groups.items()}
 
 
 @dataclass(frozen=True)
@@ -125,12 +121,8 @@ class Comparison:
         return max(1 + (cost - 1) * self.measured.all_rounds / tally.rounds, 1.0)
 
     def by_category(self) -> dict[str, "Comparison"]:
-        shared = self.baseline.categories
-        return {
-            category: compare(self.measured.only(category), self.baseline.only(category))
-            for category in self.measured.categories
-            if category is not None and category in shared
-        }
+        ours, theirs = self.measured.by_category(), self.baseline.by_category()
+        return {name: compare(ours[name], theirs[name]) for name in ours if name and name in theirs}
 
 
 def measurements(session: Session) -> list[Measured]:
@@ -176,7 +168,8 @@ def compare(measured: Measured, baseline: Measured) -> Comparison:
         return Comparison(measured, baseline, speedup, None, None)
     relaunched = min(measured.launches, baseline.launches) > 1
     unit = attrgetter("launch" if relaunched else "repeat")
-    samples = [_log_rates(side.timings, unit) for side in (measured, baseline)]
+    sides = (_grouped(side.timings, unit).values() for side in (measured, baseline))
+    samples = [[math.log(_rate(group)) for group in groups] for groups in sides]
     errors = [(variance(sample) / len(sample), len(sample) - 1) for sample in samples]
     total = sum(error for error, _ in errors)
     half = 0.0
@@ -206,11 +199,11 @@ def _usable(timings: list[Timing]) -> tuple[Timing, ...]:
     return tuple(timing for timing in timed if sizes[timing.repeat] == whole)
 
 
-def _log_rates(timings: Iterable[Timing], unit: Callable[[Timing], Hashable]) -> list[float]:
-    groups: dict[Hashable, list[Timing]] = {}
+def _grouped(timings: Iterable[Timing], key: Callable[[Timing], Any]) -> dict[Any, list[Timing]]:
+    groups: dict[Any, list[Timing]] = {}
     for timing in timings:
-        groups.setdefault(unit(timing), []).append(timing)
-    return [math.log(_rate(group)) for group in groups.values()]
+        groups.setdefault(key(timing), []).append(timing)
+    return groups
 
 
 def _rate(timings: Iterable[Timing]) -> float:

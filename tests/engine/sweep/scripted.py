@@ -33,7 +33,7 @@ class Script:
     def __call__(self, options, feed):
         return ScriptedSource(self, options, feed)
 
-    def run(self, plan, feed=None, earlier=None, left_out=()):
+    def run(self, plan, feed=None, earlier=None, left_out=None):
         sweep = Sweep(plan, feed or Feed(), earlier, self, left_out)
         sweep.start()
         assert sweep.wait(30)

@@ -18,5 +18,5 @@ def test_a_real_model_that_strays_from_greedy_is_called_a_fault():
         [check] = check_outputs(driver.source, session, greedy.segments, [strayed])
     session.apply(check)
     [difference] = summarise_outputs(session, strayed.segments).differences
-    assert greedy.text.startswith(difference.before + difference.baseline_text)
-    assert difference.margin > 1 and difference.kind == "fault"
+    assert greedy.text.startswith(difference.before + check.baseline_text)
+    assert check.margin > 1 and difference.kind == "fault"

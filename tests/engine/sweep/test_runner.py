@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from specview.engine.feed import Feed
-from specview.engine.sweep import waiting
+from specview.engine.sweep import timing
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import vet
 from specview.sessions.analysis.speedup import comparisons
@@ -59,12 +59,12 @@ def test_one_best_k_gives_no_schedule():
 
 @pytest.mark.parametrize("fault", ["refuses", "dies", "hangs"])
 def test_a_failed_setting_does_not_end_the_sweep_or_win_it(fault, monkeypatch):
-    monkeypatch.setattr(waiting, "STALL_SECONDS", 0.0 if fault == "hangs" else 60)
+    monkeypatch.setattr(timing, "STALL_SECONDS", 0.0 if fault == "hangs" else 60)
     script = Script(faults={2: fault})
     sweep = script.run(plan_of(ks=(2, 3)))
-    [failure] = sweep.outcome.failures
+    [failed] = [row for row in sweep.outcome.rows if row.failure]
     causes = {"refuses": "Out of memory", "dies": "died", "hangs": "no token"}
-    assert failure.setting.drafting.k == 2 and causes[fault] in failure.message
+    assert failed.setting.drafting.k == 2 and causes[fault] in failed.failure.message
     assert sweep.error is None and sweep.outcome.complete and script.running == 0
     assert sweep.outcome.winners[0].drafting.k == 3
 
@@ -91,7 +91,7 @@ def test_preflight_leaves_out_a_setting_or_refuses_the_sweep_before_any_launch(m
     with pytest.raises(SpecviewError, match="past the drafter's block") as raised:
         vet(plan_of(ks=(3, 4)), warnings.append)
     assert "--force" in raised.value.next_step
-    assert vet(plan_of(ks=(3, 4)), warnings.append, force=True) == []
+    assert vet(plan_of(ks=(3, 4)), warnings.append, force=True) == {}
 
 
 def test_stopping_closes_the_engine_and_keeps_whole_passes():
@@ -136,15 +136,16 @@ def test_the_output_check_finds_the_first_differing_token(margin, kind):
     _, same, other = script.run(plan_of(check_output=True)).outcome.rows
     assert (same.outputs.checked, same.outputs.differences) == (4, ())
     found = other.outputs.differences[0]
-    assert (found.index, found.baseline_text, found.text, found.kind) == (10, " w10", " w999", kind)
+    check = found.check
+    assert (check.index, check.baseline_text, check.text, found.kind) == (10, " w10", " w999", kind)
     assert found.before.endswith(" w8 w9")
 
 
 def test_prompts_are_timed_together_where_a_category_cannot_fill_the_batch():
     plan = plan_of()
-    assert [batch.category for batch in plan.batches(2)] == ["code", "prose"]
-    assert [(batch.category, len(batch.prompts)) for batch in plan.batches(3)] == [(None, 4)]
-    assert len(plan.batches(9)[0].prompts) == 9
+    assert list(plan.batches(2)) == ["code", "prose"]
+    assert plan.batches(3) == {None: plan.prompts}
+    assert len(plan.batches(9)[None]) == 9
 
 
 def test_the_workload_follows_what_changes_speed_but_not_the_settings_swept():
