@@ -29,7 +29,6 @@ class Row:
 class Winner:
     """At one concurrency."""
 
-    concurrency: int
     best: Comparison  # the winner, or else the setting that came closest
     speculate: bool
     ties: tuple[Drafting, ...]  # within noise of it
@@ -54,6 +53,7 @@ class Outcome:
     winners: tuple[Winner, ...]
     schedule: Schedule | None
     complete: bool
+    failures: int
 
     def at(self, concurrency: int) -> list[Row]:
         return [row for row in self.rows if row.setting.concurrency == concurrency]
@@ -61,10 +61,6 @@ class Outcome:
     @property
     def comparisons(self) -> list[Comparison]:
         return [row.comparison for row in self.rows if row.comparison]
-
-    @property
-    def failures(self) -> list[SpecviewError]:
-        return [row.failure for row in self.rows if row.failure]
 
 
 def conclude(plan: SweepPlan, session: Session, failures: Failures) -> Outcome:
@@ -82,24 +78,25 @@ def conclude(plan: SweepPlan, session: Session, failures: Failures) -> Outcome:
     # An engine that died half-way is nothing to deploy, however fast it was.
     sound = [row.comparison for row in rows if row.comparison and not row.failure]
     winners = [
-        _winner(plan, concurrency, rivals)
+        _winner(plan, rivals)
         for concurrency in sorted(plan.concurrencies)
         if (rivals := [one for one in sound if one.concurrency == concurrency])
     ]
-    return Outcome(plan, tuple(rows), tuple(winners), _schedule(plan, sound), not state.jobs)
+    schedule = _schedule(plan, sound)
+    return Outcome(plan, tuple(rows), tuple(winners), schedule, not state.jobs, len(failures))
 
 
-def _winner(plan: SweepPlan, concurrency: int, rivals: list[Comparison]) -> Winner:
+def _winner(plan: SweepPlan, rivals: list[Comparison]) -> Winner:
     best = winner_of(rivals)
     if best is None:
         closest = max(rivals, key=lambda one: one.speedup)
-        return Winner(concurrency, closest, False, (), _command(plan, NO_DRAFTER))
+        return Winner(closest, False, (), _command(plan, NO_DRAFTER))
     ties = tuple(
         other.drafting
         for other in rivals
         if other is not best and compare(best.measured, other.measured).verdict == "within_noise"
     )
-    return Winner(concurrency, best, True, ties, _command(plan, best.drafting))
+    return Winner(best, True, ties, _command(plan, best.drafting))
 
 
 def _schedule(plan: SweepPlan, measured: list[Comparison]) -> Schedule | None:

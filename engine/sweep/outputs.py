@@ -64,9 +64,8 @@ def summarise_outputs(session: Session, segments: Collection[int]) -> OutputSumm
 
 
 def _difference(session: Session, check: OutputCheck) -> Difference:
-    request, launch = session.requests.get(check.request), None
-    if segment := session.segments.get(check.segment):
-        launch = session.launch_of(segment)
+    request, segment = session.requests.get(check.request), session.segments.get(check.segment)
+    launch = session.launch_of(segment) if segment else None
     facts = (
         (*launch.started.command, *launch.ready.details.values()) if launch and launch.ready else ()
     )

@@ -134,10 +134,8 @@ def with_k(drafting: Drafting, k: int | None) -> Drafting:
 
 def families(draftings: Sequence[Drafting]) -> list[list[Drafting]]:
     """Those that differ only in k, each in order of k."""
-    found: list[list[Drafting]] = []
+    found: dict[bytes, list[Drafting]] = {}
     for drafting in draftings:
-        family = next((f for f in found if with_k(f[0], drafting.k) == drafting), None)
-        if family is None:
-            found.append(family := [])
-        family.append(drafting)
-    return [sorted(family, key=lambda drafting: drafting.k or 0) for family in found]
+        key = msgspec.json.encode(with_k(drafting, None), order="sorted")
+        found.setdefault(key, []).append(drafting)
+    return [sorted(family, key=lambda drafting: drafting.k or 0) for family in found.values()]

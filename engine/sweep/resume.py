@@ -13,8 +13,6 @@ from specview.sessions.recording.writer import Recorder
 from specview.sessions.session import Session
 from specview.sessions.textfile import TextFile
 
-_START_ANEW = "Use the options that it was started with, or start a new sweep in another file."
-
 
 def recording_name(plan: SweepPlan) -> str:
     """Holds the workload, by which `latest_recording` finds it again."""
@@ -53,7 +51,8 @@ def read_earlier(path: Path, plan: SweepPlan, warn: Callable[[str], None]) -> Se
     workloads = {trial.workload for one in session.segments.values() for trial in one.trials}
     if workloads - {plan.workload} or any(one.model != plan.options.model for one in launches):
         raise SpecviewError(
-            f"{path} is a sweep with another model, prompts, sampling or engine flags.", _START_ANEW
+            f"{path} is a sweep with another model, prompts, sampling or engine flags.",
+            "Use the options that it was started with, or start a new sweep in another file.",
         )
     if reader.header.redacted and plan.check_output and workloads:
         raise SpecviewError(

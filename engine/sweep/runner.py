@@ -9,8 +9,7 @@ from specview.engine.source import EngineOptions, Source
 from specview.engine.sweep.outcome import conclude
 from specview.engine.sweep.outputs import check_outputs
 from specview.engine.sweep.plan import Setting, SweepPlan
-from specview.engine.sweep.progress import Pace, Progress
-from specview.engine.sweep.state import Failures, Job, SweepState
+from specview.engine.sweep.state import Failures, Job, Pace, Progress, SweepState
 from specview.engine.sweep.timing import Cancelled, EngineFailed, SessionWaiter, TimedLaunch
 from specview.sessions.errors import SpecviewError
 from specview.sessions.request import Request
@@ -38,6 +37,7 @@ class Sweep(threading.Thread):
         self._failures = dict(left_out or {})
         self.outcome = conclude(plan, self.session, self._failures)
         self.error: Exception | None = None  # what ended it early, apart from `stop`
+        self.stopped = False
         self._feed, self._build = feed, build
         self._waiter = SessionWaiter(feed, self.session, self._publish)
         self._finished = threading.Event()
@@ -50,6 +50,7 @@ class Sweep(threading.Thread):
 
     def stop(self) -> None:
         """Returns at once. The sweep has finished when its engine's memory is free."""
+        self.stopped = True
         self._waiter.cancel()
 
     def close(self) -> None:
@@ -64,10 +65,6 @@ class Sweep(threading.Thread):
     @property
     def finished(self) -> bool:
         return self._finished.is_set()
-
-    @property
-    def stopped(self) -> bool:
-        return self._waiter.cancelled
 
     def run(self) -> None:
         try:
@@ -190,13 +187,9 @@ class Sweep(threading.Thread):
         jobs = self._jobs + self._jobs[-1:] * self._undecided
         launches = self._launched - 1 + len(jobs)
         part = 0 if done is None else (1 + done) / (1 + job.passes)
-        detail = ""
+        detail = f"at {done % 1:.0%}" if done and done % 1 else ""
         if self._activity == "starting" and stage and stage.stage != "start":
-            detail = (
-                stage.stage if stage.fraction is None else f"{stage.stage} {stage.fraction:.0%}"
-            )
-        elif done and done % 1:
-            detail = f"at {done % 1:.0%}"
+            detail = stage.stage + ("" if stage.fraction is None else f" {stage.fraction:.0%}")
         self.progress = Progress(
             job.setting,
             self._launched,

@@ -1,6 +1,8 @@
-"""Which launches are still to come. It follows from the recording, so resuming needs no more."""
+"""The launches still to come, and their time. The recording tells, so resuming needs no more."""
 
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from specview.engine.sweep.plan import Setting, SweepPlan, families, with_k
@@ -26,6 +28,16 @@ class Job(NamedTuple):
     def passes(self) -> int:
         """A launch that only checks the output still answers every prompt once."""
         return len(self.repeats) or 1
+
+
+class Progress(NamedTuple):
+    setting: Setting | None = None  # None before the first launch and after the last
+    launch: int = 0  # of `launches`, from 1
+    launches: int = 0
+    activity: str = "starting"
+    detail: str = ""
+    fraction: float = 0.0
+    seconds_left: float | None = None
 
 
 class SweepState:
@@ -105,6 +117,40 @@ class SweepState:
         return pick
 
 
+class Pace:
+    """Expects the starts and passes to come to take as long as those so far."""
+
+    def __init__(self) -> None:
+        self._starts: list[float] = []
+        self._passes: dict[int, list[float]] = {}
+        self._since = time.monotonic()
+
+    def restart_clock(self) -> None:
+        self._since = time.monotonic()
+
+    def start_done(self) -> None:
+        self._starts.append(time.monotonic() - self._since)
+        self.restart_clock()
+
+    def pass_done(self, concurrency: int) -> None:
+        self._passes.setdefault(concurrency, []).append(time.monotonic() - self._since)
+        self.restart_clock()
+
+    def seconds_left(self, jobs: Sequence[Job], passes_done: float | None) -> float | None:
+        """`passes_done` is of the first job, and None while it starts."""
+        elapsed, part = time.monotonic() - self._since, (passes_done or 0) % 1
+        known = {concurrency: fmean(times) for concurrency, times in self._passes.items()}
+        if not known and part:
+            known[jobs[0].setting.concurrency] = elapsed / part
+        if not (known and self._starts):
+            return None
+        start = fmean(self._starts[1:] or self._starts)  # the first may download and compile
+        passes = [known.get(job.setting.concurrency, min(known.values())) for job in jobs]
+        total = sum(start + job.passes * each for job, each in zip(jobs, passes, strict=True))
+        spent = min(elapsed, start) if passes_done is None else start + passes_done * passes[0]
+        return max(total - spent, 0.0)
+
+
 def vet(plan: SweepPlan, warn: Callable[[str], None], *, force: bool = False) -> Failures:
     """Pre-flight for every setting, so that nobody waits an hour to hear of a typing error.
 
@@ -122,8 +168,8 @@ def vet(plan: SweepPlan, warn: Callable[[str], None], *, force: bool = False) ->
     for message, next_step in doubts.items():
         warn(f"{message} {next_step}")
     drafted = len(plan.draftings) * len(plan.concurrencies)
-    for setting, error in refused.items():
+    for setting, refusal in refused.items():
         if setting.is_baseline or len(refused) >= drafted:
-            raise error
-        warn(f"{plan.name(setting)} is left out: {error.message} {error.next_step}")
+            raise refusal
+        warn(f"{plan.name(setting)} is left out: {refusal.message} {refusal.next_step}")
     return refused

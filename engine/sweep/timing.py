@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from specview.engine.feed import Feed
 from specview.engine.source import Source
@@ -100,7 +101,7 @@ class TimedLaunch:
         sampling, requests = self._plan.sampling, self._session.requests
         numbers = [self._source.submit(prompt, sampling, max_tokens) for prompt in prompts]
         for prompt, number in zip(prompts, numbers, strict=True):
-            self._wait_for_end(number)
+            self._waiter.wait_for(partial(self._has_ended, number))
             ended = requests[number].ended
             if ended and ended.reason not in ("stop", "length"):
                 raise EngineFailed(prompt)
@@ -130,11 +131,9 @@ class TimedLaunch:
             ),
         )
 
-    def _wait_for_end(self, number: int) -> None:
-        requests = self._session.requests
-        self._waiter.wait_for(
-            lambda: self._is_ready() and number in requests and requests[number].ended
-        )
+    def _has_ended(self, number: int) -> bool:
+        request = self._session.requests.get(number)
+        return self._is_ready() and bool(request and request.ended)
 
     def _is_ready(self) -> bool:
         launch = self._session.launch

@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,17 +15,19 @@ from specview.engine.sweep.plan import SweepPlan, spread, with_k
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import SweepState, vet
 from specview.inspector.commands.plan import pasted_config, plan_from
-from specview.inspector.printing.streams import print_json, say, stdout, warn
-from specview.inspector.printing.sweep import follow, print_notices, print_outcome, print_plan
-from specview.inspector.printing.sweep_json import outcome_json, plan_json
+from specview.inspector.printing.streams import print_json, say, stdout, tell, warn
+from specview.inspector.printing.sweep import outcome_json, plan_json, print_outcome, print_plan
+from specview.inspector.printing.sweep_words import progress_words
 from specview.inspector.terminal import is_interactive, termination_interrupts
 from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
+from specview.sessions.events import Event, Notice
 from specview.sessions.recording.writer import Recorder
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
 
 MAX_LAUNCHES = 1000
 _USUAL_KS = (1, 3, 5, 7, 11, 15)
+_QUIET_SECONDS = 30  # between two lines about the same step
 
 
 def run(args: argparse.Namespace) -> int:
@@ -111,23 +114,42 @@ def _path_to_resume(args: argparse.Namespace, plan: SweepPlan) -> Path | None:
 
 
 def _follow(running: Sweep, feed: Feed, *, headless: bool) -> None:
+    heard: list[Event] = []
     try:
         if headless:
             with termination_interrupts():
                 running.start()
-                follow(running, feed)
+                _tell_progress(running, feed)
         else:
             from specview.inspector.app import show
             from specview.inspector.screens.sweep import SweepScreen
 
             show(screen := SweepScreen(running, feed))
-            print_notices(screen.notices)
+            heard += screen.notices
     except KeyboardInterrupt:
         say("Stopping the engine.")
     finally:
         running.close()
         feed.close()
-    print_notices(feed.drain())
+    _tell_notices(heard + feed.drain())
+
+
+def _tell_progress(running: Sweep, feed: Feed) -> None:
+    said: object = None
+    said_at = 0.0
+    while not running.wait(0.25):
+        _tell_notices(feed.drain())
+        progress = running.progress
+        step = (progress.launch, progress.activity, progress.detail.partition(" ")[0])
+        if progress.setting and (step != said or time.monotonic() - said_at > _QUIET_SECONDS):
+            said, said_at = step, time.monotonic()
+            say(" · ".join(filter(None, progress_words(running.plan, progress))))
+
+
+def _tell_notices(events: list[Event]) -> None:
+    for event in events:
+        if isinstance(event, Notice):
+            tell(event)
 
 
 def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:

@@ -1,28 +1,29 @@
-"""A sweep without the app: its plan, its progress and its results."""
+"""A sweep without the app: its plan and its results, as text or as JSON."""
 
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-from rich.console import Console
+import msgspec
+from rich.console import Console, Group
 from rich.text import Text
 
-from specview.engine.feed import Feed
-from specview.engine.sweep.outcome import Outcome
-from specview.engine.sweep.plan import SweepPlan
-from specview.engine.sweep.runner import Sweep
+from specview.engine.sweep.outcome import Outcome, Row, Winner
+from specview.engine.sweep.outputs import OutputSummary
+from specview.engine.sweep.plan import Setting, SweepPlan
 from specview.engine.sweep.state import Job
 from specview.inspector.printing import sweep_pictures as pictures
 from specview.inspector.printing import sweep_words as words
 from specview.inspector.printing.page import Page
-from specview.inspector.printing.streams import say, tell
 from specview.inspector.terminal import preferred_palette
-from specview.sessions.events import Event, Notice
+from specview.sessions.analysis.speedup import Comparison, Measured
 from specview.sessions.figures import plural
 from specview.sessions.session import Session
+from specview.sessions.settings import Drafting
 from specview.sessions.text import one_line
 
+Json = dict[str, Any]
 _PROMPTS_LISTED = 200
-_QUIET_SECONDS = 30  # between two lines about the same step
 
 
 def print_plan(console: Console, plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> None:
@@ -48,40 +49,14 @@ def print_plan(console: Console, plan: SweepPlan, jobs: Sequence[Job], undecided
         page.say(caution)
 
 
-def follow(sweep: Sweep, feed: Feed) -> None:
-    """Tells of progress and trouble on standard error, until the sweep has finished."""
-    said: object = None
-    said_at = 0.0
-    while not sweep.wait(0.25):
-        print_notices(feed.drain())
-        progress = sweep.progress
-        step = (progress.launch, progress.activity, progress.detail.partition(" ")[0])
-        if progress.setting and (step != said or time.monotonic() - said_at > _QUIET_SECONDS):
-            said, said_at = step, time.monotonic()
-            parts = (words.progress_words(sweep.plan, progress), words.time_left_words(progress))
-            say(" · ".join(filter(None, parts)))
-    print_notices(feed.drain())
-
-
-def print_notices(events: Iterable[Event]) -> None:
-    for event in events:
-        if isinstance(event, Notice):
-            tell(event)
-
-
 def print_outcome(console: Console, outcome: Outcome, session: Session) -> None:
     """Ends on the verdict, so that it is what stays on the terminal."""
     page, palette = Page(console), preferred_palette()
     for concurrency in outcome.plan.concurrencies:
-        page.heading("Acceptance and speed-up", f"concurrency {concurrency}, measure: fair speed")
-        console.print(pictures.heatmap(outcome, concurrency, page.width, palette))
-        console.print(pictures.heatmap_key(palette))
-        if chart := pictures.speedup_chart(outcome, concurrency, min(page.width, 80), 14, palette):
-            page.heading("Speed-up against k", f"concurrency {concurrency}")
-            console.print(chart, soft_wrap=True)
-        if tables := pictures.category_table(outcome, concurrency, page.width, palette):
-            page.heading("By category", "speed-up, acceptance rate")
-            console.print(*tables)
+        widths = (page.width, min(page.width, 80))
+        for title, aside, body in pictures.sections(outcome, concurrency, widths, palette):
+            page.heading(title, aside)
+            console.print(Group(*body))
     for title, lines in (
         ("Details", list(words.detail_lines(outcome, palette))),
         ("Findings", list(words.finding_lines(session, palette))),
@@ -98,3 +73,96 @@ def print_outcome(console: Console, outcome: Outcome, session: Session) -> None:
             console.print(line, soft_wrap=True)
         else:
             page.say(line, indent=0)
+
+
+def plan_json(plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> Json:
+    prompts = [
+        {"messages": msgspec.to_builtins(prompt.messages), "category": prompt.category}
+        for prompt in plan.prompts
+    ]
+    launches = [
+        {**_setting(job.setting), "repeats": len(job.repeats), "command": plan.command(job.setting)}
+        for job in jobs
+    ]
+    return {"prompts": prompts, "launches": launches, "advisor_picks": undecided}
+
+
+def outcome_json(outcome: Outcome, recording: Path | None) -> Json:
+    schedule = outcome.schedule
+    return {
+        "model": outcome.plan.options.model,
+        "engine": outcome.plan.options.engine,
+        "complete": outcome.complete,
+        "recording": recording and str(recording),
+        "settings": [_row(row) for row in outcome.rows],
+        "winners": [_winner(winner) for winner in outcome.winners],
+        "schedule": schedule
+        and {
+            **_drafting(schedule.drafting),
+            "ranges": schedule.ranges,
+            "command": schedule.command,
+        },
+    }
+
+
+def _drafting(drafting: Drafting) -> Json:
+    return {"method": drafting.method, "drafter": drafting.drafter, "k": drafting.k}
+
+
+def _setting(setting: Setting) -> Json:
+    return {**_drafting(setting.drafting), "concurrency": setting.concurrency}
+
+
+def _row(row: Row) -> Json:
+    categories = row.comparison.by_category() if row.comparison else {}
+    failure = row.failure
+    return {
+        **_setting(row.setting),
+        **_figures(row.measured, row.comparison),
+        "repeats": row.measured.repeats if row.measured else 0,
+        "launches": row.measured.launches if row.measured else 0,
+        "predicted_speedup": row.predicted,
+        "categories": {name: _figures(one.measured, one) for name, one in categories.items()},
+        "output_check": row.outputs and _outputs(row.outputs),
+        "failure": failure and {"message": failure.message, "next_step": failure.next_step},
+    }
+
+
+def _figures(measured: Measured | None, comparison: Comparison | None) -> Json:
+    tally = measured.tally if measured else None
+    return {
+        "tokens_per_second": measured and measured.tokens_per_second,
+        "speedup": comparison and comparison.speedup,
+        "interval": comparison and comparison.interval,
+        "verdict": comparison and comparison.verdict,
+        "noise_from": comparison and comparison.noise_from,
+        "round_cost": comparison and comparison.round_cost,
+        "break_even": comparison and comparison.break_even,
+        "mean_accepted_length": tally and tally.mean_accepted_length,
+        "acceptance_rate": tally and tally.acceptance_rate,
+        "per_position": (tally and tally.per_position) or None,
+    }
+
+
+def _outputs(outputs: OutputSummary) -> Json:
+    keys = ("index", "baseline_text", "text", "margin")
+    differences = [
+        {
+            "prompt": one.prompt.text,
+            **{key: getattr(one.check, key) for key in keys},
+            "kind": one.kind,
+        }
+        for one in outputs.differences
+    ]
+    return {"checked": outputs.checked, "differences": differences}
+
+
+def _winner(winner: Winner) -> Json:
+    return {
+        **_drafting(winner.drafting),
+        "concurrency": winner.best.concurrency,
+        "speculate": winner.speculate,
+        "speedup": winner.best.speedup if winner.speculate else None,
+        "within_noise_of": [_drafting(one) for one in winner.ties],
+        "command": winner.command,
+    }

@@ -1,9 +1,10 @@
 """A sweep's pictures and tables, for the app and the terminal alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.color import Color, blend_rgb
+from rich.console import RenderableType
 from rich.style import Style
 from rich.table import Table
 from rich.text import Text
@@ -20,6 +21,10 @@ from specview.sessions.text import one_line
 MARKS = {"faster": "▲", "slower": "▼", "within_noise": "≈", "noise_unknown": "?"}
 _FIGURES_HEAD = "  speed-up  95% range  tok/s length needs  cost"
 _LABEL_WIDTH = 6
+_KEY = (
+    "▲ faster  ▼ slower  ≈ within noise  ? timed once, noise unknown\n"
+    "length: mean accepted · needs: break-even length · cost: round ÷ plain step"
+)
 _MARKERS = "●◆■▲✚○"
 
 
@@ -27,8 +32,24 @@ def verdict_colour(comparison: Comparison, palette: Palette) -> str:
     return {"faster": palette.green, "slower": palette.red}.get(comparison.verdict, palette.yellow)
 
 
+def sections(
+    outcome: Outcome,
+    concurrency: int,
+    widths: tuple[int, int],
+    palette: Palette,
+    running: Setting | None = None,
+) -> Iterator[tuple[str, str, Sequence[RenderableType]]]:
+    """Each title, its aside and its body. `widths` are those of the tables and of the chart."""
+    table = heatmap(outcome, concurrency, widths[0], palette, running)
+    yield "Acceptance and speed-up", f"concurrency {concurrency}", [table]
+    if chart := speedup_chart(outcome, concurrency, widths[1], 14, palette):
+        yield "Speed-up against k", "", [chart]
+    if tables := category_table(outcome, concurrency, widths[0], palette):
+        yield "By category", "speed-up, acceptance rate", tables
+
+
 def heatmap(
-    outcome: Outcome, concurrency: int, width: int, palette: Palette, running: Setting | None = None
+    outcome: Outcome, concurrency: int, width: int, palette: Palette, running: Setting | None
 ) -> Text:
     """Acceptance by k and position, with the speed-up beside each row."""
     baseline, *rows = outcome.at(concurrency)
@@ -58,15 +79,7 @@ def heatmap(
             lines.append(line + _figures(row, palette, running))
     for line in lines:
         line.truncate(width, overflow="ellipsis")
-    return Text("\n").join(lines)
-
-
-def heatmap_key(palette: Palette) -> Text:
-    return Text(
-        "▲ faster  ▼ slower  ≈ within noise  ? timed once, noise unknown\n"
-        "length: mean accepted · needs: break-even length · cost: round ÷ plain step",
-        palette.muted,
-    )
+    return Text("\n").join([*lines, Text(_KEY, palette.muted)])
 
 
 def speedup_chart(
@@ -106,7 +119,7 @@ def speedup_chart(
 def category_table(outcome: Outcome, concurrency: int, width: int, palette: Palette) -> list[Table]:
     """A row for each setting and a column for each category, in as many tables as fit."""
     split = [
-        (outcome.plan.method_name(one.drafting) + f" k={one.drafting.k}", one.by_category())
+        (outcome.plan.drafting_name(one.drafting), one.by_category())
         for one in outcome.comparisons
         if one.concurrency == concurrency
     ]
@@ -115,36 +128,25 @@ def category_table(outcome: Outcome, concurrency: int, width: int, palette: Pale
         return []
     label = min(max(len(name) for name, _ in split), width // 3)
     most = max((width - label) // 14, 1)
-    tables = -(-len(categories) // most)
-    each = -(-len(categories) // tables)
-    return [
-        _categories(split, categories[start : start + each], label, palette)
-        for start in range(0, len(categories), each)
-    ]
+    each = math.ceil(len(categories) / math.ceil(len(categories) / most))
+    tables = []
+    for start in range(0, len(categories), each):
+        shown = categories[start : start + each]
+        table = Table(box=None, padding=(0, 0, 0, 2), pad_edge=False, header_style=palette.muted)
+        table.add_column(width=label, no_wrap=True)
+        for category in shown:
+            table.add_column(Text(one_line(category)), width=12, no_wrap=True)
+        for name, parts in split:
+            table.add_row(Text(one_line(name)), *(_part(parts.get(one), palette) for one in shown))
+        tables.append(table)
+    return tables
 
 
-def _categories(
-    split: Sequence[tuple[str, dict[str, Comparison]]],
-    categories: Sequence[str],
-    label_width: int,
-    palette: Palette,
-) -> Table:
-    table = Table(box=None, padding=(0, 0, 0, 2), pad_edge=False, header_style=palette.muted)
-    table.add_column(width=label_width, no_wrap=True)
-    for category in categories:
-        table.add_column(Text(one_line(category)), width=12, no_wrap=True)
-    for name, parts in split:
-        cells = [
-            Text.assemble(
-                _speedup(one, palette),
-                (f" {percent(one.measured.tally.acceptance_rate):>4}", palette.muted),
-            )
-            if (one := parts.get(category))
-            else Text(UNKNOWN)
-            for category in categories
-        ]
-        table.add_row(Text(one_line(name)), *cells)
-    return table
+def _part(comparison: Comparison | None, palette: Palette) -> Text:
+    if comparison is None:
+        return Text(UNKNOWN)
+    rate = percent(comparison.measured.tally.acceptance_rate)
+    return _speedup(comparison, palette).append(f" {rate:>4}", palette.muted)
 
 
 def _cell(rate: float, width: int, palette: Palette) -> Text:

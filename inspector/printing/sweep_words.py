@@ -1,14 +1,16 @@
 """What a sweep or a single measurement found, in sentences."""
 
+import itertools
 import json
 from collections.abc import Iterator
+from operator import attrgetter
 
 from rich.text import Text
 
 from specview.engine.sweep.outcome import Outcome, Row, Schedule, Winner
 from specview.engine.sweep.outputs import Difference
 from specview.engine.sweep.plan import MAX_CATEGORIES, SweepPlan, by_category, families
-from specview.engine.sweep.progress import Progress
+from specview.engine.sweep.state import Progress
 from specview.sessions.analysis.findings import Finding, find
 from specview.sessions.analysis.speedup import Comparison
 from specview.sessions.drawing.palette import Palette
@@ -27,19 +29,14 @@ _KINDS = {
 }
 
 
-def progress_words(plan: SweepPlan, progress: Progress) -> str:
+def progress_words(plan: SweepPlan, progress: Progress) -> tuple[str, str]:
+    """The step, and the time left."""
     if progress.setting is None:
-        return progress.activity
-    parts = [
-        f"launch {progress.launch} of {progress.launches}",
-        plan.name(progress.setting),
-        progress.activity + (f" ({progress.detail})" if progress.detail else ""),
-    ]
-    return one_line(" · ".join(parts))
-
-
-def time_left_words(progress: Progress) -> str:
-    return "" if progress.seconds_left is None else f"about {clock(progress.seconds_left)} left"
+        return progress.activity, ""
+    launch = f"launch {progress.launch} of {progress.launches} · {plan.name(progress.setting)}"
+    detail = f" ({progress.detail})" if progress.detail else ""
+    left = "" if progress.seconds_left is None else f"about {clock(progress.seconds_left)} left"
+    return one_line(f"{launch} · {progress.activity}{detail}"), left
 
 
 def speedup_words(comparison: Comparison) -> str:
@@ -79,30 +76,27 @@ def batch_cautions(plan: SweepPlan) -> Iterator[str]:
             f"{plural(count, 'prompt')} cannot fill concurrency {most}, so copies run side by "
             "side, which can be faster than real traffic."
         )
-    if len(by_category(plan.prompts)) > 1:
-        mixed = [one for one in plan.concurrencies if len(plan.batches(one)) == 1]
-        if mixed:
-            yield (
-                f"From concurrency {min(mixed)} up, results are not split by category: that needs "
-                f"at most {MAX_CATEGORIES} categories, each with enough prompts to fill the batch."
-            )
+    mixed = [one for one in plan.concurrencies if len(plan.batches(one)) == 1]
+    if mixed and len(by_category(plan.prompts)) > 1:
+        yield (
+            f"From concurrency {min(mixed)} up, results are not split by category: that needs "
+            f"at most {MAX_CATEGORIES} categories, each with enough prompts to fill the batch."
+        )
 
 
 def verdict_lines(outcome: Outcome, palette: Palette) -> Iterator[Text]:
     """Each winner with its command. A command is one unbroken line, so that it can be pasted."""
     plan, winners = outcome.plan, outcome.winners
-    for place, winner in enumerate(winners):
-        yield from _winner_lines(outcome, winner, palette)
-        following = winners[place + 1 : place + 2]
-        if not following or following[0].command != winner.command:
-            yield Text(one_line(winner.command), palette.accent)
-            yield Text()
+    if not winners:
+        return
+    for command, alike in itertools.groupby(winners, attrgetter("command")):
+        for winner in alike:
+            yield from _winner_lines(outcome, winner, palette)
+        yield from (Text(one_line(command), palette.accent), Text())
     if outcome.schedule:
         yield from _schedule_lines(outcome.schedule, palette)
-    notes = [*batch_cautions(plan)] if winners else []
-    if winners:
-        notes.append(noise_words(winners[0].best, "add --launches 3"))
-    if winners and not plan.backend.serves:
+    notes = [*batch_cautions(plan), noise_words(winners[0].best, "add --launches 3")]
+    if not plan.backend.serves:
         notes.append(
             f"Measured on the {plan.backend.title}: sweep on vLLM before you deploy there."
         )
@@ -148,7 +142,7 @@ def _failure_lines(name: str, failure: SpecviewError, palette: Palette) -> Itera
 def _winner_lines(outcome: Outcome, winner: Winner, palette: Palette) -> Iterator[Text]:
     plan, best = outcome.plan, winner.best
     name = plan.drafting_name(best.drafting)
-    at = f" at concurrency {winner.concurrency}" if len(plan.concurrencies) > 1 else ""
+    at = f" at concurrency {best.concurrency}" if len(plan.concurrencies) > 1 else ""
     if not winner.speculate:
         unproven = best.verdict != "slower"
         hedge = ", so far" if not outcome.complete else ", on this evidence" if unproven else ""

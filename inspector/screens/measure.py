@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 from textual.binding import Binding
@@ -14,15 +14,9 @@ from specview.engine.source import EngineOptions
 from specview.engine.sweep.outcome import Row
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Build, Sweep
+from specview.inspector.printing import sweep_words as words
 from specview.inspector.printing.sweep_pictures import category_table, verdict_colour
-from specview.inspector.printing.sweep_words import (
-    batch_cautions,
-    detail_lines,
-    drift_lines,
-    finding_lines,
-    noise_words,
-)
-from specview.inspector.screens.sweep_base import SweepingScreen
+from specview.inspector.screens.sweep import SweepingScreen
 from specview.sessions.analysis.speedup import Comparison
 from specview.sessions.drawing.bars import block
 from specview.sessions.drawing.palette import Palette
@@ -39,8 +33,8 @@ _HEADLINES = {
 _LAUNCHES_FOR_AN_INTERVAL = 3  # two give one so wide that it says nothing
 
 
-class MeasureScreen(SweepingScreen[Comparison | None]):
-    """Dismisses with the comparison, if there is one, and only once its engine has gone."""
+class MeasureScreen(SweepingScreen):
+    """Dismisses only once its engine has gone."""
 
     HELP = """
 # Measure
@@ -85,18 +79,11 @@ length is above the break-even length. To try many settings, use `specview sweep
         self.sweep.start()
         self.tick()
 
-    def leave(self) -> None:
-        self.dismiss(self.comparison)
-
-    def results(self, width: int, palette: Palette) -> RenderableType:
-        return Group(*self._parts(width, palette))
-
-    def _parts(self, width: int, palette: Palette) -> Iterator[RenderableType]:
+    def results(self, width: int, palette: Palette) -> Iterator[RenderableType]:
         outcome, plan, comparison = self.sweep.outcome, self.sweep.plan, self.comparison
-        yield from self.error_lines(palette)
         if comparison:
             yield _headline(comparison, palette)
-            yield from drift_lines(comparison, palette)
+            yield from words.drift_lines(comparison, palette)
             yield Text()
         yield self._bars(outcome.rows, width, palette)
         yield Text()
@@ -107,16 +94,16 @@ length is above the break-even length. To try many settings, use `specview sweep
                 yield Text("By category: speed-up, acceptance rate", palette.muted)
                 yield from tables
                 yield Text()
-        yield from detail_lines(outcome, palette)
+        yield from words.detail_lines(outcome, palette)
         if self.sweep.finished and comparison:
-            yield from finding_lines(self.sweep.session, palette)
+            yield from words.finding_lines(self.sweep.session, palette)
         work = f"{plural(len(plan.prompts), 'prompt')} at concurrency {plan.concurrencies[0]}"
         notes = [f"{work}, {plan.repeats} passes a launch; no warm-up or prefill."]
         if not plan.draftings:
             notes.append("Nothing drafts in this setting: go back and pick a method and a k.")
         if comparison and self.sweep.finished:
-            notes.append(noise_words(comparison, "press r to repeat the launches"))
-        for note in (*notes, *batch_cautions(plan)):
+            notes.append(words.noise_words(comparison, "press r to repeat the launches"))
+        for note in (*notes, *words.batch_cautions(plan)):
             yield Text(note, palette.muted)
 
     def _bars(self, rows: Sequence[Row], width: int, palette: Palette) -> Table:

@@ -1,26 +1,124 @@
 """A sweep as it runs: the verdict so far, the heatmap, and speed-up against k."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Iterable, Iterator
 
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
+from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.containers import VerticalScroll
+from textual.screen import Screen
+from textual.widgets import Footer, Static
 
 from specview.engine.feed import Feed
 from specview.engine.sweep.runner import Sweep
 from specview.inspector.printing import sweep_pictures as pictures
-from specview.inspector.printing.sweep_words import detail_lines, finding_lines, verdict_lines
-from specview.inspector.screens.sweep_base import SweepingScreen
+from specview.inspector.printing import sweep_words as words
+from specview.inspector.widgets.drawn import palette_of
+from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.lines import apart
 from specview.sessions.drawing.palette import Palette
+from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Notice
 from specview.sessions.text import one_line
 
+_REFRESH_SECONDS = 0.25  # slow on purpose: the screen shares the machine with what is being timed
 _HEATMAP_WIDTH = 86
 _NARROWEST_CHART = 40
 
 
-class SweepScreen(SweepingScreen[None]):
+class SweepingScreen(Screen[None]):
+    """What the sweep and measure screens share: progress, and no engine left behind."""
+
+    DEFAULT_CSS = """
+    SweepingScreen #title { height: 1; padding: 0 1; background: $panel; }
+    SweepingScreen #progress { height: auto; padding: 0 1; }
+    SweepingScreen #body { padding: 1 0 0 1; scrollbar-size-vertical: 1; scrollbar-gutter: stable; }
+    """
+
+    def __init__(self, sweep: Sweep, heading: str) -> None:
+        super().__init__()
+        self.sweep = sweep
+        self._heading = heading
+        self._leaving = False
+        self._drawn: tuple[object, ...] = ()
+
+    def compose(self) -> ComposeResult:
+        yield Static(id="title")
+        yield Static(id="progress")
+        with VerticalScroll(id="body"):
+            yield Static(id="results")
+        yield Footer()
+
+    def on_mount(self) -> None:
+        self.sweep.start()
+        self.set_interval(_REFRESH_SECONDS, self.tick)
+        self.call_after_refresh(self.tick)
+
+    async def on_unmount(self) -> None:
+        await asyncio.to_thread(self.sweep.close)
+
+    def action_leave(self) -> None:
+        self._leaving = True
+        self.sweep.stop()
+        self.tick()
+
+    def tick(self) -> None:
+        sweep, palette, width = self.sweep, palette_of(self), max(self.size.width - 2, 20)
+        finished = sweep.finished  # before the snapshots, so that they are the last ones
+        if self._leaving and finished and self.is_active:
+            self._leaving = False
+            self.leave()
+            return
+        self.query_one("#progress", Static).update(self._progress(width, palette))
+        state = (sweep.outcome, sweep.progress.setting, finished, palette, self.size)
+        if state != self._drawn:
+            self._drawn = state
+            self.query_one("#title", Static).update(self._title(width, palette))
+            parts = (*self._error_lines(palette), *self.results(width - 1, palette))
+            self.query_one("#results", Static).update(Group(*parts))
+            self.refresh_bindings()
+
+    def results(self, width: int, palette: Palette) -> Iterator[RenderableType]:
+        raise NotImplementedError
+
+    def leave(self) -> None:
+        """Called once the engine has gone."""
+        self.dismiss()
+
+    def _error_lines(self, palette: Palette) -> Iterator[Text]:
+        if isinstance(error := self.sweep.error, SpecviewError):
+            yield Text(one_line(error.message), f"bold {palette.red}")
+            yield Text(one_line(error.next_step))
+        elif error:
+            yield Text(one_line(f"specview failed: {error!r}"), f"bold {palette.red}")
+
+    def _title(self, width: int, palette: Palette) -> Text:
+        options, engine = self.sweep.plan.options, self.sweep.plan.backend.title
+        left = Text.assemble(
+            (self._heading, f"bold {palette.accent}"), "  ", one_line(options.model)
+        )
+        return apart(left, Text(f" {engine} · measure: fair speed", palette.muted), width)
+
+    def _progress(self, width: int, palette: Palette) -> Text:
+        sweep, progress = self.sweep, self.sweep.progress
+        step, aside = words.progress_words(sweep.plan, progress)
+        fraction, colour = progress.fraction, palette.accent
+        if sweep.finished:
+            failed = sweep.outcome.failures
+            step, aside = f"Done, but {failed} failed" if failed else "Done", ""
+            fraction, colour = 1.0, palette.yellow if failed else palette.green
+            if sweep.error:
+                step, colour = "Stopped", palette.red
+        elif sweep.stopped:
+            step, aside = "Stopping the engine…", ""
+        heading = apart(Text(step), Text(f" {aside}", palette.muted), width)
+        return Text.assemble(heading, "\n", bar(fraction, width, colour, palette))
+
+
+class SweepScreen(SweepingScreen):
     HELP = """
 # Sweep
 
@@ -66,11 +164,12 @@ results are printed again when you leave.
     def action_next_concurrency(self) -> None:
         all_of_them = self.sweep.plan.concurrencies
         self._chosen = all_of_them[(all_of_them.index(self.view) + 1) % len(all_of_them)]
+        self._drawn = ()
         self.tick()
 
     def action_copy(self) -> None:
         winners = self.sweep.outcome.winners
-        winner = next((one for one in winners if one.concurrency == self.view), winners[0])
+        winner = next((one for one in winners if one.best.concurrency == self.view), winners[0])
         self.app.copy_to_clipboard(winner.command)
         self.notify("Sent to the clipboard, if this terminal allows. It is printed on exit too.")
 
@@ -78,58 +177,35 @@ results are printed again when you leave.
         for event in self._feed.drain():
             if isinstance(event, Notice) and event.level != "info":
                 self.notices.append(event)
-                words = one_line(f"{event.message} {event.next_step}".strip())
-                self.notify(words, severity=event.level, markup=False)
+                message = one_line(f"{event.message} {event.next_step}".strip())
+                self.notify(message, severity=event.level, markup=False)
         super().tick()
 
     def leave(self) -> None:
         self.app.exit()
 
-    def results(self, width: int, palette: Palette) -> RenderableType:
-        return Group(*self._parts(width, palette))
-
-    def _parts(self, width: int, palette: Palette) -> Iterator[RenderableType]:
-        outcome, concurrency, finished = self.sweep.outcome, self.view, self.sweep.finished
-        # The verdict leads once it is final. Until then the heatmap must stay in view.
-        verdict = [*self.error_lines(palette), *verdict_lines(outcome, palette)]
-        if finished and verdict:
-            yield from (*verdict, Text())
-        yield from self._pictures(width, palette)
-        if tables := pictures.category_table(outcome, concurrency, width, palette):
-            yield from (Text(), _heading("By category", "speed-up, acceptance rate", palette))
-            yield from tables
-        if details := list(detail_lines(outcome, palette)):
-            yield from (Text(), *details)
-        if finished and (findings := list(finding_lines(self.sweep.session, palette))):
-            yield from (Text(), _heading("Findings", "", palette), *findings)
-        if not finished and verdict:
-            yield from (Text(), *verdict)
-
-    def _pictures(self, width: int, palette: Palette) -> Iterator[RenderableType]:
-        outcome, concurrency = self.sweep.outcome, self.view
-        running = None if self.sweep.finished else self.sweep.progress.setting
+    def results(self, width: int, palette: Palette) -> Iterator[RenderableType]:
+        outcome, finished = self.sweep.outcome, self.sweep.finished
+        running = None if finished else self.sweep.progress.setting
         beside = width >= _HEATMAP_WIDTH + _NARROWEST_CHART
-        left = _HEATMAP_WIDTH if beside else width
-        heatmap = Group(
-            _heading("Acceptance and speed-up", f"concurrency {concurrency}", palette),
-            pictures.heatmap(outcome, concurrency, left, palette, running),
-            pictures.heatmap_key(palette),
-        )
-        room = width - left - 2 if beside else width
-        chart = pictures.speedup_chart(outcome, concurrency, room, 14, palette)
-        if chart is None:
-            yield heatmap
-            return
-        titled = Group(_heading("Speed-up against k", "", palette), chart)
-        if beside:
-            grid = Table.grid()
-            grid.add_column(width=left + 2)
-            grid.add_column(width=room)
-            grid.add_row(heatmap, titled)
-            yield grid
-        else:
-            yield from (heatmap, Text(), titled)
+        widths = (_HEATMAP_WIDTH, width - _HEATMAP_WIDTH - 2) if beside else (width, width)
+        sections = pictures.sections(outcome, self.view, widths, palette, running)
+        blocks: list[RenderableType] = [_titled(*one, palette) for one in sections]
+        if beside and len(blocks) > 1:
+            grid = Table.grid(Column(width=widths[0] + 2), Column(width=widths[1]))
+            grid.add_row(*blocks[:2])
+            blocks[:2] = [grid]
+        if details := list(words.detail_lines(outcome, palette)):
+            blocks.append(Group(*details))
+        if finished and (findings := list(words.finding_lines(self.sweep.session, palette))):
+            blocks.append(_titled("Findings", "", findings, palette))
+        if verdict := list(words.verdict_lines(outcome, palette)):
+            # The verdict leads once it is final. Until then the heatmap must stay in view.
+            blocks.insert(0 if finished else len(blocks), Group(*verdict))
+        for block in blocks:
+            yield from (block, Text())
 
 
-def _heading(title: str, aside: str, palette: Palette) -> Text:
-    return Text.assemble((title, f"bold {palette.accent}"), (f"  {aside}", palette.muted))
+def _titled(title: str, aside: str, body: Iterable[RenderableType], palette: Palette) -> Group:
+    heading = Text.assemble((title, f"bold {palette.accent}"), (f"  {aside}", palette.muted))
+    return Group(heading, *body)

@@ -72,11 +72,11 @@ async def test_quitting_half_way_leaves_no_engine(make, key):
     assert script.running == 0 and screen.sweep.finished
 
 
-async def test_measuring_shows_the_figures_repeats_launches_and_hands_the_result_back():
+async def test_measuring_shows_the_figures_repeats_launches_and_leaves_no_engine():
     script, feed, results = Script(), Feed(), []
     screen = measure_screen(script, feed)
     async with SpecviewApp(Screen()).run_test() as pilot:
-        await pilot.app.push_screen(screen, lambda result: results.append((result, script.running)))
+        await pilot.app.push_screen(screen, lambda result: results.append(script.running))
         await until(lambda: "press r" in words(screen))
         for part in ("faster than the baseline", "95% interval", "Round cost 1.15", "Break-even"):
             assert part in words(screen)
@@ -84,8 +84,7 @@ async def test_measuring_shows_the_figures_repeats_launches_and_hands_the_result
         await until(lambda: "3 launches a side" in words(screen))
         await pilot.press("escape")
         await until(lambda: results)
-    [(comparison, running)] = results
-    assert (comparison.speedup, running) == (pytest.approx(1.30, abs=0.02), 0)
+    assert (screen.comparison.speedup, results) == (pytest.approx(1.30, abs=0.02), [0])
     assert sum(isinstance(event, Trial) for event in feed.drain()) == 36  # left for the live screen
 
 

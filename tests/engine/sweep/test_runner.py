@@ -86,7 +86,7 @@ def test_preflight_leaves_out_a_setting_or_refuses_the_sweep_before_any_launch(m
     )
     script, warnings = Script(), []
     outcome = script.run(plan_of(), left_out=vet(plan_of(), warnings.append)).outcome
-    assert script.started == [(0, 1), (1, 1)] and outcome.failures[0].message == problem.message
+    assert script.started == [(0, 1), (1, 1)] and outcome.rows[2].failure.message == problem.message
     assert "ngram k=3 is left out" in warnings[0]
     with pytest.raises(SpecviewError, match="past the drafter's block") as raised:
         vet(plan_of(ks=(3, 4)), warnings.append)
