@@ -1,7 +1,10 @@
 """The OpenAI API of one server: bounded in time and size, with each failure put as its cause."""
 
 import asyncio
+import errno
 import functools
+import os
+import socket
 import ssl
 from base64 import b64encode
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -13,7 +16,6 @@ import msgspec
 
 from specview.engine.api.address import API_KEY_VARIABLE, Address
 from specview.engine.api.completions import Choice
-from specview.engine.api.failures import Refused, Unavailable, status_failure, transport_failure
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.metrics import MAX_PAGE_BYTES
 from specview.sessions.redact import HIDDEN, hide_secrets
@@ -23,7 +25,19 @@ _MAX_REDIRECTS = 3
 _MAX_LINE_BYTES = 16 << 20  # the first chunk lists the prompt's token ids
 _QUOTED_LENGTH = 2000
 
+_certificates = functools.cache(httpx.create_ssl_context)  # loading takes tens of milliseconds
+
 Reply = TypeVar("Reply")
+
+
+class Unavailable(SpecviewError):
+    """A failure that often passes, as while a server starts, or that comes of its death."""
+
+
+class Refused(SpecviewError):
+    """The server answered with an error status. Its words are the detail."""
+
+    status = 0
 
 
 class Tokens(msgspec.Struct):
@@ -171,10 +185,26 @@ class Client:
         words = content.decode(errors="replace")
         with suppress(SpecviewError):
             words = _message_of(self.decode(content, _Completion).error or words)
-        is_web_page = words.lstrip().startswith("<")
-        failure = status_failure(self.name, response, path, self._about_credentials(response))
-        failure.detail = "" if is_web_page else self._quoted(words)
-        raise failure
+        detail = "" if words.lstrip().startswith("<") else self._quoted(words)  # not a web page
+        status = response.status_code
+        said = f"{self.name} answered {status} {httpx.codes.get_reason_phrase(status)} for {path}."
+        if status >= 500 or status == 429:
+            raise Unavailable(said, "Check that the server is up, and read its log.", detail)
+        refusal = Refused(said, self._if_refused(response), detail)
+        refusal.status = status
+        raise refusal
+
+    def _if_refused(self, response: httpx.Response) -> str:
+        if response.status_code in (401, 403):
+            return self._about_credentials(response)
+        if response.next_request:
+            onward = response.next_request.url
+            return f"It redirects to {onward.scheme}://{onward.netloc.decode()}{onward.path}."
+        if response.status_code == 404:
+            return "Check the URL's port and path prefix."
+        if response.request.method == "POST":
+            return "Change the prompt or the sampling: the server's own words give the reason."
+        return "The server's own words give the reason."
 
     def _about_credentials(self, response: httpx.Response) -> str:
         if self.address.ours:
@@ -203,7 +233,7 @@ class Client:
                 "Check the URL, the firewall and the server's load.",
             ) from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-            raise transport_failure(self.address, error, self._quoted(str(error))) from None
+            raise _transport_failure(self.address, error, self._quoted(str(error))) from None
 
 
 def _credentials(login: tuple[str, str] | None, api_key: str | None) -> dict[bytes, bytes]:
@@ -226,7 +256,30 @@ async def _read(response: httpx.Response, limit: int) -> bytes:
     return b"".join(blocks)
 
 
-@functools.cache
-def _certificates() -> ssl.SSLContext:
-    """Shared: loading them takes tens of milliseconds."""
-    return httpx.create_ssl_context()
+def _transport_failure(address: Address, error: BaseException, words: str) -> SpecviewError:
+    name, causes = address.name, list(_causes(error))
+    if address.ours:
+        return Unavailable(f"The connection to {name} failed.", "Read its log.", words)
+    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+        next_step = "Name your certificate authority's file in SSL_CERT_FILE."
+        return SpecviewError(f"{name} has a certificate that is not trusted.", next_step, words)
+    if any(isinstance(cause, socket.gaierror) for cause in causes):
+        return Unavailable(f"{name} is not a known host.", "Check its spelling.")
+    if any(type(cause) is ssl.SSLError for cause in causes):
+        return SpecviewError(f"{name} failed to speak TLS.", "Try http:// for https://.", words)
+    if not isinstance(error, httpx.ConnectError):
+        next_step = "Check that it is up, that this is its HTTP port, and whether it needs https."
+        return Unavailable(f"{name} broke off its reply, or does not speak HTTP.", next_step, words)
+    codes = [cause.errno for cause in causes if isinstance(cause, OSError) and cause.errno]
+    reason = os.strerror(codes[-1] if codes else errno.ENOTCONN).lower()
+    return Unavailable(
+        f"{name} cannot be reached: {reason}.",
+        "Check the host and port (vLLM's default is 8000), and that the server is up.",
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
+        error = inner or error.__cause__ or error.__context__

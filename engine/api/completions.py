@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from specview.engine.requests.queue import Ending
+from specview.engine.requests import Ending
 from specview.sessions.events import Round
 from specview.sessions.settings import Sampling
 

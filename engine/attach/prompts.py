@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from specview.engine.api.client import CHAT, COMPLETIONS, Client
+from specview.engine.api.client import CHAT, COMPLETIONS, Client, Refused, Unavailable
 from specview.engine.api.completions import (
     Choice,
     ending_for,
@@ -15,11 +15,9 @@ from specview.engine.api.completions import (
     request_body,
     share_out,
 )
-from specview.engine.api.failures import Refused, Unavailable
-from specview.engine.attach.ledger import Ledger
+from specview.engine.attach.fleet import Ledger
 from specview.engine.attach.poller import Poller, last_reading
-from specview.engine.requests.queue import Ending, Job
-from specview.engine.requests.tasks import RequestTasks
+from specview.engine.requests import Ending, Job, RequestTasks
 from specview.engine.source import DEFAULT_MAX_TOKENS
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Round

@@ -4,16 +4,12 @@ import asyncio
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from specview.engine.api.client import Client
-from specview.engine.api.failures import Unavailable
-from specview.engine.attach.fleet import Fleet
-from specview.engine.attach.options import AttachOptions
-from specview.engine.attach.poller import Poller, ServerPoller, last_reading
-from specview.engine.attach.prometheus import PrometheusPoller
+from specview.engine.api.client import Client, Unavailable
+from specview.engine.attach.fleet import AttachOptions, Fleet
+from specview.engine.attach.poller import Poller, PrometheusPoller, ServerPoller, last_reading
 from specview.engine.attach.prompts import PromptSender
 from specview.engine.feed import Feed
-from specview.engine.requests.queue import QueuedSource
-from specview.engine.requests.tasks import LoopThread, as_failure
+from specview.engine.requests import LoopThread, QueuedSource, as_failure
 from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import Prompt, Sampling
 

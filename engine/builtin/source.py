@@ -13,7 +13,7 @@ from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
 from specview.engine.builtin.process.child import Abandoned, Child, ChildGone
 from specview.engine.feed import Feed
-from specview.engine.requests.queue import Ending, Job, QueuedSource
+from specview.engine.requests import Ending, Job, QueuedSource
 from specview.engine.segmenter import Segmenter
 from specview.engine.source import EngineOptions
 from specview.sessions import events as ev

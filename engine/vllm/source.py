@@ -1,25 +1,35 @@
-"""The user's vLLM as a source. Checks what it can on the spot, and hands the rest to a thread."""
+"""The user's vLLM as a source: brings it to the setting last asked for, or back to what worked."""
 
+import asyncio
 import concurrent.futures
 import socket
 import threading
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Any, Literal, TypeVar
 
 from specview.engine.feed import Feed
 from specview.engine.methods import PINNED_LENGTH, method_named
-from specview.engine.requests.queue import QueuedSource
-from specview.engine.requests.tasks import LoopThread
+from specview.engine.requests import LoopThread, QueuedSource, as_failure
 from specview.engine.source import EngineOptions
 from specview.engine.vllm.address import Address
-from specview.engine.vllm.installation import find_vllm
-from specview.engine.vllm.running.supervisor import Supervisor
+from specview.engine.vllm.installation import Installation, examine, find_vllm
+from specview.engine.vllm.plan import Plan, plan_launch
+from specview.engine.vllm.running.answers import VllmRequests
+from specview.engine.vllm.running.launch import EndReason, Unsuitable, VllmLaunch
+from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.redact import with_secrets_of
+from specview.sessions.importers.log.failures import ProbeRefused
+from specview.sessions.redact import drafting_without_secrets, with_secrets_of
 from specview.sessions.settings import MAX_K, Drafting
 
 _MARGIN_SECONDS = 300
+Result = TypeVar("Result")
 
 
 class VllmSource(QueuedSource):
+    """Commands check what they can on the spot, and post the rest to the loop's thread."""
+
     def __init__(self, options: EngineOptions, feed: Feed) -> None:
         super().__init__(feed, options.concurrency)
         _check(options.drafting)
@@ -28,43 +38,51 @@ class VllmSource(QueuedSource):
         self._reservation: socket.socket | None = None
         self._started = False
         self._lock = threading.Lock()
-        self._supervisor = Supervisor(options, self._requests, feed)
-        self._thread = LoopThread("specview-vllm", self._supervisor.run())
+        self._answers = VllmRequests(options, self._requests, feed)
+        self._launch: VllmLaunch | None = None
+        self._wanted: Drafting | None = None  # asked for, and not yet taken up
+        self._attempted: Drafting | None = None  # that of the newest launch
+        self._working: Drafting | None = None  # the last that was in force
+        self._starting = self._give_up = self._closing = False
+        self._news = asyncio.Event()
+        self._installation: Installation | None = None
+        self._no_probe = ""  # what earlier launches taught about this vLLM
+        self._no_live_k: set[str | None] = set()
+        self._thread = LoopThread("specview-vllm", self._run())
 
     def start(self) -> None:
         self._claim()
-        self._thread.post(self._supervisor.start)
+        self._thread.post(self._start)
 
     def configure(self, drafting: Drafting) -> None:
         _check(drafting)
         self._claim()
-        self._thread.post(
-            self._supervisor.configure, with_secrets_of(self._options.drafting, drafting)
-        )
+        self._thread.post(self._want, with_secrets_of(self._options.drafting, drafting))
 
     def needs_restart(self, drafting: Drafting) -> bool:
-        launch = self._supervisor.launch
-        return not (
-            launch and launch.plan.serves(with_secrets_of(self._options.drafting, drafting))
-        )
+        return not self._serves(with_secrets_of(self._options.drafting, drafting))
 
     def cancel_launch(self) -> None:
-        self._thread.post(self._supervisor.cancel_launch)
+        self._thread.post(self._cancel_launch)
 
     def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        asking = self._supervisor.answers.margin(request, index, token_a, token_b)
+        asking = self._answers.margin(request, index, token_a, token_b)
         try:
             return self._thread.call(asking, _MARGIN_SECONDS)
         except (SpecviewError, TimeoutError, concurrent.futures.CancelledError):
             return None
 
     def close(self) -> None:
-        self._thread.close(self._supervisor.close)
+        self._thread.close(self._close)
         if self._reservation:
             self._reservation.close()
 
     def _wake(self) -> None:
-        self._thread.post(self._supervisor.answers.advance)
+        self._thread.post(self._answers.advance)
+
+    def _serves(self, drafting: Drafting) -> bool:
+        launch = self._launch
+        return bool(launch and launch.plan.serves(drafting))
 
     def _claim(self) -> None:
         """Refuses a missing program or a port in use before anything is loaded."""
@@ -77,6 +95,165 @@ class VllmSource(QueuedSource):
                 self._reservation = self._address.reserve()
                 self._started = True
             self._requests.open()
+
+    def _start(self) -> None:
+        if self._launch and self._launch.stalled:
+            self._give_up = True
+        elif self._is_alive():
+            return
+        self._want(self._working or self._attempted or self._options.drafting)
+
+    def _want(self, drafting: Drafting) -> None:
+        self._wanted = drafting
+        self._news.set()
+
+    def _cancel_launch(self) -> None:
+        self._wanted, self._give_up = None, self._starting
+        if not self._is_alive():
+            self._requests.engine_gone("cancelled")
+        self._news.set()
+
+    def _close(self) -> None:
+        self._closing = True
+        self._news.set()
+
+    async def _run(self) -> None:
+        try:
+            while not self._closing:
+                if self._launch and self._launch.death.done():
+                    await self._report_death(self._launch.death.result())
+                elif drafting := self._wanted:
+                    self._wanted = None
+                    await self._apply(drafting)
+                else:
+                    await self._wait_for_news()
+        finally:
+            await self._answers.suspend()
+            self._requests.close()
+            await self._stop("stopped")
+
+    def _is_alive(self) -> bool:
+        return bool(self._launch or self._wanted or self._starting)
+
+    async def _apply(self, drafting: Drafting) -> None:
+        if self._launch and self._launch.plan.serves(drafting) and not self._give_up:
+            self._launch.set_k(drafting.k)
+            self._put_in_force(self._launch)
+            return
+        self._attempted, self._give_up, self._starting = drafting, False, True
+        self._requests.open()
+        await self._answers.suspend()
+        await self._stop("stopped")
+        outcome: Literal["error", "cancelled"] = "cancelled"
+        try:
+            await self._bring_up(drafting)
+        except _Abandoned:
+            await self._stop("cancelled")
+        except Exception as error:
+            self.feed.fail(_start_failure(error))
+            await self._stop("failed")
+            outcome = "error"
+        self._give_up = self._starting = False
+        if self._launch:
+            self._put_in_force(self._launch)
+        elif not (self._wanted or self._closing):
+            if self._working and self._working != drafting:
+                self.feed.notice("info", f"Going back to {self._working.label}.")
+                self._wanted = self._working
+            else:
+                self._requests.engine_gone(outcome)
+
+    def _put_in_force(self, launch: VllmLaunch) -> None:
+        self._working = launch.plan.drafting
+        self.feed.emit(
+            ev.Configured(self.feed.now(), drafting_without_secrets(launch.plan.drafting))
+        )
+        if not self._wanted:
+            self._answers.send_to(launch)
+
+    async def _bring_up(self, drafting: Drafting) -> None:
+        """Starts again, with less, where this vLLM turns out to lack a seam."""
+        while True:
+            plan = await self._unless_abandoned(self._plan(drafting))
+            self._launch = VllmLaunch(plan, self.feed)
+            try:
+                return await self._unless_abandoned(asyncio.create_task(self._launch.start()))
+            except ProbeRefused as refusal:
+                if not plan.probed:
+                    raise
+                self._no_probe = refusal.message
+                self.feed.notice("info", "Starting again without the probe.", "", refusal.detail)
+            except Unsuitable:
+                self._no_probe = self._launch.plan.no_probe
+                self._no_live_k.add(plan.drafting.method)
+                self.feed.notice("info", "Here k cannot change live: starting again at one k.")
+            await self._stop("failed")
+
+    def _plan(self, drafting: Drafting) -> asyncio.Future[Plan]:
+        """On a thread that nothing has to wait for, since it may ask the hub."""
+        planned: Future[Plan] = Future()
+
+        def work() -> None:
+            try:
+                program = find_vllm(self._options.vllm)
+                self._installation = self._installation or examine(program)
+                plan = plan_launch(replace(self._options, drafting=drafting), self._installation)
+                if self._no_probe or plan.drafting.method in self._no_live_k:
+                    plan = replace(plan, max_k=None, no_probe=plan.no_probe or self._no_probe)
+                planned.set_result(plan)
+            except Exception as error:
+                planned.set_exception(error)
+
+        planned.set_running_or_notify_cancel()
+        threading.Thread(target=work, name="specview-plan", daemon=True).start()
+        return asyncio.wrap_future(planned)
+
+    async def _unless_abandoned(self, work: asyncio.Future[Result]) -> Result:
+        launch = self._launch
+        try:
+            while not work.done():
+                if launch and launch.death.done():
+                    raise launch.death.result()
+                newer = self._wanted and not self._serves(self._wanted)
+                if newer or self._give_up or self._closing:
+                    raise _Abandoned
+                await self._wait_for_news(work)
+            return work.result()
+        finally:
+            work.cancel()
+            await asyncio.gather(work, return_exceptions=True)
+
+    async def _wait_for_news(self, *others: asyncio.Future[Any]) -> None:
+        self._news.clear()
+        news = asyncio.create_task(self._news.wait())
+        awaited: list[asyncio.Future[Any]] = [news, *others]
+        awaited += [self._launch.death] if self._launch else []
+        await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
+        news.cancel()
+
+    async def _report_death(self, cause: SpecviewError) -> None:
+        self.feed.fail(cause)
+        await self._answers.suspend()
+        await self._stop("died")
+        self._requests.engine_gone("error")
+
+    async def _stop(self, reason: EndReason) -> None:
+        if self._launch:
+            await self._launch.stop(reason)
+            self._launch = None
+
+
+class _Abandoned(Exception):
+    """The launch in progress is no longer wanted."""
+
+
+def _start_failure(error: Exception) -> SpecviewError:
+    if isinstance(error, OSError):
+        return SpecviewError(
+            f"vLLM could not be started: {error}.",
+            "Check that TMPDIR can be written, and has room.",
+        )
+    return as_failure(error, "specview failed while starting vLLM.")
 
 
 def _check(drafting: Drafting) -> None:

@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 from specview.engine.api.address import API_KEY_VARIABLE, prometheus_address, server_addresses
-from specview.engine.attach.options import AttachOptions
+from specview.engine.attach.fleet import AttachOptions
 from specview.inspector import values
 from specview.sessions.errors import UsageError
+from specview.sessions.importers.metrics import model_id
 
 _YEAR = 365 * 24 * 3600
 _PROMETHEUS_INTERVAL = 5.0  # it has news only as often as it scrapes
@@ -69,8 +70,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _attach_options(args: argparse.Namespace) -> AttachOptions:
-    from specview.sessions.importers.metrics import model_id
-
     servers = server_addresses(args.urls)
     if bool(servers) == bool(args.prometheus):
         raise UsageError(

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.engine.feed import Feed
-from specview.engine.requests.queue import Job, RequestQueue
+from specview.engine.requests import Job, RequestQueue
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import Prompt, Sampling

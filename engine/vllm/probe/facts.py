@@ -1,34 +1,13 @@
-"""What specview is told once, at the start. Any of it may be missing in a fork."""
+"""What the worker tells once, at the start. Any of it may be missing in a fork."""
 
 import contextlib
 import platform
 from typing import Any
 
-
-def vocabulary(vllm_config: Any) -> tuple[list[str], list[int], list[int]]:
-    """Each token's piece, the added ids and the special ids, from vLLM's own tokenizer."""
-    with contextlib.suppress(Exception):
-        from vllm.tokenizers import cached_tokenizer_from_config
-
-        tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
-        size = max(len(tokenizer), getattr(tokenizer, "max_token_id", 0) + 1)
-        pieces = tokenizer.convert_ids_to_tokens(list(range(size)), skip_special_tokens=False)
-        described = getattr(tokenizer, "added_tokens_decoder", {})
-        special = {*tokenizer.all_special_ids, *(i for i in described if described[i].special)}
-        added = list(tokenizer.get_added_vocab().values())
-        return [_as_text(piece) for piece in pieces], added, sorted(special)
-    return [], [], []
-
-
-def _as_text(piece: str | bytes | None) -> str:
-    if isinstance(piece, bytes):  # Mistral's tokenizer, for part of a character
-        return "".join(f"<0x{byte:02X}>" for byte in piece)
-    return piece or ""
+import torch
 
 
 def versions() -> dict[str, str]:
-    import torch
-
     found = {
         "torch": torch.__version__,
         "rocm": torch.version.hip,
@@ -40,8 +19,6 @@ def versions() -> dict[str, str]:
 
 def devices(runner: Any) -> list[str]:
     """This worker's device, once for each rank."""
-    import torch
-
     with contextlib.suppress(Exception):
         name = str(runner.device.type)
         if name == "cuda":

@@ -1,5 +1,6 @@
 """The scheduler's hook: which rounds count, and live k."""
 
+import contextlib
 import itertools
 import logging
 import os
@@ -7,7 +8,6 @@ import pkgutil
 import time
 from typing import Any
 
-from .facts import vocabulary
 from .link import Link
 from .messages import FIRST_K, OWN_SCHEDULER, Added, SchedulerReady, Step
 
@@ -48,7 +48,7 @@ class SchedulerHook:
         if live_k:
             self._set_k(int(os.environ[FIRST_K]))
             self._link.on_new_k(self._set_k)
-        self._link.later(self._link.send, SchedulerReady(live_k, *vocabulary(vllm_config)))
+        self._link.later(self._link.send, SchedulerReady(live_k, *_vocabulary(vllm_config)))
 
     def _set_k(self, k: int) -> None:
         """Scheduler.schedule reads each step's k from this list, and checks nothing."""
@@ -154,3 +154,24 @@ class SchedulerHook:
         if self._unsent:
             self._link.send(self._unsent)
             self._unsent = None
+
+
+def _vocabulary(vllm_config: Any) -> tuple[list[str], list[int], list[int]]:
+    """Each token's piece, the added ids and the special ids, from vLLM's own tokenizer."""
+    with contextlib.suppress(Exception):
+        from vllm.tokenizers import cached_tokenizer_from_config
+
+        tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
+        size = max(len(tokenizer), getattr(tokenizer, "max_token_id", 0) + 1)
+        pieces = tokenizer.convert_ids_to_tokens(list(range(size)), skip_special_tokens=False)
+        described = getattr(tokenizer, "added_tokens_decoder", {})
+        special = {*tokenizer.all_special_ids, *(i for i in described if described[i].special)}
+        added = list(tokenizer.get_added_vocab().values())
+        return [_as_text(piece) for piece in pieces], added, sorted(special)
+    return [], [], []
+
+
+def _as_text(piece: str | bytes | None) -> str:
+    if isinstance(piece, bytes):  # Mistral's tokenizer, for part of a character
+        return "".join(f"<0x{byte:02X}>" for byte in piece)
+    return piece or ""

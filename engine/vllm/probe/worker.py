@@ -1,7 +1,10 @@
-"""The worker's hook: the draft's token ids, and the target's probabilities."""
+"""The worker's hook: the draft's token ids, and the target's probabilities.
+
+Nothing here waits for the device, except `Copies.wait`, on the link's thread.
+"""
 
 import contextlib
-import importlib
+import functools
 import itertools
 import logging
 import os
@@ -12,12 +15,44 @@ from typing import Any
 import torch
 
 from . import facts
-from .device import Copies, probabilities
 from .link import Link
-from .messages import OWN_EXTENSION, PROBABILITIES, Drafts, WorkerReady
+from .messages import OWN_EXTENSION, PROBABILITIES, TOP, Drafts, WorkerReady
 
-_RUNNER = "vllm.v1.worker.gpu.model_runner"
-_OLD_RUNNER = "vllm.v1.worker.gpu_model_runner"
+_SAMPLERS = ("gpu.sample.sampler:Sampler", "gpu.spec_decode.rejection_sampler:RejectionSampler")
+_CHUNK_BYTES = 64 << 20  # the float32 temporary is not in vLLM's memory profile
+
+
+class Copies:
+    """Tensors on their way to pinned host memory, in the order of the current stream."""
+
+    def __init__(self, tensors: list[torch.Tensor]) -> None:
+        self._hosts = [tensor.to("cpu", non_blocking=True, copy=True) for tensor in tensors]
+        self._device = tensors[0].device if tensors else torch.device("cpu")
+        self._arrived = None
+        if self._device.type != "cpu":
+            self._arrived = torch.Event(self._device, blocking=True)
+            self._arrived.record()
+
+    def wait(self) -> list[Any]:
+        """As arrays. Probabilities get no more digits than a recording should hold."""
+        if self._arrived is not None:
+            torch.accelerator.set_device_index(self._device)
+            self._arrived.synchronize()
+        arrays = [host.numpy() for host in self._hosts]
+        return [each.astype(float).round(5) if each.dtype.kind == "f" else each for each in arrays]
+
+
+def probabilities(logits: torch.Tensor, judged: torch.Tensor) -> list[torch.Tensor]:
+    """For each row: the probability of its `judged` token, then the top ids and theirs."""
+    rows = max(_CHUNK_BYTES // (4 * logits.shape[1]), 1)
+    judged = judged.long().clamp(0, logits.shape[1] - 1).unsqueeze(1)  # -1 marks an empty slot
+    parts = []
+    for start in range(0, len(logits), rows):
+        chunk, tokens = logits[start : start + rows], judged[start : start + rows]
+        chances = torch.softmax(chunk, dim=-1, dtype=torch.float32)
+        top = chances.topk(TOP)
+        parts.append((chances.gather(1, tokens), top.indices, top.values))
+    return [torch.cat(column).flatten() for column in zip(*parts, strict=True)]
 
 
 class WorkerHook:
@@ -85,26 +120,16 @@ class WorkerHook:
 class Installer:
     """Wraps both runners, since only a first step tells which one is in use, and on which rank."""
 
-    def __init__(self) -> None:
-        self.decided = False
-        self.hook: WorkerHook | None = None
+    decided = False
+    hook: WorkerHook | None = None
 
     def install(self) -> None:
         with contextlib.suppress(ImportError, AttributeError):
-            self._wrap(_RUNNER, "GPUModelRunner", "sample", self.around_sample)
-            self._wrap(
-                "vllm.v1.worker.gpu.sample.sampler", "Sampler", "__call__", self.around_sampler
-            )
-            rejection = "vllm.v1.worker.gpu.spec_decode.rejection_sampler"
-            self._wrap(rejection, "RejectionSampler", "__call__", self.around_sampler)
+            _wrap("gpu.model_runner:GPUModelRunner", "sample", self.around_sample)
+            for sampler in _SAMPLERS:
+                _wrap(sampler, "__call__", self.around_sampler)
         with contextlib.suppress(ImportError, AttributeError):
-            self._wrap(_OLD_RUNNER, "GPUModelRunner", "_sample", self.around_old_sample)
-
-    @staticmethod
-    def _wrap(module: str, name: str, method: str, around: Callable[..., Any]) -> None:
-        owner = getattr(importlib.import_module(module), name)
-        original = getattr(owner, method)
-        setattr(owner, method, lambda *args, **kwargs: around(original, *args, **kwargs))
+            _wrap("gpu_model_runner:GPUModelRunner", "_sample", self.around_old_sample)
 
     def around_sample(self, original: Any, runner: Any, *args: Any, **kwargs: Any) -> Any:
         self._decide(runner)
@@ -144,17 +169,15 @@ class Installer:
             logging.getLogger("vllm.specview").exception("specview cannot watch this worker")
 
 
-_installed: list[Installer] = []
+def _wrap(name: str, method: str, around: Callable[..., Any]) -> None:
+    owner = pkgutil.resolve_name(f"vllm.v1.worker.{name}")
+    original = getattr(owner, method)
+    setattr(owner, method, lambda *args, **kwargs: around(original, *args, **kwargs))
 
 
+@functools.cache
 def worker_extension() -> Any:
     """For WorkerWrapperBase.init_worker, which mixes the class into the worker."""
-    if not _installed:
-        _installed.append(Installer())
-        _installed[0].install()
+    Installer().install()
     own = os.environ.get(OWN_EXTENSION)
-    return pkgutil.resolve_name(own) if own else WorkerExtension
-
-
-class WorkerExtension:
-    pass
+    return pkgutil.resolve_name(own) if own else type("WorkerExtension", (), {})

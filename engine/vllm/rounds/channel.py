@@ -1,17 +1,27 @@
-"""specview's end of the probe's socket."""
+"""specview's end of the probe's socket, and the order of what the two hooks send through it."""
 
 import asyncio
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import cast
 
 import msgspec
 
-from specview.engine.vllm.probe.messages import K_BYTES, LENGTH_BYTES, AnyMessage, SchedulerReady
+from specview.engine.vllm.probe.messages import (
+    K_BYTES,
+    LENGTH_BYTES,
+    Added,
+    AnyMessage,
+    Drafts,
+    SchedulerReady,
+    Step,
+)
 
 MAX_MESSAGE_BYTES = 256 << 20
+_READ_BYTES = 256 << 10
 
 _decode = msgspec.msgpack.Decoder(AnyMessage).decode
+_UNPAIRED_KEPT = 8192
 
 
 def parse_messages(data: bytes | bytearray) -> tuple[list[AnyMessage], int]:
@@ -38,43 +48,89 @@ class Channel:
     def __init__(
         self, take: Callable[[list[AnyMessage]], None], damaged: Callable[[str], None]
     ) -> None:
-        self.take, self.damaged = take, damaged
-        self.scheduler: asyncio.Transport | None = None
-        self.transports: list[asyncio.Transport] = []
+        self._take, self._damaged = take, damaged
+        self._scheduler: asyncio.StreamWriter | None = None
+        self._hooks: list[asyncio.StreamWriter] = []
         self._server: asyncio.Server | None = None
 
     async def open(self, path: Path) -> None:
-        loop = asyncio.get_running_loop()
-        self._server = await loop.create_unix_server(lambda: _Connection(self), str(path))
+        self._server = await asyncio.start_unix_server(self._read, path, limit=_READ_BYTES)
 
     def set_k(self, k: int) -> None:
-        if self.scheduler and not self.scheduler.is_closing():
-            self.scheduler.write(k.to_bytes(K_BYTES, "big"))
+        if self._scheduler and not self._scheduler.is_closing():
+            self._scheduler.write(k.to_bytes(K_BYTES, "big"))
 
     def close(self) -> None:
         if self._server:
             self._server.close()
-        for transport in self.transports:
-            transport.abort()
+        for hook in self._hooks:
+            hook.transport.abort()
 
-
-class _Connection(asyncio.Protocol):
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self._buffer = bytearray()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._channel.transports.append(self._transport)
-
-    def data_received(self, data: bytes) -> None:
-        self._buffer += data
+    async def _read(self, reader: asyncio.StreamReader, hook: asyncio.StreamWriter) -> None:
+        self._hooks.append(hook)
+        buffer = bytearray()
         try:
-            messages, used = parse_messages(self._buffer)
-            del self._buffer[:used]
-            if messages and isinstance(messages[0], SchedulerReady):
-                self._channel.scheduler = self._transport
-            self._channel.take(messages)
+            while (data := await reader.read(_READ_BYTES)) and not hook.is_closing():
+                buffer += data
+                messages, used = parse_messages(buffer)
+                del buffer[:used]
+                if messages and isinstance(messages[0], SchedulerReady):
+                    self._scheduler = hook
+                self._take(messages)
+        except ConnectionError:
+            pass
         except Exception as error:  # else the rounds would just stop, with no word
-            self._transport.abort()
-            self._channel.damaged(f"A message from the probe could not be used: {error!r}")
+            self._damaged(f"A message from the probe could not be used: {error!r}")
+        hook.transport.abort()
+
+
+class Pairing:
+    """Finds the worker's view of each step, whose numbers run ahead by its warm-up batches."""
+
+    def __init__(self) -> None:
+        self.waiting: deque[Added | Step] = deque()
+        self.expects_drafts = True
+        self._drafts: deque[Drafts] = deque(maxlen=_UNPAIRED_KEPT)
+        self._lead: int | None = None
+        self._unscheduled: set[str] = set()
+
+    def add(self, message: Added | Step | Drafts) -> None:
+        if isinstance(message, Drafts):
+            self._drafts.append(message)
+            self.expects_drafts = True
+        else:
+            self.waiting.append(message)
+
+    def ready(self) -> Iterator[tuple[Added | Step, Drafts | None]]:
+        """In the scheduler's order, up to a step whose drafts may yet come."""
+        while self.waiting:
+            message, drafts = self.waiting[0], None
+            if isinstance(message, Added):
+                self._unscheduled.add(message.request)
+            else:
+                if message.number is not None:
+                    drafts, may_come = self._find(message.number, message.batch)
+                    if may_come and self.expects_drafts:
+                        return
+                if self._unscheduled:
+                    self._unscheduled.difference_update(
+                        message.batch, message.missed, message.ended
+                    )
+            yield self.waiting.popleft(), drafts
+
+    def _find(self, number: int, batch: list[str]) -> tuple[Drafts | None, bool]:
+        drafts = self._drafts
+        if self._lead is None:  # a request's first step is the first that names it
+            if self._unscheduled.isdisjoint(batch):
+                return None, False
+            first = next((each for each in drafts if each.batch == batch), None)
+            if first is None:
+                return None, True
+            self._lead = first.number - number
+        while drafts and drafts[0].number < number + self._lead:
+            drafts.popleft()
+        if not drafts:
+            return None, True
+        if drafts[0].number == number + self._lead and drafts[0].batch == batch:
+            return drafts.popleft(), False
+        return None, False

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 
 from specview.engine.api.completions import ending_for
 from specview.engine.feed import Feed
-from specview.engine.requests.queue import Ending
+from specview.engine.requests import Ending
 from specview.engine.vllm.probe import messages as probe
-from specview.engine.vllm.rounds.exact import exact_round
-from specview.engine.vllm.rounds.pairing import Pairing
+from specview.engine.vllm.rounds.channel import Pairing
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions import events as ev
@@ -133,9 +132,7 @@ class Tracker:
             segment = self._segment_of(run, k if run.drafted_under is None else run.drafted_under)
             seconds = None if run.last_round is None else max(round(t - run.last_round, 6), 0.0)
             run.last_round, run.drafted_under = t, k
-            round_ = exact_round(
-                counted, drafts, run.transcript, self.vocabulary, t, segment, seconds
-            )
+            round_ = run.transcript.exact(counted, drafts, self.vocabulary, t, segment, seconds)
             self._events.append(round_)
         if dropped:
             self._events.append(ev.Dropped(t, dropped))

@@ -1,11 +1,11 @@
 """One launch: its start, what it turned out to offer, and its end."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Iterator
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
-from specview.engine.api.failures import Unavailable
+from specview.engine.api.client import Unavailable
 from specview.engine.feed import Feed
 from specview.engine.segmenter import Segmenter
 from specview.engine.vllm.command import behaviour_variables
@@ -15,10 +15,10 @@ from specview.engine.vllm.rounds.channel import Channel
 from specview.engine.vllm.rounds.counting import Counting
 from specview.engine.vllm.rounds.tracker import Tracker
 from specview.engine.vllm.rounds.vocabulary import read_vocabulary
-from specview.engine.vllm.running import caveats
-from specview.engine.vllm.server.server import VllmServer
+from specview.engine.vllm.running.server import VllmServer
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
+from specview.sessions.importers.log.failures import explain
 from specview.sessions.redact import command_without_secrets, drafting_without_secrets
 from specview.sessions.settings import Sampling
 
@@ -29,15 +29,21 @@ _DEATH_TICKS = 40  # for vLLM to exit, and say why, after its engine core has go
 STALL_WARNING_TICKS = 60 * 4
 STALL_LIMIT_TICKS = 600 * 4
 
+_REPORT = "Please report it, with the output of `specview doctor --json`."
+_ESTIMATES = (
+    "Acceptance comes from vLLM's counters, colours are estimates, and k changes by restart"
+)
+_SAMPLERS = {
+    "synthetic": "Acceptance is synthetic: vLLM makes it up, and the text is not the model's.",
+    "fly": "The rejection method `fly` is lossy: it accepts tokens that the target would not give.",
+}
+
 EndReason = Literal["stopped", "cancelled", "failed", "died"]
 Result = TypeVar("Result")
 
 
 class Unsuitable(Exception):
     """The engine came up without what its plan counted on, and runs at the wrong k."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
 
 
 class VllmLaunch:
@@ -64,7 +70,8 @@ class VllmLaunch:
             await self._channel.open(self.server.probe_socket)
         self.server.start()
         self._spawn(self._watch())
-        await self.server.wait_until_up()
+        while not await self.api.healthy():  # no limit: compiling can be silent for many minutes
+            await asyncio.sleep(TICK_SECONDS)
         await self.unless_dead(self._look_around())
 
     async def _look_around(self) -> None:
@@ -85,7 +92,7 @@ class VllmLaunch:
         self.ready = True
         worker = self.tracker.worker if self.plan.probed else None
         self.feed.emit(self._ready_event(worker))
-        for caveat in caveats.of_launch(self.plan, worker is not None, has_counters):
+        for caveat in _caveats(self.plan, worker is not None, has_counters):
             self.feed.notice("warning", *caveat)
 
     def set_k(self, k: int | None) -> None:
@@ -191,7 +198,7 @@ class VllmLaunch:
         ):
             launched_k, self.plan = self.plan.max_k, replace(self.plan, max_k=None)
             if launched_k != self.plan.drafting.k or self.server.shared:
-                raise Unsuitable(self.plan)
+                raise Unsuitable
 
     def _take(self, messages: list[AnyMessage]) -> None:
         self.quiet_ticks = 0
@@ -201,7 +208,9 @@ class VllmLaunch:
                 self._lose_probe(fault.error)
             else:
                 self.tracker.stop_waiting()
-                self.feed.notice("warning", *caveats.WORKER_FAULT, fault.error)
+                effect = "Counts stay exact, with no rejected text or probabilities."
+                message = f"The probe failed in vLLM's worker. {effect}"
+                self.feed.notice("warning", message, _REPORT, fault.error)
 
     def _lose_probe(self, error: str) -> None:
         """vLLM goes on at the k that it has, and its counters stand in."""
@@ -209,7 +218,8 @@ class VllmLaunch:
         self._channel.close()
         self.tracker.end_others("error")
         self.plan = replace(self.plan, no_probe="The probe failed.")
-        self.feed.notice("warning", *caveats.SCHEDULER_FAULT, error)
+        message = "The probe failed in vLLM's scheduler: rounds in flight are not counted."
+        self.feed.notice("warning", f"{message} {_ESTIMATES}.", _REPORT, error)
         if self.ready:
             self.plan = replace(self.plan, max_k=None)
             self._segmenter = Segmenter(self.feed, None)
@@ -234,16 +244,27 @@ class VllmLaunch:
             waited, steps = waited + 1 if stuck and self.ready else 0, self.tracker.steps
             if waited > PROBE_TICKS // 2:
                 self.tracker.stop_waiting()
-            self.quiet_ticks = self.quiet_ticks + 1 if self.generating else 0
-            if self.quiet_ticks == STALL_WARNING_TICKS:
-                self.feed.notice("warning", *caveats.stalled(self.quiet_ticks * TICK_SECONDS))
-            if self.quiet_ticks >= STALL_LIMIT_TICKS:
-                self.die(caveats.hung(self.quiet_ticks * TICK_SECONDS, self.server.log.lines))
+            self._notice_stall()
         self.tracker.stop_waiting()
         self.die(self._failure())
 
+    def _notice_stall(self) -> None:
+        self.quiet_ticks = self.quiet_ticks + 1 if self.generating else 0
+        nothing = f"produced nothing for {self.quiet_ticks * TICK_SECONDS:.0f} seconds"
+        if self.quiet_ticks == STALL_WARNING_TICKS:
+            hint = "It may be compiling a kernel: see its log. If it hangs, restart the engine."
+            self.feed.notice("warning", f"vLLM has {nothing}.", hint)
+        if self.quiet_ticks >= STALL_LIMIT_TICKS:
+            hint = "If it hangs again, try -- --enforce-eager to rule out the graphs."
+            log = "\n".join(list(self.server.log.lines)[-8:])
+            message = f"vLLM {nothing}, and was stopped."
+            self.die(SpecviewError(message, f"Start it again. {hint}", log))
+
     def _failure(self) -> SpecviewError:
-        return self.server.failure("vLLM died." if self.ready else "vLLM failed to start.")
+        while self.server.log.read():
+            pass
+        message = "vLLM died." if self.ready else "vLLM failed to start."
+        return explain(self.server.log.lines, self.server.status, message)
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
         def check(task: asyncio.Task[None]) -> None:
@@ -252,3 +273,19 @@ class VllmLaunch:
 
         self._tasks.append(asyncio.create_task(work))
         self._tasks[-1].add_done_callback(check)
+
+
+def _caveats(plan: Plan, has_worker: bool, has_counters: bool) -> Iterator[tuple[str, str]]:
+    """Where a launch shows less than it should: a message, and a next step."""
+    drafts = plan.drafting.method != "none"
+    sampler = _SAMPLERS.get(str(plan.drafting.options.get("rejection_sample_method")))
+    if drafts and sampler:
+        yield sampler, "For real figures, take rejection_sample_method out of the config."
+    if plan.no_probe:
+        others = "Rejected text, probabilities and other clients' requests are not available."
+        yield f"{plan.no_probe} {_ESTIMATES}.", others
+    if drafts and not has_counters:
+        yield "vLLM shows no counters, so acceptance is not known.", "Drop --disable-log-stats."
+    if plan.probed and not has_worker:
+        message = "The probe does not know this vLLM's model runner, so there is no rejected text."
+        yield message, "Counts are exact all the same."

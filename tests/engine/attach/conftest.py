@@ -1,7 +1,7 @@
 import pytest
 
 from specview.engine.api.address import prometheus_address, server_addresses
-from specview.engine.attach.options import AttachOptions
+from specview.engine.attach.fleet import AttachOptions
 from specview.engine.attach.source import AttachSource
 from specview.sessions.errors import SpecviewError
 from tests.engine.attach.fake_vllm import FakeServer

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from specview.engine.attach.ledger import Ledger, Reading
+from specview.engine.attach.fleet import Ledger, Reading
 from specview.engine.feed import Feed
 from specview.sessions.analysis.fleet import standings
 from specview.sessions.importers import load_file

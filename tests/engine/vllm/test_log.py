@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.engine.feed import Feed
-from specview.engine.vllm.server.log import Log
+from specview.engine.vllm.running.server import Log
 from specview.sessions.importers.log.failures import ProbeRefused, explain
 from specview.sessions.importers.log.startup import stage_of
 from specview.sessions.session import Session

@@ -16,7 +16,7 @@ torch = pytest.importorskip("torch")
 from torch.overrides import TorchFunctionMode  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
-from specview.engine.vllm.probe import device  # noqa: E402
+from specview.engine.vllm.probe import worker as worker_hook  # noqa: E402
 from tests.engine.vllm.fake.step import DecodeStep  # noqa: E402
 
 BOTH_RUNNERS = pytest.mark.parametrize("old_runner", [False, True], ids=["runner", "old runner"])
@@ -95,7 +95,7 @@ def test_that_check_sees_each_kind_of_wait(wait):
 
 @BOTH_RUNNERS
 def test_each_row_judges_the_next_draft_token_also_across_chunks(old_runner, monkeypatch):
-    monkeypatch.setattr(device, "_CHUNK_BYTES", 5 * 4 * 1000)
+    monkeypatch.setattr(worker_hook, "_CHUNK_BYTES", 5 * 4 * 1000)
     step = DecodeStep(3, 3)
     with step.probed(probabilities=True) as (_, worker):
         step.run(old_runner)

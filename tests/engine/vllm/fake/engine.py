@@ -73,7 +73,7 @@ class Engine:
             from specview_probe import link, messages, scheduler
 
             link.BACKLOG_BYTES = int(os.environ.get("FAKE_BACKLOG_BYTES", link.BACKLOG_BYTES))
-            scheduler.vocabulary = lambda _: (model.PIECES, [], [model.SPECIAL])
+            scheduler._vocabulary = lambda _: (model.PIECES, [], [model.SPECIAL])
             os.environ[messages.OWN_SCHEDULER] = f"{__name__}.Scheduler"
             self.scheduler = pkgutil.resolve_name(scheduler_class)(vllm_config=config)
             if "no-worker" not in FAULTS:

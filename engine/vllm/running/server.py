@@ -1,13 +1,16 @@
-"""One `vllm serve`, from its start to its end."""
+"""One `vllm serve` and its log, from its start to its end."""
 
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,13 +21,18 @@ from specview.engine.vllm import probe
 from specview.engine.vllm.address import Address
 from specview.engine.vllm.command import secret_values
 from specview.engine.vllm.plan import PROBE_PACKAGE, Plan
-from specview.engine.vllm.server import guard
-from specview.engine.vllm.server.log import Log
+from specview.engine.vllm.running import guard
 from specview.sessions.errors import SpecviewError
-from specview.sessions.importers.log.failures import explain
+from specview.sessions.events import Event, LogLine, Stage
+from specview.sessions.importers.log.startup import AttentionBackends, stage_of
+from specview.sessions.redact import HIDDEN, hide_secrets
+from specview.sessions.text import strip_colours
 
 _REPLY_SECONDS = 10
 _LONGEST_FOLDER = 64  # a socket's path holds 107 bytes, and vLLM names its own with 36
+_LINES_KEPT = 3000  # with several ranks, the first error is followed by many tracebacks
+_LONGEST_LINE = 4000
+_READ_BYTES = 1 << 20
 
 
 class VllmServer:
@@ -76,16 +84,6 @@ class VllmServer:
         """None until the last of vLLM's processes has gone. Above 128 for a signal."""
         return self._guard.poll() if self._guard else None
 
-    async def wait_until_up(self) -> None:
-        """With no time limit: compiling kernels can be silent for many minutes."""
-        while not await self.api.healthy():
-            await asyncio.sleep(0.25)
-
-    def failure(self, message: str) -> SpecviewError:
-        while self.log.read():
-            pass
-        return explain(self.log.lines, self.status, message)
-
     async def stop(self) -> None:
         if self._guard and self._guard.stdin:
             self._guard.stdin.close()
@@ -103,3 +101,64 @@ def _private_folder() -> Path:
     parent = tempfile.gettempdir()
     fits = len(os.fsencode(parent)) + len("/specview-12345678") <= _LONGEST_FOLDER
     return Path(tempfile.mkdtemp(prefix="specview-", dir=parent if fits else "/tmp"))
+
+
+class Log:
+    def __init__(self, path: Path, feed: Feed, secrets: Iterable[str]) -> None:
+        path.touch()
+        self.lines: deque[str] = deque(maxlen=_LINES_KEPT)
+        self._attention = AttentionBackends()
+        self.backends = self._attention.named
+        self._starting = True
+        self._file = path.open("rb")  # stays readable when the guard removes the folder
+        self._feed = feed
+        self._secrets = list(secrets)
+        self._unfinished = b""
+        self._stage: tuple[str, str, float | None] | None = None
+
+    def read(self) -> bool:
+        """Tells whether there was anything new."""
+        block = self._file.read(_READ_BYTES)
+        *lines, unfinished = re.split(rb"[\r\n]", self._unfinished + block)
+        self._unfinished = unfinished[:_LONGEST_LINE]
+        self._take(lines)
+        return bool(block)
+
+    def started(self) -> None:
+        """What was logged so far cannot be the cause of a later failure."""
+        self.read()
+        self.lines.clear()
+        self._starting = False
+
+    def close(self) -> None:
+        while self.read():
+            pass
+        self._take([self._unfinished])
+        self._file.close()
+
+    def scrubbed(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, HIDDEN)
+        return hide_secrets(text)
+
+    def _take(self, lines: list[bytes]) -> None:
+        events: list[Event] = []
+        now = self._feed.now()
+        for raw in lines:
+            line = self.scrubbed(strip_colours(raw[:_LONGEST_LINE].decode(errors="replace")))
+            if not (line := line.rstrip()) or _is_our_polling(line):
+                continue
+            self.lines.append(line)
+            events.append(LogLine(now, line))
+            if not self._starting:
+                continue
+            self._attention.read(line)
+            if (stage := stage_of(line)) and stage != self._stage:
+                self._stage = stage
+                events.append(Stage(now, *stage))
+        if events:
+            self._feed.emit(*events)
+
+
+def _is_our_polling(line: str) -> bool:
+    return '"GET /metrics' in line or '"GET /health HTTP/1.1" 200' in line

@@ -1,1 +1,0 @@
-"""The one way in which every source queues, cancels and ends its requests."""

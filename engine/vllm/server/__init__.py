@@ -1,1 +1,0 @@
-"""One `vllm serve`: its process, its log and its HTTP API."""
