@@ -7,9 +7,8 @@ from rich.text import Text
 
 from specview.inspector.printing.page import PALETTE, Page
 from specview.sessions.analysis.segment_figures import COLUMNS, RATE, Column
-from specview.sessions.compare.comparison import Comparison
+from specview.sessions.compare.comparison import Change, Comparison
 from specview.sessions.compare.configuration import title_of
-from specview.sessions.compare.differences import Change
 from specview.sessions.compare.race import Race
 from specview.sessions.compare.sides import Side
 from specview.sessions.drawing.palette import Palette

@@ -245,7 +245,7 @@ Enter goes to the row's first rejection in the token stream.
     def _draw_example(self) -> None:
         example, palette = self.query_one("#example", Static), palette_of(self)
         example.update("")
-        if not self._places or not (self._breakdown and self._breakdown.has_text):
+        if not self._places:
             return
         request_id, index = self._places[self._table.cursor_row]
         *before, round_ = self._session.requests[request_id].rounds[

@@ -4,10 +4,11 @@ It takes one pass over the rounds, which can be done a little at a time.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from heapq import nlargest
 
 from specview.sessions.events import Round
 from specview.sessions.intervals import Estimate, proportion
@@ -88,12 +89,12 @@ class Row:
         return ratio(self.accepted + self.rounds, self.rounds)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Rejection:
     drafted: str
     wanted: str
-    count: int
-    place: Place
+    place: Place  # the first
+    count: int = 0
 
 
 class Breakdown:
@@ -102,12 +103,10 @@ class Breakdown:
     def __init__(self, session: Session, segment: int) -> None:
         self.rounds = 0  # read so far, with or without a draft
         self.rejected = 0
-        self.has_text = False
         self._segment = segment
         self._session = session
         self._rows: dict[Split, dict[object, Row]] = defaultdict(dict)
-        self._pairs: Counter[tuple[str, str]] = Counter()
-        self._pair_places: dict[tuple[str, str], Place] = {}
+        self._pairs: dict[tuple[str, str], Rejection] = {}
 
     def steps(self) -> Iterator[None]:
         """Reads the session as it stands, pausing every few milliseconds of work."""
@@ -125,10 +124,7 @@ class Breakdown:
         return sorted(rows.values(), key=lambda row: row.rate)
 
     def rejections(self, count: int) -> list[Rejection]:
-        return [
-            Rejection(*pair, times, self._pair_places[pair])
-            for pair, times in self._pairs.most_common(count)
-        ]
+        return nlargest(count, self._pairs.values(), key=lambda pair: pair.count)
 
     def _read(self, request: Request) -> Iterator[None]:
         kind, position = TextKind(request.started.thinking), 0
@@ -149,7 +145,6 @@ class Breakdown:
             position += round_.kept
             if index % _ROUNDS_A_STEP == 0:
                 yield
-        self.has_text |= has_text
         self._add_answer(request, stretches, has_text)
 
     def _add(self, stretch: Row, round_: Round, place: Place) -> None:
@@ -161,8 +156,7 @@ class Breakdown:
         if len(round_.draft_text) > round_.accepted:
             pair = (round_.draft_text[round_.accepted], round_.token_text)
             if pair in self._pairs or len(self._pairs) < _PAIRS_KEPT:
-                self._pairs[pair] += 1
-                self._pair_places.setdefault(pair, place)
+                self._pairs.setdefault(pair, Rejection(*pair, place)).count += 1
 
     def _add_answer(self, request: Request, stretches: _Stretches, text: bool) -> None:
         prompt = request.prompt

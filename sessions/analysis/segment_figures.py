@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -17,7 +18,6 @@ from specview.sessions.settings import Sampling
 # fair: timed as deployed. indicative: under the probe. observed: under others' traffic.
 SpeedKind = Literal["fair", "indicative", "observed"]
 Interval = tuple[float, float]
-_NOT_IN_JSON = ("label", "all_rounds", "reached_per_position", "round_times", "caveat")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,27 +50,18 @@ class Figures:
     draft_seconds: float | None
     verify_seconds: float | None
 
-    label: str
+    label: str  # this and what follows is only for drawing, and not in the JSON
     all_rounds: int  # with or without a draft; 0 where only totals are known
     reached_per_position: Sequence[int] | None
     round_times: str  # such as "2.1 ms to draft, 9.0 ms to verify"
     caveat: str  # why the intervals may be too narrow, if they may
-
-    @property
-    def position_estimates(self) -> list[Estimate | None]:
-        return _estimates(self.per_position, self.per_position_intervals)
-
-    @property
-    def conditional_estimates(self) -> list[Estimate | None]:
-        return _estimates(self.conditional, self.conditional_intervals)
-
-    @property
-    def length_estimate(self) -> Estimate | None:
-        return _estimate(self.mean_accepted_length, self.mean_accepted_length_interval)
+    length_estimate: Estimate | None
+    position_estimates: Sequence[Estimate | None]
+    conditional_estimates: Sequence[Estimate | None]
 
     def as_json(self) -> dict[str, Any]:
         """A segment of `specview report --json`."""
-        names = [field.name for field in fields(self) if field.name not in _NOT_IN_JSON]
+        names = takewhile(lambda name: name != "label", (field.name for field in fields(self)))
         encoded = msgspec.json.encode({name: getattr(self, name) for name in names})
         return msgspec.json.decode(encoded, type=dict[str, Any])
 
@@ -120,6 +111,7 @@ def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Fi
     # Rounds that were only estimated from a stream say nothing of acceptance.
     counted = bool(segment.all_rounds or tally.drafted or not segment.stream_speed.tokens)
     length = intervals.accepted_length(segment)
+    positions, conditional = intervals.per_position(segment), intervals.conditional(segment)
     return Figures(
         segment=segment.id,
         launch=started.launch,
@@ -138,9 +130,9 @@ def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Fi
         acceptance_rate=tally.acceptance_rate,
         accepted_per_position=tuple(tally.accepted_at) if tally.positions_known else None,
         per_position=tally.per_position,
-        per_position_intervals=_bounds(intervals.per_position(segment)),
+        per_position_intervals=_bounds(positions),
         conditional=tally.conditional,
-        conditional_intervals=_bounds(intervals.conditional(segment)),
+        conditional_intervals=_bounds(conditional),
         tokens_per_round=segment.tokens_per_round,
         tokens_per_second=pace,
         speed_kind=None if pace is None else kind,
@@ -151,6 +143,9 @@ def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Fi
         reached_per_position=tuple(tally.reached_at) if tally.reached_known else None,
         round_times=_round_times(segment),
         caveat=intervals.caveat(segment) if tally.rounds else "",
+        length_estimate=length,
+        position_estimates=positions,
+        conditional_estimates=conditional,
     )
 
 
@@ -165,14 +160,3 @@ def _round_times(segment: Segment) -> str:
 
 def _bounds(estimates: Sequence[Estimate | None]) -> list[Interval | None] | None:
     return [(found.low, found.high) if found else None for found in estimates] or None
-
-
-def _estimate(value: float | None, interval: Interval | None) -> Estimate | None:
-    return Estimate(value, *interval) if interval and value is not None else None
-
-
-def _estimates(
-    rates: Sequence[float | None] | None, bounds: Sequence[Interval | None] | None
-) -> list[Estimate | None]:
-    capped = (rate and min(rate, 1.0) for rate in rates or ())  # a log rounds its counts
-    return list(map(_estimate, capped, bounds or ()))

@@ -1,6 +1,111 @@
-"""The target and drafter pairs of AMD's study, and the figures that AMD measured on them."""
+"""The target and drafter pairs of AMD's study, and their sweeps over k: 40 of its 84 panels.
 
-from specview.sessions.catalogue.pairs import Pair, pairs, pairs_for, same_model
-from specview.sessions.catalogue.sweeps import CREDIT, SweepRow, amd_sweeps
+To add a drafter that is known to suit a target, add a row to pairs.csv.
+"""
 
-__all__ = ["CREDIT", "Pair", "SweepRow", "amd_sweeps", "pairs", "pairs_for", "same_model"]
+import csv
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+
+CREDIT = (
+    'From "Exploring Speculative Decoding in vLLM on AMD GPUs" (vLLM blog, 23 August 2026), '
+    "measured by its authors on Instinct MI300X and MI355X with vLLM 0.23.1rc1 and ROCm 7.2."
+)
+_VLLM_NAMES = {
+    "Native MTP": "mtp",
+    "Gemma 4 MTP": "mtp",
+    "EAGLE-3": "eagle3",
+    "DFlash": "dflash",
+    "DSpark": "dspark",
+}
+_CACHE_FOLDER = re.compile(r"models--[^/]+?--([^/]+)")
+_QUANTISED = re.compile(r"([-_.](fp8|mxfp[48]|nvfp4|awq|gptq|int[48]|w\da\d+|quantized)\b.*)$")
+
+
+@dataclass(frozen=True)
+class SweepRow:
+    """One k of one panel. A panel is a target, a method and a workload."""
+
+    target: str
+    method: str  # vLLM's name
+    workload: str
+    k: int
+    baseline_tok_s: float
+    tok_s: float
+    speedup: float
+    mean_accepted_length: float
+    acceptance_rate: float
+    per_position: tuple[float, ...]
+
+
+@cache
+def amd_sweeps() -> tuple[SweepRow, ...]:
+    """Show CREDIT wherever these figures show."""
+    lines = Path(__file__).with_name("amd_sweeps.csv").read_text("utf-8").splitlines()
+    return tuple(
+        SweepRow(
+            target=row["target"],
+            method=_VLLM_NAMES[row["method"]],
+            workload=row["workload"],
+            k=int(row["k"]),
+            baseline_tok_s=float(row["baseline_tok_s"]),
+            tok_s=float(row["tok_s"]),
+            speedup=float(row["speedup"]),
+            mean_accepted_length=float(row["mean_accepted_length"]),
+            acceptance_rate=float(row["acceptance_rate_pct"]) / 100,
+            per_position=tuple(map(float, row["per_position"].split())),
+        )
+        for row in csv.DictReader(lines)
+    )
+
+
+@dataclass(frozen=True)
+class Pair:
+    target: str
+    method: str
+    drafter: str | None  # None: the target's own layers
+    best_k: int | None = None  # AMD's: the k with the highest mean speed-up over their workloads
+    speedup: float | None = None  # AMD's: that mean
+
+
+@cache
+def pairs() -> tuple[Pair, ...]:
+    lines = Path(__file__).with_name("pairs.csv").read_text("utf-8").splitlines()
+    return tuple(
+        Pair(target, method, drafter or None, *_amd_best(target, method))
+        for target, method, drafter in csv.reader(lines[1:])
+    )
+
+
+def pairs_for(model: str) -> list[Pair]:
+    """A quantised copy gets the drafters, but not figures that were measured on the original."""
+    return [
+        pair if _name(pair.target) == _name(model) else Pair(pair.target, pair.method, pair.drafter)
+        for pair in pairs()
+        if same_model(pair.target, model)
+    ]
+
+
+def same_model(one: str, other: str) -> bool:
+    """By name alone, whether a hub id, a folder or a quantised copy."""
+    return _QUANTISED.sub("", _name(one)) == _QUANTISED.sub("", _name(other))
+
+
+def _name(model: str) -> str:
+    cached = _CACHE_FOLDER.search(model)
+    return (cached[1] if cached else model.rstrip("/").rpartition("/")[2]).lower()
+
+
+def _amd_best(target: str, method: str) -> tuple[int | None, float | None]:
+    by_k = defaultdict(list)
+    for row in amd_sweeps():
+        if (row.target, row.method) == (target, method):
+            by_k[row.k].append(row.speedup)
+    if not by_k:
+        return None, None
+    best = max(by_k, key=lambda k: fmean(by_k[k]))
+    return best, fmean(by_k[best])

@@ -1,13 +1,50 @@
-"""A whole comparison, and the same as plain data."""
+"""A whole comparison: each side against the first, with 95% intervals."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from specview.sessions.compare.comparability import caveats_for
+from specview.sessions.analysis import speedup
+from specview.sessions.compare.comparability import alike, caveats_for
 from specview.sessions.compare.configuration import split_settings
-from specview.sessions.compare.differences import Change, Difference, difference
 from specview.sessions.compare.race import Race, races_between
 from specview.sessions.compare.sides import Side
+from specview.sessions.events import Trial
+from specview.sessions.intervals import Estimate
+
+
+@dataclass(frozen=True)
+class Change:
+    """A difference or a ratio. Without an interval, nothing is known about its noise."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    neutral: float = 0.0
+
+    @property
+    def beyond_noise(self) -> bool | None:
+        if self.low is None or self.high is None:
+            return None
+        return not self.low <= self.neutral <= self.high
+
+
+@dataclass(frozen=True)
+class Difference:
+    side: Side
+    reference: Side
+    accepted_length: Change | None
+    per_position: list[Change | None]  # over the positions that both drafted
+    speed_ratio: Change | None
+
+    @property
+    def speed_kind(self) -> str:
+        """Fair only if both speeds are, and they were taken under the same conditions."""
+        if not alike(self.side, self.reference):
+            return "unlike runs"
+        kinds = {self.side.speed_kind, self.reference.speed_kind}
+        return kinds.pop() if len(kinds) == 1 else "indicative"
 
 
 class Comparison:
@@ -20,7 +57,7 @@ class Comparison:
 
     @property
     def differences(self) -> list[Difference]:
-        return [difference(s, self.reference) for s in self.sides if s is not self.reference]
+        return [_against(s, self.reference) for s in self.sides if s is not self.reference]
 
     def as_data(self) -> dict[str, Any]:
         return {
@@ -29,13 +66,63 @@ class Comparison:
                 for side in self.sides
             ],
             "configuration": {"shared": self.shared, "differing": self.differing},
-            "differences": list(map(_difference, self.differences)),
+            "differences": list(map(_difference_data, self.differences)),
             "warnings": [caveat._asdict() for caveat in self.caveats],
             "races": list(map(_race, self.races)),
         }
 
 
-def _difference(found: Difference) -> dict[str, Any]:
+def _against(side: Side, reference: Side) -> Difference:
+    ours, theirs = side.figures, reference.figures
+    length = _minus(ours.length_estimate, theirs.length_estimate)
+    lengths = ours.mean_accepted_length, theirs.mean_accepted_length
+    if length is None and lengths[0] is not None and lengths[1] is not None:
+        length = Change(lengths[0] - lengths[1])
+    positions = list(map(_minus, ours.position_estimates, theirs.position_estimates))
+    return Difference(side, reference, length, positions, _speed_ratio(side, reference))
+
+
+def _minus(ours: Estimate | None, theirs: Estimate | None) -> Change | None:
+    """Newcombe's method, which keeps the two intervals' skew. It takes them as independent."""
+    if ours is None or theirs is None:
+        return None
+    gap = ours.value - theirs.value
+    down = math.hypot(ours.value - ours.low, theirs.high - theirs.value)
+    up = math.hypot(ours.high - ours.value, theirs.value - theirs.low)
+    return Change(gap, gap - down, gap + up)
+
+
+def _speed_ratio(side: Side, reference: Side) -> Change | None:
+    ours, theirs = side.figures.tokens_per_second, reference.figures.tokens_per_second
+    if not ours or not theirs:
+        return None
+    ratio = ours / theirs
+    samples = _timed(side), _timed(reference)
+    compared = speedup.compare(*samples) if all(sample.timings for sample in samples) else None
+    if compared is None or compared.interval is None:
+        return Change(ratio, neutral=1)
+    # Under concurrency an answer's pace is not the segment's, so only the spread carries over.
+    low, high = (ratio * bound / compared.speedup for bound in compared.interval)
+    return Change(ratio, low, high, neutral=1)
+
+
+def _timed(side: Side) -> speedup.Measured:
+    """The segment's timed repeats, or else its whole answers, each taken as a repeat."""
+    segment = side.segment
+    trials = list(segment.trials) or [
+        Trial(0, segment.id, request.speed.tokens, request.speed.seconds, repeat=request.id)
+        for request in side.requests
+        if len(request.segments) == 1
+    ]
+    timings = tuple(
+        speedup.Timing(trial, None, trial.repeat)
+        for trial in trials
+        if trial.tokens and trial.seconds > 1e-9
+    )
+    return speedup.Measured(segment.drafting, speedup.Conditions("", "", None, None), timings)
+
+
+def _difference_data(found: Difference) -> dict[str, Any]:
     return {
         "side": found.side.letter,
         "against": found.reference.letter,

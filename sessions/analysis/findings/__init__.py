@@ -1,6 +1,6 @@
 """Diagnoses. Each rule looks at a bounded sample, so `find` can run live."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from specview.sessions.analysis.findings.collapse import collapse
 from specview.sessions.analysis.findings.context_decay import context_decay
@@ -8,8 +8,8 @@ from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.analysis.findings.positions import cliff, dead_drafter, k_too_high
 from specview.sessions.analysis.findings.repetitive_output import repetitive_output
 from specview.sessions.analysis.findings.rivals import odd_replica, slower_than_baseline
-from specview.sessions.analysis.findings.too_few_rounds import too_few_rounds
-from specview.sessions.intervals import has_enough_rounds
+from specview.sessions.figures import plural
+from specview.sessions.intervals import FEWEST_ROUNDS, copies, has_enough_rounds
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 
@@ -27,7 +27,6 @@ _SESSION_RULES: tuple[Callable[[Session], Iterable[Finding]], ...] = (
     odd_replica,
     context_decay,
     repetitive_output,
-    too_few_rounds,
 )
 
 
@@ -37,4 +36,38 @@ def find(session: Session) -> list[Finding]:
     for segment in filter(has_enough_rounds, session.segments.values()):
         if finding := next(filter(None, (rule(session, segment) for rule in _SEGMENT_RULES)), None):
             found.append(finding)
-    return [*found, *(finding for rule in _SESSION_RULES for finding in rule(session))]
+    found += (finding for rule in _SESSION_RULES for finding in rule(session))
+    return [*found, *_too_few_rounds(session)]
+
+
+def _too_few_rounds(session: Session) -> Iterator[Finding]:
+    """Once, for the newest setting that no larger segment speaks for."""
+    drafting = [s for s in session.segments.values() if s.drafting.k != 0]
+    judged = {_setting(segment) for segment in drafting if has_enough_rounds(segment)}
+    small = [s for s in drafting if _setting(s) not in judged and (s.tally.drafted or not judged)]
+    if not small:
+        return
+    newest = next((segment for segment in reversed(small) if segment.tally.drafted), small[-1])
+    tally = newest.tally
+    size = (
+        f"{plural(tally.rounds, 'round')} with a draft"
+        if tally.rounds_known
+        else plural(tally.drafted, "drafted token")
+    )
+    if newest.all_rounds > 2 * tally.rounds + FEWEST_ROUNDS:
+        size += f" in {newest.all_rounds:,} (it seldom has one)"
+    if (times := copies(newest)) > 1:
+        size += f", from {times} passes that repeat the same answers"
+    others = f" So far the same goes for {plural(len(small) - 1, 'other segment')}."
+    yield Finding(
+        "too_few_rounds",
+        "There are too few rounds to judge this setting.",
+        "Run more prompts, or longer answers.",
+        f"It has {size}. A diagnosis takes {FEWEST_ROUNDS} rounds.{others * (len(small) > 1)}",
+        newest.id,
+    )
+
+
+def _setting(segment: Segment) -> tuple[object, ...]:
+    drafting = segment.drafting
+    return drafting.method, drafting.drafter, drafting.k, segment.started.sampling

@@ -3,8 +3,13 @@
 from collections import defaultdict
 from itertools import accumulate
 
-from specview.sessions.analysis.findings.finding import Finding, some_requests, spread
-from specview.sessions.analysis.findings.rocm import BACKEND_STEP, backend_experiment
+from specview.sessions.analysis.findings.finding import (
+    BACKEND_STEP,
+    Finding,
+    backend_experiment,
+    some_requests,
+    spread,
+)
 from specview.sessions.figures import clock, percent
 from specview.sessions.intervals import FEWEST_ROUNDS, rounds_of
 from specview.sessions.segment import Segment, Window

@@ -4,11 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from specview.sessions.request import Request
-from specview.sessions.session import Session
+from specview.sessions.segment import Segment
+from specview.sessions.session import Launch, Session
 from specview.sessions.settings import Drafting
 
 T = TypeVar("T")
+_BACKEND = "TRITON_ATTN"
+BACKEND_STEP = (
+    "On ROCm, the drafter's attention back end is a known cause, and the drafter does not inherit "
+    f'--attention-backend. Put "attention_backend": "{_BACKEND}" in the speculative config.'
+)
 
 
 @dataclass(frozen=True)
@@ -35,3 +43,26 @@ def spread(items: Sequence[T], count: int, last: int = 0) -> list[T]:
 
 def some_requests(session: Session, count: int, last: int) -> list[Request]:
     return [session.requests[number] for number in spread(session.requests.ids, count, last)]
+
+
+def backend_experiment(session: Session, segment: Segment) -> Drafting | None:
+    """What to try first on ROCm, unless the drafter has no attention or it has been tried."""
+    launch, drafting = session.launch_of(segment), segment.drafting
+    if not launch or _runs_on_transformers(launch) or not _on_rocm(launch):
+        return None
+    if drafting.copies or drafting.options.get("attention_backend") == _BACKEND:
+        return None
+    return replace(drafting, options={**drafting.options, "attention_backend": _BACKEND})
+
+
+def _runs_on_transformers(launch: Launch) -> bool:
+    """As the built-in engine does, which has no attention back ends to choose from."""
+    return launch.ready is not None and "transformers" in launch.ready.versions
+
+
+def _on_rocm(launch: Launch) -> bool:
+    if any(name.startswith("VLLM_ROCM_") for name in launch.started.env):
+        return True
+    ready = launch.ready
+    words = (*ready.versions, *ready.versions.values(), *ready.details.values()) if ready else ()
+    return any("rocm" in word.lower() for word in words)

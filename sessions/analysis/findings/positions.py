@@ -3,8 +3,7 @@
 from msgspec.structs import replace
 
 from specview.sessions.analysis.advice.model import WORTH_DRAFTING, k_by_acceptance
-from specview.sessions.analysis.findings.finding import Finding
-from specview.sessions.analysis.findings.rocm import BACKEND_STEP, backend_experiment
+from specview.sessions.analysis.findings.finding import BACKEND_STEP, Finding, backend_experiment
 from specview.sessions.figures import percent
 from specview.sessions.intervals import rounds_of, wilson
 from specview.sessions.segment import Segment
