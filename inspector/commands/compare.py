@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from specview.inspector.printing.compare import print_comparison
     from specview.inspector.printing.streams import print_json, stdout, warn
     from specview.inspector.terminal import is_interactive
     from specview.sessions.compare.comparison import Comparison
@@ -30,12 +31,10 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(comparison.as_data())
     elif args.headless or not is_interactive():
-        from specview.inspector.printing.compare import print_comparison
-
         print_comparison(stdout(), comparison)
     else:
         from specview.inspector.app import show
-        from specview.inspector.screens.compare.screen import CompareScreen
+        from specview.inspector.screens.compare import CompareScreen
 
         show(CompareScreen(comparison, warnings))
     return 0

@@ -4,8 +4,7 @@ from rich.console import Console
 from rich.text import Text
 
 from specview.inspector.printing.page import PALETTE, Cell, Page, bar
-from specview.sessions.analysis.advice.advisor import Advice
-from specview.sessions.analysis.advice.caveats import notes_on
+from specview.sessions.analysis.advice.advisor import Advice, notes_on
 from specview.sessions.analysis.advice.curves import Curve
 from specview.sessions.analysis.advice.model import Prediction
 from specview.sessions.figures import number, percent, span
@@ -17,7 +16,7 @@ def print_advice(console: Console, advice: Advice) -> None:
         model, workload, concurrency, sampling = curve.setup.conditions
         page.heading(model or "Model not named", f"concurrency {concurrency}" * bool(concurrency))
         workload *= curve.setup.engine == "bench"  # a sweep's is only a fingerprint
-        about = (_drafter(curve), workload, sampling.label if sampling else "")
+        about = (curve.runs[0].drafter, workload, sampling.label if sampling else "")
         if any(about):
             page.say(" · ".join(filter(None, about)))
         page.gap()
@@ -30,16 +29,14 @@ def print_advice(console: Console, advice: Advice) -> None:
     if sum(curve.best_k is not None for curve in advice.curves) > 1:
         page.heading("Side by side", "fastest first, among runs that compare")
         rows = [
-            (_drafter(c) or "not named", str(c.setup.conditions.concurrency or ""), _headline(c))
+            (
+                c.runs[0].drafter or "not named",
+                str(c.setup.conditions.concurrency or ""),
+                _headline(c),
+            )
             for c in advice.curves
         ]
         page.table(("drafter", "concurrency", "advice"), rows, "<><")
-
-
-def _drafter(curve: Curve) -> str:
-    drafting = curve.drafting
-    options = (f"{name}={value}" for name, value in drafting.options.items())
-    return " ".join(filter(None, (drafting.method, drafting.drafter, *options)))
 
 
 def _headline(curve: Curve) -> str:

@@ -8,9 +8,8 @@ from rich.text import Text
 from specview.inspector.printing.page import PALETTE, Page
 from specview.sessions.analysis.segment_figures import COLUMNS, RATE, Column
 from specview.sessions.compare.comparison import Change, Comparison
-from specview.sessions.compare.configuration import title_of
 from specview.sessions.compare.race import Race
-from specview.sessions.compare.sides import Side
+from specview.sessions.compare.sides import Side, title_of
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import UNKNOWN, number, percent
 from specview.sessions.text import one_line
@@ -91,7 +90,7 @@ def settings(comparison: Comparison, palette: Palette) -> list[tuple[str, Text]]
             line.rstrip()
             line.append(f": {one_line(value or UNKNOWN)}")
             lines.append(("" if count else one_line(name, 28), line))
-    return lines
+    return lines or [("", Text("Nothing that was recorded."))]
 
 
 def finish_line(race: Race, comparison: Comparison, palette: Palette) -> Grid:
@@ -141,10 +140,7 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
         page.heading("Acceptance by position")
         page.table(*by_position)
     page.heading("What differs in their configuration")
-    if comparison.differing:
-        page.facts(settings(comparison, PALETTE))
-    else:
-        page.say("Nothing that was recorded.")
+    page.facts(settings(comparison, PALETTE))
     races = comparison.races
     for count, race in enumerate(races[:_RACES_PRINTED], 1):
         page.heading("The same prompt, in decode time", f"{count} of {len(races)}")

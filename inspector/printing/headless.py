@@ -73,10 +73,11 @@ def progress(session: Session) -> str:
 
 
 def _alone(row: Standing) -> list[str]:
-    if row.trouble or not row.rounds:
+    if row.trouble or not row.tally.rounds:
         return [row.verdict]
     positions = " ".join(map(figures.percent, row.tally.per_position or ()))
-    parts = [f"lately: accepted length {figures.number(row.length, 2)}", positions]
+    length = figures.number(row.tally.mean_accepted_length, 2)
+    parts = [f"lately: accepted length {length}", positions]
     if row.speed is not None:
         parts.append(f"{figures.speed(row.speed)} tok/s (observed)")
     return [part for part in parts if part]

@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
 
 from rich.text import Text
 from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.events import Resize
 from textual.screen import Screen
 from textual.widgets import DataTable, Footer, Static, Tab, Tabs
 
@@ -36,7 +36,6 @@ _TABS: dict[str, tuple[Split | None, str]] = {
     "Code": (Split.CODE, _NO_TEXT),
     "Rejections": (None, "The text of rejected tokens is not available from this source."),
 }
-_Column = tuple[str, int]  # a title and a width; figures stand on the right
 
 
 class BreakdownScreen(Screen[Place | None]):
@@ -81,8 +80,7 @@ Enter goes to the row's first rejection in the token stream.
         super().__init__()
         self._session = session
         self._segments = segments_with_drafts(session)
-        current = session.current_segment.id if session.current_segment else None
-        self._segment = current if current in self._segments else max(self._segments, default=None)
+        self._segment = session.current_segment.id if session.current_segment else None
         self._breakdown: Breakdown | None = None
         self._reading = False
         self._places: list[Place] = []
@@ -104,9 +102,6 @@ Enter goes to the row's first rejection in the token stream.
         self.app.theme_changed_signal.subscribe(self, lambda _: self._draw())
         self.action_read()
 
-    def on_resize(self) -> None:
-        self._draw()
-
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return len(self._segments) > 1 if action == "next_segment" else True
 
@@ -121,7 +116,7 @@ Enter goes to the row's first rejection in the token stream.
 
     def action_read(self) -> None:
         self._segments = segments_with_drafts(self._session)
-        if self._segment is None:
+        if self._segment not in self._segments:
             self._segment = max(self._segments, default=None)
         if self._segment is not None:
             self._breakdown, self._reading = Breakdown(self._session, self._segment), True
@@ -137,9 +132,6 @@ Enter goes to the row's first rejection in the token stream.
     def on_tabs_tab_activated(self) -> None:
         self._table.move_cursor(row=0)
         self._draw()
-
-    def on_data_table_row_highlighted(self) -> None:
-        self._draw_example()
 
     @property
     def _tab(self) -> str:
@@ -159,6 +151,7 @@ Enter goes to the row's first rejection in the token stream.
         self._reading = False
         self._draw()
 
+    @on(Resize)
     def _draw(self) -> None:
         table, found, (split, _) = self._table, self._breakdown, _TABS[self._tab]
         cursor = table.cursor_row
@@ -186,35 +179,30 @@ Enter goes to the row's first rejection in the token stream.
         label_width = self._add_columns(split + more, columns, 90 if split is Split.PROMPT else 28)
         for row in rows[:_ROWS_SHOWN]:
             figures = (*estimate_cells(row.estimate), number(row.length, 2), f"{row.rounds:,}")
-            words = (
-                Text(one_line(row.label, label_width)),
-                bar(row.rate, bar_width, palette.green, palette),
-            )
-            self._add_row(row.place, words, figures)
+            label = Text(one_line(row.label, label_width))
+            accepted = bar(row.rate, bar_width, palette.green, palette)
+            self._add_row(row.place, label, accepted, *figures)
 
     def _fill_rejections(self, found: Breakdown) -> None:
         palette = palette_of(self)
         self._add_columns("drafted", [("the target wanted", 28), ("times", 9), ("share", 6)])
         for pair in found.rejections(_ROWS_SHOWN):
-            words = (
-                Text(quoted(pair.drafted), palette.red),
-                Text(quoted(pair.wanted), palette.blue),
-            )
-            self._add_row(
-                pair.place, words, (f"{pair.count:,}", percent(pair.count / found.rejected, 1))
-            )
+            drafted = Text(quoted(pair.drafted), palette.red)
+            wanted = Text(quoted(pair.wanted), palette.blue)
+            share = percent(pair.count / found.rejected, 1)
+            self._add_row(pair.place, drafted, wanted, f"{pair.count:,}", share)
 
-    def _add_columns(self, title: str, columns: Sequence[_Column], widest: int = 28) -> int:
-        """The first column takes the width that the others leave, and that is returned."""
+    def _add_columns(self, title: str, columns: list[tuple[str, int]], widest: int = 28) -> int:
+        """Each is a title and a width. The first takes what they leave, and that is returned."""
         spare = self.size.width - sum(width + 2 for _, width in columns) - 3
         first = min(max(spare, 10), widest)
         for at, (name, width) in enumerate([(title, first), *columns]):
             self._table.add_column(Text(name, justify="left" if at < 2 else "right"), width=width)
         return first
 
-    def _add_row(self, place: Place, words: Sequence[Text], figures: Sequence[str]) -> None:
+    def _add_row(self, place: Place, label: Text, second: Text, *figures: str) -> None:
         self._places.append(place)
-        self._table.add_row(*words, *(Text(figure, justify="right") for figure in figures))
+        self._table.add_row(label, second, *(Text(figure, justify="right") for figure in figures))
 
     def _why_empty(self) -> str:
         found = self._breakdown
@@ -242,6 +230,7 @@ Enter goes to the row's first rejection in the token stream.
         about = f"  segment {segment.id} · {state} · {one_line(segment.label)}"
         return title.append(about, f"not bold {palette_of(self).muted}")
 
+    @on(DataTable.RowHighlighted)
     def _draw_example(self) -> None:
         example, palette = self.query_one("#example", Static), palette_of(self)
         example.update("")

@@ -54,9 +54,9 @@ _COLUMNS = (
     _Column("accepted", 8, lambda row: figures.percent(row.rate), 0),
     _Column("", _BAR_WIDTH, _bar, 6),
     _Column("vs rest", 8, _gap, 1),
-    _Column("length", 6, lambda row: figures.number(row.length, 2), 2),
+    _Column("length", 6, lambda row: figures.number(row.tally.mean_accepted_length, 2), 2),
     _Column("tok/s", 6, lambda row: figures.speed(row.speed), 4),
-    _Column("rounds", 6, lambda row: figures.number(row.rounds), 5),
+    _Column("rounds", 6, lambda row: figures.number(row.tally.rounds), 5),
 )
 
 
@@ -136,7 +136,7 @@ class FleetTable(ScrollView, can_focus=True):
         elif index < len(self.rows):
             row = self.rows[index]
             line = self._line(row, width, "▸" if index == self._selected else " ")
-            quiet = palette.text if row.rounds else palette.muted
+            quiet = palette.text if row.tally.rounds else palette.muted
             colour = palette.red if row.low else palette.yellow if row.trouble else quiet
             background = palette.panel if index == self._selected else None
             style += Style(color=colour, bgcolor=background, bold=row.low)
@@ -167,7 +167,7 @@ class FleetTable(ScrollView, can_focus=True):
 
     def _worst(self) -> int:
         """Of those with something to chart."""
-        return next((index for index, row in enumerate(self.rows) if row.rounds), 0)
+        return next((index for index, row in enumerate(self.rows) if row.tally.rounds), 0)
 
     def _choose(self, index: int) -> None:
         if self.rows:

@@ -14,7 +14,6 @@ from specview.sessions.events import Round
 from specview.sessions.intervals import Estimate, proportion
 from specview.sessions.request import Request
 from specview.sessions.session import Session
-from specview.sessions.tally import ratio
 
 _OPENS_THINKING = ("<think>", "<thinking>", "[THINK]", "<|channel>", "<|channel|>analysis")
 _ENDS_THINKING = ("</think>", "</thinking>", "[/THINK]", "<channel|>", "<|channel|>final")
@@ -59,7 +58,7 @@ class Split(StrEnum):
     CODE = "code or prose"
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class Row:
     label: str
     place: Place  # its first rejection, else its first round
@@ -67,7 +66,7 @@ class Row:
     rounds: int = 0
     drafted: int = 0
     accepted: int = 0
-    answers: list[tuple[int, int]] = field(default_factory=list)
+    answers: dict[int, tuple[int, int]] = field(default_factory=dict)  # accepted and drafted
 
     def add(self, rounds: int, drafted: int, accepted: int, rejection: Place | None) -> None:
         self.rounds += rounds
@@ -82,11 +81,12 @@ class Row:
 
     @property
     def estimate(self) -> Estimate | None:
-        return proportion(self.accepted, self.drafted, self.answers, self.drafted / self.rounds)
+        answers = list(self.answers.values())
+        return proportion(self.accepted, self.drafted, answers, self.drafted / self.rounds)
 
     @property
-    def length(self) -> float | None:
-        return ratio(self.accepted + self.rounds, self.rounds)
+    def length(self) -> float:
+        return 1 + self.accepted / self.rounds
 
 
 @dataclass(slots=True)
@@ -160,7 +160,6 @@ class Breakdown:
 
     def _add_answer(self, request: Request, stretches: _Stretches, text: bool) -> None:
         prompt = request.prompt
-        shares: dict[Row, tuple[int, int]] = {}
         for (position, context, thinking, code), stretch in stretches.items():
             labels = {
                 Split.PROMPT: prompt.text or f"request {request.id}",
@@ -175,11 +174,9 @@ class Breakdown:
                 if isinstance(label, str):
                     row = self._rows[split].setdefault(label, Row(label, stretch.place))
                     row.add(stretch.rounds, stretch.drafted, stretch.accepted, rejection)
-                    accepted, drafted = shares.get(row, (0, 0))
-                    shares[row] = (accepted + stretch.accepted, drafted + stretch.drafted)
-        for row, share in shares.items():
-            if len(row.answers) < _ANSWERS_KEPT:
-                row.answers.append(share)
+                    if request.id in row.answers or len(row.answers) < _ANSWERS_KEPT:
+                        hits, tries = row.answers.get(request.id, (0, 0))
+                        row.answers[request.id] = hits + stretch.accepted, tries + stretch.drafted
 
 
 def breakdown(session: Session, segment: int) -> Breakdown:

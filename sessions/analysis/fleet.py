@@ -10,10 +10,6 @@ from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.tally import Speed, Tally
 
-NEXT_STEP = (
-    "Compare its image, launch flags, drafter and attention back end with the others', and check "
-    "whether the router sends it different prompts. If they match, restart it."
-)
 FEWEST_ROUNDS = 50
 _RECENT_ROUNDS = 2000
 _RECENT_WINDOWS = (3, 60)  # at least, at most
@@ -38,20 +34,8 @@ class Standing:
     low: bool = False
 
     @property
-    def model(self) -> str:
-        return (self.segment.started.model or "") if self.segment else ""
-
-    @property
-    def rounds(self) -> int:
-        return self.tally.rounds
-
-    @property
     def rate(self) -> float | None:
         return self.tally.acceptance_rate
-
-    @property
-    def length(self) -> float | None:
-        return self.tally.mean_accepted_length
 
     @property
     def verdict(self) -> str:
@@ -59,8 +43,8 @@ class Standing:
             return self.trouble.removeprefix(self.replica).strip(" .")
         if self.low:
             return "below the rest"
-        if self.rounds < FEWEST_ROUNDS:
-            return "too few rounds" if self.rounds else "no traffic"
+        if self.tally.rounds < FEWEST_ROUNDS:
+            return "too few rounds" if self.tally.rounds else "no traffic"
         return "no peer" if self.gap is None else "in line" if self.gap < 0.1 else "above the rest"
 
     @property
@@ -131,10 +115,10 @@ def _recent(segment: Segment) -> tuple[Tally, float | None]:
 
 def _judged(rows: list[Standing]) -> list[Standing]:
     """The acceptance rate falls with k, so it is compared only within one k."""
-    models: dict[str, dict[int | None, list[Standing]]] = defaultdict(lambda: defaultdict(list))
+    models: dict[object, dict[int | None, list[Standing]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        if row.segment and row.rounds >= FEWEST_ROUNDS and row.rate is not None:
-            models[row.model][row.segment.drafting.k].append(row)
+        if row.segment and row.tally.rounds >= FEWEST_ROUNDS and row.rate is not None:
+            models[row.segment.started.model][row.segment.drafting.k].append(row)
     judged = []
     for by_k in models.values():
         alone = {group[0].replica for group in by_k.values() if len(group) == 1}
@@ -142,7 +126,7 @@ def _judged(rows: list[Standing]) -> list[Standing]:
             judged += _compare(group, [row.rate or 0.0 for row in group])
         if alone:
             group = [row for group in by_k.values() for row in group if row.tally.accepted_at]
-            firsts = _compare(group, [row.tally.accepted_at[0] / row.rounds for row in group])
+            firsts = _compare(group, [row.tally.accepted_at[0] / row.tally.rounds for row in group])
             judged += [replace(row, first_position=True) for row in firsts if row.replica in alone]
     return judged
 
@@ -153,14 +137,14 @@ def _compare(group: list[Standing], rates: list[float]) -> list[Standing]:
         return []
     ordered, middle = sorted(rates), median(rates)
     spread = _MAD_TO_DEVIATION * median(abs(rate - middle) for rate in rates)
-    all_rounds, judged = sum(row.rounds for row in group), []
+    all_rounds, judged = sum(row.tally.rounds for row in group), []
     for row, rate in zip(group, rates, strict=True):
         others = ordered[:]
         others.remove(rate)
         rest = median(others)
         mean = min((rate + rest) / 2, 1.0)
         variance = mean * (1 - mean) * _ROUNDS_PER_TRIAL
-        noise = math.sqrt(variance / row.rounds + variance / (all_rounds - row.rounds))
+        noise = math.sqrt(variance / row.tally.rounds + variance / (all_rounds - row.tally.rounds))
         if len(group) >= _FEWEST_FOR_A_SPREAD:
             noise = max(noise, spread)
         low = rest - rate > max(_DEVIATIONS * noise, _SMALLEST_LOSS * rest)

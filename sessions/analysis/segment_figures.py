@@ -56,8 +56,8 @@ class Figures:
     round_times: str  # such as "2.1 ms to draft, 9.0 ms to verify"
     caveat: str  # why the intervals may be too narrow, if they may
     length_estimate: Estimate | None
-    position_estimates: Sequence[Estimate | None]
-    conditional_estimates: Sequence[Estimate | None]
+    position_estimates: list[Estimate | None]
+    conditional_estimates: list[Estimate | None]
 
     def as_json(self) -> dict[str, Any]:
         """A segment of `specview report --json`."""
@@ -94,15 +94,11 @@ def figures_of(session: Session, segment: Segment) -> Figures:
     """Costs nothing more until the segment changes, so each widget may ask for itself."""
     launch = session.launch_of(segment)
     model = segment.started.model or (launch.started.model if launch else "")
-    return _derive(segment, segment.revision, model, speed_kind(session, segment))
-
-
-def speed_kind(session: Session, segment: Segment) -> SpeedKind:
-    launch = session.launch_of(segment)
-    kind = launch.started.kind if launch else "inspect"
-    if kind == "observe":
-        return "observed"
-    return "fair" if kind == "measure" and segment.trials else "indicative"
+    launched = launch.started.kind if launch else "inspect"
+    kind: SpeedKind = "observed" if launched == "observe" else "indicative"
+    if launched == "measure" and segment.trials:
+        kind = "fair"
+    return _derive(segment, segment.revision, model, kind)
 
 
 @lru_cache(maxsize=16)

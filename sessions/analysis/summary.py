@@ -6,7 +6,6 @@ import msgspec
 
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.segment_figures import figures_of
-from specview.sessions.analysis.segment_figures import speed_kind as speed_kind
 from specview.sessions.analysis.speedup import Comparison, comparisons
 from specview.sessions.request import Request
 from specview.sessions.session import Launch, Session

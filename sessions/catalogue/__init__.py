@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from statistics import fmean
+from typing import Any
+
+import msgspec
 
 CREDIT = (
     'From "Exploring Speculative Decoding in vLLM on AMD GPUs" (vLLM blog, 23 August 2026), '
@@ -38,29 +41,16 @@ class SweepRow:
     tok_s: float
     speedup: float
     mean_accepted_length: float
-    acceptance_rate: float
     per_position: tuple[float, ...]
 
 
 @cache
 def amd_sweeps() -> tuple[SweepRow, ...]:
     """Show CREDIT wherever these figures show."""
-    lines = Path(__file__).with_name("amd_sweeps.csv").read_text("utf-8").splitlines()
-    return tuple(
-        SweepRow(
-            target=row["target"],
-            method=_VLLM_NAMES[row["method"]],
-            workload=row["workload"],
-            k=int(row["k"]),
-            baseline_tok_s=float(row["baseline_tok_s"]),
-            tok_s=float(row["tok_s"]),
-            speedup=float(row["speedup"]),
-            mean_accepted_length=float(row["mean_accepted_length"]),
-            acceptance_rate=float(row["acceptance_rate_pct"]) / 100,
-            per_position=tuple(map(float, row["per_position"].split())),
-        )
-        for row in csv.DictReader(lines)
-    )
+    rows = _rows("amd_sweeps.csv")
+    for row in rows:
+        row["method"], row["per_position"] = _VLLM_NAMES[row["method"]], row["per_position"].split()
+    return msgspec.convert(rows, tuple[SweepRow, ...], strict=False)
 
 
 @dataclass(frozen=True)
@@ -74,10 +64,10 @@ class Pair:
 
 @cache
 def pairs() -> tuple[Pair, ...]:
-    lines = Path(__file__).with_name("pairs.csv").read_text("utf-8").splitlines()
+    rows = (row.values() for row in _rows("pairs.csv"))
     return tuple(
         Pair(target, method, drafter or None, *_amd_best(target, method))
-        for target, method, drafter in csv.reader(lines[1:])
+        for target, method, drafter in rows
     )
 
 
@@ -93,6 +83,10 @@ def pairs_for(model: str) -> list[Pair]:
 def same_model(one: str, other: str) -> bool:
     """By name alone, whether a hub id, a folder or a quantised copy."""
     return _QUANTISED.sub("", _name(one)) == _QUANTISED.sub("", _name(other))
+
+
+def _rows(file: str) -> list[dict[str, Any]]:
+    return list(csv.DictReader(Path(__file__).with_name(file).read_text("utf-8").splitlines()))
 
 
 def _name(model: str) -> str:

@@ -1,21 +1,47 @@
-"""A whole comparison: each side against the first, with 95% intervals."""
+"""Each side against the first, with 95% intervals, and what spoils the comparison."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from specview.sessions.analysis import speedup
-from specview.sessions.compare.comparability import alike, caveats_for
-from specview.sessions.compare.configuration import split_settings
 from specview.sessions.compare.race import Race, races_between
-from specview.sessions.compare.sides import Side
+from specview.sessions.compare.sides import Side, split_settings
 from specview.sessions.events import Trial
-from specview.sessions.intervals import Estimate
+from specview.sessions.figures import plural
+from specview.sessions.intervals import Estimate, has_enough_rounds
 
 
-@dataclass(frozen=True)
-class Change:
+class Caveat(NamedTuple):
+    code: str
+    message: str
+
+
+class _Check(NamedTuple):
+    code: str
+    settings: tuple[str, ...]
+    what: str
+    consequence: str
+    must_be_known: bool = True
+
+
+_CHECKS = (
+    _Check("model", ("model",), "models", "Neither acceptance nor speed carries over."),
+    _Check(
+        "sampling",
+        ("sampling", "top k", "repetition penalty"),
+        "sampling",
+        "Sampling changes acceptance by itself.",
+    ),
+    _Check("hardware", ("hardware",), "hardware", "Speeds do not compare."),
+    _Check("launch_kind", ("launch kind",), "launch kinds", "Speeds do not compare."),
+    _Check("concurrency", ("concurrency",), "concurrency", "Speeds do not compare."),
+    _Check("engine", ("engine", "vllm version"), "engines", "Speeds may differ by that alone."),
+    _Check("dtype", ("dtype",), "precision", "Speed and text may differ by that alone.", False),
+)
+
+
+class Change(NamedTuple):
     """A difference or a ratio. Without an interval, nothing is known about its noise."""
 
     value: float
@@ -30,8 +56,7 @@ class Change:
         return not self.low <= self.neutral <= self.high
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(NamedTuple):
     side: Side
     reference: Side
     accepted_length: Change | None
@@ -39,11 +64,11 @@ class Difference:
     speed_ratio: Change | None
 
     @property
-    def speed_kind(self) -> str:
+    def speed_kind(self) -> str | None:
         """Fair only if both speeds are, and they were taken under the same conditions."""
-        if not alike(self.side, self.reference):
+        if not _alike(self.side, self.reference):
             return "unlike runs"
-        kinds = {self.side.speed_kind, self.reference.speed_kind}
+        kinds = {self.side.figures.speed_kind, self.reference.figures.speed_kind}
         return kinds.pop() if len(kinds) == 1 else "indicative"
 
 
@@ -52,7 +77,7 @@ class Comparison:
         self.sides = sides
         self.reference = sides[0]
         self.shared, self.differing = split_settings([side.settings for side in sides])
-        self.caveats = caveats_for(sides)
+        self.caveats = list(_caveats(sides))
         self.races = races_between(sides)
 
     @property
@@ -152,3 +177,67 @@ def _race(race: Race) -> dict[str, Any]:
         for lane in race.lanes
     ]
     return {"prompt": race.prompt.text, "same_text": race.same_text, "lanes": lanes}
+
+
+def _caveats(sides: Sequence[Side]) -> Iterator[Caveat]:
+    unknown = []
+    for check in _CHECKS:
+        values = {side.letter: _value(side, check) for side in sides}
+        if len(set(values.values()) - {""}) > 1:
+            message = f"Different {check.what} ({_by_value(values)}). {check.consequence}"
+            yield Caveat(check.code, message)
+        elif check.must_be_known and "" in values.values():
+            unknown.append(check.settings[0])
+    if any(not _prompts(side) for side in sides):
+        unknown.append("prompts")
+    yield from _prompt_caveats([side for side in sides if _prompts(side)])
+    if unknown:
+        names = ", ".join(unknown)
+        yield Caveat("unknown", f"Not recorded on every side, so not checked: {names}.")
+    thin = [
+        f"{side.letter}: {plural(side.segment.tally.rounds, 'round')}"
+        for side in sides
+        if side.segment.tally.rounds and not has_enough_rounds(side.segment)
+    ]
+    if thin:
+        yield Caveat("too_few_rounds", f"Too few rounds to conclude much ({'; '.join(thin)}).")
+
+
+def _alike(side: Side, other: Side) -> bool:
+    """Whether nothing known but their drafting or their flags sets two sides' speeds apart."""
+    spoilers = {"prompts", *(check.code for check in _CHECKS)}
+    return not any(caveat.code in spoilers for caveat in _caveats([side, other]))
+
+
+def _value(side: Side, check: _Check) -> str:
+    return " ".join(side.settings[name] for name in check.settings if name in side.settings)
+
+
+def _by_value(values: dict[str, str]) -> str:
+    letters: dict[str, list[str]] = {}
+    for letter, value in values.items():
+        letters.setdefault(value or "not known", []).append(letter)
+    return "; ".join(f"{', '.join(group)}: {value}" for value, group in letters.items())
+
+
+def _prompts(side: Side) -> set[object]:
+    """The prompts themselves, or else the fingerprints that timed trials keep of them."""
+    asked: set[object] = {r.prompt.messages for r in side.requests if r.prompt.messages}
+    return asked or {trial.workload for trial in side.segment.trials if trial.workload}
+
+
+def _prompt_caveats(sides: Sequence[Side]) -> Iterator[Caveat]:
+    asked = [_prompts(side) for side in sides]
+    if any(prompts != asked[0] for prompts in asked):
+        shared, total = len(set.intersection(*asked)), len(set.union(*asked))
+        yield Caveat(
+            "prompts",
+            f"Different prompts ({shared} of {total} on every side). "
+            "Acceptance depends on the prompt as much as on the drafter.",
+        )
+    partial = [s.letter for s in sides if any(len(r.segments) > 1 for r in s.requests)]
+    if partial:
+        yield Caveat(
+            "partial_answers",
+            f"{', '.join(partial)} saw only part of an answer. Some parts are easier to draft.",
+        )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from specview.sessions.analysis.segment_figures import COLUMNS, figures_of
 from specview.sessions.analysis.speedup import comparisons
-from specview.sessions.compare.configuration import Settings, settings_of, split_settings, title_of
+from specview.sessions.compare.sides import Settings, settings_of, split_settings, title_of
 from specview.sessions.events import SegmentStarted
 from specview.sessions.export.document import Document
 from specview.sessions.figures import UNKNOWN, number, percent, plural, span

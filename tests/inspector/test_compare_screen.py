@@ -4,7 +4,7 @@ import pytest
 
 from specview.inspector.app import SpecviewApp
 from specview.inspector.cli import main
-from specview.inspector.screens.compare.screen import CompareScreen
+from specview.inspector.screens.compare import CompareScreen
 from specview.sessions.compare.comparison import Comparison
 from specview.sessions.compare.sides import load_sides
 from tests.sessions.export.support import HOSTILE, run_saying

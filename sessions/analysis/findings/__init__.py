@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from specview.sessions.analysis.findings.answers import context_decay, repetitive_output
 from specview.sessions.analysis.findings.collapse import collapse
-from specview.sessions.analysis.findings.context_decay import context_decay
 from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.analysis.findings.positions import cliff, dead_drafter, k_too_high
-from specview.sessions.analysis.findings.repetitive_output import repetitive_output
 from specview.sessions.analysis.findings.rivals import odd_replica, slower_than_baseline
 from specview.sessions.figures import plural
 from specview.sessions.intervals import FEWEST_ROUNDS, copies, has_enough_rounds

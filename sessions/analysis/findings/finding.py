@@ -48,21 +48,17 @@ def some_requests(session: Session, count: int, last: int) -> list[Request]:
 def backend_experiment(session: Session, segment: Segment) -> Drafting | None:
     """What to try first on ROCm, unless the drafter has no attention or it has been tried."""
     launch, drafting = session.launch_of(segment), segment.drafting
-    if not launch or _runs_on_transformers(launch) or not _on_rocm(launch):
+    if not launch or not _vllm_on_rocm(launch):
         return None
     if drafting.copies or drafting.options.get("attention_backend") == _BACKEND:
         return None
     return replace(drafting, options={**drafting.options, "attention_backend": _BACKEND})
 
 
-def _runs_on_transformers(launch: Launch) -> bool:
-    """As the built-in engine does, which has no attention back ends to choose from."""
-    return launch.ready is not None and "transformers" in launch.ready.versions
-
-
-def _on_rocm(launch: Launch) -> bool:
-    if any(name.startswith("VLLM_ROCM_") for name in launch.started.env):
-        return True
+def _vllm_on_rocm(launch: Launch) -> bool:
     ready = launch.ready
+    if ready and "transformers" in ready.versions:  # the built-in engine has no back ends to choose
+        return False
     words = (*ready.versions, *ready.versions.values(), *ready.details.values()) if ready else ()
-    return any("rocm" in word.lower() for word in words)
+    flagged = any(name.startswith("VLLM_ROCM_") for name in launch.started.env)
+    return flagged or any("rocm" in word.lower() for word in words)

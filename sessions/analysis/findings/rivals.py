@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from specview.sessions.analysis.findings.finding import Finding
-from specview.sessions.analysis.fleet import NEXT_STEP, standings
+from specview.sessions.analysis.fleet import standings
 from specview.sessions.analysis.speedup import Comparison, comparisons
 from specview.sessions.figures import speed
 from specview.sessions.session import Session
@@ -53,7 +53,9 @@ def odd_replica(session: Session) -> Iterator[Finding]:
             yield Finding(
                 "odd_replica",
                 "This replica accepts clearly less than the others.",
-                NEXT_STEP,
+                "Compare its image, launch flags, drafter and attention back end with the others', "
+                "and check whether the router sends it different prompts. "
+                "If they match, restart it.",
                 standing.explanation,
                 standing.segment.id,
             )

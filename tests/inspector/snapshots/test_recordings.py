@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from specview.inspector.screens.compare.screen import CompareScreen
+from specview.inspector.screens.compare import CompareScreen
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.sessions.compare.comparison import Comparison
 from specview.sessions.compare.sides import load_sides

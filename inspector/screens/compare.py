@@ -1,0 +1,262 @@
+"""The screen of `specview compare`: three pages, and their keys."""
+
+import time
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+
+from rich.console import Console
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.screen import Screen
+from textual.widgets import Footer, TabbedContent, TabPane
+
+from specview.inspector.printing import compare as tables
+from specview.inspector.printing.page import Page
+from specview.inspector.widgets.drawn import Drawn
+from specview.sessions.compare.comparison import Comparison
+from specview.sessions.compare.race import Race
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.positions import position_curves
+from specview.sessions.drawing.race import race_rows
+from specview.sessions.text import one_line
+
+_WARNINGS_ON_TOP = 3
+_CHART_ROWS = (7, 24)
+_FRAME_SECONDS = 1 / 20
+_PACES = (1 / 64, 64)
+_ONLY_ON = {
+    **dict.fromkeys(("conditional", "reference"), "curves"),
+    **dict.fromkeys(("play", "restart", "pace"), "race"),
+}
+
+
+class _Rows(Page):
+    """The printed page's layout, kept as rows."""
+
+    def __init__(self, console: Console, width: int) -> None:
+        super().__init__(console)
+        self.width = max(width, 40)
+        self.rows: list[Text] = []
+
+    def _line(self, line: Text) -> None:
+        self._started = True
+        self.rows.append(line)
+
+
+class Panel(Drawn):
+    DEFAULT_CSS = "Panel { height: 1fr; scrollbar-gutter: stable; }"
+
+    def __init__(self, comparison: Comparison, warnings: list[str]) -> None:
+        super().__init__()
+        self.comparison = comparison
+        self.warnings = warnings
+
+    def warning_rows(self, width: int, palette: Palette, most: int) -> list[Text]:
+        shown = self.warnings[: most if len(self.warnings) <= most else most - 1]
+        if more := len(self.warnings) - len(shown):
+            shown.append(f"{more} {'more ' * bool(shown)}warnings: press 3.")
+        return [Text(one_line(f"  ! {warning}", width), palette.yellow) for warning in shown]
+
+
+class Curves(Panel):
+    conditional = False
+
+    def draw(self, width: int, palette: Palette) -> list[Text]:
+        comparison, console = self.comparison, self.app.console
+        top, bottom = _Rows(console, width), _Rows(console, width)
+        sources = Text()
+        for at, side in enumerate(comparison.sides):
+            sources.append(side.letter, f"bold {palette.nth(at)}")
+            sources.append(f"\u00a0{one_line(side.source)}   ", palette.muted)
+        top.say(sources)
+        top.table(*tables.figures(comparison, palette))
+        top.rows += self.warning_rows(width, palette, _WARNINGS_ON_TOP)
+        top.heading("Conditional acceptance" if self.conditional else "Acceptance by position")
+        bottom.heading("Differences", "95% intervals · ▲▼ beyond noise · ≈ within · ? unknown")
+        bottom.table(*tables.differences(comparison, palette))
+        room = self.size.height - len(top.rows) - len(bottom.rows)
+        chart = self._chart(
+            min(width - 2, 120), min(max(room, _CHART_ROWS[0]), _CHART_ROWS[1]), palette
+        )
+        if (positions := tables.positions(comparison, palette)).rows:
+            bottom.heading("By position")
+            bottom.table(*positions)
+        bottom.gap()
+        bottom.say(Text(tables.HOW_TO_READ, palette.muted))
+        return [*top.rows, *chart, *bottom.rows]
+
+    def _chart(self, width: int, height: int, palette: Palette) -> list[Text]:
+        rates = attrgetter("conditional" if self.conditional else "per_position")
+        curves = {side.letter: rates(side.figures) or [] for side in self.comparison.sides}
+        if not any(curves.values()):
+            return [Text("  Not available from these sources.", palette.muted)]
+        return [Text("  ") + row for row in position_curves(curves, width, height, palette)]
+
+
+class RaceTrack(Panel):
+    number = 0
+    seconds = 0.0
+    pace = 1.0
+    playing = True
+
+    @property
+    def race(self) -> Race | None:
+        races = self.comparison.races
+        return races[self.number % len(races)] if races else None
+
+    @property
+    def done(self) -> bool:
+        return self.race is not None and self.seconds >= self.race.seconds
+
+    def draw(self, width: int, palette: Palette) -> list[Text]:
+        page, race = _Rows(self.app.console, width), self.race
+        if race is None:
+            page.heading("No race")
+            page.say(
+                "A race needs the same prompt answered from start to end on two sides, with "
+                "its text and timing recorded. Run the same --prompt under each setting."
+            )
+            return page.rows
+        count = len(self.comparison.races)
+        state = "done" if self.done else "▶" if self.playing else "paused"
+        pace = "recorded speed" if self.pace == 1 else f"{self.pace:g} × recorded speed"
+        page.heading(
+            f"{self.seconds:.2f} s  {state}",
+            f"{pace} · prompt {self.number % count + 1} of {count}",
+        )
+        page.rows.append(Text(one_line(f"❯ {race.prompt.text}", width), palette.accent))
+        kinds = dict.fromkeys(str(lane.side.figures.speed_kind) for lane in race.lanes)
+        foot = [Text(f"  Decode time, {' and '.join(kinds)}. {race.remark}", palette.muted)]
+        foot += self.warning_rows(width, palette, 1)
+        names = [tables.name_of(lane.side, self.comparison, palette) for lane in race.lanes]
+        room = self.size.height - len(page.rows) - len(foot)
+        return [*page.rows, *race_rows(race, names, self.seconds, width, room, palette), *foot]
+
+
+class Configuration(Panel):
+    def draw(self, width: int, palette: Palette) -> list[Text]:
+        page, comparison = _Rows(self.app.console, width), self.comparison
+        page.heading("Warnings")
+        for warning in self.warnings:
+            page.say(warning, Text("! ", palette.yellow))
+        if not self.warnings:
+            page.say("None: the model, prompts, sampling, hardware and load are the same.")
+        page.heading("What differs")
+        page.facts(tables.settings(comparison, palette))
+        page.heading("The same on every side")
+        page.facts([(one_line(name, 28), value) for name, value in comparison.shared.items()])
+        return page.rows
+
+
+class CompareScreen(Screen[None]):
+    HELP = """
+## Comparing
+
+**Curves** overlays each side's acceptance, and gives its differences from the reference side.
+A difference is *beyond noise* when its 95% interval leaves out zero (for speed, 1×). Accepted
+length is not a speed-up.
+
+**Race** replays a prompt that the sides share, from its first token, at the recorded speed.
+
+**Configuration** lists what differs, and why the sides may not be comparable.
+"""
+    AUTO_FOCUS = ""
+    DEFAULT_CSS = """
+    CompareScreen TabbedContent, CompareScreen ContentSwitcher { height: 1fr; }
+    CompareScreen TabPane { height: 1fr; padding: 0 0 0 1; }
+    """
+    BINDINGS = [
+        Binding("tab", "turn(1)", "Page", priority=True),
+        Binding("shift+tab", "turn(-1)", show=False, priority=True),
+        Binding("1", "page('curves')", "Curves", show=False),
+        Binding("2", "page('race')", "Race", show=False),
+        Binding("3", "page('configuration')", "Configuration", show=False),
+        Binding("c", "conditional", "Conditional", tooltip="Of the rounds that reached a position"),
+        Binding("a", "reference", "Against", tooltip="Take the next side as the reference"),
+        Binding("space", "play", "Pause", tooltip="Pause the race, or go on"),
+        Binding("r", "restart", "Again", tooltip="Start the race over"),
+        Binding("plus,equals_sign", "pace(2)", "Pace", key_display="+-", tooltip="Faster, slower"),
+        Binding("minus", "pace(0.5)", show=False),
+        Binding("n", "restart(1)", "Prompt", tooltip="Race on the next shared prompt"),
+        Binding("down", "scroll(1)", "Scroll", key_display="↑↓", show=False),
+        Binding("up", "scroll(-1)", show=False),
+        Binding("pagedown", "scroll(15)", show=False),
+        Binding("pageup", "scroll(-15)", show=False),
+        Binding("q,escape", "dismiss", "Quit"),
+    ]
+
+    def __init__(
+        self,
+        comparison: Comparison,
+        file_warnings: Sequence[str] = (),
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        super().__init__()
+        warnings = [*file_warnings, *(caveat.message for caveat in comparison.caveats)]
+        self._curves, self._track = Curves(comparison, warnings), RaceTrack(comparison, warnings)
+        last = Configuration(comparison, warnings)
+        self._panels = {"curves": self._curves, "race": self._track, "configuration": last}
+        self._showing = "curves"
+        self._clock, self._last_tick = clock, clock()
+
+    def compose(self) -> ComposeResult:
+        with TabbedContent():
+            for number, (name, panel) in enumerate(self._panels.items(), 1):
+                yield TabPane(f"{number} {name.title()}", panel, id=name)
+        yield Footer(show_command_palette=False)
+
+    def on_mount(self) -> None:
+        self.set_interval(_FRAME_SECONDS, self._tick)
+
+    def on_tabbed_content_tab_activated(self, event: TabbedContent.TabActivated) -> None:
+        self._showing, self._last_tick = event.tabbed_content.active, self._clock()
+        self.refresh_bindings()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return _ONLY_ON.get(action, self._showing) == self._showing
+
+    def action_page(self, name: str) -> None:
+        self._showing, self._last_tick = name, self._clock()
+        self.query_one(TabbedContent).active = name
+
+    def action_turn(self, by: int) -> None:
+        names = list(self._panels)
+        self.action_page(names[(names.index(self._showing) + by) % len(names)])
+
+    def action_scroll(self, rows: int) -> None:
+        self._panels[self._showing].scroll_relative(y=rows, animate=False)
+
+    def action_conditional(self) -> None:
+        self._curves.conditional = not self._curves.conditional
+        self._curves.redraw()
+
+    def action_reference(self) -> None:
+        comparison = self._curves.comparison
+        sides = comparison.sides
+        comparison.reference = sides[(sides.index(comparison.reference) + 1) % len(sides)]
+        self._curves.redraw()
+
+    def action_play(self) -> None:
+        if self._track.done:
+            self.action_restart()
+        else:
+            self._track.playing = not self._track.playing
+            self._track.redraw()
+
+    def action_restart(self, races_on: int = 0) -> None:
+        self._track.number += races_on
+        self._track.seconds, self._track.playing = 0.0, True
+        self._track.redraw()
+
+    def action_pace(self, factor: float) -> None:
+        self._track.pace = min(max(self._track.pace * factor, _PACES[0]), _PACES[1])
+        self._track.redraw()
+
+    def _tick(self) -> None:
+        now, track = self._clock(), self._track
+        passed, self._last_tick = now - self._last_tick, now
+        watched = self._showing == "race" and self.is_active
+        if watched and track.race and track.playing and not track.done:
+            track.seconds = min(track.seconds + passed * track.pace, track.race.seconds)
+            track.redraw()
