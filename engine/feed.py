@@ -6,13 +6,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event, Level, Notice
+from specview.sessions.events import Event, Level, Notice, SegmentStarted
 from specview.sessions.recording.writer import Recorder
 from specview.sessions.session import Session
+from specview.sessions.settings import Drafting, Sampling
 
 Listener = Callable[[Sequence[Event]], None]
+_Inbox = SimpleQueue[Sequence[Event]]  # for one reader, on a thread of its own
 
 SLOW_DISK_EVENTS = 10_000  # waiting for the disk: the user is warned
 MAX_UNSAVED_EVENTS = 200_000  # and here the recording ends, so that memory stays bounded
@@ -35,7 +38,7 @@ class Feed:
         self.lock = threading.RLock()  # held while listeners run, so it guards their state too
         self._undelivered: deque[Sequence[Event]] = deque()
         self._delivering = False
-        self._inbox = Inbox()
+        self._inbox = _Inbox()
         self._saver = _Saver(recorder, self) if recorder else None
         self._listeners: tuple[Listener, ...] = (self._inbox.put,)
         if self._saver:
@@ -86,7 +89,7 @@ class Feed:
 
     def drain(self, wait: float = 0) -> list[Event]:
         """Takes from the feed's own inbox, which has heard everything from the start."""
-        return self._inbox.take(wait)
+        return _take(self._inbox, wait)
 
     def close(self) -> None:
         """Returns once the recording is on the disk."""
@@ -94,26 +97,35 @@ class Feed:
             self._saver.close()
 
 
-class Inbox:
-    """Keeps events for a subscriber that works on a thread of its own: `feed.listen(inbox.put)`."""
+class Segmenter:
+    """Gives each round its segment: one for each sampling, anew when the setting changes."""
 
-    def __init__(self) -> None:
-        self._arrived = threading.Condition()
-        self._events: list[Event] = []
+    def __init__(self, feed: Feed, concurrency: int | None) -> None:
+        self._feed = feed
+        self._concurrency = concurrency
+        self._setting: tuple[int, Drafting] | None = None
+        self._segments: dict[Sampling | None, int] = {}
 
-    def put(self, events: Sequence[Event]) -> None:
-        """Also ends a wait, even with no events."""
-        with self._arrived:
-            self._events += events
-            self._arrived.notify_all()
+    def segment(self, launch: int, drafting: Drafting, sampling: Sampling | None) -> int:
+        """Pass what the engine really did in the round, not what was last asked for."""
+        if self._setting != (launch, drafting):
+            self._setting, self._segments = (launch, drafting), {}
+        if sampling not in self._segments:
+            number = self._segments[sampling] = self._feed.new_segment()
+            now = self._feed.now()
+            self._feed.emit(
+                SegmentStarted(now, number, launch, drafting, sampling, self._concurrency)
+            )
+        return self._segments[sampling]
 
-    def take(self, wait: float = 0) -> list[Event]:
-        """The events so far, waiting up to `wait` seconds for the first."""
-        with self._arrived:
-            if wait and not self._events:
-                self._arrived.wait(wait)
-            events, self._events = self._events, []
-        return events
+
+def _take(inbox: _Inbox, wait: float = 0) -> list[Event]:
+    """The events so far, waiting up to `wait` seconds for the first. An empty batch ends a wait."""
+    try:
+        batches = [inbox.get(timeout=wait), *(inbox.get_nowait() for _ in range(inbox.qsize()))]
+    except Empty:
+        return []
+    return [event for batch in batches for event in batch]
 
 
 class _Saver:
@@ -122,7 +134,7 @@ class _Saver:
     def __init__(self, recorder: Recorder, feed: Feed) -> None:
         self.failed = False
         self._recorder, self._feed = recorder, feed
-        self._inbox = Inbox()
+        self._inbox = _Inbox()
         self._heard = self._saved = 0
         self._warned = self._ending = False
         self._thread = threading.Thread(target=self._run, name="specview-saver", daemon=True)
@@ -154,9 +166,9 @@ class _Saver:
     def _run(self) -> None:
         try:
             while not self._ending:
-                self._save(self._inbox.take(wait=1))
+                self._save(_take(self._inbox, wait=1))
                 time.sleep(_SECONDS_BETWEEN_WRITES)
-            self._save(self._inbox.take())
+            self._save(_take(self._inbox))
         except SpecviewError as error:
             self._give_up(error)
         finally:

@@ -20,7 +20,7 @@ from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
 from specview.sessions.examples import EXAMPLES, example
 from specview.sessions.prompts import bundled_prompts
-from specview.sessions.recording.header import Header
+from specview.sessions.recording.reader import Header
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
 

@@ -5,13 +5,8 @@ session is fed the same events: what one appends, another has already stored or 
 """
 
 import copy
-from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar, overload
-
-import msgspec
-
-from specview.sessions.events import Round
 
 T = TypeVar("T")
 
@@ -19,8 +14,8 @@ T = TypeVar("T")
 class History(Sequence[T]):
     __slots__ = ("_items", "_length")
 
-    def __init__(self) -> None:
-        self._items: Any = []
+    def __init__(self, storage: Callable[[], Any] = list) -> None:
+        self._items = storage()
         self._length = 0
 
     def append(self, item: T) -> None:
@@ -47,37 +42,3 @@ class History(Sequence[T]):
             return [self._items[at] for at in found]
         item: T = self._items[found]
         return item
-
-
-_FIELD_TYPES = tuple(field.type for field in msgspec.structs.fields(Round))
-_unpack = msgspec.msgpack.Decoder(tuple.__class_getitem__(_FIELD_TYPES)).decode
-_pack_into = msgspec.msgpack.Encoder().encode_into
-
-
-class _PackedRounds:
-    """Rounds as bytes: about a seventh of the memory of the objects."""
-
-    __slots__ = ("_bytes", "_ends")
-
-    def __init__(self) -> None:
-        self._bytes = bytearray()
-        self._ends = array("Q")
-
-    def append(self, round_: Round) -> None:
-        _pack_into(msgspec.structs.astuple(round_), self._bytes, -1)
-        self._ends.append(len(self._bytes))
-
-    def __len__(self) -> int:
-        return len(self._ends)
-
-    def __getitem__(self, index: int) -> Round:
-        start = self._ends[index - 1] if index else 0
-        return Round(*_unpack(self._bytes[start : self._ends[index]]))
-
-
-class RoundHistory(History[Round]):
-    __slots__ = ()
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._items = _PackedRounds()

@@ -1,12 +1,40 @@
 """Requests and their answers."""
 
 import copy
+from array import array
 from collections.abc import Iterator, Mapping
 
+import msgspec
+
 from specview.sessions.events import RequestEnded, RequestStarted, Round
-from specview.sessions.history import History, RoundHistory
+from specview.sessions.history import History
 from specview.sessions.settings import Prompt
 from specview.sessions.tally import Speed, Tally
+
+_FIELD_TYPES = tuple(field.type for field in msgspec.structs.fields(Round))
+_unpack = msgspec.msgpack.Decoder(tuple.__class_getitem__(_FIELD_TYPES)).decode
+_pack_into = msgspec.msgpack.Encoder().encode_into
+
+
+class _PackedRounds:
+    """Rounds as bytes: about a seventh of the memory of the objects."""
+
+    __slots__ = ("_bytes", "_ends")
+
+    def __init__(self) -> None:
+        self._bytes = bytearray()
+        self._ends = array("Q")
+
+    def append(self, round_: Round) -> None:
+        _pack_into(msgspec.structs.astuple(round_), self._bytes, -1)
+        self._ends.append(len(self._bytes))
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def __getitem__(self, index: int) -> Round:
+        start = self._ends[index - 1] if index else 0
+        return Round(*_unpack(self._bytes[start : self._ends[index]]))
 
 
 class Request:
@@ -16,7 +44,7 @@ class Request:
         self.started = started
         self.id = started.request
         self.ended: RequestEnded | None = None
-        self.rounds = RoundHistory()
+        self.rounds: History[Round] = History(_PackedRounds)
         self.segments: tuple[int, ...] = ()  # those that it ran under, in order
         self.tokens = 0
         self.tally = Tally()

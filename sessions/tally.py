@@ -131,8 +131,7 @@ class Speed:
         if len(spans) > _SPANS_KEPT:
             del spans[0]
         new_seconds = max(end - start - covered, 0.0)
-        self.tokens += tokens
-        self.seconds += new_seconds
+        self.add(tokens, new_seconds)
         return new_seconds
 
     def copy(self) -> "Speed":

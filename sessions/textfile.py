@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from specview.sessions.errors import SpecviewError
 
@@ -36,7 +36,7 @@ class TextFile:
             gzip.GzipFile(fileobj=self._file) if gzipped else self._file
         )
 
-    def __enter__(self) -> "TextFile":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -12,9 +12,8 @@ from msgspec.structs import replace
 from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
 from specview.engine.builtin.process.child import Abandoned, Child, ChildGone
-from specview.engine.feed import Feed
+from specview.engine.feed import Feed, Segmenter
 from specview.engine.requests import Ending, Job, QueuedSource
-from specview.engine.segmenter import Segmenter
 from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError

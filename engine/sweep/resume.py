@@ -7,9 +7,8 @@ from specview.engine.feed import Feed
 from specview.engine.sweep.plan import SweepPlan
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, LaunchEnded, RequestEnded
-from specview.sessions.recording.library import saved_recordings
 from specview.sessions.recording.reader import RecordingReader, is_recording
-from specview.sessions.recording.writer import Recorder
+from specview.sessions.recording.writer import Recorder, saved_recordings
 from specview.sessions.session import Session
 from specview.sessions.textfile import TextFile
 

@@ -9,9 +9,9 @@ from specview.inspector.printing.streams import stdout, warn
 from specview.inspector.terminal import is_interactive, preferred_palette
 from specview.inspector.values import add_encoding, real
 from specview.sessions.examples import EXAMPLES, recording_named
-from specview.sessions.recording.library import saved_recordings
 from specview.sessions.recording.player import Player
 from specview.sessions.recording.reader import RecordingReader
+from specview.sessions.recording.writer import saved_recordings
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 

@@ -8,8 +8,8 @@ from specview.engine.backends import BACKENDS
 from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.feed import Feed
 from specview.engine.gpus.readers import GpuMonitor
-from specview.engine.script import parse_change
 from specview.engine.source import EngineOptions
+from specview.engine.steering import parse_change
 from specview.inspector.commands.plan import plan_from
 from specview.inspector.terminal import is_interactive
 from specview.inspector.watch import watch

@@ -5,7 +5,6 @@ import sys
 
 from specview.engine.backends import default_backend
 from specview.inspector.screens.start.menu import (
-    Machine,
     Setup,
     command_line,
     found,
@@ -32,7 +31,7 @@ def run(args: argparse.Namespace) -> int | list[str]:
 
 def _without_a_terminal() -> str:
     engines = installed_engines()
-    things = ", ".join(words for _, words in found(engines, Machine.find(engines)))
+    things = ", ".join(words for _, words in found(engines))
     lines = [f"Found: {things}."]
     if error := default_backend().missing():
         lines += [error.message, error.next_step]

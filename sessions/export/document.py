@@ -14,8 +14,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, LaunchStarted, Round
 from specview.sessions.figures import plural
 from specview.sessions.importers import events_of
-from specview.sessions.recording.header import Header
-from specview.sessions.recording.reader import RecordingReader
+from specview.sessions.recording.reader import Header, RecordingReader
 from specview.sessions.redact import command_without_secrets, env_without_secrets, without_text
 from specview.sessions.request import Request
 from specview.sessions.segment import Segment

@@ -1,5 +1,6 @@
 """Moves through a recording, forwards and backwards, by feeding the fold."""
 
+import functools
 import itertools
 import zlib
 from array import array
@@ -34,7 +35,7 @@ class Player:
         self._checkpoints = [self.session.fork()]
         self._chunks: list[bytes] = []
         self._tail: list[Event] = []
-        self._unpacked: tuple[int, list[Event]] = (-1, [])
+        self._unpack = functools.lru_cache(1)(lambda chunk: _decode_chunk(zlib.decompress(chunk)))
         self._step_events = array("Q")
         self._step_rates = array("b")  # percent accepted; -1 with no draft
         self._step_rejections = bytearray()
@@ -134,14 +135,8 @@ class Player:
     def _events_from(self, position: int) -> Iterator[Event]:
         first, skipped = divmod(position, self._chunk_events)
         for chunk in range(first, len(self._chunks) + 1):
-            yield from self._chunk(chunk)[skipped if chunk == first else 0 :]
-
-    def _chunk(self, number: int) -> list[Event]:
-        if number == len(self._chunks):
-            return self._tail
-        if self._unpacked[0] != number:
-            self._unpacked = (number, list(_decode_chunk(zlib.decompress(self._chunks[number]))))
-        return self._unpacked[1]
+            events = self._unpack(self._chunks[chunk]) if chunk < len(self._chunks) else self._tail
+            yield from events[skipped if chunk == first else 0 :]
 
     def _note_step(self, event: Event) -> None:
         if isinstance(event, Round | Counts | Trial):

@@ -1,7 +1,9 @@
 """Reads recordings, whole, cut, damaged or still growing."""
 
 import re
+from array import array
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import get_args
 
@@ -9,9 +11,10 @@ import msgspec
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import AnyEvent, Event
-from specview.sessions.recording.header import FORMAT, VERSION, Header
 from specview.sessions.textfile import TextFile, decode
 
+FORMAT = "specview"
+VERSION = 1
 MAX_LINE_BYTES = 64 << 20
 _MAX_HEADER_BYTES = 1 << 16
 _TITLE_LINES = 4  # above the header, as when a recording was pasted into an issue
@@ -19,6 +22,23 @@ _EVENT_NAME = re.compile(r"[a-z][a-z0-9_.-]*[a-z0-9]|[a-z]")
 _DAMAGED_LINES_NAMED = 10
 _KNOWN_EVENTS = {kind.__struct_config__.tag for kind in get_args(AnyEvent)}
 _BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class Header(msgspec.Struct, frozen=True):
+    """The first line."""
+
+    format: str
+    version: int
+    created: str = ""
+    specview: str = ""
+    redacted: bool = False
+
+    @classmethod
+    def now(cls, *, redacted: bool = False) -> "Header":
+        from importlib.metadata import version  # slow to import, and only writers need it
+
+        created = datetime.now(UTC).isoformat(timespec="seconds")
+        return cls(FORMAT, VERSION, created, version("specview"), redacted)
 
 
 class _Tagged(msgspec.Struct):
@@ -45,15 +65,13 @@ def is_recording(head: bytes) -> bool:
     return is_cut or any(map(parse_header, lines[: _TITLE_LINES + 1]))
 
 
-class RecordingReader:
+class RecordingReader(TextFile):
     def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path = path
-        self._file = TextFile(path, encoding)
+        super().__init__(path, encoding)
         self._waiting: list[bytes] = []  # whole lines, the next one last
         self._partial = bytearray()
         self._line_number = 0
-        self._damaged: list[int] = []
-        self._damaged_count = 0
+        self._damaged = array("Q")  # line numbers
         self._second_header: int | None = None
         self._first_guessed: int | None = None
         try:
@@ -61,15 +79,6 @@ class RecordingReader:
         except SpecviewError:
             self.close()
             raise
-
-    def __enter__(self) -> "RecordingReader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._file.close()
 
     def events(self) -> Iterator[Event]:
         """Those not yet read. Call again to follow a file that is still being written."""
@@ -85,9 +94,9 @@ class RecordingReader:
         """What was wrong with the part that has been read."""
         found = []
         if self._damaged:
-            more = self._damaged_count - len(self._damaged)
-            numbers = ", ".join(map(str, self._damaged)) + (f" and {more} more" if more else "")
-            lines = "line" if self._damaged_count == 1 else "lines"
+            named, more = self._damaged[:_DAMAGED_LINES_NAMED], self._damaged[_DAMAGED_LINES_NAMED:]
+            numbers = ", ".join(map(str, named)) + (f" and {len(more)} more" if more else "")
+            lines = "line" if len(named) == 1 else "lines"
             found.append(f"{self.path}: skipped damaged {lines} {numbers}.")
         if self._first_guessed:
             found.append(
@@ -99,7 +108,7 @@ class RecordingReader:
                 f"{self.path}: another recording starts at line {self._second_header} and is "
                 "left out. Split the file there to open it."
             )
-        elif self._file.cut_short or (self._partial.strip() and not self._waiting):
+        elif self.cut_short or (self._partial.strip() and not self._waiting):
             found.append(f"{self.path} is cut short: it is shown up to its last whole event.")
         return found
 
@@ -109,7 +118,7 @@ class RecordingReader:
             return Header(FORMAT, VERSION)  # cut inside its first line
         empty, header = line is None and not self._partial.strip(), None
         while line and not (header := parse_header(line)) and len(self._damaged) < _TITLE_LINES:
-            self._note_damage()
+            self._damaged.append(self._line_number)
             line = self._next_line(_MAX_HEADER_BYTES)
         if header is None:
             raise SpecviewError(
@@ -133,7 +142,7 @@ class RecordingReader:
         return self._unterminated_line()
 
     def _refill(self, max_bytes: int) -> bool:
-        for block in self._file.blocks():
+        for block in self.blocks():
             *lines, rest = block.split(b"\n" if b"\n" in block else b"\r")
             if lines:
                 overlong = len(self._partial) > max_bytes
@@ -156,7 +165,6 @@ class RecordingReader:
         except _BAD_JSON:
             return None
         self._partial = bytearray()
-        self._waiting = []
         return line
 
     def _salvage(self, line: bytes) -> Event | None:
@@ -172,10 +180,5 @@ class RecordingReader:
         if parse_header(line):
             self._second_header = self._line_number
         else:
-            self._note_damage()
-        return None
-
-    def _note_damage(self) -> None:
-        self._damaged_count += 1
-        if len(self._damaged) < _DAMAGED_LINES_NAMED:
             self._damaged.append(self._line_number)
+        return None

@@ -1,7 +1,8 @@
-"""Saves events as they happen."""
+"""Saves events as they happen, and knows where recordings are kept."""
 
 import contextlib
 import fcntl
+import io
 import itertools
 import os
 import re
@@ -10,26 +11,30 @@ from datetime import datetime
 from pathlib import Path
 
 import msgspec
+import platformdirs
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, LogLine
-from specview.sessions.recording.header import Header
-from specview.sessions.recording.library import recordings_folder
-from specview.sessions.recording.reader import parse_header
+from specview.sessions.recording.reader import Header, parse_header
 from specview.sessions.redact import without_text
 
 _encode_lines = msgspec.json.Encoder().encode_lines
-_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 class Recorder:
     """Unbuffered, so that even a SIGKILL loses nothing that was written."""
 
-    def __init__(self, path: Path, descriptor: int, *, redact: bool = False) -> None:
+    def __init__(self, path: Path, mode: str, *, redact: bool = False) -> None:
         self.path = path
-        self._descriptor = descriptor
+        self._file = io.FileIO(path, mode, opener=lambda path, flags: os.open(path, flags, 0o600))
         self._redact = redact
-        self._size = os.fstat(descriptor).st_size
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if isinstance(error, BlockingIOError):  # some network file systems have no locks
+                self.close()
+                message = f"Another specview is writing {path}."
+                raise SpecviewError(message, "Let it end first.") from None
 
     @classmethod
     def create(cls, path: Path | None, name: str = "run", *, redact: bool = False) -> "Recorder":
@@ -37,16 +42,20 @@ class Recorder:
         where = path.parent if path else recordings_folder()
         try:
             where.mkdir(parents=True, exist_ok=True, mode=0o700)
-            path, descriptor = _open_at(path) if path else _open_in(where, name)
+            for candidate in [path] if path else _names_in(where, name):
+                with contextlib.suppress(FileExistsError):
+                    recorder = cls(candidate, "x", redact=redact)
+                    break
+            else:
+                message = f"{path} already exists, and a recording never overwrites a file."
+                raise SpecviewError(message, "Give --save another name, or remove that file.")
         except OSError as error:
             raise _unwritable(path or where, error) from error
-        _claim(descriptor)
-        recorder = cls(path, descriptor, redact=redact)
         try:
             recorder._append(_encode_lines([Header.now(redacted=redact)]))
         except SpecviewError:
             recorder.close()
-            path.unlink(missing_ok=True)
+            recorder.path.unlink(missing_ok=True)
             raise
         return recorder
 
@@ -63,13 +72,9 @@ class Recorder:
                     )
                 file.seek(-1, os.SEEK_END)
                 ends_whole = file.read() == b"\n"
-            descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+            recorder = cls(path, "a", redact=header.redacted)
         except OSError as error:
             raise _unwritable(path, error) from error
-        recorder = cls(path, descriptor, redact=header.redacted)
-        if not _claim(descriptor):
-            recorder.close()
-            raise SpecviewError(f"Another specview is writing {path}.", "Let it end first.")
         if not ends_whole:
             recorder._append(b"\n")
         return recorder
@@ -79,49 +84,40 @@ class Recorder:
         self._append(_encode_lines(map(without_text, kept) if self._redact else kept))
 
     def close(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
-            self._descriptor = -1
+        self._file.close()
 
     def _append(self, lines: bytes) -> None:
+        size = self._file.tell()
         try:
-            rest = lines
-            while rest:
-                rest = rest[os.write(self._descriptor, rest) :]
+            while lines:
+                lines = lines[self._file.write(lines) :]
         except OSError as error:
             with contextlib.suppress(OSError):
-                os.ftruncate(self._descriptor, self._size)  # leave no half line
+                self._file.truncate(size)  # leave no half line
             raise _unwritable(self.path, error) from error
-        self._size += len(lines)
 
 
-def _claim(descriptor: int) -> bool:
-    """False if another process is recording to the same file."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)  # some network file systems have no locks
-    return True
+def recordings_folder() -> Path:
+    data = os.environ.get("SPECVIEW_DATA_DIR") or platformdirs.user_data_dir("specview")
+    return Path(data, "recordings")
 
 
-def _open_at(path: Path) -> tuple[Path, int]:
-    try:
-        return path, os.open(path, _NEW_FILE, 0o600)
-    except FileExistsError:
-        raise SpecviewError(
-            f"{path} already exists, and a recording never overwrites a file.",
-            "Give --save another name, or remove that file.",
-        ) from None
+def saved_recordings() -> list[Path]:
+    """Newest first."""
+    found = []
+    for path in recordings_folder().glob("*.jsonl*"):
+        try:
+            found.append((path.stat().st_mtime, path))
+        except OSError:  # deleted meanwhile, or a dangling link
+            continue
+    return [path for _, path in sorted(found, reverse=True)]
 
 
-def _open_in(folder: Path, name: str) -> tuple[Path, int]:
+def _names_in(folder: Path, name: str) -> Iterable[Path]:
     slug = re.sub(r"[^\w.-]+", "-", Path(name).name, flags=re.ASCII)[:60] or "run"
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{slug}"
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    while True:
-        path = folder / f"{next(names)}.jsonl"
-        with contextlib.suppress(FileExistsError):
-            return path, os.open(path, _NEW_FILE, 0o600)
+    yield folder / f"{stem}.jsonl"
+    yield from (folder / f"{stem}-{number}.jsonl" for number in itertools.count(2))
 
 
 def _unwritable(path: Path, error: OSError) -> SpecviewError:

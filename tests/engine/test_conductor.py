@@ -4,8 +4,8 @@ import pytest
 
 from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.feed import Feed
-from specview.engine.script import Change
 from specview.engine.source import Source
+from specview.engine.steering import Change
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import Drafting

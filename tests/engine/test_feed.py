@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from specview.engine import feed as feed_module
-from specview.engine.feed import Feed, Inbox
+from specview.engine.feed import Feed
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.recording.reader import RecordingReader
@@ -44,7 +44,7 @@ def disk():
 
 
 def test_every_listener_and_the_recording_hear_one_order():
-    feed, inbox, last = Feed(Recorder.create(None)), Inbox(), []
+    feed, first, last = Feed(Recorder.create(None)), [], []
 
     def answer(events):
         if isinstance(events[0], ev.Dropped) and events[0].count % 7 == 0:
@@ -54,13 +54,13 @@ def test_every_listener_and_the_recording_hear_one_order():
         for number in range(first, first + 500):
             feed.emit(ev.Dropped(0, number))
 
-    for listener in (inbox.put, answer, last.extend):
+    for listener in (first.extend, answer, last.extend):
         feed.listen(listener)
     with ThreadPoolExecutor() as threads:
         list(threads.map(emit_many, range(0, 2000, 500)))
     feed.close()
     assert len(last) == 2000 + 286
-    assert last == inbox.take() == feed.drain() == saved(feed.path)
+    assert last == first == feed.drain() == saved(feed.path)
 
 
 def test_a_listener_that_raises_does_not_silence_the_feed():

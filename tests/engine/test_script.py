@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.engine.script import Change, parse_change
+from specview.engine.steering import Change, parse_change
 from specview.sessions.errors import UsageError
 from specview.sessions.settings import NO_DRAFTER, Drafting
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from specview.inspector.cli import main
-from specview.sessions.recording.library import saved_recordings
+from specview.sessions.recording.writer import saved_recordings
 from tests.engine.attach.fake_vllm import Engine, FakeServer, chunk
 from tests.support.cli import SPECVIEW
 

@@ -8,8 +8,7 @@ from textual.screen import Screen
 
 from specview.inspector.app import SpecviewApp
 from specview.inspector.screens.picker import drafters
-from specview.inspector.screens.picker.drafters import DrafterPicker
-from specview.inspector.screens.picker.typed import parse_drafting, split_k
+from specview.inspector.screens.picker.drafters import DrafterPicker, parse_drafting, split_k
 from specview.sessions.errors import UsageError
 from specview.sessions.settings import MAX_K, NO_DRAFTER, Drafting
 from tests.engine.preflight.models import DFLASH, EAGLE3, TARGET, cache_model, folder, hub_cache  # noqa: F401

@@ -9,8 +9,8 @@ import subprocess
 import pytest
 
 from specview.inspector.cli import main
-from specview.sessions.recording.library import saved_recordings
 from specview.sessions.recording.reader import RecordingReader
+from specview.sessions.recording.writer import saved_recordings
 from specview.sessions.session import Session
 from tests.engine.vllm.fake.options import fake_options
 from tests.engine.vllm.processes import marked, wait_until

@@ -12,8 +12,7 @@ from specview.inspector.profiles import profiles_path, save_profile
 from specview.inspector.screens.start import screen
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import LaunchStarted
-from specview.sessions.recording.library import recordings_folder
-from specview.sessions.recording.writer import Recorder
+from specview.sessions.recording.writer import Recorder, recordings_folder
 from tests.engine.gpus.samples import R9700, amd_card, amd_smi, tools  # noqa: F401
 from tests.engine.preflight.models import TARGET, cache_model, hub_cache  # noqa: F401
 from tests.inspector.test_picker import shown, until

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 from specview.engine.api.client import Unavailable
-from specview.engine.feed import Feed
-from specview.engine.segmenter import Segmenter
+from specview.engine.feed import Feed, Segmenter
 from specview.engine.vllm.command import behaviour_variables
 from specview.engine.vllm.plan import Plan
 from specview.engine.vllm.probe.messages import AnyMessage, Fault, WorkerReady

@@ -1,5 +1,7 @@
-"""Picks a method, a drafter and k."""
+"""Picks a method, a drafter and k: from a list, or typed as `METHOD [DRAFTER] [k=N]`."""
 
+import re
+import shlex
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -11,12 +13,13 @@ from specview.engine.preflight.pairing import local_drafters
 from specview.engine.source import EngineOptions
 from specview.inspector.background import in_background
 from specview.inspector.screens.picker.modal import Picker, Row
-from specview.inspector.screens.picker.typed import as_typed, parse_drafting, split_k
 from specview.inspector.widgets.drawn import palette_of
 from specview.sessions.catalogue import CREDIT, Pair, pairs_for
 from specview.sessions.errors import UsageError
-from specview.sessions.settings import Drafting
+from specview.sessions.settings import MAX_K, NO_DRAFTER, Drafting
 
+_K = re.compile(r"(?:k=)(.*)|(-?\d+)", re.IGNORECASE | re.DOTALL)
+_METHOD_NAME = re.compile(r"\w+", re.ASCII)
 _Entry = tuple[str, Drafting]  # its group, and itself
 
 
@@ -38,14 +41,13 @@ class DrafterPicker(Picker[Drafting]):
             else:
                 self._choices[at] = self._current  # with the k that it has now
         self._pairs = [pair for pair in pairs_for(model) if self._backend.has(pair.method)]
-        self._local: list[Drafting] = []
 
     def on_mount(self) -> None:
         """Starts on the choice after the one in use, so that Enter alone steps through them."""
         drafts = [drafting for _, drafting in self._entries()]
         after = drafts.index(self._current) + 1 if self._current else 0
         self.relist(drafts[after % len(self._choices) if len(self._choices) > 1 else after])
-        in_background(self, lambda: local_drafters(self._model), self._add_local)
+        in_background(self, lambda: local_drafters(self._model), self.add_local)
 
     def rows(self, typed: str) -> list[Row[Drafting]]:
         words, k = split_k(typed)
@@ -80,10 +82,6 @@ class DrafterPicker(Picker[Drafting]):
         if self.is_active:  # not cancelled, nor chosen twice
             self.dismiss(drafting)
 
-    def _add_local(self, found: list[Drafting]) -> None:
-        self._local = [drafting for drafting in found if self._backend.has(drafting.method)]
-        self.relist()
-
     def _entries(self) -> list[_Entry]:
         entries = [("This run", choice) for choice in self._choices]
         for group, drafting in self._offers():
@@ -100,8 +98,9 @@ class DrafterPicker(Picker[Drafting]):
         if self._model == DEFAULT_TARGET:
             k = METHODS["draft_model"].default_k
             yield "The default pair", Drafting("draft_model", DEFAULT_DRAFTER, k)
-        for drafting in self._local:
-            yield "On this machine", drafting
+        for drafting in self.local:
+            if self._backend.has(drafting.method):
+                yield "On this machine", drafting
 
     def _row_of(self, group: str, drafting: Drafting) -> Row[Drafting]:
         method = method_named(drafting.method or "")
@@ -112,7 +111,7 @@ class DrafterPicker(Picker[Drafting]):
         elif pair and pair.speedup:
             note = f"AMD: {pair.speedup:.2f}× at k={pair.best_k}"
             detail = f"AMD's figure, not yours: the mean of four workloads. {CREDIT}"
-        elif drafting.drafter and any(_same(drafting, local) for local in self._local):
+        elif drafting.drafter and any(_same(drafting, local) for local in self.local):
             detail += " It is in your Hugging Face cache, and its sizes match the target's."
         elif pair and pair.drafter:
             detail += " It is downloaded on first use."
@@ -128,3 +127,42 @@ class DrafterPicker(Picker[Drafting]):
 
 def _same(one: Drafting | Pair, other: Drafting) -> bool:
     return (one.method, one.drafter) == (other.method, other.drafter)
+
+
+def split_k(text: str) -> tuple[list[str], int | None]:
+    """The words other than k, and k."""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise UsageError("A quote is still open.") from error
+    rest, k = [], None
+    for word in words:
+        if found := _K.fullmatch(word):
+            digits = found[1] or found[2] or ""
+            if not re.fullmatch(r"[0-9]{1,3}", digits) or int(digits) > MAX_K:
+                raise UsageError(f"k is a whole number from 0 to {MAX_K}.")
+            k = int(digits)
+        elif word != "-k":
+            rest.append(word)
+    return rest, k
+
+
+def parse_drafting(words: list[str], k: int | None, engine: str) -> Drafting:
+    """A drafter alone leaves the method None, for its config to tell."""
+    if len(words) == 1 and "=" in words[0]:  # as --method takes it
+        words = words[0].split("=", 1)
+    if not 1 <= len(words) <= 2 or not all(words):
+        raise UsageError("Type METHOD, then a drafter and k=N if you like.")
+    if not _METHOD_NAME.fullmatch(words[0]):
+        if len(words) == 2:
+            raise UsageError("The method comes first, then the drafter.")
+        return Drafting(None, words[0], k)
+    method = words[0].lower() if words[0].lower() in METHODS else words[0]
+    drafting = Drafting(method, words[1] if len(words) == 2 else None, k)
+    BACKENDS[engine].check_drafting(drafting)
+    return NO_DRAFTER if method == "none" else drafting
+
+
+def as_typed(drafting: Drafting) -> str:
+    k = None if drafting.k is None or drafting.method == "none" else f"k={drafting.k}"
+    return shlex.join(word for word in (drafting.method, drafting.drafter, k) if word)

@@ -5,9 +5,11 @@ from typing import Generic, TypeVar
 
 from rich.table import Table
 from rich.text import Text
+from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
+from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 from textual.widgets.option_list import Option
@@ -61,6 +63,7 @@ class Picker(ModalScreen[Value | None], Generic[Value]):
 
     def __init__(self, heading: str, placeholder: str) -> None:
         super().__init__()
+        self.local: list[Value] = []  # what the Hugging Face cache holds, once that is known
         self._heading = heading
         self._line = Input(placeholder=placeholder, max_length=_MAX_TYPED, select_on_focus=False)
         self._list = OptionList()
@@ -105,6 +108,10 @@ class Picker(ModalScreen[Value | None], Generic[Value]):
         wanted = (at for at, row in self._rows.items() if row.value == start_at)
         self._list.highlighted = next(wanted, next(iter(self._rows), None))
 
+    def add_local(self, found: list[Value]) -> None:
+        self.local = found
+        self.relist()
+
     def say(self, words: str, colour: str) -> None:
         self._detail.update(Text(one_line(words), colour))
 
@@ -120,7 +127,9 @@ class Picker(ModalScreen[Value | None], Generic[Value]):
         event.stop()
         self.relist()
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
+    @on(Input.Submitted)
+    @on(OptionList.OptionSelected)
+    def _submitted(self, event: Message) -> None:
         event.stop()
         if self._listed_for != self._line.value:
             self.relist()
@@ -131,11 +140,6 @@ class Picker(ModalScreen[Value | None], Generic[Value]):
         event.stop()
         if row := self._row:
             self.say(row.detail, palette_of(self).muted)
-
-    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        event.stop()
-        if row := self._row:
-            self.choose(row.value)
 
     @property
     def _row(self) -> Row[Value] | None:

@@ -24,20 +24,16 @@ class ModelPicker(Picker[str]):
         self._has = BACKENDS[engine].has
         self._studied = [pair.target for pair in pairs() if self._has(pair.method)]
         self._current = current
-        self._local: list[str] = []
 
     def on_mount(self) -> None:
         self.relist(self._current)
-        in_background(self, local_targets, self._add_local)
+        in_background(self, local_targets, self.add_local)
 
     def rows(self, typed: str) -> list[Row[str]]:
         groups = {DEFAULT_TARGET: "The default"}
-        for group, models in (
-            ("On this machine", self._local),
-            ("From AMD's study", self._studied),
-        ):
-            for model in models:
-                groups.setdefault(model, group)
+        for model in (*self.local, *self._studied):
+            group = "On this machine" if model in self.local else "From AMD's study"
+            groups.setdefault(model, group)
         groups.setdefault(self._current, "As typed")
         words = typed.lower().split()
         found = [item for item in groups.items() if all(w in item[0].lower() for w in words)]
@@ -51,7 +47,3 @@ class ModelPicker(Picker[str]):
         methods = " · ".join(pair.method for pair in pairs_for(model) if self._has(pair.method))
         note = "in use" if model == self._current else ""
         return Row(model, group, model, model, methods, note, _DETAILS[group])
-
-    def _add_local(self, found: list[str]) -> None:
-        self._local = found
-        self.relist()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from specview.engine.backends import BACKENDS
-from specview.inspector.screens.start.menu import Offer, Setup, command_line
+from specview.inspector.screens.start.menu import Found, Offer, Setup, command_line
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.text import one_line
 from specview.sessions.tokens import Fate
@@ -35,9 +35,7 @@ def masthead(palette: Palette) -> Text:
     )
 
 
-def setup_table(
-    found: Sequence[tuple[bool, str]], setup: Setup, engines: int, palette: Palette
-) -> Text:
+def setup_table(found: Found, setup: Setup, engines: int, palette: Palette) -> Text:
     def value(main: str, more: str | None = None) -> Text:
         return Text.assemble(one_line(main), (f"  {one_line(more or '')}", palette.muted))
 
@@ -49,15 +47,12 @@ def setup_table(
     )
     engine = BACKENDS[setup.engine].title
     drafting, usable = setup.drafting, engines > 0
+    drafter = value(drafting.label if drafting.method else "…", drafting.drafter)
     rows = (
         ("c", "Found", things),
         ("e" * (engines > 1), "Engine", value(engine if usable else "none installed")),
         ("m" * usable, "Model", value(setup.model)),
-        (
-            "d" * usable,
-            "Drafter",
-            value(drafting.label if drafting.method else "…", drafting.drafter),
-        ),
+        ("d" * usable, "Drafter", drafter),
     )
     return Text("\n").join(
         Text.assemble((f"{key:<3}", f"bold {palette.accent}"), (f"{name:<9}", palette.muted), text)

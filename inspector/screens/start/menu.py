@@ -3,7 +3,6 @@
 import itertools
 import os
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,19 +10,22 @@ from pathlib import Path
 
 from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.gpus.gpu import Gpu, visible
+from specview.engine.gpus.gpu import visible
 from specview.engine.gpus.readers import first_working
 from specview.engine.methods import METHODS
 from specview.inspector.profiles import saved_profiles
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import LaunchStarted
 from specview.sessions.examples import EXAMPLES
+from specview.sessions.figures import counted
 from specview.sessions.prompts import bundled_prompts
-from specview.sessions.recording.library import saved_recordings
 from specview.sessions.recording.reader import RecordingReader
+from specview.sessions.recording.writer import saved_recordings
 from specview.sessions.redact import command_without_secrets
 from specview.sessions.settings import Drafting
 
+Found = list[tuple[bool, str]]  # whether each thing is there, and the words for it
+NO_GPU = (False, "no AMD or NVIDIA GPU")
 RECENT = 5
 DEFAULT_DRAFTING = Drafting("draft_model", DEFAULT_DRAFTER, METHODS["draft_model"].default_k)
 _WATCH_FOR = {
@@ -101,10 +103,8 @@ def _recording(path: Path) -> Offer | None:
         when = datetime.fromtimestamp(path.stat().st_mtime)
         with RecordingReader(path) as reader:
             events = itertools.islice(reader.events(), _EVENTS_TO_LAUNCH)
-            launch = next((event for event in events if isinstance(event, LaunchStarted)), None)
-    except (OSError, SpecviewError):
-        return None
-    if launch is None:
+            launch = next(event for event in events if isinstance(event, LaunchStarted))
+    except (OSError, SpecviewError, StopIteration):
         return None
     time = f"{when:%H:%M}" if when.date() == datetime.now().date() else f"{when:%d %b}"
     model = launch.model or launch.engine
@@ -117,30 +117,16 @@ def installed_engines() -> list[str]:
     return [name for name, backend in BACKENDS.items() if not backend.missing()]
 
 
-@dataclass(frozen=True)
-class Machine:
-    versions: dict[str, str]  # of the installed engines
-    gpus: list[Gpu]
-
-    @classmethod
-    def find(cls, engines: Sequence[str]) -> "Machine":
-        versions = {name: BACKENDS[name].version().partition("+")[0] for name in engines}
-        return cls(versions, visible(first_working()[1], os.environ))
-
-
-def found(engines: Sequence[str], machine: Machine | None) -> list[tuple[bool, str]]:
-    """Whether each thing is there, and the words for it. `machine` is None while we look."""
-    versions, gpus = (machine.versions, machine.gpus) if machine else ({}, [])
-    things = [
-        (True, f"{backend.title} {versions.get(name, '')}".strip())
-        if name in engines
-        else (False, f"no {backend.title}")
-        for name, backend in BACKENDS.items()
-    ]
-    no_gpu = "no AMD or NVIDIA GPU" if machine else "looking for GPUs…"
-    return [*things, (bool(gpus), _gpus(gpus) or no_gpu)]
-
-
-def _gpus(gpus: list[Gpu]) -> str:
-    kinds = Counter(gpu.name for gpu in gpus)
-    return ", ".join(f"{count} × {name}" if count > 1 else name for name, count in kinds.items())
+def found(engines: Sequence[str], *, look: bool = True) -> Found:
+    """The engines, then the GPUs. Versions and GPUs take a moment, and need `look`."""
+    things = []
+    for name, backend in BACKENDS.items():
+        if name in engines:
+            version = backend.version().partition("+")[0] if look else ""
+            things.append((True, f"{backend.title} {version}".strip()))
+        else:
+            things.append((False, f"no {backend.title}"))
+    if not look:
+        return [*things, (False, "looking for GPUs…")]
+    gpus = counted(gpu.name for gpu in visible(first_working()[1], os.environ))
+    return [*things, (True, ", ".join(gpus)) if gpus else NO_GPU]

@@ -4,19 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rich.text import Text
+from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 from textual.widgets import Footer, OptionList, Static
 
+from specview.engine import hub
 from specview.engine.backends import BACKENDS, default_backend
 from specview.engine.builtin.defaults import DEFAULT_TARGET
 from specview.engine.source import EngineOptions
 from specview.inspector.background import in_background
+from specview.inspector.screens.picker.drafters import DrafterPicker
+from specview.inspector.screens.picker.models import ModelPicker
 from specview.inspector.screens.start import drawing
 from specview.inspector.screens.start.menu import (
-    Machine,
+    NO_GPU,
+    Found,
     Offer,
     Setup,
     found,
@@ -98,7 +103,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
     def __init__(self) -> None:
         super().__init__()
         self._engines = installed_engines()
-        self._machine: Machine | None = None
+        self._found = found(self._engines, look=False)
         self._setup = Setup(default_backend().name)
         self._missing: list[str] | None = None  # models that cannot be had; None while we look
         self._waiting = False  # Enter came while we looked
@@ -128,8 +133,6 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         return len(self._engines) >= {"model": 1, "drafter": 1, "engine": 2}.get(action, 0)
 
     def action_model(self) -> None:
-        from specview.inspector.screens.picker.models import ModelPicker
-
         def picked(model: str | None) -> None:
             if model and model != self._setup.model:
                 self._use(self._fresh(self._setup.engine, model))
@@ -137,8 +140,6 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self.app.push_screen(ModelPicker(self._setup.engine, self._setup.model), picked)
 
     def action_drafter(self) -> None:
-        from specview.inspector.screens.picker.drafters import DrafterPicker
-
         def picked(drafting: Drafting | None) -> None:
             if drafting:
                 self._use(replace(self._setup, drafting=drafting))
@@ -163,12 +164,6 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         else:
             self.action_leave(*self._argv)
 
-    def on_option_list_option_highlighted(self) -> None:
-        self._draw()
-
-    def on_descendant_focus(self) -> None:
-        self._draw()
-
     @property
     def _chosen(self) -> _Offers:
         return self._others if self.focused is self._others else self._prompts
@@ -187,18 +182,15 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         return Setup(engine) if model == DEFAULT_TARGET else Setup(engine, model, Drafting())
 
     def _look_around(self) -> None:
-        in_background(self, lambda: Machine.find(self._engines), self._found_machine)
+        in_background(self, lambda: found(self._engines), self._found_machine)
         if self._engines:
             self._use(self._setup)
 
-    def _found_machine(self, machine: Machine) -> None:
-        self._machine = machine
+    def _found_machine(self, things: Found) -> None:
+        self._found = things
         self._draw()
 
     def _use(self, setup: Setup) -> None:
-        # Imported here, after the first frame.
-        from specview.engine.hub import can_be_had
-
         if setup != self._setup:
             self._prompts.focus()
         self._setup, self._missing = setup, None
@@ -206,10 +198,9 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
 
         def look() -> tuple[Drafting, list[str]]:
             models = (setup.model, setup.drafting.drafter)
-            missing = [model for model in models if model and not can_be_had(model)]
-            return BACKENDS[setup.engine].infer(
-                EngineOptions(setup.engine, setup.model, setup.drafting)
-            ), missing
+            missing = [model for model in models if model and not hub.can_be_had(model)]
+            options = EngineOptions(setup.engine, setup.model, setup.drafting)
+            return BACKENDS[setup.engine].infer(options), missing
 
         in_background(self, look, lambda result: self._looked(setup, *result))
 
@@ -242,11 +233,9 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
             )
         if error := self._profile_trouble:
             return f"{error.message} {error.next_step}"
-        if BACKENDS[self._setup.engine].serves and self._machine and not self._machine.gpus:
+        if (backend := BACKENDS[self._setup.engine]).serves and NO_GPU in self._found:
             other = " Press e to switch engine." if len(self._engines) > 1 else ""
-            return (
-                f"No GPU was found, so {BACKENDS[self._setup.engine].title} may not start.{other}"
-            )
+            return f"No GPU was found, so {backend.title} may not start.{other}"
         return ""
 
     def _draw_all(self) -> None:
@@ -254,13 +243,14 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self._others.draw()
         self._draw()
 
+    @on(OptionList.OptionHighlighted)
+    @on(events.DescendantFocus)
     def _draw(self) -> None:
         palette, advice = palette_of(self), self._advice()
-        things = found(self._engines, self._machine)
         self.query_one("#advice").display = bool(advice)
         for name, content in {
             "masthead": drawing.masthead(palette),
-            "setup": drawing.setup_table(things, self._setup, len(self._engines), palette),
+            "setup": drawing.setup_table(self._found, self._setup, len(self._engines), palette),
             "advice": Text(one_line(advice), palette.yellow),
             "about": Text(one_line(self._offer.about, 1000)),
             "body": Text(printable(self._offer.body)),

@@ -13,9 +13,9 @@ from textual.widgets import DataTable, Footer, Label
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.sessions.errors import SpecviewError
 from specview.sessions.examples import EXAMPLES, example
-from specview.sessions.recording.library import recordings_folder, saved_recordings
 from specview.sessions.recording.player import Player
 from specview.sessions.recording.reader import RecordingReader
+from specview.sessions.recording.writer import recordings_folder, saved_recordings
 from specview.sessions.session import Session
 from specview.sessions.text import one_line, printable
 

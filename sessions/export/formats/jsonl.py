@@ -7,7 +7,7 @@ import msgspec
 
 from specview.sessions.events import LogLine
 from specview.sessions.export.document import Document
-from specview.sessions.recording.header import Header
+from specview.sessions.recording.reader import Header
 
 SUMMARY = "a copy of the recording, to attach to a bug report"
 

@@ -9,9 +9,8 @@ from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions import events as ev
 from specview.sessions.examples import example
-from specview.sessions.recording.library import recordings_folder
 from specview.sessions.recording.player import Player
-from specview.sessions.recording.writer import Recorder
+from specview.sessions.recording.writer import Recorder, recordings_folder
 from specview.sessions.settings import Drafting, Prompt
 from tests.support.made_up import made_up_run, record
 from tests.support.screens import text_on, until

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.prompts import bundled_prompts, files, read_prompts
+from specview.sessions.prompts import bundled_prompts, read_prompts
 from specview.sessions.settings import Message, Prompt
 
 TEXTS = ['Say "hi", café.', "What is 2 + 2?"]
@@ -177,7 +177,7 @@ def test_an_error_names_the_line_and_the_cause(read, content, field, expected):
 
 
 def test_too_many_prompts_are_refused(read, monkeypatch):
-    monkeypatch.setattr(files, "MAX_PROMPTS", 2)
+    monkeypatch.setattr("specview.sessions.prompts.MAX_PROMPTS", 2)
     with pytest.raises(SpecviewError, match="line 3: more than 2 prompts"):
         read("a\nb\nc\n")
 
