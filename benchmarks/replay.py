@@ -15,8 +15,7 @@ from pathlib import Path
 
 from specview.inspector.app import SpecviewApp
 from specview.inspector.cli import favour_latency
-from specview.inspector.screens.watching.replay import ReplayScreen
-from specview.inspector.widgets.timeline import Timeline
+from specview.inspector.screens.watching.replay import ReplayScreen, Timeline
 from specview.sessions.recording.player import Player
 from specview.sessions.recording.writer import Recorder
 from tests.support.made_up import made_up_run

@@ -19,20 +19,14 @@ _FRAME_SECONDS = 1 / 15
 _PRESENTED_PACE = 0.4
 
 
-class Progress(Shown[Tour]):
-    DEFAULT_CSS = "Progress { height: 1; overflow: hidden hidden; background: $surface; }"
-
-    def picture(self, width: int, palette: Palette, tour: Tour) -> list[Text]:
-        return [tour.progress(width, palette)]
-
-
 class Board(Shown[Tour]):
     DEFAULT_CSS = "Board { height: 1fr; }"
 
     def picture(self, width: int, palette: Palette, tour: Tour) -> list[Text]:
         if width < 60:
             return wrapped(Text("The tour needs 60 columns, and is best at 80 by 24."), width)
-        return tour.rows(width, self.size.height, palette)
+        top = [] if tour.presenting else [tour.progress(width, palette)]
+        return top + tour.rows(width, self.size.height - len(top), palette)
 
 
 class LearnScreen(Screen[None]):
@@ -42,9 +36,6 @@ class LearnScreen(Screen[None]):
         + "\nPresentation mode hides the notes and the bars, and plays slowly. A clicker's "
         "Page Down and Page Up turn the pages. For a wall, enlarge the terminal's font until "
         "it is about 80 by 24."
-    )
-    DEFAULT_CSS = (
-        "LearnScreen.presenting Progress, LearnScreen.presenting Footer { display: none; }"
     )
     BINDINGS = [
         Binding("right,space,enter,pagedown", "turn(1)", "Next", key_display="→"),
@@ -70,18 +61,15 @@ class LearnScreen(Screen[None]):
         super().__init__()
         self.tour = Tour(presenting)
         self.tour.open_chapter(chapter)
-        self.set_class(presenting, "presenting")
         self._clock, self._last_tick = clock, clock()
 
     def compose(self) -> ComposeResult:
-        yield Progress()
         yield Board()
         yield Footer(show_command_palette=False)
 
     def on_mount(self) -> None:
         self.set_interval(_FRAME_SECONDS, self._tick)
-        self._hint()
-        self._changed()
+        self._show_mode()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "dial" or parameters[0] in self.tour.chapter.dials
@@ -100,19 +88,18 @@ class LearnScreen(Screen[None]):
 
     def action_present(self) -> None:
         self.tour.presenting = not self.tour.presenting
-        self.set_class(self.tour.presenting, "presenting")
-        self._hint()
-        self._changed()
+        self._show_mode()
 
-    def _hint(self) -> None:
+    def _show_mode(self) -> None:
+        self.query_one(Footer).display = not self.tour.presenting
         self.app.clear_notifications()
         if self.tour.presenting:  # the footer is gone
             self.notify("→ next   ← back   p notes   q quit", timeout=4)
+        self._changed()
 
     def _changed(self) -> None:
         self._last_tick = self._clock()
         self.refresh_bindings()
-        self.query_one(Progress).show(self.tour)
         self.query_one(Board).show(self.tour)
 
     def _tick(self) -> None:

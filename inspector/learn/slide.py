@@ -1,9 +1,8 @@
 """What a chapter of the tour is, and what it gives the screen."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from rich.text import Text
 
@@ -13,8 +12,7 @@ from specview.sessions.importers import load_file
 from specview.sessions.session import Session
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """The room for a slide's picture, and how long the slide has been showing."""
 
     width: int
@@ -23,8 +21,7 @@ class Stage:
     seconds: float
 
 
-@dataclass(frozen=True)
-class Slide:
+class Slide(NamedTuple):
     headline: str  # stands alone, since presentation mode hides the notes
     picture: list[Text]
     notes: str

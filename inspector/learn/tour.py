@@ -58,7 +58,7 @@ class Tour:
         for at, (_, step) in enumerate(self.pages):
             colour = palette.accent if at <= self.at else palette.faint
             dots.append(" " * (step == 0) + ("●" if at == self.at else "•"), colour)
-        return apart(title, dots, width - 1)
+        return Text.assemble(apart(title, dots, width - 1), style=f"on {palette.surface}")
 
     def _slide(self, width: int, height: int, palette: Palette) -> Slide:
         chapter, step = self.pages[self.at]

@@ -1,10 +1,11 @@
-"""The base of panels that are a few rows of text."""
+"""The bases of panels that are rows of text."""
 
 from typing import Generic, TypeVarTuple
 
 from rich.cells import cell_len
 from rich.segment import Segment
 from rich.text import Text
+from textual import events
 from textual.content import Content
 from textual.geometry import Size
 from textual.scroll_view import ScrollView
@@ -35,6 +36,15 @@ def _shortened(row: Text, width: int) -> Text:
     if row.plain[len(short)] in _FIGURE:
         short.plain = short.plain.rstrip(_FIGURE)
     return short.append("…")
+
+
+def _strip(widget: Widget, row: Text, width: int) -> Strip:
+    if row.cell_len > width and cell_len(row.plain.rstrip()) > width:
+        row = _shortened(row, width)
+    console = widget.app.console
+    style = widget.rich_style + console.get_style(row.style)
+    segments = Segment.apply_style(row.render(console), style)
+    return Strip(segments).crop_extend(0, width, widget.rich_style)
 
 
 class Drawn(ScrollView, can_focus=False):
@@ -78,14 +88,8 @@ class Drawn(ScrollView, can_focus=False):
         return max(len(self._rows), 1)
 
     def render_line(self, y: int) -> Strip:
-        at, width, base = y + self.scroll_offset.y, self.size.width, self.rich_style
-        if at >= len(self._rows):
-            return Strip.blank(width, base)
-        row, console = self._rows[at], self.app.console
-        if row.cell_len > width and cell_len(row.plain.rstrip()) > width:
-            row = _shortened(row, width)
-        segments = Segment.apply_style(row.render(console), base + console.get_style(row.style))
-        return Strip(segments).crop_extend(0, width, base)
+        at = y + self.scroll_offset.y
+        return _strip(self, self._rows[at] if at < len(self._rows) else Text(), self.size.width)
 
 
 class Shown(Drawn, Generic[*Facts]):
@@ -102,3 +106,35 @@ class Shown(Drawn, Generic[*Facts]):
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
         return [] if self._facts is None else self.picture(width, palette, *self._facts)
+
+
+class Table(ScrollView, can_focus=False):
+    """A heading that stays, over any number of rows. Draws only those in view."""
+
+    DEFAULT_CSS = "Table { height: 1fr; overflow: hidden auto; background: transparent; }"
+
+    def row(self, index: int | None, width: int, palette: Palette) -> Text:
+        """The heading has no index."""
+        raise NotImplementedError
+
+    def pick(self, index: int) -> None:
+        raise NotImplementedError
+
+    def reveal(self, index: int) -> None:
+        top = min(max(self.scroll_offset.y, index + 2 - self.size.height), index)
+        self.scroll_to(y=top, animate=False, immediate=True)
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        return self.virtual_size.height
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset and 0 < offset.y < self.virtual_size.height - self.scroll_offset.y:
+            self.pick(self.scroll_offset.y + offset.y - 1)
+
+    def render_line(self, y: int) -> Strip:
+        width, at = self.scrollable_content_region.width, self.scroll_offset.y + y
+        exists = at < self.virtual_size.height
+        row = self.row(at - 1 if y else None, width, palette_of(self)) if exists else Text()
+        row.truncate(width, overflow="ellipsis", pad=True)
+        return _strip(self, row, width)

@@ -28,6 +28,7 @@ _MARKERS = (
 MOST_SERIES = len(_MARKERS)
 _MOST_MOMENTS = 60
 _MOST_MARKED = 24
+_PLACE = "draft position"
 
 
 class Point(NamedTuple):
@@ -54,25 +55,13 @@ def charted_segments(session: Session) -> list[Segment]:
 def charts_of(session: Session, segments: Sequence[Segment], palette: Palette) -> list[Chart]:
     """Only those that the source has figures for."""
     shown = [(name_of(segment), figures_of(session, segment)) for segment in segments]
+    by_position = [_by_position(name, one.position_estimates) for name, one in shown]
+    conditional = [_by_position(name, one.conditional_estimates) for name, one in shown]
+    over_time = [_over_time(segment) for segment in segments]
     plans = (
-        (
-            "Acceptance by position",
-            "Of rounds with a draft, with 95% bands",
-            [_by_position(name, one.position_estimates) for name, one in shown],
-            "draft position",
-        ),
-        (
-            "Conditional acceptance",
-            "Of rounds that reached the position",
-            [_by_position(name, one.conditional_estimates) for name, one in shown],
-            "draft position",
-        ),
-        (
-            "Acceptance over time",
-            "Of the tokens drafted",
-            [_over_time(segment) for segment in segments],
-            "time",
-        ),
+        ("Acceptance by position", "Of rounds with a draft, with 95% bands", by_position, _PLACE),
+        ("Conditional acceptance", "Of rounds that reached the position", conditional, _PLACE),
+        ("Acceptance over time", "Of the tokens drafted", over_time, "time"),
     )
     return [
         Chart(title, explanation, "".join(_draw(series, axis, palette)))

@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
 from specview.sessions.analysis.segment_figures import COLUMNS, figures_of
 from specview.sessions.analysis.speedup import comparisons
 from specview.sessions.compare.sides import Settings, settings_of, split_settings, title_of
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.events import SegmentStarted
 from specview.sessions.export.document import Document
 from specview.sessions.figures import UNKNOWN, number, percent, plural, span
 from specview.sessions.redact import hide_secrets
+from specview.sessions.request import Request
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
-from specview.sessions.text import printable
+from specview.sessions.text import one_line, printable
 
 SPEED_KINDS = {
     "indicative": "Indicative speeds come from inspecting: `specview sweep` measures fairly.",
@@ -26,6 +31,9 @@ HOW_TO_READ = (
 )
 _NOTICES_SHOWN = 20
 _ERROR_CHARACTERS = 4000
+_SEGMENTS_SHOWN = 12
+_WARNINGS_SHOWN = 8
+_PROMPT_ROWS = 3
 
 
 class Table(NamedTuple):
@@ -120,3 +128,44 @@ def notices(document: Document) -> list[tuple[str, str]]:
     if (more := len(found) - _NOTICES_SHOWN) > 0:
         found[_NOTICES_SHOWN:] = [("info", f"And {plural(more, 'more notice')}.")]
     return found
+
+
+def heading(document: Document, width: int) -> list[Text]:
+    palette = document.palette
+    title = Text.assemble(
+        ("specview  ", f"bold {palette.accent}"), (one_line(document.title, 200), "bold")
+    )
+    under = Text.assemble((one_line(subtitle(document), 200), palette.muted))
+    return [*wrapped(title, width), *wrapped(under, width)]
+
+
+def prompt(document: Document, request: Request, width: int) -> list[Text]:
+    asked = one_line(request.prompt.text, (width - 8) * _PROMPT_ROWS) or f"request {request.id}"
+    return wrapped(Text.assemble((f"❯ {asked}", document.palette.accent)), width)
+
+
+def closing(document: Document, width: int) -> list[Text]:
+    """The figures, the findings, and what was left out."""
+    session, palette = document.session, document.palette
+    segments = document.segments[:_SEGMENTS_SHOWN]
+    lines = _columns(figures(session, segments), width, palette.muted) if segments else []
+    notes = footnotes(session, segments)
+    if len(session.segments) > len(segments):
+        notes = f"The first {len(segments)} of {len(session.segments):,} segments. {notes}"
+    lines += wrapped(Text.assemble((notes.replace("`", ""), palette.muted)), width)
+    troubles = [words for level, words in notices(document) if level != "info"]
+    findings = [f"{finding.message} {finding.next_step}" for finding in document.findings]
+    said = dict.fromkeys(filter(None, [document.omission, *findings, *troubles]))
+    for words in list(said)[:_WARNINGS_SHOWN]:
+        lines += wrapped(Text.assemble(("! ", palette.yellow), one_line(words, 400)), width)
+    return lines
+
+
+def _columns(table: Table, width: int, muted: str) -> list[Text]:
+    rows = [[one_line(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True)]
+    first = max(min(widths[0], width - sum(widths[1:])), 12)
+    lines = [
+        set_cell_size(row[0], first) + "".join(map(str.rjust, row[1:], widths[1:])) for row in rows
+    ]
+    return [Text.assemble((lines[0], muted)), *map(Text, lines[1:])]

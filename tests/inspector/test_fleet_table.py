@@ -1,7 +1,7 @@
 from textual.screen import Screen
 
 from specview.inspector.app import SpecviewApp
-from specview.inspector.widgets.fleet import FleetTable
+from specview.inspector.widgets.tables import FleetTable
 from specview.sessions import events as ev
 from specview.sessions.session import Session
 from tests.engine.attach.made_up_fleet import MadeUpFleet

@@ -1,11 +1,10 @@
 """The chapters, in order."""
 
 from specview.inspector.learn.chapters.amd import AmdSweeps
+from specview.inspector.learn.chapters.covers import NextSteps, Opening
 from specview.inspector.learn.chapters.draft_length import DraftLength
 from specview.inspector.learn.chapters.methods import Methods
-from specview.inspector.learn.chapters.next_steps import NextSteps
 from specview.inspector.learn.chapters.one_round import OneRound
-from specview.inspector.learn.chapters.opening import Opening
 from specview.inspector.learn.chapters.positions import Positions
 from specview.inspector.learn.chapters.race import RecordedRace
 from specview.inspector.learn.chapters.unchanged import Unchanged

@@ -7,22 +7,17 @@ from textual.containers import Container, Vertical
 from textual.screen import Screen
 from textual.widget import Widget
 
+from specview.inspector.screens.watching.dialogs import LogScreen
 from specview.inspector.screens.watching.pacer import Pacer
 from specview.inspector.widgets.drawn import retitle
-from specview.inspector.widgets.findings_panel import FindingsPanel
-from specview.inspector.widgets.fleet import FleetTable
-from specview.inspector.widgets.headline import Headline
+from specview.inspector.widgets.figures import EARLIER_SHOWN, Headline, PositionChart, TimeCharts
 from specview.inspector.widgets.key_bar import KeyBar, keys_of
-from specview.inspector.widgets.notice_bar import NoticeBar
-from specview.inspector.widgets.position_chart import EARLIER_SHOWN, PositionChart
-from specview.inspector.widgets.request_list import RequestList
-from specview.inspector.widgets.startup_panel import StartupPanel
-from specview.inspector.widgets.status_bar import StatusBar
-from specview.inspector.widgets.time_charts import TimeCharts
+from specview.inspector.widgets.messages import FindingsPanel, NoticeBar
+from specview.inspector.widgets.status import StartupPanel, StatusBar
+from specview.inspector.widgets.tables import FleetTable, RequestList
 from specview.inspector.widgets.tokens.layout import Spot
-from specview.inspector.widgets.tokens.legend import Legend
 from specview.inspector.widgets.tokens.round_detail import RoundDetail
-from specview.inspector.widgets.tokens.view import TokenView
+from specview.inspector.widgets.tokens.view import Legend, TokenView
 from specview.sessions.analysis.findings import Finding, find
 from specview.sessions.analysis.segment_figures import figures_of
 from specview.sessions.events import Capabilities
@@ -63,7 +58,7 @@ class SessionScreen(Screen[None]):
         Binding("right_square_bracket", "follow(1)", "Next request", show=False),
         Binding("l", "log", "Log", show=False, tooltip="Messages, the launch, the engine's log"),
         Binding("escape", "back", "Close", show=False, tooltip="Close the round or the message"),
-        Binding("q", "leave", "Quit"),
+        Binding("q", "dismiss", "Quit"),
     ]
 
     def __init__(self) -> None:
@@ -122,7 +117,7 @@ class SessionScreen(Screen[None]):
 
     def draw_keys(self) -> None:
         keys = keys_of(self)
-        always = [key for key in keys if key[1].action in ("help", "leave")]
+        always = [key for key in keys if key[1].action in ("help", "dismiss")]
         others = [key for key in keys if key not in always and key[1].action != "quit"]
         self.key_bar.show(others, always[::-1])
 
@@ -131,7 +126,7 @@ class SessionScreen(Screen[None]):
         self.tokens.show(self.session, request)
         self.tokens.select(spot)
         self.requests.show(self.session, request)
-        self.detail.show(self.session, request, spot)
+        self.detail.open(self.session, request, spot)
         self.pacer.give_way()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
@@ -165,8 +160,6 @@ class SessionScreen(Screen[None]):
         self.app.push_screen(BreakdownScreen(self.session), jump)
 
     def action_log(self) -> None:
-        from specview.inspector.screens.watching.log import LogScreen
-
         self.app.push_screen(LogScreen(lambda: self.session))
 
     def action_back(self) -> None:
@@ -177,9 +170,6 @@ class SessionScreen(Screen[None]):
         else:
             self.notices.clear()
 
-    def action_leave(self) -> None:
-        self.dismiss()
-
     def on_resize(self, event: events.Resize) -> None:
         wide = event.size.width >= _SIDE_BY_SIDE_WIDTH
         self.set_class(wide, "-wide")
@@ -189,7 +179,7 @@ class SessionScreen(Screen[None]):
 
     def on_token_view_selected(self, message: TokenView.Selected) -> None:
         self._arrange()
-        self.detail.show(self.session, self.followed, message.spot)
+        self.detail.open(self.session, self.followed, message.spot)
         self.pacer.give_way()
 
     def on_request_list_picked(self, message: RequestList.Picked) -> None:

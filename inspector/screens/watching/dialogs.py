@@ -1,10 +1,12 @@
-"""Small questions."""
+"""What opens over a session: small questions, and the log."""
 
 import argparse
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
@@ -12,10 +14,18 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Label
 
 from specview.inspector import values
+from specview.inspector.widgets.drawn import Shown
+from specview.inspector.widgets.messages import notice_text
+from specview.sessions.drawing.lines import wrapped
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.session import Session
 from specview.sessions.settings import Sampling
-from specview.sessions.text import printable
+from specview.sessions.text import printable, strip_colours
 
 Answer = TypeVar("Answer")
+_LOG_LINES = 400
+_NOTICES = 100
+_LINE_CHARACTERS = 2000
 
 
 class _Dialog(ModalScreen[Answer]):
@@ -44,12 +54,11 @@ class Confirm(_Dialog[bool]):
 
     def __init__(self, title: str, question: str, confirm: str) -> None:
         super().__init__()
-        self._words = title, printable(question), confirm
+        self._box, self._question = self.box(title, confirm), printable(question)
 
     def compose(self) -> ComposeResult:
-        title, question, confirm = self._words
-        with self.box(title, confirm):
-            yield Label(question, markup=False)
+        with self._box:
+            yield Label(self._question, markup=False)
 
 
 class SearchDialog(_Dialog[str]):
@@ -96,3 +105,59 @@ class SamplingDialog(_Dialog[tuple[Sampling, int | None]]):
                 return
         max_tokens = chosen.pop("max_tokens")
         self.dismiss((replace(self._sampling, **chosen), max_tokens))
+
+
+class _LogView(Shown[Session], can_focus=True):
+    DEFAULT_CSS = """
+    _LogView { height: 1fr; padding: 0 1; border: round $primary; background: $surface; }
+    """
+    BORDER_TITLE, BORDER_SUBTITLE = "Log", "↑↓ scroll · esc close"
+
+    def picture(self, width: int, palette: Palette, session: Session) -> list[Text]:
+        return [row for text in _lines(session, palette) for row in wrapped(text, width)]
+
+
+class LogScreen(ModalScreen[None]):
+    """Everything in words: the engine's own log, the launch and the messages."""
+
+    BINDINGS = [Binding("escape,l,q", "dismiss", "Close")]
+
+    def __init__(self, session: Callable[[], Session]) -> None:
+        super().__init__()
+        self._session, self._view = session, _LogView()
+        self._seen: object = None
+
+    def compose(self) -> ComposeResult:
+        yield self._view
+
+    def on_mount(self) -> None:
+        self.set_interval(0.5, self._catch_up)
+        self.call_after_refresh(self._catch_up)
+
+    def _catch_up(self) -> None:
+        session = self._session()
+        latest = (len(session.notices), session.log[-1] if session.log else "", session.launch)
+        if latest != self._seen:
+            at_end = self._seen is None or self._view.is_vertical_scroll_end
+            self._seen = latest
+            self._view.show(session)
+            if at_end:
+                self._view.scroll_end(animate=False)
+
+
+def _lines(session: Session, palette: Palette) -> Iterator[Text]:
+    for line in list(session.log)[-_LOG_LINES:]:
+        yield Text(printable(strip_colours(line[:_LINE_CHARACTERS])), palette.muted)
+    if launch := session.launch:
+        yield Text("\nLaunch", "bold")
+        variables = [f"{name}={value}" for name, value in launch.started.env.items()]
+        yield Text(printable(shlex.join([*variables, *launch.started.command])))
+        if ready := launch.ready:
+            facts = [f"{name} {value}" for name, value in (ready.versions | ready.details).items()]
+            yield Text(printable(" · ".join([*facts, *ready.devices])), palette.muted)
+    if session.notices:
+        yield Text("\nMessages", "bold")
+    for notice in session.notices[-_NOTICES:]:
+        if notice.detail:
+            yield Text(printable(notice.detail[-10 * _LINE_CHARACTERS :]), palette.muted)
+        yield notice_text(notice, palette)

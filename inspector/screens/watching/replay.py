@@ -1,16 +1,20 @@
-"""The live screen, fed from a file."""
+"""The live screen, fed from a file, over a timeline."""
 
 import asyncio
 import time
+from collections.abc import Callable
 
-from textual import work
+from rich.text import Text
+from textual import events, work
 from textual.binding import Binding
 from textual.widget import Widget
 
 from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP, SessionScreen
 from specview.inspector.screens.watching.dialogs import SearchDialog
-from specview.inspector.widgets.timeline import Timeline
+from specview.inspector.widgets.drawn import Drawn
 from specview.inspector.widgets.tokens.layout import Spot
+from specview.sessions.drawing.bars import level
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import clock
 from specview.sessions.recording.player import CHUNK_EVENTS, Player
 from specview.sessions.session import Session
@@ -45,7 +49,7 @@ are those of the moment shown. A file that is still being written is followed.
     def __init__(self, player: Player, speed: float = 1.0, playing: bool = True) -> None:
         super().__init__()
         self.player, self.speed, self.playing = player, speed, playing
-        self.timeline = Timeline(player)
+        self.timeline = Timeline(player, self._seek)
         self._query = ""
         self._warned: list[str] = []
         self._frame_at = time.monotonic()
@@ -76,10 +80,10 @@ are those of the moment shown. A file that is still being written is followed.
         self.status.show(session, (state, "info"), sampling.label if sampling else "")
         self.timeline.redraw()
         if session.loading_since is not None:
-            self.startup.show(session, session.t)
+            self.startup.show(session, session.t, "")
 
-    def on_timeline_sought(self, message: Timeline.Sought) -> None:
-        self._go(round(message.fraction * self.player.steps))
+    def _seek(self, fraction: float) -> None:
+        self._go(round(fraction * self.player.steps))
 
     def action_play(self) -> None:
         if self.player.at_end:
@@ -186,3 +190,39 @@ are those of the moment shown. A file that is still being written is followed.
             index = len(self.session.requests[last.request].rounds) - 1
             self.follow(last.request, Spot(index, max(min(last.accepted, last.kept - 1), 0)))
             self.pinned = False
+
+
+class Timeline(Drawn):
+    """A recording from end to end: its acceptance, its segments, and where we are."""
+
+    DEFAULT_CSS = "Timeline { height: 2; padding: 0 1; overflow: hidden hidden; }"
+
+    def __init__(self, player: Player, seek: Callable[[float], None]) -> None:
+        super().__init__()
+        self._player, self._seek = player, seek
+        self._profile: tuple[tuple[int, int], str] = ((-1, 0), "")
+
+    def draw(self, width: int, palette: Palette) -> list[Text]:
+        player, steps = self._player, max(self._player.steps, 1)
+        if self._profile[0] != (player.steps, width):
+            rates = player.acceptance(width)
+            heights = "".join(" " if rate is None else level(rate) for rate in rates)
+            self._profile = ((player.steps, width), heights)
+        head = min(player.step * width // steps, width - 1)
+        heights = self._profile[1]
+        track = ["━"] * head + ["─"] * (width - head)
+        for step in player.segment_starts:
+            if step:
+                track[min(step * width // steps, width - 1)] = "◆"
+        track[head] = "●"
+        rail = Text.assemble(
+            ("".join(track[: head + 1]), palette.accent),
+            ("".join(track[head + 1 :]), palette.faint),
+        )
+        rail.highlight_regex("◆", palette.yellow)
+        played = (heights[: head + 1], palette.green)
+        return [Text.assemble(played, (heights[head + 1 :], palette.faint)), rail]
+
+    def on_click(self, event: events.Click) -> None:
+        if offset := event.get_content_offset(self):
+            self._seek(offset.x / max(self.size.width - 1, 1))

@@ -1,17 +1,26 @@
-"""Wraps an answer's tokens into rows."""
+"""Wraps an answer's tokens into rows, and paints them."""
 
+import itertools
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
+from rich.segment import Segment
+from rich.style import Style
+from textual.color import Color
+from textual.filter import LineFilter
+from textual.strip import Strip
 
+from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.stream import pieces_of
 from specview.sessions.events import Round
 from specview.sessions.tokens import NO_TEXT, Fate
 
 _LONGEST_WORD = 24  # cells that may move to the next row to keep a word whole
 _JOINER = "\u200d"
+_ROWS_REMEMBERED = 600
 
 
 class Spot(NamedTuple):
@@ -131,3 +140,40 @@ class TokenLayout:
 def _continues_cluster(character: str) -> bool:
     is_skin_tone = "\U0001f3fb" <= character <= "\U0001f3ff"
     return character == _JOINER or is_skin_tone or unicodedata.category(character)[0] == "M"
+
+
+class TokenPainter:
+    """Remembers its strips, since scrolling repaints every row."""
+
+    def __init__(self, palette: Palette, base: Style, filters: Sequence[LineFilter]) -> None:
+        self._styles = {kind: base + style for kind, style in palette.styles.items()}
+        self._base, self._filters = base, filters
+        self._background = Color.parse(palette.background)
+        self._in_round = Style(bgcolor=palette.panel)
+        self._strips: dict[object, Strip] = {}
+
+    def paint(self, row: Sequence[Placed], width: int, selected: Spot | None) -> Strip:
+        if selected and not any(p.spot and p.spot.round == selected.round for p in row):
+            selected = None
+        key = (tuple(row), width, selected)
+        strip = self._strips.get(key)
+        if strip is None:
+            if len(self._strips) > _ROWS_REMEMBERED:
+                self._strips.clear()
+            strip = self._strips[key] = self._strip(row, width, selected)
+        return strip
+
+    def _strip(self, row: Sequence[Placed], width: int, selected: Spot | None) -> Strip:
+        def style_of(piece: Placed) -> Style:
+            style = self._styles[piece.kind]
+            if selected and piece.spot and piece.spot.round == selected.round:
+                is_cursor = piece.spot == selected and piece.kind != "mark"
+                return style + (Style(reverse=True) if is_cursor else self._in_round)
+            return style
+
+        runs = itertools.groupby(row, style_of)
+        strip = Strip([Segment("".join(p.text for p in pieces), style) for style, pieces in runs])
+        strip = strip.adjust_cell_length(width, self._base)
+        for line_filter in self._filters:  # as for NO_COLOR
+            strip = strip.apply_filter(line_filter, self._background)
+        return strip

@@ -1,10 +1,10 @@
 """One round under the glass: the whole draft, the probabilities and the target's choice."""
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.text import Text
 from textual.geometry import Region
 
-from specview.inspector.widgets.drawn import Drawn
+from specview.inspector.widgets.drawn import Shown, retitle
 from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions.drawing.bars import bar
 from specview.sessions.drawing.lines import wrapped
@@ -20,32 +20,24 @@ _TOKEN_WIDTH = 14
 _BAR_WIDTH = 8
 
 
-class RoundDetail(Drawn):
-    _round: Round | None = None
-    _place = 0
-
-    def show(self, session: Session, request_id: int | None, spot: Spot | None) -> None:
+class RoundDetail(Shown[Round, int]):
+    def open(self, session: Session, request_id: int | None, spot: Spot | None) -> None:
         request = None if request_id is None else session.requests.get(request_id)
-        self._round = None
         if request and spot and spot.round < len(request.rounds):
-            round_ = self._round = request.rounds[spot.round]
-            self._place = min(spot.token, round_.drafted)
-            label = one_line(session.segments[round_.segment].label)
-            self.border_title = Text(f"Round {spot.round + 1} · {label} · {outcome_of(round_)}")
+            round_ = request.rounds[spot.round]
+            place, label = min(spot.token, round_.drafted), session.segments[round_.segment].label
+            retitle(self, f"Round {spot.round + 1} · {one_line(label)} · {outcome_of(round_)}")
             self.border_subtitle = Text(_timing(round_))
-        self.redraw()
-        self.scroll_to_region(Region(0, self._place, 1, 2), animate=False)
+            self.show(round_, place)
+            self.scroll_to_region(Region(0, place, 1, 2), animate=False)
 
-    def draw(self, width: int, palette: Palette) -> list[Text]:
-        round_ = self._round
-        if round_ is None:
-            return []
+    def picture(self, width: int, palette: Palette, round_: Round, place: int) -> list[Text]:
         tokens = tokens_of(round_)
         heading = f"   {'token':<{_TOKEN_WIDTH}} {'':<10} {'target p':<{_BAR_WIDTH + 7}}"
         heading += " drafter p" * bool(round_.drafter_probs)
         rows = [Text(heading + "  target's top" * bool(round_.target_top), palette.muted)]
-        rows += [_row(round_, t, at == self._place, width, palette) for at, t in enumerate(tokens)]
-        for line in _explanation(round_, tokens[self._place], palette):
+        rows += [_row(round_, t, at == place, width, palette) for at, t in enumerate(tokens)]
+        for line in _explanation(round_, tokens[place], palette):
             rows += wrapped(line, width)
         return rows
 
@@ -107,7 +99,6 @@ def _listed(alternatives: tuple[Alternative, ...], width: int = _TOKEN_WIDTH) ->
 def _quoted(text: str | None, width: int) -> str:
     if text is None:
         return NO_TEXT
-    shown = one_line(text)
-    if cell_len(shown) > width - 2:
-        shown = set_cell_size(shown, width - 3) + "…"
+    shown = Text(one_line(text))
+    shown.truncate(width - 2, overflow="ellipsis")
     return f'"{shown}"'

@@ -1,7 +1,8 @@
-"""The token stream of one request."""
+"""The token stream of one request, and what its colours mean."""
 
 from dataclasses import dataclass
 
+from rich.text import Text
 from textual import events
 from textual.binding import Binding
 from textual.geometry import Region, Size
@@ -9,15 +10,15 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from specview.inspector.widgets.drawn import palette_of
-from specview.inspector.widgets.tokens.layout import Placed, Spot, TokenLayout
-from specview.inspector.widgets.tokens.painter import TokenPainter
-from specview.sessions.drawing.stream import ENDINGS, change_to
+from specview.inspector.widgets.drawn import Shown, palette_of
+from specview.inspector.widgets.tokens.layout import Placed, Spot, TokenLayout, TokenPainter
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.stream import ENDINGS, Piece, change_to, legend, styled
 from specview.sessions.figures import plural
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.text import printable, without_middle
-from specview.sessions.tokens import stream_of
+from specview.sessions.tokens import Fate, stream_of
 
 # Only a window of rounds is laid out, so a frame costs the same however long the answer is.
 _WINDOW_PAGES = 8
@@ -26,6 +27,11 @@ _CELLS_A_TOKEN = 4
 _SPARE_ROUNDS = 8
 _PROMPT_CHARACTERS = 1200
 _TURNS_SHOWN = 12
+_ESTIMATED = (
+    Piece("likely accepted  ", Fate.ACCEPTED),
+    Piece("target's  ", Fate.PLAIN),
+    Piece("rejected text is not available from this source", "note"),
+)
 
 
 class TokenView(ScrollView, can_focus=True):
@@ -45,8 +51,8 @@ class TokenView(ScrollView, can_focus=True):
     class Selected(Message):
         spot: Spot | None
 
-    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
-        super().__init__(id=id, classes=classes)
+    def __init__(self) -> None:
+        super().__init__()
         self.selected: Spot | None = None
         self.drafts = True
         self.placeholder = ""
@@ -249,3 +255,12 @@ class TokenView(ScrollView, can_focus=True):
             if x < 0 and spot:
                 break
         return spot
+
+
+class Legend(Shown[bool]):
+    DEFAULT_CSS = "Legend { height: 1; overflow: hidden hidden; }"
+
+    def picture(self, width: int, palette: Palette, estimated: bool) -> list[Text]:
+        """`estimated`: the colours come from the stream's chunks, which hold no drafts."""
+        samples = legend(discarded="discarded/unverified") if width >= 68 else legend(gap=" ")
+        return [styled(_ESTIMATED if estimated else samples, palette)]

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from specview.sessions.drawing.lines import CONSOLE
 from specview.sessions.drawing.stream import legend, pieces_by_round, styled
-from specview.sessions.export import transcript
+from specview.sessions.export import tables
 from specview.sessions.export.document import Document
 from specview.sessions.text import one_line
 
@@ -41,16 +41,16 @@ def write(document: Document) -> Iterator[str]:
 
 def _frames(document: Document) -> Iterator[tuple[float, Text]]:
     palette = document.palette
-    yield 0, _lines(transcript.heading(document, _COLUMNS))
+    yield 0, _lines(tables.heading(document, _COLUMNS))
     if document.excerpts:
         yield 0, _lines([styled(legend(), palette), Text()])
     for request, rounds in document.excerpts:
-        yield _PAUSE, _lines(transcript.prompt(document, request, _COLUMNS))
+        yield _PAUSE, _lines(tables.prompt(document, request, _COLUMNS))
         for round_, pieces in zip(rounds, pieces_by_round(document.session, rounds), strict=True):
             wait = _UNTIMED_ROUND if round_.seconds is None else round_.seconds
             yield wait, styled(pieces, palette)
         yield 0, Text("\n\n")
-    yield _PAUSE, _lines(transcript.closing(document, _COLUMNS))
+    yield _PAUSE, _lines(tables.closing(document, _COLUMNS))
 
 
 def _lines(lines: Iterable[Text]) -> Text:

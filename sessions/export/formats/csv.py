@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from specview.sessions.export.document import Document
-from specview.sessions.export.rounds import numbered_rounds, round_record
+from specview.sessions.export.formats.json import numbered_rounds, round_record
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 

@@ -8,7 +8,7 @@ from specview.sessions.drawing.lines import CONSOLE, wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.stream import legend, styled, styled_answer
 from specview.sessions.drawing.terminal_svg import CELL, FONT, ROW, row_svg, xml_text
-from specview.sessions.export import charts, tables, transcript
+from specview.sessions.export import charts, tables
 from specview.sessions.export.document import Document
 
 SUMMARY = "a picture for a slide or a post"
@@ -49,17 +49,17 @@ class _Sheet:
 def write(document: Document) -> Iterator[str]:
     palette = document.palette
     sheet = _Sheet(palette)
-    sheet.add_lines(transcript.heading(document, _COLUMNS))
+    sheet.add_lines(tables.heading(document, _COLUMNS))
     sheet.add_rule()
     for request, rounds in document.excerpts:
-        sheet.add_lines(transcript.prompt(document, request, _COLUMNS))
+        sheet.add_lines(tables.prompt(document, request, _COLUMNS))
         answer = styled_answer(document.session, rounds, palette)
         sheet.add_lines([*wrapped(answer, _COLUMNS), Text()])
     if document.excerpts:
         sheet.add_lines([styled(legend(), palette)])
         sheet.add_rule()
     _add_charts(sheet, document)
-    sheet.add_lines(transcript.closing(document, _COLUMNS))
+    sheet.add_lines(tables.closing(document, _COLUMNS))
     width, height = _WIDTH + 2 * _MARGIN, round(sheet.height) + 2 * _MARGIN
     yield (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '

@@ -1,24 +1,24 @@
-"""The replicas of an attached fleet, each against the rest. Draws only the rows in view."""
+"""The tables to pick from: the replicas of an attached fleet, and the requests."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+from rich.cells import set_cell_size
 from rich.style import Style
 from rich.text import Text
-from textual import events
 from textual.binding import Binding
 from textual.geometry import Size
 from textual.message import Message
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
 
-from specview.inspector.widgets.drawn import palette_of
+from specview.inspector.widgets.drawn import Table, retitle
 from specview.sessions import figures
 from specview.sessions.analysis.fleet import Standing, headline, standings
 from specview.sessions.drawing.bars import bar
-from specview.sessions.drawing.palette import DARK
+from specview.sessions.drawing.palette import DARK, Palette
+from specview.sessions.figures import number, percent, plural, speed
+from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 
@@ -26,6 +26,8 @@ _BAR_WIDTH = 12
 _VERDICT_WIDTH = len("below the rest")
 _MARGINS = 5  # the cursor, the mark and the spaces beside the name and the verdict
 _NUMBERS = re.compile(r"(\d+)")
+_HEADING = f"  {'#':>4} {'tokens':>6} {'accept':>6} {'length':>6} {'tok/s':>6}  prompt"
+_STATES = {None: "●", "stop": "✓", "length": "✓", "cancelled": "■", "error": "✗"}
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,9 @@ _COLUMNS = (
 )
 
 
-class FleetTable(ScrollView, can_focus=True):
+class FleetTable(Table, can_focus=True):
     """Until the user picks a row, the selection follows whichever replica most needs a look."""
 
-    DEFAULT_CSS = """
-    FleetTable { overflow-x: hidden; scrollbar-size-vertical: 1; }
-    """
     BINDINGS = [
         Binding("up", "move(-1)", "Previous replica", show=False),
         Binding("down", "move(1)", "Next replica", show=False),
@@ -79,14 +78,12 @@ class FleetTable(ScrollView, can_focus=True):
     class Picked(Message):
         segment_id: int
 
-    def __init__(self, id: str | None = None, classes: str | None = None) -> None:
-        super().__init__(id=id, classes=classes)
-        self.rows: list[Standing] = []
-        self.segment_id: int | None = None
-        self._selected = 0
-        self._longest_name = 0
-        self._chosen: str | None = None  # the replica that the user picked
-        self._shown: tuple[int, ...] = ()
+    rows: list[Standing] = []
+    segment_id: int | None = None
+    _selected = 0
+    _longest_name = 0
+    _chosen: str | None = None  # the replica that the user picked
+    _shown: tuple[int, ...] = ()
 
     def show(self, session: Session) -> None:
         """Cheap to call often: it takes a new look once a second, or when something changes."""
@@ -104,13 +101,13 @@ class FleetTable(ScrollView, can_focus=True):
         self._select(names.index(self._chosen) if self._chosen in names else self._worst())
 
     def action_move(self, rows: int) -> None:
-        self._choose(self._selected + rows)
+        self.pick(self._selected + rows)
 
     def action_page(self, pages: int) -> None:
-        self._choose(self._selected + pages * self._page)
+        self.pick(self._selected + pages * max(self.size.height - 1, 1))
 
     def action_last(self) -> None:
-        self._choose(len(self.rows))
+        self.pick(len(self.rows))
 
     def action_follow(self) -> None:
         self._chosen = None
@@ -122,60 +119,38 @@ class FleetTable(ScrollView, can_focus=True):
         self._retitle()
         self.refresh()
 
-    def on_click(self, click: events.Click) -> None:
-        offset = click.get_content_offset(self)
-        if offset is not None and 0 < offset.y <= len(self.rows) - self.scroll_offset.y:
-            self._choose(self.scroll_offset.y + offset.y - 1)
-
-    def render_line(self, y: int) -> Strip:
-        width, palette = self.scrollable_content_region.width, palette_of(self)
-        index, style = self.scroll_offset.y + y - 1, self.rich_style
-        if y == 0:
-            line = self._line(None, width)
-            style += Style(color=palette.accent if self.has_focus else palette.muted)
-        elif index < len(self.rows):
-            row = self.rows[index]
-            line = self._line(row, width, "▸" if index == self._selected else " ")
-            quiet = palette.text if row.tally.rounds else palette.muted
-            colour = palette.red if row.low else palette.yellow if row.trouble else quiet
-            background = palette.panel if index == self._selected else None
-            style += Style(color=colour, bgcolor=background, bold=row.low)
-        else:
-            return Strip.blank(width, style)
-        line.truncate(width, overflow="ellipsis", pad=True)
-        return Strip(line.render(self.app.console)).apply_style(style)
-
-    def _line(self, row: Standing | None, width: int, cursor: str = " ") -> Text:
+    def row(self, index: int | None, width: int, palette: Palette) -> Text:
         name_width, columns = _layout(width, self._longest_name)
-        name = Text(_shortened(one_line(row.replica), name_width) if row else "replica")
-        name.truncate(name_width, overflow="ellipsis", pad=True)
-        if row and row.segment is None:  # it has no figures, and the cause needs the room
-            columns = []
-        cells = "".join(f" {c.cell(row) if row else c.title:>{c.width}}" for c in columns)
-        mark = " " if row is None else "▼" if row.low else "✕" if row.trouble else " "
-        return Text.assemble(
-            cursor, mark, " ", name, cells, "  ", one_line(row.verdict if row else "")
+        if index is None:
+            titles = "".join(f" {column.title:>{column.width}}" for column in columns)
+            colour = palette.accent if self.has_focus else palette.muted
+            return Text(f"   {'replica':{name_width}}{titles}", colour)
+        row, selected = self.rows[index], index == self._selected
+        name = set_cell_size(_shortened(one_line(row.replica), name_width), name_width)
+        # Without a segment it has no figures, and the cause needs the room.
+        cells = "".join(f" {c.cell(row):>{c.width}}" for c in columns if row.segment)
+        mark = "▼" if row.low else "✕" if row.trouble else " "
+        quiet = palette.text if row.tally.rounds else palette.muted
+        colour = palette.red if row.low else palette.yellow if row.trouble else quiet
+        style = Style(color=colour, bgcolor=palette.panel if selected else None, bold=row.low)
+        return Text(
+            f"{'▸' if selected else ' '}{mark} {name}{cells}  {one_line(row.verdict)}", style
         )
 
     def _retitle(self) -> None:
         hint = " · ↑↓ to pick" if self.has_focus and len(self.rows) > 1 else ""
         self.border_title = Text(headline(self.rows) + hint)
 
-    @property
-    def _page(self) -> int:
-        return max(self.scrollable_content_region.height - 1, 1)
-
     def _worst(self) -> int:
         """Of those with something to chart."""
         return next((index for index, row in enumerate(self.rows) if row.tally.rounds), 0)
 
-    def _choose(self, index: int) -> None:
+    def pick(self, index: int) -> None:
         if self.rows:
             index = min(max(index, 0), len(self.rows) - 1)
             self._chosen = self.rows[index].replica
             self._select(index)
-            top = min(max(self.scroll_offset.y, index - self._page + 1), index)
-            self.scroll_to(y=top, animate=False, immediate=True)
+            self.reveal(index)
 
     def _select(self, index: int) -> None:
         self._selected = index
@@ -205,3 +180,44 @@ def _shortened(name: str, width: int) -> str:
     """From the middle: replicas' names differ at their ends."""
     head = width // 3
     return name if len(name) <= width else f"{name[:head]}…{name[head + 1 - width :]}"
+
+
+class RequestList(Table):
+    @dataclass
+    class Picked(Message):
+        request: int
+
+    _session = Session()
+    _followed: int | None = None
+
+    def show(self, session: Session, followed: int | None) -> None:
+        requests, moved = session.requests, followed != self._followed
+        self._session, self._followed = session, followed
+        self.virtual_size = Size(0, len(requests) + 1)
+        title = f"{plural(len(requests), 'request')}, {len(requests.running)} running"
+        retitle(self, f"{title} · [ ] or click to follow")
+        if moved and followed is not None and followed in requests:
+            self.reveal(requests.place(followed))
+        self.refresh()
+
+    def pick(self, index: int) -> None:
+        self.post_message(self.Picked(self._session.requests.ids[index]))
+
+    def row(self, index: int | None, width: int, palette: Palette) -> Text:
+        if index is None:
+            return Text(_HEADING, palette.muted)
+        request = self._session.requests[self._session.requests.ids[index]]
+        if request.id == self._followed:
+            return Text(f"▸{_row(request, width)}", f"bold on {palette.panel}")
+        return Text(f" {_row(request, width)}")
+
+
+def _row(request: Request, width: int) -> str:
+    tally = request.tally
+    prompt = one_line(request.prompt.text, width) or "(no text)"
+    return (
+        f"{_STATES[request.ended.reason if request.ended else None]}{request.id:>4}"
+        f" {request.tokens:>6} {percent(tally.acceptance_rate):>6}"
+        f" {number(tally.mean_accepted_length, 2):>6} {speed(request.speed.per_second):>6}"
+        f"  {'⇠ ' * request.started.external}{prompt}"
+    )

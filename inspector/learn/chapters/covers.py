@@ -1,4 +1,4 @@
-"""The idea, shown on a real answer."""
+"""The first page, which shows the idea on a real answer, and the last: what to run next."""
 
 from itertools import accumulate, takewhile
 
@@ -11,6 +11,12 @@ from specview.sessions.figures import plural
 
 _SECONDS_A_ROUND = 0.5
 _TOKENS_SHOWN = 84
+COMMANDS = (
+    ("specview replay tour", "step through the first recording yourself"),
+    ("specview compare code-edit", "the race, with curves and intervals"),
+    ("specview run MODEL --drafter DRAFTER", "watch your own drafter on your own prompts"),
+    ("specview sweep MODEL --drafter DRAFTER -k 1,3,7", "measure it against no drafter"),
+)
 
 
 class Opening(Chapter):
@@ -37,4 +43,25 @@ class Opening(Chapter):
             "serve, checks the guesses all at once. Press → to go on.",
             made_by(session),
             moving=done < len(totals),
+        )
+
+
+class NextSteps(Chapter):
+    title = "Your turn"
+
+    def slide(self, step: int, stage: Stage) -> Slide:
+        palette, lines = stage.palette, []
+        for command, purpose in COMMANDS:
+            lines += [
+                Text.assemble(("$ ", palette.muted), (command, f"bold {palette.accent}")),
+                Text(f"  {purpose}"),
+                Text(),
+            ]
+        return Slide(
+            "Acceptance tells you why. Only a measurement tells you how fast",
+            lines[:-1],
+            "Look at the first position: if it is low, the drafter does not fit your model or "
+            "your prompts. Look at the last: if it is near zero, lower k. Then measure, at the "
+            "concurrency that you serve.",
+            "That is the end of the tour: q leaves it.",
         )
