@@ -16,6 +16,7 @@ PerPosition = Annotated[tuple[Count, ...], Meta(max_length=MAX_K)]
 # inspect: with the probe, so acceptance is exact and speed indicative. measure: exactly as it
 # would be deployed, so speed is fair. observe: somebody else's server, or its log.
 LaunchKind = Literal["inspect", "measure", "observe"]
+EndReason = Literal["stopped", "cancelled", "failed", "died"]
 Level = Literal["info", "warning", "error"]
 
 
@@ -35,7 +36,7 @@ class Capabilities(Struct, frozen=True):
 
 class LaunchStarted(Event, frozen=True, tag="launch"):
     launch: Count
-    engine: str  # vllm, torch, attach, log, metrics, bench
+    engine: str  # vllm, torch, attach, log, metrics, bench, responses
     model: str = ""
     kind: LaunchKind = "inspect"
     drafting: Drafting = Drafting()
@@ -69,7 +70,7 @@ class LaunchReady(Event, frozen=True, tag="ready"):
 
 class LaunchEnded(Event, frozen=True, tag="exit"):
     launch: Count
-    reason: Literal["stopped", "cancelled", "failed", "died"] = "stopped"
+    reason: EndReason = "stopped"
 
 
 class Configured(Event, frozen=True, tag="configured"):
@@ -170,6 +171,15 @@ class RequestEnded(Event, frozen=True, tag="done"):
     reason: Literal["stop", "length", "cancelled", "error"] = "stop"
 
 
+class Rates(Struct, frozen=True, omit_defaults=True):
+    """Acceptance as a source states it, without the counts behind it."""
+
+    length: Annotated[float, Meta(ge=1, le=MAX_K + 1)] | None = None
+    acceptance: Fraction | None = None
+    per_position: Annotated[tuple[Fraction, ...], Meta(max_length=MAX_K)] = ()
+    weight: Annotated[float, Meta(gt=0, le=1e18)] = 1.0  # against others of its segment
+
+
 class Counts(Event, frozen=True, tag="counts"):
     """What happened since the segment's last Counts, from a source that sees no single round."""
 
@@ -181,6 +191,7 @@ class Counts(Event, frozen=True, tag="counts"):
     tokens: Count | None = None
     seconds: Seconds | None = None
     unverified: Count = 0
+    rates: Rates | None = None  # in place of the counts
 
 
 class Trial(Event, frozen=True, tag="trial"):
@@ -199,6 +210,7 @@ class Trial(Event, frozen=True, tag="trial"):
     drafted: Count = 0
     accepted: Count = 0
     accepted_at: PerPosition = ()
+    unverified: Count = 0
 
 
 class OutputCheck(Event, frozen=True, tag="output_check"):
@@ -218,6 +230,8 @@ class Notice(Event, frozen=True, tag="notice"):
     next_step: str = ""
     detail: str = ""  # another program's own words
     replica: str | None = None  # the server that was lost, or is back
+    launch: Count | None = None  # the one that it is about, where several overlap
+    code: str = ""  # the finding that it is the evidence for
 
 
 class Dropped(Event, frozen=True, tag="dropped"):

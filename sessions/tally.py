@@ -3,13 +3,37 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from specview.sessions.events import Counts, Round, Trial
+from specview.sessions.events import Counts, Rates, Round, Trial
+from specview.sessions.settings import MAX_K
 
 _SPANS_KEPT = 32  # a round can reach back over older spans only if its request was preempted
 
 
 def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole > 1e-9 else None
+
+
+def drafted_k(rounds: int, drafted: int, accepted_at: Sequence[int]) -> int | None:
+    """The length of every draft, where the counts point to one. It can be below the launched k."""
+    k, rest = divmod(drafted, rounds) if rounds else (0, 0)
+    return k if 0 < k <= MAX_K and not rest and not any(accepted_at[k:]) else None
+
+
+def _pooled(one: Rates, other: Rates) -> Rates:
+    weight = one.weight + other.weight
+
+    def mean(ours: float, theirs: float) -> float:
+        return ours + (theirs - ours) * other.weight / weight
+
+    alike = len(one.per_position) == len(other.per_position)
+    return Rates(
+        one.length and other.length and mean(one.length, other.length),
+        None
+        if one.acceptance is None or other.acceptance is None
+        else mean(one.acceptance, other.acceptance),
+        tuple(map(mean, one.per_position, other.per_position)) if alike else (),
+        weight,
+    )
 
 
 @dataclass(slots=True)
@@ -24,15 +48,19 @@ class Tally:
     rounds_known: bool = True
     positions_known: bool = True
     reached_known: bool = True
+    rates: Rates | None = None  # from a source with no counts at all
 
     @classmethod
     def of_counts(cls, counts: Counts | Trial) -> "Tally":
+        if isinstance(counts, Counts) and counts.rates:
+            return cls(
+                rounds_known=False, positions_known=False, reached_known=False, rates=counts.rates
+            )
         rounds, accepted_at = counts.rounds or 0, list(counts.accepted_at or ())
         idle = counts.drafted == 0
         rounds_known = idle or counts.rounds is not None
         positions_known = idle or (rounds_known and bool(accepted_at))
-        unverified = counts.unverified if isinstance(counts, Counts) else 0
-        every_draft_is_full = counts.drafted - unverified == rounds * len(accepted_at)
+        every_draft_is_full = counts.drafted - counts.unverified == rounds * len(accepted_at)
         return cls(
             rounds,
             counts.drafted,
@@ -78,6 +106,8 @@ class Tally:
         self.rounds_known &= other.rounds_known
         self.positions_known &= other.positions_known
         self.reached_known &= other.reached_known
+        if other.rates:
+            self.rates = _pooled(self.rates, other.rates) if self.rates else other.rates
 
     def widen(self, positions: int) -> None:
         padding = [0] * (positions - len(self.accepted_at))
@@ -89,16 +119,18 @@ class Tally:
 
     @property
     def mean_accepted_length(self) -> float | None:
+        if self.rates:
+            return self.rates.length
         return 1 + self.accepted / self.rounds if self.rounds and self.rounds_known else None
 
     @property
     def acceptance_rate(self) -> float | None:
-        return ratio(self.accepted, self.drafted)
+        return self.rates.acceptance if self.rates else ratio(self.accepted, self.drafted)
 
     @property
     def per_position(self) -> list[float] | None:
         if not self.positions_known:
-            return None
+            return list(self.rates.per_position) if self.rates and self.rates.per_position else None
         return [count / self.rounds for count in self.accepted_at] if self.rounds else []
 
     @property

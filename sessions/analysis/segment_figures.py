@@ -106,6 +106,7 @@ def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Fi
     tally, started, pace = segment.tally, segment.started, segment.tokens_per_second
     # Rounds that were only estimated from a stream say nothing of acceptance.
     counted = bool(segment.all_rounds or tally.drafted or not segment.stream_speed.tokens)
+    counted = counted and not tally.rates
     length = intervals.accepted_length(segment)
     positions, conditional = intervals.per_position(segment), intervals.conditional(segment)
     return Figures(

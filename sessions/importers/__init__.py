@@ -1,20 +1,24 @@
 """Reads recordings, logs, /metrics pages and benchmark results as events, known by content."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event
-from specview.sessions.importers.bench import bench_events, is_bench
-from specview.sessions.importers.log.reader import log_events
+from specview.sessions.events import Event, LaunchStarted, SegmentStarted
+from specview.sessions.importers.bench import MAX_RESULTS, bench_events, is_bench, result_events
+from specview.sessions.importers.bench_table import Tables
+from specview.sessions.importers.log.lines import whole_lines
+from specview.sessions.importers.log.reader import NothingFound, log_events
 from specview.sessions.importers.metrics import is_metrics, metrics_events
+from specview.sessions.importers.responses import is_responses, response_events
 from specview.sessions.recording.reader import RecordingReader, is_recording
 from specview.sessions.session import Session
 from specview.sessions.textfile import TextFile
 
-_HEAD_BYTES = 1 << 16
+_HEAD_BYTES = 1 << 20  # a response has its metrics at the end
 _Reader = Callable[[Path, Iterator[bytes], list[str]], Iterator[Event]]
 
 
@@ -22,7 +26,22 @@ _Reader = Callable[[Path, Iterator[bytes], list[str]], Iterator[Event]]
 class Loaded:
     session: Session
     warnings: list[str]  # what was cut, damaged or left out
-    kind: str  # recording, bench, metrics or log
+    kind: str  # recording, bench, metrics, responses or log
+
+
+def _pasted_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[Event]:
+    """A server's log, the tables that `vllm bench serve` prints, or both."""
+    tables = Tables(MAX_RESULTS)
+    try:
+        events = log_events(path, tables.watch(whole_lines(path, blocks, warnings)), warnings)
+    except NothingFound:
+        if not tables.seen:
+            raise
+        events = []
+    yield from events
+    kinds = Counter(map(type, events))
+    numbered = max(kinds[LaunchStarted], kinds[SegmentStarted])
+    yield from result_events(path, tables.results(path, bool(events), warnings), warnings, numbered)
 
 
 # The kind, its sign and its reader. The first that matches reads the file. A log has no sign at
@@ -30,7 +49,8 @@ class Loaded:
 _FORMATS: tuple[tuple[str, Callable[[bytes], bool], _Reader], ...] = (
     ("bench", is_bench, bench_events),
     ("metrics", is_metrics, lambda path, blocks, _: metrics_events(path, blocks)),
-    ("log", lambda _: True, log_events),
+    ("responses", is_responses, response_events),
+    ("log", lambda _: True, _pasted_events),
 )
 
 
@@ -38,7 +58,9 @@ def load_file(path: Path, encoding: str | None = None) -> Loaded:
     warnings: list[str] = []
     with TextFile(path, encoding) as file:
         kind, events = _open(file, warnings)
-        return Loaded(Session(events), warnings, kind)
+        session = Session(events)
+    only_tables = all(launch.started.engine == "bench" for launch in session.launches.values())
+    return Loaded(session, warnings, "bench" if kind == "log" and only_tables else kind)
 
 
 def events_of(

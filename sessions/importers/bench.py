@@ -1,8 +1,8 @@
-"""Results of `vllm bench serve --save-result`: each is a launch that was timed as deployed."""
+"""Results of `vllm bench serve`: each is a launch that was timed as deployed."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,28 +13,33 @@ from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.json_values import json_values, next_value
 from specview.sessions.settings import MAX_K, NO_DRAFTER, Count, Drafting
+from specview.sessions.tally import drafted_k
 from specview.sessions.textfile import decode, joined
 
 MAX_RESULT_BYTES = 256 << 20  # with --save-detailed, a result holds every token's latency
 MAX_RESULTS = 5000
 _FAILURES_BORNE = 0.02
 _SIGN = re.compile(rb'"(?:output_throughput|spec_decode_\w+|num_prompts)"\s*:')
-_SAVE_AGAIN = "Pass the file as `vllm bench serve --save-result` wrote it."
+_SAVE_AGAIN = "Pass the result as `vllm bench serve` saved or printed it."
 
 
 class _Result(Struct):
-    output_throughput: Annotated[float, Meta(ge=0, le=1e9)]
+    output_throughput: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     model_id: str | None = None
     method: str | None = None  # only with `--metadata method=NAME`
     max_concurrency: Count | None = None
     request_rate: float | str | None = None
-    num_prompts: Count | None = None
+    num_prompts: Annotated[int, Meta(ge=-1, le=2**53)] | None = None  # -1: the whole data set
     completed: Count | None = None
+    failed: Count | None = None
     duration: Annotated[float, Meta(ge=0, le=1e6)] | None = None
     total_input_tokens: Count | None = None
+    spec_decode_acceptance_rate: float | None = None  # percent
+    spec_decode_acceptance_length: float | None = None
     spec_decode_num_drafts: Count | None = None
     spec_decode_draft_tokens: Count | None = None
     spec_decode_accepted_tokens: Count | None = None
+    spec_decode_verified_tokens: Count | None = None
     spec_decode_per_position_acceptance_rates: (
         Annotated[tuple[ev.Fraction, ...], Meta(max_length=MAX_K)] | None
     ) = None
@@ -43,30 +48,42 @@ class _Result(Struct):
     def workload(self) -> str:
         rate = str(self.request_rate or "inf").strip().removesuffix(".0")
         # Rounded, since the total leaves out any request that failed.
-        each = (self.total_input_tokens or 0) / (self.completed or self.num_prompts or 1)
+        each = (self.total_input_tokens or 0) / (self.completed or self.sent or 1)
         parts = (
-            self.num_prompts and f"{self.num_prompts:,} prompts",
+            self.sent and f"{self.sent:,} prompts",
             each and f"about {float(f'{each:.2g}'):,.0f} input tokens each",
             not rate.lower().startswith("inf") and f"{rate} requests a second",
         )
         return ", ".join(part for part in parts if part)
 
     @property
-    def failed(self) -> int:
-        if self.completed is None or self.num_prompts is None:
-            return 0
-        return max(self.num_prompts - self.completed, 0)
+    def sent(self) -> int:
+        """A data set can have fewer prompts than were asked for."""
+        if self.completed is not None and self.failed is not None:
+            return self.completed + self.failed
+        return max(self.num_prompts or 0, self.completed or 0)
 
 
 def is_bench(head: bytes) -> bool:
     start = head[:4096].decode("latin-1")
-    return start.startswith(("{", "["), next_value(start)) and _SIGN.search(head) is not None
+    return (
+        start.startswith(("{", "["), next_value(start))
+        and _SIGN.search(head, 0, 1 << 16) is not None
+    )
 
 
 def bench_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[ev.Event]:
-    for number, found in enumerate(_results(path, blocks, warnings), 1):
-        name = f"{path}, result {number}" if number > 1 else str(path)
-        if number > MAX_RESULTS:
+    return result_events(path, _results(path, blocks, warnings), warnings)
+
+
+def result_events(
+    path: Path, results: Iterable[Any], warnings: list[str], numbered: int = 0
+) -> Iterator[ev.Event]:
+    """Launches and segments are numbered on from `numbered`."""
+    for place, found in enumerate(results, 1):
+        number = numbered + place
+        name = f"{path}, result {place}" if place > 1 else str(path)
+        if place > MAX_RESULTS:
             message = f"{path} holds more than {MAX_RESULTS:,} results, the limit."
             raise SpecviewError(message, "Pass a part of it.")
         try:
@@ -74,7 +91,9 @@ def bench_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> It
         except (msgspec.ValidationError, UnicodeError) as error:
             raise SpecviewError(f"{name} is not a usable result: {error}.", _SAVE_AGAIN) from None
         speculates = any(key.startswith("spec_decode_") and found[key] is not None for key in found)
-        counts = _counts(name, number, result) if speculates else ev.Counts(0, number)
+        if result.output_throughput is None and not speculates:
+            raise SpecviewError(f"{name} has no output_throughput.", _SAVE_AGAIN)
+        counts = _counts(name, number, result, warnings) if speculates else ev.Counts(0, number)
         method = None if result.method == "none" else result.method
         drafting = Drafting(method, k=_k(counts)) if speculates else NO_DRAFTER
         model = (result.model_id or "").strip()
@@ -82,15 +101,7 @@ def bench_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> It
         yield ev.LaunchReady(0, number, details={"workload": result.workload})
         yield ev.SegmentStarted(0, number, number, drafting, concurrency=result.max_concurrency)
         yield counts
-        spoilt = result.failed > _FAILURES_BORNE * (result.num_prompts or 0)
-        if result.failed:
-            warnings.append(
-                f"{name}: only {result.completed} of {result.num_prompts} requests completed"
-                + (", so its speed does not compare and is left out." if spoilt else ".")
-            )
-        if result.output_throughput < 1e-3:
-            warnings.append(f"{name}: no token was generated, so it has no speed.")
-        elif not spoilt:
+        if _has_speed(name, result, warnings):
             yield _trial(result, counts)
         yield ev.LaunchEnded(0, number)
 
@@ -109,39 +120,72 @@ def _results(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterat
         warnings.append(f"{damage}: it is read up to there.")
 
 
-def _counts(name: str, segment: int, result: _Result) -> ev.Counts:
+def _has_speed(name: str, result: _Result, warnings: list[str]) -> bool:
+    failed = 0 if result.completed is None else result.sent - result.completed
+    spoilt = failed > _FAILURES_BORNE * result.sent
+    if failed:
+        warnings.append(
+            f"{name}: only {result.completed} of {result.sent} requests completed"
+            + (", so its speed does not compare and is left out." if spoilt else ".")
+        )
+    if result.output_throughput is None:  # the printed table's last block, alone
+        return False
+    if result.output_throughput < 1e-3:
+        warnings.append(f"{name}: no token was generated, so it has no speed.")
+        return False
+    return not spoilt
+
+
+def _counts(name: str, segment: int, result: _Result, warnings: list[str]) -> ev.Counts:
     rates = result.spec_decode_per_position_acceptance_rates or ()
     rounds, drafted = result.spec_decode_num_drafts, result.spec_decode_draft_tokens
+    accepted = result.spec_decode_accepted_tokens
     if rounds is None and drafted is not None and rates:
         rounds = round(drafted / len(rates))
-    if rounds is None or (not rates and None in (drafted, result.spec_decode_accepted_tokens)):
-        raise SpecviewError(f"{name} lacks vLLM's spec_decode counts.", _SAVE_AGAIN)
+    if rounds is None or (not rates and None in (drafted, accepted)):
+        return ev.Counts(0, segment, rates=_rates_alone(name, result))
     accepted_at = tuple(min(round(rate * rounds), rounds) for rate in rates)
     drafted = rounds * len(rates) if drafted is None else drafted
-    accepted = result.spec_decode_accepted_tokens
     accepted = sum(accepted_at) if accepted is None else accepted
     if accepted > drafted:
         raise SpecviewError(f"{name} has more accepted tokens than drafted ones.", _SAVE_AGAIN)
-    return ev.Counts(0, segment, rounds, drafted, accepted, accepted_at or None)
+    k = drafted_k(rounds, drafted, accepted_at)
+    short = drafted > rounds * len(rates) > 0
+    if short or (rates and abs(sum(accepted_at) - accepted) > 0.01 * accepted + len(rates)):
+        warnings.append(f"{name} is cut or edited: its positions do not add up, and are left out.")
+        accepted_at = ()
+    verified = result.spec_decode_verified_tokens
+    unverified = 0 if verified is None else max(drafted - verified, 0)
+    return ev.Counts(
+        0, segment, rounds, drafted, accepted, accepted_at[:k] or None, unverified=unverified
+    )
+
+
+def _rates_alone(name: str, result: _Result) -> ev.Rates:
+    length, percent = result.spec_decode_acceptance_length, result.spec_decode_acceptance_rate
+    if length is None or not 1 <= length <= MAX_K + 1 or not 0 <= (percent or 0) <= 100:
+        raise SpecviewError(f"{name} lacks vLLM's spec_decode counts.", _SAVE_AGAIN)
+    rates = result.spec_decode_per_position_acceptance_rates or ()
+    return ev.Rates(length, percent and percent / 100, rates)
 
 
 def _k(counts: ev.Counts) -> int | None:
-    if counts.accepted_at:
-        return len(counts.accepted_at)
-    k, rest = divmod(counts.drafted, counts.rounds) if counts.rounds else (0, 0)
-    return k if 0 < k <= MAX_K and not rest else None
+    positions = counts.rates.per_position if counts.rates else counts.accepted_at
+    return len(positions or ()) or drafted_k(counts.rounds or 0, counts.drafted, ())
 
 
 def _trial(result: _Result, counts: ev.Counts) -> ev.Trial:
-    tokens = max(round(result.output_throughput * (result.duration or 1)), 1)
+    speed = result.output_throughput or 1.0
+    tokens = max(round(speed * (result.duration or 1)), 1)
     return ev.Trial(
         0,
         counts.segment,
         tokens,
-        tokens / result.output_throughput,
+        tokens / speed,
         workload=result.workload,
         rounds=counts.rounds or 0,
         drafted=counts.drafted,
         accepted=counts.accepted,
         accepted_at=counts.accepted_at or (),
+        unverified=counts.unverified,
     )

@@ -9,6 +9,7 @@ from specview.engine.backends import BACKENDS
 from specview.inspector.printing.page import PALETTE, Page
 from specview.inspector.printing.report.segments import print_breakdown, print_segments
 from specview.sessions.analysis.findings import find
+from specview.sessions.analysis.findings.failures import told
 from specview.sessions.analysis.speedup import Comparison, comparisons
 from specview.sessions.figures import counted, number, plural, span, speed
 from specview.sessions.session import Launch, Session
@@ -20,9 +21,10 @@ _PROBLEMS_SHOWN = 10
 _DETAIL_LINES = 6
 _SOURCES = {
     **{name: backend.title for name, backend in BACKENDS.items()},
-    "attach": "a running vLLM",
-    "log": "a vLLM log",
-    "metrics": "a /metrics page",
+    "attach": "a running {}",
+    "log": "the log of {}",
+    "metrics": "the /metrics page of {}",
+    "responses": "responses of {}",
     "bench": "vllm bench serve",
 }
 _KINDS = {
@@ -48,7 +50,7 @@ def _print_launches(page: Page, session: Session, everything: bool) -> None:
     if not launches:
         return
     models = list(dict.fromkeys(filter(None, (launch.started.model for launch in launches))))
-    sources = dict.fromkeys(_SOURCES.get(x.started.engine, x.started.engine) for x in launches)
+    sources = dict.fromkeys(map(_source, launches))
     counts = [plural(len(session.requests), "answer"), plural(session.tokens, "token")]
     page.heading(", ".join(models) or "Model not named", ", ".join(counts * bool(session.requests)))
     facts = [("From", " · ".join([", ".join(sources), *_platform(launches)]))]
@@ -57,6 +59,12 @@ def _print_launches(page: Page, session: Session, everything: bool) -> None:
     if len(shown) < len(launches):
         facts.append(("", f"and {len(launches) - len(shown):,} more"))
     page.facts(facts)
+
+
+def _source(launch: Launch) -> str:
+    server = launch.ready.details.get("server") if launch.ready else None
+    source = _SOURCES.get(launch.started.engine)
+    return source.format(server or "vLLM") if source else launch.started.engine
 
 
 def _platform(launches: list[Launch]) -> list[str]:
@@ -108,7 +116,8 @@ def _cells(found: Comparison) -> list[str]:
 
 
 def _print_problems(page: Page, session: Session) -> None:
-    notices = [notice for notice in session.notices if notice.level != "info"]
+    among_findings = {notice.message for _, _, notice in told(session)}
+    notices = [n for n in session.notices if n.level != "info" and n.message not in among_findings]
     times = Counter(notice.message for notice in notices)
     distinct = sorted({n.message: n for n in notices}.values(), key=lambda n: n.level != "error")
     differing = [check for check in session.output_checks if check.index is not None]
@@ -130,7 +139,7 @@ def _print_problems(page: Page, session: Session) -> None:
 
 
 def _print_findings(page: Page, session: Session, everything: bool) -> None:
-    drafts = any(segment.tally.drafted for segment in session.segments.values())
+    drafts = any(one.tally.drafted or one.tally.rates for one in session.segments.values())
     findings = find(session)
     if not (drafts or findings):
         return
@@ -145,7 +154,8 @@ def _print_findings(page: Page, session: Session, everything: bool) -> None:
             where = f"  segment {finding.segment}, {session.segments[finding.segment].label}"
         page.say(Text.assemble((finding.code, f"bold {PALETTE.yellow}"), (one_line(where), "dim")))
         page.say(finding.message, indent=4)
-        page.say(finding.evidence, Text("Evidence  ", "dim"), indent=4)
+        for at, line in enumerate(finding.evidence.splitlines()[-_DETAIL_LINES:]):
+            page.say(line[:600], Text(f"{'' if at else 'Evidence':10}", "dim"), indent=4)
         page.say(finding.next_step, Text("Next      ", "dim"), indent=4)
     if not everything and len(findings) > _FINDINGS_SHOWN:
         page.gap()

@@ -49,6 +49,9 @@ def _setting(figures: Figures) -> str:
 def _acceptance_facts(figures: Figures) -> Iterator[tuple[str, str]]:
     if figures.drafter:
         yield "Drafter", figures.drafter
+    if figures.drafted is None and (figures.mean_accepted_length or figures.acceptance_rate):
+        yield from _stated_facts(figures)
+        return
     if not (figures.drafted or figures.rounds):
         if figures.k != 0:
             yield "Acceptance", _NOT_AVAILABLE if figures.drafted is None else "nothing was drafted"
@@ -64,6 +67,15 @@ def _acceptance_facts(figures: Figures) -> Iterator[tuple[str, str]]:
     yield "Acceptance rate", f"{percent(figures.acceptance_rate, 1)}: {counts}"
     if figures.per_position is None:
         yield "By position", _NOT_AVAILABLE
+
+
+def _stated_facts(figures: Figures) -> Iterator[tuple[str, str]]:
+    length, rate = figures.mean_accepted_length, figures.acceptance_rate
+    yield "Accepted length", f"{length:.2f}" if length else _NOT_AVAILABLE
+    yield "Acceptance rate", _NOT_AVAILABLE if rate is None else percent(rate, 1)
+    positions = "  ".join(percent(one, 1) for one in figures.per_position or ())
+    yield "By position", positions or _NOT_AVAILABLE
+    yield "Counts", "none: these are means of the rates that it states, and have no interval"
 
 
 def _time_facts(figures: Figures) -> Iterator[tuple[str, str]]:

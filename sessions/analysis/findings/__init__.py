@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from specview.sessions.analysis.findings.answers import context_decay, repetitive_output
 from specview.sessions.analysis.findings.collapse import collapse
+from specview.sessions.analysis.findings.failures import failures
 from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.analysis.findings.positions import cliff, dead_drafter, k_too_high
 from specview.sessions.analysis.findings.rivals import odd_replica, slower_than_baseline
@@ -31,7 +32,7 @@ _SESSION_RULES: tuple[Callable[[Session], Iterable[Finding]], ...] = (
 
 def find(session: Session) -> list[Finding]:
     """Nothing for a healthy run."""
-    found = []
+    found = list(failures(session))
     for segment in filter(has_enough_rounds, session.segments.values()):
         if finding := next(filter(None, (rule(session, segment) for rule in _SEGMENT_RULES)), None):
             found.append(finding)
@@ -41,7 +42,7 @@ def find(session: Session) -> list[Finding]:
 
 def _too_few_rounds(session: Session) -> Iterator[Finding]:
     """Once, for the newest setting that no larger segment speaks for."""
-    drafting = [s for s in session.segments.values() if s.drafting.k != 0]
+    drafting = [s for s in session.segments.values() if s.drafting.k != 0 and not s.tally.rates]
     judged = {_setting(segment) for segment in drafting if has_enough_rounds(segment)}
     small = [s for s in drafting if _setting(s) not in judged and (s.tally.drafted or not judged)]
     if not small:

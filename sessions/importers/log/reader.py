@@ -1,146 +1,242 @@
 """Finds the lines that matter in a server log of any size, whatever stands before them."""
 
 import re
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from pathlib import Path
 
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.figures import plural
+from specview.sessions.importers.log import trouble
+from specview.sessions.importers.log.lines import as_written
+from specview.sessions.importers.log.processes import Processes, source_of
 from specview.sessions.importers.log.readings import DIGITS
-from specview.sessions.importers.log.server import STARTS_KEPT_APART, ServerLog, Timeline
+from specview.sessions.importers.log.server import (
+    LLAMA_CPP,
+    SGLANG,
+    STARTS_KEPT_APART,
+    VLLM,
+    ServerLog,
+    Timeline,
+)
 from specview.sessions.importers.log.startup import read_startup
-from specview.sessions.text import strip_colours
 from specview.sessions.textfile import decode
 
-MAX_LINE_BYTES = 1 << 20
-MAX_SERVERS = 200
 _METRICS = ("SpecDecoding", "Speculative")
 _THROUGHPUT = "Avg generation throughput: "
 _ARGUMENTS = re.compile(r"non-default args: |\] args: (?=Namespace\()")
 _ENGINE = re.compile(r"Initializing an? (?:V\d )?LLM engine")
-# As `docker compose logs` and `kubectl logs --prefix` name a line's container.
-_CONTAINER = re.compile(r"(?!INFO\b)([A-Za-z][\w.-]{0,80}) +|\[pod/([\w./-]{1,200})")
+_LLAMA_CPP_START = re.compile(r"load_model: loading (draft )?model '")
+_ANSWER_TIME = re.compile(r"(?<!prompt )eval time = *(\d{1,9}\.\d+) ms / *(\d{1,9}) ")
+_SGLANG_SPEED = re.compile(r"\(token/s\): ?(\d{1,9}(?:\.\d+)?)")
+_SGLANG_RANK = re.compile(r"DP\d+")
 _ROCM = ("platform rocm", "rocm.py", "+rocm", "/opt/rocm", "ROCM_ATTN", "ROCM_AITER", "VLLM_ROCM_")
 _WITHOUT_DIGITS = dict.fromkeys(DIGITS)
+_LINES_OF_A_START, _LINES_AFTER_AN_ERROR = 5000, 6
 
 
-def log_events(path: Path, blocks: Iterable[bytes], warnings: list[str]) -> Iterator[ev.Event]:
+class NothingFound(SpecviewError):
+    """The file holds no figure and no failure of a server's log."""
+
+
+def log_events(path: Path, blocks: Iterable[str], warnings: list[str]) -> list[ev.Event]:
+    """Takes the blocks of `whole_lines`."""
     timeline = Timeline(path)
-    reader, partial = _Reader(timeline), b""
-    for block in blocks:
-        whole, line_break, rest = block.replace(b"\r", b"\n").rpartition(b"\n")
-        if line_break:
-            reader.read(partial + whole)
-            partial = b""
-            yield from timeline.events
-            timeline.events.clear()
-        partial = (partial + rest)[-MAX_LINE_BYTES:]
-    reader.finish(partial)
-    yield from timeline.events
-    warnings += reader.warnings()
-
-
-@lru_cache(maxsize=4 * MAX_SERVERS)
-def _container(prefix: str) -> str:
-    found = _CONTAINER.fullmatch(strip_colours(prefix))
-    return (found[1] or found[2]) if found else ""
+    reader = _Reader(timeline)
+    for text in as_written(iter(blocks)):
+        reader.read(text)
+    reader.processes.finish()
+    timeline.add_speeds()
+    if not timeline.tells_something:
+        raise reader.nothing_found()
+    if timeline.damaged:
+        warnings.append(
+            f"{path}: skipped {plural(timeline.damaged, 'cut or damaged metrics line')}."
+        )
+    if timeline.merged_restarts:
+        warnings.append(
+            f"{path}: after {STARTS_KEPT_APART:,} starts, a restart with unchanged settings is "
+            "counted with the start before it."
+        )
+    return timeline.events
 
 
 class _Reader:
     def __init__(self, timeline: Timeline) -> None:
-        self._path, self._timeline = timeline.path, timeline
-        self._servers = {"": ServerLog(self._timeline, None)}
+        self.processes = Processes(timeline)
+        self._timeline = timeline
         self._last_metrics = ""
-        self._cut_short = False
+        self._watching = _LINES_OF_A_START  # how many more ordinary lines may explain an error
+        # What a line holds, and what reads it. vLLM's two most frequent lines have a faster path.
+        self._shapes: tuple[tuple[str, Callable[[str], bool]], ...] = (
+            ("args: ", self._read_vllm_start),
+            ("LLM engine", self._read_vllm_start),
+            ("Mean acceptance length", self._read_bare_metrics),
+            ("Decode batch", self._read_sglang_window),
+            ("server_args=", self._read_sglang_start),
+            ("draft acceptance ", self._read_llama_cpp_answer),
+            ("acc per pos", self._read_llama_cpp_positions),
+            ("eval time =", self._read_llama_cpp_time),
+            ("load_model: loading", self._read_llama_cpp_start),
+        )
 
-    def read(self, content: bytes) -> None:
-        text = content.decode("latin-1")  # one byte each, and searching text is the faster
-        if "\xa0" in text:  # no-break spaces, in a log copied from a web page
-            text = text.replace("\xc2\xa0", " ")
+    def read(self, text: str) -> None:
         if not self._timeline.on_rocm and ("rocm" in text or "ROCM" in text):
             self._timeline.on_rocm = any(sign in text for sign in _ROCM)
-        for line in text.split("\n"):
+        *lines, unended = text.split("\n")
+        block = _Block(text, self._shapes)
+        self._read_lines(lines, block)
+        if self._is_cut(unended):
+            self._timeline.damaged += 1
+        else:
+            self._read_lines([unended], block)
+
+    def _read_lines(self, lines: list[str], block: "_Block") -> None:
+        server_of = self.processes.server_of
+        for line in lines:
             if " metrics:" in line:
                 head, _, body = line.partition(" metrics:")
                 if head.endswith(_METRICS) and "prompt: " not in head:
                     self._last_metrics = body
-                    self._server(head).add_metrics(head, body)
-            elif _THROUGHPUT in line:
+                    server_of(source_of(head), head).add_metrics(head, body)
+                    continue
+            if _THROUGHPUT in line:
                 self._read_throughput(line)
-            elif "args: " in line or "LLM engine" in line:
-                self._read_startup(line)
+            elif line:
+                for sign, read in block.shapes:
+                    if sign in line and "prompt: " not in line and read(line):
+                        break
+                else:
+                    if self._watching or block.troubled:
+                        self._read_other(line)
 
-    def finish(self, last_line: bytes) -> None:
+    def _is_cut(self, last_line: str) -> bool:
         """A last line without a line break is cut if it is only the start of the one before."""
-        body = last_line.decode("latin-1").partition(" metrics:")[2].translate(_WITHOUT_DIGITS)
+        body = last_line.partition(" metrics:")[2].translate(_WITHOUT_DIGITS)
         before = self._last_metrics.translate(_WITHOUT_DIGITS)
-        self._cut_short = bool(body) and body != before and before.startswith(body)
-        if not self._cut_short:
-            self.read(last_line)
-        for server in self._servers.values():
-            server.finish()
-        if not self._timeline.windows:
-            raise self._nothing_found()
+        return bool(body) and body != before and before.startswith(body)
 
-    def warnings(self) -> list[str]:
-        found, timeline = [], self._timeline
-        if damaged := timeline.damaged + self._cut_short:
-            found.append(f"{self._path}: skipped {plural(damaged, 'cut or damaged metrics line')}.")
-        if timeline.merged_restarts:
-            found.append(
-                f"{self._path}: after {STARTS_KEPT_APART:,} starts, a restart with unchanged "
-                "settings is counted with the start before it."
-            )
-        return found
-
-    def _server(self, head: str) -> ServerLog:
-        if "|" in head:
-            name = _container(head.partition("|")[0])
-        else:
-            name = _container(head.partition("]")[0]) if "[pod/" in head else ""
-        if name not in self._servers:
-            if len(self._servers) > MAX_SERVERS:
-                raise SpecviewError(
-                    f"{self._path} holds the lines of more than {MAX_SERVERS} servers, the limit.",
-                    "Pass the log of fewer.",
-                )
-            self._servers[name] = ServerLog(self._timeline, name)
-        return self._servers[name]
+    def _read_other(self, line: str) -> None:
+        ordinary = "INFO" in line and "rror" not in line and "hut" not in line
+        if ordinary and not self._watching:
+            return
+        watched = self.processes.parent_of(source_of(line[:300])).trouble
+        watched.add(line)
+        if watched.served:
+            self._watching = min(self._watching, _LINES_AFTER_AN_ERROR)
+        if "rror" in line:
+            self._watching = max(self._watching, _LINES_AFTER_AN_ERROR)
+        elif self._watching:
+            self._watching -= 1
 
     def _read_throughput(self, line: str) -> None:
         head, _, body = line.partition(_THROUGHPUT)
         try:
-            tokens_per_second = float(body.partition(" ")[0])
+            tokens_per_second = float(body.partition(" ")[0].partition("t")[0])
         except ValueError:
             return
-        if 0 < tokens_per_second < 1e9 and "prompt: " not in head:  # idle time is left out
+        if 0 <= tokens_per_second < 1e9 and "prompt: " not in head:
+            source = source_of(head)
+            server = self.processes.server_of(source, head)
             _, named, engine = head.rpartition("Engine ")
-            self._server(head).add_throughput(engine[:3] if named else "", tokens_per_second)
+            stream = (source, engine[:3] if named else "")
+            server.add_throughput(stream, tokens_per_second, "Running: 0 " not in body)
 
-    def _read_startup(self, line: str) -> None:
+    def _read_vllm_start(self, line: str) -> bool:
         arguments = _ARGUMENTS.search(line)
-        found = arguments or _ENGINE.search(line)
-        if found and "prompt: " not in (head := line[: found.start()]):
-            startup = read_startup(decode(line[found.start() :].encode("latin-1")))
-            self._server(head).add_startup(startup, from_engine=not arguments)
+        if found := arguments or _ENGINE.search(line):
+            self._start(line, found.start(), later=not arguments)
+        return bool(found)
 
-    def _nothing_found(self) -> SpecviewError:
+    def _read_bare_metrics(self, line: str) -> bool:
+        """As people quote a line, without its beginning."""
+        head, sign, body = line.partition("Mean acceptance length")
+        if quoted := body.startswith(": ") and "cceptance rate" in body:
+            self._server(head, VLLM).add_metrics(head, f" {sign}{body}")
+        return quoted
+
+    def _read_sglang_start(self, line: str) -> bool:
+        if "model_path" in line:
+            self._start(line, line.index("server_args="), program=SGLANG)
+        return True
+
+    def _read_sglang_window(self, line: str) -> bool:
+        head, _, body = line.partition("Decode batch")
+        server = self._server(head, SGLANG)
+        if speed := _SGLANG_SPEED.search(body):
+            rank = _SGLANG_RANK.search(head) if "DP" in head else None
+            server.add_throughput(rank and rank[0], float(speed[1]), True)
+        if "accept" in body:
+            server.add_metrics(head, body.partition("graph")[0])
+        return True
+
+    def _read_llama_cpp_start(self, line: str) -> bool:
+        if found := _LLAMA_CPP_START.search(line):
+            self._start(line, found.start(), later=bool(found[1]), program=LLAMA_CPP)
+        return bool(found)
+
+    def _read_llama_cpp_answer(self, line: str) -> bool:
+        head, _, body = line.partition("draft acceptance ")
+        if counted := "generated" in body:
+            server = self._server(head, LLAMA_CPP)
+            server.add_metrics(head, body.replace(" ", ""))  # its padding would make many shapes
+        return counted
+
+    def _read_llama_cpp_positions(self, line: str) -> bool:
+        head, sign, body = line.partition("acc per pos")
+        self._server(head, LLAMA_CPP).extend_metrics(f", {sign}{body}")
+        return True
+
+    def _read_llama_cpp_time(self, line: str) -> bool:
+        if found := _ANSWER_TIME.search(line):
+            server = self._server(line[: found.start()], LLAMA_CPP)
+            server.add_answer(int(found[2]), float(found[1]) / 1000)
+        return True
+
+    def _server(self, head: str, program: str) -> ServerLog:
+        server = self.processes.server_of(source_of(head), head)
+        server.program = program
+        return server
+
+    def _start(self, line: str, at: int, later: bool = False, program: str = VLLM) -> None:
+        """`later`: not the first line of a start, but one that adds to it."""
+        startup = read_startup(decode(line[at:].encode("latin-1")))
+        server = self.processes.start(source_of(line[:at]), startup, later)
+        server.program = program
+        self._watching = _LINES_OF_A_START
+
+    def nothing_found(self) -> SpecviewError:
+        path = self._timeline.path
         if damaged := self._timeline.damaged:
-            return SpecviewError(
-                f"{self._path} has {plural(damaged, 'speculative metrics line')}, but none with "
-                "whole Accepted and Drafted counts.",
-                "Pass the log as vLLM wrote it, with no line cut or wrapped.",
+            return NothingFound(
+                f"{path} has {plural(damaged, 'speculative metrics line')}, but none with whole "
+                "counts or a whole accepted length.",
+                "Pass the log as the server wrote it, with no line cut.",
             )
         if self._timeline.numbered["launch"] or self._last_metrics:
-            return SpecviewError(
-                f"{self._path} is a vLLM log, but shows no drafted token.",
+            return NothingFound(
+                f"{path} is a server's log, but shows no drafted token and no failure.",
                 "vLLM logs `SpecDecoding metrics` every 10 s while it serves requests with "
                 "--speculative-config, unless it was started with --disable-log-stats.",
             )
-        return SpecviewError(
-            f"{self._path} holds no speculative decoding figures.",
-            "Pass a specview recording, a vLLM log with `SpecDecoding metrics` lines, a saved "
-            "/metrics page, or a result of `vllm bench serve --save-result`.",
+        return NothingFound(
+            f"{path} holds no speculative decoding figures in a form that specview reads.",
+            "Pass a specview recording, a log or a /metrics page of vLLM, llama.cpp or SGLang, "
+            "what `vllm bench serve` printed or saved, or a response with per-request metrics.",
         )
+
+
+class _Block:
+    """Searches its text for the rarer lines only once a line is none of the frequent ones."""
+
+    def __init__(self, text: str, shapes: Iterable[tuple[str, Callable[[str], bool]]]) -> None:
+        self._text, self._shapes = text, shapes
+
+    @cached_property
+    def shapes(self) -> list[tuple[str, Callable[[str], bool]]]:
+        return [(sign, read) for sign, read in self._shapes if sign in self._text]
+
+    @cached_property
+    def troubled(self) -> bool:
+        return any(sign in self._text for sign in trouble.SIGNS)

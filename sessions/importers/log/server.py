@@ -1,23 +1,24 @@
-"""Turns one server's lines into launches, segments and counts."""
+"""Turns the lines of one launch into its segments, its counts and its ending."""
 
 import re
-from calendar import timegm
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
-from specview.sessions.importers.log.readings import Reading, read_lines
+from specview.sessions.importers.log.lines import stamp_of
+from specview.sessions.importers.log.readings import Reading, read_lines, sglang_k_in
+from specview.sessions.importers.log.speeds import LOG_INTERVAL, Speeds
 from specview.sessions.importers.log.startup import Startup
+from specview.sessions.importers.log.trouble import Trouble
 from specview.sessions.settings import NO_DRAFTER, Drafting
 
-LOG_INTERVAL = 10.0  # vLLM's default, in seconds
+VLLM, LLAMA_CPP, SGLANG = "vLLM", "llama.cpp", "SGLang"
 STARTS_KEPT_APART = 1000
 MAX_SEGMENTS = 5000
 _FULL_DETAIL = 500  # windows; after them, ever more lines share one
-_STAMP = re.compile(r"(0[1-9]|1[0-2])-(\d\d)[ T](\d\d):(\d\d):(\d\d)")
 _LAST_LINES_APART = 16  # a launch's last windows are never merged, so a late collapse shows
 _ESCAPES = ("\x1b", "\\u001b", "\\u001B", "#033")
 # As a terminal, a JSON line and syslog spell them.
@@ -26,7 +27,7 @@ _NOTHING_YET = Reading(None, 0, 0)
 
 
 class Timeline:
-    """What the servers of one log share: its clock, its numbering and its limits."""
+    """What the launches of one log share: its clock, its numbering and its limits."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -34,28 +35,47 @@ class Timeline:
         self.damaged = 0
         self.t = 0.0
         self.on_rocm = False
-        self.numbered: Counter[str] = Counter()  # launches and segments
-        self.windows = 0
+        self.numbered: Counter[str] = Counter()  # launches, segments and windows
         self.merged_restarts = 0
         self.lines_per_window = 1
         self._latest_stamp: int | None = None
+        # Each window's place in `events`, and how many throughputs came before it.
+        self._windows: dict[Speeds, dict[int, int]] = defaultdict(dict)
+
+    @property
+    def is_crowded(self) -> bool:
+        return self.numbered["launch"] >= STARTS_KEPT_APART
+
+    @property
+    def tells_something(self) -> bool:
+        return any(isinstance(event, ev.Counts | ev.Notice) for event in self.events)
 
     def advance(self, line_head: str, lines: int) -> None:
         """To the time on a line, or by the usual interval where there is none."""
-        found = _STAMP.search(line_head)
-        if not found:
+        stamp = stamp_of(line_head)
+        if stamp is None:
             self.t += LOG_INTERVAL * lines
             return
-        stamp = timegm((2025, *map(int, found.groups())))  # vLLM prints no year
         step = stamp - (stamp if self._latest_stamp is None else self._latest_stamp)
         if not -86400 < step <= 0 or self._latest_stamp is None:  # servers' lines can interleave
             self.t += max(step, 0)
             self._latest_stamp = stamp
 
-    def add_window(self, counts: ev.Counts) -> None:
+    def add_window(self, counts: ev.Counts, speeds: Speeds, throughputs: int) -> None:
+        self._windows[speeds][len(self.events)] = throughputs
         self.events.append(counts)
-        self.windows += 1
-        self.lines_per_window = 1 + (self.windows // _FULL_DETAIL) ** 2
+        self.numbered["window"] += 1
+        self.lines_per_window = 1 + (self.numbered["window"] // _FULL_DETAIL) ** 2
+
+    def add_speeds(self) -> None:
+        """Last, since it takes the whole log to tell which windows were part idle."""
+        for speeds, windows in self._windows.items():
+            spans = speeds.spans(list(windows.values()))
+            for at, (tokens, seconds) in zip(windows, spans, strict=True):
+                if seconds:
+                    self.events[at] = replace(
+                        self.events[at], tokens=round(tokens), seconds=seconds
+                    )
 
     def number(self, kind: str) -> int:
         self.numbered[kind] += 1
@@ -68,131 +88,169 @@ class Timeline:
 
 
 class ServerLog:
-    def __init__(self, timeline: Timeline, name: str | None) -> None:
+    def __init__(self, timeline: Timeline, name: str | None, startup: Startup | None) -> None:
+        self.program = VLLM
+        self.pid = 0  # of the first process that logged figures
+        self.engine_started = False
+        self.trouble = Trouble()
         self._timeline = timeline
         self._name = name
-        # Metrics lines not yet read: head, body, and the throughput totals up to each.
-        self._waiting: list[tuple[str, str, float, int]] = []
-        self._begin(None)
-
-    def _begin(self, startup: Startup | None) -> None:
         self._startup = startup
-        self._engine_started = False
+        self._speeds = Speeds()
+        # Metrics lines not yet read: head, body, and how many throughputs came before each.
+        self._waiting: list[tuple[str, str, int]] = []
+        self._has_metrics = self._ended = False
         self._launch: int | None = None
-        self._segments: dict[tuple[int | None, bool], int] = {}
+        self._segments: dict[tuple[int | None, str], int] = {}  # by k, and by what is known
         self._totals = _NOTHING_YET
-        self._engines: set[str] = set()
-        self._speed_sum, self._speed_lines = 0.0, 0
-        self._speed_counted = (0.0, 0)
+        self._k: int | None = None  # of the latest window
+
+    @property
+    def has_several_api_processes(self) -> bool:
+        return bool(self._startup and "api_server_count" in dict(self._startup.details))
 
     def add_metrics(self, head: str, body: str) -> None:
+        if self.trouble.lines or not self._has_metrics:
+            self._has_metrics = True
+            self.trouble.serving()
         waiting = self._waiting
-        waiting.append((head, body, self._speed_sum, self._speed_lines))
+        waiting.append((head, body, len(self._speeds.tokens)))
         if len(waiting) >= self._timeline.lines_per_window + _LAST_LINES_APART:
-            self._waiting = waiting[-_LAST_LINES_APART:]
-            self._read(waiting[:-_LAST_LINES_APART])
+            self._read(len(waiting) - _LAST_LINES_APART)
 
-    def add_throughput(self, engine: str, tokens_per_second: float) -> None:
-        self._engines.add(engine)
-        self._speed_sum += tokens_per_second
-        self._speed_lines += 1
+    def extend_metrics(self, more: str) -> None:
+        if self._waiting:
+            head, body, throughputs = self._waiting[-1]
+            self._waiting[-1] = (head, body.partition('"')[0][:10_000] + more, throughputs)
 
-    def add_startup(self, startup: Startup, *, from_engine: bool) -> None:
+    def add_throughput(self, engine: object, tokens_per_second: float, running: bool) -> None:
+        self._speeds.add_throughput(engine, tokens_per_second, running)
+        if self.trouble.lines or not self.trouble.served:
+            self.trouble.serving()
+
+    def add_answer(self, tokens: int, seconds: float) -> None:
+        self._speeds.add_answer(tokens, seconds)
+        self.trouble.serving()
+
+    def awaits_engine(self, startup: Startup) -> bool:
+        return bool(self._startup and self._startup.model == startup.model and not self._served)
+
+    def continues_with(self, startup: Startup, later: bool) -> bool:
         """A start prints its arguments, then each engine its configuration."""
         known = self._startup
-        if known and not (self._waiting or self._speed_lines):
-            if from_engine:
-                self._startup, self._engine_started = known.filled_from(startup), True
-                return
-            if known == startup and not self._engine_started:
-                return  # another API process of the same start
-        if known and known.filled_from(startup) == known and self._merges_restart(startup):
-            return
-        self.finish()
-        self._begin(startup)
-        self._engine_started = from_engine
+        if known and not self._served:
+            if later and not (self.engine_started and self.trouble.raised):
+                self._startup = known.filled_from(startup)
+                return True
+            if known == startup and not (self.engine_started or self.trouble.raised):
+                return True  # another API process of the same start
+        return bool(known and known.filled_from(startup) == known and self._merges(startup))
 
-    def finish(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        if earlier := waiting[:-_LAST_LINES_APART]:
-            self._read(earlier)
-        for line in waiting[-_LAST_LINES_APART:]:
-            self._read([line])
-        if self._startup and not self._segments:
-            self._add_idle_launch(self._startup.drafting)
+    def finish(self, superseded: bool = False) -> None:
+        """More lines may follow, where the start that `superseded` it was another server's."""
+        if len(self._waiting) > _LAST_LINES_APART:
+            self._read(len(self._waiting) - _LAST_LINES_APART)
+        while self._waiting:
+            self._read(1)
+        if self._startup:
+            self._announce()
+        if any(self._speeds.tokens) and not self._has_metrics and self._drafting == Drafting():
+            counts = ev.Counts(self._timeline.t, self._segment(NO_DRAFTER, "speed"))
+            self._timeline.add_window(counts, self._speeds, len(self._speeds.tokens))
+        if not self._ended:
+            self._tell_trouble(superseded)
 
-    def _merges_restart(self, startup: Startup) -> bool:
-        same = self._startup is None or self._startup.drafting.k == startup.drafting.k
-        merges = same and self._timeline.numbered["launch"] >= STARTS_KEPT_APART
+    @property
+    def _served(self) -> bool:
+        return self._has_metrics or bool(self._speeds.tokens)
+
+    @property
+    def _drafting(self) -> Drafting:
+        return self._startup.drafting if self._startup else Drafting()
+
+    def _tell_trouble(self, superseded: bool) -> None:
+        t, events = self._timeline.t, self._timeline.events
+        ending = self.trouble.ending(self._startup is not None, superseded, self.program == VLLM)
+        for notice in [*self.trouble.take_notices(), *(ending[1:] if ending else ())]:
+            launch = self._announce()
+            events.append(replace(notice, t=t, launch=launch))
+        if ending:
+            self._ended = True
+            events.append(ev.LaunchEnded(t, self._announce(), ending[0]))
+
+    def _merges(self, startup: Startup) -> bool:
+        merges = self._timeline.is_crowded and self._drafting.k == startup.drafting.k
         self._timeline.merged_restarts += merges
         return merges
 
-    def _read(self, lines: list[tuple[str, str, float, int]]) -> None:
+    def _read(self, count: int) -> None:
+        if self.program == SGLANG and not (self._segments or self._k):
+            self._k = self._drafting.k or sglang_k_in(body for _, body, _ in self._waiting)
+        lines, self._waiting = self._waiting[:count], self._waiting[count:]
         text = "\n".join([line[1].partition('"')[0] for line in lines])  # a JSON line goes on
         for start, colour in _COLOURS.items():
             if start[0] in text:
                 text = colour.sub("", text)
-        head, _, *speed_so_far = lines[-1]
-        self._timeline.advance(head, len(lines))
-        readings = list(read_lines(text.encode("latin-1").split(b"\n")))
-        self._timeline.damaged += readings.count(None)
+        head, _, throughputs = lines[-1]
+        self._timeline.advance(head, count)
         carried = _NOTHING_YET
-        for reading in filter(None, readings):
-            if not reading.running:
-                self._count(reading, *speed_so_far)
-                continue
-            if reading.drafted < self._totals.drafted or reading.accepted < self._totals.accepted:
-                self._totals = _NOTHING_YET
-                if not self._merges_restart(self._startup or Startup()):
-                    self._count(carried, *speed_so_far)
-                    carried, self._launch, self._segments = _NOTHING_YET, None, {}
-            drafted = carried.drafted + reading.drafted - self._totals.drafted
-            accepted = carried.accepted + reading.accepted - self._totals.accepted
-            carried, self._totals = Reading(reading.k, drafted, min(accepted, drafted)), reading
-        self._count(carried, *speed_so_far)
+        for reading in read_lines(text.encode("latin-1").split(b"\n"), self._k):
+            if reading is None:
+                self._timeline.damaged += 1
+            elif reading.rates:
+                self._add_rates(reading.rates, throughputs)
+            elif reading.running:
+                carried = self._carry(carried, reading, throughputs)
+            else:
+                self._count(reading, throughputs)
+        self._count(carried, throughputs)
 
-    def _count(self, reading: Reading, speed_sum: float, speed_lines: float) -> None:
+    def _carry(self, carried: Reading, totals: Reading, throughputs: int) -> Reading:
+        """Adds the growth of running totals. Where they fall, the server was restarted."""
+        if totals.drafted < self._totals.drafted or totals.accepted < self._totals.accepted:
+            self._totals = _NOTHING_YET
+            if not self._merges(self._startup or Startup()):
+                self._count(carried, throughputs)
+                carried, self._launch, self._segments = _NOTHING_YET, None, {}
+        drafted = carried.drafted + totals.drafted - self._totals.drafted
+        accepted = carried.accepted + totals.accepted - self._totals.accepted
+        self._totals = totals
+        return Reading(totals.k, drafted, min(accepted, drafted))
+
+    def _count(self, reading: Reading, throughputs: int) -> None:
         if not reading.drafted:
             return
-        drafting = self._startup.drafting if self._startup else Drafting()
+        drafting, self._k = self._drafting, reading.k
         k, rounds = reading.k or drafting.k, reading.rounds
         if k and not reading.accepted_at and reading.drafted % k == 0:
             even = reading.drafted // k
             if not drafting.copies and (rounds or even) <= even * 1.05:
                 rounds = even
-        segment = self._segment(replace(drafting, k=k), by_position=bool(reading.accepted_at))
+        known = "positions" if reading.accepted_at else "counts"
         counts = ev.Counts(
             self._timeline.t,
-            segment,
+            self._segment(replace(drafting, k=k), known),
             rounds,
             reading.drafted,
             reading.accepted,
             reading.accepted_at,
             unverified=reading.unverified,
         )
-        self._timeline.add_window(self._with_speed(counts, speed_sum, int(speed_lines)))
+        self._timeline.add_window(counts, self._speeds, throughputs)
 
-    def _with_speed(self, counts: ev.Counts, speed_sum: float, speed_lines: int) -> ev.Counts:
-        """vLLM logs at a steady interval, so its throughputs weigh the same. Engines add up."""
-        earlier_sum, earlier_lines = self._speed_counted
-        if speed_lines <= earlier_lines:
-            return counts
-        self._speed_counted = (speed_sum, speed_lines)
-        seconds = (speed_lines - earlier_lines) * LOG_INTERVAL / len(self._engines)
-        tokens = round((speed_sum - earlier_sum) * LOG_INTERVAL)
-        return replace(counts, tokens=tokens, seconds=seconds)
+    def _add_rates(self, rates: ev.Rates, throughputs: int) -> None:
+        if any(known != "rates" for _, known in self._segments):  # its other lines have counts
+            self._timeline.damaged += 1
+            return
+        k = len(rates.per_position) or self._k or self._drafting.k
+        if self.program == SGLANG and k and rates.length:
+            rates = replace(rates, acceptance=min((rates.length - 1) / k, 1.0))
+        segment = self._segment(replace(self._drafting, k=k), "rates")
+        counts = ev.Counts(self._timeline.t, segment, rates=rates)
+        self._timeline.add_window(counts, self._speeds, throughputs)
 
-    def _add_idle_launch(self, drafting: Drafting) -> None:
-        """A start with no metrics line: it had no drafter, no traffic, or it failed."""
-        self._announce()
-        if self._speed_lines and drafting == Drafting():
-            counts = ev.Counts(self._timeline.t, self._segment(NO_DRAFTER, by_position=False))
-            self._timeline.events.append(
-                self._with_speed(counts, self._speed_sum, self._speed_lines)
-            )
-
-    def _segment(self, drafting: Drafting, *, by_position: bool) -> int:
-        key, timeline = (drafting.k, by_position), self._timeline
+    def _segment(self, drafting: Drafting, known: str) -> int:
+        key, timeline = (drafting.k, known), self._timeline
         if key not in self._segments:
             launch = self._announce()
             number = self._segments[key] = timeline.number("segment")
@@ -210,6 +268,7 @@ class ServerLog:
             launch = self._launch = timeline.number("launch")
             versions = {"vllm": startup.version} if startup.version else {}
             details = dict(startup.details) | ({"platform": "ROCm"} if timeline.on_rocm else {})
+            details["server"] = self.program
             timeline.events += (
                 ev.LaunchStarted(
                     timeline.t, launch, "log", startup.model, "observe", startup.drafting

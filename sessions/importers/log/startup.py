@@ -16,7 +16,11 @@ _SPECULATIVE = re.compile(
     r"(\{(?:[^{}]|\{[^{}]*\})*+\}|SpeculativeConfig\([^()]*\))"
 )
 _VERSION = re.compile(r"LLM engine \(v([\w.+-]{1,60})\)")
-_DETAILS = ("tensor_parallel_size", "data_parallel_size", "quantization", "attention_backend")
+_DETAILS = (
+    *("tensor_parallel_size", "data_parallel_size", "api_server_count"),
+    *("quantization", "attention_backend", "port"),
+)
+_LLAMA_CPP = re.compile(r"load_model: loading (draft )?model '([^']{1,300})'")
 _STAGES = (
     ("capture", r"Capturing|[Pp]rofiling CUDA graph", "capturing graphs"),
     (
@@ -62,6 +66,11 @@ class Startup(NamedTuple):
 @lru_cache(maxsize=64)
 def read_startup(text: str) -> Startup:
     text = text[:_MAX_CHARACTERS].replace("\\", "")  # quotes are escaped inside a JSON line
+    if loaded := _LLAMA_CPP.match(text):
+        path = hide_secrets(loaded[2])
+        return Startup("", Drafting(drafter=path)) if loaded[1] else Startup(path)
+    if text.startswith("server_args="):
+        return _sglang_startup(text)
     config = _SPECULATIVE.search(text)
     rest = text.replace(config[0], "") if config else text
     inside = config[1] if config else ""
@@ -81,6 +90,15 @@ def read_startup(text: str) -> Startup:
         version[1] if version else "",
         tuple((name, value) for name, value in details.items() if value and value != "1"),
     )
+
+
+def _sglang_startup(text: str) -> Startup:
+    method = _value("speculative_algorithm", text)
+    tokens = _value("speculative_num_draft_tokens", text) or ""  # with the target's own
+    k = int(tokens) - 1 if tokens.isdecimal() and 1 < int(tokens) <= MAX_K else None
+    drafter = _value("speculative_draft_model_path", text)
+    drafting = Drafting(method.lower(), drafter, k) if method else Drafting()
+    return Startup(_value("model_path", text) or "", drafting)
 
 
 def _value(name: str, text: str) -> str | None:

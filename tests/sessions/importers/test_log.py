@@ -257,8 +257,8 @@ def test_endless_restarts_are_merged_with_a_warning(load, monkeypatch):
     [
         ("\n", "empty"),
         ("Dear diary\n", "no speculative decoding figures"),
-        (logged(made.start_message()) + logged(made.throughput_message(9)), "no drafted token"),
-        (logged(WINDOW[:90]), "none with whole"),
+        (logged(made.start_message(3)) + logged(made.throughput_message(9)), "no drafted token"),
+        (logged(WINDOW[:46]), "none with whole"),
     ],
 )
 def test_a_file_without_figures_names_the_cause(load, content, cause):

@@ -1,0 +1,258 @@
+"""What vLLM's errors and warnings mean, and what to do about each."""
+
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    sign: str  # a pattern, in one line of the log
+    message: str
+    fix: str  # {0} is the sign's group
+    within: str = ""  # a pattern that must also be somewhere in the same traceback
+
+
+_OUT_OF_MEMORY = r"out of memory|OutOfMemoryError|not enough GPU memory"
+_LOADING = r"Failed to load model|, in (?:load_model|load_weights|create_weights)\b"
+_DRAFTER_FILE = r'(?:(?:mtp|eagle|dflash|dspark|medusa|speculator)\w*|spec_decode/[\w/]+)\.py"'
+_LOADING_DRAFTER = rf"{_DRAFTER_FILE}, line \d+, in \w*load|(?:drafter|speculator)\.load_model"
+_OTHER_BACKEND = (
+    'Put {{"attention_backend": "TRITON_ATTN"}} in the speculative config for the drafter, or try '
+    "--attention-backend TRITON_ATTN for the target."
+)
+
+# The first that matches wins, so the particular come before the general.
+FAILURES = (
+    Cause(
+        r"fatal error: Python\.h",
+        "Python's headers are missing, and Triton needs them to compile its kernels.",
+        "Install python3-dev (python3-devel on Fedora and RHEL) for the Python that runs vLLM.",
+    ),
+    Cause(
+        r"Failed to find C compiler|CalledProcessError: .*(?:cuda|hip)_utils",
+        "Triton could not compile its helper.",
+        "Install gcc, and python3-dev for the Python that runs vLLM.",
+    ),
+    Cause(
+        r"Memory access fault by GPU|HSA_STATUS_ERROR_(?:MEMORY|EXCEPTION|ILLEGAL)",
+        "A ROCm kernel touched memory that is not its own.",
+        f"{_OTHER_BACKEND} Then try VLLM_ROCM_USE_AITER=0, and --enforce-eager to rule out graphs.",
+    ),
+    Cause(
+        r"illegal memory access|device-side assert|unspecified launch failure",
+        "A GPU kernel failed. The traceback shows where that was noticed, not where it happened.",
+        "Try --enforce-eager, k=1 and no drafter, one at a time, to find what sets it off. "
+        "AMD_SERIALIZE_KERNEL=3 or CUDA_LAUNCH_BLOCKING=1 names the kernel.",
+    ),
+    Cause(
+        r"exceeds available Mamba cache blocks \((\d+)\)",
+        "There are fewer Mamba cache blocks than sequences, and a drafter needs more for each.",
+        "Set --max-num-seqs {0} or less, lower k, or raise --gpu-memory-utilization.",
+    ),
+    Cause(
+        r"max_num_scheduled_tokens is set to (?:-\d+|0)\b|does not allow any tokens to be scheduled"
+        r"|enough slots to schedule a token",
+        "The slots for draft tokens use up the whole token budget of a step.",
+        "Raise --max-num-batched-tokens, or lower --max-num-seqs or k.",
+    ),
+    Cause(
+        r"block_size \((\d+)\) must be <= max_num_batched_tokens",
+        "The token budget of a step is smaller than one Mamba cache block.",
+        "Set --max-num-batched-tokens {0} or more.",
+    ),
+    Cause(
+        r"Pipeline parallelism is not supported",
+        "The drafter does not support pipeline parallelism, whether or not the target does.",
+        "Use --tensor-parallel-size in place of --pipeline-parallel-size, or no drafter.",
+        within=r"speculative\.py|SpeculativeConfig|draft_model_config",
+    ),
+    Cause(
+        r"(?i:pipeline parallel\w* is not supported|(?:not supported|incompatible) with pipeline)",
+        "The model or its drafter does not support pipeline parallelism.",
+        "Use --tensor-parallel-size in place of --pipeline-parallel-size.",
+    ),
+    Cause(
+        r"is less than desired GPU memory utilization",
+        "Something else is using the GPU's memory.",
+        "`specview doctor` lists leftover engines. Or give vLLM --gpu-memory-utilization 0.7",
+    ),
+    Cause(
+        r"estimated maximum model length is (\d+)",
+        "The KV cache has no room for the model's full context.",
+        "Give vLLM --max-model-len {0}",
+    ),
+    Cause(
+        r"No available memory for the cache blocks|larger than the available KV cache",
+        "The weights leave too little GPU memory for the KV cache.",
+        "Raise vLLM's --gpu-memory-utilization or --tensor-parallel-size, or lower its "
+        "--max-model-len.",
+    ),
+    Cause(
+        _OUT_OF_MEMORY,
+        "The drafter's weights do not fit in the GPU's memory beside the target's.",
+        "Raise --tensor-parallel-size, or use a smaller or quantised target or drafter. A lower k "
+        "or batch size cannot help, and n-gram needs no weights.",
+        within=_LOADING_DRAFTER,
+    ),
+    Cause(
+        _OUT_OF_MEMORY,
+        "The GPU ran out of memory while the weights were loading.",
+        "Free the GPU, raise --tensor-parallel-size, or use a smaller or quantised model. A lower "
+        "k or batch size cannot help.",
+        within=_LOADING,
+    ),
+    Cause(
+        _OUT_OF_MEMORY,
+        "The GPU ran out of memory.",
+        "Lower k and any --max-k, lower vLLM's --max-num-seqs or --gpu-memory-utilization, or "
+        "raise its --tensor-parallel-size.",
+    ),
+    Cause(
+        r"Unsupported attention metadata type for speculative decoding",
+        "With this attention back end, the drafter works only at k=1.",
+        f"Use k=1, or another back end. {_OTHER_BACKEND} For MLA, the name is TRITON_MLA.",
+    ),
+    Cause(
+        r"No valid attention backend found|non-causal attention not supported"
+        r"|[Bb]ackend \S+ is not valid for this configuration",
+        "No attention back end that was tried suits the target or the drafter.",
+        _OTHER_BACKEND,
+    ),
+    Cause(
+        r"(?:Unsupported|Unknown) speculative method|Input should be .*'ngram'",
+        "This vLLM does not know the drafting method.",
+        "Choose another with --method, or use a newer vLLM.",
+    ),
+    Cause(
+        r"requested method=",
+        "The drafter was made for another method.",
+        "Leave --method out, and it is read from the drafter's config.",
+    ),
+    Cause(
+        r"should have the same vocabulary size",
+        "The draft model's vocabulary is not the target's.",
+        "Use a smaller model of the target's own family.",
+    ),
+    Cause(
+        r"must be divisible by n_predict=?(\d*)",
+        "k does not suit the number of MTP layers.",
+        "Make -k and --max-k multiples of n_predict {0}.",
+    ),
+    Cause(
+        r"does not support EAGLE3 interface|concatenated aux hidden features",
+        "The drafter does not fit this target.",
+        "Use a drafter that was trained for this very model.",
+    ),
+    Cause(
+        r"are not supported for now|does not recognize this architecture",
+        "This vLLM does not know the architecture of the model or the drafter.",
+        "Use a newer vLLM, or another checkpoint.",
+    ),
+    Cause(
+        r"requires speculative decoding to be enabled",
+        "One of the vLLM arguments needs a drafter, and this launch has none.",
+        "Remove --per-request-spec-decode-metrics.",
+    ),
+    Cause(
+        r"Arctic Inference is required|No module named 'arctic_inference'",
+        "Before vLLM 0.34, suffix decoding needs another package.",
+        "Install arctic-inference in vLLM's environment.",
+    ),
+    Cause(
+        r"GatedRepoError|gated repo",
+        "The model is gated.",
+        "Accept its licence on the Hugging Face hub, and set HF_TOKEN.",
+    ),
+    Cause(
+        r"trust_remote_code=True` to|contains custom code",
+        "The model needs to run code of its own.",
+        "If you trust it, add --trust-remote-code.",
+    ),
+    Cause(
+        r"RepositoryNotFoundError|Repository Not Found|Invalid repository ID|HFValidationError"
+        r"|is not a local folder|Repo id must|LocalEntryNotFoundError|couldn't connect to"
+        r"|Can't load the configuration|Could not detect config format",
+        "The model or the drafter was not found.",
+        "Check its name or folder and the network. A private one needs HF_TOKEN.",
+    ),
+    Cause(
+        r"greater than the derived max_model_len",
+        "--max-model-len is above the context of the model.",
+        "Lower it, or leave it out.",
+    ),
+    Cause(
+        r"Inconsistent GPU visibility",
+        "HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES differ.",
+        "Set only one of them.",
+    ),
+    Cause(
+        r"Failed to infer device type|libcuda(?:rt)?\.so\S*: |No (?:HIP|CUDA) GPUs",
+        "vLLM finds no GPU that it was built for.",
+        "`specview doctor` says why. Without a GPU, use --engine torch.",
+    ),
+    Cause(r"Address already in use", "The port is in use.", "Choose another with --port."),
+    Cause(r"No space left on device", "The disk or /dev/shm is full.", "Free some space."),
+    Cause(
+        r"error: (?:unrecognized arguments|argument )",
+        "vLLM does not accept one of its arguments.",
+        "Check them against `vllm serve --help=all`.",
+    ),
+    Cause(
+        r"invalid device function|hipErrorNoBinaryForGpu|no kernel image is available",
+        "This build of vLLM or torch has no kernels for this GPU.",
+        "Use a build for its architecture. `specview doctor` names both.",
+    ),
+    Cause(
+        r"\b(?:Key|Assertion|Value|Runtime|Attribute)Error\b",
+        "The drafter's weights failed to load: their names or shapes are not what vLLM expects.",
+        "Check that the drafter was made for this target and method. For MTP, check that the "
+        "checkpoint kept its MTP weights, which quantising often drops or leaves in another form.",
+        within=_LOADING_DRAFTER,
+    ),
+    Cause(
+        r"\b(?:Assertion|Value|Runtime|Attribute|NotImplemented)Error\b",
+        "The attention back end failed.",
+        f"{_OTHER_BACKEND} It may also work at k=1.",
+        within=r'attention/(?:backends|ops)/[\w/]*(?:rocm|aiter)\w*\.py"',
+    ),
+    Cause(
+        r"RPC call to \w+ timed out|Watchdog caught collective operation timeout",
+        "A worker stopped answering.",
+        "Look for a GPU reset in `dmesg`. Try --enforce-eager, then no drafter.",
+    ),
+    Cause(
+        r"OOMKilled|(?:^|\d )Killed\b|exit code:? -9\b",
+        "A process was killed, most often because the machine or its container ran out of memory.",
+        "See `dmesg`, and raise the container's memory limit.",
+    ),
+    Cause(
+        r"Fatal Python error|Segmentation fault|Segfault encountered",
+        "Native code crashed.",
+        "Check that vLLM, torch and ROCm or CUDA were built for each other: `specview doctor`.",
+    ),
+)
+
+SLOW_PATHS = (
+    Cause(
+        r"not supported with spec-decode.*setting cudagraph_mode=(?:PIECEWISE|NONE)",
+        "vLLM gave up its full graphs for the drafter's sake, which can cost more than it gains.",
+        "Choose an --attention-backend that keeps them, such as TRITON_ATTN, and compare the two "
+        "with `specview sweep`.",
+    ),
+    Cause(
+        r"draft attention .*does not support (?i:full) CUDA graphs",
+        "The drafter runs without full graphs, so each round costs more.",
+        'Try another "attention_backend" in the speculative config, such as "TRITON_ATTN".',
+    ),
+    Cause(
+        r"(?:[Ss]etting|Overriding) cudagraph_mode(?:=| (?:from \S+ )?to )(?:PIECEWISE|NONE)"
+        r"|CUDA graph is not supported .*eager",
+        "vLLM gave up its full graphs, so each step costs more.",
+        "Its warning names the setting that forced this. Try without it.",
+    ),
+    Cause(
+        r"Cannot use ROCm custom paged attention kernel|[Ff]alling back to (?:the )?(?:slow|unopt)"
+        r"|using the PyTorch fallback|Emulation\w+Experts|AITER has no tuned config",
+        "vLLM fell back to a slow kernel.",
+        "Its warning names the kernel. Compare another back end, block size or quantisation with "
+        "`specview sweep`.",
+    ),
+)

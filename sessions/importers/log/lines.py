@@ -1,0 +1,136 @@
+"""Puts a log back as the server wrote it: one record to a line, and the oldest first.
+
+Text here has one character for each byte, since searching text is faster than searching bytes.
+"""
+
+import re
+import tempfile
+from calendar import timegm
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from pathlib import Path
+
+MAX_LINE_BYTES = 1 << 20
+_HEAD_BYTES = 1 << 18
+_STAMP = re.compile(r"(0[1-9]|1[0-2])-(\d\d)[ T](\d\d):(\d\d):(\d\d)")
+_HALF_A_YEAR = 182 * 86400
+_JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{\s*)?"')
+# Inside a string a quote is escaped, so these stand only between records.
+_BETWEEN_RECORDS = re.compile(r'[}\]], ?[{\[]"')
+_BETWEEN_STRINGS = re.compile(r'", ?"')
+
+# Of the lines that people wrap, and that are worth putting together again.
+_PHRASES = (
+    "SpecDecoding metrics:",
+    "Speculative metrics:",
+    "Avg generation throughput: ",
+    "non-default args: ",
+    "LLM engine",
+    "Decode batch",
+    "draft acceptance ",
+)
+_SUBJECT = re.compile("|".join(phrase.replace(" ", " ?") for phrase in _PHRASES))
+_RESPACED = {phrase.replace(" ", ""): phrase for phrase in _PHRASES}
+_NEW_RECORD = re.compile(
+    r"INFO|WARNING|ERROR|DEBUG|pid=|\d:\d\d:\d\d|\d\.\d\d\.\d{3}\.|slot |srv |statistics| time ="
+    r"|Traceback|Error|access fault|Capturing|^\W*$|^```|^\$ "
+)
+_MOST_PIECES = 200
+
+
+def stamp_of(line: str) -> int | None:
+    found = _STAMP.search(line)
+    return timegm((2025, *map(int, found.groups()))) if found else None  # vLLM prints no year
+
+
+def whole_lines(path: Path, blocks: Iterable[bytes], warnings: list[str]) -> Iterator[str]:
+    """Blocks that end in a line break. Only the last may lack one, as the file did."""
+    partial, too_long = "", False
+    separator: re.Pattern[str] | None = None
+    for number, block in enumerate(blocks):
+        text = (partial + block.decode("latin-1")).replace("\r\n", "\n").replace("\r", "\n")
+        if "\xa0" in text:  # no-break spaces, in a log copied from a web page
+            text = text.replace("\xc2\xa0", " ")
+        if number == 0 and (start := _JSON_START.match(text)):
+            of_strings = "".join(start[0].split()) == '["'
+            separator = _BETWEEN_STRINGS if of_strings else _BETWEEN_RECORDS
+        if separator:
+            text = _unpacked(text, separator)
+        end = text.rfind("\n") + 1
+        yield text[:end]
+        too_long |= len(text) - end > MAX_LINE_BYTES
+        partial = text[end:][-MAX_LINE_BYTES:]
+    yield partial
+    if too_long:
+        warnings.append(f"{path}: a line is longer than 1 MB, the limit, and only its end is read.")
+
+
+def _unpacked(text: str, separator: re.Pattern[str]) -> str:
+    """A JSON export can hold many records on a line, and many lines in a record."""
+    if "\\" in text:
+        text = text.replace("\\\\", "").replace("\\n", "\n").replace("\\r", "\n")
+    if separator is _BETWEEN_RECORDS and "}," not in text and "]," not in text:
+        return text
+    return separator.sub('"\n"', text)
+
+
+def as_written(blocks: Iterator[str]) -> Iterator[str]:
+    """The start of the file tells whether it was wrapped, or exported newest first."""
+    head = ""
+    for text in blocks:
+        head += text
+        if len(head) >= _HEAD_BYTES:
+            break
+    blocks, sample = chain([head], blocks), head[:_HEAD_BYTES]
+    if (mended := "".join(_unwrapped([sample]))) != sample:
+        blocks = _unwrapped(blocks)
+    return _reversed(blocks) if _is_newest_first(mended.split("\n")) else blocks
+
+
+def _unwrapped(blocks: Iterable[str]) -> Iterator[str]:
+    pieces: list[str] = []
+    has_subject = False
+    for text in blocks:
+        done = []
+        for line in re.findall(r"[^\n]*\n|[^\n]+", text):
+            names_subject = bool(_SUBJECT.search(line))
+            another = _NEW_RECORD.search(line) or (has_subject and names_subject)
+            if another or len(pieces) >= _MOST_PIECES:
+                done.append(_joined(pieces))
+                pieces, has_subject = [], False
+            pieces.append(line)
+            has_subject |= names_subject
+        yield "".join(done)
+    yield _joined(pieces)
+
+
+def _joined(pieces: list[str]) -> str:
+    """A terminal breaks inside a word and an editor at a space. Fields read without spaces."""
+    if len(pieces) > 1:
+        whole = "".join(piece.strip() for piece in pieces)
+        if subject := _SUBJECT.search(whole):
+            phrase = _RESPACED[subject[0].replace(" ", "")]
+            return f"{whole[: subject.start()]}{phrase}{whole[subject.end() :]}\n"
+    return "".join(pieces)
+
+
+def _is_newest_first(lines: list[str]) -> bool:
+    """An export can put a time of its own, in another zone, on the lines between the server's."""
+    for some in (filter(_SUBJECT.search, lines), lines):
+        stamps = filter(None, map(stamp_of, some))
+        steps = [b - a for a, b in pairwise(stamps) if 0 < abs(b - a) < _HALF_A_YEAR]
+        if steps:
+            return sum(step < 0 for step in steps) > 0.7 * len(steps)
+    return False
+
+
+def _reversed(blocks: Iterable[str]) -> Iterator[str]:
+    """Through a file, since the log may be larger than the memory, and come from a pipe."""
+    with tempfile.TemporaryFile() as spool:
+        ends = [0]
+        for text in filter(None, blocks):
+            lines = text.removesuffix("\n").split("\n")
+            ends.append(ends[-1] + spool.write("\n".join([*lines[::-1], ""]).encode("latin-1")))
+        for start, end in reversed(list(pairwise(ends))):
+            spool.seek(start)
+            yield spool.read(end - start).decode("latin-1")
