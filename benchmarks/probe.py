@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from specview.engine.feed import Feed
-from specview.engine.vllm.probe.messages import Added, SchedulerReady
+from specview.engine.vllm.probe.messages import Added, Engine, SchedulerReady
 from specview.engine.vllm.rounds.channel import parse_messages
 from specview.engine.vllm.rounds.tracker import Tracker
 from specview.sessions.recording.writer import Recorder
@@ -60,17 +60,15 @@ def decode_rate(probabilities, steps=100):
     with step.probed(probabilities) as received:
         for _ in range(steps):
             step.run()
-        # The worker's hook also announces itself.
-        wait_until(
-            lambda: sum(len(parse_messages(bytes(each))[0]) for each in received) > 2 * steps
-        )
+        wait_until(lambda: all(len(parse_messages(bytes(each))[0]) > steps for each in received))
     with tempfile.TemporaryDirectory() as folder:
         feed, session = Feed(Recorder.create(Path(folder, "run.jsonl"))), Session()
+        pieces = [f"Ġw{token}" for token in range(200)]
         tracker = Tracker(feed, lambda k, sampling: 1)
-        tracker.take([SchedulerReady(False, [f"Ġw{token}" for token in range(200)], [], [])])
-        tracker.take([Added(name, 1, [1], 0, 1, 0, 1) for name in step.batch.req_ids])
+        tracker.take([SchedulerReady(Engine("model"), True, 0.0, pieces, [], [])])
+        tracker.take([Added(name, 1, [1]) for name in step.batch.req_ids])
         started = time.thread_time()
-        counted, (ready, *drafts) = (parse_messages(data)[0] for data in received)
+        (_, *counted), (ready, *drafts) = (parse_messages(data)[0] for data in received)
         parsing = time.thread_time() - started
         tracker.take([ready])
         for pair in zip(counted, drafts, strict=True):

@@ -45,6 +45,10 @@ class Tokens(msgspec.Struct):
     max_model_len: int
 
 
+class _Version(msgspec.Struct):
+    version: str
+
+
 class _Completion(msgspec.Struct):
     choices: list[Choice] = []
     error: object = None
@@ -87,6 +91,11 @@ class Client:
             await self.get("/health")
             return True
         return False
+
+    async def version(self) -> str | None:
+        with suppress(SpecviewError):
+            return self.decode(await self.get("/version"), _Version).version[:100]
+        return None
 
     async def tokenize(self, **body: Any) -> Tokens:
         async with self._post("/tokenize", body) as response:

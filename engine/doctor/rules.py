@@ -18,6 +18,8 @@ INSTALL_ROCM = (
 )
 _DOCKER_DEVICES = "--device /dev/kfd --device /dev/dri"
 
+_SPARED_SEAMS = ("live_k", "worker_extension", "scheduler_class")  # rejected text needs none
+
 
 def problems(facts: Facts) -> list[Problem]:
     """Those that would stop a launch come first."""
@@ -72,7 +74,7 @@ def _release(vllm: Installation) -> Iterator[Problem]:
     version = parse_version(vllm.version or "")
     known = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
     if missing := [
-        name for name, has in (vllm.seams or {}).items() if not has and name != "live_k"
+        name for name, has in (vllm.seams or {}).items() if not has and name not in _SPARED_SEAMS
     ]:
         yield Problem(
             f"This vLLM lacks seams that the probe needs ({', '.join(missing)}), "

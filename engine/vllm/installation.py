@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -65,26 +64,8 @@ def vllm_python(program: str) -> str | None:
     return shutil.which(python) if python else None
 
 
-@dataclass(frozen=True)
-class Release:
-    since: Version
-    live_k: bool
-    note: str
-    restarting_methods: tuple[str, ...] = ()  # a lower k would kill their engine
-
-
-# Before 0.32 a k schedule leaves the drafter at full length, or costs the full decode graphs.
-RELEASES = (
-    Release((0, 34), True, "rejected text, probabilities and live k"),
-    Release(
-        (0, 32),
-        True,
-        "rejected text, probabilities and live k; with suffix, k changes by restart",
-        ("suffix", "ngram_gpu"),
-    ),
-    Release(OLDEST, False, "rejected text and probabilities; k changes by restart"),
-    Release((0, 0), False, "older than 0.23: the probe is tried, and counters stand in"),
-)
+_SUPPORTED = "rejected text, probabilities and live k"
+_TOO_OLD = "older than 0.23: the probe is tried, and counters stand in"
 
 # What the probe leans on. A seam is there if any of its files has its text.
 _SEAMS = {
@@ -98,10 +79,8 @@ _SEAMS = {
     },
     "worker_extension": {"engine/arg_utils.py": "--worker-extension-cls"},
     "scheduler_class": {"engine/arg_utils.py": "--scheduler-cls"},
-}
-_LIVE_K_SEAMS = {
-    "v1/core/sched/scheduler.py": "dynamic_sd_lookup",
-    "v1/worker/gpu/model_runner.py": "num_spec_tokens_to_schedule",
+    "plugin": {"v1/engine/core.py": "load_general_plugins"},
+    "live_k": {"v1/core/sched/scheduler.py": "request.spec_token_ids"},
 }
 
 
@@ -110,12 +89,6 @@ def parse_version(text: str) -> Version | None:
     found = re.search(r"(?<![\d.])(\d{1,4})\.(\d{1,4})", text)
     version = (int(found[1]), int(found[2])) if found else (0, 0)
     return version if version > (0, 1) else None
-
-
-def release_of(version: str) -> Release:
-    """A version that cannot be read is taken for the newest."""
-    parsed = parse_version(version) or NEWEST
-    return next(release for release in RELEASES if parsed >= release.since)
 
 
 class Installation(msgspec.Struct):
@@ -138,11 +111,6 @@ class Installation(msgspec.Struct):
     wrapped: bool = False  # not a Python script, so its environment cannot be entered
     failure: str | None = None
 
-    def live_k(self, method: str | None) -> bool:
-        release = release_of(self.version or "")
-        has_seams = self.seams is None or self.seams["live_k"]
-        return release.live_k and has_seams and method not in release.restarting_methods
-
 
 def examine(program: str, with_torch: bool = False) -> Installation:
     """Reads vLLM's files where it can, since importing vLLM takes many seconds."""
@@ -153,11 +121,12 @@ def examine(program: str, with_torch: bool = False) -> Installation:
         versions = re.findall(r"^\d+\.\d+\S{0,60}$", result.output, re.MULTILINE)
         version = versions[-1] if versions else None
         found = Installation(program, version, wrapped=True, failure=result.failure)
-    release = release_of(found.version or "")
-    found.supports = release.note if found.version else None
+    if found.version:  # one that cannot be read is taken for the newest
+        found.supports = (
+            _TOO_OLD if (parse_version(found.version) or NEWEST) < OLDEST else _SUPPORTED
+        )
     if package := found.package:
         found.seams = {name: any(_mentions(package, texts)) for name, texts in _SEAMS.items()}
-        found.seams["live_k"] = release.live_k and all(_mentions(package, _LIVE_K_SEAMS))
     return found
 
 

@@ -16,11 +16,10 @@ from specview.engine.vllm.address import Address
 from specview.engine.vllm.installation import Installation, examine, find_vllm
 from specview.engine.vllm.plan import Plan, plan_launch
 from specview.engine.vllm.running.answers import VllmRequests
-from specview.engine.vllm.running.launch import EndReason, Unsuitable, VllmLaunch
-from specview.sessions import events as ev
+from specview.engine.vllm.running.engine import EndReason
+from specview.engine.vllm.running.launch import Unsuitable, VllmLaunch
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.importers.log.failures import ProbeRefused
-from specview.sessions.redact import drafting_without_secrets, with_secrets_of
+from specview.sessions.redact import with_secrets_of
 from specview.sessions.settings import MAX_K, Drafting
 
 _MARGIN_SECONDS = 300
@@ -47,7 +46,6 @@ class VllmSource(QueuedSource):
         self._news = asyncio.Event()
         self._installation: Installation | None = None
         self._no_probe = ""  # what earlier launches taught about this vLLM
-        self._no_live_k: set[str | None] = set()
         self._thread = LoopThread("specview-vllm", self._run())
 
     def start(self) -> None:
@@ -82,7 +80,7 @@ class VllmSource(QueuedSource):
 
     def _serves(self, drafting: Drafting) -> bool:
         launch = self._launch
-        return bool(launch and launch.plan.serves(drafting))
+        return bool(launch and launch.serves(drafting))
 
     def _claim(self) -> None:
         """Refuses a missing program or a port in use before anything is loaded."""
@@ -136,7 +134,7 @@ class VllmSource(QueuedSource):
         return bool(self._launch or self._wanted or self._starting)
 
     async def _apply(self, drafting: Drafting) -> None:
-        if self._launch and self._launch.plan.serves(drafting) and not self._give_up:
+        if self._launch and self._launch.serves(drafting) and not self._give_up:
             self._launch.set_k(drafting.k)
             self._put_in_force(self._launch)
             return
@@ -164,28 +162,20 @@ class VllmSource(QueuedSource):
                 self._requests.engine_gone(outcome)
 
     def _put_in_force(self, launch: VllmLaunch) -> None:
-        self._working = launch.plan.drafting
-        self.feed.emit(
-            ev.Configured(self.feed.now(), drafting_without_secrets(launch.plan.drafting))
-        )
+        self._working = launch.drafting
+        launch.announce_setting()
         if not self._wanted:
             self._answers.send_to(launch)
 
     async def _bring_up(self, drafting: Drafting) -> None:
-        """Starts again, with less, where this vLLM turns out to lack a seam."""
+        """Starts again, at the k asked for, where the probe turns out not to work."""
         while True:
             plan = await self._unless_abandoned(self._plan(drafting))
             self._launch = VllmLaunch(plan, self.feed)
             try:
                 return await self._unless_abandoned(asyncio.create_task(self._launch.start()))
-            except ProbeRefused as refusal:
-                if not plan.probed:
-                    raise
-                self._no_probe = refusal.message
-                self.feed.notice("info", "Starting again without the probe.", "", refusal.detail)
             except Unsuitable:
-                self._no_probe = self._launch.plan.no_probe
-                self._no_live_k.add(plan.drafting.method)
+                self._no_probe = self._launch.no_probe or "The probe failed."
                 self.feed.notice("info", "Here k cannot change live: starting again at one k.")
             await self._stop("failed")
 
@@ -198,7 +188,7 @@ class VllmSource(QueuedSource):
                 program = find_vllm(self._options.vllm)
                 self._installation = self._installation or examine(program)
                 plan = plan_launch(replace(self._options, drafting=drafting), self._installation)
-                if self._no_probe or plan.drafting.method in self._no_live_k:
+                if self._no_probe:
                     plan = replace(plan, max_k=None, no_probe=plan.no_probe or self._no_probe)
                 planned.set_result(plan)
             except Exception as error:

@@ -102,8 +102,8 @@ def prompt_seeds():
 
 
 def probe_seeds():
-    step = Step(1.0, {}, 0, 3, ["r"], [[0, 2]], kept={}, slots={"r": 2})
-    return [b"".join(map(framed, [*OPENING, step, Drafts(0, ["r"], [[0, 1]])]))]
+    step = Step(1.0, {}, 1, 3, ["r"], [[0, 2]], kept={}, slots={"r": 2})
+    return [b"".join(map(framed, [*OPENING, step, Drafts(1, ["r"], [[0, 1]])]))]
 
 
 TARGETS = {

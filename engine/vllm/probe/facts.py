@@ -1,13 +1,90 @@
-"""What the worker tells once, at the start. Any of it may be missing in a fork."""
+"""What the hooks read from vLLM's objects. Any of it may be missing in a fork."""
 
 import contextlib
+import dataclasses
 import platform
 from typing import Any
 
-import torch
+from msgspec import to_builtins
+
+from .messages import Added, Engine, Load
+
+# Of SamplingParams, under the names that /v1/completions takes.
+_BODY = """
+    temperature top_p top_k min_p repetition_penalty presence_penalty frequency_penalty seed
+    max_tokens min_tokens ignore_eos stop stop_token_ids include_stop_str_in_output logit_bias
+    allowed_token_ids bad_words thinking_token_budget
+""".split()  # noqa: SIM905
+_BEYOND_TOKENS = {"mm_features": "images", "lora_request": "LoRA", "prompt_embeds": "embeddings"}
+
+
+def engine(vllm_config: Any) -> Engine:
+    model, speculative = vllm_config.model_config, vllm_config.speculative_config
+    found = Engine(str(model.model))
+    found.replicas = vllm_config.parallel_config.data_parallel_size
+    if speculative:
+        found.method = getattr(speculative, "custom_method", None) or speculative.method
+        found.k = speculative.num_speculative_tokens or 0
+        found.sampler = str(getattr(speculative, "rejection_sample_method", ""))
+        if drafter := getattr(speculative.draft_model_config, "model", None):
+            found.drafter = str(drafter)
+    return found
+
+
+def added(request: Any, earlier: list[int], with_prompt: bool) -> Added:
+    sampling = request.sampling_params
+    values = {name: getattr(sampling, name, None) for name in _BODY}
+    body = {name: value for name, value in values.items() if value not in (None, [], {})}
+    if grammar := getattr(sampling, "structured_outputs", None):
+        fields = dataclasses.asdict(grammar).items()
+        body["structured_outputs"] = {k: v for k, v in fields if v and not k.startswith("_")}
+    beyond = {word: getattr(request, name, None) for name, word in _BEYOND_TOKENS.items()}
+    return Added(
+        request.request_id,
+        request.num_prompt_tokens,
+        list(request.prompt_token_ids or ()) if with_prompt else [],
+        to_builtins(body, str_keys=True, enc_hook=str),
+        request.arrival_time,
+        [word for word, value in beyond.items() if value is not None and not _is_empty(value)],
+        earlier,
+    )
+
+
+def _is_empty(value: object) -> bool:
+    return isinstance(value, list) and not value  # a tensor has no truth value
+
+
+def load(scheduler: Any) -> Load:
+    with contextlib.suppress(Exception):
+        running, waiting = scheduler.get_request_counts()
+        return Load(running, waiting, round(scheduler.kv_cache_manager.usage, 3))
+    return Load()
+
+
+def vocabulary(vllm_config: Any) -> tuple[list[str], list[int], list[int]]:
+    """Each token's piece, the added ids and the special ids, from vLLM's own tokenizer."""
+    with contextlib.suppress(Exception):
+        from vllm.tokenizers import cached_tokenizer_from_config
+
+        tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
+        size = max(len(tokenizer), getattr(tokenizer, "max_token_id", 0) + 1)
+        pieces = tokenizer.convert_ids_to_tokens(list(range(size)), skip_special_tokens=False)
+        described = getattr(tokenizer, "added_tokens_decoder", {})
+        special = {*tokenizer.all_special_ids, *(i for i in described if described[i].special)}
+        plain = list(tokenizer.get_added_vocab().values())
+        return [_as_text(piece) for piece in pieces], plain, sorted(special)
+    return [], [], []
+
+
+def _as_text(piece: str | bytes | None) -> str:
+    if isinstance(piece, bytes):  # Mistral's tokenizer, for part of a character
+        return "".join(f"<0x{byte:02X}>" for byte in piece)
+    return piece or ""
 
 
 def versions() -> dict[str, str]:
+    import torch  # the scheduler needs none
+
     found = {
         "torch": torch.__version__,
         "rocm": torch.version.hip,
@@ -19,6 +96,8 @@ def versions() -> dict[str, str]:
 
 def devices(runner: Any) -> list[str]:
     """This worker's device, once for each rank."""
+    import torch
+
     with contextlib.suppress(Exception):
         name = str(runner.device.type)
         if name == "cuda":

@@ -1,87 +1,184 @@
-"""The way out of the decode loop: a thread that builds messages, and sends without waiting."""
+"""The way out of the decode loop: threads that find specview, and send to it without waiting."""
 
 import contextlib
 import os
 import queue
+import select
 import socket
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from .messages import K_BYTES, SOCKET, Fault, Hook, Message, framed
+from msgspec import DecodeError, msgpack
+
+from .messages import LENGTH_BYTES, SOCKET, Fault, Hello, HookName, Message, Orders, framed
 
 BACKLOG_BYTES = 32 << 20
+RETRY_SECONDS = 0.25
+_ANSWER_SECONDS = 30.0
+_LONGEST_PATH = 100
 # While steps come, the thread looks in at intervals: waking it would cost the decode loop.
 _PAUSE_SECONDS = 0.02
 _IDLE_PAUSES = 25
 
 
+class Home(NamedTuple):
+    folder: Path  # on PYTHONPATH; specview listens in it
+    release: str
+
+
+class Hook(ABC):
+    """With nobody listening it has no link, and must cost the decode loop next to nothing."""
+
+    name: HookName
+    link: "Link | None" = None
+
+    @abstractmethod
+    def obey(self, orders: Orders) -> None:
+        """Called from another thread than the decode loop's, like the next two."""
+
+    @abstractmethod
+    def greeting(self) -> Message:
+        """The first message of each link."""
+
+    def catch_up(self, link: "Link") -> None:  # noqa: B027
+        """Runs whenever the link has no job, and has room."""
+
+    def fail(self) -> None:
+        """Call while handling an exception. The hook rests until the next specview comes."""
+        if link := self.link:
+            link.later(link.give_up, traceback.format_exc())
+            link.working = False
+
+    def stay_in_touch(self, home: Home, vllm_config: Any) -> None:
+        engine = str(getattr(vllm_config, "instance_id", ""))
+
+        def keep_trying() -> None:
+            while True:
+                with contextlib.suppress(OSError, DecodeError), _connect(home.folder) as connection:
+                    connection.sendall(framed(Hello(home.release, self.name, engine)))
+                    self.serve(connection)
+                time.sleep(RETRY_SECONDS)
+
+        threading.Thread(target=keep_trying, name="specview-link", daemon=True).start()
+
+    def serve(self, connection: socket.socket) -> None:
+        """Starts only with an answer, since a tunnel accepts a connection that leads nowhere."""
+        orders = _receive(connection, _ANSWER_SECONDS)
+        self.obey(orders)
+        link = Link(self, connection)
+        link.later(lambda: link.send(self.greeting()))
+        self.link = link
+        link.thread.start()
+        try:
+            while True:
+                orders = _receive(connection, orders.lease)
+                self.obey(orders)
+        finally:
+            self.link = None
+            if orders.lease is not None:
+                self.obey(Orders())
+            link.close()
+
+
 class Link:
-    def __init__(self, hook: Hook) -> None:
+    """To one specview, for as long as it listens."""
+
+    def __init__(self, hook: Hook, connection: socket.socket) -> None:
         self.working = True
-        self._hook: Hook = hook
+        self.thread = threading.Thread(target=self._run, name="specview-send", daemon=True)
+        self._hook, self._connection = hook, connection
         self._jobs: queue.SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]]
         self._jobs = queue.SimpleQueue()
         self._backlog = bytearray()
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.connect(os.environ[SOCKET])
-        self.catch_up: Callable[[], None] = lambda: None  # runs whenever there is room
-        threading.Thread(target=self._run, name="specview-send", daemon=True).start()
+        self._healthy = self._open = True
 
     def later(self, job: Callable[..., None], *arguments: Any) -> None:
         """All that the decode loop pays for. Jobs run in order, on the link's thread."""
         if self.working:
             self._jobs.put((job, arguments))
 
-    def fail(self) -> None:
-        """Call while handling an exception. The hook does nothing from then on."""
-        self.later(self.send, Fault(self._hook, traceback.format_exc()))
-        self.working = False
-
     @property
     def full(self) -> bool:
         return len(self._backlog) > BACKLOG_BYTES
 
     def send(self, message: Message) -> None:
-        """Only from a job."""
+        """Only from a job, like `give_up`."""
         self._backlog += framed(message)
 
-    def on_new_k(self, take: Callable[[int], None]) -> None:
-        def listen() -> None:
-            with contextlib.suppress(OSError):
-                while len(word := self._socket.recv(K_BYTES, socket.MSG_WAITALL)) == K_BYTES:
-                    take(int.from_bytes(word, "big"))
+    def give_up(self, error: str) -> None:
+        self.send(Fault(self._hook.name, error))
+        self._healthy = self.working = False
 
-        threading.Thread(target=listen, name="specview-k", daemon=True).start()
+    def close(self) -> None:
+        self.working = self._open = False
+        self._jobs.put((lambda: None, ()))
+        self.thread.join()
+        self._jobs, self._backlog = queue.SimpleQueue(), bytearray()
 
     def _run(self) -> None:
-        healthy, pauses = True, 0
-        while self._flush():
+        pauses = 0
+        while self._open and self._flush():
             pauses = pauses + 1 if self._jobs.empty() else 0
             if pauses:
                 time.sleep(_PAUSE_SECONDS)
             try:
-                if healthy and not self.full:
-                    self.catch_up()
+                if pauses and self._healthy and not self.full:
+                    self._hook.catch_up(self)
                 job, arguments = self._jobs.get(block=pauses > _IDLE_PAUSES and not self._backlog)
-                if healthy:
+                if self._healthy:
                     job(*arguments)
             except queue.Empty:
                 pass
             except Exception:
-                self.send(Fault(self._hook, traceback.format_exc()))
-                healthy = self.working = False
+                self.give_up(traceback.format_exc())
         self.working = False
 
     def _flush(self) -> bool:
         """False once specview has gone."""
         try:
             while self._backlog:
-                del self._backlog[: self._socket.send(self._backlog, socket.MSG_DONTWAIT)]
+                del self._backlog[: self._connection.send(self._backlog, socket.MSG_DONTWAIT)]
         except BlockingIOError:
             pass
         except OSError:
             return False
         return True
+
+
+@contextlib.contextmanager
+def socket_path(folder: Path) -> Iterator[str]:
+    """A socket's path holds about 107 bytes, so a long one goes by way of the open folder."""
+    if len(os.fsencode(folder / SOCKET)) <= _LONGEST_PATH:
+        yield str(folder / SOCKET)
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _connect(folder: Path) -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(None)  # whatever default another library has set
+        with socket_path(folder) as path:
+            connection.connect(path)
+        yield connection
+
+
+def _receive(connection: socket.socket, patience: float | None) -> Orders:
+    """Raises OSError or DecodeError once specview has gone, or has been silent for too long."""
+    waiting = select.poll()
+    waiting.register(connection, select.POLLIN)
+    if not waiting.poll(None if patience is None else patience * 1000):
+        raise TimeoutError
+    length = int.from_bytes(connection.recv(LENGTH_BYTES, socket.MSG_WAITALL), "big")
+    if not 0 < length < 1 << 10:
+        raise ConnectionResetError
+    return msgpack.decode(connection.recv(length, socket.MSG_WAITALL), type=Orders)

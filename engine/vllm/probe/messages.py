@@ -1,38 +1,66 @@
 """What the probe and specview say to each other: MessagePack, each behind its length."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, msgpack
 
-# The probe's settings, in vLLM's environment.
-SOCKET = "SPECVIEW_PROBE_SOCKET"
-FIRST_K = "SPECVIEW_PROBE_K"  # set only where k is ours to change
-PROBABILITIES = "SPECVIEW_PROBE_PROBABILITIES"
-OWN_SCHEDULER = "SPECVIEW_PROBE_SCHEDULER"
-OWN_EXTENSION = "SPECVIEW_PROBE_EXTENSION"
+PACKAGE = "specview_probe"  # also the plugin's name
+SOCKET = "probe.sock"  # beside the package
+WARM_UP = "_"  # how the id of a request starts that vLLM makes up to warm its kernels
 
 LENGTH_BYTES = 4
-K_BYTES = 2  # specview only ever sends a new k
 TOP = 3  # how many of the target's choices are reported for each position
 
 Natural = Annotated[int, Meta(ge=0, le=2**53)]
 Length = Annotated[int, Meta(ge=0, le=256)]
-Hook = Literal["scheduler", "worker"]
+HookName = Literal["scheduler", "worker"]
 
 
 class Message(Struct, array_like=True, tag=True):
     pass
 
 
+class Hello(Message):
+    """All that a hook sends until it is answered. It never changes, so any release can read it."""
+
+    release: str
+    hook: HookName
+    engine: str  # the same for the hooks of one vLLM
+
+
+class Orders(Message):
+    """All that specview sends: as the answer to Hello, with each change, and as a sign of life."""
+
+    k: Length | None = None  # None: the launched one
+    probabilities: bool = False
+    # Seconds of silence after which specview counts as gone. With its going, these orders end.
+    # None where vLLM goes with specview, so that they stand for good.
+    lease: float | None = None
+
+
+class Engine(Struct):
+    """What vLLM really runs."""
+
+    model: str
+    method: str = "none"
+    drafter: str | None = None
+    k: Length = 0
+    sampler: str = ""  # the rejection method
+    replicas: Natural = 1  # data parallel
+
+
 class SchedulerReady(Message):
-    live_k: bool
+    engine: Engine
+    k_lags: bool  # a step's k is that of the draft that it makes, not of the one that it verifies
+    time: float
     pieces: list[str]  # the tokenizer's own spelling of each token id
     added: list[Natural]  # ids whose piece is plain text
     special: list[Natural]
 
 
 class WorkerReady(Message):
+    steps: Natural  # so far: it tells of every later one
     probabilities: bool
     versions: dict[str, str]
     devices: list[str]
@@ -40,13 +68,21 @@ class WorkerReady(Message):
 
 
 class Added(Message):
+    """A request as vLLM runs it."""
+
     request: str
     prompt_tokens: Natural
-    prompt: list[Natural]
-    temperature: float
-    top_p: float
-    top_k: int
-    repetition_penalty: float
+    prompt: list[Natural]  # empty where there was no room for it
+    body: dict[str, Any] = {}  # sampling, limits, stops and grammar, as /v1/completions takes them
+    arrival: float = 0.0  # Unix time, on the server's clock
+    lacks: list[str] = []  # what token ids cannot repeat: images, LoRA, embeddings
+    earlier: list[Natural] = []  # its answer so far, where it began before specview came
+
+
+class Load(Message):
+    running: Natural = 0
+    waiting: Natural = 0
+    kv_used: float = 0.0  # the share of the KV cache
 
 
 class Counted(Struct):
@@ -66,8 +102,8 @@ class Step(Message):
 
     time: float
     ended: dict[str, str] = {}  # vLLM's finish reason, by request
-    number: Natural | None = None  # None where no batch ran
-    k: Length | None = None  # what this step drafted for the next
+    number: Natural | None = None  # from 1 in both hooks; None where no batch ran
+    k: Length | None = None  # in force when it was scheduled
     batch: list[str] = []
     emitted: list[Annotated[list[Natural], Meta(max_length=257)]] = []
     drafted: list[Length] | None = None  # these two from 0.35 on
@@ -107,11 +143,11 @@ class Drafts(Message):
 class Fault(Message):
     """This hook raised an exception, and has switched itself off."""
 
-    hook: Hook
+    hook: HookName
     error: str
 
 
-AnyMessage = SchedulerReady | WorkerReady | Added | Step | Drafts | Fault
+AnyMessage = Hello | Load | SchedulerReady | WorkerReady | Added | Step | Drafts | Fault
 
 
 def framed(message: Message) -> bytes:

@@ -1,21 +1,27 @@
 """specview's end of the probe's socket, and the order of what the two hooks send through it."""
 
 import asyncio
+import os
+import socket
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
 
+from specview.engine.vllm.probe.link import socket_path
 from specview.engine.vllm.probe.messages import (
-    K_BYTES,
     LENGTH_BYTES,
+    SOCKET,
     Added,
     AnyMessage,
     Drafts,
-    SchedulerReady,
+    Hello,
+    Orders,
     Step,
+    framed,
 )
+from specview.engine.vllm.probe_folder import release
 
 MAX_MESSAGE_BYTES = 256 << 20
 _READ_BYTES = 256 << 10
@@ -43,56 +49,106 @@ def parse_messages(data: bytes | bytearray) -> tuple[list[AnyMessage], int]:
 
 
 class Channel:
-    """In the launch's private folder: never on a port."""
+    """In the probe's folder: never on a port. It answers the hooks of one vLLM, the first."""
 
     def __init__(
-        self, take: Callable[[list[AnyMessage]], None], damaged: Callable[[str], None]
+        self,
+        orders: Orders,
+        take: Callable[[list[AnyMessage]], None],
+        damaged: Callable[[str], None],
     ) -> None:
+        self.orders = orders
+        self.gone = asyncio.Event()  # the scheduler's hook has hung up
+        self.strangers: dict[str, str] = {}  # other engines that called, and their releases
         self._take, self._damaged = take, damaged
-        self._scheduler: asyncio.StreamWriter | None = None
-        self._hooks: list[asyncio.StreamWriter] = []
+        self._callers: dict[asyncio.StreamWriter, Hello | None] = {}
+        self._answered: dict[str, asyncio.StreamWriter] = {}  # by hook
+        self._engine: str | None = None
         self._server: asyncio.Server | None = None
 
-    async def open(self, path: Path) -> None:
-        self._server = await asyncio.start_unix_server(self._read, path, limit=_READ_BYTES)
+    async def open(self, folder: Path) -> None:
+        """Only the folder's owner and root can connect."""
+        self._path = folder / SOCKET
+        self._path.unlink(missing_ok=True)  # left by a specview that was killed
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            with socket_path(folder) as path:
+                listener.bind(path)
+            self._path.chmod(0o600)
+            if os.geteuid() == 0:
+                os.chown(self._path, folder.stat().st_uid, -1, follow_symlinks=False)
+        except OSError:
+            listener.close()
+            raise
+        self._server = await asyncio.start_unix_server(self._read, sock=listener, limit=_READ_BYTES)
 
-    def set_k(self, k: int) -> None:
-        if self._scheduler and not self._scheduler.is_closing():
-            self._scheduler.write(k.to_bytes(K_BYTES, "big"))
+    def order(self, orders: Orders) -> None:
+        self.orders = orders
+        for caller in self._answered.values():
+            if not caller.is_closing():
+                caller.write(framed(orders))
 
     def close(self) -> None:
         if self._server:
             self._server.close()
-        for hook in self._hooks:
-            hook.transport.abort()
+            self._server = None
+            self._path.unlink(missing_ok=True)
+        for caller in self._callers:
+            caller.transport.abort()
 
-    async def _read(self, reader: asyncio.StreamReader, hook: asyncio.StreamWriter) -> None:
-        self._hooks.append(hook)
+    async def _read(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
+        self._callers[caller] = None
         buffer = bytearray()
         try:
-            while (data := await reader.read(_READ_BYTES)) and not hook.is_closing():
+            while self._server and (data := await reader.read(_READ_BYTES)):
                 buffer += data
                 messages, used = parse_messages(buffer)
                 del buffer[:used]
-                if messages and isinstance(messages[0], SchedulerReady):
-                    self._scheduler = hook
-                self._take(messages)
+                if caller in self._answered.values() and self._server:
+                    self._take(messages)
+                elif messages and isinstance(messages[0], Hello):
+                    self._greet(caller, messages[0])
         except ConnectionError:
             pass
         except Exception as error:  # else the rounds would just stop, with no word
-            self._damaged(f"A message from the probe could not be used: {error!r}")
-        hook.transport.abort()
+            if caller in self._answered.values():
+                self._damaged(f"A message from the probe could not be used: {error!r}")
+        del self._callers[caller]
+        caller.transport.abort()
+        if caller is self._answered.get("scheduler") and self._server:
+            self.gone.set()
+
+    def _greet(self, newcomer: asyncio.StreamWriter, hello: Hello) -> None:
+        """A worker waits for its scheduler, and is answered first, so that it misses no step."""
+        self._callers[newcomer] = hello
+        if hello.hook == "scheduler":
+            if self._engine is not None or hello.release != release():
+                self.strangers[hello.engine] = hello.release
+                return
+            self._engine = hello.engine
+        ours = Hello(release(), "worker", self._engine or "")
+        for caller, said in self._callers.items():
+            if said == ours and self._engine is not None and "worker" not in self._answered:
+                self._answer("worker", caller)
+        if hello.hook == "scheduler":
+            self._answer("scheduler", newcomer)
+
+    def _answer(self, hook: str, caller: asyncio.StreamWriter) -> None:
+        self._answered[hook] = caller
+        caller.write(framed(self.orders))
 
 
 class Pairing:
-    """Finds the worker's view of each step, whose numbers run ahead by its warm-up batches."""
+    """Finds the worker's view of each of the scheduler's steps, by its number."""
 
     def __init__(self) -> None:
         self.waiting: deque[Added | Step] = deque()
-        self.expects_drafts = True
+        self.expects_drafts = False
         self._drafts: deque[Drafts] = deque(maxlen=_UNPAIRED_KEPT)
-        self._lead: int | None = None
-        self._unscheduled: set[str] = set()
+        self._untold = 0  # the worker's steps before it heard of us
+
+    def expect_drafts(self, after: int) -> None:
+        self.expects_drafts, self._untold = True, after
 
     def add(self, message: Added | Step | Drafts) -> None:
         if isinstance(message, Drafts):
@@ -103,34 +159,14 @@ class Pairing:
 
     def ready(self) -> Iterator[tuple[Added | Step, Drafts | None]]:
         """In the scheduler's order, up to a step whose drafts may yet come."""
-        while self.waiting:
-            message, drafts = self.waiting[0], None
-            if isinstance(message, Added):
-                self._unscheduled.add(message.request)
-            else:
-                if message.number is not None:
-                    drafts, may_come = self._find(message.number, message.batch)
-                    if may_come and self.expects_drafts:
-                        return
-                if self._unscheduled:
-                    self._unscheduled.difference_update(
-                        message.batch, message.missed, message.ended
-                    )
-            yield self.waiting.popleft(), drafts
-
-    def _find(self, number: int, batch: list[str]) -> tuple[Drafts | None, bool]:
         drafts = self._drafts
-        if self._lead is None:  # a request's first step is the first that names it
-            if self._unscheduled.isdisjoint(batch):
-                return None, False
-            first = next((each for each in drafts if each.batch == batch), None)
-            if first is None:
-                return None, True
-            self._lead = first.number - number
-        while drafts and drafts[0].number < number + self._lead:
-            drafts.popleft()
-        if not drafts:
-            return None, True
-        if drafts[0].number == number + self._lead and drafts[0].batch == batch:
-            return drafts.popleft(), False
-        return None, False
+        while self.waiting:
+            message, found = self.waiting[0], None
+            if isinstance(message, Step) and (number := message.number) is not None:
+                while drafts and drafts[0].number < number:
+                    drafts.popleft()
+                if not drafts and self.expects_drafts and number > self._untold:
+                    return
+                if drafts and (drafts[0].number, drafts[0].batch) == (number, message.batch):
+                    found = drafts.popleft()
+            yield self.waiting.popleft(), found

@@ -4,8 +4,10 @@ import asyncio
 import math
 import re
 import secrets
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from specview.engine.api.completions import ending_for
 from specview.engine.feed import Feed
@@ -17,6 +19,8 @@ from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions import events as ev
 from specview.sessions.settings import Sampling
 
+_PROMPT_TOKENS_SHOWN = 32768  # the end of a longer prompt is enough to know it by
+
 
 @dataclass(slots=True, eq=False)
 class Run:
@@ -24,10 +28,11 @@ class Run:
 
     transcript: Transcript
     name: str = ""  # ours, in the API; empty for another client's
+    stops: tuple[str, ...] = ()
     seen: bool = False
     reason: Ending | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
-    last_round: float | None = None
+    last_round: float | None = None  # on the probe's clock
     drafted_under: int | None = None  # the k of the draft that its next round verifies
     segment: tuple[int | None, int] | None = None  # that of its last round, behind its k
 
@@ -40,6 +45,8 @@ class Tracker:
         self.worker: probe.WorkerReady | None = None
         self.pairing = Pairing()
         self.steps = 0
+        self.has_seen_ours = False
+        self._clock_offset = math.inf  # the probe may be on another machine
         self._feed, self._segment = feed, segment
         self._prefix = f"specview{secrets.token_hex(6)}x"
         self._our_name = re.compile(rf"cmpl-({self._prefix}\d+)-0")
@@ -65,10 +72,12 @@ class Tracker:
         for message in messages:
             if isinstance(message, probe.SchedulerReady):
                 self.scheduler = message
+                self._time_of(message.time)
                 self.vocabulary = Vocabulary(message.pieces, message.added, message.special)
             elif isinstance(message, probe.WorkerReady):
                 self.worker = message
-            elif not isinstance(message, probe.Fault):
+                self.pairing.expect_drafts(message.steps)
+            elif isinstance(message, probe.Added | probe.Step | probe.Drafts):
                 self.pairing.add(message)
         for due, drafts in self.pairing.ready():
             if isinstance(due, probe.Added):
@@ -97,51 +106,73 @@ class Tracker:
 
     def _add(self, added: probe.Added) -> None:
         if ours := self._our_name.match(added.request):
+            self.has_seen_ours = True
             if run := self._expected.get(ours[1]):
                 run.seen, self._runs[added.request] = True, run
         elif added.request not in self._runs:
             number, vocabulary = self._feed.new_request(), self.vocabulary
-            self._runs[added.request] = Run(Transcript(number, _sampling_of(added)))
+            run = Run(Transcript(number, _sampling_of(added.body)), stops=_stops_of(added.body))
+            self._runs[added.request] = run
             started = ev.RequestStarted(
                 self._feed.now(),
                 number,
-                vocabulary.prompt_of(added.prompt),
+                vocabulary.prompt_of(added.prompt[-_PROMPT_TOKENS_SHOWN:]),
                 added.prompt_tokens,
                 external=True,
                 thinking=vocabulary.opens_thinking(added.prompt),
             )
             self._events.append(started)
+            if added.earlier:
+                self._add_uncounted(run, added.earlier, started.t)
+
+    def _add_uncounted(self, run: Run, tokens: list[int], t: float) -> None:
+        """Tokens whose rounds were not seen: they belong to the text alone."""
+        segment = self._segment_of(run, run.drafted_under)
+        self._events += run.transcript.estimate(self.vocabulary, tokens, 0, t, segment, None)
+        run.last_round = run.drafted_under = None
+
+    def _time_of(self, reading: float) -> float:
+        """No message comes before it is sent, so the quickest tells how the clocks differ."""
+        if not 0 <= reading < 1e11:
+            return self._feed.now()
+        self._clock_offset = min(self._clock_offset, time.monotonic() - reading)
+        return self._feed.at(reading + self._clock_offset)
 
     def _step(self, step: probe.Step, drafts: probe.Drafts | None) -> None:
         self.steps += 1
-        t = self._feed.at(step.time) if 0 <= step.time < 1e11 else self._feed.now()
-        k = step.k if self.scheduler and self.scheduler.live_k else None
+        t, k = self._time_of(step.time), step.k
+        lags = self.scheduler is not None and self.scheduler.k_lags
         dropped = step.dropped
         for request, tokens in step.missed.items():
             if run := self._open(request):
-                segment = self._segment_of(run, run.drafted_under)
-                self._events += run.transcript.estimate(
-                    self.vocabulary, tokens, 0, t, segment, None
-                )
-                run.last_round = run.drafted_under = None
+                self._add_uncounted(run, tokens, t)
         for counted in step.rounds():
             run = self._open(counted.request)
             if run is None:
                 dropped += counted.had_slots  # vLLM counts it, and its request has ended here
                 continue
             segment = self._segment_of(run, k if run.drafted_under is None else run.drafted_under)
-            seconds = None if run.last_round is None else max(round(t - run.last_round, 6), 0.0)
-            run.last_round, run.drafted_under = t, k
+            seconds = None if run.last_round is None else _between(run.last_round, step.time)
+            run.last_round, run.drafted_under = step.time, k if lags else None
             round_ = run.transcript.exact(counted, drafts, self.vocabulary, t, segment, seconds)
             self._events.append(round_)
         if dropped:
             self._events.append(ev.Dropped(t, dropped))
         for request, finish_reason in step.ended.items():
             if run := self._runs.pop(request, None):
-                run.reason = ending_for(finish_reason)
+                run.reason = (
+                    "stop" if self._met_a_stop(run, finish_reason) else ending_for(finish_reason)
+                )
                 run.ended.set()
                 if not run.name:
                     self._events.append(ev.RequestEnded(t, run.transcript.request, run.reason))
+
+    def _met_a_stop(self, run: Run, finish_reason: str) -> bool:
+        """The API server finds stop strings and then aborts, as it does for a client that left."""
+        if finish_reason != "abort" or not run.stops:
+            return False
+        text = self.vocabulary.decode(run.transcript.kept)
+        return any(stop in text for stop in run.stops)
 
     def _open(self, request: str) -> Run | None:
         run = self._runs.get(request)
@@ -155,8 +186,21 @@ class Tracker:
         return run.segment[1]
 
 
-def _sampling_of(added: probe.Added) -> Sampling:
+def _between(earlier: float, later: float) -> float:
+    return round(later - earlier, 6) if 0 <= later - earlier < 1e11 else 0.0
+
+
+def _sampling_of(body: dict[str, Any]) -> Sampling:
     """Without the seed, which would give each request a segment of its own."""
-    numbers = (added.temperature, added.top_p, added.repetition_penalty)
-    temperature, top_p, penalty = (number if math.isfinite(number) else 0.0 for number in numbers)
-    return Sampling(temperature, top_p, None, max(added.top_k, 0), penalty)
+
+    def number(name: str, default: float) -> float:
+        value = body.get(name)
+        return value if isinstance(value, int | float) and math.isfinite(value) else default
+
+    top_k, penalty = max(int(number("top_k", 0)), 0), number("repetition_penalty", 1.0)
+    return Sampling(number("temperature", 0.0), number("top_p", 1.0), None, top_k, penalty)
+
+
+def _stops_of(body: dict[str, Any]) -> tuple[str, ...]:
+    stops = body.get("stop")
+    return tuple(map(str, stops)) if isinstance(stops, list) else ()

@@ -16,7 +16,7 @@ from specview.engine.requests import Ending, Job, RequestQueue, RequestTasks
 from specview.engine.source import DEFAULT_MAX_TOKENS, EngineOptions
 from specview.engine.vllm.rounds.tracker import Run
 from specview.engine.vllm.rounds.transcript import Transcript
-from specview.engine.vllm.running.launch import PROBE_TICKS, TICK_SECONDS, VllmLaunch
+from specview.engine.vllm.running.engine import PROBE_TICKS, TICK_SECONDS, RunningVllm
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Dropped
 from specview.sessions.settings import Prompt
@@ -33,7 +33,7 @@ class VllmRequests(RequestTasks):
         self._begun: WeakKeyDictionary[Job, tuple[list[int], Transcript]] = WeakKeyDictionary()
         self._answered: dict[int, tuple[array[int], int]] = {}  # the ids, and the prompt's share
 
-    def send_to(self, launch: VllmLaunch) -> None:
+    def send_to(self, launch: RunningVllm) -> None:
         self._launch = launch
         self.resume()
 
@@ -72,7 +72,7 @@ class VllmRequests(RequestTasks):
         return found[0] - found[1]
 
     async def _settle(self) -> None:
-        if not (self._launch.generating or self._launch.plan.probed):
+        if not (self._launch.generating or self._launch.probed):
             await self._launch.counting.settle()
 
     async def _answer(self, job: Job) -> Ending | None:
@@ -130,7 +130,7 @@ def _answer_limit(prompt_tokens: int, max_tokens: int | None, context_length: in
 
 class Generation:
     def __init__(
-        self, launch: VllmLaunch, transcript: Transcript, prompt: list[int], max_tokens: int
+        self, launch: RunningVllm, transcript: Transcript, prompt: list[int], max_tokens: int
     ) -> None:
         self.reason: Ending | None = None  # set as soon as the engine is known to have finished
         self._launch, self._transcript = launch, transcript
@@ -139,14 +139,14 @@ class Generation:
         self._before = len(transcript.kept)
         left, so_far = max_tokens - self._before, prompt + transcript.kept
         self._body = request_body(transcript.sampling, left, prompt=so_far)
-        if launch.plan.options.kind == "measure":
+        if launch.kind == "measure":
             self._body["cache_salt"] = secrets.token_hex(16)
 
     async def run(self) -> None:
         """Cancelling it closes the connection, and vLLM then aborts the request."""
         self._launch.generating += 1
         try:
-            await (self._watch() if self._launch.plan.probed else self._stream())
+            await (self._watch() if self._launch.probed else self._stream())
         finally:
             self._launch.generating -= 1
 
@@ -169,7 +169,7 @@ class Generation:
         launch = self._launch
         run = self._run = launch.tracker.expect(self._transcript)
         choice = await launch.api.complete(**self._body, request_id=run.name)
-        while launch.plan.probed and not await self._ends_within_a_tick(run):
+        while launch.probed and not await self._ends_within_a_tick(run):
             if launch.quiet_ticks > PROBE_TICKS:
                 break
         self.detach()
@@ -179,13 +179,13 @@ class Generation:
             message = "The probe's tokens differ from those that vLLM's API returned."
             launch.feed.notice("warning", message, "Distrust this answer's rounds, and report it.")
         elif unseen := answer[len(seen) :]:
-            if launch.plan.probed:
+            if launch.probed:
                 launch.feed.emit(Dropped(launch.feed.now(), 1))
             self._estimate(unseen, 0, launch.feed.now(), None, "")
 
     async def _stream(self) -> None:
         launch, previous = self._launch, None
-        k = launch.plan.drafting.k or 0
+        k = launch.drafting.k or 0
         async with contextlib.aclosing(launch.api.stream(COMPLETIONS, self._body)) as chunks:
             async for chunk in chunks:
                 launch.quiet_ticks = 0

@@ -17,14 +17,19 @@ from pathlib import Path
 from specview.engine.api import address as api
 from specview.engine.api.client import Client
 from specview.engine.feed import Feed
-from specview.engine.vllm import probe
 from specview.engine.vllm.address import Address
 from specview.engine.vllm.command import secret_values
-from specview.engine.vllm.plan import PROBE_PACKAGE, Plan
+from specview.engine.vllm.plan import Plan
+from specview.engine.vllm.probe_folder import write_probe
 from specview.engine.vllm.running import guard
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, LogLine, Stage
-from specview.sessions.importers.log.startup import AttentionBackends, stage_of
+from specview.sessions.importers.log.startup import (
+    AttentionBackends,
+    Startup,
+    read_startup,
+    stage_of,
+)
 from specview.sessions.redact import HIDDEN, hide_secrets
 from specview.sessions.text import strip_colours
 
@@ -43,7 +48,7 @@ class VllmServer:
         self.address = Address.chosen_by(plan.options)
         self.shared = self.address.shared
         self.folder = _private_folder()
-        self.probe_socket = self.folder / "probe.sock"
+        self.probe_folder = self.folder / "probe"  # apart, so that nothing else can be imported
         if not self.shared:
             self.address = replace(self.address, socket_path=str(self.folder / "api.sock"))
         self.command = plan.command(self.address)
@@ -55,16 +60,13 @@ class VllmServer:
         self._plan = plan
         self._guard: subprocess.Popen[bytes] | None = None
 
-    def start(self) -> None:
+    def prepare(self) -> None:
         self.address.check_free()
-        if self._plan.probed:  # alone in its folder, so that it shadows nothing of vLLM's
-            shutil.copytree(
-                Path(probe.__file__).parent,
-                self.folder / "probe" / PROBE_PACKAGE,
-                ignore=shutil.ignore_patterns("__pycache__"),
-                copy_function=shutil.copyfile,
-            )
-        env = self.user_env | self._plan.environment(self.folder, self.probe_socket)
+        if self._plan.probed:
+            write_probe(self.probe_folder)
+
+    def start(self) -> None:
+        env = self.user_env | self._plan.environment(self.folder)
         try:
             # The log is a file, since a pipe that we were slow to read would make vLLM wait.
             with (self.folder / "log").open("ab") as output:
@@ -109,6 +111,7 @@ class Log:
         self.lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self._attention = AttentionBackends()
         self.backends = self._attention.named
+        self.startup: Startup | None = None  # what the engine says that it runs
         self._starting = True
         self._file = path.open("rb")  # stays readable when the guard removes the folder
         self._feed = feed
@@ -153,6 +156,8 @@ class Log:
             if not self._starting:
                 continue
             self._attention.read(line)
+            if "with config:" in line and "speculative_config=" in line:
+                self.startup = read_startup(line)
             if (stage := stage_of(line)) and stage != self._stage:
                 self._stage = stage
                 events.append(Stage(now, *stage))

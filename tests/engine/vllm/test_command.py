@@ -17,7 +17,6 @@ from specview.engine.vllm.installation import (
     Installation,
     examine,
     find_vllm,
-    release_of,
     vllm_python,
 )
 from specview.engine.vllm.plan import plan_launch
@@ -38,10 +37,10 @@ def config_of(plan):
     return config and json.loads(config)
 
 
-def test_an_inspection_launches_the_largest_k_and_names_every_k():
-    config = config_of(planned(max_k=4, concurrency=8))
-    assert config["num_speculative_tokens"] == 4
-    assert config[SCHEDULE] == [[1, 8, 4], *([9 + k, 9 + k, k] for k in range(5))]
+def test_an_inspection_differs_from_a_measurement_at_its_largest_k_in_no_argument():
+    measured = planned(Drafting("ngram", None, 4), "--scheduler-cls", "Mine", kind="measure")
+    inspected = planned(NGRAM, "--scheduler-cls", "Mine", max_k=4)
+    assert inspected.command(Address("s")) == measured.command(Address("s"))
 
 
 def test_the_default_max_k_leaves_room_unless_the_config_pins_the_length():
@@ -53,7 +52,7 @@ def test_the_default_max_k_leaves_room_unless_the_config_pins_the_length():
 
 def test_the_users_own_schedule_is_left_alone():
     plan = planned(Drafting("ngram", None, 3, {SCHEDULE: [[1, 4, 3], [5, 64, 1]]}))
-    assert plan.max_k is None and config_of(plan)[SCHEDULE] == [[1, 4, 3], [5, 64, 1]]
+    assert plan.max_k == 3 and config_of(plan)[SCHEDULE] == [[1, 4, 3], [5, 64, 1]]
 
 
 def test_a_measured_launch_is_what_would_be_deployed():
@@ -63,7 +62,7 @@ def test_a_measured_launch_is_what_would_be_deployed():
         "--uds",
         "s",
     ]
-    assert "PYTHONPATH" not in plan.environment(Path("f"), Path("s"))
+    assert "PYTHONPATH" not in plan.environment(Path("f"))
     assert config_of(planned(NO_DRAFTER, kind="measure")) is None
 
 
@@ -96,9 +95,9 @@ def test_the_users_arguments_win():
 
 def test_workers_are_kept_on_loopback_unless_the_launch_spans_machines(monkeypatch):
     monkeypatch.delenv("VLLM_HOST_IP", raising=False)
-    assert planned().environment(Path("f"), Path("s"))["VLLM_HOST_IP"] == "127.0.0.1"
+    assert planned().environment(Path("f"))["VLLM_HOST_IP"] == "127.0.0.1"
     for plan in (planned(NGRAM, "--nnodes", "2"), planned(env={"VLLM_HOST_IP": "own"})):
-        assert "VLLM_HOST_IP" not in plan.environment(Path("f"), Path("s"))
+        assert "VLLM_HOST_IP" not in plan.environment(Path("f"))
 
 
 def test_the_deploy_command_survives_a_shell_and_has_no_secret(monkeypatch):
@@ -125,26 +124,6 @@ def test_removing_one_flag_keeps_every_other_word_in_order(words):
     assert user.above_one("-b") in (True, False)
 
 
-@pytest.mark.parametrize(
-    ("version", "live_k"),
-    [
-        ("0.35.0", True),
-        ("0.36.1rc1.dev4+g1234.rocm721", True),
-        ("0.1.dev1+gabcdef", True),
-        ("0.30.0", False),
-        ("0.23.0+rocm700", False),
-        ("0.11.2", False),
-    ],
-)
-def test_a_version_tells_what_works(version, live_k):
-    assert release_of(version).live_k == live_k
-
-
-def test_suffix_is_never_given_a_lower_k_where_that_kills_the_engine():
-    assert Installation("vllm", "0.33.0").live_k("eagle3")
-    assert not Installation("vllm", "0.33.0").live_k("suffix")
-
-
 def script(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
@@ -152,12 +131,12 @@ def script(path, text):
     return str(path)
 
 
-def test_a_fork_without_the_seams_has_no_live_k_whatever_its_version(tmp_path, monkeypatch):
+def test_a_fork_without_the_seams_is_known_as_one_whatever_its_version(tmp_path, monkeypatch):
     script(tmp_path / "vllm/__init__.py", "raise SystemExit('must not be imported')")
     script(tmp_path / "vllm-0.35.0.dist-info/METADATA", "Name: vllm\nVersion: 0.35.0\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     installation = examine(script(tmp_path / "bin/vllm", f"#!{sys.executable}\n"))
-    assert installation.version == "0.35.0" and not installation.live_k("eagle3")
+    assert installation.version == "0.35.0" and not installation.seams["live_k"]
 
 
 def test_vllm_is_found_on_path_by_its_file_or_by_its_environment(tmp_path, monkeypatch):

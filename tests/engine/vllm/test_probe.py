@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 from specview.engine.vllm import probe
-from specview.engine.vllm.probe.messages import TOP, Drafts, Fault, Step
+from specview.engine.vllm.probe import live_k
+from specview.engine.vllm.probe.messages import TOP, Drafts, Fault, Orders, Step
+from specview.engine.vllm.probe.scheduler import SchedulerHook
 from specview.engine.vllm.rounds.channel import parse_messages
+from tests.engine.vllm.fake.engine import Scheduler, config_of
 from tests.engine.vllm.processes import wait_until
 
 torch = pytest.importorskip("torch")
@@ -67,9 +70,9 @@ def first(kind, data):
 @BOTH_RUNNERS
 @pytest.mark.parametrize("probabilities", [False, True])
 def test_the_probe_calls_nothing_that_waits_for_the_device(old_runner, probabilities):
-    step = DecodeStep(64, 7)
+    step = DecodeStep(64, 7, old_runner=old_runner)
     with step.probed(probabilities) as (_, worker):
-        waits = Waits().during(lambda: step.run(old_runner))
+        waits = Waits().during(step.run)
         assert bool(first(Drafts, worker).draft_probs) == probabilities
     assert "_to_copy" in waits.calls
     assert waits.found == []
@@ -96,9 +99,9 @@ def test_that_check_sees_each_kind_of_wait(wait):
 @BOTH_RUNNERS
 def test_each_row_judges_the_next_draft_token_also_across_chunks(old_runner, monkeypatch):
     monkeypatch.setattr(worker_hook, "_CHUNK_BYTES", 5 * 4 * 1000)
-    step = DecodeStep(3, 3)
+    step = DecodeStep(3, 3, old_runner=old_runner)
     with step.probed(probabilities=True) as (_, worker):
-        step.run(old_runner)
+        step.run()
         drafts = first(Drafts, worker)
     chances = step.logits.float().softmax(-1)
     assert drafts.drafts == step.tokens[:, 1:].tolist()
@@ -128,16 +131,48 @@ def test_before_0_35_drafts_that_the_grammar_forbids_are_not_counted():
 
 def test_an_exception_in_a_hook_is_reported_and_never_reaches_vllm():
     step = DecodeStep(2, 3)
-    del step.runner.req_states, step.output.sampled_token_ids
     with step.probed(probabilities=True) as (scheduler, worker):
+        del step.runner.req_states, step.output.sampled_token_ids
         step.run()
         step.run()
         assert "req_states" in first(Fault, worker).error
         assert "sampled_token_ids" in first(Fault, scheduler).error
 
 
-def test_an_unknown_name_is_an_attribute_error():
-    assert not hasattr(probe, "anything_else")
+@BOTH_RUNNERS
+def test_with_nobody_attached_the_probe_touches_no_tensor(old_runner):
+    step = DecodeStep(2, 3, old_runner=old_runner)
+    hooks = step.hook()
+    assert Waits().during(step.run).calls == []
+    with step.probed(True, hooks):
+        step.run()
+    assert Waits().during(step.run).calls == []
+
+
+def test_both_hooks_give_a_step_one_number_after_warm_up_and_steps_that_nobody_saw():
+    step = DecodeStep(2, 3)
+    hooks, names = step.hook(), step.batch.req_ids
+    step.run()
+    with step.probed(True, hooks) as (scheduler, worker):
+        step.batch.req_ids = ["_warmup_0_", "_warmup_1_"]
+        assert Waits().during(lambda: step.runner.sample(None, step.batch, None)).calls == []
+        step.batch.req_ids = names
+        step.run()
+        assert first(Step, scheduler).number == first(Drafts, worker).number == 2
+
+
+@pytest.mark.parametrize("own", [None, [4, 4, 1]], ids=["plain", "own schedule"])
+def test_at_the_launched_k_the_scheduler_has_the_lookup_that_it_was_launched_with(own, monkeypatch):
+    monkeypatch.setattr(live_k, "_drafter_follows", lambda _: True)
+    scheduler = Scheduler(config_of("model", {"method": "mtp", "num_speculative_tokens": 4}))
+    scheduler.dynamic_sd_lookup = own
+    hook = SchedulerHook(scheduler)
+    hook.obey(Orders(k=2))
+    scheduler.schedule()
+    assert scheduler.dynamic_sd_lookup == ([2, 2, 1] if own else [2] * 257)
+    hook.obey(Orders(k=9))
+    scheduler.schedule()
+    assert scheduler.dynamic_sd_lookup is own
 
 
 def test_the_probe_imports_only_what_vllms_environment_has():

@@ -131,26 +131,50 @@ def test_with_no_drafter_every_round_is_one_plain_token(fake):
     assert "--speculative-config" not in driver.session.launch.started.command
 
 
-@pytest.mark.parametrize("version", ["0.23.0", "0.30.1+rocm72"])
-def test_an_older_release_changes_k_by_restart(fake, version):
-    driver, lower = fake(version=version), replace(DRAFTING, k=1)
+def test_an_older_release_has_its_drafts_cut_and_each_round_keeps_to_its_k(fake):
+    driver, lower = fake("old-release"), replace(DRAFTING, k=1)
     assert ask_and_change(driver, lower) == [DRAFTING, lower]
-    assert endings(driver) == ["stopped", None]
-    assert "per_batch_size" not in str(driver.session.launch.started.command)
+    assert endings(driver) == [None]
+    for round_ in driver.session.requests[1].rounds[1:]:
+        assert round_.drafted == driver.session.segments[round_.segment].drafting.k
+    assert_counts_equal_vllms(driver)
 
 
-def test_an_engine_that_drops_the_k_schedule_is_started_again_at_the_k_asked_for(fake):
-    driver = fake("no-live-k")
-    assert {round_.drafted for round_ in driver.ask("Go", 30).rounds} == {0, 3}
-    capabilities = driver.session.launch.capabilities
-    assert capabilities.draft_text and not capabilities.live_k
+@pytest.mark.parametrize(("method", "differs"), [("eagle3", False), ("dflash", True)])
+def test_a_lowered_k_is_said_once_not_to_be_fairly_timed(fake, method, differs):
+    drafting = replace(DRAFTING, method=method)
+    driver = fake(drafting=drafting, max_k=3)
+    driver.ask("Go", 5)
+    assert "fairly" not in messages(driver, "info")
+    for k in (2, 1):
+        driver.source.configure(replace(drafting, k=k))
+        driver.ask("Go", 5)
+    assert messages(driver, "info").count("not fairly timed") == 1
+    assert ("drafts differently" in messages(driver, "info")) == differs
+
+
+@pytest.mark.parametrize("kind", ["inspect", "measure"])
+@pytest.mark.parametrize("planned", [NO_DRAFTER, NGRAM])
+def test_what_vllm_says_that_it_runs_wins_over_the_plan(fake, kind, planned):
+    runs = {"method": "eagle3", "model": "its-own", "num_speculative_tokens": 4}
+    driver = fake(kind=kind, drafting=planned, env={"FAKE_SPECULATIVE": json.dumps(runs)})
+    driver.ask("Go", 30)
+    (segment,) = driver.session.segments.values()
+    assert segment.drafting == driver.session.drafting == Drafting("eagle3", "its-own", 4)
+    assert "vLLM runs eagle3 k=4, its-own" in messages(driver, "warning")
+    assert_counts_equal_vllms(driver)
+
+
+def test_the_probe_joins_the_plugins_that_the_user_allows(fake):
+    driver = fake(env={"VLLM_PLUGINS": "theirs"})
+    driver.wait_until_ready()
+    assert driver.session.launch.capabilities.draft_text
 
 
 @pytest.mark.parametrize(
     ("fault", "changes", "said"),
     [
         ("silent-probe", {}, "did not report"),
-        ("no-probe-flags", {}, "does not take the probe"),
         ("", {"vllm_args": ("--data-parallel-size=2",)}, "data parallel"),
         ("", {"env": {"SPECVIEW_NO_PROBE": "1"}}, "SPECVIEW_NO_PROBE"),
     ],

@@ -1,13 +1,14 @@
 """The fake's engine core: a scheduler with vLLM's seams, and a loop that steps it."""
 
+import importlib.metadata
 import itertools
 import os
-import pkgutil
 import queue
 import sys
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace as Object
 
 from tests.engine.vllm.fake import model
@@ -17,26 +18,46 @@ FAULT_AT_STEP = 6
 
 
 class Request:
-    def __init__(self, name, prompt, max_tokens, temperature):
-        self.request_id, self.prompt_token_ids = name, prompt
-        self.num_prompt_tokens = self.length = len(prompt)
-        self.limit = len(prompt) + max_tokens
-        self.sampling_params = Object(
-            temperature=temperature, top_p=1.0, top_k=0, repetition_penalty=1.0, stop=[]
-        )
-        self.draft, self.reason, self.outputs = [], None, queue.SimpleQueue()
+    def __init__(self, name, body):
+        self.request_id, self.prompt_token_ids = name, body["prompt"]
+        self.num_prompt_tokens = self.length = len(body["prompt"])
+        self.limit = self.length + body["max_tokens"]
+        defaults = {"temperature": 0, "top_p": 1.0, "top_k": 0, "repetition_penalty": 1.0}
+        self.sampling_params = Object(**defaults | body)
+        self.arrival_time = time.time()
+        self.spec_token_ids, self.output_token_ids = [], []
+        self.reason, self.outputs = None, queue.SimpleQueue()
 
     def get_finished_reason(self):
         return self.reason
 
+    def is_finished(self):
+        return self.reason is not None
+
+
+def config_of(name, spec, replicas=1):
+    drafter = Object(model=spec.get("model"))
+    return Object(
+        instance_id=str(os.getpid()),
+        model_config=Object(model=name),
+        parallel_config=Object(data_parallel_size=replicas),
+        scheduler_config=Object(max_num_seqs=256),
+        speculative_config=Object(**spec, draft_model_config=drafter) if spec else None,
+        use_v2_model_runner=False,
+    )
+
 
 class Scheduler:
     def __init__(self, vllm_config):
-        self.num_spec_tokens = vllm_config.spec.get("num_speculative_tokens", 0)
-        scheduled = "num_speculative_tokens_per_batch_size" in vllm_config.spec
-        live = scheduled and "no-live-k" not in FAULTS
-        self.dynamic_sd_lookup = [self.num_spec_tokens] if live else None
+        self.vllm_config, spec = vllm_config, vllm_config.speculative_config
+        self.num_spec_tokens = spec.num_speculative_tokens if spec else 0
+        self.dynamic_sd_lookup = None
         self.requests, self.counters = {}, Counter()
+        self.running = self.requests.values()
+        self.kv_cache_manager = Object(usage=0.25)
+
+    def get_request_counts(self):
+        return len(self.requests), 0
 
     def add_request(self, request):
         self.requests[request.request_id] = request
@@ -44,17 +65,26 @@ class Scheduler:
     def _free_request(self, request):
         del self.requests[request.request_id]
 
+    def schedule(self):
+        return Object(
+            scheduled_spec_decode_tokens={n: r.spec_token_ids for n, r in self.requests.items()},
+            num_spec_tokens_to_schedule=(self.dynamic_sd_lookup or [self.num_spec_tokens])[0],
+            total_num_scheduled_tokens=len(self.requests),
+        )
+
     def update_from_output(self, scheduled, output):
         results = []
         for name, tokens in zip(output.req_ids, output.sampled_token_ids, strict=True):
             request = self.requests[name]
-            if request.draft:
-                self.counters.update(drafts=1, draft=len(request.draft), accepted=len(tokens) - 1)
+            if draft := request.spec_token_ids:
+                self.counters.update(drafts=1, draft=len(draft), accepted=len(tokens) - 1)
                 self.counters.update(range(len(tokens) - 1))
             del tokens[request.limit - request.length :]
             request.length += len(tokens)
+            request.output_token_ids += tokens
             self.counters["tokens"] += len(tokens)
-            request.draft = model.drafted(request.length, scheduled.num_spec_tokens_to_schedule)
+            k = scheduled.num_spec_tokens_to_schedule
+            request.spec_token_ids = model.drafted(request.length, k)
             if request.length == request.limit:
                 request.reason = "length"
                 self._free_request(request)
@@ -63,22 +93,39 @@ class Scheduler:
         return {0: Object(outputs=results)}
 
 
-class Engine:
-    def __init__(self, spec, scheduler_class):
-        self.inbox, self.worker = queue.SimpleQueue(), None
-        config = Object(spec=spec, scheduler_config=Object(async_scheduling=False))
-        if not scheduler_class or "silent-probe" in FAULTS:
-            self.scheduler = Scheduler(config)
-        else:
-            from specview_probe import link, messages, scheduler
+def load_probe(scheduler):
+    """As vLLM finds it. Returns a stand-in for the worker's hook, which would import torch."""
+    allowed = os.environ.get("VLLM_PLUGINS", "specview_probe").split(",")
+    plugins = importlib.metadata.entry_points(group="vllm.general_plugins")
+    if "silent-probe" in FAULTS or not set(allowed) & plugins.names:
+        return None
+    from specview_probe import facts, link, live_k, messages
+    from specview_probe.scheduler import SchedulerHook
 
-            link.BACKLOG_BYTES = int(os.environ.get("FAKE_BACKLOG_BYTES", link.BACKLOG_BYTES))
-            scheduler._vocabulary = lambda _: (model.PIECES, [], [model.SPECIAL])
-            os.environ[messages.OWN_SCHEDULER] = f"{__name__}.Scheduler"
-            self.scheduler = pkgutil.resolve_name(scheduler_class)(vllm_config=config)
-            if "no-worker" not in FAULTS:
-                self.worker = link.Link("worker")
-                self.worker.later(self.worker.send, messages.WorkerReady(False, {}, ["fake"], {}))
+    class Worker(link.Hook):
+        name, steps = "worker", 0
+
+        def obey(self, orders):
+            pass
+
+        def greeting(self):
+            return messages.WorkerReady(self.steps, False, {}, ["fake"], {})
+
+    link.BACKLOG_BYTES = int(os.environ.get("FAKE_BACKLOG_BYTES", link.BACKLOG_BYTES))
+    facts.vocabulary = lambda _: (model.PIECES, [], [model.SPECIAL])
+    live_k._drafter_follows = lambda _: "old-release" not in FAULTS
+    home = link.Home(Path(link.__file__).parents[1], importlib.metadata.version("specview_probe"))
+    worker = Worker()
+    if "no-worker" not in FAULTS:
+        worker.stay_in_touch(home, scheduler.vllm_config)
+    SchedulerHook(scheduler).stay_in_touch(home, scheduler.vllm_config)
+    return worker
+
+
+class Engine:
+    def __init__(self, vllm_config):
+        self.inbox, self.scheduler = queue.SimpleQueue(), Scheduler(vllm_config)
+        self.worker = load_probe(self.scheduler)
         threading.Thread(target=self._run, daemon=True).start()
 
     def abort(self, request):
@@ -87,7 +134,7 @@ class Engine:
             self.scheduler._free_request(request)
 
     def _run(self):
-        for number in itertools.count():
+        for number in itertools.count(1):
             while not (self.scheduler.requests and self.inbox.empty()):
                 action, request = self.inbox.get()
                 action(request)
@@ -96,23 +143,25 @@ class Engine:
 
     def _step(self, number):
         scheduler = self.scheduler
-        drafts = {name: request.draft for name, request in scheduler.requests.items()}
+        scheduled = scheduler.schedule()
+        drafts = scheduled.scheduled_spec_decode_tokens
         sampled = []
         for request in scheduler.requests.values():
-            accepted = [*request.draft, model.WRONG].index(model.WRONG)
+            accepted = [*request.spec_token_ids, model.WRONG].index(model.WRONG)
             sampled.append(model.recited(request.length, accepted + 1))
         if self.worker:
-            self.worker.later(self._send_drafts, number, drafts)
-        k = (scheduler.dynamic_sd_lookup or [scheduler.num_spec_tokens])[0]
-        scheduled = Object(scheduled_spec_decode_tokens=drafts, num_spec_tokens_to_schedule=k)
+            self.worker.steps = number
+            if link := self.worker.link:
+                link.later(_send_drafts, link, number, drafts)
         if "scheduler-fault" in FAULTS and number == FAULT_AT_STEP:
             del scheduled.scheduled_spec_decode_tokens
         output = Object(req_ids=list(drafts), sampled_token_ids=sampled)
         scheduler.update_from_output(scheduled, output)
 
-    def _send_drafts(self, number, drafts):
-        if "worker-fault" in FAULTS and number == FAULT_AT_STEP:
-            raise RuntimeError("a fault in the worker")
-        if not self.worker.full:
-            message = sys.modules["specview_probe.messages"].Drafts
-            self.worker.send(message(number, list(drafts), list(drafts.values())))
+
+def _send_drafts(link, number, drafts):
+    if "worker-fault" in FAULTS and number == FAULT_AT_STEP:
+        raise RuntimeError("a fault in the worker")
+    if not link.full:
+        message = sys.modules["specview_probe.messages"].Drafts
+        link.send(message(number, list(drafts), list(drafts.values())))

@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 from tests.engine.vllm.fake import model
-from tests.engine.vllm.fake.engine import FAULTS, Engine, Request
+from tests.engine.vllm.fake.engine import FAULTS, Engine, Request, config_of
 
 NO_TEMPLATE = "you must provide a chat template if the tokenizer does not define one."
 
@@ -30,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
     def do_GET(self):
+        if self.path == "/version":
+            return self.reply({"version": "0.35.0"})
         counters = dict(engine.scheduler.counters)
         series = {"generation_tokens_total": "tokens"}
         if k := engine.scheduler.num_spec_tokens:
@@ -38,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
             name = "spec_decode_num_accepted_tokens_per_pos_total"
             series |= {f'{name}{{position="{at}"}}': at for at in range(k)}
         page = "".join(f"vllm:{name} {counters.get(key, 0)}\n" for name, key in series.items())
-        self.reply("" if flags.disable_log_stats else page)
+        return self.reply("" if flags.disable_log_stats else page)
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -59,7 +61,7 @@ class Handler(BaseHTTPRequestHandler):
         if body.get("temperature", 0) < 0:
             return self.reply({"error": {"message": "temperature must be non-negative"}}, 400)
         name = f"cmpl-{body.get('request_id', 'other')}-0-{uuid.uuid4().hex[:8]}"
-        request = Request(name, body["prompt"], body["max_tokens"], body.get("temperature", 0))
+        request = Request(name, body)
         engine.inbox.put((engine.scheduler.add_request, request))
         answer, reason = [], None
         try:
@@ -96,11 +98,12 @@ parser.add_argument("--port", type=int)
 parser.add_argument("--max-model-len", type=int, default=model.CONTEXT)
 parser.add_argument("--speculative-config", type=json.loads, default={})
 parser.add_argument("--disable-log-stats", action="store_true")
-if "no-probe-flags" not in FAULTS:
-    parser.add_argument("--scheduler-cls")
-    parser.add_argument("--worker-extension-cls")
 flags = parser.parse_args()
 print(f"INFO non-default args: {vars(flags)}")
+spec = json.loads(os.environ.get("FAKE_SPECULATIVE", "null")) or flags.speculative_config
+said = "method={method!r}, model={model!r}, num_spec_tokens={num_speculative_tokens}"
+said = f"SpeculativeConfig({said.format(**{'model': None} | spec)})" if spec else None
+print(f"INFO Initializing with config: model={flags.words[1]!r}, speculative_config={said}")
 
 # Like vLLM's engine core, this does not notice its parent's death.
 deaf = "trap '' TERM;" if "stubborn" in FAULTS else ""
@@ -112,7 +115,7 @@ if drafter == "broken":
     sys.exit("ValueError: Target and draft model should have the same vocabulary size.")
 if drafter == "endless":
     time.sleep(3600)
-engine = Engine(flags.speculative_config, getattr(flags, "scheduler_cls", None))
+engine = Engine(config_of(flags.words[1], spec, int(flags.data_parallel_size or 1)))
 kind = socketserver.ThreadingUnixStreamServer if flags.uds else socketserver.ThreadingTCPServer
 kind.allow_reuse_address, kind.daemon_threads, kind.request_queue_size = True, True, 256
 kind(flags.uds or (flags.host, flags.port), Handler).serve_forever()

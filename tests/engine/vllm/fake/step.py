@@ -1,48 +1,55 @@
 """One decode step as the probe's hooks see it, with vLLM's own work left out."""
 
 import contextlib
-import os
 import socket
-import tempfile
 import threading
 from types import SimpleNamespace as Object
-from unittest import mock
 
 import torch
 
-from specview.engine.vllm.probe import messages
-from specview.engine.vllm.probe.link import Link
+from specview.engine.vllm.probe.messages import Orders, framed
 from specview.engine.vllm.probe.scheduler import SchedulerHook
-from specview.engine.vllm.probe.worker import Installer, WorkerHook
+from specview.engine.vllm.probe.worker import WorkerHook
+from tests.engine.vllm.fake.engine import config_of
+from tests.engine.vllm.processes import wait_until
 
 
 class DecodeStep:
-    def __init__(self, batch_size, k, vocabulary=1000):
+    def __init__(self, batch_size, k, vocabulary=1000, old_runner=False, device="cpu"):
         torch.manual_seed(0)
         rows = batch_size * (k + 1)
         names = [f"cmpl-{number:032}-0-12345678" for number in range(batch_size)]
-        self.tokens = torch.randint(vocabulary, (batch_size, k + 1))  # the last token, the draft
-        self.logits = torch.randn(rows, vocabulary, dtype=torch.bfloat16)
+        # The last token, and then the draft.
+        self.tokens = torch.randint(vocabulary, (batch_size, k + 1), device=device)
+        self.logits = torch.randn(rows, vocabulary, dtype=torch.bfloat16, device=device)
         self.batch = Object(
             req_ids=names,
             idx_mapping=torch.arange(batch_size, dtype=torch.int32),
             idx_mapping_np=torch.arange(batch_size).numpy(),
             input_ids=self.tokens.flatten().int(),
-            logits_indices=torch.arange(rows),
-            cu_num_logits=torch.arange(0, rows + 1, k + 1, dtype=torch.int32),
+            logits_indices=torch.arange(rows, device=device),
+            cu_num_logits=torch.arange(0, rows + 1, k + 1, dtype=torch.int32, device=device),
         )
         self.spec = Object(
             num_draft_tokens=[k] * batch_size,
             draft_token_ids=self.tokens[:, 1:].flatten().int(),
-            target_logits_indices=torch.arange(rows).view(-1, k + 1)[:, :-1].flatten().int(),
+            target_logits_indices=self.batch.logits_indices.view(-1, k + 1)[:, :-1].flatten().int(),
         )
-        self.runner = Object(
-            req_states=Object(draft_tokens=self.tokens[:, 1:].clone()), input_batch=self.batch
-        )
+        self.old_runner = old_runner
+        if old_runner:
+            self.runner = Object(input_batch=self.batch, _sample=_nothing)
+        else:
+            sampler = type("Sampler", (), {"__call__": _nothing})()
+            self.runner = Object(
+                req_states=Object(draft_tokens=self.tokens[:, 1:].clone()),
+                sampler=None,
+                rejection_sampler=sampler,
+                sample=lambda hidden, batch, grammar: sampler(self.logits, batch, None),
+            )
         emitted = [[*row[1 : 1 + n % (k + 1)], 7] for n, row in enumerate(self.tokens.tolist())]
         self.scheduled = Object(
             scheduled_spec_decode_tokens={name: [-1] * k for name in names},
-            num_spec_tokens_to_schedule=k,
+            total_num_scheduled_tokens=rows,
         )
         self.output = Object(
             req_ids=names,
@@ -53,42 +60,48 @@ class DecodeStep:
         pairs = zip(names, emitted, strict=True)
         results = {0: Object(outputs=[Object(request_id=n, new_token_ids=t) for n, t in pairs])}
         self.scheduler = Object(
+            vllm_config=config_of("model", {"method": "eagle3", "num_speculative_tokens": k}),
+            num_spec_tokens=k,
+            requests={},
+            schedule=lambda: self.scheduled,
             add_request=lambda request: None,
             _free_request=lambda request: None,
             update_from_output=lambda scheduled, output: results,
         )
-        self.installer = Installer()
-        self.installer.decided = True  # there is no vLLM to ask for the rank
 
-    def run(self, old_runner=False):
-        if old_runner:
-            self.installer.around_old_sample(_nothing, self.runner, self.logits, self.spec)
+    def run(self):
+        scheduled = self.scheduler.schedule()
+        if self.old_runner:
+            self.runner._sample(self.logits, self.spec)
         else:
-            self.installer.around_sample(self._sample, self.runner, None, self.batch, None)
-        self.scheduler.update_from_output(self.scheduled, self.output)
+            self.runner.sample(None, self.batch, None)
+        self.scheduler.update_from_output(scheduled, self.output)
 
-    def _sample(self, *_):
-        self.installer.around_sampler(_nothing, None, self.logits, self.batch, None)
+    def hook(self):
+        """With nobody attached."""
+        return SchedulerHook(self.scheduler), WorkerHook(self.runner)
 
     @contextlib.contextmanager
-    def probed(self, probabilities):
+    def probed(self, probabilities, hooks=None):
         """Yields the bytes that the scheduler's hook has sent so far, and the worker's."""
-        with (
-            tempfile.TemporaryDirectory(dir="/tmp") as folder,
-            socket.create_server(f"{folder}/s", family=socket.AF_UNIX) as server,
-            mock.patch.dict(os.environ),
-        ):
-            os.environ[messages.SOCKET] = f"{folder}/s"
-            os.environ[messages.PROBABILITIES] = str(int(probabilities))
-            SchedulerHook(self.scheduler, Link("scheduler"))
-            self.installer.hook = WorkerHook(self.runner, Link("worker"))
-            received = bytearray(), bytearray()
-            connections = [server.accept()[0] for _ in received]
-            for pair in zip(connections, received, strict=True):
-                threading.Thread(target=_read, args=pair, daemon=True).start()
-            yield received
-            for connection in connections:
-                connection.shutdown(socket.SHUT_RDWR)
+        received, ours = (bytearray(), bytearray()), []
+        hooks = hooks or self.hook()
+        for hook, into in zip(hooks, received, strict=True):
+            connection, theirs = socket.socketpair()
+            connection.sendall(framed(Orders(probabilities=probabilities)))
+            ours.append(connection)
+            threading.Thread(target=_serve, args=(hook, theirs), daemon=True).start()
+            threading.Thread(target=_read, args=(connection, into), daemon=True).start()
+        wait_until(lambda: all(received))
+        yield received
+        for connection in ours:
+            connection.shutdown(socket.SHUT_RDWR)
+        wait_until(lambda: not any(hook.link for hook in hooks))
+
+
+def _serve(hook, connection):
+    with connection, contextlib.suppress(OSError):
+        hook.serve(connection)
 
 
 def _read(connection, into):

@@ -3,7 +3,6 @@
 import pytest
 from msgspec.structs import replace
 
-from specview.engine.vllm.installation import release_of
 from tests.engine.vllm.truth import (
     after_rounds,
     assert_counts_equal_vllms,
@@ -25,8 +24,6 @@ def test_counts_equal_vllms_and_tokens_the_apis_while_k_changes(method):
     options = rig_options(method, k=4, max_k=5, raw=True)
     with Driver(options) as driver:
         driver.wait_until_ready()
-        live_k = driver.session.launch.capabilities.live_k
-        assert live_k == release_of(driver.session.launch.ready.versions["vllm"]).live_k
         lower = {2: lambda: driver.source.configure(replace(options.drafting, k=1))}
         with after_rounds(driver, lower):
             answer = driver.ask(PROMPT, 32)
@@ -39,7 +36,7 @@ def test_counts_equal_vllms_and_tokens_the_apis_while_k_changes(method):
         assert_nothing_amiss(driver)
     assert (other.token_ids, other.text) == (choice["token_ids"], choice["text"])
     assert driver.session.launch.capabilities.draft_text
-    assert len(driver.session.launches) == (1 if live_k else 2)
+    assert len(driver.session.launches) == 1
     ks = [driver.session.segments[segment].drafting.k for segment in answer.segments]
     assert ks == [4, 1]
     for round_ in answer.rounds:

@@ -1,0 +1,45 @@
+"""Lowers k in a running scheduler, and leaves no trace at the launched k."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+
+class LiveK:
+    """Nothing is changed at launch, so vLLM captures the graphs that it would without the probe."""
+
+    def __init__(self, scheduler: Any) -> None:
+        self.launched: int = scheduler.num_spec_tokens
+        self.wanted: int = self.launched  # set from another thread
+        self._applied = self.launched
+        self._scheduler = scheduler
+        self._own_lookup = getattr(scheduler, "dynamic_sd_lookup", None)  # the user's schedule
+        self.by_lookup = hasattr(scheduler, "dynamic_sd_lookup") and _drafter_follows(scheduler)
+
+    def want(self, k: int | None) -> None:
+        self.wanted = self.launched if k is None else min(k, self.launched)
+
+    def apply(self) -> int:
+        """Just before Scheduler.schedule, on its thread. Returns the k in force."""
+        k = self.wanted
+        if self.by_lookup and k != self._applied:
+            self._scheduler.dynamic_sd_lookup, self._applied = self._lookup(k), k
+        elif not self.by_lookup and k < self.launched:
+            for request in self._scheduler.running:  # a copy: requests share their placeholders
+                request.spec_token_ids = request.spec_token_ids[:k]
+        return k
+
+    def _lookup(self, k: int) -> list[int] | None:
+        """Each batch size's k. Any lookup stops vLLM padding new requests to keep a full graph."""
+        if k == self.launched:
+            return self._own_lookup
+        sizes = self._scheduler.vllm_config.scheduler_config.max_num_seqs + 1
+        return [min(own, k) for own in self._own_lookup or [k] * sizes]
+
+
+def _drafter_follows(scheduler: Any) -> bool:
+    """From 0.32, on the new runner. The old one asserts that suffix drafts the launched k."""
+    if not getattr(scheduler.vllm_config, "use_v2_model_runner", True):
+        return False
+    runner = Path(sys.modules["vllm"].__path__[0], "v1/worker/gpu/model_runner.py")
+    return runner.is_file() and b"num_spec_tokens_to_schedule" in runner.read_bytes()

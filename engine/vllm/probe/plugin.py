@@ -1,0 +1,72 @@
+"""The entry point, which vLLM calls in each of its processes. No error leaves it."""
+
+import contextlib
+import functools
+import importlib.metadata
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from .link import Home
+from .messages import PACKAGE
+from .scheduler import SchedulerHook
+
+
+@functools.cache
+def install() -> None:
+    with _logged("this vLLM"):
+        from vllm.config import SchedulerConfig
+        from vllm.v1.worker.worker_base import WorkerWrapperBase
+
+        # Read now: the folder may be written again while this process lives.
+        home = Home(Path(__file__).parents[1], importlib.metadata.version(PACKAGE))
+        choose = SchedulerConfig.get_scheduler_cls
+        SchedulerConfig.get_scheduler_cls = lambda config: _watched(choose(config), home)
+        _after(WorkerWrapperBase, "initialize_from_config", _watch_worker, home)
+
+
+@functools.cache
+def _watched(scheduler_class: type, home: Home) -> type:
+    """The class that EngineCore.__init__ builds stays the same: vLLM's, or the user's own."""
+    _after(scheduler_class, "__init__", _watch_scheduler, home)
+    return scheduler_class
+
+
+def _watch_scheduler(scheduler: Any, home: Home) -> None:
+    SchedulerHook(scheduler).stay_in_touch(home, scheduler.vllm_config)
+
+
+def _watch_worker(wrapper: Any, home: Home) -> None:
+    """The model is loaded by now. Only the last stage samples, and all of its ranks alike."""
+    from vllm.distributed import get_pp_group, get_tensor_model_parallel_rank
+
+    from .worker import WorkerHook
+
+    runner = wrapper.worker.model_runner
+    samples = get_pp_group().is_last_rank and get_tensor_model_parallel_rank() == 0
+    if samples and not hasattr(runner, PACKAGE):
+        hook = WorkerHook(runner)
+        setattr(runner, PACKAGE, hook)
+        hook.stay_in_touch(home, runner.vllm_config)
+
+
+def _after(owner: type, method: str, watch: Callable[[Any, Home], None], home: Home) -> None:
+    original = getattr(owner, method)
+
+    @functools.wraps(original)
+    def wrapper(instance: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(instance, *args, **kwargs)
+        with _logged(f"this {owner.__name__}"):
+            watch(instance, home)
+        return result
+
+    setattr(owner, method, wrapper)
+
+
+@contextlib.contextmanager
+def _logged(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        logging.getLogger("vllm.specview").warning("specview cannot watch %s", what, exc_info=True)
