@@ -8,11 +8,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 
+import msgspec
+
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, Level, Notice, SegmentStarted
 from specview.sessions.recording.writer import Recorder
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Sampling
+from specview.sessions.settings import Drafting, Point, Sampling
 
 Listener = Callable[[Sequence[Event]], None]
 _Inbox = SimpleQueue[Sequence[Event]]  # for one reader, on a thread of its own
@@ -35,6 +37,8 @@ class Feed:
         self.new_launch = itertools.count(max(resume.launches, default=0) + 1).__next__
         self.new_segment = itertools.count(max(resume.segments, default=0) + 1).__next__
         self.new_request = itertools.count(max(resume.requests, default=0) + 1).__next__
+        # Set by a sweep: what it measures now, and the sampling if all its prompts have the same.
+        self.measuring: tuple[Point, Sampling | None] | None = None
         self.lock = threading.RLock()  # held while listeners run, so it guards their state too
         self._undelivered: deque[Sequence[Event]] = deque()
         self._delivering = False
@@ -102,20 +106,20 @@ class Segmenter:
 
     def __init__(self, feed: Feed, concurrency: int | None) -> None:
         self._feed = feed
-        self._concurrency = concurrency
-        self._setting: tuple[int, Drafting] | None = None
+        self._point = Point(concurrency)
+        self._setting: tuple[int, Drafting, Point] | None = None
         self._segments: dict[Sampling | None, int] = {}
 
     def segment(self, launch: int, drafting: Drafting, sampling: Sampling | None) -> int:
         """Pass what the engine really did in the round, not what was last asked for."""
-        if self._setting != (launch, drafting):
-            self._setting, self._segments = (launch, drafting), {}
+        point, sampling = self._feed.measuring or (self._point, sampling)
+        if self._setting != (launch, drafting, point):
+            self._setting, self._segments = (launch, drafting, point), {}
         if sampling not in self._segments:
             number = self._segments[sampling] = self._feed.new_segment()
             now = self._feed.now()
-            self._feed.emit(
-                SegmentStarted(now, number, launch, drafting, sampling, self._concurrency)
-            )
+            where = msgspec.structs.asdict(point)
+            self._feed.emit(SegmentStarted(now, number, launch, drafting, sampling, **where))
         return self._segments[sampling]
 
 

@@ -7,7 +7,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from specview.sessions.settings import MAX_K, Count, Drafting, DraftLength, Prompt, Sampling
+from specview.sessions.settings import (
+    MAX_K,
+    Count,
+    Drafting,
+    DraftLength,
+    Point,
+    Prompt,
+    RequestRate,
+    Sampling,
+)
 
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Fraction = Annotated[float, Meta(ge=0, le=1.001)]
@@ -88,6 +97,14 @@ class SegmentStarted(Event, frozen=True, tag="segment"):
     concurrency: Count | None = None
     replica: str | None = None  # which server of several
     model: str | None = None  # where the launch covers several
+    request_rate: RequestRate | None = None  # these four are a sweep's: see Point
+    context: Count | None = None
+    variant: str | None = None
+    against: str | None = None
+
+    @property
+    def point(self) -> Point:
+        return Point(self.concurrency, self.request_rate, self.context, self.variant, self.against)
 
 
 class RequestStarted(Event, frozen=True, tag="request"):
@@ -194,6 +211,27 @@ class Counts(Event, frozen=True, tag="counts"):
     rates: Rates | None = None  # in place of the counts
 
 
+class Answered(Struct, frozen=True, array_like=True):
+    """One request of a trial, as its client saw it."""
+
+    arrived: Seconds  # since the trial began
+    first_token: Seconds  # since it arrived
+    last_token: Seconds
+    tokens: Count
+
+
+class Waits(Struct, frozen=True, omit_defaults=True):
+    """How long a trial's requests waited, and what they met on the server."""
+
+    answers: tuple[Answered, ...] = ()
+    gaps: tuple[tuple[Seconds, Count], ...] = ()  # between updates, to 3 digits, with how many
+    refused: tuple[Count, ...] = ()  # the numbers of those prompts, from 1
+    refusal: str = ""  # the first cause, in the server's own words
+    late: Seconds | None = None  # how long after its time an arrival was sent, at p99
+    kv_cache_tokens: Count | None = None
+    preemptions: Count | None = None
+
+
 class Trial(Event, frozen=True, tag="trial"):
     """One timed pass over some prompts, without warm-up or prefill.
 
@@ -211,6 +249,7 @@ class Trial(Event, frozen=True, tag="trial"):
     accepted: Count = 0
     accepted_at: PerPosition = ()
     unverified: Count = 0
+    waits: Waits | None = None  # at a request rate, `seconds` adds up those of every answer
 
 
 class OutputCheck(Event, frozen=True, tag="output_check"):
@@ -222,6 +261,19 @@ class OutputCheck(Event, frozen=True, tag="output_check"):
     baseline_text: str = ""
     text: str = ""
     margin: float | None = None  # the target's log-probability of the one less that of the other
+
+
+class Recommendation(Struct, frozen=True, omit_defaults=True):
+    headline: str
+    reason: str = ""
+    command: str = ""
+
+
+class Conclusion(Event, frozen=True, tag="conclusion"):
+    """What a sweep told its user to deploy. After a resume, the last one counts."""
+
+    recommendations: tuple[Recommendation, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class Notice(Event, frozen=True, tag="notice"):
@@ -262,6 +314,7 @@ AnyEvent = (
     | Counts
     | Trial
     | OutputCheck
+    | Conclusion
     | Notice
     | Dropped
     | GpuSample

@@ -42,6 +42,8 @@ def without_text(event: ev.Event) -> ev.Event:
             return replace(event, baseline_text="", text="")
         case ev.Notice():  # an engine's own words can quote a prompt
             return replace(event, detail="")
+        case ev.Trial() if event.waits:
+            return replace(event, waits=replace(event.waits, refusal=""))
         case ev.LogLine():
             return replace(event, text="")
     return event

@@ -60,7 +60,10 @@ class Segment:
     def label(self) -> str:
         sampling = self.started.sampling
         sampled = sampling.label if sampling and sampling.temperature else None
-        return " ".join(filter(None, (self.started.replica, self.drafting.label, sampled)))
+        point = self.started.point
+        name = (self.started.replica, point.variant, self.drafting.label, sampled)
+        where = (" ".join(filter(None, name)), point.request_rate and point.load, point.length)
+        return ", ".join(map(str, filter(None, where)))
 
     @property
     def tally(self) -> Tally:

@@ -37,6 +37,7 @@ class Session:
         self.requests = Requests()
         self.notices: History[ev.Notice] = History()
         self.output_checks: History[ev.OutputCheck] = History()
+        self.conclusion: ev.Conclusion | None = None
         self.gpus: dict[int, ev.GpuSample] = {}
         self.log: deque[str] = deque(maxlen=LOG_LINES_KEPT)
         self.stage: ev.Stage | None = None
@@ -99,6 +100,8 @@ class Session:
                 self.notices.append(event)
             case ev.OutputCheck():
                 self.output_checks.append(event)
+            case ev.Conclusion():
+                self.conclusion = event
             case ev.Dropped():
                 self.dropped += event.count
             case ev.GpuSample():

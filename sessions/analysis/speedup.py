@@ -11,10 +11,12 @@ from operator import attrgetter
 from statistics import variance
 from typing import Any, Literal, NamedTuple
 
-from specview.sessions.events import Trial
+from msgspec.structs import asdict
+
+from specview.sessions.events import SegmentStarted, Trial
 from specview.sessions.intervals import student_t
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Sampling
+from specview.sessions.settings import Drafting, Point, RequestRate, Sampling
 from specview.sessions.tally import Tally
 
 Verdict = Literal["faster", "slower", "within_noise", "noise_unknown"]
@@ -29,6 +31,22 @@ class Conditions(NamedTuple):
     workload: str
     concurrency: int | None
     sampling: Sampling | None
+    request_rate: RequestRate | None = None
+    context: int | None = None
+    variant: str | None = None
+    against: str | None = None
+
+    @classmethod
+    def of(cls, started: SegmentStarted, model: str, workload: str) -> "Conditions":
+        return cls(model, workload, sampling=started.sampling, **asdict(started.point))
+
+    @property
+    def point(self) -> Point:
+        return Point(self.concurrency, self.request_rate, self.context, self.variant, self.against)
+
+    @property
+    def of_baseline(self) -> "Conditions":
+        return self._replace(variant=self.against) if self.against else self
 
 
 class Timing(NamedTuple):
@@ -108,9 +126,9 @@ class Comparison:
     def round_cost(self) -> float | None:
         """In plain steps, averaged over all rounds, with a draft or without."""
         tally = self.measured.tally
-        return (
-            (1 + tally.accepted / self.measured.all_rounds) / self.speedup if tally.rounds else None
-        )
+        if not tally.rounds or self.baseline.tally.drafted:
+            return None
+        return (1 + tally.accepted / self.measured.all_rounds) / self.speedup
 
     @property
     def break_even(self) -> float | None:
@@ -134,7 +152,7 @@ def measurements(session: Session) -> list[Measured]:
         start = started.launch if launch and launch.started.engine != "bench" else None
         seen: Counter[Hashable] = Counter()
         for trial in segment.trials:
-            conditions = Conditions(model, trial.workload, started.concurrency, started.sampling)
+            conditions = Conditions.of(started, model, trial.workload)
             settings = found.setdefault(conditions, [])
             timings = next((t for drafting, t in settings if drafting == started.drafting), None)
             if timings is None:
@@ -155,9 +173,9 @@ def comparisons(session: Session) -> list[Comparison]:
     measured = measurements(session)
     baselines = {one.conditions: one for one in measured if one.drafting.method == "none"}
     return [
-        compare(one, baselines[one.conditions])
+        compare(one, baselines[wanted])
         for one in measured
-        if one.drafting.method != "none" and one.conditions in baselines
+        if one.drafting.method != "none" and (wanted := one.conditions.of_baseline) in baselines
     ]
 
 
@@ -170,6 +188,8 @@ def compare(measured: Measured, baseline: Measured) -> Comparison:
     unit = attrgetter("launch" if relaunched else "repeat")
     sides = (_grouped(side.timings, unit).values() for side in (measured, baseline))
     samples = [[math.log(_rate(group)) for group in groups] for groups in sides]
+    if measured.conditions.against and (differences := _paired(measured, baseline)):
+        samples, relaunched = [differences], False
     errors = [(variance(sample) / len(sample), len(sample) - 1) for sample in samples]
     total = sum(error for error, _ in errors)
     half = 0.0
@@ -189,6 +209,16 @@ def winner_of(rivals: Iterable[Comparison]) -> Comparison | None:
     """
     gains = [one for one in rivals if one.speedup > 1 and one.verdict != "within_noise"]
     return max(gains, key=attrgetter("speedup"), default=None)
+
+
+def _paired(measured: Measured, baseline: Measured) -> list[float] | None:
+    """Running servers take turns, so a drift that both passes of a pair share cancels."""
+    ours, theirs = (
+        _grouped(one.timings, attrgetter("trial.repeat")) for one in (measured, baseline)
+    )
+    pairs = [(ours[repeat], theirs[repeat]) for repeat in ours if repeat in theirs]
+    in_turns = len(pairs) > 1 and measured.conditions.variant != baseline.conditions.variant
+    return [math.log(_rate(one) / _rate(other)) for one, other in pairs] if in_turns else None
 
 
 def _usable(timings: list[Timing]) -> tuple[Timing, ...]:

@@ -104,7 +104,7 @@ def _mismatch(run: Run, other: Run) -> str:
 
 
 def _curve_json(curve: Curve) -> dict[str, Any]:
-    model, workload, concurrency, _ = curve.setup.conditions
+    model, workload, concurrency, _ = curve.setup.conditions[:4]
     intervals = {k: found.interval for k, found in curve.comparisons.items()}
     return {
         "best_k": curve.best_k,

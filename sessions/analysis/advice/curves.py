@@ -43,7 +43,7 @@ class Setup(NamedTuple):
     @property
     def facts(self) -> dict[str, str]:
         """By the names that a warning uses."""
-        model, workload, concurrency, sampling = self.conditions
+        model, workload, concurrency, sampling = self.conditions[:4]
         return {
             "model": model,
             "concurrency": str(concurrency or ""),
