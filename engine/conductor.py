@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from specview.engine.backends import create_source
 from specview.engine.source import EngineOptions, Source
 from specview.engine.steering import Change, Steering
@@ -24,9 +26,9 @@ class RunPlan:
 
 
 def with_system(prompt: Prompt, system: str | None) -> Prompt:
-    if not system or any(message.role == "system" for message in prompt.messages):
+    if not system or prompt.ids or any(message.role == "system" for message in prompt.messages):
         return prompt
-    return Prompt((Message("system", system), *prompt.messages), prompt.category)
+    return structs.replace(prompt, messages=(Message("system", system), *prompt.messages))
 
 
 class Conductor:
@@ -78,7 +80,8 @@ class Conductor:
             earlier = after.prompt.messages
             # An unanswered turn is left out: chat templates refuse two user turns in a row.
             earlier = (*earlier, Message("assistant", after.text)) if after.text else earlier[:-1]
-        prompt = Prompt((*earlier, Message("user", text)))
+        tools = after and after.prompt.body.get("tools")
+        prompt = Prompt((*earlier, Message("user", text)), body={"tools": tools} if tools else {})
         return self.submit(with_system(prompt, self.plan.system))
 
     def configure(self, drafting: Drafting) -> None:

@@ -1,21 +1,26 @@
 """How every source queues, cancels and ends our requests, and answers them over HTTP."""
 
 import asyncio
+import functools
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
+
+from msgspec.structs import replace
 
 from specview.engine.feed import Feed
 from specview.engine.source import Source
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import RequestEnded, RequestStarted
+from specview.sessions.prompts.body import is_idle
 from specview.sessions.redact import hide_secrets
 from specview.sessions.settings import Prompt, Sampling
 
 Ending = Literal["stop", "length", "cancelled", "error"]
 _CANCEL_AGAIN_SECONDS = 0.25
+_POOL: dict[int, int] = {}
 
 Result = TypeVar("Result")
 
@@ -28,6 +33,12 @@ class Job:
     max_tokens: int | None
     announced: bool = False
     cancelled: bool = False
+
+
+@functools.lru_cache(4096)
+def pooled(ids: tuple[int, ...]) -> tuple[int, ...]:
+    """A session keeps every prompt: equal ones, and equal ids, share their memory."""
+    return tuple(map(_POOL.setdefault, ids, ids))
 
 
 class RequestQueue:
@@ -82,12 +93,20 @@ class RequestQueue:
                 return
         self.end(job, "cancelled")
 
-    def announce(self, job: Job, prompt_tokens: int | None = None, thinking: bool = False) -> None:
+    def announce(self, job: Job, ids: Sequence[int] = (), thinking: bool = False) -> None:
+        """`ids` are the prompt's, where the source knows them."""
         if not job.announced:
-            job.announced, now = True, self._feed.now()
-            self._feed.emit(
-                RequestStarted(now, job.request, job.prompt, prompt_tokens, thinking=thinking)
+            job.announced, run_as = True, pooled(tuple(ids) or job.prompt.ids)
+            started = RequestStarted(
+                self._feed.now(),
+                job.request,
+                replace(job.prompt, ids=(), arrival=None),
+                len(run_as) or None,
+                thinking=thinking,
+                prompt_ids=run_as,
+                max_tokens=job.max_tokens,
             )
+            self._feed.emit(started)
 
     def end(self, job: Job, reason: Ending) -> None:
         with self._lock:
@@ -117,17 +136,29 @@ class RequestQueue:
 
 
 class QueuedSource(Source):
+    honoured: Collection[str] | None = None  # the fields of a prompt's body; None: all
+
     def __init__(self, feed: Feed, concurrency: int) -> None:
         super().__init__(feed)
         self._requests = RequestQueue(feed, concurrency, self._wake)
+        self._named: set[str] = set()
 
     def submit(self, prompt: Prompt, sampling: Sampling, max_tokens: int | None = None) -> int:
-        job = Job(self.feed.new_request(), prompt, sampling, max_tokens)
+        limit = prompt.max_tokens if max_tokens is None else max_tokens
+        job = Job(self.feed.new_request(), prompt, prompt.sampling(sampling), limit)
+        self._name_what_is_ignored(prompt)
         self._requests.add(job)
         return job.request
 
     def cancel(self, request: int | None = None) -> None:
         self._requests.cancel(request)
+
+    def _name_what_is_ignored(self, prompt: Prompt) -> None:
+        used = {key for key, value in prompt.body.items() if not is_idle(key, value)}
+        if self.honoured is not None and (new := used.difference(self.honoured, self._named)):
+            self._named |= new
+            message = f"This engine answers without the requests' {', '.join(sorted(new))}."
+            self.feed.notice("warning", message, "vLLM honours them: --engine vllm.")
 
     @abstractmethod
     def _wake(self) -> None:

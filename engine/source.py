@@ -58,8 +58,8 @@ class Source(ABC):
         """Queues a prompt, before or after the engine is ready, and returns the request's id.
 
         Whatever happens, the request gets one RequestStarted and, after its last round and any
-        Counts that cover it, one RequestEnded. With no `max_tokens`, it is DEFAULT_MAX_TOKENS or
-        what the context leaves.
+        Counts that cover it, one RequestEnded. The prompt's own body beats `sampling`. With no
+        `max_tokens`, it is the prompt's own, else DEFAULT_MAX_TOKENS or what the context leaves.
         """
 
     @abstractmethod

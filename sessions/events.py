@@ -107,12 +107,24 @@ class SegmentStarted(Event, frozen=True, tag="segment"):
         return Point(self.concurrency, self.request_rate, self.context, self.variant, self.against)
 
 
+class Shared(Struct, frozen=True, omit_defaults=True):
+    """In a file: what a request leaves out, since the earlier request of that number has it."""
+
+    ids: tuple[Count, Count] | None = None  # the request, and how many of its first ids
+    messages: tuple[Count, Count, Count] | None = None  # whole messages, then characters
+    body: dict[str, Count] = {}  # the request, for each key
+
+
 class RequestStarted(Event, frozen=True, tag="request"):
     request: Count
     prompt: Prompt = Prompt()
     prompt_tokens: Count | None = None
     external: bool = False  # sent by another client of the served API
     thinking: bool = False  # the chat template already opened a thinking block
+    prompt_ids: tuple[Count, ...] = ()  # as the engine ran it
+    max_tokens: Count | None = None
+    lacks: tuple[str, ...] = ()  # what it had and this does not hold, such as images or LoRA
+    shared: Shared | None = None  # only ever set inside a file
 
 
 class Alternative(Struct, frozen=True, array_like=True):

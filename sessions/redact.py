@@ -37,7 +37,7 @@ def without_text(event: ev.Event) -> ev.Event:
                 drafter_top=(),
             )
         case ev.RequestStarted():
-            return replace(event, prompt=Prompt((), event.prompt.category))
+            return replace(event, prompt=Prompt((), event.prompt.category), prompt_ids=())
         case ev.OutputCheck():
             return replace(event, baseline_text="", text="")
         case ev.Notice():  # an engine's own words can quote a prompt

@@ -55,6 +55,10 @@ class Request:
         return self.started.prompt
 
     @property
+    def prompt_ids(self) -> tuple[int, ...]:
+        return self.started.prompt_ids
+
+    @property
     def text(self) -> str:
         return "".join(round_.kept_text for round_ in self.rounds)
 

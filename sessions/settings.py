@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 MAX_K = 256
 
@@ -71,14 +72,29 @@ class Point(Struct, frozen=True):
         return f"context {self.context:,}" if self.context else ""
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, omit_defaults=True):
+    """As the chat API takes it."""
+
     role: str
     content: str
+    name: str | None = None
+    tool_calls: tuple[dict[str, Any], ...] = ()
+    tool_call_id: str | None = None
+    reasoning: str | None = None
+
+    def __hash__(self) -> int:
+        return hash((self.role, self.content))
 
 
 class Prompt(Struct, frozen=True, omit_defaults=True):
     messages: tuple[Message, ...] = ()
     category: str | None = None
+    body: dict[str, Any] = {}  # the rest of its request, in the API's words; it beats the run's
+    ids: tuple[Count, ...] = ()  # where known, these are sent, and the messages only shown
+    arrival: float | None = None  # seconds after the first of the recorded requests
+
+    def __hash__(self) -> int:
+        return hash((self.messages, self.category, len(self.ids), self.ids[-16:]))
 
     @classmethod
     def of(cls, text: str, category: str | None = None) -> "Prompt":
@@ -88,3 +104,15 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     def text(self) -> str:
         """What the user said last."""
         return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
+
+    @property
+    def untemplated(self) -> str:
+        return "\n\n".join(message.content for message in self.messages)
+
+    @property
+    def max_tokens(self) -> int | None:
+        return self.body.get("max_tokens")
+
+    def sampling(self, otherwise: Sampling) -> Sampling:
+        own = {name: self.body[name] for name in Sampling.__struct_fields__ if name in self.body}
+        return replace(otherwise, **own)

@@ -65,7 +65,8 @@ def test_only_the_probe_imports_vllm():
 
 def test_every_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    requirements = project["dependencies"] + project["optional-dependencies"]["torch"]
+    extras = project["optional-dependencies"]
+    requirements = project["dependencies"] + extras["torch"] + extras["parquet"]
     declared = {re.split(r"[<>=\[]", line)[0].replace("-", "_") for line in requirements}
     imported = {name.split(".")[0] for folder in FORBIDDEN for _, name in imports_of(folder)}
     assert imported - sys.stdlib_module_names - declared - FOREIGN == {"specview"}

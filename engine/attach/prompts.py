@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from specview.engine.api.client import CHAT, COMPLETIONS, Client, Refused, Unavailable
+from specview.engine.api.asking import request_for
+from specview.engine.api.client import CHAT, Client, Refused, Unavailable
 from specview.engine.api.completions import (
     Choice,
     ending_for,
     estimate_rounds,
-    request_body,
     share_out,
 )
 from specview.engine.attach.fleet import Ledger
@@ -88,22 +88,19 @@ class _Exchange:
             return False
         return True
 
-    def _body(self, limit: int) -> dict[str, Any]:
-        model, messages = self.alias or self.ledger.model, self.job.prompt.messages
-        body = request_body(self.job.sampling, limit if self.bounded else None, model=model)
-        if self.chat:
-            body["messages"] = msgspec.to_builtins(messages)
-        else:
-            body["prompt"] = "\n\n".join(message.content for message in messages)
+    def _request(self, limit: int) -> tuple[str, dict[str, Any]]:
+        job, bound = self.job, limit if self.bounded else None
+        path, body = request_for(job.prompt, job.sampling, bound, chat=self.chat)
+        body["model"] = self.alias or self.ledger.model
         if self.token_texts:
-            body["logprobs"] = True if self.chat else 0
-        return body
+            body["logprobs"] = True if path == CHAT else 0
+        return path, body
 
     async def _follow(self, silence: asyncio.Timeout) -> Ending:
         name, ledger, feed = self.client.name, self.ledger, self.ledger.feed
         left = self.job.max_tokens or DEFAULT_MAX_TOKENS
         previous: float | None = None
-        stream = self.client.stream(CHAT if self.chat else COMPLETIONS, self._body(left))
+        stream = self.client.stream(*self._request(left))
         async with contextlib.aclosing(stream):
             while True:
                 choice, now = await anext(stream), feed.now()

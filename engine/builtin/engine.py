@@ -80,8 +80,8 @@ class Engine:
 
     def open(
         self, request: int, prompt: Prompt, sampling: Sampling, max_tokens: int | None
-    ) -> tuple[int, bool]:
-        """The prompt's length in tokens, and whether it leaves the model thinking."""
+    ) -> tuple[list[int], bool]:
+        """The prompt's tokens, and whether it leaves the model thinking."""
         options, target = self._options, self._target
         tokens, thinking = self._vocabulary.encode(prompt, options.raw, options.thinking)
         if not tokens:
@@ -95,7 +95,7 @@ class Engine:
         self._answers[request] = AnswerDecoder(
             request, tokens, sampling, max_tokens or DEFAULT_MAX_TOKENS, target, self._vocabulary
         )
-        return len(tokens), thinking
+        return tokens, thinking
 
     @torch.inference_mode()
     def advance(

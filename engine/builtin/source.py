@@ -17,11 +17,13 @@ from specview.engine.requests import Ending, Job, QueuedSource
 from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.settings import Drafting
+from specview.sessions.settings import Drafting, Sampling
 
 
 class BuiltinSource(QueuedSource):
     """Asks the child for one round at a time, so every change counts from the very next one."""
+
+    honoured = ("max_tokens", "tools", "chat_template_kwargs", *Sampling.__struct_fields__)
 
     def __init__(self, options: EngineOptions, feed: Feed) -> None:
         super().__init__(feed, options.concurrency)

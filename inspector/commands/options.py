@@ -105,7 +105,7 @@ def _add_drafting(group: argparse._ArgumentGroup, sweep: bool) -> None:
 def _add_prompts(group: argparse._ArgumentGroup, sweep: bool) -> None:
     add = group.add_argument
     add("--prompt", action="append", type=text, default=[], metavar="TEXT", help="may repeat")
-    add("--prompts", type=Path, metavar="FILE", help="text, JSON Lines, JSON, CSV or TSV")
+    add("--prompts", type=Path, metavar="FILE", help="a recording, text, JSON, CSV or Parquet")
     add("--prompt-field", metavar="NAME", help="the field of FILE that holds the prompt")
     values.add_encoding(group)
     add("--system", type=text, metavar="TEXT", help="a system prompt")

@@ -6,16 +6,16 @@ from typing import Any
 
 from specview.engine.backends import BACKENDS, VLLM, Backend, default_backend
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.conductor import RunPlan, with_system
+from specview.engine.conductor import RunPlan
 from specview.engine.methods import method_named
 from specview.engine.source import EngineOptions
 from specview.engine.vllm_arguments import SPECULATIVE_CONFIG, Arguments
+from specview.inspector.commands.prompts import prompts_from
 from specview.inspector.printing.streams import warn
 from specview.inspector.profiles import Given, save_profile
 from specview.sessions.errors import UsageError
-from specview.sessions.prompts import bundled_prompts, read_prompts
 from specview.sessions.redact import command_without_secrets
-from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from specview.sessions.settings import NO_DRAFTER, Drafting
 
 _FOR_ONE_RUN = ("--profile", "--save-profile", "--save", "--resume", "--dry-run")
 
@@ -41,7 +41,7 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
             + " ".join(command_without_secrets(vllm_args)),
             "Leave them out, or name your vLLM with --vllm PATH.",
         )
-    prompts = _prompts(args, sweep)
+    prompts, sampling = prompts_from(args, options.model, sweep)
     choices = _choices(args, options, config, None if sweep else args.k)
     if args.save_profile:
         _save_profile(args.save_profile, args.given)
@@ -49,7 +49,7 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
         options=replace(options, drafting=choices[0]),
         choices=choices,
         prompts=prompts,
-        sampling=Sampling(args.temperature, args.top_p, args.seed),
+        sampling=sampling,
         max_tokens=args.max_tokens,
         system=args.system,
     )
@@ -75,19 +75,6 @@ def _save_profile(name: str, given: Given) -> None:
     words = lasting.without_secrets().words
     left_out = "" if words == lasting.words else ", without its secrets"
     warn(f"Saved the profile {name} in {save_profile(name, words)}{left_out}.")
-
-
-def _prompts(args: argparse.Namespace, sweep: bool) -> list[Prompt]:
-    if not all(text.strip() for text in args.prompt):
-        raise UsageError("--prompt is empty.", "Give it some text.")
-    prompts = [Prompt.of(text) for text in args.prompt]
-    if args.prompts:
-        prompts += read_prompts(args.prompts, args.prompt_field, warn, args.encoding)
-    elif args.encoding:
-        warn("--encoding is not used, since there is no --prompts FILE.")
-    if sweep and not prompts:
-        prompts = bundled_prompts()
-    return [with_system(prompt, args.system) for prompt in prompts]
 
 
 def _choices(

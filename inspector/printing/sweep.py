@@ -18,8 +18,9 @@ from specview.inspector.printing.page import Page
 from specview.inspector.terminal import preferred_palette
 from specview.sessions.analysis.speedup import Comparison, Measured
 from specview.sessions.figures import plural
+from specview.sessions.prompts.body import is_idle
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting
+from specview.sessions.settings import Drafting, Prompt
 from specview.sessions.text import one_line
 
 Json = dict[str, Any]
@@ -30,7 +31,11 @@ def print_plan(console: Console, plan: SweepPlan, jobs: Sequence[Job], undecided
     page = Page(console)
     page.heading("Prompts", f"{len(plan.prompts):,}")
     rows = [
-        (str(number), one_line(prompt.category or "", 20), one_line(prompt.text, 200))
+        (
+            str(number),
+            one_line(prompt.category or "", 20),
+            one_line(" ".join(filter(None, (_with(prompt), prompt.text))), 200),
+        )
         for number, prompt in enumerate(plan.prompts[:_PROMPTS_LISTED], 1)
     ]
     page.table(("", "category", "prompt"), rows, "><<")
@@ -47,6 +52,16 @@ def print_plan(console: Console, plan: SweepPlan, jobs: Sequence[Job], undecided
         page.say(f"Then up to {plural(undecided, 'more setting')}, to confirm the advisor's picks.")
     for caution in words.batch_cautions(plan):
         page.say(caution)
+
+
+def _with(prompt: Prompt) -> str:
+    """What a request has beside its messages, in short."""
+    functions = (tool.get("function") for tool in prompt.body.get("tools", ()))
+    tools = [str(function.get("name")) for function in functions if isinstance(function, dict)]
+    fields = [key for key, value in prompt.body.items() if not is_idle(key, value)]
+    parts = [plural(len(prompt.ids), "token id")] * bool(prompt.ids)
+    parts += [f"tools {one_line(' '.join(tools), 30)}" if key == "tools" else key for key in fields]
+    return f"[{', '.join(parts)}]" if parts else ""
 
 
 def print_outcome(console: Console, outcome: Outcome, session: Session) -> None:
@@ -77,7 +92,11 @@ def print_outcome(console: Console, outcome: Outcome, session: Session) -> None:
 
 def plan_json(plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> Json:
     prompts = [
-        {"messages": msgspec.to_builtins(prompt.messages), "category": prompt.category}
+        {
+            "messages": msgspec.to_builtins(prompt.messages),
+            "category": prompt.category,
+            "body": prompt.body | ({"prompt": prompt.ids} if prompt.ids else {}),
+        }
         for prompt in plan.prompts
     ]
     launches = [

@@ -3,68 +3,94 @@
 import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from specview.sessions.errors import SpecviewError
 from specview.sessions.figures import plural
-from specview.sessions.prompts.json_records import is_json, json_records
-from specview.sessions.prompts.records import BadRecord, Record, keyword, prompt_in
-from specview.sessions.prompts.table_records import find_header, table_records
+from specview.sessions.prompts.json_records import each_prompt, is_json, json_records
+from specview.sessions.prompts.parquet_records import MAGIC, parquet_records
+from specview.sessions.prompts.recorded import traffic_of
+from specview.sessions.prompts.records import BadRecord, Record, keyword
+from specview.sessions.prompts.request import prompt_in
+from specview.sessions.prompts.table_records import (
+    find_header,
+    refuse_unnamed_columns,
+    table_records,
+)
+from specview.sessions.recording.reader import RecordingReader, is_recording
+from specview.sessions.session import Session
 from specview.sessions.settings import Prompt
-from specview.sessions.textfile import decode_exactly, encoding_of, read_bytes
+from specview.sessions.textfile import TextFile, decode_exactly, encoding_of, read_bytes
 
 MAX_BYTES = 1 << 30  # the whole of ShareGPT is 670 MB
 MAX_PROMPTS = 1_000_000
 _LINES_SAMPLED = 20
+_NOTES_SHOWN = 12
+_EMPTY = "no text from the user"
 _FILLED_LINE = re.compile(r"[^\s\ufeff][^\n]*")
 _EXPORT = "Save the prompts as JSON Lines, CSV or plain text."
 _OTHER_FILES = (
-    (r"PAR1", "a Parquet file", _EXPORT),
+    (r"ARROW1", "an Arrow file", "Save the prompts as Parquet or JSON Lines."),
     (r"PK\x03\x04", "a zip archive or an Excel workbook", _EXPORT),
     (r"%PDF-", "a PDF document", _EXPORT),
     (r"\{\\rtf", "a rich text document", _EXPORT),
     (r"version https://git-lfs", "a Git LFS pointer", "Fetch the real file with `git lfs pull`."),
     (r"(?i)\s*<(?:!doctype html|html)", "a web page", "Download the raw file instead."),
-    (r'\{"format": ?"specview"', "a specview recording", "Open it with `specview replay`."),
+    (r'\{"format": ?"specview"', "a recording in a pipe", "Name its file instead."),
 )
 
 Warn = Callable[[str], None]
 
 
 def read_prompts(
-    path: Path, field: str | None = None, warn: Warn | None = None, encoding: str | None = None
+    path: Path,
+    field: str | None = None,
+    warn: Warn | None = None,
+    encoding: str | None = None,
+    model: str | None = None,
 ) -> list[Prompt]:
-    """`field` names the field or column that holds the prompt. `warn` hears what was skipped."""
+    """`field` names the field or column that holds the prompt. `warn` hears what is not sent.
+
+    A recording's token ids are used only if they are for `model`, where one is named.
+    """
     warn = warn or (lambda _: None)
-    text = _text_of(path, encoding, warn)
-    prompts, empty, warnings = list[Prompt](), list[int](), list[str]()
-    spellings: dict[str, str] = {}  # of each category, the first that was seen
+    if _is_recording(path, encoding):
+        return _recorded(path, field, warn, encoding, model)
+    content, warnings = read_bytes(path, MAX_BYTES), list[str]()
+    unit = "row" if content.startswith(MAGIC) else "line"
     try:
-        for record in _records(_unfenced(text), field, warnings.append):
-            if prompt := prompt_in(record, field):
-                category = prompt.category
-                category = category and spellings.setdefault(keyword(category), category)
-                prompts.append(Prompt(prompt.messages, category))
-            else:
-                empty.append(record.line)
-            if len(prompts) + len(empty) > MAX_PROMPTS:
-                cause = f"more than {MAX_PROMPTS:,} prompts, which is the limit"
-                raise BadRecord(record.line, cause, "Pass a part of the file.")
+        if unit == "row":
+            records: Iterable[Record] = parquet_records(content, MAX_BYTES)
+        else:
+            text = _unfenced(_text_of(path, content, encoding, warn))
+            records = _records(text, field, warnings.append)
+        prompts, notes = _prompts_in(records, field)
     except BadRecord as bad:
-        raise SpecviewError(f"{path}, line {bad.line}: {bad.cause}.", bad.next_step) from None
+        where = f", {unit} {bad.line}" if bad.line else ""
+        raise SpecviewError(f"{path}{where}: {bad.cause}.", bad.next_step) from None
     except json.JSONDecodeError as error:
         next_step = "Fix or remove that entry. If the file is cut short, copy it again."
         raise SpecviewError(f"{path}, line {error.lineno}: {error.msg}.", next_step) from None
+    empty = notes.pop(_EMPTY, [])
     if not prompts:
-        cause = f"line {empty[0]} has no text from the user" if empty else "it has no entries"
-        cause = cause if text.strip() else "it is empty"
+        cause = f"{unit} {empty[0]} has no text from the user" if empty else "it has no entries"
+        cause = cause if unit == "row" or text.strip() else "it is empty"
         raise SpecviewError(
             f"{path} holds no prompts: {cause}.", "Put one prompt on each line, or use --prompt."
         )
     if empty:
         count = plural(len(empty), "record")
-        warnings.append(f"skipped {count} with no text from the user, first on line {empty[0]}.")
+        warnings.append(f"skipped {count} with no text from the user, first on {unit} {empty[0]}.")
+    for note, lines in itertools.islice(notes.items(), _NOTES_SHOWN):
+        warnings.append(
+            f"{note} ({plural(len(set(lines)), 'record')}, first on {unit} {lines[0]})."
+        )
+    if len(notes) > _NOTES_SHOWN:
+        warnings.append(f"{plural(len(notes) - _NOTES_SHOWN, 'more field')} went unsent too.")
     for warning in warnings:
         warn(f"{path}: {warning}")
     return prompts
@@ -75,8 +101,54 @@ def bundled_prompts() -> list[Prompt]:
     return read_prompts(Path(__file__).with_name("bundled.jsonl"))
 
 
-def _text_of(path: Path, encoding: str | None, warn: Warn) -> str:
-    content = read_bytes(path, MAX_BYTES)
+def _is_recording(path: Path, encoding: str | None) -> bool:
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with TextFile(path, encoding) as file:
+        head = next(file.blocks(), b"")
+    return b'"specview"' in head and is_recording(head)
+
+
+def _recorded(
+    path: Path, field: str | None, warn: Warn, encoding: str | None, model: str | None
+) -> list[Prompt]:
+    if field:
+        raise SpecviewError(f"{path} is a recording, with no fields.", "Leave out --prompt-field.")
+    with RecordingReader(path, encoding) as reader:
+        if reader.header.redacted:
+            message = f"{path} was saved without its text, so it holds no prompts."
+            raise SpecviewError(message, "Use a recording made without --no-text or --redact.")
+        traffic = traffic_of(Session(reader.events()), model)
+    if not traffic.prompts:
+        next_step = "Record some with `specview run --port N`."
+        raise SpecviewError(f"{path}: {' '.join(traffic.notes)}", next_step)
+    for warning in (*reader.warnings, *(f"{path}: {note}" for note in traffic.notes)):
+        warn(warning)
+    return traffic.prompts
+
+
+def _prompts_in(
+    records: Iterable[Record], field: str | None
+) -> tuple[list[Prompt], dict[str, list[int]]]:
+    """Also what was not sent, each with its lines."""
+    prompts, notes = list[Prompt](), defaultdict[str, list[int]](list)
+    spellings: dict[str, str] = {}  # of each category, the first that was seen
+    singles = (single for record in records for single in each_prompt(record, field))
+    for count, record in enumerate(singles, 1):
+        if count > MAX_PROMPTS:
+            cause = f"more than {MAX_PROMPTS:,} prompts, which is the limit"
+            raise BadRecord(record.line, cause, "Pass a part of the file.")
+        noted: list[str] = []
+        if prompt := prompt_in(record, field, noted.append):
+            category = prompt.category
+            category = category and spellings.setdefault(keyword(category), category)
+            prompts.append(replace(prompt, category=category))
+        for note in noted if prompt else [_EMPTY]:
+            notes[note].append(record.line)
+    return prompts, notes
+
+
+def _text_of(path: Path, content: bytes, encoding: str | None, warn: Warn) -> str:
     start = content[:1000].decode(encoding_of(content), "replace")
     for pattern, kind, next_step in _OTHER_FILES:
         if re.match(pattern, start):
@@ -113,6 +185,9 @@ def _records(text: str, field: str | None, warn: Warn) -> Iterable[Record]:
     if field:
         cause = f"this is plain text, with no field or column named {field!r}"
         raise BadRecord(first_lines[0].line, cause, "Leave out --prompt-field.")
+    refuse_unnamed_columns(text, first_lines)
+    if len(first_lines) > 1 and re.fullmatch(r"[a-z]+(_[a-z]+)+", first := first_lines[0].value):
+        warn(f"took `{first}` for a prompt. If it is a header, pass --prompt-field {first}.")
     return _filled_lines(text)
 
 

@@ -21,6 +21,13 @@ _TITLE_LINES = 8
 _ROWS_SAMPLED = 20
 _LONGEST_HEADER = 10_000
 _COLUMN_NAME = re.compile(r"(?:[^\s?!]{1,40}(?: +[^\s?!]{1,40}){0,3})?")
+_ID = re.compile(r"[A-Za-z_/-]{0,20}\d{1,20}")
+_LABEL = re.compile(r"[\w-]{1,40}")
+_LIKELY_HEADERS = {
+    *("query", "queries", "input", "inputs", "prompts", "questions", "instructions", "request"),
+    *("content", "message", "sentence", "task", "user", "user_input", "user_message", "0"),
+    *("user_prompt", "user_query", "prompt_text", "question_text", "input_text"),
+}
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -44,6 +51,40 @@ def find_header(text: str, first_lines: list[Record], field: str | None) -> Head
         if len(header.names) > 1 and not header.spaced and _rows_fit(text, header):
             raise no_such_field(header.line, field, header.names)
     return None
+
+
+def refuse_unnamed_columns(text: str, first_lines: list[Record]) -> None:
+    """Read as plain text, a table would send its header, its ids and its quotes as prompts."""
+    first = first_lines[0]
+    if len(first_lines) > 1 and field_name(first.value.strip('"')) in _LIKELY_HEADERS:
+        raise no_such_field(first.line, None, [first.value.strip('"')])
+    if _has_no_header(text, first_lines):
+        raise BadRecord(
+            first.line,
+            "this looks like a table, and no header names a column of prompts",
+            "Name the column with --prompt-field, or add a header that calls it `prompt`. For a "
+            "prompt on each line, put the word `prompt` on a line above them.",
+        )
+
+
+def _has_no_header(text: str, first_lines: list[Record]) -> bool:
+    for separator in _SEPARATORS:
+        rows = _sample(text, Header(first_lines[0].line - 1, separator, [], False))
+        if len(rows) < 2 or len(set(map(len, rows))) > 1:
+            continue
+        if any("\n" in cell for row in rows for cell in row):
+            return True
+        if len(rows[0]) > 1:
+            columns = list(zip(*rows, strict=True))
+            # People put a space after a comma, and programs do not.
+            by_hand = separator != "\t" and all(f"{separator} " in x.value for x in first_lines)
+            has_ids = any(all(map(_ID.fullmatch, column)) for column in (columns[0], columns[-1]))
+            labels = any(all(map(_LABEL.fullmatch, column)) for column in (columns[0], columns[-1]))
+            quoted = any(separator in cell for row in rows for cell in row)
+            tabbed = separator == "\t" and all(columns[0])
+            if quoted or tabbed or (not by_hand and (has_ids or (labels and len(rows) > 2))):
+                return not all(_ID.fullmatch(cell) for row in rows for cell in row)
+    return False
 
 
 def table_records(text: str, header: Header) -> Iterator[Record]:
@@ -72,10 +113,13 @@ def _headers(first_line: Record) -> Iterator[Header]:
 
 
 def _rows_fit(text: str, header: Header) -> bool:
+    return {len(cells) for cells in _sample(text, header)} == {len(header.names)}
+
+
+def _sample(text: str, header: Header) -> list[list[str]]:
     with contextlib.suppress(BadRecord):
-        rows = itertools.islice(_rows(text, header), _ROWS_SAMPLED)
-        return {len(cells) for _, cells in rows} == {len(header.names)}
-    return False
+        return [cells for _, cells in itertools.islice(_rows(text, header), _ROWS_SAMPLED)]
+    return []
 
 
 def _rows(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:

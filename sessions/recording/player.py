@@ -9,8 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from specview.sessions.events import AnyEvent, Counts, Event, Round, SegmentStarted, Trial
+from specview.sessions.events import (
+    AnyEvent,
+    Counts,
+    Event,
+    RequestStarted,
+    Round,
+    SegmentStarted,
+    Trial,
+)
 from specview.sessions.recording.reader import RecordingReader
 from specview.sessions.session import Session
 
@@ -35,7 +44,7 @@ class Player:
         self._checkpoints = [self.session.fork()]
         self._chunks: list[bytes] = []
         self._tail: list[Event] = []
-        self._unpack = functools.lru_cache(1)(lambda chunk: _decode_chunk(zlib.decompress(chunk)))
+        self._unpack = functools.lru_cache(1)(self._unpacked)
         self._step_events = array("Q")
         self._step_rates = array("b")  # percent accepted; -1 with no draft
         self._step_rejections = bytearray()
@@ -65,7 +74,7 @@ class Player:
             self.whole.apply(event)
             self._tail.append(event)
             if len(self._tail) == self._chunk_events:
-                self._chunks.append(zlib.compress(msgspec.json.encode(self._tail), 1))
+                self._chunks.append(_packed(self._tail))
                 self._checkpoints.append(self.whole.fork())
                 self._tail = []
         self.caught_up = self._events - before != limit
@@ -138,6 +147,15 @@ class Player:
             events = self._unpack(self._chunks[chunk]) if chunk < len(self._chunks) else self._tail
             yield from events[skipped if chunk == first else 0 :]
 
+    def _unpacked(self, chunk: bytes) -> list[Event]:
+        requests = self.whole.requests
+        return [
+            replace(requests[event.request].started, t=event.t)
+            if isinstance(event, RequestStarted)
+            else event
+            for event in _decode_chunk(zlib.decompress(chunk))
+        ]
+
     def _note_step(self, event: Event) -> None:
         if isinstance(event, Round | Counts | Trial):
             counted = event.drafted and not (isinstance(event, Round) and event.estimated)
@@ -148,3 +166,9 @@ class Player:
             self._step_rejections.append(isinstance(event, Round) and event.has_rejection)
         elif isinstance(event, SegmentStarted):
             self.segment_starts.append(self.steps)
+
+
+def _packed(events: list[Event]) -> bytes:
+    """Without the prompts, which may be long, and which `whole` holds anyway."""
+    bare = [RequestStarted(e.t, e.request) if isinstance(e, RequestStarted) else e for e in events]
+    return zlib.compress(msgspec.json.encode(bare), 1)

@@ -10,7 +10,8 @@ from typing import get_args
 import msgspec
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import AnyEvent, Event
+from specview.sessions.events import AnyEvent, Event, RequestStarted
+from specview.sessions.recording.sharing import Restorer
 from specview.sessions.textfile import TextFile, decode
 
 FORMAT = "specview"
@@ -71,6 +72,7 @@ class RecordingReader(TextFile):
         self._waiting: list[bytes] = []  # whole lines, the next one last
         self._partial = bytearray()
         self._line_number = 0
+        self._restore = Restorer()
         self._damaged = array("Q")  # line numbers
         self._second_header: int | None = None
         self._first_guessed: int | None = None
@@ -84,10 +86,11 @@ class RecordingReader(TextFile):
         """Those not yet read. Call again to follow a file that is still being written."""
         while self._second_header is None and (line := self._next_line(MAX_LINE_BYTES)):
             try:
-                yield _decode_event(line)
+                event = _decode_event(line)
             except _BAD_JSON:
-                if event := self._salvage(line):
-                    yield event
+                if not (event := self._salvage(line)):
+                    continue
+            yield self._restore(event) if isinstance(event, RequestStarted) else event
 
     @property
     def warnings(self) -> list[str]:

@@ -16,6 +16,7 @@ import platformdirs
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, LogLine
 from specview.sessions.recording.reader import Header, parse_header
+from specview.sessions.recording.sharing import Shortener
 from specview.sessions.redact import without_text
 
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -27,7 +28,7 @@ class Recorder:
     def __init__(self, path: Path, mode: str, *, redact: bool = False) -> None:
         self.path = path
         self._file = io.FileIO(path, mode, opener=lambda path, flags: os.open(path, flags, 0o600))
-        self._redact = redact
+        self._stored = without_text if redact else Shortener()
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -81,7 +82,7 @@ class Recorder:
 
     def write(self, events: Iterable[Event]) -> None:
         kept = [event for event in events if not isinstance(event, LogLine)]
-        self._append(_encode_lines(map(without_text, kept) if self._redact else kept))
+        self._append(_encode_lines(map(self._stored, kept)))
 
     def close(self) -> None:
         self._file.close()

@@ -1,10 +1,13 @@
 """Text to tokens and back."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import Prompt
+from specview.sessions.settings import Message, Prompt
 
 _INCOMPLETE = "\ufffd"  # what a tokenizer gives for part of a character
 _LONGEST_WAIT = 16  # tokens; then the text really is that broken
@@ -30,15 +33,21 @@ class Vocabulary:
     def encode(self, prompt: Prompt, raw: bool, thinking: bool | None) -> tuple[list[int], bool]:
         """The prompt's tokens, and whether the chat template left a thinking block open."""
         tokenizer = self._tokenizer
+        if prompt.ids:
+            if max(prompt.ids) >= len(tokenizer):
+                message = "The prompt's token ids are those of another tokenizer."
+                raise SpecviewError(message, "Use the model that they were made for.")
+            return list(prompt.ids), self._decode(prompt.ids[-6:]).rstrip().endswith("<think>")
         if raw or not tokenizer.chat_template:
-            text = "\n\n".join(message.content for message in prompt.messages)
-            return tokenizer.encode(_encodable(text)), False
+            return tokenizer.encode(_encodable(prompt.untemplated)), False
+        switch = {} if thinking is None else {"enable_thinking": thinking}
         try:
             text = tokenizer.apply_chat_template(
-                [{"role": m.role, "content": m.content} for m in prompt.messages],
+                [_for_template(message) for message in prompt.messages],
+                tools=prompt.body.get("tools"),
                 tokenize=False,
                 add_generation_prompt=True,
-                **({} if thinking is None else {"enable_thinking": thinking}),
+                **prompt.body.get("chat_template_kwargs", {}) | switch,
             )
         except Exception as error:  # a template can raise anything
             raise SpecviewError(
@@ -71,6 +80,14 @@ class Vocabulary:
 
     def _decode(self, tokens: tuple[int, ...]) -> str:
         return str(self._tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+
+def _for_template(message: Message) -> dict[str, Any]:
+    """The API gives a call's arguments as JSON text, and templates expect their values."""
+    turn: dict[str, Any] = msgspec.to_builtins(message)
+    for call in turn.get("tool_calls", ()):
+        call["function"]["arguments"] = json.loads(call["function"].get("arguments") or "{}")
+    return turn
 
 
 def _encodable(text: str) -> str:

@@ -82,7 +82,7 @@ class VllmRequests(RequestTasks):
                 prompt = await launch.unless_dead(self._tokenize(job.prompt))
             self._begun[job] = prompt, Transcript(job.request, job.sampling)
             thinking = launch.tracker.vocabulary.opens_thinking(prompt)
-            self._requests.announce(job, len(prompt), thinking)
+            self._requests.announce(job, prompt, thinking)
         prompt, transcript = self._begun[job]
         limit = _answer_limit(len(prompt), job.max_tokens, launch.context_length)
         if len(transcript.kept) >= limit:

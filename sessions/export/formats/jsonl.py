@@ -8,6 +8,7 @@ import msgspec
 from specview.sessions.events import LogLine
 from specview.sessions.export.document import Document
 from specview.sessions.recording.reader import Header
+from specview.sessions.recording.sharing import Shortener
 
 SUMMARY = "a copy of the recording, to attach to a bug report"
 
@@ -17,7 +18,8 @@ def write(document: Document) -> Iterator[str]:
     header = Header.now(redacted=document.redacted)
     if document.header:
         header = msgspec.structs.replace(header, created=document.header.created)
-    lines = (_line(event) for event in document.events() if not isinstance(event, LogLine))
+    events = (event for event in document.events() if not isinstance(event, LogLine))
+    lines = map(_line, map(Shortener(), events))
     yield _line(header) + next(lines, "")  # so that an unreadable file gives no output at all
     yield from lines
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.prompts import bundled_prompts, read_prompts
+from specview.sessions.prompts import bundled_prompts
 from specview.sessions.settings import Message, Prompt
 
 TEXTS = ['Say "hi", café.', "What is 2 + 2?"]
@@ -33,16 +33,6 @@ def chat(text):
 def shared(text):
     turns = [("human", text), ("gpt", "No."), ("human", "Why?")]
     return [{"from": who, "value": said} for who, said in turns]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, field=None, warn=None, encoding=None):
-        path = tmp_path / "prompts.dat"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_prompts(path, field, warn, encoding)
-
-    return read
 
 
 ROWS = [["id", "Question "], *enumerate(TEXTS)]
@@ -70,6 +60,20 @@ KINDS = {
     "titled": "Our prompts, March\n\n" + table(ROWS) + ",\n",
     "quoted column": table([["prompt"], *zip(TEXTS)], quoting=csv.QUOTE_ALL),
     "unquoted column": "\n".join(["prompt", *TEXTS]),
+    "chats in prompt cells": table([["prompt"], *([json.dumps(chat(t))] for t in TEXTS)]),
+    "chats from pandas": table([["", "messages"], *((1, repr(chat(t))) for t in TEXTS)]),
+    "chats from numpy": table(
+        [["messages"], *([repr(chat(t)).replace("}, ", "}\n ")] for t in TEXTS)]
+    ),
+    "columns": json.dumps({"question": TEXTS, "id": [1, 2]}),
+    "columns of chats": json.dumps({"messages": list(map(chat, TEXTS))}),
+    "pandas columns": json.dumps({"prompt": dict(enumerate(TEXTS)), "id": {0: 1, 1: 2}}),
+    "pandas split": json.dumps({"columns": ["id", "prompt"], "data": list(enumerate(TEXTS))}),
+    "hub rows": json.dumps({"rows": [{"row_idx": 0, "row": {"prompt": t}} for t in TEXTS]}),
+    "list of prompts": json.dumps({"prompts": TEXTS}),
+    "batch of lists": lines({"body": {"prompt": TEXTS[:1]}}, {"body": {"prompt": TEXTS[1:]}}),
+    "batch of one list": lines({"custom_id": "a", "body": {"prompt": TEXTS}}),
+    "bfcl": lines(*({"id": "a", "question": [chat(text)]} for text in TEXTS)),
     "chats in cells": table([["id", "messages"], *((1, json.dumps(chat(t))) for t in TEXTS)]),
 }
 SAVED_AS = {
@@ -96,6 +100,10 @@ def test_every_kind_gives_the_same_prompts_however_it_was_saved(read, kind):
         "Hello, world\nHi, there",
         "Is this a prompt, question, or something else?\nTell me",
         '"To be" is by whom?\nName the play',
+        "Hello, who are you?\nWell, tell me more.\nThanks, that is all.",
+        "1, 2, 3: what comes next?\n2, 4, 6: and here?",
+        "def f(a,b): what does it do?\ndef g(a,b): and this?\ndef h(a,b): and this?",
+        "Hello\nHow are you?",
         "# Write a heading\nOr not",
     ],
 )
@@ -161,10 +169,17 @@ GOOD = '{"prompt": "a"}\n'
         ("id,query\n1,a\n2,b\n", None, r"line 1: no field holds a prompt \(it has: id, query\)"),
         ('id,prompt\n1,"a\nb"\n2,c, d\n', None, "line 4: the row has 3 cells"),
         ('id,prompt\n1,a\n2,"b\n3,c\n', None, "line 3: a double quote"),
+        ('query\n"Which, then?"\n"def f():\n  pass"\n', None, r"line 1: .* \(it has: query\)"),
+        ("Input\nName a cat.\nName a dog.\n", None, r"line 1: .* \(it has: Input\)"),
+        ('riddle\n"Which?"\n"def f():\n  pass"\n', None, "line 1: this looks like a table"),
+        ("1,What is a cat?\n2,And a dog?\n", None, "line 1: this looks like a table"),
+        ('"Hi, you!",chat\nWhat is 2 + 2?,math\n', None, "line 1: this looks like a table"),
+        ("Why?\tBecause.\nWho?\tMe.\nWhen?\tNow.\n", None, "line 1: this looks like a table"),
+        (lines({"messages": [{"role": "user", "content": "", "tool_calls": 7}]}), None, "`tool_"),
         ("prompt,prompt\na,b\n", None, "line 1: two columns"),
         ("Just a line.\n", "ask", "line 1: this is plain text"),
         ("fine\nnot\0fine\n", None, "line 2: a NUL byte"),
-        ("PAR1\x15\x04", None, "is a Parquet file"),
+        ("PAR1\x15\x04", None, "the Parquet file is cut or damaged"),
         ("\n \n", None, "no prompts: it is empty"),
         ("[]", None, "no prompts: it has no entries"),
     ],
@@ -199,7 +214,8 @@ VALUES = st.recursive(
 def test_any_content_gives_prompts_that_can_be_sent_or_a_message(read, content):
     with contextlib.suppress(SpecviewError):
         prompts = read(content)
-        assert all(prompt.messages for prompt in prompts) and msgspec.json.encode(prompts)
+        assert all(prompt.messages or prompt.ids for prompt in prompts)
+        assert msgspec.json.encode(prompts)
 
 
 @given(st.lists(st.from_regex(r'[a-z][a-z,;"\t\n é]*[a-z]', fullmatch=True), min_size=1))
