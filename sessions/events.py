@@ -312,6 +312,22 @@ class GpuSample(Event, frozen=True, tag="gpu"):
     load: Fraction | None = None
 
 
+class Load(Event, frozen=True, tag="load"):
+    """What a server is working on, whoever sent it. Told when it changes."""
+
+    running: Count
+    waiting: Count
+    kv_used: Fraction | None = None  # of the KV cache
+    replica: str | None = None
+
+
+class PlainStep(Event, frozen=True, tag="plain_step"):
+    """A step with no drafter, timed between two rounds of the segment and then undone."""
+
+    segment: Count
+    seconds: Seconds
+
+
 AnyEvent = (
     LaunchStarted
     | Stage
@@ -330,4 +346,6 @@ AnyEvent = (
     | Notice
     | Dropped
     | GpuSample
+    | Load
+    | PlainStep
 )

@@ -33,6 +33,14 @@ class Timed(NamedTuple):
     answers: dict[int, Tally]  # by request; empty where only counts are known
 
 
+class Stretch(NamedTuple):
+    """The rounds between two timed plain steps."""
+
+    tokens: int
+    seconds: float  # to draft and verify them
+    plain_seconds: float  # of the step that followed
+
+
 class Segment:
     def __init__(self, started: SegmentStarted) -> None:
         self.started = started
@@ -45,7 +53,10 @@ class Segment:
         self.counter_speed = Speed()
         self.draft_seconds = 0.0
         self.verify_seconds = 0.0
+        self._timed_tokens = 0  # kept by the rounds that those seconds cover
         self.trials: History[Trial] = History()
+        self.stretches: History[Stretch] = History()
+        self._at_plain_step: tuple[int, float] | None = None  # the tokens and seconds until then
         self.closed_windows: History[Window] = History()
         self._window: Window | None = None
         self._ended_answers: History[tuple[int, Tally]] = History()  # each with its request
@@ -128,6 +139,7 @@ class Segment:
             return
         self.all_rounds += 1
         self.tokens += kept
+        self._timed_tokens += kept if round_.verify_seconds else 0
         self.draft_seconds += round_.draft_seconds or 0.0
         self.verify_seconds += round_.verify_seconds or 0.0
         answer = self._open_answers.get(round_.request)
@@ -153,6 +165,13 @@ class Segment:
         self._answers_at_last_trial = len(self._ended_answers)
         vars(self).pop("timed", None)
 
+    def add_plain_step(self, seconds: float) -> None:
+        """The rounds before the first are a warm-up, in which a drafter catches up."""
+        now = self._timed_tokens, self.draft_seconds + self.verify_seconds
+        before, self._at_plain_step = self._at_plain_step, now
+        if before and now[0] > before[0] and now[1] > before[1]:
+            self.stretches.append(Stretch(now[0] - before[0], now[1] - before[1], seconds))
+
     def end_answer(self, request: int) -> None:
         self.revision += 1
         if answer := self._open_answers.pop(request, None):
@@ -164,6 +183,7 @@ class Segment:
         fork.stream_speed = self.stream_speed.copy()
         fork.counter_speed = self.counter_speed.copy()
         fork.trials = self.trials.fork()
+        fork.stretches = self.stretches.fork()
         fork.closed_windows = self.closed_windows.fork()
         fork._window = self._window.copy() if self._window else None
         fork._ended_answers = self._ended_answers.fork()

@@ -39,6 +39,7 @@ class Session:
         self.output_checks: History[ev.OutputCheck] = History()
         self.conclusion: ev.Conclusion | None = None
         self.gpus: dict[int, ev.GpuSample] = {}
+        self.loads: dict[str | None, ev.Load] = {}  # by replica
         self.log: deque[str] = deque(maxlen=LOG_LINES_KEPT)
         self.stage: ev.Stage | None = None
         self.loading_since: float | None = None  # while an engine or a drafter is on its way
@@ -85,7 +86,7 @@ class Session:
             case ev.LaunchEnded() if event.launch in self.launches:
                 self.launches[event.launch] = replace(self.launches[event.launch], ended=event)
                 if self.launches[event.launch] is self.launch:
-                    self.loading_since = None
+                    self.loading_since, self.loads = None, {}
             case ev.Configured():
                 self.drafting, self.paused = event.drafting, event.paused
                 if not (self.launch and self.launch.starting):
@@ -106,6 +107,10 @@ class Session:
                 self.dropped += event.count
             case ev.GpuSample():
                 self.gpus[event.index] = event
+            case ev.Load():
+                self.loads[event.replica] = event
+            case ev.PlainStep():
+                self._use_segment(event.segment).add_plain_step(event.seconds)
 
     def fork(self) -> "Session":
         """A cheap copy, valid for as long as both are fed the same stream of events."""
@@ -116,6 +121,7 @@ class Session:
         fork.notices = self.notices.fork()
         fork.output_checks = self.output_checks.fork()
         fork.gpus = dict(self.gpus)
+        fork.loads = dict(self.loads)
         fork.log = self.log.copy()
         if self.current_segment:
             fork.current_segment = fork.segments[self.current_segment.id]

@@ -28,6 +28,7 @@ def rounds(draw, t=times):
         draft_text=tuple(draw(texts) for _ in range(drafted)),
         token_id=draw(st.integers(0, 99)),
         token_text=draw(texts),
+        verify_seconds=draw(st.none() | st.floats(0, 2)),
         target_probs=tuple(draw(st.none() | st.floats(0, 1)) for _ in range(drafted)),
     )
 
@@ -47,6 +48,8 @@ events = st.one_of(
     st.builds(ev.Trial, times, ids, ids, times),
     st.builds(ev.Notice, times, st.just("warning"), texts),
     st.builds(ev.Dropped, times, ids),
+    st.builds(ev.Load, times, ids, ids),
+    st.builds(ev.PlainStep, times, ids, times),
 )
 streams = st.lists(events, max_size=50)
 
@@ -55,13 +58,14 @@ def state_of(session):
     """Everything that a screen or report can read, as plain data."""
     plain = ("t", "launches", "stage", "loading_since", "drafting", "last_round", "tokens")
     return {
-        **{name: getattr(session, name) for name in (*plain, "rounds", "dropped")},
+        **{name: getattr(session, name) for name in (*plain, "rounds", "dropped", "loads")},
         "notices": list(session.notices),
         "current": session.current_segment and session.current_segment.id,
         "segments": [
             (s.started, s.tally, s.tokens, s.stream_speed, s.windows(), s.answers(), list(s.trials))
             for s in session.segments.values()
         ],
+        "stretches": [list(s.stretches) for s in session.segments.values()],
         "requests": [
             (r.started, r.ended, list(r.rounds), r.tally, r.speed, r.tokens, r.segments)
             for r in session.requests.values()
