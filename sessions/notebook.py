@@ -11,13 +11,18 @@ from msgspec.structs import asdict
 
 from specview.sessions.analysis.advice.advisor import advise
 from specview.sessions.analysis.breakdown import Split, breakdown, segments_with_drafts
+from specview.sessions.analysis.rejections import Reader, is_filler, miss_of
 from specview.sessions.analysis.summary import summary
+from specview.sessions.events import Round
 from specview.sessions.examples import recording_named
 from specview.sessions.figures import plural
 from specview.sessions.importers import load_file
-from specview.sessions.tokens import tokens_of
+from specview.sessions.tokens import Fate, probabilities_of, tokens_of
 
 Record = dict[str, Any]
+_NOT_REJECTED: Record = dict.fromkeys(
+    ("wanted_text", "wanted_id", "wanted_prob", "wanted_kind", "miss", "filler")
+)
 
 
 class Results:
@@ -59,10 +64,16 @@ class Results:
     def tokens(self) -> Iterator[Record]:
         """Every drafted token and every token of the target's, with what became of it."""
         for request in self.session.requests.values():
-            for index, round_ in enumerate(request.rounds):
-                where = {"request": request.id, "round": index, "segment": round_.segment}
+            reader = Reader(request.id)
+            for round_ in request.rounds:
+                where = {"request": request.id, "round": reader.index, "segment": round_.segment}
                 for token in tokens_of(round_):
-                    yield {**where, **token._asdict(), "fate": token.fate.value}
+                    target, drafter = probabilities_of(token, round_)
+                    record = {**where, **token._asdict(), "fate": token.fate.value}
+                    record |= {"target_prob": target, "drafter_prob": drafter}
+                    rejected = token.fate is Fate.REJECTED
+                    yield record | (self._rejection(reader, round_) if rejected else _NOT_REJECTED)
+                reader.move_past(round_)
 
     def breakdown(self, by: str) -> list[Record]:
         """`by` is prompt, category, position, context, thinking or code."""
@@ -85,3 +96,14 @@ class Results:
     def advice(self, *others: "Results") -> Record:
         """What `specview advise --json` prints for this file and the others."""
         return advise((str(one.path), one.session) for one in (self, *others)).as_json()
+
+    def _rejection(self, reader: Reader, round_: Round) -> Record:
+        wanted, kind, miss = tokens_of(round_)[-1], reader.wanted_kind(round_), miss_of(round_)
+        return {
+            "wanted_text": wanted.text,
+            "wanted_id": wanted.token_id,
+            "wanted_prob": round_.token_prob,
+            "wanted_kind": kind and kind.value,
+            "miss": miss and miss.value,
+            "filler": is_filler(self.session, round_, reader.previous),
+        }

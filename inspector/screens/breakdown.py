@@ -11,9 +11,11 @@ from textual.events import Resize
 from textual.screen import Screen
 from textual.widgets import DataTable, Footer, Static, Tab, Tabs
 
+from specview.inspector.printing.report.breakdown import GROUP_COLUMNS, group_cells, no_match_note
 from specview.inspector.printing.report.segments import estimate_cells
 from specview.inspector.widgets.drawn import palette_of
-from specview.sessions.analysis.breakdown import Breakdown, Place, Split, segments_with_drafts
+from specview.sessions.analysis.breakdown import Breakdown, Split, segments_with_drafts
+from specview.sessions.analysis.rejections import Kind, Miss, Place
 from specview.sessions.drawing.bars import bar
 from specview.sessions.drawing.stream import quoted
 from specview.sessions.figures import number, percent, plural
@@ -26,7 +28,7 @@ _WORK_SECONDS = 0.01  # between two chances for keys and frames
 _REDRAW_SECONDS = 1.0
 _ROUNDS_BEFORE = 40
 _NO_TEXT = "This recording holds no text, so this is not available from this source."
-# For each tab: its split (None: the rejections), and what to say when it has no row.
+# For each tab: its split (None: of the rejections), and what to say when it has no row.
 _TABS: dict[str, tuple[Split | None, str]] = {
     "Prompt": (Split.PROMPT, "No round had a draft."),
     "Category": (Split.CATEGORY, "These prompts have no category. A prompt file can name one."),
@@ -34,6 +36,7 @@ _TABS: dict[str, tuple[Split | None, str]] = {
     "Context": (Split.CONTEXT, "The prompts' lengths are not available from this source."),
     "Thinking": (Split.THINKING, _NO_TEXT),
     "Code": (Split.CODE, _NO_TEXT),
+    "Kinds": (None, "The rejected tokens' text and odds are not available from this source."),
     "Rejections": (None, "The text of rejected tokens is not available from this source."),
 }
 
@@ -49,7 +52,13 @@ intervals overlap widely, their difference may be chance.
 
 - **Position** and **Context** count tokens: into the answer, and of prompt and answer together.
 - **Thinking** follows the model's thinking tags. **Code** is what stands in Markdown fences.
-- **Rejections** pairs the token that was drafted with the one that the target wanted.
+- **Kinds** groups the rejections. In a *near-tie* the draft was at least half as likely as the
+  target's favourite. Otherwise the *target* was *unsure* if its favourite had under 50%. If it was
+  sure, the draft was a *runner-up*, or a *blunder* if under a tenth as likely. Then come the kinds
+  of token that the target wanted, where *missed* is the share of such tokens that the drafter
+  got wrong.
+- **Rejections** pairs the token that was drafted with the one that the target wanted. Pairs that
+  many answers share come first, and a loop's repeats count once in the order.
 
 Enter goes to the row's first rejection in the token stream.
 """
@@ -159,6 +168,8 @@ Enter goes to the row's first rejection in the token stream.
         self._places = []
         if found and split:
             self._fill_split(found, split)
+        elif found and self._tab == "Kinds":
+            self._fill_groups(found)
         elif found:
             self._fill_rejections(found)
         table.display = bool(self._places)
@@ -183,14 +194,25 @@ Enter goes to the row's first rejection in the token stream.
             accepted = bar(row.rate, bar_width, palette.green, palette)
             self._add_row(row.place, label, accepted, *figures)
 
+    def _fill_groups(self, found: Breakdown) -> None:
+        palette = palette_of(self)
+        columns = [("", 8), *((name, len(name)) for name in GROUP_COLUMNS)]
+        self._add_columns("how near; wanted", columns, 20)
+        for by, colour in ((Miss, palette.yellow), (Kind, palette.red)):
+            for group in found.groups(by):
+                share = bar(group.count / found.ranking.rejected, 8, colour, palette)
+                self._add_row(group.place, Text(group.label), share, *group_cells(found, group))
+
     def _fill_rejections(self, found: Breakdown) -> None:
         palette = palette_of(self)
-        self._add_columns("drafted", [("the target wanted", 28), ("times", 9), ("share", 6)])
-        for pair in found.rejections(_ROWS_SHOWN):
+        columns = [("the target wanted", 24), ("answers", 7), ("times", 9), ("share", 6)]
+        self._add_columns("drafted", columns)
+        for pair in found.ranking.top(_ROWS_SHOWN):
             drafted = Text(quoted(pair.drafted), palette.red)
             wanted = Text(quoted(pair.wanted), palette.blue)
-            share = percent(pair.count / found.rejected, 1)
-            self._add_row(pair.place, drafted, wanted, f"{pair.count:,}", share)
+            counts = (f"{pair.answers:,}", f"{pair.count:,}")
+            share = percent(pair.count / found.ranking.rejected, 1)
+            self._add_row(pair.place, drafted, wanted, *counts, share)
 
     def _add_columns(self, title: str, columns: list[tuple[str, int]], widest: int = 28) -> int:
         """Each is a title and a width. The first takes what they leave, and that is returned."""
@@ -215,9 +237,10 @@ Enter goes to the row's first rejection in the token stream.
             return "No round has had a draft yet."
         if self._reading:
             return "Reading the rounds…"
-        if self._tab == "Rejections" and not found.rejected:
-            return "No draft token was rejected."
-        return _TABS[self._tab][1]
+        split, lacking = _TABS[self._tab]
+        if split is None and not found.ranking.rejected:
+            return no_match_note(found.ranking) or "No draft token was rejected."
+        return lacking
 
     def _title(self) -> Text:
         title = Text("Where it fails", "bold", no_wrap=True, overflow="ellipsis")
@@ -227,6 +250,8 @@ Enter goes to the row's first rejection in the token stream.
         state = (
             f"reading, {read / segment.all_rounds:.0%}" if self._reading else plural(read, "round")
         )
+        if no_match := self._breakdown.ranking.no_match:
+            state += f", {no_match:,} with no match"
         about = f"  segment {segment.id} · {state} · {one_line(segment.label)}"
         return title.append(about, f"not bold {palette_of(self).muted}")
 

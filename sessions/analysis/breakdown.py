@@ -4,16 +4,25 @@ It takes one pass over the rounds, which can be done a little at a time.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from heapq import nlargest
 
+from specview.sessions.analysis.rejections import (
+    Kind,
+    Miss,
+    Place,
+    Ranking,
+    Reader,
+    kind_of,
+    miss_of,
+)
 from specview.sessions.events import Round
 from specview.sessions.intervals import Estimate, proportion
 from specview.sessions.request import Request
 from specview.sessions.session import Session
+from specview.sessions.tally import ratio
 
 _OPENS_THINKING = ("<think>", "<thinking>", "[THINK]", "<|channel>", "<|channel|>analysis")
 _ENDS_THINKING = ("</think>", "</thinking>", "[/THINK]", "<channel|>", "<|channel|>final")
@@ -21,7 +30,6 @@ _FENCE = "```"
 _MARKS = (*_OPENS_THINKING, *_ENDS_THINKING, _FENCE)
 _MARK = re.compile("|".join(map(re.escape, _MARKS)))
 _LONGEST_MARK = max(map(len, _MARKS))
-Place = tuple[int, int]  # a request's id, and the index of one of its rounds
 # The rounds of one answer that fall in the same row of every split.
 _Stretches = dict[tuple[int, int, bool, bool], "Row"]
 _ROUNDS_A_STEP = 500
@@ -90,11 +98,17 @@ class Row:
 
 
 @dataclass(slots=True)
-class Rejection:
-    drafted: str
-    wanted: str
+class Group:
+    """The rejections of one kind of wanted token, or of one kind of miss."""
+
+    label: str
     place: Place  # the first
     count: int = 0
+    misses: Counter[Miss | None] = field(default_factory=Counter)
+
+    def share(self, miss: Miss) -> float | None:
+        """Of those whose probabilities were recorded."""
+        return ratio(self.misses[miss], self.count - self.misses[None])
 
 
 class Breakdown:
@@ -102,11 +116,12 @@ class Breakdown:
 
     def __init__(self, session: Session, segment: int) -> None:
         self.rounds = 0  # read so far, with or without a draft
-        self.rejected = 0
+        self.ranking = Ranking(session, _PAIRS_KEPT)
+        self.offered: Counter[str] = Counter()  # by kind: the tokens that met a guess
         self._segment = segment
         self._session = session
         self._rows: dict[Split, dict[object, Row]] = defaultdict(dict)
-        self._pairs: dict[tuple[str, str], Rejection] = {}
+        self._groups: dict[Kind | Miss, Group] = {}
 
     def steps(self) -> Iterator[None]:
         """Reads the session as it stands, pausing every few milliseconds of work."""
@@ -123,11 +138,13 @@ class Breakdown:
             return sorted(rows.values(), key=lambda row: (len(row.label), row.label))
         return sorted(rows.values(), key=lambda row: row.rate)
 
-    def rejections(self, count: int) -> list[Rejection]:
-        return nlargest(count, self._pairs.values(), key=lambda pair: pair.count)
+    def groups(self, by: type[Kind] | type[Miss]) -> list[Group]:
+        """Misses from the nearest to the farthest, and kinds with the most rejections first."""
+        found = [self._groups[key] for key in by if key in self._groups]
+        return found if by is Miss else sorted(found, key=lambda group: -group.count)
 
     def _read(self, request: Request) -> Iterator[None]:
-        kind, position = TextKind(request.started.thinking), 0
+        kind, position, reader = TextKind(request.started.thinking), 0, Reader(request.id)
         prompt_tokens = request.started.prompt_tokens or 0
         stretches: _Stretches = {}
         has_text = False
@@ -138,25 +155,33 @@ class Breakdown:
                     bands = _band(position), _band(prompt_tokens + position)
                     key, place = (*bands, kind.thinking, kind.code), (request.id, index)
                     stretch = stretches.get(key) or stretches.setdefault(key, Row("", place))
-                    self._add(stretch, round_, place)
+                    rejection = place if self.ranking.add(reader, round_) else None
+                    stretch.add(1, round_.drafted, round_.accepted, rejection)
+                    self._group(reader, round_, rejection)
             if round_.token_text or round_.draft_text:
                 has_text = True
                 kind.read("".join(round_.draft_text[: round_.accepted]) + round_.token_text)
             position += round_.kept
+            reader.move_past(round_)
             if index % _ROUNDS_A_STEP == 0:
                 yield
         self._add_answer(request, stretches, has_text)
 
-    def _add(self, stretch: Row, round_: Round, place: Place) -> None:
-        rejection = place if round_.has_rejection else None
-        stretch.add(1, round_.drafted, round_.accepted, rejection)
+    def _group(self, reader: Reader, round_: Round, rejection: Place | None) -> None:
+        before = reader.lead_in
+        for at, text in enumerate(round_.draft_text[: round_.accepted]):
+            self.offered[kind_of(text, before[-1:], at in round_.special)] += 1
+            before = text
         if rejection is None:
             return
-        self.rejected += 1
-        if len(round_.draft_text) > round_.accepted:
-            pair = (round_.draft_text[round_.accepted], round_.token_text)
-            if pair in self._pairs or len(self._pairs) < _PAIRS_KEPT:
-                self._pairs.setdefault(pair, Rejection(*pair, place)).count += 1
+        if wanted := reader.wanted_kind(round_):
+            self.offered[wanted] += 1
+        miss = miss_of(round_)
+        for key in (wanted, miss):
+            if key:
+                group = self._groups.setdefault(key, Group(key.value, rejection))
+                group.count += 1
+                group.misses[miss] += 1
 
     def _add_answer(self, request: Request, stretches: _Stretches, text: bool) -> None:
         prompt = request.prompt

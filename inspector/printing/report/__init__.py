@@ -7,7 +7,8 @@ from rich.text import Text
 
 from specview.engine.backends import BACKENDS
 from specview.inspector.printing.page import PALETTE, Page
-from specview.inspector.printing.report.segments import print_breakdown, print_segments
+from specview.inspector.printing.report.breakdown import print_breakdown
+from specview.inspector.printing.report.segments import print_segments
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.findings.failures import told
 from specview.sessions.analysis.speedup import Comparison, comparisons
@@ -149,11 +150,9 @@ def _print_findings(page: Page, session: Session, everything: bool) -> None:
     for number_, finding in enumerate(findings if everything else findings[:_FINDINGS_SHOWN]):
         if number_:
             page.gap()
-        where = ""
-        if len(session.segments) > 1 and finding.segment is not None:
-            where = f"  segment {finding.segment}, {session.segments[finding.segment].label}"
-        page.say(Text.assemble((finding.code, f"bold {PALETTE.yellow}"), (one_line(where), "dim")))
-        page.say(finding.message, indent=4)
+        numbered = len(session.segments) > 1 and finding.segment is not None
+        code = Text(f" ({finding.code}{f', segment {finding.segment}' * numbered})", "dim")
+        page.say(Text.assemble((one_line(finding.sentence), f"bold {PALETTE.yellow}"), code))
         for at, line in enumerate(finding.evidence.splitlines()[-_DETAIL_LINES:]):
             page.say(line[:600], Text(f"{'' if at else 'Evidence':10}", "dim"), indent=4)
         page.say(finding.next_step, Text("Next      ", "dim"), indent=4)

@@ -1,23 +1,16 @@
-"""Each segment's figures: in full for a few, a row each for many. Then where one fails."""
+"""Each segment's figures: in full for a few, a row each for many."""
 
 from collections.abc import Iterator
 
-from specview.inspector.printing.page import PALETTE, Cell, Page, bar
-from specview.sessions.analysis.breakdown import Breakdown, Row, Split, segments_with_drafts
+from specview.inspector.printing.page import PALETTE, Cell, Page
 from specview.sessions.analysis.segment_figures import COLUMNS, PER_ROUND, Figures, figures_of
 from specview.sessions.drawing.positions import position_bars
-from specview.sessions.drawing.stream import quoted
 from specview.sessions.figures import UNKNOWN, percent, plural, span, speed
 from specview.sessions.intervals import Estimate
 from specview.sessions.session import Session
-from specview.sessions.text import one_line
 
 _IN_FULL = 8
 _ROWS_SHOWN = 100
-_FEWEST_ROUNDS = 15  # in a row; fewer would put noise at the top
-_REJECTIONS_SHOWN = 5
-_ROUNDS_READ = 100_000  # about a second
-_NAMES = {Split.POSITION: "position", Split.CONTEXT: "context"}
 _NOT_AVAILABLE = "not available from this source"
 _SPEED_NOTES = {
     "fair": "measured as deployed",
@@ -129,39 +122,3 @@ def _print_rows(page: Page, segments: list[Figures]) -> None:
     page.table(header, rows, f"><{'>' * len(columns)}<")
     more = f"{len(segments) - len(rows):,} more are not shown. " * (len(segments) > len(rows))
     page.say(f"{more}`specview report --all` prints each with its positions and intervals.")
-
-
-def print_breakdown(page: Page, session: Session) -> None:
-    """For the segment with the most rounds: each split's lowest and highest row."""
-    segments = [session.segments[number] for number in segments_with_drafts(session)]
-    if not segments:
-        return
-    segment = max(segments, key=lambda one: one.tally.rounds)
-    found, rows, part = Breakdown(session, segment.id), [], ""
-    for _ in found.steps():
-        if found.rounds > _ROUNDS_READ:
-            part = f", its first {_ROUNDS_READ:,} rounds"
-            break
-    for split in Split:
-        enough = [row for row in found.rows(split) if row.rounds >= _FEWEST_ROUNDS]
-        if len(enough) > 1:
-            enough.sort(key=lambda row: row.rate)
-            name = _NAMES.get(split, split.split()[0])
-            rows += [_row_cells(name, enough[0]), _row_cells("", enough[-1])]
-    rejections = [pair for pair in found.rejections(_REJECTIONS_SHOWN) if pair.count > 1]
-    if not (rows or rejections):
-        return
-    page.heading("Where it fails", f"segment {segment.id}{part}")
-    if rows:
-        header = ("by", "lowest, then highest", "accepted", "rate", "95%", "rounds")
-        page.table(header, rows, "<<<>>>")
-    if rows and rejections:
-        page.gap()
-    if rejections:
-        pairs = [(f"{r.count:,}", quoted(r.drafted), quoted(r.wanted)) for r in rejections]
-        page.table(("rejected", "drafted", "the target wanted"), pairs, "><<")
-
-
-def _row_cells(name: str, row: Row) -> list[Cell]:
-    label = one_line(row.label, 60)
-    return [name, label, bar(row.rate, 10), *estimate_cells(row.estimate), f"{row.rounds:,}"]

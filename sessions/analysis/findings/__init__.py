@@ -1,6 +1,7 @@
 """Diagnoses. Each rule looks at a bounded sample, so `find` can run live."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from specview.sessions.analysis.findings.answers import context_decay, repetitive_output
 from specview.sessions.analysis.findings.collapse import collapse
@@ -9,11 +10,11 @@ from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.analysis.findings.positions import cliff, dead_drafter, k_too_high
 from specview.sessions.analysis.findings.rivals import odd_replica, slower_than_baseline
 from specview.sessions.figures import plural
-from specview.sessions.intervals import FEWEST_ROUNDS, copies, has_enough_rounds
+from specview.sessions.intervals import FEWEST_ROUNDS, copies, has_enough_rounds, rounds_of
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 
-__all__ = ["Finding", "find"]
+__all__ = ["Finding", "find", "rounds_needed"]
 
 # A segment gets only the first of these that fits: each would also set off the ones after it.
 _SEGMENT_RULES: tuple[Callable[[Session, Segment], Finding | None], ...] = (
@@ -31,19 +32,35 @@ _SESSION_RULES: tuple[Callable[[Session], Iterable[Finding]], ...] = (
 
 
 def find(session: Session) -> list[Finding]:
-    """Nothing for a healthy run."""
+    """The weightiest first, and nothing for a healthy run."""
     found = list(failures(session))
-    for segment in filter(has_enough_rounds, session.segments.values()):
+    for segment in (segment for segment in session.segments.values() if _rounds(segment)):
         if finding := next(filter(None, (rule(session, segment) for rule in _SEGMENT_RULES)), None):
             found.append(finding)
+    diagnosed = {finding.segment for finding in found}
     found += (finding for rule in _SESSION_RULES for finding in rule(session))
-    return [*found, *_too_few_rounds(session)]
+    found += _too_few_rounds(session, diagnosed)
+    labels = {number: segment.label for number, segment in session.segments.items()}
+    return [
+        one if one.segment is None else replace(one, setting=labels[one.segment]) for one in found
+    ]
 
 
-def _too_few_rounds(session: Session) -> Iterator[Finding]:
-    """Once, for the newest setting that no larger segment speaks for."""
+def rounds_needed(segment: Segment) -> tuple[int, int] | None:
+    """The rounds that it has, and how many it takes before no finding means no known fault."""
+    if segment.drafting.k == 0 or segment.tally.rates or has_enough_rounds(segment):
+        return None
+    return int(_rounds(segment) / copies(segment)), FEWEST_ROUNDS
+
+
+def _rounds(segment: Segment) -> float:
+    return rounds_of(segment.tally, segment.drafting.k)
+
+
+def _too_few_rounds(session: Session, diagnosed: set[int | None]) -> Iterator[Finding]:
+    """Once, for the newest setting that no other segment speaks for."""
     drafting = [s for s in session.segments.values() if s.drafting.k != 0 and not s.tally.rates]
-    judged = {_setting(segment) for segment in drafting if has_enough_rounds(segment)}
+    judged = {_setting(s) for s in drafting if has_enough_rounds(s) or s.id in diagnosed}
     small = [s for s in drafting if _setting(s) not in judged and (s.tally.drafted or not judged)]
     if not small:
         return
@@ -61,9 +78,9 @@ def _too_few_rounds(session: Session) -> Iterator[Finding]:
     others = f" So far the same goes for {plural(len(small) - 1, 'other segment')}."
     yield Finding(
         "too_few_rounds",
-        "There are too few rounds to judge this setting.",
+        "There are too few rounds so far to rule out a fault.",
         "Run more prompts, or longer answers.",
-        f"It has {size}. A diagnosis takes {FEWEST_ROUNDS} rounds.{others * (len(small) > 1)}",
+        f"It has {size}. A full diagnosis takes {FEWEST_ROUNDS}.{others * (len(small) > 1)}",
         newest.id,
     )
 

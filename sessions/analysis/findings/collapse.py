@@ -11,7 +11,7 @@ from specview.sessions.analysis.findings.finding import (
     spread,
 )
 from specview.sessions.figures import clock, percent
-from specview.sessions.intervals import FEWEST_ROUNDS, rounds_of
+from specview.sessions.intervals import FEWEST_ROUNDS, Estimate, rounds_of, wilson
 from specview.sessions.segment import Segment, Window
 from specview.sessions.session import Session
 from specview.sessions.tally import Tally
@@ -23,6 +23,8 @@ _RECOVERED = 0.7
 _NEAR_ZERO = 0.15
 _FEWEST_ANSWERS = 5
 _ROUNDS_TO_STAY = 20  # outside the largest low window
+_DECISIVE = 0.25  # the top of the later interval, over the bottom of the earlier one
+_FEWEST_TO_DECIDE = 20  # rounds, on each side of a decisive fall
 _STEP = (
     "Restart the server and send the same prompts. If acceptance comes back, the fault is in the "
     "engine: report it with this file. If not, the traffic changed."
@@ -51,13 +53,12 @@ def _between_passes(segment: Segment) -> str | None:
         by_category[trial.category].append(Tally.of_counts(trial))
     repeated = [tallies for tallies in by_category.values() if len(tallies) > 1]
     first, last = (Tally.total(tallies[at] for tallies in repeated) for at in (0, -1))
-    if (
-        min(first.rounds, last.rounds) < FEWEST_ROUNDS
-        or first.accepted < _SOUND_GAIN * first.rounds
-    ):
+    fewest = min(first.rounds, last.rounds)
+    if fewest < _FEWEST_TO_DECIDE or first.accepted < _SOUND_GAIN * first.rounds:
         return None
     before, after = first.acceptance_rate or 0, last.acceptance_rate or 0
-    if after > before * _FALLEN:
+    decisive = wilson(after, last.rounds).high <= wilson(before, first.rounds).low * _DECISIVE
+    if after > before * _FALLEN or not (fewest >= FEWEST_ROUNDS or decisive):
         return None
     return (
         f"{percent(before, 1)} of drafted tokens were accepted in the first pass, and "
@@ -69,7 +70,7 @@ def _over_time(session: Session, segment: Segment) -> str | None:
     sampled = spread(segment.closed_windows, _WINDOWS, _LAST_WINDOWS)
     windows = [window for window in sampled if window.tally.drafted]
     rounds = [rounds_of(window.tally, segment.drafting.k) for window in windows]
-    split = _sharpest_fall(windows, rounds)
+    split = _decisive_fall(segment, windows, rounds) or _lasting_fall(windows, rounds)
     if split is None:
         return None
     before, after = _rate(windows[:split]), _rate(windows[split:])
@@ -92,21 +93,45 @@ def _rate(windows: list[Window]) -> float:
     return sum(w.tally.accepted for w in windows) / sum(w.tally.drafted for w in windows)
 
 
-def _sharpest_fall(windows: list[Window], rounds: list[float]) -> int | None:
-    """The split that best explains the rates as two levels. One low window is only a dip."""
+def _lasting_fall(windows: list[Window], rounds: list[float]) -> int | None:
+    """To half in one window may be a single hard answer."""
+    split = _sharpest_fall(windows, rounds, FEWEST_ROUNDS)
+    if split is None or sum(rounds[split:]) - max(rounds[split:]) < _ROUNDS_TO_STAY:
+        return None
+    return split
+
+
+def _decisive_fall(segment: Segment, windows: list[Window], rounds: list[float]) -> int | None:
+    """However brief, if it is deep beyond doubt and acceptance has not come back from one before.
+
+    A method that copies finds nothing for long stretches of a healthy answer.
+    """
+    split = None if segment.drafting.copies else _sharpest_fall(windows, rounds, _FEWEST_TO_DECIDE)
+    if split is None:
+        return None
+
+    def estimate(start: int, end: int) -> Estimate:
+        return wilson(_rate(windows[start:end]), max(sum(rounds[start:end]), 1))
+
+    line = estimate(0, split).low * _DECISIVE
+    if estimate(split, len(windows)).high > line:
+        return None
+    return None if any(estimate(at, at + 1).high <= line for at in range(1, split)) else split
+
+
+def _sharpest_fall(windows: list[Window], rounds: list[float], fewest: int) -> int | None:
+    """The split that best explains the rates as two levels, with enough rounds on each side."""
     accepted = [0, *accumulate(window.tally.accepted for window in windows)]
     drafted = [0, *accumulate(window.tally.drafted for window in windows)]
     rounds_before = [0, *accumulate(rounds)]
     best, best_score = None, 0.0
     for split in range(1, len(windows)):
-        if min(rounds_before[split], rounds_before[-1] - rounds_before[split]) < FEWEST_ROUNDS:
+        if min(rounds_before[split], rounds_before[-1] - rounds_before[split]) < fewest:
             continue
         early, late = drafted[split], drafted[-1] - drafted[split]
         fall = accepted[split] / early - (accepted[-1] - accepted[split]) / late
         if fall > 0 and (score := fall * fall * early * late) > best_score:
             best, best_score = split, score
-    if best is None or sum(rounds[best:]) - max(rounds[best:]) < _ROUNDS_TO_STAY:
-        return None
     return best
 
 

@@ -29,6 +29,12 @@ class Finding:
     evidence: str
     segment: int | None = None
     experiment: Drafting | None = None  # the setting that the next step asks for
+    setting: str | None = None  # its segment's label, which `find` fills in
+
+    @property
+    def sentence(self) -> str:
+        """For people: whose finding it is, and what it says."""
+        return f"{self.setting}: {self.message}" if self.setting else self.message
 
 
 def spread(items: Sequence[T], count: int, last: int = 0) -> list[T]:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from specview.sessions.analysis.advice.model import WORTH_DRAFTING, k_by_acceptance
 from specview.sessions.analysis.findings.finding import BACKEND_STEP, Finding, backend_experiment
 from specview.sessions.figures import percent
-from specview.sessions.intervals import rounds_of, wilson
+from specview.sessions.intervals import copies, has_enough_rounds, rounds_of, wilson
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 
@@ -22,17 +22,18 @@ _NOTHING_TO_COPY = (
 _NEAR_ZERO, _NEXT_TO_FIRST = 0.06, 1 / 8
 # A merely weak drafter does about as well at its second token as at its first.
 _SHARE_OF_FIRST = 1 / 3
-_ALMOST_NEVER = 0.03
+_ALMOST_NEVER, _SURELY_SELDOM = 0.03, 0.04  # a position's rate, and the top of its interval
 
 
 def dead_drafter(session: Session, segment: Segment) -> Finding | None:
-    """Under 10% accepted even at the first position."""
+    """Under 10% accepted even at the first position. With few rounds, its whole interval is."""
     tally = segment.tally
     rounds = rounds_of(tally, segment.drafting.k)
     by_position = tally.positions_known and bool(tally.accepted_at)
     # Without positions, the first cannot have had more than all the accepted tokens.
     first = tally.accepted_at[0] if by_position else tally.accepted
-    if first >= DEAD_BELOW * rounds:
+    rate = wilson(first / rounds, rounds / copies(segment))
+    if (rate.value if has_enough_rounds(segment) else rate.high) >= DEAD_BELOW:
         return None
     evidence = (
         f"Position 1 was accepted in {first:,} of {tally.rounds:,} rounds "
@@ -63,11 +64,13 @@ def cliff(session: Session, segment: Segment) -> Finding | None:
     if not tally.reached_at[1] or (mostly_single_drafts and not tally.reached_known):
         return None
     first_rate = first / tally.rounds
-    after_first = wilson(second / tally.reached_at[1], tally.reached_at[1])
+    after_first = wilson(second / tally.reached_at[1], tally.reached_at[1] / copies(segment))
+    surely_first = wilson(first_rate, tally.rounds / copies(segment)).low
     if (
         second > max(_NEAR_ZERO * tally.rounds, _NEXT_TO_FIRST * first)
         or after_first.value > first_rate * _SHARE_OF_FIRST
         or after_first.high >= first_rate * 2 * _SHARE_OF_FIRST
+        or (not has_enough_rounds(segment) and after_first.high > surely_first * _SHARE_OF_FIRST)
     ):
         return None
     cause = (
@@ -93,21 +96,20 @@ def k_too_high(session: Session, segment: Segment) -> Finding | None:
     rates = tally.per_position or []
     # A position that is seldom drafted, as with n-gram or a k schedule, wastes nothing.
     usual_length = min(round(tally.drafted / max(tally.rounds, 1)), len(rates))
-    if usual_length < 2:
+    if usual_length < 2 or rates[0] < DEAD_BELOW:
         return None
-    last = wilson(rates[usual_length - 1], tally.rounds)
-    if last.value >= _ALMOST_NEVER or last.high >= 2 * _ALMOST_NEVER:
+    last = wilson(rates[usual_length - 1], tally.rounds / copies(segment))
+    if last.value >= _ALMOST_NEVER or last.high >= _SURELY_SELDOM:
         return None
     first_idle = next(at for at, rate in enumerate(rates) if rate < _ALMOST_NEVER)
     k = k_by_acceptance(rates)
-    reason = f", the last position accepted {WORTH_DRAFTING:.0%} of the time or more"
     return Finding(
         "k_too_high",
-        f"From position {first_idle + 1} on, drafts are almost never accepted, "
-        "yet each costs time to draft and verify.",
-        f"Try k={k}{reason if rates[0] >= WORTH_DRAFTING else ''}. "
+        f"From position {k + 1} on, drafts are accepted too seldom to be worth their time.",
+        f"Try k={k}: as a rule of thumb a position pays if it is accepted {WORTH_DRAFTING:.0%} of "
+        f"the time, and position {k + 1} has {percent(rates[k])}. "
         "`specview sweep --fast` measures the best k.",
-        f"Position {first_idle + 1} was accepted in {tally.accepted_at[first_idle]:,} of "
+        f"Position {first_idle + 1} was accepted in only {tally.accepted_at[first_idle]:,} of "
         f"{tally.rounds:,} rounds ({percent(rates[first_idle], 1)}).",
         segment.id,
         replace(segment.drafting, k=k),

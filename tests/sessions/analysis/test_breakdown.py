@@ -28,7 +28,7 @@ def test_every_split_adds_up_to_its_own_segment_alone():
             sum(getattr(row, name) for row in found.rows(split)) for name in ("rounds", "accepted")
         ]
         assert sums == [tally.rounds, tally.accepted]
-    assert sum(pair.count for pair in found.rejections(1000)) == found.rejected
+    assert sum(pair.count for pair in found.ranking.top(1000)) == found.ranking.rejected
 
 
 def test_lengths_are_in_order_and_context_includes_the_prompt():
@@ -70,17 +70,17 @@ def test_rows_and_rejections_lead_to_their_first_rejection():
     found = answer(
         ("a", True, "b"), ("x", False, "y"), (" the", False, " a"), (" the", False, " a")
     )
-    top = found.rejections(1)[0]
+    top = found.ranking.top(1)[0]
     assert (top.drafted, top.wanted, top.count, top.place) == (" the", " a", 2, (1, 2))
     assert found.rows(Split.PROMPT)[0].place == (1, 1)
 
 
 def test_a_rejection_whose_text_is_unknown_is_counted_but_not_listed():
     found = breakdown(Session([ev.Round(0, 1, 1, 2, 1, draft_text=("a",), token_text="b")]), 1)
-    assert (found.rejected, found.rejections(5)) == (1, [])
+    assert (found.ranking.rejected, found.ranking.top(5)) == (1, [])
 
 
 def test_a_redacted_recording_keeps_the_splits_that_need_no_text():
     found = breakdown(Session(map(without_text, made_up_run())), 1)
     assert [bool(found.rows(split)) for split in Split] == [True] * 4 + [False] * 2
-    assert found.rejections(5) == []
+    assert found.ranking.top(5) == []

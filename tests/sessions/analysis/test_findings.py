@@ -4,13 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from specview.sessions import events as ev
-from specview.sessions.analysis.findings import find
+from specview.sessions.analysis.findings import find, rounds_needed
 from specview.sessions.catalogue import amd_sweeps
 from specview.sessions.history import History
 from specview.sessions.importers import load_file
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Prompt
 from tests.support import vllm_files as made
+from tests.support.healthy import false_finding_rate
 from tests.support.made_up import made_up_round, made_up_run
 
 SOUND, DEAD = (1000, [0.8, 0.6, 0.4]), (1000, [0.03, 0, 0])
@@ -73,9 +74,18 @@ def steady(chance):
         ([SOUND] * 3 + [(1000, [0.6, 0.35, 0.2])] * 3, []),
         ([SOUND] * 4 + [DEAD] * 3 + [SOUND] * 2, []),
         ([SOUND] * 4 + [DEAD] * 9 + [SOUND], []),
-        ([SOUND] * 4 + [DEAD], []),
+        ([SOUND] * 4 + [DEAD], ["collapse"]),
+        ([(80, [0.9, 0.75, 0.6]), (60, [0, 0, 0]), (30, [0, 0, 0])], ["collapse"]),
+        ([(30, [0.9, 0.75, 0.6]), (40, [0, 0, 0])], ["collapse"]),
+        ([SOUND] * 4 + [(1000, [0.4, 0.2, 0.1])], []),
+        ([(40, [0.0])], ["dead_drafter"]),
+        ([(60, [0.02, 0, 0])], ["dead_drafter"]),
+        ([(60, [0.08, 0, 0])], ["too_few_rounds"]),
+        ([(30, [0.9, 0, 0])], ["cliff"]),
+        ([(10, [0.9, 0, 0])], ["too_few_rounds"]),
+        ([(95, [0.7, 0.3, 0.1, 0])], ["k_too_high"]),
         ([SOUND] * 4 + [(5, [0, 0, 0])] * 4, []),
-        ([SOUND] * 4 + [(5, [0, 0, 0]), DEAD], []),
+        ([SOUND] * 4 + [(5, [0, 0, 0]), DEAD], ["collapse"]),
         ([(8, [1, 1, 1])] + [DEAD] * 4, ["dead_drafter"]),
         ([DEAD] * 4 + [SOUND] * 4, []),
         ([SOUND, DEAD] * 6, []),
@@ -131,6 +141,22 @@ def test_a_log_that_names_rocm_gets_the_back_end_advice_until_it_was_tried(tmp_p
 def test_too_high_a_k_offers_the_last_position_worth_drafting():
     (finding,) = find(counted([(5000, made.falling(0.7, 14))]))
     assert finding.experiment == Drafting("eagle3", "d", 3)
+    assert finding.sentence.startswith("eagle3 k=14: From position 4 on")
+    assert "Try k=3" in finding.next_step and "position 4 has 24%" in finding.next_step
+
+
+def test_a_small_sample_is_a_count_towards_a_diagnosis():
+    small, large = (counted([(rounds, SOUND[1])]).segments[1] for rounds in (34, 100))
+    assert (rounds_needed(small), rounds_needed(large)) == ((34, 100), None)
+
+
+def test_one_window_without_a_match_is_no_collapse():
+    assert codes(counted([SOUND] * 4 + [(60, [0, 0, 0])], "ngram")) == []
+
+
+@pytest.mark.parametrize("rounds", [10, 30, 60, 100, 200, 600])
+def test_healthy_runs_of_any_length_seldom_get_a_finding(rounds):
+    assert max(false_finding_rate(rounds, 200, counts) for counts in (True, False)) < 0.02
 
 
 def test_positions_that_are_seldom_drafted_are_no_fault():

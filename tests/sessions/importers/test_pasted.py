@@ -10,7 +10,7 @@ from specview.inspector.cli import main
 
 PASTED = Path(__file__).with_name("pasted")
 CASES = json.loads((PASTED / "expected.json").read_text())
-REPORTS = [case for case in CASES if case["run"][0] == "report" and "short-" not in case["run"][1]]
+REPORTS = [case for case in CASES if case["run"][0] == "report"]
 
 
 def check(case, capsys):
