@@ -1,5 +1,7 @@
 """Where a drafter fails: the rows that the report and the screen share, and the report's part."""
 
+from collections.abc import Sequence
+
 from specview.inspector.printing.page import Cell, Page, bar
 from specview.inspector.printing.report.segments import estimate_cells
 from specview.sessions.analysis.breakdown import Breakdown, Group, Row, Split, segments_with_drafts
@@ -55,7 +57,7 @@ def print_breakdown(page: Page, session: Session) -> None:
     extremes = _extremes(found)
     kinds = [(group.label, *group_cells(found, group)) for group in groups]
     kinds *= found.ranking.rejected >= _FEWEST_TO_GROUP
-    tables = [
+    tables: list[tuple[Sequence[str], Sequence[Sequence[Cell]], str]] = [
         (("by", "lowest, then highest", "accepted", "rate", "95%", "rounds"), extremes, "<<<>>>"),
         (("how near, and what was wanted", *GROUP_COLUMNS), kinds, "<>>>>>"),
         (("rejected", "in answers", "drafted", "the target wanted"), pairs, ">><<"),
