@@ -13,7 +13,7 @@ from specview.sessions.figures import number, percent, span
 def print_advice(console: Console, advice: Advice) -> None:
     page = Page(console)
     for curve in advice.curves:
-        model, workload, concurrency, sampling = curve.setup.conditions
+        model, workload, concurrency, sampling = curve.setup.conditions[:4]
         page.heading(model or "Model not named", f"concurrency {concurrency}" * bool(concurrency))
         workload *= curve.setup.engine == "bench"  # a sweep's is only a fingerprint
         about = (curve.runs[0].drafter, workload, sampling.label if sampling else "")
