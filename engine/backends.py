@@ -23,6 +23,9 @@ def _late(name: str) -> Callable[..., Any]:
     return lambda *arguments: pkgutil.resolve_name(f"specview.engine.{name}")(*arguments)
 
 
+_AGAINST_SCHEDULE = _late("vllm.checks:against_schedule")
+
+
 @dataclass
 class Backend:
     name: str  # as --engine takes it, and as its recordings give it
@@ -34,6 +37,10 @@ class Backend:
     serves: bool = False  # people deploy it, on GPUs, and it takes the arguments after --
     version: Callable[[], str] = lambda: ""
     check: Callable[[EngineOptions], list[Problem]] = lambda options: []
+    # Why a schedule of k by batch size must not be recommended; empty where it may be.
+    against_schedule: Callable[[EngineOptions], str] = _AGAINST_SCHEDULE
+    # A model and a setting give the setting with the drafter that the model carries, if any.
+    find_drafter: Callable[[str, Drafting], Drafting] = lambda model, drafting: drafting
     # A setting and a model give the setting that the engine will report.
     settle: Callable[[Drafting, str], Drafting] = lambda drafting, model: drafting
     # What was measured on an engine that serves nothing is deployed on vLLM.
@@ -77,7 +84,7 @@ class Backend:
                 f"{name} needs vLLM on PATH, or --vllm PATH. Or pick one of those methods.",
             )
         method = method_named(name)
-        if method.lacks_drafter(drafting.drafter):
+        if method.lacks_drafter(drafting):
             message = f"{name} needs a drafter: a hub id or a folder."
             raise UsageError(message, "Name it with --drafter ID.")
         if method.drafter == "never" and drafting.drafter:
@@ -93,6 +100,7 @@ VLLM = Backend(
     serves=True,
     version=installed_version,
     check=_late("vllm.checks:check"),
+    find_drafter=_late("preflight.config:with_subfolder"),
 )
 BUILTIN = Backend(
     "torch",

@@ -7,8 +7,9 @@ import re
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,17 @@ _IF_OFFLINE = (
     "`specview replay` plays a bundled recording with no network."
 )
 _silent_hubs: set[str] = set()  # asked once, so that being offline costs one wait
+_left_alone = ContextVar("left_alone", default=False)
+
+
+@contextmanager
+def left_alone(wanted: bool = True) -> Iterator[None]:
+    """Inside it, a file that is not on this machine reads as missing."""
+    token = _left_alone.set(wanted or _left_alone.get())
+    try:
+        yield
+    finally:
+        _left_alone.reset(token)
 
 
 def is_hub_id(model: str) -> bool:
@@ -55,9 +67,22 @@ def read_json(model: str, name: str) -> dict[str, Any] | None:
             with path.open("rb") as file:
                 content = file.read(MAX_BYTES)
         else:
-            content = _peek(model, name) if is_hub_id(model) else b""
+            content = _peek(model, name) if _can_ask(model) else b""
         if isinstance(document := json.loads(content), dict):
             return document
+    return None
+
+
+def file_sizes(model: str, names: Collection[str]) -> list[int] | None:
+    """None unless every one is on this machine, or listed by the hub."""
+    paths = [local_file(model, name) for name in names]
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        if all(paths):
+            return [path.stat().st_size for path in paths if path]
+        if _can_ask(model):
+            listing = json.loads(_fetch(f"{constants.ENDPOINT}/api/models/{model}/tree/main"))
+            listed = {file["path"]: file["size"] for file in listing}
+            return [int(listed[name]) for name in names]
     return None
 
 
@@ -80,18 +105,26 @@ def cached_models() -> list[str]:
     return [model for model in ids if has_weights(model)]
 
 
-@cache
-def _peek(model: str, name: str) -> bytes:
-    """Past the cache, where a download could move `main` to a snapshot that has no weights.
+def _can_ask(model: str) -> bool:
+    return is_hub_id(model) and not _left_alone.get()
 
-    In a thread, since no timeout covers a name look-up or a reply that trickles.
-    """
+
+def _peek(model: str, name: str) -> bytes:
+    """Past the cache, where a download could move `main` to a snapshot that has no weights."""
+    try:
+        return _fetch(hub.hf_hub_url(model, name))
+    except ValueError:  # not an id that the hub allows
+        return b""
+
+
+@cache
+def _fetch(url: str) -> bytes:
+    """In a thread, since no timeout covers a name look-up or a reply that trickles."""
     if constants.HF_HUB_OFFLINE or constants.ENDPOINT in _silent_hubs:
         return b""
     try:
-        url = hub.hf_hub_url(model, name)
         token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else hub.get_token()
-    except (OSError, ValueError):  # not an id that the hub allows, or an unreadable token
+    except (OSError, ValueError):  # an unreadable token
         return b""
     headers = {"Range": f"bytes=0-{MAX_BYTES}"}
     if token:
@@ -141,8 +174,8 @@ class ModelFiles:
             for done, file in enumerate(self._missing):
                 before = sum(sizes[:done])
                 self._tell(before, total)
-                bar: dict[str, Any] = {"tqdm_class": self._bar(before, total)} if tracks else {}
-                hub.hf_hub_download(self.name, file, **bar)
+                bar: dict[str, Any] = {"tqdm_class": self._bar(before, sizes[done], total)}
+                hub.hf_hub_download(self.name, file, **bar if tracks else {})
             self._tell(total, total)
         self._missing = []
 
@@ -168,18 +201,21 @@ class ModelFiles:
         fraction = round(min(max(done / total, 0), 1), 4) if total else None
         self._report(Stage(0, "download", detail, fraction))
 
-    def _bar(self, before: int, total: int) -> type:
-        files = self
+    def _bar(self, before: int, size: int, total: int) -> type:
+        """Xet moves two bars for a file, and may fetch a part twice: the further one counts."""
+        files, furthest = self, 0
 
         class Bar(utils.tqdm):  # type: ignore[name-defined,misc]
             def __init__(self, *args: Any, **options: Any) -> None:
                 super().__init__(*args, **{**options, "disable": True})
-                self.done = before + int(options.get("initial") or 0)
+                self.done = int(options.get("initial") or 0)
 
             def update(self, n: float | None = 1) -> None:
+                nonlocal furthest
                 self.done += int(n or 0)
+                furthest = min(max(furthest, self.done), size)
                 if time.monotonic() - files._told > 0.2:
-                    files._tell(self.done, total)
+                    files._tell(before + furthest, total)
 
         return Bar
 

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from specview.sessions.settings import Drafting
+
 # Keys of `Drafting.options`.
 PINNED_LENGTH = "synthetic_acceptance_rates"  # vLLM wants one for each draft position
 SCHEDULE = "num_speculative_tokens_per_batch_size"
+SUBFOLDER = "subfolder"  # of the target, where its drafter lies
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,9 @@ class Method:
     option_prefixes: tuple[str, ...] = ()  # speculative-config keys that only it takes
     inside_some_targets: bool = False  # DeepSeek V4 carries its own DSpark
 
-    def lacks_drafter(self, drafter: str | None) -> bool:
-        return self.drafter == "needed" and not (drafter or self.inside_some_targets)
+    def lacks_drafter(self, drafting: Drafting) -> bool:
+        named = drafting.drafter or subfolder_of(drafting)
+        return self.drafter == "needed" and not (named or self.inside_some_targets)
 
 
 METHODS = {
@@ -45,5 +49,19 @@ METHODS = {
 }
 
 
+def canonical_name(name: str) -> str:
+    """vLLM reads each family's own name for MTP, such as qwen3_next_mtp, as mtp."""
+    return "mtp" if name.endswith("_mtp") else "ngram" if name == "[ngram]" else name
+
+
 def method_named(name: str) -> Method:
     return METHODS.get(name) or Method(name, name, "optional", "passed through to vLLM")
+
+
+def subfolder_of(drafting: Drafting) -> str | None:
+    """Options stay through a change of method, but another method's drafter must not."""
+    subfolder = drafting.options.get(SUBFOLDER)
+    if drafting.drafter or method_named(drafting.method or "").drafter == "never":
+        return None
+    foreign = subfolder in tuple(METHODS) and drafting.method not in (None, subfolder)
+    return subfolder if isinstance(subfolder, str) and not foreign else None

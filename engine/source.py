@@ -18,7 +18,7 @@ class EngineOptions:
     engine: str  # a name in BACKENDS: vllm or torch
     model: str
     drafting: Drafting = NO_DRAFTER
-    max_k: int | None = None  # None: room to go up, within the drafter's limit
+    max_k: int | None = None  # None: as `room` says
     kind: LaunchKind = "inspect"
     concurrency: int = 1
     dtype: str | None = None
@@ -31,6 +31,7 @@ class EngineOptions:
     env: dict[str, str] = field(default_factory=dict)  # on top of the inherited environment
     host: str | None = None
     port: int | None = None  # also serve vLLM's API there
+    room: bool = True  # with no `max_k`: launch above k, so that k can go up with no restart
 
     @cached_property
     def arguments(self) -> Arguments:

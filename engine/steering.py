@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from specview.engine.methods import method_named
+from specview.engine.methods import canonical_name, method_named
 from specview.engine.source import Source
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError
@@ -44,7 +44,7 @@ def parse_change(text: str) -> Change:
     k = _whole_number(values["k"], text) if "k" in values else None
     if k is not None and k > MAX_K:
         raise UsageError(f"In --at {text}, k is out of range.", f"Use 0 to {MAX_K}.")
-    method = values["method"].lower() if "method" in values else None
+    method = canonical_name(values["method"].lower()) if "method" in values else None
     return Change(_whole_number(count, text), method, values.get("drafter"), k)
 
 

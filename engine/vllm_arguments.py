@@ -1,51 +1,93 @@
-"""The user's own vLLM arguments, read as vLLM would. `EngineOptions.arguments` holds them."""
+"""The user's own vLLM arguments, read as vLLM would. `EngineOptions.arguments` holds them.
 
+The rules are those of vLLM's utils/argparse_utils.py, and vllm_flags.csv lists the flags of its
+newest release. Any other flag passes through, with the words that follow it.
+"""
+
+import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from specview.engine.methods import canonical_name
 from specview.sessions.errors import UsageError
+from specview.sessions.redact import hide_secrets
 from specview.sessions.settings import MAX_K
 
 SPECULATIVE_CONFIG = "--speculative-config"
+K_KEY = "num_speculative_tokens"
+_KEY_FLAGS = {"--spec-method": "method", "--spec-model": "model", "--spec-tokens": K_KEY}
+SPECULATIVE_FLAGS = (SPECULATIVE_CONFIG, *_KEY_FLAGS)
 _CONFIG_EXAMPLE = """Write it as '{"method": "ngram", "num_speculative_tokens": 4}', in quotes."""
-_FLAG = re.compile(r"--?[A-Za-z]")
-_LONG_NAMES = {
-    "-cc": "--compilation-config",
-    "-dp": "--data-parallel-size",
-    "-dpa": "--data-parallel-address",
-    "-dpb": "--data-parallel-backend",
-    "-n": "--nnodes",
-    "-pp": "--pipeline-parallel-size",
-    "-q": "--quantization",
-    "-sc": SPECULATIVE_CONFIG,
-    "-tp": "--tensor-parallel-size",
-}
+_FLAG = re.compile(r"--?[A-Za-z][^\s=]*(?:=|$)")
+_VARIABLE = re.compile(r"[A-Za-z_]\w*=", re.ASCII)
+_MOST_VALUES = {"switch": 0, "0": 0, "1": 1, "?": 1, "+": None}
+_OPPOSITES = {"--enable-": "--disable-", "--disable-": "--enable-"}
+_SUFFIXED = re.compile(r"(\d{1,9}(?:\.\d+)?)([kmgt])", re.IGNORECASE | re.ASCII)
+
+
+class Flag(NamedTuple):
+    name: str  # the long one. Any spelling that turns a switch off is its --no- form.
+    most_values: int | None = None
+
+
+@cache
+def known_flags() -> dict[str, Flag]:
+    """By each of their spellings."""
+    flags = {}
+    with Path(__file__).with_name("vllm_flags.csv").open(encoding="ascii") as file:
+        for name, values, others in list(csv.reader(file))[1:]:
+            flags |= dict.fromkeys((name, *others.split()), Flag(name, _MOST_VALUES[values]))
+            if values == "switch":
+                off = Flag(f"--no-{name[2:]}", 0)
+                flags[off.name] = off
+                for prefix, opposite in _OPPOSITES.items():
+                    if name.startswith(prefix):
+                        flags[opposite + name.removeprefix(prefix)] = off
+    return flags
+
+
+def flag_named(typed: str) -> Flag | None:
+    """By any of its names, or by a beginning that no other flag has."""
+    flags, name = known_flags(), typed.replace("_", "-")
+    fitting = {flag for spelling, flag in flags.items() if spelling.startswith(name)}
+    return flags.get(name) or (fitting.pop() if len(fitting) == 1 else None)
 
 
 @dataclass(frozen=True)
 class Argument:
-    flag: str  # its long name, with dashes; empty for words that stand before any flag
+    flag: str  # its long name, with dashes; empty for words that belong to no flag
     key: str  # what follows the dot, as in --speculative-config.method
     values: tuple[str, ...]
     words: tuple[str, ...]  # as they were typed
-
-    @classmethod
-    def parse(cls, words: Sequence[str]) -> "Argument":
-        if not _FLAG.match(words[0]):
-            return cls("", "", tuple(words), tuple(words))
-        name, equals, attached = words[0].partition("=")
-        flag, _, key = name.partition(".")
-        flag = flag.replace("_", "-")
-        values = (attached, *words[1:]) if equals else tuple(words[1:])
-        return cls(_LONG_NAMES.get(flag, flag), key, values, tuple(words))
 
     def replaces(self, other: "Argument") -> bool:
         """A flag replaces its --no- form and all its keys. A key replaces only itself."""
         same_flag = self.flag.replace("--no-", "--") == other.flag.replace("--no-", "--")
         return same_flag and self.key in ("", other.key)
+
+
+def _arguments_in(words: tuple[str, ...]) -> Iterator[Argument]:
+    """A flag with its values, then the words that it does not take."""
+    taken = 0
+    if _FLAG.match(words[0]):
+        name, equals, attached = words[0].partition("=")
+        name, _, key = name.partition(".")
+        flag = flag_named(name)
+        if not flag and not name.startswith("--"):  # as in -O3 and -qawq
+            flag = known_flags().get(name[:2].replace("-O", "--optimization-level"))
+            if flag and name != words[0][:2]:
+                equals, attached = "=", words[0][2:]
+        flag = flag or Flag(name.replace("_", "-"))
+        most = 0 if equals else 1 if key else flag.most_values
+        taken = len(words) if most is None else most + 1
+        yield Argument(flag.name, key, (attached,) if equals else words[1:taken], words[:taken])
+    if rest := words[taken:]:
+        yield Argument("", "", rest, rest)
 
 
 class Arguments:
@@ -58,8 +100,8 @@ class Arguments:
     @classmethod
     def parse(cls, words: Sequence[str]) -> "Arguments":
         starts = [at for at, word in enumerate(words) if at == 0 or _FLAG.match(word)]
-        ends = [*starts[1:], len(words)]
-        return cls(Argument.parse(words[a:b]) for a, b in zip(starts, ends, strict=False))
+        spans = zip(starts, [*starts[1:], len(words)], strict=False)
+        return cls(one for start, end in spans for one in _arguments_in(tuple(words[start:end])))
 
     def __iter__(self) -> Iterator[Argument]:
         return iter(self._arguments)
@@ -88,22 +130,57 @@ class Arguments:
         # Words without a flag stay in front, or they would read as another flag's values.
         return Arguments(sorted([*kept, *self], key=lambda argument: bool(argument.flag)))
 
-    def speculative_config(self) -> dict[str, Any]:
-        """From each use of the flag, whole or by a key. Refuses one that we cannot work with."""
-        config: dict[str, Any] = {}
-        for argument in self:
-            if argument.flag != SPECULATIVE_CONFIG:
-                continue
-            value = _json_or_text(text := " ".join(argument.values))
+    def speculative_config(self, warn: Callable[[str], None] = lambda _: None) -> dict[str, Any]:
+        """From the flag, its keys and --spec-*. Refuses one that we cannot work with."""
+        uses = [argument for argument in self if argument.flag == SPECULATIVE_CONFIG]
+        wholes = [_whole_config(" ".join(one.values)) for one in uses if not one.key]
+        keys: dict[str, Any] = {}
+        for argument in uses:
             if argument.key:
-                config[argument.key.replace("-", "_")] = value
-            elif isinstance(value, dict):
-                config |= value
-            else:
-                message = f"--speculative-config is not a JSON object: {text[:80]}"
-                raise UsageError(message, _CONFIG_EXAMPLE)
-        _check_config(config)
-        return config
+                _set_key(keys, argument.key, " ".join(argument.values))
+        # For vLLM any key displaces the JSON. Keys that name no drafter could not start alone.
+        if keys.keys() & {"method", "model"}:
+            wholes.append({})
+        if len(wholes) > 1:
+            warn(f"{SPECULATIVE_CONFIG} is given more than once. As in vLLM, the last one counts.")
+        config = {k.replace("-", "_"): v for k, v in ((wholes or [{}])[-1] | keys).items()}
+        for flag, key in _KEY_FLAGS.items():
+            if self.has(flag) and key in config:
+                message = f"{flag} and {key} in {SPECULATIVE_CONFIG} exclude each other."
+                raise UsageError(message, "Give only one of them.")
+            if self.has(flag):
+                value = self.value(flag) or ""
+                config[key] = _json_or_text(value) if key == K_KEY else value
+        return _checked(config)
+
+
+def split_variables(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The NAME=VALUE words in front, as a shell takes them, and the rest."""
+    count = next((at for at, word in enumerate(words) if not _VARIABLE.match(word)), len(words))
+    return dict(word.split("=", 1) for word in words[:count]), list(words[count:])
+
+
+def _whole_config(text: str) -> dict[str, Any]:
+    config = None if text in ("", "None") else _json_or_text(text)
+    if not isinstance(config, dict | None):
+        message = f"{SPECULATIVE_CONFIG} is not a JSON object: {hide_secrets(text)[:80]}"
+        raise UsageError(message, _CONFIG_EXAMPLE)
+    return config or {}
+
+
+def _set_key(table: dict[str, Any], path: str, text: str) -> None:
+    """A path has dots between nested keys, and ends in + to add to a list."""
+    *outer, key = path.removesuffix("+").split(".")
+    for name in outer:
+        if not isinstance(table.get(name), dict):
+            table[name] = {}
+        table = table[name]
+    value = text.split(",") if path.endswith("+") else _json_or_text(text)
+    if isinstance(value, str) and (size := _SUFFIXED.fullmatch(text)):
+        base = 1024 if size[2].isupper() else 1000
+        value = int(float(size[1]) * base ** ("kmgt".index(size[2].lower()) + 1))
+    both_lists = isinstance(value, list) and isinstance(table.get(key), list)
+    table[key] = table[key] + value if both_lists else value
 
 
 def _json_or_text(text: str) -> Any:
@@ -113,13 +190,19 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
-def _check_config(config: dict[str, Any]) -> None:
-    for key in ("method", "model"):
+def _checked(config: dict[str, Any]) -> dict[str, Any]:
+    """Also gives the method the name that vLLM would: config/speculative.py, __post_init__."""
+    for key in ("method", "model", "subfolder"):
         if not isinstance(config.get(key) or "", str):
-            raise UsageError(f"In --speculative-config, {key} must be a string.", _CONFIG_EXAMPLE)
-    k = config.get("num_speculative_tokens")
+            raise UsageError(f"In {SPECULATIVE_CONFIG}, {key} must be a string.", _CONFIG_EXAMPLE)
+    k = config.get(K_KEY)
     if k is not None and (type(k) is not int or not 0 <= k <= MAX_K):
         raise UsageError(
-            f"In --speculative-config, num_speculative_tokens is out of range: {k}.",
+            f"In {SPECULATIVE_CONFIG}, {K_KEY} is out of range: {k}.",
             f"Use a whole number from 0 to {MAX_K}.",
         )
+    if not config.get("method") and config.get("model") in ("ngram", "[ngram]"):
+        config["method"] = config.pop("model")
+    if method := config.get("method"):
+        config["method"] = canonical_name(method)
+    return config

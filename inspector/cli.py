@@ -69,7 +69,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     parser = _Parser(prog=f"specview {argv[0]}", description=COMMANDS[argv[0]])
     parser.set_defaults(command=argv[0], version=False)
-    parser.first_flags = _FIRST_FLAGS
+    newer = {"--dry-run"} if argv[0] == "run" else set()
+    parser.first_flags = set(_FIRST_FLAGS) - newer
     _add_arguments(parser, argv[0])
     return parse_launch(parser, argv[1:])
 

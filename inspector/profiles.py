@@ -2,27 +2,41 @@
 
 import argparse
 import copy
+import difflib
 import os
 import re
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 import tomli_w
 
-from specview.engine.vllm_arguments import Argument, Arguments
+from specview.engine.vllm.reading import Command
+from specview.engine.vllm_arguments import (
+    SPECULATIVE_CONFIG,
+    SPECULATIVE_FLAGS,
+    Argument,
+    Arguments,
+    flag_named,
+    known_flags,
+)
 from specview.inspector.values import text
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.redact import HIDDEN, command_without_secrets, hide_secrets
+from specview.sessions.redact import (
+    HIDDEN,
+    command_without_secrets,
+    env_without_secrets,
+    hide_secrets,
+)
 from specview.sessions.text import one_line
 from specview.sessions.textfile import decode, read_bytes, replacing
 
 _MODEL = ""  # it has no flag
 _FREE_TEXT = ("--prompt", "--system")  # prose may say "token: x" and hold no secret
-_VLLM_HAS_TOO = ("--dtype", "--host", "--port", "--speculative-config")
+_VLLM_HAS_TOO = ("--dtype", "--host", "--port")
 MAX_BYTES = 4 << 20
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
 
@@ -31,6 +45,9 @@ _NAME = re.compile(r"\w[\w.+-]{0,63}")
 class Given:
     options: dict[str, list[str]]  # each full flag's values as typed; a switch has none
     vllm: Arguments
+    variables: dict[str, str]
+    pasted: bool = False  # `vllm serve` was named, so no default model may stand in
+    repeated: tuple[str, ...] = ()  # of the flags that people expect to add up
 
     @classmethod
     def parse(cls, parser: argparse.ArgumentParser, words: Sequence[str]) -> "Given":
@@ -39,14 +56,27 @@ class Given:
         for action in verbatim._actions:
             action.type, action.default = None, argparse.SUPPRESS
         split = words.index("--") if "--" in words else len(words)
-        found, options = vars(verbatim.parse_args(words[:split])), {}
+        parsed, unknown = verbatim.parse_known_args(words[:split])
+        if unknown:
+            raise _unknown(parser, unknown, words[:split])
+        found, options = vars(parsed), {}
         for action in verbatim._actions:
             if (value := found.get(action.dest)) is not None:
                 flag = action.option_strings[0] if action.option_strings else _MODEL
                 options[flag] = _values(value)
                 if [] in options[flag]:  # all that argparse leaves of --prompt=--
                     parser.error(f"argument {flag}: expected one argument")
-        return cls(options, Arguments.parse([text(word) for word in words[split + 1 :]]))
+        command = Command.parse([text(word) for word in words[split + 1 :]])
+        if command.model and options.setdefault(_MODEL, [command.model]) != [command.model]:
+            both = hide_secrets(f"{options[_MODEL][0]} and, after --, {command.model}")
+            raise UsageError(f"Two models are named: {both}.", "Leave one of them out.")
+        if command.program:
+            options.setdefault("--vllm", [command.program])
+        if command.names_vllm:
+            options.setdefault("--engine", ["vllm"])
+        typed = [word.partition("=")[0] for word in words[:split]]
+        repeated = tuple(flag for flag in ("--vllm", SPECULATIVE_CONFIG) if typed.count(flag) > 1)
+        return cls(options, command.arguments, command.variables, command.names_vllm, repeated)
 
     @property
     def own_words(self) -> list[str]:
@@ -60,15 +90,26 @@ class Given:
 
     @property
     def words(self) -> list[str]:
-        return [*self.own_words, "--", *self.vllm.words] if self.vllm.words else self.own_words
+        after = [*(f"{name}={value}" for name, value in self.variables.items()), *self.vllm.words]
+        return [*self.own_words, "--", *after] if after else self.own_words
+
+    @property
+    def overruled(self) -> list[str]:
+        """vLLM's flags for which one of ours was given, which wins over a profile or a file."""
+        flags = [flag for flag in _VLLM_HAS_TOO if flag in self.options]
+        return [*flags, *SPECULATIVE_FLAGS] if SPECULATIVE_CONFIG in self.options else flags
 
     def over(self, saved: "Given") -> "Given":
         """What follows `--` beats our own flags, but not where it is the profile's."""
-        overruled = (flag for flag in _VLLM_HAS_TOO if flag in self.options)
-        return Given(saved.options | self.options, self.vllm.over(saved.vllm.without(*overruled)))
+        return replace(
+            self,
+            options=saved.options | self.options,
+            vllm=self.vllm.over(saved.vllm.without(*self.overruled)),
+            variables=saved.variables | self.variables,
+        )
 
     def without(self, *flags: str) -> "Given":
-        return Given({f: values for f, values in self.options.items() if f not in flags}, self.vllm)
+        return replace(self, options={f: v for f, v in self.options.items() if f not in flags})
 
     def without_secrets(self) -> "Given":
         options = {}
@@ -76,16 +117,28 @@ class Given:
             kept = [value for value in values if flag in _FREE_TEXT or hide_secrets(value) == value]
             if kept or not values:
                 options[flag] = kept
-        return Given(options, Arguments(filter(_is_harmless, self.vllm)))
+        shown = env_without_secrets(self.variables)
+        variables = {name: value for name, value in shown.items() if value == self.variables[name]}
+        return Given(options, Arguments(filter(_is_harmless, self.vllm)), variables)
+
+    @property
+    def secret_names(self) -> list[str]:
+        """Of the options, flags and variables that `without_secrets` leaves out."""
+        kept = self.without_secrets()
+        return [
+            *(f or "MODEL" for f, values in self.options.items() if kept.options.get(f) != values),
+            *(argument.flag for argument in self.vllm if not _is_harmless(argument)),
+            *(name for name in self.variables if name not in kept.variables),
+        ]
 
 
 def parse_launch(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
-    """A profile fills in what was not given. Adds `vllm_arguments`, and the whole as `given`."""
+    """A profile fills in what was not given. Adds the whole of it as `given`."""
     given = Given.parse(parser, words)
     for name in filter(None, given.options.get("--profile", ())):
         given = given.over(_profile(parser, name))
     args = parser.parse_args(given.own_words)
-    args.vllm_arguments, args.given = given.vllm, given
+    args.given = given
     return args
 
 
@@ -99,6 +152,24 @@ def _profile(parser: argparse.ArgumentParser, name: str) -> Given:
             f"The profile {name} does not suit `{parser.prog}`: {error.message}",
             f"Save it again, or edit {profiles_path()}.",
         ) from error
+
+
+def _unknown(
+    parser: argparse.ArgumentParser, unknown: Sequence[str], words: Sequence[str]
+) -> UsageError:
+    """People type vLLM's flags, or its whole command, where ours belong."""
+    flag = next((word.partition("=")[0] for word in unknown if word.startswith("-")), "")
+    close = difflib.get_close_matches(flag, parser._option_string_actions, 1, 0.8)
+    if "serve" in words:
+        hint = f"vLLM's command goes after --, as in `{parser.prog} -- vllm serve MODEL`."
+    elif close and flag not in known_flags():
+        hint = f"Did you mean {close[0]}?"
+    elif flag:
+        whose = "is vLLM's" if flag_named(flag.partition(".")[0]) else "may be vLLM's"
+        hint = f"{flag} {whose}, and those go after --, as in `{parser.prog} MODEL -- {flag}`."
+    else:
+        hint = f"See `{parser.prog} --help`."
+    return UsageError(f"unrecognized arguments: {' '.join(command_without_secrets(unknown))}", hint)
 
 
 def _values(parsed: Any) -> list[Any]:

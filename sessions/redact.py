@@ -1,7 +1,9 @@
 """Takes text and secrets out of events."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,16 +12,33 @@ from specview.sessions import events as ev
 from specview.sessions.settings import Drafting, Prompt
 
 HIDDEN = "<hidden>"
-_SECRET_WORD = r"(?:api[-_]?key|access[-_]?key|token|secret|password|passwd|credentials?)"
-_SECRET_NAME = re.compile(rf"(?:^|[-_.])(?:{_SECRET_WORD}|key|headers)$|secret|password", re.I)
+_SECRET_WORD = (
+    r"(?:(?:api|access|account|private|secret)[-_]?key(?:[-_]?id)?"
+    r"|token|secret|password|passwd|credentials?|connection[-_]?string)"
+)
+_SECRET_NAME = re.compile(
+    rf"(?:^|[-_.])(?:{_SECRET_WORD}|key|headers|authorization)$|secret|password"
+    r"|^--(?:api[-_]ke?|hf[-_]t(?:oke?|o)?)$",  # vLLM takes any beginning that no other flag has
+    re.I,
+)
+# A model's special tokens, and vLLM's flags that only sound secret.
+_SPECIAL = ("per", "bos", "eos", "pad", "unk", "sep", "mask", "start", "end", "stop", "pard")
+_PLAIN_NAME = re.compile(
+    rf"(?:^|[-_.])(?:{'|'.join(_SPECIAL)})_token$|^--(?:no[-_])?(?:allow|enable|disable)", re.I
+)
+_NOT_SPECIAL = "".join(rf"(?<![^a-z]{name}_)" for name in _SPECIAL)
+_SIGNED = r"[\w-]{0,20}(?:sig|signature|credential|token|key|keyid)="
 _SECRET_IN_TEXT = re.compile(
-    rf"""(?P<lead>(?<![a-z])(?<!_per_){_SECRET_WORD}["']?\s?[:=]\s?)"""
-    r"""(?!None\b|null\b|True\b|False\b)(?:\[[^\]]*\]|"[^"]*"|'[^']*'|[^\s,&}]+)"""
-    r"|(?P<bearer>Bearer )\S+"
-    r"|(?P<scheme>://)[^/\s]+(?=@)"
+    rf"""(?P<url>://[^\s?'"]{{1,2000}}\?)(?=(?:[^\s'"]{{0,4000}}?&)?{_SIGNED})[^\s'"]+"""
+    rf"""|(?P<lead>(?<![a-z]){_NOT_SPECIAL}{_SECRET_WORD}["']?\s?[:=]\s?)"""
+    r"""(?!None\b|null\b|True\b|False\b)"""
+    r"""(?:\[[^\]]*\]|(?P<quote>")(?:[^"\\]|\\.)*"|'[^']*'|[^\s,&}"]+)"""
+    r"""|(?P<bearer>Bearer )[^\s'"]+"""
+    r"""|(?P<scheme>://)[^/\s"]+(?=@)"""
     r"|\bhf_[A-Za-z0-9]{20,}",
     re.I,
 )
+_FLAG = re.compile(r"(--?[A-Za-z][^\s=]*)(=|$)")
 
 
 def without_text(event: ev.Event) -> ev.Event:
@@ -49,27 +68,56 @@ def without_text(event: ev.Event) -> ev.Event:
     return event
 
 
+def without_secrets(event: ev.Event) -> ev.Event:
+    """For what is shared: an older recording may hold what was not yet taken for a secret."""
+    match event:
+        case ev.LaunchStarted():
+            return replace(
+                event,
+                model=hide_secrets(event.model),
+                drafting=drafting_without_secrets(event.drafting),
+                command=command_without_secrets(event.command),
+                env=env_without_secrets(event.env),
+            )
+        case ev.SegmentStarted():
+            model = event.model and hide_secrets(event.model)
+            return replace(event, drafting=drafting_without_secrets(event.drafting), model=model)
+        case ev.Configured():
+            return replace(event, drafting=drafting_without_secrets(event.drafting))
+        case ev.Stage():
+            return replace(event, detail=hide_secrets(event.detail))
+        case ev.Notice():
+            texts = ("message", "next_step", "detail")
+            return replace(event, **{name: hide_secrets(getattr(event, name)) for name in texts})
+    return event
+
+
 def hide_secrets(text: str) -> str:
-    return _SECRET_IN_TEXT.sub(
-        lambda found: (found["lead"] or found["bearer"] or found["scheme"] or "") + HIDDEN, text
-    )
+    def hidden(found: re.Match[str]) -> str:
+        kept = found["url"] or found["lead"] or found["bearer"] or found["scheme"] or ""
+        return f'{kept}"{HIDDEN}"' if found["quote"] else kept + HIDDEN
+
+    return _SECRET_IN_TEXT.sub(hidden, text)
 
 
 def command_without_secrets(command: Iterable[str]) -> tuple[str, ...]:
-    words, hiding = [], False
+    """Word for word. A value that was JSON still is."""
+    words, hiding, takes_one = [], False, False
     for word in command:
-        if word.startswith("--"):
-            flag, equals, _ = word.partition("=")
-            hiding = bool(_SECRET_NAME.search(flag))  # until the next flag: --api-key takes several
-            words.append(f"{flag}={HIDDEN}" if hiding and equals else hide_secrets(word))
+        if found := _FLAG.match(word):
+            flag, equals = found.groups()
+            secret, takes_one = _is_secret(flag), flag.startswith("--hf")
+            hiding = secret and not equals  # until the next flag: --api-key takes several
+            value = word[found.end() :]
+            words.append(found[0] + (HIDDEN if secret and equals else _hidden_word(value)))
         else:
-            hiding = hiding and not re.fullmatch(r"-[A-Za-z]{1,3}", word)
-            words.append(HIDDEN if hiding else hide_secrets(word))
+            words.append(HIDDEN if hiding else _hidden_word(word))
+            hiding = hiding and not takes_one
     return tuple(words)
 
 
 def env_without_secrets(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: hide_secrets(env[name]) for name in env if not _SECRET_NAME.search(name)}
+    return {name: _hidden_word(env[name]) for name in env if not _is_secret(name)}
 
 
 def drafting_without_secrets(drafting: Drafting) -> Drafting:
@@ -88,14 +136,23 @@ def with_secrets_of(known: Drafting, drafting: Drafting) -> Drafting:
     return replace(drafting, drafter=drafter, options=options)
 
 
-def _hidden(value: Any) -> Any:
+def _is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _PLAIN_NAME.search(name)
+
+
+def _hidden_word(word: str) -> str:
+    if word.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            hidden = _hidden(value := json.loads(word))
+            return word if hidden == value else json.dumps(hidden)
+    return hide_secrets(word)
+
+
+def _hidden(value: Any, secret: bool = False) -> Any:
     if isinstance(value, dict):
-        return {
-            key: HIDDEN
-            if isinstance(inner, str) and _SECRET_NAME.search(str(key))
-            else _hidden(inner)
-            for key, inner in value.items()
-        }
+        return {key: _hidden(v, secret or _is_secret(str(key))) for key, v in value.items()}
     if isinstance(value, list):
-        return [_hidden(inner) for inner in value]
-    return hide_secrets(value) if isinstance(value, str) else value
+        return [_hidden(inner, secret) for inner in value]
+    if isinstance(value, str):
+        return HIDDEN if secret else _hidden_word(value)
+    return value

@@ -68,6 +68,7 @@ def test_every_import_is_declared():
     extras = project["optional-dependencies"]
     requirements = project["dependencies"] + extras["torch"] + extras["parquet"]
     declared = {re.split(r"[<>=\[]", line)[0].replace("-", "_") for line in requirements}
+    declared = {"yaml" if name == "pyyaml" else name for name in declared}
     imported = {name.split(".")[0] for folder in FORBIDDEN for _, name in imports_of(folder)}
     assert imported - sys.stdlib_module_names - declared - FOREIGN == {"specview"}
 

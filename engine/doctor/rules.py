@@ -9,7 +9,7 @@ from specview.engine.vllm.installation import NEWEST, OLDEST, Installation, pars
 from specview.sessions.errors import Problem
 
 DOCUMENTED_GFX = (
-    *("gfx90a", "gfx942", "gfx950"),
+    *("gfx90a", "gfx942", "gfx950", "gfx1250"),
     *("gfx1100", "gfx1101", "gfx1150", "gfx1151", "gfx1200", "gfx1201"),
 )
 INSTALL_ROCM = (
@@ -141,7 +141,8 @@ def _access(facts: Facts) -> Iterator[Problem]:
         groups = " ".join(f"--group-add {group}" for group in sorted({f.group for f in shut}))
         yield Problem(
             f"This user cannot read and write {', '.join(file.path for file in shut)}.",
-            f"Run `sudo usermod -aG video,render $USER` and log in again. In Docker, add {groups}.",
+            f"Run `sudo usermod -aG video,render $USER` and log in again. In Docker, add {groups}; "
+            "in rootless podman, --group-add keep-groups.",
             certain=not (kfd[0].usable and any(file.usable for file in render)),
         )
 

@@ -61,14 +61,14 @@ def words(value: object) -> str | None:
 def visible(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
     """In the engine's order. The vendors' tools list every GPU, whatever the variables say."""
     if any(gpu.vendor == "nvidia" for gpu in gpus):
-        return _select(gpus, env.get("CUDA_VISIBLE_DEVICES"))
+        return select(gpus, env.get("CUDA_VISIBLE_DEVICES"))
     ordered = sorted(gpus, key=lambda gpu: gpu.index if gpu.hip_index is None else gpu.hip_index)
     # HIP counts within what ROCR leaves. vLLM takes an empty HIP or CUDA variable for unset.
-    left = _select(ordered, env.get("ROCR_VISIBLE_DEVICES"))
-    return _select(left, env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES") or None)
+    left = select(ordered, env.get("ROCR_VISIBLE_DEVICES"))
+    return select(left, env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES") or None)
 
 
-def _select(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
+def select(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
     """As in the runtimes, the list ends at the first entry that names no GPU."""
     if setting is None:
         return list(gpus)

@@ -1,15 +1,21 @@
 """A model's config.json, read as vLLM reads it, and the method and k that follow from it."""
 
+import os
+import posixpath
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
-from specview.engine.hub import read_json
-from specview.engine.methods import method_named
+from specview.engine.hub import is_hub_id, read_json
+from specview.engine.methods import SUBFOLDER, method_named, subfolder_of
 from specview.engine.source import EngineOptions
 from specview.engine.tools import dig
+from specview.engine.vllm_arguments import K_KEY
+from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import MAX_K, Drafting
+from specview.sessions.text import one_line
 
 _MTP_LAYER_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers")
 _ASSISTANTS = ("gemma4_assistant", "gemma4_unified_assistant")
@@ -17,9 +23,11 @@ _SPECULATORS_ALIASES = {"dflash2": "dflash", "dspine": "dflash"}
 # In architecture names. DSpark is first, since it builds on DFlash.
 _SIGNS = (("dspark", "dspark"), ("dflash", "dflash"), ("dspine", "dflash"), ("eagle3", "eagle3"))
 _NESTED = ("dflash_config", "eagle_config", "transformer_layer_config", "text_config", "llm_config")
+_MAMBA_FAMILIES = ("nemotron_h", "granitemoehybrid", "falcon_h1", "lfm", "mamba", "zamba", "zaya")
 _SIZE_LIMIT = 2**31
 _USUAL_MAX_K = 8
 _HEADROOM = 4
+_USUAL_KS = (1, 3, 5, 7, 11, 15)
 _BLOCK_METHODS = ("dflash", "dspark")
 
 
@@ -31,9 +39,11 @@ class Config:
     raw: dict[str, Any]
 
     @classmethod
-    def read(cls, model: str | None) -> "Config | None":
-        raw = read_json(model, "config.json") if model else None
-        return cls(model, raw) if model and raw is not None else None
+    def read(cls, model: str | None, subfolder: str | None = None) -> "Config | None":
+        raw = read_json(model, posixpath.join(subfolder or "", "config.json")) if model else None
+        if not model or raw is None:
+            return None
+        return cls(f"{model}/{subfolder}" if subfolder else model, raw)
 
     @property
     def tables(self) -> list[dict[str, Any]]:
@@ -80,7 +90,14 @@ class Config:
 
     @property
     def mtp_layers(self) -> int | None:
-        return 1 if self.raw.get("model_type") in _ASSISTANTS else self.size(*_MTP_LAYER_KEYS)
+        """config/speculative.py: n_predict in hf_config_override."""
+        if self.raw.get("model_type") in _ASSISTANTS or self.architecture.startswith("MiMoV2"):
+            return 1
+        if self.family.startswith("minimax_m3"):
+            return self.size("num_mtp_modules") or 1
+        if self.family in ("inkling_mm_model", "inkling_text"):
+            return _positive(dig(self.raw, "mtp_config", "num_nextn_predict_layers"))
+        return self.size(*_MTP_LAYER_KEYS)
 
     @property
     def own_method(self) -> str | None:
@@ -88,6 +105,12 @@ class Config:
         if self.size("dspark_block_size"):
             return "dspark"
         return "mtp" if self.mtp_layers else None
+
+    @property
+    def has_fixed_decode_length(self) -> bool:
+        """Mamba2 and short-convolution layers capture their graphs for one k alone."""
+        keys = ("mamba", "ssm_state", "conv_l_cache", "hybrid_override_pattern")
+        return self.family.startswith(_MAMBA_FAMILIES) or self.mentions(*keys)
 
     def mentions(self, *words: str) -> bool:
         return any(word in key.lower() for table in self.tables for key in table for word in words)
@@ -167,7 +190,7 @@ def launch_k(options: EngineOptions) -> int:
     """The default for max k: room to go up, within the drafter's limit, and never below k."""
     drafting = infer(options)
     k, method = drafting.k or 0, drafting.method or ""
-    if method == "none" or options.kind == "measure":
+    if method == "none" or options.kind == "measure" or not options.room:
         return k
     config = drafter_config(options.model, drafting)
     if method in _BLOCK_METHODS:
@@ -179,6 +202,51 @@ def launch_k(options: EngineOptions) -> int:
         roomy -= roomy % layers
         return roomy if roomy >= k else min(roomy + layers, MAX_K)
     return roomy
+
+
+def sweep_ks(options: EngineOptions) -> list[int]:
+    """What a sweep tries when it is given no k."""
+    drafting = infer(options)
+    own = drafting.k or 0
+    if not options.room:
+        return [own]
+    config = drafter_config(options.model, drafting) if drafting.method == "mtp" else None
+    layers = (config.mtp_layers if config else None) or 1
+    top = options.max_k or launch_k(options)
+    return sorted({own, *(k - k % layers if k > layers else k for k in _USUAL_KS if k <= top)})
+
+
+def unfold_speculator(
+    model: str, config: dict[str, Any], warn: Callable[[str], None]
+) -> tuple[str, dict[str, Any]]:
+    """A speculators checkpoint as the model serves its verifier, and drafts with no flag.
+
+    Gives that target and the speculative config: transformers_utils/config.py,
+    maybe_override_with_speculators.
+    """
+    found = Config.read(model)
+    if not (found and found.speculators_type and found.made_for):
+        return model, config
+    target = found.made_for
+    # A checkpoint from the hub must not choose a folder of this machine.
+    if not (is_hub_id(target) or (os.path.isdir(target) and not is_hub_id(model))):
+        raise SpecviewError(
+            f"{model} is a drafter, and its target is not a hub id: {one_line(target, 200)}.",
+            f"Name the target as MODEL, and add --drafter {model}.",
+        )
+    locked = {"method": found.declared_method, "model": model}
+    for key, value in locked.items():
+        if config.get(key) not in (None, value):
+            warn(f"As in vLLM, the checkpoint {model} overrides {key} in the speculative config.")
+    return target, {K_KEY: default_k(found.declared_method or "", found)} | config | locked
+
+
+def with_subfolder(model: str, drafting: Drafting) -> Drafting:
+    """speculator_config.py: default_model. A target may carry its drafter, as in eagle3/."""
+    method = drafting.method or ""
+    if method_named(method).lacks_drafter(drafting) and Config.read(model, method):
+        return replace(drafting, options={**drafting.options, SUBFOLDER: method})
+    return drafting
 
 
 def default_k(method: str, config: Config | None) -> int:
@@ -194,13 +262,19 @@ def drafter_config(model: str, drafting: Drafting) -> Config | None:
     """MTP layers, and some DSpark drafters, are part of the target."""
     if method_named(drafting.method or "").drafter == "never":
         return None
-    inside_target = drafting.method in ("mtp", "dspark")
-    return Config.read(drafting.drafter or (model if inside_target else None))
+    if drafting.drafter:
+        return Config.read(drafting.drafter)
+    if subfolder := subfolder_of(drafting):
+        return Config.read(model, subfolder)
+    return Config.read(model) if drafting.method in ("mtp", "dspark") else None
 
 
 def _method(options: EngineOptions, own_layers: bool) -> str:
     if drafter := options.drafting.drafter:
         config = Config.read(drafter)
         return config.method if config else method_in_name(drafter) or "draft_model"
+    if subfolder := subfolder_of(options.drafting):
+        config = Config.read(options.model, subfolder)
+        return config.method if config else method_in_name(subfolder) or "draft_model"
     target = Config.read(options.model) if own_layers else None
     return (target.own_method if target else None) or "ngram"

@@ -4,10 +4,10 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 
-from specview.engine.gpus.gpu import Gpu, amount, gibibytes, visible
+from specview.engine.gpus.gpu import Gpu, amount, gibibytes, select, visible
 from specview.engine.gpus.readers import first_working
-from specview.engine.hub import local_file, read_json
-from specview.engine.methods import method_named
+from specview.engine.hub import file_sizes, read_json
+from specview.engine.methods import SCHEDULE, method_named, subfolder_of
 from specview.engine.preflight import pairing
 from specview.engine.preflight.config import Config, drafter_config, infer, launch_k
 from specview.engine.source import EngineOptions
@@ -18,13 +18,18 @@ from specview.sessions.settings import Drafting
 
 # With these, vLLM does not see the configs that we read.
 _OVERRIDING_FLAGS = ("--hf-overrides", "--hf-config-path", "--config", "--revision")
-_OVERRIDING_KEYS = ("revision", "subfolder", "vocab")
+_OVERRIDING_KEYS = ("revision", "vocab")
+# vLLM takes their number of MTP layers from the config. For others it may fix the count.
+_COUNTED_FAMILIES = ("deepseek", "qwen", "glm4", "minimax_m3", "step", "inkling")
+_INDEX = "model.safetensors.index.json"
 # With these, the weights on this machine's GPUs are not the checkpoint's size.
 _SHRINKING = ("--quantization", "--cpu-offload-gb", "--offload-group-size", "--config")
 _ELSEWHERE = ("--nnodes", "--distributed-executor-backend", "--data-parallel-size")
 _UNLOADED_SHARE = 0.2  # a checkpoint may hold parts that stay on disk, such as a vision tower
 _USUAL_SHARE = 0.9  # of a GPU, about what vLLM before 0.35 asks for by default
 _SPARE_SHARE = 0.03
+_REFUSED = "vLLM refuses to start if less is free than the share that it asks for."
+_REFUSED_OR_SQUEEZED = "Before 0.35 vLLM then refuses to start; from 0.35 its KV cache is smaller."
 
 
 def check(options: EngineOptions) -> list[Problem]:
@@ -36,6 +41,7 @@ def check(options: EngineOptions) -> list[Problem]:
     )
     if overridden:
         problems = [dataclasses.replace(problem, certain=False) for problem in problems]
+    problems += _unread_config(options)
     return sorted(problems, key=lambda problem: not problem.certain)
 
 
@@ -44,11 +50,13 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
     for model in (options.model, drafting.drafter):
         if model and model.startswith(("/", "./", "../")) and not os.path.exists(model):
             yield Problem(f"There is no folder {model}.", "Check the path.", not _wrapped(options))
+    if SCHEDULE in drafting.options and (reason := _refuses_schedule(options)):
+        yield Problem(f"{SCHEDULE} is likely to stop the start: {reason}.", "Take it out.")
     target = Config.read(options.model)
     if target and target.speculators_type:  # vLLM then serves the target that it names
         target = None
     config = drafter_config(options.model, drafting)
-    drafter = config if drafting.drafter and drafting.drafter != options.model else None
+    drafter = config if config and config.model != options.model else None
     mismatches = list(pairing.method_problems(method, drafter)) if drafter else []
     yield from mismatches
     if config and not mismatches:
@@ -62,11 +70,46 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
         )
     if drafter and not mismatches:
         yield from pairing.pairing_problems(method, target, drafter)
-    elif method == "mtp" and drafting.drafter in (None, options.model):
+    elif (subfolder := subfolder_of(drafting)) and not drafter:
+        message = f"{target.model} has no drafter in its subfolder {subfolder}."
+        yield Problem(message, pairing.other_drafters(target.model), os.path.isdir(target.model))
+    elif method == "mtp" and not subfolder and drafting.drafter in (None, options.model):
         yield from pairing.missing_mtp_head(target)
-    elif not drafting.drafter and method_named(method).drafter == "needed":
+        yield from _missing_mtp_weights(target)
+    elif not (drafting.drafter or subfolder) and method_named(method).drafter == "needed":
         yield from _missing_drafter(method, target)
     yield from _memory_problems(options, [target, drafter] if drafter else [target])
+
+
+def against_schedule(options: EngineOptions) -> str:
+    """Why a schedule of k by batch size is not to be recommended. Empty where it can be."""
+    if reason := _refuses_schedule(options):
+        return reason
+    if Config.read(options.model) is None:
+        return "the model's config.json could not be read, and Mamba2 layers crash under one"
+    if options.drafting.method in ("suffix", "ngram_gpu"):
+        return f"before vLLM 0.34 it crashes with {options.drafting.method}"
+    return ""
+
+
+def _refuses_schedule(options: EngineOptions) -> str:
+    """v1/attention/backends/mamba_attn.py: build_for_cudagraph_capture."""
+    if options.arguments.has("--monokernel"):
+        return "--monokernel refuses a schedule"
+    target = Config.read(options.model)
+    if target and target.has_fixed_decode_length:
+        return "vLLM cannot capture graphs for several k on Mamba2 or short-convolution layers"
+    return ""
+
+
+def _unread_config(options: EngineOptions) -> Iterator[Problem]:
+    """One that could be read has been put into the arguments."""
+    if (unread := options.arguments.value("--config")) and not os.path.exists(unread):
+        yield Problem(
+            f"There is no file {unread} here, so specview cannot tell whether it sets a drafter.",
+            "Check the path. For a container, share the file at the same path.",
+            not _wrapped(options),
+        )
 
 
 def _wrapped(options: EngineOptions) -> bool:
@@ -84,6 +127,19 @@ def _missing_drafter(method: str, target: Config) -> Iterator[Problem]:
         yield Problem(message, pairing.other_drafters(target.model), certain=True)
 
 
+def _missing_mtp_weights(target: Config) -> Iterator[Problem]:
+    """Quantising often drops the head and keeps its line in the config."""
+    names = _weight_map(read_json(target.model, _INDEX)) if target.mtp_layers else {}
+    after_last = f"layers.{target.size('num_hidden_layers')}."  # where DeepSeek and GLM keep it
+    signs = ("mtp", "nextn", after_last)
+    if names and not any(sign in name.lower() for name in names for sign in signs):
+        yield Problem(
+            f"The config of {target.model} names an MTP head, but its weights have no tensor of "
+            "one, so the start will fail or nothing will be accepted.",
+            f"Use a checkpoint that kept the head. {pairing.other_drafters(target.model)}",
+        )
+
+
 def _k_problems(options: EngineOptions, drafting: Drafting, config: Config) -> Iterator[Problem]:
     """speculator_config.py: resolve_num_speculative_tokens."""
     k = launch_k(options) if options.kind == "measure" else options.max_k or launch_k(options)
@@ -94,7 +150,7 @@ def _k_problems(options: EngineOptions, drafting: Drafting, config: Config) -> I
             f"{config.model} has {layers} MTP layers, so above {layers} vLLM takes only a multiple "
             f"of {layers} for k, not {k}.",
             f"Use {below} or {below + layers}.",
-            certain=config.family.startswith(("deepseek", "qwen", "glm4")),  # others fix the count
+            certain=config.family.startswith(_COUNTED_FAMILIES),
         )
     limit = config.block_limit(drafting.method or "")
     if limit and k != limit and config.architecture == "Qwen3OmniDSparkModel":
@@ -119,7 +175,8 @@ def _memory_problems(options: EngineOptions, models: Sequence[Config]) -> Iterat
     args = options.arguments
     if args.has(*_SHRINKING, *_ELSEWHERE):
         return
-    usable = visible(first_working()[1], {**os.environ, **options.env})
+    seen = visible(first_working()[1], {**os.environ, **options.env})
+    usable = select(seen, args.value("--device-ids"))
     if not usable:
         return
     tensor = amount(args.value("--tensor-parallel-size")) or 1
@@ -160,7 +217,7 @@ def busy_gpus(gpus: Sequence[Gpu], requested: str | None = None) -> Iterator[Pro
             yield Problem(
                 f"GPU {gpu.index} has {gibibytes(used)} in use, and only "
                 f"{gibibytes(gpu.free_bytes or 0)} of {gibibytes(total)} free. "
-                "vLLM refuses to start if less is free than the share that it asks for.",
+                + (_REFUSED if requested else _REFUSED_OR_SQUEEZED),
                 "Stop what uses it (`specview doctor` lists leftover engines), choose another GPU, "
                 f"or pass `-- --gpu-memory-utilization {fitting:.2f}`.",
             )
@@ -168,9 +225,16 @@ def busy_gpus(gpus: Sequence[Gpu], requested: str | None = None) -> Iterator[Pro
 
 def _weight_bytes(config: Config, dtype: str | None) -> float:
     """Zero where no file tells."""
-    index = read_json(config.model, "model.safetensors.index.json")
-    size = amount(dig(index, "metadata", "total_size"))
-    if not size and (single := local_file(config.model, "model.safetensors")):
-        size = single.stat().st_size
+    index = read_json(config.model, _INDEX)
+    shards = {name for name in _weight_map(index).values() if isinstance(name, str)}
+    size = sum(file_sizes(config.model, shards or ["model.safetensors"]) or ())
+    # The index of a quantised model may count 16 bits a weight, as DeepSeek-V3's does.
+    if not size and not config.value("quantization_config"):
+        size = amount(dig(index, "metadata", "total_size")) or 0
     halved = config.value("dtype", "torch_dtype") == "float32" and dtype not in ("float32", "float")
-    return (size or 0) / (2 if halved else 1)  # vLLM loads float32 weights in 16 bits by default
+    return size / (2 if halved else 1)  # vLLM loads float32 weights in 16 bits by default
+
+
+def _weight_map(index: object) -> dict[str, object]:
+    found = dig(index, "weight_map")
+    return found if isinstance(found, dict) else {}

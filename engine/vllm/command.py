@@ -7,16 +7,17 @@ import shlex
 from collections.abc import Container, Mapping
 from typing import Any
 
-from specview.engine.methods import METHODS, PINNED_LENGTH, method_named
+from specview.engine.methods import METHODS, PINNED_LENGTH, SUBFOLDER, method_named, subfolder_of
 from specview.engine.source import EngineOptions
-from specview.engine.vllm_arguments import Arguments
-from specview.sessions.redact import command_without_secrets, env_without_secrets
+from specview.engine.vllm_arguments import K_KEY, Arguments, flag_named
+from specview.sessions.redact import HIDDEN, command_without_secrets, env_without_secrets
 from specview.sessions.settings import Drafting
 
+_FLAG_VARIABLES = {"--api-key": "VLLM_API_KEY"}
 _SHORTEST_SECRET = 6  # hiding every "1" would ruin the log
 _CHANGES_BEHAVIOUR = re.compile(
     r"(VLLM|HIP|HSA|ROCR|AITER|NCCL|RCCL|TRITON|PYTORCH|TORCHINDUCTOR|HIPBLASLT|ROCBLAS|MIOPEN"
-    r"|FLASH_ATTENTION|SAFETENSORS)_\w+"
+    r"|FLASH_ATTENTION|SAFETENSORS|RADIANCE|R4D)_\w+"  # the last two steer Radeon forks
     r"|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|LAUNCH_BLOCKING)|GPU_(DEVICE_ORDINAL|MAX_HW_QUEUES)"
     r"|TORCH_BLAS_PREFER_HIPBLASLT|OMP_NUM_THREADS",
     re.ASCII,
@@ -30,7 +31,8 @@ def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
     own: dict[str, Any] = {
         "method": drafting.method,
         "model": drafting.drafter,
-        "num_speculative_tokens": drafting.k,
+        K_KEY: drafting.k,
+        SUBFOLDER: subfolder_of(drafting),
     }
     if method_named(drafting.method or "").drafter == "never":
         del own["model"]
@@ -42,7 +44,7 @@ def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
     )
     config = {key: value for key, value in own.items() if value is not None}
     for key, value in drafting.options.items():
-        if not key.startswith(foreign):
+        if key != SUBFOLDER and not key.startswith(foreign):
             config.setdefault(key, value)
     if isinstance(config.get(PINNED_LENGTH), list):
         config[PINNED_LENGTH] = config[PINNED_LENGTH][: drafting.k]
@@ -69,8 +71,34 @@ def deploy_command(options: EngineOptions) -> str:
         if value is not None and not options.arguments.has(flag):
             words += [flag, str(value)]
     variables = behaviour_variables({**os.environ, **options.env}, also=options.env)
-    assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-    return " ".join([*assignments, shlex.join(command_without_secrets(["vllm", *words]))])
+    variables = dict.fromkeys(options.env, HIDDEN) | variables
+    assignments = [f"{name}={_quoted(value, name, [])}" for name, value in variables.items()]
+    quoted: list[str] = []
+    used: list[str] = []
+    flag = "MODEL"
+    for word in command_without_secrets(words):
+        if word.startswith("-"):
+            typed = word.partition("=")[0]
+            flag = known.name if (known := flag_named(typed)) else typed
+        quoted.append(_quoted(word, _FLAG_VARIABLES.get(flag, flag), used))
+    return " ".join([*assignments, "vllm", *quoted])
+
+
+def _quoted(word: str, owner: str, used: list[str]) -> str:
+    """For a shell, with a variable for each hidden secret. Unset, it stops the command.
+
+    A variable is named after the secret's key, or else after `owner`, and unlike those `used`.
+    """
+    *leads, last = word.split(HIDDEN)
+    pieces = []
+    for lead in leads:
+        key = re.search(r'([\w-]+)"?: ?\[?"(?:Bearer )?$', lead)
+        part = "_QUERY" if lead.endswith("?") else "_LOGIN" if lead.endswith("://") else ""
+        name = re.sub(r"[\W_]+", "_", key[1] if key else owner + part, flags=re.ASCII)
+        used.append(name := name.lstrip("_0123456789").upper() or "SECRET")
+        number = f"_{used.count(name)}" if used.count(name) > 1 else ""
+        pieces += [lead and shlex.quote(lead), f'"${{{name}{number}:?}}"']
+    return "".join(pieces) + (shlex.quote(last) if last or not leads else "")
 
 
 def behaviour_variables(env: Mapping[str, str], also: Container[str] = ()) -> dict[str, str]:

@@ -256,5 +256,5 @@ def _check(drafting: Drafting) -> None:
             f"k = {k} is above the {len(pinned)} positions of {PINNED_LENGTH}.",
             "Lower k, or give a rate for each position.",
         )
-    if method.lacks_drafter(drafting.drafter):
+    if method.lacks_drafter(drafting):
         raise UsageError(f"{method.title} needs a drafter.", "Name one with --drafter.")

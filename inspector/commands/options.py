@@ -26,6 +26,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", type=whole(1, 65535), help="also serve vLLM's OpenAI API there")
     add("--host", help="the address for --port (default: 127.0.0.1)")
     add("--no-probabilities", action="store_true", help="leave them out, for the least overhead")
+    add("--dry-run", action="store_true", help="print the launch and pre-flight, and start nothing")
 
 
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +62,7 @@ def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser, sweep: bool = False) -> None:
-    parser.usage = "%(prog)s [MODEL] [OPTIONS] [-- VLLM_ARGS...]"
+    parser.usage = "%(prog)s [MODEL] [OPTIONS] [-- [vllm serve] [MODEL] VLLM_ARGS...]"
     parser.add_argument("model", nargs="?", type=text, metavar="MODEL", help="hub id or folder")
     _add_engine(parser.add_argument_group("engine"))
     _add_drafting(parser.add_argument_group("drafting"), sweep)

@@ -7,9 +7,10 @@ from typing import Any
 from specview.engine.backends import BACKENDS, VLLM, Backend, default_backend
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.conductor import RunPlan
-from specview.engine.methods import method_named
+from specview.engine.methods import SUBFOLDER, canonical_name, method_named
 from specview.engine.source import EngineOptions
-from specview.engine.vllm_arguments import SPECULATIVE_CONFIG, Arguments
+from specview.engine.vllm.reading import with_config_file
+from specview.engine.vllm_arguments import K_KEY, SPECULATIVE_CONFIG, SPECULATIVE_FLAGS, Arguments
 from specview.inspector.commands.prompts import prompts_from
 from specview.inspector.printing.streams import warn
 from specview.inspector.profiles import Given, save_profile
@@ -21,12 +22,20 @@ _FOR_ONE_RUN = ("--profile", "--save-profile", "--save", "--resume", "--dry-run"
 
 
 def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
-    backend, config = _backend(args), pasted_config(args)
-    vllm_args = args.vllm_arguments.without(SPECULATIVE_CONFIG).words
+    given: Given = args.given
+    backend = _backend(args)
+    for flag in given.repeated:
+        warn(f"{flag} is given more than once, and the last one counts.")
+    arguments = with_config_file(given.vllm, given.overruled, warn)
+    model, config = _model_and_config(args, arguments, backend)
+    vllm_args = arguments.without("--model", *SPECULATIVE_FLAGS).words
+    # The user's own config is launched as it is. One that names no k leaves a sweep its range.
+    own_k = K_KEY in config or (not sweep and args.k is None and _names_a_drafter(config))
     options = EngineOptions(
         engine=backend.name,
-        model=args.model or DEFAULT_TARGET,
+        model=model,
         max_k=args.max_k,
+        room=not own_k,
         concurrency=1 if sweep else args.concurrency or 1,
         dtype=args.dtype,
         raw=args.raw,
@@ -34,6 +43,7 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
         trust_remote_code=args.trust_remote_code,
         vllm=args.vllm,
         vllm_args=vllm_args,
+        env=given.variables,
     )
     if vllm_args and not backend.serves:
         raise UsageError(
@@ -55,14 +65,34 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
     )
 
 
-def pasted_config(args: argparse.Namespace) -> dict[str, Any]:
-    """The speculative config, which may stand before `--` or, from a pasted command, after it."""
-    own = [f"{SPECULATIVE_CONFIG}={args.speculative_config or '{}'}"]
-    return Arguments([*Arguments.parse(own), *args.vllm_arguments]).speculative_config()
+def _model_and_config(
+    args: argparse.Namespace, arguments: Arguments, backend: Backend
+) -> tuple[str, dict[str, Any]]:
+    """The target, and the speculative config, which may stand before `--` or after it."""
+    own = Arguments.parse([f"{SPECULATIVE_CONFIG}={args.speculative_config or ''}"])
+    config = own.speculative_config() | arguments.speculative_config(warn)
+    model = args.model or arguments.value("--model")
+    if not model and (args.given.pasted or arguments.has("--config")):
+        unread = arguments.value("--config")
+        why = f", and there is no file {unread} here" if unread else ""
+        raise UsageError(f"The command after -- names no model{why}.", "Put MODEL after `serve`.")
+    if not model or not backend.serves:
+        return model or DEFAULT_TARGET, config
+    from specview.engine import hub  # slow to import, and the built-in engine starts without
+    from specview.engine.preflight.config import unfold_speculator
+
+    # A dry run asks the hub only for what it has to infer.
+    planned = getattr(args, "dry_run", False) and (args.method or _names_a_drafter(config))
+    with hub.left_alone(bool(planned)):
+        return unfold_speculator(model, config, warn)
+
+
+def _names_a_drafter(config: dict[str, Any]) -> bool:
+    return any(config.get(key) for key in ("method", "model", SUBFOLDER))
 
 
 def _backend(args: argparse.Namespace) -> Backend:
-    if args.engine or args.vllm or args.vllm_arguments.words:
+    if args.engine or args.vllm or args.given.vllm.words:
         return BACKENDS[args.engine or VLLM.name]
     backend = default_backend()
     has_all = all(backend.has(method.partition("=")[0]) for method in args.method)
@@ -72,9 +102,10 @@ def _backend(args: argparse.Namespace) -> Backend:
 
 def _save_profile(name: str, given: Given) -> None:
     lasting = given.without(*_FOR_ONE_RUN)
-    words = lasting.without_secrets().words
-    left_out = "" if words == lasting.words else ", without its secrets"
-    warn(f"Saved the profile {name} in {save_profile(name, words)}{left_out}.")
+    path = save_profile(name, lasting.without_secrets().words)
+    secrets = ", ".join(lasting.secret_names)
+    left_out = f", without its secrets. Give these again: {secrets}" if secrets else ""
+    warn(f"Saved the profile {name} in {path}{left_out}.")
 
 
 def _choices(
@@ -82,12 +113,12 @@ def _choices(
 ) -> list[Drafting]:
     """One for each --method. A pasted config's drafter belongs to that config's method."""
     pasted_method, pasted_drafter = config.pop("method", None), config.pop("model", None)
-    pasted_k = config.pop("num_speculative_tokens", None)
+    pasted_k = config.pop(K_KEY, None)
     k = pasted_k if k is None else k
     backend, choices = BACKENDS[options.engine], []
     for text in args.method or [pasted_method or ""]:
         name, _, drafter = text.partition("=")
-        name = name.strip().lower()
+        name = canonical_name(name.strip().lower())
         if name == "none":
             choices.append(NO_DRAFTER)
             continue
@@ -99,6 +130,7 @@ def _choices(
         if not drafter and name in ("", "draft_model") and options.model == DEFAULT_TARGET:
             name, drafter = "draft_model", DEFAULT_DRAFTER
         drafting = Drafting(name or None, drafter or None, k, config)
+        drafting = backend.find_drafter(options.model, drafting)
         if name:
             backend.check_drafting(drafting)
         if not name or k is None:

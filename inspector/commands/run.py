@@ -20,6 +20,11 @@ from specview.sessions.recording.writer import Recorder
 def run(args: argparse.Namespace) -> int:
     headless = args.headless or not is_interactive()
     plan, options = _plan(args)
+    if args.dry_run:
+        from specview.inspector.commands.dry_run import print_launch
+
+        print_launch(options)
+        return 0
     serving = options.port is not None or options.arguments.has("--port")
     if headless and not plan.prompts and not serving:
         why = "--headless" if args.headless else "With no interactive terminal, specview"

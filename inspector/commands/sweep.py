@@ -3,18 +3,18 @@
 import argparse
 import shlex
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from specview.engine.backends import BACKENDS
 from specview.engine.feed import Feed
-from specview.engine.preflight.config import launch_k
-from specview.engine.source import EngineOptions
+from specview.engine.preflight.config import sweep_ks
 from specview.engine.sweep import resume
 from specview.engine.sweep.plan import SweepPlan, spread, with_k
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import SweepState, vet
-from specview.inspector.commands.plan import pasted_config, plan_from
+from specview.inspector.commands.dry_run import preflight
+from specview.inspector.commands.plan import plan_from
 from specview.inspector.printing.streams import print_json, say, stdout, tell, warn
 from specview.inspector.printing.sweep import outcome_json, plan_json, print_outcome, print_plan
 from specview.inspector.printing.sweep_words import progress_words
@@ -26,7 +26,6 @@ from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
 
 MAX_LAUNCHES = 1000
-_USUAL_KS = (1, 3, 5, 7, 11, 15)
 _QUIET_SECONDS = 30  # between two lines about the same step
 
 
@@ -36,10 +35,12 @@ def run(args: argparse.Namespace) -> int:
     earlier = resume.read_earlier(path, plan, warn) if path else Session()
     state = SweepState(plan, earlier)
     if args.dry_run:
-        if args.json:
-            print_json(plan_json(plan, state.jobs, state.undecided))
-        else:
+        if not args.json:
             print_plan(stdout(), plan, state.jobs, state.undecided)
+        problems = preflight(map(plan.options_for, plan.settings))
+        if args.json:
+            found = {"preflight": list(map(asdict, problems))}
+            print_json(plan_json(plan, state.jobs, state.undecided) | found)
         return 0
     plan.backend.require(plan.options.vllm)
     left_out = vet(plan, warn, force=args.force) if state.jobs else {}
@@ -64,7 +65,7 @@ def _plan(args: argparse.Namespace) -> SweepPlan:
     draftings: list[Drafting] = []
     for choice in shared.choices:
         options = replace(shared.options, drafting=choice)
-        for k in _ks(args, options) if choice.method != "none" else ():
+        for k in (args.k or sweep_ks(options)) if choice.method != "none" else ():
             drafting = BACKENDS[options.engine].settle(with_k(choice, k), options.model)
             if k and drafting not in draftings:
                 draftings.append(drafting)
@@ -91,16 +92,6 @@ def _plan(args: argparse.Namespace) -> SweepPlan:
         args.fast,
         args.check_output,
     )
-
-
-def _ks(args: argparse.Namespace, options: EngineOptions) -> list[int]:
-    if args.k:
-        return list(args.k)
-    own = options.drafting.k or 0
-    if "num_speculative_tokens" in pasted_config(args):
-        return [own]
-    top = args.max_k or launch_k(options)
-    return sorted({own, *(k for k in _USUAL_KS if k <= top)})
 
 
 def _path_to_resume(args: argparse.Namespace, plan: SweepPlan) -> Path | None:

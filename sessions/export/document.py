@@ -6,16 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import structs
-
 from specview.sessions.analysis.findings import Finding, find
 from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event, LaunchStarted, Round
+from specview.sessions.events import Event, Round
 from specview.sessions.figures import plural
 from specview.sessions.importers import events_of
 from specview.sessions.recording.reader import Header, RecordingReader
-from specview.sessions.redact import command_without_secrets, env_without_secrets, without_text
+from specview.sessions.redact import (
+    without_secrets,
+    without_text,
+)
 from specview.sessions.request import Request
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
@@ -139,8 +140,4 @@ class Document:
         ]
 
     def _events(self) -> Iterator[Event]:
-        for event in events_of(self.path, self.warnings, self.encoding):
-            if isinstance(event, LaunchStarted):
-                command = command_without_secrets(event.command)
-                event = structs.replace(event, command=command, env=env_without_secrets(event.env))
-            yield event
+        return map(without_secrets, events_of(self.path, self.warnings, self.encoding))

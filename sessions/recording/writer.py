@@ -17,7 +17,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, LogLine
 from specview.sessions.recording.reader import Header, parse_header
 from specview.sessions.recording.sharing import Shortener
-from specview.sessions.redact import without_text
+from specview.sessions.redact import hide_secrets, without_text
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -115,7 +115,7 @@ def saved_recordings() -> list[Path]:
 
 
 def _names_in(folder: Path, name: str) -> Iterable[Path]:
-    slug = re.sub(r"[^\w.-]+", "-", Path(name).name, flags=re.ASCII)[:60] or "run"
+    slug = re.sub(r"[^\w.-]+", "-", Path(hide_secrets(name)).name, flags=re.ASCII)[:60] or "run"
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{slug}"
     yield folder / f"{stem}.jsonl"
     yield from (folder / f"{stem}-{number}.jsonl" for number in itertools.count(2))

@@ -40,7 +40,8 @@ def saved(line):
         ("--enable-prefix-caching", "--no-enable-prefix-caching", "--no-enable-prefix-caching"),
         ("-cc.mode=3 -cc.backend=a", "-cc.mode=0", "-cc.backend=a -cc.mode=0"),
         ("-cc.mode=3", "--compilation-config {}", "--compilation-config {}"),
-        ("--served-model-name a", "stray", "stray --served-model-name a"),
+        ("--enable-lora", "--disable-lora", "--disable-lora"),
+        ("--tensor-parallel 8", "-tp=2", "-tp=2"),
     ],
 )
 def test_vllm_arguments_replace_only_their_own_kind_in_a_profile(stored, given, merged):

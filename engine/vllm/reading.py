@@ -1,0 +1,178 @@
+"""Takes a `vllm serve` command as people bring it: pasted whole, or with a YAML file."""
+
+import json
+import os
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from specview.engine.source import EngineOptions
+from specview.engine.vllm_arguments import K_KEY, SPECULATIVE_FLAGS, Arguments, split_variables
+from specview.sessions.errors import UsageError
+from specview.sessions.redact import command_without_secrets, hide_secrets
+from specview.sessions.textfile import decode, read_bytes
+
+Warn = Callable[[str], None]
+
+MAX_CONFIG_BYTES = 1 << 20
+_API_SERVER = "vllm.entrypoints.openai.api_server"
+_CONTAINER_TOOLS = ("docker", "podman", "sudo", "ssh", "singularity", "apptainer", "srun")
+
+
+@dataclass(frozen=True)
+class Command:
+    """What follows `--`: [NAME=VALUE...] [vllm serve] [MODEL] ARGUMENTS..."""
+
+    arguments: Arguments = field(default_factory=Arguments)
+    model: str | None = None
+    program: str | None = None  # where it is named by its path
+    variables: dict[str, str] = field(default_factory=dict)
+    names_vllm: bool = False
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> "Command":
+        if len(words) == 1 and "vllm serve " in words[0]:
+            words = _split(words[0])
+        variables, rest = split_variables(words[1:] if list(words[:1]) == ["env"] else words)
+        program, rest, names_vllm = _after_program(rest)
+        arguments = Arguments.parse(rest)
+        models = [word for one in arguments if one.flag in ("", "--model") for word in one.values]
+        if len(set(models)) > 1:
+            arguments.speculative_config()  # JSON without its quotes falls into several words
+            raise UsageError(
+                f"After --, these words belong to no flag: {_shown(models)}.",
+                "Name one model, and put quotes around a value that has spaces.",
+            )
+        model = models[0] if models else None
+        return cls(arguments.without("", "--model"), model, program, variables, names_vllm)
+
+
+def with_config_file(arguments: Arguments, overruled: Sequence[str], warn: Warn) -> Arguments:
+    """Puts the flags of a --config file in its place, but for those that are `overruled`."""
+    uses = [argument.words for argument in arguments if argument.flag == "--config"]
+    if not uses:
+        return arguments
+    if len(uses) > 1 or len(uses[0]) == 1:
+        name = arguments.value("--config")
+        if len(uses) > 1 or not name:
+            raise UsageError("vLLM takes one file, as --config FILE.", "Name it once.")
+        warn(f"vLLM ignores --config={name}, and so does specview. To use it, leave out the =.")
+        return arguments.without("--config")
+    path = Path(uses[0][1])
+    if not path.exists():  # it may be in a container; pre-flight says so
+        return arguments
+    from_file = Arguments.parse(list(_flags_in(path, warn))).without(*overruled)
+    if stray := [word for one in from_file if not one.flag for word in one.words]:
+        message = f"{path} has a value that its key does not take: {_shown(stray)}."
+        raise UsageError(message, "Write a switch as true, and a list only where vLLM takes one.")
+    return arguments.without("--config").over(from_file)
+
+
+def changed(options: EngineOptions, env: Mapping[str, str], words: Sequence[str]) -> EngineOptions:
+    """The same launch under further variables and vLLM arguments, which win over its own.
+
+    Speculative keys among them change the drafting, unless there is none.
+    """
+    arguments = with_config_file(Arguments.parse(words), (), lambda _: None)
+    if arguments.has("", "--model"):
+        message = f"These must be variables and vLLM's flags alone: {_shown(words)}."
+        raise UsageError(message, "Put NAME=VALUE first, and leave the model out.")
+    drafting, keys = options.drafting, arguments.speculative_config()
+    if drafting.method != "none":
+        drafting = msgspec.structs.replace(
+            drafting,
+            method=keys.pop("method", drafting.method),
+            drafter=keys.pop("model", drafting.drafter),
+            k=keys.pop(K_KEY, drafting.k),
+            options=drafting.options | keys,
+        )
+    flags = arguments.without(*SPECULATIVE_FLAGS).over(options.arguments).words
+    return replace(options, drafting=drafting, vllm_args=flags, env={**options.env, **env})
+
+
+def _split(line: str) -> list[str]:
+    try:
+        return shlex.split(line.replace("\\\n", " "))
+    except ValueError as error:
+        message = f"The command after -- cannot be split into words: {error}."
+        raise UsageError(message, "Paste it without quotes around the whole.") from error
+
+
+def _after_program(words: list[str]) -> tuple[str | None, list[str], bool]:
+    """The path of the vllm program if there is one, its arguments, and whether it was named."""
+    names = [os.path.basename(word) for word in words]
+    if names[:2] == ["vllm", "serve"]:
+        return (words[0] if words[0] != "vllm" else None), words[2:], True
+    if words[:1] == ["serve"]:
+        return None, words[1:], True
+    if words[1:3] == ["-m", _API_SERVER]:
+        return os.path.dirname(words[0]) or None, words[3:], True
+    serve = next((at for at in range(len(words)) if names[at : at + 2] == ["vllm", "serve"]), 0)
+    if serve or (words and (names[0] in _CONTAINER_TOOLS or names[0].endswith(".sh"))):
+        raise UsageError(
+            f"After -- comes `{_shown(words[: serve or 2])}`, where vLLM's own command belongs.",
+            "Give what starts vLLM as --launcher 'PREFIX', or a script that takes vLLM's arguments "
+            "as --vllm PATH. To start it yourself, see `specview probe --help`.",
+        )
+    return None, words, False
+
+
+def _flags_in(path: Path, warn: Warn) -> Iterator[str]:
+    """argparse_utils.py: load_config_file."""
+    table, ignored = _read_yaml(path), []
+    for key, value in table.items():
+        if value is False:
+            ignored.append(str(key))
+        elif value is True:
+            yield f"--{key}"
+        elif value != []:
+            yield f"--{key}"
+            yield from _as_words(path, value)
+    if ignored:
+        warn(f"vLLM ignores `false` in {path}, so these keep their defaults: {', '.join(ignored)}.")
+
+
+def _as_words(path: Path, value: object) -> list[str]:
+    """Aliases can make a small file's value endless, so it is measured while it is written."""
+    size = 0
+    try:
+        for piece in json.JSONEncoder(default=str).iterencode(value):
+            if (size := size + len(piece)) > MAX_CONFIG_BYTES:
+                raise ValueError("a value is longer than 1 MB")
+    except (ValueError, TypeError, RecursionError) as error:
+        raise _not_a_config(path, str(error)) from error
+    if isinstance(value, dict):
+        return [json.dumps(value, default=str)]
+    return [str(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _read_yaml(path: Path) -> dict[Any, Any]:
+    import yaml  # most commands have no such file
+
+    try:
+        table = yaml.safe_load(decode(read_bytes(path, MAX_CONFIG_BYTES)))
+    except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise _not_a_config(path, f"{line}{error.problem}") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise _not_a_config(path, "it is not YAML, or is nested too deeply") from error
+    if not isinstance(table, dict):
+        raise _not_a_config(path, "it holds no keys")
+    if "services" in table:
+        raise _not_a_config(path, "it is a compose file")
+    return table
+
+
+def _not_a_config(path: Path, cause: str) -> UsageError:
+    return UsageError(
+        f"Cannot read --config {path}: {hide_secrets(cause)}.",
+        "Each key is a flag of `vllm serve`, as in `max-model-len: 8192`.",
+    )
+
+
+def _shown(words: Sequence[str]) -> str:
+    return shlex.join(command_without_secrets(words))
