@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -9,9 +10,16 @@ from specview.engine.backends import create_source
 from specview.engine.source import EngineOptions, Source
 from specview.engine.steering import Change, Steering
 from specview.sessions import events as ev
+from specview.sessions.figures import plural
+from specview.sessions.prompts import bundled_prompts
+from specview.sessions.prompts.body import with_sampling
+from specview.sessions.prompts.recorded import traffic_of
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Message, Prompt, Sampling
+
+_REQUESTS_MEASURED = 64  # `sweep --prompts RECORDING` takes them all
+_BUNDLED_MEASURED = 8
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,13 @@ class RunPlan:
     max_tokens: int | None = None
     system: str | None = None
     changes: Sequence[Change] = ()
+
+
+class Workload(NamedTuple):
+    prompts: list[Prompt]
+    sampling: Sampling
+    name: str  # for the user
+    notes: list[str]  # what is left out, or will differ
 
 
 def with_system(prompt: Prompt, system: str | None) -> Prompt:
@@ -87,6 +102,24 @@ class Conductor:
     def configure(self, drafting: Drafting) -> None:
         self.steering.configure(drafting)
 
+    def workload(self) -> Workload:
+        """What to measure: our own prompts as they would be asked now, and others' as they ran."""
+        others = [one for one in self.session.requests.values() if one.started.external]
+        traffic = traffic_of(self.session, others)
+        served = [*map(self._limited, dict.fromkeys(self.asked.values())), *traffic.prompts]
+        batch = self.plan.options.concurrency if self.plan.options else 1
+        prompts = served[-max(_REQUESTS_MEASURED, batch) :] or [
+            self._limited(with_system(prompt, self.plan.system))
+            for prompt in bundled_prompts()[-max(_BUNDLED_MEASURED, batch) :]
+        ]
+        if not served:
+            words = f"{len(prompts)} bundled prompts, since no request can be sent again"
+        elif len(prompts) < len(served):
+            words = f"the last {len(prompts)} of this run's {len(served):,} requests"
+        else:
+            words = f"this run's {plural(len(served), 'request')}"
+        return Workload(*with_sampling(prompts, self.sampling), words, traffic.notes[1:])
+
     def stop(self) -> None:
         """Gives up a start in progress; else stops the answers."""
         if self.session.loading_since is None:
@@ -109,6 +142,10 @@ class Conductor:
         options = replace(self.plan.options, drafting=drafting)
         self.steering.source = create_source(options, self.feed)
         self.source.start()
+
+    def _limited(self, prompt: Prompt) -> Prompt:
+        limit = {"max_tokens": self.max_tokens} if self.max_tokens else {}
+        return structs.replace(prompt, body=prompt.body | limit)
 
     def close(self) -> None:
         try:

@@ -101,8 +101,8 @@ class Client:
         async with self._post("/tokenize", body) as response:
             return self.decode(await response.aread(), Tokens)
 
-    async def complete(self, **body: Any) -> Choice:
-        async with self._post(COMPLETIONS, body) as response:
+    async def complete(self, path: str = COMPLETIONS, **body: Any) -> Choice:
+        async with self._post(path, body) as response:
             for choice in self._choices(await response.aread()):
                 return choice
         raise Unavailable(f"{self.name} sent no answer.", "Read its log.")

@@ -13,7 +13,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.figures import plural
 from specview.sessions.prompts.json_records import each_prompt, is_json, json_records
 from specview.sessions.prompts.parquet_records import MAGIC, parquet_records
-from specview.sessions.prompts.recorded import traffic_of
+from specview.sessions.prompts.recorded import requests_served, traffic_of
 from specview.sessions.prompts.records import BadRecord, Record, keyword
 from specview.sessions.prompts.request import prompt_in
 from specview.sessions.prompts.table_records import (
@@ -118,7 +118,8 @@ def _recorded(
         if reader.header.redacted:
             message = f"{path} was saved without its text, so it holds no prompts."
             raise SpecviewError(message, "Use a recording made without --no-text or --redact.")
-        traffic = traffic_of(Session(reader.events()), model)
+        session = Session(reader.events())
+    traffic = traffic_of(session, requests_served(session), model)
     if not traffic.prompts:
         next_step = "Record some with `specview run --port N`."
         raise SpecviewError(f"{path}: {' '.join(traffic.notes)}", next_step)

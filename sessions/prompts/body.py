@@ -66,6 +66,7 @@ _USUAL = {
     **dict.fromkeys(("add_generation_prompt", "parallel_tool_calls"), True),
     **dict.fromkeys(("top_p", "repetition_penalty"), 1.0),
     "tool_choice": "auto",
+    **dict.fromkeys(("seed", "thinking_token_budget")),
 }
 _GUIDED = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")  # vLLM's old names
 _JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}  # BFCL's

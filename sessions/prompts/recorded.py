@@ -53,12 +53,11 @@ def launch_of(session: Session, request: Request) -> Launch | None:
     return session.launch_of(session.segments[request.segments[0]]) if request.segments else None
 
 
-def traffic_of(session: Session, model: str | None = None) -> Traffic:
+def traffic_of(session: Session, requests: list[Request], model: str | None = None) -> Traffic:
     """Token ids are for one tokenizer, so another `model` gets the messages."""
     traffic = Traffic()
-    requests = sorted(requests_served(session), key=lambda request: request.started.t)
     first = None
-    for request in requests:
+    for request in sorted(requests, key=lambda request: request.started.t):
         if cause := _why_not(request):
             traffic.left_out[cause] += 1
             continue

@@ -8,7 +8,7 @@ from specview.engine.source import Source
 from specview.engine.steering import Change
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import Drafting
+from specview.sessions.settings import Drafting, Prompt
 
 EAGLE = Drafting("eagle3", "e", 3)
 TWO_TOKENS = ev.Round(0, 1, 1, drafted=1, accepted=1)
@@ -93,3 +93,18 @@ def test_a_change_that_failed_is_forgotten_once_the_source_goes_back(going_back)
     conductor.configure(Drafting("dflash", "broken", 4))
     conductor.feed.emit(ERROR, going_back)
     assert conductor.drafting == EAGLE
+
+
+def test_a_measurement_takes_other_clients_requests_and_names_those_that_it_cannot():
+    conductor = started()
+    assert "8 bundled prompts" in conductor.workload().name
+    asked = Prompt(body={"max_tokens": 900, "temperature": 0.5})
+    for number, lacks in enumerate([(), ("LoRA",)], 1):
+        request = ev.RequestStarted(0, number, asked, external=True, prompt_ids=(7,), lacks=lacks)
+        conductor.feed.emit(request)
+    conductor.pump()
+    conductor.asked[3], conductor.max_tokens = Prompt.of("Mine"), 5
+    (mine, theirs), sampling, name, notes = conductor.workload()
+    assert (mine.text, mine.max_tokens, mine.sampling(sampling).temperature) == ("Mine", 5, 0)
+    assert (theirs.ids, theirs.max_tokens, sampling.temperature) == ((7,), 900, 0.5)
+    assert name == "this run's 2 requests" and "LoRA" in notes[0]

@@ -11,15 +11,14 @@ from typing import Any
 
 from specview.engine.api.completions import ending_for
 from specview.engine.feed import Feed
-from specview.engine.requests import Ending
+from specview.engine.requests import Ending, pooled
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.rounds.channel import Pairing
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions import events as ev
-from specview.sessions.settings import Sampling
-
-_PROMPT_TOKENS_SHOWN = 32768  # the end of a longer prompt is enough to know it by
+from specview.sessions.prompts.body import is_idle
+from specview.sessions.settings import Prompt, Sampling
 
 
 @dataclass(slots=True, eq=False)
@@ -49,7 +48,7 @@ class Tracker:
         self._clock_offset = math.inf  # the probe may be on another machine
         self._feed, self._segment = feed, segment
         self._prefix = f"specview{secrets.token_hex(6)}x"
-        self._our_name = re.compile(rf"cmpl-({self._prefix}\d+)-0")
+        self._our_name = re.compile(rf"(?:chat)?cmpl-({self._prefix}\d+)\b")
         self._names = 0
         self._expected: dict[str, Run] = {}
         self._runs: dict[str, Run] = {}  # by the engine's id
@@ -116,10 +115,12 @@ class Tracker:
             started = ev.RequestStarted(
                 self._feed.now(),
                 number,
-                vocabulary.prompt_of(added.prompt[-_PROMPT_TOKENS_SHOWN:]),
+                Prompt(vocabulary.messages_of(added.prompt), body=_in_use(added.body)),
                 added.prompt_tokens,
                 external=True,
                 thinking=vocabulary.opens_thinking(added.prompt),
+                prompt_ids=pooled(tuple(added.prompt)),
+                lacks=tuple(added.lacks),
             )
             self._events.append(started)
             if added.earlier:
@@ -199,6 +200,15 @@ def _sampling_of(body: dict[str, Any]) -> Sampling:
 
     top_k, penalty = max(int(number("top_k", 0)), 0), number("repetition_penalty", 1.0)
     return Sampling(number("temperature", 0.0), number("top_p", 1.0), None, top_k, penalty)
+
+
+def _in_use(body: dict[str, Any]) -> dict[str, Any]:
+    """Sampling stays even at its usual values: vLLM would fill a gap from the model's config."""
+    return {
+        key: value
+        for key, value in body.items()
+        if key in Sampling.__struct_fields__ or not is_idle(key, value)
+    }
 
 
 def _stops_of(body: dict[str, Any]) -> tuple[str, ...]:

@@ -1,14 +1,16 @@
 """The bytes of every token, so that text needs no tokenizer and no call to the server."""
 
 import re
+import sys
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import msgspec
 from msgspec import Struct
 
 from specview.engine.hub import local_file
-from specview.sessions.settings import Message, Prompt
+from specview.sessions.settings import Message
 
 _BYTE = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 _MAX_TOKEN_ID = 1 << 22
@@ -29,6 +31,7 @@ class Vocabulary:
         starts = [piece[:1] for piece in pieces]
         self._byte_level = starts.count("Ġ") > max(starts.count("▁"), starts.count(" "))
         self.whole: dict[int, str] = {}  # tokens seen so far that are whole characters
+        self._turn = lru_cache(256)(self.decode)  # an agent sends its earlier turns again
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
@@ -65,17 +68,17 @@ class Vocabulary:
     def opens_thinking(self, prompt: Sequence[int]) -> bool:
         return self.decode(prompt[-6:]).rstrip().endswith("<think>")
 
-    def prompt_of(self, tokens: Sequence[int]) -> Prompt:
+    def messages_of(self, tokens: Sequence[int]) -> tuple[Message, ...]:
         """Undoes the common chat templates: a special token, a role's name, then its words."""
         cuts = [-1, *(at for at, token in enumerate(tokens) if token in self.special), len(tokens)]
         messages, role = [], "user"
         for before, end in pairwise(cuts):
-            text = self.decode(tokens[before + 1 : end])
+            text = self._turn(tuple(tokens[before + 1 : end]))
             if before >= 0 and (named := _ROLE.match(text)):
                 role, text = named[1].replace("model", "assistant"), text[named.end() :]
             if text.strip():
-                messages.append(Message(role, text.strip()))
-        return Prompt(tuple(messages))
+                messages.append(Message(role, sys.intern(text.strip())))
+        return tuple(messages)
 
 
 class _AddedToken(Struct):

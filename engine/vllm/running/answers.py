@@ -8,9 +8,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
+from msgspec.structs import replace
 
-from specview.engine.api.client import COMPLETIONS, Refused
-from specview.engine.api.completions import Choice, ending_for, request_body
+from specview.engine.api.asking import request_for
+from specview.engine.api.client import Refused
+from specview.engine.api.completions import Choice, ending_for
 from specview.engine.feed import Feed
 from specview.engine.requests import Ending, Job, RequestQueue, RequestTasks
 from specview.engine.source import DEFAULT_MAX_TOKENS, EngineOptions
@@ -19,10 +21,20 @@ from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.running.engine import PROBE_TICKS, TICK_SECONDS, RunningVllm
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Dropped
+from specview.sessions.prompts.body import (
+    GRAMMAR_FIELDS,
+    TEMPLATE_FIELDS,
+    forces_a_tool,
+    without,
+)
 from specview.sessions.settings import Prompt
 
 _ANSWERS_REMEMBERED = 10_000
 _TOP_LOGPROBS = 20  # vLLM's default limit
+_OF_THE_WHOLE_ANSWER = (
+    *GRAMMAR_FIELDS,
+    *("presence_penalty", "frequency_penalty", "thinking_token_budget"),
+)
 
 
 class VllmRequests(RequestTasks):
@@ -87,7 +99,12 @@ class VllmRequests(RequestTasks):
         limit = _answer_limit(len(prompt), job.max_tokens, launch.context_length)
         if len(transcript.kept) >= limit:
             return "length"
-        generation = Generation(launch, transcript, prompt, limit)
+        asked = self._with_thinking(job.prompt)
+        if transcript.kept:
+            asked = self._what_is_left(job, asked, len(transcript.kept))
+        generation = Generation(
+            launch, transcript, replace(asked, ids=(*prompt, *transcript.kept)), limit
+        )
         try:
             await launch.unless_dead(generation.run())
         except asyncio.CancelledError:
@@ -100,12 +117,31 @@ class VllmRequests(RequestTasks):
                 del self._answered[next(iter(self._answered))]
         return generation.reason
 
+    def _what_is_left(self, job: Job, prompt: Prompt, done: int) -> Prompt:
+        """To a new engine the answer so far is prompt, which no grammar or penalty looks at."""
+        body = prompt.body
+        lost = [key for key in _OF_THE_WHOLE_ANSWER if body.get(key)]
+        if lost := lost + ["tool_choice"] * forces_a_tool(body):
+            message = f"Request {job.request} goes on without its {', '.join(lost)}."
+            self._feed.notice("warning", message, "A restart cannot keep that: ask again.")
+        shortest = {"min_tokens": max(body["min_tokens"] - done, 0)} if "min_tokens" in body else {}
+        return without(replace(prompt, body=body | shortest), lost)
+
+    def _with_thinking(self, prompt: Prompt) -> Prompt:
+        if self._thinking is None:
+            return prompt
+        # Templates know the switch by one name or the other.
+        switch = dict.fromkeys(("enable_thinking", "thinking"), self._thinking)
+        switch = prompt.body.get("chat_template_kwargs", {}) | switch
+        return replace(prompt, body=prompt.body | {"chat_template_kwargs": switch})
+
     async def _tokenize(self, prompt: Prompt) -> list[int]:
         api = self._launch.api
+        if prompt.ids:
+            return list(prompt.ids)
         if not self._raw:
-            # Templates know the switch by one name or the other.
-            switch = dict.fromkeys(("enable_thinking", "thinking"), self._thinking)
-            extra = {} if self._thinking is None else {"chat_template_kwargs": switch}
+            body = self._with_thinking(prompt).body
+            extra = {key: body[key] for key in TEMPLATE_FIELDS if key in body}
             messages = msgspec.to_builtins(prompt.messages)
             try:
                 return (await api.tokenize(messages=messages, **extra)).tokens
@@ -114,8 +150,7 @@ class VllmRequests(RequestTasks):
                     raise
             self._raw = True
             self._feed.notice("info", "The model has no chat template: prompts go in as they are.")
-        text = "\n\n".join(message.content for message in prompt.messages)
-        return (await api.tokenize(prompt=text)).tokens
+        return (await api.tokenize(prompt=prompt.untemplated)).tokens
 
 
 def _answer_limit(prompt_tokens: int, max_tokens: int | None, context_length: int) -> int:
@@ -130,17 +165,17 @@ def _answer_limit(prompt_tokens: int, max_tokens: int | None, context_length: in
 
 class Generation:
     def __init__(
-        self, launch: RunningVllm, transcript: Transcript, prompt: list[int], max_tokens: int
+        self, launch: RunningVllm, transcript: Transcript, prompt: Prompt, max_tokens: int
     ) -> None:
+        """The prompt's ids end with the answer so far."""
         self.reason: Ending | None = None  # set as soon as the engine is known to have finished
         self._launch, self._transcript = launch, transcript
         self._run: Run | None = None
         self._segment: int | None = None
         self._before = len(transcript.kept)
-        left, so_far = max_tokens - self._before, prompt + transcript.kept
-        self._body = request_body(transcript.sampling, left, prompt=so_far)
+        self._path, self._body = request_for(prompt, transcript.sampling, max_tokens - self._before)
         if launch.kind == "measure":
-            self._body["cache_salt"] = secrets.token_hex(16)
+            self._body.setdefault("cache_salt", secrets.token_hex(16))
 
     async def run(self) -> None:
         """Cancelling it closes the connection, and vLLM then aborts the request."""
@@ -168,13 +203,15 @@ class Generation:
         """The probe brings every token, so the API server is spared a stream."""
         launch = self._launch
         run = self._run = launch.tracker.expect(self._transcript)
-        choice = await launch.api.complete(**self._body, request_id=run.name)
+        choice = await launch.api.complete(self._path, **self._body, request_id=run.name)
         while launch.probed and not await self._ends_within_a_tick(run):
             if launch.quiet_ticks > PROBE_TICKS:
                 break
         self.detach()
         self.reason = ending_for(choice.finish_reason)
         answer, seen = choice.token_ids or [], self._transcript.kept[self._before :]
+        if self._body.get("stop"):  # the engine runs on until the API server has found it
+            seen = seen[: len(answer)]
         if answer[: len(seen)] != seen and choice.token_ids is not None:
             message = "The probe's tokens differ from those that vLLM's API returned."
             launch.feed.notice("warning", message, "Distrust this answer's rounds, and report it.")
@@ -186,7 +223,7 @@ class Generation:
     async def _stream(self) -> None:
         launch, previous = self._launch, None
         k = launch.drafting.k or 0
-        async with contextlib.aclosing(launch.api.stream(COMPLETIONS, self._body)) as chunks:
+        async with contextlib.aclosing(launch.api.stream(self._path, self._body)) as chunks:
             async for chunk in chunks:
                 launch.quiet_ticks = 0
                 if tokens := chunk.token_ids:

@@ -5,12 +5,13 @@ import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from msgspec import structs
 from textual.binding import Binding
 from textual.widget import Widget
 
-from specview.engine.conductor import Conductor, with_system
+from specview.engine.conductor import Conductor, Workload
 from specview.inspector.background import in_background
 from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP, SessionScreen
 from specview.inspector.screens.watching.dialogs import Confirm, SamplingDialog
@@ -24,7 +25,7 @@ from specview.sessions.settings import MAX_K, Drafting, Sampling
 from specview.sessions.text import printable
 
 _ENGINE_ACTIONS = ("change_k", "method", "measure", "experiment")
-_PROMPTS_MEASURED = 8
+
 _TYPING_KEYS = [
     Binding("enter", "", "Send"),
     Binding("escape", "", "Other keys"),
@@ -196,11 +197,15 @@ class LiveScreen(SessionScreen):
         if not drafting.k:
             self.notify("Nothing is being drafted. Press m or + first.")
             return
+        workload = self.conductor.workload()
+        notes = "".join(f"\n\n{note}" for note in workload.notes)
         question = (
-            f"This stops the engine, times {drafting.label} and then no drafter on the same "
-            f"prompts, each in a clean launch, and starts the engine again.{self._cut_off()}"
+            f"This stops the engine, times {drafting.label} and then no drafter on "
+            f"{workload.name}, each in a clean launch, and starts the engine again."
+            f"{notes}{self._cut_off()}"
         )
-        self._confirm("Measure the speed-up", question, "measure", lambda: self._measure(drafting))
+        measure = partial(self._measure, drafting, workload)
+        self._confirm("Measure the speed-up", question, "measure", measure)
 
     def _offer_what_the_source_has(self) -> None:
         plan, capabilities = self.conductor.plan, self.capabilities
@@ -293,16 +298,12 @@ class LiveScreen(SessionScreen):
     def _confirm(self, title: str, question: str, verb: str, then: Callable[[], None]) -> None:
         self.app.push_screen(Confirm(title, question, verb), lambda yes: then() if yes else None)
 
-    def _measure(self, drafting: Drafting) -> None:
+    def _measure(self, drafting: Drafting, workload: Workload) -> None:
         from specview.inspector.screens.measure import MeasureScreen
-        from specview.sessions.prompts import bundled_prompts
 
         conductor, plan = self.conductor, self.conductor.plan
         assert plan.options
         options = replace(plan.options, drafting=drafting, host=None, port=None)
-        prompts = list(dict.fromkeys(conductor.asked.values()))
-        prompts = prompts or [with_system(prompt, plan.system) for prompt in bundled_prompts()]
-        prompts = prompts[-max(_PROMPTS_MEASURED, options.concurrency) :]
 
         def resume(_: object) -> None:
             self._measuring = False
@@ -313,8 +314,8 @@ class LiveScreen(SessionScreen):
                 self._measuring = False
                 self.draw_status()
                 return
-            sampling, limit = conductor.sampling, conductor.max_tokens
-            screen = MeasureScreen(options, prompts, sampling, limit, conductor.feed)
+            prompts, sampling = workload.prompts, workload.sampling
+            screen = MeasureScreen(options, prompts, sampling, None, conductor.feed)
             self.app.push_screen(screen, resume)
 
         if not self._measuring:

@@ -171,5 +171,5 @@ def test_another_clients_chat_is_read_back_from_a_template_with_role_headers():
     vocabulary = Vocabulary(
         ["<s>", "<h>", "</h>", "user", "\n\n", "Hi", "assistant"], (), (0, 1, 2)
     )
-    prompt = vocabulary.prompt_of([0, 1, 3, 2, 4, 5, 0, 1, 6, 2, 4])
-    assert [(message.role, message.content) for message in prompt.messages] == [("user", "Hi")]
+    messages = vocabulary.messages_of([0, 1, 3, 2, 4, 5, 0, 1, 6, 2, 4])
+    assert [(message.role, message.content) for message in messages] == [("user", "Hi")]
