@@ -101,7 +101,7 @@ class Client:
         async with self._post("/tokenize", body) as response:
             return self.decode(await response.aread(), Tokens)
 
-    async def complete(self, path: str = COMPLETIONS, **body: Any) -> Choice:
+    async def complete(self, path: str = COMPLETIONS, /, **body: Any) -> Choice:
         async with self._post(path, body) as response:
             for choice in self._choices(await response.aread()):
                 return choice

@@ -133,7 +133,7 @@ def _as_tool(tool: Json) -> Json:
     """Data sets list bare functions, and Anthropic's API has another name for their schema."""
     if "function" in tool or "name" not in tool:
         return tool
-    function = {key: tool[key] for key in ("name", "description", "strict") if key in tool}
+    function: Json = {key: tool[key] for key in ("name", "description", "strict") if key in tool}
     if schema := tool.get("parameters", tool.get("input_schema")):
         function["parameters"] = _with_json_types(schema)
     return {"type": "function", "function": function}

@@ -86,11 +86,11 @@ class RecordingReader(TextFile):
         """Those not yet read. Call again to follow a file that is still being written."""
         while self._second_header is None and (line := self._next_line(MAX_LINE_BYTES)):
             try:
-                event = _decode_event(line)
+                event: Event | None = _decode_event(line)
             except _BAD_JSON:
-                if not (event := self._salvage(line)):
-                    continue
-            yield self._restore(event) if isinstance(event, RequestStarted) else event
+                event = self._salvage(line)
+            if event:
+                yield self._restore(event) if isinstance(event, RequestStarted) else event
 
     @property
     def warnings(self) -> list[str]:
