@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from specview.engine.api.asking import request_for
 from specview.engine.feed import Feed
 from specview.engine.vllm.probe.messages import Drafts, Step, framed
 from specview.engine.vllm.rounds.channel import parse_messages
@@ -21,6 +22,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.importers import load_file
 from specview.sessions.prompts import read_prompts
 from specview.sessions.recording.player import Player
+from specview.sessions.settings import Prompt, Sampling
 from tests.engine.vllm.test_rounds import OPENING
 from tests.support.made_up import made_up_run, record
 
@@ -58,8 +60,10 @@ def recordings(data):
 def prompts(data):
     with as_file(data) as path:
         for prompt in read_prompts(path):
-            assert prompt.messages
-            prompt.text.encode()
+            assert prompt.messages or prompt.ids
+            json.dumps(
+                request_for(prompt, Sampling(), 9), ensure_ascii=False, allow_nan=False
+            ).encode()
 
 
 def probe(data):
@@ -77,6 +81,8 @@ def recording_seeds():
         ev.Trial(1, 1, 300, 2.0, 0, "prose", "w", 200, 400, 100, (70, 30)),
         ev.OutputCheck(1, 1, 1, 2, "a", "b", 0.1),
         ev.Notice(1, "error", "m", "n", "d"),
+        ev.RequestStarted(1, 2, Prompt(body={"stop": ["a"]}), prompt_ids=(1, 2), max_tokens=3),
+        ev.RequestStarted(1, 3, shared=ev.Shared((2, 1), (1, 1, 0), {"stop": 2})),
     ]
     with tempfile.TemporaryDirectory() as folder:
         plain = record(Path(folder, "r"), [*made_up_run(1, 5, ks=(2,)), *extras]).read_bytes()
@@ -98,6 +104,13 @@ def prompt_seeds():
         b'[{"instruction": "a", "input": "b"}, {"turns": ["a"], "category": "c"}]',
         b'{"body": {"messages": [{"role": "user", "content": [{"type": "text", "text": "a"}]}]}}\n',
         b'{"conversations": [{"from": "human", "value": "a"}]}\n',
+        b'{"prompt": ["a", "b"], "category": ["c", "d"], "stop": ["e"], "max_tokens": "7"}',
+        b'{"prompt": {"0": "a"}, "context": {"0": "b"}, "choices": {"0": ["c"]}}',
+        b'{"columns": ["question", "system"], "data": [["a", "b"]]}\n{"prompt": [[1, 2]]}',
+        b"id,messages\n1,\"[{'role': 'user', 'content': 'a'}]\"\n",
+        b'{"question": [[{"role": "user", "content": "a", "tool_calls": [{"name": "f"}]}]], '
+        b'"function": [{"name": "f", "parameters": {"type": "dict"}}], "guided_regex": "a"}\n',
+        *recording_seeds()[:1],
     ]
 
 

@@ -12,6 +12,7 @@ import pytest
 from specview.inspector.cli import main
 from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import Message, Prompt
+from tests.sessions.importers.test_pasted import CASES, PASTED, check
 from tests.sessions.prompts.test_files import lines, table
 
 TOOL = {"type": "function", "function": {"name": "get_weather"}}
@@ -128,3 +129,19 @@ def test_a_dry_run_shows_the_body_and_a_typed_option_beats_it(tmp_path, capsys):
     assert prompt["messages"] == MESSAGES
     assert prompt["body"] == {key: BODY[key] for key in BODY if key != "temperature"}
     assert "--temperature overrules the temperature of 1 request" in printed.err
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if "--prompts" in case["run"]], ids=lambda case: case["run"][-1]
+)
+def test_a_pasted_prompt_file_is_read_rightly_or_refused_with_the_way_out(
+    case, capsys, monkeypatch
+):
+    monkeypatch.chdir(PASTED)
+    if "or_says" in case:
+        assert main(case["run"]) == 1 and case["or_says"] in capsys.readouterr().err
+        case = case | {"run": [*case["run"], "--prompt-field", "query"]}
+    check(case, capsys)
+    if "prompts" in case:
+        assert main([*case["run"], "--json"]) == 0
+        assert len(json.loads(capsys.readouterr().out)["prompts"]) == case["prompts"]
