@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NOT_BENCHMARKS = {"__main__", "check_gpu", "load_source"}  # check_gpu needs a card and a model
+NOT_BENCHMARKS = {"__main__", "check_device", "check_gpu", "load_source"}  # checks need a card
 
 for folder in ("engine", "inspector", "sessions"):  # as pip does when it installs
     compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)

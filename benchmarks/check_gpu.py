@@ -2,12 +2,14 @@
 
     python -m benchmarks.check_gpu [MODEL] [OPTIONS of `specview run`] [-- VLLM_ARGS...]
 
-Prints a block to paste in an issue. With no model it takes SmolLM2 360M and its 135M drafter, whose
-steps are so short that the probe's share is larger than with a model that you would serve.
+Runs check_device first, which needs torch alone, and prints blocks to paste in an issue. With no
+model it takes SmolLM2 360M and its 135M drafter, whose steps are so short that the probe's share is
+larger than with a model that you would serve.
 """
 
 import argparse
 import statistics
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +29,7 @@ from tests.engine.vllm.truth import after_rounds, client_for, settled_totals
 from tests.support.driver import Driver
 
 GOAL = 0.01
+NO_GPU = 77  # from check_device, which is not imported since it loads torch
 PROMPT = "Write a long story about a lighthouse keeper, number {}."
 LAUNCHES = {
     "no probe": {"kind": "measure"},
@@ -138,19 +141,27 @@ def main():
     parser.add_argument("--no-sync-check", action="store_true", help="no VLLM_GPU_SYNC_CHECK")
     parser.set_defaults(concurrency=64, max_tokens=256)
     args = parse_launch(parser, sys.argv[1:])
-    args.engine, args.vllm = "vllm", find_vllm(args.vllm)
+    # In a process of its own, so that the card's memory is free again for vLLM.
+    device_status = subprocess.call([sys.executable, "-m", "benchmarks.check_device"])
+    try:
+        args.engine, args.vllm = "vllm", find_vllm(args.vllm)
+    except SpecviewError as error:
+        if args.vllm:
+            raise
+        print(f"Not run: the counts and the probe's cost. {error.message}")
+        return 1 if device_status else 0
     options = plan_from(args).options
     options = replace(options, max_k=options.drafting.k)
     # With this, vLLM raises wherever its decode loop waits for the device.
     strict = {} if args.no_sync_check else {"VLLM_GPU_SYNC_CHECK": "error"}
     print("Checking counts", file=sys.stderr)
-    lines, well = check_counts(replace(options, env=strict), args.max_tokens)
+    lines, well = check_counts(replace(options, env=options.env | strict), args.max_tokens)
     if args.launches > 0:
         lines += check_overhead(options, args.max_tokens, args.launches, max(args.repeats, 1))
     verdict = f"specview check-gpu: counts {'PASS' if well else 'FAIL'}"
     sync = f"sync check: {'on' if strict else 'off'}"
     print("```", verdict, deploy_command(options), sync, *lines, "```", sep="\n")
-    return 0 if well else 1
+    return 0 if well and device_status in (0, NO_GPU) else 1
 
 
 if __name__ == "__main__":

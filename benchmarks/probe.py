@@ -20,7 +20,7 @@ from tests.engine.vllm.processes import wait_until
 
 BATCH, K, STEPS = 64, 7, 600
 STEP_SECONDS = 0.005  # a fast GPU's step, during which the decode loop lets go of the GIL
-GOAL_MICROSECONDS = 50
+GOAL_MICROSECONDS = {"nobody attached": 5, "attached": 50}
 GOAL_TOKENS_PER_SECOND = 100_000
 
 
@@ -30,29 +30,41 @@ def microseconds(work):
     return (time.perf_counter() - started) * 1e6
 
 
-def loop_cost():
-    step = DecodeStep(BATCH, K)
+def step_cost(step):
+    """Medians in µs: vLLM's own count, the probe after a pause, and it with warm caches."""
+    bare = DecodeStep(BATCH, K)  # the stand-in's own calls are not the probe's
     drafts, places = step.runner.req_states.draft_tokens, step.batch.idx_mapping
 
     def vllms_own_bookkeeping():  # the tensor calls of GPUModelRunner._get_num_drafted_and_verified
         drafted = (drafts[places] != -1).sum(dim=-1)
         (step.batch.cu_num_logits.diff() - 1).minimum(drafted)
 
-    with step.probed(probabilities=False):
-        samples, process, thread = [], time.process_time(), time.thread_time()
-        for _ in range(STEPS):
-            time.sleep(STEP_SECONDS)
-            # vLLM's own calls come first, as in the engine.
-            samples.append([microseconds(w) for w in (vllms_own_bookkeeping, step.run)])
-        beside = (time.process_time() - process - time.thread_time() + thread) / STEPS * 1e6
-        warm = statistics.median(microseconds(step.run) for _ in range(STEPS))
-    reference, cost = map(statistics.median, zip(*samples, strict=True))
-    print(f"Probe, batch of {BATCH}, k={K}, probabilities off")
-    print(f"  in the decode loop  {cost:7.1f} µs a step (median)   goal {GOAL_MICROSECONDS}")
-    print(f"  with warm caches    {warm:7.1f} µs a step, one straight after another")
-    print(f"  reference           {reference:7.1f} µs for vLLM's own count of the drafts")
-    print(f"  ratio               {cost / reference:7.2f}")
-    print(f"  on other threads    {beside:7.1f} µs of CPU a step, the socket's reader included")
+    def after_a_pause(work):
+        time.sleep(STEP_SECONDS)
+        return microseconds(vllms_own_bookkeeping), microseconds(work)  # in the engine's order
+
+    samples = [(*after_a_pause(step.run), after_a_pause(bare.run)[1]) for _ in range(STEPS)]
+    reference, hooked, unhooked = map(statistics.median, zip(*samples, strict=True))
+    warm = [statistics.median(microseconds(s.run) for _ in range(STEPS)) for s in (step, bare)]
+    return reference, hooked - unhooked, warm[0] - warm[1]
+
+
+def loop_cost():
+    step = DecodeStep(BATCH, K)
+    hooks = step.hook()
+    with step.probed(False, hooks):
+        process, thread = time.process_time(), time.thread_time()
+        costs = {"attached": step_cost(step)}
+        beside = (time.process_time() - process - time.thread_time() + thread) / (2 * STEPS) * 1e6
+    costs["nobody attached"] = step_cost(step)
+    print(f"Probe, batch of {BATCH}, k={K}, probabilities off: µs a step in the decode loop")
+    for state, goal in GOAL_MICROSECONDS.items():
+        reference, cost, warm = costs[state]
+        print(
+            f"  {state:16} {cost:6.1f} after a pause   goal {goal:2}   {warm:5.1f} with warm caches"
+            f"   {cost / reference:.2f} times vLLM's own count of the drafts ({reference:.0f})"
+        )
+    print(f"  other threads    {beside:6.1f} of CPU while attached, the socket's reader included")
 
 
 def decode_rate(probabilities, steps=100):

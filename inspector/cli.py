@@ -14,7 +14,8 @@ from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
 COMMANDS = {
     "run": "watch a drafter live, on vLLM or the built-in engine",
     "sweep": "measure methods, k and concurrency against a no-drafter baseline",
-    "attach": "watch servers that already run, through /metrics",
+    "attach": "watch servers that already run, through /metrics or the probe",
+    "probe": "write the plugin that lets `attach` see every token of a server",
     "replay": "play a recording, or browse the saved ones",
     "compare": "put recordings or segments side by side",
     "report": "print the figures and findings of a recording, log, /metrics dump or benchmark",

@@ -111,7 +111,7 @@ def _still_loading(conductor: Conductor) -> str:
 
 def _narrate(event: ev.Event, printer: StreamPrinter) -> None:
     match event:
-        case ev.LaunchStarted() if event.kind != "observe":
+        case ev.LaunchStarted() if event.engine != "attach":
             _say(f"Starting {event.model} on {event.engine}, {event.drafting.label}", printer)
         case ev.Stage():
             _say(f"  {event.stage}: {event.detail}".removesuffix(": "), printer)

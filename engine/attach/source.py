@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from abc import abstractmethod
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from specview.engine.api.client import Client, Unavailable
@@ -9,21 +10,23 @@ from specview.engine.attach.fleet import AttachOptions, Fleet
 from specview.engine.attach.poller import Poller, PrometheusPoller, ServerPoller, last_reading
 from specview.engine.attach.prompts import PromptSender
 from specview.engine.feed import Feed
-from specview.engine.requests import LoopThread, QueuedSource, as_failure
+from specview.engine.requests import LoopThread, QueuedSource, RequestTasks, as_failure
 from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import Prompt, Sampling
 
+IF_STARTING = " For a server that is still starting, add --wait SECONDS."
 _CAUSES_LISTED = 10
 _IF_UNEXPLAINED = "Check the proxy and certificate variables; if they are sound, report this."
 
 
-class AttachSource(QueuedSource):
+class Attachment(QueuedSource):
     """Everything runs on one event loop, on a thread of its own."""
+
+    _prompts: RequestTasks
 
     def __init__(self, options: AttachOptions, feed: Feed) -> None:
         super().__init__(feed, concurrency=1)
         self._options = options
-        self._prompts = PromptSender(self._requests, feed)
         self._watching: asyncio.Task[None] | None = None
         self._outcome: Future[SpecviewError | None] = Future()
         self._closing = asyncio.Event()
@@ -40,14 +43,6 @@ class AttachSource(QueuedSource):
         """Blocks until something is being watched, or raises why nothing can be."""
         if failure := self._outcome.result():
             raise failure
-
-    def submit(self, prompt: Prompt, sampling: Sampling, max_tokens: int | None = None) -> int:
-        if self._options.prometheus:
-            raise SpecviewError(
-                "Prompts are not available from this source: Prometheus has only counters.",
-                "Attach to a server's own URL to send one.",
-            )
-        return super().submit(prompt, sampling, max_tokens)
 
     def close(self) -> None:
         self._thread.close(self._closing.set)
@@ -69,6 +64,28 @@ class AttachSource(QueuedSource):
         if self._watching is None or self._watching.done():
             self._requests.open()
             self._watching = asyncio.create_task(self._watch(self._outcome))
+
+    @abstractmethod
+    async def _watch(self, outcome: Future[SpecviewError | None]) -> None:
+        """Until it is cancelled. `outcome` is set once it is attached, or has failed to be."""
+
+
+class AttachSource(Attachment):
+    """Reads counters."""
+
+    _prompts: PromptSender
+
+    def __init__(self, options: AttachOptions, feed: Feed) -> None:
+        super().__init__(options, feed)
+        self._prompts = PromptSender(self._requests, feed)
+
+    def submit(self, prompt: Prompt, sampling: Sampling, max_tokens: int | None = None) -> int:
+        if self._options.prometheus:
+            raise SpecviewError(
+                "Prompts are not available from this source: Prometheus has only counters.",
+                "Attach to a server's own URL to send one.",
+            )
+        return super().submit(prompt, sampling, max_tokens)
 
     async def _watch(self, outcome: Future[SpecviewError | None]) -> None:
         fleet, failure = Fleet(self._options, self.feed), None
@@ -119,7 +136,7 @@ def _nothing_to_watch(causes: list[SpecviewError]) -> SpecviewError:
     first = causes[0]
     next_step = first.next_step
     if isinstance(first, Unavailable):
-        next_step += " For a server that is still starting, add --wait SECONDS."
+        next_step += IF_STARTING
     if len(causes) == 1:
         return SpecviewError(first.message, next_step, first.detail)
     listed = "\n".join(cause.message for cause in causes[:_CAUSES_LISTED])

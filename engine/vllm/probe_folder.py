@@ -1,13 +1,18 @@
 """The folder that puts the probe into a vLLM, and in which specview listens for it."""
 
+import contextlib
+import fcntl
 import functools
 import hashlib
 import importlib.metadata
+import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from specview.engine.vllm import probe
 from specview.engine.vllm.probe.messages import PACKAGE
+from specview.sessions.errors import SpecviewError, UsageError
 
 _ENTRY_POINTS = f"[vllm.general_plugins]\n{PACKAGE} = {PACKAGE}.plugin:install\n"
 
@@ -25,8 +30,54 @@ def release() -> str:
     return f"{importlib.metadata.version('specview').partition('+')[0]}+{digest[:8]}"
 
 
-def holds_probe(folder: Path) -> bool:
-    return (folder / PACKAGE / "plugin.py").is_file()
+def prepare(name: str) -> Path:
+    """Writes the probe into a folder that the user names, which only they can then enter."""
+    folder = Path(os.path.abspath(os.path.expanduser(name)))
+    if not name or os.pathsep in str(folder) or not str(folder).isprintable():
+        raise UsageError(
+            f"{name!r} cannot be put on PYTHONPATH.", "Name a folder with no colon in its path."
+        )
+    try:
+        if folder.exists() and not _holds_probe(folder) and any(folder.iterdir()):
+            raise UsageError(
+                f"{folder} holds other files, which vLLM could then import.",
+                f"Name a new folder, such as {folder / 'specview-probe'}.",
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        write_probe(folder)
+    except OSError as error:
+        message = f"Cannot write the probe to {folder}: {error.strerror}."
+        raise SpecviewError(message, "Name a folder of your own.") from None
+    return folder
+
+
+@contextlib.contextmanager
+def reserved(folder: Path) -> Iterator[None]:
+    """For this specview alone, until it ends in any way."""
+    if os.path.isdir(folder) and os.geteuid() not in (0, folder.stat().st_uid):
+        raise SpecviewError(
+            f"{folder} belongs to another user.", "Attach as its owner, or as root."
+        )
+    if not _holds_probe(folder):
+        raise SpecviewError(
+            f"There is no probe in {folder}.",
+            f"Run `specview probe {folder}`, and start the server as it says.",
+        )
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f"Another specview is attached through {folder}."
+            raise SpecviewError(message, "Quit that one, or attach without --probe.") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _holds_probe(folder: Path) -> bool:
+    return os.path.isfile(folder / PACKAGE / "plugin.py")
 
 
 def write_probe(folder: Path) -> None:

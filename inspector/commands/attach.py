@@ -8,6 +8,7 @@ from pathlib import Path
 
 from specview.engine.api.address import API_KEY_VARIABLE, prometheus_address, server_addresses
 from specview.engine.attach.fleet import AttachOptions
+from specview.engine.steering import Change, parse_change
 from specview.inspector import values
 from specview.sessions.errors import UsageError
 from specview.sessions.importers.metrics import model_id
@@ -17,7 +18,8 @@ _PROMETHEUS_INTERVAL = 5.0  # it has news only as often as it scrapes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s (URL... | --prometheus URL) [OPTIONS]"
+    parser.usage = "%(prog)s (URL... | URL --probe DIR | --prometheus URL) [OPTIONS]"
+    vars(parser)["first_flags"] = ["--no-text"]  # which --no has always meant
     parser.epilog = (
         f"A server's API key is read from {API_KEY_VARIABLE}. "
         "What a server counted before specview attached is left out."
@@ -27,6 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prometheus", type=text, metavar="URL", help="read a fleet's counters from Prometheus")
     add("--match", type=text, default="", metavar="LABELS", help="""with it: as in 'job="vllm"'""")
     add("--model", type=text, metavar="NAME", help="default: every model that has a drafter")
+    add = parser.add_argument_group("on a server that has loaded `specview probe DIR`").add_argument
+    add("--probe", type=text, metavar="DIR", help="every client's tokens, rejected text and live k")
+    add("--at", action="append", default=[], metavar="N:k=K", help="once N tokens are out; repeats")
+    add("--no-probabilities", action="store_true", help="leave them out, for the least overhead")
     add = parser.add_argument_group("timing, in seconds").add_argument
     add("--interval", type=values.real(0.01, 3600), metavar="S", help="default: 1; Prometheus: 5")
     add("--duration", type=values.real(0, _YEAR, above=True), metavar="S", help="then stop")
@@ -41,7 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from specview.engine.attach.source import AttachSource
+    from specview.engine.attach.probed import ProbedSource
+    from specview.engine.attach.source import Attachment, AttachSource
     from specview.engine.conductor import Conductor, RunPlan
     from specview.engine.feed import Feed
     from specview.inspector.printing.headless import progress
@@ -51,9 +58,14 @@ def run(args: argparse.Namespace) -> int:
     from specview.sessions.settings import Prompt
 
     wanted = _attach_options(args)
-    plan = RunPlan(prompts=[Prompt.of(text) for text in args.prompt], max_tokens=args.max_tokens)
+    prompts = [Prompt.of(text) for text in args.prompt]
+    plan = RunPlan(prompts=prompts, max_tokens=args.max_tokens, changes=_changes_of_k(args))
     recorder = Recorder.create(args.save, "attach", redact=args.no_text)
-    source = AttachSource(wanted, Feed(recorder))
+    if args.probe is None:
+        source: Attachment = AttachSource(wanted, Feed(recorder))
+    else:
+        folder = Path(os.path.abspath(os.path.expanduser(args.probe)))
+        source = ProbedSource(wanted, folder, not args.no_probabilities, Feed(recorder))
     conductor = Conductor(source, plan)
     try:  # before the app opens, so that a wrong URL is a message in the shell
         with termination_interrupts():
@@ -66,7 +78,12 @@ def run(args: argparse.Namespace) -> int:
         recorder.path.unlink(missing_ok=True)
         raise
     duration = args.duration or (None if args.prompt else math.inf)
-    return watch(conductor, headless=args.headless, duration=duration, progress=progress)
+    return watch(
+        conductor,
+        headless=args.headless,
+        duration=duration,
+        progress=None if args.probe else progress,
+    )
 
 
 def _attach_options(args: argparse.Namespace) -> AttachOptions:
@@ -75,6 +92,16 @@ def _attach_options(args: argparse.Namespace) -> AttachOptions:
         raise UsageError(
             "Give either the servers' URLs or --prometheus URL.",
             "For example: specview attach localhost:8000",
+        )
+    if args.probe is None and (args.at or args.no_probabilities):
+        flag = "--at" if args.at else "--no-probabilities"
+        raise UsageError(
+            f"{flag} needs the probe.", "See `specview probe --help`, and add --probe."
+        )
+    if args.probe is not None and (len(servers) != 1 or args.model or args.interval):
+        raise UsageError(
+            "--probe follows one server, round by round.",
+            "Give one URL, and no --prometheus, --model or --interval.",
         )
     if args.prometheus and args.prompt:
         raise UsageError("Prometheus takes no prompts.", "Attach to a server's own URL.")
@@ -91,6 +118,13 @@ def _attach_options(args: argparse.Namespace) -> AttachOptions:
         wait=AttachOptions.wait if args.wait is None else args.wait,
         api_key=_api_key() if servers else None,
     )
+
+
+def _changes_of_k(args: argparse.Namespace) -> list[Change]:
+    changes = [parse_change(text) for text in args.at]
+    if any(change.method or change.drafter for change in changes):
+        raise UsageError("On a server that runs, only k can change.", "Write it as --at 40:k=2.")
+    return changes
 
 
 def _api_key() -> str | None:

@@ -24,6 +24,7 @@ RIG_ENV = {
     "VLLM_WORKER_MULTIPROC_METHOD": "fork",
     "PYTHONPATH": str(Path(__file__).parent),  # this vllm_on_cpu.py, not a cached rig's older copy
 }
+TWO_RANKS = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
 RIG_FLAGS = (
     "--enforce-eager",
     *("--max-model-len", "1024"),

@@ -165,6 +165,8 @@ def socket_path(folder: Path) -> Iterator[str]:
 
 @contextlib.contextmanager
 def _connect(folder: Path) -> Iterator[socket.socket]:
+    if (folder / SOCKET).lstat().st_uid not in (0, folder.stat().st_uid):
+        raise PermissionError  # whoever listens hears every prompt
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(None)  # whatever default another library has set
         with socket_path(folder) as path:

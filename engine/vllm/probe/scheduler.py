@@ -1,8 +1,9 @@
 """The scheduler's hook: the requests, which rounds count, and live k."""
 
-import marshal
 import time
 from typing import Any
+
+from msgspec import msgpack
 
 from . import facts
 from .link import Hook, Link
@@ -10,6 +11,7 @@ from .live_k import LiveK
 from .messages import WARM_UP, Load, Orders, SchedulerReady, Step
 
 _LOAD_SECONDS = 0.25
+_packed = msgpack.Encoder().encode
 
 
 class SchedulerHook(Hook):
@@ -21,7 +23,6 @@ class SchedulerHook(Hook):
         self._engine = facts.engine(scheduler.vllm_config)
         self._vocabulary = facts.vocabulary(scheduler.vllm_config)  # now, while nothing decodes
         self._steps = 0
-        self._lowered = False
         # Follows `link`, but only between steps, so that none is told in part.
         self._reporter: Reporter | None = None
         self._seen_link: Link | None = None
@@ -31,7 +32,6 @@ class SchedulerHook(Hook):
         self._add_request = scheduler.add_request
         self._free_request = scheduler._free_request
         self._update_from_output = scheduler.update_from_output
-        scheduler.schedule = self.schedule
         scheduler.add_request = self.add_request
         scheduler._free_request = self.free_request
         scheduler.update_from_output = self.update_from_output
@@ -48,19 +48,17 @@ class SchedulerHook(Hook):
             reporter.catch_up(self._scheduler)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
-        if self.link is not self._seen_link:
-            self._change_link()
+        """In place only from a specview's coming until k is the launched one without it."""
         live_k = self._k
-        if not self._lowered and live_k.wanted == live_k.launched:
-            return self._schedule(*args, **kwargs)
         try:
             k = live_k.apply()
         except Exception:
-            k = live_k.wanted = live_k.launched
+            k = live_k.launched
             self.fail()
-        self._lowered = k < live_k.launched
+        if k == live_k.launched and self._reporter is None:
+            self._scheduler.schedule = self._schedule
         scheduled = self._schedule(*args, **kwargs)
-        if getattr(scheduled, "total_num_scheduled_tokens", 0) and self._reporter is not None:
+        if getattr(scheduled, "total_num_scheduled_tokens", None) and k < live_k.launched:
             self._k_of[id(scheduled)] = k
         return scheduled
 
@@ -86,18 +84,21 @@ class SchedulerHook(Hook):
 
     def update_from_output(self, scheduled: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
         """A round counts in /metrics exactly when this returns tokens for its request."""
+        if self.link is not self._seen_link:
+            self._change_link()
         reporter, number, emitted = self._reporter, None, b""
         try:
             if sampled := output.sampled_token_ids:
                 if output.req_ids[0][0] != WARM_UP:
                     number = self._steps = self._steps + 1
                 if reporter:  # the quickest copy; vLLM cuts the last round's list in place
-                    emitted = marshal.dumps(sampled, 2)
+                    emitted = _packed(sampled)
         except Exception:
             self.fail()
+        k = self._k_of.pop(id(scheduled), None) if self._k_of else None
         if reporter is None:
             return self._update_from_output(scheduled, output, *args, **kwargs)
-        now, k = time.monotonic(), self._k_of.pop(id(scheduled), self._k.launched)
+        now = time.monotonic()
         ended = self._ended_in_step = {}
         try:
             results = self._update_from_output(scheduled, output, *args, **kwargs)
@@ -106,7 +107,7 @@ class SchedulerHook(Hook):
         try:
             if emitted or ended:
                 clients = [client.outputs for client in results.values()]
-                step = (now, ended, number, k)
+                step = (now, ended, number, self._k.launched if k is None else k)
                 reporter.link.later(reporter.report, step, scheduled, output, emitted, clients)
         except Exception:
             self.fail()
@@ -116,9 +117,9 @@ class SchedulerHook(Hook):
         """A specview that comes in mid-answer is told of each request, and how far it is."""
         link = self._seen_link = self.link
         reporter = self._reporter = Reporter(link) if link else None
-        self._k_of.clear()
         if reporter is None:
             return
+        self._scheduler.schedule = self.schedule
         try:
             for request in self._scheduler.requests.values():
                 if not request.is_finished():  # a KV connector keeps finished ones for a while
@@ -152,7 +153,7 @@ class Reporter:
         whole = Step(
             *step,
             output.req_ids,
-            marshal.loads(emitted) if emitted else [],
+            msgpack.decode(emitted) if emitted else [],
             getattr(output, "num_drafted_tokens_per_req", None),
             getattr(output, "num_verified_tokens_per_req", None),
             {each.request_id: len(each.new_token_ids) for client in clients for each in client},

@@ -4,6 +4,7 @@ Nothing here waits for the device, except `Copies.wait`, on the link's thread.
 """
 
 import itertools
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -13,18 +14,32 @@ from . import facts
 from .link import Hook, Link
 from .messages import TOP, WARM_UP, Drafts, Orders, WorkerReady
 
+_COPIES_KEPT = 64
 _CHUNK_BYTES = 64 << 20  # the float32 temporary is not in vLLM's memory profile
 
 
 class Copies:
     """Tensors on their way to pinned host memory, in the order of the current stream."""
 
-    def __init__(self, tensors: list[torch.Tensor]) -> None:
-        self._hosts = [tensor.to("cpu", non_blocking=True, copy=True) for tensor in tensors]
-        self._device, self._arrived = tensors[0].device, None
-        if self._device.type != "cpu":
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._arrived = device, None
+        self._kept: torch.Tensor | None = None
+        self._hosts: list[torch.Tensor] = []
+        if device.type != "cpu":
             # Not torch.Event, whose wait spins before torch 2.14, and then stalls other ranks.
-            self._arrived = torch.get_device_module(self._device).Event(blocking=True)
+            self._arrived = torch.get_device_module(device).Event(blocking=True)
+
+    def start(self, tensors: list[torch.Tensor], steady: torch.Tensor | None = None) -> None:
+        """`steady` comes first. It has the same shape each time, so its memory is used again."""
+        self._hosts = [tensor.to("cpu", non_blocking=True, copy=True) for tensor in tensors]
+        if steady is not None:
+            if self._kept is None:
+                pinned = self._arrived is not None
+                self._kept = torch.empty(
+                    steady.shape, dtype=steady.dtype, device="cpu", pin_memory=pinned
+                )
+            self._hosts.insert(0, self._kept.copy_(steady, non_blocking=True))
+        if self._arrived is not None:
             self._arrived.record()
 
     def wait(self) -> list[Any]:
@@ -55,6 +70,8 @@ class WorkerHook(Hook):
     def __init__(self, runner: Any) -> None:
         self._runner = runner
         self._steps = 0
+        self._idle: deque[Copies] = deque(maxlen=_COPIES_KEPT)
+        self._samplers: dict[Any, Callable[..., Any]] = {}  # each class, and its own __call__
         self._probabilities = False
         self._scores: list[torch.Tensor] | None = []  # None while waiting for the logits
         self._facts = facts.versions(), facts.devices(runner), facts.details(runner)
@@ -62,14 +79,18 @@ class WorkerHook(Hook):
             self._sample, runner.sample = runner.sample, self.sample
             for sampler in (runner.sampler, runner.rejection_sampler):
                 if sampler is not None:
-                    self._watch_sampler(type(sampler))
+                    self._samplers[type(sampler)] = type(sampler).__call__
         else:  # the runner that is gone since 0.34
             self._sample, runner._sample = runner._sample, self.old_sample
 
     def obey(self, orders: Orders) -> None:
         # Where sampling is sharded over ranks, this one has only some requests' logits.
         sharded = getattr(self._runner, "batch_sharder", None) is not None
-        self._probabilities = orders.probabilities and not sharded
+        if self._probabilities == (orders.probabilities and not sharded):
+            return
+        self._probabilities = not self._probabilities
+        for sampler_class, own in self._samplers.items():
+            sampler_class.__call__ = self._scoring(own) if self._probabilities else own
 
     def greeting(self) -> WorkerReady:
         return WorkerReady(self._steps, self._probabilities, *self._facts)
@@ -88,9 +109,10 @@ class WorkerHook(Hook):
         result = self._sample(*args, **kwargs)
         scores, self._scores = self._scores or [], []
         try:
+            copies = self._idle.pop() if self._idle else Copies(self._runner.device)
             # Every request's draft, a few kilobytes: picking the batch's out would launch a kernel.
-            copies = Copies([self._runner.req_states.draft_tokens, *scores])
-            link.later(_send, link, self._steps, batch.req_ids, batch.idx_mapping_np, copies)
+            copies.start(scores, self._runner.req_states.draft_tokens)
+            link.later(self._send, link, self._steps, batch.req_ids, batch.idx_mapping_np, copies)
         except Exception:
             self.fail()
         return result
@@ -112,9 +134,8 @@ class WorkerHook(Hook):
         link = self.link
         return link if link and link.working else None
 
-    def _watch_sampler(self, sampler_class: Any) -> None:
+    def _scoring(self, original: Callable[..., Any]) -> Callable[..., Any]:
         """Sampler.__call__ or RejectionSampler.__call__, which may edit the logits in place."""
-        original: Callable[..., Any] = sampler_class.__call__
 
         def call(sampler: Any, *args: Any, **kwargs: Any) -> Any:
             if self._scores is None:
@@ -124,7 +145,7 @@ class WorkerHook(Hook):
                     self.fail()
             return original(sampler, *args, **kwargs)
 
-        sampler_class.__call__ = call
+        return call
 
     def _score(self, logits: torch.Tensor, batch: Any, *_: Any) -> None:
         self._scores = []
@@ -140,24 +161,26 @@ class WorkerHook(Hook):
             if spec:
                 judged.scatter_(0, spec.target_logits_indices.long(), spec.draft_token_ids.long())
             tensors += probabilities(logits, judged)
-        link.later(_send_old, link, self._steps, batch, lengths, Copies(tensors))
+        copies = Copies(logits.device)
+        copies.start(tensors)
+        link.later(self._send_old, link, self._steps, batch, lengths, copies)
 
+    # These two run on the link's thread. specview notices a skipped number.
 
-# These two run on the link's thread. specview notices a skipped number.
+    def _send(self, link: Link, number: int, batch: list[str], places: Any, copies: Copies) -> None:
+        if not link.full:
+            drafts, *scores = copies.wait()
+            link.send(
+                Drafts(number, batch, *(array.tolist() for array in (drafts[places], *scores)))
+            )
+            self._idle.append(copies)
 
-
-def _send(link: Link, number: int, batch: list[str], places: Any, copies: Copies) -> None:
-    if not link.full:
-        drafts, *scores = copies.wait()
-        link.send(Drafts(number, batch, *(array.tolist() for array in (drafts[places], *scores))))
-
-
-def _send_old(
-    link: Link, number: int, batch: list[str], lengths: list[int], copies: Copies
-) -> None:
-    if not link.full:
-        flat, *scores = (array.tolist() for array in copies.wait())
-        starts = [0, *itertools.accumulate(lengths)]
-        drafts = [flat[start:end] for start, end in itertools.pairwise(starts)]
-        first_rows = [start + place for place, start in enumerate(starts)]
-        link.send(Drafts(number, batch, drafts, first_rows, *scores))
+    def _send_old(
+        self, link: Link, number: int, batch: list[str], lengths: list[int], copies: Copies
+    ) -> None:
+        if not link.full:
+            flat, *scores = (array.tolist() for array in copies.wait())
+            starts = [0, *itertools.accumulate(lengths)]
+            drafts = [flat[start:end] for start, end in itertools.pairwise(starts)]
+            first_rows = [start + place for place, start in enumerate(starts)]
+            link.send(Drafts(number, batch, drafts, first_rows, *scores))

@@ -25,7 +25,7 @@ TICK_SECONDS = 0.25
 PROBE_TICKS = 20  # for a message that the probe should have sent already
 _DEATH_TICKS = 40  # for vLLM to exit, and say why, after its engine core has gone
 ESTIMATES = "Acceptance comes from vLLM's counters, colours are estimates, and k changes by restart"
-_REPORT = "Please report it, with the output of `specview doctor --json`."
+REPORT = "Please report it, with the output of `specview doctor --json`."
 _SAMPLERS = {
     "synthetic": "Acceptance is synthetic: vLLM makes it up, and the text is not the model's.",
     "fly": "The rejection method `fly` is lossy: it accepts tokens that the target would not give.",
@@ -222,7 +222,7 @@ class RunningVllm(ABC):
                 self.tracker.stop_waiting()
                 effect = "Counts stay exact, with no rejected text or probabilities."
                 message = f"The probe failed in vLLM's worker. {effect}"
-                self.feed.notice("warning", message, _REPORT, fault.error)
+                self.feed.notice("warning", message, REPORT, fault.error)
 
     def _lose_probe(self, error: str) -> None:
         """vLLM goes on, and its counters stand in."""
@@ -231,7 +231,7 @@ class RunningVllm(ABC):
         self.tracker.end_others("error")
         self.probed = False
         message = "The probe failed in vLLM's scheduler: rounds in flight are not counted."
-        self.feed.notice("warning", f"{message} {ESTIMATES}.", _REPORT, error)
+        self.feed.notice("warning", f"{message} {ESTIMATES}.", REPORT, error)
         if self.ready:
             self.max_k = None
             self._segmenter = Segmenter(self.feed, None)

@@ -41,8 +41,10 @@ class Waits:
                 elif name == "_to_copy":
                     moves = kwargs.get("device") and kwargs.get("dtype") in (None, args[0].dtype)
                     waits = moves and not kwargs.get("non_blocking")
+                elif name == "copy_":
+                    waits = args[2:] != (True,)
                 else:  # lift_fresh is a tensor made from host data, which is a blocking upload
-                    waits = name in ("copy_", "lift_fresh") or reads_values & set(func.tags)
+                    waits = name == "lift_fresh" or reads_values & set(func.tags)
                 found.extend([name] if waits else [])
                 return func(*args, **kwargs)
 
@@ -74,7 +76,7 @@ def test_the_probe_calls_nothing_that_waits_for_the_device(old_runner, probabili
     with step.probed(probabilities) as (_, worker):
         waits = Waits().during(step.run)
         assert bool(first(Drafts, worker).draft_probs) == probabilities
-    assert "_to_copy" in waits.calls
+    assert {"_to_copy", "copy_"} & set(waits.calls)
     assert waits.found == []
 
 
@@ -89,6 +91,7 @@ def test_the_probe_calls_nothing_that_waits_for_the_device(old_runner, probabili
         lambda tensor: tensor.tolist(),
         lambda tensor: tensor.cpu(),
         lambda tensor: tensor.to("cpu"),
+        lambda tensor: torch.empty_like(tensor).copy_(tensor),
     ],
 )
 def test_that_check_sees_each_kind_of_wait(wait):
@@ -168,11 +171,22 @@ def test_at_the_launched_k_the_scheduler_has_the_lookup_that_it_was_launched_wit
     scheduler.dynamic_sd_lookup = own
     hook = SchedulerHook(scheduler)
     hook.obey(Orders(k=2))
-    scheduler.schedule()
+    hook.schedule()
     assert scheduler.dynamic_sd_lookup == ([2, 2, 1] if own else [2] * 257)
     hook.obey(Orders(k=9))
-    scheduler.schedule()
+    hook.schedule()
     assert scheduler.dynamic_sd_lookup is own
+
+
+def test_the_check_for_a_card_passes_on_a_cpu_and_fails_wrong_probabilities(monkeypatch):
+    from benchmarks.check_device import check
+
+    assert check(torch.device("cpu"), vocabulary=50)[1]
+    score = worker_hook.probabilities
+    monkeypatch.setattr(
+        worker_hook, "probabilities", lambda logits, judged: score(logits, judged + 1)
+    )
+    assert not check(torch.device("cpu"), vocabulary=50)[1]
 
 
 def test_the_probe_imports_only_what_vllms_environment_has():

@@ -26,7 +26,11 @@ def client_for(driver):
 
 def vllm_totals(driver):
     with client_for(driver) as client:
-        (counters,) = parse_metrics(client.get("/metrics").text).values()
+        return totals_on(client)
+
+
+def totals_on(client):
+    (counters,) = parse_metrics(client.get("/metrics").text).values()
     totals = Counter(rounds=counters.rounds, drafted=counters.drafted, accepted=counters.accepted)
     totals["unverified"] = counters.verified is not None and counters.drafted - counters.verified
     totals.update({f"accepted at {at}": count for at, count in enumerate(counters.accepted_at)})
@@ -66,7 +70,7 @@ def assert_counts_equal_vllms(driver):
 def assert_nothing_amiss(driver):
     """The source compares each answer's tokens with the API's, and warns where they differ."""
     notices = [notice for notice in driver.session.notices if notice.level != "info"]
-    assert [notice for notice in notices if "synthetic" not in notice.message] == []
+    assert [notice for notice in notices if "synthetic" not in notice.message] == [], driver.story()
     assert driver.session.dropped == 0
 
 

@@ -42,6 +42,7 @@ class DecodeStep:
             sampler = type("Sampler", (), {"__call__": _nothing})()
             self.runner = Object(
                 req_states=Object(draft_tokens=self.tokens[:, 1:].clone()),
+                device=self.logits.device,
                 sampler=None,
                 rejection_sampler=sampler,
                 sample=lambda hidden, batch, grammar: sampler(self.logits, batch, None),

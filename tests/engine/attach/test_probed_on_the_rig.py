@@ -1,0 +1,79 @@
+"""A plain `vllm serve` with the probe on PYTHONPATH, and the `openai` client as its traffic."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import openai
+import pytest
+
+from specview.sessions.importers import load_file
+from tests.engine.vllm.processes import wait_until
+from tests.engine.vllm.served import Served, sandbox
+from tests.engine.vllm.truth import assert_nothing_amiss, our_totals
+from tests.rig import TWO_RANKS, rig_options
+
+pytestmark = pytest.mark.rig
+
+K = 3
+
+
+@pytest.fixture(params=["plain", "two ranks in a sandbox"])
+def server(request, tmp_path):
+    folder = tmp_path / "probe"
+    if request.param == "plain":
+        served = Served(rig_options("eagle3", K), folder)
+    else:
+        options = rig_options("eagle3", K, flags=("-tp", "2"), env=TWO_RANKS)
+        served = Served(options, folder, sandbox("--ro-bind", folder, "/tmp/in"), "/tmp/in")
+    with served:
+        yield served
+
+
+def ask(server, tokens):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0) as client:
+        extra = {"return_token_ids": True, "ignore_eos": True}
+        chunks = client.completions.create(
+            model="", prompt="Go on", max_tokens=tokens, stream=True, extra_body=extra
+        )
+        ids = [token for chunk in chunks for token in chunk.choices[0].token_ids]
+    assert len(ids) == tokens
+    return ids
+
+
+def test_specview_comes_changes_k_is_killed_and_comes_again(server, tmp_path):
+    recording = tmp_path / "first.jsonl"
+
+    def recorded():
+        return SimpleNamespace(session=load_file(recording).session, events=())
+
+    ask(server, 4)
+    before = server.totals()
+    with ThreadPoolExecutor() as pool:
+        with server.specview(recording, "--at", "4:k=1") as first:
+            answers = list(pool.map(ask, [server] * 2, [14, 15]))
+            wait_until(lambda: not recorded().session.requests.running)
+            wait_until(lambda: our_totals(recorded()) == server.totals() - before != {})
+            session, before = recorded().session, server.totals()
+            long = pool.submit(ask, server, 90)
+            wait_until(lambda: server.totals() != before)
+            first.send_signal(signal.SIGKILL)
+        with server.attach() as second:
+            joined = second.finish(1)
+            assert joined.token_ids == long.result()
+            ask(server, 1)  # no draft; the counters have covered the long answer by its end
+            second.finish(2)
+            before, seen = server.totals(), our_totals(second)
+            ask(server, 8)
+            second.finish(3)
+            wait_until(lambda: our_totals(second) - seen == server.totals() - before != {})
+            assert_nothing_amiss(second)
+
+    assert sorted((r.token_ids for r in session.requests.values()), key=len) == answers
+    assert [segment.drafting.k for segment in session.segments.values()] == [K, 1]
+    for round_ in (round_ for request in session.requests.values() for round_ in request.rounds):
+        assert round_.drafted in (0, session.segments[round_.segment].drafting.k)
+        assert len(round_.draft_ids) == len(round_.target_probs) == round_.drafted
+    assert joined.rounds[0].estimated and len(joined.rounds[-1].target_probs) == K
+    assert second.session.drafting == session.launch.started.drafting
+    assert second.session.drafting.method == "eagle3"
