@@ -19,6 +19,7 @@ from specview.sessions.textfile import decode, read_bytes
 Warn = Callable[[str], None]
 
 MAX_CONFIG_BYTES = 1 << 20
+_SERVE = ["vllm", "serve"]
 _API_SERVER = "vllm.entrypoints.openai.api_server"
 _CONTAINER_TOOLS = ("docker", "podman", "sudo", "ssh", "singularity", "apptainer", "srun")
 
@@ -105,13 +106,13 @@ def _split(line: str) -> list[str]:
 def _after_program(words: list[str]) -> tuple[str | None, list[str], bool]:
     """The path of the vllm program if there is one, its arguments, and whether it was named."""
     names = [os.path.basename(word) for word in words]
-    if names[:2] == ["vllm", "serve"]:
-        return (words[0] if words[0] != "vllm" else None), words[2:], True
+    if names[:2] == _SERVE:
+        return (words[0] if words[0] != names[0] else None), words[2:], True
     if words[:1] == ["serve"]:
         return None, words[1:], True
     if words[1:3] == ["-m", _API_SERVER]:
         return os.path.dirname(words[0]) or None, words[3:], True
-    serve = next((at for at in range(len(words)) if names[at : at + 2] == ["vllm", "serve"]), 0)
+    serve = next((at for at in range(len(words)) if names[at : at + 2] == _SERVE), 0)
     if serve or (words and (names[0] in _CONTAINER_TOOLS or names[0].endswith(".sh"))):
         raise UsageError(
             f"After -- comes `{_shown(words[: serve or 2])}`, where vLLM's own command belongs.",

@@ -46,6 +46,7 @@ class VllmSource(QueuedSource):
         self._news = asyncio.Event()
         self._installation: Installation | None = None
         self._no_probe = ""  # what earlier launches taught about this vLLM
+        self._without_room: set[tuple[str | None, str | None]] = set()  # methods and drafters
         self._thread = LoopThread("specview-vllm", self._run())
 
     def start(self) -> None:
@@ -168,15 +169,33 @@ class VllmSource(QueuedSource):
             self._answers.send_to(launch)
 
     async def _bring_up(self, drafting: Drafting) -> None:
-        """Starts again, at the k asked for, where the probe turns out not to work."""
+        """Starts again, at the k asked for, where the probe or the room above k fails."""
+        cramped = (drafting.method, drafting.drafter) in self._without_room
         while True:
             plan = await self._unless_abandoned(self._plan(drafting))
+            if cramped and plan.max_k:
+                plan = replace(plan, max_k=plan.drafting.k or plan.max_k)
             self._launch = VllmLaunch(plan, self.feed)
             try:
-                return await self._unless_abandoned(asyncio.create_task(self._launch.start()))
+                await self._unless_abandoned(asyncio.create_task(self._launch.start()))
+            except SpecviewError as error:
+                if not (self._launch.death.done() and _has_unasked_room(plan)):
+                    raise
+                cramped = True
+                message = (
+                    f"vLLM did not start with room for k = {plan.max_k}, so it is started once "
+                    f"more at k = {plan.drafting.k}. A higher k will need a restart."
+                )
+                self.feed.notice("warning", message, f"The cause: {error.message}", error.detail)
             except Unsuitable:
                 self._no_probe = self._launch.no_probe or "The probe failed."
                 self.feed.notice("info", "Here k cannot change live: starting again at one k.")
+            else:
+                if cramped:
+                    self._without_room.add((drafting.method, drafting.drafter))
+                elif _has_unasked_room(plan):
+                    self.feed.notice("info", *_cost_of_room(plan))
+                return
             await self._stop("failed")
 
     def _plan(self, drafting: Drafting) -> asyncio.Future[Plan]:
@@ -235,6 +254,19 @@ class VllmSource(QueuedSource):
 
 class _Abandoned(Exception):
     """The launch in progress is no longer wanted."""
+
+
+def _has_unasked_room(plan: Plan) -> bool:
+    return plan.options.max_k is None and 0 < (plan.drafting.k or 0) < (plan.max_k or 0)
+
+
+def _cost_of_room(plan: Plan) -> tuple[str, str]:
+    k = plan.drafting.k
+    return (
+        f"vLLM was launched at k = {plan.max_k}, so that k can rise with no restart. That takes "
+        f"more memory, and k = {k} may run without full graphs, and so slower.",
+        f"--max-k {k} launches it as you would deploy it.",
+    )
 
 
 def _start_failure(error: Exception) -> SpecviewError:

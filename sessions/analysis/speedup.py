@@ -15,6 +15,7 @@ from msgspec.structs import asdict
 
 from specview.sessions.events import SegmentStarted, Trial
 from specview.sessions.intervals import student_t
+from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Point, RequestRate, Sampling
 from specview.sessions.tally import Tally
@@ -143,10 +144,25 @@ class Comparison:
         return {name: compare(ours[name], theirs[name]) for name in ours if name and name in theirs}
 
 
+def is_drafted_baseline(session: Session, segment: Segment) -> bool:
+    """It was meant to have no drafter, yet the engine names one, or counted drafts."""
+    if segment.drafting.method == "none":
+        return segment.seen.drafted > 0 or segment.tally.drafted > 0
+    launch = session.launch_of(segment)
+    planned = launch.started if launch else None
+    return bool(planned and planned.kind == "measure" and planned.drafting.method == "none")
+
+
+def drafted_baselines(session: Session) -> list[Segment]:
+    return [one for one in session.segments.values() if is_drafted_baseline(session, one)]
+
+
 def measurements(session: Session) -> list[Measured]:
-    """Baselines too, in the order of their first trial."""
+    """In the order of their first trial. Baselines too, unless they drafted."""
     found: dict[Conditions, list[tuple[Drafting, list[Timing]]]] = {}
     for segment in session.segments.values():
+        if is_drafted_baseline(session, segment):
+            continue
         started, launch = segment.started, session.launch_of(segment)
         model = launch.started.model if launch else ""
         start = started.launch if launch and launch.started.engine != "bench" else None

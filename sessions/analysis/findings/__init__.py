@@ -8,7 +8,11 @@ from specview.sessions.analysis.findings.collapse import collapse
 from specview.sessions.analysis.findings.failures import failures
 from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.analysis.findings.positions import cliff, dead_drafter, k_too_high
-from specview.sessions.analysis.findings.rivals import odd_replica, slower_than_baseline
+from specview.sessions.analysis.findings.rivals import (
+    baseline_drafts,
+    odd_replica,
+    slower_than_baseline,
+)
 from specview.sessions.figures import plural
 from specview.sessions.intervals import FEWEST_ROUNDS, copies, has_enough_rounds, rounds_of
 from specview.sessions.segment import Segment
@@ -24,6 +28,7 @@ _SEGMENT_RULES: tuple[Callable[[Session, Segment], Finding | None], ...] = (
     k_too_high,
 )
 _SESSION_RULES: tuple[Callable[[Session], Iterable[Finding]], ...] = (
+    baseline_drafts,
     slower_than_baseline,
     odd_replica,
     context_decay,

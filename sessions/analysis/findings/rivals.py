@@ -4,11 +4,26 @@ from collections.abc import Iterator
 
 from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.analysis.fleet import standings
-from specview.sessions.analysis.speedup import Comparison, comparisons
-from specview.sessions.figures import speed
+from specview.sessions.analysis.speedup import Comparison, comparisons, drafted_baselines
+from specview.sessions.figures import plural, speed
 from specview.sessions.session import Session
 
 _CLEARLY_SLOWER = 0.9  # where each side was timed once, so that the noise is not known
+
+
+def baseline_drafts(session: Session) -> Iterator[Finding]:
+    """Once, however many launches it spoiled."""
+    for segment in drafted_baselines(session)[:1]:
+        named = segment.drafting.method != "none"
+        yield Finding(
+            "baseline_drafts",
+            "The launch that was meant to have no drafter drafted, so no speed-up is given.",
+            "Take the speculative config out of your launch script or its config file, and give "
+            "it to specview, which can then leave it out of the baseline.",
+            f"It drafted {plural(segment.tally.drafted, 'token')}"
+            + (f", and vLLM says that it runs {segment.drafting.label}." if named else "."),
+            segment.id,
+        )
 
 
 def slower_than_baseline(session: Session) -> Iterator[Finding]:

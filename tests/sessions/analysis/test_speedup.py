@@ -4,6 +4,7 @@ import random
 import pytest
 
 from specview.sessions import events as ev
+from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.speedup import comparisons, measurements
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER, Drafting
@@ -40,6 +41,19 @@ def test_the_verdict_follows_the_interval(rates, verdict):
     comparison = against_100(rates)
     assert comparison.verdict == verdict
     assert comparison.speedup == pytest.approx(rates[len(rates) // 2] / 100, rel=0.02)
+
+
+@pytest.mark.parametrize("labelled", [NO_DRAFTER, EAGLE])
+def test_no_speed_up_is_given_against_a_baseline_that_drafted(labelled):
+    """An older recording calls it no drafter, and a newer one what vLLM said."""
+    counts = {"rounds": 400, "drafted": 1200, "accepted": 600}
+    session = Session([ev.LaunchStarted(0, 1, "vllm", "m", "measure", NO_DRAFTER)])
+    session.apply(ev.SegmentStarted(0, 1, 1, labelled, None, 1))
+    session.apply(ev.Trial(0, 1, 1000, 5, **counts))
+    add_launch(session, EAGLE, [100], **counts)
+    assert comparisons(session) == [] and [one.segments for one in measurements(session)] == [[2]]
+    codes = [finding.code for finding in find(session)]
+    assert "baseline_drafts" in codes and "slower_than_baseline" not in codes
 
 
 def test_a_drafter_in_every_round_breaks_even_at_its_round_cost():
