@@ -85,6 +85,10 @@ class Source(ABC):
         """The target's log-probability of a less that of b, after `index` tokens of that answer."""
         return None
 
+    def time_plain_steps(self) -> bool:
+        """Starts to emit PlainStep, if a step with no drafter is a true baseline in this engine."""
+        return False
+
     def cancel_launch(self) -> None:
         """Gives up a start in progress, and brings the previous engine back if there was one."""
         raise _unavailable("Cancelling the start")

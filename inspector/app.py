@@ -9,13 +9,15 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
 from textual.theme import Theme
 
+from specview.inspector.key_order import KeyOrder
 from specview.inspector.terminal import forgiving_output, is_interactive, preferred_palette
-from specview.inspector.widgets.key_bar import keys_of
+from specview.inspector.widgets.frame import keys_of
 from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 from specview.sessions.errors import SpecviewError
 
@@ -53,12 +55,14 @@ class SpecviewApp(App[Any]):
         Binding("question_mark,f1", "help", "Help", key_display="?", tooltip="Keys and colours"),
         Binding("t", "toggle_theme", "Dark or light", show=False),
         Binding("ctrl+p", "command_palette", "Commands", show=False, priority=True),
+        Binding("ctrl+z", "suspend_process", "Suspend", show=False, priority=True),
         Binding("ctrl+c,ctrl+q", "quit", "Quit", show=False, priority=True),
     ]
 
     def __init__(self, screen: Screen[Any]) -> None:
         super().__init__()
         self._first_screen = screen
+        self.key_order = KeyOrder(self, super().on_event)
         # A stuck screen must not keep the GPU's memory: engines end with this process.
         self.last_resort = threading.Timer(_SECONDS_TO_END, os._exit, [1])
         self.animation_level = "none"
@@ -71,6 +75,9 @@ class SpecviewApp(App[Any]):
         if not self.is_headless:
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, self._end_on_signal)
+
+    async def on_event(self, event: events.Event) -> None:
+        await self.key_order.take(event)
 
     def _end_on_signal(self) -> None:
         if self.last_resort.ident is None:

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.screen import Screen
-from textual.widgets import Footer
 
 from specview.inspector.learn.chapters import CHAPTERS
 from specview.inspector.learn.tour import Tour
 from specview.inspector.widgets.drawn import Shown
+from specview.inspector.widgets.frame import AppScreen, KeyBar
 from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 
@@ -29,7 +28,7 @@ class Board(Shown[Tour]):
         return top + tour.rows(width, self.size.height - len(top), palette)
 
 
-class LearnScreen(Screen[None]):
+class LearnScreen(AppScreen[None]):
     HELP = (
         "## The tour\n\nA number key opens that chapter.\n\n"
         + "".join(f"{n}. {chapter.title}\n" for n, chapter in enumerate(CHAPTERS, 1))
@@ -65,7 +64,7 @@ class LearnScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         yield Board()
-        yield Footer(show_command_palette=False)
+        yield KeyBar()
 
     def on_mount(self) -> None:
         self.set_interval(_FRAME_SECONDS, self._tick)
@@ -91,7 +90,7 @@ class LearnScreen(Screen[None]):
         self._show_mode()
 
     def _show_mode(self) -> None:
-        self.query_one(Footer).display = not self.tour.presenting
+        self.query_one(KeyBar).display = not self.tour.presenting
         self.app.clear_notifications()
         if self.tour.presenting:  # the footer is gone
             self.notify("→ next   ← back   p notes   q quit", timeout=4)

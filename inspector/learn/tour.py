@@ -52,13 +52,15 @@ class Tour:
     def progress(self, width: int, palette: Palette) -> Text:
         number = self.chapters.index(self.chapter) + 1
         title = Text.assemble(
-            (" specview learn  ", f"bold {palette.accent}"), f"{number}. {self.chapter.title}"
+            (" specview  ", f"bold {palette.accent}"),
+            ("Learn  ", "bold"),
+            f"{number}. {self.chapter.title}",
         )
         dots = Text()
         for at, (_, step) in enumerate(self.pages):
             colour = palette.accent if at <= self.at else palette.faint
             dots.append(" " * (step == 0) + ("●" if at == self.at else "•"), colour)
-        return Text.assemble(apart(title, dots, width - 1), style=f"on {palette.surface}")
+        return Text.assemble(apart(title, dots, width - 1), style=f"on {palette.panel}")
 
     def _slide(self, width: int, height: int, palette: Palette) -> Slide:
         chapter, step = self.pages[self.at]

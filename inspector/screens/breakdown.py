@@ -8,12 +8,12 @@ from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.events import Resize
-from textual.screen import Screen
-from textual.widgets import DataTable, Footer, Static, Tab, Tabs
+from textual.widgets import DataTable, Static, Tab, Tabs
 
 from specview.inspector.printing.report.breakdown import GROUP_COLUMNS, group_cells, no_match_note
 from specview.inspector.printing.report.segments import estimate_cells
 from specview.inspector.widgets.drawn import palette_of
+from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.sessions.analysis.breakdown import Breakdown, Split, segments_with_drafts
 from specview.sessions.analysis.rejections import Kind, Miss, Place
 from specview.sessions.drawing.bars import bar
@@ -41,7 +41,7 @@ _TABS: dict[str, tuple[Split | None, str]] = {
 }
 
 
-class BreakdownScreen(Screen[Place | None]):
+class BreakdownScreen(AppScreen[Place | None]):
     """Dismisses with a request's id and the index of one of its rounds, or with None."""
 
     HELP = """\
@@ -63,7 +63,6 @@ intervals overlap widely, their difference may be chance.
 Enter goes to the row's first rejection in the token stream.
 """
     DEFAULT_CSS = """
-    BreakdownScreen #title { height: 1; padding: 0 1; background: $panel; }
     BreakdownScreen DataTable {
         height: 1fr; overflow-x: hidden; scrollbar-size-vertical: 1; background: $background;
         &:focus { background-tint: $foreground 0%; }
@@ -100,12 +99,12 @@ Enter goes to the row's first rejection in the token stream.
         self._tabs.can_focus = False
 
     def compose(self) -> ComposeResult:
-        yield Static(id="title")
+        yield Header()
         yield self._tabs
         yield self._table
         yield Static(id="empty", markup=False)
         yield Static(id="example")
-        yield Footer()
+        yield KeyBar()
 
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self._draw())
@@ -179,7 +178,7 @@ Enter goes to the row's first rejection in the token stream.
         if self._places:
             table.move_cursor(row=cursor)
             table.focus()
-        self.query_one("#title", Static).update(self._title())
+        self.query_one(Header).show([Part("Where it fails", "text"), *self._subject()])
         self._draw_example()
 
     def _fill_split(self, found: Breakdown, split: Split) -> None:
@@ -242,18 +241,16 @@ Enter goes to the row's first rejection in the token stream.
             return no_match_note(found.ranking) or "No draft token was rejected."
         return lacking
 
-    def _title(self) -> Text:
-        title = Text("Where it fails", "bold", no_wrap=True, overflow="ellipsis")
+    def _subject(self) -> list[Part]:
         if self._breakdown is None or self._segment is None:
-            return title
+            return []
         segment, read = self._session.segments[self._segment], self._breakdown.rounds
         state = (
             f"reading, {read / segment.all_rounds:.0%}" if self._reading else plural(read, "round")
         )
         if no_match := self._breakdown.ranking.no_match:
             state += f", {no_match:,} with no match"
-        about = f"  segment {segment.id} · {state} · {one_line(segment.label)}"
-        return title.append(about, f"not bold {palette_of(self).muted}")
+        return [Part(segment.label, "yellow"), Part(f"segment {segment.id} · {state}", right=True)]
 
     @on(DataTable.RowHighlighted)
     def _draw_example(self) -> None:

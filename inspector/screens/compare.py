@@ -8,17 +8,18 @@ from rich.console import Console
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.screen import Screen
-from textual.widgets import Footer, TabbedContent, TabPane
+from textual.widgets import TabbedContent, TabPane
 
 from specview.inspector.printing import compare as tables
 from specview.inspector.printing.page import Page
 from specview.inspector.widgets.drawn import Drawn
+from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.sessions.compare.comparison import Comparison
 from specview.sessions.compare.race import Race
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.positions import position_curves
+from specview.sessions.drawing.positions import Curve, position_chart
 from specview.sessions.drawing.race import race_rows
+from specview.sessions.figures import plural
 from specview.sessions.text import one_line
 
 _WARNINGS_ON_TOP = 3
@@ -87,11 +88,14 @@ class Curves(Panel):
         return [*top.rows, *chart, *bottom.rows]
 
     def _chart(self, width: int, height: int, palette: Palette) -> list[Text]:
-        rates = attrgetter("conditional" if self.conditional else "per_position")
-        curves = {side.letter: rates(side.figures) or [] for side in self.comparison.sides}
-        if not any(curves.values()):
+        rates = attrgetter("conditional_estimates" if self.conditional else "position_estimates")
+        curves = [
+            Curve(rates(side.figures), palette.nth(at), side.letter)
+            for at, side in enumerate(self.comparison.sides)
+        ]
+        if not any(curve.rates for curve in curves):
             return [Text("  Not available from these sources.", palette.muted)]
-        return [Text("  ") + row for row in position_curves(curves, width, height, palette)]
+        return position_chart(curves, width, height, palette, palette.surface)
 
 
 class RaceTrack(Panel):
@@ -149,7 +153,7 @@ class Configuration(Panel):
         return page.rows
 
 
-class CompareScreen(Screen[None]):
+class CompareScreen(AppScreen[None]):
     HELP = """
 ## Comparing
 
@@ -201,10 +205,13 @@ length is not a speed-up.
         self._clock, self._last_tick = clock, clock()
 
     def compose(self) -> ComposeResult:
+        yield Header(
+            Part("Compare", "text"), Part(plural(len(self._curves.comparison.sides), "side"))
+        )
         with TabbedContent():
             for number, (name, panel) in enumerate(self._panels.items(), 1):
                 yield TabPane(f"{number} {name.title()}", panel, id=name)
-        yield Footer(show_command_palette=False)
+        yield KeyBar()
 
     def on_mount(self) -> None:
         self.set_interval(_FRAME_SECONDS, self._tick)

@@ -9,14 +9,14 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import VerticalScroll
-from textual.screen import Screen
-from textual.widgets import Footer, Static
+from textual.widgets import Static
 
 from specview.engine.feed import Feed
 from specview.engine.sweep.runner import Sweep
 from specview.inspector.printing import sweep_pictures as pictures
 from specview.inspector.printing import sweep_words as words
 from specview.inspector.widgets.drawn import palette_of
+from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.sessions.drawing.bars import bar
 from specview.sessions.drawing.lines import apart
 from specview.sessions.drawing.palette import Palette
@@ -29,11 +29,10 @@ _HEATMAP_WIDTH = 86
 _NARROWEST_CHART = 40
 
 
-class SweepingScreen(Screen[None]):
+class SweepingScreen(AppScreen[None]):
     """What the sweep and measure screens share: progress, and no engine left behind."""
 
     DEFAULT_CSS = """
-    SweepingScreen #title { height: 1; padding: 0 1; background: $panel; }
     SweepingScreen #progress { height: auto; padding: 0 1; }
     SweepingScreen #body { padding: 1 0 0 1; scrollbar-size-vertical: 1; scrollbar-gutter: stable; }
     """
@@ -46,11 +45,11 @@ class SweepingScreen(Screen[None]):
         self._drawn: tuple[object, ...] = ()
 
     def compose(self) -> ComposeResult:
-        yield Static(id="title")
+        yield Header(*self._title())
         yield Static(id="progress")
         with VerticalScroll(id="body"):
             yield Static(id="results")
-        yield Footer()
+        yield KeyBar()
 
     def on_mount(self) -> None:
         self.sweep.start()
@@ -76,7 +75,6 @@ class SweepingScreen(Screen[None]):
         state = (sweep.outcome, sweep.progress.setting, finished, palette, self.size)
         if state != self._drawn:
             self._drawn = state
-            self.query_one("#title", Static).update(self._title(width, palette))
             parts = (*self._error_lines(palette), *self.results(width - 1, palette))
             self.query_one("#results", Static).update(Group(*parts))
             self.refresh_bindings()
@@ -95,12 +93,10 @@ class SweepingScreen(Screen[None]):
         elif error:
             yield Text(one_line(f"specview failed: {error!r}"), f"bold {palette.red}")
 
-    def _title(self, width: int, palette: Palette) -> Text:
-        options, engine = self.sweep.plan.options, self.sweep.plan.backend.title
-        left = Text.assemble(
-            (self._heading, f"bold {palette.accent}"), "  ", one_line(options.model)
-        )
-        return apart(left, Text(f" {engine} · measure: fair speed", palette.muted), width)
+    def _title(self) -> list[Part]:
+        plan = self.sweep.plan
+        engine = Part(f"{plan.backend.title} · measure: fair speed", rank=1, right=True)
+        return [Part(self._heading, "text"), Part(plan.options.model), engine]
 
     def _progress(self, width: int, palette: Palette) -> Text:
         sweep, progress = self.sweep, self.sweep.progress

@@ -22,11 +22,11 @@ def palette_of(widget: Widget) -> Palette:
     return DARK if widget.app.current_theme.dark else LIGHT
 
 
-def retitle(widget: Widget, title: str) -> None:
+def retitle(widget: Widget, title: str, foot: str | None = "") -> None:
     """As plain text, and only on a change: every assignment repaints the whole widget."""
-    content = Content(title)
-    if widget.border_title != content.markup:
-        widget.border_title = content
+    for name, words in (("border_title", title), ("border_subtitle", foot)):
+        if words is not None and (getattr(widget, name) or "") != Content(words).markup:
+            setattr(widget, name, Content(words))
 
 
 def _shortened(row: Text, width: int) -> Text:
@@ -122,7 +122,7 @@ class Table(ScrollView, can_focus=False):
 
     def reveal(self, index: int) -> None:
         top = min(max(self.scroll_offset.y, index + 2 - self.size.height), index)
-        self.scroll_to(y=top, animate=False, immediate=True)
+        self.scroll_to(y=top, animate=False, immediate=True, force=True)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         return self.virtual_size.height

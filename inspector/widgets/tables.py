@@ -195,10 +195,15 @@ class RequestList(Table):
         self._session, self._followed = session, followed
         self.virtual_size = Size(0, len(requests) + 1)
         title = f"{plural(len(requests), 'request')}, {len(requests.running)} running"
-        retitle(self, f"{title} · [ ] or click to follow")
-        if moved and followed is not None and followed in requests:
-            self.reveal(requests.place(followed))
+        retitle(self, f"{title} · [ ] to follow")
+        if moved:
+            self.on_resize()
         self.refresh()
+
+    def on_resize(self) -> None:
+        """Keeps the followed request in view."""
+        if self._followed is not None and self._followed in self._session.requests:
+            self.reveal(self._session.requests.place(self._followed))
 
     def pick(self, index: int) -> None:
         self.post_message(self.Picked(self._session.requests.ids[index]))

@@ -2,9 +2,10 @@
 
 from rich.text import Text
 
+from specview.sessions.drawing.canvas import EIGHTHS
 from specview.sessions.drawing.palette import Palette
 
-_LEVELS = "▁▂▃▄▅▆▇█"
+_LEVELS = EIGHTHS[1:]
 
 
 def stacked(width: int, *parts: tuple[float, str, str]) -> Text:

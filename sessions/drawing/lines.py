@@ -5,6 +5,9 @@ import io
 from rich.console import Console
 from rich.text import Text
 
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.text import printable
+
 CONSOLE = Console(file=io.StringIO(), color_system="truecolor")
 
 
@@ -17,3 +20,11 @@ def apart(left: Text, right: Text, width: int) -> Text:
     line = left.copy()
     line.truncate(max(width - right.cell_len, 1), overflow="ellipsis", pad=True)
     return Text.assemble(line, right)
+
+
+def prose(words: str, style: str, palette: Palette) -> Text:
+    """Our own sentences, with what stands in backticks shown as a command."""
+    parts = printable(words).split("`")
+    return Text.assemble(
+        *((part, palette.accent if at % 2 else style) for at, part in enumerate(parts))
+    )

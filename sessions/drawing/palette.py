@@ -1,8 +1,9 @@
 """Every colour and style, in one place."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+from rich.color import Color, blend_rgb
 from rich.style import Style
 
 from specview.sessions.tokens import Fate
@@ -58,6 +59,16 @@ class Palette:
 
     def nth(self, index: int) -> str:
         return self.series[index % len(self.series)]
+
+    def faded(self, colour: str, share: float) -> str:
+        """That share of the way to the background."""
+        return _blend(colour, self.background, share)
+
+
+@lru_cache(maxsize=1024)
+def _blend(one: str, other: str, share: float) -> str:
+    start, end = (Color.parse(colour).get_truecolor() for colour in (one, other))
+    return blend_rgb(start, end, share).hex
 
 
 # The green leans to teal and the red to orange, which red-green colour blindness still separates.

@@ -46,10 +46,17 @@ class Piece(NamedTuple):
     token: Token | None = None
 
 
-def pieces_of(round_: Round) -> Iterator[Piece]:
+def pieces_of(round_: Round, filler: bool = False) -> Iterator[Piece]:
+    """`filler`: the dropped tokens were no guess, so a few words stand in their place."""
     dropping = False
     for place, token in enumerate(stream_of(round_)):
         text = token.shown
+        if filler and not token.kept:
+            if not dropping:
+                yield Piece(_OPEN, "mark", place)
+                yield Piece("match ended" if place else "no match", Fate.DISCARDED, place)
+            dropping = True
+            continue
         if token.kept and dropping:
             yield Piece(_CLOSE, "mark")
         elif not (token.kept or dropping):

@@ -12,6 +12,7 @@ from specview.sessions.redact import without_text
 from specview.sessions.session import Session
 from specview.sessions.settings import Prompt
 from tests.support.made_up import made_up_run
+from tests.support.screens import text_on
 
 
 async def opened(pilot, session, wait=True):
@@ -49,10 +50,16 @@ async def test_enter_on_a_rejection_gives_the_round_where_it_happened():
 async def test_one_key_steps_through_the_segments_and_escape_gives_nothing():
     async with SpecviewApp(Screen()).run_test() as pilot:
         results = await opened(pilot, Session(made_up_run(answers=1, ks=(2, 5))))
-        assert (first_column(pilot), "k=5" in shown(pilot, "#title")) == (["Question 2"], True)
+        assert (first_column(pilot), "k=5" in text_on(pilot.app).splitlines()[0]) == (
+            ["Question 2"],
+            True,
+        )
         await pilot.press("s")
         await pilot.app.workers.wait_for_complete()
-        assert (first_column(pilot), "k=2" in shown(pilot, "#title")) == (["Question 1"], True)
+        assert (first_column(pilot), "k=2" in text_on(pilot.app).splitlines()[0]) == (
+            ["Question 1"],
+            True,
+        )
         await pilot.press("escape")
     assert results == [None]
 
@@ -88,6 +95,6 @@ async def test_keys_work_while_the_rounds_are_still_being_read(monkeypatch):
     monkeypatch.setattr(breakdown.Breakdown, "steps", endless)
     async with SpecviewApp(Screen()).run_test() as pilot:
         results = await opened(pilot, Session(made_up_run()), wait=False)
-        assert "reading" in shown(pilot, "#title")
+        assert "reading" in text_on(pilot.app).splitlines()[0]
         await pilot.press("escape")
     assert results == [None]

@@ -1,20 +1,28 @@
 """Why acceptance falls with position."""
 
+from itertools import zip_longest
+
 from rich.text import Text
 
 from specview.inspector.learn.drawing import label, spaced
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
-from specview.sessions.drawing.positions import position_bars
+from specview.sessions.drawing.positions import Curve, position_chart
 from specview.sessions.figures import percent
-from specview.sessions.intervals import Estimate
+from specview.sessions.intervals import Estimate, per_position
+from specview.sessions.segment import Segment
 from specview.sessions.tally import Tally
 
 _SECONDS_A_ROW = 0.6
-_FIGURES = 32
+_TABLE = 38  # columns
+_TALLEST = 18
+
+
+def recorded_segment() -> Segment:
+    return next(iter(recorded("positions").segments.values()))
 
 
 def recorded_tally() -> Tally:
-    return next(iter(recorded("positions").segments.values())).tally
+    return recorded_segment().tally
 
 
 class Positions(Chapter):
@@ -25,21 +33,25 @@ class Positions(Chapter):
         tally, palette = recorded_tally(), stage.palette
         k = len(tally.accepted_at)
         shown = k if step else 1 + int(stage.seconds / _SECONDS_A_ROW)
-        exact = [Estimate(rate, rate, rate) for rate in tally.per_position or ()]
-        reached = [count / tally.rounds for count in tally.reached_at]
-        bars = position_bars(exact, stage.width - _FIGURES - 8, palette, reached)
-        rows = [
-            _figures(tally, at, step, stage) + bars[at] if at < shown else Text() for at in range(k)
+        curves = [
+            Curve(per_position(recorded_segment())[:shown] + [None] * (k - shown), palette.green)
         ]
+        key = Text("█ accepted  ┬ 95% interval", palette.green)
+        if step:
+            reached = (count / tally.rounds for count in tally.reached_at)
+            curves.append(Curve([Estimate(rate, rate, rate) for rate in reached], palette.accent))
+            key.append("  ▌reached", palette.accent)
         heading = (
             "position  reached × passed = accepted" if step else "position  rounds accepting it"
         )
-        key = Text.assemble(
-            ("▇ accepted   ", palette.green),
-            ("× rejected here   ", palette.red),
-            ("· never reached", palette.muted),
-        )
-        picture = [Text(heading, palette.muted), *spaced(rows, stage.height - 3), Text(), key]
+        figures = [_figures(tally, at, step, stage) for at in range(min(shown, k))]
+        table = [label(heading, _TABLE, palette.muted), *spaced(figures, stage.height - 3)]
+        height = min(stage.height - 1, _TALLEST)
+        chart = position_chart(curves, stage.width - _TABLE, height, palette, palette.surface)
+        picture = [
+            Text.assemble(left, " " * (_TABLE - left.cell_len), right)
+            for left, right in zip_longest(table, [*chart, key], fillvalue=Text())
+        ]
         headline, notes = _words(tally, step)
         return Slide(headline, picture, notes, made_by(recorded("positions")), shown < k)
 
@@ -57,7 +69,6 @@ def _figures(tally: Tally, at: int, step: int, stage: Stage) -> Text:
         )
     else:
         figures = Text.assemble(f"{accepted:>4} of {tally.rounds}  ", share)
-    figures.align("left", _FIGURES - 6)
     return label(f"{at + 1:^8}", 10) + figures
 
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from specview.inspector.printing.page import PALETTE, Cell, Page
 from specview.sessions.analysis.segment_figures import COLUMNS, PER_ROUND, Figures, figures_of
-from specview.sessions.drawing.positions import position_bars
+from specview.sessions.drawing.positions import Curve, position_chart
 from specview.sessions.figures import UNKNOWN, percent, plural, span, speed
 from specview.sessions.intervals import Estimate
 from specview.sessions.session import Session
 
 _IN_FULL = 8
+_CHART_WIDTH, _CHART_ROWS = 60, 7
 _ROWS_SHOWN = 100
 _NOT_AVAILABLE = "not available from this source"
 _SPEED_NOTES = {
@@ -84,18 +85,21 @@ def _print_positions(page: Page, figures: Figures) -> None:
     if not (figures.per_position and figures.accepted_per_position):
         return
     curve, counts = figures.position_estimates, figures.accepted_per_position
-    plain = zip(position_bars(curve, 18, PALETTE), curve, counts, strict=True)
-    header = ["pos", "accepted", "rate", "95%", "rounds"]
+    header = ["pos", "accepted", "95%", "rounds"]
     rows: list[list[Cell]] = [
-        [str(at), bar, *estimate_cells(found), f"{count:,}"]
-        for at, (bar, found, count) in enumerate(plain, 1)
+        [str(at), *estimate_cells(found), f"{count:,}"]
+        for at, (found, count) in enumerate(zip(curve, counts, strict=True), 1)
     ]
     if reached := figures.reached_per_position:
         header += ["conditional", "95%", "reached"]
         for row, found, count in zip(rows, figures.conditional_estimates, reached, strict=True):
             row += [*estimate_cells(found), f"{count:,}"]
     page.gap()
-    page.table(header, rows, "><>>>>>>"[: len(header)])
+    width = min(page.width - 2, max(_CHART_WIDTH, 3 * len(curve)))
+    for line in position_chart([Curve(curve, PALETTE.green)], width, _CHART_ROWS, PALETTE):
+        page.say(line)
+    page.gap()
+    page.table(header, rows, ">" * len(header))
     if not reached:
         page.say(f"Conditional acceptance is {_NOT_AVAILABLE}: draft lengths vary.")
     if figures.caveat:

@@ -10,11 +10,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
 from textual.message import Message
-from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 from textual.widgets.option_list import Option
 
 from specview.inspector.widgets.drawn import palette_of
+from specview.inspector.widgets.frame import Dialog
 from specview.sessions.errors import UsageError
 from specview.sessions.text import one_line
 
@@ -33,7 +33,7 @@ class Row(Generic[Value]):
     detail: str = ""
 
 
-class Picker(ModalScreen[Value | None], Generic[Value]):
+class Picker(Dialog[Value | None], Generic[Value]):
     DEFAULT_CSS = """
     Picker { align: center middle; }
     Picker > Vertical {

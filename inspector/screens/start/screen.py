@@ -8,8 +8,7 @@ from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
-from textual.screen import Screen
-from textual.widgets import Footer, OptionList, Static
+from textual.widgets import OptionList, Static
 
 from specview.engine import hub
 from specview.engine.backends import BACKENDS, default_backend
@@ -30,6 +29,7 @@ from specview.inspector.screens.start.menu import (
     prompt_offers,
 )
 from specview.inspector.widgets.drawn import palette_of
+from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.sessions.settings import Drafting
 from specview.sessions.text import one_line, printable
 
@@ -48,7 +48,7 @@ class _Offers(OptionList):
         self.highlighted = at
 
 
-class StartScreen(Screen[None]):
+class StartScreen(AppScreen[None]):
     HELP = """
 Pick a prompt and press **Enter**. A small *drafter* guesses several tokens, the *model* checks
 them in one pass, and you see which guesses it keeps.
@@ -112,6 +112,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self._others = _Offers("Or open", offers)
 
     def compose(self) -> ComposeResult:
+        yield Header(Part("Start", "text"))
         with Vertical(id="page"):
             yield Static(id="masthead")
             yield Static(id="setup")
@@ -119,7 +120,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
             yield Static(id="advice")
             yield Vertical(Static(id="about"), Static(id="body"), id="preview")
             yield Static(id="command")
-        yield Footer(show_command_palette=False)
+        yield KeyBar()
 
     def on_mount(self) -> None:
         self._draw_all()

@@ -1,80 +1,101 @@
 """What the live view and the replay share: every panel, and the keys that only look."""
 
+from collections.abc import Callable
+from functools import partial
+
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Container, Vertical
-from textual.screen import Screen
+from textual.containers import Container, Horizontal
 from textual.widget import Widget
 
 from specview.inspector.screens.watching.dialogs import LogScreen
+from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.screens.watching.pacer import Pacer
-from specview.inspector.widgets.drawn import retitle
-from specview.inspector.widgets.figures import EARLIER_SHOWN, Headline, PositionChart, TimeCharts
-from specview.inspector.widgets.key_bar import KeyBar, keys_of
-from specview.inspector.widgets.messages import FindingsPanel, NoticeBar
-from specview.inspector.widgets.status import StartupPanel, StatusBar
+from specview.inspector.widgets.cards import over_time
+from specview.inspector.widgets.cards.acceptance import counts_card, positions_card
+from specview.inspector.widgets.cards.card import Box, Card, PlacePicked, Room
+from specview.inspector.widgets.cards.one_round import round_card
+from specview.inspector.widgets.cards.startup import startup_card
+from specview.inspector.widgets.cards.trouble import findings_card, rejections_card
+from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Keys, Part
+from specview.inspector.widgets.notice_bar import NoticeBar
+from specview.inspector.widgets.rounds import RoundStrip
+from specview.inspector.widgets.status import status_of
 from specview.inspector.widgets.tables import FleetTable, RequestList
 from specview.inspector.widgets.tokens.layout import Spot
-from specview.inspector.widgets.tokens.round_detail import RoundDetail
-from specview.inspector.widgets.tokens.view import Legend, TokenView
-from specview.sessions.analysis.findings import Finding, find
-from specview.sessions.analysis.segment_figures import figures_of
+from specview.inspector.widgets.tokens.view import AnswerBox, TokenView
+from specview.inspector.widgets.verdict import VerdictPanel
+from specview.sessions.analysis.findings import Finding
+from specview.sessions.analysis.rejections import Place
+from specview.sessions.drawing.strip import strip_rows
 from specview.sessions.events import Capabilities
-from specview.sessions.segment import Segment
+from specview.sessions.request import Request
 from specview.sessions.session import Session
-from specview.sessions.text import one_line
 
 FRAME_SECONDS = 1 / 30
-_SIDE_BY_SIDE_WIDTH = 126
-_ALL_PANELS_HEIGHT = 34
+_WIDE, _TALL = 116, 34
+_BORDERS = 2
+_STRIP_ROWS = 6
+_PAGES = ("positions", "counts", "rounds", "over time", "rejections", "findings")
 
 READING_HELP = """
-**Acceptance by position** is how often the first, second, … draft token was accepted, with its
-95% interval (shaded on the bar) and count. *Conditional* counts only the rounds that got that
-far. A **segment** is the rounds made under one setting; ◆ marks a change, and earlier segments
-stand beside the current one as #1, #2, …
+The **verdict** on top is always a measurement against no drafter. **Accepted length**, the tokens
+gained by a round that had a draft, is not a speed-up: a round costs more than a plain step. Speed
+is *indicative* while inspecting, and *fair* when timed in clean launches.
 
-**Accepted length** is tokens gained by a round that had a draft. It is not a speed-up: a round
-costs more than a plain step. Speed is *indicative* while inspecting, and *fair* when timed in
-clean launches.
+**Acceptance by position** is how often the first, second, … draft token was accepted, over all
+the traffic of this drafter and k. A whisker is the 95% interval, and thin columns are earlier
+settings. `c` gives the counts, and the *conditional* rate: that of the rounds which got so far.
 
-The arrow keys or a click select a token and open its round.
+**Rounds** has a column for each round of the answer, with position 1 at the bottom. ◆ marks a new
+setting. The arrow keys, or a click on a token, a column or a rejection, open a round.
 """
 
 
-class Body(Container):
-    BLANK = True
-
-
-class SessionScreen(Screen[None]):
-    CSS_PATH = "base.tcss"
+class Area(Container):
     BLANK = True  # its widgets cover it, so Textual need not render it for each repaint
+
+
+class SessionScreen(AppScreen[None]):
+    CSS_PATH = "base.tcss"
+    BLANK = True
+    BEST_KEYS: tuple[str, ...] = ()  # the actions that lead the key bar
     BINDINGS = [
+        Binding("left", "open_token", "Open token", tooltip="Then the arrows move; or click one"),
+        Binding("w", "where", "Where it fails", tooltip="By prompt, position, token"),
+        Binding("c", "next_chart", "Counts", tooltip="Then the other charts, and the findings"),
         Binding("d", "toggle_drafts", "Drafts", tooltip="Hide or show them, for the plain answer"),
-        Binding("c", "next_chart", "Charts", tooltip="Positions, over time, findings"),
-        Binding("w", "where", "Where it fails", show=False, tooltip="By prompt, position, token"),
         Binding("left_square_bracket", "follow(-1)", "Previous request", show=False),
         Binding("right_square_bracket", "follow(1)", "Next request", show=False),
-        Binding("l", "log", "Log", show=False, tooltip="Messages, the launch, the engine's log"),
+        Binding("l", "log", "Log", tooltip="Messages, the launch, the engine's log"),
         Binding("escape", "back", "Close", show=False, tooltip="Close the round or the message"),
         Binding("q", "dismiss", "Quit"),
     ]
 
     def __init__(self) -> None:
         super().__init__()
-        self.status, self.notices, self.key_bar = StatusBar(), NoticeBar(), KeyBar()
-        self.tokens, self.detail = TokenView(), RoundDetail(classes="panel")
-        self.requests, self.fleet = RequestList(classes="panel"), FleetTable(classes="panel")
-        self.startup, self.headline = StartupPanel(classes="panel"), Headline()
-        self.positions = PositionChart(classes="panel chart -current")
-        self.over_time = TimeCharts(classes="panel chart")
-        self.findings_panel = FindingsPanel(classes="panel chart")
-        self.legend, self.figures = Legend(), Vertical(id="figures")
-        self.findings: list[Finding] = []
+        self.header, self.verdict, self.notices = Header(), VerdictPanel(), NoticeBar()
+        self.requests, self.fleet = RequestList(classes="box"), FleetTable(classes="box")
+        self.tokens, self.strip = TokenView(), RoundStrip(classes="box")
+        self.answer = AnswerBox(self.tokens, id="answer", classes="box")
+        self.main, self.lower = Box(id="main", classes="box"), Box(id="lower", classes="box")
+        self._trends = {trend: Box(classes="box") for trend in (over_time.LENGTH, over_time.SPEED)}
+        self.trends = Horizontal(*self._trends.values(), id="trends")
+        self.figures = Area(self.main, self.strip, self.trends, id="figures")
+        self.facts = Facts()
+        self.page = _PAGES[0]
         self.followed: int | None = None
         self.pinned = False  # the user chose the request
-        self.pacer = Pacer({self._find: 1.0, self._draw_trend: 0.5, self._draw_figures: 0.25})
+        self.pacer = Pacer(
+            {
+                self._judge: 1.0,
+                self._draw_figures: 0.25,
+                self._draw_trends: 0.5,
+                self._draw_rejections: 0.3,
+                self._draw_strip: 0.15,
+            }
+        )
 
     @property
     def session(self) -> Session:
@@ -92,56 +113,72 @@ class SessionScreen(Screen[None]):
     def draw_status(self) -> None:
         raise NotImplementedError
 
+    def unmeasured(self) -> tuple[str, str]:
+        """The verdict while there is no measurement, and how to get one."""
+        raise NotImplementedError
+
+    def starting(self) -> tuple[float, str]:
+        """The time now, and the keys that act on a start."""
+        return self.session.t, ""
+
     def offered_finding(self) -> Finding | None:
         return None
 
     def compose(self) -> ComposeResult:
-        yield self.status
-        with Body(id="body"):
-            with Vertical(id="stream"):
-                yield from (self.fleet, self.requests, self.tokens, self.legend)
-                yield from (self.detail, self.startup)
-            with self.figures:
-                yield from (self.positions, self.over_time, self.findings_panel, self.headline)
-        yield self.notices
-        yield self.controls()
-        yield self.key_bar
+        yield from (self.header, self.verdict, self.fleet)
+        words = Area(self.requests, self.answer, self.lower, id="words")
+        yield Area(words, self.figures, id="body")
+        yield from (self.notices, self.controls(), KeyBar())
+
+    def bar_keys(self) -> tuple[Keys, Keys]:
+        keys, always = super().bar_keys()
+        places = {action: at for at, action in enumerate(self.BEST_KEYS)}
+        return sorted(keys, key=lambda key: places.get(key[1].action, len(places))), always
+
+    def show_state(self, state: str, ink: str, sampling: str) -> None:
+        self.header.show([*status_of(self.session, sampling), Part(state, ink, right=True)])
 
     def draw(self, at_once: bool = False) -> None:
         """The tokens on every call, and the figures a few times a second."""
         self._keep_following()
         self.tokens.show(self.session, self.followed)
         self.notices.show(self.session)
+        self.facts.changed()
         self.pacer.invalidate()
         (self.pacer.run_all if at_once else self.pacer.run_one)()
-
-    def draw_keys(self) -> None:
-        keys = keys_of(self)
-        always = [key for key in keys if key[1].action in ("help", "dismiss")]
-        others = [key for key in keys if key not in always and key[1].action != "quit"]
-        self.key_bar.show(others, always[::-1])
 
     def follow(self, request: int, spot: Spot | None = None) -> None:
         self.followed, self.pinned = request, True
         self.tokens.show(self.session, request)
         self.tokens.select(spot)
         self.requests.show(self.session, request)
-        self.detail.open(self.session, request, spot)
-        self.pacer.give_way()
+        self._catch_up_with_a_key()
+
+    def open_place(self, place: Place | None) -> None:
+        """On the round's rejected token, if it has one."""
+        if place and (request := self.session.requests.get(place[0])):
+            round_ = request.rounds[place[1]]
+            self.follow(request.id, Spot(place[1], max(min(round_.accepted, round_.kept - 1), 0)))
+            self.tokens.focus()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        return not (action == "next_chart" and self.has_class("-all-panels"))
+        needs_tokens = action in ("open_token", "where", "toggle_drafts")
+        return not (needs_tokens and self.has_class("-counts-only"))
+
+    def action_open_token(self) -> None:
+        self.tokens.focus()
+        self.tokens.action_move(-1)
 
     def action_toggle_drafts(self) -> None:
         self.tokens.show_drafts(not self.tokens.drafts)
 
     def action_next_chart(self) -> None:
-        charts = [self.positions, self.over_time, self.findings_panel]
-        at = next(at for at, chart in enumerate(charts) if chart.has_class("-current"))
-        charts[at].remove_class("-current")
-        charts[(at + 1) % len(charts)].add_class("-current")
-        self.tokens.select(None)
-        self.call_after_refresh(self.draw, True)
+        if self.tokens.selected and not self._has_lower:
+            self.tokens.select(None)
+        elif not (self.main.display and self.main.turn_page()):
+            pages = self._pages()
+            self.page = pages[(pages.index(self.page) + 1) % len(pages)]
+        self.draw(at_once=True)
 
     def action_follow(self, step: int) -> None:
         requests = self.session.requests
@@ -151,13 +188,7 @@ class SessionScreen(Screen[None]):
     def action_where(self) -> None:
         from specview.inspector.screens.breakdown import BreakdownScreen
 
-        def jump(place: tuple[int, int] | None) -> None:
-            if place and (request := self.session.requests.get(place[0])):
-                round_ = request.rounds[place[1]]
-                self.follow(request.id, Spot(place[1], min(round_.accepted, round_.kept - 1)))
-                self.tokens.focus()
-
-        self.app.push_screen(BreakdownScreen(self.session), jump)
+        self.app.push_screen(BreakdownScreen(self.session), self.open_place)
 
     def action_log(self) -> None:
         self.app.push_screen(LogScreen(lambda: self.session))
@@ -166,106 +197,153 @@ class SessionScreen(Screen[None]):
         if self.tokens.selected and self.focused is self.tokens:
             self.tokens.select(None)
         elif self.focused is not self._home:
-            self._home.focus()
+            self.set_focus(self._home)
         else:
             self.notices.clear()
 
-    def on_resize(self, event: events.Resize) -> None:
-        wide = event.size.width >= _SIDE_BY_SIDE_WIDTH
-        self.set_class(wide, "-wide")
-        self.set_class(wide and event.size.height >= _ALL_PANELS_HEIGHT, "-all-panels")
-        self.draw_keys()
-        self.call_after_refresh(self.draw, True)
+    def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._draw_strip())
 
-    def on_token_view_selected(self, message: TokenView.Selected) -> None:
+    def on_resize(self, event: events.Resize) -> None:
+        wide = event.size.width >= _WIDE
+        self.set_class(wide, "-wide")
+        self.set_class(wide and event.size.height >= _TALL, "-roomy")
+        self.draw(at_once=True)
+
+    def on_token_view_selected(self) -> None:
         self._arrange()
-        self.detail.open(self.session, self.followed, message.spot)
-        self.pacer.give_way()
+        self._draw_open_round()
+        self._catch_up_with_a_key()
+
+    def on_place_picked(self, message: PlacePicked) -> None:
+        self.open_place(message.place)
 
     def on_request_list_picked(self, message: RequestList.Picked) -> None:
         self.follow(message.request)
 
     def on_fleet_table_picked(self) -> None:
-        self._draw_figures()
-        self._draw_trend()
+        self.draw(at_once=True)
 
     @property
-    def _home(self) -> Widget:
+    def _home(self) -> Widget | None:
         """Where the arrow keys belong."""
-        return self.fleet if len(self.fleet.rows) > 1 else self.tokens
+        if len(self.fleet.rows) > 1:
+            return self.fleet
+        return None if self.has_class("-counts-only") else self.tokens
+
+    @property
+    def _request(self) -> Request | None:
+        return None if self.followed is None else self.session.requests.get(self.followed)
+
+    @property
+    def _has_lower(self) -> bool:
+        """The box under the answer, for the rejections, an open round or a start."""
+        return self.has_class("-roomy") and not self.has_class("-counts-only")
+
+    def _catch_up_with_a_key(self) -> None:
+        """The rest follows just after the repaint that answers it."""
+        self.pacer.give_way()
+        self.set_timer(FRAME_SECONDS, self._draw_strip)
 
     def _keep_following(self) -> None:
         """Stays with an answer to its end, then moves to one that is running."""
-        requests = self.session.requests
-        current = None if self.followed is None else requests.get(self.followed)
+        requests, current = self.session.requests, self._request
         if current is None:
             self.pinned = False
             self.followed = next(iter(requests.running), requests.ids[-1] if requests else None)
         elif current.ended and not (self.pinned or self.tokens.selected):
             self.followed = next(reversed(requests.running), requests.ids[-1])
 
-    def _charted(self) -> list[Segment]:
-        """The segments to show, the current one last."""
-        session = self.session
-        picked = session.segments.get(self.fleet.segment_id or -1) if self.fleet.rows else None
-        current = picked or session.current_segment
-        if current is None:
-            return []
-        replica = current.started.replica
-        others = (s for s in session.segments.values() if s is not current)
-        return [*(s for s in others if s.started.replica == replica), current]
+    def _pages(self) -> list[str]:
+        """What `c` turns to: whatever is not on the screen already."""
+        if self.has_class("-roomy") or self.has_class("-counts-only"):
+            return ["positions", "counts", "findings"]
+        return list(_PAGES)
 
     def _arrange(self) -> None:
-        """On a narrow screen, an open round or a start takes the charts' place."""
-        self.detail.display = self.tokens.selected is not None
-        taken = self.detail.display or self.startup.display
-        self.figures.display = self.has_class("-wide") or not taken
+        """Gives the room to what the source has."""
+        session, launch, k = self.session, self.session.launch, self.facts.deepest
+        observed = bool(launch and launch.started.kind == "observe")
+        counts_only = observed and not session.requests
+        if counts_only != self.has_class("-counts-only"):
+            self.set_class(counts_only, "-counts-only")
+            self.refresh_bindings()
+        self.page = self.page if self.page in self._pages() else _PAGES[0]
+        wide, roomy = self.has_class("-wide"), self.has_class("-roomy")
+        page = "covered" if self._covering_card() and not self._has_lower else self.page
+        rows = strip_rows(k, _STRIP_ROWS)
+        fits = roomy or (page == "positions" and k <= (4 if wide else 10))
+        beside = fits and not counts_only
+        self.lower.display = self._has_lower
+        self.main.display = page not in ("rounds", "over time")
+        self.strip.display = beside or page == "rounds"
+        self.trends.display = roomy or page == "over time" or (counts_only and page == "positions")
+        self.figures.set_class(beside, "-beside")
+        self.figures.set_class(page not in ("positions", "over time"), "-reading")
+        self.strip.styles.height = rows + _BORDERS if wide and beside else "1fr"
+        self.figures.styles.min_width = min(3 * k + 4, self.size.width * 3 // 5)
+        self.requests.display = len(session.requests) > 1 and (roomy or page == "positions")
+        self.figures.set_class(self.requests.display, "-squeezed")
+        self.fleet.display = len(self.fleet.rows) > 1
 
-    def _find(self) -> None:
-        self.findings = find(self.session)
+    def _covering_card(self) -> Callable[[Room], Card] | None:
+        """An open round or a start, which takes another card's place."""
+        request, spot = self._request, self.tokens.selected
+        if request and spot and spot.round < len(request.rounds):
+            return partial(round_card, self.session, request, spot)
+        if self.session.loading_since is not None and not self.has_class("-counts-only"):
+            return partial(startup_card, self.session, *self.starting())
+        return None
+
+    def _draw_open_round(self) -> None:
+        box, cover = self.lower if self._has_lower else self.main, self._covering_card()
+        box.set_class(cover is not None, "-open")
+        box.show(cover or self._card("rejections" if self._has_lower else self.page))
+
+    def _card(self, page: str) -> Callable[[Room], Card]:
+        facts = self.facts
+        if page == "rejections":
+            return partial(rejections_card, facts.ranking)
+        if page == "findings":
+            return partial(findings_card, facts.findings, self.offered_finding())
+        return partial(counts_card if page == "counts" else positions_card, facts.settings)
+
+    def _judge(self) -> None:
+        self.facts.judge(self.session)
         self.pacer.behind.add(self._draw_figures)
 
-    def _draw_trend(self) -> None:
-        self.over_time.show(self._charted())
-
     def _draw_figures(self) -> None:
-        session, launch = self.session, self.session.launch
-        attached = bool(launch and launch.started.kind == "observe")
-        if attached:
-            home = self._home
+        session, launch, home = self.session, self.session.launch, self._home
+        if launch and launch.started.kind == "observe":
             self.fleet.show(session)
-            if self._home is not home:
-                self.call_after_refresh(self._home.focus)
-        segments = self._charted()
-        current = segments[-1] if segments else None
-        several = len(session.requests) > 1 and (
-            self.has_class("-all-panels") or bool(current and current.started.concurrency != 1)
-        )
-        self.fleet.display = attached
-        self.set_class(attached and not session.requests, "-counts-only")
-        self.requests.display = several and not attached
-        self.startup.display = session.loading_since is not None and not attached
+        picked = session.segments.get(self.fleet.segment_id or -1) if self.fleet.rows else None
+        self.facts.gather(session, picked or session.current_segment)
         self._arrange()
+        if self._home is not home and self.focused in (home, None):
+            self.set_focus(self._home)
         self.draw_status()
-        drafts_known = self.capabilities.draft_text if self.capabilities else not attached
-        estimated = bool(session.last_round and session.last_round.estimated)
-        self.legend.show(estimated or not drafts_known)
+        answer = self.facts.answer(session, self.unmeasured(), self.offered_finding())
+        self.verdict.show(answer, self.has_class("-roomy"))
         self.requests.show(session, self.followed)
-        figures = figures_of(session, current) if current else None
-        earlier = [s for s in segments[:-1] if s.tally.drafted or s.all_rounds][-EARLIER_SHOWN:]
-        self.headline.show(figures, session.dropped)
-        self.positions.show(figures, [figures_of(session, s) for s in reversed(earlier)])
-        charted = {None, *(segment.id for segment in segments)}
-        findings = [f for f in self.findings if f.segment in charted or f.code == "odd_replica"]
-        self.findings_panel.show(findings, self.offered_finding(), bool(current))
-        self._title_charts(current, sum(f.code != "too_few_rounds" for f in findings))
+        if self._has_lower:
+            self.main.show(self._card(self.page))
+        if not self._has_lower or session.loading_since is not None:
+            self._draw_open_round()
 
-    def _title_charts(self, current: Segment | None, problems: int) -> None:
-        findings = f"⚠ Findings ({problems})" if problems else "Findings"
-        segment = f" · #{current.id} {one_line(current.label, 30)}" if current else ""
-        titles = (f"Acceptance by position{segment}", "Over time", findings)
-        charts = (self.positions, self.over_time, self.findings_panel)
-        for chart, title in zip(charts, titles, strict=True):
-            alert = problems and chart is not self.findings_panel
-            hidden = alert and not self.has_class("-all-panels")
-            retitle(chart, f"{title} · c: {findings}" if hidden else title)
+    def _draw_trends(self) -> None:
+        moments = self.facts.moments() if self.trends.display else []
+        for trend, box in self._trends.items():
+            box.show(partial(over_time.trend_card, trend, moments))
+
+    def _draw_rejections(self) -> None:
+        if self._has_lower or self.page == "rejections":
+            if self.facts.rank(self.session):
+                self.pacer.behind.add(self._draw_rejections)
+            self._draw_open_round()
+
+    def _draw_strip(self) -> None:
+        request, spot, last = self._request, self.tokens.selected, self.session.last_round
+        progress = None if self.has_class("-roomy") else self.facts.progress
+        self.strip.show(self.session, request, spot.round if spot else None, progress)
+        drafts_known = self.capabilities.draft_text if self.capabilities else True
+        self.answer.show(request, bool(last and last.estimated) or not drafts_known)

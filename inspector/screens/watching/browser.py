@@ -7,10 +7,10 @@ from pathlib import Path
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.screen import Screen
-from textual.widgets import DataTable, Footer, Label
+from textual.widgets import DataTable
 
 from specview.inspector.screens.watching.replay import ReplayScreen
+from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.sessions.errors import SpecviewError
 from specview.sessions.examples import EXAMPLES, example
 from specview.sessions.recording.player import Player
@@ -23,9 +23,8 @@ _LISTED = 200
 _EVENTS_SKIMMED = 200
 
 
-class BrowserScreen(Screen[None]):
+class BrowserScreen(AppScreen[None]):
     DEFAULT_CSS = """
-    BrowserScreen Label { width: 100%; padding: 0 1; background: $panel; text-style: bold; }
     BrowserScreen DataTable { height: 1fr; background: $background; overflow-x: hidden; }
     """
     BINDINGS = [
@@ -39,9 +38,9 @@ class BrowserScreen(Screen[None]):
         self._table: DataTable[Text] = DataTable(cursor_type="row")
 
     def compose(self) -> ComposeResult:
-        yield Label(one_line(f"Recordings in {recordings_folder()}"), markup=False)
+        yield Header(Part("Recordings", "text"), Part(str(recordings_folder())))
         yield self._table
-        yield Footer(compact=True)
+        yield KeyBar()
 
     def on_mount(self) -> None:
         self._table.add_columns("when", "model", "setting", "first prompt")

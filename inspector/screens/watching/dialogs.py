@@ -10,12 +10,12 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
-from textual.screen import ModalScreen
 from textual.widgets import Input, Label
 
 from specview.inspector import values
 from specview.inspector.widgets.drawn import Shown
-from specview.inspector.widgets.messages import notice_text
+from specview.inspector.widgets.frame import Dialog
+from specview.inspector.widgets.notice_bar import notice_text
 from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.session import Session
@@ -28,7 +28,7 @@ _NOTICES = 100
 _LINE_CHARACTERS = 2000
 
 
-class _Dialog(ModalScreen[Answer]):
+class _Dialog(Dialog[Answer]):
     DEFAULT_CSS = """
     _Dialog { align: center middle; }
     _Dialog > Vertical {
@@ -117,7 +117,7 @@ class _LogView(Shown[Session], can_focus=True):
         return [row for text in _lines(session, palette) for row in wrapped(text, width)]
 
 
-class LogScreen(ModalScreen[None]):
+class LogScreen(Dialog[None]):
     """Everything in words: the engine's own log, the launch and the messages."""
 
     BINDINGS = [Binding("escape,l,q", "dismiss", "Close")]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from msgspec import structs
+from textual import events
 from textual.binding import Binding
 from textual.widget import Widget
 
@@ -15,7 +16,9 @@ from specview.engine.conductor import Conductor, Workload
 from specview.inspector.background import in_background
 from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP, SessionScreen
 from specview.inspector.screens.watching.dialogs import Confirm, SamplingDialog
+from specview.inspector.widgets.frame import Keys
 from specview.inspector.widgets.prompt_box import PromptBox
+from specview.inspector.widgets.status import address_of
 from specview.sessions.analysis.findings import Finding
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event
@@ -24,8 +27,7 @@ from specview.sessions.session import Session
 from specview.sessions.settings import MAX_K, Drafting, Sampling
 from specview.sessions.text import printable
 
-_ENGINE_ACTIONS = ("change_k", "method", "measure", "experiment")
-
+_ENGINE_ACTIONS = ("method", "measure", "experiment")
 _TYPING_KEYS = [
     Binding("enter", "", "Send"),
     Binding("escape", "", "Other keys"),
@@ -38,21 +40,24 @@ _TYPING_KEYS = [
 
 class LiveScreen(SessionScreen):
     HELP = READING_HELP
+    BEST_KEYS = ("open_token", "change_k(1)", "method", "measure", "where", "next_chart")
     BINDINGS = [
         Binding("enter,i", "type", "Prompt", tooltip="Type one; esc comes back to these keys"),
-        Binding("plus,equals_sign", "change_k(1)", "k up", tooltip="Draft one token more"),
-        Binding("minus", "change_k(-1)", "k down", tooltip="Draft one token fewer"),
+        Binding(
+            "plus,equals_sign", "change_k(1)", "k", key_display="+-", tooltip="Draft one token more"
+        ),
+        Binding("minus", "change_k(-1)", "k down", show=False, tooltip="Draft one token fewer"),
         Binding(
             "m", "method", "Method", tooltip="Another method, drafter or k; the answer goes on"
         ),
         Binding("b", "measure", "Speed-up", tooltip="Measure this setting against no drafter"),
         Binding("s", "stop", "Stop", tooltip="The answers, or the engine's start"),
-        Binding("r", "regenerate", "Regenerate", show=False, tooltip="Also revives a dead engine"),
+        Binding("r", "regenerate", "Regenerate", tooltip="Also revives a dead engine"),
         Binding("n,ctrl+n", "new_chat", "New chat", show=False),
         Binding(
             "o", "sampling", "Sampling", show=False, tooltip="Temperature, top-p, seed, length"
         ),
-        Binding("space", "pause", "Pause", show=False),
+        Binding("space", "pause", "Pause"),
         Binding("full_stop", "step", "One round", show=False, tooltip="Pauses after it"),
         Binding(
             "x", "experiment", "Experiment", show=False, tooltip="The one that a finding offers"
@@ -67,6 +72,7 @@ class LiveScreen(SessionScreen):
         self._new_chat = False
         self._measuring = False
         self._awake = True
+        self._times_itself = conductor.source.time_plain_steps()
 
     @property
     def session(self) -> Session:
@@ -96,31 +102,41 @@ class LiveScreen(SessionScreen):
         self._stop_listening()
 
     def draw_status(self) -> None:
-        session, conductor = self.session, self.conductor
-        sampling = conductor.sampling.label if conductor.plan.options else ""
-        self.status.show(session, self._state(), sampling)
-        if session.loading_since is not None:
-            first = "esc, then " if self.box.has_focus else ""
-            self.startup.show(session, conductor.feed.now(), f" · {first}s: cancel, l: log")
+        conductor = self.conductor
+        self.show_state(*self._state(), conductor.sampling.label if conductor.plan.options else "")
         verb = "Reply (ctrl+n starts a new chat)" if self._last_turn() else "Type a prompt"
-        self.box.placeholder = verb if self.box.has_focus else "Press enter to type a prompt"
+        self.box.placeholder = verb if self.box.has_focus else "❯ Press enter to type a prompt"
 
-    def draw_keys(self) -> None:
-        if self.box.has_focus:
-            keys = [(self.app.get_key_display(binding), binding) for binding in _TYPING_KEYS]
-            self.key_bar.show(keys[:-2], keys[-2:])
-        else:
-            super().draw_keys()
+    def starting(self) -> tuple[float, str]:
+        first = "esc, then " if self.box.has_focus else ""
+        return self.conductor.feed.now(), f"{first}s: cancel, l: log"
+
+    def unmeasured(self) -> tuple[str, str]:
+        drafting = self.session.drafting
+        if self.conductor.plan.options is None:
+            return "Speed-up is not measured.", "`specview sweep` times it against no drafter."
+        if drafting.k == 0:
+            return "Nothing is drafted, so there is no speed-up.", "Press `m` to pick a drafter."
+        if self._times_itself:
+            return f"{drafting.label} is not measured yet.", "A few rounds of an answer will tell."
+        return f"The speed-up of {drafting.label} is not measured.", "Press `b` to measure it."
+
+    def bar_keys(self) -> tuple[Keys, Keys]:
+        if self.focused is not self.box:
+            return super().bar_keys()
+        keys = [(self.app.get_key_display(binding), binding) for binding in _TYPING_KEYS]
+        return keys[:-2], keys[-2:]
 
     def offered_finding(self) -> Finding | None:
-        current = self.session.current_segment
-        here = (f for f in self.findings if current and f.segment == current.id and f.experiment)
+        here = (f for f in self.facts.findings if f.experiment and self._drafts_now(f.segment))
         return next(here, None) if self.conductor.plan.options else None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         options = self.conductor.plan.options
         if action in _ENGINE_ACTIONS:
             return options is not None
+        if action == "change_k":
+            return options is not None or bool(self.capabilities and self.capabilities.live_k)
         if action in ("pause", "step"):
             # Until the engine has said what it can do, it is asked, and may refuse.
             return self.capabilities.stepping if self.capabilities else options is not None
@@ -133,7 +149,12 @@ class LiveScreen(SessionScreen):
 
     def on_descendant_focus(self) -> None:
         self.draw_status()
-        self.draw_keys()
+
+    def on_paste(self, event: events.Paste) -> None:
+        """Wherever the focus is. Else a pasted prompt would be lost without a word."""
+        if not self.box.has_focus:
+            self.set_focus(self.box)
+            self.box.post_message(events.Paste(event.text).stop())
 
     def action_type(self) -> None:
         self.box.focus()
@@ -214,20 +235,21 @@ class LiveScreen(SessionScreen):
             f"{waiting if plan.prompts else 'Type a prompt below.'} "
             "Every draft token will show here, accepted or rejected."
             if (capabilities.draft_text if capabilities else plan.options)
-            else "Prompts typed below are coloured from the stream alone. Rejected text and "
-            "probabilities are not available from this source."
+            else "Prompts typed below are coloured from the stream alone."
         )
         self.tokens.show_drafts(self.tokens.drafts)  # lays the text out again
-        self.draw_keys()
+        self.refresh_bindings()
 
     def _frame(self) -> None:
         self._awake = False  # before the pump, so that no event is slept through
         setting = self.session.drafting, self.session.paused
-        capabilities = self.capabilities
+        launch, capabilities = self.session.launch, self.capabilities
         if self.conductor.pump() or self.session.loading_since is not None:
             self._awake = True
             if setting != (self.session.drafting, self.session.paused):
                 self.draw_status()
+            if launch is not self.session.launch:  # it may be that of a new source
+                self.conductor.source.time_plain_steps()
             if capabilities != self.capabilities:
                 self._offer_what_the_source_has()
             if self.is_current:
@@ -243,18 +265,22 @@ class LiveScreen(SessionScreen):
     def _state(self) -> tuple[str, str]:
         session, launch = self.session, self.session.launch
         if self._measuring:
-            return "◐ measuring", "warning"
+            return "◐ measuring", "yellow"
         if launch is None or session.loading_since is not None:
-            return "◐ starting", "warning"
+            return "◐ starting", "yellow"
         if launch.ended:
-            return "✗ engine down: r restarts it", "error"
+            return "✗ engine down: r restarts it", "red"
         if session.paused:
-            return "❚❚ paused: space goes on, . steps", "warning"
+            return "❚❚ paused: space goes on, . steps", "yellow"
         if self.conductor.feed.recording_failed:
-            return "✗ not recording", "error"
+            return "✗ not recording", "red"
         if not self.conductor.plan.options:
-            return "● watching", "info"
-        return "● generating" if session.requests.running else "● ready", "info"
+            return "● watching", "green"
+        return "● generating" if session.requests.running else "● ready", "green"
+
+    def _drafts_now(self, segment: int | None) -> bool:
+        found = self.session.segments.get(segment or -1)
+        return found is not None and found.drafting.label == self.session.drafting.label
 
     def _own_request(self) -> Request | None:
         followed = self.followed if self.followed in self.conductor.asked else None
@@ -291,8 +317,7 @@ class LiveScreen(SessionScreen):
             change()
 
     def _cut_off(self) -> str:
-        launch = self.session.launch
-        address = launch.ready.details.get("serving") if launch and launch.ready else None
+        address = address_of(self.session)
         return f"\n\nClients of {address} will be cut off meanwhile." if address else ""
 
     def _confirm(self, title: str, question: str, verb: str, then: Callable[[], None]) -> None:

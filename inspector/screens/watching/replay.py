@@ -12,7 +12,6 @@ from textual.widget import Widget
 from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP, SessionScreen
 from specview.inspector.screens.watching.dialogs import SearchDialog
 from specview.inspector.widgets.drawn import Drawn
-from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions.drawing.bars import level
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import clock
@@ -30,6 +29,7 @@ class ReplayScreen(SessionScreen):
 The timeline shows acceptance from the first round to the last; click it to go there. All figures
 are those of the moment shown. A file that is still being written is followed.
 {READING_HELP}"""
+    BEST_KEYS = ("open_token", "play", "rejection(False)", "where", "next_chart")
     BINDINGS = [
         Binding("space", "play", "Play", tooltip="Or pause"),
         Binding("comma", "step(-1)", "Back", tooltip="One round"),
@@ -51,6 +51,7 @@ are those of the moment shown. A file that is still being written is followed.
         self.player, self.speed, self.playing = player, speed, playing
         self.timeline = Timeline(player, self._seek)
         self._query = ""
+        self._moved = True  # since everything was last drawn
         self._warned: list[str] = []
         self._frame_at = time.monotonic()
         player.index(CHUNK_EVENTS)
@@ -77,10 +78,14 @@ are those of the moment shown. A file that is still being written is followed.
         segment = session.current_segment
         sampling = segment.started.sampling if segment else None
         state = f"{mark} replay {self.speed:g}×  {place}"
-        self.status.show(session, (state, "info"), sampling.label if sampling else "")
+        self.show_state(state, "green", sampling.label if sampling else "")
         self.timeline.redraw()
-        if session.loading_since is not None:
-            self.startup.show(session, session.t, "")
+
+    def unmeasured(self) -> tuple[str, str]:
+        segments = self.player.whole.segments.values()
+        if not self.player.at_end and any(s.stretches or s.trials for s in segments):
+            return "Speed-up is not measured yet at this point.", "`G` goes to the end."
+        return "Speed-up was not measured in this run.", "`specview sweep` measures it."
 
     def _seek(self, fraction: float) -> None:
         self._go(round(fraction * self.player.steps))
@@ -163,13 +168,19 @@ are those of the moment shown. A file that is still being written is followed.
         self._frame_at = now
         if self.playing and not self.player.at_end:
             self.player.play(min(now - before, 1.0) * self.speed)
+            self._moved = True
             self.draw()
-        else:
+        elif self._moved:
+            self._moved = False
             self.draw(at_once=True)
+        elif self.pacer.behind:
+            self.pacer.run_one()
+        else:
             self._frames.pause()
 
     def _set_playing(self, playing: bool) -> None:
         self.playing, self._frame_at = playing, time.monotonic()
+        self._moved = True
         self._frames.resume()
         self.draw_status()
 
@@ -187,15 +198,14 @@ are those of the moment shown. A file that is still being written is followed.
         self.playing = False
         self._go(step)
         if last := self.session.last_round:
-            index = len(self.session.requests[last.request].rounds) - 1
-            self.follow(last.request, Spot(index, max(min(last.accepted, last.kept - 1), 0)))
+            self.open_place((last.request, len(self.session.requests[last.request].rounds) - 1))
             self.pinned = False
 
 
 class Timeline(Drawn):
     """A recording from end to end: its acceptance, its segments, and where we are."""
 
-    DEFAULT_CSS = "Timeline { height: 2; padding: 0 1; overflow: hidden hidden; }"
+    DEFAULT_CSS = "Timeline { height: 1; padding: 0 1; overflow: hidden hidden; }"
 
     def __init__(self, player: Player, seek: Callable[[float], None]) -> None:
         super().__init__()
@@ -221,7 +231,8 @@ class Timeline(Drawn):
         )
         rail.highlight_regex("◆", palette.yellow)
         played = (heights[: head + 1], palette.green)
-        return [Text.assemble(played, (heights[head + 1 :], palette.faint)), rail]
+        rows = [Text.assemble(played, (heights[head + 1 :], palette.faint)), rail]
+        return rows[-self.size.height :]
 
     def on_click(self, event: events.Click) -> None:
         if offset := event.get_content_offset(self):

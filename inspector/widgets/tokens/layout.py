@@ -57,8 +57,8 @@ class TokenLayout:
     def add_word(self, text: str, kind: str) -> None:
         self._add(text, kind, None, True)
 
-    def add_round(self, index: int, round_: Round) -> None:
-        for text, kind, place, token in pieces_of(round_):
+    def add_round(self, index: int, round_: Round, filler: bool = False) -> None:
+        for text, kind, place, token in pieces_of(round_, filler):
             spot = None if place is None else Spot(index, place)
             if spot and token and token.kept:
                 if self.drafts or not token.special:

@@ -1,23 +1,24 @@
-"""The token stream of one request, and what its colours mean."""
+"""The token stream of one request."""
 
 from dataclasses import dataclass
 
-from rich.text import Text
 from textual import events
 from textual.binding import Binding
+from textual.containers import Container
 from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from specview.inspector.widgets.drawn import Shown, palette_of
+from specview.inspector.widgets.drawn import palette_of, retitle
 from specview.inspector.widgets.tokens.layout import Placed, Spot, TokenLayout, TokenPainter
+from specview.sessions.analysis.rejections import is_filler
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.stream import ENDINGS, Piece, change_to, legend, styled
 from specview.sessions.figures import plural
 from specview.sessions.request import Request
 from specview.sessions.session import Session
-from specview.sessions.text import printable, without_middle
+from specview.sessions.text import one_line, printable, without_middle
 from specview.sessions.tokens import Fate, stream_of
 
 # Only a window of rounds is laid out, so a frame costs the same however long the answer is.
@@ -30,7 +31,7 @@ _TURNS_SHOWN = 12
 _ESTIMATED = (
     Piece("likely accepted  ", Fate.ACCEPTED),
     Piece("target's  ", Fate.PLAIN),
-    Piece("rejected text is not available from this source", "note"),
+    Piece("estimated from the stream", "note"),
 )
 
 
@@ -156,6 +157,10 @@ class TokenView(ScrollView, can_focus=True):
         return [strip.crop(crop.x, crop.right) for strip in strips]
 
     @property
+    def shows_prompt(self) -> bool:
+        return not (self._first or self.scroll_offset.y)
+
+    @property
     def _page(self) -> int:
         """About a view of rounds. All of them for a short answer, to scroll freely."""
         request = self._request
@@ -209,14 +214,14 @@ class TokenView(ScrollView, can_focus=True):
         if not (force or ended or end > self._end):
             return
         if request:
-            segment = request.rounds[self._end - 1].segment if 0 < self._end <= end else None
+            previous = request.rounds[self._end - 1] if 0 < self._end <= end else None
             for index in range(self._end, end):
                 round_ = request.rounds[index]
-                if self.drafts and segment not in (None, round_.segment):
+                if self.drafts and previous and previous.segment != round_.segment:
                     change = change_to(self._session, round_.segment)
                     flow.add_word(change.text, change.kind)
-                segment = round_.segment
-                flow.add_round(index, round_)
+                flow.add_round(index, round_, is_filler(self._session, round_, previous))
+                previous = round_
         self._end = end
         if ended:
             self._ending_shown = True
@@ -257,10 +262,17 @@ class TokenView(ScrollView, can_focus=True):
         return spot
 
 
-class Legend(Shown[bool]):
-    DEFAULT_CSS = "Legend { height: 1; overflow: hidden hidden; }"
+class AnswerBox(Container):
+    """Around the stream: its prompt on top once that has scrolled away, and the legend below."""
 
-    def picture(self, width: int, palette: Palette, estimated: bool) -> list[Text]:
+    _legend: tuple[bool, Palette] | None = None
+
+    def show(self, request: Request | None, estimated: bool) -> None:
         """`estimated`: the colours come from the stream's chunks, which hold no drafts."""
-        samples = legend(discarded="discarded/unverified") if width >= 68 else legend(gap=" ")
-        return [styled(_ESTIMATED if estimated else samples, palette)]
+        title = f"Answer {request.id}" if request else "Answer"
+        if request and request.prompt.text and not self.query_one(TokenView).shows_prompt:
+            title += f" · ❯ {one_line(request.prompt.text, 200)}"
+        retitle(self, title, None)
+        if self._legend != (estimated, palette := palette_of(self)):
+            self._legend = estimated, palette
+            self.border_subtitle = styled(_ESTIMATED if estimated else legend(), palette)

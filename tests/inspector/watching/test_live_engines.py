@@ -49,5 +49,6 @@ async def test_the_built_in_engine_pauses_steps_and_changes_k_at_once():
         assert session.last_round.drafted == 2
         await pilot.press("space")
         await until(pilot, lambda: answer_ended(session))
+        await pilot.press("c")
         await until(pilot, "ms to draft")
         assert "built-in engine" in text_on(pilot.app)

@@ -158,6 +158,6 @@ async def test_keys_and_legend_follow_the_capabilities_and_not_the_engines_name(
         await until(pilot, "● ready")
         assert not screen.check_action("step", ()) and "correction" in text_on(pilot.app)
         screen.conductor.feed.emit(LaunchReady(0, 1, Capabilities(stepping=True)))
-        await until(pilot, "rejected text is not available")
+        await until(pilot, "estimated from the stream")
         await until(pilot, "coloured from the stream alone")
         assert screen.check_action("step", ()) and screen.check_action("pause", ())

@@ -62,9 +62,15 @@ async def test_tokens_are_selected_by_key_and_by_mouse():
         assert screen.tokens.selected == Spot(1, 0)
         await pilot.press("down", "down")
         assert screen.tokens.selected > Spot(1, 0)
+        await pilot.press("home", "right")
+        screen.tokens.scroll_home(animate=False)
+        await until(pilot, "❯ Name the planets")
+        await pilot.pause()
         first_word = screen.session.requests[1].rounds[0].token_text
-        rows = [row.strip() for row in text_on(pilot.app).splitlines()]
-        await pilot.click(offset=(1, [row.startswith(first_word) for row in rows].index(True)))
+        rows = [row.removeprefix("│ ") for row in text_on(pilot.app).splitlines()]
+        await pilot.click(
+            offset=(2, [row.startswith(f"{first_word}.") for row in rows].index(True))
+        )
         assert screen.tokens.selected == Spot(0, 0)
 
 

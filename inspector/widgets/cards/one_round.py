@@ -2,47 +2,51 @@
 
 from rich.cells import cell_len
 from rich.text import Text
-from textual.geometry import Region
 
-from specview.inspector.widgets.drawn import Shown, retitle
+from specview.inspector.widgets.cards.card import Card, Room
 from specview.inspector.widgets.tokens.layout import Spot
+from specview.sessions.analysis.rejections import Miss, is_filler, miss_of
 from specview.sessions.drawing.bars import bar
 from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.stream import outcome_of
 from specview.sessions.events import Alternative, Round
 from specview.sessions.figures import percent
+from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 from specview.sessions.tokens import NO_TEXT, Fate, Token, probabilities_of, tokens_of
 
 _TOKEN_WIDTH = 14
 _BAR_WIDTH = 8
+_MISSES = {
+    Miss.NEAR_TIE: "A near-tie.",
+    Miss.UNSURE: "The target itself was unsure.",
+    Miss.RUNNER_UP: "A runner-up.",
+    Miss.BLUNDER: "A blunder: the target was sure.",
+}
 
 
-class RoundDetail(Shown[Round, int]):
-    def open(self, session: Session, request_id: int | None, spot: Spot | None) -> None:
-        request = None if request_id is None else session.requests.get(request_id)
-        if request and spot and spot.round < len(request.rounds):
-            round_ = request.rounds[spot.round]
-            place, label = min(spot.token, round_.drafted), session.segments[round_.segment].label
-            retitle(self, f"Round {spot.round + 1} · {one_line(label)} · {outcome_of(round_)}")
-            self.border_subtitle = Text(_timing(round_))
-            self.show(round_, place)
-            self.scroll_to_region(Region(0, place, 1, 2), animate=False)
-
-    def picture(self, width: int, palette: Palette, round_: Round, place: int) -> list[Text]:
-        tokens = tokens_of(round_)
-        heading = f"   {'token':<{_TOKEN_WIDTH}} {'':<10} {'target p':<{_BAR_WIDTH + 7}}"
-        heading += " drafter p" * bool(round_.drafter_probs)
-        rows = [Text(heading + "  target's top" * bool(round_.target_top), palette.muted)]
-        rows += [_row(round_, t, at == place, width, palette) for at, t in enumerate(tokens)]
-        for line in _explanation(round_, tokens[place], palette):
-            rows += wrapped(line, width)
-        return rows
+def round_card(session: Session, request: Request, spot: Spot, room: Room) -> Card:
+    (width, _, palette), round_ = room, request.rounds[spot.round]
+    previous = request.rounds[spot.round - 1] if spot.round else None
+    filler = is_filler(session, round_, previous)
+    tokens, place = tokens_of(round_), min(spot.token, round_.drafted)
+    heading = f"   {'token':<{_TOKEN_WIDTH}} {'':<10} {'target p':<{_BAR_WIDTH + 7}}"
+    heading += " drafter" * bool(round_.drafter_probs)
+    rows = [Text(heading + "  target's top" * bool(round_.target_top), palette.muted)]
+    for at, token in enumerate(tokens):
+        fate = "filler" if filler and not token.kept else token.fate.value
+        rows.append(_row(round_, token, fate, at == place, room))
+    for line in _explanation(round_, tokens[place], filler, palette):
+        rows += wrapped(line, width)
+    label = one_line(session.segments[round_.segment].label)
+    outcome = "no match" if filler and not round_.accepted else outcome_of(round_)
+    return Card(f"Round {spot.round + 1} · {label} · {outcome}", rows, _timing(round_), place + 1)
 
 
-def _row(round_: Round, token: Token, selected: bool, width: int, palette: Palette) -> Text:
+def _row(round_: Round, token: Token, fate: str, selected: bool, room: Room) -> Text:
+    width, _, palette = room
     style, at = palette.fate(token.fate), token.position
     target, drafter = probabilities_of(token, round_)
     text = _quoted(token.text, _TOKEN_WIDTH)
@@ -51,24 +55,30 @@ def _row(round_: Round, token: Token, selected: bool, width: int, palette: Palet
         ("+ " if token.from_target else f"{at + 1:<2}", palette.muted),
         (text, style),
         " " * (_TOKEN_WIDTH + 1 - cell_len(text)),
-        f"{token.fate.value:<10} ",
+        f"{fate:<10} ",
     )
     row.append(bar(target, _BAR_WIDTH, palette.ink(token.fate), palette))
     row.append(f" {percent(target, 1):>6}")
     if round_.drafter_probs:
-        row.append(("" if token.from_target else percent(drafter, 1)).rjust(10))
+        row.append(("" if token.from_target else percent(drafter, 1)).rjust(8))
     if at < len(round_.target_top) and round_.target_top[at]:
-        room = min(max(width - row.cell_len - len("   100%"), 5), _TOKEN_WIDTH)
-        row.append(f"  {_listed(round_.target_top[at][:1], room)}", palette.muted)
+        left = min(max(width - row.cell_len - len("   100%"), 5), _TOKEN_WIDTH)
+        row.append(f"  {_listed(round_.target_top[at][:1], left)}", palette.muted)
     return row
 
 
-def _explanation(round_: Round, token: Token, palette: Palette) -> list[Text]:
+def _explanation(round_: Round, token: Token, filler: bool, palette: Palette) -> list[Text]:
     lines, at = [], token.position
     for who, tops in (("target ", round_.target_top), ("drafter", round_.drafter_top)):
         if at < len(tops) and len(tops[at]) > 1:
             lines.append(Text.assemble((f"{who} ", palette.muted), _listed(tops[at])))
     notes = [] if token.token_id is None else [f"Id {token.token_id}."]
+    if filler and not token.kept:
+        notes.append(
+            "With no match to copy, vLLM repeats the last token, and counts it as drafted."
+        )
+    elif token.fate is Fate.REJECTED and (miss := miss_of(round_)):
+        notes.append(_MISSES[miss])
     if round_.estimated:
         notes.append("Estimated from the stream: drafts are not available from this source.")
     elif not round_.target_probs and round_.token_prob is None:

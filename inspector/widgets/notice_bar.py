@@ -1,12 +1,9 @@
-"""What is wrong with the run: the source's own notices, and our findings."""
-
-from collections.abc import Sequence
+"""The gravest thing that the source has said since the user last cleared it."""
 
 from rich.text import Text
 
-from specview.inspector.widgets.drawn import Drawn, Shown
-from specview.sessions.analysis.findings import Finding
-from specview.sessions.drawing.lines import wrapped
+from specview.inspector.widgets.drawn import Drawn
+from specview.sessions.drawing.lines import apart, wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.events import Notice
 from specview.sessions.session import Session
@@ -15,7 +12,6 @@ from specview.sessions.text import one_line, printable
 _GRAVITY = {"info": 0, "warning": 1, "error": 2}
 _MARKS = {"info": "ℹ", "warning": "⚠", "error": "✗"}
 _CONSIDERED = 50
-_SHOWN = 12
 
 
 def notice_text(notice: Notice, palette: Palette) -> Text:
@@ -26,8 +22,6 @@ def notice_text(notice: Notice, palette: Palette) -> Text:
 
 
 class NoticeBar(Drawn):
-    """The gravest thing that the source has said since the user last cleared it."""
-
     DEFAULT_CSS = (
         "NoticeBar { display: none; max-height: 30%; padding: 0 1; background: $surface; }"
     )
@@ -52,35 +46,10 @@ class NoticeBar(Drawn):
         notice = max(reversed(self._open), key=lambda each: _GRAVITY[each.level])
         more = f"{len(self._open) - 1} more, " if len(self._open) > 1 else ""
         hint = Text(f" ({more}l: log, esc: clear)", palette.muted)
+        if notice.level == "info":  # the log has all of it
+            return [apart(notice_text(notice, palette), hint, width)]
         rows = wrapped(notice_text(notice, palette) + hint, width)
         last_words = notice.detail.strip().rpartition("\n")[2]
         if last_words and last_words not in notice.message:
             rows += wrapped(Text(one_line(last_words, 2 * width - 20), palette.muted), width)
-        return rows
-
-
-class FindingsPanel(Shown[Sequence[Finding], Finding | None, bool]):
-    def picture(
-        self,
-        width: int,
-        palette: Palette,
-        findings: Sequence[Finding],
-        offered: Finding | None,
-        has_rounds: bool,
-    ) -> list[Text]:
-        if not findings:
-            words = "None: acceptance looks healthy." if has_rounds else "None yet."
-            return [Text(words, palette.muted)]
-        rows = []
-        for finding in findings[:_SHOWN]:
-            colour = palette.muted if finding.code == "too_few_rounds" else palette.yellow
-            text = Text.assemble(
-                (f"{finding.code} ", f"bold {colour}"),
-                printable(finding.message),
-                (f" {printable(finding.evidence)}", palette.muted),
-                ("\n→ ", palette.accent),
-                printable(finding.next_step),
-                (" Press x to try it." if finding is offered else "", palette.accent),
-            )
-            rows += wrapped(text, width)
         return rows

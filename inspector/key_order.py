@@ -1,0 +1,62 @@
+"""Keys that arrive in one read, as over a slow link, act as if typed one by one.
+
+Textual hands each key to the widget that has the focus at that moment, before the key ahead of it
+has opened or closed its dialog. So a burst would go to the wrong screen, or close two.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from textual import events
+from textual.app import App
+from textual.message_pump import MessagePump
+
+_NEVER_HELD = ("ctrl+c", "ctrl+q", "ctrl+z")
+_LONGEST_WAIT = 2.0  # seconds; a handler that hangs must not take the keyboard with it
+
+
+class KeyOrder:
+    def __init__(self, app: App[Any], deliver: Callable[[events.Event], Awaitable[None]]) -> None:
+        self._app, self._deliver = app, deliver
+        self._held: deque[events.Event] = deque()
+        self._settling: asyncio.Task[None] | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self._settling is None
+
+    async def take(self, event: events.Event) -> None:
+        typed = isinstance(event, events.Key | events.Paste) and not event.is_forwarded
+        if not typed or getattr(event, "key", "") in _NEVER_HELD:
+            await self._deliver(event)
+            return
+        self._held.append(event)
+        if self.idle:
+            await self._next()
+
+    async def _next(self) -> None:
+        self._settling = None
+        if self._held and self._app.screen_stack:
+            await self._deliver(self._held.popleft())
+            self._settling = asyncio.create_task(self._settle())
+
+    async def _settle(self) -> None:
+        """A key goes up from the focus to the app, and what it sets off goes the same way again."""
+        app, unchanged = self._app, 0
+        while unchanged < 2 and app.screen_stack:
+            screen, focused = app.screen, app.focused
+            for node in (focused or screen).ancestors_with_self:
+                await _emptied(node)
+            same = app.screen_stack and (screen, focused) == (app.screen, app.focused)
+            unchanged = unchanged + 1 if same else 0
+        app.call_later(self._next)
+
+
+async def _emptied(node: MessagePump) -> None:
+    """Returns once the node has handled what is in its queue now, or has closed."""
+    reached = asyncio.get_running_loop().create_future()
+    if node.call_later(reached.set_result, None):
+        ends = [reached, *filter(None, [node._task])]
+        await asyncio.wait(ends, timeout=_LONGEST_WAIT, return_when=asyncio.FIRST_COMPLETED)

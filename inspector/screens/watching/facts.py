@@ -1,0 +1,99 @@
+"""What the session screen knows beyond the fold, worked out a little at a time."""
+
+from specview.inspector.widgets.cards.acceptance import Setting
+from specview.inspector.widgets.cards.over_time import Moment
+from specview.inspector.widgets.status import drafting_in_force
+from specview.inspector.widgets.verdict import Answer
+from specview.sessions.analysis.findings import Finding, find, rounds_needed
+from specview.sessions.analysis.rejections import LiveRanking, Ranking
+from specview.sessions.analysis.segment_figures import figures_of
+from specview.sessions.analysis.traffic import Traffic, settings_beside
+from specview.sessions.analysis.verdict import Speedup, speedup_for, speedups
+from specview.sessions.segment import Segment
+from specview.sessions.session import Session
+
+_EARLIER_SHOWN = 3
+_WINDOWS = 120
+_RANKINGS_AFTER_A_CHANGE = 8  # then the ranking rests on a sample, and an idle screen on nothing
+_ONLY_COUNTS = "This server gives only counts. To see every token, start with `specview probe DIR`."
+
+
+class Facts:
+    def __init__(self) -> None:
+        self.settings: list[Setting] = []  # the current one, then earlier ones, the newest first
+        self.findings: list[Finding] = []  # of those settings, the current one's first
+        self.ranking: Ranking | None = None
+        self._traffic: list[Traffic] = []
+        self._found: list[Finding] = []
+        self._speedups: list[Speedup] = []
+        self._live_ranking = LiveRanking()
+        self._rankings_left = 0
+
+    @property
+    def deepest(self) -> int:
+        """The longest draft on show."""
+        return max((len(one.figures.per_position or ()) for one in self.settings), default=0)
+
+    @property
+    def progress(self) -> tuple[int, int] | None:
+        """The rounds so far, and those that a diagnosis takes."""
+        return rounds_needed(self._traffic[0].whole) if self._traffic else None
+
+    def changed(self) -> None:
+        self._rankings_left = _RANKINGS_AFTER_A_CHANGE
+
+    def judge(self, session: Session) -> None:
+        """The screen counts the rounds towards a diagnosis itself."""
+        self._found = [found for found in find(session) if found.code != "too_few_rounds"]
+        self._speedups = speedups(session)
+
+    def gather(self, session: Session, current: Segment | None) -> None:
+        *earlier, own = settings_beside(session, current) if current else [None]
+        drafting = [(at, one) for at, one in enumerate(earlier) if one and one.drafted]
+        shown = [(None, own), *drafting[::-1][:_EARLIER_SHOWN]] if own else []
+        self._traffic = [traffic for _, traffic in shown]
+        self.settings = [
+            Setting(figures_of(session, traffic.whole), colour, traffic.by_sampling())
+            for colour, traffic in shown
+        ]
+        ages = {part.id: age for age, one in enumerate(self._traffic) for part in one.parts}
+        # A finding about no segment, or about another replica, concerns the whole run.
+        wide = [f for f in self._found if f.segment is None or f.code == "odd_replica"]
+        ours = [f for f in self._found if f.segment in ages and f not in wide]
+        self.findings = wide + sorted(ours, key=lambda found: ages[found.segment or 0])
+
+    def rank(self, session: Session) -> bool:
+        """Reads some more rounds, and says whether to call again."""
+        segments = [part.id for part in self._traffic[0].parts] if self._traffic else []
+        self.ranking = self._live_ranking.catch_up(session, segments)
+        self._rankings_left -= 1
+        return self._live_ranking.behind and self._rankings_left > 0
+
+    def moments(self) -> list[Moment]:
+        moments = [
+            (window, setting.colour)
+            for traffic, setting in zip(self._traffic, self.settings, strict=True)
+            for window in traffic.whole.windows(_WINDOWS)
+        ]
+        return sorted(moments, key=lambda moment: moment[0].end)
+
+    def answer(
+        self, session: Session, unmeasured: tuple[str, str], offered: Finding | None
+    ) -> Answer:
+        whole = self._traffic[0].whole if self._traffic else None
+        launch, drafting = session.launch, drafting_in_force(session)
+        speedup = speedup_for(self._speedups, drafting, whole.id if whole else None)
+        other = self._speedups[-1] if self._speedups else None
+        if drafting.method == "none" and launch and launch.started.kind == "measure":
+            speedup = other  # a sweep's baseline is there for the sake of another setting
+        counts_only = launch and launch.started.kind == "observe" and not launch.capabilities.timing
+        return Answer(
+            speedup,
+            unmeasured,
+            other,
+            self.findings,
+            offered,
+            self.progress,
+            judged=bool(whole and whole.tally.drafted and not self.progress),
+            missing=_ONLY_COUNTS if counts_only else "",
+        )

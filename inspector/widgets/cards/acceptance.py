@@ -1,0 +1,180 @@
+"""Acceptance by position, as a picture and as counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from specview.inspector.widgets.cards.card import Card, Room
+from specview.sessions.analysis.segment_figures import LENGTH, PER_ROUND, SPEED, Figures
+from specview.sessions.drawing.lines import wrapped
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.positions import Curve, position_chart
+from specview.sessions.figures import UNKNOWN, number, percent, span
+from specview.sessions.intervals import Estimate
+from specview.sessions.tally import Tally
+from specview.sessions.text import one_line
+
+TITLE = "Acceptance by position"
+_ROOMY = 14  # rows; under that, the figures stand in the box's foot
+_WITH_COUNTS = 30
+_PARTS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All the traffic under one drafter and k."""
+
+    figures: Figures
+    colour: int | None  # in the palette's series; None for the current one
+    parts: dict[str, Tally]  # by sampling
+
+    def ink(self, palette: Palette) -> str:
+        return palette.green if self.colour is None else palette.nth(self.colour)
+
+
+def positions_card(settings: Sequence[Setting], room: Room) -> Card:
+    """The current setting comes first."""
+    if not settings:
+        words = "How often the first, second, … draft token is accepted will show here."
+        return Card(TITLE, room.note(words))
+    (width, height, palette), figures = room, settings[0].figures
+    roomy = height >= _ROOMY
+    above = [*_tiles(figures, width, palette), Text()] if roomy else []
+    above[2:2] = _parts(settings[0], width, palette)
+    below = [_summary(one, palette) for one in settings[1:]] if roomy else _key(settings, palette)
+    if height >= _WITH_COUNTS + (figures.k or 0):
+        below += [Text(), *_table(settings[:1], palette, width)]
+    chart = Room(width, height - len(above) - len(below), palette)
+    title = f"{TITLE} · {one_line(figures.label, 40)}"
+    foot = "whiskers: 95% interval" if roomy else _in_a_line(figures)
+    return Card(title, [*above, *_chart(settings, chart), *below], foot)
+
+
+def counts_card(settings: Sequence[Setting], room: Room) -> Card:
+    if not settings:
+        return Card("Counts", room.note("No round has run yet."))
+    (width, _, palette), figures = room, settings[0].figures
+    notes = [
+        "Conditional counts only the rounds that reached the position.",
+        f"A round gives {PER_ROUND.value(figures)} tokens" * bool(figures.tokens_per_round)
+        + (f", and takes {figures.round_times}." if figures.round_times else "."),
+        figures.caveat,
+    ]
+    words = Text(" ".join(note for note in notes if len(note) > 1), palette.muted)
+    rows = [*_table(settings, palette, width), *(_summary(one, palette) for one in settings[1:])]
+    return Card(f"Counts · {one_line(figures.label, 40)}", [*rows, Text(), *wrapped(words, width)])
+
+
+def _chart(settings: Sequence[Setting], room: Room) -> list[Text]:
+    width, height, palette = room
+    curves = [Curve(one.figures.position_estimates, one.ink(palette)) for one in settings]
+    if any(curve.rates for curve in curves):
+        return position_chart(curves, width, height, palette, palette.surface)
+    known = settings[0].figures.accepted_per_position is not None
+    rows = room.note("Nothing has been drafted yet." if known else "This source has no positions.")
+    return rows + [Text()] * (height - len(rows))
+
+
+def _tiles(figures: Figures, width: int, palette: Palette) -> list[Text]:
+    counts = f"{number(figures.accepted)}/{number(figures.drafted)} drafted"
+    interval = figures.mean_accepted_length_interval
+    tiles = [
+        (percent(figures.acceptance_rate), "accepted", counts, palette.green),
+        (
+            LENGTH.value(figures),
+            LENGTH.label,
+            f"95%: {span(interval)}" * bool(interval),
+            palette.accent,
+        ),
+        (SPEED.value(figures), "tok/s", SPEED.note(figures), palette.blue),
+    ]
+    widths = [max(len(value) + 1 + len(name), len(note)) for value, name, note, _ in tiles]
+    gap = max((width - sum(widths)) // len(tiles), 2)
+    values, notes = Text(" " * (gap // 2)), Text(" " * (gap // 2), palette.muted)
+    for (value, name, note, colour), own in zip(tiles, widths, strict=True):
+        values.append(value, f"bold {colour}").append(f" {name}".ljust(own + gap - len(value)))
+        notes.append(note.ljust(own + gap))
+    return [values, notes]
+
+
+def _in_a_line(figures: Figures) -> str:
+    counts = f"{number(figures.accepted)}/{number(figures.drafted)}"
+    return (
+        f"{percent(figures.acceptance_rate)} {counts} · length {LENGTH.value(figures)} · "
+        f"{SPEED.value(figures)} tok/s {SPEED.note(figures)}"
+    ).rstrip()
+
+
+def _parts(setting: Setting, width: int, palette: Palette) -> list[Text]:
+    parts = list(setting.parts.items())
+    if len(parts) < 2:
+        return []
+    if len(parts) > _PARTS_SHOWN:
+        parts[_PARTS_SHOWN - 1 :] = [
+            ("others", Tally.total(t for _, t in parts[_PARTS_SHOWN - 1 :]))
+        ]
+    cells = (
+        Text.assemble(
+            (f"{name} ", palette.muted),
+            percent(tally.acceptance_rate),
+            (f" {tally.accepted:,}/{tally.drafted:,}", palette.muted),
+        )
+        for name, tally in parts
+    )
+    line = Text(" · ", palette.muted).join(cells)
+    line.pad_left(max((width - line.cell_len) // 2, 0))
+    return [Text.assemble(line)]
+
+
+def _key(settings: Sequence[Setting], palette: Palette) -> list[Text]:
+    names = [Text(f"▌{one_line(one.figures.label, 24)}", one.ink(palette)) for one in settings[1:]]
+    return [Text.assemble(("earlier: ", palette.muted), Text(" ").join(names))] if names else []
+
+
+def _summary(setting: Setting, palette: Palette) -> Text:
+    figures = setting.figures
+    rate = percent(figures.acceptance_rate)
+    words = f"  {rate} accepted, length {LENGTH.value(figures)}, {SPEED.value(figures)} tok/s"
+    name = f"▌{one_line(figures.label, 40)}"
+    return Text.assemble((name, setting.ink(palette)), (words, palette.muted))
+
+
+def _table(settings: Sequence[Setting], palette: Palette, width: int) -> list[Text]:
+    """Columns that do not fit are left out, from the right."""
+    figures, earlier = settings[0].figures, settings[1:]
+    depth = max(len(one.figures.per_position or ()) for one in settings)
+    counts = figures.accepted_per_position or ()
+    columns = [(["", *map(str, range(1, depth + 1))], palette.muted)]
+    hits = [f"{count:,}/{figures.rounds or 0:,}" for count in counts]
+    columns += _estimated("accepted", figures.position_estimates, ("rounds", hits), palette)
+    if figures.reached_per_position is not None:
+        reached = ("reached", [f"{count:,}" for count in figures.reached_per_position])
+        columns += _estimated("conditional", figures.conditional_estimates, reached, palette)
+    for one in earlier:
+        rates = map(percent, one.figures.per_position or ())
+        columns.append(([f"k={number(one.figures.k)}", *rates], one.ink(palette)))
+    rows = [Text() for _ in range(depth + 1)]
+    for cells, style in columns:
+        own = max(map(len, cells)) + bool(rows[0]) * (2 if width > 70 else 1)
+        if len(rows[0]) + own > width:
+            break
+        for at, row in enumerate(rows):
+            cell = cells[at] if at < len(cells) else ""
+            row.append(cell.rjust(own), style if at or style != "bold" else palette.muted)
+    return rows if depth else []
+
+
+def _estimated(
+    title: str,
+    estimates: Sequence[Estimate | None],
+    counts: tuple[str, list[str]],
+    palette: Palette,
+) -> list[tuple[list[str], str]]:
+    rates = [percent(one.value) if one else UNKNOWN for one in estimates]
+    spans = [f"{one.low * 100:.0f}–{one.high * 100:.0f}" if one else "" for one in estimates]
+    return [
+        ([title, *rates], "bold"),
+        (["95%", *spans], palette.muted),
+        ([counts[0], *counts[1]], palette.muted),
+    ]

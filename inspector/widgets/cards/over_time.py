@@ -1,0 +1,33 @@
+"""Accepted length and speed over the seconds in which there was output."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from specview.inspector.widgets.cards.card import Card, Room
+from specview.sessions.drawing.trend import AXIS, filled_chart
+from specview.sessions.figures import clock, number, speed
+from specview.sessions.segment import Window
+
+Moment = tuple[Window, int | None]  # with its setting's colour; None for the current one
+
+
+class Trend(NamedTuple):
+    title: str
+    value: Callable[[Window], float | None]
+    written: Callable[[float | None], str]
+
+
+LENGTH = Trend("Accepted length", lambda w: w.tally.mean_accepted_length, lambda v: number(v, 2))
+SPEED = Trend("Tokens a second", lambda w: w.speed.per_second, speed)
+
+
+def trend_card(trend: Trend, moments: Sequence[Moment], room: Room) -> Card:
+    width, height, palette = room
+    moments = moments[-max(width - AXIS, 1) :]
+    now = palette.green if trend is LENGTH else palette.blue
+    values = [(trend.value(w), now if at is None else palette.nth(at)) for w, at in moments]
+    if all(value is None for value, _ in values):
+        return Card(trend.title, room.note("Nothing yet."))
+    period = f"{clock(max(moments[0][0].start, 0))} to {clock(moments[-1][0].end)}"
+    title = f"{trend.title} · {trend.written(values[-1][0])}"
+    return Card(title, filled_chart(values, width, height, palette), period)

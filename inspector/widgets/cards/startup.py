@@ -1,0 +1,42 @@
+"""How far the engine's start has come."""
+
+from rich.text import Text
+
+from specview.engine.backends import BACKENDS
+from specview.inspector.widgets.cards.card import Card, Room
+from specview.sessions.drawing.bars import bar
+from specview.sessions.figures import clock, percent
+from specview.sessions.session import Session
+from specview.sessions.text import one_line, strip_colours
+
+_SPINNER = "◐◓◑◒"
+
+
+def startup_card(session: Session, now: float, hint: str, room: Room) -> Card:
+    width, height, palette = room
+    stage, elapsed = session.stage, max(now - (session.loading_since or 0), 0)
+    title = f"Starting {one_line(session.drafting.label)}" if session.launch else "Starting"
+    if session.launch and session.launch.ready:
+        title = "Loading the drafter"
+    current = stage.stage if stage else "start"
+    backend = BACKENDS.get(session.launch.started.engine if session.launch else "")
+    stages = backend.stages if backend else ()
+    stages = stages if current in stages else (*stages, current)
+    spinner, reached = _SPINNER[int(elapsed * 4) % len(_SPINNER)], stages.index(current)
+    steps = [
+        Text(f"{spinner} {one_line(name)}", f"bold {palette.accent}")
+        if at == reached
+        else Text(name, palette.text if at < reached else palette.muted)
+        for at, name in enumerate(stages)
+    ]
+    detail = Text(one_line(stage.detail if stage else ""))
+    if current == "compile" and not detail:
+        detail = Text("Compiling kernels can be silent for minutes.")
+    rows = [Text(" › ").join(steps), detail]
+    if stage and stage.fraction is not None:
+        progress = bar(stage.fraction, width - len(" 100%"), palette.accent, palette)
+        rows.append(progress + f" {percent(stage.fraction):>4}")
+    lines = min(max(height - len(rows), 0), len(session.log))
+    log = (one_line(strip_colours(session.log[at]), width) for at in range(-lines, 0))
+    rows += [Text(line, palette.muted) for line in log]
+    return Card(f"{title} · {clock(elapsed)}", rows, hint)

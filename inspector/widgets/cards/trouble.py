@@ -1,0 +1,71 @@
+"""Where the drafter goes wrong: its most frequent rejections, and the findings."""
+
+from collections.abc import Sequence
+
+from rich.style import Style
+from rich.text import Text
+
+from specview.inspector.widgets.cards.card import Card, Room
+from specview.sessions.analysis.findings import Finding
+from specview.sessions.analysis.rejections import Ranking
+from specview.sessions.drawing.bars import block
+from specview.sessions.drawing.lines import prose, wrapped
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.stream import quoted
+from specview.sessions.figures import plural
+from specview.sessions.text import printable
+
+_FINDINGS_SHOWN = 12
+_COUNTS = len(" times answers ")
+
+
+def rejections_card(ranking: Ranking | None, room: Room) -> Card:
+    width, height, palette = room
+    title, no_match = "Most rejected", ranking.no_match if ranking else 0
+    words = f"No match in {plural(no_match, 'round')}: vLLM counts its filler as drafted."
+    last = [Text(words, palette.muted)] * bool(no_match)
+    top = ranking.top(max(height - 1 - len(last), 1)) if ranking else []
+    if not top:
+        nothing = "The draft tokens that the target refuses most often will show here."
+        if ranking and ranking.rejected:
+            nothing = "This recording does not hold the rejected text."
+        return Card(title, room.note(words if no_match else nothing))
+    cell = min(max((width - _COUNTS - 2) // 2, 8), len("the target wanted"))
+    heading = f"{'drafted':{cell + 2}}{'the target wanted':{cell}} times answers"
+    rows, most = [Text(heading, palette.muted)], max(pair.answers for pair in top)
+    for pair in top:
+        drafted, wanted = (
+            Text(quoted(pair.drafted), palette.red),
+            Text(quoted(pair.wanted), palette.blue),
+        )
+        for token in (drafted, wanted):
+            token.truncate(cell, overflow="ellipsis", pad=True)
+        row = Text.assemble(drafted, ("→ ", palette.muted), wanted)
+        row.append(f"{pair.count:>6,}{pair.answers:>8,} ")
+        if most > 1:
+            row += block(pair.answers / most, width - row.cell_len, palette.faded(palette.red, 0.4))
+        row.stylize(Style(meta={"place": pair.place}))
+        rows.append(row)
+    return Card(title, [*rows, *last], "w: where it fails")
+
+
+def findings_card(findings: Sequence[Finding], offered: Finding | None, room: Room) -> Card:
+    if not findings:
+        return Card("Findings", room.note("None so far."))
+    palette, rows = room.palette, []
+    for finding in findings[:_FINDINGS_SHOWN]:
+        evidence = Text(f" {printable(finding.evidence)}\n", palette.muted)
+        text = Text.assemble(named(finding, palette), evidence, advice(finding, offered, palette))
+        rows += [*wrapped(text, room.width), Text()]
+    return Card("Findings", rows[:-1])
+
+
+def named(finding: Finding, palette: Palette) -> Text:
+    return Text.assemble((f"⚠ {printable(finding.sentence)}", palette.yellow))
+
+
+def advice(finding: Finding, offered: Finding | None, palette: Palette) -> Text:
+    key = " Press x to try it." * (finding is offered)
+    return Text.assemble(
+        ("→ ", palette.accent), prose(finding.next_step, "", palette), (key, palette.accent)
+    )

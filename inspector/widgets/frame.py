@@ -1,0 +1,116 @@
+"""What every screen has: the header, the key bar, and a close that happens once."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.actions import parse
+from textual.await_complete import AwaitComplete
+from textual.binding import Binding
+from textual.screen import ModalScreen, Screen
+
+from specview.inspector.widgets.drawn import Drawn, Shown
+from specview.sessions.drawing.lines import apart
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.text import one_line
+
+Result = TypeVar("Result")
+Keys = Sequence[tuple[str, Binding]]
+_LEAVING = ("dismiss", "dismiss(None)", "leave", "app.quit")
+
+
+class AppScreen(Screen[Result]):
+    def bar_keys(self) -> tuple[Keys, Keys]:
+        """The keys to show while there is room, the best first, and those that always show."""
+        shown = [key for key in keys_of(self) if key[1].show]
+        always = [key for key in shown if key[1].action in ("help", *_LEAVING)]
+        return [key for key in shown if key not in always], always[::-1]
+
+    def dismiss(self, result: Result | None = None) -> AwaitComplete:
+        """Textual closes whichever screen is on top, so a second call would close another."""
+        return super().dismiss(result) if self.is_active else AwaitComplete()
+
+
+class Dialog(AppScreen[Result], ModalScreen[Result]):
+    pass
+
+
+def keys_of(screen: Screen[Any]) -> list[tuple[str, Binding]]:
+    """The screen's actions and the app's, the main ones first, with how each key is written."""
+    found: dict[str, tuple[str, Binding]] = {}
+    for owner in (*type(screen).__mro__, type(screen.app)):
+        declared = vars(owner).get("BINDINGS", []) if owner is not Screen else []
+        for binding in Binding.make_bindings(declared):
+            _, name, parameters = parse(binding.action)
+            if binding.description and screen.check_action(name, parameters) is not False:
+                found.setdefault(binding.action, (screen.app.get_key_display(binding), binding))
+    return sorted(found.values(), key=lambda pair: not pair[1].show)
+
+
+class Part(NamedTuple):
+    text: str
+    ink: str = "muted"  # a colour of the palette
+    rank: int = 0  # the highest is the first to go when space is short
+    right: bool = False
+
+
+class Header(Shown[Sequence[Part]]):
+    DEFAULT_CSS = "Header { height: 1; background: $panel; overflow: hidden hidden; }"
+
+    def __init__(self, *parts: Part) -> None:
+        super().__init__()
+        self._facts = (parts,)
+
+    def picture(self, width: int, palette: Palette, parts: Sequence[Part]) -> list[Text]:
+        shown = [(part, _styled(part, palette)) for part in (_BRAND, *parts) if part.text]
+        while sum(text.cell_len + 2 for _, text in shown) > width:
+            last = max(shown, key=lambda pair: pair[0].rank)
+            if not last[0].rank:
+                break
+            shown.remove(last)
+        left, right = (
+            Text("  ").join(text for part, text in shown if part.right == side)
+            for side in (False, True)
+        )
+        return [apart(Text.assemble(" ", left), Text.assemble(" ", right, " "), width)]
+
+
+_BRAND = Part("specview", "accent", 4)
+
+
+def _styled(part: Part, palette: Palette) -> Text:
+    bold = part.ink != "muted" and not part.right
+    return Text(one_line(part.text), Style(color=getattr(palette, part.ink), bold=bold))
+
+
+class KeyBar(Drawn):
+    """Unlike Textual's footer, it leaves out keys that do not fit, and never help or quit."""
+
+    DEFAULT_CSS = "KeyBar { height: 1; padding: 0 1; background: $panel; overflow: hidden hidden; }"
+
+    def on_mount(self) -> None:
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.redraw())
+
+    def draw(self, width: int, palette: Palette) -> list[Text]:
+        def entry(key: str, binding: Binding) -> Text:
+            text = Text.assemble((key, f"bold {palette.accent}"), f" {binding.description}")
+            text.stylize(Style(meta={"key": binding.key.partition(",")[0]}))
+            return text
+
+        assert isinstance(self.screen, AppScreen)
+        keys, always = self.screen.bar_keys()
+        line, end = Text(), Text("  ").join(entry(*each) for each in always)
+        room = max(width - end.cell_len, 0)
+        for each in keys:
+            text = entry(*each) + "  "
+            if line.cell_len + text.cell_len > room:
+                break
+            line += text
+        line.truncate(room, pad=True)
+        return [line + end]
+
+    def on_click(self, event: events.Click) -> None:
+        if key := event.style.meta.get("key"):
+            self.app.simulate_key(key)

@@ -1,0 +1,63 @@
+"""The followed answer's rounds, as they happen."""
+
+from rich.text import Text
+from textual import events
+
+from specview.inspector.widgets.cards.card import PlacePicked, Room
+from specview.inspector.widgets.drawn import Drawn, retitle
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.strip import AXIS, round_strip
+from specview.sessions.request import Request
+from specview.sessions.session import Session
+from specview.sessions.text import one_line
+
+
+class RoundStrip(Drawn):
+    _session = Session()
+    _request: Request | None = None
+    _selected: int | None = None
+    _shown = range(0)
+    _state: object = None
+
+    def show(
+        self,
+        session: Session,
+        request: Request | None,
+        selected: int | None,
+        progress: tuple[int, int] | None,
+    ) -> None:
+        """`progress` is towards a diagnosis, where nothing else on the screen tells it."""
+        hint = "click to open" if request else ""
+        retitle(self, "Rounds", "{}/{} to diagnose".format(*progress) if progress else hint)
+        state = (request, request and len(request.rounds), selected)
+        if state != self._state:
+            self._state, self._session = state, session
+            self._request, self._selected = request, selected
+            self.redraw()
+
+    def draw(self, width: int, palette: Palette) -> list[Text]:
+        request, height, room = self._request, self.size.height, max(width - AXIS, 1)
+        if not (request and request.rounds):
+            self._shown = range(0)
+            return Room(width, height, palette).note("Each round will be a column here.")
+        first = max(len(request.rounds) - room, 0)
+        if self._selected is not None:  # the view holds still while the round is in it
+            held = (
+                self._shown.start if self._selected in self._shown else self._selected - room // 2
+            )
+            first = min(max(held, 0), first)
+        self._shown = range(first, min(first + room, len(request.rounds)))
+        rounds, segments = request.rounds[first : first + room], self._session.segments
+        changes = {}
+        for at in range(1, len(rounds)):
+            old, new = (segments[round_.segment].drafting for round_ in rounds[at - 1 : at + 1])
+            if old != new:
+                label = f"k={new.k}" if old.method == new.method else new.label
+                changes[at] = one_line(label, 20).encode("ascii", "replace").decode()
+        selected = None if self._selected is None else self._selected - first
+        return round_strip(rounds, changes, selected, width, height, palette)
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset and self._request and 0 <= offset.x - AXIS < len(self._shown):
+            self.post_message(PlacePicked((self._request.id, self._shown[offset.x - AXIS])))
