@@ -244,6 +244,19 @@ class Waits(Struct, frozen=True, omit_defaults=True):
     preemptions: Count | None = None
 
 
+class Served(Struct, frozen=True, omit_defaults=True):
+    """What a result of `vllm bench serve` says of its requests."""
+
+    sent: Count = 0
+    completed: Count = 0
+    rate: Annotated[float, Meta(gt=0)] | None = None  # arrivals a second; None: all at once
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    median_ttft: Seconds | None = None
+    p99_ttft: Seconds | None = None
+    tpot: Seconds | None = None
+
+
 class Trial(Event, frozen=True, tag="trial"):
     """One timed pass over some prompts, without warm-up or prefill.
 
@@ -262,6 +275,7 @@ class Trial(Event, frozen=True, tag="trial"):
     accepted_at: PerPosition = ()
     unverified: Count = 0
     waits: Waits | None = None  # at a request rate, `seconds` adds up those of every answer
+    served: Served | None = None
 
 
 class OutputCheck(Event, frozen=True, tag="output_check"):

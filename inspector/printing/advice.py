@@ -4,19 +4,27 @@ from rich.console import Console
 from rich.text import Text
 
 from specview.inspector.printing.page import PALETTE, Cell, Page, bar
-from specview.sessions.analysis.advice.advisor import Advice, notes_on
+from specview.sessions.analysis.advice.advisor import Advice
 from specview.sessions.analysis.advice.curves import Curve
 from specview.sessions.analysis.advice.model import Prediction
+from specview.sessions.analysis.advice.notes import is_doubtful, notes_on, speeds_disagree
+from specview.sessions.analysis.advice.runs import Setup
+from specview.sessions.analysis.configuration import split_settings
 from specview.sessions.figures import number, percent, span
 
 
 def print_advice(console: Console, advice: Advice) -> None:
-    page = Page(console)
+    page, builds = Page(console), _builds(advice)
     for curve in advice.curves:
-        model, workload, concurrency, sampling = curve.setup.conditions[:4]
-        page.heading(model or "Model not named", f"concurrency {concurrency}" * bool(concurrency))
+        model, workload, _, sampling = curve.setup.conditions[:4]
+        page.heading(model or "Model not named", _where(curve))
         workload *= curve.setup.engine == "bench"  # a sweep's is only a fingerprint
-        about = (curve.runs[0].drafter, workload, sampling.label if sampling else "")
+        about = (
+            curve.runs[0].drafter,
+            workload,
+            sampling.label if sampling else "",
+            builds[curve.setup],
+        )
         if any(about):
             page.say(" · ".join(filter(None, about)))
         page.gap()
@@ -28,15 +36,23 @@ def print_advice(console: Console, advice: Advice) -> None:
             page.say(note, "• ")
     if sum(curve.best_k is not None for curve in advice.curves) > 1:
         page.heading("Side by side", "fastest first, among runs that compare")
-        rows = [
-            (
-                c.runs[0].drafter or "not named",
-                str(c.setup.conditions.concurrency or ""),
-                _headline(c),
-            )
-            for c in advice.curves
-        ]
-        page.table(("drafter", "concurrency", "advice"), rows, "<><")
+        rows = [(c.runs[0].drafter or "not named", _where(c), _headline(c)) for c in advice.curves]
+        page.table(("drafter", "where", "advice"), rows, "<<<")
+
+
+def _where(curve: Curve) -> str:
+    point = curve.setup.conditions.point
+    return ", ".join(filter(None, (point.variant, point.load, point.length)))
+
+
+def _builds(advice: Advice) -> dict[Setup, str]:
+    """The versions, flags and variables that set each one apart from the others."""
+    setups = list(dict.fromkeys(curve.setup for curve in advice.curves))
+    _, differing = split_settings([dict(setup.build) for setup in setups])
+    return {
+        setup: ", ".join(f"{name}: {value}" for name, value in setup.build if name in differing)
+        for setup in setups
+    }
 
 
 def _headline(curve: Curve) -> str:
@@ -46,11 +62,16 @@ def _headline(curve: Curve) -> str:
     if best is None:
         unproven = any((found.speedup or 0) > 1 for found in curve.by_k)
         fair = curve.setup.evidence == "fair"
-        kind = ", on this evidence" * unproven if fair else " (indicative)"
-        return f"Best k: 0, do not speculate{kind}."
-    if best.speedup is None:
-        return f"Best k: {best.k}, if speculating pays at all."
-    return f"Best k: {best.k}, at {best.speedup:.2f}× no drafter ({_basis(curve, best)})."
+        pick = "0, do not speculate" + (
+            ", on this evidence" * unproven if fair else " (indicative)"
+        )
+    elif best.speedup is None:
+        pick = f"{best.k}, if speculating pays at all"
+    else:
+        pick = f"{best.k}, at {best.speedup:.2f}× no drafter ({_basis(curve, best)})"
+    named = curve.basis != "throughput" or speeds_disagree(curve)
+    doubt = " But these timings are in doubt." * is_doubtful(curve)
+    return f"Best k: {pick}{f', by {curve.basis}' * bool(named)}.{doubt}"
 
 
 def _basis(curve: Curve, found: Prediction) -> str:
@@ -69,22 +90,28 @@ def _print_table(page: Page, curve: Curve) -> None:
         page.table(("k", "position k accepted", "", "accepted length"), shares, "><>>")
         return
     top = max(1.0, *(found.speedup or 0 for found in curve.by_k))
-    rows: list[list[Cell]] = [["0", bar(1 / top, 20, PALETTE.muted), "1.00×", "no drafter", "", ""]]
+    rows: list[list[Cell]] = [["0", bar(1 / top, 16, PALETTE.muted), "1.00×", "no drafter", "", ""]]
     for found in curve.by_k:
         speedup, compared = found.speedup or 0, curve.comparisons.get(found.k)
         rows.append(
             [
                 str(found.k),
-                bar(speedup / top, 20, PALETTE.green if speedup > 1 else PALETTE.red),
+                bar(speedup / top, 16, PALETTE.green if speedup > 1 else PALETTE.red),
                 f"{speedup:.2f}×" if speedup else "",
                 _basis(curve, found) if speedup else "not known",
                 span(compared.interval) if compared else "",
                 _length(curve, found),
             ]
         )
+    by_throughput = curve.basis == "throughput"
+    other = curve.answer_speeds if by_throughput else curve.throughputs
+    header = ["k", "speed-up", "", "", "95%", "accepted length"]
+    if other:
+        header[-1:] = ["length", "each answer" if by_throughput else "throughput"]
     for k, row in enumerate(rows):
+        row += [f"{other[k]:.2f}×" if k in other else ""] * bool(other)
         row.append(Text("◀ best" * (k == curve.best_k), "bold"))
-    page.table(("k", "speed-up", "", "", "95%", "accepted length", ""), rows, "><><>><")
+    page.table((*header, ""), rows, f"><><>>{'>' * bool(other)}<")
 
 
 def _length(curve: Curve, found: Prediction) -> str:

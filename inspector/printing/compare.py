@@ -6,10 +6,11 @@ from rich.console import Console
 from rich.text import Text
 
 from specview.inspector.printing.page import PALETTE, Page
+from specview.sessions.analysis.configuration import title_of
 from specview.sessions.analysis.segment_figures import COLUMNS, RATE, Column
 from specview.sessions.compare.comparison import Change, Comparison
 from specview.sessions.compare.race import Race
-from specview.sessions.compare.sides import Side, title_of
+from specview.sessions.compare.sides import Side
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import UNKNOWN, number, percent
 from specview.sessions.text import one_line

@@ -7,6 +7,7 @@ from functools import lru_cache
 from heapq import nlargest
 from itertools import islice
 
+from specview.sessions.analysis.configuration import runs_on_transformers
 from specview.sessions.events import Round
 from specview.sessions.session import Session
 
@@ -75,8 +76,8 @@ def is_filler(session: Session, round_: Round, previous: Round | None) -> bool:
     segment, at = session.segments[round_.segment], round_.accepted
     if not (segment.drafting.copies and previous and round_.has_rejection):
         return False
-    launch, tail = session.launch_of(segment), round_.draft_ids[at:]
-    if set(tail) != {previous.token_id} or (launch and launch.started.engine == "torch"):
+    tail = round_.draft_ids[at:]
+    if set(tail) != {previous.token_id} or runs_on_transformers(session.launch_of(segment)):
         return False
     # An n-gram match that runs out ends in the last token itself, and that one is a guess.
     repeats = at == 0 or round_.draft_ids[at - 1] == previous.token_id

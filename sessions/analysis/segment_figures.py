@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from specview.sessions import intervals
+from specview.sessions.catalogue import Published, published
 from specview.sessions.figures import number, percent, span, speed
 from specview.sessions.intervals import Estimate
 from specview.sessions.segment import Segment
@@ -49,6 +50,7 @@ class Figures:
     speed_kind: SpeedKind | None
     draft_seconds: float | None
     verify_seconds: float | None
+    amd_study: Published | None
 
     label: str  # this and what follows is only for drawing, and not in the JSON
     all_rounds: int  # with or without a draft; 0 where only totals are known
@@ -104,6 +106,7 @@ def figures_of(session: Session, segment: Segment) -> Figures:
 @lru_cache(maxsize=16)
 def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Figures:
     tally, started, pace = segment.tally, segment.started, segment.tokens_per_second
+    drafting = segment.drafting
     # Rounds that were only estimated from a stream say nothing of acceptance.
     counted = bool(segment.all_rounds or tally.drafted or not segment.stream_speed.tokens)
     counted = counted and not tally.rates
@@ -114,9 +117,9 @@ def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Fi
         launch=started.launch,
         replica=started.replica,
         model=model or None,
-        method=started.drafting.method,
-        drafter=started.drafting.drafter,
-        k=started.drafting.k,
+        method=drafting.method,
+        drafter=drafting.drafter,
+        k=drafting.k,
         sampling=started.sampling,
         concurrency=started.concurrency,
         rounds=tally.rounds if tally.rounds_known and counted else None,
@@ -135,6 +138,7 @@ def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Fi
         speed_kind=None if pace is None else kind,
         draft_seconds=segment.draft_seconds or None,
         verify_seconds=segment.verify_seconds or None,
+        amd_study=published(model, drafting.method, drafting.drafter, drafting.k),
         label=segment.label,
         all_rounds=segment.tokens_and_rounds[1],
         reached_per_position=tuple(tally.reached_at) if tally.reached_known else None,

@@ -7,7 +7,7 @@ import csv
 import re
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -78,6 +78,44 @@ def pairs_for(model: str) -> list[Pair]:
         for pair in pairs()
         if same_model(pair.target, model)
     ]
+
+
+@dataclass(frozen=True)
+class Published:
+    """The accepted lengths that AMD measured for one pair at one k."""
+
+    target: str
+    drafter: str | None
+    k: int
+    accepted_length: dict[str, float]  # by workload
+    credit: str = CREDIT
+
+    @property
+    def sentence(self) -> str:
+        lengths = ", ".join(
+            f"{value:.2f} on {name}" for name, value in self.accepted_length.items()
+        )
+        pair = f"{self.target} with {self.drafter or 'its own MTP'}"
+        return f"AMD measured {lengths}, for {pair} at k={self.k}."
+
+
+@lru_cache(maxsize=64)
+def published(
+    model: str, method: str | None, drafter: str | None, k: int | None
+) -> Published | None:
+    """For a quantised copy too, whose drafter is in question. A log may not name the drafter."""
+    method = "mtp" if method and method.endswith("mtp") else method
+    separate = drafter if drafter and not same_model(drafter, model) else None
+    for pair in pairs_for(model):
+        same = same_model(separate, pair.drafter or "") if separate else method == pair.method
+        lengths = {
+            row.workload: row.mean_accepted_length
+            for row in amd_sweeps()
+            if same and (row.target, row.method, row.k) == (pair.target, pair.method, k)
+        }
+        if lengths and k:
+            return Published(pair.target, pair.drafter, k, lengths)
+    return None
 
 
 def same_model(one: str, other: str) -> bool:

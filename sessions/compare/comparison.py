@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from specview.sessions.analysis import speedup
+from specview.sessions.analysis.configuration import split_settings
 from specview.sessions.compare.race import Race, races_between
-from specview.sessions.compare.sides import Side, split_settings
+from specview.sessions.compare.sides import Side
 from specview.sessions.events import Trial
 from specview.sessions.figures import plural
 from specview.sessions.intervals import Estimate, has_enough_rounds

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from specview.sessions.analysis.configuration import Settings, settings_of, split_settings, title_of
 from specview.sessions.analysis.segment_figures import COLUMNS, figures_of
 from specview.sessions.analysis.speedup import comparisons
-from specview.sessions.compare.sides import Settings, settings_of, split_settings, title_of
 from specview.sessions.drawing.lines import wrapped
 from specview.sessions.events import SegmentStarted
 from specview.sessions.export.document import Document

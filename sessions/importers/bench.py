@@ -1,6 +1,7 @@
 """Results of `vllm bench serve`: each is a launch that was timed as deployed."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,13 +13,13 @@ from msgspec import Meta, Struct
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.json_values import json_values, next_value
+from specview.sessions.served import Workloads, failures_borne
 from specview.sessions.settings import MAX_K, NO_DRAFTER, Count, Drafting
 from specview.sessions.tally import drafted_k
 from specview.sessions.textfile import decode, joined
 
 MAX_RESULT_BYTES = 256 << 20  # with --save-detailed, a result holds every token's latency
 MAX_RESULTS = 5000
-_FAILURES_BORNE = 0.02
 _SIGN = re.compile(rb'"(?:output_throughput|spec_decode_\w+|num_prompts)"\s*:')
 _SAVE_AGAIN = "Pass the result as `vllm bench serve` saved or printed it."
 
@@ -28,12 +29,17 @@ class _Result(Struct):
     model_id: str | None = None
     method: str | None = None  # only with `--metadata method=NAME`
     max_concurrency: Count | None = None
-    request_rate: float | str | None = None
+    request_rate: float | None = None
     num_prompts: Annotated[int, Meta(ge=-1, le=2**53)] | None = None  # -1: the whole data set
     completed: Count | None = None
     failed: Count | None = None
     duration: Annotated[float, Meta(ge=0, le=1e6)] | None = None
     total_input_tokens: Count | None = None
+    total_output_tokens: Count | None = None
+    median_ttft_ms: float | None = None
+    p99_ttft_ms: float | None = None
+    mean_tpot_ms: float | None = None
+    median_tpot_ms: float | None = None
     spec_decode_acceptance_rate: float | None = None  # percent
     spec_decode_acceptance_length: float | None = None
     spec_decode_num_drafts: Count | None = None
@@ -45,16 +51,21 @@ class _Result(Struct):
     ) = None
 
     @property
-    def workload(self) -> str:
-        rate = str(self.request_rate or "inf").strip().removesuffix(".0")
-        # Rounded, since the total leaves out any request that failed.
-        each = (self.total_input_tokens or 0) / (self.completed or self.sent or 1)
-        parts = (
-            self.sent and f"{self.sent:,} prompts",
-            each and f"about {float(f'{each:.2g}'):,.0f} input tokens each",
-            not rate.lower().startswith("inf") and f"{rate} requests a second",
+    def served(self) -> ev.Served:
+        rate = self.request_rate or 0
+        milliseconds = (
+            self.median_ttft_ms,
+            self.p99_ttft_ms,
+            self.mean_tpot_ms or self.median_tpot_ms,
         )
-        return ", ".join(part for part in parts if part)
+        return ev.Served(
+            self.sent,
+            self.sent if self.completed is None else self.completed,
+            rate if 0 < rate < math.inf else None,
+            self.total_input_tokens,
+            self.total_output_tokens,
+            *(time / 1000 if time and 0 < time < 1e12 else None for time in milliseconds),
+        )
 
     @property
     def sent(self) -> int:
@@ -80,6 +91,7 @@ def result_events(
     path: Path, results: Iterable[Any], warnings: list[str], numbered: int = 0
 ) -> Iterator[ev.Event]:
     """Launches and segments are numbered on from `numbered`."""
+    workloads = Workloads()
     for place, found in enumerate(results, 1):
         number = numbered + place
         name = f"{path}, result {place}" if place > 1 else str(path)
@@ -96,13 +108,13 @@ def result_events(
         counts = _counts(name, number, result, warnings) if speculates else ev.Counts(0, number)
         method = None if result.method == "none" else result.method
         drafting = Drafting(method, k=_k(counts)) if speculates else NO_DRAFTER
-        model = (result.model_id or "").strip()
+        model, workload = (result.model_id or "").strip(), workloads.name(result.served)
         yield ev.LaunchStarted(0, number, "bench", model, "measure", drafting)
-        yield ev.LaunchReady(0, number, details={"workload": result.workload})
+        yield ev.LaunchReady(0, number, details={"workload": workload})
         yield ev.SegmentStarted(0, number, number, drafting, concurrency=result.max_concurrency)
         yield counts
         if _has_speed(name, result, warnings):
-            yield _trial(result, counts)
+            yield _trial(result, counts, workload)
         yield ev.LaunchEnded(0, number)
 
 
@@ -122,7 +134,7 @@ def _results(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterat
 
 def _has_speed(name: str, result: _Result, warnings: list[str]) -> bool:
     failed = 0 if result.completed is None else result.sent - result.completed
-    spoilt = failed > _FAILURES_BORNE * result.sent
+    spoilt = failed > failures_borne(result.sent)
     if failed:
         warnings.append(
             f"{name}: only {result.completed} of {result.sent} requests completed"
@@ -174,7 +186,7 @@ def _k(counts: ev.Counts) -> int | None:
     return len(positions or ()) or drafted_k(counts.rounds or 0, counts.drafted, ())
 
 
-def _trial(result: _Result, counts: ev.Counts) -> ev.Trial:
+def _trial(result: _Result, counts: ev.Counts, workload: str) -> ev.Trial:
     speed = result.output_throughput or 1.0
     tokens = max(round(speed * (result.duration or 1)), 1)
     return ev.Trial(
@@ -182,10 +194,11 @@ def _trial(result: _Result, counts: ev.Counts) -> ev.Trial:
         counts.segment,
         tokens,
         tokens / speed,
-        workload=result.workload,
+        workload=workload,
         rounds=counts.rounds or 0,
         drafted=counts.drafted,
         accepted=counts.accepted,
         accepted_at=counts.accepted_at or (),
         unverified=counts.unverified,
+        served=result.served,
     )

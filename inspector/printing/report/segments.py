@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+from rich.text import Text
+
 from specview.inspector.printing.page import PALETTE, Cell, Page
 from specview.sessions.analysis.segment_figures import COLUMNS, PER_ROUND, Figures, figures_of
+from specview.sessions.catalogue import CREDIT
 from specview.sessions.drawing.positions import Curve, position_chart
 from specview.sessions.figures import UNKNOWN, percent, plural, span, speed
 from specview.sessions.intervals import Estimate
@@ -33,6 +36,10 @@ def print_segments(page: Page, session: Session, everything: bool) -> None:
             _print_positions(page, figures)
     else:
         _print_rows(page, segments)
+        return
+    if any(figures.amd_study for figures in segments):
+        page.gap()
+        page.say(Text(f"AMD's figures: {CREDIT}", "dim"))
 
 
 def _setting(figures: Figures) -> str:
@@ -57,6 +64,8 @@ def _acceptance_facts(figures: Figures) -> Iterator[tuple[str, str]]:
         rounds = plural(figures.rounds, "round")
         length = f"{figures.mean_accepted_length:.2f}{spread} over {rounds} with a draft"
     yield "Accepted length", length
+    if study := figures.amd_study:
+        yield "Is this normal?", f"{study.sentence} Other prompts give other lengths."
     counts = f"{figures.accepted:,} of {figures.drafted:,} drafted"
     yield "Acceptance rate", f"{percent(figures.acceptance_rate, 1)}: {counts}"
     if figures.per_position is None:

@@ -1,11 +1,10 @@
-"""Sorts what files hold into runs, and like runs of one drafter into a speed-up against k."""
+"""Speed-up against k for one drafter under one set of conditions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from operator import mul
-from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,105 +15,21 @@ from specview.sessions.analysis.advice.model import (
     k_by_acceptance,
     predict,
 )
+from specview.sessions.analysis.advice.review import (
+    Review,
+    has_answer_speed,
+    review,
+    timed_by_answer,
+)
+from specview.sessions.analysis.advice.runs import Run, Setup
 from specview.sessions.analysis.speedup import (
     Comparison,
-    Conditions,
     Measured,
     compare,
-    measurements,
     winner_of,
 )
-from specview.sessions.segment import Segment
-from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
 from specview.sessions.tally import Tally
-
-# fair: timed as deployed. indicative: timed with the probe. none: acceptance is all that is known.
-Evidence = Literal["fair", "indicative", "none"]
-_FEWEST_TIMED_ROUNDS = 10
-
-
-class Setup(NamedTuple):
-    evidence: Evidence
-    engine: str
-    devices: tuple[str, ...]
-    conditions: Conditions
-
-    @property
-    def facts(self) -> dict[str, str]:
-        """By the names that a warning uses."""
-        model, workload, concurrency, sampling = self.conditions[:4]
-        return {
-            "model": model,
-            "concurrency": str(concurrency or ""),
-            "prompts": workload,
-            "sampling": sampling.label if sampling else "",
-            "engine": self.engine,
-            "GPU": ", ".join(dict.fromkeys(self.devices)),
-            "timing": self.evidence,
-        }
-
-
-@dataclass(frozen=True)
-class Run:
-    file: str
-    setup: Setup
-    drafting: Drafting
-    tally: Tally
-    measured: Measured | None = None  # of a fair run
-    crashed: bool = False  # its engine died half-way, so it is nothing to deploy
-    rounds: int = 0  # of an indicative run: all of them, and the decode time that they took
-    seconds: float = 0.0
-
-    @property
-    def drafter(self) -> str:
-        """All of its drafting but the k."""
-        options = (f"{name}={value}" for name, value in sorted(self.drafting.options.items()))
-        return " ".join(filter(None, (self.drafting.method, self.drafting.drafter, *options)))
-
-
-def runs_of(files: Iterable[tuple[str, Session]]) -> Iterator[Run]:
-    for number, (name, session) in enumerate(files):
-        for found in measurements(session):
-            setup = _setup(session, session.segments[found.segments[0]], "fair")
-            # Launches and repeats are numbered in each file, and files are pooled.
-            timings = tuple(
-                timing._replace(
-                    launch=None if timing.launch is None else hash((number, timing.launch)),
-                    repeat=(number, timing.repeat),
-                )
-                for timing in found.timings
-            )
-            measured = Measured(found.drafting, found.conditions, timings)
-            setup = setup._replace(conditions=found.conditions)
-            last = session.launch_of(session.segments[found.segments[-1]])
-            crashed = bool(last and last.ended and last.ended.reason in ("failed", "died"))
-            yield Run(name, setup, found.drafting, found.tally, measured, crashed)
-        for segment in session.segments.values():
-            if not segment.trials and (run := _untimed_run(name, session, segment)):
-                yield run
-
-
-def _untimed_run(name: str, session: Session, segment: Segment) -> Run | None:
-    """A k of 0 is no baseline, since the drafter still runs."""
-    drafting, speed, per_round = segment.drafting, segment.stream_speed, segment.tokens_per_round
-    if drafting.method != "none" and not segment.tally.drafted:
-        return None
-    if segment.all_rounds >= _FEWEST_TIMED_ROUNDS and per_round and speed.per_second:
-        setup, rounds = _setup(session, segment, "indicative"), segment.all_rounds
-        seconds = rounds * per_round / speed.per_second
-        return Run(name, setup, drafting, segment.tally, rounds=rounds, seconds=seconds)
-    if drafting.method == "none":
-        return None
-    return Run(name, _setup(session, segment, "none"), drafting, segment.tally)
-
-
-def _setup(session: Session, segment: Segment, evidence: Evidence) -> Setup:
-    launch, started = session.launch_of(segment), segment.started
-    model, engine = (launch.started.model, launch.started.engine) if launch else ("", "")
-    devices = launch.ready.devices if launch and launch.ready else ()
-    conditions = Conditions(started.model or model, "", started.concurrency, started.sampling)
-    return Setup(evidence, engine, devices, conditions)
 
 
 @dataclass(frozen=True)
@@ -128,6 +43,12 @@ class Curve:
     best_k: int | None  # None where no speed tells
     comparisons: dict[int, Comparison]
     winner: Comparison | None  # of the ks that were timed, as a sweep would name it
+    review: Review
+    best_speed: float  # tokens a second under the advice; 0 where that is not known
+    costs: dict[int, float]  # of a round at each timed k; in plain steps if there is a baseline
+    # Measured speed-ups, both ways. `by_k` follows one of the two.
+    throughputs: dict[int, float]
+    answer_speeds: dict[int, float]
 
     @property
     def ks(self) -> list[int]:
@@ -138,16 +59,23 @@ class Curve:
         return self.by_k[self.best_k - 1] if self.best_k else None
 
     @property
+    def basis(self) -> str:
+        """What its speed-ups are of."""
+        by_answer = self.review.by_answer or self.setup.conditions.request_rate is not None
+        return "time per token" if by_answer else "throughput"
+
+    @property
     def k_by_acceptance(self) -> int | None:
         return k_by_acceptance(self.per_position) if self.per_position else None
 
 
 def curve_of(runs: Sequence[Run], baselines: Sequence[Run]) -> Curve:
     """Takes runs of one drafter that all have a k, and baselines, all of one setup."""
-    setup, by_k = runs[0].setup, defaultdict(list)
-    for run in runs:
-        by_k[run.drafting.k or 0].append(run)
-    ks = sorted(by_k)
+    setup, reviewed = runs[0].setup, review([*runs, *baselines])
+    by_answer = [timed_by_answer(run) for run in reviewed.runs if has_answer_speed(run)]
+    by_k = _by_k(by_answer if reviewed.by_answer else reviewed.runs)
+    baselines, ks = by_k.pop(0, []), sorted(by_k)
+    runs = [run for k in ks for run in by_k[k]]
     rates = {k: tuple(Tally.total(run.tally for run in by_k[k]).per_position or ()) for k in ks}
     comparisons, speeds, plain, share = {}, {}, None, _share_with_draft(runs)
     if setup.evidence == "fair":
@@ -175,9 +103,24 @@ def curve_of(runs: Sequence[Run], baselines: Sequence[Run]) -> Curve:
         )
         for found in predicted
     ]
-    drafting = replace(runs[0].drafting, k=None)
-    last = rates[ks[-1]]
-    return Curve(drafting, setup, runs, bool(plain), last, rows, best, comparisons, winner)
+    picked = rows[best - 1].speedup if best else 1.0
+    at_a_rate = setup.conditions.request_rate is not None  # a sweep then times each answer alone
+    return Curve(
+        drafting=replace(runs[0].drafting, k=None),
+        setup=setup,
+        runs=runs,
+        has_baseline=bool(plain),
+        per_position=rates[ks[-1]],
+        by_k=rows,
+        best_k=best,
+        comparisons=comparisons,
+        winner=winner,
+        review=reviewed,
+        best_speed=(plain or 0) * (picked or 0),
+        costs={k: (1 + sum(over_all_rounds[k])) * (plain or 1) / speeds[k] for k in speeds},
+        throughputs={} if at_a_rate else _speedups(reviewed.runs),
+        answer_speeds=_speedups(reviewed.runs if at_a_rate else by_answer),
+    )
 
 
 def predict_from(timed: Sequence[Measured], baseline: Measured) -> list[Prediction]:
@@ -201,6 +144,20 @@ def _predictions(
     found = predict(Point(k, speed / unit, rates[k]) for k, speed in speeds.items())
     best = max(found, key=lambda one: one.speedup or 0).k
     return [one._replace(speedup=None, measured=False) for one in found], best
+
+
+def _by_k(runs: Sequence[Run]) -> dict[int, list[Run]]:
+    """The baselines are at 0."""
+    by_k = defaultdict(list)
+    for run in runs:
+        by_k[0 if run.drafting.method == "none" else run.drafting.k or 0].append(run)
+    return dict(sorted(by_k.items()))
+
+
+def _speedups(runs: Sequence[Run]) -> dict[int, float]:
+    groups = _by_k([run for run in runs if run.measured])
+    speeds = {k: _pooled(group).tokens_per_second for k, group in groups.items()}
+    return {k: speed / speeds[0] for k, speed in speeds.items() if k} if 0 in speeds else {}
 
 
 def _pooled(runs: Sequence[Run]) -> Measured:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from specview.sessions.analysis.configuration import runs_on_transformers
 from specview.sessions.request import Request
 from specview.sessions.segment import Segment
 from specview.sessions.session import Launch, Session
@@ -54,17 +55,15 @@ def some_requests(session: Session, count: int, last: int) -> list[Request]:
 def backend_experiment(session: Session, segment: Segment) -> Drafting | None:
     """What to try first on ROCm, unless the drafter has no attention or it has been tried."""
     launch, drafting = session.launch_of(segment), segment.drafting
-    if not launch or not _vllm_on_rocm(launch):
+    if not launch or runs_on_transformers(launch) or not _on_rocm(launch):
         return None
     if drafting.copies or drafting.options.get("attention_backend") == _BACKEND:
         return None
     return replace(drafting, options={**drafting.options, "attention_backend": _BACKEND})
 
 
-def _vllm_on_rocm(launch: Launch) -> bool:
+def _on_rocm(launch: Launch) -> bool:
     ready = launch.ready
-    if ready and "transformers" in ready.versions:  # the built-in engine has no back ends to choose
-        return False
     words = (*ready.versions, *ready.versions.values(), *ready.details.values()) if ready else ()
     flagged = any(name.startswith("VLLM_ROCM_") for name in launch.started.env)
     return flagged or any("rocm" in word.lower() for word in words)

@@ -6,6 +6,7 @@ from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.analysis.fleet import standings
 from specview.sessions.analysis.speedup import Comparison, comparisons, drafted_baselines
 from specview.sessions.figures import plural, speed
+from specview.sessions.served import is_cold, queue_seconds, time_per_token
 from specview.sessions.session import Session
 
 _CLEARLY_SLOWER = 0.9  # where each side was timed once, so that the noise is not known
@@ -30,6 +31,9 @@ def slower_than_baseline(session: Session) -> Iterator[Finding]:
     """Measured against a no-drafter baseline, and slower beyond noise."""
     for found in comparisons(session):
         timed_once = found.measured.repeats == found.baseline.repeats == 1
+        cold = any(is_cold(timing.trial, found.concurrency) for timing in found.measured.timings)
+        if cold and (_answer_speedup(found) or 1) >= _CLEARLY_SLOWER:
+            continue
         if found.verdict == "slower" or (timed_once and found.speedup < _CLEARLY_SLOWER):
             yield Finding(
                 "slower_than_baseline",
@@ -42,6 +46,11 @@ def slower_than_baseline(session: Session) -> Iterator[Finding]:
             )
 
 
+def _answer_speedup(found: Comparison) -> float | None:
+    ours, plain = (time_per_token(one.timings[0].trial) for one in (found.measured, found.baseline))
+    return plain / ours if ours and plain else None
+
+
 def _evidence(found: Comparison) -> str:
     noise = (
         f"95% interval {found.interval[0]:.2f} to {found.interval[1]:.2f} times"
@@ -52,6 +61,8 @@ def _evidence(found: Comparison) -> str:
         f"{speed(found.measured.tokens_per_second)} tokens/s against "
         f"{speed(found.baseline.tokens_per_second)} ({noise})."
     )
+    if (each := _answer_speedup(found)) and queue_seconds(found.measured.timings[0].trial):
+        return f"{text} The server was bound by its queue; each answer is {each:.2f} times as fast."
     cost, needed, length = found.round_cost, found.break_even, found.measured.tally
     if cost is None or needed is None or length.mean_accepted_length is None:
         return text

@@ -1,8 +1,11 @@
 import json
+import re
 from collections import defaultdict
 from statistics import mean
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from specview.sessions import events as ev
@@ -12,7 +15,7 @@ from specview.sessions.catalogue import amd_sweeps
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers import events_of, load_file
 from specview.sessions.session import Session
-from specview.sessions.settings import NO_DRAFTER
+from specview.sessions.settings import NO_DRAFTER, Drafting
 from tests.support.made_up import made_up_run
 from tests.support.vllm_files import bench_result, falling
 
@@ -184,3 +187,152 @@ def test_fair_runs_come_before_indicative_ones(tmp_path):
     files = [("run", Session(inspected((0, 1, 8), True))), ("bench", Session(events_of(path)))]
     found = json.loads(json.dumps(advise(files).as_json()))
     assert [curve["timing"] for curve in found["curves"]] == ["fair", "indicative"]
+
+
+WARM = {"median_ttft_ms": 40, "p99_ttft_ms": 300}
+COLD = {"median_ttft_ms": 40, "p99_ttft_ms": 9000}
+
+
+def test_a_cold_run_is_judged_by_time_per_token(advice):
+    plain = bench_result(1000, mean_tpot_ms=10, **WARM)
+    found = advice(plain, bench_result(900, [0.6], mean_tpot_ms=8, **COLD))
+    (row,) = found["by_k"]
+    assert (found["best_k"], found["basis"], found["doubtful"]) == (1, "time per token", False)
+    assert (row["speedup"], row["throughput_speedup"]) == pytest.approx((1.25, 0.9))
+    assert "cold in 1.json at k=1 (9.0 s" in found["notes"][0]
+
+
+def test_a_cold_run_gives_way_to_its_warm_repeat_or_else_is_doubted(advice):
+    cold, warm = bench_result(900, [0.6], **COLD), bench_result(1200, [0.6], **WARM)
+    for files in ((cold, warm), (cold + warm,)):
+        found = advice(BASELINE, *files)
+        assert found["by_k"][0]["speedup"] == pytest.approx(1.2) and not found["doubtful"]
+    assert advice(BASELINE, cold)["doubtful"]
+
+
+def test_the_wait_for_the_first_long_prefills_is_no_cold_start(advice):
+    slow = {"median_ttft_ms": 400, "p99_ttft_ms": 6000}
+    found = advice(bench_result(1000, **slow), result(1, **slow), result(7, **slow))
+    assert "cold" not in " ".join(found["notes"])
+
+
+@pytest.mark.parametrize(
+    ("results", "words"),
+    [
+        ((BASELINE, result(1, fixed=2), result(4)), "A round at k=1 costs 1.26 times"),
+        ((result(1, fixed=2), result(4)), "A round at k=1 costs 1.26 times"),
+        ((bench_result(600), result(1), result(4)), "costs 0.75 plain steps"),
+        (
+            (bench_result(1000, total_output_tokens=60000), result(1, total_output_tokens=48000)),
+            "240 tokens in 1.json at k=1 and 300 in 0.json",
+        ),
+    ],
+)
+def test_timings_that_cannot_all_be_right_are_doubted(advice, results, words):
+    found = advice(*results)
+    assert found["doubtful"] and words in found["notes"][0]
+    assert "larger one" not in " ".join(found["notes"])
+
+
+def test_a_queue_gets_both_speeds(advice):
+    queued = {"median_ttft_ms": 20000, "max_concurrency": None}
+    plain = bench_result(1000, mean_tpot_ms=20, **queued)
+    found = advice(plain, bench_result(800, [0.8], mean_tpot_ms=12.5, **queued))
+    assert (found["best_k"], found["basis"]) == (0, "throughput")
+    assert re.search("throughput is 0.80×.*answer is 1.60×.*queue", found["notes"][0])
+
+
+def test_runs_that_keep_up_with_their_arrivals_are_judged_by_time_per_token(advice):
+    paced = {"request_rate": 3.5, **WARM}
+    plain = bench_result(1000, mean_tpot_ms=12, **paced)
+    found = advice(plain, bench_result(999, [0.8], mean_tpot_ms=8, **paced))
+    assert (found["best_k"], found["by_k"][0]["speedup"]) == (1, pytest.approx(1.5))
+
+
+@pytest.mark.parametrize(
+    ("sent", "changes", "compares"),
+    [
+        (200, {"completed": 199, "total_input_tokens": 170_000}, True),  # the longest failed
+        (200, {"completed": 199, "num_prompts": None, "total_input_tokens": 199_000}, True),
+        (20, {"completed": 19, "total_input_tokens": 19_000}, True),
+        (200, {"total_input_tokens": 170_000}, False),
+        (200, {"completed": 199, "total_input_tokens": 50_000}, False),
+        (200, {"total_output_tokens": 3200}, False),
+    ],
+)
+def test_one_failed_request_is_the_same_workload(advice, sent, changes, compares):
+    same = {"num_prompts": sent, "completed": sent, "total_input_tokens": 1000 * sent}
+    same["total_output_tokens"] = 300 * sent
+    plain, drafting = bench_result(1000, **same), result(3, **same | changes)
+    for files in ((plain, drafting), (drafting, plain), (plain + drafting,)):
+        assert advice(*files)["has_baseline"] == compares
+
+
+def timed(k, speed, flags=(), env=None, vllm="0.35.0", **point):
+    drafting = Drafting("eagle3", "d", k) if k else NO_DRAFTER
+    own = ("--speculative-config", f'{{"k": {k}}}', "--uds", f"/{k}/socket")
+    command = (f"/{k}/vllm", "serve", "m", *own, *flags)
+    rounds, counts = 1000 * bool(k), (700,) * k
+    return Session(
+        [
+            ev.LaunchStarted(0, 1, "vllm", "m", "measure", drafting, command, env or {}),
+            ev.LaunchReady(0, 1, versions={"vllm": vllm}),
+            ev.SegmentStarted(0, 1, 1, drafting, **point),
+            ev.Trial(0, 1, 9000, 9000 / speed, 0, None, "w", rounds, k * rounds, 700 * k, counts),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("other", "named"),
+    [
+        ({"env": {"VLLM_ROCM_USE_AITER": "1"}}, "VLLM_ROCM_USE_AITER (1 against not set)"),
+        ({"flags": ("--enforce-eager",)}, "flags (--enforce-eager against not set)"),
+        ({"vllm": "0.27.1"}, "vllm version (0.27.1 against 0.35.0)"),
+        ({"variant": "aiter"}, "variant (aiter against not set)"),
+        ({"context": 8000}, "context (8000 against not set)"),
+        ({"request_rate": 4.0}, "request rate (4.0 against not set)"),
+    ],
+)
+def test_baselines_of_other_variables_flags_or_builds_are_not_pooled(other, named):
+    files = [("plain", timed(0, 100)), ("drafter", timed(1, 150)), ("odd", timed(0, 300, **other))]
+    found = advise(files).as_json()
+    assert found["by_k"][0]["speedup"] == pytest.approx(1.5)
+    assert named in found["warnings"][0]
+
+
+def test_the_order_and_spelling_of_flags_make_no_other_build():
+    plain = timed(0, 100, ("--max_model_len=99", "--seed", "-1"))
+    drafting = timed(1, 150, ("--seed", "-1", "--max-model-len", "99"))
+    assert advise([("a", plain), ("b", drafting)]).as_json()["has_baseline"]
+
+
+def test_variants_rank_by_absolute_speed():
+    speeds = {"a": (100, 160), "b": (200, 220)}
+    files = [(f"{v}{k}", timed(k, speeds[v][k], variant=v)) for v in speeds for k in (0, 1)]
+    assert [curve["variant"] for curve in advise(files).as_json()["curves"]] == ["b", "a"]
+
+
+@settings(max_examples=60)
+@given(
+    st.dictionaries(st.integers(0, 6), st.floats(300, 3000), min_size=2, max_size=4),
+    st.floats(0.05, 0.95),
+    st.lists(st.sampled_from([WARM, COLD]), min_size=4, max_size=4),
+    st.booleans(),
+)
+def test_the_advice_agrees_with_itself(tmp_path_factory, speeds, chance, waits, has_tpot):
+    results = [
+        bench_result(speed, falling(chance, k) or None, mean_tpot_ms=has_tpot * 1e4 / speed, **wait)
+        for (k, speed), wait in zip(speeds.items(), waits, strict=False)
+    ]
+    (path := tmp_path_factory.getbasetemp() / "agrees.json").write_text("".join(results))
+    found = advise([("runs", load_file(path).session)]).as_json()
+    notes, best = " ".join(found["notes"]), found["best_k"]
+    speedups = {0: 1.0} | {row["k"]: row["speedup"] for row in found["by_k"]}
+    if found["has_baseline"]:
+        assert speedups[best] >= max(speedups[k] for k in speeds)
+        assert speedups[best] == max(speedups.values()) or "was not timed" in notes
+    if "larger one may" in notes:
+        assert not found["doubtful"] and chance ** max(speeds) >= 0.099
+        assert best in (0, max(speeds))
+    assert ("is a prediction" in notes) == (found["has_baseline"] and best not in speeds)

@@ -18,7 +18,8 @@ def round_of(request, draft, accepted, token, **more):
 
 def session_of(rounds, method="eagle3", engine="vllm"):
     starts = [ev.LaunchStarted(0, 1, engine), ev.SegmentStarted(0, 1, 1, Drafting(method, k=3))]
-    return Session([*starts, *rounds])
+    ready = ev.LaunchReady(0, 1, versions={"transformers" if engine == "torch" else engine: "1"})
+    return Session([*starts, ready, *rounds])
 
 
 def pairs(ranking, count=3):

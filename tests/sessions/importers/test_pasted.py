@@ -11,6 +11,7 @@ from specview.inspector.cli import main
 PASTED = Path(__file__).with_name("pasted")
 CASES = json.loads((PASTED / "expected.json").read_text())
 REPORTS = [case for case in CASES if case["run"][0] == "report"]
+ADVICE = [case for case in CASES if case["run"][0] == "advise"]
 
 
 def check(case, capsys):
@@ -50,6 +51,7 @@ def test_a_pasted_file_is_read_rightly_however_it_was_saved(case, capsys, monkey
         assert json.loads(capsys.readouterr().out) == report
 
 
-def test_printed_tables_give_a_speedup(capsys, monkeypatch):
+@pytest.mark.parametrize("case", ADVICE, ids=lambda case: case["run"][1])
+def test_pasted_results_get_the_right_advice(case, capsys, monkeypatch):
     monkeypatch.chdir(PASTED)
-    check(next(case for case in CASES if "console-base.txt" in case["run"]), capsys)
+    check(case, capsys)
