@@ -10,7 +10,7 @@ from specview.sessions import events as ev
 from specview.sessions import figures
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import SegmentStarted
-from specview.sessions.importers.metrics import Counters
+from specview.sessions.importers.metrics import Counters, no_drafter
 from specview.sessions.settings import Drafting
 
 _ROUNDS_TO_TRUST_A_K = 8  # fewer drafts of mixed lengths too often average to a whole number
@@ -56,7 +56,7 @@ class _Mark:
 
     def looks_torn(self, growth: Counters) -> bool:
         """vLLM keeps counting while it writes the page, and the next page makes up for it."""
-        if not (growth.k and (growth.rounds or growth.drafted or growth.accepted)):
+        if growth.sparse or not (growth.k and (growth.rounds or growth.drafted or growth.accepted)):
             return False
         return sum(growth.accepted_at) != growth.accepted or (self.even and not growth.even_k)
 
@@ -77,6 +77,7 @@ class Ledger:
 
     @property
     def segment(self) -> int:
+        self._use(self.k)
         return self._segments[self.k]
 
     def take(self, reading: Reading, last: bool = False) -> None:
@@ -84,7 +85,10 @@ class Ledger:
         counters, mark = reading.models[self.model], self._marks.get(reading.process)
         earlier_k, self.launched_k = self.launched_k, counters.k
         if not self._marks:
-            self._use(counters.even_k if _settled(counters) else counters.k)
+            if counters.k or not counters.sparse:  # else its first drafts will tell its k
+                self._use(counters.even_k if _settled(counters) else counters.k)
+            if counters.gauges:
+                self._count(counters, None)
         elif mark and not counters.restarted_since(mark.counters):
             growth = counters.since(mark.counters)
             if not last and mark.skipped < _TORN_READINGS_SKIPPED and mark.looks_torn(growth):
@@ -113,10 +117,12 @@ class Ledger:
         self._count(counters, None)
 
     def _count(self, growth: Counters, elapsed: float | None) -> None:
-        if growth.rounds:
+        if growth.gauges and growth.has_drafts:
+            self._use(growth.k or self.k)
+        elif growth.rounds:
             steady = growth.even_k is not None and growth.even_k == self.k
             self._use(growth.even_k if steady or _settled(growth) else growth.k)
-        if growth.rounds or growth.drafted or growth.accepted or growth.tokens:
+        if growth.rounds or growth.has_drafts or growth.accepted or growth.tokens:
             positions = None if any(growth.accepted_at[self.k :]) else self.k
             self.feed.emit(growth.as_counts(self.feed.now(), self.segment, elapsed, positions))
 
@@ -211,16 +217,13 @@ class Fleet:
             if counters.speculates and wanted in (None, model)
         }
         if not watched:
-            raise SpecviewError(
-                f"{name} has no acceptance to show: vLLM runs without a drafter.",
-                "Start vLLM with --speculative-config, or try a drafter with `specview run`.",
-            )
+            raise no_drafter(name, models)
         return watched
 
     def _announce(self, models: dict[str, Counters]) -> None:
         model, counters = next(iter(models.items()))
         self._k = counters.k
-        details = {"interval": f"{self._options.interval:g} s"}
+        details = {"interval": f"{self._options.interval:g} s", "server": counters.server}
         ready = ev.LaunchReady(self._feed.now(), self._launch, ev.Capabilities(), details=details)
         self._feed.emit(self._started(model), ready)
         self.ready.set()

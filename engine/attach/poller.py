@@ -27,7 +27,10 @@ _SLOWEST_RETRY_SECONDS = 5.0
 _LAST_READING_SECONDS = 1.5
 _PROCESS_START = re.compile(rb"\nprocess_start_time_seconds (\d+(?:\.\d+)?(?:e\+?\d\d?)?)\s")
 _SCRAPED = "specview_scraped"  # marks the series whose value is the time of the scrape
-_WITHIN_A_REPLICA = frozenset({"__name__", "engine", "position", "model_name", _SCRAPED})
+_WITHIN_A_REPLICA = frozenset(
+    {"__name__", "engine", "position", "model_name", _SCRAPED}
+    | {"tp_rank", "pp_rank", "dp_rank", "moe_ep_rank", "priority"}  # SGLang's
+)
 _is_ours = re.compile(NAME_PATTERN).fullmatch
 
 _Target = frozenset[tuple[str, str]]  # the labels that Prometheus gives one replica
@@ -91,7 +94,8 @@ class ServerPoller(Poller):
         if is_metrics(page[:4096]):
             return SpecviewError(
                 f"{self.name} has metrics, but none of vLLM's counters.",
-                "Give vLLM's own port, not a router's, and start it without --disable-log-stats.",
+                "Give vLLM's own port, not a router's, and start it without --disable-log-stats. "
+                "SGLang needs --enable-metrics, and llama.cpp --metrics.",
             )
         return SpecviewError(
             f"{self.name} answered /metrics with something that is not a metrics page.",
@@ -199,6 +203,6 @@ class PrometheusPoller(Poller):
 
 def _query(match: str) -> str:
     match = match.strip().removeprefix("{").removesuffix("}")
-    tokens = f'{{__name__=~"vllm[:_]generation_tokens_total",{match}}}'
+    tokens = f'{{__name__=~"(ray_)?vllm[:_]generation_tokens_total",{match}}}'
     scraped = f'label_replace(timestamp({tokens}), "{_SCRAPED}", "yes", "", "")'
     return f'{{__name__=~"{NAME_PATTERN}",{match}}} or {scraped}'

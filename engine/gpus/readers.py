@@ -167,9 +167,9 @@ def _name(name: object, device_id: object) -> str:
 
 
 def _gfx(value: object) -> str | None:
-    """Some releases print the stepping in decimal, so that gfx90a reads gfx9010."""
-    found = re.match(r"gfx[0-9a-f]{3,4}\b", words(value) or "")
-    return found and {"gfx9010": "gfx90a"}.get(found[0], found[0])
+    """Some releases print the stepping in decimal: gfx9010 is gfx90a, gfx11003 gfx1103."""
+    found = re.match(r"gfx(?:(90|1[0-2]0)([01][0-9])|[0-9a-f]{3,4})\b", words(value) or "")
+    return found and (f"gfx{found[1]}{int(found[2]):x}" if found[1] else found[0])
 
 
 def parse_nvidia_smi(output: str) -> list[Gpu]:

@@ -69,11 +69,13 @@ def progress(session: Session) -> str:
     else:
         parts = [headline(rows), *[row.explanation for row in rows if row.low][:_REPLICAS_NAMED]]
     rounds = sum(segment.tally.rounds for segment in session.segments.values())
-    return one_line(" · ".join([f"{figures.plural(rounds, 'round')} so far", *parts]))
+    if not any(row.tally.rates for row in rows):
+        parts.insert(0, f"{figures.plural(rounds, 'round')} so far")
+    return one_line(" · ".join(parts))
 
 
 def _alone(row: Standing) -> list[str]:
-    if row.trouble or not row.tally.rounds:
+    if row.trouble or not (row.tally.rounds or row.tally.rates):
         return [row.verdict]
     positions = " ".join(map(figures.percent, row.tally.per_position or ()))
     length = figures.number(row.tally.mean_accepted_length, 2)

@@ -43,6 +43,8 @@ class Standing:
             return self.trouble.removeprefix(self.replica).strip(" .")
         if self.low:
             return "below the rest"
+        if self.tally.rates:
+            return "no counts"
         if self.tally.rounds < FEWEST_ROUNDS:
             return "too few rounds" if self.tally.rounds else "no traffic"
         return "no peer" if self.gap is None else "in line" if self.gap < 0.1 else "above the rest"
@@ -108,7 +110,7 @@ def _recent(segment: Segment) -> tuple[Tally, float | None]:
         if used >= fewest and tally.rounds >= _RECENT_ROUNDS:
             break
         tally.add(window.tally)
-        if window.tally.drafted:  # the others time our own answers, which the counters cover too
+        if window.tally.drafted or window.tally.rates:  # the others time our own answers again
             speed.add(window.speed.tokens, window.speed.seconds)
     return tally, speed.per_second
 

@@ -1,10 +1,13 @@
-"""vLLM's Prometheus counters, from a live /metrics page or a saved one."""
+"""The Prometheus series of vLLM, llama.cpp and SGLang, from a live /metrics page or a saved one."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from itertools import chain, repeat
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from msgspec import Struct
@@ -12,7 +15,10 @@ from msgspec.structs import replace
 
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
+from specview.sessions.importers.log.readings import sglang_k
+from specview.sessions.importers.log.startup import LLAMA_CPP, SGLANG, VLLM
 from specview.sessions.settings import MAX_K, NO_DRAFTER, Drafting
+from specview.sessions.tally import drafted_k
 from specview.sessions.textfile import decode, joined
 
 MAX_PAGE_BYTES = 32 << 20  # a page is about 70 kB for each engine
@@ -20,11 +26,13 @@ MAX_SERIES = 20_000  # of those that we read: an engine has 9 + 2k
 _MAX_SERIES_LENGTH = 4000
 _MAX_COUNT = 2**53
 _BUSY_SHARE = 0.8
-_FIELDS = {
+_DRAFT_COUNTERS = {
     "spec_decode_num_drafts_total": "rounds",
     "spec_decode_num_draft_tokens_total": "drafted",
     "spec_decode_num_accepted_tokens_total": "accepted",
     "spec_decode_num_accepted_tokens_per_pos_total": "accepted_at",
+}
+_VLLM_FIELDS = _DRAFT_COUNTERS | {
     "spec_decode_num_verified_tokens_total": "verified",
     "spec_decode_num_verified_tokens_per_pos_total": "verified_at",
     "generation_tokens_total": "tokens",
@@ -33,17 +41,63 @@ _FIELDS = {
     "inter_token_latency_seconds_count": "waits",
     "inter_token_latency_seconds_sum": "wait_seconds",
 }
-_SCALARS = tuple(field for field in _FIELDS.values() if not field.endswith("_at"))
-NAME_PATTERN = f"vllm[:_](?:{'|'.join(_FIELDS)})"  # some collectors rewrite the colon
+_LLAMA_CPP_FIELDS = _DRAFT_COUNTERS | {
+    "tokens_predicted_total": "tokens",
+    "tokens_predicted_seconds_total": "answer_seconds",
+}
+_SGLANG_GAUGES = {
+    "spec_accept_length": "length",
+    "spec_accept_rate": "rate",
+    "spec_num_draft_tokens": "width",  # with the target's own token
+    "gen_throughput": "pace",
+}
+# By the prefix of its series: the server, and the field of Counters that each one fills.
+_SERVERS = {
+    "vllm": (VLLM, _VLLM_FIELDS),
+    "ray_vllm": (VLLM, _VLLM_FIELDS),
+    "llamacpp": (LLAMA_CPP, _LLAMA_CPP_FIELDS),
+    "sglang": (SGLANG, _SGLANG_GAUGES),
+}
+_SERIES = {
+    f"{prefix}{colon}{name}": (prefix, field)
+    for prefix, (_, fields) in _SERVERS.items()
+    for name, field in fields.items()
+    for colon in ":_"  # some collectors rewrite it
+}
+_SCALARS = (*(one for one in _VLLM_FIELDS.values() if not one.endswith("_at")), "answer_seconds")
+NAME_PATTERN = "|".join(
+    f"{prefix}[:_](?:{'|'.join(fields)})" for prefix, (_, fields) in _SERVERS.items()
+)
+_NO_DRAFTER = {
+    VLLM: "Start vLLM with --speculative-config, or try a drafter with `specview run`.",
+    LLAMA_CPP: "Start it with --spec-type, and send a request. Builds from before August 2026 "
+    "count no drafts here: pass their log to `specview report`.",
+    SGLANG: "Start it with --speculative-algorithm, and send a request.",
+}
 _LINE = re.compile(
-    rf'\n[ \t]*+({NAME_PATTERN}(?:\{{(?:[^"}}\n]++|"(?:[^"\\\n]++|\\.)*+")*+\}})?)[ \t]++(\S++)'
+    rf'\n[ \t]*+((?:{NAME_PATTERN})(?:\{{(?:[^"}}\n]++|"(?:[^"\\\n]++|\\.)*+")*+\}})?)[ \t]++(\S++)'
 )
 _PAGE_START = re.compile(
-    rb"^[ \t]*(?:# (?:HELP|TYPE) [A-Za-z_:][\w:]* |vllm[:_]\w+(?:\{.*\})?[ \t]+[\d.]+)", re.M
+    rb"^[ \t]*(?:# (?:HELP|TYPE) [A-Za-z_:][\w:]* |(?:(?:ray_)?vllm|llamacpp|sglang)[:_]\w+(?:\{.*\})?[ \t]+[\d.]+)",
+    re.M,
 )
 _CACHED_MODEL = re.compile(r"/models--([^/]+)/snapshots/[0-9a-f]+/?$")
 
 Sample = tuple[str, Mapping[str, str], float]
+
+
+class Gauges(Struct, frozen=True):
+    """Of SGLang's last few dozen steps."""
+
+    rates: ev.Rates | None
+    k: int | None
+    tokens_per_second: float
+
+    def is_news(self, earlier: "Gauges | None") -> bool:
+        """An idle server keeps its last rates, and sets its throughput to zero."""
+        if earlier and self.rates == earlier.rates:
+            return self.tokens_per_second not in (0, earlier.tokens_per_second)
+        return True
 
 
 class Counters(Struct, frozen=True):
@@ -63,21 +117,28 @@ class Counters(Struct, frozen=True):
     engines: int = 1
     speculates: bool = False  # the server has a drafter
     rounds_known: bool = True  # old releases do not count them
+    server: str = VLLM
+    sparse: bool = False  # a position's series appears only once it has counted something
+    answer_seconds: float = 0.0  # llama.cpp's decode time, which counts each answer's apart
+    gauges: "Gauges | None" = None  # all that SGLang gives
 
     @property
     def k(self) -> int | None:
         """The k given at launch."""
-        return len(self.accepted_at) or None
+        return self.gauges.k if self.gauges else len(self.accepted_at) or None
 
     @property
     def even_k(self) -> int | None:
         """The length of every draft, where the counts point to a single one."""
-        k, rest = divmod(self.drafted, self.rounds) if self.rounds else (0, 0)
-        beyond = any(self.accepted_at[k:]) or any(self.verified_at[k:])
-        return k if 0 < k <= len(self.accepted_at) and not rest and not beyond else None
+        k = drafted_k(self.rounds, self.drafted, self.accepted_at)
+        return k if k and k <= len(self.accepted_at) and not any(self.verified_at[k:]) else None
+
+    @property
+    def has_drafts(self) -> bool:
+        return bool(self.drafted or (self.gauges and self.gauges.rates))
 
     def restarted_since(self, earlier: "Counters") -> bool:
-        if (self.k, self.speculates) != (earlier.k, earlier.speculates):
+        if not self.sparse and (self.k, self.speculates) != (earlier.k, earlier.speculates):
             return True
         return any((getattr(self, name) or 0) < (getattr(earlier, name) or 0) for name in _SCALARS)
 
@@ -94,11 +155,14 @@ class Counters(Struct, frozen=True):
             self,
             accepted_at=_growth(self.accepted_at, earlier.accepted_at),
             verified_at=_growth(self.verified_at, earlier.verified_at),
+            gauges=self.gauges if self.gauges and self.gauges.is_news(earlier.gauges) else None,
             **growth,
         )
 
     def decode_seconds(self, elapsed: float) -> float | None:
         """How much of `elapsed` went on decoding, overlaps counted once: steps times step time."""
+        if self.server == LLAMA_CPP:
+            return self.answer_seconds or None
         if not (self.waits and self.steps and self.wait_seconds and elapsed > 0):
             return None
         step = self.wait_seconds / self.waits
@@ -110,8 +174,13 @@ class Counters(Struct, frozen=True):
     def as_counts(
         self, t: float, segment: int, elapsed: float | None = None, k: int | None = None
     ) -> ev.Counts:
-        """Has a speed only given the seconds between the two readings. `k` cuts the positions."""
-        seconds = self.decode_seconds(elapsed) if elapsed else None
+        """vLLM has a speed only given the seconds between two readings. `k` cuts the positions."""
+        if self.gauges:
+            pace = self.gauges.tokens_per_second  # each reading stands for about a second
+            tokens = math.ceil(pace) if pace > 0.01 else None
+            seconds = tokens / pace if tokens else None
+            return ev.Counts(t, segment, tokens=tokens, seconds=seconds, rates=self.gauges.rates)
+        seconds = self.decode_seconds(elapsed or 0)
         return ev.Counts(
             t,
             segment,
@@ -126,7 +195,7 @@ class Counters(Struct, frozen=True):
 
 
 def parse_metrics(text: str) -> dict[str, Counters]:
-    """By model; empty for a page that is not vLLM's. A repeated series has its last value."""
+    """By model; empty for a page of another program. A repeated series has its last value."""
     samples: list[Sample] = []
     lines = dict(_LINE.findall("\n" + text))
     if len(lines) > MAX_SERIES or max(map(len, lines), default=0) > _MAX_SERIES_LENGTH:
@@ -147,8 +216,15 @@ def counters_of(samples: Iterable[Sample]) -> dict[str, Counters]:
     """Takes samples whose names match NAME_PATTERN."""
     sums: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
     engines: dict[str, int] = defaultdict(int)
+    prefixes: dict[str, str] = {}
     for name, labels, value in samples:
-        field, model = _FIELDS[name[len("vllm:") :]], model_id(labels.get("model_name", ""))
+        prefix, field = _SERIES[name]
+        model = model_id(labels.get("model_name") or labels.get("model", ""))
+        prefixes[model] = prefix
+        if prefix == "sglang":  # each tensor-parallel rank may repeat its group's figures
+            ranks, rank = sums[model][field], hash(labels.get("dp_rank"))
+            ranks[rank] = max(ranks.get(rank, 0), value if 0 <= value < 1e9 else 0)
+            continue
         position = labels.get("position", "") if field.endswith("_at") else "0"
         at = int(position) if position.isdecimal() and len(position) < 9 else MAX_K
         total = sums[model][field].get(at, 0) + value
@@ -156,7 +232,20 @@ def counters_of(samples: Iterable[Sample]) -> dict[str, Counters]:
             raise _damaged(f"{name} {dict(labels)} {value}")
         sums[model][field][at] = total
         engines[model] += field == "tokens"
-    return {model: _counters(fields, engines[model]) for model, fields in sums.items()}
+    return {
+        model: _gauges(fields)
+        if prefixes[model] == "sglang"
+        else _counters(fields, engines[model], prefixes[model])
+        for model, fields in sums.items()
+    }
+
+
+def no_drafter(name: str, models: Mapping[str, Counters]) -> SpecviewError:
+    server = next((counters.server for counters in models.values()), VLLM)
+    state = "runs without a drafter" if server == VLLM else "shows no draft"
+    return SpecviewError(
+        f"{name} has no acceptance to show: {server} {state}.", _NO_DRAFTER[server]
+    )
 
 
 @lru_cache(maxsize=256)
@@ -171,26 +260,25 @@ def is_metrics(head: bytes) -> bool:
 
 
 def metrics_events(path: Path, blocks: Iterator[bytes]) -> Iterator[ev.Event]:
-    """Totals since the server started. One reading holds no speed."""
+    """Totals since the server started. SGLang has only its latest steps."""
     page = joined(path, blocks, MAX_PAGE_BYTES, "Use the page of one server.")
     models = parse_metrics(decode(page).replace("\r", "\n"))
     if not models:
         raise SpecviewError(
-            f"{path} is a metrics page without vLLM's counters.",
+            f"{path} is a metrics page without vLLM's counters, or llama.cpp's or SGLang's.",
             "Save /metrics from vLLM's own port, started without --disable-log-stats.",
         )
-    if not any(counters.speculates for counters in models.values()):
-        raise SpecviewError(
-            f"{path} has no speculative decoding counters: that server runs without a drafter.",
-            "Start vLLM with --speculative-config, or try a drafter with `specview run`.",
-        )
+    if not any(
+        one.speculates and (one.server == VLLM or one.has_drafts) for one in models.values()
+    ):
+        raise no_drafter(str(path), models)
     yield ev.LaunchStarted(0, 1, "metrics", ", ".join(models), "observe")
-    yield ev.LaunchReady(0, 1)
+    yield ev.LaunchReady(0, 1, details={"server": next(iter(models.values())).server})
     for segment, (model, counters) in enumerate(models.items(), 1):
         if counters.accepted > counters.drafted:
             raise _damaged(f"{counters.accepted} accepted of {counters.drafted} drafted tokens")
         # Allows for a step that landed while the server wrote the page.
-        if counters.k and sum(counters.accepted_at) < 0.999 * counters.accepted:
+        if counters.accepted_at and sum(counters.accepted_at) < 0.999 * counters.accepted:
             counters = replace(counters, accepted_at=())
             message = f"{path} is cut or edited: its positions do not add up, and are left out."
             yield ev.Notice(0, "warning", message, "Save the whole page again.")
@@ -211,23 +299,52 @@ def _parse_series(series: str) -> tuple[str, Mapping[str, str]]:
     return family.samples[0].name, family.samples[0].labels
 
 
-def _counters(fields: Mapping[str, Mapping[int, float]], engines: int) -> Counters:
+def _counters(fields: Mapping[str, Mapping[int, float]], engines: int, prefix: str) -> Counters:
     values: dict[str, Any] = {}
     for field, sums in fields.items():
         if field.endswith("_at"):
             values[field] = tuple(round(sums.get(at, 0)) for at in range(max(sums) + 1))
         else:
-            values[field] = sums[0] if field == "wait_seconds" else round(sums[0])
-    return Counters(
+            values[field] = sums[0] if field.endswith("_seconds") else round(sums[0])
+    sparse = prefix != "vllm"
+    counters = Counters(
         **values,
         engines=max(engines, 1),
-        speculates="drafted" in fields and "accepted" in fields,
+        speculates="drafted" in fields and (sparse or "accepted" in fields),
         rounds_known="rounds" in fields,
+        server=_SERVERS[prefix][0],
+        sparse=sparse,
+    )
+    if not (sparse and counters.rounds and (counters.accepted_at or not counters.accepted)):
+        return counters
+    # Large totals are rounded to six digits there, and positions are not.
+    accepted = sum(counters.accepted_at)
+    if counters.server == LLAMA_CPP and abs(accepted - counters.accepted) < 1e-5 * accepted:
+        counters = replace(counters, accepted=accepted)
+    unseen = min(math.ceil(counters.drafted / counters.rounds - 1e-4), MAX_K) - len(
+        counters.accepted_at
+    )
+    return replace(counters, accepted_at=(*counters.accepted_at, *[0] * unseen))
+
+
+def _gauges(fields: Mapping[str, Mapping[int, float]]) -> Counters:
+    lengths = {rank: one for rank, one in fields.get("length", {}).items() if 1 <= one <= MAX_K}
+    width = round(max(fields.get("width", {}).values(), default=0))
+    pairs = [(one, fields.get("rate", {}).get(rank, -1)) for rank, one in lengths.items()]
+    k = width - 1 if 1 < width <= MAX_K else sglang_k(pairs)
+    pace, rates = sum(fields.get("pace", {}).values()), None
+    if lengths:
+        length = fmean(lengths.values())
+        rates = ev.Rates(length, min((length - 1) / k, 1.0) if k else None)
+    # Before its first steps, the gauges of a server with a drafter are zero too.
+    speculates = "length" in fields and bool(lengths or not pace)
+    return Counters(
+        speculates=speculates, server=SGLANG, sparse=True, gauges=Gauges(rates, k, pace)
     )
 
 
 def _growth(now: tuple[int, ...], earlier: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(max(a - b, 0) for a, b in zip(now, earlier, strict=False))
+    return tuple(max(a - b, 0) for a, b in zip(now, chain(earlier, repeat(0)), strict=False))
 
 
 def _damaged(line: str) -> SpecviewError:

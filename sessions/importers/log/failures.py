@@ -43,13 +43,6 @@ _CONSEQUENCE = re.compile(
     r"|Connection (?:reset|closed) by peer|BrokenPipeError|CancelledError|RuntimeError: cancelled"
     r"|Executor failed"
 )
-_PROBE_BLAMED = re.compile(
-    r"(?:Error|: error): .*(?:specview_probe|--scheduler-cls|--worker-extension-cls)"
-)
-
-
-class ProbeRefused(SpecviewError):
-    """The launch failed only because of the probe."""
 
 
 class Diagnosis(NamedTuple):
@@ -65,9 +58,6 @@ def explain(log: Iterable[str], status: int | None, fallback: str) -> SpecviewEr
     # Before its arguments, vLLM prints tracebacks of optional imports that it does not need.
     parsed = [at for at, line in enumerate(everything) if "non-default args:" in line]
     everything = everything[parsed[0] + 1 :] if parsed else everything
-    for line in everything:
-        if _PROBE_BLAMED.search(line) and not _HARMLESS.search(line):
-            return ProbeRefused("This vLLM does not take the probe.", "", unprefixed(line).strip())
     found = diagnose(everything) or diagnose(one for one in everything if "INFO" not in one)
     if found and found.cause:
         return SpecviewError(found.cause, found.fix, found.evidence)

@@ -12,15 +12,8 @@ from specview.sessions.importers.log import trouble
 from specview.sessions.importers.log.lines import as_written
 from specview.sessions.importers.log.processes import Processes, source_of
 from specview.sessions.importers.log.readings import DIGITS
-from specview.sessions.importers.log.server import (
-    LLAMA_CPP,
-    SGLANG,
-    STARTS_KEPT_APART,
-    VLLM,
-    ServerLog,
-    Timeline,
-)
-from specview.sessions.importers.log.startup import read_startup
+from specview.sessions.importers.log.server import STARTS_KEPT_APART, ServerLog, Timeline
+from specview.sessions.importers.log.startup import LLAMA_CPP, SGLANG, VLLM, read_startup
 from specview.sessions.textfile import decode
 
 _METRICS = ("SpecDecoding", "Speculative")

@@ -11,11 +11,10 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.log.lines import stamp_of
 from specview.sessions.importers.log.readings import Reading, read_lines, sglang_k_in
 from specview.sessions.importers.log.speeds import LOG_INTERVAL, Speeds
-from specview.sessions.importers.log.startup import Startup
+from specview.sessions.importers.log.startup import SGLANG, VLLM, Startup
 from specview.sessions.importers.log.trouble import Trouble
 from specview.sessions.settings import NO_DRAFTER, Drafting
 
-VLLM, LLAMA_CPP, SGLANG = "vLLM", "llama.cpp", "SGLang"
 STARTS_KEPT_APART = 1000
 MAX_SEGMENTS = 5000
 _FULL_DETAIL = 500  # windows; after them, ever more lines share one

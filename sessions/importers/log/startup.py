@@ -10,6 +10,7 @@ from typing import NamedTuple
 from specview.sessions.redact import hide_secrets
 from specview.sessions.settings import MAX_K, Drafting
 
+VLLM, LLAMA_CPP, SGLANG = "vLLM", "llama.cpp", "SGLang"
 _MAX_CHARACTERS = 1 << 16
 _SPECULATIVE = re.compile(
     r"""speculative_config['"]?\s*[:=]\s*['"]?"""
@@ -20,7 +21,7 @@ _DETAILS = (
     *("tensor_parallel_size", "data_parallel_size", "api_server_count"),
     *("quantization", "attention_backend", "port"),
 )
-_LLAMA_CPP = re.compile(r"load_model: loading (draft )?model '([^']{1,300})'")
+_LOADING_GGUF = re.compile(r"load_model: loading (draft )?model '([^']{1,300})'")
 _STAGES = (
     ("capture", r"Capturing|[Pp]rofiling CUDA graph", "capturing graphs"),
     (
@@ -66,7 +67,7 @@ class Startup(NamedTuple):
 @lru_cache(maxsize=64)
 def read_startup(text: str) -> Startup:
     text = text[:_MAX_CHARACTERS].replace("\\", "")  # quotes are escaped inside a JSON line
-    if loaded := _LLAMA_CPP.match(text):
+    if loaded := _LOADING_GGUF.match(text):
         path = hide_secrets(loaded[2])
         return Startup("", Drafting(drafter=path)) if loaded[1] else Startup(path)
     if text.startswith("server_args="):

@@ -15,7 +15,7 @@ from specview.sessions.importers.metrics import NAME_PATTERN
 # Saved from the rig after two answers with n-gram drafts of 4.
 REAL_PAGE = Path(__file__).with_name("vllm-0.35-metrics.txt.gz")
 _UNREAD_LINES = re.sub(
-    rf"(?m)^(?:{NAME_PATTERN}\{{|process_start_time_seconds ).*\n",
+    rf"(?m)^(?:(?:{NAME_PATTERN})\{{|process_start_time_seconds ).*\n",
     "",
     gzip.decompress(REAL_PAGE.read_bytes()).decode(),
 )

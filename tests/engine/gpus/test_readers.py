@@ -100,3 +100,13 @@ def test_any_output_gives_sound_figures_or_none(document, text):
             assert gpu.name
             assert 0 <= (gpu.load or 0) <= 1
             assert (gpu.used_bytes or 0) >= 0
+
+
+@pytest.mark.parametrize(
+    ("printed", "gfx"),
+    [("gfx11003", "gfx1103"), ("gfx12001", "gfx1201"), ("gfx9008", "gfx908"), ("gfx950", "gfx950")],
+)
+def test_an_architecture_printed_in_decimal_is_known_and_an_apu_shares_memory(printed, gfx):
+    card = {"VRAM Total Memory (B)": "536870912", "Card Model": "0x15bf", "GFX Version": printed}
+    (gpu,) = parse_rocm_smi(json.dumps({"card0": card}))
+    assert (gpu.gfx, gpu.shares_memory) == (gfx, gfx == "gfx1103")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from specview.engine.feed import Feed
 from specview.engine.vllm.running.server import Log
-from specview.sessions.importers.log.failures import ProbeRefused, explain
+from specview.sessions.importers.log.failures import explain
 from specview.sessions.importers.log.startup import stage_of
 from specview.sessions.session import Session
 
@@ -63,11 +63,11 @@ def test_an_unknown_failure_shows_the_first_error_and_not_its_wrapper():
     assert (error.message, error.detail) == ("vLLM failed to start.", "KeyError: 'fc.weight'")
 
 
-def test_only_an_error_that_names_the_probe_is_blamed_on_it():
-    frame = '  File "/tmp/probe/specview_probe/worker.py", line 9, in around_sample'
-    assert not isinstance(explained(frame, "RuntimeError: shapes differ"), ProbeRefused)
-    refusal = explained("ModuleNotFoundError: No module named 'specview_probe'")
-    assert isinstance(refusal, ProbeRefused)
+def test_the_probe_is_suspected_only_where_the_error_arose_in_it():
+    ours = '  File "/tmp/probe/specview_probe/worker.py", line 9, in around_sample'
+    theirs = '  File "/vllm/v1/sample/sampler.py", line 9, in forward'
+    assert "probe" not in explained(ours, theirs, "RuntimeError: shapes differ").next_step
+    assert "SPECVIEW_NO_PROBE" in explained(theirs, ours, "KeyError: 3").next_step
 
 
 @pytest.mark.parametrize(
