@@ -166,7 +166,7 @@ class Round(Event, frozen=True, tag="round"):
     def __post_init__(self) -> None:
         if self.accepted + self.unverified > self.drafted or self.cut > self.accepted + 1:
             raise ValueError("the round's counts contradict each other")
-        lengths = (self.drafted, self.accepted, 0)
+        lengths = (self.drafted, self.accepted, min(self.accepted, self.kept), 0)
         if len(self.draft_ids) not in lengths or len(self.draft_text) not in lengths:
             raise ValueError("the draft's ids or texts do not match its length")
 
@@ -185,7 +185,7 @@ class Round(Event, frozen=True, tag="round"):
     @property
     def kept_ids(self) -> tuple[int, ...]:
         if self.token_id is None:
-            return ()
+            return self.draft_ids[: self.kept] if self.cut else ()
         return (*self.draft_ids[: self.accepted], self.token_id)[: self.kept]
 
     @property
@@ -193,6 +193,16 @@ class Round(Event, frozen=True, tag="round"):
         """This round's share of the answer, without special tokens."""
         pieces = [*enumerate(self.draft_text[: self.accepted]), (self.drafted, self.token_text)]
         return "".join(text for at, text in pieces[: self.kept] if at not in self.special)
+
+
+class Recounted(Event, frozen=True, tag="recounted"):
+    """A running request's rounds as its server counted them, in place of the estimated ones.
+
+    They add nothing to a segment, which has them from the server's counters.
+    """
+
+    request: Count
+    rounds: tuple[Round, ...]
 
 
 class RequestEnded(Event, frozen=True, tag="done"):
@@ -352,6 +362,7 @@ AnyEvent = (
     | SegmentStarted
     | RequestStarted
     | Round
+    | Recounted
     | RequestEnded
     | Counts
     | Trial

@@ -55,6 +55,8 @@ def without_text(event: ev.Event) -> ev.Event:
                 target_top=(),
                 drafter_top=(),
             )
+        case ev.Recounted():
+            return replace(event, rounds=tuple(map(without_text, event.rounds)))
         case ev.RequestStarted():
             return replace(event, prompt=Prompt((), event.prompt.category), prompt_ids=())
         case ev.OutputCheck():

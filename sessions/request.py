@@ -2,7 +2,7 @@
 
 import copy
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -98,6 +98,12 @@ class Requests(Mapping[int, Request]):
             self._places[started.request] = len(self.ids)
             self.ids.append(started.request)
             self.running[started.request] = Request(started)
+
+    def recount(self, number: int, rounds: Iterable[Round]) -> None:
+        """Makes a new Request, by which whatever has drawn the old one knows to draw again."""
+        request = self.running[number] = Request(self.running[number].started)
+        for round_ in rounds:
+            request.add_round(round_)
 
     def end(self, ended: RequestEnded) -> Request | None:
         request = self.running.pop(ended.request, None)

@@ -73,6 +73,10 @@ class Session:
                 self._use_segment(event.segment).add_trial(event)
             case ev.RequestStarted():
                 self.requests.start(event)
+            case ev.Recounted() if event.request in self.requests.running:
+                rounds = [one for one in event.rounds if one.segment in self.segments]
+                self.requests.recount(event.request, rounds)
+                self.last_round = rounds[-1] if rounds else self.last_round
             case ev.RequestEnded():
                 self._end_request(event)
             case ev.SegmentStarted():

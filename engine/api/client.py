@@ -52,6 +52,7 @@ class _Version(msgspec.Struct):
 class _Completion(msgspec.Struct):
     choices: list[Choice] = []
     error: object = None
+    metrics: object = None
 
 
 class Client:
@@ -132,6 +133,9 @@ class Client:
         if completion.error:
             words = self._quoted(_message_of(completion.error))
             raise Unavailable(f"{self.name} failed in mid-answer.", "Read its log.", words)
+        if completion.metrics:  # in a stream they come last, in a chunk with no choice
+            choice = completion.choices[0] if completion.choices else Choice()
+            return [msgspec.structs.replace(choice, metrics=completion.metrics)]
         return completion.choices[:1]
 
     async def _event_data(self, response: httpx.Response) -> AsyncIterator[bytes]:

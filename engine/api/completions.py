@@ -57,6 +57,7 @@ class Choice(Struct):
     logprobs: _Logprobs | None = None
     prompt_logprobs: list[dict[str, _Token] | None] | None = None
     finish_reason: str | None = None
+    metrics: object = None  # the response's per-request metrics
 
     @property
     def words(self) -> str:
@@ -97,10 +98,12 @@ def estimate_rounds(
     """vLLM sends a chunk for each round unless it lags, so all but its last token were accepted.
 
     `seconds` is None for an answer's first chunk, which starts with the prefill's token.
+    A chunk that no one round can have made gives its tokens singly, with no draft.
     """
-    start = 0
-    while start < len(texts):
-        end = min(start + (1 if seconds is None and not start else k + 1), len(texts))
+    merged = len(texts) > (1 if seconds is None else k + 1)
+    size = 1 if merged else max(len(texts), 1)
+    for start in range(0, len(texts), size):
+        end = start + size
         yield Round(
             t,
             request,
@@ -115,4 +118,3 @@ def estimate_rounds(
             special=tuple(at for at, token in enumerate(ids[start:end]) if token in special),
             estimated=True,
         )
-        start = end

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,15 +18,17 @@ from specview.engine.api.completions import (
 )
 from specview.engine.attach.fleet import Ledger
 from specview.engine.attach.poller import Poller, last_reading
+from specview.engine.attach.recount import recount
 from specview.engine.requests import Ending, Job, RequestTasks
 from specview.engine.source import DEFAULT_MAX_TOKENS
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Round
+from specview.sessions.events import Recounted, Round
 from specview.sessions.importers.metrics import model_id
 from specview.sessions.settings import MAX_K
 
 SILENCE_SECONDS = 300.0  # a busy server can queue a request for minutes
 _COUNTER_LAG_SECONDS = 0.1  # vLLM counts a step just after it has sent the step's chunk
+_CLOSING_SECONDS = 2.0
 _ABOUT_LENGTH = ("max_tokens", "context length", "max_model_len")
 
 
@@ -92,6 +95,7 @@ class _Exchange:
         job, bound = self.job, limit if self.bounded else None
         path, body = request_for(job.prompt, job.sampling, bound, chat=self.chat)
         body["model"] = self.alias or self.ledger.model
+        body["stream_options"] = {"include_usage": True}  # per-request metrics come with it
         if self.token_texts:
             body["logprobs"] = True if path == CHAT else 0
         return path, body
@@ -100,24 +104,40 @@ class _Exchange:
         name, ledger, feed = self.client.name, self.ledger, self.ledger.feed
         left = self.job.max_tokens or DEFAULT_MAX_TOKENS
         previous: float | None = None
+        estimates: list[Round] = []
         stream = self.client.stream(*self._request(left))
         async with contextlib.aclosing(stream):
             while True:
-                choice, now = await anext(stream), feed.now()
+                choice = await anext(stream)
+                now = max(feed.now(), (previous or 0) + 1e-6)  # their times tell chunks apart
                 seconds = None if previous is None else round(now - previous, 6)
                 k = ledger.launched_k or MAX_K
                 if rounds := rounds_of(choice, now, self.job.request, ledger.segment, k, seconds):
                     feed.emit(*rounds)
+                    estimates += rounds
                     previous, left = now, left - sum(round_.kept for round_ in rounds)
                     silence.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
                 if choice.finish_reason in ("abort", "error"):
                     raise SpecviewError(f"{name} gave the answer up.", "Read its log.")
                 if choice.finish_reason:
+                    metrics = choice.metrics or await _closing_metrics(stream)
+                    if counted := recount(estimates, metrics):
+                        feed.emit(Recounted(feed.now(), self.job.request, counted))
                     return ending_for(choice.finish_reason)
                 if left < -MAX_K:
                     raise SpecviewError(
                         f"{name} went on past max_tokens.", "Check that it is vLLM."
                     )
+
+
+async def _closing_metrics(stream: AsyncIterator[Choice]) -> object:
+    """The answer is whole by now, whatever becomes of the stream."""
+    with contextlib.suppress(SpecviewError, TimeoutError):
+        async with asyncio.timeout(_CLOSING_SECONDS):
+            async for choice in stream:
+                if choice.metrics:
+                    return choice.metrics
+    return None
 
 
 def rounds_of(

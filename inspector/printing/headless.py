@@ -9,6 +9,7 @@ from specview.sessions import figures
 from specview.sessions.analysis.fleet import Standing, headline, standings
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.stream import Piece, legend, pieces_by_round, plain, plain_legend
+from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 from specview.sessions.tokens import Fate
@@ -26,6 +27,8 @@ class StreamPrinter:
         self._styles = palette.styles | {Fate.PLAIN: Style(bold=True)}  # in the terminal's own ink
         self._place = 0  # of the request being printed
         self._round: int | None = None  # the next to print; None before the prompt
+        self._request: Request | None = None
+        self._estimated = False  # whether its latest rounds are
 
     @property
     def mid_answer(self) -> bool:
@@ -40,8 +43,16 @@ class StreamPrinter:
                     parts += [self._paint(legend()) if self._colours else plain_legend(), "\n\n"]
                 prompt = f"> {one_line(request.prompt.text, _PROMPT_CHARACTERS)}"
                 parts += [self._paint([Piece(prompt, "prompt")]), "\n"]
+            if request is not self._request and self._round and self._estimated:
+                parts += ["\n\n", self._paint([Piece("As the server counted it:", "prompt")]), "\n"]
+                self._round = 0
+            self._request = request
             before = request.rounds[self._round - 1].segment if self._round else None
             fresh = request.rounds[self._round or 0 :]
+            self._estimated = any(one.estimated for one in fresh) if fresh else self._estimated
+            if self._estimated and not (self._colours or request.ended or final):
+                self._round = self._round or 0
+                break  # a file can wait for the server's own count, and have the answer once
             parts += map(self._paint, pieces_by_round(session, fresh, before))
             self._round = len(request.rounds)
             if not (request.ended or final):

@@ -78,7 +78,8 @@ _LINE = re.compile(
     rf'\n[ \t]*+((?:{NAME_PATTERN})(?:\{{(?:[^"}}\n]++|"(?:[^"\\\n]++|\\.)*+")*+\}})?)[ \t]++(\S++)'
 )
 _PAGE_START = re.compile(
-    rb"^[ \t]*(?:# (?:HELP|TYPE) [A-Za-z_:][\w:]* |(?:(?:ray_)?vllm|llamacpp|sglang)[:_]\w+(?:\{.*\})?[ \t]+[\d.]+)",
+    rb"^[ \t]*(?:# (?:HELP|TYPE) [A-Za-z_:][\w:]* "
+    rb"|(?:(?:ray_)?vllm|llamacpp|sglang)[:_]\w+(?:\{.*\})?[ \t]+[\d.]+)",
     re.M,
 )
 _CACHED_MODEL = re.compile(r"/models--([^/]+)/snapshots/[0-9a-f]+/?$")

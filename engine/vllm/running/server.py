@@ -24,6 +24,7 @@ from specview.engine.vllm.probe_folder import write_probe
 from specview.engine.vllm.running import guard
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, LogLine, Stage
+from specview.sessions.importers.log.failures import slow_path
 from specview.sessions.importers.log.startup import (
     AttentionBackends,
     Startup,
@@ -113,6 +114,7 @@ class Log:
         self.backends = self._attention.named
         self.startup: Startup | None = None  # what the engine says that it runs
         self._starting = True
+        self._slow_paths: set[str] = set()
         self._file = path.open("rb")  # stays readable when the guard removes the folder
         self._feed = feed
         self._secrets = list(secrets)
@@ -153,6 +155,9 @@ class Log:
                 continue
             self.lines.append(line)
             events.append(LogLine(now, line))
+            if (slow := slow_path(line, now)) and slow.message not in self._slow_paths:
+                self._slow_paths.add(slow.message)
+                events.append(slow)
             if not self._starting:
                 continue
             self._attention.read(line)

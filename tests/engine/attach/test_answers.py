@@ -38,9 +38,9 @@ def test_chunks_are_coloured_but_only_the_counters_are_counted(serve, attach):
     assert (request.ended.reason, tally.rounds, tally.drafted, tally.accepted) == ("stop", 2, 6, 2)
 
 
-def test_a_chunk_longer_than_a_round_is_cut_into_possible_ones():
+def test_a_chunk_longer_than_a_round_is_never_shown_as_accepted():
     choice = Choice(text="abcdefg", token_ids=list(range(7)))
-    assert [round_.kept for round_ in rounds_of(choice, 1, 1, 1, 2, 0.5)] == [3, 3, 1]
+    assert [round_.accepted for round_ in rounds_of(choice, 1, 1, 1, 2, 0.5)] == [0] * 7
 
 
 def test_a_stream_that_does_not_count_its_tokens_gives_no_speed():
@@ -126,10 +126,10 @@ def test_stopping_ends_open_and_queued_prompts(serve, attach, stop):
     assert [body["messages"][0]["content"] for *_, body in server.seen if body] == ["first"]
 
 
-def test_a_first_chunk_starts_with_the_prefills_token_alone():
+def test_a_first_chunk_with_more_than_the_prefills_token_was_merged():
     choice = Choice(text="abc", token_ids=[1, 2, 3])
     rounds = rounds_of(choice, 1, 1, 1, 4, None)
-    assert [(round_.kept, round_.seconds) for round_ in rounds] == [(1, None), (2, None)]
+    assert [(round_.kept, round_.seconds) for round_ in rounds] == [(1, None)] * 3
 
 
 def test_a_prompt_that_is_not_unicode_is_named_and_the_next_one_is_answered(serve, attach):

@@ -1,6 +1,8 @@
 """One real vLLM, seen three ways at once: by the probe, by attach, and through Prometheus."""
 
 import json
+import os
+import subprocess
 from types import SimpleNamespace
 
 import httpx
@@ -9,7 +11,7 @@ import pytest
 from specview.sessions.tally import Tally
 from tests.engine.attach.conftest import Attached
 from tests.engine.attach.real_prometheus import free_port, prometheus
-from tests.rig import rig_options
+from tests.rig import RIG_ENV, SMALL, rig_options, rig_vllm
 from tests.support.cli import specview
 from tests.support.driver import Driver
 
@@ -32,11 +34,28 @@ def dump_report(address, path):
     return segment
 
 
+def bench_serve(port, folder):
+    """The figures of what it prints, and of what it saves."""
+    (folder / "prompts.jsonl").write_text(2 * (json.dumps({"prompt": PROMPT}) + "\n"))
+    command = [rig_vllm(), "bench", "serve", "--model", SMALL, "--port", str(port)]
+    command += ["--dataset-name", "custom", "--dataset-path", "prompts.jsonl", "--num-prompts", "2"]
+    command += ["--custom-output-len", "12", "--temperature", "0", "--max-concurrency", "2"]
+    command += ["--save-result", "--result-filename", "saved.json"]
+    with (folder / "printed.txt").open("w") as printed:
+        subprocess.run(command, stdout=printed, cwd=folder, env=os.environ | RIG_ENV, check=True)
+    reports = (
+        specview("report", folder / name, "--json") for name in ("printed.txt", "saved.json")
+    )
+    return [json.loads(report.stdout)["segments"][0] for report in reports]
+
+
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("attach"), free_port()
     address = f"127.0.0.1:{port}"
-    with Driver(rig_options("ngram", k=3, max_k=3, port=port, probabilities=False)) as probe:
+    flags = ("--per-request-spec-decode-metrics", "detailed")
+    options = rig_options("ngram", 3, flags, max_k=3, port=port, probabilities=False)
+    with Driver(options) as probe:
         probe.wait_until_ready()
         before = dump_report(address, folder / "before.txt")
         with (
@@ -52,8 +71,14 @@ def seen(tmp_path_factory):
             probe.wait_for(lambda: len(requests) == 2 and not requests.running)
             scraped.wait_for_rounds(total(probe).rounds)
         after = dump_report(address, folder / "after.txt")
+        benchmark = bench_serve(port, folder)
     return SimpleNamespace(
-        probe=probe, direct=direct, scraped=scraped, typed=typed, dumps=(before, after)
+        probe=probe,
+        direct=direct,
+        scraped=scraped,
+        typed=typed,
+        dumps=(before, after),
+        benchmark=benchmark,
     )
 
 
@@ -84,3 +109,20 @@ def test_the_speed_from_counters_is_the_probes_whatever_the_idle_time(seen):
     for driver in (seen.direct, seen.scraped):
         (segment,) = driver.segments
         assert segment.counter_speed.per_second == pytest.approx(probed.tokens_per_second, rel=0.1)
+
+
+def test_per_request_metrics_give_the_probes_rounds(seen):
+    def drafts(request):
+        return [(one.accepted, one.kept_ids) for one in request.rounds if one.accepted]
+
+    probed = list(seen.probe.session.requests.values())[1]
+    assert drafts(seen.typed) == drafts(probed) != []
+    assert seen.typed.tally.accepted == probed.tally.accepted
+
+
+def test_a_printed_benchmark_table_gives_the_figures_of_its_saved_result(seen):
+    printed, saved = seen.benchmark
+    speeds = [one.pop("tokens_per_second") for one in seen.benchmark]
+    assert speeds[0] == pytest.approx(speeds[1], abs=0.006)
+    assert printed["drafted"] > 0
+    assert printed | {"model": None} == saved | {"model": None}

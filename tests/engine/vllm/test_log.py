@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from specview.engine.feed import Feed
 from specview.engine.vllm.running.server import Log
+from specview.sessions.analysis.findings import find
 from specview.sessions.importers.log.failures import explain
 from specview.sessions.importers.log.startup import stage_of
 from specview.sessions.session import Session
@@ -115,3 +116,9 @@ def test_older_releases_name_their_attention_back_ends_in_a_sentence(tmp_path):
 def test_any_log_gets_a_message_and_a_next_step(lines):
     error = explain(lines, 1, "vLLM died.")
     assert error.message and error.next_step
+
+
+def test_a_warning_of_a_slow_path_becomes_one_finding_however_many_ranks_give_it(tmp_path):
+    line = b"WARNING [x.py:1] Cannot use ROCm custom paged attention kernel, falling back\n"
+    (finding,) = find(read(tmp_path, line * 8)[1])
+    assert (finding.code, finding.evidence[:15]) == ("slow_path", "Cannot use ROCm")
