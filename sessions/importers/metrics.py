@@ -243,7 +243,7 @@ def counters_of(samples: Iterable[Sample]) -> dict[str, Counters]:
 
 def no_drafter(name: str, models: Mapping[str, Counters]) -> SpecviewError:
     server = next((counters.server for counters in models.values()), VLLM)
-    state = "runs without a drafter" if server == VLLM else "shows no draft"
+    state = "runs without a drafter" if server == VLLM else "has counted no draft"
     return SpecviewError(
         f"{name} has no acceptance to show: {server} {state}.", _NO_DRAFTER[server]
     )

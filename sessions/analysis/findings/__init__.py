@@ -7,7 +7,12 @@ from specview.sessions.analysis.findings.answers import context_decay, repetitiv
 from specview.sessions.analysis.findings.collapse import collapse
 from specview.sessions.analysis.findings.failures import failures
 from specview.sessions.analysis.findings.finding import Finding
-from specview.sessions.analysis.findings.positions import cliff, dead_drafter, k_too_high
+from specview.sessions.analysis.findings.positions import (
+    cliff,
+    dead_by_its_rates,
+    dead_drafter,
+    k_too_high,
+)
 from specview.sessions.analysis.findings.rivals import (
     baseline_drafts,
     odd_replica,
@@ -29,6 +34,7 @@ _SEGMENT_RULES: tuple[Callable[[Session, Segment], Finding | None], ...] = (
 )
 _SESSION_RULES: tuple[Callable[[Session], Iterable[Finding]], ...] = (
     baseline_drafts,
+    dead_by_its_rates,
     slower_than_baseline,
     odd_replica,
     context_decay,

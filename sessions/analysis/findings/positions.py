@@ -1,5 +1,7 @@
 """What the acceptance at each position shows of a drafter and its k."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from specview.sessions.analysis.advice.model import WORTH_DRAFTING, k_by_acceptance
@@ -10,6 +12,7 @@ from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 
 DEAD_BELOW = 0.10
+_DEAD = "Almost no draft is accepted, even at the first position: the drafter only costs time."
 _WRONG_PAIR = (
     "Check that the drafter was trained for exactly this target: a quantised, fine-tuned or "
     "wrapped target can break the pair. Then read the rejected text in `specview run`: nonsense "
@@ -46,12 +49,22 @@ def dead_drafter(session: Session, segment: Segment) -> Finding | None:
     step = _NOTHING_TO_COPY if segment.drafting.copies else _WRONG_PAIR
     return Finding(
         "dead_drafter",
-        "Almost no draft is accepted, even at the first position: the drafter only costs time.",
+        _DEAD,
         f"{BACKEND_STEP} If that does not help: {step}" if experiment else step,
         evidence,
         segment.id,
         experiment,
     )
+
+
+def dead_by_its_rates(session: Session) -> Iterator[Finding]:
+    """For a source with no counts, where several windows must agree in place of an interval."""
+    for segment in session.segments.values():
+        length = segment.tally.rates and segment.tally.rates.length
+        if length and length < 1 + DEAD_BELOW and len(segment.windows(2)) > 1:
+            evidence = f"It states a mean accepted length of {length:.2f}, and no counts."
+            step = _NOTHING_TO_COPY if segment.drafting.copies else _WRONG_PAIR
+            yield Finding("dead_drafter", _DEAD, step, evidence, segment.id)
 
 
 def cliff(session: Session, segment: Segment) -> Finding | None:

@@ -33,8 +33,10 @@ _SUBJECT = re.compile("|".join(phrase.replace(" ", " ?") for phrase in _PHRASES)
 _RESPACED = {phrase.replace(" ", ""): phrase for phrase in _PHRASES}
 _NEW_RECORD = re.compile(
     r"INFO|WARNING|ERROR|DEBUG|pid=|\d:\d\d:\d\d|\d\.\d\d\.\d{3}\.|slot |srv |statistics| time ="
-    r"|Traceback|Error|access fault|Capturing|^\W*$|^```|^\$ "
+    r"|Traceback|rror|xception| fault|ASSERT|Killed|dumped|terminate|server_args=|Capturing"
+    r"|^[^\w%}\])]*$|^```|^\$ "
 )
+_FIRST_FIELD = "Mean acceptance length"  # at which people start a quoted line
 _MOST_PIECES = 200
 
 
@@ -94,8 +96,13 @@ def _unwrapped(blocks: Iterable[str]) -> Iterator[str]:
         done = []
         for line in re.findall(r"[^\n]*\n|[^\n]+", text):
             names_subject = bool(_SUBJECT.search(line))
-            another = _NEW_RECORD.search(line) or (has_subject and names_subject)
-            if another or len(pieces) >= _MOST_PIECES:
+            again = _FIRST_FIELD in line and any(_FIRST_FIELD in piece for piece in pieces)
+            if (
+                again
+                or (has_subject and names_subject)
+                or _NEW_RECORD.search(line)
+                or len(pieces) >= _MOST_PIECES
+            ):
                 done.append(_joined(pieces))
                 pieces, has_subject = [], False
             pieces.append(line)

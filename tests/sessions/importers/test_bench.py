@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -100,3 +102,70 @@ def test_any_value_gives_a_report_or_a_clear_error(load, key, value):
         assert error.next_step
     else:
         assert json.dumps(report, allow_nan=False)
+
+
+PASTED = Path(__file__).with_name("pasted")
+PLAIN_TABLE, TABLE = ((PASTED / f"console-{name}.txt").read_text() for name in ("base", "k3"))
+BLOCK = TABLE[TABLE.index("-----") :]
+
+
+def table_figures(loaded):
+    keys = ("k", "rounds", "accepted_per_position", "tokens_per_second")
+    return [tuple(one[key] for key in keys) for one in summary(loaded.session)["segments"]]
+
+
+@pytest.mark.parametrize(
+    "paste",
+    [
+        lambda table: "".join(f"> {line}\n" for line in table.splitlines()),
+        lambda table: "".join(f"bench-1  | 10:00:00 {line}\n" for line in table.splitlines()),
+        lambda table: re.sub(r"(?m)^ *(.+?): +(\S+) *$", r"| \1 | \2 |", table),
+        lambda table: re.sub(r" +", " ", table).replace("14509", "14,509"),
+        lambda table: table.replace("\n", " "),
+        lambda table: json.dumps({"stdout": table}),
+        lambda table: "progress\n" * 300_000 + table,
+    ],
+    ids=["quoted", "prefixed", "markdown", "spaces", "one line", "json", "late"],
+)
+def test_a_printed_table_reads_the_same_however_it_was_pasted(load, paste):
+    loaded = load(paste(TABLE))
+    assert table_figures(loaded) == [(3, 14509, [4727, 1024, 142], pytest.approx(1070.08))]
+    assert (loaded.kind, loaded.warnings) == ("bench", [])
+
+
+def test_several_tables_and_last_blocks_in_one_file_each_stand_alone(load):
+    loaded = load(f"Without:\n{PLAIN_TABLE}{BLOCK}\nWith k=3:\n{TABLE}{BLOCK[:-52]}{BLOCK}")
+    speeds = [(k, speed and round(speed)) for k, _, _, speed in table_figures(loaded)]
+    assert speeds == [(0, 839), (3, None), (3, 1070), (3, None), (3, None)]
+    assert summary(loaded.session)["speedups"][0]["speedup"] == pytest.approx(1.276, abs=0.001)
+
+
+def test_a_table_beside_a_log_is_a_launch_of_its_own(load):
+    loaded = load((PASTED / "dyn.log").read_text() + TABLE)
+    assert [rounds for _, rounds, _, _ in table_figures(loaded)] == [3000, 14509]
+
+
+def test_a_table_cut_among_its_positions_keeps_its_totals_and_warns(load):
+    loaded = load(TABLE[: TABLE.index("  Position 2")])
+    assert table_figures(loaded)[0][:3] == (3, 14509, None)
+    assert "positions do not add up" in loaded.warnings[0]
+
+
+def test_a_table_cut_before_its_last_block_warns_that_it_is_taken_for_a_baseline(load):
+    assert "no drafter" in load(TABLE[: TABLE.index("-----")]).warnings[0]
+
+
+def test_tables_side_by_side_are_refused(load):
+    with pytest.raises(SpecviewError, match="side by side"):
+        load("".join(f"{line:52}{line}\n" for line in TABLE.splitlines()))
+
+
+def test_sglangs_table_gives_a_speedup_and_an_accepted_length(load):
+    report = summary(load(PLAIN_TABLE + TABLE.replace(BLOCK, "Accept length:   2.50\n")).session)
+    assert report["segments"][1]["mean_accepted_length"] == 2.5
+    assert report["speedups"][0]["speedup"] == pytest.approx(1.276, abs=0.001)
+
+
+def test_a_data_set_with_fewer_prompts_than_asked_for_has_no_failed_request(load):
+    loaded = load(bench_result(1500, [0.8], num_prompts=1000, completed=80, failed=0))
+    assert (loaded.warnings, table_figures(loaded)[0][3]) == ([], 1500)
