@@ -46,6 +46,35 @@ def _running_totals() -> Lines:
         yield made.logged(made.totals_message(900 * window, 1500 * window), window), 1500
 
 
+def _refusing_server(message: str, t: int) -> str:
+    frame = '  File "/vllm/entrypoints/serving.py", line 9, in create_chat_completion\n    step()'
+    lines = f"Traceback (most recent call last):\n{frame * 6}\nValueError: too long".splitlines()
+    errors = "".join(made.logged(line, t).replace("INFO", "ERROR") for line in lines)
+    return errors + _busy_server(message, t)
+
+
+def _newest_first() -> Lines:
+    for at, (message, tokens) in enumerate(_windows(7, lambda message, _: message)):
+        yield made.logged(message, 10**9 - at), tokens
+
+
+def _llama_cpp() -> Lines:
+    slot = "0.06.896.015 I slot print_timing: id  1 | task 0 |"
+    timing = (
+        "eval time =    2296.72 ms /   256 tokens (    8.97 ms per token,   111.46 tokens per s"
+    )
+    lines = [f"prompt {timing}", timing, "total time =    2596.83 ms /   276 tokens"]
+    lines += ["draft acceptance = 0.64479 (  167 accepted /   259 generated), mean len =  2.92"]
+    lines += ["processing task, is_child = 0", "stop processing: n_tokens = 275, truncated = 0"]
+    return itertools.repeat(("".join(f"{slot} {line}\n" for line in lines), 259))
+
+
+_SGLANG = (
+    "[2026-01-02 03:04:05 TP0] Decode batch, #running-req: 3, #token: 186, token usage: 0.00, "
+    "accept len: 2.20, accept rate: 0.40, cuda graph: True, gen throughput (token/s): 90.50, "
+    "#queue-req: 0\n"
+)
+
 LOGS: dict[str, Callable[[], Lines]] = {
     "a busy server": lambda: _windows(7, _busy_server),
     "only metrics lines, k=3": lambda: _windows(3, made.logged),
@@ -53,6 +82,10 @@ LOGS: dict[str, Callable[[], Lines]] = {
     "metrics and throughput, prefixed": lambda: _windows(7, _in_compose),
     "JSON lines": lambda: _windows(7, lambda m, t: json.dumps({"message": m, "t": t}) + "\n"),
     "old running totals": _running_totals,
+    "a server that refuses requests": lambda: _windows(7, _refusing_server),
+    "newest first": _newest_first,
+    "llama.cpp": _llama_cpp,
+    "SGLang": lambda: itertools.repeat((_SGLANG, 0)),
 }
 
 
@@ -73,7 +106,7 @@ def _report(path: Path) -> tuple[int, float, float]:
         segments = json.load(process.stdout)["segments"]
         usage = os.wait4(process.pid, 0)[2]
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return sum(s["drafted"] for s in segments), usage.ru_utime + usage.ru_stime, megabytes
+    return sum(s["drafted"] or 0 for s in segments), usage.ru_utime + usage.ru_stime, megabytes
 
 
 def _plain_loop(path: Path) -> float:

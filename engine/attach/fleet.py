@@ -4,6 +4,8 @@ import asyncio
 import time
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from specview.engine.api.address import Address
 from specview.engine.feed import Feed
 from specview.sessions import events as ev
@@ -73,6 +75,7 @@ class Ledger:
     launched_k: int | None = None
     _segments: dict[int | None, int] = field(default_factory=dict)
     _marks: dict[float | None, _Mark] = field(default_factory=dict)  # by process
+    _load: ev.Load | None = None
     _attached: float = field(default_factory=time.time)
 
     @property
@@ -83,6 +86,7 @@ class Ledger:
     def take(self, reading: Reading, last: bool = False) -> None:
         """Unless this is the `last` chance, a page that looks torn waits for the next."""
         counters, mark = reading.models[self.model], self._marks.get(reading.process)
+        self._tell_load(counters)
         earlier_k, self.launched_k = self.launched_k, counters.k
         if not self._marks:
             if counters.k or not counters.sparse:  # else its first drafts will tell its k
@@ -108,6 +112,12 @@ class Ledger:
                 "Give each replica's own URL, or --prometheus URL.",
             )
         self._marks[reading.process] = _Mark(counters, reading.clock)
+
+    def _tell_load(self, counters: Counters) -> None:
+        load = counters.as_load(0, self.replica)
+        if load and load != self._load:
+            self._load = load
+            self.feed.emit(structs.replace(load, t=self.feed.now()))
 
     def _restarted(self, counters: Counters, earlier_k: int | None) -> None:
         change = "" if counters.k == earlier_k else f" Its k went from {earlier_k} to {counters.k}."
@@ -231,11 +241,7 @@ class Fleet:
         if len(self._options.servers) == len(models) == 1 and counters.rounds:
             length = figures.number(1 + counters.accepted / counters.rounds, 2)
             before += f" ({figures.plural(counters.rounds, 'round')}, accepted length {length})"
-        self._feed.notice(
-            "info",
-            f"Attached. {before}. Rejected text, probabilities and changing k are not "
-            "available from this source.",
-        )
+        self._feed.notice("info", f"Attached. {before}.")
         for name, error in self.troubles.items():
             self._warn(name, error)
 

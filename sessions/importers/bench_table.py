@@ -36,7 +36,8 @@ _ROWS = {
 }
 _POSITIONS = "spec_decode_per_position_acceptance_rates"
 _SETTINGS = {"model_id", "max_concurrency", "request_rate"}  # printed above the table too
-_SIGNS = ("Successful requests", "Output token throughput", "Drafts:", "Acceptance length")
+_SIGNS = ("(tok/s)", "Acceptance ")  # only text near one is searched for rows
+_LONGEST_TABLE = 1 << 14
 _NUMBER = r"\d{1,15}(?:,\d{3})*(?:\.\d{1,9})?(?![.,]?\d)"
 _LABELS = "|".join(re.escape(label).replace(r"\ ", " +") for label in _ROWS)
 _ROW = re.compile(
@@ -59,12 +60,13 @@ class Tables:
         self._rows: dict[str, Any] = {}
 
     def watch(self, blocks: Iterable[str]) -> Iterator[str]:
-        near = False
+        near, before = False, ""
         for text in blocks:
-            was_near, near = near, any(sign in text for sign in _SIGNS)
+            was_near, near = near, len(text) < _LONGEST_TABLE or any(s in text for s in _SIGNS)
             if (near or was_near) and len(self._results) <= self._limit:
-                for row in _ROW.finditer(strip_colours(text)):
+                for row in _ROW.finditer(strip_colours(text if was_near else before + text)):
                     self._add(row)
+            before = text[-_LONGEST_TABLE:]
             yield text
         self._close()
 

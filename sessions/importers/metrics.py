@@ -41,20 +41,30 @@ _VLLM_FIELDS = _DRAFT_COUNTERS | {
     "inter_token_latency_seconds_count": "waits",
     "inter_token_latency_seconds_sum": "wait_seconds",
 }
+_LOAD = {
+    "num_requests_running": "running",
+    "num_requests_waiting": "waiting",
+    "kv_cache_usage_perc": "kv_used",
+    "gpu_cache_usage_perc": "kv_used",  # its older name
+}
 _LLAMA_CPP_FIELDS = _DRAFT_COUNTERS | {
     "tokens_predicted_total": "tokens",
     "tokens_predicted_seconds_total": "answer_seconds",
+    "requests_processing": "running",
+    "requests_deferred": "waiting",
 }
 _SGLANG_GAUGES = {
     "spec_accept_length": "length",
     "spec_accept_rate": "rate",
     "spec_num_draft_tokens": "width",  # with the target's own token
     "gen_throughput": "pace",
+    "num_running_reqs": "running",
+    "num_queue_reqs": "waiting",
 }
 # By the prefix of its series: the server, and the field of Counters that each one fills.
 _SERVERS = {
-    "vllm": (VLLM, _VLLM_FIELDS),
-    "ray_vllm": (VLLM, _VLLM_FIELDS),
+    "vllm": (VLLM, _VLLM_FIELDS | _LOAD),
+    "ray_vllm": (VLLM, _VLLM_FIELDS | _LOAD),
     "llamacpp": (LLAMA_CPP, _LLAMA_CPP_FIELDS),
     "sglang": (SGLANG, _SGLANG_GAUGES),
 }
@@ -122,6 +132,9 @@ class Counters(Struct, frozen=True):
     sparse: bool = False  # a position's series appears only once it has counted something
     answer_seconds: float = 0.0  # llama.cpp's decode time, which counts each answer's apart
     gauges: "Gauges | None" = None  # all that SGLang gives
+    running: int | None = None  # requests, at this moment
+    waiting: int = 0
+    kv_used: float | None = None  # summed over the engines
 
     @property
     def k(self) -> int | None:
@@ -171,6 +184,12 @@ class Counters(Struct, frozen=True):
         if self.engines > 1:  # how far they overlapped is known only when all were busy
             return elapsed if seconds >= _BUSY_SHARE * self.engines * elapsed else None
         return elapsed if seconds > elapsed + step else seconds  # one step may have begun earlier
+
+    def as_load(self, t: float, replica: str) -> ev.Load | None:
+        if self.running is None:
+            return None
+        used = None if self.kv_used is None else round(min(self.kv_used / self.engines, 1.0), 2)
+        return ev.Load(t, self.running, self.waiting, used, replica)
 
     def as_counts(
         self, t: float, segment: int, elapsed: float | None = None, k: int | None = None
@@ -228,6 +247,12 @@ def counters_of(samples: Iterable[Sample]) -> dict[str, Counters]:
             continue
         position = labels.get("position", "") if field.endswith("_at") else "0"
         at = int(position) if position.isdecimal() and len(position) < 9 else MAX_K
+        if field == "kv_used":  # a release can have both names
+            at = hash(name)
+            sums[model][field][at] = sums[model][field].get(at, 0) + (
+                value if 0 <= value <= 1 else 0
+            )
+            continue
         total = sums[model][field].get(at, 0) + value
         if at >= MAX_K or not 0 <= value <= total <= _MAX_COUNT:
             raise _damaged(f"{name} {dict(labels)} {value}")
@@ -305,6 +330,8 @@ def _counters(fields: Mapping[str, Mapping[int, float]], engines: int, prefix: s
     for field, sums in fields.items():
         if field.endswith("_at"):
             values[field] = tuple(round(sums.get(at, 0)) for at in range(max(sums) + 1))
+        elif field == "kv_used":
+            values[field] = max(sums.values())
         else:
             values[field] = sums[0] if field.endswith("_seconds") else round(sums[0])
     sparse = prefix != "vllm"
@@ -340,7 +367,12 @@ def _gauges(fields: Mapping[str, Mapping[int, float]]) -> Counters:
     # Before its first steps, the gauges of a server with a drafter are zero too.
     speculates = "length" in fields and bool(lengths or not pace)
     return Counters(
-        speculates=speculates, server=SGLANG, sparse=True, gauges=Gauges(rates, k, pace)
+        speculates=speculates,
+        server=SGLANG,
+        sparse=True,
+        gauges=Gauges(rates, k, pace),
+        running=round(sum(fields["running"].values())) if "running" in fields else None,
+        waiting=round(sum(fields.get("waiting", {}).values())),
     )
 
 

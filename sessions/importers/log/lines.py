@@ -50,7 +50,9 @@ def whole_lines(path: Path, blocks: Iterable[bytes], warnings: list[str]) -> Ite
     partial, too_long = "", False
     separator: re.Pattern[str] | None = None
     for number, block in enumerate(blocks):
-        text = (partial + block.decode("latin-1")).replace("\r\n", "\n").replace("\r", "\n")
+        text = partial + block.decode("latin-1")
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
         if "\xa0" in text:  # no-break spaces, in a log copied from a web page
             text = text.replace("\xc2\xa0", " ")
         if number == 0 and (start := _JSON_START.match(text)):
@@ -71,7 +73,7 @@ def _unpacked(text: str, separator: re.Pattern[str]) -> str:
     """A JSON export can hold many records on a line, and many lines in a record."""
     if "\\" in text:
         text = text.replace("\\\\", "").replace("\\n", "\n").replace("\\r", "\n")
-    if separator is _BETWEEN_RECORDS and "}," not in text and "]," not in text:
+    if separator is _BETWEEN_RECORDS and not any(end in text and f"{end}," in text for end in "}]"):
         return text
     return separator.sub('"\n"', text)
 
@@ -83,7 +85,7 @@ def as_written(blocks: Iterator[str]) -> Iterator[str]:
         head += text
         if len(head) >= _HEAD_BYTES:
             break
-    blocks, sample = chain([head], blocks), head[:_HEAD_BYTES]
+    blocks, sample = chain([head], blocks), head[: head.find("\n", _HEAD_BYTES) + 1 or None]
     if (mended := "".join(_unwrapped([sample]))) != sample:
         blocks = _unwrapped(blocks)
     return _reversed(blocks) if _is_newest_first(mended.split("\n")) else blocks

@@ -41,11 +41,21 @@ class Processes:
         self._newest: dict[str, ServerLog] = {}  # by container
         self._known: dict[Source, ServerLog] = {}  # the latest API processes
         self._live: dict[Source, ServerLog] = {}  # those heard since their container's last start
+        self._by_prefix: dict[str, tuple[ServerLog, str]] = {}  # spares parsing each line's
 
-    def server_of(self, source: Source, head: str) -> ServerLog:
-        """For a line of figures, which the API process writes."""
-        if server := self._live.get(source):
-            return server
+    def heard(self, head: str) -> tuple[ServerLog, str]:
+        """For a line of figures, which an API process writes: its launch, and that process."""
+        prefix = head.partition("INFO")[0]
+        found = self._by_prefix.get(prefix)
+        if found is None:
+            if len(self._by_prefix) > MAX_SERVERS:  # they hold a time
+                self._by_prefix.clear()
+            source = source_of(prefix)
+            found = self._server_of(source, head), source[1]
+            self._by_prefix[prefix] = found
+        return found
+
+    def _server_of(self, source: Source, head: str) -> ServerLog:
         name, pid = source
         server = self._known.get(source) or self._newest_in(name)
         if pid and source not in self._known and self._is_another(server, int(pid), head):
@@ -86,6 +96,7 @@ class Processes:
 
     def _begin(self, name: str, startup: Startup | None) -> ServerLog:
         self._newest_in(name).finish(superseded=True)
+        self._by_prefix.clear()
         self._live = {source: one for source, one in self._live.items() if source[0] != name}
         server = self._newest[name] = ServerLog(self._timeline, name or None, startup)
         return server

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from pathlib import Path
 
 from specview.sessions import events as ev
@@ -16,6 +15,8 @@ from specview.sessions.importers.log.server import STARTS_KEPT_APART, ServerLog,
 from specview.sessions.importers.log.startup import LLAMA_CPP, SGLANG, VLLM, read_startup
 from specview.sessions.textfile import decode
 
+_REQUEST = " HTTP/1.1"
+_SPEC = " metrics:"
 _METRICS = ("SpecDecoding", "Speculative")
 _THROUGHPUT = "Avg generation throughput: "
 _ARGUMENTS = re.compile(r"non-default args: |\] args: (?=Namespace\()")
@@ -75,38 +76,43 @@ class _Reader:
         )
 
     def read(self, text: str) -> None:
-        if not self._timeline.on_rocm and ("rocm" in text or "ROCM" in text):
-            self._timeline.on_rocm = any(sign in text for sign in _ROCM)
-        *lines, unended = text.split("\n")
-        block = _Block(text, self._shapes)
-        self._read_lines(lines, block)
+        lines = text.split("\n")
+        unended = lines.pop()
+        self._read_lines(lines)
         if self._is_cut(unended):
             self._timeline.damaged += 1
-        else:
-            self._read_lines([unended], block)
+        elif unended:
+            self._read_lines([unended])
 
-    def _read_lines(self, lines: list[str], block: "_Block") -> None:
-        server_of = self.processes.server_of
+    def _read_lines(self, lines: list[str]) -> None:
+        if not self._watching:  # most of a busy server's log
+            lines = [line for line in lines if _REQUEST not in line]
+        # Each sign takes a pass over the text, so the frequent lines are taken out first.
+        rest = "\n".join([one for one in lines if _SPEC not in one and _THROUGHPUT not in one])
+        shapes = [(sign, read) for sign, read in self._shapes if sign in rest]
+        troubled = any(sign in rest for sign in trouble.SIGNS)
+        if not self._timeline.on_rocm and ("rocm" in rest or "ROCM" in rest):
+            self._timeline.on_rocm = any(sign in rest for sign in _ROCM)
+        heard = self.processes.heard
         for line in lines:
-            if " metrics:" in line:
-                head, _, body = line.partition(" metrics:")
-                if head.endswith(_METRICS) and "prompt: " not in head:
+            head, found, body = line.partition(_SPEC)
+            if found and head.endswith(_METRICS):
+                if "prompt: " not in head:
                     self._last_metrics = body
-                    server_of(source_of(head), head).add_metrics(head, body)
-                    continue
-            if _THROUGHPUT in line:
+                    heard(head)[0].add_metrics(head, body)
+            elif _THROUGHPUT in line:
                 self._read_throughput(line)
             elif line:
-                for sign, read in block.shapes:
+                for sign, read in shapes:
                     if sign in line and "prompt: " not in line and read(line):
                         break
                 else:
-                    if self._watching or block.troubled:
+                    if troubled or self._watching:
                         self._read_other(line)
 
     def _is_cut(self, last_line: str) -> bool:
         """A last line without a line break is cut if it is only the start of the one before."""
-        body = last_line.partition(" metrics:")[2].translate(_WITHOUT_DIGITS)
+        body = last_line.partition(_SPEC)[2].translate(_WITHOUT_DIGITS)
         before = self._last_metrics.translate(_WITHOUT_DIGITS)
         return bool(body) and body != before and before.startswith(body)
 
@@ -126,14 +132,13 @@ class _Reader:
     def _read_throughput(self, line: str) -> None:
         head, _, body = line.partition(_THROUGHPUT)
         try:
-            tokens_per_second = float(body.partition(" ")[0].partition("t")[0])
+            tokens_per_second = float(body[:20].partition("t")[0])
         except ValueError:
             return
         if 0 <= tokens_per_second < 1e9 and "prompt: " not in head:
-            source = source_of(head)
-            server = self.processes.server_of(source, head)
+            server, pid = self.processes.heard(head)
             _, named, engine = head.rpartition("Engine ")
-            stream = (source, engine[:3] if named else "")
+            stream = pid + engine[:3] if named else pid
             server.add_throughput(stream, tokens_per_second, "Running: 0 " not in body)
 
     def _read_vllm_start(self, line: str) -> bool:
@@ -188,7 +193,7 @@ class _Reader:
         return True
 
     def _server(self, head: str, program: str) -> ServerLog:
-        server = self.processes.server_of(source_of(head), head)
+        server = self.processes.heard(head)[0]
         server.program = program
         return server
 
@@ -218,18 +223,3 @@ class _Reader:
             "Pass a specview recording, a log or a /metrics page of vLLM, llama.cpp or SGLang, "
             "what `vllm bench serve` printed or saved, or a response with per-request metrics.",
         )
-
-
-class _Block:
-    """Searches its text for the rarer lines only once a line is none of the frequent ones."""
-
-    def __init__(self, text: str, shapes: Iterable[tuple[str, Callable[[str], bool]]]) -> None:
-        self._text, self._shapes = text, shapes
-
-    @cached_property
-    def shapes(self) -> list[tuple[str, Callable[[str], bool]]]:
-        return [(sign, read) for sign, read in self._shapes if sign in self._text]
-
-    @cached_property
-    def troubled(self) -> bool:
-        return any(sign in self._text for sign in trouble.SIGNS)

@@ -7,9 +7,11 @@ from specview.engine.feed import Feed
 from specview.inspector.printing.headless import progress
 from specview.sessions.analysis.summary import summary
 from specview.sessions.errors import SpecviewError
+from specview.sessions.events import Load
 from specview.sessions.importers import load_file
 from specview.sessions.importers.metrics import parse_metrics
 from specview.sessions.session import Session
+from tests.engine.attach.fake_vllm import Engine, page
 
 
 def llama_cpp(rounds=0, drafted=0, positions=(), seconds=0):
@@ -57,8 +59,8 @@ def saved(tmp_path, page):
 def watched(*pages):
     feed = Feed()
     ledger = Ledger(feed, 1, "replica", next(iter(parse_metrics(pages[0]))))
-    for second, page in enumerate(pages):
-        ledger.take(Reading(parse_metrics(page), second))
+    for second, text in enumerate(pages):
+        ledger.take(Reading(parse_metrics(text), second))
     return Session(feed.drain())
 
 
@@ -119,3 +121,18 @@ def test_attach_names_the_server(serve, attach):
     server.routes["/metrics"] = lambda request: request.reply(sglang(2.5, 0.5, 90, width=4))
     session = attach(server.url).session
     assert session.launch.ready.details["server"] == "SGLang"
+
+
+def test_the_load_is_told_when_it_changes():
+    def loaded(running):
+        gauges = {"num_requests_running": running, "kv_cache_usage_perc": 0.5}
+        gauges |= {"gpu_cache_usage_perc": 0.5}
+        lines = (f'vllm:{name}{{model_name="org/model"}} {n}\n' for name, n in gauges.items())
+        return page(Engine()) + "".join(lines)
+
+    feed = Feed()
+    ledger = Ledger(feed, 1, "replica", "org/model")
+    for second, running in enumerate((2, 2, 5)):
+        ledger.take(Reading(parse_metrics(loaded(running)), second))
+    told = [(one.running, one.kv_used) for one in feed.drain() if isinstance(one, Load)]
+    assert told == [(2, 0.5), (5, 0.5)]
