@@ -60,9 +60,7 @@ def _newest_first() -> Lines:
 
 def _llama_cpp() -> Lines:
     slot = "0.06.896.015 I slot print_timing: id  1 | task 0 |"
-    timing = (
-        "eval time =    2296.72 ms /   256 tokens (    8.97 ms per token,   111.46 tokens per s"
-    )
+    timing = "eval time =    2296.72 ms /   256 tokens (    8.97 ms per token,   111.46 tokens/s)"
     lines = [f"prompt {timing}", timing, "total time =    2596.83 ms /   276 tokens"]
     lines += ["draft acceptance = 0.64479 (  167 accepted /   259 generated), mean len =  2.92"]
     lines += ["processing task, is_child = 0", "stop processing: n_tokens = 275, truncated = 0"]

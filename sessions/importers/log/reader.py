@@ -23,8 +23,6 @@ _ARGUMENTS = re.compile(r"non-default args: |\] args: (?=Namespace\()")
 _ENGINE = re.compile(r"Initializing an? (?:V\d )?LLM engine")
 _LLAMA_CPP_START = re.compile(r"load_model: loading (draft )?model '")
 _ANSWER_TIME = re.compile(r"(?<!prompt )eval time = *(\d{1,9}\.\d+) ms / *(\d{1,9}) ")
-_SGLANG_SPEED = re.compile(r"\(token/s\): ?(\d{1,9}(?:\.\d+)?)")
-_SGLANG_RANK = re.compile(r"DP\d+")
 _ROCM = ("platform rocm", "rocm.py", "+rocm", "/opt/rocm", "ROCM_ATTN", "ROCM_AITER", "VLLM_ROCM_")
 _WITHOUT_DIGITS = dict.fromkeys(DIGITS)
 _LINES_OF_A_START, _LINES_AFTER_AN_ERROR = 5000, 6
@@ -54,6 +52,14 @@ def log_events(path: Path, blocks: Iterable[str], warnings: list[str]) -> list[e
             "counted with the start before it."
         )
     return timeline.events
+
+
+def _number(text: str) -> float | None:
+    try:
+        value = float(text)
+    except ValueError:
+        return None
+    return value if 0 <= value < 1e9 else None
 
 
 class _Reader:
@@ -131,11 +137,8 @@ class _Reader:
 
     def _read_throughput(self, line: str) -> None:
         head, _, body = line.partition(_THROUGHPUT)
-        try:
-            tokens_per_second = float(body[:20].partition("t")[0])
-        except ValueError:
-            return
-        if 0 <= tokens_per_second < 1e9 and "prompt: " not in head:
+        tokens_per_second = _number(body[:20].partition("t")[0])
+        if tokens_per_second is not None and "prompt: " not in head:
             server, pid = self.processes.heard(head)
             _, named, engine = head.rpartition("Engine ")
             stream = pid + engine[:3] if named else pid
@@ -162,11 +165,12 @@ class _Reader:
     def _read_sglang_window(self, line: str) -> bool:
         head, _, body = line.partition("Decode batch")
         server = self._server(head, SGLANG)
-        if speed := _SGLANG_SPEED.search(body):
-            rank = _SGLANG_RANK.search(head) if "DP" in head else None
-            server.add_throughput(rank and rank[0], float(speed[1]), True)
-        if "accept" in body:
-            server.add_metrics(head, body.partition("graph")[0])
+        acceptance, _, speed = body.partition("(token/s):")
+        if (tokens_per_second := _number(speed.partition(",")[0])) is not None:
+            rank = head.rpartition("DP")[2][:2] if "DP" in head else ""
+            server.add_throughput(rank, tokens_per_second, True)
+        if "accept" in acceptance:
+            server.add_metrics(head, acceptance)
         return True
 
     def _read_llama_cpp_start(self, line: str) -> bool:

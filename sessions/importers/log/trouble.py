@@ -57,7 +57,7 @@ class Trouble:
     def serving(self) -> None:
         if self.lines and self._is_fatal():
             return
-        if self.served and not self._outlived and self.raised:
+        if self.lines and self.served and not self._outlived and self.raised:
             self._outlived = self._first_error()
         self.lines.clear()
         self.served = True
