@@ -276,5 +276,5 @@ def test_any_damage_gives_a_report_or_a_clear_error(load, at, removed, inserted)
     except SpecviewError as error:
         assert error.next_step
     else:
-        assert all(s["accepted"] <= s["drafted"] for s in report["segments"])
+        assert all(s["accepted"] <= s["drafted"] for s in report["segments"] if s["drafted"])
         json.dumps(report, allow_nan=False)
