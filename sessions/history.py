@@ -26,6 +26,17 @@ class History(Sequence[T]):
     def fork(self) -> Self:
         return copy.copy(self)
 
+    def until(self, length: int) -> Self:
+        """The fork that had that many items."""
+        fork = self.fork()
+        fork._length = length
+        return fork
+
+    @property
+    def storage_id(self) -> int:
+        """Equal for all its forks."""
+        return id(self._items)
+
     def __len__(self) -> int:
         return self._length
 

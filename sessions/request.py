@@ -3,52 +3,50 @@
 import copy
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from numbers import Integral
+from weakref import WeakValueDictionary
 
 import msgspec
+from msgspec.structs import replace
 
 from specview.sessions.events import RequestEnded, RequestStarted, Round
 from specview.sessions.history import History
 from specview.sessions.settings import Prompt
+from specview.sessions.spool import PickledList, SpooledList, pack_tuple, tuple_unpacker
+from specview.sessions.starts import Starts
 from specview.sessions.tally import Speed, Tally
 
-_FIELD_TYPES = tuple(field.type for field in msgspec.structs.fields(Round))
-_unpack = msgspec.msgpack.Decoder(tuple.__class_getitem__(_FIELD_TYPES)).decode
-_pack_into = msgspec.msgpack.Encoder().encode_into
+_unpack_round = tuple_unpacker(*(field.type for field in msgspec.structs.fields(Round)))
 
 
-class _PackedRounds:
-    """Rounds as bytes: about a seventh of the memory of the objects."""
+class _Rounds(SpooledList[Round]):
+    __slots__ = ()
 
-    __slots__ = ("_bytes", "_ends")
+    def pack(self, item: Round) -> bytes:
+        return pack_tuple(msgspec.structs.astuple(item))
 
-    def __init__(self) -> None:
-        self._bytes = bytearray()
-        self._ends = array("Q")
-
-    def append(self, round_: Round) -> None:
-        _pack_into(msgspec.structs.astuple(round_), self._bytes, -1)
-        self._ends.append(len(self._bytes))
-
-    def __len__(self) -> int:
-        return len(self._ends)
-
-    def __getitem__(self, index: int) -> Round:
-        start = self._ends[index - 1] if index else 0
-        return Round(*_unpack(self._bytes[start : self._ends[index]]))
+    def unpack(self, packed: bytes) -> Round:
+        return Round(*_unpack_round(packed))
 
 
 class Request:
-    __slots__ = ("ended", "id", "rounds", "segments", "speed", "started", "tally", "tokens")
-
-    def __init__(self, started: RequestStarted) -> None:
-        self.started = started
+    def __init__(self, started: RequestStarted, starts: Starts) -> None:
+        self.starts = starts
+        # Without the prompt's text and ids, which may have to be read back: for many at a time.
+        self.outline = replace(started, prompt=Prompt((), started.prompt.category), prompt_ids=())
         self.id = started.request
         self.ended: RequestEnded | None = None
-        self.rounds: History[Round] = History(_PackedRounds)
+        self.rounds: History[Round] = History(_Rounds)
+        self.superseded: tuple[History[Round], ...] = ()  # by recounts; a seek back needs them
         self.segments: tuple[int, ...] = ()  # those that it ran under, in order
         self.tokens = 0
         self.tally = Tally()
         self.speed = Speed()
+
+    @property
+    def started(self) -> RequestStarted:
+        return self.starts.of(self.id)
 
     @property
     def prompt(self) -> Prompt:
@@ -84,24 +82,76 @@ class Request:
         return fork
 
 
-class Requests(Mapping[int, Request]):
-    """By id, in the order of their start. An ended request never changes, so forks share it."""
+class _Ended(PickledList[Request]):
+    """A request that somebody still holds is given out again, since screens go by identity."""
+
+    __slots__ = ("_held", "_starts")
+    OBJECTS_KEPT = 512  # more than the screen and the findings read together
 
     def __init__(self) -> None:
-        self.ids: History[int] = History()
+        super().__init__()
+        self._held: WeakValueDictionary[int, Request] = WeakValueDictionary()
+
+    def append(self, item: Request) -> None:
+        self._held[len(self)], self._starts = item, item.starts
+        super().append(item)
+
+    def pack(self, item: Request) -> bytes:
+        bare = copy.copy(item)
+        del bare.starts
+        return super().pack(bare)
+
+    def unpack(self, packed: bytes) -> Request:
+        request = super().unpack(packed)
+        request.starts = self._starts
+        return request
+
+    def __getitem__(self, index: int) -> Request:
+        if (request := self._held.get(index)) is None:
+            request = self._held[index] = super().__getitem__(index)
+        return request
+
+
+class Ledger:
+    """What all forks of a session share: an ended request never changes."""
+
+    def __init__(self) -> None:
+        self.starts = Starts()
+        self._ended = _Ended()
+        self._ended_at = array("q")  # by the place of its start; -1 while it runs
+
+    def start(self, started: RequestStarted) -> None:
+        if self.starts.add(started):
+            self._ended_at.append(-1)
+
+    def end(self, request: Request) -> None:
+        if self._ended_at[place := self.starts.place(request.id)] < 0:
+            self._ended_at[place] = len(self._ended)
+            self._ended.append(request)
+
+    def ended(self, place: int) -> Request:
+        return self._ended[self._ended_at[place]]
+
+
+class Requests(Mapping[int, Request]):
+    """By id, in the order of their start."""
+
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self.ids: History[int] = History(partial(array, "Q"))
         self.running: dict[int, Request] = {}
-        self._ended: dict[int, Request] = {}
-        self._places: dict[int, int] = {}
 
     def start(self, started: RequestStarted) -> None:
         if started.request not in self:
-            self._places[started.request] = len(self.ids)
+            self.ledger.start(started)
             self.ids.append(started.request)
-            self.running[started.request] = Request(started)
+            self.running[started.request] = Request(started, self.ledger.starts)
 
     def recount(self, number: int, rounds: Iterable[Round]) -> None:
         """Makes a new Request, by which whatever has drawn the old one knows to draw again."""
-        request = self.running[number] = Request(self.running[number].started)
+        old = self.running[number]
+        request = self.running[number] = Request(old.started, old.starts)
+        request.superseded = (*old.superseded, old.rounds)
         for round_ in rounds:
             request.add_round(round_)
 
@@ -109,11 +159,11 @@ class Requests(Mapping[int, Request]):
         request = self.running.pop(ended.request, None)
         if request:
             request.ended = ended
-            self._ended.setdefault(request.id, request)
+            self.ledger.end(request)
         return request
 
     def place(self, request: int) -> int:
-        return self._places[request]
+        return self.ledger.starts.place(request)
 
     def fork(self) -> "Requests":
         fork = copy.copy(self)
@@ -122,9 +172,15 @@ class Requests(Mapping[int, Request]):
         return fork
 
     def __getitem__(self, request: int) -> Request:
-        if self._places[request] >= len(self.ids):
+        if running := self.running.get(request):
+            return running
+        if request not in self:
             raise KeyError(request)
-        return self.running.get(request) or self._ended[request]
+        return self.ledger.ended(self.place(request))
+
+    def __contains__(self, request: object) -> bool:
+        place = self.ledger.starts.find(int(request)) if isinstance(request, Integral) else None
+        return place is not None and place < len(self.ids)
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.ids)

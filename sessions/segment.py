@@ -1,13 +1,15 @@
 """The rounds made under one configuration."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 from specview.sessions.events import Counts, Round, SegmentStarted, Trial
 from specview.sessions.history import History
 from specview.sessions.settings import Drafting
+from specview.sessions.spool import SpooledList, pack_tuple, tuple_unpacker
 from specview.sessions.tally import Speed, Tally, ratio
 
 WINDOW_SECONDS = 1.0
@@ -24,6 +26,40 @@ class Window:
 
     def copy(self) -> "Window":
         return Window(self.start, self.end, self.tally.copy(), self.speed.copy())
+
+
+_tally_values = attrgetter(*(one.name for one in fields(Tally)))
+_TALLY_TYPES = [one.type for one in fields(Tally)]
+_unpack_window = tuple_unpacker(float, float, int, float, *_TALLY_TYPES)
+_unpack_answer = tuple_unpacker(int, *_TALLY_TYPES)
+_LOOKED_AT = 768  # more windows or answers than the screen and the findings read together
+
+
+class _Windows(SpooledList[Window]):
+    __slots__ = ()
+    OBJECTS_KEPT = _LOOKED_AT
+
+    def pack(self, item: Window) -> bytes:
+        span = (item.start, item.end, item.speed.tokens, item.speed.seconds)
+        return pack_tuple((*span, *_tally_values(item.tally)))
+
+    def unpack(self, packed: bytes) -> Window:
+        start, end, tokens, seconds, *tally = _unpack_window(packed)
+        return Window(start, end, Tally(*tally), Speed(tokens, seconds))
+
+
+class _Answers(SpooledList[tuple[int, Tally]]):
+    """Each with its request."""
+
+    __slots__ = ()
+    OBJECTS_KEPT = _LOOKED_AT
+
+    def pack(self, item: tuple[int, Tally]) -> bytes:
+        return pack_tuple((item[0], *_tally_values(item[1])))
+
+    def unpack(self, packed: bytes) -> tuple[int, Tally]:
+        request, *tally = _unpack_answer(packed)
+        return request, Tally(*tally)
 
 
 class Timed(NamedTuple):
@@ -57,9 +93,9 @@ class Segment:
         self.trials: History[Trial] = History()
         self.stretches: History[Stretch] = History()
         self._at_plain_step: tuple[int, float] | None = None  # the tokens and seconds until then
-        self.closed_windows: History[Window] = History()
+        self.closed_windows: History[Window] = History(_Windows)
         self._window: Window | None = None
-        self._ended_answers: History[tuple[int, Tally]] = History()  # each with its request
+        self._ended_answers: History[tuple[int, Tally]] = History(_Answers)
         self._open_answers: dict[int, Tally] = {}
         self._answers_at_last_trial = 0
 

@@ -8,6 +8,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from specview.sessions.history import History
 from specview.sessions.segment import Segment, Window
 from specview.sessions.session import Session
 from specview.sessions.tally import Tally
@@ -23,6 +24,7 @@ class Pool(Segment):
     def __init__(self, parts: Sequence[Segment]) -> None:
         super().__init__(replace(parts[-1].started, sampling=None))
         self._sampled = parts[-_PARTS_SAMPLED:]
+        self.closed_windows = History()  # a pool is short-lived, and the spool forgets nothing
         self.seen = Tally.total(part.tally for part in parts)
         for part in parts:
             self.all_rounds += part.all_rounds

@@ -1,6 +1,5 @@
 """Moves through a recording, forwards and backwards, by feeding the fold."""
 
-import functools
 import itertools
 import zlib
 from array import array
@@ -20,8 +19,10 @@ from specview.sessions.events import (
     SegmentStarted,
     Trial,
 )
+from specview.sessions.recording.checkpoints import Checkpoints
 from specview.sessions.recording.reader import RecordingReader
 from specview.sessions.session import Session
+from specview.sessions.spool import SpooledList
 
 CHUNK_EVENTS = 1000  # between checkpoints: the most that a seek has to fold
 LONGEST_PAUSE = 1.5  # seconds; start-up and thinking time are skipped
@@ -41,11 +42,11 @@ class Player:
         self.caught_up = False
         self.segment_starts: list[int] = []  # as steps
         self._chunk_events = chunk_events
-        self._checkpoints = [self.session.fork()]
-        self._chunks: list[bytes] = []
+        self._checkpoints = Checkpoints(self.whole)
+        self._checkpoints.append(self.whole)
+        self._chunks = _Chunks(self.whole)
         self._tail: list[Event] = []
-        self._unpack = functools.lru_cache(1)(self._unpacked)
-        self._step_events = array("Q")
+        self._step_events = array("I")
         self._step_rates = array("b")  # percent accepted; -1 with no draft
         self._step_rejections = bytearray()
         self._position = 0  # events folded into `session`
@@ -74,8 +75,8 @@ class Player:
             self.whole.apply(event)
             self._tail.append(event)
             if len(self._tail) == self._chunk_events:
-                self._chunks.append(_packed(self._tail))
-                self._checkpoints.append(self.whole.fork())
+                self._chunks.append(self._tail)
+                self._checkpoints.append(self.whole)
                 self._tail = []
         self.caught_up = self._events - before != limit
         return self._events - before
@@ -87,7 +88,7 @@ class Player:
             target = self._step_events[step - 1] + 1 if step > 0 else self._step_events[0]
         chunk = target // self._chunk_events
         if not chunk * self._chunk_events <= self._position <= target:
-            self.session = self._checkpoints[chunk].fork()
+            self.session = self._checkpoints[chunk]
             self._position = chunk * self._chunk_events
         for event in itertools.islice(self._events_from(self._position), target - self._position):
             self.session.apply(event)
@@ -144,17 +145,8 @@ class Player:
     def _events_from(self, position: int) -> Iterator[Event]:
         first, skipped = divmod(position, self._chunk_events)
         for chunk in range(first, len(self._chunks) + 1):
-            events = self._unpack(self._chunks[chunk]) if chunk < len(self._chunks) else self._tail
+            events = self._chunks[chunk] if chunk < len(self._chunks) else self._tail
             yield from events[skipped if chunk == first else 0 :]
-
-    def _unpacked(self, chunk: bytes) -> list[Event]:
-        requests = self.whole.requests
-        return [
-            replace(requests[event.request].started, t=event.t)
-            if isinstance(event, RequestStarted)
-            else event
-            for event in _decode_chunk(zlib.decompress(chunk))
-        ]
 
     def _note_step(self, event: Event) -> None:
         if isinstance(event, Round | Counts | Trial):
@@ -168,7 +160,25 @@ class Player:
             self.segment_starts.append(self.steps)
 
 
-def _packed(events: list[Event]) -> bytes:
-    """Without the prompts, which may be long, and which `whole` holds anyway."""
-    bare = [RequestStarted(e.t, e.request) if isinstance(e, RequestStarted) else e for e in events]
-    return zlib.compress(msgspec.json.encode(bare), 1)
+class _Chunks(SpooledList[list[Event]]):
+    """Packed without the prompts, which may be long, and which `whole` holds anyway."""
+
+    OBJECTS_KEPT = 1
+
+    def __init__(self, whole: Session) -> None:
+        super().__init__()
+        self._starts = whole.requests.ledger.starts
+
+    def pack(self, item: list[Event]) -> bytes:
+        bare = [
+            RequestStarted(e.t, e.request) if isinstance(e, RequestStarted) else e for e in item
+        ]
+        return zlib.compress(msgspec.json.encode(bare), 1)
+
+    def unpack(self, packed: bytes) -> list[Event]:
+        return [
+            replace(self._starts.of(event.request), t=event.t)
+            if isinstance(event, RequestStarted)
+            else event
+            for event in _decode_chunk(zlib.decompress(packed))
+        ]

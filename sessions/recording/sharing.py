@@ -2,6 +2,7 @@
 
 import hashlib
 from array import array
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -10,10 +11,12 @@ from msgspec.structs import replace
 
 from specview.sessions.events import Event, RequestStarted, Shared
 from specview.sessions.settings import Message
+from specview.sessions.starts import Starts
 
 # Only whole blocks are shared, so a short prompt is always written out.
 BLOCK_IDS = 256
 BLOCK_CHARACTERS = 2048
+BLOCKS_REMEMBERED = 100_000  # over ten million tokens of beginnings, in 20 MB
 DAMAGED = "its beginning, which was on a damaged line"
 
 Place = TypeVar("Place")
@@ -23,7 +26,7 @@ class Shortener:
     """Remembers a digest of each beginning, and the first request that had it."""
 
     def __init__(self) -> None:
-        self._first: dict[bytes, int] = {}
+        self._first: OrderedDict[bytes, int] = OrderedDict()  # the last used comes last
 
     def __call__(self, event: Event) -> Event:
         if not isinstance(event, RequestStarted):
@@ -60,8 +63,11 @@ class Shortener:
         so_far, found = hashlib.blake2b(person=kind, digest_size=16), None
         for place, block in blocks:
             so_far.update(block)
-            if (first := self._first.setdefault(so_far.digest(), request)) != request:
+            if (first := self._first.setdefault(digest := so_far.digest(), request)) != request:
                 found = first, place
+                self._first.move_to_end(digest)
+        while len(self._first) > BLOCKS_REMEMBERED:
+            self._first.popitem(last=False)
         return found
 
 
@@ -87,10 +93,10 @@ def _text_blocks(messages: tuple[Message, ...]) -> Iterator[tuple[tuple[int, int
 
 
 class Restorer:
-    """Undoes a Shortener. What is put back is shared in memory too."""
+    """Undoes a Shortener."""
 
     def __init__(self) -> None:
-        self._earlier: dict[int, RequestStarted] = {}
+        self._earlier = Starts()
 
     def __call__(self, started: RequestStarted) -> RequestStarted:
         if started.shared:
@@ -99,21 +105,23 @@ class Restorer:
             except LookupError:
                 prompt = replace(started.prompt, body={})
                 return replace(started, prompt=prompt, prompt_ids=(), lacks=(DAMAGED,), shared=None)
-        self._earlier.setdefault(started.request, started)
+        self._earlier.add(started)
         return started
 
     def _whole(self, started: RequestStarted, shared: Shared) -> RequestStarted:
         prompt, ids, messages = started.prompt, started.prompt_ids, started.prompt.messages
         if shared.ids:
             request, count = shared.ids
-            ids = self._earlier[request].prompt_ids[:count] + ids
+            ids = self._earlier.of(request).prompt_ids[:count] + ids
         if shared.messages:
             request, whole, characters = shared.messages
-            theirs = self._earlier[request].prompt.messages
+            theirs = self._earlier.of(request).prompt.messages
             if characters:
                 content = theirs[whole].content[:characters] + messages[0].content
                 messages = (replace(messages[0], content=content), *messages[1:])
             messages = theirs[:whole] + messages
-        fields = {key: self._earlier[first].prompt.body[key] for key, first in shared.body.items()}
+        fields = {
+            key: self._earlier.of(first).prompt.body[key] for key, first in shared.body.items()
+        }
         prompt = replace(prompt, messages=messages, body=prompt.body | fields)
         return replace(started, prompt=prompt, prompt_ids=ids, shared=None)

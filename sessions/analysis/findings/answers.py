@@ -42,8 +42,8 @@ class _Sample(NamedTuple):
 
 def context_decay(session: Session) -> Iterator[Finding]:
     requests = some_requests(session, _REQUESTS, _LAST_REQUESTS)
-    requests = [request for request in requests if request.started.prompt_tokens is not None]
-    if all((r.started.prompt_tokens or 0) + r.tokens < _LEAST_GROWTH for r in requests):
+    requests = [request for request in requests if request.outline.prompt_tokens is not None]
+    if all((r.outline.prompt_tokens or 0) + r.tokens < _LEAST_GROWTH for r in requests):
         return
     share = _ROUNDS >> (len(requests) - 1).bit_length()
     alike: dict[object, list[_Sample]] = defaultdict(list)
@@ -52,7 +52,7 @@ def context_decay(session: Session) -> Iterator[Finding]:
             started = session.segments[sample.segment].started
             drafting = started.drafting
             setting = (drafting.method, drafting.drafter, started.sampling)
-            alike[setting, request.prompt.category].append(sample)
+            alike[setting, request.outline.prompt.category].append(sample)
     found = filter(None, map(_judge, alike.values()))
     yield from {finding.segment: finding for finding in found}.values()
 
@@ -60,7 +60,7 @@ def context_decay(session: Session) -> Iterator[Finding]:
 @lru_cache(maxsize=2 * _REQUESTS)
 def _samples(request: Request, length: int, count: int) -> list[_Sample]:
     """A round's context is estimated from its place, which saves reading those before it."""
-    start, step = request.started.prompt_tokens or 0, request.tokens / max(length, 1)
+    start, step = request.outline.prompt_tokens or 0, request.tokens / max(length, 1)
     rounds = ((at, request.rounds[at]) for at in spread(range(length), count))
     return [
         _Sample(start + round(at * step), request.id, round_.segment, round_.accepted > 0)

@@ -146,6 +146,6 @@ def _prompts_explain_it(session: Session, segment: Segment, since: float) -> boo
     """Prose after code can halve acceptance with nothing wrong."""
     requests = some_requests(session, _WINDOWS, _LAST_WINDOWS)
     requests = [request for request in requests if segment.id in request.segments]
-    earlier = {r.prompt.category for r in requests if r.ended and r.ended.t <= since}
-    alike = [r for r in requests if r.started.t >= since and r.prompt.category in earlier]
+    earlier = {r.outline.prompt.category for r in requests if r.ended and r.ended.t <= since}
+    alike = [r for r in requests if r.outline.t >= since and r.outline.prompt.category in earlier]
     return len(alike) < _FEWEST_ANSWERS
