@@ -40,7 +40,7 @@ REQUESTS = [
     {"messages": TURNS[:1], "tools": TOOLS, "tool_choice": NAMED, "max_tokens": 12},
     {"messages": TURNS, "tools": TOOLS, "max_tokens": 7, "presence_penalty": 1.5},
     {"messages": TURNS[:1], "response_format": SCHEMA, "max_tokens": 11},
-    {"messages": COUNT, "stop": [","], "max_tokens": 20},
+    {"messages": COUNT, "stop": [" is"], "max_tokens": 20},
 ]
 REQUESTS = [request | {"temperature": 0} for request in REQUESTS]
 
@@ -72,7 +72,7 @@ def assert_same(requests, captured):
     assert [one.prompt_ids for one in requests] == [one.prompt_ids for one in captured]
     assert [one.token_ids for one in requests[:3]] == [one.token_ids for one in captured[:3]]
     # The engine may run a step past a stop string, before the API server finds it.
-    ours, theirs = (one.text.partition(",") for one in (requests[3], captured[3]))
+    ours, theirs = (one.text.partition(" is") for one in (requests[3], captured[3]))
     assert ours[:2] == theirs[:2] and ours[1] and requests[3].tokens < 20
 
 
