@@ -20,6 +20,7 @@ COMMANDS = {
     "compare": "put recordings or segments side by side",
     "report": "print the figures and findings of a recording, log, /metrics dump or benchmark",
     "advise": "pick the best k from recordings or `vllm bench serve` results",
+    "whatif": "try another drafter or k on a recording, with no server",
     "export": "write a recording as HTML, SVG, CSV, JSON, an asciicast or Markdown",
     "learn": "take a ten-minute tour of speculative decoding",
     "doctor": "check vLLM, ROCm and the GPUs",

@@ -195,6 +195,14 @@ class Segment:
             self.counter_speed.add(counts.tokens, counts.seconds)
         self.closed_windows.append(window)
 
+    def add_answer(self, request: int, tally: Tally, rounds: int, tokens: int) -> None:
+        """A whole answer at once, as a what-if has it."""
+        self.revision += 1
+        self.seen.add(tally)
+        self.all_rounds += rounds
+        self.tokens += tokens
+        self._ended_answers.append((request, tally))
+
     def add_trial(self, trial: Trial) -> None:
         self.revision += 1
         self.trials.append(trial)

@@ -1,0 +1,109 @@
+"""The what-if table as text. The app lays out the same cells."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import Progress as Bar
+from rich.text import Text
+
+from specview.inspector.printing.page import Cell, Page
+from specview.inspector.printing.streams import say
+from specview.sessions.analysis.segment_figures import Figures
+from specview.sessions.figures import UNKNOWN, number, plural
+from specview.sessions.text import one_line
+from specview.sessions.whatif.rows import Row
+from specview.sessions.whatif.table import Progress, WhatIf
+
+PICKED = "▸"
+_NAME_WIDTH, _FEWEST_POSITIONS = 28, 7
+_RECORDED_SHOWN = 6
+_QUIET_SECONDS = 10  # between two lines of progress, where there is no terminal
+
+
+class Cells:
+    """The table's columns, with as many positions as the width has room for."""
+
+    def __init__(self, found: WhatIf, width: int) -> None:
+        self._found, self._picks, self._timed = found, found.picks, found.has_speedups
+        self.header = ["  setting", "k", *["speed-up"] * self._timed]
+        self.header += ["tok/round", "length", "rounds", "basis"]
+        self.align = "<" + ">" * (len(self.header) - 2) + "<<"
+        busiest = sorted(found.recorded, key=lambda figures: -(figures.drafted or 0))
+        recorded = sorted(busiest[:_RECORDED_SHOWN], key=lambda figures: figures.segment)
+        self.what_ifs = [self._cells(row.figures, row) for row in found.rows]
+        self.recorded = [self._cells(figures) for figures in recorded]
+        rows = [*self.what_ifs, *self.recorded]
+        used = sum(max(map(len, column)) + 2 for column in zip(self.header, *rows, strict=True))
+        room = max(width - used - 2, _FEWEST_POSITIONS)
+        self.header.append("% by position" if room >= len("% by position") else "% at 1…")
+        for cells, one in zip(rows, [*(row.figures for row in found.rows), *recorded], strict=True):
+            cells.append(_positions(one, room))
+
+    def _cells(self, figures: Figures, row: Row | None = None) -> list[str]:
+        mark = PICKED if any(row is pick for pick in self._picks) else " "
+        speedup = f"{row.speedup:.2f}×" if row and row.speedup else UNKNOWN
+        error = f"±{row.error:.2f}" if row and row.error else ""
+        return [
+            one_line(f"{mark} {self._found.name(row or figures)}", _NAME_WIDTH),
+            number(figures.k),
+            *[speedup if row else ""] * self._timed,
+            number(figures.tokens_per_round, 2),
+            number(figures.mean_accepted_length, 2) + error,
+            number(figures.rounds),
+            "recorded" if row is None else "exact" if row.exact else "estimated",
+        ]
+
+
+def _positions(figures: Figures, width: int) -> str:
+    text = " ".join(f"{100 * rate:2.0f}" for rate in figures.per_position or ())
+    return text if len(text) <= width else text[: text.rindex(" ", 0, width)].rstrip() + "…"
+
+
+def subject(found: WhatIf) -> str:
+    answers = found.answers.answers
+    tokens = sum(len(answer.tokens) for answer in answers)
+    return f"{plural(len(answers), 'answer')}, {plural(tokens, 'token')}" if answers else ""
+
+
+def print_what_if(console: Console, found: WhatIf, recording: str | None) -> None:
+    page = Page(console)
+    page.heading(f"What if, on {found.answers.model or 'this traffic'}", subject(found))
+    page.gap()
+    answer, limit = found.headline
+    page.say(Text(one_line(answer), "bold"))
+    page.say(limit)
+    page.gap()
+    cells = Cells(found, page.width)
+    rows: list[list[Cell]] = [
+        [Text(cell, "bold" if row[0].startswith(PICKED) else "") for cell in row]
+        for row in cells.what_ifs
+    ]
+    rows += [[Text(cell, "dim") for cell in row] for row in cells.recorded]
+    page.table(cells.header, rows, cells.align)
+    if found.notes:
+        page.gap()
+    for note in found.notes:
+        page.say(note, "• ")
+    if command := found.command(recording):
+        page.gap()
+        page.say(f"To measure the settings marked {PICKED}:")
+        console.print(Text(f"    {one_line(command)}", "bold"), soft_wrap=True)
+
+
+@contextmanager
+def progress_shown() -> Iterator[Progress]:
+    """On standard error: a bar in a terminal, else a line now and then."""
+    console, said = Console(stderr=True), time.monotonic()
+    with Bar(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("replaying", total=1)
+
+        def show(what: str, share: float) -> None:
+            nonlocal said
+            bar.update(task, description=f"replaying {what}", completed=share)
+            if bar.disable and time.monotonic() - said > _QUIET_SECONDS:
+                said = time.monotonic()
+                say(f"Replaying {what}: {share:.0%} of all is done.")
+
+        yield show

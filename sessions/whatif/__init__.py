@@ -1,0 +1,1 @@
+"""Settings that never ran, replayed over recorded answers."""

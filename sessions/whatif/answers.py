@@ -1,0 +1,80 @@
+"""The recorded answers that a drafter can be replayed over.
+
+Token ids are held as strings, one character each: Python searches and compares those in C.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from specview.sessions.figures import plural
+from specview.sessions.prompts.recorded import launch_of, requests_served
+from specview.sessions.request import Request
+from specview.sessions.session import Launch, Session
+
+UNKNOWN_TOKEN = chr(0x10FFFF)  # no vocabulary is that large
+NO_ANSWERS = (
+    "There is no answer with its token ids here, so no other drafter can be replayed. Logs, "
+    "counters and redacted recordings hold none."
+)
+_NO_IDS = "whose token ids were not recorded"
+
+
+def as_string(ids: Iterable[int]) -> str:
+    return "".join(map(chr, ids))
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    request: Request
+    prompt_ids: tuple[int, ...]  # empty where they are not known
+    tokens: str
+    greedy: bool
+
+    @property
+    def ended(self) -> float:
+        return self.request.ended.t if self.request.ended else float("inf")
+
+    def with_prompt(self) -> str:
+        return as_string(self.prompt_ids) + self.tokens
+
+
+@dataclass(frozen=True)
+class Answers:
+    answers: list[Answer]  # in the order in which they started
+    launch: Launch | None  # whose tokenizer and release they are of
+    left_out: Counter[str]  # by cause
+
+    @property
+    def model(self) -> str:
+        return self.launch.started.model if self.launch else ""
+
+    def notes(self) -> Iterator[str]:
+        if not (self.answers or self.left_out.keys() - {_NO_IDS}):
+            yield NO_ANSWERS
+            return
+        for cause, count in self.left_out.items():
+            yield f"Left out {plural(count, 'answer')} {cause}."
+
+
+def answers_of(session: Session) -> Answers:
+    answers, left_out = [], Counter[str]()
+    requests = [request for request in requests_served(session) if request.tokens > 1]
+    newest = launch_of(session, requests[-1]) if requests else session.launch
+    for request in requests:
+        ids, launch = request.token_ids, launch_of(session, request)
+        if len(ids) != request.tokens:
+            left_out[_NO_IDS] += 1
+        elif max(max(ids), max(request.prompt_ids, default=0)) >= ord(UNKNOWN_TOKEN):
+            left_out["with token ids that no vocabulary has"] += 1
+        elif launch and newest and launch.started.model != newest.started.model:
+            left_out["of another model than the last"] += 1
+        else:
+            greedy = _is_greedy(session, request)
+            answers.append(Answer(request, request.prompt_ids, as_string(ids), greedy))
+    return Answers(answers, newest, left_out)
+
+
+def _is_greedy(session: Session, request: Request) -> bool:
+    sampling = session.segments[request.segments[0]].started.sampling
+    return not request.prompt.body.get("temperature", sampling and sampling.temperature)

@@ -1,0 +1,80 @@
+"""From what a drafter would guess at each point of an answer to the rounds that it would make.
+
+The prefill gives the first token. Each later round starts where the one before it ended.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from specview.sessions.tally import Tally
+from specview.sessions.whatif.answers import Answer
+
+
+class Replayed(NamedTuple):
+    """One round."""
+
+    start: int  # the place in the answer of the draft's first token
+    draft: str
+    accepted: int
+
+
+class Guesses:
+    """A draft for each place in the answer. A smaller k takes the first tokens of each."""
+
+    def __init__(self, answer: str, drafts: Sequence[str]) -> None:
+        self.drafts = drafts
+        self._sizes = bytes(map(len, drafts))
+        self._right = {  # only for the places at which something would be accepted
+            at: right_tokens(draft, answer, at)
+            for at, (draft, token) in enumerate(zip(drafts, answer, strict=True))
+            if at and draft[:1] == token
+        }
+
+    def rounds(self, k: int) -> Iterator[Replayed]:
+        at = 1
+        while at < len(self.drafts):
+            accepted = min(self._right.get(at, 0), k)
+            yield Replayed(at, self.drafts[at][:k], accepted)
+            at += accepted + 1
+
+    def outcomes(self, k: int) -> Counter[tuple[int, int]]:
+        """Of `rounds`, how many had each pair of tokens drafted and tokens accepted."""
+        sizes = self._sizes.translate(bytes(range(k)) + bytes([k]) * (256 - k))
+        hits, misses, start = [], bytearray(), 1
+        for at, right in self._right.items():
+            if at >= start:
+                accepted = right if right < k else k
+                hits.append((sizes[at], accepted))
+                misses += sizes[start:at]  # each place between two hits is a round of its own
+                start = at + accepted + 1
+        misses += sizes[start:]
+        return Counter(hits) + Counter({(size, 0): misses.count(size) for size in range(k + 1)})
+
+
+# For one answer and some ks. It is given the answers in order, and may remember them.
+Guesser = Callable[[Answer, Sequence[int]], dict[int, Guesses]]
+
+
+def right_tokens(draft: str, answer: str, at: int) -> int:
+    """How many of the draft's first tokens the answer has from that place on."""
+    if answer.startswith(draft, at):
+        return len(draft)
+    count, room = 0, len(answer) - at
+    while count < room and draft[count] == answer[at + count]:
+        count += 1
+    return count
+
+
+def tally_of(outcomes: Counter[tuple[int, int]]) -> Tally:
+    """A round without a draft is not counted, as in vLLM."""
+    tally = Tally()
+    for (drafted, accepted), count in outcomes.items():
+        tally.widen(drafted)
+        tally.rounds += count if drafted else 0
+        tally.drafted += count * drafted
+        tally.accepted += count * accepted
+        for position in range(min(accepted + 1, drafted)):
+            tally.reached_at[position] += count
+            tally.accepted_at[position] += count if position < accepted else 0
+    return tally

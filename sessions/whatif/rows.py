@@ -1,0 +1,142 @@
+"""The figures of settings that never ran: replayed over the answers, or estimated from rounds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from specview.sessions.analysis.segment_figures import Figures, figures_of
+from specview.sessions.events import SegmentStarted
+from specview.sessions.segment import Segment
+from specview.sessions.session import Session
+from specview.sessions.settings import Drafting, Sampling
+from specview.sessions.whatif.answers import Answer, Answers
+from specview.sessions.whatif.guesses import tally_of
+from specview.sessions.whatif.lower_k import LowerK, Outcome, made_up_rounds
+from specview.sessions.whatif.settings import Family
+from specview.sessions.whatif.suffix import Suffix
+
+SAMPLED = (
+    "Some answers were sampled. A drafter that does not itself sample has these figures in "
+    "expectation. Its very rounds cannot be known, since the text would have been another."
+)
+NO_PROMPT_IDS = (
+    "Some prompts' token ids were not recorded, so the drafter does not see them, and the real "
+    "figures are likely higher. Record the traffic again for exact ones."
+)
+OVERLAPPED = (
+    "Some answers ran at the same time. Suffix is replayed with only those that had ended before "
+    "each began, so it may do a little better."
+)
+_MATCH_KEYS = ("prompt_lookup_min", "prompt_lookup_max", "suffix_decoding_max_tree_depth")
+
+
+@dataclass(frozen=True)
+class Row:
+    drafting: Drafting
+    figures: Figures
+    doubts: tuple[str, ...]  # why it is an estimate; none where it is exact
+    family: Family | None = None  # None: a lower k of `source`
+    source: Segment | None = None
+    error: float | None = None  # of an estimate's accepted length, in tokens
+    speedup: float | None = None  # a prediction
+
+    @property
+    def exact(self) -> bool:
+        return not self.doubts
+
+    @property
+    def per_round(self) -> float:
+        """Tokens, over all rounds. Unlike accepted length, it compares between methods."""
+        return self.figures.tokens_per_round or 1.0
+
+    @property
+    def match(self) -> str:
+        """The match lengths of a drafter that copies, as in "n=2–5"."""
+        options = self.drafting.options if self.drafting.copies else {}
+        lengths = dict.fromkeys(str(options[key]) for key in _MATCH_KEYS if key in options)
+        return f"n={'–'.join(lengths)}" * bool(lengths)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.figures.as_json() | {
+            "segment": self.source and self.source.id,
+            "launch": self.source and self.source.started.launch,
+            "options": self.drafting.options,
+            "exact": self.exact,
+            "error": self.error,
+            "predicted_speedup": self.speedup,
+        }
+
+
+def replayed_rows(
+    family: Family, found: Answers, ks: Sequence[int], advance: Callable[[Answer], None]
+) -> list[Row]:
+    """`advance` hears of each answer that is done."""
+    if not (answers := found.answers):
+        return []
+    sampling = Sampling() if all(answer.greedy for answer in answers) else None
+    segments = {k: _segment(replace(family.drafting, k=k), found.model, sampling) for k in ks}
+    guesser = family.guesser()
+    for answer in answers:
+        for k, guesses in guesser(answer, ks).items():
+            _add(segments[k], answer.request.id, guesses.outcomes(k), len(answer.tokens))
+        advance(answer)
+    doubts = [family.doubt]
+    if not sampling:
+        doubts.append(SAMPLED)
+    if not all(answer.prompt_ids for answer in answers):
+        doubts.append(NO_PROMPT_IDS)
+    if isinstance(guesser, Suffix) and guesser.overlapped:
+        doubts.append(OVERLAPPED)
+    return [
+        Row(one.drafting, figures_of(Session(), one), tuple(filter(None, doubts)), family)
+        for one in segments.values()
+    ]
+
+
+def lower_k_rows(session: Session, source: Segment, ks: Sequence[int]) -> Iterator[Row]:
+    estimator, answers, scale = lower_k_of(source), rounds_by_answer(session, source), 1.0
+    totals_alone = not answers
+    if totals_alone:
+        rounds, scale = made_up_rounds(source.tally)
+        answers = {0: rounds}
+    sample = [outcome for rounds in answers.values() for outcome in rounds]
+    launch = session.launch_of(source)
+    model = source.started.model or (launch.started.model if launch else "")
+    for k in ks:
+        segment = _segment(replace(source.drafting, k=k), model, source.started.sampling)
+        for request, rounds in answers.items():
+            counts = Counter(estimator.outcomes(rounds, k))
+            outcomes = Counter({key: round(count * scale) for key, count in counts.items()})
+            _add(segment, request, outcomes)
+        figures = figures_of(Session(), segment)
+        error = round(estimator.error(sample, k) * (figures.mean_accepted_length or 1), 3)
+        what = "totals" if totals_alone else "rounds"
+        doubt = f"A lower k of the recorded drafter is estimated from its {what}, to within the ±."
+        yield Row(segment.drafting, figures, (doubt,), source=source, error=error)
+
+
+def lower_k_of(source: Segment) -> LowerK:
+    return LowerK(source.tally, source.drafting.method)
+
+
+def rounds_by_answer(session: Session, source: Segment) -> dict[int, Sequence[Outcome]]:
+    """Empty where only totals are known."""
+    answers = defaultdict[int, list[Outcome]](list)
+    for request in session.requests.values() if source.all_rounds else ():
+        for round_ in request.rounds if source.id in request.segments else ():
+            if round_.segment == source.id and not round_.estimated:
+                answers[request.id].append((round_.verified, round_.accepted))
+    return dict(answers)
+
+
+def _segment(drafting: Drafting, model: str, sampling: Sampling | None) -> Segment:
+    return Segment(SegmentStarted(0, 0, 0, drafting, sampling, model=model))
+
+
+def _add(segment: Segment, request: int, outcomes: Counter[Outcome], tokens: int = 0) -> None:
+    """A known length is that of a whole answer, whose first token is a round of the prefill."""
+    tally, rounds = tally_of(outcomes), outcomes.total() + bool(tokens)
+    segment.add_answer(request, tally, rounds, tokens or rounds + tally.accepted)

@@ -1,0 +1,98 @@
+"""Which settings to try, and how the recorded engine drafts those that need no model."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from specview.sessions.session import Launch, Session
+from specview.sessions.settings import Drafting
+from specview.sessions.whatif.guesses import Guesser
+from specview.sessions.whatif.ngram import Ngram
+from specview.sessions.whatif.suffix import DEPTH, MEMORY_TOKENS, Suffix
+
+USUAL_KS = (1, 3, 5, 8)
+LONGEST_MATCH = 64
+_VLLM_LENGTHS, _BUILTIN_LENGTHS = (5, 5), (2, 5)  # each engine's default
+_GPU_NGRAM_FROM, _GPU_SUFFIX_FROM, _READ_FROM = (0, 32), (0, 34), (0, 34)
+
+
+@dataclass(frozen=True)
+class Family:
+    """One way to draft, at any k."""
+
+    drafting: Drafting
+    guesser: Callable[[], Guesser]  # a new one, which remembers nothing
+    doubt: str = ""  # why its rounds are not exact, if they are not
+
+
+def ngram_options(shortest: int, longest: int) -> dict[str, Any]:
+    return {"prompt_lookup_min": shortest, "prompt_lookup_max": longest}
+
+
+def match_lengths(drafting: Drafting, launch: Launch | None) -> tuple[int, int]:
+    """As in vLLM, one bound given alone is both."""
+    given = [drafting.options.get(key) for key in ngram_options(0, 0)]
+    lengths = [n for n in given if type(n) is int and 1 <= n <= LONGEST_MATCH]
+    default = _BUILTIN_LENGTHS if _is_builtin(launch) else _VLLM_LENGTHS
+    return (min(lengths), max(lengths)) if lengths else default
+
+
+def ngram_families(
+    session: Session, launch: Launch | None, lengths: Sequence[tuple[int, int]] = ()
+) -> list[Family]:
+    """With no `lengths`: those that ran, vLLM's default, and a range that finds more matches."""
+    drafted = (segment.drafting for segment in session.segments.values())
+    ran = [match_lengths(one, launch) for one in drafted if one.method == "ngram"]
+    release = _release(launch)
+    on_gpu = release >= _GPU_NGRAM_FROM
+    doubt = ""
+    if _GPU_NGRAM_FROM <= release < _READ_FROM:
+        doubt = (
+            "N-gram is replayed as vLLM 0.35 drafts it, which 0.32 and 0.33 were not checked for."
+        )
+
+    def family(shortest: int, longest: int) -> Family:
+        ngram = Ngram(shortest, longest, on_gpu, padded=on_gpu and not _is_builtin(launch))
+        return Family(
+            Drafting("ngram", options=ngram_options(shortest, longest)), lambda: ngram, doubt
+        )
+
+    return [
+        family(*one) for one in dict.fromkeys(lengths or [*ran, _VLLM_LENGTHS, _BUILTIN_LENGTHS])
+    ]
+
+
+def suffix_family(session: Session, launch: Launch | None, depth: int | None = None) -> Family:
+    """With the options that it ran with, if it ran."""
+    drafted = (segment.drafting for segment in reversed(session.segments.values()))
+    ran = next((one.options for one in drafted if one.method == "suffix"), {})
+    options = {
+        key: value
+        for key, value in ran.items()
+        if key.startswith("suffix_decoding_") and type(value) is int and value >= 0
+    }
+    if depth:
+        options["suffix_decoding_max_tree_depth"] = depth
+    depth = min(options.get("suffix_decoding_max_tree_depth") or DEPTH, LONGEST_MATCH)
+    memory = options.get("suffix_decoding_corpus_tokens", MEMORY_TOKENS)
+    memory *= options.get("suffix_decoding_max_cached_requests") != 0
+    on_gpu = _release(launch) >= _GPU_SUFFIX_FROM
+    doubt = "Before vLLM 0.34, suffix drafts with Arctic's tree, which is only approximated here."
+    return Family(
+        Drafting("suffix", options=options),
+        lambda: Suffix(depth, memory, padded=on_gpu),
+        "" if on_gpu else doubt,
+    )
+
+
+def _is_builtin(launch: Launch | None) -> bool:
+    return launch is not None and launch.started.engine == "torch"
+
+
+def _release(launch: Launch | None) -> tuple[int, ...]:
+    """The newest, where the recording names none. A build from source may call itself 0.1."""
+    version = launch.ready.versions.get("vllm", "") if launch and launch.ready else ""
+    found = re.match(r"(\d{1,4})\.(\d{1,4})", version)
+    release = tuple(map(int, found.groups())) if found else (0, 0)
+    return release if release > (0, 1) else _READ_FROM

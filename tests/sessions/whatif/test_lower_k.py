@@ -1,0 +1,42 @@
+from collections import defaultdict
+from statistics import fmean
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from specview.sessions import events as ev
+from specview.sessions.catalogue import amd_sweeps
+from specview.sessions.session import Session
+from specview.sessions.settings import Drafting
+from specview.sessions.whatif.lower_k import ERROR_IN_TURN, ERROR_OF_A_BLOCK
+from specview.sessions.whatif.table import what_if
+from tests.support.made_up import made_up_run
+
+
+def from_totals(row, ks):
+    at = tuple(round(2000 * rate) for rate in row.per_position)
+    segment = ev.SegmentStarted(0, 1, 1, Drafting(row.method, None, row.k))
+    return what_if(Session([segment, ev.Counts(1, 1, 2000, 2000 * row.k, sum(at), at)]), ks=ks).rows
+
+
+def test_on_amds_sweeps_the_estimate_from_the_largest_k_is_within_its_stated_error():
+    panels, misses, covered = defaultdict(dict), defaultdict(list), []
+    for row in amd_sweeps():
+        panels[row.target, row.method, row.workload][row.k] = row
+    for (_, method, _), by_k in panels.items():
+        for row in from_totals(by_k[max(by_k)], list(by_k)):
+            real = by_k[row.drafting.k].mean_accepted_length
+            miss = abs(row.figures.mean_accepted_length - real)
+            misses[method in ("dflash", "dspark")].append(miss / real)
+            covered.append(miss <= row.error)
+    assert len(covered) > 100 and fmean(covered) >= 0.95
+    assert max(misses[False]) < ERROR_IN_TURN and max(misses[True]) < ERROR_OF_A_BLOCK
+
+
+@given(st.integers(0, 1000), st.integers(1, 5))
+def test_a_lower_k_covers_the_same_tokens(seed, k):
+    session = Session(made_up_run(answers=2, tokens=40, ks=(6,), seed=seed))
+    [row] = what_if(session, families=[], ks=[k, 6, 7]).rows
+    figures = row.figures
+    assert not row.exact and figures.k == k and len(figures.per_position) == k
+    assert 0 <= figures.all_rounds + figures.accepted - session.tokens <= 2
