@@ -1,0 +1,150 @@
+"""The target's answers, with the hidden states and the likeliest tokens at every position.
+
+Hundreds of answers are written in step, in bfloat16, which is several times cheaper for each token
+than `generate`.
+"""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+from torch.nn.functional import pad, rms_norm, silu
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from scripts.drafters.prompts import training_prompts
+
+TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct"
+KEPT = (2, 14, 23, 30)  # the residual stream after this many layers, as vLLM counts them
+ROWS = 256
+ANSWER_LENGTH = 128
+LIKELIEST = 8
+SYSTEM = 24  # every chat starts with this many tokens of the default system prompt
+POOL = 8  # batches whose prompts are sorted by length together
+GROWTH = 8  # positions that the caches grow by; products over a whole cache are the fastest
+TEMPERATURES = (0.01, 0.01, 0.6, 0.9)  # sampled answers wander into more varied text
+
+
+def packed(*linears: Any) -> Any:
+    weight = torch.cat([linear.weight for linear in linears])
+    weight = torch.ops.mkldnn._reorder_linear_weight(weight, ROWS)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+
+
+class Target:
+    def __init__(self) -> None:
+        module = AutoModelForCausalLM.from_pretrained(TARGET, dtype=torch.bfloat16)
+        self.body = module.requires_grad_(False).model
+        self.head = packed(module.lm_head)
+        self.products = [
+            (
+                packed(layer.self_attn.q_proj, layer.self_attn.k_proj, layer.self_attn.v_proj),
+                packed(layer.self_attn.o_proj),
+                packed(layer.mlp.gate_proj),
+                packed(layer.mlp.up_proj),
+                packed(layer.mlp.down_proj),
+            )
+            for layer in self.body.layers
+        ]
+
+    def step(self, ids: Tensor, position: int, caches: list[Tensor]) -> Tensor:
+        """One position of every row. A cache is [keys or values, row, head, position, size]."""
+        x, rows, kept = self.body.embed_tokens(ids), len(ids), []
+        cos, sin = self.body.rotary_emb(x, torch.tensor([[position]]))
+        sin[..., :32].neg_()
+        layers = zip(self.body.layers, self.products, caches, strict=True)
+        for depth, (layer, (qkv, output, gate, up, down), cache) in enumerate(layers, 1):
+            heads = qkv(normed(x, layer.input_layernorm)).view(rows, 15, 64)
+            heads[:, :12] = torch.addcmul(heads[:, :12].roll(32, -1) * sin, heads[:, :12], cos)
+            keys, values = cache
+            keys[:, :, position], values[:, :, position] = heads[:, 9:12] / 8, heads[:, 12:]
+            scores = heads[:, :9].view(rows, 3, 3, 64) @ keys.mT
+            scores[..., position + 1 :] = -torch.inf
+            seen = scores.softmax(-1) @ values
+            x = x + output(seen.reshape(rows, -1))
+            inner = normed(x, layer.post_attention_layernorm)
+            x = x + down(silu(gate(inner), inplace=True).mul_(up(inner)))
+            if depth in KEPT:
+                kept.append(x)
+        return torch.stack(kept, 1)
+
+    def likeliest(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """As `topk` of the logits, but it searches only the best groups of tokens."""
+        groups = self.head(normed(state, self.body.norm)).view(len(state), -1, 128)
+        best = groups.amax(-1).topk(LIKELIEST).indices
+        ids = (best[..., None] * 128 + torch.arange(128)).flatten(1)
+        ids = ids.gather(1, groups.flatten(1).gather(1, ids).float().topk(LIKELIEST).indices)
+        # bfloat16 rounds a large logit by an eighth, so these few are computed again.
+        rows = self.body.embed_tokens.weight[ids].float()
+        logits = (rows @ normed(state.float(), self.body.norm)[..., None])[..., 0]
+        logits, order = logits.sort(descending=True)
+        return ids.gather(1, order), logits
+
+
+def normed(x: Tensor, norm: Any) -> Tensor:
+    return rms_norm(x, x.shape[-1:], norm.weight.to(x.dtype), norm.variance_epsilon)
+
+
+@torch.inference_mode()
+def answer(target: Target, prompts: list[list[int]], temperatures: Tensor) -> dict[str, Tensor]:
+    """The rows end to end. A row has `lengths` positions, and its answer begins at `starts`."""
+    rows, starts = len(prompts), torch.tensor([len(prompt) for prompt in prompts])
+    length = int(starts.max()) + ANSWER_LENGTH
+    ids = torch.tensor([prompt + [0] * (length + 1 - len(prompt)) for prompt in prompts])
+    hidden = torch.zeros(rows, length, len(KEPT), 576, dtype=torch.bfloat16)
+    top_ids = torch.zeros(rows, length, LIKELIEST, dtype=torch.long)
+    top_logits = torch.zeros(rows, length, LIKELIEST)
+    caches = [torch.zeros(2, 1, 3, SYSTEM, 64, dtype=torch.bfloat16) for _ in target.products]
+    live, lengths = torch.arange(rows), torch.full((rows,), length)
+    for at in range(length):
+        if at >= SYSTEM and at % GROWTH == 0:
+            going = (lengths[live] == length).nonzero()[:, 0]
+            if not len(going):
+                break
+            for i, cache in enumerate(caches):
+                caches[i] = pad(cache.expand(2, len(live), -1, -1, -1)[:, going], (0, 0, 0, GROWTH))
+            live = live[going]
+        hidden[live, at] = target.step(ids[:1, at] if at < SYSTEM else ids[live, at], at, caches)
+        if at + 1 < starts.min():
+            continue
+        choices, logits = target.likeliest(hidden[live, at, -1])
+        top_ids[live, at], top_logits[live, at] = choices, logits
+        drawn = (logits / temperatures[live, None]).softmax(-1).multinomial(1)
+        writing = at + 1 >= starts[live]
+        ids[live[writing], at + 1] = choices.gather(1, drawn)[writing, 0]
+        ended = live[writing & (ids[live, at + 1] == target.body.config.eos_token_id)]
+        lengths[ended] = lengths[ended].clamp(max=at + 1)
+    used = torch.arange(length) < lengths[:, None]
+    by_position = {"ids": ids[:, :-1], "next_ids": ids[:, 1:], "hidden": hidden}
+    by_position |= {"top_ids": top_ids, "top_logits": top_logits}
+    by_row = {"starts": starts, "lengths": lengths}
+    return {name: values[used] for name, values in by_position.items()} | by_row
+
+
+def tokenized(prompts: list[str]) -> list[list[int]]:
+    chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
+    tokenizer = AutoTokenizer.from_pretrained(TARGET)
+    return tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
+
+
+def write_answers(folder: Path, batches: range) -> None:
+    """Each batch has its own seed and file, so a run can be split or taken up again."""
+    paths = {batch: folder / f"answers-{batch:03}.safetensors" for batch in batches}
+    if all(path.exists() for path in paths.values()):
+        return
+    target, vocabulary = Target(), AutoTokenizer.from_pretrained(TARGET).get_vocab()
+    pools = batches[-1] // POOL + 1
+    prompts = tokenized(training_prompts(pools * POOL * ROWS, vocabulary, seed=0))
+    for batch, path in paths.items():
+        if path.exists():
+            continue
+        pool, part = divmod(batch, POOL)
+        alike = sorted(prompts[pool * POOL * ROWS :][: POOL * ROWS], key=len)
+        torch.manual_seed(batch)
+        began, temperatures = time.process_time(), torch.tensor(TEMPERATURES).repeat(ROWS)[:ROWS]
+        made = answer(target, alike[part * ROWS :][:ROWS], temperatures)
+        save_file(made, path)
+        tokens = int((made["lengths"] - made["starts"]).sum())
+        print(f"{path.name}: {tokens} tokens in {time.process_time() - began:.0f} s", flush=True)

@@ -1,0 +1,95 @@
+"""Teaches a network the target's distribution of the next tokens, and its last hidden state."""
+
+import random
+import time
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import log_softmax, rms_norm, smooth_l1_loss
+
+from scripts.drafters.batches import Answers, Batch
+from scripts.drafters.networks import WIDTH, Chained, Network, at
+
+CHOICES = 4  # of the target's likeliest tokens, how many are taught
+SHARPNESS = 1.6  # greedy acceptance gains from a teacher that is surer than the target
+RANDOM_WORDS = 512
+REGRESSION = 4.0  # the weight of the hidden state in the loss
+RATE = 7e-3
+POSITION_WEIGHTS = (1, 0.4, 0.2, 0.1)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    tokens: int  # of answers, in a batch
+    single: float  # this share of the steps, the first, drafts only one token, which is cheapest
+    lengths: tuple[int, ...]  # of the drafts after that, drawn for each batch
+
+
+def sampled_vocabulary(wanted: Tensor, frequencies: Tensor) -> tuple[Tensor, Tensor]:
+    """The batch's tokens and some others, and what makes up for the absent ones in a softmax."""
+    size = len(frequencies)
+    words = torch.cat([wanted.flatten(), torch.randint(size, (RANDOM_WORDS,))]).unique()
+    expected = frequencies[words] * wanted.numel() / 2 + RANDOM_WORDS / size
+    return words, -(-(-expected).expm1()).log()
+
+
+def loss(network: Network, batch: Batch, k: int, frequencies: Tensor, final_norm: Tensor) -> Tensor:
+    place = torch.arange(batch.top_ids.shape[1])
+    possible = (place >= batch.starts[:, None] - 1) & (place < batch.lengths[:, None] - 1)
+    chained = isinstance(network, Chained)
+    count = int(possible.sum(1).float().mean() * (1 if chained else k**-0.6))
+    anchors = (torch.rand(possible.shape) + possible).topk(count).indices
+    counts = [count // 3**j + 1 if j and chained else count for j in range(k)]
+
+    parts = []
+    for j, state in enumerate(network.states(batch.context, anchors, counts)):
+        ahead = anchors[:, : counts[j]] + 1 + j
+        real = at(possible, ahead - 1 - j) & (ahead < batch.lengths[:, None])
+        rows, ahead = real.nonzero()[:, 0], ahead[real]
+        parts.append(
+            (state[real], rows, ahead, torch.full(rows.shape, POSITION_WEIGHTS[j] / len(rows)))
+        )
+    state, rows, ahead, weight = (torch.cat(values) for values in zip(*parts, strict=True))
+
+    top_ids = batch.top_ids[rows, ahead, :CHOICES]
+    taught = (batch.top_logits[rows, ahead, :CHOICES] * SHARPNESS).softmax(-1)
+    top_ids = top_ids.where(taught > 0.02, top_ids[:, :1])
+    words, correction = sampled_vocabulary(top_ids[taught > 0.02], frequencies)
+    previous = batch.context.next_ids[rows, ahead - 1]
+    logits = network.logits(state, previous, network.embedding[words]) + correction
+    chosen = log_softmax(logits, -1).gather(1, torch.searchsorted(words, top_ids))
+    wanted = rms_norm(batch.context.hidden[rows, ahead, -1].float(), (WIDTH,)) * final_norm
+    distance = smooth_l1_loss(state.float(), wanted, reduction="none").mean(-1)
+    return ((REGRESSION * distance - (taught * chosen).sum(-1)) * weight).sum()
+
+
+def distil(network: Network, answers: Answers, recipe: Recipe, final_norm: Tensor) -> None:
+    matrices = [p for p in network.parameters() if p.ndim == 2]
+    optimizers = [
+        torch.optim.Muon(
+            matrices,
+            weight_decay=0.1,
+            momentum=0.9,
+            ns_steps=4,
+            adjust_lr_fn="match_rms_adamw",
+        ),
+        torch.optim.AdamW([p for p in network.parameters() if p.ndim == 1], weight_decay=0),
+    ]
+    frequencies, began, errors = answers.frequencies(), time.process_time(), []
+    for step, batch in zip(range(recipe.steps), answers.batches(recipe.tokens), strict=False):
+        k = 1 if step < recipe.single * recipe.steps else random.choice(recipe.lengths)
+        with torch.autocast("cpu", torch.bfloat16):
+            error = loss(network, batch, k, frequencies, final_norm)
+        error.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
+        rate = RATE * min((step + 1) / 10, 1, (1 - step / recipe.steps) / 0.8)
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
+            optimizer.zero_grad()
+        errors.append(error.item())
+        if (step + 1) % 50 == 0:
+            seconds, mean = time.process_time() - began, sum(errors[-50:]) / 50
+            print(f"step {step + 1}: loss {mean:.3f} after {seconds:.0f} s", flush=True)

@@ -1,0 +1,50 @@
+"""Writes a trained drafter into the package, with the names and the config that vLLM expects."""
+
+import json
+import lzma
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from scripts.drafters.networks import NETWORKS
+from specview.engine import bundled
+
+VOCABULARY = 12_288  # of the target's 49,152 tokens
+MIMO = {"architectures": ["MiMoForCausalLM"], "model_type": "qwen2", "num_nextn_predict_layers": 1}
+
+
+def commonest(frequencies: Tensor, count: int) -> Tensor:
+    """Few tokens are seen often enough to be ranked by that alone, but a low id is common too."""
+    prior = 0.2 / (torch.arange(len(frequencies)) + 1000)
+    return (frequencies + prior).topk(count).indices.sort().values
+
+
+def as_mimo(weights: dict[str, Tensor], target: dict[str, Tensor]) -> dict[str, Tensor]:
+    """vLLM has no Llama with an MTP head. MiMo is one but for its q, k and v biases, here zero."""
+    weights["final_layernorm.weight"] = weights.pop("norm.weight")
+    weights = {f"model.mtp_layers.0.{n.removeprefix('layer.')}": w for n, w in weights.items()}
+    return weights | {
+        name.replace("weight", "bias"): torch.zeros(len(weight))
+        for name, weight in (target | weights).items()
+        if name.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight"))
+    }
+
+
+def pack(method: str, weights: dict[str, Tensor], frequencies: Tensor, target: Path) -> None:
+    mapping = {}
+    if method == "mtp":
+        weights = as_mimo(weights, load_file(target / "model.safetensors"))
+        config = json.loads((target / "config.json").read_text()) | MIMO
+        del config["transformers.js_config"]
+    else:
+        tokens = commonest(frequencies, VOCABULARY)
+        mapping = {"d2t": tokens - torch.arange(VOCABULARY)}
+        if (name := "markov_head.markov_w2.weight") in weights:
+            weights[name] = weights[name][tokens]
+        config = NETWORKS[method].config | {"draft_vocab_size": VOCABULARY}
+    packed = save({name: weight.bfloat16() for name, weight in weights.items()} | mapping)
+    pairs = [{"id": lzma.FILTER_LZMA2, "lc": 0, "lp": 1, "pb": 1}]  # a number is two bytes
+    (bundled.HERE / f"{method}.safetensors.xz").write_bytes(lzma.compress(packed, filters=pairs))
+    (bundled.HERE / f"{method}.json").write_text(json.dumps(config, indent=1) + "\n")
