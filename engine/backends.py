@@ -60,7 +60,7 @@ class Backend:
         """Fills in a method or k that is None. May read config files, from the hub too."""
         from specview.engine.preflight.config import infer
 
-        return infer(options, own_layers=self.has("mtp"))
+        return infer(options, own_layers=self.serves)
 
     def vet(self, options: EngineOptions, force: bool) -> list[Problem]:
         """Raises what is certain to fail, and returns the rest."""

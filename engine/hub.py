@@ -150,11 +150,15 @@ class ModelFiles:
     One that is in the cache already needs no network.
     """
 
-    def __init__(self, name: str, report: Report) -> None:
+    def __init__(self, name: str, report: Report, tokenizer: bool = True) -> None:
+        """`tokenizer` tells whether a whole download has one, which a drafter head lacks."""
         self.name, self._report = name, report
         self._missing: list[str] = []
-        self.folder = _whole_folder(name) or self._download_small_files()
+        self.folder = _whole_folder(name, tokenizer) or self._download_small_files()
         self.has_tokenizer = _has_tokenizer(self.folder)
+
+    def config(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / "config.json").read_bytes()))
 
     def download_weights(self) -> None:
         if not self._missing:
@@ -224,7 +228,7 @@ def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB"
 
 
-def _whole_folder(name: str) -> Path | None:
+def _whole_folder(name: str, tokenizer: bool) -> Path | None:
     """None for a hub model that the cache does not hold whole."""
     path, config = Path(name).expanduser(), local_file(name, "config.json")
     if path.is_dir():
@@ -238,7 +242,8 @@ def _whole_folder(name: str) -> Path | None:
             f"{name} is not a folder.", "Give the folder that holds config.json, or a hub id."
         )
     folder = config and config.parent
-    return folder if folder and _has_every_weight(folder) and _has_tokenizer(folder) else None
+    whole = folder and _has_every_weight(folder) and (_has_tokenizer(folder) or not tokenizer)
+    return folder if whole else None
 
 
 def _has_tokenizer(folder: Path) -> bool:

@@ -18,7 +18,7 @@ class Method:
     drafter: Literal["needed", "optional", "never"]
     summary: str
     default_k: int = 4
-    builtin: bool = False  # the built-in engine has it too
+    builtin: bool = True  # the built-in engine has it too
     option_prefixes: tuple[str, ...] = ()  # speculative-config keys that only it takes
     inside_some_targets: bool = False  # DeepSeek V4 carries its own DSpark
 
@@ -41,10 +41,10 @@ METHODS = {
             7,
             inside_some_targets=True,
         ),
-        Method("draft_model", "Draft model", "needed", "a smaller model of the family", 4, True),
+        Method("draft_model", "Draft model", "needed", "a smaller model of the family", 4),
         Method("ngram", "N-gram", "never", "copies from the context", 4, True, ("prompt_lookup",)),
         Method("suffix", "Suffix", "never", "copies from past answers too", 8, False, ("suffix_",)),
-        Method("none", "No drafter", "never", "the target alone", 0, True),
+        Method("none", "No drafter", "never", "the target alone", 0),
     )
 }
 

@@ -1,5 +1,8 @@
 """The drafting settings that the built-in engine takes."""
 
+from msgspec.structs import replace
+
+from specview.engine import bundled
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.methods import METHODS
 from specview.sessions.errors import UsageError
@@ -33,6 +36,11 @@ def settle(drafting: Drafting, target: str) -> Drafting:
     if name == "ngram":
         match_lengths(drafting)
         return Drafting(name, None, k, drafting.options)
+    bundled.check(replace(drafting, method=name), target)
+    if name != "draft_model":
+        if not drafting.drafter and name != "mtp":
+            raise UsageError(f"The method {name} needs a drafter.", "Name it with --drafter.")
+        return Drafting(name, drafting.drafter, k)
     if not drafting.drafter and target != DEFAULT_TARGET:
         raise UsageError(
             "The method draft_model needs a drafter.",

@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 import transformers
 
+from specview.engine import bundled
 from specview.engine.builtin.checkpoints.checkpoint import UNLIMITED, Checkpoint, cannot_roll_back
 from specview.engine.builtin.checkpoints.device import (
     best_device,
@@ -16,9 +17,8 @@ from specview.engine.builtin.checkpoints.device import (
 )
 from specview.engine.builtin.checkpoints.loading import check_fit, dtype_name, load
 from specview.engine.builtin.decoding.answer import AnswerDecoder
-from specview.engine.builtin.decoding.drafters import Drafter, ModelDrafter, NgramDrafter
 from specview.engine.builtin.decoding.text import Vocabulary
-from specview.engine.builtin.drafting import match_lengths
+from specview.engine.builtin.loaded_drafters import Described, LoadedDrafters
 from specview.engine.builtin.models.reader import Model
 from specview.engine.builtin.models.threads import ThreadGovernor
 from specview.engine.hub import Report
@@ -35,9 +35,7 @@ class Engine:
 
     def __init__(self, report: Report) -> None:
         self._report = report
-        self._draft_model: Model | None = None  # stays loaded, so that switching back is instant
         self._answers: dict[int, AnswerDecoder] = {}
-        self._model_drafters: dict[int, ModelDrafter] = {}
         self._transcripts: dict[int, tuple[int, array[int]]] = {}  # prompt length, all tokens
         self._threads = ThreadGovernor()
         transformers.logging.disable_progress_bar()
@@ -46,7 +44,7 @@ class Engine:
         self._options = options
         self._probabilities = options.probabilities and options.kind != "measure"
         self._threads.adjust()
-        self._checkpoint = target = self._describe(options.model)
+        target = Checkpoint(options.model, options.trust_remote_code, self._report)
         if target.tokenizer is None:
             raise SpecviewError(
                 f"{target.name} has no tokenizer files.",
@@ -54,29 +52,25 @@ class Engine:
             )
         if drafting.method != "none" and not target.rolls_back:
             raise cannot_roll_back(target.name)
-        drafter = self._describe_drafter(drafting.drafter) if drafting.drafter else None
         self._device = best_device()
         self._dtype = pick_dtype(options.dtype, self._device, target.config)
-        check_fit([target, drafter] if drafter else [target], self._device, self._dtype)
+        self._drafters = LoadedDrafters(target, self._load, self._report)
+        drafter = self._drafters.describe(drafting)
+        models = [target, drafter] if isinstance(drafter, Checkpoint) else [target]
+        check_fit(models, self._device, self._dtype)
         self._vocabulary = Vocabulary(target.tokenizer)
         self._target = self._load(target)
-        if drafter:
-            self._draft_model = self._load_drafter(drafter)
-        self.prepare(drafting)
+        self.prepare(drafting, drafter)
+        if drafting.drafter == bundled.NAME and options.kind == "inspect":
+            for other in bundled.DRAFTINGS.values():  # they are tiny, and a change is then instant
+                self.prepare(other)
         return self._ready()
 
-    def prepare(self, drafting: Drafting) -> None:
+    def prepare(self, drafting: Drafting, described: Described | None = None) -> None:
         """Loads what that way of drafting needs, or refuses it."""
         if drafting.method != "none" and not self._target.rolls_back:
             raise cannot_roll_back(self._target.name)
-        if drafting.drafter and drafting.drafter != getattr(self._draft_model, "name", None):
-            self._report(ev.Stage(0, "load", drafting.drafter))
-            checkpoint = self._describe_drafter(drafting.drafter)
-            check_fit([checkpoint], self._device, self._dtype)
-            model = self._load_drafter(checkpoint)
-            self._report(ev.Stage(0, "load", drafting.drafter, 1.0))  # raises if it was given up
-            self._draft_model, self._model_drafters = model, {}
-            return_unused_memory()
+        self._drafters.load(drafting, self._target, described)
 
     def open(
         self, request: int, prompt: Prompt, sampling: Sampling, max_tokens: int | None
@@ -92,9 +86,10 @@ class Engine:
                 f"{target.context_length:,}, the answer included.",
                 "Shorten the prompt, or pick a model with a longer context.",
             )
-        self._answers[request] = AnswerDecoder(
+        self._answers[request] = answer = AnswerDecoder(
             request, tokens, sampling, max_tokens or DEFAULT_MAX_TOKENS, target, self._vocabulary
         )
+        answer.reader.tap(self._drafters.taps)
         return tokens, thinking
 
     @torch.inference_mode()
@@ -105,13 +100,15 @@ class Engine:
         self._threads.adjust()
         self.prepare(drafting)
         answer = self._answers[request]
-        event = answer.advance(
-            self._drafter(request, drafting), drafting.k or 0, self._probabilities
-        )
-        return event, answer.ending
+        drafter = self._drafters.for_answer(request, drafting, self._target, answer.reader)
+        return answer.advance(drafter, drafting.k or 0, self._probabilities), answer.ending
+
+    @torch.inference_mode()
+    def time_plain_step(self, request: int) -> float:
+        return self._answers[request].time_plain_step()
 
     def release(self, request: int) -> None:
-        self._model_drafters.pop(request, None)
+        self._drafters.release(request)
         if answer := self._answers.pop(request, None):
             self._transcripts[request] = (answer.prompt_length, array("i", answer.tokens))
             if len(self._transcripts) > TRANSCRIPTS_KEPT:
@@ -128,41 +125,11 @@ class Engine:
         logits = self._target.reader().logits(tokens[: prompt_length + index].tolist(), 1)[0]
         return float(logits[token_a] - logits[token_b])
 
-    def _drafter(self, request: int, drafting: Drafting) -> Drafter:
-        vocabulary = self._target.vocabulary
-        if drafting.method == "ngram":
-            return NgramDrafter(match_lengths(drafting), vocabulary)
-        if drafting.method == "draft_model" and self._draft_model:
-            if request not in self._model_drafters:
-                self._model_drafters[request] = ModelDrafter(self._draft_model, vocabulary)
-            return self._model_drafters[request]
-        return Drafter()
-
-    def _describe(self, name: str) -> Checkpoint:
-        return Checkpoint(name, self._options.trust_remote_code, self._report)
-
-    def _describe_drafter(self, name: str) -> Checkpoint:
-        drafter = self._describe(name)
-        drafter.check_drafts_for(self._checkpoint)
-        if not drafter.rolls_back:
-            raise cannot_roll_back(name)
-        return drafter
-
     def _load(self, checkpoint: Checkpoint) -> Model:
         self._threads.adjust()
+        check_fit([checkpoint], self._device, self._dtype)
         model = load(checkpoint, self._device, self._dtype, self._report)
         return_unused_memory()
-        return model
-
-    def _load_drafter(self, checkpoint: Checkpoint) -> Model:
-        model = self._load(checkpoint)
-        if not model.rolls_back:
-            raise cannot_roll_back(model.name)
-        if model.context_length < self._target.context_length:
-            message = (
-                f"{model.name} drafts only within its context of {model.context_length:,} tokens."
-            )
-            self._report(ev.Notice(0, "info", message))
         return model
 
     def _ready(self) -> ev.LaunchReady:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from specview.engine import bundled
 from specview.engine.hub import is_hub_id, read_json
 from specview.engine.methods import SUBFOLDER, method_named, subfolder_of
 from specview.engine.source import EngineOptions
@@ -140,16 +141,16 @@ class Config:
         return self.size("target_hidden_size", "backbone_hidden_size", "hidden_size")
 
     @property
-    def deepest_tap(self) -> int | None:
-        """How many layers a target needs, to give every hidden state that this drafter reads."""
+    def taps(self) -> tuple[int, ...]:
+        """This drafter reads the target's hidden states after these many layers, if it says."""
         for keys, offset in (
             (("eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids"), 0),
             (("target_layer_ids",), 1),
         ):
             taps = self.value(*keys)
-            if isinstance(taps, list) and (valid := [tap for tap in taps if _positive(tap)]):
-                return int(max(valid)) + offset
-        return None
+            if isinstance(taps, list) and taps:
+                return tuple(t + offset for t in taps if type(t) is int and 0 <= t < _SIZE_LIMIT)
+        return ()
 
 
 def method_in_name(model: str) -> str | None:
@@ -181,7 +182,9 @@ def infer(options: EngineOptions, own_layers: bool = True) -> Drafting:
     if drafting.method is None:
         drafting = replace(drafting, method=_method(options, own_layers))
     if drafting.k is None:
-        k = default_k(drafting.method or "", drafter_config(options.model, drafting))
+        ours = bundled.drafting_like(drafting)
+        config = drafter_config(options.model, drafting)
+        k = (ours and ours.k) or default_k(drafting.method or "", config)
         drafting = replace(drafting, k=k if options.max_k is None else min(k, options.max_k))
     return drafting
 
@@ -262,6 +265,8 @@ def drafter_config(model: str, drafting: Drafting) -> Config | None:
     """MTP layers, and some DSpark drafters, are part of the target."""
     if method_named(drafting.method or "").drafter == "never":
         return None
+    if drafting.method and bundled.drafting_like(drafting):
+        return Config(f"The bundled {drafting.method}", bundled.config(drafting.method))
     if drafting.drafter:
         return Config.read(drafting.drafter)
     if subfolder := subfolder_of(drafting):
@@ -270,6 +275,8 @@ def drafter_config(model: str, drafting: Drafting) -> Config | None:
 
 
 def _method(options: EngineOptions, own_layers: bool) -> str:
+    if options.drafting.drafter == bundled.NAME:
+        return "eagle3"
     if drafter := options.drafting.drafter:
         config = Config.read(drafter)
         return config.method if config else method_in_name(drafter) or "draft_model"

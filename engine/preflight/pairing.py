@@ -94,7 +94,7 @@ def _shapes(target: Config, drafter: Config) -> Iterator[Problem]:
         yield Problem(f"{lead} {cause}.", next_step, certain)
         return
     layers = target.size("num_hidden_layers")
-    tap, trained_on = drafter.deepest_tap, drafter.size("num_target_layers")
+    tap, trained_on = max(drafter.taps, default=0), drafter.size("num_target_layers")
     if layers and tap and tap > layers:
         cause = f"it reads layer {tap}, and {target.model} has {layers} layers"
         yield Problem(f"{lead} {cause}.", next_step, certain)

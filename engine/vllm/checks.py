@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 
+from specview.engine import bundled
 from specview.engine.gpus.gpu import Gpu, amount, gibibytes, select, visible
 from specview.engine.gpus.readers import first_working
 from specview.engine.hub import file_sizes, read_json
@@ -25,6 +26,10 @@ _INDEX = "model.safetensors.index.json"
 # With these, the weights on this machine's GPUs are not the checkpoint's size.
 _SHRINKING = ("--quantization", "--cpu-offload-gb", "--offload-group-size", "--config")
 _ELSEWHERE = ("--nnodes", "--distributed-executor-backend", "--data-parallel-size")
+_WITHOUT_HIDDEN_STATES = (
+    *("MiMoForCausalLM", "Gemma2ForCausalLM", "Gemma3ForCausalLM"),
+    *("GPT2LMHeadModel", "OPTForCausalLM", "BloomForCausalLM"),
+)
 _UNLOADED_SHARE = 0.2  # a checkpoint may hold parts that stay on disk, such as a vision tower
 _USUAL_SHARE = 0.9  # of a GPU, about what vLLM before 0.35 asks for by default
 _SPARE_SHARE = 0.03
@@ -68,6 +73,7 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
             f"{target.model} looks like a drafter, not a target.",
             "Name the model that it drafts for, and pass this one as --drafter.",
         )
+    yield from _hidden_states(options, method, target)
     if drafter and not mismatches:
         yield from pairing.pairing_problems(method, target, drafter)
     elif (subfolder := subfolder_of(drafting)) and not drafter:
@@ -79,6 +85,18 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
     elif not (drafting.drafter or subfolder) and method_named(method).drafter == "needed":
         yield from _missing_drafter(method, target)
     yield from _memory_problems(options, [target, drafter] if drafter else [target])
+
+
+def _hidden_states(options: EngineOptions, method: str, target: Config) -> Iterator[Problem]:
+    """spec_decode/eagle/eagle3_utils.py, which finds out only once the weights are loaded."""
+    gives_none = target.architecture in _WITHOUT_HIDDEN_STATES
+    if gives_none and method in ("eagle3", "dflash", "dspark"):
+        yield Problem(
+            f"{method} drafts from the target's hidden states, and vLLM gets none from "
+            f"{target.model}, a {target.architecture}.",
+            f"{pairing.other_drafters(target.model)} {bundled.working_pair(method)}",
+            certain=not options.arguments.has("--model-impl"),
+        )
 
 
 def against_schedule(options: EngineOptions) -> str:

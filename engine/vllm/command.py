@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Container, Mapping
 from typing import Any
 
+from specview.engine import bundled
 from specview.engine.methods import METHODS, PINNED_LENGTH, SUBFOLDER, method_named, subfolder_of
 from specview.engine.source import EngineOptions
 from specview.engine.vllm_arguments import K_KEY, Arguments, flag_named
@@ -30,7 +31,7 @@ def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
         return None
     own: dict[str, Any] = {
         "method": drafting.method,
-        "model": drafting.drafter,
+        "model": bundled.drafter_for_vllm(drafting),
         K_KEY: drafting.k,
         SUBFOLDER: subfolder_of(drafting),
     }
@@ -54,7 +55,10 @@ def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
 def serve_arguments(options: EngineOptions, config: dict[str, Any] | None) -> list[str]:
     """What follows the program. The user's arguments come last, so they win."""
     user = options.arguments
-    words = ["serve", options.model]
+    relabelled = config and bundled.relabelled_target(options.drafting)
+    words = ["serve", relabelled or options.model]
+    if relabelled and not user.has("--served-model-name"):
+        words += ["--served-model-name", options.model]
     if config:
         words += ["--speculative-config", json.dumps(config)]
     if options.dtype and not user.has("--dtype"):

@@ -8,6 +8,10 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
+import msgspec
+
+from specview.engine import bundled
+from specview.engine.bundled.building import build
 from specview.engine.feed import Feed
 from specview.engine.methods import PINNED_LENGTH, method_named
 from specview.engine.requests import LoopThread, QueuedSource, as_failure
@@ -19,6 +23,7 @@ from specview.engine.vllm.running.answers import VllmRequests
 from specview.engine.vllm.running.engine import EndReason
 from specview.engine.vllm.running.launch import Unsuitable, VllmLaunch
 from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.events import Event
 from specview.sessions.redact import with_secrets_of
 from specview.sessions.settings import MAX_K, Drafting
 
@@ -31,7 +36,7 @@ class VllmSource(QueuedSource):
 
     def __init__(self, options: EngineOptions, feed: Feed) -> None:
         super().__init__(feed, options.concurrency)
-        _check(options.drafting)
+        _check(options.drafting, options.model)
         self._options = options
         self._address = Address.chosen_by(options)
         self._reservation: socket.socket | None = None
@@ -54,7 +59,7 @@ class VllmSource(QueuedSource):
         self._thread.post(self._start)
 
     def configure(self, drafting: Drafting) -> None:
-        _check(drafting)
+        _check(drafting, self._options.model)
         self._claim()
         self._thread.post(self._want, with_secrets_of(self._options.drafting, drafting))
 
@@ -198,6 +203,9 @@ class VllmSource(QueuedSource):
                 return
             await self._stop("failed")
 
+    def _report(self, event: Event) -> None:
+        self.feed.emit(msgspec.structs.replace(event, t=self.feed.now()))
+
     def _plan(self, drafting: Drafting) -> asyncio.Future[Plan]:
         """On a thread that nothing has to wait for, since it may ask the hub."""
         planned: Future[Plan] = Future()
@@ -207,6 +215,8 @@ class VllmSource(QueuedSource):
                 program = find_vllm(self._options.vllm)
                 self._installation = self._installation or examine(program)
                 plan = plan_launch(replace(self._options, drafting=drafting), self._installation)
+                if ours := bundled.drafting_like(plan.drafting):
+                    build(ours.method or "", self._report)
                 if self._no_probe:
                     plan = replace(plan, max_k=None, no_probe=plan.no_probe or self._no_probe)
                 planned.set_result(plan)
@@ -278,7 +288,8 @@ def _start_failure(error: Exception) -> SpecviewError:
     return as_failure(error, "specview failed while starting vLLM.")
 
 
-def _check(drafting: Drafting) -> None:
+def _check(drafting: Drafting, model: str) -> None:
+    bundled.check(drafting, model)
     method, k = method_named(drafting.method or ""), drafting.k or 0
     if not 0 <= k <= MAX_K:
         raise UsageError(f"k = {k} is out of range.", f"Give a k from 0 to {MAX_K}.")

@@ -4,6 +4,7 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
+from specview.engine import bundled
 from specview.engine.backends import BACKENDS, VLLM, Backend, default_backend
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.conductor import RunPlan
@@ -76,6 +77,9 @@ def _model_and_config(
         unread = arguments.value("--config")
         why = f", and there is no file {unread} here" if unread else ""
         raise UsageError(f"The command after -- names no model{why}.", "Put MODEL after `serve`.")
+    drafters = args.drafter, config.get("model"), *(text.partition("=")[2] for text in args.method)
+    if not model and bundled.NAME in drafters:
+        return bundled.TARGET, config
     if not model or not backend.serves:
         return model or DEFAULT_TARGET, config
     from specview.engine import hub  # slow to import, and the built-in engine starts without
@@ -130,6 +134,8 @@ def _choices(
         if not drafter and name in ("", "draft_model") and options.model == DEFAULT_TARGET:
             name, drafter = "draft_model", DEFAULT_DRAFTER
         drafting = Drafting(name or None, drafter or None, k, config)
+        if takes_one:
+            bundled.check(drafting, options.model)
         drafting = backend.find_drafter(options.model, drafting)
         if name:
             backend.check_drafting(drafting)

@@ -67,8 +67,8 @@ async def test_a_pair_that_amd_gave_no_figures_for_shows_none():
 
 async def test_the_builtin_engine_is_offered_only_what_it_has():
     async with picker(engine="torch") as (pilot, got):
-        assert not any(name in shown(pilot.app) for name in ("suffix", "dflash"))
-        await pilot.press(*"mtp", "enter")
+        assert "suffix" not in shown(pilot.app)
+        await pilot.press(*"suffix", "enter")
         assert "need vLLM" in shown(pilot.app)
         await pilot.press("escape")
         assert got == [None]

@@ -68,7 +68,7 @@ def test_a_pasted_config_and_a_profile_reach_vllm_and_secrets_are_not_recorded(r
     [
         ("m --vllm /nowhere/vllm --method ngram -k 2 --prompt p", 1, "/nowhere/vllm"),
         ("m --engine torch --method ngarm --prompt p", 2, "Did you mean ngram"),
-        ("m --engine torch --method eagle3 --prompt p", 2, "needs vLLM"),
+        ("m --engine torch --method suffix --prompt p", 2, "needs vLLM"),
         ("m --engine vllm --method eagle3 --prompt p", 2, "needs a drafter"),
         ("m -k -1", 2, "out of range"),
         ("m -k 5 --max-k 3", 2, "above --max-k"),

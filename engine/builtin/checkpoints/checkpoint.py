@@ -1,6 +1,5 @@
 """A model as its config and tokenizer describe it, before any weights are fetched."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,7 +24,7 @@ class Checkpoint:
         self.files = ModelFiles(name, report)
         folder = self.files.folder
         with explained(name):
-            self._check_kind(json.loads((folder / "config.json").read_bytes()))
+            self._check_kind(self.files.config())
             self.config = AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
             self.tokenizer = (
                 AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
@@ -77,7 +76,7 @@ class Checkpoint:
         if kind not in CONFIG_MAPPING_NAMES:
             raise SpecviewError(
                 f"This version of transformers does not know {self.name}'s model type, {kind!r}.",
-                "Upgrade transformers. EAGLE and other drafter heads need --engine vllm.",
+                "Upgrade transformers. A drafter head goes in --drafter, with its --method.",
             )
         causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind)
         generates = any(name == causal or name.endswith(_GENERATING) for name in architectures)

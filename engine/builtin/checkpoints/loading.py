@@ -11,7 +11,7 @@ from specview.engine.builtin.checkpoints.checkpoint import Checkpoint, explained
 from specview.engine.builtin.checkpoints.device import free_bytes
 from specview.engine.builtin.models.general import GeneralReader
 from specview.engine.builtin.models.llama import Llama, LlamaReader, is_llama
-from specview.engine.builtin.models.products import speed_up_linears
+from specview.engine.builtin.models.products import Product, speed_up_linears
 from specview.engine.builtin.models.reader import Model, Reader
 from specview.engine.hub import Report, gigabytes
 from specview.sessions.errors import SpecviewError
@@ -52,34 +52,39 @@ def load(checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype, repor
         if missing := sorted(found["missing_keys"]):
             raise SpecviewError(
                 f"{name} lacks {len(missing)} of its weights, such as {missing[0]}.",
-                "Pick a whole language model. EAGLE and other drafter heads need --engine vllm.",
+                "Pick a whole language model. A drafter head goes in --drafter, with its --method.",
             )
         module = module.to(device).eval().requires_grad_(False)
-        reader, path = _fastest_reader(checkpoint, module, report)
+        reader, head, path = _fastest_reader(checkpoint, module, report)
         rolls_back = checkpoint.rolls_back and _agrees(reader, reader, _ROUNDING[dtype.itemsize])
         if not rolls_back:
             reader, path = partial(GeneralReader, module, False), _GENERAL
         stop_tokens = _stop_tokens(module, checkpoint.tokenizer)
         vocabulary = reader().logits([0, 1], 1).shape[1]
-    return Model(name, reader, vocabulary, checkpoint.context_length, stop_tokens, rolls_back, path)
+        embeddings = module.get_input_embeddings().weight
+    context = checkpoint.context_length
+    return Model(name, reader, vocabulary, context, stop_tokens, rolls_back, path, embeddings, head)
 
 
 def _fastest_reader(
     checkpoint: Checkpoint, module: Any, report: Report
-) -> tuple[Callable[[], Reader], str]:
+) -> tuple[Callable[[], Reader], Product, str]:
+    def head(x: torch.Tensor) -> Any:
+        return module.get_output_embeddings()(x.to(module.dtype)).float()
+
     general = partial(GeneralReader, module, True)
     quantised = getattr(checkpoint.config, "quantization_config", None)
     if (module.device.type, module.dtype) != ("cpu", torch.float32) or quantised:
-        return general, _GENERAL
+        return general, head, _GENERAL
     # Packed weights lie beside the others: in a lean pass until it is proven, else for good.
     copies = free_bytes(module.device) / (checkpoint.parameters * module.dtype.itemsize)
     if copies > (1.2 if is_llama(module) else 2.5):
         report(Stage(0, "compile", f"{checkpoint.name}: packing the weights"))
         if not is_llama(module):
             speed_up_linears(module)
-        elif _agrees(lean := partial(LlamaReader, Llama(module)), general, _ROUNDING[4]):
-            return lean, "lean Llama"
-    return general, _GENERAL
+        elif _agrees(lean := partial(LlamaReader, llama := Llama(module)), general, _ROUNDING[4]):
+            return lean, llama.head, "lean Llama"
+    return general, head, _GENERAL
 
 
 def _agrees(reader: Callable[[], Reader], reference: Callable[[], Reader], within: float) -> bool:

@@ -32,18 +32,18 @@ class AnswerDecoder:
         self.ending: Literal["stop", "length"] | None = None
         self._request = request
         self._limit = min(len(prompt) + max_tokens, target.context_length)
-        self._target, self._reader = target, target.reader()
-        self._sampler = Sampler(sampling)
+        self._target, self.reader = target, target.reader()
+        self._sampling, self._sampler = sampling, Sampler(sampling)
         self._vocabulary = vocabulary
         self._place = vocabulary.place_after(prompt)
 
     def advance(self, drafter: Drafter, k: int, probabilities: bool) -> Round:
         """The event's time, segment and seconds are the caller's to fill in."""
         prefill = len(self.tokens) == self.prompt_length
+        room = 0 if prefill else self._target.context_length - len(self.tokens) - 1
+        outcome = run_round(self.tokens, self.reader, drafter, min(k, room), self._sampler)
         if prefill and k:
             drafter.prefill(self.tokens)
-        room = 0 if prefill else self._target.context_length - len(self.tokens) - 1
-        outcome = run_round(self.tokens, self._reader, drafter, min(k, room), self._sampler)
         event = self._keep(outcome)
         if not prefill:
             event = replace(
@@ -52,6 +52,13 @@ class AnswerDecoder:
                 verify_seconds=round(outcome.verify_seconds, 6),
             )
         return self._with_probabilities(event, outcome) if probabilities else event
+
+    def time_plain_step(self) -> float:
+        """What the next token would cost with no drafter. The answer is left as it was."""
+        length = self.reader.length
+        outcome = run_round(self.tokens, self.reader, Drafter(), 0, Sampler(self._sampling))
+        self.reader.roll_back(length)
+        return outcome.draft_seconds + outcome.verify_seconds
 
     def _keep(self, outcome: Outcome) -> Round:
         draft, accepted = outcome.draft.tokens, outcome.accepted

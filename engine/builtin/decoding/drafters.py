@@ -15,6 +15,14 @@ class Draft:
     distributions: list[Tensor] = field(default_factory=list)  # q: what each was drawn from
     logits: list[Tensor] = field(default_factory=list)  # where a model made them
 
+    def choose(self, logits: Tensor, context: list[int], sampler: Sampler) -> int:
+        """Draws the draft's next token."""
+        q = sampler.distribution(logits, context + self.tokens)
+        self.tokens.append(sampler.draw(q))
+        self.distributions.append(q)
+        self.logits.append(logits)
+        return self.tokens[-1]
+
 
 class Drafter:
     """Drafts nothing, which makes a round one step of ordinary decoding."""
@@ -45,10 +53,7 @@ class ModelDrafter(Drafter):
         draft, known = Draft(), self._known(context)
         for _ in range(min(k, self.model.context_length - len(context))):
             logits = self._fitted(self._reader.logits(known + draft.tokens, rows=1)[0])
-            q = sampler.distribution(logits, context + draft.tokens)
-            draft.tokens.append(sampler.draw(q))
-            draft.distributions.append(q)
-            draft.logits.append(logits)
+            draft.choose(logits, context, sampler)
         return draft
 
     def roll_back(self, length: int) -> None:

@@ -1,6 +1,9 @@
 """Runs any causal model through its own `forward`."""
 
 import inspect
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -44,14 +47,29 @@ class GeneralReader(Reader):
             "use_cache": True,
             self._cache_name or "": self._cache,
         }
-        output = self._module(
-            input_ids=torch.tensor([tokens], device=device),
-            **{name: value for name, value in offered.items() if name in self._takes},
-        )
+        with self._tapped():
+            output = self._module(
+                input_ids=torch.tensor([tokens], device=device),
+                **{name: value for name, value in offered.items() if name in self._takes},
+            )
         if self._cache_name and not self._rolls_back:
             self._cache = output[self._cache_name]
         logits: Tensor = output.logits[0, -rows:]
         return logits
+
+    @contextmanager
+    def _tapped(self) -> Iterator[None]:
+        """Hooks, since the last of transformers' own hidden states is already normalised."""
+
+        def keep(depth: int, _: Any, inputs: tuple[Tensor, ...]) -> None:
+            self._keep_states(depth, inputs[0][0])
+
+        with ExitStack() as hooks:
+            for depth in self._states:
+                body = self._module.model
+                following = [*body.layers, body.norm][depth]
+                hooks.enter_context(following.register_forward_pre_hook(partial(keep, depth)))
+            yield
 
     def _forget(self, count: int) -> None:
         self._cache.crop(-count)

@@ -21,6 +21,9 @@ _NEGLIGIBLE = 2.0**-34  # of the largest weight: a thousandth of float32's own r
 
 def fastest_product(weight: Tensor, bias: Tensor | None) -> Product:
     """As `F.linear`. Builds of torch differ in their kernels, so each is tried first."""
+    plain = partial(linear, weight=weight, bias=bias)
+    if weight.device.type != "cpu":
+        return plain
     trial = torch.linspace(-1, 1, weight.shape[1])[None]
     expected = linear(trial, weight, bias)
     for kernel in (half_stored, prepacked):
@@ -28,7 +31,7 @@ def fastest_product(weight: Tensor, bias: Tensor | None) -> Product:
             product = kernel(weight, bias)
             if product and (product(trial) - expected).norm() <= 1e-5 * expected.norm():
                 return product
-    return partial(linear, weight=weight, bias=bias)
+    return plain
 
 
 def speed_up_linears(module: torch.nn.Module) -> None:

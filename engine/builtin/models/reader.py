@@ -1,11 +1,14 @@
 """What decoding needs of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
+from specview.engine.builtin.models.layer import CACHE_STEP
+from specview.engine.builtin.models.products import Product
 from specview.sessions.errors import SpecviewError
 
 PREFILL_CHUNK = 512  # bounds the memory that a long prompt takes
@@ -16,6 +19,7 @@ class Reader(ABC):
 
     def __init__(self) -> None:
         self.length = 0  # tokens in the cache
+        self._states: dict[int, Tensor] = {}  # by depth: [position, width]
 
     def logits(self, tokens: list[int], rows: int) -> Tensor:
         """Reads the tokens that are not in the cache yet.
@@ -34,10 +38,36 @@ class Reader(ABC):
             )
         return logits
 
+    def tap(self, depths: Iterable[int]) -> None:
+        """From now on, keeps each token's hidden state after that many layers.
+
+        Asking for a depth that is new means reading the text again.
+        """
+        if new := set(depths) - set(self._states):
+            self.roll_back(0)
+            self._states |= dict.fromkeys(new, torch.empty(0))
+
+    def states(self, tokens: list[int], depths: Sequence[int], start: int = 0) -> Tensor:
+        """For the tokens from `start` on, their states at those depths side by side."""
+        self.tap(depths)
+        if self.length < len(tokens):
+            self.logits(tokens, 1)
+        return torch.cat([self._states[depth][start : len(tokens)] for depth in depths], -1)
+
     def roll_back(self, length: int) -> None:
         if length < self.length:
             self._forget(self.length - length)
             self.length = length
+
+    def _keep_states(self, depth: int, x: Tensor) -> None:
+        """For `_read` to call."""
+        if (kept := self._states.get(depth)) is None:
+            return
+        end = self.length + len(x)
+        if len(kept) < end:
+            room = x.new_empty(end + CACHE_STEP - len(kept), x.shape[1], dtype=torch.float32)
+            kept = self._states[depth] = torch.cat([kept.to(x.device), room])
+        kept[self.length : end] = x
 
     @abstractmethod
     def _read(self, tokens: list[int], rows: int) -> Tensor:
@@ -57,3 +87,6 @@ class Model:
     stop_tokens: frozenset[int]
     rolls_back: bool
     path: str  # which implementation runs it
+    # What a drafter head borrows.
+    embeddings: Tensor
+    head: Product

@@ -216,7 +216,8 @@ def test_an_unknown_dtype(target):
 @pytest.mark.parametrize(
     ("drafting", "cause", "next_step"),
     [
-        (Drafting("eagle3", "some/head", 3), "no method 'eagle3'", "--engine vllm"),
+        (Drafting("suffix", None, 3), "no method 'suffix'", "--engine vllm"),
+        (Drafting("eagle3", None, 3), "needs a drafter", "--drafter"),
         (Drafting("draft_model"), "needs a drafter", "--drafter"),
         (Drafting("ngram", k=-1), "k cannot be -1", "from 0"),
         (Drafting("ngram", options={"quantization": "fp8"}), "no setting quantization", "Remove"),

@@ -141,8 +141,8 @@ def test_a_drafters_download_gives_way_to_a_cancel_or_a_newer_change(driver, hub
 
 
 def test_a_method_that_only_vllm_has_is_refused_on_the_spot(driver):
-    with pytest.raises(UsageError, match="no method 'mtp'"):
-        driver.source.configure(Drafting("mtp", None, 3))
+    with pytest.raises(UsageError, match="no method 'suffix'"):
+        driver.source.configure(Drafting("suffix", None, 3))
 
 
 def test_margin_favours_the_token_that_was_chosen(driver):
