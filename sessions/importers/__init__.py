@@ -1,13 +1,15 @@
 """Reads recordings, logs, /metrics pages and benchmark results as events, known by content."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event, LaunchStarted, SegmentStarted
+from specview.sessions.events import Event
 from specview.sessions.importers.bench import MAX_RESULTS, bench_events, is_bench, result_events
 from specview.sessions.importers.bench_table import Tables
 from specview.sessions.importers.log.lines import whole_lines
@@ -19,6 +21,11 @@ from specview.sessions.session import Session
 from specview.sessions.textfile import TextFile
 
 _HEAD_BYTES = 1 << 20  # a response has its metrics at the end
+# Before any quote on its line, since a response may only be talking of a log.
+_LOG_LINE = re.compile(
+    rb'^[^"\n]{0,300}?(?:pid=\d+\) |\.py:\d+\] |Decode batch|print_timing|Successful requests)',
+    re.M,
+)
 _Reader = Callable[[Path, Iterator[bytes], list[str]], Iterator[Event]]
 
 
@@ -39,9 +46,41 @@ def _pasted_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> 
             raise
         events = []
     yield from events
-    kinds = Counter(map(type, events))
-    numbered = max(kinds[LaunchStarted], kinds[SegmentStarted])
-    yield from result_events(path, tables.results(path, bool(events), warnings), warnings, numbered)
+    results = tables.results(path, bool(events), warnings)
+    yield from _after(events, result_events(path, results, warnings))
+
+
+def _beside_a_log(read: _Reader) -> _Reader:
+    """A page or a response that was pasted with a log must not hide that log's crash."""
+
+    def both(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[Event]:
+        head = next(blocks)
+        try:
+            events = list(_pasted_events(path, chain([head], blocks), warnings))
+        except NothingFound:
+            events = []
+        yield from events
+        if len(head) >= _HEAD_BYTES:
+            warnings.append(f"{path}: metrics and responses are read in its first megabyte alone.")
+        try:
+            yield from _after(events, list(read(path, iter([head]), warnings)))
+        except SpecviewError as error:
+            if not events:
+                raise
+            warnings.append(f"{error.message} The log beside it is read.")
+
+    return both
+
+
+def _after(earlier: list[Event], events: Iterable[Event]) -> Iterator[Event]:
+    """With launches and segments numbered on from the earlier ones."""
+    last = {
+        key: max((getattr(event, key, None) or 0 for event in earlier), default=0)
+        for key in ("launch", "segment")
+    }
+    for event in events:
+        numbers = {key: own + last[key] for key in last if (own := getattr(event, key, None))}
+        yield replace(event, **numbers)
 
 
 # The kind, its sign and its reader. The first that matches reads the file. A log has no sign at
@@ -84,6 +123,8 @@ def _open(file: TextFile, warnings: list[str]) -> tuple[str, Iterator[Event]]:
     if is_recording(head) and head.lstrip()[:2] not in (b"{\n", b"{\r"):
         return "recording", _recording_events(file, warnings)
     kind, read = next((kind, read) for kind, matches, read in _FORMATS if matches(head))
+    if kind != "log" and _LOG_LINE.search(head):
+        kind, read = "log", _beside_a_log(read)
 
     def content() -> Iterator[bytes]:
         yield from chain([head], blocks)

@@ -87,15 +87,11 @@ def bench_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> It
     return result_events(path, _results(path, blocks, warnings), warnings)
 
 
-def result_events(
-    path: Path, results: Iterable[Any], warnings: list[str], numbered: int = 0
-) -> Iterator[ev.Event]:
-    """Launches and segments are numbered on from `numbered`."""
+def result_events(path: Path, results: Iterable[Any], warnings: list[str]) -> Iterator[ev.Event]:
     workloads = Workloads()
-    for place, found in enumerate(results, 1):
-        number = numbered + place
-        name = f"{path}, result {place}" if place > 1 else str(path)
-        if place > MAX_RESULTS:
+    for number, found in enumerate(results, 1):
+        name = f"{path}, result {number}" if number > 1 else str(path)
+        if number > MAX_RESULTS:
             message = f"{path} holds more than {MAX_RESULTS:,} results, the limit."
             raise SpecviewError(message, "Pass a part of it.")
         try:
@@ -161,6 +157,12 @@ def _counts(name: str, segment: int, result: _Result, warnings: list[str]) -> ev
     accepted = sum(accepted_at) if accepted is None else accepted
     if accepted > drafted:
         raise SpecviewError(f"{name} has more accepted tokens than drafted ones.", _SAVE_AGAIN)
+    stated = result.spec_decode_acceptance_rate
+    if stated is not None and not rates and abs(100 * accepted - stated * drafted) > drafted:
+        warnings.append(
+            f"{name} is cut or edited: its counts do not give its rate, and are left out."
+        )
+        return ev.Counts(0, segment, rates=_rates_alone(name, result))
     k = drafted_k(rounds, drafted, accepted_at)
     short = drafted > rounds * len(rates) > 0
     if short or (rates and abs(sum(accepted_at) - accepted) > 0.01 * accepted + len(rates)):

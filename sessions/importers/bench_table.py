@@ -43,7 +43,7 @@ _LABELS = "|".join(re.escape(label).replace(r"\ ", " +") for label in _ROWS)
 _ROW = re.compile(
     rf"(?P<label>{_LABELS}|Position \d{{1,3}})[*`]*[:|\t ][ \t|*`:]*+"
     rf"(?P<value>{_NUMBER})(?P<beside>[%*`]*[ \t|]+[*`]*(?:{_NUMBER}[ \t%*`]*(?:\||$)|(?P=label)))?"
-    r"|(?P<rule>={20}=*+ *$|Serving Benchmark Result)"
+    r"|(?P<rule>={20}=*+|Serving Benchmark Result)"
     r"|Namespace\((?=[^\n]{0,4000}num_prompts=)[^\n]{0,4000}?\bmodel='(?P<model>[^'\n]{1,300})'",
     re.M,
 )

@@ -282,7 +282,7 @@ def model_id(name: str) -> str:
 
 
 def is_metrics(head: bytes) -> bool:
-    return _PAGE_START.search(head, 0, 1 << 16) is not None
+    return _PAGE_START.search(head) is not None
 
 
 def metrics_events(path: Path, blocks: Iterator[bytes]) -> Iterator[ev.Event]:

@@ -4,13 +4,17 @@ import contextlib
 import gzip
 import io
 import json
+import re
 import tempfile
 from pathlib import Path
 
+import msgspec
 from rich.console import Console
 
 from specview.engine.api.asking import request_for
+from specview.engine.attach.recount import recount
 from specview.engine.feed import Feed
+from specview.engine.gpus.readers import parse_rocm_smi
 from specview.engine.vllm.probe.messages import Drafts, Step, framed
 from specview.engine.vllm.rounds.channel import parse_messages
 from specview.engine.vllm.rounds.tracker import Tracker
@@ -20,13 +24,17 @@ from specview.sessions import events as ev
 from specview.sessions.analysis.summary import summary
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers import load_file
+from specview.sessions.importers.log.failures import explain
 from specview.sessions.prompts import read_prompts
 from specview.sessions.recording.player import Player
 from specview.sessions.settings import Prompt, Sampling
+from tests.engine.attach.test_recount import metrics as step_metrics
+from tests.engine.attach.test_recount import streamed
 from tests.engine.vllm.test_rounds import OPENING
 from tests.support.made_up import made_up_run, record
 
 CASES = Path(__file__).parents[1] / "sessions" / "importers" / "cases"
+PASTED = CASES.with_name("pasted")
 
 
 @contextlib.contextmanager
@@ -37,7 +45,7 @@ def as_file(data):
         yield Path(file.name)
 
 
-def logs(data):
+def imported(data):
     with as_file(data) as path:
         session = load_file(path).session
         json.dumps(summary(session), allow_nan=False)
@@ -45,8 +53,26 @@ def logs(data):
             print_report(Console(file=io.StringIO()), session)
 
 
+def logs(data):
+    imported(data)
+    assert explain(data.decode(errors="replace").splitlines(), 1, "It failed.").next_step
+
+
+def responses(data):
+    imported(data)
+    with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        estimates = streamed(1, 3, 1, 4)
+        rounds = recount(estimates, msgspec.json.decode(data)) or estimates
+        assert sum(one.kept for one in rounds) == 9
+
+
+def gpus(data):
+    for gpu in parse_rocm_smi(data.decode(errors="replace")):
+        assert gpu.index >= 0
+
+
 def recordings(data):
-    logs(data)
+    imported(data)
     with as_file(data) as path, contextlib.closing(Player(path, chunk_events=4)) as player:
         player.index()
         player.seek(player.steps // 2)
@@ -89,12 +115,45 @@ def recording_seeds():
     return [plain, gzip.compress(plain), plain.decode().encode("utf-16")]
 
 
+def pasted(*patterns):
+    return [path.read_bytes()[:4000] for one in patterns for path in sorted(PASTED.glob(one))]
+
+
 def log_seeds():
-    bench = {"model_id": "m", "output_throughput": 9.5, "duration": 2, "completed": 3}
-    bench |= {"spec_decode_num_drafts": 5, "spec_decode_per_position_acceptance_rates": [0.5]}
-    metrics = b'vllm:spec_decode_num_drafts_total{model_name="m",engine="0"} 5.0\n'
     cases = [path.read_bytes()[:3000] for path in sorted(CASES.iterdir())]
-    return [*cases, json.dumps(bench).encode(), metrics]
+    (crash,) = pasted("crash-*")
+    wrapped = b"\n".join(re.findall(rb".{1,80}", crash))
+    moved = [wrapped, crash.replace(b"\n", b" "), crash + metrics_seeds()[0]]
+    return [*cases, *moved, *pasted("*.log", "gcloud.json")]
+
+
+def benchmark_seeds():
+    tables = pasted("console-*")
+    return [*tables, b"".join(tables), *pasted("bench-*", "cold-*", "dyn.json", "verified.json")]
+
+
+def metrics_seeds():
+    counters = {"drafts": 5, "draft_tokens": 10, "accepted_tokens": 4, "verified_tokens": 9}
+    page = [f'spec_decode_num_{name}_total{{model_name="m"}} {n}' for name, n in counters.items()]
+    page += ['spec_decode_num_accepted_tokens_per_pos_total{model_name="m",position="0"} 4']
+    gauges = ["spec_accept_length 2.2", 'spec_accept_rate{dp_rank="0"} 0.4', "gen_throughput 9"]
+    pages = {"vllm:": page, "ray_vllm_": page, "llamacpp:": page, "sglang:": gauges}
+    return ["".join(f"{at}{line}\n" for line in pages[at]).encode() for at in pages]
+
+
+def response_seeds():
+    return [
+        *pasted("other-per-request.json"),
+        json.dumps(step_metrics(2, 0, 3)).encode(),
+        b'data: {"id": "a", "timings": {"draft_n": 9, "draft_n_accepted": 4}}\n',
+        b"{'spec_num_proposed_drafts': 6, 'spec_num_correct_drafts': 2, 'spec_verify_ct': 2, "
+        b"'spec_correct_drafts_histogram': [1, 0, 1]}",
+    ]
+
+
+def gpu_seeds():
+    card = {"GPU use (%)": "9", "VRAM Total Memory (B)": "536870912", "GFX Version": "gfx11003"}
+    return [json.dumps({"card0": card | {"Card Model": "0x15bf", "Unique ID": "0x1"}}).encode()]
 
 
 def prompt_seeds():
@@ -122,6 +181,10 @@ def probe_seeds():
 TARGETS = {
     "recordings": (recordings, recording_seeds),
     "logs": (logs, log_seeds),
+    "benchmarks": (imported, benchmark_seeds),
+    "metrics": (imported, metrics_seeds),
+    "responses": (responses, response_seeds),
+    "gpus": (gpus, gpu_seeds),
     "prompts": (prompts, prompt_seeds),
     "probe": (probe, probe_seeds),
 }

@@ -50,7 +50,8 @@ def _setting(figures: Figures) -> str:
 def _acceptance_facts(figures: Figures) -> Iterator[tuple[str, str]]:
     if figures.drafter:
         yield "Drafter", figures.drafter
-    if figures.drafted is None and (figures.mean_accepted_length or figures.acceptance_rate):
+    stated = (figures.mean_accepted_length, figures.acceptance_rate, figures.per_position)
+    if figures.drafted is None and any(one is not None for one in stated):
         yield from _stated_facts(figures)
         return
     if not (figures.drafted or figures.rounds):
@@ -110,7 +111,9 @@ def _print_positions(page: Page, figures: Figures) -> None:
     page.gap()
     page.table(header, rows, ">" * len(header))
     if not reached:
-        page.say(f"Conditional acceptance is {_NOT_AVAILABLE}: draft lengths vary.")
+        even = figures.drafted == (figures.rounds or 0) * len(curve)
+        cause = "part of the draft went unverified" if even else "draft lengths vary"
+        page.say(f"Conditional acceptance is {_NOT_AVAILABLE}: {cause}.")
     if figures.caveat:
         page.say(figures.caveat)
 

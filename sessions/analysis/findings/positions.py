@@ -60,9 +60,10 @@ def dead_drafter(session: Session, segment: Segment) -> Finding | None:
 def dead_by_its_rates(session: Session) -> Iterator[Finding]:
     """For a source with no counts, where several windows must agree in place of an interval."""
     for segment in session.segments.values():
-        length = segment.tally.rates and segment.tally.rates.length
+        rates = segment.tally.rates
+        length = rates and (rates.length or (rates.per_position and 1 + sum(rates.per_position)))
         if length and length < 1 + DEAD_BELOW and len(segment.windows(2)) > 1:
-            evidence = f"It states a mean accepted length of {length:.2f}, and no counts."
+            evidence = f"Its rates give a mean accepted length of {length:.2f}. It has no counts."
             step = _NOTHING_TO_COPY if segment.drafting.copies else _WRONG_PAIR
             yield Finding("dead_drafter", _DEAD, step, evidence, segment.id)
 

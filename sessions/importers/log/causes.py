@@ -14,6 +14,7 @@ _OUT_OF_MEMORY = r"out of memory|OutOfMemoryError|not enough GPU memory"
 _LOADING = r"Failed to load model|, in (?:load_model|load_weights|create_weights)\b"
 _DRAFTER_FILE = r'(?:(?:mtp|eagle|dflash|dspark|medusa|speculator)\w*|spec_decode/[\w/]+)\.py"'
 _LOADING_DRAFTER = rf"{_DRAFTER_FILE}, line \d+, in \w*load|(?:drafter|speculator)\.load_model"
+_BAD_WEIGHTS = r"\b(?:Key|Index|Assertion|Value|Runtime|Attribute)Error\b"
 _OTHER_BACKEND = (
     'Put {{"attention_backend": "TRITON_ATTN"}} in the speculative config for the drafter, or try '
     "--attention-backend TRITON_ATTN for the target."
@@ -37,6 +38,11 @@ FAILURES = (
         f"{_OTHER_BACKEND} Then try VLLM_ROCM_USE_AITER=0, and --enforce-eager to rule out graphs.",
     ),
     Cause(
+        r"HW Exception by GPU|ErrorDeviceLost",
+        "The GPU hung, and its driver reset it.",
+        "`dmesg` has the driver's account. Try --enforce-eager, then no drafter.",
+    ),
+    Cause(
         r"illegal memory access|device-side assert|unspecified launch failure",
         "A GPU kernel failed. The traceback shows where that was noticed, not where it happened.",
         "Try --enforce-eager, k=1 and no drafter, one at a time, to find what sets it off. "
@@ -54,6 +60,12 @@ FAILURES = (
         "Raise --max-num-batched-tokens, or lower --max-num-seqs or k.",
     ),
     Cause(
+        r"max_num_batched_tokens \(\d+\) (?:must be greater than or equal to|is smaller than) "
+        r"max_(?:num_seqs|model_len) \((\d+)\)",
+        "The token budget of a step is too small for the other settings.",
+        "Set --max-num-batched-tokens {0} or more.",
+    ),
+    Cause(
         r"block_size \((\d+)\) must be <= max_num_batched_tokens",
         "The token budget of a step is smaller than one Mamba cache block.",
         "Set --max-num-batched-tokens {0} or more.",
@@ -65,9 +77,16 @@ FAILURES = (
         within=r"speculative\.py|SpeculativeConfig|draft_model_config",
     ),
     Cause(
-        r"(?i:pipeline parallel\w* is not supported|(?:not supported|incompatible) with pipeline)",
+        r"(?i:pipeline parallel\w* (?:is|are) not (?:\w+ )?supported"
+        r"|requires pipeline_parallel_size"
+        r"|(?:not (?:\w+ )?(?:support|compatible)|incompatible).{0,60} pipeline.parallel)",
         "The model or its drafter does not support pipeline parallelism.",
         "Use --tensor-parallel-size in place of --pipeline-parallel-size.",
+    ),
+    Cause(
+        r"ModelRunner' object has no attribute 'drafter'",
+        "A rank has no drafter, which pipeline parallelism loads on its last stage alone.",
+        "Use --tensor-parallel-size in place of --pipeline-parallel-size, or a newer vLLM.",
     ),
     Cause(
         r"is less than desired GPU memory utilization",
@@ -201,11 +220,23 @@ FAILURES = (
         "Use a build for its architecture. `specview doctor` names both.",
     ),
     Cause(
-        r"\b(?:Key|Assertion|Value|Runtime|Attribute)Error\b",
+        r"not contain MTP weights|MTP .{0,60}weights missing|not initialized from checkpoint.*mtp",
+        "The drafter's MTP weights are not in the checkpoint.",
+        "Use a checkpoint that kept them, which quantising often does not, or another method.",
+    ),
+    Cause(
+        _BAD_WEIGHTS,
         "The drafter's weights failed to load: their names or shapes are not what vLLM expects.",
         "Check that the drafter was made for this target and method. For MTP, check that the "
         "checkpoint kept its MTP weights, which quantising often drops or leaves in another form.",
         within=_LOADING_DRAFTER,
+    ),
+    Cause(
+        _BAD_WEIGHTS,
+        "Weights failed to load: their names or shapes are not what vLLM expects.",
+        "Start without the drafter, to see whose they are. Then try a newer vLLM, or another "
+        "checkpoint.",
+        within=r", in load_weights\b",
     ),
     Cause(
         r"\b(?:Assertion|Value|Runtime|Attribute|NotImplemented)Error\b",
@@ -219,7 +250,7 @@ FAILURES = (
         "Look for a GPU reset in `dmesg`. Try --enforce-eager, then no drafter.",
     ),
     Cause(
-        r"OOMKilled|(?:^|\d )Killed\b|exit code:? -9\b",
+        r"OOMKilled|(?:^|\d )Killed\b|exit code:? -9\b|exited with code 137|status=9/KILL",
         "A process was killed, most often because the machine or its container ran out of memory.",
         "See `dmesg`, and raise the container's memory limit.",
     ),

@@ -19,12 +19,16 @@ FAILED_START = (
     *("Engine core initialization failed", "WorkerProc initialization failed"),
     *("Failed to load model", "exiting due to model loading error"),
 )
-DIED = ("encountered a fatal error", "EngineDeadError", "WorkerProc hit an exception")
+DIED = (
+    *("encountered a fatal error", "EngineDeadError", "WorkerProc hit an exception"),
+    *("Engine background task failed", "Engine is already dead", "output_handler failed"),
+)
 _CRASHED = (
     *("died unexpectedly", "exited unexpectedly", "Scheduler hit an exception", "Watchdog caught"),
     *("Memory access fault by GPU", "HSA_STATUS_ERROR", "HIP error", "ROCm error", "CUDA error"),
     *("Fatal Python error", "Segmentation fault", "Segfault encountered", "terminate called after"),
-    *("GGML_ASSERT", "(core dumped)", "Killed"),
+    *("GGML_ASSERT", "(core dumped)", "Killed", "HW Exception by GPU"),
+    *("with code 134", "with code 137", "with code 139", "code=killed, status=9", "code=dumped"),
 )
 EXCEPTION = re.compile(
     r"(?<![\w.'\"`(])(?:[\w.]{1,100}Error|[\w.]{0,100}Exception)(?::|\s*$)"
@@ -77,9 +81,11 @@ def diagnose(log: Iterable[str]) -> Diagnosis | None:
     """Of the first error that the server did not outlive. None where there is no error."""
     lines = _first_incident([unprefixed(line[:LONGEST_LINE]) for line in _last_trouble(log)])
     whole, said = "\n".join(lines), list(_without_source(lines))
+    # A wrapper can quote its cause, so it counts, but last.
+    likeliest = sorted(said, key=lambda at: (bool(_CONSEQUENCE.search(lines[at])), -at))
     for cause in FAILURES:
         if re.search(cause.within, whole):
-            for at in reversed(said):
+            for at in likeliest:
                 if found := re.search(cause.sign, lines[at]):
                     fix = cause.fix.format(*found.groups())
                     return Diagnosis(cause.message, fix, _excerpt(lines, at))

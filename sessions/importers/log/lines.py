@@ -6,7 +6,9 @@ Text here has one character for each byte, since searching text is faster than s
 import re
 import tempfile
 from calendar import timegm
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -34,10 +36,16 @@ _RESPACED = {phrase.replace(" ", ""): phrase for phrase in _PHRASES}
 _NEW_RECORD = re.compile(
     r"INFO|WARNING|ERROR|DEBUG|pid=|\d:\d\d:\d\d|\d\.\d\d\.\d{3}\.|slot |srv |statistics| time ="
     r"|Traceback|rror|xception| fault|ASSERT|Killed|dumped|terminate|server_args=|Capturing"
+    r"|CRITICAL|exited|topping"
     r"|^[^\w%}\])]*$|^```|^\$ "
 )
 _FIRST_FIELD = "Mean acceptance length"  # at which people start a quoted line
 _MOST_PIECES = 200
+_RECORD = r"(?:INFO|WARNING|ERROR|DEBUG) \d\d-\d\d |\([\w-]{1,40} pid=\d"
+_NATIVE = r"Capturing CUDA|Memory access fault by|/\S{1,300} fatal error: "  # they have no prefix
+_NEXT_ON_THE_LINE = re.compile(rf"(?<=[^ |\n])(?<!\d\)) (?={_RECORD}|{_NATIVE})")
+_OF_ITS_OWN = rf".*(?:{_RECORD})|{_NATIVE}|\[|Traceback|  File|    |$"
+_TERMINAL_WIDTHS = range(40, 301)
 
 
 def stamp_of(line: str) -> int | None:
@@ -47,10 +55,10 @@ def stamp_of(line: str) -> int | None:
 
 def whole_lines(path: Path, blocks: Iterable[bytes], warnings: list[str]) -> Iterator[str]:
     """Blocks that end in a line break. Only the last may lack one, as the file did."""
-    partial, too_long = "", False
+    unended, too_long = "", False
     separator: re.Pattern[str] | None = None
     for number, block in enumerate(blocks):
-        text = partial + block.decode("latin-1")
+        text = unended + block.decode("latin-1")
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
         if "\xa0" in text:  # no-break spaces, in a log copied from a web page
@@ -63,8 +71,8 @@ def whole_lines(path: Path, blocks: Iterable[bytes], warnings: list[str]) -> Ite
         end = text.rfind("\n") + 1
         yield text[:end]
         too_long |= len(text) - end > MAX_LINE_BYTES
-        partial = text[end:][-MAX_LINE_BYTES:]
-    yield partial
+        unended = text[end:][-MAX_LINE_BYTES:]
+    yield unended
     if too_long:
         warnings.append(f"{path}: a line is longer than 1 MB, the limit, and only its end is read.")
 
@@ -86,9 +94,26 @@ def as_written(blocks: Iterator[str]) -> Iterator[str]:
         if len(head) >= _HEAD_BYTES:
             break
     blocks, sample = chain([head], blocks), head[: head.find("\n", _HEAD_BYTES) + 1 or None]
+    if any(len(_NEXT_ON_THE_LINE.findall(line)) > 1 for line in sample.split("\n", 50)[:50]):
+        # Markdown shows a log outside a code block as one paragraph.
+        blocks = (_NEXT_ON_THE_LINE.sub("\n", text) for text in blocks)
+    elif edge := _terminal_edge(sample):
+        refill = partial(edge.sub, lambda full: full[1] or f"{full[2]} ")
+        blocks, sample = map(refill, blocks), refill(sample)
     if (mended := "".join(_unwrapped([sample]))) != sample:
         blocks = _unwrapped(blocks)
     return _reversed(blocks) if _is_newest_first(mended.split("\n")) else blocks
+
+
+def _terminal_edge(sample: str) -> re.Pattern[str] | None:
+    """Matches a line that fills the terminal, but for a trimmed space, and goes on in the next."""
+    lengths = Counter(len(line) for line in sample.split("\n") if line.isascii())
+    width = max(lengths, default=0)
+    if width not in _TERMINAL_WIDTHS or not re.search(_RECORD, sample):
+        return None
+    edge = re.compile(rf"^(?:(.{{{width}}})|(.{{{width - 1}}}))\n(?!{_OF_ITS_OWN})", re.M)
+    filled = sum(bool(full) for full, _ in edge.findall(sample))  # few, where an editor wrapped
+    return edge if filled > max(1, len(re.findall(rf"\n(?!{_OF_ITS_OWN})", sample)) / 2) else None
 
 
 def _unwrapped(blocks: Iterable[str]) -> Iterator[str]:
@@ -120,6 +145,8 @@ def _joined(pieces: list[str]) -> str:
         if subject := _SUBJECT.search(whole):
             phrase = _RESPACED[subject[0].replace(" ", "")]
             return f"{whole[: subject.start()]}{phrase}{whole[subject.end() :]}\n"
+        if _FIRST_FIELD in whole:
+            return f"{whole}\n"
     return "".join(pieces)
 
 

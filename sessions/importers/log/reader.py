@@ -21,7 +21,11 @@ _METRICS = ("SpecDecoding", "Speculative")
 _THROUGHPUT = "Avg generation throughput: "
 _ARGUMENTS = re.compile(r"non-default args: |\] args: (?=Namespace\()")
 _ENGINE = re.compile(r"Initializing an? (?:V\d )?LLM engine")
-_LLAMA_CPP_START = re.compile(r"load_model: loading (draft )?model '")
+_LLAMA_CPP_START = re.compile(r"(?:load_model: |: (?=loading draft))loading (draft )?model '")
+_QUOTED = re.compile(
+    r"(?:Mean acceptance length|Per-position acceptance rate|(?:Avg )?Draft acceptance rate)"
+    r": ?\d+\.\d+%?(?=,|[A-Z]|[\s`]*$)"
+)
 _ANSWER_TIME = re.compile(r"(?<!prompt )eval time = *(\d{1,9}\.\d+) ms / *(\d{1,9}) ")
 _ROCM = ("platform rocm", "rocm.py", "+rocm", "/opt/rocm", "ROCM_ATTN", "ROCM_AITER", "VLLM_ROCM_")
 _WITHOUT_DIGITS = dict.fromkeys(DIGITS)
@@ -72,13 +76,14 @@ class _Reader:
         self._shapes: tuple[tuple[str, Callable[[str], bool]], ...] = (
             ("args: ", self._read_vllm_start),
             ("LLM engine", self._read_vllm_start),
-            ("Mean acceptance length", self._read_bare_metrics),
+            ("Mean acceptance length:", self._read_bare_metrics),
+            ("acceptance rate:", self._read_bare_metrics),
             ("Decode batch", self._read_sglang_window),
             ("server_args=", self._read_sglang_start),
             ("draft acceptance ", self._read_llama_cpp_answer),
             ("acc per pos", self._read_llama_cpp_positions),
             ("eval time =", self._read_llama_cpp_time),
-            ("load_model: loading", self._read_llama_cpp_start),
+            (": loading ", self._read_llama_cpp_start),
         )
 
     def read(self, text: str) -> None:
@@ -152,10 +157,10 @@ class _Reader:
 
     def _read_bare_metrics(self, line: str) -> bool:
         """As people quote a line, without its beginning."""
-        head, sign, body = line.partition("Mean acceptance length")
-        if quoted := body.startswith(": ") and "cceptance rate" in body:
-            self._server(head, VLLM).add_metrics(head, f" {sign}{body}")
-        return quoted
+        if found := _QUOTED.search(line):
+            head = line[: found.start()]
+            self._server(head, VLLM).add_metrics(head, f" {line[found.start() :]}")
+        return bool(found)
 
     def _read_sglang_start(self, line: str) -> bool:
         if "model_path" in line:

@@ -16,11 +16,13 @@ import msgspec
 
 from specview.sessions.events import Rates
 from specview.sessions.settings import MAX_K
+from specview.sessions.tally import ratio
 
 DIGITS = b"0123456789"
 _MAX_COUNT = 10**12
 _ONLY_NUMBERS = bytes(byte if byte in DIGITS + b"." else 0x20 for byte in range(256))
 _WHOLE = rb":\s*(\d+)(?!\d|[,.]\d)"
+_WORD = rb"(?:\b|(?<=\d)|(?<=tokens)|(?<=/s))"  # lines of one field are joined without a comma
 _DECIMAL = rb"\s*[:=]\s*(\d+\.\d\d+|\d+\.?\d*(?=[,%]))"
 _ROUNDS_TO_TRUST_A_K = 20  # fewer drafts of mixed lengths too often average to a whole number
 
@@ -30,9 +32,11 @@ def _field(*spellings: bytes) -> re.Pattern[bytes]:
     return re.compile(b"|".join(spellings).replace(b" ", b" ?"), re.I)
 
 
-_ACCEPTED = _field(rb"(?:\baccepted|number of accepted tokens)" + _WHOLE, rb"\((\d+)accepted/")
-_DRAFTED = _field(rb"(?:\bdrafted|number of draft tokens)" + _WHOLE, rb"/(\d+)generated")
-_VERIFIED = _field(rb"\bverified" + _WHOLE)
+_ACCEPTED = _field(
+    _WORD + rb"(?:accepted|number of accepted tokens)" + _WHOLE, rb"\((\d+)accepted/"
+)
+_DRAFTED = _field(_WORD + rb"(?:drafted|number of draft tokens)" + _WHOLE, rb"/(\d+)generated")
+_VERIFIED = _field(_WORD + rb"verified" + _WHOLE)
 _K = _field(rb"number of speculative tokens" + _WHOLE)
 _LENGTH = _field(rb"(?:mean acceptance length|mean len|accept len)" + _DECIMAL)
 _RATES = _field(
@@ -99,6 +103,13 @@ def _read_alike(lines: Sequence[bytes], k: int | None) -> Sequence[Reading | Non
     return [*_read_alike(lines[:half], k), *_read_alike(lines[half:], k)]
 
 
+def draft_length_in(lines: Iterable[str]) -> float | None:
+    """The mean over the lines whose rounds are known."""
+    readings = read_lines([line.encode("latin-1") for line in lines], None)
+    known = [(one.drafted, one.rounds) for one in readings if one and one.rounds]
+    return ratio(sum(drafted for drafted, _ in known), sum(rounds for _, rounds in known))
+
+
 def sglang_k(readings: Iterable[tuple[float, float]]) -> int | None:
     """From accepted lengths and rates. Older releases counted the target's token in the rate."""
     ks = set(range(1, 65))
@@ -133,7 +144,7 @@ def _layout_of(line: bytes) -> _Layout | None:
         accepted = drafted = None
     rate, weight = (None, None) if accepted else (_RATE.search(line), _WEIGHT.search(line))
     first, k = place(rates) or 0, len(_numbers(rates[1])) if rates else 0
-    if k > MAX_K or not (accepted or length or rate):
+    if k > MAX_K or not (accepted or length or rate or rates):
         return None
     return _Layout(
         len(_numbers(line)),
@@ -175,7 +186,8 @@ def _readings(layout: _Layout, lines: Sequence[bytes], earlier_k: int | None) ->
     reading = Reading(None, total, int(sum(accepted)), unverified=total - verified)
     lengths = None if layout.length is None else column(layout.length)
     if not layout.rates:
-        return [reading._replace(rounds=_rounds_by_length(accepted, lengths) if lengths else None)]
+        by_length = _rounds_by_length(drafted, accepted, lengths) if lengths else None
+        return [reading._replace(rounds=by_length)]
     rates = [column(place) for place in layout.rates]
     gains: list[float] = list(map(sum, zip(*rates, strict=True)))  # accepted tokens a round
     if layout.may_be_cut and lengths and sum(lengths) - sum(gains) > 1.02 * len(lines):
@@ -234,10 +246,15 @@ def _last_of_each_run(
     ]
 
 
-def _rounds_by_length(accepted: list[float], lengths: list[float]) -> int | None:
-    if min(lengths) <= 1:
+def _rounds_by_length(
+    drafted: list[float], accepted: list[float], lengths: list[float]
+) -> int | None:
+    """A length of 1 says nothing of the rounds, so those drafts are taken to be like the rest."""
+    told = [one for one in zip(drafted, accepted, lengths, strict=True) if one[1] and one[2] > 1]
+    if not told:
         return None
-    return round(sum(count / (length - 1) for count, length in zip(accepted, lengths, strict=True)))
+    rounds = sum(taken / (length - 1) for _, taken, length in told)
+    return round(rounds * sum(drafted) / sum(offered for offered, _, _ in told))
 
 
 def _rounds_by_position(

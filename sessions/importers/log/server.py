@@ -9,9 +9,14 @@ from msgspec.structs import replace
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.log.lines import stamp_of
-from specview.sessions.importers.log.readings import Reading, read_lines, sglang_k_in
+from specview.sessions.importers.log.readings import (
+    Reading,
+    draft_length_in,
+    read_lines,
+    sglang_k_in,
+)
 from specview.sessions.importers.log.speeds import LOG_INTERVAL, Speeds
-from specview.sessions.importers.log.startup import SGLANG, VLLM, Startup
+from specview.sessions.importers.log.startup import LLAMA_CPP, SGLANG, VLLM, Startup
 from specview.sessions.importers.log.trouble import Trouble
 from specview.sessions.settings import NO_DRAFTER, Drafting
 
@@ -103,6 +108,7 @@ class ServerLog:
         self._segments: dict[tuple[int | None, str], int] = {}  # by k, and by what is known
         self._totals = _NOTHING_YET
         self._k: int | None = None  # of the latest window
+        self._draft_length: float | None = None  # of llama.cpp's first answers
 
     @property
     def has_several_api_processes(self) -> bool:
@@ -185,6 +191,10 @@ class ServerLog:
     def _read(self, count: int) -> None:
         if self.program == SGLANG and not (self._segments or self._k):
             self._k = self._drafting.k or sglang_k_in(body for _, body, _ in self._waiting)
+        if self.program == LLAMA_CPP and not self._draft_length:
+            self._draft_length = draft_length_in(
+                one[1] for one in self._waiting[-_LAST_LINES_APART:]
+            )
         lines, self._waiting = self._waiting[:count], self._waiting[count:]
         text = "\n".join([line[1].partition('"')[0] for line in lines])  # a JSON line goes on
         for start, colour in _COLOURS.items():
@@ -221,6 +231,8 @@ class ServerLog:
             return
         drafting, self._k = self._drafting, reading.k
         k, rounds = reading.k or drafting.k, reading.rounds
+        if rounds is None and self._draft_length:  # an answer in which nothing was accepted
+            rounds = max(round(reading.drafted / self._draft_length), 1)
         if k and not reading.accepted_at and reading.drafted % k == 0:
             even = reading.drafted // k
             if not drafting.copies and (rounds or even) <= even * 1.05:

@@ -21,7 +21,7 @@ _DETAILS = (
     *("tensor_parallel_size", "data_parallel_size", "api_server_count"),
     *("quantization", "attention_backend", "port"),
 )
-_LOADING_GGUF = re.compile(r"load_model: loading (draft )?model '([^']{1,300})'")
+_LOADING_GGUF = re.compile(r"\w*: loading (draft )?model '([^']{1,300})'")
 _STAGES = (
     ("capture", r"Capturing|[Pp]rofiling CUDA graph", "capturing graphs"),
     (

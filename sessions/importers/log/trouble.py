@@ -9,14 +9,20 @@ from specview.sessions.text import strip_colours
 from specview.sessions.textfile import decode
 
 # Once a server is up, text with none of these is not searched line by line.
-SIGNS = ("rror", "ERROR", "WARNING", "Traceback", " fault", "ASSERT", "Killed", "dumped)")
+SIGNS = (
+    *("rror", "ERROR", "WARNING", "CRITICAL", "Traceback", " fault", "Exception", "ASSERT"),
+    *("illed", "dumped", "with code"),
+)
 _LINES_KEPT = 1500  # with several ranks, the first error is followed by many tracebacks
 _WARNINGS_READ = 2000
 _SERVING = re.compile(r'startup complete|HTTP/1\.1\\?" \d|server is listening|fired up and ready')
-_STOPPED = ("KeyboardInterrupt", "received signal=SIG", "shutdown trig", "Shutting down FastAPI")
+_STOPPED = re.compile(
+    r"KeyboardInterrupt|received signal=SIG|shutdown trig|Shutting down FastAPI|Gracefully [Ss]top"
+)
 _IN_A_STEP = re.compile(r", in (?:run_busy_loop|_process_engine_step|event_loop_\w+)\b")
-_IN_A_REQUEST = re.compile(r"ASGI application|, in create_(?:chat_)?completion\b")
-_IN_A_START = re.compile(r"Capturing|, in (?:load_model|profile_run|_initialize_kv_caches)\b")
+_IN_A_WORKER = re.compile(r", in (?:execute_model|sample_tokens|propose\w*)\b")  # warm-up too
+_IN_A_REQUEST = re.compile(r"ASGI application|, in create_(?:chat_)?completion\b|vllm/benchmarks/")
+_IN_A_START = re.compile(r"Capturing|, in (?:load_\w+|profile_run|_initialize_kv_caches)\b")
 _OF_A_SERVER = re.compile(r"vllm|pid=\d|sglang|ggml|\.py:\d+\]")
 _IMPORT = re.compile(r"ImportError|ModuleNotFoundError")
 _IN_JSON = re.compile(r'"(?:log|message|msg|textPayload|MESSAGE|line)": ?"((?:[^"\\]|\\.)*+)')
@@ -46,7 +52,7 @@ class Trouble:
             self._add_warning(line)
         elif not self.served and _SERVING.search(line):
             self.serving()
-        elif ("hut" in line or "Keyb" in line) and any(sign in line for sign in _STOPPED):
+        elif ("hut" in line or "Keyb" in line or "Grace" in line) and _STOPPED.search(line):
             self._closed = True  # a server that is told to stop goes on to log a dead engine
         else:
             self.lines.append(line[: failures.LONGEST_LINE])
@@ -68,7 +74,7 @@ class Trouble:
             self.serving()
         notices = list(self._slow_paths.values())
         if self._outlived:
-            message = "The log holds errors that did not stop the server. This is the first:"
+            message = "The log holds errors, but no sign that they stopped the server. The first:"
             notices.append(ev.Notice(0, "warning", message, "", self._outlived))
         self._slow_paths, self._outlived = {}, ""
         return notices
@@ -83,7 +89,7 @@ class Trouble:
         if not found or not (fatal or any(map(failures.EXCEPTION.search, lines))):
             return None
         in_a_step = _IN_A_STEP.search(text) or any(sign in text for sign in failures.DIED)
-        if not (fatal or in_a_step):
+        if not (fatal or in_a_step or (self.served and _IN_A_WORKER.search(text))):
             of_a_server = started or found.cause or _OF_A_SERVER.search(text)
             # Before its arguments, vLLM prints tracebacks of optional imports.
             optional = superseded and not started and _IMPORT.search(found.evidence)

@@ -151,6 +151,13 @@ def test_a_table_cut_among_its_positions_keeps_its_totals_and_warns(load):
     assert "positions do not add up" in loaded.warnings[0]
 
 
+def test_a_table_cut_inside_a_count_gives_its_rates_and_warns(load):
+    loaded = load(TABLE[: TABLE.index("5893") + 2])
+    (segment,) = summary(loaded.session)["segments"]
+    assert (segment["accepted"], segment["mean_accepted_length"]) == (None, 1.41)
+    assert "counts do not give its rate" in loaded.warnings[0]
+
+
 def test_a_table_cut_before_its_last_block_warns_that_it_is_taken_for_a_baseline(load):
     assert "no drafter" in load(TABLE[: TABLE.index("-----")]).warnings[0]
 

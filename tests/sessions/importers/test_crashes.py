@@ -14,7 +14,8 @@ from specview.sessions.session import Session
 from tests.support import vllm_files as made
 from tests.support.vllm_files import logged
 
-FAILURES = sorted(Path(__file__).with_name("pasted").glob("fail-*.log"))
+PASTED = Path(__file__).with_name("pasted")
+FAILURES = sorted(PASTED.glob("fail-*.log"))
 START = logged(made.start_message(3))
 SERVING = logged(made.metrics_message(1000, [0.8, 0.6, 0.4]))
 WRAPPER = "(APIServer pid=7) RuntimeError: Engine core initialization failed. See root cause.\n"
@@ -70,6 +71,59 @@ def test_a_launch_of_ours_and_a_report_give_one_cause_and_neither_suspects_the_p
     assert "probe" not in launched.next_step.lower()
 
 
+@pytest.mark.parametrize("path", [*FAILURES, PASTED / "warn-piecewise.log"], ids=lambda p: p.stem)
+def test_a_cause_is_the_same_where_a_terminal_or_markdown_moved_the_line_breaks(load, path):
+    (plain,) = told(load_file(path).session)
+    assert "Engine core initialization failed" not in plain[3]
+    lines = path.read_text().splitlines()
+    for width in (60, 80, 100):
+        pieces = (line[at : at + width] for line in lines for at in range(0, len(line), width))
+        assert told(load("\n".join(piece.rstrip() for piece in pieces))) == [plain]
+    assert [one[:3] for one in told(load(" ".join(lines)))] == [plain[:3]]
+
+
+@pytest.mark.parametrize(
+    ("error", "function", "step"),
+    [
+        ("ValueError: X does not support eagle3 with pipeline parallelism", "run", "--tensor-par"),
+        ("AttributeError: 'GPUModelRunner' object has no attribute 'drafter'", "run", "--tensor-"),
+        (
+            "ValueError: max_num_batched_tokens (128) must be greater than or equal to "
+            "max_num_seqs (256).",
+            "run",
+            "--max-num-batched-tokens 256",
+        ),
+        ("ValueError: The Inkling checkpoint does not contain MTP weights", "run", "kept them"),
+        ("KeyError: 'layers.0.w'", "load_weights", "whose they are"),
+    ],
+)
+def test_other_wordings_of_a_cause_get_its_fix(load, error, function, step):
+    ((code, _, fix, evidence),) = told(load(START, traceback(error, function=function), WRAPPER))
+    assert (code, step in fix, evidence) == ("failed_start", True, error)
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        'vllm:spec_decode_num_draft_tokens_total{engine="0"} 129.0\n'
+        'vllm:spec_decode_num_accepted_tokens_total{engine="0"} 10.0\n',
+        (PASTED / "other-per-request.json").read_text(),
+    ],
+    ids=["metrics", "response"],
+)
+def test_what_is_pasted_beside_a_log_is_read_and_does_not_hide_its_crash(load, beside):
+    log = (PASTED / "crash-while-serving.log").read_text()
+    for session in (load(log, beside), load(beside, "\n", log)):
+        assert [one.tally.drafted for one in session.segments.values()] == [1500, 129]
+        assert told(session)[0][0] == "engine_died"
+
+
+def test_the_error_of_a_benchmarks_client_is_not_the_servers(load):
+    error = traceback("ClientConnectorError: x", "benchmarks/lib/endpoint_request_func.py")
+    session = load(error, (PASTED / "console-base.txt").read_text())
+    assert (told(session), len(session.launches)) == ([], 1)
+
+
 def test_the_first_error_wins_over_a_known_one_that_follows_from_it(load):
     later = traceback("OSError: [Errno 98] Address already in use")
     ((_, _, _, evidence),) = told(load(START, traceback("TypeError: first"), later, WRAPPER))
@@ -104,6 +158,9 @@ def test_an_optional_import_before_the_arguments_is_no_failed_launch(load):
         "start.sh: line 3:   123 Killed                  vllm serve\n",
         "Segmentation fault (core dumped)\n",
         "ggml-cuda.cu:97: ROCm error\n",
+        "HW Exception by GPU node-1 (Agent handle: 0x1) reason :GPU Hang\n",
+        "CRITICAL 08-01 00:00:00 launcher.py:9] MQLLMEngine is already dead, terminating\n",
+        "vllm-1 exited with code 137\n",
     ],
 )
 def test_a_log_that_holds_a_crash_gets_no_all_clear(load, death):
@@ -112,8 +169,9 @@ def test_a_log_that_holds_a_crash_gets_no_all_clear(load, death):
         assert [code for code, *_ in told(load(*log))] == ["engine_died"]
 
 
-def test_an_error_in_the_engines_loop_is_a_death_even_where_the_paste_ends_there(load):
-    death = traceback("AssertionError", function="run_busy_loop")
+@pytest.mark.parametrize("function", ["run_busy_loop", "execute_model"])
+def test_an_error_in_a_step_is_a_death_even_where_the_paste_ends_there(load, function):
+    death = traceback("AssertionError", function=function)
     assert told(load(START, SERVING, death))[0][::3] == ("engine_died", "AssertionError")
 
 
@@ -131,6 +189,7 @@ def test_a_server_that_was_told_to_stop_did_not_die(load):
     stop = logged("[shutdown] EngineCore: trigger received signal=SIGTERM")
     session = load(START, SERVING, stop, traceback("vllm.EngineDeadError: see above"))
     assert (told(session), list(session.notices)) == ([], [])
+    assert told(load(START, SERVING, "Gracefully stopping...\nllm-1 exited with code 137\n")) == []
 
 
 def test_a_loop_of_failed_starts_is_one_finding_and_the_last_start_still_counts(load):

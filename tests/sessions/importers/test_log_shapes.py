@@ -1,6 +1,7 @@
 """Logs as people paste and export them, and those of llama.cpp and SGLang."""
 
 import json
+import re
 import textwrap
 from pathlib import Path
 
@@ -77,6 +78,7 @@ def test_wrapped_lines_read_as_whole_ones(report, wrap, width):
         lambda log: json.dumps([line.rstrip() for line in log]),
         lambda log: json.dumps({"output": "".join(log)}),
         lambda log: "time,message\n" + "".join(f'1,"{line.rstrip()}"\n' for line in log[::-1]),
+        lambda log: " ".join("".join(log).split()),
         lambda log: "My log:\n\n```text\n" + "".join(f"> {line}" for line in log) + "```\nThanks!",
     ],
 )
@@ -151,6 +153,8 @@ def test_a_server_that_drafts_less_than_its_launched_k_has_a_segment_for_each_le
         ),
         ("Mean acceptance length: 2.40, Avg Draft acceptance rate: 70.0%", (2.4, 0.7, None)),
         ("SpecDecoding metrics: Mean acceptance length: 2.40", (2.4, None, None)),
+        ("Mean acceptance length: 2.40", (2.4, None, None)),
+        ("Per-position acceptance rate: 0.800, 0.600", (None, None, [0.8, 0.6])),
         (
             "Speculative metrics: Draft acceptance rate: 0.607, System efficiency: 0.510",
             (None, 0.607, None),
@@ -162,6 +166,12 @@ def test_lines_with_rates_alone_give_those_and_no_counts(report, line, expected)
     assert figures(found, "mean_accepted_length", "acceptance_rate", "per_position") == [expected]
     assert figures(found, "rounds", "drafted", "mean_accepted_length_interval") == [(None,) * 3]
     assert (codes(found), found["warnings"]) == ([], [])
+
+
+def test_fields_on_lines_of_their_own_read_as_the_line_did(report):
+    fields = re.sub(r", (?=[A-Z])", "\n  ", WINDOW) + "\n"
+    assert report(fields * 2) == report(f"{WINDOW}\n" * 2)
+    assert figures(report(fields.partition("metrics: ")[2]), "drafted") == [(3000,)]
 
 
 def test_a_log_with_no_drafter_is_a_baseline_with_a_speed(report):
@@ -187,6 +197,14 @@ def test_a_newer_llama_cpp_gives_rounds_and_at_verbosity_4_positions(report):
     assert figures(report((answer + positions) * 2), "k", "accepted_per_position") == [
         (3, [160, 120, 80])
     ]
+
+
+def test_an_answer_with_nothing_accepted_does_not_cost_llama_cpps_log_its_rounds(report):
+    start = "0.08.894.827 I common_speculative_init_result: loading draft model 'd.gguf'\n"
+    line = "0.09.000.000 I slot print_timing: id  0 | task 0 | draft acceptance = 0.5 "
+    line += "( {} accepted / {} generated), mean len =  {:.2f}\n"
+    found = report(start, line.format(0, 6, 1), line.format(180, 300, 2.8))
+    assert figures(found, "drafter", "rounds", "drafted") == [("d.gguf", 102, 306)]
 
 
 def decode_batch(requests, length, rate):

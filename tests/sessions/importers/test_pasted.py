@@ -55,3 +55,8 @@ def test_a_pasted_file_is_read_rightly_however_it_was_saved(case, capsys, monkey
 def test_pasted_results_get_the_right_advice(case, capsys, monkeypatch):
     monkeypatch.chdir(PASTED)
     check(case, capsys)
+
+
+def test_unverified_drafts_are_named_as_the_reason_for_no_conditional(capsys, monkeypatch):
+    monkeypatch.chdir(PASTED)
+    check({"run": ["report", "verified.json"], "says": ["went unverified"]}, capsys)
