@@ -1,7 +1,9 @@
 """The built-in engine as a source. torch is imported only in its child process."""
 
+import itertools
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -18,6 +20,16 @@ from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.settings import Drafting, Sampling
+
+_MOST_ROUNDS_BETWEEN_STEPS = 16
+_STEPS_AT_EACH_GAP = 6
+
+
+def _plain_step_turns() -> Iterator[bool]:
+    """For each round of a segment, whether a plain step follows: often at first, then seldom."""
+    for steps in itertools.count():
+        yield from [False] * min(steps // _STEPS_AT_EACH_GAP, _MOST_ROUNDS_BETWEEN_STEPS - 1)
+        yield True
 
 
 class BuiltinSource(QueuedSource):
@@ -43,6 +55,7 @@ class BuiltinSource(QueuedSource):
         self._newest: Child | None = None
         self._thread: threading.Thread | None = None
         self._held_seconds = 0.0
+        self._plain_steps: dict[int, Iterator[bool]] | None = None  # by segment, once asked for
 
     def start(self) -> None:
         require_torch()
@@ -79,6 +92,11 @@ class BuiltinSource(QueuedSource):
             self._paused = True
             self._steps += bool(self._requests)
             self._changed.notify()
+
+    def time_plain_steps(self) -> bool:
+        if self._plain_steps is None:
+            self._plain_steps = defaultdict(_plain_step_turns)
+        return True
 
     def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
         margin: float | None = None
@@ -185,6 +203,14 @@ class BuiltinSource(QueuedSource):
             self.feed.emit(replace(round_, t=self.feed.at(now), segment=segment, seconds=seconds))
             if ending:
                 self._end(job, ending)
+            elif self._drafting.k and round_.verify_seconds:
+                self._time_plain_step(job, segment)
+
+    def _time_plain_step(self, job: Job, segment: int) -> None:
+        if self._plain_steps is not None and next(self._plain_steps[segment]):
+            with self._holding():
+                seconds = self._child.call("time_plain_step", job.request)
+            self.feed.emit(ev.PlainStep(self.feed.now(), segment, round(seconds, 6)))
 
     def _end(self, job: Job, reason: Ending) -> None:
         with suppress(ChildGone):
@@ -217,7 +243,7 @@ class BuiltinSource(QueuedSource):
 
     @contextmanager
     def _holding(self) -> Iterator[None]:
-        """Time spent paused or loading a drafter is in no round's seconds."""
+        """Time spent paused, loading a drafter or timing a plain step is in no round's seconds."""
         start = time.monotonic()
         try:
             yield

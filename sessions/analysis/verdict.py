@@ -17,7 +17,7 @@ _STRETCHES_KEPT = 2000
 _WORDS: dict[Verdict, str] = {
     "faster": "is faster than no drafter",
     "slower": "is slower than no drafter",
-    "within_noise": "is within noise of no drafter",
+    "within_noise": "is not clearly faster or slower than no drafter",
     "noise_unknown": "against no drafter, timed once",
 }
 
@@ -39,12 +39,16 @@ class Speedup(NamedTuple):
 
 def speedups(session: Session) -> list[Speedup]:
     """All that were measured. Those from clean launches come last, as the better evidence."""
+    return between_rounds(session) + [_from_trials(session, one) for one in comparisons(session)]
+
+
+def between_rounds(session: Session) -> list[Speedup]:
+    """For each setting under which the engine timed enough plain steps."""
     paced: dict[str, list[Segment]] = {}
     for segment in session.segments.values():
         if segment.stretches:
             paced.setdefault(repr(segment.drafting), []).append(segment)
-    found = [*filter(None, map(against_plain_steps, paced.values()))]
-    return found + [_from_trials(session, one) for one in comparisons(session)]
+    return [*filter(None, map(against_plain_steps, paced.values()))]
 
 
 def speedup_for(

@@ -9,6 +9,7 @@ from rich.text import Text
 from specview.sessions.analysis.configuration import Settings, settings_of, split_settings, title_of
 from specview.sessions.analysis.segment_figures import COLUMNS, figures_of
 from specview.sessions.analysis.speedup import comparisons
+from specview.sessions.analysis.verdict import between_rounds
 from specview.sessions.drawing.lines import wrapped
 from specview.sessions.events import SegmentStarted
 from specview.sessions.export.document import Document
@@ -86,6 +87,16 @@ def speedups(session: Session) -> Table:
             found.verdict.replace("_", " "),
         )
         for found in comparisons(session)
+    ]
+    rows += [
+        (
+            f"{found.label}, against plain steps between its rounds",
+            UNKNOWN,
+            f"{found.value:.2f}×",
+            span(found.interval),
+            found.verdict.replace("_", " "),
+        )
+        for found in between_rounds(session)
     ]
     return Table(("setting", "concurrency", "speed-up", "95% interval", "verdict"), rows)
 

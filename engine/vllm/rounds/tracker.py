@@ -78,6 +78,11 @@ class Tracker:
                 self.pairing.expect_drafts(message.steps)
             elif isinstance(message, probe.Added | probe.Step | probe.Drafts):
                 self.pairing.add(message)
+            elif isinstance(message, probe.Load):
+                used = min(message.kv_used, 1.0) if message.kv_used > 0 else 0.0
+                self._events.append(
+                    ev.Load(self._feed.now(), message.running, message.waiting, used)
+                )
         for due, drafts in self.pairing.ready():
             if isinstance(due, probe.Added):
                 self._add(due)

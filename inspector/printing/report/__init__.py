@@ -12,6 +12,7 @@ from specview.inspector.printing.report.segments import print_segments
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.findings.failures import told
 from specview.sessions.analysis.speedup import Comparison, comparisons
+from specview.sessions.analysis.verdict import between_rounds, speedups
 from specview.sessions.figures import counted, number, plural, span, speed
 from specview.sessions.session import Launch, Session
 from specview.sessions.text import one_line
@@ -91,6 +92,10 @@ def _describe(launch: Launch, with_model: bool) -> str:
 
 
 def _print_speedups(page: Page, session: Session) -> None:
+    if timed := between_rounds(session):
+        page.heading("Measured speed-up", "against plain steps timed between the rounds")
+        for one in timed:
+            page.say(one.sentence)
     groups: dict[object, list[Comparison]] = {}
     for found in comparisons(session):
         groups.setdefault(found.baseline.conditions, []).append(found)
@@ -159,7 +164,7 @@ def _print_findings(page: Page, session: Session, everything: bool) -> None:
     if not everything and len(findings) > _FINDINGS_SHOWN:
         page.gap()
         page.say(f"--all prints {plural(len(findings) - _FINDINGS_SHOWN, 'more finding')}.")
-    if drafts and not comparisons(session):
+    if drafts and not speedups(session):
         page.gap()
         page.say(
             "Acceptance is not speed-up, and no comparable baseline was measured here. "

@@ -10,8 +10,9 @@ import pytest
 
 from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
+from specview.sessions.analysis.verdict import speedups
 from specview.sessions.errors import UsageError
-from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.sessions.settings import NO_DRAFTER, Drafting, Sampling
 from tests.engine.builtin.fake_hub import FakeHub
 from tests.engine.builtin.tiny import PROMPT, generated
 from tests.engine.contract import assert_whole, configure
@@ -105,6 +106,20 @@ def test_a_step_is_one_round_and_paused_time_is_in_no_round(driver, expected):
     assert session.paused
     driver.source.pause(False)
     assert driver.finish(number).token_ids == expected and not session.paused
+
+
+def test_plain_steps_are_timed_only_when_asked_for_and_change_no_answer(driver, drafter, expected):
+    def steps():
+        return [event for event in driver.events if isinstance(event, ev.PlainStep)]
+
+    configure(driver, Drafting("draft_model", drafter, 2))
+    seeded = Sampling(temperature=1.0, seed=3)
+    sampled = driver.ask(PROMPT, 40, seeded).token_ids
+    assert not steps() and driver.source.time_plain_steps()
+    assert driver.ask(PROMPT, 40).token_ids == expected
+    assert driver.ask(PROMPT, 40, seeded).token_ids == sampled
+    (found,) = speedups(driver.session)
+    assert found.label == "draft_model k=2" and all(step.seconds > 0 for step in steps())
 
 
 def test_concurrent_requests_take_turns_and_the_rest_wait(driver, expected):

@@ -14,6 +14,7 @@ from specview.engine.vllm.probe.messages import (
     Added,
     Drafts,
     Engine,
+    Load,
     SchedulerReady,
     Step,
     WorkerReady,
@@ -102,6 +103,11 @@ def test_a_draft_that_contradicts_the_accepted_tokens_is_not_shown():
 def test_an_abort_is_a_stop_only_where_the_text_has_a_stop_string(emitted, reason):
     ended = events_of(step(1, emitted, 1), Step(1.0, {"r": "abort"}))[-1]
     assert ended.reason == reason
+
+
+def test_the_servers_load_reaches_the_session():
+    (load,) = Session(events_of(Load(3, 2, 0.25))).loads.values()
+    assert (load.running, load.waiting, load.kv_used) == (3, 2, 0.25)
 
 
 def test_an_answer_joined_late_has_its_whole_text_and_counts_only_what_was_seen():
