@@ -25,6 +25,7 @@ Report = Callable[[Event], None]
 MAX_BYTES = 64 << 20  # the weight index of a large mixture of experts has tens of MB
 HUB_SECONDS = 4.0  # for a file that can be done without
 _TIMEOUT = 15
+_SECONDS_BETWEEN_REPORTS = 0.2
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
@@ -202,7 +203,7 @@ class ModelFiles:
     def _tell(self, done: int, total: int) -> None:
         self._told = time.monotonic()
         detail = f"{self.name}: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB"
-        fraction = round(min(max(done / total, 0), 1), 4) if total else None
+        fraction = round(done / total, 4) if total else None
         self._report(Stage(0, "download", detail, fraction))
 
     def _bar(self, before: int, size: int, total: int) -> type:
@@ -218,7 +219,7 @@ class ModelFiles:
                 nonlocal furthest
                 self.done += int(n or 0)
                 furthest = min(max(furthest, self.done), size)
-                if time.monotonic() - files._told > 0.2:
+                if time.monotonic() - files._told > _SECONDS_BETWEEN_REPORTS:
                     files._tell(before + furthest, total)
 
         return Bar

@@ -8,11 +8,13 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import huggingface_hub
 import pytest
 from huggingface_hub import constants, file_download, hf_hub_url
 
 from specview.engine.builtin import defaults
 from specview.engine.builtin.drafting import settle
+from specview.engine.hub import ModelFiles
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Stage
 from specview.sessions.settings import NO_DRAFTER, Drafting
@@ -81,6 +83,21 @@ def test_a_download_reports_its_fraction_and_then_needs_no_network(
 
     use_hub(dead_address)
     assert tokens_of(rounds_of(loaded("tiny/target"), [NO_DRAFTER], 4)) == generated(target, 4)
+
+
+def test_a_download_with_two_bars_and_a_part_fetched_twice_never_passes_its_size(hub, monkeypatch):
+    def download(model, file, tqdm_class):
+        size = huggingface_hub.get_hf_file_metadata(hf_hub_url(model, file)).size
+        transfer, written = tqdm_class(total=size), tqdm_class(total=size)
+        for bar in (transfer, written, transfer, transfer, written):
+            bar.update(size // 2 + 1)
+
+    stages = []
+    files = ModelFiles("tiny/target", stages.append)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr("specview.engine.hub._SECONDS_BETWEEN_REPORTS", -1)
+    files.download_weights()
+    assert [round(stage.fraction, 1) for stage in stages[1:]] == [0, 0.5, 0.5, 1, 1, 1, 1]
 
 
 def test_a_model_in_shards_is_fetched_whole(hub, folder, target):
