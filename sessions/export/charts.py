@@ -1,4 +1,4 @@
-"""Line charts as SVG. Each series has its own dash and marker as well as its own colour."""
+"""Charts as SVG. Each series has its own marker as well as its own colour."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +28,7 @@ _MARKERS = (
 MOST_SERIES = len(_MARKERS)
 _MOST_MOMENTS = 60
 _MOST_MARKED = 24
+_WIDEST_COLUMN, _MARKER_WIDTH = 40, 7
 _PLACE = "draft position"
 
 
@@ -59,7 +60,7 @@ def charts_of(session: Session, segments: Sequence[Segment], palette: Palette) -
     conditional = [_by_position(name, one.conditional_estimates) for name, one in shown]
     over_time = [_over_time(segment) for segment in segments]
     plans = (
-        ("Acceptance by position", "Of rounds with a draft, with 95% bands", by_position, _PLACE),
+        ("Acceptance by position", "Of rounds with a draft; whiskers: 95%", by_position, _PLACE),
         ("Conditional acceptance", "Of rounds that reached the position", conditional, _PLACE),
         ("Acceptance over time", "Of the tokens drafted", over_time, "time"),
     )
@@ -98,7 +99,7 @@ def _over_time(segment: Segment) -> list[Point]:
 
 def _draw(series: Sequence[Sequence[Point]], axis: str, palette: Palette) -> Iterator[str]:
     xs = [point.x for points in series for point in points]
-    first, last = (min(xs), max(xs)) if axis == "time" else (0.7, max(xs) + 0.3)
+    first, last = (min(xs), max(xs)) if axis == "time" else (0.5, max(xs) + 0.5)
 
     def across(x: float) -> float:
         return round(_LEFT + (x - first) / (last - first or 1) * (WIDTH - _LEFT - _RIGHT), 1)
@@ -113,9 +114,32 @@ def _draw(series: Sequence[Sequence[Point]], axis: str, palette: Palette) -> Ite
     for x, label in _ticks(first, last, axis).items():
         yield _label(across(x), HEIGHT - _BOTTOM + 16, label)
     yield _label((WIDTH + _LEFT - _RIGHT) / 2, HEIGHT - 4, axis) + "</g>"
-    for index, points in enumerate(series):
-        if points:
+    drawn = [(index, points) for index, points in enumerate(series) if points]
+    width = min((across(2) - across(1)) * 0.82 / len(drawn), _WIDEST_COLUMN)
+    for place, (index, points) in enumerate(drawn):
+        if axis == "time":
             yield from _curve(points, index, palette.nth(index), across, up)
+            continue
+        for point in points:
+            x = round(across(point.x) + (place - (len(drawn) - 1) / 2) * width, 1)
+            yield _column(point, index, x, width, up, palette.nth(index))
+
+
+def _column(
+    point: Point, index: int, x: float, width: float, up: Callable[[float], float], colour: str
+) -> str:
+    """As in the terminal: filled to the value, with the interval as a whisker."""
+    half, top = round(width * 0.45, 1), up(point.y)
+    cap = round(min(half / 2, 4), 1)
+    whisker = f"M{x} {up(point.low)}V{up(point.high)}" + "".join(
+        f"M{x - cap:.1f} {up(end)}h{2 * cap:g}" for end in (point.low, point.high)
+    )
+    marker = f'<path d="M{x} {top}{_MARKERS[index]}"/>' * (width >= _MARKER_WIDTH)
+    return (
+        f'<g fill="{colour}"><title>{xml_text(point.note)}</title>'
+        f'<rect x="{x - half:.1f}" y="{top}" width="{2 * half:g}" height="{up(0) - top:.1f}" '
+        f'opacity=".55"/><path d="{whisker}" stroke="{colour}"/>{marker}</g>'
+    )
 
 
 def _ticks(first: float, last: float, axis: str) -> dict[float, str]:
@@ -132,9 +156,6 @@ def _curve(
     across: Callable[[float], float],
     up: Callable[[float], float],
 ) -> Iterator[str]:
-    edge = [(p.x, p.high) for p in points] + [(p.x, p.low) for p in reversed(points)]
-    band = " ".join(f"{across(x)},{up(y)}" for x, y in edge)
-    yield f'<polygon points="{band}" fill="{colour}" opacity=".09" pointer-events="none"/>'
     yield _line("M" + "L".join(f"{across(p.x)} {up(p.y)}" for p in points), index, colour)
     fill = colour if len(points) <= _MOST_MARKED else "transparent"
     for point in points:

@@ -147,7 +147,7 @@ def assert_harmless(path):
     codes = re.sub(r"\x1b\[[\d;]*m|\r\n", "", played(exported(path, "cast")))
     assert not CONTROLS.search(codes)
     tags = {node.tag.partition("}")[2] for node in ElementTree.XML(exported(path, "svg")).iter()}
-    assert tags <= {"svg", "title", "g", "rect", "text", "path", "polygon"}
+    assert tags <= {"svg", "title", "g", "rect", "text", "path"}
     page = exported(path, "html")
     assert page.count("<script") == 1 and "<img" not in page
 
@@ -161,3 +161,19 @@ def test_no_format_lets_an_escape_code_or_a_tag_through(hostile):
 @given(st.lists(st.text(max_size=12), min_size=1, max_size=4))
 def test_any_text_exports_harmlessly(tmp_path_factory, texts):
     assert_harmless(record(tmp_path_factory.mktemp("any") / "a", run_saying(texts, "".join(texts))))
+
+
+def test_a_picture_draws_each_position_to_its_value_with_its_interval_as_a_whisker(tmp_path):
+    path = record(tmp_path / "a", made_up_run(answers=6))
+    (segment,) = load_file(path).session.segments.values()
+    groups = ElementTree.XML(exported(path, "svg")).findall(".//{*}g/{*}title/..")[:4]
+    heights = [float(group.find("{*}rect").get("height")) for group in groups]
+    scale = heights[0] / segment.tally.per_position[0]
+    assert [height / scale for height in heights] == pytest.approx(
+        segment.tally.per_position, abs=0.002
+    )
+    for group in groups:
+        low, high = map(
+            float, re.match(r"M\S+ (.+?)V(.+?)M", group.find("{*}path").get("d")).groups()
+        )
+        assert high < float(group.find("{*}rect").get("y")) < low
