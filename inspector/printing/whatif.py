@@ -8,15 +8,17 @@ from rich.console import Console
 from rich.progress import Progress as Bar
 from rich.text import Text
 
-from specview.inspector.printing.page import Cell, Page
+from specview.inspector.printing.page import Page
 from specview.inspector.printing.streams import say
 from specview.sessions.analysis.segment_figures import Figures
 from specview.sessions.figures import UNKNOWN, number, plural
 from specview.sessions.text import one_line
+from specview.sessions.whatif.answers import Progress
 from specview.sessions.whatif.rows import Row
-from specview.sessions.whatif.table import Progress, WhatIf
+from specview.sessions.whatif.table import WhatIf
 
-PICKED = "▸"
+_PICKED = "★"
+TO_MEASURE = f"To measure the settings marked {_PICKED}:"
 _NAME_WIDTH, _FEWEST_POSITIONS = 28, 7
 _RECORDED_SHOWN = 6
 _QUIET_SECONDS = 10  # between two lines of progress, where there is no terminal
@@ -29,7 +31,7 @@ class Cells:
         self._found, self._picks, self._timed = found, found.picks, found.has_speedups
         self.header = ["  setting", "k", *["speed-up"] * self._timed]
         self.header += ["tok/round", "length", "rounds", "basis"]
-        self.align = "<" + ">" * (len(self.header) - 2) + "<<"
+        self._align = "<" + ">" * (len(self.header) - 2) + "<<"
         busiest = sorted(found.recorded, key=lambda figures: -(figures.drafted or 0))
         recorded = sorted(busiest[:_RECORDED_SHOWN], key=lambda figures: figures.segment)
         self.what_ifs = [self._cells(row.figures, row) for row in found.rows]
@@ -41,8 +43,15 @@ class Cells:
         for cells, one in zip(rows, [*(row.figures for row in found.rows), *recorded], strict=True):
             cells.append(_positions(one, room))
 
+    def lines(self) -> list[str]:
+        """The heading and every row, in columns."""
+        rows = [self.header, *self.what_ifs, *self.recorded]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        formats = [f"{side}{width}" for side, width in zip(self._align, widths, strict=True)]
+        return ["  ".join(map(format, row, formats)).rstrip() for row in rows]
+
     def _cells(self, figures: Figures, row: Row | None = None) -> list[str]:
-        mark = PICKED if any(row is pick for pick in self._picks) else " "
+        mark = _PICKED if any(row is pick for pick in self._picks) else " "
         speedup = f"{row.speedup:.2f}×" if row and row.speedup else UNKNOWN
         error = f"±{row.error:.2f}" if row and row.error else ""
         return [
@@ -75,20 +84,16 @@ def print_what_if(console: Console, found: WhatIf, recording: str | None) -> Non
     page.say(Text(one_line(answer), "bold"))
     page.say(limit)
     page.gap()
-    cells = Cells(found, page.width)
-    rows: list[list[Cell]] = [
-        [Text(cell, "bold" if row[0].startswith(PICKED) else "") for cell in row]
-        for row in cells.what_ifs
-    ]
-    rows += [[Text(cell, "dim") for cell in row] for row in cells.recorded]
-    page.table(cells.header, rows, cells.align)
+    for at, line in enumerate(Cells(found, page.width).lines()):
+        style = "dim" if not 0 < at <= len(found.rows) else "bold" * line.startswith(_PICKED)
+        console.print(Text(f"  {line}", style), soft_wrap=True)
     if found.notes:
         page.gap()
     for note in found.notes:
         page.say(note, "• ")
     if command := found.command(recording):
         page.gap()
-        page.say(f"To measure the settings marked {PICKED}:")
+        page.say(TO_MEASURE)
         console.print(Text(f"    {one_line(command)}", "bold"), soft_wrap=True)
 
 
@@ -101,9 +106,9 @@ def progress_shown() -> Iterator[Progress]:
 
         def show(what: str, share: float) -> None:
             nonlocal said
-            bar.update(task, description=f"replaying {what}", completed=share)
+            bar.update(task, description=what, completed=share)
             if bar.disable and time.monotonic() - said > _QUIET_SECONDS:
                 said = time.monotonic()
-                say(f"Replaying {what}: {share:.0%} of all is done.")
+                say(f"{what}: {share:.0%}")
 
         yield show

@@ -4,7 +4,7 @@ Token ids are held as strings, one character each: Python searches and compares 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from specview.sessions.figures import plural
@@ -19,6 +19,12 @@ NO_ANSWERS = (
 )
 _NO_IDS = "whose token ids were not recorded"
 
+Progress = Callable[[str, float], None]  # what is being done, and the share of it. It may raise.
+
+
+def no_progress(what: str, share: float) -> None:
+    pass
+
 
 def as_string(ids: Iterable[int]) -> str:
     return "".join(map(chr, ids))
@@ -27,9 +33,14 @@ def as_string(ids: Iterable[int]) -> str:
 @dataclass(frozen=True, eq=False)
 class Answer:
     request: Request
-    prompt_ids: tuple[int, ...]  # empty where they are not known
     tokens: str
     greedy: bool
+    has_prompt: bool  # its token ids
+
+    @property
+    def prompt_ids(self) -> tuple[int, ...]:
+        """Read back each time, since thousands of long prompts would not fit in memory."""
+        return self.request.prompt_ids
 
     @property
     def ended(self) -> float:
@@ -57,11 +68,12 @@ class Answers:
             yield f"Left out {plural(count, 'answer')} {cause}."
 
 
-def answers_of(session: Session) -> Answers:
+def answers_of(session: Session, progress: Progress = no_progress) -> Answers:
     answers, left_out = [], Counter[str]()
     requests = [request for request in requests_served(session) if request.tokens > 1]
     newest = launch_of(session, requests[-1]) if requests else session.launch
-    for request in requests:
+    for done, request in enumerate(requests):
+        progress("reading the answers", done / len(requests))
         ids, launch = request.token_ids, launch_of(session, request)
         if len(ids) != request.tokens:
             left_out[_NO_IDS] += 1
@@ -70,8 +82,8 @@ def answers_of(session: Session) -> Answers:
         elif launch and newest and launch.started.model != newest.started.model:
             left_out["of another model than the last"] += 1
         else:
-            greedy = _is_greedy(session, request)
-            answers.append(Answer(request, request.prompt_ids, as_string(ids), greedy))
+            greedy, has_prompt = _is_greedy(session, request), bool(request.prompt_ids)
+            answers.append(Answer(request, as_string(ids), greedy, has_prompt))
     return Answers(answers, newest, left_out)
 
 

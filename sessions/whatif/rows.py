@@ -86,7 +86,7 @@ def replayed_rows(
     doubts = [family.doubt]
     if not sampling:
         doubts.append(SAMPLED)
-    if not all(answer.prompt_ids for answer in answers):
+    if not all(answer.has_prompt for answer in answers):
         doubts.append(NO_PROMPT_IDS)
     if isinstance(guesser, Suffix) and guesser.overlapped:
         doubts.append(OVERLAPPED)

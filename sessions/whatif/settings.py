@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from specview.sessions.session import Launch, Session
 from specview.sessions.settings import Drafting
 from specview.sessions.whatif.guesses import Guesser
@@ -84,6 +86,14 @@ def suffix_family(session: Session, launch: Launch | None, depth: int | None = N
         lambda: Suffix(depth, memory, padded=on_gpu),
         "" if on_gpu else doubt,
     )
+
+
+def as_change_from(running: Drafting, wanted: Drafting, launch: Launch | None) -> Drafting:
+    """The running setting at the new k, if that is the same: other options mean a restart."""
+    same = (running.method, running.drafter) == (wanted.method, wanted.drafter)
+    if same and wanted.method == "ngram":
+        same = match_lengths(running, launch) == match_lengths(wanted, launch)
+    return replace(running, k=wanted.k) if same else wanted
 
 
 def _is_builtin(launch: Launch | None) -> bool:

@@ -72,7 +72,7 @@ class Suffix:
 
     def hear(self, answer: Answer) -> None:
         """The answer starts. It is remembered once it has ended."""
-        self._remember_until(answer.request.started.t)
+        self._remember_until(answer.request.outline.t)
         if self._memory:
             header = as_string(answer.prompt_ids[-_PROMPT_TOKENS_KEPT:])
             self._running.append((answer.ended, header + answer.tokens))

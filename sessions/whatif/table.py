@@ -16,7 +16,7 @@ from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
 from specview.sessions.tally import Tally
-from specview.sessions.whatif.answers import Answer, Answers, answers_of
+from specview.sessions.whatif.answers import Answer, Answers, Progress, answers_of, no_progress
 from specview.sessions.whatif.rows import Row, lower_k_rows, replayed_rows
 from specview.sessions.whatif.settings import USUAL_KS, Family, ngram_families, suffix_family
 
@@ -27,8 +27,6 @@ _SUFFIX_IN_A_SWEEP = (
     "A sweep may show less for suffix: it repeats its prompts, so it turns off the copying from "
     "earlier answers that a server, and this table, have."
 )
-
-Progress = Callable[[str, float], None]  # what is being replayed, and the share done of all
 
 
 @dataclass(frozen=True)
@@ -116,10 +114,10 @@ def what_if(
     families: Sequence[Family] | None = None,
     ks: Sequence[int] = (),
     estimated: Callable[[Drafting], bool] = lambda _: True,
-    progress: Progress = lambda _what, _share: None,
+    progress: Progress = no_progress,
 ) -> WhatIf:
-    """`estimated` picks the recorded drafters whose lower ks are wanted. `progress` may raise."""
-    answers = answers or answers_of(session)
+    """`estimated` picks the recorded drafters whose lower ks are wanted."""
+    answers = answers or answers_of(session, progress)
     families = usual_families(session, answers) if families is None else families
     rows, done = list[Row](), 0
     total = len(families) * sum(len(answer.tokens) for answer in answers.answers)
@@ -127,7 +125,7 @@ def what_if(
     def advance(answer: Answer) -> None:
         nonlocal done
         done += len(answer.tokens)
-        progress(str(family.drafting.method), done / total)
+        progress(f"replaying {family.drafting.method}", done / total)
 
     for family in families:
         tried = replayed_rows(family, answers, ks or USUAL_KS, advance)

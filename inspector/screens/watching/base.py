@@ -64,6 +64,7 @@ class SessionScreen(AppScreen[None]):
     BINDINGS = [
         Binding("left", "open_token", "Open token", tooltip="Then the arrows move; or click one"),
         Binding("w", "where", "Where it fails", tooltip="By prompt, position, token"),
+        Binding("v", "what_if", "What if", tooltip="Other drafters and ks, on these answers"),
         Binding("c", "next_chart", "Counts", tooltip="Then the other charts, and the findings"),
         Binding("d", "toggle_drafts", "Drafts", tooltip="Hide or show them, for the plain answer"),
         Binding("left_square_bracket", "follow(-1)", "Previous request", show=False),

@@ -26,6 +26,7 @@ from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.settings import MAX_K, Drafting, Sampling
 from specview.sessions.text import printable
+from specview.sessions.whatif.settings import as_change_from
 
 _ENGINE_ACTIONS = ("method", "measure", "experiment")
 _TYPING_KEYS = [
@@ -40,7 +41,7 @@ _TYPING_KEYS = [
 
 class LiveScreen(SessionScreen):
     HELP = READING_HELP
-    BEST_KEYS = ("open_token", "change_k(1)", "method", "measure", "where", "next_chart")
+    BEST_KEYS = ("open_token", "change_k(1)", "method", "measure", "where", "what_if", "next_chart")
     BINDINGS = [
         Binding("enter,i", "type", "Prompt", tooltip="Type one; esc comes back to these keys"),
         Binding(
@@ -196,6 +197,18 @@ class LiveScreen(SessionScreen):
         model, engine = plan.options.model, plan.options.engine
         picker = DrafterPicker(model, engine, plan.choices, self.conductor.drafting)
         self.app.push_screen(picker, lambda picked: self._change(picked) if picked else None)
+
+    def action_what_if(self) -> None:
+        from specview.inspector.screens.whatif import WhatIfScreen
+
+        def apply(wanted: Drafting | None) -> None:
+            if wanted:
+                change = as_change_from(self.conductor.drafting, wanted, self.session.launch)
+                self._change(change, always_ask=True)
+
+        path, live = self.conductor.feed.path, bool(self.check_action("change_k", ()))
+        screen = WhatIfScreen(self.session, self.followed, path and str(path), live=live)
+        self.app.push_screen(screen, apply)
 
     def action_experiment(self) -> None:
         finding = self.offered_finding()

@@ -29,7 +29,7 @@ class ReplayScreen(SessionScreen):
 The timeline shows acceptance from the first round to the last; click it to go there. All figures
 are those of the moment shown. A file that is still being written is followed.
 {READING_HELP}"""
-    BEST_KEYS = ("open_token", "play", "rejection(False)", "where", "next_chart")
+    BEST_KEYS = ("open_token", "play", "rejection(False)", "where", "what_if", "next_chart")
     BINDINGS = [
         Binding("space", "play", "Play", tooltip="Or pause"),
         Binding("comma", "step(-1)", "Back", tooltip="One round"),
@@ -129,6 +129,18 @@ are those of the moment shown. A file that is still being written is followed.
     def action_where(self) -> None:
         self._set_playing(False)
         super().action_where()
+
+    def action_what_if(self) -> None:
+        """Over the whole recording, wherever it stands."""
+        from specview.inspector.screens.whatif import WhatIfScreen
+
+        player = self.player
+        if not player.caught_up:
+            self.notify("The recording is still being read. Try again in a moment.")
+            return
+        self._set_playing(False)
+        path = str(player.reader.path)
+        self.app.push_screen(WhatIfScreen(player.whole, self.followed, path, live=False))
 
     @work(exclusive=True, group="search")
     async def _search(self) -> None:

@@ -9,7 +9,7 @@ from specview.sessions.importers import load_file
 from specview.sessions.session import Session
 from specview.sessions.whatif.answers import answers_of, as_string
 from specview.sessions.whatif.ngram import Ngram
-from specview.sessions.whatif.rounds import as_events, replayed_rounds
+from specview.sessions.whatif.rounds import imagined, replayed_rounds
 from specview.sessions.whatif.settings import ngram_families, suffix_family
 from specview.sessions.whatif.table import what_if
 from tests.sessions.whatif.support import plain_run
@@ -80,7 +80,7 @@ def test_the_answer_with_no_drafter_gives_the_rounds_that_n_gram_really_made():
     drafting, answers = session.segments[real.segments[0]].drafting, answers_of(session)
     families = ngram_families(session, answers.launch)[:1]
     [row] = what_if(session, answers, families, [drafting.k], lambda _: False).rows
-    ours = list(as_events(replayed_rounds(row, answers, plain), plain))
+    ours = imagined(row, answers, plain).requests[plain.id].rounds
     assert plain.tally.drafted == 0 and real.tally.accepted > 30
     assert [(one.drafted, one.accepted, one.kept_text) for one in ours[:-1]] == [
         (one.drafted, one.accepted, one.kept_text) for one in real.rounds[:-1]

@@ -1,14 +1,19 @@
+import itertools
 from collections import defaultdict
 from statistics import fmean
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.sessions import events as ev
 from specview.sessions.catalogue import amd_sweeps
+from specview.sessions.examples import EXAMPLES, example
+from specview.sessions.importers import load_file
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
 from specview.sessions.whatif.lower_k import ERROR_IN_TURN, ERROR_OF_A_BLOCK
+from specview.sessions.whatif.rounds import imagined
 from specview.sessions.whatif.table import what_if
 from tests.support.made_up import made_up_run
 
@@ -40,3 +45,14 @@ def test_a_lower_k_covers_the_same_tokens(seed, k):
     figures = row.figures
     assert not row.exact and figures.k == k and len(figures.per_position) == k
     assert 0 <= figures.all_rounds + figures.accepted - session.tokens <= 2
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_row_draws_the_very_text_of_each_answer_that_it_knows(name):
+    found = what_if(load_file(example(name)).session)
+    for row, answer in itertools.product(found.rows, found.answers.answers):
+        request = answer.request
+        if session := imagined(row, found.answers, request):
+            assert session.requests[request.id].text == request.text
+        else:
+            assert row.source.id not in request.segments

@@ -1,0 +1,304 @@
+"""What if: settings that never ran, and one answer as each of them would have drafted it."""
+
+import contextlib
+from functools import partial
+from typing import NamedTuple
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Container, Horizontal
+from textual.geometry import Size
+from textual.message import Message
+
+from specview.inspector.background import in_background
+from specview.inspector.printing.whatif import TO_MEASURE, Cells, subject
+from specview.inspector.widgets.cards.card import Box, Card, Room
+from specview.inspector.widgets.drawn import Shown, Table, retitle
+from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
+from specview.inspector.widgets.tokens.view import TokenView
+from specview.sessions.drawing.lines import wrapped
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.positions import Curve, position_chart
+from specview.sessions.figures import plural
+from specview.sessions.request import Request
+from specview.sessions.session import Session
+from specview.sessions.settings import Drafting
+from specview.sessions.text import one_line
+from specview.sessions.whatif.rounds import imagined
+from specview.sessions.whatif.rows import Row
+from specview.sessions.whatif.table import WhatIf, what_if
+
+_WIDE = 116
+_NOTHING = (
+    "There is nothing to replay yet. A what-if needs an answer with its token ids, or a drafter's "
+    "acceptance by position at a k above 1."
+)
+
+
+class _Left(Exception):
+    """The screen was closed while its table was being worked out."""
+
+
+class _Choice(NamedTuple):
+    row: int
+    request: int
+
+
+class WhatIfScreen(AppScreen[Drafting | None]):
+    """Dismisses with the setting to apply, or with None."""
+
+    HELP = """\
+# What if
+
+A greedy answer does not depend on the drafter, so other drafters can be replayed over the answers
+so far. Nothing in the table ran, except the rows marked *recorded*. ★ marks those worth measuring.
+
+- **tok/round** counts all rounds, so it compares between methods. **length** counts only those
+  that had a draft. Neither is a speed-up.
+- An **exact** row has the very rounds that the engine would make. For an **estimated** one, the
+  notes say what is not known.
+- A **speed-up** is a prediction, and shows only where that method's rounds were timed.
+
+In a what-if, ▪ is a rejected token whose text is not known. `specview whatif` also replays model
+drafters, and takes any k.
+"""
+    DEFAULT_CSS = """
+    WhatIfScreen {
+        .box {
+            height: 1fr; width: 1fr; padding: 0 0 0 1; border: round $border-blurred;
+            border-title-color: $foreground; border-title-style: bold;
+            border-subtitle-color: $text-muted; border-subtitle-align: left;
+        }
+        #imagined { border: dashed $warning; border-title-color: $warning; }
+        _Headline { padding: 0 1; }
+        Horizontal, TokenView { height: 1fr; }
+        #top { height: 36vh; display: none; }
+        _Settings { width: 2fr; }
+    }
+    """
+    BINDINGS = [
+        Binding("enter", "apply", "Apply", tooltip="Draft this way from now on"),
+        Binding("down", "move(1)", "Setting", key_display="↑↓"),
+        Binding("up", "move(-1)", "Previous setting", show=False),
+        Binding("right_square_bracket,right", "follow(1)", "Answer", key_display="←→"),
+        Binding("left_square_bracket,left", "follow(-1)", "Previous answer", show=False),
+        Binding("n", "notes", "Notes", tooltip="What is not known, and the sweep to run"),
+        Binding("d", "toggle_drafts", "Drafts", tooltip="Hide or show the rejected tokens"),
+        Binding("pagedown", "turn(1)", "Scroll down", show=False),
+        Binding("pageup", "turn(-1)", "Scroll up", show=False),
+        Binding("escape,q", "dismiss(None)", "Back"),
+    ]
+
+    def __init__(
+        self, session: Session, request: int | None, recording: str | None, *, live: bool
+    ) -> None:
+        """It works on a copy of the session, and so on a thread of its own."""
+        super().__init__()
+        self._session, self._request = session.fork(), request
+        self._recording, self._live = recording, live
+        self._found: WhatIf | None = None
+        self._requests: list[Request] = []
+        self._progress = ("reading the answers", 0.0)
+        self._left = self._imagining = False
+        self._header, self._headline, self._settings = Header(), _Headline(), _Settings()
+        self._chart = Box(classes="box")
+        self._real, self._imagined = views = TokenView(), TokenView()
+        for view in views:
+            view.can_focus = False
+        self._boxes = [Container(self._real, classes="box")]
+        self._boxes += [Container(self._imagined, id="imagined", classes="box")]
+        self._answers, self._notes = Horizontal(*self._boxes), Box(classes="box")
+
+    def compose(self) -> ComposeResult:
+        yield from (self._header, self._headline, Horizontal(self._settings, self._chart, id="top"))
+        yield from (self._answers, self._notes, KeyBar())
+
+    def on_mount(self) -> None:
+        self._answers.display = False
+        self._imagined.placeholder = "This row is estimated from the rounds of other answers."
+        self._waiting = self.set_interval(0.2, self._draw_progress)
+        self._draw_progress()
+        in_background(self, self._work_out, self._show)
+
+    def on_unmount(self) -> None:
+        self._left = True
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "apply":
+            return self._live and self._row is not None
+        if action in ("follow", "notes", "toggle_drafts"):
+            return len(self._requests) > (action == "follow")
+        return action != "move" or self._row is not None
+
+    def action_apply(self) -> None:
+        self.dismiss(self._row.drafting if self._row else None)
+
+    def action_move(self, step: int) -> None:
+        self._settings.pick(self._settings.cursor + step)
+
+    def action_follow(self, step: int) -> None:
+        ids = [request.id for request in self._requests]
+        self._request = ids[(ids.index(self._request or 0) + step) % len(ids)]
+        self._draw_answers()
+
+    def action_notes(self) -> None:
+        self._answers.display, self._notes.display = self._notes.display, self._answers.display
+
+    def action_toggle_drafts(self) -> None:
+        for view in (self._real, self._imagined):
+            view.show_drafts(not view.drafts)
+
+    def action_turn(self, step: int) -> None:
+        for view in (self._real, self._imagined, self._notes):
+            view.scroll_relative(y=step * max(view.size.height - 1, 1), animate=False, force=True)
+
+    def on_resize(self) -> None:
+        self._chart.display = self.size.width >= _WIDE
+
+    def on__settings_picked(self) -> None:
+        if self._found and (row := self._row):
+            self._chart.show(partial(_chart_card, self._found.name(row), row))
+        self._draw_answers()
+
+    @property
+    def _row(self) -> Row | None:
+        return self._found.rows[self._settings.cursor] if self._found and self._found.rows else None
+
+    def _work_out(self) -> WhatIf | None:
+        def progress(what: str, share: float) -> None:
+            self._progress = what, share
+            if self._left:
+                raise _Left
+
+        with contextlib.suppress(_Left):
+            return what_if(self._session, progress=progress)
+        return None
+
+    def _draw_progress(self) -> None:
+        what, share = self._progress
+        self._header.show([Part("What if", "text"), Part(f"{what}, {share:.0%}", right=True)])
+        self._notes.show(lambda room: Card("", room.note("Replaying other drafters…")))
+
+    def _show(self, found: WhatIf | None) -> None:
+        if found is None:
+            return
+        self._waiting.stop()
+        self._found = found
+        parts = [Part("What if", "text"), Part(found.answers.model, rank=1)]
+        self._header.show([*parts, Part(subject(found), right=True)])
+        self._notes.show(partial(_notes_card, found, self._recording))
+        if not found.rows:
+            return
+        self._headline.show(*found.headline)
+        self._requests = [answer.request for answer in found.answers.answers]
+        ids = [request.id for request in self._requests]
+        if ids:
+            self._request = self._request if self._request in ids else ids[-1]
+            self.action_notes()
+        self.query_one("#top").display = True
+        self._settings.show(found)
+        self.refresh_bindings()
+
+    def _draw_answers(self) -> None:
+        row, found = self._row, self._found
+        if not (row and found and self._requests and self._request is not None):
+            return
+        request = self._session.requests[self._request]
+        self._real.show(self._session, request.id)
+        ran = dict.fromkeys(self._session.segments[n].drafting.label for n in request.segments)
+        title = one_line(f"Answer {request.id} as it ran: {', '.join(ran)}")
+        retitle(self._boxes[0], title, plural(len(request.rounds), "round"))
+        self._boxes[1].border_subtitle = "replaying…"
+        if not self._imagining:  # one at a time, however fast the keys come
+            self._imagining, choice = True, self._choice
+            work = partial(imagined, row, found.answers, request)
+            in_background(self, work, partial(self._imagine, choice))
+
+    @property
+    def _choice(self) -> _Choice:
+        return _Choice(self._settings.cursor, self._request or 0)
+
+    def _imagine(self, choice: _Choice, session: Session | None) -> None:
+        self._imagining = False
+        if choice != self._choice:
+            self._draw_answers()
+        else:
+            self._draw_imagined(session)
+
+    def _draw_imagined(self, session: Session | None) -> None:
+        assert self._found and self._row
+        row, view = self._row, self._imagined
+        view.show(session or Session(), self._request)
+        foot = plural(session.rounds, "round") if session else ""
+        if (
+            session
+            and row.source
+            and len(self._session.requests[self._choice.request].segments) > 1
+        ):
+            foot = f"only where {one_line(row.source.drafting.label)} ran"
+        elif session:
+            foot = f"would take {'about ' * (not row.exact)}{foot}"
+        retitle(
+            self._boxes[1], one_line(f"What if: {self._found.name(row)} k={row.drafting.k}"), foot
+        )
+
+
+def _chart_card(name: str, row: Row, room: Room) -> Card:
+    curve = Curve(row.figures.position_estimates, room.palette.yellow)
+    rows = position_chart([curve], room.width, room.height, room.palette)
+    return Card(one_line(f"{name} k={row.drafting.k}"), rows, "would be accepted, by position")
+
+
+def _notes_card(found: WhatIf, recording: str | None, room: Room) -> Card:
+    if not found.rows:
+        return Card("", room.note(_NOTHING))
+    rows = [
+        line for note in found.notes for line in wrapped(Text(one_line(f"• {note}")), room.width)
+    ]
+    if command := found.command(recording):
+        rows += [Text()] * bool(rows) + [Text(TO_MEASURE)]
+        rows += wrapped(Text.assemble((one_line(command), room.palette.accent)), room.width)
+    return Card("Notes", rows)
+
+
+class _Headline(Shown[str, str]):
+    def picture(self, width: int, palette: Palette, answer: str, limit: str) -> list[Text]:
+        words = Text.assemble((one_line(answer), "bold"), " ", (limit, palette.muted))
+        return [*wrapped(words, width), Text()]
+
+
+class _Settings(Table):
+    class Picked(Message):
+        pass
+
+    cursor = 0
+    _found: WhatIf | None = None
+    _lines: tuple[int, list[str]] = (0, [])  # for that width, with the heading first
+
+    def show(self, found: WhatIf) -> None:
+        self._found = found
+        self.virtual_size = Size(0, len(Cells(found, 0).lines()))
+        self.refresh(layout=True)
+        self.call_after_refresh(self.pick, found.rows.index(found.picks[0]))
+
+    def pick(self, index: int) -> None:
+        if self._found:
+            self.cursor = min(max(index, 0), len(self._found.rows) - 1)
+            self.reveal(min(index, self.virtual_size.height - 2) if index > 0 else 0)
+            self.refresh()
+            self.post_message(self.Picked())
+
+    def row(self, index: int | None, width: int, palette: Palette) -> Text:
+        if self._found is None:
+            return Text()
+        if self._lines[0] != width:
+            self._lines = width, Cells(self._found, width + 1).lines()
+        line = self._lines[1][0 if index is None else index + 1]
+        if index is None or index >= len(self._found.rows):
+            return Text(f" {line}", palette.muted)
+        return (
+            Text(f"▸{line}", f"bold on {palette.panel}")
+            if index == self.cursor
+            else Text(f" {line}")
+        )
