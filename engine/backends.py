@@ -56,6 +56,11 @@ class Backend:
             return error
         return None
 
+    def require_for(self, options: EngineOptions) -> None:
+        """What lies behind a launcher shows only once it is started."""
+        if not options.launcher:
+            self.require(options.vllm)
+
     def infer(self, options: EngineOptions) -> Drafting:
         """Fills in a method or k that is None. May read config files, from the hub too."""
         from specview.engine.preflight.config import infer

@@ -1,5 +1,6 @@
 """What every live source is, and what it is started with."""
 
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -32,11 +33,17 @@ class EngineOptions:
     host: str | None = None
     port: int | None = None  # also serve vLLM's API there
     room: bool = True  # with no `max_k`: launch above k, so that k can go up with no restart
+    launcher: str | None = None  # a shell's command prefix, as for a container; `vllm` is in there
 
     @cached_property
     def arguments(self) -> Arguments:
         """`vllm_args`, parsed."""
         return Arguments.parse(self.vllm_args)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that the engine is known to get. A launcher decides what it passes on of ours."""
+        return {**({} if self.launcher else os.environ), **self.env}
 
 
 class Source(ABC):

@@ -11,6 +11,10 @@ from specview.engine.source import EngineOptions
 from specview.sessions.errors import SpecviewError, UsageError
 
 ADDRESS_FLAGS = ("--host", "--port", "--uds")
+SHARE_THE_SOCKET = (
+    "Start a container with --launcher 'docker run -v {folder}:{folder} ...' and no --uds, or let "
+    "vLLM serve on a --port that specview can reach."
+)
 _VLLM_PORT = 8000
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
@@ -96,6 +100,27 @@ class Address:
         """vLLM binds without unlinking, so a restart would find the last one in its way."""
         if self.socket_path and Path(self.socket_path).is_socket():
             Path(self.socket_path).unlink(missing_ok=True)
+
+    @property
+    def is_forbidden(self) -> bool:
+        path = self.socket_path or ""
+        return os.path.exists(path) and not os.access(path, os.W_OK)
+
+    def why_unreachable(self) -> SpecviewError:
+        """For a vLLM that says that it serves here, and does not answer."""
+        serves = f"vLLM serves on {self.socket_path or self.label}"
+        if self.port is not None:
+            return SpecviewError(
+                f"{serves}, and specview cannot reach that port.",
+                "Give a container --network host, or publish the port and add --host 0.0.0.0.",
+            )
+        if self.is_forbidden:
+            cause = "which belongs to another user"
+        elif os.path.exists(self.socket_path or ""):
+            cause = "which gives no answer here, as from another machine's kernel"
+        else:
+            cause = "which exists only where vLLM runs, as in a container"
+        return SpecviewError(f"{serves}, {cause}.", SHARE_THE_SOCKET)
 
     def _in_use(self, by: str) -> SpecviewError:
         return SpecviewError(

@@ -131,9 +131,9 @@ def _unread_config(options: EngineOptions) -> Iterator[Problem]:
 
 
 def _wrapped(options: EngineOptions) -> bool:
-    """A wrapper script may start vLLM in a container, which has paths of its own."""
+    """A launcher or a wrapper script may start vLLM in a container, which has its own paths."""
     program = options.vllm or ""
-    return os.path.isfile(program) and vllm_python(program) is None
+    return bool(options.launcher) or (os.path.isfile(program) and vllm_python(program) is None)
 
 
 def _missing_drafter(method: str, target: Config) -> Iterator[Problem]:
@@ -193,7 +193,7 @@ def _memory_problems(options: EngineOptions, models: Sequence[Config]) -> Iterat
     args = options.arguments
     if args.has(*_SHRINKING, *_ELSEWHERE):
         return
-    seen = visible(first_working()[1], {**os.environ, **options.env})
+    seen = visible(first_working()[1], options.variables)
     usable = select(seen, args.value("--device-ids"))
     if not usable:
         return

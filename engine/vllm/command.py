@@ -1,7 +1,6 @@
 """The `vllm serve` command for a setting, and the variables that go with it."""
 
 import json
-import os
 import re
 import shlex
 from collections.abc import Container, Mapping
@@ -74,7 +73,7 @@ def deploy_command(options: EngineOptions) -> str:
     for flag, value in (("--host", options.host), ("--port", options.port)):
         if value is not None and not options.arguments.has(flag):
             words += [flag, str(value)]
-    variables = behaviour_variables({**os.environ, **options.env}, also=options.env)
+    variables = behaviour_variables(options.variables, also=options.env)
     variables = dict.fromkeys(options.env, HIDDEN) | variables
     assignments = [f"{name}={_quoted(value, name, [])}" for name, value in variables.items()]
     quoted: list[str] = []

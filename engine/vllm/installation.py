@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from specview.engine.source import EngineOptions
 from specview.engine.tools import ask, json_in
 from specview.engine.vllm import inside_script
 from specview.sessions.errors import SpecviewError
@@ -110,6 +111,13 @@ class Installation(msgspec.Struct):
     amdsmi_failure: str | None = None
     wrapped: bool = False  # not a Python script, so its environment cannot be entered
     failure: str | None = None
+
+
+def installation_for(options: EngineOptions) -> Installation:
+    """Behind a launcher nothing is looked at, since that would start a container."""
+    if options.launcher:
+        return Installation(options.vllm or "vllm", wrapped=True)
+    return examine(find_vllm(options.vllm))
 
 
 def examine(program: str, with_torch: bool = False) -> Installation:

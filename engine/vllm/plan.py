@@ -1,6 +1,7 @@
 """Decides what to launch for a setting."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -40,9 +41,9 @@ class Plan:
         arguments = command.serve_arguments(options, self.config())
         return [self.installation.program, *arguments, *address.flags]
 
-    def environment(self, folder: Path) -> dict[str, str]:
+    def environment(self, folder: Path, inherited: Mapping[str, str]) -> dict[str, str]:
         """What is added to the user's."""
-        user, inherited = self.options.arguments, {**os.environ, **self.options.env}
+        user = self.options.arguments
         defaults = {"PYTHONUNBUFFERED": "1", "VLLM_RPC_BASE_PATH": str(folder)}
         if not _spans_machines(user):  # else the workers listen on every interface
             loopback = "lo0" if os.uname().sysname == "Darwin" else "lo"
@@ -86,8 +87,8 @@ def plan_launch(options: EngineOptions, installation: Installation) -> Plan:
 
 
 def _against_probe(options: EngineOptions) -> str:
-    user, env = options.arguments, {**os.environ, **options.env}
-    if env.get(NO_PROBE, "0") not in ("", "0"):
+    user, env = options.arguments, options.variables
+    if (os.environ | env).get(NO_PROBE, "0") not in ("", "0"):
         return f"{NO_PROBE} is set."
     if user.above_one("--data-parallel-size") or env.get("VLLM_DP_SIZE", "1") != "1":
         return "The probe does not follow data parallel replicas."

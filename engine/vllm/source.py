@@ -17,7 +17,7 @@ from specview.engine.methods import PINNED_LENGTH, method_named
 from specview.engine.requests import LoopThread, QueuedSource, as_failure
 from specview.engine.source import EngineOptions
 from specview.engine.vllm.address import Address
-from specview.engine.vllm.installation import Installation, examine, find_vllm
+from specview.engine.vllm.installation import Installation, find_vllm, installation_for
 from specview.engine.vllm.plan import Plan, plan_launch
 from specview.engine.vllm.running.answers import VllmRequests
 from specview.engine.vllm.running.engine import EndReason
@@ -94,7 +94,8 @@ class VllmSource(QueuedSource):
             if self._thread.closed:
                 return
             if not self._started:
-                find_vllm(self._options.vllm)
+                if not self._options.launcher:
+                    find_vllm(self._options.vllm)
                 self._address.check_free()
                 self._reservation = self._address.reserve()
                 self._started = True
@@ -184,7 +185,7 @@ class VllmSource(QueuedSource):
             try:
                 await self._unless_abandoned(asyncio.create_task(self._launch.start()))
             except SpecviewError as error:
-                if not (self._launch.death.done() and _has_unasked_room(plan)):
+                if not (self._launch.failed_by_itself and _has_unasked_room(plan)):
                     raise
                 cramped = True
                 message = (
@@ -212,8 +213,7 @@ class VllmSource(QueuedSource):
 
         def work() -> None:
             try:
-                program = find_vllm(self._options.vllm)
-                self._installation = self._installation or examine(program)
+                self._installation = self._installation or installation_for(self._options)
                 plan = plan_launch(replace(self._options, drafting=drafting), self._installation)
                 if ours := bundled.drafting_like(plan.drafting):
                     build(ours.method or "", self._report)

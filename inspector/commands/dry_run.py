@@ -24,6 +24,8 @@ def print_launch(options: EngineOptions) -> None:
         if drafting.method != "none" and k != drafting.k:
             print(f"It is launched at k={k}, so that k can go up with no restart.")
             options = replace(options, drafting=structs.replace(drafting, k=k))
+        if options.launcher:
+            print(printable(hide_secrets(f"It is started behind: {options.launcher}")))
         print(printable(backend.deploy_command(options)))
     if not preflight([options]):
         say("Pre-flight finds nothing against it.")

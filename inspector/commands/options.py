@@ -1,6 +1,7 @@
 """The options of `run` and `sweep`, apart from those commands so that --help stays quick."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from specview.engine.backends import BACKENDS
@@ -79,9 +80,29 @@ def _add_engine(group: argparse._ArgumentGroup) -> None:
     add = group.add_argument
     add("--engine", choices=tuple(BACKENDS), help="default: vLLM where one is found, else torch")
     add("--vllm", metavar="PATH", help="the vllm program to launch (default: the one on PATH)")
+    add(
+        "--launcher",
+        type=_shell_prefix,
+        metavar="'PREFIX'",
+        help="start vLLM behind this command, as in a container; {folder} is the folder to share",
+    )
     add("--dtype", help="such as float32 or bfloat16")
     add("--trust-remote-code", action="store_true", help="let the model's own code run")
     add("--force", action="store_true", help="launch even if the pre-flight check refuses")
+
+
+def _shell_prefix(value: str) -> str:
+    """Words for a shell, which further words will follow."""
+    prefix = text(value).strip().removesuffix("\\").strip()
+    try:
+        words = shlex.split(prefix)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"a shell cannot read it: {str(error).lower()}") from None
+    if not words:
+        raise argparse.ArgumentTypeError("it is empty")
+    if "vllm serve" in prefix:
+        raise argparse.ArgumentTypeError("end it before `vllm serve`, and put that after --")
+    return prefix
 
 
 def _add_drafting(group: argparse._ArgumentGroup, sweep: bool) -> None:

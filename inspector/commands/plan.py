@@ -45,7 +45,10 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
         vllm=args.vllm,
         vllm_args=vllm_args,
         env=given.variables,
+        launcher=args.launcher,
     )
+    if args.launcher and not backend.serves:
+        raise UsageError(f"--launcher starts vLLM, but the engine is {backend.name}.", "Drop one.")
     if vllm_args and not backend.serves:
         raise UsageError(
             f"The arguments after -- are for vLLM, but the engine is {backend.name}: "
@@ -96,7 +99,7 @@ def _names_a_drafter(config: dict[str, Any]) -> bool:
 
 
 def _backend(args: argparse.Namespace) -> Backend:
-    if args.engine or args.vllm or args.given.vllm.words:
+    if args.engine or args.vllm or args.launcher or args.given.vllm.words:
         return BACKENDS[args.engine or VLLM.name]
     backend = default_backend()
     has_all = all(backend.has(method.partition("=")[0]) for method in args.method)

@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         why = "--headless" if args.headless else "With no interactive terminal, specview"
         raise UsageError(f"{why} needs prompts to run.", "Add --prompt TEXT or --prompts FILE.")
     backend = BACKENDS[options.engine]
-    backend.require(options.vllm)
+    backend.require_for(options)
     warnings = backend.vet(options, args.force)
     feed = Feed(Recorder.create(args.save, options.model, redact=args.no_text))
     try:

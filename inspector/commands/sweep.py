@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
             found = {"preflight": list(map(asdict, problems))}
             print_json(plan_json(plan, state.jobs, state.undecided) | found)
         return 0
-    plan.backend.require(plan.options.vllm)
+    plan.backend.require_for(plan.options)
     left_out = vet(plan, warn, force=args.force) if state.jobs else {}
     if path:
         feed = resume.reopen(path, earlier)

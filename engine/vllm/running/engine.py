@@ -260,13 +260,14 @@ class RunningVllm(ABC):
             if waited > PROBE_TICKS // 2:
                 self.tracker.stop_waiting()
 
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
         def check(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()):
                 self.die(SpecviewError("specview lost track of vLLM.", "Report it.", repr(error)))
 
         self._tasks.append(asyncio.create_task(work))
         self._tasks[-1].add_done_callback(check)
+        return self._tasks[-1]
 
 
 def as_named(model: str, said: Drafting) -> Drafting:

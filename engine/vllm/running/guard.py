@@ -1,24 +1,35 @@
-"""guard.py FOLDER COMMAND...: runs COMMAND, and leaves nothing of it when it or specview dies.
+"""Runs vLLM, and leaves nothing of it when it or specview dies.
 
-vLLM's engine core outlives a killed parent, and keeps the GPU's memory. So this runs in a session
-of its own, with a pipe as standard input that only specview holds. Closing that pipe is also the
-ordinary way to stop. FOLDER is removed at the end.
+vLLM's engine core outlives a killed parent, and keeps the GPU's memory. So a guard holds a line
+whose other end only specview has. Closing that line is also the ordinary way to stop.
+
+    guard.py FOLDER COMMAND...    the line is standard input; FOLDER is removed at the end
+    FOLDER/guard.py               behind a launcher; the line is a socket, which gives the command
+
+The second runs on a container's Python, so this needs only the standard library of Python 3.9.
 """
+
+from __future__ import annotations
 
 import contextlib
 import ctypes
+import json
 import os
 import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 GRACE_SECONDS = 3
+LAUNCHER_GRACE_SECONDS = 15  # the guard behind it must have the time to finish first
 GIVE_UP_SECONDS = 60  # a process stuck in the driver cannot be killed
-GROUP_FILE = "group"
+GROUP_FILE, SCRIPT, LINE, API = "group", "guard.py", "guard.sock", "api.sock"
+CANNOT_RUN = "OSError: cannot run"
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -34,7 +45,8 @@ def has_members(server: subprocess.Popen[bytes], signal_number: int) -> bool:
     return True
 
 
-def guard(folder: Path, command: list[str]) -> int:
+def guard(command: list[str], line: int, grace: float, chore: Callable[[int], object]) -> int:
+    """`chore` is given the command's process id, and is tried until it raises no OSError."""
     if sys.platform == "linux":  # a container may have no init to reap vLLM's orphans
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signals: list[int] = []
@@ -43,24 +55,50 @@ def guard(folder: Path, command: list[str]) -> int:
     try:
         server = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
-        print(f"OSError: cannot run {command[0]}: {error.strerror}", flush=True)
+        print(f"{CANNOT_RUN} {command[0]}: {error.strerror}", flush=True)
         return 126
-    with contextlib.suppress(OSError):
-        (folder / GROUP_FILE).write_text(str(server.pid))
-    while server.poll() is None and not signals and not select.select([0], [], [], 0.25)[0]:
-        pass
+    done = False
+    while server.poll() is None and not signals:
+        with contextlib.suppress(OSError):
+            if not done:
+                chore(server.pid)
+                done = True
+        if select.select([line], [], [], 0.25)[0]:
+            break
     has_members(server, signal.SIGTERM)  # first, so that vLLM has a chance to clean up
     started = time.monotonic()
     while (waited := time.monotonic() - started) < GIVE_UP_SECONDS:
-        if not has_members(server, signal.SIGKILL if waited > GRACE_SECONDS else 0):
+        if not has_members(server, signal.SIGKILL if waited > grace else 0):
             break
         time.sleep(0.05)
     status = server.poll() or 0
     return 128 - status if status < 0 else status
 
 
-if __name__ == "__main__":
+def beside_specview(folder: Path, command: list[str]) -> int:
+    grace = LAUNCHER_GRACE_SECONDS if (folder / SCRIPT).exists() else GRACE_SECONDS
     try:
-        sys.exit(guard(Path(sys.argv[1]), sys.argv[2:]))
+        return guard(command, 0, grace, lambda group: (folder / GROUP_FILE).write_text(str(group)))
     finally:
-        shutil.rmtree(sys.argv[1], ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def behind_a_launcher(folder: Path) -> int:
+    """Tells specview the variables here, and is told the command and the variables to add."""
+    with socket.socket(socket.AF_UNIX) as line, line.makefile("rb") as answer:
+        try:
+            line.connect(str(folder / LINE))
+            line.sendall(json.dumps(dict(os.environ)).encode() + b"\n")
+            command, variables = json.loads(answer.readline())
+        except (OSError, ValueError) as error:
+            print(f"specview cannot be reached through {folder / LINE}: {error}", flush=True)
+            return 125
+        os.environ.update(variables)
+        # In a container vLLM's socket is root's. The folder keeps other users away from it.
+        return guard(command, line.fileno(), GRACE_SECONDS, lambda _: (folder / API).chmod(0o666))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        sys.exit(beside_specview(Path(sys.argv[1]), sys.argv[2:]))
+    sys.exit(behind_a_launcher(Path(__file__).parent))

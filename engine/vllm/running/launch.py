@@ -27,6 +27,7 @@ from specview.sessions.settings import Drafting
 
 STALL_WARNING_TICKS = 60 * 4
 STALL_LIMIT_TICKS = 600 * 4
+UNREACHABLE_TICKS = 30 * 4  # after vLLM has said that it serves
 
 
 class Unsuitable(Exception):
@@ -42,17 +43,25 @@ class VllmLaunch(RunningVllm):
         super().__init__(self.server.api, feed, orders, concurrency)
         self.kind, self.drafting, self.max_k = options.kind, plan.drafting, plan.max_k
         self.probed, self.no_probe = plan.probed, plan.no_probe
+        self._out_of_reach = False
         feed.emit(self._started_event(), ev.Stage(feed.now(), "start", "starting vLLM"))
 
     async def start(self) -> None:
-        self.server.prepare()
+        await self.server.prepare()
         if self.probed:
             await self._listen(self.server.probe_folder)
         self.server.start()
         self._spawn(self._watch())
+        doubt = self._spawn(self._doubt_address())
         while not await self.api.healthy():  # no limit: compiling can be silent for many minutes
             await asyncio.sleep(TICK_SECONDS)
+        doubt.cancel()
         await self.unless_dead(self._get_ready())
+
+    @property
+    def failed_by_itself(self) -> bool:
+        """And not for want of a way to it, which no other setting would mend."""
+        return self.death.done() and not self._out_of_reach
 
     @property
     def stalled(self) -> bool:
@@ -91,6 +100,9 @@ class VllmLaunch(RunningVllm):
         details = {} if worker and "attention" in worker.details else dict(log.backends)
         if self.server.shared:
             details["serving"] = self.server.address.label
+        if self.plan.options.launcher:
+            details["launcher"] = self.scrubbed(self.plan.options.launcher)
+            details |= behaviour_variables(self.server.user_env)  # the image's, unknown until now
         version = self.plan.installation.version or await self.api.version()
         await self._announce_ready({"vllm": version} if version else {}, details)
 
@@ -145,6 +157,14 @@ class VllmLaunch(RunningVllm):
         self.tracker.stop_waiting()
         self.die(self._failure())
 
+    async def _doubt_address(self) -> None:
+        server, ticks = self.server, 0
+        while ticks < UNREACHABLE_TICKS:
+            await asyncio.sleep(TICK_SECONDS)
+            ticks += server.log.serving or server.address.is_forbidden
+        self._out_of_reach = True
+        self.die(server.obstacle() or server.address.why_unreachable())
+
     def _notice_stall(self) -> None:
         self.quiet_ticks = self.quiet_ticks + 1 if self.generating else 0
         nothing = f"produced nothing for {self.quiet_ticks * TICK_SECONDS:.0f} seconds"
@@ -158,7 +178,11 @@ class VllmLaunch(RunningVllm):
             self.die(SpecviewError(message, f"Start it again. {hint}", log))
 
     def _failure(self) -> SpecviewError:
-        while self.server.log.read():
+        server = self.server
+        while server.log.read():
             pass
+        if not self.ready and (obstacle := server.obstacle()):
+            self._out_of_reach = True
+            return obstacle
         message = "vLLM died." if self.ready else "vLLM failed to start."
-        return explain(self.server.log.lines, self.server.status, message)
+        return explain(server.log.lines, server.status, message)

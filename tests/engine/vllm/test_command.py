@@ -62,7 +62,7 @@ def test_a_measured_launch_is_what_would_be_deployed():
         "--uds",
         "s",
     ]
-    assert "PYTHONPATH" not in plan.environment(Path("f"))
+    assert "PYTHONPATH" not in plan.environment(Path("f"), {})
     assert config_of(planned(NO_DRAFTER, kind="measure")) is None
 
 
@@ -93,11 +93,10 @@ def test_the_users_arguments_win():
     )
 
 
-def test_workers_are_kept_on_loopback_unless_the_launch_spans_machines(monkeypatch):
-    monkeypatch.delenv("VLLM_HOST_IP", raising=False)
-    assert planned().environment(Path("f"))["VLLM_HOST_IP"] == "127.0.0.1"
+def test_workers_are_kept_on_loopback_unless_the_launch_spans_machines():
+    assert planned().environment(Path("f"), {})["VLLM_HOST_IP"] == "127.0.0.1"
     for plan in (planned(NGRAM, "--nnodes", "2"), planned(env={"VLLM_HOST_IP": "own"})):
-        assert "VLLM_HOST_IP" not in plan.environment(Path("f"))
+        assert "VLLM_HOST_IP" not in plan.environment(Path("f"), plan.options.env)
 
 
 def test_the_deploy_command_survives_a_shell_and_has_no_secret(monkeypatch):

@@ -120,4 +120,6 @@ if drafter == "endless":
 engine = Engine(config_of(flags.words[1], spec, int(flags.data_parallel_size or 1)))
 kind = socketserver.ThreadingUnixStreamServer if flags.uds else socketserver.ThreadingTCPServer
 kind.allow_reuse_address, kind.daemon_threads, kind.request_queue_size = True, True, 256
-kind(flags.uds or (flags.host, flags.port), Handler).serve_forever()
+server = kind(flags.uds or (flags.host, flags.port), Handler)
+print("INFO Starting vLLM server on its address", flush=True)
+server.serve_forever()
