@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from specview.engine import bundled
@@ -22,6 +23,9 @@ _OVERRIDING_FLAGS = ("--hf-overrides", "--hf-config-path", "--config", "--revisi
 _OVERRIDING_KEYS = ("revision", "vocab")
 # vLLM takes their number of MTP layers from the config. For others it may fix the count.
 _COUNTED_FAMILIES = ("deepseek", "qwen", "glm4", "minimax_m3", "step", "inkling")
+_REMOVED_FLAG = re.compile(
+    r"--(speculative-(?!config$)|num-speculative-tokens|ngram-prompt-lookup)"
+)
 _INDEX = "model.safetensors.index.json"
 # With these, the weights on this machine's GPUs are not the checkpoint's size.
 _SHRINKING = ("--quantization", "--cpu-offload-gb", "--offload-group-size", "--config")
@@ -46,7 +50,7 @@ def check(options: EngineOptions) -> list[Problem]:
     )
     if overridden:
         problems = [dataclasses.replace(problem, certain=False) for problem in problems]
-    problems += _unread_config(options)
+    problems += [*_unread_config(options), *_removed_flags(options)]
     return sorted(problems, key=lambda problem: not problem.certain)
 
 
@@ -127,6 +131,15 @@ def _unread_config(options: EngineOptions) -> Iterator[Problem]:
             f"There is no file {unread} here, so specview cannot tell whether it sets a drafter.",
             "Check the path. For a container, share the file at the same path.",
             not _wrapped(options),
+        )
+
+
+def _removed_flags(options: EngineOptions) -> Iterator[Problem]:
+    """Older guides still give them. Never certain, since a fork may have kept them."""
+    if removed := [one.flag for one in options.arguments if _REMOVED_FLAG.match(one.flag)]:
+        yield Problem(
+            f"vLLM no longer takes {', '.join(removed)}, and specview sees no drafter in them.",
+            """Write --speculative-config '{"model": "DRAFTER", "num_speculative_tokens": 3}'.""",
         )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,8 +21,15 @@ Warn = Callable[[str], None]
 
 MAX_CONFIG_BYTES = 1 << 20
 _SERVE = ["vllm", "serve"]
-_API_SERVER = "vllm.entrypoints.openai.api_server"
-_CONTAINER_TOOLS = ("docker", "podman", "sudo", "ssh", "singularity", "apptainer", "srun")
+_AS_MODULES = (
+    ["-m", "vllm.entrypoints.openai.api_server"],
+    ["-m", "vllm.entrypoints.cli.main", "serve"],
+)
+_OTHER_PROGRAM = re.compile(
+    r"docker|podman|sudo|ssh|singularity|apptainer|srun|kubectl|bash|sh|python[\d.]*|vllm|.*\.(sh|py)"
+)
+# Passes over what is escaped or quoted, and finds what only a shell could carry out.
+_SHELL_SYNTAX = re.compile(r"""\\.|'[^']*'|"(?:[^"\\$`]|\\.)*"|([$`|&;<>"]|(?<!\S)~)""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -45,8 +53,9 @@ class Command:
         if len(set(models)) > 1:
             arguments.speculative_config()  # JSON without its quotes falls into several words
             raise UsageError(
-                f"After --, these words belong to no flag: {_shown(models)}.",
-                "Name one model, and put quotes around a value that has spaces.",
+                f"After --, {_shown(models[:1])} is the model, and these words belong to no flag: "
+                f"{_shown(models[1:])}.",
+                _against_stray(models),
             )
         model = models[0] if models else None
         return cls(arguments.without("", "--model"), model, program, variables, names_vllm)
@@ -97,10 +106,25 @@ def changed(options: EngineOptions, env: Mapping[str, str], words: Sequence[str]
 
 def _split(line: str) -> list[str]:
     try:
-        return shlex.split(line.replace("\\\n", " "))
+        words = shlex.split(re.sub(r"\\\r?\n", " ", line))
     except ValueError as error:
         message = f"The command after -- cannot be split into words: {error}."
         raise UsageError(message, "Paste it without quotes around the whole.") from error
+    if any(_SHELL_SYNTAX.findall(line)):
+        raise UsageError(
+            "The command after -- is in quotes, and has a variable, a ~, a redirection or a second "
+            "command, which only a shell can carry out.",
+            "Paste vLLM's command alone, without quotes around the whole.",
+        )
+    return words
+
+
+def _against_stray(words: Sequence[str]) -> str:
+    if any(word.startswith(("\N{EN DASH}", "\N{EM DASH}")) for word in words):
+        return "A long dash stands where vLLM needs two hyphens."
+    if any(word.startswith((" ", "\r", "\\")) for word in words):
+        return "A \\ must be the last character of its line, with no space after it."
+    return "Name one model, and put quotes around a value that has spaces."
 
 
 def _after_program(words: list[str]) -> tuple[str | None, list[str], bool]:
@@ -110,12 +134,14 @@ def _after_program(words: list[str]) -> tuple[str | None, list[str], bool]:
         return (words[0] if words[0] != names[0] else None), words[2:], True
     if words[:1] == ["serve"]:
         return None, words[1:], True
-    if words[1:3] == ["-m", _API_SERVER]:
-        return os.path.dirname(words[0]) or None, words[3:], True
+    for module in _AS_MODULES:
+        for at in (1, 2):  # after python, or python -u
+            if words[at : at + len(module)] == module and words[1:at] in ([], ["-u"]):
+                return os.path.dirname(words[0]) or None, words[at + len(module) :], True
     serve = next((at for at in range(len(words)) if names[at : at + 2] == _SERVE), 0)
-    if serve or (words and (names[0] in _CONTAINER_TOOLS or names[0].endswith(".sh"))):
+    if serve or (words and _OTHER_PROGRAM.fullmatch(names[0])):
         raise UsageError(
-            f"After -- comes `{_shown(words[: serve or 2])}`, where vLLM's own command belongs.",
+            f"After -- comes `{_shown(words[: serve or 3])}`, where vLLM's own command belongs.",
             "Give what starts vLLM as --launcher 'PREFIX', or a script that takes vLLM's arguments "
             "as --vllm PATH. To start it yourself, see `specview probe --help`.",
         )

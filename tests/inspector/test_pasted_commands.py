@@ -56,6 +56,7 @@ def test_each_case_gets_its_plan(capsys, case):
         "-- org/m -tp 2 --spec-me ngram --spec-t 3",
         "org/m -- vllm serve org/m -tp 2 -sc.model ngram -sc.num-speculative-tokens=3",
         f"-- python3 -m vllm.entrypoints.openai.api_server --model=org/m -tp 2 -sc {NGRAM}",
+        f"-- python -u -m vllm.entrypoints.cli.main serve org/m -tp 2 -sc {NGRAM}",
         f"-- {shlex.quote(f'vllm serve org/m -tp 2 -sc {NGRAM}')}",
     ],
 )
@@ -121,6 +122,14 @@ def test_a_bad_config_file_is_refused_with_its_cause(tmp_path, capsys, content, 
         ("-- --config gone.yaml", "no file gone.yaml"),
         ("-- docker run --rm image --model org/m", "--launcher"),
         ("-- uv run vllm serve org/m", "`uv run`"),
+        ("-- python -m sglang.launch_server --model-path org/m", "vLLM's own command"),
+        ("-- bash start.sh", "--vllm PATH"),
+        ("-- vllm bench serve --model org/m", "`vllm bench serve`"),
+        ("-- 'vllm serve org/m --api-key hunter22$KEY'", "only a shell"),
+        ("""-- 'vllm serve "$MODEL"'""", "only a shell"),
+        ("-- 'vllm serve org/m > log'", "only a shell"),
+        ("-- vllm serve org/m ' --seed' 1", "no space after it"),
+        ("-- vllm serve org/m \N{EM DASH}enforce-eager", "two hyphens"),
         ("org/m -- -sc {method: ngram, k: 3}", "not a JSON object"),
         (f"org/m -- -sc {NGRAM} --spec-tokens 2", "exclude each other"),
     ],
@@ -163,6 +172,22 @@ def test_a_dry_run_of_run_shows_the_launch_and_the_refusal(capsys):
     printed = capsys.readouterr()
     assert '"num_speculative_tokens": 4' in printed.out and "mtp k=2" in printed.out
     assert "would refuse: ./plain-qwen3 has no MTP head" in printed.err
+
+
+def test_the_flags_of_an_old_guide_are_named(capsys):
+    assert main("run --dry-run -- vllm serve org/m --speculative_model org/d".split()) == 0
+    assert "no longer takes --speculative-model" in capsys.readouterr().err
+
+
+def test_a_config_that_names_no_method_leaves_it_to_vllm():
+    options = options_of("""-- vllm serve org/m -sc '{"model": "/in/container"}' --spec-t 3""")
+    assert '"method"' not in VLLM.deploy_command(options)
+    assert '"method": "eagle3"' in VLLM.deploy_command(changed(options, {}, ["--spec-me=eagle3"]))
+
+
+def test_a_max_k_below_the_configs_k_is_refused(capsys):
+    assert main(["run", *shlex.split(f"--max-k 2 -- vllm serve org/m -sc {NGRAM}")]) == 2
+    assert "k of 3 is above --max-k 2" in capsys.readouterr().err
 
 
 def test_a_checkpoint_cannot_pass_a_flag_off_as_its_target(tmp_path, capsys):
