@@ -71,8 +71,21 @@ def without_text(event: ev.Event) -> ev.Event:
 
 
 def without_secrets(event: ev.Event) -> ev.Event:
-    """For what is shared: an older recording may hold what was not yet taken for a secret."""
+    """For what is exported: our own sentences too, at the risk of hiding a harmless word."""
+    match event := with_secrets_hidden_anew(event):
+        case ev.Stage():
+            return replace(event, detail=hide_secrets(event.detail))
+        case ev.Notice():
+            message, next_step = hide_secrets(event.message), hide_secrets(event.next_step)
+            return replace(event, message=message, next_step=next_step)
+    return event
+
+
+def with_secrets_hidden_anew(event: ev.Event) -> ev.Event:
+    """An older recording may hold what was not yet taken for a secret."""
     match event:
+        case ev.Round() | ev.Counts():  # nearly all events
+            return event
         case ev.LaunchStarted():
             return replace(
                 event,
@@ -86,11 +99,8 @@ def without_secrets(event: ev.Event) -> ev.Event:
             return replace(event, drafting=drafting_without_secrets(event.drafting), model=model)
         case ev.Configured():
             return replace(event, drafting=drafting_without_secrets(event.drafting))
-        case ev.Stage():
-            return replace(event, detail=hide_secrets(event.detail))
         case ev.Notice():
-            texts = ("message", "next_step", "detail")
-            return replace(event, **{name: hide_secrets(getattr(event, name)) for name in texts})
+            return replace(event, detail=hide_secrets(event.detail))
     return event
 
 

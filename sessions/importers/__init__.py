@@ -17,6 +17,7 @@ from specview.sessions.importers.log.reader import NothingFound, log_events
 from specview.sessions.importers.metrics import is_metrics, metrics_events
 from specview.sessions.importers.responses import is_responses, response_events
 from specview.sessions.recording.reader import RecordingReader, is_recording
+from specview.sessions.redact import with_secrets_hidden_anew
 from specview.sessions.session import Session
 from specview.sessions.textfile import TextFile
 
@@ -97,7 +98,7 @@ def load_file(path: Path, encoding: str | None = None) -> Loaded:
     warnings: list[str] = []
     with TextFile(path, encoding) as file:
         kind, events = _open(file, warnings)
-        session = Session(events)
+        session = Session(map(with_secrets_hidden_anew, events) if kind == "recording" else events)
     only_tables = all(launch.started.engine == "bench" for launch in session.launches.values())
     return Loaded(session, warnings, "bench" if kind == "log" and only_tables else kind)
 

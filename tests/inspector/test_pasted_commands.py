@@ -14,7 +14,9 @@ from specview.engine.preflight.config import launch_k
 from specview.engine.vllm.reading import changed
 from specview.inspector.cli import main, parse
 from specview.inspector.commands.plan import plan_from
+from specview.sessions.events import LaunchStarted
 from specview.sessions.settings import NO_DRAFTER, Drafting
+from tests.support.made_up import made_up_run, record
 
 CASES = Path(__file__).with_name("command_cases")
 NGRAM = """'{"method": "ngram", "num_speculative_tokens": 3}'"""
@@ -175,7 +177,7 @@ def test_a_dry_run_of_run_shows_the_launch_and_the_refusal(capsys):
 
 
 def test_the_flags_of_an_old_guide_are_named(capsys):
-    assert main("run --dry-run -- vllm serve org/m --speculative_model org/d".split()) == 0
+    assert main(shlex.split("run --dry-run -- vllm serve org/m --speculative_model org/d")) == 0
     assert "no longer takes --speculative-model" in capsys.readouterr().err
 
 
@@ -185,9 +187,20 @@ def test_a_config_that_names_no_method_leaves_it_to_vllm():
     assert '"method": "eagle3"' in VLLM.deploy_command(changed(options, {}, ["--spec-me=eagle3"]))
 
 
-def test_a_max_k_below_the_configs_k_is_refused(capsys):
-    assert main(["run", *shlex.split(f"--max-k 2 -- vllm serve org/m -sc {NGRAM}")]) == 2
+def test_a_max_k_below_the_configs_k_is_named(capsys):
+    assert options_of(f"--max-k 2 -- vllm serve org/m -sc {NGRAM}").drafting.k == 3
     assert "k of 3 is above --max-k 2" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("words", ["report", "report --json", "export --format jsonl --redact"])
+def test_what_an_older_recording_failed_to_hide_is_hidden_when_it_is_read(tmp_path, capsys, words):
+    url, loader = "https://host/m?X-Amz-Signature=hush", {"s3_access_key_id": "hush"}
+    _, *events = made_up_run()
+    command = ("vllm", "serve", url, "--api-k", "hush", "-O3", json.dumps(loader))
+    launch = LaunchStarted(0, 1, "vllm", url, command=command, drafting=Drafting(options=loader))
+    assert main([*words.split(), str(record(tmp_path / "old.jsonl", [launch, *events]))]) == 0
+    printed = capsys.readouterr().out
+    assert "https://host/m" in printed and "hush" not in printed
 
 
 def test_a_checkpoint_cannot_pass_a_flag_off_as_its_target(tmp_path, capsys):
