@@ -46,6 +46,8 @@ def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
     for key, value in drafting.options.items():
         if key != SUBFOLDER and not key.startswith(foreign):
             config.setdefault(key, value)
+    if drafting.method == "draft_model" and drafting.options.get("method", "") is None:
+        del config["method"]  # the user's config left it to vLLM
     if isinstance(config.get(PINNED_LENGTH), list):
         config[PINNED_LENGTH] = config[PINNED_LENGTH][: drafting.k]
     return config

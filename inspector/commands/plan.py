@@ -4,6 +4,8 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from specview.engine import bundled
 from specview.engine.backends import BACKENDS, VLLM, Backend, default_backend
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
@@ -56,7 +58,10 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
             "Leave them out, or name your vLLM with --vllm PATH.",
         )
     prompts, sampling = prompts_from(args, options.model, sweep)
+    config_k = config.get(K_KEY) or 0
     choices = _choices(args, options, config, None if sweep else args.k)
+    if args.k is None and args.max_k is not None and config_k > args.max_k and not sweep:
+        warn(f"The config's k of {config_k} is above --max-k {args.max_k}, and is kept.")
     if args.save_profile:
         _save_profile(args.save_profile, args.given)
     return RunPlan(
@@ -145,5 +150,8 @@ def _choices(
         if not name or k is None:
             drafting = backend.infer(replace(options, drafting=drafting))
             backend.check_drafting(drafting)
+        if backend.serves and pasted_drafter and not name and drafting.method == "draft_model":
+            # That is also our guess for a checkpoint that we cannot read, and vLLM can.
+            drafting = structs.replace(drafting, options={**drafting.options, "method": None})
         choices.append(drafting)
     return choices

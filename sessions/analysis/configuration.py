@@ -36,7 +36,7 @@ def settings_of(session: Session, segment: Segment) -> Settings:
         "method": drafting.method,
         "drafter": drafting.drafter,
         "k": drafting.k,
-        **{key: json.dumps(value) for key, value in drafting.options.items()},
+        **{key: json.dumps(value) for key, value in drafting.options.items() if key != "method"},
         "sampling": sampling and sampling.label,
         "concurrency": started.concurrency,
         "request rate": started.request_rate,

@@ -61,6 +61,7 @@ LINES = [
     f"m --config=keys.yaml -sc '{CONFIG}'",
     "m --config text.yaml -tp 2 -sc.method ngram -sc.num_speculative_tokens 1",
     "m --config text.yaml --spec-tokens 2",
+    """m -sc '{"model": "d", "num_speculative_tokens": 3}'""",
     f"m other -sc '{CONFIG}'",
 ]
 BEGINNINGS = sorted({name[:end] for name in known_flags() for end in range(4, len(name) + 1, 2)})
