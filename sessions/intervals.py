@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 from specview.sessions.segment import Segment
@@ -22,8 +23,16 @@ class Estimate(NamedTuple):
     high: float
 
 
-def student_t(degrees: float) -> float:
-    """The two-sided 95% quantile."""
+def student_t(degrees: float, checks: int = 1) -> float:
+    """The two-sided 95% quantile. For several checks, it holds for them all together."""
+    if checks > 1:  # Bonferroni's rule, through Wallace's approximation of t by the normal
+        degrees = max(degrees, 1.0)
+        shrink = (8 * degrees + 3) / (8 * degrees + 1)
+        one, every = (
+            math.expm1((z * shrink) ** 2 / degrees)
+            for z in (Z, NormalDist().inv_cdf(0.025 / checks))
+        )
+        return student_t(degrees) * math.sqrt(every / one)
     if degrees < 5:  # its logarithm is nearly linear in 1 / degrees
         degrees = max(degrees, 1.0)
         whole = int(degrees)
@@ -80,13 +89,17 @@ def accepted_length(segment: Segment) -> Estimate | None:
     length = tally.mean_accepted_length
     if length is None or not tally.positions_known or tally.rounds < 2:
         return None
-    # The square of a round's accepted count is the sum of 2i + 1 over its accepted positions.
-    mean_square = sum((2 * i + 1) * n for i, n in enumerate(tally.accepted_at)) / tally.rounds
-    variance = max(mean_square - (length - 1) ** 2, 1 / tally.rounds)
+    variance = round_variance(tally)
     effect = _design_effect(variance, [(g.accepted, g.rounds) for g in _groups(segment)])
     half = Z * math.sqrt(variance * effect * copies(segment) / (tally.rounds - 1))
     ceiling = max(1.0 + len(tally.accepted_at), length)
     return Estimate(length, max(length - half, 1.0), min(length + half, ceiling))
+
+
+def round_variance(tally: Tally) -> float:
+    """A round's accepted count, squared, is the sum of 2i + 1 over its accepted positions."""
+    mean_square = sum((2 * i + 1) * n for i, n in enumerate(tally.accepted_at)) / tally.rounds
+    return max(mean_square - (tally.accepted / tally.rounds) ** 2, 1 / tally.rounds)
 
 
 def copies(segment: Segment) -> int:
@@ -112,10 +125,10 @@ def _groups(segment: Segment) -> list[Tally]:
     return answers or [window.tally for window in segment.windows(_ANSWERS_SAMPLED)]
 
 
-def _design_effect(round_variance: float, groups: Sequence[tuple[int, int]]) -> float:
+def _design_effect(variance: float, groups: Sequence[tuple[int, int]]) -> float:
     """How many rounds it takes to learn as much as from one independent round."""
     groups = [group for group in groups if group[1]]
-    if len(groups) < 2 or round_variance <= 0:
+    if len(groups) < 2 or variance <= 0:
         return 1.0
     trials = sum(size for _, size in groups)
     mean = sum(total for total, _ in groups) / trials
@@ -124,7 +137,7 @@ def _design_effect(round_variance: float, groups: Sequence[tuple[int, int]]) -> 
     spread = sum((total - mean * size) ** 2 / (1 - size / trials) for total, size in groups)
     equal_answers = trials**2 / sum(size**2 for _, size in groups)
     caution = (student_t(max(equal_answers - 1, _FEWEST_DEGREES)) / Z) ** 2
-    return max(spread / (trials * round_variance) * caution, 1.0)
+    return max(spread / (trials * variance) * caution, 1.0)
 
 
 def _at(counts: list[int], position: int) -> int:

@@ -161,6 +161,10 @@ class Segment:
         ended = (answer for _, answer in self._ended_answers[-last if last else 0 :])
         return [*ended, *self._open_answers.values()]
 
+    def counted_answers(self) -> dict[int, Tally]:
+        """Those behind `tally`, by request."""
+        return self.timed.answers if self.timed else dict(self._ended_answers) | self._open_answers
+
     def add_round(self, round_: Round) -> None:
         self.revision += 1
         t, kept = round_.t, round_.kept

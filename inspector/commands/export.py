@@ -6,11 +6,11 @@ from pathlib import Path
 
 from specview.inspector.printing.streams import warn
 from specview.inspector.terminal import termination_interrupts
-from specview.inspector.values import add_encoding
+from specview.inspector.values import add_encoding, real, whole
 from specview.sessions.errors import UsageError
 from specview.sessions.examples import recording_named
 from specview.sessions.export import output
-from specview.sessions.export.document import Document
+from specview.sessions.export.document import Document, Worst
 from specview.sessions.export.formats import FORMATS, Format, format_for
 
 
@@ -47,7 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         action="append",
         default=[],
-        help="draw only this request's tokens; may repeat",
+        help="draw, or train on, only this request; may repeat",
+    )
+    parser.add_argument(
+        "--worst",
+        metavar="N",
+        type=_worst,
+        help="for train: only the answers that were drafted worst, such as 200 or 10%%",
     )
     parser.add_argument(
         "--theme",
@@ -63,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
     if args.output != "-":
         output.refuse_overwriting(source, target)
     limit = args.limit or format_.limit
-    document = Document(source, args.redact, limit, tuple(args.request), args.theme, args.encoding)
+    only = tuple(args.request)
+    document = Document(source, args.redact, limit, only, args.theme, args.encoding, args.worst)
     omission = document.omission if format_.limit else ""  # refuses a bad --request before output
     chunks = format_.write(document)
     if args.output == "-":
@@ -84,9 +91,24 @@ def _chosen_format(args: argparse.Namespace) -> Format:
         )
     if args.limit is not None and args.limit < 1:
         raise UsageError("--limit must be 1 or more.", "Give the most tokens to draw.")
-    if (args.limit or args.request) and not format_.limit:
+    if format_.picks_answers:
+        if args.redact or args.limit:
+            raise UsageError(
+                "Rows for training are whole answers as token ids, so neither --redact nor "
+                "--limit applies.",
+                "Choose the answers with --worst or --request.",
+            )
+    elif args.worst:
+        raise UsageError("--worst chooses answers to train on.", "Add --format train.")
+    elif (args.limit or args.request) and not format_.limit:
         raise UsageError(
             "--limit and --request choose what is drawn, and this format holds every round.",
             "Leave them out.",
         )
     return format_
+
+
+def _worst(text: str) -> Worst:
+    if text.endswith("%"):
+        return Worst(share=real(0, 100, above=True)(text[:-1]) / 100)
+    return Worst(whole(1, 10**9)(text))

@@ -48,16 +48,21 @@ def figures(comparison: Comparison, palette: Palette) -> Grid:
 
 
 def differences(comparison: Comparison, palette: Palette) -> Grid:
+    """Against the reference, and then against the same setting in the first file."""
+    reference = comparison.reference
+    alike = [found for found in comparison.like_settings if found.reference is not reference]
     rows = [
         [
-            name_of(found.side, comparison, palette),
+            name_of(found.side, comparison, palette).append(
+                f" against {found.reference.letter}" * (found.reference is not reference), "bold"
+            ),
             _change(found.accepted_length, "{:+.2f}", "", palette),
             _change(found.speed_ratio, "{:.2f}", "×", palette)
             + Text(f" {found.speed_kind}" if found.speed_ratio else "", palette.muted),
         ]
-        for found in comparison.differences
+        for found in (*comparison.differences, *alike)
     ]
-    return Grid([f"against {comparison.reference.letter}", "accepted length", "speed"], rows, "<<<")
+    return Grid([f"against {reference.letter}", "accepted length", "speed"], rows, "<<<")
 
 
 def positions(comparison: Comparison, palette: Palette) -> Grid:

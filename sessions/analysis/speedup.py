@@ -195,7 +195,7 @@ def comparisons(session: Session) -> list[Comparison]:
     ]
 
 
-def compare(measured: Measured, baseline: Measured) -> Comparison:
+def compare(measured: Measured, baseline: Measured, checks: int = 1) -> Comparison:
     """Welch's interval on the logarithm of speed. The baseline may be any other setting."""
     speedup = measured.tokens_per_second / baseline.tokens_per_second
     if min(measured.repeats, baseline.repeats) < 2:
@@ -211,7 +211,7 @@ def compare(measured: Measured, baseline: Measured) -> Comparison:
     half = 0.0
     if total > 0:
         degrees = 1 / sum((error / total) ** 2 / freedom for error, freedom in errors)
-        half = min(student_t(degrees) * math.sqrt(total), _WIDEST_LOG_RATIO)
+        half = min(student_t(degrees, checks) * math.sqrt(total), _WIDEST_LOG_RATIO)
     interval = (speedup * math.exp(-half), speedup * math.exp(half))
     return Comparison(
         measured, baseline, speedup, interval, "launches" if relaunched else "repeats"

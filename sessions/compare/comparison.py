@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from specview.sessions.analysis import speedup
 from specview.sessions.analysis.configuration import split_settings
+from specview.sessions.compare.pairing import pair_up
 from specview.sessions.compare.race import Race, races_between
-from specview.sessions.compare.sides import Side
-from specview.sessions.events import Trial
+from specview.sessions.compare.sides import Side, timings_of
 from specview.sessions.figures import plural
 from specview.sessions.intervals import Estimate, has_enough_rounds
 
@@ -85,6 +86,18 @@ class Comparison:
     def differences(self) -> list[Difference]:
         return [_against(s, self.reference) for s in self.sides if s is not self.reference]
 
+    @cached_property
+    def like_settings(self) -> list[Difference]:
+        """Each later file's sides against the same setting in the first file."""
+        files = dict.fromkeys(side.file for side in self.sides)
+        first, *later = ([side for side in self.sides if side.file == file] for file in files)
+        return [
+            _against(side, old.sides[0])
+            for sides in later
+            for old, new in pair_up(first, sides).pairs
+            for side in new.sides
+        ]
+
     def as_data(self) -> dict[str, Any]:
         return {
             "sides": [
@@ -93,6 +106,7 @@ class Comparison:
             ],
             "configuration": {"shared": self.shared, "differing": self.differing},
             "differences": list(map(_difference_data, self.differences)),
+            "like_settings": list(map(_difference_data, self.like_settings)),
             "warnings": [caveat._asdict() for caveat in self.caveats],
             "races": list(map(_race, self.races)),
         }
@@ -123,29 +137,13 @@ def _speed_ratio(side: Side, reference: Side) -> Change | None:
     if not ours or not theirs:
         return None
     ratio = ours / theirs
-    samples = _timed(side), _timed(reference)
+    samples = timings_of([side]), timings_of([reference])
     compared = speedup.compare(*samples) if all(sample.timings for sample in samples) else None
     if compared is None or compared.interval is None:
         return Change(ratio, neutral=1)
     # Under concurrency an answer's pace is not the segment's, so only the spread carries over.
     low, high = (ratio * bound / compared.speedup for bound in compared.interval)
     return Change(ratio, low, high, neutral=1)
-
-
-def _timed(side: Side) -> speedup.Measured:
-    """The segment's timed repeats, or else its whole answers, each taken as a repeat."""
-    segment = side.segment
-    trials = list(segment.trials) or [
-        Trial(0, segment.id, request.speed.tokens, request.speed.seconds, repeat=request.id)
-        for request in side.requests
-        if len(request.segments) == 1
-    ]
-    timings = tuple(
-        speedup.Timing(trial, None, trial.repeat)
-        for trial in trials
-        if trial.tokens and trial.seconds > 1e-9
-    )
-    return speedup.Measured(segment.drafting, speedup.Conditions("", "", None, None), timings)
 
 
 def _difference_data(found: Difference) -> dict[str, Any]:

@@ -41,14 +41,22 @@ class Excerpt(NamedTuple):
     rounds: list[Round]
 
 
+class Worst(NamedTuple):
+    """How many of the answers that were drafted worst: a number, or else a share."""
+
+    count: int = 0
+    share: float = 0.0
+
+
 @dataclass
 class Document:
     path: Path
     redact: bool = False
     limit: int | None = None  # on the tokens drawn, thrown-away drafts included
-    only: tuple[int, ...] = ()  # the requests to draw; all of them if empty
+    only: tuple[int, ...] = ()  # the requests to draw or train on; all of them if empty
     theme: str | None = None
     encoding: str | None = None
+    worst: Worst | None = None
     warnings: list[str] = field(default_factory=list)
 
     @cached_property
@@ -88,7 +96,7 @@ class Document:
     def excerpts(self) -> list[Excerpt]:
         """From the first, until the limit is reached."""
         excerpts, room = [], self.limit or float("inf")
-        for request in self._wanted:
+        for request in self.wanted:
             rounds = []
             for round_ in request.rounds:
                 if room <= 0:
@@ -113,7 +121,7 @@ class Document:
         )
 
     @property
-    def _wanted(self) -> Iterator[Request]:
+    def wanted(self) -> Iterator[Request]:
         requests = self.session.requests
         for number in self.only:
             if number not in requests:

@@ -4,12 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from msgspec import structs
-
 from specview.sessions.analysis.advice.runs import Run
 from specview.sessions.analysis.speedup import Timing
 from specview.sessions.events import Trial
-from specview.sessions.served import answer_length, is_cold, kept_up, time_per_token
+from specview.sessions.served import (
+    answer_length,
+    at_answer_speed,
+    is_cold,
+    kept_up,
+    time_per_token,
+)
 
 _UNLIKE_ANSWERS = 1.1
 _SHORTEST_TIME = 1e-9
@@ -61,13 +65,8 @@ def has_answer_speed(run: Run) -> bool:
 
 
 def timed_by_answer(run: Run) -> Run:
-    """As if its answers had come one after another, with no wait for a first token."""
-
-    def retimed(timing: Timing) -> Timing:
-        seconds = timing.trial.tokens * (time_per_token(timing.trial) or 0)
-        return timing._replace(trial=structs.replace(timing.trial, seconds=seconds))
-
-    return with_timings(run, tuple(map(retimed, run.measured.timings if run.measured else ())))
+    timings = run.measured.timings if run.measured else ()
+    return with_timings(run, tuple(t._replace(trial=at_answer_speed(t.trial)) for t in timings))
 
 
 def with_timings(run: Run, timings: tuple[Timing, ...]) -> Run:

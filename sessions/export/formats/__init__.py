@@ -1,7 +1,8 @@
 """The export formats. To add one, put a module here that is named after its file ending.
 
 It has `SUMMARY`, for the command's help, and `write(document)`, which yields the text in chunks.
-One that draws tokens also has `LIMIT`, the most that it draws by default.
+One that draws tokens also has `LIMIT`, the most that it draws by default. One that writes
+some answers' token ids, and no figures, has `PICKS_ANSWERS`.
 """
 
 import importlib
@@ -17,11 +18,13 @@ class Format(NamedTuple):
     write: Callable[[Document], Iterator[str]]
     summary: str
     limit: int | None  # None for a format that holds every round
+    picks_answers: bool
 
 
 def _format(name: str) -> Format:
     module = importlib.import_module(f"{__name__}.{name}")
-    return Format(module.write, module.SUMMARY, getattr(module, "LIMIT", None))
+    limit, picks = getattr(module, "LIMIT", None), hasattr(module, "PICKS_ANSWERS")
+    return Format(module.write, module.SUMMARY, limit, picks)
 
 
 FORMATS = {module.name: _format(module.name) for module in pkgutil.iter_modules(__path__)}

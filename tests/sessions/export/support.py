@@ -3,6 +3,7 @@ from specview.sessions.export.document import Document
 from specview.sessions.export.formats import FORMATS
 from specview.sessions.settings import Drafting, Prompt, Sampling
 
+REPORTS = [name for name, format_ in FORMATS.items() if not format_.picks_answers]
 HOSTILE = (
     "</script><script>document.title='broken'</script>",
     '"><img src=x onerror=alert(1)>',

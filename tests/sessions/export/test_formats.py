@@ -19,7 +19,7 @@ from specview.sessions.export.formats import FORMATS
 from specview.sessions.importers import load_file
 from specview.sessions.settings import Drafting
 from specview.sessions.text import strip_colours
-from tests.sessions.export.support import HOSTILE, exported, run_saying
+from tests.sessions.export.support import HOSTILE, REPORTS, exported, run_saying
 from tests.support.made_up import made_up_run, record
 
 TOUR = example("tour")
@@ -78,7 +78,7 @@ def test_a_failed_launch_shows_its_flags_and_the_engines_own_error(tmp_path, nam
     assert all(words in exported(path, name) for words in ("-tp 8", "It died.", "out of memory"))
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", REPORTS)
 def test_a_recording_with_no_events_exports(tmp_path, name):
     assert exported(record(tmp_path / "a", []), name).strip()
 
@@ -142,7 +142,7 @@ def test_markdown_renders_hostile_text_as_text(hostile):
 
 
 def assert_harmless(path):
-    for name in FORMATS:
+    for name in REPORTS:
         assert not CONTROLS.search(exported(path, name)), name
     codes = re.sub(r"\x1b\[[\d;]*m|\r\n", "", played(exported(path, "cast")))
     assert not CONTROLS.search(codes)

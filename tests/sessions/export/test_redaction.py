@@ -5,10 +5,9 @@ from msgspec.structs import replace
 
 from specview.sessions import events as ev
 from specview.sessions.examples import example
-from specview.sessions.export.formats import FORMATS
 from specview.sessions.importers import load_file
 from specview.sessions.settings import Drafting, Message, Prompt, Sampling
-from tests.sessions.export.support import exported
+from tests.sessions.export.support import REPORTS, exported
 from tests.support.made_up import record
 
 
@@ -41,14 +40,14 @@ def private(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", REPORTS)
 def test_no_text_or_token_id_survives(private, name):
     assert "xyzzy" in exported(private, name)
     redacted = exported(private, name, redact=True)
     assert "xyzzy" not in redacted and "98765" not in redacted
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", REPORTS)
 def test_runs_that_differ_only_in_their_text_redact_to_the_same_bytes(tmp_path, name):
     """So nothing leaks in any encoding, not even a token's length."""
     header = b'{"format":"specview","version":1}\n'
@@ -78,7 +77,7 @@ def test_a_redacted_copy_of_a_real_run_keeps_every_figure(tmp_path):
     assert (bare["requests"][0]["text"], bare["rounds"][1]["draft_ids"]) == (None, None)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", REPORTS)
 def test_a_key_in_a_launch_is_never_exported(tmp_path, name):
     command, env = ("vllm", "serve", "m", "--api-key", "xyzzy"), {"HF_TOKEN": "xyzzy"}
     launch = ev.LaunchStarted(0, 1, "vllm", "m", command=command, env=env)

@@ -1,0 +1,107 @@
+"""Requests and answers as token ids, in the rows that `speculators prepare-data` reads."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+
+from specview.sessions.catalogue import same_model
+from specview.sessions.errors import SpecviewError
+from specview.sessions.export.document import Document
+from specview.sessions.figures import plural
+from specview.sessions.prompts.recorded import launch_of
+from specview.sessions.request import Request
+from specview.sessions.session import Session
+from specview.sessions.text import one_line
+
+SUMMARY = "requests and answers as input_ids and loss_mask, to train a drafter on"
+PICKS_ANSWERS = True
+_USUAL_ROUNDS = 5  # are added to each answer, so that one bad round does not make it the worst
+_RECORD_AGAIN = (
+    "Record the traffic with `specview run` or `specview attach --probe`, without --no-text."
+)
+
+
+def write(document: Document) -> Iterator[str]:
+    left_out: Counter[str] = Counter()
+    answers = _whole_answers(document, left_out)
+    if document.worst:
+        answers = _worst(document.session, answers, left_out)
+    answers = _distinct(answers, left_out)
+    if worst := document.worst:
+        answers = answers[: worst.count or math.ceil(round(worst.share * len(answers), 9))]
+    causes = [f"Left out {plural(count, 'request')} {why}." for why, count in left_out.items()]
+    if not answers:
+        message = " ".join([f"{document.path} has no answer to train on.", *causes])
+        raise SpecviewError(message, _RECORD_AGAIN)
+    if any("damaged line" in warning for warning in document.warnings):
+        causes.append("An answer whose round was on a damaged line lacks those tokens.")
+    document.warnings += causes
+    return map(_row, answers)
+
+
+def _row(request: Request) -> str:
+    prompt, answer = request.prompt_ids, request.token_ids
+    mask = [0] * len(prompt) + [1] * len(answer)
+    row = {"input_ids": [*prompt, *answer], "loss_mask": mask, "request": request.id}
+    return json.dumps(row, separators=(",", ":")) + "\n"
+
+
+def _whole_answers(document: Document, left_out: Counter[str]) -> list[Request]:
+    """Of one target, since token ids mean nothing to another."""
+    session, whole = document.session, []
+    for request in document.wanted:
+        if why := _why_not(request):
+            left_out[why] += 1
+        else:
+            whole.append((request, _target(session, request)))
+    targets = Counter(target for _, target in whole)
+    usual = max(targets, key=targets.__getitem__, default="")
+    for target, count in targets.items():
+        if not same_model(target, usual):
+            left_out[f"answered by another model, {one_line(target, 200)}"] = count
+    return [request for request, target in whole if same_model(target, usual)]
+
+
+def _why_not(request: Request) -> str | None:
+    if lacks := request.started.lacks:
+        return f"with {one_line(' and '.join(lacks), 200)}, which token ids do not hold"
+    if not request.tokens or (request.ended and request.ended.reason == "error"):
+        return "that failed or got no answer"
+    if not request.prompt_ids or len(request.token_ids) != request.tokens:
+        return "recorded without token ids"
+    return None
+
+
+def _target(session: Session, request: Request) -> str:
+    launch = launch_of(session, request)
+    return launch.started.model if launch else ""
+
+
+def _worst(session: Session, answers: list[Request], left_out: Counter[str]) -> list[Request]:
+    """By accepted tokens against what is usual for its settings, so that k does not decide."""
+
+    def against_usual(request: Request) -> float:
+        tallies = (session.segments[one.segment].tally for one in request.rounds if one.drafted)
+        usual = [tally.accepted / tally.rounds for tally in tallies if tally.rounds]
+        prior = _USUAL_ROUNDS * sum(usual) / max(len(usual), 1)
+        return (request.tally.accepted + prior) / (sum(usual) + prior) if prior else 0.0
+
+    drafted = [request for request in answers if request.tally.drafted]
+    if len(drafted) < len(answers):
+        left_out["with no draft, which --worst cannot rank"] = len(answers) - len(drafted)
+    return sorted(drafted, key=against_usual)
+
+
+def _distinct(answers: list[Request], left_out: Counter[str]) -> list[Request]:
+    """A sweep repeats its answers, and its warm-up is their beginning. The first copy stays."""
+    first: dict[tuple[tuple[int, ...], tuple[int, ...]], Request] = {}
+    for request in answers:
+        first.setdefault((request.prompt_ids, tuple(request.token_ids)), request)
+    for (prompt, answer), (next_prompt, next_answer) in pairwise(sorted(first)):
+        if prompt == next_prompt and next_answer[: len(answer)] == answer:
+            del first[prompt, answer]
+    if len(first) < len(answers):
+        left_out["whose prompt and answer another row has"] = len(answers) - len(first)
+    return list(first.values())

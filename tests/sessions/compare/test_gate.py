@@ -1,0 +1,168 @@
+import json
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from specview.inspector.cli import main
+from specview.sessions import events as ev
+from specview.sessions.intervals import student_t
+from specview.sessions.redact import without_text
+from specview.sessions.settings import Drafting
+from tests.support.gating import gate_of, share_failed, swept
+from tests.support.made_up import made_up_run, record
+
+LENGTH, SPEED = {"length": 0.05}, {"speed": 0.05}
+STORED_SWEEP = Path(__file__).parents[2] / "released" / "fixtures" / "sweep.jsonl.gz"
+
+
+@pytest.fixture
+def compare(tmp_path, capsys):
+    def compare(old, new, *options):
+        files = [
+            one if isinstance(one, Path) else record(tmp_path / name, one)
+            for name, one in (("old", old), ("new", new))
+        ]
+        return main(["compare", *map(str, files), *options]), *capsys.readouterr()
+
+    return compare
+
+
+def verdicts(gate):
+    return {(check.pair.old.title, check.figure): check.verdict for check in gate.checks}
+
+
+def test_the_same_drafter_passes_19_times_in_20_and_a_worse_one_never():
+    assert share_failed(20, ks=(1, 3), counts=True) <= 1 / 20
+    assert share_failed(5, LENGTH, {"chance": 0.6}, ks=(3,)) == 1
+
+
+@pytest.mark.parametrize("counts", [False, True])
+def test_settings_pair_in_any_order_with_a_new_checkpoint_and_only_the_one_that_fell_fails(counts):
+    def new():
+        yield from swept(1, ks=(5,), chance=0.4, drafter="next", counts=counts)
+        for event in swept(2, ks=(2, 1), drafter="next", counts=counts):
+            names = {"launch", "segment", "request"} & set(event.__struct_fields__)
+            yield replace(event, **{name: getattr(event, name) + 100 for name in names})
+
+    gate = gate_of(swept(0, counts=counts), new(), LENGTH)
+    assert verdicts(gate) == {
+        ("eagle3 k=1 T=0.7", "length"): "passed",
+        ("eagle3 k=5 T=0.7", "length"): "regressed",
+    }
+    data = gate.as_data()
+    assert (data["only_old"], data["only_new"]) == (["eagle3 k=3 T=0.7"], ["eagle3 k=2 T=0.7"])
+    assert data["changed"]["drafter"] == ["d", "next"]
+
+
+def test_a_fall_must_pass_both_the_limit_and_the_noise():
+    def verdict(slowdown, limit):
+        old, new = swept(0, ks=(3,), repeats=6), swept(1, ks=(3,), repeats=6, slowdown=slowdown)
+        return gate_of(old, new, {"speed": limit}).checks[0].verdict
+
+    assert verdict(1.25, 0.05) == "regressed"
+    assert verdict(1.25, 0.3) == verdict(0.5, 0.05) == "passed"
+    few = {"ks": (3,), "prompts": 1, "rounds": 3}
+    gate = gate_of(swept(0, **few), swept(0, chance=0.65, **few), LENGTH)
+    assert (gate.checks[0].verdict, gate.result) == ("within_noise", "passed")
+
+
+def test_two_launches_of_a_setting_are_one_check():
+    gate = gate_of(swept(0, ks=(3, 3)), swept(1, ks=(3, 3), slowdown=2), SPEED)
+    [check] = gate.as_data()["checks"]
+    assert (check["old_segments"], check["verdict"]) == ([1, 2], "regressed")
+
+
+def test_recordings_without_text_pair_as_well():
+    old, new = (list(swept(0, ks=(3,))), list(swept(1, ks=(3,), chance=0.6)))
+    whole, bare = gate_of(old, new), gate_of(map(without_text, old), new)
+    assert bare.checks[0].interval == whole.checks[0].interval
+
+
+def test_how_prompts_differ_is_no_noise_where_the_answers_are_the_same():
+    def run(easy):
+        yield ev.SegmentStarted(0, 1, 1, Drafting("ngram", None, 3))
+        for request, accepted in ((1, 0), (2, easy)):
+            for _ in range(120 // (accepted + 1)):
+                yield ev.Round(0, request, 1, 3, accepted, draft_ids=(7,) * 3, token_id=7)
+
+    assert gate_of(run(3), run(0), LENGTH).result == "regressed"
+    assert gate_of(*(map(without_text, run(n)) for n in (3, 0)), LENGTH).result == "passed"
+
+
+def failed_launch():
+    yield from swept(1, ks=(1,))
+    yield ev.LaunchStarted(0, 2, "vllm", "m", "measure", Drafting("eagle3", "d", 3))
+    yield ev.LaunchEnded(0, 2, "failed")
+
+
+@pytest.mark.parametrize(
+    ("new", "cause"),
+    [
+        (swept(1, ks=(2,)), "share no setting"),
+        (swept(1, ks=(1, 3), model="other"), "on other"),
+        (swept(1, ks=(1, 3), asked="Other"), "No setting has a length"),
+        (swept(1, ks=(1, 3), device="MI355X"), "No setting has a speed"),
+        (swept(1, ks=(1, 3), slowdown=2, repeats=1), "noise is not known"),
+        (failed_launch(), "k=3 T=0.7 ran in the old file, and failed"),
+    ],
+)
+def test_what_cannot_be_decided_is_an_error_and_no_pass(compare, new, cause):
+    status, out, errors = compare(swept(0, ks=(1, 3)), new, "--fail-on", "length=20%,speed=20%")
+    assert status == 1 and cause in errors and "Not decided" in out
+
+
+def test_a_regression_exits_3_and_is_named_first(compare):
+    status, out, _ = compare(swept(0), swept(1, chance=0.1), "--fail-on", "length=5%")
+    assert status == 3 and "Regressed: 3 of 3 checks failed" in out.splitlines()[1]
+
+
+def test_a_stored_sweep_passes_against_itself(compare):
+    limits = ("--fail-on", "Length = 0%", "--fail-on", "speed=2.5%")
+    status, out, _ = compare(STORED_SWEEP, STORED_SWEEP, *limits, "--json")
+    data = json.loads(out)
+    assert (status, data["result"], len(data["checks"])) == (0, "passed", 5)
+    assert data["limits"] == {"length": 0, "speed": 0.025}
+
+
+def bench(path, rates, speeds, **more):
+    counts = {"spec_decode_num_drafts": 2000, "spec_decode_per_position_acceptance_rates": rates}
+    sent = {"num_prompts": 50, "completed": 50, "duration": 50}
+    lines = (json.dumps({"output_throughput": one, **sent, **counts, **more}) for one in speeds)
+    path.write_text("\n".join(lines))
+    return path
+
+
+def test_benchmark_results_are_gated_by_their_counts_and_appended_repeats(compare, tmp_path):
+    old = bench(tmp_path / "old.json", [0.8, 0.6, 0.39], (200, 203, 198))
+    new = bench(tmp_path / "new.json", [0.06, 0.02, 0.0], (90, 91, 92))
+    status, out, _ = compare(old, new, "--fail-on", "length=5%,speed=5%")
+    assert status == 3 and out.count("FELL") == 2 and "2.79  1.08" in out
+
+
+def test_at_a_set_arrival_rate_speed_is_that_of_each_answer(compare, tmp_path):
+    old, new = (
+        bench(tmp_path / f"{ms}.json", [0.8], (200, 200), request_rate=1, mean_tpot_ms=ms)
+        for ms in (10, 20)
+    )
+    assert compare(old, new, "--fail-on", "speed=5%")[0] == 3
+
+
+def test_a_plain_comparison_marks_a_fall_against_the_same_setting(compare):
+    old, new = made_up_run(8, ks=(1, 4)), made_up_run(8, ks=(1, 4), chance=0.1)
+    status, out, _ = compare(old, new)
+    [line] = [line for line in out.splitlines() if "against B" in line]
+    assert status == 0 and line.split()[:6] == ["D", "eagle3", "k=4", "against", "B", "▼"]
+
+
+@pytest.mark.parametrize(
+    "limits", ["", "length", "length=5", "size=5%", "speed=-1%", "speed=nan%", "speed=1%,speed=2%"]
+)
+def test_a_malformed_limit_is_refused(compare, limits):
+    status, out, errors = compare(STORED_SWEEP, STORED_SWEEP, "--fail-on", limits)
+    assert (status, out) == (2, "") and "--fail-on" in errors
+
+
+@pytest.mark.parametrize(("degrees", "exact"), [(2, 9.925), (4, 4.604), (10, 3.169), (1e6, 2.576)])
+def test_five_checks_together_take_the_99_percent_quantile(degrees, exact):
+    assert exact * 0.995 < student_t(degrees, 5) < exact * 1.15
