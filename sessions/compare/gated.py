@@ -33,8 +33,8 @@ class Figure(NamedTuple):
 def _prompt_key(pair: Pair) -> PromptKey:
     """A recording without text still has each prompt's category and length."""
     if all(one.prompt.messages or one.prompt_ids for side in pair for one in side.requests):
-        return lambda one: one.prompt.messages or one.prompt_ids
-    return lambda one: (one.prompt.category, one.started.prompt_tokens)
+        return lambda one: hash(one.prompt.messages or one.prompt_ids)
+    return lambda one: (one.outline.prompt.category, one.outline.prompt_tokens)
 
 
 def _other_prompts(pair: Pair) -> str | None:
@@ -89,8 +89,11 @@ def _unpaired_error(pair: Pair, checks: int) -> float | None:
 
 
 def _same_answers(pair: Pair) -> bool:
-    old, new = ({tuple(request.token_ids) for request in side.requests} for side in pair)
-    return old == new and any(old)
+    old, new = (
+        {hash(tuple(ids)) for request in side.requests if (ids := request.token_ids)}
+        for side in pair
+    )
+    return bool(old) and old == new
 
 
 def _by_prompt(setting: Setting, key: PromptKey) -> dict[Hashable, Tally]:

@@ -83,9 +83,10 @@ def _over_time(session: Session, segment: Segment) -> str | None:
     broken = after <= before * _NEAR_ZERO and not segment.drafting.copies
     if segment.all_rounds and not broken and _prompts_explain_it(session, segment, since):
         return None
+    early = f"until {clock(since)} into the run" if since >= 1 else "at first"
     return (
-        f"{percent(before, 1)} of drafted tokens were accepted until {clock(since)} into the "
-        f"run, and {percent(after, 1)} from then to {clock(windows[-1].end)}."
+        f"{percent(before, 1)} of drafted tokens were accepted {early}, and "
+        f"{percent(after, 1)} from then to {clock(windows[-1].end)}."
     )
 
 

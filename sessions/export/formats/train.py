@@ -2,6 +2,7 @@
 
 import json
 import math
+from array import array
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
@@ -96,11 +97,13 @@ def _worst(session: Session, answers: list[Request], left_out: Counter[str]) -> 
 
 def _distinct(answers: list[Request], left_out: Counter[str]) -> list[Request]:
     """A sweep repeats its answers, and its warm-up is their beginning. The first copy stays."""
-    first: dict[tuple[tuple[int, ...], tuple[int, ...]], Request] = {}
+    first: dict[tuple[int, bytes], Request] = {}
     for request in answers:
-        first.setdefault((request.prompt_ids, tuple(request.token_ids)), request)
+        first.setdefault(
+            (hash(request.prompt_ids), array("q", request.token_ids).tobytes()), request
+        )
     for (prompt, answer), (next_prompt, next_answer) in pairwise(sorted(first)):
-        if prompt == next_prompt and next_answer[: len(answer)] == answer:
+        if prompt == next_prompt and next_answer.startswith(answer):
             del first[prompt, answer]
     if len(first) < len(answers):
         left_out["whose prompt and answer another row has"] = len(answers) - len(first)
