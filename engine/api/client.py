@@ -201,7 +201,7 @@ class Client:
         detail = "" if words.lstrip().startswith("<") else self._quoted(words)  # not a web page
         status = response.status_code
         said = f"{self.name} answered {status} {httpx.codes.get_reason_phrase(status)} for {path}."
-        if status >= 500 or status == 429:
+        if (status >= 500 and status != 501) or status == 429:  # 501 lasts: a feature is off
             raise Unavailable(said, "Check that the server is up, and read its log.", detail)
         refusal = Refused(said, self._if_refused(response), detail)
         refusal.status = status

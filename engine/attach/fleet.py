@@ -12,7 +12,8 @@ from specview.sessions import events as ev
 from specview.sessions import figures
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import SegmentStarted
-from specview.sessions.importers.metrics import Counters, no_drafter
+from specview.sessions.importers.counters import Counters
+from specview.sessions.importers.metrics import no_drafter
 from specview.sessions.settings import Drafting
 
 _ROUNDS_TO_TRUST_A_K = 8  # fewer drafts of mixed lengths too often average to a whole number

@@ -31,6 +31,7 @@ _WITHIN_A_REPLICA = frozenset(
     {"__name__", "engine", "position", "model_name", _SCRAPED}
     | {"tp_rank", "pp_rank", "dp_rank", "moe_ep_rank", "priority"}  # SGLang's
 )
+_SWITCHES = "SGLang needs --enable-metrics, and llama.cpp --metrics."
 _is_ours = re.compile(NAME_PATTERN).fullmatch
 
 _Target = frozenset[tuple[str, str]]  # the labels that Prometheus gives one replica
@@ -72,7 +73,11 @@ class Poller(ABC):
 
 class ServerPoller(Poller):
     async def read(self, last: bool) -> None:
-        page = await self.client.get("/metrics")
+        try:
+            page = await self.client.get("/metrics")
+        except Refused as refusal:
+            refusal.next_step += f" {_SWITCHES}" * (refusal.status in (404, 501))
+            raise
         clock = time.monotonic()
         try:
             models = parse_metrics(page.decode(errors="replace"))
@@ -95,7 +100,7 @@ class ServerPoller(Poller):
             return SpecviewError(
                 f"{self.name} has metrics, but none of vLLM's counters.",
                 "Give vLLM's own port, not a router's, and start it without --disable-log-stats. "
-                "SGLang needs --enable-metrics, and llama.cpp --metrics.",
+                f"{_SWITCHES}",
             )
         return SpecviewError(
             f"{self.name} answered /metrics with something that is not a metrics page.",

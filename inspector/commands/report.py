@@ -11,7 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file",
         metavar="FILE",
         type=Path,
-        help="a recording, a vLLM server log, a saved /metrics page or a `vllm bench serve` result",
+        help="a recording; a log, /metrics page or response of vLLM, llama.cpp or SGLang; or what "
+        "`vllm bench serve` printed or saved",
     )
     parser.add_argument("--json", action="store_true", help="print JSON; rates are fractions")
     parser.add_argument("--all", action="store_true", help="print every segment in full")

@@ -21,6 +21,7 @@ from specview.sessions.textfile import decode, joined
 MAX_RESULT_BYTES = 256 << 20  # with --save-detailed, a result holds every token's latency
 MAX_RESULTS = 5000
 _SIGN = re.compile(rb'"(?:output_throughput|spec_decode_\w+|num_prompts)"\s*:')
+_TITLE = re.compile(r"\A(?:(?![ \t]*[\[{])[^\n]{0,300}\n){1,4}")
 _SAVE_AGAIN = "Pass the result as `vllm bench serve` saved or printed it."
 
 
@@ -76,11 +77,16 @@ class _Result(Struct):
 
 
 def is_bench(head: bytes) -> bool:
-    start = head[:4096].decode("latin-1")
+    start = _untitled(head[:4096].decode("latin-1"))
     return (
         start.startswith(("{", "["), next_value(start))
         and _SIGN.search(head, 0, 1 << 16) is not None
     )
+
+
+def _untitled(text: str) -> str:
+    """Blanks the lines that somebody wrote above a result, so that the rest keep their numbers."""
+    return _TITLE.sub(lambda title: "\n" * title[0].count("\n"), text, count=1)
 
 
 def bench_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[ev.Event]:
@@ -115,7 +121,8 @@ def result_events(path: Path, results: Iterable[Any], warnings: list[str]) -> It
 
 
 def _results(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[Any]:
-    text = decode(joined(path, blocks, MAX_RESULT_BYTES, "Save it without --save-detailed."))
+    content = joined(path, blocks, MAX_RESULT_BYTES, "Save it without --save-detailed.")
+    text = _untitled(decode(content))
     any_read = False
     try:
         for _, _, found in json_values(text):

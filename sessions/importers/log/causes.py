@@ -188,7 +188,7 @@ FAILURES = (
     Cause(
         r"RepositoryNotFoundError|Repository Not Found|Invalid repository ID|HFValidationError"
         r"|is not a local folder|Repo id must|LocalEntryNotFoundError|couldn't connect to"
-        r"|Can't load the configuration|Could not detect config format",
+        r"|Can't load the configuration|Could not detect config format|failed to open GGUF file",
         "The model or the drafter was not found.",
         "Check its name or folder and the network. A private one needs HF_TOKEN.",
     ),
@@ -243,6 +243,11 @@ FAILURES = (
         "The attention back end failed.",
         f"{_OTHER_BACKEND} It may also work at k=1.",
         within=r'attention/(?:backends|ops)/[\w/]*(?:rocm|aiter)\w*\.py"',
+    ),
+    Cause(
+        r"error loading model: ",
+        "llama.cpp could not load the model or the drafter.",
+        "Try a newer build, or another GGUF file.",
     ),
     Cause(
         r"RPC call to \w+ timed out|Watchdog caught collective operation timeout",

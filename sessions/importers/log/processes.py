@@ -12,6 +12,7 @@ MAX_SERVERS = 200
 # As `docker compose logs`, `kubectl logs --prefix` and llama.cpp's router name a line's source.
 _CONTAINER = re.compile(r"(?!INFO\b)([A-Za-z][\w.-]{0,80}) +|\[pod/([\w./-]{1,200})|\[(\d{4,5})")
 _PID = re.compile(r"pid=(\d{1,9})")
+_JOURNALS_PID = re.compile(r"\w\[(\d{1,9})\]: ")
 _ONE_OF_SEVERAL = re.compile(r"(?i:apiserver)_\d|Engines Aggregated")
 _SPAWNED_TOGETHER = 8  # a server's API processes have neighbouring ids
 
@@ -19,7 +20,7 @@ Source = tuple[str, str]  # a container and a process id, either of which may be
 
 
 def source_of(head: str) -> Source:
-    found = _PID.search(head)
+    found = _PID.search(head) or ("]: " in head and _JOURNALS_PID.search(head))
     if head.startswith("[") or "[pod/" in head:
         name = _container(head.partition("]")[0])
     else:
@@ -58,7 +59,7 @@ class Processes:
     def _server_of(self, source: Source, head: str) -> ServerLog:
         name, pid = source
         server = self._known.get(source) or self._newest_in(name)
-        if pid and source not in self._known and self._is_another(server, int(pid), head):
+        if pid and source not in self._known and self._is_another(server, server.pid, source, head):
             server = self._begin(name, None)
         server.pid = server.pid or int(pid or 0)
         self._hear(source, server)
@@ -73,15 +74,18 @@ class Processes:
                 server, parent = candidate, int(api_pid)
         return self._known.get(source, server)
 
-    def start(self, source: Source, startup: Startup, later: bool) -> ServerLog:
+    def start(self, head: str, startup: Startup, later: bool) -> ServerLog:
+        source = source_of(head)
         server = self.parent_of(source) if later else self._newest_in(source[0])
         if later:  # an engine names its model
             same = (s for (name, _), s in self._known.items() if name == source[0])
             server = next((s for s in (server, *same) if s.awaits_engine(startup)), server)
-        if not server.continues_with(startup, later):
+        twin = source[1] and not later and self._is_another(server, server.starter, source, head)
+        if twin or not server.continues_with(startup, later):
             server = self._begin(source[0], startup)
         server.engine_started = later
         if not later:
+            server.starter = server.starter or int(source[1] or 0)
             self._hear(source, server)
         return server
 
@@ -89,8 +93,8 @@ class Processes:
         for server in dict.fromkeys([*self._known.values(), *self._newest.values()]):
             server.finish()
 
-    def _is_another(self, server: ServerLog, pid: int, head: str) -> bool:
-        apart = server.pid and abs(pid - server.pid) > _SPAWNED_TOGETHER
+    def _is_another(self, server: ServerLog, known_pid: int, source: Source, head: str) -> bool:
+        apart = known_pid and abs(int(source[1]) - known_pid) > _SPAWNED_TOGETHER
         several = server.has_several_api_processes or _ONE_OF_SEVERAL.search(head)
         return bool(apart and not several and not self._timeline.is_crowded)
 

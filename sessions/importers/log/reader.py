@@ -209,7 +209,7 @@ class _Reader:
     def _start(self, line: str, at: int, later: bool = False, program: str = VLLM) -> None:
         """`later`: not the first line of a start, but one that adds to it."""
         startup = read_startup(decode(line[at:].encode("latin-1")))
-        server = self.processes.start(source_of(line[:at]), startup, later)
+        server = self.processes.start(line[:at], startup, later)
         server.program = program
         self._watching = _LINES_OF_A_START
 

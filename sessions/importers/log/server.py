@@ -95,6 +95,7 @@ class ServerLog:
     def __init__(self, timeline: Timeline, name: str | None, startup: Startup | None) -> None:
         self.program = VLLM
         self.pid = 0  # of the first process that logged figures
+        self.starter = 0  # the process that printed the arguments
         self.engine_started = False
         self.trouble = Trouble()
         self._timeline = timeline

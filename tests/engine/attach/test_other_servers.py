@@ -123,6 +123,13 @@ def test_attach_names_the_server(serve, attach):
     assert session.launch.ready.details["server"] == "SGLang"
 
 
+@pytest.mark.parametrize("status", [404, 501])
+def test_a_server_whose_metrics_are_off_is_told_the_flag(serve, refusal, status):
+    server = serve()
+    server.routes["/metrics"] = lambda request: request.reply("off", status=status)
+    assert "--enable-metrics, and llama.cpp --metrics" in refusal(server.url).next_step
+
+
 def test_the_load_is_told_when_it_changes():
     def loaded(running):
         gauges = {"num_requests_running": running, "kv_cache_usage_perc": 0.5}

@@ -158,6 +158,11 @@ def test_a_table_cut_inside_a_count_gives_its_rates_and_warns(load):
     assert "counts do not give its rate" in loaded.warnings[0]
 
 
+def test_a_result_under_a_title_and_in_a_fence_is_read(load):
+    loaded = load(f"My run, k=3:\n\n```json\n{DRAFTED}\n```\n")
+    assert (summary(loaded.session), loaded.warnings) == (summary(load(DRAFTED).session), [])
+
+
 def test_a_table_cut_before_its_last_block_warns_that_it_is_taken_for_a_baseline(load):
     assert "no drafter" in load(TABLE[: TABLE.index("-----")]).warnings[0]
 

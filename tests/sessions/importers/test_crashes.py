@@ -214,6 +214,22 @@ def test_another_servers_failure_gets_none_of_vllms_flags(load):
     assert (code, "memory" in message, "--" in step) == ("engine_died", True, False)
 
 
+def test_llama_cpps_first_error_is_its_cause(load):
+    """As build 9222 printed it."""
+    log = (
+        "0.07.067.206 I srv    load_model: loading draft model 'missing.gguf'\n"
+        "0.07.067.343 E gguf_init_from_file: failed to open GGUF file 'missing.gguf' (No such)\n"
+        "0.07.067.401 E llama_model_load: error loading model: llama_model_loader: failed\n"
+        "0.07.114.924 E srv          main: exiting due to model loading error\n"
+    )
+    ((code, message, _, evidence),) = told(load(log))
+    assert (code, "not found" in message, "missing.gguf" in evidence) == (
+        "failed_start",
+        True,
+        True,
+    )
+
+
 def test_evidence_holds_no_secret_and_a_prompt_cannot_fake_a_crash(load):
     assert "SECRET" not in str(told(load(START, traceback("OSError: api_key=SECRET"), WRAPPER)))
     assert told(load(SERVING, logged("Received request 1: prompt: 'a HIP error: why?'"))) == []

@@ -126,11 +126,16 @@ def test_the_api_processes_of_one_server_add_up(report):
         )
 
 
-@pytest.mark.parametrize("started", [True, False])
-def test_two_servers_in_one_file_stay_apart(report, started):
-    starts = [of_pid(port, logged(made.start_message(3, port=port))) for port in (8001, 8100)]
+def in_journal(pid, line):
+    return line.replace("(APIServer pid=7)", f"Aug 20 10:00:00 gpu3 vllm[{pid}]:")
+
+
+@pytest.mark.parametrize("of", [of_pid, in_journal])
+@pytest.mark.parametrize("ports", [(), (8001, 8002), (8000, 8000)])
+def test_two_servers_in_one_file_stay_apart(report, of, ports):
+    starts = map(of, (300, 900), [logged(made.start_message(3, port=port)) for port in ports])
     dead = logged(made.metrics_message(*DEAD))
-    found = report(*starts * started, (of_pid(8001, logged(WINDOW)) + of_pid(8100, dead)) * 20)
+    found = report(*starts, (of(300, logged(WINDOW)) + of(900, dead)) * 20)
     assert sorted(figures(found, "accepted")) == [(200,), (36_000,)]
     assert (codes(found), found["launches"]) == (["dead_drafter"], 2)
 
