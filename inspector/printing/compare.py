@@ -8,7 +8,7 @@ from rich.text import Text
 from specview.inspector.printing.page import PALETTE, Page
 from specview.sessions.analysis.configuration import title_of
 from specview.sessions.analysis.segment_figures import COLUMNS, RATE, Column
-from specview.sessions.compare.comparison import Change, Comparison
+from specview.sessions.compare.comparison import Change, Comparison, Difference
 from specview.sessions.compare.race import Race
 from specview.sessions.compare.sides import Side
 from specview.sessions.drawing.palette import Palette
@@ -51,11 +51,16 @@ def differences(comparison: Comparison, palette: Palette) -> Grid:
     """Against the reference, and then against the same setting in the first file."""
     reference = comparison.reference
     alike = [found for found in comparison.like_settings if found.reference is not reference]
+
+    def name(found: Difference) -> Text:
+        whole = name_of(found.side, comparison, palette)
+        if found.reference is reference:
+            return whole
+        return whole[:2] + Text(f"against {found.reference.letter}")
+
     rows = [
         [
-            name_of(found.side, comparison, palette).append(
-                f" against {found.reference.letter}" * (found.reference is not reference), "bold"
-            ),
+            name(found),
             _change(found.accepted_length, "{:+.2f}", "", palette),
             _change(found.speed_ratio, "{:.2f}", "×", palette)
             + Text(f" {found.speed_kind}" if found.speed_ratio else "", palette.muted),

@@ -58,7 +58,7 @@ def _answer(gate: Gate) -> Text:
             f"{worst.pair.old.title} fell by {-worst.change:.0%}."
         )
     elif gate.problems:
-        word, colour, rest = "Not decided", PALETTE.yellow, gate.problems[0].message
+        word, colour, rest = "Not decided", PALETTE.yellow, "these files allow no verdict."
     else:
         word, colour = "Passed", PALETTE.green
         rest = f"in {checks}, nothing fell beyond both its limit and noise."

@@ -103,4 +103,5 @@ def _flags(command: Sequence[str]) -> str:
             name, *value = word.split("=", 1)
             flags.append([name.replace("_", "-"), *value])
     telling = (flag for flag in flags if not _UNTELLING_FLAGS.fullmatch(flag[0]))
-    return shlex.join(chain.from_iterable(sorted(telling, key=itemgetter(0))))
+    ordered = sorted(telling, key=itemgetter(0))
+    return shlex.join(chain.from_iterable(ordered))

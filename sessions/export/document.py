@@ -44,7 +44,7 @@ class Excerpt(NamedTuple):
 class Worst(NamedTuple):
     """How many of the answers that were drafted worst: a number, or else a share."""
 
-    count: int = 0
+    number: int = 0
     share: float = 0.0
 
 

@@ -111,8 +111,8 @@ def _both_speeds(curve: Curve) -> Iterator[str]:
     total, answer = curve.throughputs[k], curve.answer_speeds[k]
     causes = ["Throughput also counts prefill, which a drafter does not speed up."]
     if waits:
-        wait = f"{max(waits):,.1f} s"
-        causes = [f"The server was bound by its queue: the median first token took up to {wait}."]
+        most = f"{max(waits):,.1f} s"
+        causes = [f"The server was bound by its queue: the median first token took up to {most}."]
     if waits and answer > _APART * total:
         causes.append(
             "Fewer run at once, as when the drafter takes room from the KV cache. Give the cache "

@@ -31,7 +31,7 @@ def write(document: Document) -> Iterator[str]:
         answers = _worst(document.session, answers, left_out)
     answers = _distinct(answers, left_out)
     if worst := document.worst:
-        answers = answers[: worst.count or math.ceil(round(worst.share * len(answers), 9))]
+        answers = answers[: worst.number or math.ceil(round(worst.share * len(answers), 9))]
     causes = [f"Left out {plural(count, 'request')} {why}." for why, count in left_out.items()]
     if not answers:
         message = " ".join([f"{document.path} has no answer to train on.", *causes])

@@ -152,7 +152,7 @@ def test_a_plain_comparison_marks_a_fall_against_the_same_setting(compare):
     old, new = made_up_run(8, ks=(1, 4)), made_up_run(8, ks=(1, 4), chance=0.1)
     status, out, _ = compare(old, new)
     [line] = [line for line in out.splitlines() if "against B" in line]
-    assert status == 0 and line.split()[:6] == ["D", "eagle3", "k=4", "against", "B", "▼"]
+    assert status == 0 and line.split()[:4] == ["D", "against", "B", "▼"]
 
 
 @pytest.mark.parametrize(
