@@ -1,6 +1,7 @@
 """How every source queues, cancels and ends our requests, and answers them over HTTP."""
 
 import asyncio
+import concurrent.futures
 import functools
 import threading
 from abc import ABC, abstractmethod
@@ -19,7 +20,9 @@ from specview.sessions.redact import hide_secrets
 from specview.sessions.settings import Prompt, Sampling
 
 Ending = Literal["stop", "length", "cancelled", "error"]
+NOT_RUNNING = "The engine is not running."
 _CANCEL_AGAIN_SECONDS = 0.25
+_ASKING_SECONDS = 300
 _POOL: dict[int, int] = {}
 
 Result = TypeVar("Result")
@@ -60,7 +63,7 @@ class RequestQueue:
             if not (refusal := self._refusal):
                 self._waiting[job.request] = job
         if refusal == "error":
-            self._feed.notice("error", "The engine is not running.", "Restart it, and ask again.")
+            self._feed.notice("error", NOT_RUNNING, "Restart it, and ask again.")
         if refusal:
             self.end(job, refusal)
         self._wake()
@@ -180,13 +183,17 @@ class LoopThread:
             if not self.closed:
                 self._loop.call_soon_threadsafe(action, *arguments)
 
-    def call(self, work: Coroutine[Any, Any, Result], timeout: float) -> Result | None:
+    def ask(self, work: Coroutine[Any, Any, Result]) -> Result | None:
+        """Waits for its result. None if it fails."""
         with self._lock:
             if self.closed:
                 work.close()
                 return None
             asked = asyncio.run_coroutine_threadsafe(work, self._loop)
-        return asked.result(timeout)
+        try:
+            return asked.result(_ASKING_SECONDS)
+        except (SpecviewError, TimeoutError, concurrent.futures.CancelledError):
+            return None
 
     def close(self, end_main: Callable[[], None]) -> None:
         self.post(end_main)

@@ -3,7 +3,18 @@
 import argparse
 import codecs
 import math
+import re
 from collections.abc import Callable
+
+from specview.sessions.analysis.latency import METRICS, Limit
+from specview.sessions.settings import RequestRate
+
+MAX_CONTEXT = 1_100_000
+_SIZE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([kKmM]?)", re.ASCII)
+_SIZES = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}  # as in vLLM's --max-model-len
+_LIMIT = re.compile(r"(\w+)\.p(\d\d?(?:\.\d{1,3})?) *(?:=|<=?) *(\d*\.?\d+) *(ms|s)", re.ASCII)
+_METRIC_NAMES = {"itl": "gap", "e2e": "end_to_end", "e2el": "end_to_end"}  # `vllm bench serve`'s
+_NAME = re.compile(r"\w[\w.+-]{0,39}")
 
 
 def whole(low: int, high: int) -> Callable[[str], int]:
@@ -59,6 +70,63 @@ temperature = real(0, 100)
 top_p = real(0, 1, above=True)
 seed = whole(0, 2**53)
 max_tokens = whole(1, 100_000_000)
+
+
+def request_rates(typed: str) -> list[RequestRate]:
+    """As in 0.5,4,recorded."""
+    parts = {part.strip().lower() for part in typed.split(",")}
+    if "inf" in parts:
+        raise argparse.ArgumentTypeError("for requests that never wait, use --concurrency")
+    rates: list[RequestRate] = [*sorted({*map(real(0.001, 100_000), parts - {"recorded"})})]
+    return [*rates, "recorded"] if "recorded" in parts else rates
+
+
+def contexts(typed: str) -> list[int]:
+    """As in 500,8k,32K."""
+    lengths = set()
+    for part in typed.split(","):
+        size = _SIZE.fullmatch(part.strip())
+        length = (
+            round(float(size[1]) * _SIZES[size[2]]) if size and (size[2] or "." not in part) else 0
+        )
+        if not 16 <= length <= MAX_CONTEXT:
+            message = f"'{part}' is not a number of tokens from 16 to {MAX_CONTEXT:,}, such as 8k"
+            raise argparse.ArgumentTypeError(message)
+        lengths.add(length)
+    return sorted(lengths)
+
+
+def slo(typed: str) -> list[Limit]:
+    """As in ttft.p99=500ms,tpot.p50=20ms."""
+    limits = []
+    for part in typed.split(","):
+        if not (found := _LIMIT.fullmatch(part.strip().lower())):
+            message = f"'{part}' is not a limit such as ttft.p99=500ms, with ms or s as its unit"
+            raise argparse.ArgumentTypeError(message)
+        metric, percent = _METRIC_NAMES.get(found[1], found[1]), float(found[2])
+        seconds = float(found[3]) / (1000 if found[4] == "ms" else 1)
+        if metric not in METRICS:
+            raise argparse.ArgumentTypeError(f"'{metric}' is not one of {', '.join(METRICS)}")
+        if not (percent and 1e-6 <= seconds <= 1e6):
+            message = f"'{part}' needs a percentile above 0, and a time from 0.001ms to 1000000s"
+            raise argparse.ArgumentTypeError(message)
+        limits.append(Limit(metric, percent, seconds))
+    return limits
+
+
+def variant(typed: str) -> tuple[str, str]:
+    """Its text may hold a secret, so no message quotes it."""
+    name, equals, change = text(typed).partition("=")
+    if not (equals and _NAME.fullmatch(name)):
+        message = "it needs a short name first, as in aiter='VLLM_ROCM_USE_AITER=1'"
+        raise argparse.ArgumentTypeError(message)
+    return name, change
+
+
+def url(typed: str) -> tuple[str | None, str]:
+    """The name may be left out."""
+    name, equals, rest = text(typed).partition("=")
+    return (name, rest) if equals and _NAME.fullmatch(name) else (None, text(typed))
 
 
 def add_encoding(parser: argparse._ActionsContainer) -> None:

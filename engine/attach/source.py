@@ -24,8 +24,8 @@ class Attachment(QueuedSource):
 
     _prompts: RequestTasks
 
-    def __init__(self, options: AttachOptions, feed: Feed) -> None:
-        super().__init__(feed, concurrency=1)
+    def __init__(self, options: AttachOptions, feed: Feed, concurrency: int = 1) -> None:
+        super().__init__(feed, concurrency)
         self._options = options
         self._watching: asyncio.Task[None] | None = None
         self._outcome: Future[SpecviewError | None] = Future()

@@ -4,8 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec.structs import replace
+
 from specview.engine.source import Source
 from specview.sessions.events import OutputCheck
+from specview.sessions.prompts.body import without
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.settings import Prompt
@@ -43,7 +46,7 @@ def check_outputs(
     """`baseline` holds the baseline's segments. The source must be idle."""
     expected = _whole_answers(session, baseline)
     for answer in answers:
-        reference = expected.pop(answer.prompt, None)  # a prompt that fills a batch counts once
+        reference = expected.pop(_asked(answer), None)  # a prompt that fills a batch counts once
         theirs, ours = reference.token_ids if reference else [], answer.token_ids
         if not (reference and theirs and ours):
             continue
@@ -88,8 +91,13 @@ def _whole_answers(session: Session, segments: Collection[int]) -> dict[Prompt, 
         if not (ended and ended.t <= timed_until and ran_in and ran_in[-1] in segments):
             continue
         if ended.reason in ("stop", "length"):
-            answers[request.prompt] = request
+            answers[_asked(request)] = request
     return answers
+
+
+def _asked(request: Request) -> Prompt:
+    ids = () if request.prompt.messages else request.prompt_ids
+    return replace(without(request.prompt, ["cache_salt"]), ids=ids)
 
 
 def _text(request: Request, start: int, end: int) -> str:

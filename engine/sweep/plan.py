@@ -9,29 +9,55 @@ from typing import NamedTuple
 
 import msgspec
 
+from specview.engine.api.address import Address
 from specview.engine.backends import BACKENDS, Backend
 from specview.engine.source import EngineOptions
+from specview.sessions.analysis.latency import Limit
 from specview.sessions.redact import command_without_secrets, env_without_secrets
-from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from specview.sessions.settings import NO_DRAFTER, Drafting, Point, Prompt, RequestRate, Sampling
 
 DEFAULT_REPEATS = 3
+MAX_CONCURRENCY = 4096
 MAX_CATEGORIES = 50  # more than this are labels of single prompts, not kinds of work
+AS_IT_RUNS = Drafting()  # of a server that somebody else started
 
 
 class Setting(NamedTuple):
     drafting: Drafting
-    concurrency: int
+    point: Point
 
     def __hash__(self) -> int:
-        return hash((self.drafting.label, self.concurrency))  # a drafting holds a dict
+        return hash((self.drafting.label, self.point))  # a drafting holds a dict
 
     @property
     def is_baseline(self) -> bool:
-        return self.drafting.method == "none"
+        return self == self.baseline
 
     @property
     def baseline(self) -> "Setting":
-        return Setting(NO_DRAFTER, self.concurrency)
+        if against := self.point.against:
+            return Setting(AS_IT_RUNS, msgspec.structs.replace(self.point, variant=against))
+        return Setting(NO_DRAFTER, self.point)
+
+    @property
+    def load(self) -> Point:
+        """What it shares with its rivals: the traffic, and the length of the prompts."""
+        return Point(self.point.concurrency, self.point.request_rate, self.point.context)
+
+    @property
+    def rival(self) -> "Setting":
+        """Equal for one setting at every load."""
+        return Setting(self.drafting, Point(variant=self.point.variant, against=self.point.against))
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The engine with a named change, or a server that already runs."""
+
+    name: str | None  # None: as given
+    options: EngineOptions
+    draftings: Sequence[Drafting] = ()
+    server: Address | None = None
 
 
 @dataclass(frozen=True)
@@ -46,69 +72,157 @@ class SweepPlan:
     launches: int = 1  # of each setting
     fast: bool = False
     check_output: bool = False
+    request_rates: Sequence[RequestRate] = ()
+    contexts: Sequence[int] = ()
+    named: Sequence[Variant] = ()  # in place of `options` and `draftings` as they are
+    slo: Sequence[Limit] = ()
 
     @property
     def backend(self) -> Backend:
         return BACKENDS[self.options.engine]
 
     @cached_property
+    def variants(self) -> dict[str | None, Variant]:
+        return {
+            one.name: one for one in self.named or [Variant(None, self.options, self.draftings)]
+        }
+
+    @cached_property
+    def servers(self) -> dict[str | None, Address]:
+        """Measured in place of launching. The first is the baseline."""
+        return {one.name: one.server for one in self.named if one.server}
+
+    @cached_property
     def workload(self) -> str:
         """Equal only where speeds compare: the same prompts, sampling and engine flags."""
         options = self.options
-        engine = (options.engine, options.model, options.dtype, options.raw, options.thinking)
-        flags = (command_without_secrets(options.vllm_args), env_without_secrets(options.env))
-        facts = (engine, flags, self.prompts, self.sampling, self.max_tokens)
-        return hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()[:12]
+        model = "" if self.servers else options.model
+        engine = (options.engine, model, options.dtype, options.raw, options.thinking)
+        urls = [(name, address.root) for name, address in self.servers.items()]
+        return _digest(engine, _flags(options), self.prompts, self.sampling, self.max_tokens, *urls)
 
-    @property
-    def settings(self) -> list[Setting]:
+    @cached_property
+    def workloads(self) -> dict[str | None, str]:
+        """By variant. One that keeps its name but changes its meaning is measured anew."""
+        return {
+            name: self.workload
+            + (
+                f"+{_digest(_flags(one.options), one.options.dtype)}"
+                if name and not one.server
+                else ""
+            )
+            for name, one in self.variants.items()
+        }
+
+    @cached_property
+    def loads(self) -> list[Point]:
+        traffic = [Point(concurrency) for concurrency in self.concurrencies]
+        traffic += [Point(None, rate) for rate in self.request_rates]
         return [
-            Setting(drafting, concurrency)
-            for concurrency in self.concurrencies
-            for drafting in (NO_DRAFTER, *self.draftings)
+            msgspec.structs.replace(one, context=context)
+            for one in traffic
+            for context in self.contexts or [None]
         ]
 
+    @cached_property
+    def settings(self) -> list[Setting]:
+        against = next(iter(self.servers), None)
+        return [
+            Setting(drafting, msgspec.structs.replace(load, variant=name, against=against))
+            for load in self.loads
+            for name, variant in self.variants.items()
+            for drafting in ([AS_IT_RUNS] if against else [NO_DRAFTER, *variant.draftings])
+        ]
+
+    @cached_property
+    def launched(self) -> dict[Setting, list[Setting]]:
+        """The settings of each launch."""
+        launches: dict[Setting, list[Setting]] = {}
+        for setting in () if self.servers else self.settings:
+            launches.setdefault(self.launch_of(setting), []).append(setting)
+        return launches
+
+    def launch_of(self, setting: Setting) -> Setting:
+        """Equal for settings that are measured in one go: a rate or a context needs no restart."""
+        point = setting.point
+        variant = None if self.servers else point.variant
+        return Setting(setting.drafting, Point(point.concurrency, variant=variant))
+
     def options_for(self, setting: Setting) -> EngineOptions:
-        drafting, concurrency = setting
+        drafting, point = setting
         return replace(
-            self.options,
+            self.variants[point.variant].options,
             kind="measure",
             drafting=drafting,
             max_k=drafting.k,
-            concurrency=concurrency,
+            concurrency=point.concurrency or MAX_CONCURRENCY,
             probabilities=False,
             host=None,  # another client's requests would spoil the timing
             port=None,
         )
 
-    def command(self, setting: Setting) -> str | None:
-        return (
-            self.backend.deploy_command(self.options_for(setting)) if self.backend.serves else None
+    def deploy_command(self, setting: Setting) -> str | None:
+        if self.servers:
+            return None
+        options = self.variants[setting.point.variant].options
+        return self.backend.deploy_command(
+            replace(options, kind="measure", drafting=setting.drafting)
         )
 
-    def batches(self, concurrency: int) -> dict[str | None, list[Prompt]]:
-        """The prompts of each trial. Categories stay apart only if each can fill the batch."""
-        groups = by_category(self.prompts)
-        if len(groups) <= MAX_CATEGORIES and min(map(len, groups.values())) >= concurrency:
-            return groups
-        return {None: cycled(self.prompts, max(len(self.prompts), concurrency))}
+    def ks_of(self, setting: Setting) -> list[int]:
+        """Those that are planned for its drafter."""
+        family = family_of(setting)
+        return sorted({one.drafting.k or 0 for one in self.settings if family_of(one) == family})
+
+    def launch_command(self, setting: Setting) -> str | None:
+        if self.servers or not self.backend.serves:
+            return None
+        return self.backend.deploy_command(self.options_for(setting))
 
     def name(self, setting: Setting) -> str:
         """As short as tells it from the plan's other settings."""
-        several = len(self.concurrencies) > 1
-        at = f" at concurrency {setting.concurrency}" if several else ""
-        return f"{'baseline' if setting.is_baseline else self.drafting_name(setting.drafting)}{at}"
+        return self.rival_name(setting) + self.at(setting.load)
 
-    def drafting_name(self, drafting: Drafting) -> str:
-        return f"{self.method_name(drafting)} k={drafting.k}"
+    def rival_name(self, setting: Setting) -> str:
+        """Among those at its load."""
+        drafting, point = setting
+        if self.servers:
+            return str(point.variant)
+        name = "baseline" if setting.is_baseline else f"{self.method_name(drafting)} k={drafting.k}"
+        return f"{point.variant}: {name}" if point.variant else name
+
+    def family_name(self, setting: Setting) -> str:
+        """For every k."""
+        if self.servers or setting.is_baseline:
+            return self.rival_name(setting)
+        return ": ".join(filter(None, (setting.point.variant, self.method_name(setting.drafting))))
 
     def method_name(self, drafting: Drafting) -> str:
-        drafters = {other.drafter for other in self.draftings if other.method == drafting.method}
+        every = [other for variant in self.variants.values() for other in variant.draftings]
+        drafters = {other.drafter for other in every if other.method == drafting.method}
         if len(drafters) < 2 or not drafting.drafter:
             return str(drafting.method)
         short = {(drafter or "").rstrip("/").rpartition("/")[2] for drafter in drafters}
         name = drafting.drafter.rstrip("/").rpartition("/")[2]
         return f"{drafting.method} {name if len(short) == len(drafters) else drafting.drafter}"
+
+    def at(self, load: Point) -> str:
+        """The end of a sentence: empty where the plan has only the usual one load."""
+        told = load.request_rate or len(self.concurrencies) + len(self.request_rates) > 1
+        words = load_name(load) if told else load.length
+        return f" at {words}" if words else ""
+
+
+def load_name(load: Point) -> str:
+    return ", ".join(filter(None, (load.load, load.length)))
+
+
+def _flags(options: EngineOptions) -> object:
+    return command_without_secrets(options.vllm_args), env_without_secrets(options.env)
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()[:12]
 
 
 def by_category(prompts: Sequence[Prompt]) -> dict[str | None, list[Prompt]]:
@@ -116,6 +230,16 @@ def by_category(prompts: Sequence[Prompt]) -> dict[str | None, list[Prompt]]:
     for prompt in prompts:
         groups.setdefault(prompt.category, []).append(prompt)
     return groups
+
+
+def batches(prompts: Sequence[Prompt], concurrency: int | None) -> dict[str | None, list[Prompt]]:
+    """The prompts of each trial. Categories stay apart only if each can fill the batch."""
+    if concurrency is None:
+        return {None: list(prompts)}
+    groups = by_category(prompts)
+    if len(groups) <= MAX_CATEGORIES and min(map(len, groups.values())) >= concurrency:
+        return groups
+    return {None: cycled(prompts, max(len(prompts), concurrency))}
 
 
 def cycled(prompts: Sequence[Prompt], count: int) -> list[Prompt]:
@@ -132,10 +256,14 @@ def with_k(drafting: Drafting, k: int | None) -> Drafting:
     return msgspec.structs.replace(drafting, k=k)
 
 
-def families(draftings: Sequence[Drafting]) -> list[list[Drafting]]:
-    """Those that differ only in k, each in order of k."""
-    found: dict[bytes, list[Drafting]] = {}
-    for drafting in draftings:
-        key = msgspec.json.encode(with_k(drafting, None), order="sorted")
-        found.setdefault(key, []).append(drafting)
-    return [sorted(family, key=lambda drafting: drafting.k or 0) for family in found.values()]
+def family_of(setting: Setting) -> Setting:
+    """Equal for settings that differ only in k and in their load."""
+    return Setting(with_k(setting.drafting, None), setting.rival.point)
+
+
+def families(settings: Sequence[Setting]) -> list[list[Setting]]:
+    """Each in order of k."""
+    found: dict[Setting, list[Setting]] = {}
+    for setting in settings:
+        found.setdefault(family_of(setting), []).append(setting)
+    return [sorted(family, key=lambda one: one.drafting.k or 0) for family in found.values()]

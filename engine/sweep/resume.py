@@ -47,8 +47,10 @@ def read_earlier(path: Path, plan: SweepPlan, warn: Callable[[str], None]) -> Se
             f"{path} already exists, and is not the recording of a sweep.",
             "Give the sweep another file.",
         )
-    workloads = {trial.workload for one in session.segments.values() for trial in one.trials}
-    if workloads - {plan.workload} or any(one.model != plan.options.model for one in launches):
+    trials = (trial for one in session.segments.values() for trial in one.trials)
+    workloads = {trial.workload.partition("+")[0] for trial in trials}  # whatever the variant
+    other_model = not plan.servers and any(one.model != plan.options.model for one in launches)
+    if workloads - {plan.workload} or other_model:
         raise SpecviewError(
             f"{path} is a sweep with another model, prompts, sampling or engine flags.",
             "Use the options that it was started with, or start a new sweep in another file.",

@@ -1,22 +1,36 @@
 """Runs a sweep's launches one after another, on a thread of its own."""
 
 import threading
+import time
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from specview.engine.backends import create_source
 from specview.engine.feed import Feed
+from specview.engine.requests import NOT_RUNNING
 from specview.engine.source import EngineOptions, Source
 from specview.engine.sweep.outcome import conclude
 from specview.engine.sweep.outputs import check_outputs
-from specview.engine.sweep.plan import Setting, SweepPlan
-from specview.engine.sweep.state import Failures, Job, Pace, Progress, SweepState
-from specview.engine.sweep.timing import Cancelled, EngineFailed, SessionWaiter, TimedLaunch
+from specview.engine.sweep.plan import Setting, SweepPlan, batches
+from specview.engine.sweep.server import ServerSource
+from specview.engine.sweep.state import Failures, Job, Pace, Pass, Progress, SweepState
+from specview.engine.sweep.timing import (
+    Cancelled,
+    EngineFailed,
+    SessionWaiter,
+    TimedLaunch,
+    Untimeable,
+)
+from specview.engine.sweep.traffic import filled
+from specview.sessions.analysis.speedup import Measured
 from specview.sessions.errors import SpecviewError
-from specview.sessions.request import Request
+from specview.sessions.figures import listed
 from specview.sessions.session import Session
+from specview.sessions.settings import Prompt
 
 Build = Callable[[EngineOptions, Feed], Source]
 _FAILURES_BEFORE_GIVING_UP = 2  # with no engine working yet: the model or the flags are at fault
+_PUBLISH_SECONDS = 0.1
 
 
 class Sweep(threading.Thread):
@@ -37,20 +51,21 @@ class Sweep(threading.Thread):
         self._failures = dict(left_out or {})
         self.outcome = conclude(plan, self.session, self._failures)
         self.error: Exception | None = None  # what ended it early, apart from `stop`
-        self.stopped = False
         self._feed, self._build = feed, build
-        self._waiter = SessionWaiter(feed, self.session, self._publish)
+        self._waiter = SessionWaiter(feed, self.session, self._publish_now_and_then)
         self._finished = threading.Event()
+        self._filled: dict[int | None, list[Prompt | None]] = {None: list(plan.prompts)}
         self._pace = Pace()
         self._launched = 0
         self._jobs: list[Job] = []  # the running one first
+        self._place = 0  # of the running pass in its job
         self._undecided = 0
         self._activity = ""
-        self._passes_done: Callable[[], float | None] = lambda: None
+        self._part_done: Callable[[], float | None] = lambda: None
+        self._published = 0.0
 
     def stop(self) -> None:
         """Returns at once. The sweep has finished when its engine's memory is free."""
-        self.stopped = True
         self._waiter.cancel()
 
     def close(self) -> None:
@@ -66,12 +81,16 @@ class Sweep(threading.Thread):
     def finished(self) -> bool:
         return self._finished.is_set()
 
+    @property
+    def stopped(self) -> bool:
+        return self._waiter.cancelled
+
     def run(self) -> None:
         try:
             while (state := self._state()).jobs and not self.stopped:
                 self._jobs, self._undecided = state.jobs, state.undecided * self.plan.launches
-                self._launched += 1
-                self._launch(state.jobs[0])
+                self._launched, self._place = self._launched + 1, 0
+                self._do(state.jobs[0])
                 self._conclude()
                 self._give_up_if_hopeless()
         except Cancelled:
@@ -79,6 +98,7 @@ class Sweep(threading.Thread):
         except Exception as error:  # raised again on the thread that waits for the sweep
             self.error = error
         finally:
+            self._feed.measuring = None
             self._waiter.stop_listening()
             self._finished.set()
 
@@ -89,67 +109,106 @@ class Sweep(threading.Thread):
         self._waiter.fold()
         self.outcome = conclude(self.plan, self.session, self._failures)
 
-    def _launch(self, job: Job) -> None:
-        notices = len(self.session.notices)
-        self._activity, self._passes_done = "starting", lambda: None
+    def _do(self, job: Job) -> None:
+        """After a failure, what is left of the job gets a launch of its own."""
+        launches: dict[str | None, TimedLaunch] = {}  # several only for running servers
+        warm: set[Setting] = set()
+        self._part_done = lambda: None
         self._pace.restart_clock()
         try:
-            source = self._build(self.plan.options_for(job.setting), self._feed)
-            try:
-                self._measure(job, source)
-            finally:
-                self._activity = "stopping"
-                self._publish()
-                source.close()
-                self._waiter.fold()
-        except SpecviewError as error:
-            self._feed.fail(error)
-            self._fail(job.setting, error)
-        except EngineFailed as failed:
-            self._fail(job.setting, self._explain(failed, notices))
+            with ExitStack() as engines:
+                engines.callback(self._waiter.fold)
+                for self._place, one in enumerate(job):
+                    setting, notices = one.setting, len(self.session.notices)
+                    if setting in self._failures:
+                        continue
+                    self._feed.measuring = setting.point, self.plan.sampling
+                    if not (launch := launches.get(setting.point.variant)):
+                        launch = launches[setting.point.variant] = self._open(setting, engines)
+                        launch.start()
+                        self._pace.start_done()
+                    try:
+                        self._measure(one, launch, setting in warm)
+                        warm.add(setting)
+                    except Untimeable as error:
+                        self._fail([setting], error)
+                    self._conclude()
+        except (SpecviewError, EngineFailed) as error:
+            if isinstance(error, SpecviewError):
+                self._feed.fail(error)
+            variant = setting.point.variant
+            started = variant in launches and launches[variant].ready
+            alike = [one.setting for one in job if one.setting.point.variant == variant]
+            cause = error if isinstance(error, SpecviewError) else self._explain(notices)
+            self._fail([setting] if started else alike, cause)
 
-    def _measure(self, job: Job, source: Source) -> None:
-        concurrency = job.setting.concurrency
-        launch = TimedLaunch(self.plan, source, self._waiter)
-        launch.start()
-        self._activity = "warming up"
-        launch.warm_up(concurrency)
-        self._pace.start_done()
-        batches, warm_ups = self.plan.batches(concurrency), len(launch.answers)
-        size = sum(map(len, batches.values()))
+    def _open(self, setting: Setting, engines: ExitStack) -> TimedLaunch:
+        self._say("starting")
+        options = self.plan.options_for(setting)
+        if address := self.plan.servers.get(setting.point.variant):
+            source: Source = ServerSource(address, options, self._feed)
+        else:
+            source = self._build(options, self._feed)
+        engines.callback(source.close)
+        engines.callback(self._say, "stopping")
+        return TimedLaunch(self.plan, source, self._waiter)
 
-        def passes_done() -> float:
-            whole, answers = divmod(len(launch.answers) - warm_ups, size)
-            return whole + (answers - answers % concurrency) / size  # a batch ends as one
-
-        self._passes_done = passes_done
-        for place in range(job.passes):
-            self._activity = f"pass {place + 1} of {job.passes}"
-            repeat = job.repeats[place] if job.repeats else 0
-            trials = [launch.trial(*batch, repeat) for batch in batches.items()]
-            if not any(trial.tokens and trial.seconds for trial in trials):
-                raise SpecviewError(
-                    "Every answer ended with its first token, so there was nothing to time.",
-                    "Raise --max-tokens, or use prompts that have longer answers.",
-                )
-            if job.repeats:  # together, so that a recording never holds half a pass
-                self._feed.emit(*trials)
-            self._pace.pass_done(concurrency)
-            if job.check_output and place == 0:
-                self._check_output(job, source, launch.answers[warm_ups:])
-            self._conclude()
-        if job in self._state().jobs:  # else it would be launched for ever
+    def _measure(self, one: Pass, launch: TimedLaunch, warm: bool) -> None:
+        setting, concurrency = one.setting, one.setting.point.concurrency
+        self._part_done = lambda: 0.0
+        asked = self._prompts(setting.point.context, launch)
+        prompts = [prompt for prompt in asked if prompt]
+        if not warm:
+            self._say("warming up")
+            launch.warm_up(prompts, concurrency)
+        numbers = {prompt: number for number, prompt in enumerate(asked, 1) if prompt}
+        parts, together = batches(prompts, concurrency), concurrency or 1
+        size, launch.answers = sum(map(len, parts.values())), []
+        self._part_done = lambda: len(launch.answers) // together * together / size
+        self._pace.restart_clock()
+        self._say(f"pass {(one.repeat or 0) % self.plan.repeats + 1} of {self.plan.repeats}")
+        trials = launch.timed_pass(setting, one.repeat or 0, parts, numbers)
+        if launch.is_drafting_baseline:
+            raise Untimeable(
+                "It was meant to have no drafter, and drafted, so no speed-up is given against it.",
+                "Take the speculative config out of your launch script or its config file.",
+            )
+        if one.repeat is not None:  # together, so that a recording never holds half a pass
+            self._feed.emit(*trials)
+        self._pace.pass_done(setting.load)
+        self._waiter.fold()
+        state = self._state()
+        if not state.has_timed(one):  # else it would be launched for ever
             raise SpecviewError(
                 "The engine reported another setting than the one that was asked for.",
                 "Name the method, the drafter and k explicitly.",
             )
+        if one.check_output:
+            self._check_output(state.measured(setting.baseline), launch)
 
-    def _check_output(self, job: Job, source: Source, answers: list[Request]) -> None:
-        self._activity = "comparing the output"
-        baseline = self._state().measured(job.setting.baseline)
-        segments = baseline.segments if baseline else []
+    def _prompts(self, context: int | None, launch: TimedLaunch) -> list[Prompt | None]:
+        """In the plan's order, with None for one that is left out."""
+        if context and context not in self._filled:
+            self._say("filling the prompts")
+            prompts = self._filled[context] = filled(
+                self.plan.prompts, context, launch.count_tokens
+            )
+            if long := [number for number, prompt in enumerate(prompts, 1) if prompt is None]:
+                message = f"Left out at context {context:,}, as longer already or without text"
+                self._feed.notice("warning", f"{message}: {listed('prompt', long)}.")
+        if not any(self._filled[context]):
+            message = (
+                f"No prompt can be filled to {context:,} tokens: all are longer, or lack text."
+            )
+            raise Untimeable(message, "Give --context a larger length.")
+        return self._filled[context]
+
+    def _check_output(self, baseline: Measured | None, launch: TimedLaunch) -> None:
+        self._say("comparing the output")
+        if baseline is None:  # it failed
+            return
         checks = []
-        for check in check_outputs(source, self.session, segments, answers) if segments else ():
+        for check in check_outputs(launch.source, self.session, baseline.segments, launch.answers):
             if self.stopped:  # each margin is a forward pass
                 raise Cancelled
             checks.append(check)
@@ -159,43 +218,54 @@ class Sweep(threading.Thread):
                 "Start a new sweep with --check-output.",
             )
         self._feed.emit(*checks)
-        self._pace.restart_clock()
 
-    def _explain(self, failed: EngineFailed, first_notice: int) -> SpecviewError:
+    def _explain(self, first_notice: int) -> SpecviewError:
+        """Refused requests may have come before the engine's end."""
         errors = [one for one in self.session.notices[first_notice:] if one.level == "error"]
-        where = f"Prompt {self.plan.prompts.index(failed.prompt) + 1}: " if failed.prompt else ""
+        errors = [one for one in errors if one.message != NOT_RUNNING] or errors
         if not errors:
-            return SpecviewError(f"{where}The engine stopped without saying why.")
-        return SpecviewError(where + errors[0].message, errors[0].next_step, errors[0].detail)
+            return SpecviewError("The engine stopped without saying why.")
+        return SpecviewError(errors[-1].message, errors[-1].next_step, errors[-1].detail)
 
-    def _fail(self, setting: Setting, error: SpecviewError) -> None:
-        self._failures[setting] = error
-        self._feed.notice("warning", f"{self.plan.name(setting)} failed.")
+    def _fail(self, settings: list[Setting], error: SpecviewError) -> None:
+        self._failures |= dict.fromkeys(settings, error)
+        name = self.plan.name if len(set(settings)) == 1 else self.plan.rival_name
+        self._feed.notice("warning", f"{name(settings[0])} failed.")
 
     def _give_up_if_hopeless(self) -> None:
-        if self._launched >= _FAILURES_BEFORE_GIVING_UP and not any(
-            row.measured for row in self.outcome.rows
-        ):
-            first = next(error for one, error in self._failures.items() if one.is_baseline)
+        """Only once every variant has had its chance, since the fault may be one variant's."""
+        causes = {one.point.variant: e for one, e in self._failures.items() if one.is_baseline}
+        tried = self._launched >= _FAILURES_BEFORE_GIVING_UP and len(causes) == len(
+            self.plan.variants
+        )
+        if tried and not any(row.measured for row in self.outcome.rows):
+            first = next(iter(causes.values()))
             message = f"Nothing could be measured, with a drafter or without. {first.message}"
             raise SpecviewError(message, first.next_step)
 
+    def _say(self, activity: str) -> None:
+        self._activity = activity
+        self._publish()
+
+    def _publish_now_and_then(self) -> None:
+        if self._jobs and time.monotonic() - self._published > _PUBLISH_SECONDS:
+            self._publish()
+
     def _publish(self) -> None:
-        if not self._jobs:
-            return
-        job, done, stage = self._jobs[0], self._passes_done(), self.session.stage
-        jobs = self._jobs + self._jobs[-1:] * self._undecided
+        (job, *later), part, stage = self._jobs, self._part_done(), self.session.stage
+        jobs = [job[self._place :], *later, *self._jobs[-1:] * self._undecided]
         launches = self._launched - 1 + len(jobs)
-        part = 0 if done is None else (1 + done) / (1 + job.passes)
-        detail = f"at {done % 1:.0%}" if done and done % 1 else ""
+        done = 0 if part is None else (1 + self._place + part) / (1 + len(job))
+        detail = f"at {part:.0%}" if part and self._activity.startswith("pass") else ""
         if self._activity == "starting" and stage and stage.stage != "start":
             detail = stage.stage + ("" if stage.fraction is None else f" {stage.fraction:.0%}")
+        self._published = time.monotonic()
         self.progress = Progress(
-            job.setting,
+            job[self._place].setting,
             self._launched,
             launches,
             self._activity,
             detail,
-            (self._launched - 1 + part) / launches,
-            self._pace.seconds_left(jobs, done),
+            (self._launched - 1 + done) / launches,
+            self._pace.seconds_left(jobs, part),
         )

@@ -5,29 +5,27 @@ from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from specview.engine.sweep.plan import Setting, SweepPlan, families, with_k
+from specview.engine.sweep.plan import AS_IT_RUNS, Setting, SweepPlan, families, with_k
 from specview.sessions.analysis.advice.curves import predict_from
 from specview.sessions.analysis.advice.model import best_k, ks_to_launch
 from specview.sessions.analysis.speedup import Measured, measurements
 from specview.sessions.errors import SpecviewError
 from specview.sessions.redact import drafting_without_secrets
 from specview.sessions.session import Session
-from specview.sessions.settings import NO_DRAFTER
+from specview.sessions.settings import Point
 
 Failures = dict[Setting, SpecviewError]
 
 
-class Job(NamedTuple):
-    """One launch."""
+class Pass(NamedTuple):
+    """Every prompt, once."""
 
     setting: Setting
-    repeats: tuple[int, ...]  # the numbers of its timed passes
-    check_output: bool
+    repeat: int | None  # None: untimed, only for its output
+    check_output: bool = False
 
-    @property
-    def passes(self) -> int:
-        """A launch that only checks the output still answers every prompt once."""
-        return len(self.repeats) or 1
+
+Job = list[Pass]  # of one launch, or of running servers that take turns
 
 
 class Progress(NamedTuple):
@@ -43,54 +41,84 @@ class Progress(NamedTuple):
 class SweepState:
     def __init__(self, plan: SweepPlan, session: Session, failed: Collection[Setting] = ()) -> None:
         self._plan, self._failed = plan, failed
-        self._started = [segment.started for segment in session.segments.values()]
+        self._segments: dict[Setting, set[int]] = {}
+        for one in session.segments.values():
+            workload = plan.workloads.get(one.started.variant)
+            if all(trial.workload == workload for trial in one.trials):
+                key = self._key(Setting(one.drafting, one.started.point))
+                self._segments.setdefault(key, set()).add(one.id)
         self._checked = {check.segment for check in session.output_checks}
-        self._measured = [
-            one for one in measurements(session) if one.conditions.workload == plan.workload
-        ]
+        self._measured = {
+            self._key(Setting(one.drafting, one.conditions.point)): one
+            for one in measurements(session)
+            if one.conditions.workload == plan.workloads.get(one.conditions.variant)
+        }
         self.picks: dict[Setting, float | None] = {}  # the advisor's, with what it predicts
         self.undecided = 0  # picks that wait for their launches
         self.settings = self._fast_settings() if plan.fast else plan.settings
         # Every setting once before any twice, so that a drift over time favours none.
-        self.jobs = [
-            job
-            for lap in range(plan.launches)
-            for setting in self.settings
-            if setting not in self._failed and (job := self._job(setting, lap))
-        ]
+        self.jobs = [job for lap in range(plan.launches) for job in self._jobs(lap)]
 
     def measured(self, setting: Setting) -> Measured | None:
-        segments = self.segments(setting)
-        return next((one for one in self._measured if one.segments[0] in segments), None)
+        return self._measured.get(self._key(setting))
 
     def segments(self, setting: Setting) -> set[int]:
-        recorded = (drafting_without_secrets(setting.drafting), setting.concurrency)
-        return {one.segment for one in self._started if (one.drafting, one.concurrency) == recorded}
+        """Also those with no trial, as of a launch that only checked the output."""
+        return self._segments.get(self._key(setting), set())
 
-    def _job(self, setting: Setting, lap: int) -> Job | None:
+    def has_timed(self, one: Pass) -> bool:
+        timings = measured.timings if (measured := self.measured(one.setting)) else ()
+        return any(one.repeat in (None, timing.trial.repeat) for timing in timings)
+
+    def _key(self, setting: Setting) -> Setting:
+        """As it is recorded. A running server is known by its name alone."""
+        drafting = AS_IT_RUNS if self._plan.servers else drafting_without_secrets(setting.drafting)
+        return Setting(drafting, setting.point)
+
+    def _jobs(self, lap: int) -> list[Job]:
+        jobs: dict[Setting, Job] = {}
+        for setting in self.settings:
+            if passes := self._passes(setting, lap):
+                jobs.setdefault(self._plan.launch_of(setting), []).extend(passes)
+        return [self._in_turns(job) if self._plan.servers else job for job in jobs.values()]
+
+    def _in_turns(self, job: Job) -> Job:
+        """A B, B A, A B: neither is always the one that follows."""
+        loads, servers = self._plan.loads, list(self._plan.servers)
+
+        def turn(one: Pass) -> tuple[int, int, int]:
+            repeat, place = one.repeat or 0, servers.index(one.setting.point.variant)
+            return loads.index(one.setting.load), repeat, -place if repeat % 2 else place
+
+        return sorted(job, key=turn)
+
+    def _passes(self, setting: Setting, lap: int) -> list[Pass]:
+        if setting in self._failed:
+            return []
         plan, measured = self._plan, self.measured(setting)
-        done = {timing.trial.repeat for timing in measured.timings} if measured else set()
+        trials = [timing.trial for timing in measured.timings] if measured else []
+        done = {one.repeat for one in trials if one.waits or not plan.slo}  # old ones lack latency
         numbers = range(lap * plan.repeats, (lap + 1) * plan.repeats)
-        repeats = tuple(number for number in numbers if number not in done)
+        passes = [Pass(setting, number) for number in numbers if number not in done]
         check = plan.check_output and lap == 0 and not setting.is_baseline
-        if check and (setting.baseline in self._failed or self._checked & self.segments(setting)):
-            check = False
-        return Job(setting, repeats, check) if repeats or check else None
+        checked = self._checked & self.segments(setting)
+        if check and not (checked or setting.baseline in self._failed):
+            passes[:1] = [Pass(setting, passes[0].repeat if passes else None, True)]
+        return passes
 
     def _fast_settings(self) -> list[Setting]:
         settings = []
-        for concurrency in self._plan.concurrencies:
-            settings.append(Setting(NO_DRAFTER, concurrency))
-            for family in families(self._plan.draftings):
-                settings += self._fast_family([Setting(one, concurrency) for one in family])
+        for load in self._plan.loads:
+            for family in families([one for one in self._plan.settings if one.load == load]):
+                settings += family if family[0].is_baseline else self._fast_family(family)
         return settings
 
     def _fast_family(self, family: list[Setting]) -> list[Setting]:
         """The ends of the range that work, then the advisor's pick between them."""
         failed = [setting for setting in family if setting in self._failed]
         ks = [setting.drafting.k or 0 for setting in family if setting not in failed]
-        drafting, concurrency = family[0]
-        ends = [Setting(with_k(drafting, k), concurrency) for k in ks_to_launch(ks)] if ks else []
+        drafting, point = family[0]
+        ends = [Setting(with_k(drafting, k), point) for k in ks_to_launch(ks)] if ks else []
         settings = [*ends, *failed]
         if len(ends) > 1 and family[0].baseline not in self._failed:
             if any(self._is_pending(setting) for setting in (family[0].baseline, *ends)):
@@ -100,7 +128,7 @@ class SweepState:
         return settings
 
     def _is_pending(self, setting: Setting) -> bool:
-        return any(self._job(setting, lap) for lap in range(self._plan.launches))
+        return any(self._passes(setting, lap) for lap in range(self._plan.launches))
 
     def _pick(self, ends: list[Setting]) -> Setting | None:
         baseline = self.measured(ends[0].baseline)
@@ -111,7 +139,7 @@ class SweepState:
         k = best_k(predictions, among=range(ends[0].drafting.k or 0, len(predictions) + 1))
         if not k:
             return None
-        pick = Setting(with_k(ends[0].drafting, k), ends[0].concurrency)
+        pick = Setting(with_k(ends[0].drafting, k), ends[0].point)
         if pick not in ends:
             self.picks[pick] = next(one.speedup for one in predictions if one.k == k)
         return pick
@@ -122,7 +150,7 @@ class Pace:
 
     def __init__(self) -> None:
         self._starts: list[float] = []
-        self._passes: dict[int, list[float]] = {}
+        self._passes: dict[Point, list[float]] = {}
         self._since = time.monotonic()
 
     def restart_clock(self) -> None:
@@ -132,23 +160,23 @@ class Pace:
         self._starts.append(time.monotonic() - self._since)
         self.restart_clock()
 
-    def pass_done(self, concurrency: int) -> None:
-        self._passes.setdefault(concurrency, []).append(time.monotonic() - self._since)
+    def pass_done(self, load: Point) -> None:
+        self._passes.setdefault(load, []).append(time.monotonic() - self._since)
         self.restart_clock()
 
-    def seconds_left(self, jobs: Sequence[Job], passes_done: float | None) -> float | None:
-        """`passes_done` is of the first job, and None while it starts."""
-        elapsed, part = time.monotonic() - self._since, (passes_done or 0) % 1
-        known = {concurrency: fmean(times) for concurrency, times in self._passes.items()}
-        if not known and part:
-            known[jobs[0].setting.concurrency] = elapsed / part
+    def seconds_left(self, jobs: Sequence[Job], part: float | None) -> float | None:
+        """`jobs` holds the passes to come. `part` is done of the first, or None during a start."""
+        elapsed = time.monotonic() - self._since
+        known = {load: fmean(times) for load, times in self._passes.items()}
+        if not known and part and jobs[0]:
+            known[jobs[0][0].setting.load] = elapsed / part
         if not (known and self._starts):
             return None
         start = fmean(self._starts[1:] or self._starts)  # the first may download and compile
-        passes = [known.get(job.setting.concurrency, min(known.values())) for job in jobs]
-        total = sum(start + job.passes * each for job, each in zip(jobs, passes, strict=True))
-        spent = min(elapsed, start) if passes_done is None else start + passes_done * passes[0]
-        return max(total - spent, 0.0)
+        usual = fmean(known.values())
+        passes = [known.get(one.setting.load, usual) for job in jobs for one in job]
+        spent = min(elapsed, start) if part is None else start + part * sum(passes[:1])
+        return max(start * len(jobs) + sum(passes) - spent, 0.0)
 
 
 def vet(plan: SweepPlan, warn: Callable[[str], None], *, force: bool = False) -> Failures:
@@ -158,18 +186,21 @@ def vet(plan: SweepPlan, warn: Callable[[str], None], *, force: bool = False) ->
     """
     doubts: dict[str, str] = {}
     refused: Failures = {}
-    for setting in plan.settings:
+    for launch, settings in plan.launched.items():
         try:
-            problems = plan.backend.vet(plan.options_for(setting), force)
+            problems = plan.backend.vet(plan.options_for(launch), force)
         except SpecviewError as error:
-            refused[setting] = error
+            refused |= dict.fromkeys(settings, error)
         else:
             doubts |= {problem.message: problem.next_step for problem in problems}
     for message, next_step in doubts.items():
         warn(f"{message} {next_step}")
-    drafted = len(plan.draftings) * len(plan.concurrencies)
-    for setting, refusal in refused.items():
-        if setting.is_baseline or len(refused) >= drafted:
-            raise refusal
-        warn(f"{plan.name(setting)} is left out: {refusal.message} {refusal.next_step}")
+    if refused and all(
+        one.is_baseline or refused.keys() & {one, one.baseline} for one in plan.settings
+    ):
+        raise next(iter(refused.values()))
+    for launch, settings in plan.launched.items():
+        if refusal := refused.get(settings[0]):
+            name = plan.name(settings[0]) if len(settings) == 1 else plan.rival_name(launch)
+            warn(f"{name} is left out: {refusal.message} {refusal.next_step}")
     return refused

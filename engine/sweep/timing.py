@@ -1,25 +1,45 @@
-"""Runs prompts on one clean launch, and times them."""
+"""Sends a pass's requests to one engine, and times them."""
 
+import secrets
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from specview.engine.feed import Feed
 from specview.engine.source import Source
-from specview.engine.sweep.plan import SweepPlan, cycled
+from specview.engine.sweep.plan import Setting, SweepPlan, cycled
+from specview.engine.sweep.traffic import arrivals
+from specview.sessions.analysis.latency import Distribution
+from specview.sessions.analysis.speedup import is_drafted_baseline
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event, GpuSample, LogLine, Round, Trial
+from specview.sessions.events import (
+    Answered,
+    Event,
+    GpuSample,
+    LogLine,
+    Notice,
+    Round,
+    Trial,
+    Waits,
+)
+from specview.sessions.prompts.body import without
 from specview.sessions.request import Request
 from specview.sessions.segment import Segment
-from specview.sessions.session import Session
+from specview.sessions.session import Launch, Session
 from specview.sessions.settings import Prompt
 from specview.sessions.tally import Speed, Tally
+from specview.sessions.text import one_line
 
 WARM_UP_TOKENS = 32
 STALL_SECONDS = 900.0
+_OPEN_LOOP_WARM_UP = 8  # requests at once
 _POLL_SECONDS = 0.25
+_EVENTS_A_FOLD = 32  # few enough that folding never holds up an arrival or a timestamp
+_REFUSAL_LENGTH = 400
 
 
 class Cancelled(Exception):
@@ -29,8 +49,9 @@ class Cancelled(Exception):
 class EngineFailed(Exception):
     """The cause is in the source's own error Notice."""
 
-    def __init__(self, prompt: Prompt | None = None) -> None:
-        self.prompt = prompt
+
+class Untimeable(SpecviewError):
+    """This setting cannot be timed, but its engine is sound."""
 
 
 class SessionWaiter:
@@ -50,7 +71,7 @@ class SessionWaiter:
         self._wake.set()
 
     def fold(self) -> None:
-        while self._inbox:
+        for _ in range(len(self._inbox)):
             event = self._inbox.popleft()
             self.session.apply(event)
             if not isinstance(event, LogLine | GpuSample):
@@ -60,95 +81,238 @@ class SessionWaiter:
     def wait_for(self, condition: Callable[[], object], *, may_stall: bool = False) -> None:
         """A start may be silent for long, as when it downloads; a running engine may not."""
         self._last_sign_of_life = time.monotonic()
-        while True:
-            self._wake.clear()
-            self.fold()
-            if self.cancelled:
-                raise Cancelled
-            if condition():
-                return
+        self.pause(0)
+        while not condition():
             if not may_stall and time.monotonic() - self._last_sign_of_life > STALL_SECONDS:
                 raise SpecviewError(
                     f"The engine gave no token for {STALL_SECONDS / 60:.0f} minutes.",
                     "Try the setting with `specview run`, and read the engine's log there.",
                 )
-            self._wake.wait(_POLL_SECONDS)
+            self.pause(_POLL_SECONDS)
+
+    def pause(self, seconds: float) -> None:
+        """Returns sooner if there is news."""
+        self._wake.wait(min(seconds, _POLL_SECONDS))
+        self._wake.clear()
+        self.fold()
+        if self.cancelled:
+            raise Cancelled
 
     def _hear(self, events: Sequence[Event]) -> None:
         self._inbox.extend(events)
-        # Waking for every round would take time from an engine in this process.
-        if not all(isinstance(event, Round | LogLine) for event in events):
+        # Waking for every round would take time from the thread that receives them.
+        urgent = not all(isinstance(event, Round | LogLine) for event in events)
+        if urgent or len(self._inbox) >= _EVENTS_A_FOLD:
             self._wake.set()
 
 
 class TimedLaunch:
     def __init__(self, plan: SweepPlan, source: Source, waiter: SessionWaiter) -> None:
-        self.answers: list[Request] = []
-        self._plan, self._source, self._waiter = plan, source, waiter
-        self._session = waiter.session
+        self.source = source
+        self.answers: list[Request] = []  # whole ones, since the caller last emptied it
+        self._plan, self._waiter, self._session = plan, waiter, waiter.session
         self._earlier_launches = set(self._session.launches)
+        self._number: int | None = None  # of its launch, once that is ready
+        self._as_sent: dict[Prompt, Prompt] = {}
+        self._copies, self._salt = Counter[Prompt](), ""
+
+    @property
+    def ready(self) -> bool:
+        return self._number is not None
 
     def start(self) -> None:
-        self._source.start()
+        self.source.start()
         self._waiter.wait_for(self._is_ready, may_stall=True)
 
-    def warm_up(self, concurrency: int) -> None:
+    def count_tokens(self, prompt: Prompt) -> int | None:
+        return len(self._tokenized(prompt).ids) or None
+
+    def warm_up(self, prompts: Sequence[Prompt], concurrency: int | None) -> None:
         """Fills the batch once, so that compiling and first allocations are never timed."""
-        prompts = cycled(self._plan.prompts, concurrency)
-        self.answer(prompts, min(self._plan.max_tokens or WARM_UP_TOKENS, WARM_UP_TOKENS))
+        self._as_sent = {prompt: self._tokenized(prompt) for prompt in prompts}
+        size, notices = concurrency or _OPEN_LOOP_WARM_UP, len(self._session.notices)
+        for start in range(0, len(prompts), size):
+            self._copies, self._salt = Counter(), secrets.token_hex(16)
+            batch = cycled(prompts[start : start + size], size)
+            if any(map(_is_whole, self._ask([(None, prompt) for prompt in batch], brief=True))):
+                return
+        raise self._all_refused(notices)
 
-    def answer(self, prompts: Sequence[Prompt], max_tokens: int | None) -> None:
-        sampling, requests = self._plan.sampling, self._session.requests
-        numbers = [self._source.submit(prompt, sampling, max_tokens) for prompt in prompts]
-        for prompt, number in zip(prompts, numbers, strict=True):
-            self._waiter.wait_for(partial(self._has_ended, number))
-            ended = requests[number].ended
-            if ended and ended.reason not in ("stop", "length"):
-                raise EngineFailed(prompt)
-            self.answers.append(requests[number])
+    def timed_pass(
+        self,
+        setting: Setting,
+        repeat: int,
+        batches: dict[str | None, list[Prompt]],
+        numbers: dict[Prompt, int],
+    ) -> list[Trial]:
+        """A trial for each batch. `numbers` names the prompts that get refused."""
+        notices = len(self._session.notices)
+        self._copies, self._salt = Counter(), secrets.token_hex(16)
+        trials = [self._trial(setting, repeat, *batch, numbers) for batch in batches.items()]
+        if not self.answers:
+            raise self._all_refused(notices)
+        if not any(trial.tokens and trial.seconds for trial in trials):
+            raise Untimeable(
+                "Every answer ended with its first token, so there was nothing to time.",
+                "Raise --max-tokens, or use prompts that have longer answers.",
+            )
+        return trials
 
-    def trial(self, category: str | None, prompts: Sequence[Prompt], repeat: int) -> Trial:
-        """What the segment gained meanwhile: no prefill, and time that requests share only once."""
-        earlier_speed, earlier = self._totals()
-        self.answer(prompts, self._plan.max_tokens)
+    @property
+    def is_drafting_baseline(self) -> bool:
+        return any(is_drafted_baseline(self._session, one) for one in self._segments())
+
+    def _tokenized(self, prompt: Prompt) -> Prompt:
+        """Beforehand, so that each timed request is a single one."""
+        self._waiter.pause(0)
+        self._is_ready()
+        return prompt if prompt.ids else replace(prompt, ids=self.source.tokenize(prompt))
+
+    def _trial(
+        self,
+        setting: Setting,
+        repeat: int,
+        category: str | None,
+        prompts: Sequence[Prompt],
+        numbers: dict[Prompt, int],
+    ) -> Trial:
+        feed, rate = self.source.feed, setting.point.request_rate
+        (earlier_speed, earlier), cache = self._totals(), self.source.cache
+        notices, began = len(self._session.notices), feed.now()
+        schedule: Sequence[tuple[float | None, Prompt]] = [(None, prompt) for prompt in prompts]
+        if rate:
+            timed = arrivals(prompts, rate, self._plan.sampling.seed or 0)
+            schedule = [(began + after, prompt) for after, prompt in timed]
+        requests = self._ask(schedule)
+        whole, refused = [], []
+        for (due, prompt), request in zip(schedule, requests, strict=True):
+            if _is_whole(request):
+                whole.append((request.started.t if due is None else due, request))
+            else:
+                refused.append(numbers[prompt])
+        now = self.source.cache
+        waits = Waits(
+            tuple(_answered(request, arrived, began) for arrived, request in whole),
+            tuple(sorted(_gaps([request for _, request in whole]).items())),
+            tuple(refused),
+            self._refusal(notices) if refused else "",
+            _late(whole) if rate and self._plan.backend.serves else None,
+            now.tokens,
+            None if now.preemptions is None else max(now.preemptions - (cache.preemptions or 0), 0),
+        )
         speed, tally = self._totals()
-        if not self._segments():
-            raise SpecviewError("The engine gave no tokens.", "Try it with `specview run`.")
+        tokens, seconds = speed.tokens - earlier_speed.tokens, speed.seconds - earlier_speed.seconds
+        if rate:  # arrivals fix the tokens a second of all answers, so each one's own speed counts
+            tokens = sum(request.speed.tokens for _, request in whole)
+            seconds = sum(request.speed.seconds for _, request in whole)
         earlier.widen(len(tally.accepted_at))
         return Trial(
-            self._source.feed.now(),
+            feed.now(),
             self._segments()[-1].id,
-            speed.tokens - earlier_speed.tokens,
-            round(max(speed.seconds - earlier_speed.seconds, 0.0), 6),
+            tokens,
+            round(max(seconds, 0.0), 6),
             repeat,
             category,
-            self._plan.workload,
+            self._plan.workloads[setting.point.variant],
             tally.rounds - earlier.rounds,
             tally.drafted - earlier.drafted,
             tally.accepted - earlier.accepted,
             tuple(
                 now - then for now, then in zip(tally.accepted_at, earlier.accepted_at, strict=True)
             ),
+            waits=waits,
         )
+
+    def _ask(
+        self, schedule: Sequence[tuple[float | None, Prompt]], *, brief: bool = False
+    ) -> list[Request]:
+        """Sends each prompt at its time, or at once, and waits for them all."""
+        source, numbers = self.source, []
+        for due, prompt in schedule:
+            sent, limit = self._salted(prompt), self._plan.max_tokens
+            if brief:
+                limit = min(limit or prompt.max_tokens or WARM_UP_TOKENS, WARM_UP_TOKENS)
+                sent = without(sent, ["min_tokens"])
+            while due is not None and (early := due - source.feed.now()) > 0:
+                self._waiter.pause(early)
+                self._is_ready()
+            numbers.append(source.submit(sent, self._plan.sampling, limit))
+        requests = []
+        for number in numbers:
+            self._waiter.wait_for(partial(self._has_ended, number))
+            requests.append(request := self._session.requests[number])
+            self.answers += [request] if _is_whole(request) else []
+        if not all(map(_is_whole, requests)):  # a dying engine ends its requests before its launch
+            deadline = time.monotonic() + _POLL_SECONDS
+            self._waiter.wait_for(lambda: self._is_ready() and time.monotonic() > deadline)
+        return requests
+
+    def _salted(self, prompt: Prompt) -> Prompt:
+        """A pass's prompts share their beginnings in the prefix cache, but not with a copy."""
+        sent = self._as_sent[prompt]
+        if not self._plan.backend.serves:
+            return sent
+        self._copies[prompt] += 1
+        return replace(
+            sent, body=sent.body | {"cache_salt": f"{self._salt}-{self._copies[prompt]}"}
+        )
+
+    def _all_refused(self, first_notice: int) -> Untimeable:
+        cause = self._first_error(first_notice)
+        message = f"Every request was refused. {cause.message}"
+        return Untimeable(message, cause.next_step, cause.detail)
+
+    def _refusal(self, first_notice: int) -> str:
+        cause = self._first_error(first_notice)
+        return one_line(f"{cause.message} {cause.detail or cause.next_step}", _REFUSAL_LENGTH)
+
+    def _first_error(self, first_notice: int) -> Notice:
+        errors = (one for one in self._session.notices[first_notice:] if one.level == "error")
+        return next(errors, Notice(0, "error", "The engine gave no token, and no reason."))
 
     def _has_ended(self, number: int) -> bool:
         request = self._session.requests.get(number)
         return self._is_ready() and bool(request and request.ended)
 
     def _is_ready(self) -> bool:
-        launch = self._session.launch
+        session = self._session
+        launch: Launch | None = session.launches[self._number] if self._number else session.launch
         if launch is None or launch.started.launch in self._earlier_launches:
             return False
         if launch.ended:
             raise EngineFailed
-        return launch.ready is not None
+        if launch.ready:
+            self._number = launch.started.launch
+        return self.ready
 
     def _segments(self) -> list[Segment]:
-        launches = self._session.launches.keys() - self._earlier_launches
-        return [one for one in self._session.segments.values() if one.started.launch in launches]
+        return [
+            one for one in self._session.segments.values() if one.started.launch == self._number
+        ]
 
     def _totals(self) -> tuple[Speed, Tally]:
+        """No prefill, and time that requests share only once."""
         speed, segments = Speed(), self._segments()
         for segment in segments:
             speed.add(segment.stream_speed.tokens, segment.stream_speed.seconds)
         return speed, Tally.total(segment.seen for segment in segments)
+
+
+def _is_whole(request: Request) -> bool:
+    return bool(request.rounds and request.ended and request.ended.reason in ("stop", "length"))
+
+
+def _answered(request: Request, arrived: float, began: float) -> Answered:
+    times = (arrived - began, request.rounds[0].t - arrived, request.rounds[-1].t - arrived)
+    since_start, first, last = (round(max(seconds, 0.0), 6) for seconds in times)
+    return Answered(since_start, first, last, request.tokens)
+
+
+def _gaps(requests: Sequence[Request]) -> Counter[float]:
+    rounds = (round_ for request in requests for round_ in request.rounds)
+    return Counter(float(f"{round_.seconds:.3g}") for round_ in rounds if round_.seconds)
+
+
+def _late(sent: Sequence[tuple[float, Request]]) -> float | None:
+    delays = Counter(round(max(request.started.t - due, 0.0), 5) for due, request in sent)
+    return Distribution(delays).percentile(99)

@@ -1,7 +1,6 @@
 """The user's vLLM as a source: brings it to the setting last asked for, or back to what worked."""
 
 import asyncio
-import concurrent.futures
 import socket
 import threading
 from concurrent.futures import Future
@@ -15,7 +14,7 @@ from specview.engine.bundled.building import build
 from specview.engine.feed import Feed
 from specview.engine.methods import PINNED_LENGTH, method_named
 from specview.engine.requests import LoopThread, QueuedSource, as_failure
-from specview.engine.source import EngineOptions
+from specview.engine.source import CacheFacts, EngineOptions
 from specview.engine.vllm.address import Address
 from specview.engine.vllm.installation import Installation, find_vllm, installation_for
 from specview.engine.vllm.plan import Plan, plan_launch
@@ -25,9 +24,8 @@ from specview.engine.vllm.running.launch import Unsuitable, VllmLaunch
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.events import Event
 from specview.sessions.redact import with_secrets_of
-from specview.sessions.settings import MAX_K, Drafting
+from specview.sessions.settings import MAX_K, Drafting, Prompt
 
-_MARGIN_SECONDS = 300
 Result = TypeVar("Result")
 
 
@@ -70,11 +68,14 @@ class VllmSource(QueuedSource):
         self._thread.post(self._cancel_launch)
 
     def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        asking = self._answers.margin(request, index, token_a, token_b)
-        try:
-            return self._thread.call(asking, _MARGIN_SECONDS)
-        except (SpecviewError, TimeoutError, concurrent.futures.CancelledError):
-            return None
+        return self._thread.ask(self._answers.margin(request, index, token_a, token_b))
+
+    def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
+        return self._thread.ask(self._answers.tokenize(prompt)) or ()
+
+    @property
+    def cache(self) -> CacheFacts:
+        return self._answers.cache
 
     def close(self) -> None:
         self._thread.close(self._close)

@@ -3,46 +3,48 @@
 import argparse
 import shlex
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
-from specview.engine.backends import BACKENDS
+from msgspec.structs import replace
+
 from specview.engine.feed import Feed
-from specview.engine.preflight.config import sweep_ks
 from specview.engine.sweep import resume
-from specview.engine.sweep.plan import SweepPlan, spread, with_k
+from specview.engine.sweep.cautions import doubts, limits
+from specview.engine.sweep.conclusion import recommendations, where_it_pays
+from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import SweepState, vet
 from specview.inspector.commands.dry_run import preflight
-from specview.inspector.commands.plan import plan_from
+from specview.inspector.commands.sweep_plan import sweep_plan_from
 from specview.inspector.printing.streams import print_json, say, stdout, tell, warn
-from specview.inspector.printing.sweep import outcome_json, plan_json, print_outcome, print_plan
-from specview.inspector.printing.sweep_words import progress_words
+from specview.inspector.printing.sweep import print_outcome, print_plan
+from specview.inspector.printing.sweep.data import outcome_json, plan_json
+from specview.inspector.printing.sweep.words import progress_words
 from specview.inspector.terminal import is_interactive, termination_interrupts
 from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
-from specview.sessions.events import Event, Notice
+from specview.sessions.events import Conclusion, Event, Notice
 from specview.sessions.recording.writer import Recorder
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting
 
-MAX_LAUNCHES = 1000
 _QUIET_SECONDS = 30  # between two lines about the same step
 
 
 def run(args: argparse.Namespace) -> int:
-    plan = _plan(args)
+    plan = sweep_plan_from(args)
     path = _path_to_resume(args, plan)
     earlier = resume.read_earlier(path, plan, warn) if path else Session()
     state = SweepState(plan, earlier)
     if args.dry_run:
         if not args.json:
             print_plan(stdout(), plan, state.jobs, state.undecided)
-        problems = preflight(map(plan.options_for, plan.settings))
+        problems = preflight(map(plan.options_for, plan.launched))
         if args.json:
             found = {"preflight": list(map(asdict, problems))}
             print_json(plan_json(plan, state.jobs, state.undecided) | found)
         return 0
-    plan.backend.require_for(plan.options)
+    if plan.launched:
+        plan.backend.require_for(plan.options)
     left_out = vet(plan, warn, force=args.force) if state.jobs else {}
     if path:
         feed = resume.reopen(path, earlier)
@@ -52,46 +54,6 @@ def run(args: argparse.Namespace) -> int:
     running = Sweep(plan, feed, earlier, left_out=left_out)
     _follow(running, feed, headless=args.headless or args.json or not is_interactive())
     return _report(running, feed, args)
-
-
-def _plan(args: argparse.Namespace) -> SweepPlan:
-    if args.check_output and args.temperature:
-        raise UsageError(
-            "--check-output compares greedy output, and sampled answers differ by chance.",
-            "Leave out --temperature.",
-        )
-    shared = plan_from(args, sweep=True)
-    assert shared.options is not None
-    draftings: list[Drafting] = []
-    for choice in shared.choices:
-        options = replace(shared.options, drafting=choice)
-        for k in (args.k or sweep_ks(options)) if choice.method != "none" else ():
-            drafting = BACKENDS[options.engine].settle(with_k(choice, k), options.model)
-            if k and drafting not in draftings:
-                draftings.append(drafting)
-    if not draftings:
-        raise UsageError(
-            "There is nothing to compare with the baseline, which every sweep includes.",
-            "Name a method that drafts, and a k above 0.",
-        )
-    concurrencies = args.concurrency or [1]
-    if (count := (len(draftings) + 1) * len(concurrencies) * args.launches) > MAX_LAUNCHES:
-        raise UsageError(
-            f"That is {count:,} launches, and the limit is {MAX_LAUNCHES:,}.",
-            "Give fewer values to -k or --concurrency.",
-        )
-    return SweepPlan(
-        shared.options,
-        draftings,
-        concurrencies,
-        spread(shared.prompts, args.limit) if args.limit else shared.prompts,
-        shared.sampling,
-        shared.max_tokens,
-        args.repeats,
-        args.launches,
-        args.fast,
-        args.check_output,
-    )
 
 
 def _path_to_resume(args: argparse.Namespace, plan: SweepPlan) -> Path | None:
@@ -106,11 +68,12 @@ def _path_to_resume(args: argparse.Namespace, plan: SweepPlan) -> Path | None:
 
 def _follow(running: Sweep, feed: Feed, *, headless: bool) -> None:
     heard: list[Event] = []
+    told: set[Notice] = set()
     try:
         if headless:
             with termination_interrupts():
                 running.start()
-                _tell_progress(running, feed)
+                _tell_progress(running, feed, told)
         else:
             from specview.inspector.app import show
             from specview.inspector.screens.sweep import SweepScreen
@@ -121,32 +84,47 @@ def _follow(running: Sweep, feed: Feed, *, headless: bool) -> None:
         say("Stopping the engine.")
     finally:
         running.close()
+        _record_conclusion(running, feed)
         feed.close()
-    _tell_notices(heard + feed.drain())
+    _tell_notices(heard + feed.drain(), told)
 
 
-def _tell_progress(running: Sweep, feed: Feed) -> None:
+def _record_conclusion(running: Sweep, feed: Feed) -> None:
+    outcome = running.outcome
+    if answers := tuple(recommendations(outcome)):
+        notes = (*where_it_pays(outcome), *doubts(outcome), *limits(outcome))
+        feed.emit(Conclusion(feed.now(), answers, notes))
+
+
+def _tell_progress(running: Sweep, feed: Feed, told: set[Notice]) -> None:
     said: object = None
     said_at = 0.0
     while not running.wait(0.25):
-        _tell_notices(feed.drain())
+        _tell_notices(feed.drain(), told)
         progress = running.progress
-        step = (progress.launch, progress.activity, progress.detail.partition(" ")[0])
+        step = (
+            progress.launch,
+            progress.setting,
+            progress.activity,
+            progress.detail.partition(" ")[0],
+        )
         if progress.setting and (step != said or time.monotonic() - said_at > _QUIET_SECONDS):
             said, said_at = step, time.monotonic()
             say(" · ".join(filter(None, progress_words(running.plan, progress))))
 
 
-def _tell_notices(events: list[Event]) -> None:
+def _tell_notices(events: list[Event], told: set[Notice]) -> None:
+    """Each once: a prompt that is refused is refused in every pass."""
     for event in events:
-        if isinstance(event, Notice):
+        if isinstance(event, Notice) and (timeless := replace(event, t=0)) not in told:
+            told.add(timeless)
             tell(event)
 
 
 def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:
     outcome = running.outcome
     if args.json:
-        print_json(outcome_json(outcome, feed.path))
+        print_json(outcome_json(outcome, running.session, feed.path))
     elif any(row.measured for row in outcome.rows):
         print_outcome(stdout(), outcome, running.session)
     if running.error:
@@ -157,7 +135,7 @@ def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:
     if not outcome.complete:
         say(f"The sweep was stopped early. To go on, {again}")
         return INTERRUPTED
-    if not outcome.winners:
+    if not (outcome.winners or outcome.nearest_misses):
         raise SpecviewError(
             "No setting could be compared with its baseline.", f"Fix the cause above, then {again}"
         )

@@ -11,11 +11,13 @@ from textual.binding import Binding
 from specview.engine.backends import create_source
 from specview.engine.feed import Feed
 from specview.engine.source import EngineOptions
+from specview.engine.sweep.cautions import batch_cautions, doubts, noise_words
 from specview.engine.sweep.outcome import Row
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Build, Sweep
-from specview.inspector.printing import sweep_words as words
-from specview.inspector.printing.sweep_pictures import category_table, verdict_colour
+from specview.inspector.printing.sweep import words
+from specview.inspector.printing.sweep.pictures import category_table
+from specview.inspector.printing.sweep.tables import latency_table, verdict_colour
 from specview.inspector.screens.sweep import SweepingScreen
 from specview.sessions.analysis.speedup import Comparison
 from specview.sessions.drawing.bars import block
@@ -83,14 +85,16 @@ length is above the break-even length. To try many settings, use `specview sweep
         outcome, plan, comparison = self.sweep.outcome, self.sweep.plan, self.comparison
         if comparison:
             yield _headline(comparison, palette)
-            yield from words.drift_lines(comparison, palette)
+            yield from (Text(one_line(doubt), palette.yellow) for doubt in doubts(outcome))
             yield Text()
         yield self._bars(outcome.rows, width, palette)
         yield Text()
         if comparison:
             yield _facts(comparison, palette)
             yield Text()
-            if tables := category_table(outcome, plan.concurrencies[0], width, palette):
+            if table := latency_table(outcome, plan.loads, width, palette):
+                yield from (table, Text())
+            if tables := category_table(outcome, plan.loads[0], width, palette):
                 yield Text("By category: speed-up, acceptance rate", palette.muted)
                 yield from tables
                 yield Text()
@@ -102,8 +106,8 @@ length is above the break-even length. To try many settings, use `specview sweep
         if not plan.draftings:
             notes.append("Nothing drafts in this setting: go back and pick a method and a k.")
         if comparison and self.sweep.finished:
-            notes.append(words.noise_words(comparison, "press r to repeat the launches"))
-        for note in (*notes, *words.batch_cautions(plan)):
+            notes.append(noise_words(comparison, "press r to repeat the launches"))
+        for note in (*notes, *batch_cautions(plan)):
             yield Text(note, palette.muted)
 
     def _bars(self, rows: Sequence[Row], width: int, palette: Palette) -> Table:

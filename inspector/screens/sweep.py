@@ -1,4 +1,4 @@
-"""A sweep as it runs: the verdict so far, the heatmap, and speed-up against k."""
+"""A sweep as it runs: the verdict so far, the tables, and the pictures."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -12,9 +12,11 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from specview.engine.feed import Feed
+from specview.engine.sweep.plan import load_name
 from specview.engine.sweep.runner import Sweep
-from specview.inspector.printing import sweep_pictures as pictures
-from specview.inspector.printing import sweep_words as words
+from specview.inspector.printing.sweep import pictures, words
+from specview.inspector.printing.sweep.pictures import Section
+from specview.inspector.printing.sweep.tables import latency_table, speed_table
 from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.sessions.drawing.bars import bar
@@ -22,11 +24,13 @@ from specview.sessions.drawing.lines import apart
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Notice
+from specview.sessions.settings import Point
 from specview.sessions.text import one_line
 
 _REFRESH_SECONDS = 0.25  # slow on purpose: the screen shares the machine with what is being timed
-_HEATMAP_WIDTH = 86
+_TABLE_WIDTH = 86
 _NARROWEST_CHART = 40
+_TOLD_ONCE_IN = 20  # notices: a prompt that is refused is refused in every pass
 
 
 class SweepingScreen(AppScreen[None]):
@@ -119,12 +123,16 @@ class SweepScreen(SweepingScreen):
 # Sweep
 
 Each setting starts in a clean launch, exactly as you would deploy it, and answers the same prompts
-as the no-drafter baseline. Warm-up and prefill are not timed.
+as the no-drafter baseline. The warm-up is not timed.
 
 | column | meaning |
 | --- | --- |
 | % accepted | of the rounds with a draft, those that accepted that position |
 | speed-up | output tokens per second against the baseline's |
+| tok/s | output tokens a second while decoding. At a request rate it is that of one answer |
+| total | output tokens a second of all answers, with prefill included |
+| KV cache | the tokens that it has room for |
+| goodput | requests a second that kept within the SLO |
 | length | mean accepted length, which is not a speed-up |
 | needs | the accepted length at which the setting would break even |
 | cost | the time of a round, in plain steps |
@@ -133,7 +141,7 @@ Leaving early loses only the pass in progress: add `--resume` to the same comman
 results are printed again when you leave.
 """
     BINDINGS = [
-        Binding("n", "next_concurrency", "Next concurrency"),
+        Binding("n", "next_load", "Next load"),
         Binding("c", "copy", "Copy command"),
         Binding("q,escape", "leave", "Quit", key_display="q"),
     ]
@@ -142,36 +150,37 @@ results are printed again when you leave.
         super().__init__(sweep, "Sweep")
         self.notices: list[Notice] = []
         self._feed = feed
-        self._chosen: int | None = None
+        self._chosen: Point | None = None
 
     @property
-    def view(self) -> int:
-        """The concurrency on show: the one being measured, until the user picks one."""
+    def view(self) -> Point:
+        """The load on show: the one being measured, until the user picks one."""
         setting = None if self.sweep.finished else self.sweep.progress.setting
-        return self._chosen or (
-            setting.concurrency if setting else self.sweep.plan.concurrencies[0]
-        )
+        return self._chosen or (setting.load if setting else self.sweep.plan.loads[0])
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        if action == "next_concurrency":
-            return len(self.sweep.plan.concurrencies) > 1
-        return action != "copy" or bool(self.sweep.outcome.winners)
+        if action == "next_load":
+            return len(self.sweep.plan.loads) > 1
+        return action != "copy" or any(one.command for one in self.sweep.outcome.winners)
 
-    def action_next_concurrency(self) -> None:
-        all_of_them = self.sweep.plan.concurrencies
-        self._chosen = all_of_them[(all_of_them.index(self.view) + 1) % len(all_of_them)]
+    def action_next_load(self) -> None:
+        loads = self.sweep.plan.loads
+        self._chosen = loads[(loads.index(self.view) + 1) % len(loads)]
         self._drawn = ()
         self.tick()
 
     def action_copy(self) -> None:
-        winners = self.sweep.outcome.winners
-        winner = next((one for one in winners if one.best.concurrency == self.view), winners[0])
-        self.app.copy_to_clipboard(winner.command)
+        outcome = self.sweep.outcome
+        chosen = [one for one in outcome.winners if one.row.setting.load == self._chosen]
+        winner = [*chosen, *outcome.busiest_within_slo, *outcome.winners][0]
+        self.app.copy_to_clipboard(winner.command or "")
         self.notify("Sent to the clipboard, if this terminal allows. It is printed on exit too.")
 
     def tick(self) -> None:
         for event in self._feed.drain():
             if isinstance(event, Notice) and event.level != "info":
+                if any(event.message == one.message for one in self.notices[-_TOLD_ONCE_IN:]):
+                    continue
                 self.notices.append(event)
                 message = one_line(f"{event.message} {event.next_step}".strip())
                 self.notify(message, severity=event.level, markup=False)
@@ -183,25 +192,35 @@ results are printed again when you leave.
     def results(self, width: int, palette: Palette) -> Iterator[RenderableType]:
         outcome, finished = self.sweep.outcome, self.sweep.finished
         running = None if finished else self.sweep.progress.setting
-        beside = width >= _HEATMAP_WIDTH + _NARROWEST_CHART
-        widths = (_HEATMAP_WIDTH, width - _HEATMAP_WIDTH - 2) if beside else (width, width)
-        sections = pictures.sections(outcome, self.view, widths, palette, running)
-        blocks: list[RenderableType] = [_titled(*one, palette) for one in sections]
-        if beside and len(blocks) > 1:
-            grid = Table.grid(Column(width=widths[0] + 2), Column(width=widths[1]))
-            grid.add_row(*blocks[:2])
-            blocks[:2] = [grid]
+        beside = width >= _TABLE_WIDTH + _NARROWEST_CHART
+        left, right = (_TABLE_WIDTH, width - _TABLE_WIDTH - 2) if beside else (width, width)
+        load, speeds = self.view, speed_table(outcome, left, palette, running)
+        tables = [Section("Speed", "the fastest first", [speeds])]
+        if latency := latency_table(outcome, [load], left, palette):
+            tables.append(Section("Latency", load_name(load), [latency]))
+        tables += pictures.heatmap(outcome, load, left, palette, running)
+        tables += pictures.by_category(outcome, load, left, palette)
+        charts = [*pictures.across_loads(outcome, load, right, palette)]
+        charts += pictures.against_k(outcome, load, right, palette)
+        evidence: RenderableType = _stacked([*tables, *charts], palette)
+        if beside:
+            evidence = Table.grid(Column(width=left + 2), Column(width=right))
+            evidence.add_row(_stacked(tables, palette), _stacked(charts, palette))
+        verdict = list(words.verdict_lines(outcome, palette))
+        # The verdict leads once it is final. Until then the table must stay in view.
+        if finished and verdict:
+            yield from (*verdict, Text())
+        yield evidence
         if details := list(words.detail_lines(outcome, palette)):
-            blocks.append(Group(*details))
+            yield from (*details, Text())
         if finished and (findings := list(words.finding_lines(self.sweep.session, palette))):
-            blocks.append(_titled("Findings", "", findings, palette))
-        if verdict := list(words.verdict_lines(outcome, palette)):
-            # The verdict leads once it is final. Until then the heatmap must stay in view.
-            blocks.insert(0 if finished else len(blocks), Group(*verdict))
-        for block in blocks:
-            yield from (block, Text())
+            yield _stacked([Section("Findings", "", findings)], palette)
+        yield from words.limit_lines(outcome, palette) if finished else verdict
 
 
-def _titled(title: str, aside: str, body: Iterable[RenderableType], palette: Palette) -> Group:
-    heading = Text.assemble((title, f"bold {palette.accent}"), (f"  {aside}", palette.muted))
-    return Group(heading, *body)
+def _stacked(sections: Iterable[Section], palette: Palette) -> Group:
+    parts: list[RenderableType] = []
+    for title, aside, body in sections:
+        heading = Text.assemble((title, f"bold {palette.accent}"), (f"  {aside}", palette.muted))
+        parts += [heading, *body, Text()]
+    return Group(*parts)

@@ -7,13 +7,14 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from specview.sessions.analysis.configuration import Settings, settings_of, split_settings, title_of
+from specview.sessions.analysis.latency import PERCENTILES, TITLES, Latency
 from specview.sessions.analysis.segment_figures import COLUMNS, figures_of
-from specview.sessions.analysis.speedup import comparisons
+from specview.sessions.analysis.speedup import comparisons, measurements
 from specview.sessions.analysis.verdict import between_rounds
 from specview.sessions.drawing.lines import wrapped
 from specview.sessions.events import SegmentStarted
 from specview.sessions.export.document import Document
-from specview.sessions.figures import UNKNOWN, number, percent, plural, span
+from specview.sessions.figures import UNKNOWN, duration, number, percent, plural, span, speed
 from specview.sessions.redact import hide_secrets
 from specview.sessions.request import Request
 from specview.sessions.segment import Segment
@@ -26,6 +27,7 @@ SPEED_KINDS = {
     "observed": "Observed speeds are those of a server under its own traffic.",
 }
 ESTIMATED = "Token colours are estimated from the stream's chunks, and count in no figure."
+LATENCY_KEY = "p50 · p90 · p99. Tokens a second include prefill. * too few samples."
 HOW_TO_READ = (
     "In brackets: 95% intervals. "
     "Accepted length is not a speed-up: it leaves out what drafting costs."
@@ -80,7 +82,7 @@ def positions(session: Session, segments: Sequence[Segment]) -> Table:
 def speedups(session: Session) -> Table:
     rows = [
         (
-            found.drafting.label,
+            session.segments[found.measured.segments[0]].label,
             number(found.concurrency),
             f"{found.speedup:.2f}×",
             span(found.interval),
@@ -99,6 +101,23 @@ def speedups(session: Session) -> Table:
         for found in between_rounds(session)
     ]
     return Table(("setting", "concurrency", "speed-up", "95% interval", "verdict"), rows)
+
+
+def latencies(session: Session) -> Table:
+    rows = []
+    for measured in measurements(session):
+        if latency := Latency.of(session, measured):
+            cells = [
+                " · ".join(
+                    duration(one.percentile(percent)) + "*" * one.too_few_for(percent)
+                    for percent in PERCENTILES
+                )
+                for one in latency.distributions.values()
+            ]
+            name = session.segments[measured.segments[0]].label
+            concurrency = number(measured.conditions.concurrency)
+            rows.append((name, concurrency, speed(latency.throughput), *cells))
+    return Table(("setting", "concurrency", "tokens/s", *TITLES.values()), rows)
 
 
 def configuration(session: Session, segments: Sequence[Segment]) -> tuple[Settings, Table]:

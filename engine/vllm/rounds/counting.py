@@ -1,15 +1,20 @@
 """Acceptance from /metrics, for a launch that has no probe."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 
 from specview.engine.api.client import Client
 from specview.engine.feed import Feed
+from specview.engine.source import CacheFacts
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.metrics import Counters, parse_metrics
 
 _SETTLE_SECONDS = 3.0
+# One for each engine. Blocks times their size would be wrong for hybrid models.
+_CAPACITY = re.compile(r'\nvllm:cache_config_info\{[^\n]*?\bkv_cache_size_tokens="(\d{1,13})"')
+_PREEMPTIONS = re.compile(r"\nvllm:num_preemptions_total(?:\{[^\n]*\})? (\d{1,9})(?:\.0)?(?=\n)")
 
 
 class Counting:
@@ -18,23 +23,24 @@ class Counting:
         self._new_segment = new_segment
         self.streamed = 0  # tokens that reached us, which the counters must reach too
         self._api, self._feed = api, feed
-        self._reading: Counters | None = None
+        self.reading: Counters | None = None
+        self.cache = CacheFacts()
         self._turn = asyncio.Lock()
 
     async def begin(self) -> bool:
         """Tells whether this vLLM has counters."""
         async with self._turn:
-            self._reading = await self._counters()
-        self.streamed += self._reading.tokens if self._reading else 0
-        return self._reading is not None
+            self.reading = await self._counters()
+        self.streamed += self.reading.tokens if self.reading else 0
+        return self.reading is not None
 
     async def read(self) -> bool:
         """Emits what is new, and tells whether anything was."""
         async with self._turn:
-            earlier = self._reading
+            earlier = self.reading
             if earlier is None:
                 return False
-            now = self._reading = await self._counters() or earlier
+            now = self.reading = await self._counters() or earlier
             growth = now.since(earlier)
             if growth.rounds or growth.drafted:
                 self.segment = self.segment or self._new_segment()
@@ -45,14 +51,18 @@ class Counting:
         """The counters can lag the last chunk: reads until they cover it, and stand still."""
         deadline = time.monotonic() + _SETTLE_SECONDS
         await self.read()
-        while self._reading and time.monotonic() < deadline:
+        while self.reading and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
-            if not await self.read() and self._reading.tokens >= self.streamed:
+            if not await self.read() and self.reading.tokens >= self.streamed:
                 return
 
     async def _counters(self) -> Counters | None:
         try:
-            page = await self._api.get("/metrics")
-            return next(iter(parse_metrics(page.decode(errors="replace")).values()), None)
+            page = "\n" + (await self._api.get("/metrics")).decode(errors="replace")
+            room, preempted = ([*map(int, one.findall(page))] for one in (_CAPACITY, _PREEMPTIONS))
+            self.cache = CacheFacts(
+                sum(room) or self.cache.tokens, sum(preempted) if preempted else None
+            )
+            return next(iter(parse_metrics(page).values()), None)
         except SpecviewError:
             return None

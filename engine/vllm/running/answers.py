@@ -14,8 +14,8 @@ from specview.engine.api.asking import request_for
 from specview.engine.api.client import Refused
 from specview.engine.api.completions import Choice, ending_for
 from specview.engine.feed import Feed
-from specview.engine.requests import Ending, Job, RequestQueue, RequestTasks
-from specview.engine.source import DEFAULT_MAX_TOKENS, EngineOptions
+from specview.engine.requests import Ending, Job, RequestQueue, RequestTasks, pooled
+from specview.engine.source import DEFAULT_MAX_TOKENS, CacheFacts, EngineOptions
 from specview.engine.vllm.rounds.tracker import Run
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.running.engine import PROBE_TICKS, TICK_SECONDS, RunningVllm
@@ -56,6 +56,13 @@ class VllmRequests(RequestTasks):
         await super().suspend()
         if not self._launch.death.done() and not self._launch.stalled:
             await self._launch.counting.read()
+
+    @property
+    def cache(self) -> CacheFacts:
+        return self._launch.counting.cache if self._serving else CacheFacts()
+
+    async def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
+        return pooled(tuple(await self._tokenize(prompt))) if self._serving else ()
 
     async def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
         """One-token requests verify no draft, so they add nothing to the acceptance counters."""

@@ -1,11 +1,13 @@
 """A vLLM that we start: its start, what it turned out to run and to offer, and its end."""
 
 import asyncio
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from specview.engine.feed import Feed
+from specview.engine.source import CacheFacts
 from specview.engine.vllm.command import behaviour_variables
 from specview.engine.vllm.plan import Plan
 from specview.engine.vllm.probe.messages import Orders
@@ -28,6 +30,7 @@ from specview.sessions.settings import Drafting
 STALL_WARNING_TICKS = 60 * 4
 STALL_LIMIT_TICKS = 600 * 4
 UNREACHABLE_TICKS = 30 * 4  # after vLLM has said that it serves
+_KV_CACHE = re.compile(r"KV cache size: (\d[\d,]{0,16}) tokens")
 
 
 class Unsuitable(Exception):
@@ -86,6 +89,8 @@ class VllmLaunch(RunningVllm):
             if launched_k != self.drafting.k:
                 raise Unsuitable
         log.started()
+        if len(room := _KV_CACHE.findall("\n".join(log.lines))) == 1:  # older releases only log it
+            self.counting.cache = CacheFacts(int(room[0].replace(",", "")))
         if log.startup and not self.tracker.scheduler:
             model = log.startup.model
             self._learn(model_id(model), as_named(model, log.startup.drafting))

@@ -13,6 +13,7 @@ from specview.sessions.drawing import stream
 from specview.sessions.drawing.palette import DARK, LIGHT
 from specview.sessions.events import Round
 from specview.sessions.export import charts, tables
+from specview.sessions.export.conclusion import conclusion_of
 from specview.sessions.export.document import Document
 from specview.sessions.figures import percent, plural
 from specview.sessions.text import one_line, printable, without_middle
@@ -42,6 +43,7 @@ def write(document: Document) -> Iterator[str]:
     templates.filters |= {"without_middle": without_middle, "details": _details}
     templates.globals |= {"charts": charts, "tables": tables, "stream": stream, "Fate": Fate}
     templates.globals |= {"DARK": DARK, "LIGHT": LIGHT, "THEMED": _THEMED}
+    templates.globals["conclusion_of"] = conclusion_of
     return templates.get_template("page.html").generate(document=document)
 
 

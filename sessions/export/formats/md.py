@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from specview.sessions.drawing.stream import pieces_by_round, plain, plain_legend
 from specview.sessions.export import tables
+from specview.sessions.export.conclusion import conclusion_of
 from specview.sessions.export.document import Document
 from specview.sessions.text import one_line
 
@@ -20,7 +21,7 @@ _PLAIN_CODE = re.compile(r"`([\w .,=/-]+)`")
 
 
 def write(document: Document) -> Iterator[str]:
-    for section in (_heading, _findings, _figures, _configuration, _tokens):
+    for section in (_heading, _result, _findings, _figures, _configuration, _tokens):
         for block in section(document):
             yield f"{block}\n\n"
 
@@ -28,6 +29,15 @@ def write(document: Document) -> Iterator[str]:
 def _heading(document: Document) -> Iterator[str]:
     yield f"### specview: {_text(document.title)}"
     yield _text(tables.subtitle(document))
+
+
+def _result(document: Document) -> Iterator[str]:
+    if conclusion := conclusion_of(document.session):
+        for one in conclusion.recommendations:
+            yield f"**{_text(one.headline)}** {_text(one.reason)}"
+            if one.command:
+                yield _fenced(one_line(one.command))
+        yield from map(_text, conclusion.notes)
 
 
 def _findings(document: Document) -> Iterator[str]:

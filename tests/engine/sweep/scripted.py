@@ -3,7 +3,7 @@
 import random
 import threading
 
-from specview.engine.feed import Feed
+from specview.engine.feed import Feed, Segmenter
 from specview.engine.source import EngineOptions, Source
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Sweep
@@ -25,6 +25,7 @@ class Script:
 
     def __init__(self, cost=lambda k, concurrency: 1 + 0.05 * k, faults=None, margin=0.1):
         self.cost, self.margin = cost, margin
+        self.slowdown = lambda options, prompt: 1
         self.faults = faults or {}  # by k: "refuses", "dies", "hangs" or "differs"
         self.started, self.running, self.most_running = [], 0, 0
         self.hanging = threading.Event()
@@ -52,7 +53,7 @@ class ScriptedSource(Source):
         script.started.append((self.k, options.concurrency))
         script.running += 1
         script.most_running = max(script.most_running, script.running)
-        self.launch, self.segment = feed.new_launch(), feed.new_segment()
+        self.launch, self.segmenter = feed.new_launch(), Segmenter(feed, options.concurrency)
         feed.emit(
             ev.LaunchStarted(
                 feed.now(), self.launch, "torch", options.model, options.kind, options.drafting
@@ -61,16 +62,15 @@ class ScriptedSource(Source):
         if self.fault == "refuses":
             self.end("failed", "Out of memory [bold]\x1b[2J.")
             return
-        feed.emit(
-            ev.LaunchReady(feed.now(), self.launch),
-            ev.SegmentStarted(
-                feed.now(), self.segment, self.launch, options.drafting, None, options.concurrency
-            ),
-        )
+        feed.emit(ev.LaunchReady(feed.now(), self.launch))
+
+    def tokenize(self, prompt):
+        return tuple(map(len, prompt.untemplated.split()))
 
     def submit(self, prompt, sampling, max_tokens=None):
         feed, request = self.feed, self.feed.new_request()
         self.answers += 1
+        self.segment = self.segmenter.segment(self.launch, self.options.drafting, None)
         feed.emit(ev.RequestStarted(feed.now(), request, prompt))
         if self.answers > 6 and self.fault in ("hangs", "dies"):  # in its second pass
             self.script.hanging.set()
@@ -78,6 +78,7 @@ class ScriptedSource(Source):
                 self.end("died", "The engine died.")
             return request
         cost = self.script.cost(self.k, self.options.concurrency) if self.k else 1
+        cost *= self.script.slowdown(self.options, prompt)
         cost *= self.script.rng.uniform(0.99, 1.01) * (50 if self.answers == 1 else 1)
         accepted = min(self.k, 2) if prompt.category == "code" else 0
         self.pass_time(5.0)

@@ -6,6 +6,7 @@ import pytest
 
 from specview.engine.feed import Feed
 from specview.engine.sweep import timing
+from specview.engine.sweep.plan import batches
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import vet
 from specview.sessions.analysis.speedup import comparisons
@@ -44,7 +45,8 @@ def test_a_drafter_that_costs_more_than_it_gives_means_do_not_speculate():
     assert not winner.speculate and winner.command.endswith("vllm serve made-up/model")
 
 
-def test_a_best_k_that_depends_on_concurrency_gives_a_schedule():
+def test_a_best_k_that_depends_on_concurrency_gives_a_schedule(monkeypatch):
+    monkeypatch.setattr(plan_of().backend, "against_schedule", lambda options: "")
     script = Script(cost=lambda k, concurrency: 1 + k * {1: 0.02, 2: 0.15, 4: 1}[concurrency])
     outcome = script.run(plan_of(concurrencies=(1, 2, 4))).outcome
     assert [winner.drafting.k for winner in outcome.winners] == [3, 1, 0]
@@ -143,9 +145,9 @@ def test_the_output_check_finds_the_first_differing_token(margin, kind):
 
 def test_prompts_are_timed_together_where_a_category_cannot_fill_the_batch():
     plan = plan_of()
-    assert list(plan.batches(2)) == ["code", "prose"]
-    assert plan.batches(3) == {None: plan.prompts}
-    assert len(plan.batches(9)[None]) == 9
+    assert list(batches(plan.prompts, 2)) == ["code", "prose"]
+    assert batches(plan.prompts, 3) == {None: plan.prompts}
+    assert len(batches(plan.prompts, 9)[None]) == 9
 
 
 def test_the_workload_follows_what_changes_speed_but_not_the_settings_swept():

@@ -1,0 +1,130 @@
+"""What a reader must know before trusting a sweep's figures."""
+
+from collections.abc import Callable, Iterator
+
+from specview.engine.sweep.outcome import Outcome, Row
+from specview.engine.sweep.plan import MAX_CATEGORIES, SweepPlan, batches, by_category
+from specview.sessions.analysis.latency import Latency
+from specview.sessions.analysis.speedup import Comparison
+from specview.sessions.figures import duration, joined, listed, plural
+
+_LOWEST_LIKELY_COST = 0.9  # 1, less some noise
+_LATE_SECONDS, _LATE_SHARE = 0.01, 0.1  # the share is of the median time to a first token
+_SETTINGS_NAMED = 3
+
+
+def doubts(outcome: Outcome) -> Iterator[str]:
+    """What may change the answer. They quote no prompt and no server."""
+    plan = outcome.plan
+    timed = [(row, row.latency) for row in outcome.rows if row.latency]
+
+    def where(holds: Callable[[Latency], object]) -> str:
+        return settings_named(outcome, [row for row, latency in timed if holds(latency)])
+
+    for winner in outcome.winners:
+        if doubt := winner.row.comparison and drift(winner.row.comparison):
+            yield doubt
+            break
+    if refusals := sum(latency.refusals for _, latency in timed):
+        asked = refusals + sum(len(latency.answers) for _, latency in timed)
+        numbers = sorted({number for _, latency in timed for number in latency.refused})
+        yield (
+            f"{refusals:,} of {plural(asked, 'request')} were refused, and are in no figure: "
+            f"{listed('prompt', numbers)}, for {where(lambda one: one.refusals)}."
+        )
+    if behind := where(lambda one: one.fell_behind):
+        yield f"The server fell behind for {behind}: its queue grew throughout."
+    if short := where(lambda one: one.too_short and not one.fell_behind):
+        yield (
+            f"The arrivals ended before most answers had, for {short}, so the load was never "
+            "steady: use more prompts."
+        )
+    if late := where(_sent_late):
+        worst = duration(max(latency.late or 0 for _, latency in timed))
+        yield f"specview sent requests up to {worst} late for {late}, which their latency includes."
+    for limit in plan.slo:
+        counts = [latency.distributions[limit.metric] for _, latency in timed]
+        if few := [one.samples for one in counts if one.too_few_for(limit.percent)]:
+            yield (
+                f"{limit.name} rests on only {plural(min(few), 'sample')}: "
+                "add prompts or --repeats before you rely on it."
+            )
+    first = next((row for row in outcome.rows if row.setting.is_baseline and row.measured), None)
+    if len(plan.servers) > 1 and first and first.drafting.method != "none":
+        drafts = f"drafts at k={first.drafting.k}" if first.drafting.k else "may draft"
+        yield (
+            f"{first.setting.point.variant} {drafts} itself, so the ratios to it are not "
+            "speed-ups over no drafter."
+        )
+
+
+def limits(outcome: Outcome) -> Iterator[str]:
+    """How far the method reaches."""
+    plan = outcome.plan
+    yield from batch_cautions(plan)
+    if outcome.comparisons and plan.servers:
+        yield "Intervals come from pairs of passes. They do not show how two starts differ."
+    elif outcome.comparisons:
+        yield noise_words(outcome.comparisons[0], "add --launches 3")
+    if not plan.backend.serves:
+        yield f"Measured on the {plan.backend.title}: sweep on vLLM before you deploy there."
+
+
+def settings_named(outcome: Outcome, rows: list[Row]) -> str:
+    """A load at which they are all of the settings is named in their place."""
+    plan, names = outcome.plan, []
+    if len(rows) == sum(bool(row.latency) for row in outcome.rows) > 1:
+        return "every setting"
+    for load in plan.loads:
+        here = [row for row in rows if row.setting.load == load]
+        if len(here) == len(outcome.at(load)) > 1:
+            names.append(f"every setting{plan.at(load)}")
+        else:
+            names += [plan.name(row.setting) for row in here]
+    return joined(names, _SETTINGS_NAMED)
+
+
+def noise_words(comparison: Comparison, remedy: str) -> str:
+    """`remedy` tells how to launch each setting several times."""
+    if comparison.noise_from == "launches":
+        starts = min(comparison.measured.launches, comparison.baseline.launches)
+        return f"Intervals come from {starts} launches a side, so they include how starts differ."
+    if comparison.noise_from == "repeats":
+        return (
+            f"Intervals come from repeats in one launch. Two starts can differ by more: {remedy}."
+        )
+    return f"One timing a side cannot tell a gain from noise: {remedy}."
+
+
+def drift(comparison: Comparison) -> str:
+    """A round does all that a plain step does, so a cheaper one shows an unfair baseline.
+
+    Not so at a request rate, where answers that end sooner leave a smaller batch.
+    """
+    cost, conditions = comparison.round_cost, comparison.measured.conditions
+    if cost is None or cost >= _LOWEST_LIKELY_COST or conditions.request_rate or conditions.against:
+        return ""
+    return (
+        f"Doubt this gain: a round took only {cost:.2f} plain steps, though it does more work. "
+        "The baseline probably had a slow start or a busier machine: repeat the launches."
+    )
+
+
+def batch_cautions(plan: SweepPlan) -> Iterator[str]:
+    count, most = len(plan.prompts), max(plan.concurrencies, default=1)
+    if count < most:
+        yield (
+            f"{plural(count, 'prompt')} cannot fill concurrency {most}, so copies run side by "
+            "side, which can be faster than real traffic."
+        )
+    mixed = [one for one in plan.concurrencies if len(batches(plan.prompts, one)) == 1]
+    if mixed and len(by_category(plan.prompts)) > 1:
+        yield (
+            f"From concurrency {min(mixed)} up, results are not split by category: that needs "
+            f"at most {MAX_CATEGORIES} categories, each with enough prompts to fill the batch."
+        )
+
+
+def _sent_late(latency: Latency) -> bool:
+    usual = latency.distributions["ttft"].percentile(50) or 0
+    return (latency.late or 0) > max(_LATE_SECONDS, _LATE_SHARE * usual)

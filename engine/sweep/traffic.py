@@ -1,0 +1,108 @@
+"""When a pass's requests arrive, and prompts of a given length."""
+
+import itertools
+import random
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from specview.sessions.settings import Message, Prompt, RequestRate
+
+_CHARACTERS_A_TOKEN = 4.0  # a first guess
+_MOST_CHARACTERS_A_TOKEN = 8
+_TOLERANCE = 0.01
+_ATTEMPTS = 8
+_FRAME = "Background, which you may not need:\n\n{}\n\nThat was the background.\n\n"
+
+CountTokens = Callable[[Prompt], int | None]
+
+
+def arrivals(prompts: Sequence[Prompt], rate: RequestRate, seed: int) -> list[tuple[float, Prompt]]:
+    """In order, with the seconds since the first. Every pass of every setting gets the same."""
+    if isinstance(rate, str):
+        ordered = sorted(prompts, key=lambda prompt: prompt.arrival or 0)
+        return [((one.arrival or 0) - (ordered[0].arrival or 0), one) for one in ordered]
+    rng = random.Random(seed)
+    times = [0.0, *itertools.accumulate(rng.expovariate(1) for _ in prompts[1:])]
+    # Scaled to the very rate that was asked for, which a short sample would miss by far.
+    scale = (len(prompts) - 1) / rate / (times[-1] or 1)
+    return [(t * scale, prompt) for t, prompt in zip(times, prompts, strict=True)]
+
+
+def filled(prompts: Sequence[Prompt], context: int, count: CountTokens) -> list[Prompt | None]:
+    """Each grown to within 1% under `context` tokens. None for one that is longer already.
+
+    No paragraph comes twice in a prompt, since a drafter would copy it. Each prompt's background
+    starts elsewhere, or the prefix cache would spare the prefill.
+    """
+    theirs = list(dict.fromkeys(part for one in prompts for part in one.untemplated.split("\n\n")))
+    ours = list(_bundled_paragraphs(context * _MOST_CHARACTERS_A_TOKEN))
+    results = []
+    for number, prompt in enumerate(prompts):
+        own, share = set(prompt.untemplated.split("\n\n")), number / len(prompts)
+        paragraphs = itertools.chain(_from(theirs, share), _from(ours, share))
+        text = _joined((one for one in paragraphs if one not in own), context)
+        results.append(_fit(prompt, text, context, count))
+    return results
+
+
+def _fit(prompt: Prompt, text: str, context: int, count: CountTokens) -> Prompt | None:
+    bare = count(prompt)
+    if bare is None:  # the server refuses it, and the pass will say so
+        return prompt
+    if bare > context or not prompt.messages:
+        return None
+    best, best_tokens = prompt, bare
+    characters = (context - bare) * _CHARACTERS_A_TOKEN
+    for _ in range(_ATTEMPTS):
+        if best_tokens >= context * (1 - _TOLERANCE):
+            break
+        candidate = _behind(text[: max(round(characters), 0)], prompt)
+        tokens = count(candidate)
+        if tokens is None:
+            return candidate
+        if best_tokens < tokens <= context:
+            best, best_tokens = candidate, tokens
+        characters *= (context * (1 - _TOLERANCE / 2) - bare) / max(tokens - bare, 1)
+    return best
+
+
+def _behind(background: str, prompt: Prompt) -> Prompt:
+    """It goes before the user's first words."""
+    messages: list[Message] = list(prompt.messages)
+    at = next((at for at, one in enumerate(messages) if one.role == "user"), 0)
+    messages[at] = replace(messages[at], content=_FRAME.format(background) + messages[at].content)
+    return replace(prompt, messages=tuple(messages), ids=())
+
+
+def _from(paragraphs: Sequence[str], share: float) -> Iterator[str]:
+    start = int(len(paragraphs) * share)
+    return itertools.chain(paragraphs[start:], paragraphs[:start])
+
+
+def _joined(paragraphs: Iterator[str], context: int) -> str:
+    taken, room = [], context * _MOST_CHARACTERS_A_TOKEN
+    while room > 0 and (paragraph := next(paragraphs, None)) is not None:
+        taken.append(paragraph)
+        room -= len(paragraph)
+    return "\n\n".join(taken)
+
+
+def _bundled_paragraphs(characters: int) -> Iterator[str]:
+    """Real prose and code that every Python has: its language reference, then its library."""
+    from pydoc_data.topics import topics  # half a megabyte
+
+    modules = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py"))
+    texts = itertools.chain(
+        topics.values(), (path.read_text("utf-8", "replace") for path in modules)
+    )
+    seen: set[str] = set()
+    for paragraph in (part for text in texts for part in text.split("\n\n")):
+        if characters <= 0:
+            return
+        if paragraph.strip() and paragraph not in seen:
+            seen.add(paragraph)
+            characters -= len(paragraph)
+            yield paragraph

@@ -1,0 +1,135 @@
+"""A sweep without the app: its plan and its result."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+from rich.console import Console, Group
+from rich.text import Text
+
+from specview.engine.sweep.cautions import batch_cautions
+from specview.engine.sweep.conclusion import recommendations
+from specview.engine.sweep.outcome import Outcome
+from specview.engine.sweep.plan import SweepPlan, load_name
+from specview.engine.sweep.state import Job, Pass
+from specview.engine.sweep.traffic import arrivals
+from specview.inspector.printing.page import Page
+from specview.inspector.printing.sweep import pictures, words
+from specview.inspector.printing.sweep.pictures import Section
+from specview.inspector.printing.sweep.tables import latency_table, speed_table
+from specview.inspector.terminal import preferred_palette
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.figures import clock, joined, plural
+from specview.sessions.prompts.body import is_idle
+from specview.sessions.session import Session
+from specview.sessions.settings import Point, Prompt
+from specview.sessions.text import one_line
+
+_PROMPTS_LISTED = 200
+_LINES_SPARED = 4  # for what was left out, and the shell's prompt
+
+
+def print_plan(console: Console, plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> None:
+    page = Page(console)
+    page.heading("Prompts", f"{len(plan.prompts):,}")
+    rows = [
+        (
+            str(number),
+            one_line(prompt.category or "", 20),
+            one_line(" ".join(filter(None, (_with(prompt), prompt.text))), 200),
+        )
+        for number, prompt in enumerate(plan.prompts[:_PROMPTS_LISTED], 1)
+    ]
+    page.table(("", "category", "prompt"), rows, "><<")
+    if (more := len(plan.prompts) - _PROMPTS_LISTED) > 0:
+        page.say(f"and {more:,} more; --json lists them all, and --limit takes fewer")
+    page.heading("Servers" if plan.servers else "Launches", plan.options.engine)
+    for name, address in plan.servers.items():
+        page.say(f"{name}: {address.root}")
+    for number, job in enumerate(() if plan.servers else jobs, 1):
+        page.say(_launch_words(plan, job), f"{number:>2}  ")
+        if command := plan.launch_command(job[0].setting):
+            console.print(Text(f"      {one_line(command)}", "dim"), soft_wrap=True)
+    page.gap()
+    settings = {one.setting for job in jobs for one in job}
+    launches = "No launch" if plan.servers else f"{len(jobs):,} launch{'es' * (len(jobs) != 1)}"
+    page.say(f"{launches}: {plural(len(settings), 'setting')}, {_passes(chain(*jobs))}.")
+    if undecided:
+        page.say(f"Then up to {plural(undecided, 'more setting')}, to confirm the advisor's picks.")
+    for rate in plan.request_rates:
+        seconds = arrivals(plan.prompts, rate, 0)[-1][0]
+        page.say(f"At {Point(None, rate).load}, a pass's arrivals take {clock(seconds)}.")
+    for caution in batch_cautions(plan):
+        page.say(caution)
+
+
+def _launch_words(plan: SweepPlan, job: Job) -> str:
+    first, loads = job[0].setting, list(dict.fromkeys(one.setting.load for one in job))
+    check = ", output check" if any(one.check_output for one in job) else ""
+    if len(loads) == 1:
+        return f"{plan.name(first)}: {_passes(job)}{check}"
+    return f"{plan.rival_name(first)}: {_passes(job)}{check}, at {'; '.join(map(load_name, loads))}"
+
+
+def _passes(job: Iterable[Pass]) -> str:
+    count = sum(one.repeat is not None for one in job)
+    return f"{count:,} timed pass{'es' * (count != 1)}"
+
+
+def _with(prompt: Prompt) -> str:
+    """What a request has beside its messages, in short."""
+    functions = (tool.get("function") for tool in prompt.body.get("tools", ()))
+    tools = [str(function.get("name")) for function in functions if isinstance(function, dict)]
+    fields = [key for key, value in prompt.body.items() if not is_idle(key, value)]
+    parts = [plural(len(prompt.ids), "token id")] * bool(prompt.ids)
+    parts += [f"tools {one_line(' '.join(tools), 30)}" if key == "tools" else key for key in fields]
+    return f"[{', '.join(parts)}]" if parts else ""
+
+
+def print_outcome(console: Console, outcome: Outcome, session: Session) -> None:
+    """The answer, the command, then the evidence: in a terminal, as much as keeps them in view."""
+    page, palette = Page(console), preferred_palette()
+    commands = {one_line(one.command) for one in recommendations(outcome)}
+
+    def paragraphs(title: str, lines: Iterable[Text]) -> None:
+        for number, line in enumerate(lines):
+            if title and not number:
+                page.heading(title)
+            if line.plain in commands:
+                console.print(line, soft_wrap=True)
+            else:
+                page.say(line, indent=0)
+
+    with console.capture() as answer:
+        paragraphs("Verdict", words.verdict_lines(outcome, palette))
+        page.heading("Speed", "the fastest first")
+        console.print(speed_table(outcome, page.width, palette, None))
+        paragraphs("", words.limit_lines(outcome, palette))
+    with console.capture() as trouble:
+        paragraphs("Details", words.detail_lines(outcome, palette))
+        paragraphs("Findings", words.finding_lines(session, palette))
+    shown, left_out = [answer.get()], []
+    for title, aside, body in _evidence(outcome, page.width, palette):
+        with console.capture() as section:
+            page.heading(title, aside)
+            console.print(Group(*body))
+        height = "".join([*shown, section.get(), trouble.get()]).count("\n") + _LINES_SPARED
+        if console.is_terminal and height > console.height:
+            left_out.append(title[0].lower() + title[1:])
+        else:
+            shown.append(section.get())
+    console.file.write("".join([*shown, trouble.get()]))
+    if left_out:
+        hint = f"For {joined(left_out)}, add --resume: it opens this sweep in the app."
+        page.say(Text(hint, palette.muted), indent=0)
+
+
+def _evidence(outcome: Outcome, width: int, palette: Palette) -> Iterator[Section]:
+    """The most telling first. A grid's pictures of single loads are left to the app."""
+    loads, narrow = outcome.plan.loads, min(width, 80)
+    if table := latency_table(outcome, loads, width, palette):
+        yield Section("Latency", "", [table])
+    yield from pictures.across_loads(outcome, loads[0], narrow, palette)
+    if len(loads) == 1:
+        yield from pictures.heatmap(outcome, loads[0], width, palette)
+        yield from pictures.against_k(outcome, loads[0], narrow, palette)
+        yield from pictures.by_category(outcome, loads[0], width, palette)

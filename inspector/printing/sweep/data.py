@@ -1,0 +1,191 @@
+"""A sweep's plan and its result, as JSON."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from specview.engine.sweep.cautions import doubts
+from specview.engine.sweep.outcome import Outcome, Row, Winner
+from specview.engine.sweep.outputs import OutputSummary
+from specview.engine.sweep.plan import Setting, SweepPlan
+from specview.engine.sweep.state import Job
+from specview.sessions.analysis.crossings import Crossing
+from specview.sessions.analysis.findings import find
+from specview.sessions.analysis.latency import PERCENTILES, Distribution, Latency, Limit
+from specview.sessions.analysis.speedup import Comparison, Measured
+from specview.sessions.session import Session
+from specview.sessions.settings import Drafting, Point
+
+Json = dict[str, Any]
+
+
+def plan_json(plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> Json:
+    prompts = [
+        {
+            "messages": msgspec.to_builtins(prompt.messages),
+            "category": prompt.category,
+            "body": prompt.body | ({"prompt": prompt.ids} if prompt.ids else {}),
+        }
+        for prompt in plan.prompts
+    ]
+    settings = dict.fromkeys(one.setting for job in jobs for one in job)
+    return {
+        "prompts": prompts,
+        "launches": [] if plan.servers else [_launch(plan, job) for job in jobs],
+        "settings": [_setting(*setting) for setting in settings],
+        "servers": {name: address.root for name, address in plan.servers.items()},
+        "advisor_picks": undecided,
+    }
+
+
+def outcome_json(outcome: Outcome, session: Session, recording: Path | None) -> Json:
+    schedule = None if outcome.schedule and outcome.schedule.objection else outcome.schedule
+    return {
+        "model": outcome.plan.options.model,
+        "engine": outcome.plan.options.engine,
+        "complete": outcome.complete,
+        "recording": recording and str(recording),
+        "settings": [_row(row) for row in outcome.rows],
+        "winners": [_winner(outcome, winner) for winner in outcome.winners],
+        "nearest_misses": [
+            _setting(row.drafting, row.setting.point) | {"misses": _misses(row)}
+            for row in outcome.nearest_misses
+        ],
+        "crossings": [_crossing(*one) for one in outcome.crossings],
+        "schedule": schedule
+        and {
+            **_drafting(schedule.drafting),
+            "ranges": schedule.ranges,
+            "command": schedule.command,
+        },
+        "doubts": list(doubts(outcome)),
+        "findings": msgspec.to_builtins(find(session)),
+    }
+
+
+def _launch(plan: SweepPlan, job: Job) -> Json:
+    """A rate or a context needs no restart, so one launch may serve several."""
+    settings = list(dict.fromkeys(one.setting for one in job))
+    first, *others = (_setting(*setting) for setting in settings)
+    return {
+        **{key: first[key] if all(o[key] == first[key] for o in others) else None for key in first},
+        "loads": [_load(setting.point) for setting in settings],
+        "repeats": len({one.repeat for one in job} - {None}),
+        "command": plan.launch_command(settings[0]),
+    }
+
+
+def _drafting(drafting: Drafting) -> Json:
+    return {"method": drafting.method, "drafter": drafting.drafter, "k": drafting.k}
+
+
+def _load(point: Point) -> Json:
+    return {key: getattr(point, key) for key in ("concurrency", "request_rate", "context")}
+
+
+def _setting(drafting: Drafting, point: Point) -> Json:
+    return {**_drafting(drafting), **_load(point), "variant": point.variant}
+
+
+def _row(row: Row) -> Json:
+    categories = row.comparison.by_category() if row.comparison else {}
+    failure = row.failure
+    return {
+        **_setting(row.drafting, row.setting.point),
+        **_figures(row.measured, row.comparison),
+        **_waits(row.latency, row.slo),
+        "meets_slo": row.meets_slo,
+        "misses": _misses(row),
+        "repeats": row.measured.repeats if row.measured else 0,
+        "launches": row.measured.launches if row.measured else 0,
+        "predicted_speedup": row.predicted,
+        "categories": {name: _figures(one.measured, one) for name, one in categories.items()},
+        "output_check": row.outputs and _outputs(row.outputs),
+        "failure": failure and {"message": failure.message, "next_step": failure.next_step},
+    }
+
+
+def _figures(measured: Measured | None, comparison: Comparison | None) -> Json:
+    tally = measured.tally if measured else None
+    return {
+        "tokens_per_second": measured and measured.tokens_per_second,
+        "speedup": comparison and comparison.speedup,
+        "interval": comparison and comparison.interval,
+        "verdict": comparison and comparison.verdict,
+        "noise_from": comparison and comparison.noise_from,
+        "round_cost": comparison and comparison.round_cost,
+        "break_even": comparison and comparison.break_even,
+        "mean_accepted_length": tally and tally.mean_accepted_length,
+        "acceptance_rate": tally and tally.acceptance_rate,
+        "per_position": (tally and tally.per_position) or None,
+    }
+
+
+def _waits(latency: Latency | None, slo: Sequence[Limit]) -> Json:
+    return {
+        "latency": latency and {name: _spread(one) for name, one in latency.distributions.items()},
+        "throughput": latency and latency.throughput,
+        "goodput": latency and latency.goodput(slo),
+        "answered": latency and len(latency.answers),
+        "refused": latency and latency.refusals,
+        "refused_prompts": latency and latency.refused,
+        "refusal": (latency and latency.refusal) or None,
+        "fell_behind": latency and latency.fell_behind,
+        "sent_late": latency and latency.late,
+        "kv_cache_tokens": latency and latency.kv_cache_tokens,
+        "preemptions": latency and latency.preemptions,
+    }
+
+
+def _spread(one: Distribution) -> Json:
+    return {
+        **{f"p{percent}": one.percentile(percent) for percent in PERCENTILES},
+        "samples": one.samples,
+        "too_few": [f"p{percent}" for percent in PERCENTILES if one.too_few_for(percent)],
+    }
+
+
+def _misses(row: Row) -> list[Json]:
+    return [
+        {"name": limit.name, "limit": limit.seconds, "measured": seconds}
+        for limit, seconds in row.misses
+    ]
+
+
+def _crossing(setting: Setting, crossing: Crossing) -> Json:
+    family = _setting(setting.drafting, crossing.held) | {"variant": setting.point.variant}
+    return {
+        **{key: value for key, value in family.items() if key != "k"},
+        "axis": crossing.axis,
+        "between": crossing.ranges,
+        "points": [{"at": value, "pays": pays} for value, pays in crossing.pays.items()],
+    }
+
+
+def _outputs(outputs: OutputSummary) -> Json:
+    keys = ("index", "baseline_text", "text", "margin")
+    differences = [
+        {
+            "prompt": one.prompt.text,
+            **{key: getattr(one.check, key) for key in keys},
+            "kind": one.kind,
+        }
+        for one in outputs.differences
+    ]
+    return {"checked": outputs.checked, "differences": differences}
+
+
+def _winner(outcome: Outcome, winner: Winner) -> Json:
+    row = winner.row
+    return {
+        **_setting(row.drafting, row.setting.point),
+        "speculate": winner.speculate,
+        "speedup": row.comparison and row.comparison.speedup,
+        "within_noise_of": [
+            _drafting(one.drafting) | {"variant": one.setting.point.variant} for one in winner.ties
+        ],
+        "most_within_slo": winner in outcome.busiest_within_slo if outcome.plan.slo else None,
+        "command": winner.command,
+    }
