@@ -155,7 +155,10 @@ def _latency_columns(metric: str, rows: list[Row], palette: Palette) -> tuple[st
 
         return _Column(f"p{percent}{pad}", cell, 2 if percent == PERCENTILES[0] else 1)
 
-    title, (first, *others) = f"{TITLES[metric]} {'s' if in_seconds else 'ms'}", map(column, PERCENTILES)
+    title, (first, *others) = (
+        f"{TITLES[metric]} {'s' if in_seconds else 'ms'}",
+        map(column, PERCENTILES),
+    )
     spare = len(title) + 2 - sum(_width(one, rows) for one in (first, *others))
     return title, [first._replace(gap=first.gap + max(spare, 0)), *others]
 

@@ -79,14 +79,15 @@ def finding_lines(session: Session, palette: Palette) -> Iterator[Text]:
     kinds: dict[str, list[Finding]] = {}
     for finding in find(session):
         kinds.setdefault(finding.code, []).append(finding)
-    for code, (first, *others) in kinds.items():
+    kinds.pop("too_few_rounds", None)
+    for first, *others in kinds.values():
         where = [] if first.segment is None else [session.segments[first.segment].label]
         where += [f"{len(others)} more"] if others else []
         aside = f" ({' and '.join(where)})" if where else ""
         yield Text.assemble(
-            (code, f"bold {palette.yellow}"),
+            (one_line(first.message), palette.yellow),
             (one_line(aside), palette.muted),
-            one_line(f": {first.message} {first.next_step}"),
+            one_line(f" {first.next_step}"),
         )
 
 

@@ -26,7 +26,7 @@ class Script:
     def __init__(self, cost=lambda k, concurrency: 1 + 0.05 * k, faults=None, margin=0.1):
         self.cost, self.margin = cost, margin
         self.slowdown = lambda options, prompt: 1
-        self.faults = faults or {}  # by k: "refuses", "dies", "hangs" or "differs"
+        self.faults = faults or {}  # by k: one of the words that ScriptedSource looks for
         self.started, self.running, self.most_running = [], 0, 0
         self.hanging = threading.Event()
         self.rng = random.Random(0)
@@ -72,6 +72,10 @@ class ScriptedSource(Source):
         self.answers += 1
         self.segment = self.segmenter.segment(self.launch, self.options.drafting, None)
         feed.emit(ev.RequestStarted(feed.now(), request, prompt))
+        if self.fault == "refuses prose" and prompt.category == "prose":
+            feed.notice("error", "Too long.")
+            feed.emit(ev.RequestEnded(feed.now(), request, "error"))
+            return request
         if self.answers > 6 and self.fault in ("hangs", "dies"):  # in its second pass
             self.script.hanging.set()
             if self.fault == "dies":
@@ -81,11 +85,12 @@ class ScriptedSource(Source):
         cost *= self.script.slowdown(self.options, prompt)
         cost *= self.script.rng.uniform(0.99, 1.01) * (50 if self.answers == 1 else 1)
         accepted = min(self.k, 2) if prompt.category == "code" else 0
+        drafted = self.k or int(self.fault == "drafts")
         self.pass_time(5.0)
         feed.emit(self.round(request, 0, 0, 0, None))
         for done in range(1, max_tokens + 1, accepted + 1) if max_tokens > 1 else ():
             self.pass_time(cost * STEP_SECONDS)
-            feed.emit(self.round(request, done, self.k, accepted, cost * STEP_SECONDS))
+            feed.emit(self.round(request, done, drafted, accepted, cost * STEP_SECONDS))
         feed.emit(ev.RequestEnded(feed.now(), request, "length"))
         return request
 

@@ -1,0 +1,153 @@
+"""Loads, contexts, variants and SLOs, on an engine whose costs are known."""
+
+from dataclasses import replace
+from itertools import pairwise
+from statistics import fmean, stdev
+
+import pytest
+from msgspec import structs
+
+from specview.engine.feed import Feed
+from specview.engine.sweep.cautions import doubts
+from specview.engine.sweep.conclusion import recommendations, where_it_pays
+from specview.engine.sweep.plan import Variant
+from specview.engine.sweep.traffic import arrivals, filled
+from specview.sessions.analysis.latency import Limit
+from specview.sessions.settings import Message, Prompt
+from tests.engine.sweep.scripted import PROMPTS, Script, plan_of
+from tests.engine.sweep.test_resume import recorded, resume
+
+
+def said(outcome):
+    answers = [f"{one.headline} {one.reason}" for one in recommendations(outcome)]
+    return " ".join([*answers, *where_it_pays(outcome), *doubts(outcome)])
+
+
+def with_variants(plan, **slowdowns):
+    named = [
+        Variant(name, replace(plan.options, env={"SLOWDOWN": str(factor)}), plan.draftings)
+        for name, factor in slowdowns.items()
+    ]
+    return replace(plan, named=named)
+
+
+def by_variable(plain, drafted=1):
+    """SLOWDOWN counts `plain` times with no drafter, and `drafted` times with one."""
+    script = Script()
+    script.slowdown = lambda options, prompt: (
+        float(options.env["SLOWDOWN"]) ** (drafted if options.drafting.k else plain)
+    )
+    return script
+
+
+def test_latencies_are_those_of_the_engine():
+    code = [prompt for prompt in PROMPTS if prompt.category == "code"]
+    latency = Script().run(plan_of(ks=(2,), prompts=code)).outcome.rows[1].latency
+    medians = {name: one.percentile(50) for name, one in latency.distributions.items()}
+    truth = {"ttft": 5, "tpot": 0.011 / 3, "gap": 0.011, "end_to_end": 5 + 16 * 0.011}
+    assert medians == pytest.approx(truth, rel=0.02)
+    assert latency.throughput == pytest.approx(49 / truth["end_to_end"], rel=0.02)
+
+
+def test_the_winner_is_the_fastest_that_meets_the_slo():
+    # k=3 is the faster, but each of its rounds takes 11.5 ms, and those of k=1 take 10.5.
+    outcome = Script().run(plan_of(slo=[Limit("gap", 50, 0.011)])).outcome
+    assert [row.meets_slo for row in outcome.rows] == [True, True, False]
+    assert outcome.rows[2].speed > outcome.rows[1].speed and outcome.winners[0].drafting.k == 1
+
+
+def test_with_no_setting_within_the_slo_there_is_only_a_nearest_miss():
+    outcome = Script().run(plan_of(slo=[Limit("gap", 99, 0.001), Limit("ttft", 99, 60)])).outcome
+    assert outcome.winners == [] and outcome.nearest_misses == [outcome.rows[0]]
+    assert "No setting meets the SLO. The nearest miss is baseline: its gap.p99" in said(outcome)
+    assert "ttft.p99 rests on only 12 samples" in said(outcome)
+    assert not any(one.command for one in recommendations(outcome))
+
+
+def test_variants_are_ranked_by_absolute_speed_and_not_by_speed_up():
+    outcome = by_variable(2).run(with_variants(plan_of(ks=(3,)), slow=2, quick=1)).outcome
+    ranked = [
+        (outcome.plan.name(row.setting), row) for row in outcome.ranked(outcome.plan.loads[0])
+    ]
+    names = ["quick: ngram k=3", "quick: baseline", "slow: ngram k=3", "slow: baseline"]
+    assert [name for name, _ in ranked] == names
+    assert [one.speedup for one in outcome.comparisons] == pytest.approx([2.6, 1.3], rel=0.02)
+    [winner] = outcome.winners
+    assert winner.row is ranked[0][1] and "SLOWDOWN=1 vllm serve" in winner.command
+
+
+def test_a_variant_that_changes_under_its_name_is_measured_anew():
+    plan = plan_of(ks=(3,))
+    path = recorded(with_variants(plan, a=1, b=1), by_variable(1))
+    outcome = resume(path, with_variants(plan, a=1, b=2), again := by_variable(1))
+    assert len(again.started) == 2
+    assert [row.speed for row in outcome.rows[::2]] == pytest.approx([100, 50], rel=0.02)
+
+
+def test_the_crossing_of_one_is_a_range_between_measured_points():
+    script = Script(cost=lambda k, concurrency: {1: 1.1, 2: 1.5, 4: 2.0}[concurrency])
+    outcome = script.run(plan_of(ks=(3,), concurrencies=(1, 2, 4), prompts=PROMPTS * 2)).outcome
+    [(_, crossing)] = outcome.crossings
+    assert crossing.pays == {1: True, 2: None, 4: False} and crossing.ranges == [(1, 4)]
+    assert "ngram stops paying between concurrency 1 and 4." in "".join(where_it_pays(outcome))
+
+
+def test_contexts_share_a_launch_and_show_where_a_drafter_stops_paying():
+    script, feed = Script(), Feed()
+    script.slowdown = lambda options, prompt: 1 + bool(options.drafting.k) * len(prompt.ids) / 1500
+    sweep = script.run(plan_of(ks=(3,), contexts=(100, 300, 900)), feed)
+    assert script.started == [(0, 1), (3, 1)]
+    assert "ngram stops paying between context 300 and 900." in said(sweep.outcome)
+    for request in sweep.session.requests.values():
+        context = sweep.session.segments[request.segments[0]].started.context
+        assert 0.97 * context <= len(request.prompt.ids) <= context
+
+
+def test_a_model_that_a_schedule_would_crash_is_given_none(monkeypatch):
+    monkeypatch.setattr(plan_of().backend, "against_schedule", lambda options: "it has Mamba2")
+    script = Script(cost=lambda k, concurrency: 1 + k * {1: 0.02, 2: 0.15}[concurrency])
+    outcome = script.run(plan_of(concurrencies=(1, 2))).outcome
+    assert "No schedule is recommended: it has Mamba2." in said(outcome)
+    assert not any("per_batch_size" in one.command for one in recommendations(outcome))
+
+
+def test_a_baseline_that_drafts_gives_no_speed_up():
+    outcome = Script(faults={0: "drafts"}).run(plan_of()).outcome
+    assert "drafted" in outcome.rows[0].failure.message
+    assert outcome.comparisons == [] and outcome.winners == []
+
+
+def test_refusing_requests_is_no_way_to_win():
+    outcome = Script(faults={3: "refuses prose"}).run(plan_of()).outcome
+    picky = outcome.rows[2]
+    assert picky.comparison.speedup > 2 and picky.latency.refused == [3, 4]
+    assert outcome.winners[0].drafting.k == 1
+    assert "6 of 36 requests were refused, and are in no figure: prompts 3 and 4" in said(outcome)
+
+
+def test_arrivals_are_seeded_poisson_at_the_very_rate():
+    prompts = [Prompt.of("a")] * 4001
+    times = [t for t, _ in arrivals(prompts, 4.0, seed=1)]
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    assert fmean(gaps) == pytest.approx(0.25) and stdev(gaps) == pytest.approx(0.25, rel=0.06)
+    assert arrivals(prompts, 4.0, 1) == arrivals(prompts, 4.0, 1) != arrivals(prompts, 4.0, 2)
+
+
+def test_recorded_arrivals_keep_their_distances():
+    prompts = [structs.replace(Prompt.of(str(t)), arrival=t) for t in (7.0, 5.0, 5.5)]
+    timed = [(t, prompt.text) for t, prompt in arrivals(prompts, "recorded", 0)]
+    assert timed == [(0, "5.0"), (0.5, "5.5"), (2, "7.0")]
+
+
+def test_a_context_is_real_text_that_never_repeats_and_leaves_the_question_last():
+    turns = (Message("system", "Be brief."), Message("user", "Why is the sky blue?"))
+    prompts = [Prompt(turns), Prompt.of("Their own words."), Prompt.of("long " * 9000)]
+    first, second, third = filled(prompts, 8000, lambda prompt: len(prompt.untemplated.split()))
+    assert third is None and first.messages[0] == turns[0]
+    assert first.text.endswith("Why is the sky blue?") and "Their own words." in first.text
+    short = filled(prompts[:2], 8000, lambda prompt: len(prompt.untemplated.split()))
+    for prompt in short:
+        paragraphs = prompt.text.split("\n\n")
+        assert len(set(paragraphs)) == len(paragraphs) > 100
+        assert 7920 <= len(prompt.untemplated.split()) <= 8000
+    assert short[0].text[:200] != short[1].text[:200] and second.text.endswith("own words.")
