@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from specview.engine.feed import Feed
 from specview.engine.vllm_arguments import Arguments
@@ -46,12 +47,19 @@ class EngineOptions:
         return {**({} if self.launcher else os.environ), **self.env}
 
 
+class CacheFacts(NamedTuple):
+    """Of an engine's KV cache, where it tells."""
+
+    tokens: int | None = None  # that it has room for
+    preemptions: int | None = None  # so far
+
+
 class Source(ABC):
     """An engine that reports to a feed.
 
-    Only `close` and `margin` may block. The rest return at once, from any thread, even from inside
-    a feed listener. They raise SpecviewError for what can be refused on the spot; any later failure
-    is an error Notice.
+    Only `close`, `margin` and `tokenize` may block. The rest return at once, from any thread, even
+    from inside a feed listener. They raise SpecviewError for what can be refused on the spot; any
+    later failure is an error Notice.
     """
 
     def __init__(self, feed: Feed) -> None:
@@ -91,6 +99,14 @@ class Source(ABC):
     def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
         """The target's log-probability of a less that of b, after `index` tokens of that answer."""
         return None
+
+    def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
+        """The ids that the engine would run. Empty where it refuses the prompt, or cannot tell."""
+        return ()
+
+    @property
+    def cache(self) -> CacheFacts:
+        return CacheFacts()
 
     def time_plain_steps(self) -> bool:
         """Starts to emit PlainStep, if a step with no drafter is a true baseline in this engine."""

@@ -72,6 +72,9 @@ class Engine:
             raise cannot_roll_back(self._target.name)
         self._drafters.load(drafting, self._target, described)
 
+    def tokenize(self, prompt: Prompt) -> list[int]:
+        return self._vocabulary.encode(prompt, self._options.raw, self._options.thinking)[0]
+
     def open(
         self, request: int, prompt: Prompt, sampling: Sampling, max_tokens: int | None
     ) -> tuple[list[int], bool]:

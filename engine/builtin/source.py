@@ -19,7 +19,7 @@ from specview.engine.requests import Ending, Job, QueuedSource
 from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.settings import Drafting, Sampling
+from specview.sessions.settings import Drafting, Prompt, Sampling
 
 _MOST_ROUNDS_BETWEEN_STEPS = 16
 _STEPS_AT_EACH_GAP = 6
@@ -104,6 +104,12 @@ class BuiltinSource(QueuedSource):
             if self._newest and self._newest.loaded:
                 margin = self._newest.call("margin", request, index, token_a, token_b)
         return margin
+
+    def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
+        with suppress(SpecviewError):
+            if self._newest and self._newest.loaded:
+                return tuple(self._newest.call("tokenize", prompt))
+        return ()
 
     def close(self) -> None:
         if self._newest:

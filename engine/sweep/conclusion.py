@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from specview.engine.sweep.outcome import Outcome, Row, Schedule, Winner
 from specview.engine.sweep.plan import Setting, SweepPlan, load_name
 from specview.sessions.analysis.crossings import Crossing
-from specview.sessions.analysis.speedup import Comparison
+from specview.sessions.analysis.speedup import Comparison, winner_of
 from specview.sessions.events import Recommendation
 from specview.sessions.figures import duration, joined, speed
 from specview.sessions.settings import Point
 
 _TIES_NAMED = 4
+_LOADS_NAMED = 3
 _AXES = {"concurrency": "concurrency {}", "request_rate": "{} requests/s", "context": "context {}"}
 
 
@@ -88,9 +89,9 @@ def _why_it_wins(outcome: Outcome, wins: Sequence[Winner]) -> Iterator[str]:
     if len(gains) == 1:
         yield f"It runs at {speedup_words(plan, gains[0])}{meets}."
     else:
-        low, high = (pick(one.speedup for one in gains) for pick in (min, max))
-        yield f"It runs at {low:.2f} to {high:.2f}× {_baseline(plan)}{meets}."
-    if any(one.verdict == "slower" or one.verdict == "within_noise" for one in gains):
+        ends = dict.fromkeys(f"{pick(one.speedup for one in gains):.2f}" for pick in (min, max))
+        yield f"It runs at {' to '.join(ends)}× {_baseline(plan)}{meets}."
+    if any(winner_of([one]) is None for one in gains):
         yield "The baseline misses the SLO."
     ks = plan.ks_of(row.setting)
     clear = outcome.complete and not any(one.ties for one in wins)
@@ -179,19 +180,28 @@ def _crosses(crossing: Crossing) -> str:
 def _at(plan: SweepPlan, loads: Sequence[Point]) -> str:
     if len(loads) == 1:
         return plan.at(loads[0])
-    return " at every load" if len(loads) == len(plan.loads) else f" at {_loads(loads, plan)}"
+    if len(loads) == len(plan.loads) > _LOADS_NAMED:
+        return " at every load"
+    return f" at {_loads(loads, plan)}"
 
 
 def _loads(loads: Sequence[Point], plan: SweepPlan | None = None) -> str:
-    """Those of one traffic stand together, without their contexts if they are all of the plan's."""
-    contexts: dict[str, list[str]] = {}
+    """Those with the same contexts stand together. Having all of the plan's goes without saying."""
+    contexts: dict[Point, list[str]] = {}
     for load in loads:
-        contexts.setdefault(load.load, []).extend([f"{load.context:,}"] if load.context else [])
-    every = len(plan.contexts) if plan else 0
-    parts = [
-        ", ".join(
-            filter(None, (traffic, some and len(some) != every and f"context {joined(some)}"))
-        )
-        for traffic, some in contexts.items()
-    ]
-    return "; ".join(parts) if any(", " in part for part in parts) else joined(parts)
+        some = contexts.setdefault(Point(load.concurrency, load.request_rate), [])
+        some += [f"{load.context:,}"] if load.context else []
+    traffic: dict[str, list[Point]] = {}
+    for point, some in contexts.items():
+        every = plan and len(some) == len(plan.contexts) and len(contexts) > 1
+        traffic.setdefault("" if every or not some else f"context {joined(some)}", []).append(point)
+    parts = ((_traffic(points), lengths) for lengths, points in traffic.items())
+    return "; ".join(", ".join(filter(None, part)) for part in parts)
+
+
+def _traffic(points: Sequence[Point]) -> str:
+    sizes = [str(one.concurrency) for one in points if one.concurrency]
+    rates = [f"{one.request_rate:g}" for one in points if isinstance(one.request_rate, int | float)]
+    parts = [f"concurrency {joined(sizes)}"] if sizes else []
+    parts += [f"{joined(rates)} requests/s"] if rates else []
+    return joined(parts + [one.load for one in points if one.request_rate == "recorded"])

@@ -99,7 +99,7 @@ def _bundled_paragraphs(characters: int) -> Iterator[str]:
         topics.values(), (path.read_text("utf-8", "replace") for path in modules)
     )
     seen: set[str] = set()
-    for paragraph in (part for text in texts for part in text.split("\n\n")):
+    for paragraph in (part.strip("\n") for text in texts for part in text.split("\n\n")):
         if characters <= 0:
             return
         if paragraph.strip() and paragraph not in seen:

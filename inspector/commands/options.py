@@ -6,12 +6,10 @@ from pathlib import Path
 
 from specview.engine.backends import BACKENDS
 from specview.engine.methods import METHODS
-from specview.engine.sweep.plan import DEFAULT_REPEATS
+from specview.engine.sweep.plan import DEFAULT_REPEATS, MAX_CONCURRENCY
 from specview.inspector import values
 from specview.inspector.values import text, whole, whole_list
 from specview.sessions.settings import MAX_K
-
-MAX_CONCURRENCY = 4096
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +30,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_arguments(parser, sweep=True)
+    _add_grid(parser.add_argument_group("load and variants"))
     add = parser.add_argument_group("sweep").add_argument
     add(
         "--repeats",
@@ -60,6 +59,50 @@ def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--dry-run", action="store_true", help="list the prompts and launches, and start nothing")
     add("--json", action="store_true", help="print JSON; implies --headless")
+
+
+def _add_grid(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--request-rate",
+        action="append",
+        type=values.request_rates,
+        default=[],
+        metavar="LIST",
+        help="Poisson arrivals a second, or the recorded ones, as in 1,4,recorded",
+    )
+    add(
+        "--context",
+        action="append",
+        type=values.contexts,
+        default=[],
+        metavar="LIST",
+        help="prompt lengths, as in 1k,8k,32k",
+    )
+    add(
+        "--slo",
+        action="append",
+        type=values.slo,
+        default=[],
+        metavar="LIST",
+        help="what the winner must meet, as in ttft.p99=500ms,tpot.p50=20ms",
+    )
+    add(
+        "--variant",
+        action="append",
+        type=values.variant,
+        default=[],
+        metavar="NAME=CHANGE",
+        help="variables, vLLM flags or speculative keys, as in a='VAR=1 --flag x'; may repeat",
+    )
+    add(
+        "--url",
+        action="append",
+        type=values.url,
+        default=[],
+        metavar="NAME=URL",
+        help="measure a running server in place of launching; the first is the baseline",
+    )
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser, sweep: bool = False) -> None:

@@ -45,7 +45,7 @@ def test_a_dry_run_lists_prompts_and_launches_and_loads_no_engine(tmp_path):
     out = subprocess.check_output([sys.executable, "-c", script, *arguments], cwd=tmp_path, env=env)
     plan = json.loads(out)
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "One"}]
-    assert plan["prompts"][0] == {"messages": messages, "category": "a"}
+    assert plan["prompts"][0] == {"messages": messages, "category": "a", "body": {}}
     ks = [("none", 0), ("eagle3", 1), ("eagle3", 3)]
     assert settings(plan["launches"]) == [(*one, at) for at in (1, 2) for one in ks]
     assert b"hunter22" not in out and not os.path.exists(os.environ["SPECVIEW_DATA_DIR"])

@@ -46,7 +46,7 @@ async def test_a_sweep_ends_on_the_winner_and_both_pictures(size):
     async with SpecviewApp(screen).run_test(size=size) as pilot:
         await until(lambda: "Done, but 2 failed" in words(screen))
         for part in (
-            "Winner at concurrency 1: ngram k=1",
+            "Winner at concurrency 1 and 2: ngram k=1",
             "Acceptance and speed-up concurrency 1",
             "Speed-up against k",
             "By category",

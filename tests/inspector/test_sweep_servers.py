@@ -4,6 +4,7 @@ import html
 import json
 import shlex
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -77,7 +78,7 @@ def test_recorded_requests_arrive_no_sooner_than_they_did(capsys, tmp_path):
         bodies = [body for _, body in seen_by(url)["requests"][-3:]]
     assert sorted((*one["prompt"], one["max_tokens"]) for one in bodies) == [(1, 4), (2, 5), (3, 6)]
     result = json.loads(capsys.readouterr().out)
-    [trial] = load_file(result["recording"]).session.current_segment.trials
+    [trial] = load_file(Path(result["recording"])).session.current_segment.trials
     assert [one.arrived for one in trial.waits.answers] == pytest.approx([0, 0.2, 0.7], abs=1e-4)
     assert all(one.first_token >= 0.01 for one in trial.waits.answers)
     assert result["settings"][0]["request_rate"] == "recorded"
