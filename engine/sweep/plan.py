@@ -13,7 +13,7 @@ from specview.engine.api.address import Address
 from specview.engine.backends import BACKENDS, Backend
 from specview.engine.source import EngineOptions
 from specview.sessions.analysis.latency import Limit
-from specview.sessions.redact import command_without_secrets, env_without_secrets
+from specview.sessions.redact import command_without_secrets, env_without_secrets, hide_secrets
 from specview.sessions.settings import NO_DRAFTER, Drafting, Point, Prompt, RequestRate, Sampling
 
 DEFAULT_REPEATS = 3
@@ -98,8 +98,11 @@ class SweepPlan:
         options = self.options
         model = "" if self.servers else options.model
         engine = (options.engine, model, options.dtype, options.raw, options.thinking)
-        urls = [(name, address.root) for name, address in self.servers.items()]
-        return _digest(engine, _flags(options), self.prompts, self.sampling, self.max_tokens, *urls)
+        where: list[object] = [(name, address.root) for name, address in self.servers.items()]
+        where += [hide_secrets(options.launcher)] if options.launcher else []
+        return _digest(
+            engine, _flags(options), self.prompts, self.sampling, self.max_tokens, *where
+        )
 
     @cached_property
     def workloads(self) -> dict[str | None, str]:

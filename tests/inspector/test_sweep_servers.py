@@ -17,11 +17,17 @@ from specview.sessions.importers import load_file
 from specview.sessions.settings import Prompt
 from tests.engine.sweep.stand_in import REFUSED_WORD, seen_by, stand_in
 from tests.engine.vllm.processes import free_port
-from tests.inspector.test_sweep_command import dry_run, model, on_the_fake  # noqa: F401
+from tests.inspector.test_sweep_command import dry_run, on_the_fake
 from tests.support.cli import specview
 from tests.support.made_up import record
 
 PROMPTS = [f"--prompt=question {number}" for number in range(4)]
+
+
+@pytest.fixture
+def model(tmp_path):
+    """A folder, so that nothing asks the hub."""
+    return str(tmp_path)
 
 
 def sweep(capsys, *arguments, status=0):
