@@ -6,7 +6,7 @@ SPECVIEW_RIG ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/specview-rig/0.35.0
 export SPECVIEW_RIG
 BIN := .venv/bin
 
-.PHONY: run test test-fast test-older test-lowest lint format rig bench fuzz check-gpu \
+.PHONY: run test test-fast test-whatif test-older test-lowest lint format rig bench fuzz check-gpu \
 	check-wheel check-install examples demo screenshot
 
 run: .venv/app
@@ -20,6 +20,9 @@ test-fast: .venv/dev
 
 test-older: .venv/dev
 	$(BIN)/python -m tests.rig.check_release 0.23.0 0.30.0
+
+test-whatif: .venv/dev rig
+	$(BIN)/pytest tests/engine/vllm/rig/whatif_proof.py $(ARGS)
 
 test-lowest: .venv/dev
 	$(BIN)/python -m scripts.check_install lowest

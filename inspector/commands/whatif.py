@@ -2,20 +2,27 @@
 
 import argparse
 import difflib
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from specview.engine.builtin.defaults import require_torch
+from specview.engine.builtin.drafting import settle
 from specview.engine.methods import METHODS, canonical_name
+from specview.inspector.printing.streams import load_with_warnings, print_json, say, stdout, tell
+from specview.inspector.printing.whatif import loading_shown, print_what_if, progress_shown
 from specview.inspector.values import add_encoding, text, whole_list
 from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
+from specview.sessions.whatif.answers import Answers, answers_of
+from specview.sessions.whatif.settings import LONGEST_MATCH, Family, ngram_families, suffix_family
+from specview.sessions.whatif.table import WhatIf, what_if
 
-if TYPE_CHECKING:
-    from specview.sessions.session import Session
-    from specview.sessions.whatif.answers import Answers
-    from specview.sessions.whatif.settings import Family
-
-_LONGEST_DRAFT, _LONGEST_MATCH = 255, 64
+_LONGEST_DRAFT = 255  # a draft's length is kept in a byte
+_RECORD = (
+    "Record some traffic with `specview run --save FILE` or `specview attach --probe`, without "
+    "--no-text."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,39 +47,54 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--json", action="store_true", help="print JSON; rates are fractions")
     add_encoding(parser)
+    add = parser.add_argument_group("model drafters, which need torch").add_argument
+    add("--drafter", type=text, metavar="ID", help="hub id, folder or `bundled`")
+    add("--model", type=text, metavar="M", help="the target (default: the recording's)")
+    add("--dtype", help="such as float32 or bfloat16")
+    add("--trust-remote-code", action="store_true", help="let the models' own code run")
 
 
 def run(args: argparse.Namespace) -> int:
-    from specview.inspector.printing.streams import load_with_warnings, print_json, stdout
-    from specview.inspector.printing.whatif import print_what_if, progress_shown
-    from specview.sessions.whatif.answers import answers_of
-    from specview.sessions.whatif.table import what_if
-
+    """What cannot be tried is an error, after the table of what can."""
     wanted = _wanted(args)
     session = load_with_warnings(args.file, args.encoding)
-    answers = answers_of(session)
-    families = _copying(args, wanted, session, answers)
+    with progress_shown() as progress:
+        answers = answers_of(session, progress)
+    answers = replace(answers, model=args.model or answers.model)
+    ran = {one.drafting.method for one in session.segments.values() if one.tally.drafted}
+    models = [one for one in wanted if one.drafter or not (one.copies or one.method in ran)]
+    answers, families, errors = _model_families(args, models, answers)
+    families += _copying(args, wanted, session, answers)
 
     def estimated(drafting: Drafting) -> bool:
         return not wanted or any(one.method == drafting.method for one in wanted)
 
     with progress_shown() as progress:
         found = what_if(session, answers, families, args.k, estimated, progress)
-    if not found.rows:
-        raise _nothing_known(args, answers)
-    sendable = answers.answers and args.file != Path("-")
-    recording = str(args.file) if sendable else None
+        missing = {one.method for one in wanted} - {row.drafting.method for row in found.rows}
+        if not errors and (missing or not found.rows):
+            errors.append(_not_known(args.file, missing, found))
+        if wanted and not found.rows:
+            found = what_if(session, answers, ks=args.k, progress=progress)
+    if found.rows:
+        _print(found, args)
+    for error in errors:
+        tell(error)
+    return max((error.exit_status for error in errors), default=0)
+
+
+def _print(found: WhatIf, args: argparse.Namespace) -> None:
+    recording = str(args.file) if found.answers.answers and args.file != Path("-") else None
     if args.json:
         print_json(found.as_json(recording))
     else:
         print_what_if(stdout(), found, recording)
-    return 0
 
 
 def _match_length(typed: str) -> tuple[int, int]:
     if "," in typed:
         raise argparse.ArgumentTypeError("give one length or range, and repeat the option for more")
-    lengths = whole_list(1, _LONGEST_MATCH)(typed)
+    lengths = whole_list(1, LONGEST_MATCH)(typed)
     return lengths[0], lengths[-1]
 
 
@@ -88,17 +110,19 @@ def _wanted(args: argparse.Namespace) -> list[Drafting]:
             raise UsageError(f"The method '{name}' cannot be replayed.", advice)
         if drafter and METHODS[name].drafter == "never":
             raise UsageError(f"{name} takes no drafter.", "Leave it out, or pick another method.")
-        wanted.append(Drafting(name, drafter or None))
+        wanted.append(Drafting(name, None if Drafting(name).copies else drafter or args.drafter))
+    if args.drafter and not any(one.drafter == args.drafter for one in wanted):
+        raise UsageError(
+            "No method takes that --drafter.", "Name its method, as in --method eagle3."
+        )
     if args.match_length and wanted and not any(one.copies for one in wanted):
         raise UsageError("--match-length is for ngram and suffix.", "Add --method ngram.")
     return wanted
 
 
 def _copying(
-    args: argparse.Namespace, wanted: list[Drafting], session: "Session", answers: "Answers"
-) -> list["Family"]:
-    from specview.sessions.whatif.settings import ngram_families, suffix_family
-
+    args: argparse.Namespace, wanted: list[Drafting], session: Session, answers: Answers
+) -> list[Family]:
     methods, families = {one.method for one in wanted} or {"ngram", "suffix"}, []
     if "ngram" in methods:
         families += ngram_families(session, answers.launch, args.match_length)
@@ -108,11 +132,38 @@ def _copying(
     return families
 
 
-def _nothing_known(args: argparse.Namespace, answers: "Answers") -> SpecviewError:
-    why = " ".join(answers.notes())
-    return SpecviewError(
-        f"No such what-if can be worked out from {args.file}. {why} Nor does it have the "
-        "acceptance by position of that drafter at a higher k, from which to estimate.",
-        "Record some traffic with `specview run --save FILE` or `specview attach --probe`, "
-        "without --no-text.",
-    )
+def _model_families(
+    args: argparse.Namespace, wanted: list[Drafting], answers: Answers
+) -> tuple[Answers, list[Family], list[SpecviewError]]:
+    """With the answers that those can read, and why any drafter was refused."""
+    if not (wanted and answers.answers):
+        return answers, [], []
+    families, errors = [], []
+    try:
+        if not answers.model:
+            raise UsageError("The recording does not name its model.", "Give it with --model.")
+        wanted = [settle(one, answers.model) for one in wanted]
+        require_torch()
+        heads = any(one.method != "draft_model" for one in wanted)
+        what = "the target" if heads else "the config and tokenizer of the target"
+        say(f"A model drafter also loads {what}, {answers.model}. --model names another.")
+        from specview.engine.builtin.replaying import Replayer
+
+        replayer = Replayer(answers, args.dtype, args.trust_remote_code, loading_shown())
+    except SpecviewError as error:
+        return answers, [], [error]
+    for drafting in wanted:
+        try:
+            families.append(replayer.family(drafting))
+        except SpecviewError as error:
+            errors.append(error)
+    return replayer.answers, families, errors
+
+
+def _not_known(file: Path, methods: set[str | None], found: WhatIf) -> SpecviewError:
+    what = " or ".join(sorted(map(str, methods))) or "another drafter or k"
+    if found.answers.answers:
+        next_step = "Replay the drafter itself: --method M=DRAFTER."
+        return SpecviewError(f"{file} has no rounds of {what} above that k.", next_step)
+    why = " ".join([*found.answers.notes(), "There are no rounds to estimate from either."])
+    return SpecviewError(f"{file} tells nothing of {what}. {why}", _RECORD)

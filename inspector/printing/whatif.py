@@ -1,7 +1,7 @@
 """The what-if table as text. The app lays out the same cells."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -9,8 +9,9 @@ from rich.progress import Progress as Bar
 from rich.text import Text
 
 from specview.inspector.printing.page import Page
-from specview.inspector.printing.streams import say
+from specview.inspector.printing.streams import say, tell
 from specview.sessions.analysis.segment_figures import Figures
+from specview.sessions.events import Event, Notice, Stage
 from specview.sessions.figures import UNKNOWN, number, plural
 from specview.sessions.text import one_line
 from specview.sessions.whatif.answers import Progress
@@ -19,7 +20,7 @@ from specview.sessions.whatif.table import WhatIf
 
 _PICKED = "★"
 TO_MEASURE = f"To measure the settings marked {_PICKED}:"
-_NAME_WIDTH, _FEWEST_POSITIONS = 28, 7
+_SHORTEST_NAME, _FEWEST_POSITIONS = 16, 7
 _RECORDED_SHOWN = 6
 _QUIET_SECONDS = 10  # between two lines of progress, where there is no terminal
 
@@ -38,7 +39,10 @@ class Cells:
         self.recorded = [self._cells(figures) for figures in recorded]
         rows = [*self.what_ifs, *self.recorded]
         used = sum(max(map(len, column)) + 2 for column in zip(self.header, *rows, strict=True))
-        room = max(width - used - 2, _FEWEST_POSITIONS)
+        room, names = width - used - 2, max(len(cells[0]) for cells in rows)
+        for cells in rows:
+            cells[0] = _shortened(cells[0], max(names + room - _FEWEST_POSITIONS, _SHORTEST_NAME))
+        room = max(room, _FEWEST_POSITIONS)
         self.header.append("% by position" if room >= len("% by position") else "% at 1…")
         for cells, one in zip(rows, [*(row.figures for row in found.rows), *recorded], strict=True):
             cells.append(_positions(one, room))
@@ -55,7 +59,7 @@ class Cells:
         speedup = f"{row.speedup:.2f}×" if row and row.speedup else UNKNOWN
         error = f"±{row.error:.2f}" if row and row.error else ""
         return [
-            one_line(f"{mark} {self._found.name(row or figures)}", _NAME_WIDTH),
+            one_line(f"{mark} {self._found.name(row or figures)}"),
             number(figures.k),
             *[speedup if row else ""] * self._timed,
             number(figures.tokens_per_round, 2),
@@ -65,14 +69,18 @@ class Cells:
         ]
 
 
+def _shortened(name: str, width: int) -> str:
+    """In the middle, since checkpoints differ at the end."""
+    return name if len(name) <= width else f"{name[: width // 2]}…{name[1 - (width + 1) // 2 :]}"
+
+
 def _positions(figures: Figures, width: int) -> str:
     text = " ".join(f"{100 * rate:2.0f}" for rate in figures.per_position or ())
     return text if len(text) <= width else text[: text.rindex(" ", 0, width)].rstrip() + "…"
 
 
 def subject(found: WhatIf) -> str:
-    answers = found.answers.answers
-    tokens = sum(len(answer.tokens) for answer in answers)
+    answers, tokens = found.answers.answers, found.answers.tokens
     return f"{plural(len(answers), 'answer')}, {plural(tokens, 'token')}" if answers else ""
 
 
@@ -112,3 +120,19 @@ def progress_shown() -> Iterator[Progress]:
                 say(f"{what}: {share:.0%}")
 
         yield show
+
+
+def loading_shown() -> Callable[[Event], None]:
+    """A line for each model that is fetched or loaded, and now and then how far it is."""
+    said: dict[str, float] = {}
+
+    def show(event: Event) -> None:
+        if isinstance(event, Notice):
+            tell(event)
+        elif isinstance(event, Stage):
+            step = f"{event.stage}: {event.detail.partition(' ')[0]}"
+            if step not in said or time.monotonic() - said[step] > _QUIET_SECONDS:
+                said[step] = time.monotonic()
+                say(f"  {event.stage}: {event.detail}")
+
+    return show

@@ -35,12 +35,13 @@ class Answer:
     request: Request
     tokens: str
     greedy: bool
-    has_prompt: bool  # its token ids
+    has_prompt: bool  # its very token ids
+    templated: tuple[int, ...] = ()  # made from its messages, where the recording has no ids
 
     @property
     def prompt_ids(self) -> tuple[int, ...]:
         """Read back each time, since thousands of long prompts would not fit in memory."""
-        return self.request.prompt_ids
+        return self.templated or self.request.prompt_ids
 
     @property
     def ended(self) -> float:
@@ -55,10 +56,11 @@ class Answers:
     answers: list[Answer]  # in the order in which they started
     launch: Launch | None  # whose tokenizer and release they are of
     left_out: Counter[str]  # by cause
+    model: str
 
     @property
-    def model(self) -> str:
-        return self.launch.started.model if self.launch else ""
+    def tokens(self) -> int:
+        return sum(len(answer.tokens) for answer in self.answers)
 
     def notes(self) -> Iterator[str]:
         if not (self.answers or self.left_out.keys() - {_NO_IDS}):
@@ -84,7 +86,7 @@ def answers_of(session: Session, progress: Progress = no_progress) -> Answers:
         else:
             greedy, has_prompt = _is_greedy(session, request), bool(request.prompt_ids)
             answers.append(Answer(request, as_string(ids), greedy, has_prompt))
-    return Answers(answers, newest, left_out)
+    return Answers(answers, newest, left_out, newest.started.model if newest else "")
 
 
 def _is_greedy(session: Session, request: Request) -> bool:

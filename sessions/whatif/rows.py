@@ -1,7 +1,7 @@
 """The figures of settings that never ran: replayed over the answers, or estimated from rounds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,30 +70,32 @@ class Row:
         }
 
 
-def replayed_rows(
-    family: Family, found: Answers, ks: Sequence[int], advance: Callable[[Answer], None]
-) -> list[Row]:
-    """`advance` hears of each answer that is done."""
-    if not (answers := found.answers):
-        return []
-    sampling = Sampling() if all(answer.greedy for answer in answers) else None
-    segments = {k: _segment(replace(family.drafting, k=k), found.model, sampling) for k in ks}
-    guesser = family.guesser()
-    for answer in answers:
-        for k, guesses in guesser(answer, ks).items():
-            _add(segments[k], answer.request.id, guesses.outcomes(k), len(answer.tokens))
-        advance(answer)
-    doubts = [family.doubt]
-    if not sampling:
-        doubts.append(SAMPLED)
-    if not all(answer.has_prompt for answer in answers):
-        doubts.append(NO_PROMPT_IDS)
-    if isinstance(guesser, Suffix) and guesser.overlapped:
-        doubts.append(OVERLAPPED)
-    return [
-        Row(one.drafting, figures_of(Session(), one), tuple(filter(None, doubts)), family)
-        for one in segments.values()
-    ]
+class Replay:
+    """One family at some ks. It is given the answers in order."""
+
+    def __init__(self, family: Family, found: Answers, ks: Sequence[int]) -> None:
+        self.family, self._answers, self._guesser = family, found.answers, family.guesser()
+        self._greedy = all(answer.greedy for answer in found.answers)
+        sampling = Sampling() if self._greedy else None
+        self._segments = {
+            k: _segment(replace(family.drafting, k=k), found.model, sampling) for k in ks
+        }
+
+    def add(self, answer: Answer) -> None:
+        for k, guesses in self._guesser(answer, list(self._segments)).items():
+            _add(self._segments[k], answer.request.id, guesses.outcomes(k), len(answer.tokens))
+
+    def rows(self) -> list[Row]:
+        doubts = (
+            self.family.doubt,
+            SAMPLED * (not self._greedy),
+            NO_PROMPT_IDS * (not all(answer.has_prompt for answer in self._answers)),
+            OVERLAPPED * (isinstance(self._guesser, Suffix) and self._guesser.overlapped),
+        )
+        return [
+            Row(one.drafting, figures_of(Session(), one), tuple(filter(None, doubts)), self.family)
+            for one in self._segments.values()
+        ]
 
 
 def lower_k_rows(session: Session, source: Segment, ks: Sequence[int]) -> Iterator[Row]:

@@ -16,8 +16,8 @@ from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
 from specview.sessions.tally import Tally
-from specview.sessions.whatif.answers import Answer, Answers, Progress, answers_of, no_progress
-from specview.sessions.whatif.rows import Row, lower_k_rows, replayed_rows
+from specview.sessions.whatif.answers import Answers, Progress, answers_of, no_progress
+from specview.sessions.whatif.rows import Replay, Row, lower_k_rows
 from specview.sessions.whatif.settings import USUAL_KS, Family, ngram_families, suffix_family
 
 WORTH_MEASURING = 1.05  # tokens a round; below that, no drafter earns its cost
@@ -40,8 +40,10 @@ class WhatIf:
         """Without k, and as short as tells it from the others."""
         figures, match = (of.figures, of.match) if isinstance(of, Row) else (of, "")
         everything = [*(row.figures for row in self.rows), *self.recorded]
-        several = len({one.drafter for one in everything if one.method == figures.method}) > 1
-        drafter = (figures.drafter or "").rstrip("/").rpartition("/")[2] * several
+        rivals = {one.drafter or "" for one in everything if one.method == figures.method}
+        drafter = (figures.drafter or "") * (len(rivals) > 1)
+        if len({*map(_last_part, rivals)}) == len(rivals):
+            drafter = _last_part(drafter)
         return " ".join(filter(None, (figures.method or "the drafter", drafter, match)))
 
     @property
@@ -119,19 +121,17 @@ def what_if(
     """`estimated` picks the recorded drafters whose lower ks are wanted."""
     answers = answers or answers_of(session, progress)
     families = usual_families(session, answers) if families is None else families
-    rows, done = list[Row](), 0
-    total = len(families) * sum(len(answer.tokens) for answer in answers.answers)
-
-    def advance(answer: Answer) -> None:
-        nonlocal done
+    replays = [Replay(family, answers, ks or USUAL_KS) for family in families if answers.answers]
+    total, done, rows = len(replays) * answers.tokens, 0, list[Row]()
+    for answer, replay in itertools.product(answers.answers, replays):
+        progress("replaying", done / total)
+        replay.add(answer)
         done += len(answer.tokens)
-        progress(f"replaying {family.drafting.method}", done / total)
-
-    for family in families:
-        tried = replayed_rows(family, answers, ks or USUAL_KS, advance)
-        rows += tried if ks else _while_k_gains(tried)
+    for replay in replays:
+        rows += replay.rows() if ks else _while_k_gains(replay.rows())
     drafted = [one for one in session.segments.values() if one.tally.drafted]
-    replayed = {_drafter(row.drafting) for row in rows if row.exact}
+    replayed = {_drafter(row.drafting) for row in rows if row.exact or not row.drafting.copies}
+    too_high = []
     for source in _longest_drafts(session):
         drafting, top = source.drafting, len(source.tally.accepted_at)
         if estimated(drafting) and _drafter(drafting) not in replayed:
@@ -140,11 +140,17 @@ def what_if(
             }
             lower = {k for k in ks or {*USUAL_KS, 2, top - 1} - ran if k and k < top}
             rows += lower_k_rows(session, source, sorted(lower))
+            if ks and max(ks) >= top and not drafting.copies:
+                name = drafting.method or "the drafter"
+                too_high.append(
+                    f"The rounds of {name} tell only of a k below {top}. For another, replay it "
+                    "with --method M=DRAFTER."
+                )
     rows, on_speed = _with_speedups(session, rows)
     timed = all(row.speedup is not None for row in rows)
     rows.sort(key=lambda row: (-(row.speedup or 0) * timed, -row.per_round, row.drafting.k))
     doubts = dict.fromkeys(doubt for row in rows for doubt in row.doubts)
-    notes = [*(answers.notes() if families else ()), *doubts, *on_speed]
+    notes = [*(answers.notes() if families else ()), *doubts, *too_high, *on_speed]
     found = WhatIf(rows, [figures_of(session, one) for one in drafted], answers, notes)
     if len(answers.answers) > 1 and any(row.drafting.method == "suffix" for row in found.picks):
         notes.append(_SUFFIX_IN_A_SWEEP)
@@ -216,3 +222,7 @@ def _with_speedups(session: Session, rows: list[Row]) -> tuple[list[Row], list[s
 
 def _drafter(drafting: Drafting) -> tuple[str | None, str | None]:
     return drafting.method, drafting.drafter
+
+
+def _last_part(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]

@@ -1,0 +1,167 @@
+"""Model drafters, replayed over recorded answers for `specview whatif`.
+
+The text is known, so nothing is generated: a model reads each answer in one pass.
+"""
+
+import difflib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import torch
+import transformers
+
+from specview.engine.builtin.checkpoints.checkpoint import Checkpoint
+from specview.engine.builtin.checkpoints.device import best_device, pick_dtype
+from specview.engine.builtin.checkpoints.head_checkpoint import HeadCheckpoint
+from specview.engine.builtin.checkpoints.loading import check_fit, load
+from specview.engine.builtin.decoding.sampler import Sampler
+from specview.engine.builtin.decoding.text import Vocabulary
+from specview.engine.builtin.heads.dflash import DFlash
+from specview.engine.builtin.heads.head import Head, HeadDrafter
+from specview.engine.builtin.loaded_drafters import LoadedDrafters
+from specview.engine.builtin.models.reader import Model, Reader
+from specview.engine.builtin.models.threads import ThreadGovernor
+from specview.engine.hub import Report
+from specview.sessions.catalogue import same_model
+from specview.sessions.errors import SpecviewError
+from specview.sessions.settings import Drafting, Sampling
+from specview.sessions.whatif.answers import UNKNOWN_TOKEN, Answer, Answers, as_string
+from specview.sessions.whatif.guesses import Guesses, right_tokens
+from specview.sessions.whatif.settings import Family
+
+_ROWS_AT_ONCE = 128  # of logits, each as wide as the vocabulary
+_TRIED_FIRST = 2  # most drafts fail by then, and the rest need not be worked out
+_TOKENS_COMPARED, _ALIKE = 100, 0.7
+
+
+class Replayer:
+    def __init__(
+        self, answers: Answers, dtype: str | None, trust_remote_code: bool, report: Report
+    ) -> None:
+        """Fetches no weights. `answers` then holds those that a model can read."""
+        transformers.logging.disable_progress_bar()
+        self._report, self._threads = report, ThreadGovernor()
+        self._checkpoint = Checkpoint(answers.model, trust_remote_code, report)
+        self._device = best_device()
+        self._dtype = pick_dtype(dtype, self._device, self._checkpoint.config)
+        self._taps: set[int] = set()
+        self._last_read: tuple[Answer, Reader] | None = None
+        self._check_tokenizer(answers)
+        self.answers = self._readable(answers)
+
+    def family(self, drafting: Drafting) -> Family:
+        """Loads the drafter, or refuses it. Only a head needs the target's weights."""
+        described = LoadedDrafters(self._checkpoint, self._load, self._report).describe(drafting)
+        if isinstance(described, HeadCheckpoint):
+            head = described.load(self._target)
+            self._taps.update(head.taps)
+            guesser = partial(self._guesses_of_head, head)
+        else:
+            assert described
+            guesser = partial(self._guesses_of_model, self._load(described))
+        launch, name = self.answers.launch, self._checkpoint.name
+        author = launch.started.model if launch else name
+        doubt = f"{author} wrote these answers, and {name} would have written others."
+        return Family(drafting, lambda: guesser, "" if same_model(author, name) else doubt)
+
+    @torch.inference_mode()
+    def _guesses_of_model(
+        self, model: Model, answer: Answer, ks: Sequence[int]
+    ) -> dict[int, Guesses]:
+        """While a draft is right, its model has read just what the answer holds."""
+        self._threads.adjust()
+        tokens = [min(ord(token), model.vocabulary - 1) for token in answer.with_prompt()]
+        first, last = len(tokens) - len(answer.tokens), min(len(tokens), model.context_length) - 1
+        reader, choices = model.reader(), UNKNOWN_TOKEN  # the prefill's token is not drafted
+        for start in range(first, last, _ROWS_AT_ONCE):
+            end = min(start + _ROWS_AT_ONCE, last)
+            logits = reader.logits(tokens[:end], end - start)[:, : self._checkpoint.vocabulary]
+            choices += as_string(logits.argmax(-1).tolist())
+        drafts, widest = [""] * len(answer.tokens), max(ks)
+        for at in range(1, len(choices)):
+            known = right_tokens(choices[at : at + widest], answer.tokens, at) + 1
+            drafts[at] = choices[at : at + min(known, widest)].ljust(widest, UNKNOWN_TOKEN)
+        return dict.fromkeys(ks, Guesses(answer.tokens, drafts))
+
+    @torch.inference_mode()
+    def _guesses_of_head(self, head: Head, answer: Answer, ks: Sequence[int]) -> dict[int, Guesses]:
+        """It drafts only where a round of some k starts."""
+        tokens, count = list(map(ord, answer.with_prompt())), len(answer.tokens)
+        drafter, greedy = HeadDrafter(head, self._having_read(answer, tokens)), Sampler(Sampling())
+        drafts, next_round = {k: [""] * count for k in ks}, dict.fromkeys(ks, 1)
+
+        def propose(at: int, k: int) -> str:
+            return as_string(drafter.propose(tokens[: len(tokens) - count + at], k, greedy).tokens)
+
+        while (at := min(next_round.values())) < count:
+            self._threads.adjust()
+            due = [k for k in ks if next_round[k] == at]
+            if isinstance(head, DFlash):  # a block of another width has other guesses
+                proposed = {k: propose(at, k) for k in due}
+            else:
+                draft = propose(at, min(max(due), _TRIED_FIRST))
+                if len(draft) < max(due) and answer.tokens.startswith(draft, at):
+                    draft = propose(at, max(due))
+                proposed = {k: draft[:k].ljust(k, UNKNOWN_TOKEN) for k in due}
+            for k, draft in proposed.items():
+                drafts[k][at] = draft
+                next_round[k] += right_tokens(draft, answer.tokens, at) + 1
+        return {k: Guesses(answer.tokens, drafts[k]) for k in ks}
+
+    def _having_read(self, answer: Answer, tokens: list[int]) -> Reader:
+        """The target's one pass, which every head shares."""
+        if not (self._last_read and self._last_read[0] is answer):
+            self._last_read = answer, self._target.reader()
+            self._last_read[1].states(tokens[:-1], sorted(self._taps), len(tokens) - 1)
+        return self._last_read[1]
+
+    @cached_property
+    def _target(self) -> Model:
+        return self._load(self._checkpoint)
+
+    def _load(self, checkpoint: Checkpoint) -> Model:
+        self._threads.adjust()
+        check_fit([checkpoint], self._device, self._dtype)
+        return load(checkpoint, self._device, self._dtype, self._report)
+
+    def _check_tokenizer(self, answers: Answers) -> None:
+        """The recording holds text as well as ids, so the two can be compared."""
+        target, answer = self._checkpoint, max(answers.answers, key=lambda one: len(one.tokens))
+        if target.tokenizer is None:
+            message = f"{target.name} has no tokenizer files."
+            raise SpecviewError(message, "Put the model's tokenizer.json beside it.")
+        largest = max(max(one.with_prompt()) for one in answers.answers)
+        if ord(largest) < target.vocabulary:
+            ids = list(map(ord, answer.tokens[:_TOKENS_COMPARED]))
+            ours = target.tokenizer.decode(ids, skip_special_tokens=True)
+            theirs = answer.request.text[: len(ours)]
+            if difflib.SequenceMatcher(None, ours, theirs, autojunk=False).ratio() >= _ALIKE:
+                return
+        raise SpecviewError(
+            f"The recording's token ids are not those of {target.name}'s tokenizer.",
+            "Name the model that wrote these answers with --model.",
+        )
+
+    def _readable(self, found: Answers) -> Answers:
+        vocabulary, answers, left_out = Vocabulary(self._checkpoint.tokenizer), [], Counter[str]()
+        for answer in found.answers:
+            started = answer.request.started
+            if started.prompt.messages and not answer.has_prompt:
+                ids = tuple(vocabulary.encode(started.prompt, False, None)[0])
+                answer = replace(
+                    answer, templated=ids, has_prompt=len(ids) == started.prompt_tokens
+                )
+            if started.lacks:
+                left_out["with images, LoRA or embeddings, which a model cannot read again"] += 1
+            elif not answer.prompt_ids:
+                left_out["with no prompt, which a model drafter needs"] += 1
+            elif len(answer.prompt_ids) + len(answer.tokens) > self._checkpoint.context_length:
+                left_out[f"beyond the context of {self._checkpoint.name}"] += 1
+            else:
+                answers.append(answer)
+        if not answers:
+            causes = "; ".join(left_out)
+            raise SpecviewError(f"There are only answers {causes}.", "Record other traffic.")
+        return replace(found, answers=answers, left_out=found.left_out + left_out)

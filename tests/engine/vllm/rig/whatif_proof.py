@@ -1,0 +1,102 @@
+"""What-if rounds from a recording with no drafter, against a real launch at each k.
+
+Twelve launches, so `make test-whatif` runs it and `make test` does not. WHATIF_RECORDINGS names a
+folder in which the launches' recordings are kept from one run to the next.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from specview.engine.builtin.replaying import Replayer
+from specview.sessions import load
+from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.sessions.whatif.answers import UNKNOWN_TOKEN, answers_of, as_string
+from specview.sessions.whatif.rounds import replayed_rounds
+from specview.sessions.whatif.settings import ngram_families, ngram_options, suffix_family
+from specview.sessions.whatif.table import what_if
+from tests.rig import LARGE, SMALL, rig_options
+from tests.support.driver import Driver
+from tests.support.made_up import record
+
+pytestmark = pytest.mark.rig
+
+CODE = """def {0}(numbers):
+    total = 0
+    for n in numbers:
+        total += {1}
+    return total"""
+PROMPTS = [
+    *(
+        f"Add a docstring. Reply with only the code.\n\n{CODE.format(*parts)}"
+        for parts in (("add_up", "n"), ("add_squares", "n * n"))
+    ),
+    "Why is the sea salty?",
+    "List the days of the week, each with a sentence that starts 'On that day'.",
+]
+TOKENS, LOW, HIGH = 64, 2, 4
+SETTINGS = {
+    "ngram": (SMALL, Drafting("ngram", options=ngram_options(2, 4))),
+    "suffix": (SMALL, Drafting("suffix")),
+    "draft_model": (LARGE, Drafting("draft_model", SMALL)),
+    "eagle3": (SMALL, Drafting("eagle3", "bundled")),
+    "dflash": (SMALL, Drafting("dflash", "bundled")),
+}
+
+
+@pytest.fixture(scope="module")
+def launched(tmp_path_factory):
+    folder = Path(os.environ.get("WHATIF_RECORDINGS") or tmp_path_factory.mktemp("launches"))
+
+    def session(model, drafting):
+        path = folder / f"{Path(model).name}-{drafting.method}-{drafting.k}.jsonl"
+        if not path.exists():
+            fields = {"model": model, "drafting": drafting, "max_k": drafting.k, "dtype": "float32"}
+            in_turn = model == SMALL and drafting.method in ("none", "suffix")  # suffix remembers
+            fields |= {"concurrency": 1 if in_turn else len(PROMPTS), "probabilities": False}
+            with Driver(rig_options("none", **fields)) as driver:
+                driver.wait_until_ready()
+                for number in [driver.submit(prompt, TOKENS) for prompt in PROMPTS]:
+                    assert driver.finish(number).ended.reason != "error", driver.story()
+            record(path, driver.events)
+        return load(path).session
+
+    return session
+
+
+def family_of(session, answers, drafting):
+    if drafting.method == "ngram":
+        return ngram_families(session, answers.launch, [(2, 4)])[0]
+    if drafting.method == "suffix":
+        return suffix_family(session, answers.launch)
+    return Replayer(answers, "float32", False, lambda _: None).family(drafting)
+
+
+@pytest.mark.parametrize("k", [LOW, HIGH])
+@pytest.mark.parametrize("method", SETTINGS)
+def test_the_rounds_equal_those_of_a_launch_at_that_k(launched, method, k):
+    model, drafting = SETTINGS[method]
+    plain, real = launched(model, NO_DRAFTER), launched(model, replace(drafting, k=k))
+    answers = answers_of(plain)
+    [row] = what_if(plain, answers, [family_of(plain, answers, drafting)], [k]).rows
+    assert row.exact and row.figures.accepted >= 20
+    for answer, request in zip(answers.answers, real.requests.values(), strict=True):
+        assert answer.tokens == as_string(request.token_ids)
+        ours, theirs = replayed_rounds(row, answers, answer.request), request.rounds[1:]
+        assert len(ours) == len(theirs)
+        for one, other in zip(ours[:-1], theirs, strict=False):
+            assert (len(one.draft), one.accepted) == (other.drafted, other.accepted)
+            assert as_string(other.draft_ids).startswith(one.draft.rstrip(UNKNOWN_TOKEN))
+            assert UNKNOWN_TOKEN not in one.draft[: one.accepted + 1]
+
+
+@pytest.mark.parametrize("method", SETTINGS)
+def test_the_estimate_for_a_lower_k_is_within_5_percent_of_a_launch(launched, method):
+    model, drafting = SETTINGS[method]
+    low, high = (launched(model, replace(drafting, k=k)) for k in (LOW, HIGH))
+    [row] = what_if(high, families=[], ks=[LOW]).rows
+    real = low.current_segment.tally.mean_accepted_length
+    print(f"{method}: {row.figures.mean_accepted_length:.3f} ± {row.error} for {real:.3f}")
+    assert row.figures.mean_accepted_length == pytest.approx(real, rel=0.05)
