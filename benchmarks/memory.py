@@ -22,7 +22,7 @@ from specview.engine.source import EngineOptions
 from specview.inspector.app import SpecviewApp
 from specview.inspector.cli import favour_latency
 from specview.inspector.screens.watching.live import LiveScreen
-from specview.inspector.screens.watching.replay import ReplayScreen, Timeline
+from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.sessions import events as ev
 from specview.sessions.recording.player import Player
 from specview.sessions.recording.writer import Recorder
@@ -78,7 +78,7 @@ async def replay(path):
     screen = ReplayScreen(player, playing=False)
     async with SpecviewApp(screen).run_test(size=(140, 45)) as pilot:
         for step in range(20):
-            screen.on_timeline_sought(Timeline.Sought(step / 19))
+            screen._seek(step / 19)
             await pilot.pause()
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from specview.inspector.app import SpecviewApp
 from specview.inspector.cli import favour_latency
-from specview.inspector.screens.watching.replay import ReplayScreen, Timeline
+from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.sessions.recording.player import Player
 from specview.sessions.recording.writer import Recorder
 from tests.support.made_up import made_up_run
@@ -52,7 +52,7 @@ async def seek_around(path):
         for _ in range(SEEKS):
             await pilot.pause()
             began = time.perf_counter()
-            screen.on_timeline_sought(Timeline.Sought(rng.random()))
+            screen._seek(rng.random())
             screen._compositor.render_strips()
             times.append(time.perf_counter() - began)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
