@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain, compress
 from operator import gt, mul
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from specview.sessions.tally import ratio
 
 DIGITS = b"0123456789"
 _MAX_COUNT = 10**12
+_LONGEST_LINE = 1 << 14
+_ZEROED = bytes.maketrans(DIGITS, b"0" * 10)
 _ONLY_NUMBERS = bytes(byte if byte in DIGITS + b"." else 0x20 for byte in range(256))
 _WHOLE = rb":\s*(\d+)(?!\d|[,.]\d)"
 _WORD = rb"(?:\b|(?<=\d)|(?<=tokens)|(?<=/s))"  # lines of one field are joined without a comma
@@ -93,7 +96,8 @@ def read_lines(lines: Sequence[bytes], k: int | None) -> Iterator[Reading | None
 
 
 def _read_alike(lines: Sequence[bytes], k: int | None) -> Sequence[Reading | None]:
-    layout = _layout_of(lines[0]) or _layout_of(lines[-1])
+    first, last = (line[:_LONGEST_LINE].translate(_ZEROED) for line in (lines[0], lines[-1]))
+    layout = _layout_of(first) or _layout_of(last)
     if layout:
         with suppress(ValueError, msgspec.DecodeError):
             return _readings(layout, lines, k)
@@ -131,6 +135,7 @@ def _numbers(text: bytes) -> list[bytes]:
     return text.translate(_ONLY_NUMBERS).split()
 
 
+@lru_cache(maxsize=256)
 def _layout_of(line: bytes) -> _Layout | None:
     def place(found: re.Match[bytes] | None) -> int | None:
         return len(_numbers(line[: found.start(found.lastindex or 0)])) if found else None

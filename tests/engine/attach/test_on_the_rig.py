@@ -36,11 +36,12 @@ def dump_report(address, path):
 
 def bench_serve(port, folder):
     """The figures of what it prints, and of what it saves."""
-    (folder / "prompts.jsonl").write_text(2 * (json.dumps({"prompt": PROMPT}) + "\n"))
+    turns = [{"value": "one two three " * 4}, {"value": "one"}]  # other data sets need pandas
+    (folder / "prompts.json").write_text(json.dumps(2 * [{"conversations": turns}]))
     command = [rig_vllm(), "bench", "serve", "--model", SMALL, "--port", str(port)]
-    command += ["--dataset-name", "custom", "--dataset-path", "prompts.jsonl", "--num-prompts", "2"]
-    command += ["--custom-output-len", "12", "--temperature", "0", "--max-concurrency", "2"]
-    command += ["--save-result", "--result-filename", "saved.json"]
+    command += ["--dataset-name", "sharegpt", "--dataset-path", "prompts.json"]
+    command += ["--sharegpt-output-len", "8", "--temperature", "0", "--max-concurrency", "2"]
+    command += ["--num-prompts", "2", "--save-result", "--result-filename", "saved.json"]
     with (folder / "printed.txt").open("w") as printed:
         subprocess.run(command, stdout=printed, cwd=folder, env=os.environ | RIG_ENV, check=True)
     reports = (
