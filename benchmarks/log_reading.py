@@ -59,19 +59,21 @@ def _newest_first() -> Lines:
 
 
 def _llama_cpp() -> Lines:
-    slot = "0.06.896.015 I slot print_timing: id  1 | task 0 |"
     timing = "eval time =    2296.72 ms /   256 tokens (    8.97 ms per token,   111.46 tokens/s)"
     lines = [f"prompt {timing}", timing, "total time =    2596.83 ms /   276 tokens"]
     lines += ["draft acceptance = 0.64479 (  167 accepted /   259 generated), mean len =  2.92"]
     lines += ["processing task, is_child = 0", "stop processing: n_tokens = 275, truncated = 0"]
-    return itertools.repeat(("".join(f"{slot} {line}\n" for line in lines), 259))
+    for task in itertools.count():
+        slot = f"{task}.06.896.015 I slot print_timing: id  1 | task {task} |"
+        yield "".join(f"{slot} {line}\n" for line in lines), 259
 
 
-_SGLANG = (
-    "[2026-01-02 03:04:05 TP0] Decode batch, #running-req: 3, #token: 186, token usage: 0.00, "
-    "accept len: 2.20, accept rate: 0.40, cuda graph: True, gen throughput (token/s): 90.50, "
-    "#queue-req: 0\n"
-)
+def _sglang() -> Lines:
+    batch = "Decode batch, #running-req: 3, #token: 186, token usage: 0.00, accept len: 2.20, "
+    batch += "accept rate: 0.40, cuda graph: True, gen throughput (token/s): 90.50, #queue-req: 0"
+    for second in itertools.count():
+        yield f"[{time.strftime('%F %T', time.gmtime(second))} TP0] {batch}\n", 0
+
 
 LOGS: dict[str, Callable[[], Lines]] = {
     "a busy server": lambda: _windows(7, _busy_server),
@@ -83,7 +85,7 @@ LOGS: dict[str, Callable[[], Lines]] = {
     "a server that refuses requests": lambda: _windows(7, _refusing_server),
     "newest first": _newest_first,
     "llama.cpp": _llama_cpp,
-    "SGLang": lambda: itertools.repeat((_SGLANG, 0)),
+    "SGLang": _sglang,
 }
 
 

@@ -26,7 +26,7 @@ _QUOTED = re.compile(
     r"(?:Mean acceptance length|Per-position acceptance rate|(?:Avg )?Draft acceptance rate)"
     r": ?\d+\.\d+%?(?=,|[A-Z]|[\s`]*$)"
 )
-_ANSWER_TIME = re.compile(r"(?<!prompt )eval time = *(\d{1,9}\.\d+) ms / *(\d{1,9}) ")
+_ANSWER_TIME = re.compile(r" *(\d{1,9}\.\d+) ms / *(\d{1,9}) ")
 _ROCM = ("platform rocm", "rocm.py", "+rocm", "/opt/rocm", "ROCM_ATTN", "ROCM_AITER", "VLLM_ROCM_")
 _WITHOUT_DIGITS = dict.fromkeys(DIGITS)
 _LINES_OF_A_START, _LINES_AFTER_AN_ERROR = 5000, 6
@@ -98,8 +98,11 @@ class _Reader:
     def _read_lines(self, lines: list[str]) -> None:
         if not self._watching:  # most of a busy server's log
             lines = [line for line in lines if _REQUEST not in line]
-        # Each sign takes a pass over the text, so the frequent lines are taken out first.
+        # Each sign takes a pass over the text, so the frequent lines are taken out first, and
+        # those that differ only in their digits count once.
         rest = "\n".join([one for one in lines if _SPEC not in one and _THROUGHPUT not in one])
+        distinct = set(rest.encode("latin-1").translate(None, DIGITS).split(b"\n"))
+        rest = b"\n".join(distinct).decode("latin-1")
         shapes = [(sign, read) for sign, read in self._shapes if sign in rest]
         troubled = any(sign in rest for sign in trouble.SIGNS)
         if not self._timeline.on_rocm and ("rocm" in rest or "ROCM" in rest):
@@ -169,10 +172,11 @@ class _Reader:
 
     def _read_sglang_window(self, line: str) -> bool:
         head, _, body = line.partition("Decode batch")
-        server = self._server(head, SGLANG)
+        prefix, _, own = head.rpartition("[")
+        server = self._server(prefix, SGLANG)
         acceptance, _, speed = body.partition("(token/s):")
         if (tokens_per_second := _number(speed.partition(",")[0])) is not None:
-            rank = head.rpartition("DP")[2][:2] if "DP" in head else ""
+            rank = own.partition("DP")[2][:2] if "DP" in own else ""
             server.add_throughput(rank, tokens_per_second, True)
         if "accept" in acceptance:
             server.add_metrics(head, acceptance)
@@ -186,20 +190,24 @@ class _Reader:
     def _read_llama_cpp_answer(self, line: str) -> bool:
         head, _, body = line.partition("draft acceptance ")
         if counted := "generated" in body:
-            server = self._server(head, LLAMA_CPP)
-            server.add_metrics(head, body.replace(" ", ""))  # its padding would make many shapes
+            # Its padding would make many shapes.
+            self._llama_cpp(head).add_metrics(head, body.replace(" ", ""))
         return counted
 
     def _read_llama_cpp_positions(self, line: str) -> bool:
         head, sign, body = line.partition("acc per pos")
-        self._server(head, LLAMA_CPP).extend_metrics(f", {sign}{body}")
+        self._llama_cpp(head).extend_metrics(f", {sign}{body}")
         return True
 
     def _read_llama_cpp_time(self, line: str) -> bool:
-        if found := _ANSWER_TIME.search(line):
-            server = self._server(line[: found.start()], LLAMA_CPP)
-            server.add_answer(int(found[2]), float(found[1]) / 1000)
+        head, _, body = line.partition("eval time =")
+        if not head.endswith("prompt ") and (found := _ANSWER_TIME.match(body)):
+            self._llama_cpp(head).add_answer(int(found[2]), float(found[1]) / 1000)
         return True
+
+    def _llama_cpp(self, head: str) -> ServerLog:
+        """Without its own time and task, a prefix is one that was seen before."""
+        return self._server(head.partition("slot ")[0].rstrip("0123456789. I"), LLAMA_CPP)
 
     def _server(self, head: str, program: str) -> ServerLog:
         server = self.processes.heard(head)[0]

@@ -199,7 +199,7 @@ class ServerLog:
         lines, self._waiting = self._waiting[:count], self._waiting[count:]
         text = "\n".join([line[1].partition('"')[0] for line in lines])  # a JSON line goes on
         for start, colour in _COLOURS.items():
-            if start[0] in text:
+            if start[0] in text and start in text:
                 text = colour.sub("", text)
         head, _, throughputs = lines[-1]
         self._timeline.advance(head, count)
