@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from specview.engine.sweep.hopeless import HOPELESS
 from specview.engine.sweep.outcome import Outcome, Row
 from specview.engine.sweep.plan import MAX_CATEGORIES, SweepPlan, batches, by_category
 from specview.sessions.analysis.latency import Latency
@@ -61,6 +62,12 @@ def doubts(outcome: Outcome) -> Iterator[str]:
 def limits(outcome: Outcome) -> Iterator[str]:
     """How far the method reaches."""
     plan = outcome.plan
+    if outcome.skipped:
+        names = joined([plan.name(one) for one in outcome.skipped], _SETTINGS_NAMED)
+        yield (
+            f"--fast skipped {names}, with the lower ks not shown. A what-if over the baseline's "
+            f"answers gives under {HOPELESS} tokens a round."
+        )
     yield from batch_cautions(plan)
     if outcome.comparisons and plan.servers:
         yield "Intervals come from pairs of passes. They do not show how two starts differ."

@@ -87,6 +87,7 @@ class Outcome:
     rows: tuple[Row, ...]
     complete: bool
     failures: int
+    skipped: tuple[Setting, ...] = ()  # by --fast, as hopeless
 
     def at(self, load: Point) -> list[Row]:
         return [row for row in self.rows if row.setting.load == load]
@@ -201,7 +202,7 @@ def conclude(plan: SweepPlan, session: Session, failures: Failures) -> Outcome:
                 slo=plan.slo,
             )
         rows.append(row)
-    return Outcome(plan, tuple(rows), not state.jobs, len(failures))
+    return Outcome(plan, tuple(rows), not state.jobs, len(failures), tuple(state.skipped))
 
 
 def _gain(sizes: dict[int, list[Comparison]]) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from specview.engine.sweep.hopeless import is_hopeless
 from specview.engine.sweep.plan import AS_IT_RUNS, Setting, SweepPlan, families, with_k
 from specview.sessions.analysis.advice.curves import predict_from
 from specview.sessions.analysis.advice.model import best_k, ks_to_launch
@@ -40,7 +41,7 @@ class Progress(NamedTuple):
 
 class SweepState:
     def __init__(self, plan: SweepPlan, session: Session, failed: Collection[Setting] = ()) -> None:
-        self._plan, self._failed = plan, failed
+        self._plan, self._session, self._failed = plan, session, failed
         self._segments: dict[Setting, set[int]] = {}
         for one in session.segments.values():
             workload = plan.workloads.get(one.started.variant)
@@ -54,6 +55,7 @@ class SweepState:
             if one.conditions.workload == plan.workloads.get(one.conditions.variant)
         }
         self.picks: dict[Setting, float | None] = {}  # the advisor's, with what it predicts
+        self.skipped: list[Setting] = []  # hopeless, by a what-if; each at its largest k
         self.undecided = 0  # picks that wait for their launches
         self.settings = self._fast_settings() if plan.fast else plan.settings
         # Every setting once before any twice, so that a drift over time favours none.
@@ -109,9 +111,24 @@ class SweepState:
     def _fast_settings(self) -> list[Setting]:
         settings = []
         for load in self._plan.loads:
-            for family in families([one for one in self._plan.settings if one.load == load]):
-                settings += family if family[0].is_baseline else self._fast_family(family)
+            here = families([one for one in self._plan.settings if one.load == load])
+            rivals = [family for family in here if not family[0].is_baseline]
+            hopeless = [family for family in rivals if self._is_hopeless(family)]
+            for family in here:
+                if family not in hopeless:
+                    settings += family if family[0].is_baseline else self._fast_family(family)
+                    continue
+                # A verdict needs one measured rival.
+                kept = family[: hopeless == rivals and family is hopeless[0]]
+                settings += kept
+                self.skipped += family[len(kept) :][-1:]
         return settings
+
+    def _is_hopeless(self, family: list[Setting]) -> bool:
+        largest, baseline = family[-1], family[0].baseline
+        if self._passes(baseline, 0) or self.measured(largest) or largest in self._failed:
+            return False
+        return is_hopeless(self._session, largest, self.segments(baseline))
 
     def _fast_family(self, family: list[Setting]) -> list[Setting]:
         """The ends of the range that work, then the advisor's pick between them."""

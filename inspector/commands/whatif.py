@@ -15,10 +15,10 @@ from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
 from specview.sessions.whatif.answers import Answers, answers_of
+from specview.sessions.whatif.guesses import LONGEST_DRAFT
 from specview.sessions.whatif.settings import LONGEST_MATCH, Family, ngram_families, suffix_family
 from specview.sessions.whatif.table import WhatIf, what_if
 
-_LONGEST_DRAFT = 255  # a draft's length is kept in a byte
 _RECORD = (
     "Record some traffic with `specview run --save FILE` or `specview attach --probe`, without "
     "--no-text."
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="M[=DRAFTER]",
         help="default: ngram, suffix, and lower ks of what ran; may repeat",
     )
-    add("-k", type=whole_list(1, _LONGEST_DRAFT), default=[], metavar="LIST", help="as in 1,3,7")
+    add("-k", type=whole_list(1, LONGEST_DRAFT), default=[], metavar="LIST", help="as in 1,3,7")
     add(
         "--match-length",
         type=_match_length,

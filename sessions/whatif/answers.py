@@ -70,9 +70,12 @@ class Answers:
             yield f"Left out {plural(count, 'answer')} {cause}."
 
 
-def answers_of(session: Session, progress: Progress = no_progress) -> Answers:
+def answers_of(
+    session: Session, progress: Progress = no_progress, requests: list[Request] | None = None
+) -> Answers:
     answers, left_out = [], Counter[str]()
-    requests = [request for request in requests_served(session) if request.tokens > 1]
+    served = requests_served(session) if requests is None else requests
+    requests = [request for request in served if request.tokens > 1]
     newest = launch_of(session, requests[-1]) if requests else session.launch
     for done, request in enumerate(requests):
         progress("reading the answers", done / len(requests))

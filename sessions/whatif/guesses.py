@@ -10,6 +10,8 @@ from typing import NamedTuple
 from specview.sessions.tally import Tally
 from specview.sessions.whatif.answers import Answer
 
+LONGEST_DRAFT = 255  # a length is kept in a byte
+
 
 class Replayed(NamedTuple):
     """One round."""

@@ -1,0 +1,52 @@
+"""The launches that `--fast` can save, by a what-if over the baseline's answers."""
+
+from weakref import WeakKeyDictionary
+
+from specview.engine.methods import METHODS
+from specview.engine.sweep.plan import Setting
+from specview.sessions.request import Request
+from specview.sessions.session import Session
+from specview.sessions.settings import Drafting
+from specview.sessions.whatif.answers import answers_of
+from specview.sessions.whatif.guesses import LONGEST_DRAFT
+from specview.sessions.whatif.rows import OVERLAPPED, SAMPLED, Replay
+from specview.sessions.whatif.settings import match_lengths, ngram_families, suffix_family
+
+HOPELESS = 1.02  # tokens a round: even a free drafter would then gain less than two starts differ
+
+_known = WeakKeyDictionary[Session, dict[tuple[Setting, frozenset[int]], bool]]()
+
+
+def is_hopeless(session: Session, setting: Setting, baseline_segments: set[int]) -> bool:
+    """A lower k gives no more tokens a round, so the largest decides for them all."""
+    known, key = _known.setdefault(session, {}), (setting, frozenset(baseline_segments))
+    if key not in known:
+        gives = _tokens_a_round(session, setting.drafting, baseline_segments)
+        known[key] = gives is not None and gives < HOPELESS
+    return known[key]
+
+
+def _tokens_a_round(session: Session, drafting: Drafting, segments: set[int]) -> float | None:
+    """None where a replay would need a model, or be in doubt."""
+    if drafting.method not in ("ngram", "suffix") or not drafting.k or drafting.k > LONGEST_DRAFT:
+        return None
+    if not all(
+        key.startswith(METHODS[drafting.method].option_prefixes) for key in drafting.options
+    ):
+        return None
+    longest: dict[int, Request] = {}  # each prompt is repeated, and cut short in the warm-up
+    for request in session.requests.values():
+        if segments.intersection(request.segments):
+            key = hash(request.prompt_ids)
+            longest[key] = max(longest.get(key, request), request, key=lambda one: one.tokens)
+    found = answers_of(session, requests=list(longest.values()))
+    if found.left_out or not found.answers:
+        return None
+    family = suffix_family(session, found.launch)
+    if drafting.method == "ngram":
+        [family] = ngram_families(session, found.launch, [match_lengths(drafting, found.launch)])
+    replay = Replay(family, found, [drafting.k])
+    for answer in found.answers:
+        replay.add(answer)
+    [row] = replay.rows()
+    return None if set(row.doubts) - {SAMPLED, OVERLAPPED} else row.per_round
