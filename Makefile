@@ -7,7 +7,7 @@ export SPECVIEW_RIG
 BIN := .venv/bin
 
 .PHONY: run test test-fast test-whatif test-older test-lowest lint format rig bench fuzz check-gpu \
-	check-wheel check-install examples demo screenshot
+	check-wheel check-install drafters examples demo screenshot
 
 run: .venv/app
 	@$(BIN)/specview $(ARGS)
@@ -51,6 +51,11 @@ bench: .venv/dev
 fuzz: .venv/dev
 	$(BIN)/pip install --quiet atheris
 	$(BIN)/python -m tests.fuzz $(ARGS)
+
+# About two hours of one core. A run that was stopped goes on from what WORK holds.
+WORK ?= build/drafters
+drafters: .venv/app
+	OMP_NUM_THREADS=1 $(BIN)/python -m scripts.drafters $(WORK) $(ARGS)
 
 examples: .venv/app
 	$(BIN)/python scripts/make_examples.py

@@ -7,6 +7,8 @@ import argparse
 import itertools
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -24,29 +26,36 @@ def gigabytes() -> float:
     return sum(process.memory_info().rss for process in (ours, *ours.children())) / 1e9
 
 
+@contextmanager
+def watching_memory() -> Iterator[list[float]]:
+    readings, done = [], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            with suppress(psutil.NoSuchProcess):
+                readings.append(gigabytes())
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield readings
+    finally:
+        done.set()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--answers", type=int, default=20)
     parser.add_argument("--tokens", type=int, default=24)
     args = parser.parse_args()
     prompts = itertools.islice(itertools.cycle(bundled_prompts()), args.answers)
-    readings, done = [], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.02):
-            readings.append(gigabytes())
-
     drafting = Drafting("draft_model", DEFAULT_DRAFTER, 4)
-    with Driver(EngineOptions("torch", DEFAULT_TARGET, drafting, dtype="float32")) as driver:
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
+    options = EngineOptions("torch", DEFAULT_TARGET, drafting, dtype="float32")
+    with watching_memory() as readings, Driver(options) as driver:
         driver.wait_until_ready()
         after = []
         for prompt in prompts:
             assert driver.ask(prompt.text, args.tokens).tokens, driver.story()
             after.append(gigabytes())
-        done.set()
-        watcher.join()
 
     peak, growth = max(readings), after[-1] / after[0]
     print(f"peak, loading included   {peak:.2f} GB  (goal: under {GOAL_GB:g})")

@@ -85,8 +85,8 @@ class Backend:
             raise UsageError(f"Unknown method '{name}'.", advice)
         if not self.has(name):
             raise UsageError(
-                f"The {self.title} has {', '.join(self.methods or ())}. The others need vLLM.",
-                f"{name} needs vLLM on PATH, or --vllm PATH. Or pick one of those methods.",
+                f"{name} needs vLLM. The {self.title} has {', '.join(self.methods or ())}.",
+                "Put vLLM on PATH, or give --vllm PATH. Or pick one of those methods.",
             )
         method = method_named(name)
         if method.lacks_drafter(drafting):

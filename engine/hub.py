@@ -158,8 +158,8 @@ class ModelFiles:
         self.folder = _whole_folder(name, tokenizer) or self._download_small_files()
         self.has_tokenizer = _has_tokenizer(self.folder)
 
-    def config(self) -> dict[str, Any]:
-        return dict(json.loads((self.folder / "config.json").read_bytes()))
+    def config(self) -> Any:
+        return json.loads((self.folder / "config.json").read_bytes())
 
     def download_weights(self) -> None:
         if not self._missing:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from specview.engine import bundled
 from specview.engine.methods import canonical_name, method_named
 from specview.engine.source import Source
 from specview.sessions import events as ev
@@ -26,6 +27,8 @@ class Change:
             if self.k or self.drafter:
                 raise UsageError("There is no drafter, so no k to change.", "Name a method too.")
             return NO_DRAFTER
+        if any(map(bundled.drafting_like, (current, *known))):
+            known = (*known, *bundled.DRAFTINGS.values())
         drafters = (d.drafter for d in (current, *known) if d.method == method)
         drafter = self.drafter or next(drafters, None)
         k = (current.k or method_named(method).default_k) if self.k is None else self.k

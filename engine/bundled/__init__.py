@@ -21,9 +21,18 @@ DRAFTINGS = {
 }
 
 
+def drafts_for(target: str) -> bool:
+    return target.lower() == TARGET.lower()
+
+
 def drafting_like(drafting: Drafting) -> Drafting | None:
     """The bundled drafter that it names, at its usual k."""
     return DRAFTINGS.get(drafting.method or "") if drafting.drafter == NAME else None
+
+
+def unless_ours(drafting: Drafting) -> str | None:
+    """Its drafter, if that is one to look for on disk or on the hub."""
+    return None if drafting.drafter == NAME else drafting.drafter
 
 
 def check(drafting: Drafting, target: str) -> None:
@@ -33,7 +42,7 @@ def check(drafting: Drafting, target: str) -> None:
     if drafting.method and drafting.method not in DRAFTINGS:
         message = f"There is no bundled drafter for {drafting.method}, only {', '.join(DRAFTINGS)}."
         raise UsageError(message, working_pair("eagle3"))
-    if target.lower() != TARGET.lower():
+    if not drafts_for(target):
         message = f"The bundled drafters were trained for {TARGET}, and cannot draft for {target}."
         raise UsageError(message, working_pair(drafting.method or "eagle3"))
 

@@ -59,6 +59,11 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
     for model in (options.model, drafting.drafter):
         if model and model.startswith(("/", "./", "../")) and not os.path.exists(model):
             yield Problem(f"There is no folder {model}.", "Check the path.", not _wrapped(options))
+    if bundled.drafting_like(drafting) and options.launcher:
+        yield Problem(
+            f"Behind the launcher, vLLM must see {bundled.folder(method)} at that same path.",
+            "In a container, mount it and the Hugging Face cache, which it links to.",
+        )
     if SCHEDULE in drafting.options and (reason := _refuses_schedule(options)):
         yield Problem(f"{SCHEDULE} is likely to stop the start: {reason}.", "Take it out.")
     target = Config.read(options.model)

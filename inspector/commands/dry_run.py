@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from specview.engine import hub
+from specview.engine import bundled, hub
 from specview.engine.backends import BACKENDS
 from specview.engine.preflight.config import launch_k
 from specview.engine.source import EngineOptions
@@ -24,6 +24,8 @@ def print_launch(options: EngineOptions) -> None:
         if drafting.method != "none" and k != drafting.k:
             print(f"It is launched at k={k}, so that k can go up with no restart.")
             options = replace(options, drafting=structs.replace(drafting, k=k))
+        if bundled.drafting_like(drafting):
+            print("specview writes the bundled drafter's folder the first time that it runs it.")
         if options.launcher:
             print(printable(hide_secrets(f"It is started behind: {options.launcher}")))
         print(printable(backend.deploy_command(options)))
@@ -39,7 +41,7 @@ def preflight(launches: Iterable[EngineOptions]) -> list[Problem]:
         for options in launches:
             backend = BACKENDS[options.engine]
             problems |= dict.fromkeys(backend.check(options))
-            for model in filter(None, (options.model, options.drafting.drafter)):
+            for model in filter(None, (options.model, bundled.unless_ours(options.drafting))):
                 absent = hub.is_hub_id(model) and not hub.local_file(model, "config.json")
                 if absent and backend.serves:
                     unseen[model] = None

@@ -158,7 +158,7 @@ def _add_drafting(group: argparse._ArgumentGroup, sweep: bool) -> None:
         metavar="M[=DRAFTER]",
         help=f"{', '.join(METHODS)}, or any other that your vLLM has; may repeat",
     )
-    add("--drafter", type=text, metavar="ID", help="hub id or folder")
+    add("--drafter", type=text, metavar="ID", help="hub id, folder, or bundled: our tiny ones")
     if sweep:
         add("-k", type=whole_list(0, MAX_K), metavar="LIST", help="draft lengths, as in 1,3,7")
     else:

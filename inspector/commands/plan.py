@@ -59,6 +59,8 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
         )
     prompts, sampling = prompts_from(args, options.model, sweep)
     config_k = config.get(K_KEY) or 0
+    if args.drafter == bundled.NAME and not args.method and "method" not in config:
+        args.method = [*bundled.DRAFTINGS, *(() if sweep else ("ngram",))]
     choices = _choices(args, options, config, None if sweep else args.k)
     if args.k is None and args.max_k is not None and config_k > args.max_k and not sweep:
         warn(f"The config's k of {config_k} is above --max-k {args.max_k}, and is kept.")

@@ -15,12 +15,12 @@ from scripts.drafters.pack import pack
 from scripts.drafters.start import start
 from specview.engine.hub import ModelFiles
 
-BATCHES = 14  # of answers
+BATCHES = 18  # of answers
 RECIPES = {
-    "eagle3": Recipe(steps=1000, tokens=1600, single=0.5, lengths=(2, 2, 3)),
-    "dspark": Recipe(steps=620, tokens=1400, single=0.6, lengths=(2, 3, 3, 4, 4)),
-    "dflash": Recipe(steps=440, tokens=1200, single=0.4, lengths=(1, 2, 3, 4, 4)),
-    "mtp": Recipe(steps=1000, tokens=1600, single=0.7, lengths=(2, 2, 3)),
+    "eagle3": Recipe(steps=1250, tokens=1600, single=0.5, lengths=(2, 2, 3)),
+    "dspark": Recipe(steps=850, tokens=1400, single=0.6, lengths=(2, 3, 3, 4, 4)),
+    "dflash": Recipe(steps=550, tokens=1200, single=0.4, lengths=(1, 2, 3, 4, 4)),
+    "mtp": Recipe(steps=1300, tokens=1600, single=0.7, lengths=(2, 2, 3)),
 }
 
 

@@ -1,8 +1,8 @@
 """The four drafters as they are trained: on many places of many answers at once.
 
-This shares no code with the built-in engine, so tests hold one against the other. Weights have the
-names that vLLM expects. An anchor is a position that the target has read, and whose next token it
-has chosen; `states` yields what goes to the output head for each draft position after it.
+Weights have the names that vLLM expects. An anchor is a position that the target has read, and
+whose next token it has chosen; `states` yields what goes to the output head for each draft position
+after it.
 """
 
 from collections.abc import Iterator

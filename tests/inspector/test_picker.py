@@ -69,7 +69,7 @@ async def test_the_builtin_engine_is_offered_only_what_it_has():
     async with picker(engine="torch") as (pilot, got):
         assert "suffix" not in shown(pilot.app)
         await pilot.press(*"suffix", "enter")
-        assert "need vLLM" in shown(pilot.app)
+        assert "suffix needs vLLM" in shown(pilot.app)
         await pilot.press("escape")
         assert got == [None]
 

@@ -66,7 +66,7 @@ class HeadCheckpoint:
         where = str(build(method, report)) if name == bundled.NAME else name
         self._files = ModelFiles(where, report, tokenizer=False)
         with explained(name):
-            self._config = Config(name, self._files.config())
+            self._config = Config(name, dict(self._files.config()))
             self._check(Config(target.name, target.files.config()))
             self._shape = self._read_shape()
             self.taps = self._read_taps(target.config.num_hidden_layers)

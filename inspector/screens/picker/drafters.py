@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from specview.engine import bundled
 from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.methods import METHODS, method_named
@@ -90,6 +91,10 @@ class DrafterPicker(Picker[Drafting]):
         return entries
 
     def _offers(self) -> Iterator[_Entry]:
+        if bundled.drafts_for(self._model):
+            for drafting in bundled.DRAFTINGS.values():
+                if self._backend.has(drafting.method):
+                    yield "Bundled", drafting
         for method in METHODS.values():
             if method.drafter == "never" and self._backend.has(method.name):
                 yield "No download", Drafting(method.name, None, method.default_k)
@@ -108,6 +113,8 @@ class DrafterPicker(Picker[Drafting]):
         note, detail = "", f"{method.title}: {method.summary}."
         if drafting.method is None:
             detail = "The method is read from the drafter's config."
+        elif bundled.drafting_like(drafting):
+            detail += " A tiny one that comes with specview, for teaching and tests."
         elif pair and pair.speedup:
             note = f"AMD: {pair.speedup:.2f}× at k={pair.best_k}"
             detail = f"AMD's figure, not yours: the mean of four workloads. {CREDIT}"

@@ -2,6 +2,7 @@
 
 import os
 
+from specview.engine import bundled
 from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_TARGET
 from specview.engine.preflight.pairing import local_targets
@@ -12,6 +13,7 @@ from specview.sessions.errors import UsageError
 
 _DETAILS = {
     "The default": "Small enough for any laptop, and it has a drafter of its own family.",
+    "With bundled drafters": "Smaller still. specview comes with a tiny drafter of each method.",
     "On this machine": "In your Hugging Face cache: nothing to download.",
     "From AMD's study": "A large model with trained drafters. It is downloaded on first use.",
     "As typed": "A Hugging Face id, or a folder.",
@@ -30,7 +32,7 @@ class ModelPicker(Picker[str]):
         in_background(self, local_targets, self.add_local)
 
     def rows(self, typed: str) -> list[Row[str]]:
-        groups = {DEFAULT_TARGET: "The default"}
+        groups = {DEFAULT_TARGET: "The default", bundled.TARGET: "With bundled drafters"}
         for model in (*self.local, *self._studied):
             group = "On this machine" if model in self.local else "From AMD's study"
             groups.setdefault(model, group)
@@ -44,6 +46,7 @@ class ModelPicker(Picker[str]):
         return [self._row_of(model, group) for model, group in found]
 
     def _row_of(self, model: str, group: str) -> Row[str]:
-        methods = " · ".join(pair.method for pair in pairs_for(model) if self._has(pair.method))
+        ours = bundled.DRAFTINGS if bundled.drafts_for(model) else ()
+        methods = " · ".join(filter(self._has, (*ours, *(p.method for p in pairs_for(model)))))
         note = "in use" if model == self._current else ""
         return Row(model, group, model, model, methods, note, _DETAILS[group])

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from specview.engine.backends import BACKENDS
+from specview.engine import bundled
+from specview.engine.backends import BACKENDS, BUILTIN
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.gpus.gpu import visible
 from specview.engine.gpus.readers import first_working
@@ -65,6 +66,18 @@ class Offer:
     body: str = ""
 
 
+_FOUR_METHODS = Offer(
+    "methods",
+    "Four drafters, live",
+    "EAGLE-3, MTP, DFlash and DSpark: tiny real drafters for a small model. "
+    "Press m to change between them and n-gram in mid-answer.",
+    (
+        *("run", bundled.TARGET, "--engine", BUILTIN.name, "--drafter", bundled.NAME),
+        *("--prompt", "Explain step by step how to learn a new language."),
+    ),
+)
+
+
 def prompt_offers() -> list[Offer]:
     prompts = bundled_prompts()
     offers = []
@@ -74,7 +87,7 @@ def prompt_offers() -> list[Offer]:
     return [*offers, Offer("your own", "Type it in the app", "Starts with an empty prompt.", ())]
 
 
-def open_offers() -> tuple[list[Offer], SpecviewError | None]:
+def open_offers(engines: Sequence[str]) -> tuple[list[Offer], SpecviewError | None]:
     """Also gives the reason, where the profiles cannot be read."""
     try:
         profiles, trouble = saved_profiles(), None
@@ -82,6 +95,7 @@ def open_offers() -> tuple[list[Offer], SpecviewError | None]:
         profiles, trouble = {}, error
     about = "A tour of speculative decoding on real recordings. It needs no model."
     offers = [Offer("learn", "A ten-minute tour", about, ("learn",))]
+    offers += [_FOUR_METHODS] * bool(BUILTIN.name in engines and bundled.DRAFTINGS)
     for name, args in profiles.items():
         saved = shlex.join(command_without_secrets(args))
         offers.append(Offer("profile", name, saved, ("run", "--profile", name)))

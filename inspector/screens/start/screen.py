@@ -10,7 +10,7 @@ from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.widgets import OptionList, Static
 
-from specview.engine import hub
+from specview.engine import bundled, hub
 from specview.engine.backends import BACKENDS, default_backend
 from specview.engine.builtin.defaults import DEFAULT_TARGET
 from specview.engine.source import EngineOptions
@@ -107,7 +107,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self._setup = Setup(default_backend().name)
         self._missing: list[str] | None = None  # models that cannot be had; None while we look
         self._waiting = False  # Enter came while we looked
-        offers, self._profile_trouble = open_offers()
+        offers, self._profile_trouble = open_offers(self._engines)
         self._prompts = _Offers("Run a prompt", prompt_offers())
         self._others = _Offers("Or open", offers)
 
@@ -180,6 +180,8 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
     @staticmethod
     def _fresh(engine: str, model: str) -> Setup:
         """Another model starts with a drafter that needs no further download."""
+        if bundled.drafts_for(model):
+            return Setup(engine, model, bundled.DRAFTINGS.get("eagle3", Drafting()))
         return Setup(engine) if model == DEFAULT_TARGET else Setup(engine, model, Drafting())
 
     def _look_around(self) -> None:
@@ -198,7 +200,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self._draw()
 
         def look() -> tuple[Drafting, list[str]]:
-            models = (setup.model, setup.drafting.drafter)
+            models = (setup.model, bundled.unless_ours(setup.drafting))
             missing = [model for model in models if model and not hub.can_be_had(model)]
             options = EngineOptions(setup.engine, setup.model, setup.drafting)
             return BACKENDS[setup.engine].infer(options), missing

@@ -58,11 +58,15 @@ def sample(request, target, tmp_path_factory):
     return answers
 
 
-def p_value(answers, exact):
+def counted(answers):
+    return Counter(tuple(tokens_of(rounds)) for rounds in answers)
+
+
+def p_value(counts, exact):
     """Pearson's chi-squared test."""
-    counts = Counter(tuple(tokens_of(rounds)) for rounds in answers)
     assert set(counts) <= set(exact), "an answer that the target would never give"
-    statistic = sum((counts[a] - ANSWERS * p) ** 2 / (ANSWERS * p) for a, p in exact.items())
+    n = counts.total()
+    statistic = sum((counts[a] - n * p) ** 2 / (n * p) for a, p in exact.items())
     return float(torch.special.gammaincc(*torch.tensor([len(exact) - 1, statistic]) / 2))
 
 
@@ -70,12 +74,12 @@ def test_sampled_answers_follow_the_targets_distribution(sample, exact):
     answers = sample()
     rounds = [round_ for answer in answers for round_ in answer]
     assert sum(r.accepted > 0 for r in rounds) > 30 and sum(r.has_rejection for r in rounds) > 100
-    assert p_value(answers, exact) > 0.01
+    assert p_value(counted(answers), exact) > 0.01
 
 
 def test_the_same_test_fails_when_corrections_skip_the_residual(sample, exact, monkeypatch):
     monkeypatch.setattr(round_module, "residual", lambda p, q: p)
-    assert p_value(sample(), exact) < 0.001
+    assert p_value(counted(sample()), exact) < 0.001
 
 
 @pytest.mark.parametrize(
