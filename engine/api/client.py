@@ -58,22 +58,34 @@ class _Completion(msgspec.Struct):
 class Client:
     """Has a connection pool of its own, so that no server waits for another."""
 
-    def __init__(self, address: Address, timeout: float, api_key: str | None = None) -> None:
-        """`timeout` bounds a whole `get`. An answer takes as long as the caller lets it."""
+    def __init__(
+        self, address: Address, timeout: float, api_key: str | None = None, *, busy: bool = False
+    ) -> None:
+        """`timeout` bounds a whole `get`. An answer takes as long as the caller lets it.
+
+        A `busy` one carries the load of a sweep.
+        """
         self.address, self.name = address, address.name
         self._timeout = timeout
         self._api_key = None if address.login else api_key
         self._credentials = _credentials(address.login, api_key)
-        child = None
-        if address.ours:  # it is on this machine, and its certificate would name the public host
+        # Ours is on this machine, and its certificate would name the public host.
+        verify = False if address.ours else _certificates()
+        proxied = not (address.ours or address.is_loopback)  # a proxy cannot reach those
+        child: httpx.AsyncBaseTransport | None = None
+        if busy:
+            from specview.engine.api.transport import BusyTransport  # slow to import
+
+            child = BusyTransport(address, verify, proxied)
+        elif address.ours:
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
             child = httpx.AsyncHTTPTransport(verify=False, limits=limits, uds=address.socket_path)
         self._http = httpx.AsyncClient(
             headers={"Accept-Encoding": "identity"},  # spares the server the compression
             timeout=None,
-            verify=False if address.ours else _certificates(),
+            verify=verify,
             transport=child,
-            trust_env=not (address.ours or address.is_loopback),  # a proxy cannot reach those
+            trust_env=proxied,
         )
 
     async def close(self) -> None:
@@ -145,9 +157,9 @@ class Client:
             *lines, pending = (pending + block).split(b"\n")
             if len(pending) > _MAX_LINE_BYTES:
                 raise self._not_an_answer()
-            for field, _, data in (line.partition(b":") for line in lines):
-                if field == b"data":
-                    if data.strip() == b"[DONE]":
+            for line in lines:
+                if line.startswith(b"data:"):
+                    if (data := line[5:].strip()) == b"[DONE]":
                         return
                     yield data
 

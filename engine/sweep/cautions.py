@@ -8,9 +8,11 @@ from specview.engine.sweep.plan import MAX_CATEGORIES, SweepPlan, batches, by_ca
 from specview.sessions.analysis.latency import Latency
 from specview.sessions.analysis.speedup import Comparison
 from specview.sessions.figures import duration, joined, listed, plural
+from specview.sessions.tally import Tally
 
 _LOWEST_LIKELY_COST = 0.9  # 1, less some noise
 _LATE_SECONDS, _LATE_SHARE = 0.01, 0.1  # the share is of the median time to a first token
+_CLEARLY_LESS, _CLEARLY_MORE = 0.97, 1.25
 _SETTINGS_NAMED = 3
 
 
@@ -22,10 +24,10 @@ def doubts(outcome: Outcome) -> Iterator[str]:
     def where(holds: Callable[[Latency], object]) -> str:
         return settings_named(outcome, [row for row, latency in timed if holds(latency)])
 
-    for winner in outcome.winners:
-        if doubt := winner.row.comparison and drift(winner.row.comparison):
-            yield doubt
-            break
+    won = [winner.row for winner in outcome.winners]
+    yield from [doubt for row in won if (doubt := row.comparison and drift(row.comparison))][:1]
+    if losing := settings_named(outcome, [row for row in won if _loses_in_all(outcome, row)]):
+        yield f"With prefill included, {losing} gave fewer tokens a second than its baseline."
     if refusals := sum(latency.refusals for _, latency in timed):
         asked = refusals + sum(len(latency.answers) for _, latency in timed)
         numbers = sorted({number for _, latency in timed for number in latency.refused})
@@ -50,6 +52,11 @@ def doubts(outcome: Outcome) -> Iterator[str]:
                 f"{limit.name} rests on only {plural(min(few), 'sample')}: "
                 "add prompts or --repeats before you rely on it."
             )
+    if plan.servers and (rising := settings_named(outcome, [*filter(_learns, outcome.rows)])):
+        yield (
+            f"Acceptance rose from pass to pass for {rising}, as when suffix decoding remembers "
+            "its answers. New traffic would be slower."
+        )
     first = next((row for row in outcome.rows if row.setting.is_baseline and row.measured), None)
     if len(plan.servers) > 1 and first and first.drafting.method != "none":
         drafts = f"drafts at k={first.drafting.k}" if first.drafting.k else "may draft"
@@ -80,6 +87,8 @@ def limits(outcome: Outcome) -> Iterator[str]:
 def settings_named(outcome: Outcome, rows: list[Row]) -> str:
     """A load at which they are all of the settings is named in their place."""
     plan, names = outcome.plan, []
+    if not rows:
+        return ""
     if len(rows) == sum(bool(row.latency) for row in outcome.rows) > 1:
         return "every setting"
     for load in plan.loads:
@@ -130,6 +139,23 @@ def batch_cautions(plan: SweepPlan) -> Iterator[str]:
             f"From concurrency {min(mixed)} up, results are not split by category: that needs "
             f"at most {MAX_CATEGORIES} categories, each with enough prompts to fill the batch."
         )
+
+
+def _loses_in_all(outcome: Outcome, row: Row) -> bool:
+    """At a request rate, the arrivals fix the throughput."""
+    plain = next((one for one in outcome.rows if one.setting == row.setting.baseline), row)
+    ours, theirs = (one.latency.throughput if one.latency else None for one in (row, plain))
+    return bool(row.setting.point.concurrency and ours and theirs and ours < _CLEARLY_LESS * theirs)
+
+
+def _learns(row: Row) -> bool:
+    trials = [timing.trial for timing in row.measured.timings] if row.measured else []
+    first, later = (
+        Tally.total(Tally.of_counts(one) for one in trials if bool(one.repeat) == again)
+        for again in (False, True)
+    )
+    before, after = first.mean_accepted_length, later.mean_accepted_length
+    return bool(before and after and after > _CLEARLY_MORE * before)
 
 
 def _sent_late(latency: Latency) -> bool:

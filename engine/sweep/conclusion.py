@@ -36,18 +36,24 @@ def recommendations(outcome: Outcome) -> Iterator[Recommendation]:
 
 
 def where_it_pays(outcome: Outcome) -> Iterator[str]:
-    """A sentence for each drafter and axis. What holds on every line of the grid is said once."""
-    told: dict[tuple[str, str], dict[str, list[Point]]] = {}
+    """A sentence for each drafter and axis. What several have in common is said once."""
+    plan = outcome.plan
+    lines: dict[tuple[str, str], list[Crossing]] = {}
     for setting, crossing in outcome.crossings:
-        lines = told.setdefault((outcome.plan.family_name(setting), crossing.axis), {})
-        lines.setdefault(_crosses(crossing), []).append(crossing.held)
-    for (name, _), lines in told.items():
+        lines.setdefault((plan.family_name(setting), crossing.axis), []).append(crossing)
+    drafters: dict[str, list[str]] = {}
+    for (name, _), every in lines.items():
+        places: dict[str, list[Point]] = {}
+        for crossing in [one for one in every if one.ranges] or every:
+            places.setdefault(_crosses(crossing), []).append(crossing.held)
         parts = [
-            words + (f" at {_loads(held)}" if len(lines) > 1 else "")
-            for words, held in lines.items()
+            words + (f" at {_loads(held)}" if len(held) < len(every) else "")
+            for words, held in places.items()
         ]
-        against = f"Against {next(iter(outcome.plan.servers))}, " if outcome.plan.servers else ""
-        yield f"{against}{name} {'; '.join(parts)}."
+        drafters.setdefault("; ".join(parts), []).append(name)
+    against = f"Against {next(iter(plan.servers))}, " if plan.servers else ""
+    for words, names in drafters.items():
+        yield f"{against}{'Each of ' * (len(names) > 1 and not against)}{joined(names)} {words}."
 
 
 def speedup_words(plan: SweepPlan, comparison: Comparison) -> str:
@@ -92,7 +98,11 @@ def _why_it_wins(outcome: Outcome, wins: Sequence[Winner]) -> Iterator[str]:
         ends = dict.fromkeys(f"{pick(one.speedup for one in gains):.2f}" for pick in (min, max))
         yield f"It runs at {' to '.join(ends)}× {_baseline(plan)}{meets}."
     if any(winner_of([one]) is None for one in gains):
-        yield "The baseline misses the SLO."
+        yield "The baseline misses the SLO, or falls behind."
+    rival = wins[0].challenger
+    if rival and rival.speed > row.speed and (rival.misses or rival.fell_behind):
+        name = plan.name(rival.setting) if len(wins) > 1 else plan.rival_name(rival.setting)
+        yield f"{name} is faster{_obstacle(rival)}."
     ks = plan.ks_of(row.setting)
     clear = outcome.complete and not any(one.ties for one in wins)
     if clear and len(ks) > 1 and row.drafting.k == ks[-1]:
@@ -106,12 +116,17 @@ def _why_no_other(outcome: Outcome, wins: Sequence[Winner]) -> Iterator[str]:
         row, best = max(rivals, key=lambda rival: rival[1].speedup)
         name = plan.name(row.setting) if len(wins) > 1 else plan.rival_name(row.setting)
         kind = "other server" if plan.servers else "setting"
-        but = f", but its {_miss(row)}" if row.misses else ""
-        if not but and best.verdict == "faster" and len(plan.variants) > 1:
-            but = ", but that variant is slower"
+        but = _obstacle(row) if winner_of([best]) else ""
         yield f"The best {kind}, {name}, ran at {speedup_words(plan, best)}{but}."
         if best.speedup > 1 and best.verdict == "within_noise" and outcome.complete:
             yield "More --repeats may show a gain."
+
+
+def _obstacle(row: Row) -> str:
+    """Why one that beat its baseline did not win."""
+    if row.misses:
+        return f", but its {_miss(row)}"
+    return ", but fell behind" if row.fell_behind else ", but its variant is the slower"
 
 
 def _ties(plan: SweepPlan, wins: Sequence[Winner]) -> Iterator[str]:
@@ -173,7 +188,7 @@ def _crosses(crossing: Crossing) -> str:
         return f"is within noise of 1.0× over {values(min(pays), max(pays))}"
     verb = "pays" if pays[decided[0]] else "does not pay"
     if len(decided) == len(pays):
-        return f"{verb} over all of {values(min(pays), max(pays))}"
+        return f"{verb} {'throughout' if pays[decided[0]] else 'at'} {values(min(pays), max(pays))}"
     return f"{verb} at {values(*decided, between=' and ')}, and is otherwise within noise of 1.0×"
 
 

@@ -51,6 +51,10 @@ class Row:
         return not self.misses if self.slo and self.latency else None
 
     @property
+    def fell_behind(self) -> bool:
+        return bool(self.latency and self.latency.fell_behind)
+
+    @property
     def answered_share(self) -> float:
         return self.latency.answered_share if self.latency else 1.0
 
@@ -162,6 +166,8 @@ class Outcome:
     def _winner(self, load: Point) -> Winner | None:
         rivals = self._rivals(load)
         fit = [row for row in rivals if row.meets_slo or not self.plan.slo]
+        # A smaller batch makes each answer faster, while the others wait for room.
+        fit = [row for row in fit if not row.fell_behind] or fit
         settings = {row.setting for row in fit}
 
         def earns_its_place(row: Row) -> bool:

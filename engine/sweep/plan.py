@@ -192,13 +192,14 @@ class SweepPlan:
         if self.servers:
             return str(point.variant)
         name = "baseline" if setting.is_baseline else f"{self.method_name(drafting)} k={drafting.k}"
-        return f"{point.variant}: {name}" if point.variant else name
+        return f"{name} ({point.variant})" if point.variant else name
 
     def family_name(self, setting: Setting) -> str:
         """For every k."""
         if self.servers or setting.is_baseline:
             return self.rival_name(setting)
-        return ": ".join(filter(None, (setting.point.variant, self.method_name(setting.drafting))))
+        name, variant = self.method_name(setting.drafting), setting.point.variant
+        return f"{name} ({variant})" if variant else name
 
     def method_name(self, drafting: Drafting) -> str:
         every = [other for variant in self.variants.values() for other in variant.draftings]

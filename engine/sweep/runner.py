@@ -31,6 +31,7 @@ from specview.sessions.settings import Prompt
 Build = Callable[[EngineOptions, Feed], Source]
 _FAILURES_BEFORE_GIVING_UP = 2  # with no engine working yet: the model or the flags are at fault
 _PUBLISH_SECONDS = 0.1
+_BUSY_SHARE = 0.9
 
 
 class Sweep(threading.Thread):
@@ -167,7 +168,11 @@ class Sweep(threading.Thread):
         self._part_done = lambda: len(launch.answers) // together * together / size
         self._pace.restart_clock()
         self._say(f"pass {(one.repeat or 0) % self.plan.repeats + 1} of {self.plan.repeats}")
+        began, spent = self._feed.now(), time.process_time()
         trials = launch.timed_pass(setting, one.repeat or 0, parts, numbers)
+        if time.process_time() - spent > _BUSY_SHARE * max(self._feed.now() - began, 1):
+            message = f"specview used a whole core while it timed {self.plan.name(setting)}."
+            self._feed.notice("warning", message, "It may be the limit, and not the server.")
         if launch.is_drafting_baseline:
             raise Untimeable(
                 "It was meant to have no drafter, and drafted, so no speed-up is given against it.",
@@ -194,12 +199,10 @@ class Sweep(threading.Thread):
                 self.plan.prompts, context, launch.count_tokens
             )
             if long := [number for number, prompt in enumerate(prompts, 1) if prompt is None]:
-                message = f"Left out at context {context:,}, as longer already or without text"
+                message = f"Left out at context {context:,}, as longer already, or not to be filled"
                 self._feed.notice("warning", f"{message}: {listed('prompt', long)}.")
         if not any(self._filled[context]):
-            message = (
-                f"No prompt can be filled to {context:,} tokens: all are longer, or lack text."
-            )
+            message = f"No prompt can be filled to {context:,} tokens: all are longer, or refused."
             raise Untimeable(message, "Give --context a larger length.")
         return self._filled[context]
 

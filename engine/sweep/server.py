@@ -126,7 +126,7 @@ class _Server(RunningVllm):
 
 
 def _client(address: Address) -> Client:
-    return Client(address, _REPLY_SECONDS, os.environ.get(API_KEY_VARIABLE))
+    return Client(address, _REPLY_SECONDS, os.environ.get(API_KEY_VARIABLE), busy=True)
 
 
 async def _model_of(api: Client) -> str:

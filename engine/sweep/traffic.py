@@ -13,6 +13,7 @@ from specview.sessions.settings import Message, Prompt, RequestRate
 _CHARACTERS_A_TOKEN = 4.0  # a first guess
 _MOST_CHARACTERS_A_TOKEN = 8
 _TOLERANCE = 0.01
+_NEAR_ENOUGH = 0.9
 _ATTEMPTS = 8
 _FRAME = "Background, which you may not need:\n\n{}\n\nThat was the background.\n\n"
 
@@ -32,7 +33,7 @@ def arrivals(prompts: Sequence[Prompt], rate: RequestRate, seed: int) -> list[tu
 
 
 def filled(prompts: Sequence[Prompt], context: int, count: CountTokens) -> list[Prompt | None]:
-    """Each grown to within 1% under `context` tokens. None for one that is longer already.
+    """Each grown to within 1% under `context` tokens. None for one that cannot be.
 
     No paragraph comes twice in a prompt, since a drafter would copy it. Each prompt's background
     starts elsewhere, or the prefix cache would spare the prefill.
@@ -50,9 +51,7 @@ def filled(prompts: Sequence[Prompt], context: int, count: CountTokens) -> list[
 
 def _fit(prompt: Prompt, text: str, context: int, count: CountTokens) -> Prompt | None:
     bare = count(prompt)
-    if bare is None:  # the server refuses it, and the pass will say so
-        return prompt
-    if bare > context or not prompt.messages:
+    if bare is None or bare > context or not prompt.messages:
         return None
     best, best_tokens = prompt, bare
     characters = (context - bare) * _CHARACTERS_A_TOKEN
@@ -61,12 +60,13 @@ def _fit(prompt: Prompt, text: str, context: int, count: CountTokens) -> Prompt 
             break
         candidate = _behind(text[: max(round(characters), 0)], prompt)
         tokens = count(candidate)
-        if tokens is None:
-            return candidate
+        if tokens is None:  # a server may refuse what is past its context
+            characters *= _NEAR_ENOUGH
+            continue
         if best_tokens < tokens <= context:
             best, best_tokens = candidate, tokens
         characters *= (context * (1 - _TOLERANCE / 2) - bare) / max(tokens - bare, 1)
-    return best
+    return best if best_tokens >= context * _NEAR_ENOUGH else None
 
 
 def _behind(background: str, prompt: Prompt) -> Prompt:

@@ -209,7 +209,7 @@ results are printed again when you leave.
         verdict = list(words.verdict_lines(outcome, palette))
         # The verdict leads once it is final. Until then the table must stay in view.
         if finished and verdict:
-            yield from (*verdict, Text())
+            yield from verdict if verdict[-1] == Text() else (*verdict, Text())
         yield evidence
         if details := list(words.detail_lines(outcome, palette)):
             yield from (*details, Text())

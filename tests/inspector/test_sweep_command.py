@@ -136,6 +136,7 @@ def sweep_for_real(tmp_path, *arguments, vllm_args=(), env=None):
         assert row["speedup"] == row["tokens_per_second"] / baseline["tokens_per_second"]
         assert row["output_check"] == {"checked": 2, "differences": []}
         assert list(row["categories"]) == ["copying", "prose"]
+        assert 0 < row["latency"]["ttft"]["p50"] < row["latency"]["end_to_end"]["p50"]
     assert f"vllm serve {SMALL}" in result["winners"][0]["command"]
 
     report = json.loads(specview("report", saved, "--json").stdout)
@@ -156,10 +157,12 @@ def test_a_real_sweep_on_the_built_in_engine(tmp_path):
 @pytest.mark.rig
 def test_a_real_sweep_on_vllm(tmp_path):
     rig = rig_options("ngram")
-    arguments = ("--vllm", rig.vllm, "-k", "3", "--max-tokens", "8")
-    _, session = sweep_for_real(
+    arguments = ("--vllm", rig.vllm, "-k", "3", "--max-tokens", "8", "--context", "150")
+    result, session = sweep_for_real(
         tmp_path, *arguments, vllm_args=rig.vllm_args, env=os.environ | RIG_ENV
     )
+    assert all(one["kv_cache_tokens"] > 1024 for one in result["settings"])
+    assert all(145 <= len(one.prompt_ids) <= 150 for one in session.requests.values())
     plain, drafted = (" ".join(one.started.command) for one in session.launches.values())
     assert "--speculative-config" not in plain and "--speculative-config" in drafted
     for ours in ("--worker-extension-cls", "--scheduler-cls", "per_batch_size"):

@@ -100,6 +100,24 @@ def test_a_refused_request_is_counted_and_named_and_the_sweep_goes_on(capsys):
     assert "a drafts at k=1 itself" in out and "tokens for other clients" in err
 
 
+def test_a_server_that_dies_is_named_and_the_others_go_on(capsys):
+    with stand_in() as one, stand_in(dies_after=3) as dying, stand_in(k=1) as other:
+        urls = (f"--url={name}={url}" for name, url in zip("abc", (one, dying, other), strict=True))
+        result, _ = sweep(capsys, *urls, *PROMPTS, "--repeats", 2, "--json")
+    a, b, c = result["settings"]
+    assert (a["repeats"], c["repeats"]) == (2, 2) and "stopped answering" in b["failure"]["message"]
+
+
+def test_a_setting_that_falls_behind_loses_to_a_slower_one_that_keeps_up(capsys):
+    prompts = [f"--prompt=question {number}" for number in range(18)]
+    with stand_in(gap=0.2) as roomy, stand_in(first_token=0.25, k=5, slots=1) as cramped:
+        urls = ("--url", f"roomy={roomy}", "--url", f"cramped={cramped}")
+        out, _ = sweep(capsys, *urls, *prompts, "--request-rate", 10, "--repeats", 1)
+    assert "Winner at 10 requests/s: roomy." in out and ", but fell behind." in " ".join(
+        out.split()
+    )
+
+
 def test_a_server_that_is_down_is_named_before_anything_is_recorded(capsys, tmp_path):
     url, path = f"a=127.0.0.1:{free_port()}", tmp_path / "s.jsonl"
     _, err = sweep(capsys, "--url", url, "--save", path, status=1)
@@ -111,7 +129,7 @@ def test_a_grid_on_vllm_gives_one_screen_and_a_page_that_opens_with_it(tmp_path)
     arguments, env = on_the_fake(tmp_path, *variants, "--request-rate", "20,40", "--repeats", "2")
     done = specview(*arguments, "--max-tokens", "12", env=env)
     assert done.returncode == 0 and "launch 4 of 4" in done.stderr, done.stderr
-    parts = ("Verdict", "vllm serve", "few: eagle3 k=3  ", "Latency", "Throughput against latency")
+    parts = ("Verdict", "vllm serve", "eagle3 k=3 (few)  ", "Latency", "Throughput against latency")
     places = [done.stdout.index(part) for part in parts]
     assert places == sorted(places)
     launches = [one.started for one in load_file(tmp_path / "s.jsonl").session.launches.values()]

@@ -62,7 +62,8 @@ class VllmServer:
         key = user.value("--api-key") or (os.environ | self.user_env).get("VLLM_API_KEY")
         url, socket_path = self.address.url, self.address.socket_path
         where = api.Address(url, "vLLM", ours=True, socket_path=socket_path)
-        self.api = Client(where, _REPLY_SECONDS, key)  # no request names the model: any name works
+        # No request names the model, so any name works.
+        self.api = Client(where, _REPLY_SECONDS, key, busy=plan.options.kind == "measure")
         self._plan = plan
         self._guard: subprocess.Popen[bytes] | None = None
         prefix = plan.options.launcher

@@ -1,9 +1,10 @@
 """A sweep without the app: its plan and its result."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from rich.console import Console, Group
+from rich.console import Console
 from rich.text import Text
 
 from specview.engine.sweep.cautions import batch_cautions
@@ -18,14 +19,14 @@ from specview.inspector.printing.sweep.pictures import Section
 from specview.inspector.printing.sweep.tables import latency_table, speed_table
 from specview.inspector.terminal import preferred_palette
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.figures import clock, joined, plural
+from specview.sessions.figures import clock, plural
 from specview.sessions.prompts.body import is_idle
 from specview.sessions.session import Session
 from specview.sessions.settings import Point, Prompt
 from specview.sessions.text import one_line
 
 _PROMPTS_LISTED = 200
-_LINES_SPARED = 4  # for what was left out, and the shell's prompt
+_LINES_SPARED = 2  # for the shell's prompt
 
 
 def print_plan(console: Console, plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> None:
@@ -86,46 +87,46 @@ def _with(prompt: Prompt) -> str:
 
 
 def print_outcome(console: Console, outcome: Outcome, session: Session) -> None:
-    """The answer, the command, then the evidence: in a terminal, as much as keeps them in view."""
+    """The answer, the command, then the evidence.
+
+    In a terminal, what would push the answer off the screen goes above it.
+    """
     page, palette = Page(console), preferred_palette()
     commands = {one_line(one.command) for one in recommendations(outcome)}
-
-    def paragraphs(title: str, lines: Iterable[Text]) -> None:
-        for number, line in enumerate(lines):
-            if title and not number:
-                page.heading(title)
-            if line.plain in commands:
-                console.print(line, soft_wrap=True)
-            else:
-                page.say(line, indent=0)
-
-    with console.capture() as answer:
-        paragraphs("Verdict", words.verdict_lines(outcome, palette))
-        page.heading("Speed", "the fastest first")
-        console.print(speed_table(outcome, page.width, palette, None))
-        paragraphs("", words.limit_lines(outcome, palette))
-    with console.capture() as trouble:
-        paragraphs("Details", words.detail_lines(outcome, palette))
-        paragraphs("Findings", words.finding_lines(session, palette))
-    shown, left_out = [answer.get()], []
-    for title, aside, body in _evidence(outcome, page.width, palette):
-        with console.capture() as section:
+    blocks = []
+    for title, aside, body in _sections(outcome, session, page.width, palette):
+        with console.capture() as block:
             page.heading(title, aside)
-            console.print(Group(*body))
-        height = "".join([*shown, section.get(), trouble.get()]).count("\n") + _LINES_SPARED
-        if console.is_terminal and height > console.height:
-            left_out.append(title[0].lower() + title[1:])
+            for part in body:
+                if not isinstance(part, Text) or "\n" in part.plain:
+                    console.print(part)
+                elif part.plain in commands:
+                    console.print(part, soft_wrap=True)
+                else:
+                    page.say(part, indent=0)
+        blocks += [block.get().strip("\n") + "\n\n"] if body else []
+    above, in_view, room = [], [], console.height - _LINES_SPARED
+    for text in blocks:
+        widths = (Text.from_ansi(line).cell_len for line in text.splitlines())
+        height = sum(math.ceil(cells / console.width) or 1 for cells in widths)
+        if in_view and console.is_terminal and height > room:
+            above.append(text)
         else:
-            shown.append(section.get())
-    console.file.write("".join([*shown, trouble.get()]))
-    if left_out:
-        hint = f"For {joined(left_out)}, add --resume: it opens this sweep in the app."
-        page.say(Text(hint, palette.muted), indent=0)
+            in_view.append(text)
+            room -= height
+    console.file.write("".join([*reversed(above), *in_view]).removesuffix("\n"))
 
 
-def _evidence(outcome: Outcome, width: int, palette: Palette) -> Iterator[Section]:
+def _sections(
+    outcome: Outcome, session: Session, width: int, palette: Palette
+) -> Iterator[Section]:
     """The most telling first. A grid's pictures of single loads are left to the app."""
     loads, narrow = outcome.plan.loads, min(width, 80)
+    yield Section("Verdict", "", [*words.verdict_lines(outcome, palette)])
+    speeds = [speed_table(outcome, width, palette, None), *words.limit_lines(outcome, palette)]
+    yield Section("Speed", "the fastest first", speeds)
+    yield Section("Details", "", [*words.detail_lines(outcome, palette)])
+    yield Section("Findings", "", [*words.finding_lines(session, palette)])
     if table := latency_table(outcome, loads, width, palette):
         yield Section("Latency", "", [table])
     yield from pictures.across_loads(outcome, loads[0], narrow, palette)

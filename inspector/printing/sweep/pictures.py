@@ -156,16 +156,20 @@ def _chart(
     margin = (ticks[-1][0] - ticks[0][0]) / 20 or 0.3
     name, height = rule or ("", None)
     ends = [(ticks[0][0] - margin, height), (ticks[-1][0] + margin, height)]
-    series, legend = [Series(ends, palette.muted, "┈")], Text()
+    series, keys = [Series(ends, palette.muted, "┈")], []
     for index, (label, strokes) in enumerate(lines.items()):
         colour, marker = palette.nth(index), _MARKERS[index % len(_MARKERS)]
         series += [Series(stroke, colour, marker=marker) for stroke in strokes]
-        legend.append(f"{marker} {one_line(label)}".replace(" ", "\xa0") + "  ", colour)
-    legend.append(f"┈ {name}" if rule else "", palette.muted)
+        keys.append(Text(f"{marker} {one_line(label)}", colour))
+    legend: list[Text] = []
+    for key in keys + [Text(f"┈ {name}", palette.muted)] * bool(rule):
+        if legend and legend[-1].cell_len + 2 + key.cell_len <= width:
+            key = Text.assemble(legend.pop(), "  ", key)
+        legend.append(key)
     chart = line_chart(
         series, width, _CHART_HEIGHT - 1, palette, y_range=y_range, x_ticks=ticks, y_label=y_label
     )
-    return Text("\n").join([*chart, legend])
+    return Text("\n").join([*chart, *legend])
 
 
 def category_table(outcome: Outcome, load: Point, width: int, palette: Palette) -> list[Table]:

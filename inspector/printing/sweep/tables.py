@@ -74,8 +74,11 @@ def latency_table(
         return None
     room = width - min(_name_width(outcome, loads), max(width // 3, _SHORTEST_NAME))
     parts: list[list[tuple[str, list[_Column]]]] = [[]]
-    for metric in METRICS:
-        title, columns = _latency_columns(metric, rows, palette)
+    for gap in (2, 1):
+        groups = [_latency_columns(metric, rows, palette, gap) for metric in METRICS]
+        if sum(_width(column, rows) for _, group in groups for column in group) <= room:
+            break
+    for title, columns in groups:
         together = [*(column for _, group in parts[-1] for column in group), *columns]
         if parts[-1] and sum(_width(column, rows) for column in together) > room:
             parts.append([])
@@ -85,8 +88,7 @@ def latency_table(
         every = [column for _, group in part for column in group]
         grid = list(_grid(outcome, loads, every, width, palette, None, rows))
         titles = "".join(
-            f"  {title:>{sum(_width(column, rows) for column in group) - 2}}"
-            for title, group in part
+            title.rjust(sum(_width(column, rows) for column in group)) for title, group in part
         )
         lines += [Text(titles.rjust(grid[0].cell_len), palette.muted), *grid]
     if any(_TOO_FEW in line.plain[_SHORTEST_NAME:] for line in lines):
@@ -136,7 +138,9 @@ def _limit_column(limit: Limit, palette: Palette) -> _Column:
     return _Column(limit.name.replace("end_to_end", "e2e"), cell)
 
 
-def _latency_columns(metric: str, rows: list[Row], palette: Palette) -> tuple[str, list[_Column]]:
+def _latency_columns(
+    metric: str, rows: list[Row], palette: Palette, gap: int
+) -> tuple[str, list[_Column]]:
     every = [row.latency.distributions[metric] for row in rows if row.latency]
     longest = max(one.percentile(PERCENTILES[-1]) or 0 for one in every)
     in_seconds = longest >= (1 if metric == "end_to_end" else _LONGEST_MILLISECONDS)
@@ -153,13 +157,13 @@ def _latency_columns(metric: str, rows: list[Row], palette: Palette) -> tuple[st
                 return Text(words + _TOO_FEW, palette.muted)
             return Text(words + pad)
 
-        return _Column(f"p{percent}{pad}", cell, 2 if percent == PERCENTILES[0] else 1)
+        return _Column(f"p{percent}{pad}", cell, gap if percent == PERCENTILES[0] else 1)
 
     title, (first, *others) = (
         f"{TITLES[metric]} {'s' if in_seconds else 'ms'}",
         map(column, PERCENTILES),
     )
-    spare = len(title) + 2 - sum(_width(one, rows) for one in (first, *others))
+    spare = len(title) + gap - sum(_width(one, rows) for one in (first, *others))
     return title, [first._replace(gap=first.gap + max(spare, 0)), *others]
 
 

@@ -20,6 +20,7 @@ from specview.sessions.text import one_line
 
 _DIFFERENCES_SHOWN = 3
 _LOG_LINES_SHOWN = 4
+_TOLD_BY_THE_TABLE = ("too_few_rounds", "k_too_high", "slower_than_baseline")
 _KINDS = {
     "near_tie": "a near-tie, which rounding explains",
     "fault": "no tie: a likely fault",
@@ -46,6 +47,7 @@ def verdict_lines(outcome: Outcome, palette: Palette) -> Iterator[Text]:
         yield Text.assemble(head, " ", one_line(one.reason))
         if one.command:
             yield Text(one_line(one.command), palette.accent)
+        yield Text()
     yield from (Text(one_line(sentence)) for sentence in where_it_pays(outcome))
     yield from (Text(one_line(sentence), palette.yellow) for sentence in doubts(outcome))
 
@@ -79,8 +81,7 @@ def finding_lines(session: Session, palette: Palette) -> Iterator[Text]:
     kinds: dict[str, list[Finding]] = {}
     for finding in find(session):
         kinds.setdefault(finding.code, []).append(finding)
-    kinds.pop("too_few_rounds", None)
-    for first, *others in kinds.values():
+    for first, *others in (kinds[code] for code in kinds if code not in _TOLD_BY_THE_TABLE):
         where = [] if first.segment is None else [session.segments[first.segment].label]
         where += [f"{len(others)} more"] if others else []
         aside = f" ({' and '.join(where)})" if where else ""

@@ -25,6 +25,7 @@ class Script:
 
     def __init__(self, cost=lambda k, concurrency: 1 + 0.05 * k, faults=None, margin=0.1):
         self.cost, self.margin = cost, margin
+        self.prefill = lambda k: 5.0
         self.slowdown = lambda options, prompt: 1
         self.faults = faults or {}  # by k: one of the words that ScriptedSource looks for
         self.started, self.running, self.most_running = [], 0, 0
@@ -86,7 +87,7 @@ class ScriptedSource(Source):
         cost *= self.script.rng.uniform(0.99, 1.01) * (50 if self.answers == 1 else 1)
         accepted = min(self.k, 2) if prompt.category == "code" else 0
         drafted = self.k or int(self.fault == "drafts")
-        self.pass_time(5.0)
+        self.pass_time(self.script.prefill(self.k))
         feed.emit(self.round(request, 0, 0, 0, None))
         for done in range(1, max_tokens + 1, accepted + 1) if max_tokens > 1 else ():
             self.pass_time(cost * STEP_SECONDS)

@@ -1,17 +1,21 @@
 """Loads, contexts, variants and SLOs, on an engine whose costs are known."""
 
+import io
 from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean, stdev
 
 import pytest
 from msgspec import structs
+from rich.console import Console
+from rich.text import Text
 
 from specview.engine.feed import Feed
 from specview.engine.sweep.cautions import doubts
 from specview.engine.sweep.conclusion import recommendations, where_it_pays
 from specview.engine.sweep.plan import Variant
 from specview.engine.sweep.traffic import arrivals, filled
+from specview.inspector.printing.sweep import print_outcome
 from specview.sessions.analysis.latency import Limit
 from specview.sessions.settings import Message, Prompt
 from tests.engine.sweep.scripted import PROMPTS, Script, plan_of
@@ -69,7 +73,7 @@ def test_variants_are_ranked_by_absolute_speed_and_not_by_speed_up():
     ranked = [
         (outcome.plan.name(row.setting), row) for row in outcome.ranked(outcome.plan.loads[0])
     ]
-    names = ["quick: ngram k=3", "quick: baseline", "slow: ngram k=3", "slow: baseline"]
+    names = ["ngram k=3 (quick)", "baseline (quick)", "ngram k=3 (slow)", "baseline (slow)"]
     assert [name for name, _ in ranked] == names
     assert [one.speedup for one in outcome.comparisons] == pytest.approx([2.6, 1.3], rel=0.02)
     [winner] = outcome.winners
@@ -123,6 +127,23 @@ def test_refusing_requests_is_no_way_to_win():
     assert picky.comparison.speedup > 2 and picky.latency.refused == [3, 4]
     assert outcome.winners[0].drafting.k == 1
     assert "6 of 36 requests were refused, and are in no figure: prompts 3 and 4" in said(outcome)
+
+
+def test_a_gain_that_a_slower_prefill_eats_is_doubted():
+    script = Script()
+    script.prefill = lambda k: 6 if k else 5
+    assert "With prefill included, ngram k=3 gave fewer" in said(script.run(plan_of()).outcome)
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_the_answer_comes_first_in_a_file_and_on_the_last_screen_of_a_terminal(terminal):
+    sweep = Script().run(plan_of())
+    console = Console(file=io.StringIO(), width=80, height=24, force_terminal=terminal)
+    print_outcome(console, sweep.outcome, sweep.session)
+    lines = Text.from_ansi(console.file.getvalue()).plain.splitlines()
+    screen = "\n".join(lines[-22:] if terminal else lines[:22])
+    assert screen.index("Winner") < screen.index("vllm serve") < screen.index("★ ngram k=3")
+    assert len(lines) > 40 and any("first token" in line for line in lines)
 
 
 def test_arrivals_are_seeded_poisson_at_the_very_rate():
