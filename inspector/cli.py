@@ -13,7 +13,7 @@ from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
 
 COMMANDS = {
     "run": "watch a drafter live, on vLLM or the built-in engine",
-    "sweep": "measure methods, k and concurrency against a no-drafter baseline",
+    "sweep": "measure speed and latency against a no-drafter baseline, at your load",
     "attach": "watch servers that already run, through /metrics or the probe",
     "probe": "write the plugin that lets `attach` see every token of a server",
     "replay": "play a recording, or browse the saved ones",

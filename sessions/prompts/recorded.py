@@ -13,6 +13,8 @@ from specview.sessions.session import Launch, Session
 from specview.sessions.settings import Prompt
 from specview.sessions.text import one_line
 
+_VARIED = ("cache_salt", "min_tokens")  # between the passes of a measurement, and its warm-up
+
 
 @dataclass
 class Traffic:
@@ -40,7 +42,7 @@ def requests_served(session: Session) -> list[Request]:
         if not (launch and launch.started.kind == "measure"):
             served.append(request)
             continue
-        prompt = replace(without(request.prompt, ["cache_salt"]), ids=request.prompt_ids)
+        prompt = replace(without(request.prompt, _VARIED), ids=request.prompt_ids)
         first = measured.setdefault(prompt, request)
         if (request.started.max_tokens or request.tokens) > (
             first.started.max_tokens or first.tokens
