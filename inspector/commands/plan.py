@@ -64,8 +64,8 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
     choices = _choices(args, options, config, None if sweep else args.k)
     if args.k is None and args.max_k is not None and config_k > args.max_k and not sweep:
         warn(f"The config's k of {config_k} is above --max-k {args.max_k}, and is kept.")
-    if args.save_profile:
-        _save_profile(args.save_profile, args.given)
+    if args.save_profile and not sweep:  # a sweep has more to check first
+        save_given(args.save_profile, args.given)
     return RunPlan(
         options=replace(options, drafting=choices[0]),
         choices=choices,
@@ -114,7 +114,7 @@ def _backend(args: argparse.Namespace) -> Backend:
     return VLLM if dry_run and not has_all else backend
 
 
-def _save_profile(name: str, given: Given) -> None:
+def save_given(name: str, given: Given) -> None:
     lasting = given.without(*_FOR_ONE_RUN)
     path = save_profile(name, lasting.without_secrets().words)
     secrets = ", ".join(lasting.secret_names)

@@ -14,7 +14,7 @@ from specview.engine.source import EngineOptions
 from specview.engine.sweep.plan import SweepPlan, Variant, spread, with_k
 from specview.engine.sweep.server import served_model
 from specview.engine.sweep.variants import variant_of
-from specview.inspector.commands.plan import _save_profile, plan_from
+from specview.inspector.commands.plan import plan_from, save_given
 from specview.inspector.commands.prompts import prompts_from
 from specview.inspector.printing.streams import warn
 from specview.sessions.catalogue import same_model
@@ -67,8 +67,8 @@ def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
             f"of {len(plan.prompts):,} came without one.",
             "Give --prompts a recording of `run` or `attach --probe`, or a rate such as 4.",
         )
-    if args.save_profile and args.url:
-        _save_profile(args.save_profile, args.given)
+    if args.save_profile:
+        save_given(args.save_profile, args.given)
     return plan
 
 
