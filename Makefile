@@ -19,7 +19,7 @@ test-fast: .venv/dev
 	$(BIN)/pytest -m "not engine" $(ARGS)
 
 test-older: .venv/dev
-	$(BIN)/python -m tests.rig.check_release 0.23.0 0.30.0
+	$(BIN)/python -m tests.rig.check_release 0.23.0 0.27.1
 
 test-whatif: .venv/dev rig
 	$(BIN)/pytest tests/engine/vllm/rig/whatif_proof.py $(ARGS)

@@ -23,6 +23,7 @@ RIG_ENV = {
     "RIG_WORKER_IN_ENGINE": "1",
     "VLLM_WORKER_MULTIPROC_METHOD": "fork",
     "PYTHONPATH": str(Path(__file__).parent),  # this vllm_on_cpu.py, not a cached rig's older copy
+    "VLLM_USE_V2_MODEL_RUNNER": os.environ.get("VLLM_USE_V2_MODEL_RUNNER", "1"),  # 0: before 0.34
 }
 TWO_RANKS = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
 RIG_FLAGS = (

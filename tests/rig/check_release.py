@@ -1,4 +1,4 @@
-"""python -m tests.rig.check_release VERSION...: the counts-equal-vLLM test on older releases.
+"""python -m tests.rig.check_release VERSION...: live k, counts and attaching on older releases.
 
 Builds a rig for each where there is none (3 minutes, 3.4 GB). These releases have two model
 runners, and the rig cannot run every method on both.
@@ -12,9 +12,9 @@ from pathlib import Path
 from tests.rig import RIG
 
 ROOT = Path(__file__).parents[2]
-TEST = "tests/engine/vllm/rig/test_methods.py"
-# By the value of VLLM_USE_V2_MODEL_RUNNER.
-METHODS = {"0": ("eagle3", "ngram"), "1": ("eagle3",)}
+TESTS = ("tests/engine/vllm/rig/test_methods.py", "tests/engine/attach/test_probed_on_the_rig.py")
+# Which of them, by the value of VLLM_USE_V2_MODEL_RUNNER.
+CASES = {"0": ("eagle3", "ngram", "plain"), "1": ("eagle3", "sandbox")}
 
 
 def passes(version):
@@ -22,10 +22,10 @@ def passes(version):
     if not (rig / "ready").exists():
         subprocess.run([ROOT / "tests/rig/make-env", rig, version], check=True)
     statuses = []
-    for runner, methods in METHODS.items():
+    for runner, cases in CASES.items():
         print(f"vLLM {version}, {'new' if runner == '1' else 'old'} model runner", flush=True)
         env = {**os.environ, "SPECVIEW_RIG": str(rig), "VLLM_USE_V2_MODEL_RUNNER": runner}
-        command = [sys.executable, "-m", "pytest", "-q", TEST, "-k", " or ".join(methods)]
+        command = [sys.executable, "-m", "pytest", "-q", *TESTS, "-k", " or ".join(cases)]
         statuses.append(subprocess.run(command, cwd=ROOT, env=env, check=False).returncode)
     return not any(statuses)
 

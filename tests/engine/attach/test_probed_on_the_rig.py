@@ -1,6 +1,8 @@
 """A plain `vllm serve` with the probe on PYTHONPATH, and the `openai` client as its traffic."""
 
+import contextlib
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -26,17 +28,23 @@ def server(request, tmp_path):
     else:
         options = rig_options("eagle3", K, flags=("-tp", "2"), env=TWO_RANKS)
         served = Served(options, folder, sandbox("--ro-bind", folder, "/tmp/in"), "/tmp/in")
+    served.ranks = 1 if request.param == "plain" else 2
     with served:
         yield served
 
 
-def ask(server, tokens):
+def ask(server, tokens, enough=None):
+    """With `enough`, the client hangs up once that is set."""
     with openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0) as client:
-        extra = {"return_token_ids": True, "ignore_eos": True}
+        extra = {"return_token_ids": True, "ignore_eos": True, "temperature": 0}
         chunks = client.completions.create(
             model="", prompt="Go on", max_tokens=tokens, stream=True, extra_body=extra
         )
-        ids = [token for chunk in chunks for token in chunk.choices[0].token_ids]
+        ids = []
+        for chunk in chunks:
+            ids += chunk.choices[0].token_ids
+            if enough and enough.is_set():
+                return ids
     assert len(ids) == tokens
     return ids
 
@@ -47,24 +55,28 @@ def test_specview_comes_changes_k_is_killed_and_comes_again(server, tmp_path):
     def recorded():
         return SimpleNamespace(session=load_file(recording).session, events=())
 
-    ask(server, 4)
+    ask(server, 2)
     before = server.totals()
-    with ThreadPoolExecutor() as pool:
-        with server.specview(recording, "--at", "4:k=1") as first:
-            answers = list(pool.map(ask, [server] * 2, [14, 15]))
+    enough = threading.Event()
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as at_the_end:
+        at_the_end.callback(enough.set)
+        with server.specview(recording, "--at", "2:k=1") as first:
+            answers = list(pool.map(ask, [server] * 2, [13, 14]))
             wait_until(lambda: not recorded().session.requests.running)
             wait_until(lambda: our_totals(recorded()) == server.totals() - before != {})
             session, before = recorded().session, server.totals()
-            long = pool.submit(ask, server, 90)
+            long = pool.submit(ask, server, 1000, enough)
             wait_until(lambda: server.totals() != before)
             first.send_signal(signal.SIGKILL)
         with server.attach() as second:
-            joined = second.finish(1)
-            assert joined.token_ids == long.result()
+            second.wait_for(lambda: our_totals(second)["rounds"] > 4)
+            enough.set()
+            joined, heard = second.finish(1), long.result()
+            assert joined.token_ids[: len(heard)] == heard
             ask(server, 1)  # no draft; the counters have covered the long answer by its end
             second.finish(2)
             before, seen = server.totals(), our_totals(second)
-            ask(server, 8)
+            ask(server, 5)
             second.finish(3)
             wait_until(lambda: our_totals(second) - seen == server.totals() - before != {})
             assert_nothing_amiss(second)
@@ -77,3 +89,4 @@ def test_specview_comes_changes_k_is_killed_and_comes_again(server, tmp_path):
     assert joined.rounds[0].estimated and len(joined.rounds[-1].target_probs) == K
     assert second.session.drafting == session.launch.started.drafting
     assert second.session.drafting.method == "eagle3"
+    assert len(second.session.launch.ready.devices) == server.ranks

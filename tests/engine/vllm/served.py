@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from specview.engine.attach.fleet import AttachOptions
 from specview.engine.attach.probed import ProbedSource
 from specview.engine.vllm.command import speculative_config
 from specview.engine.vllm.probe_folder import prepare
+from specview.engine.vllm.running import guard
 from tests.engine.vllm.fake.options import ROOT
 from tests.engine.vllm.processes import free_port, wait_until
 from tests.engine.vllm.truth import totals_on
@@ -49,9 +51,12 @@ class Served:
         self.client.close()
 
     def start(self):
+        """Under specview's guard, so that a test run that is killed leaves no server."""
+        self._guards_folder = Path(tempfile.mkdtemp())
+        guarded = [sys.executable, "-I", "-S", guard.__file__, self._guards_folder, *self._command]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                self._command, stdout=log, stderr=log, start_new_session=True
+                guarded, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
             )
         try:
             wait_until(self._is_up, timeout=600)
@@ -61,8 +66,9 @@ class Served:
         return self
 
     def kill(self):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        with contextlib.suppress(OSError):
+            os.killpg(int((self._guards_folder / guard.GROUP_FILE).read_text()), signal.SIGKILL)
+        self.process.stdin.close()
         self.process.wait()
 
     def _is_up(self):

@@ -2,11 +2,14 @@
 
 import json
 import re
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
 
+from tests.engine.vllm.processes import marked
+from tests.engine.vllm.served import sandbox
 from tests.engine.vllm.truth import (
     after_rounds,
     assert_counts_equal_vllms,
@@ -64,14 +67,18 @@ def test_preemption(driver):
     assert float(re.search(r"^vllm:num_preemptions_total\S* (\S+)", page, re.MULTILINE)[1]) > 0
 
 
-def test_two_pipeline_stages_while_k_changes():
-    options = rig_options("eagle3", k=3, max_k=3, flags=("-pp", "2"), env=TWO_RANKS)
+def test_two_pipeline_stages_behind_a_launcher_while_k_changes(tmp_path):
+    launcher = shlex.join(sandbox("--bind", "{folder}", "{folder}"))
+    env = TWO_RANKS | {"TEST_MARK": str(tmp_path)}
+    options = rig_options("eagle3", k=3, max_k=3, flags=("-pp", "2"), env=env, launcher=launcher)
     with Driver(options) as driver:
         lower = {2: lambda: driver.source.configure(replace(options.drafting, k=1))}
         with after_rounds(driver, lower):
             answer = driver.ask("Go on", 18)
         assert_counts_equal_vllms(driver)
         assert_nothing_amiss(driver)
+        assert len(marked(str(tmp_path))) > 2
+    assert not marked(str(tmp_path))
     assert [driver.session.segments[segment].drafting.k for segment in answer.segments] == [3, 1]
     assert all(len(round_.target_probs) == round_.drafted for round_ in answer.rounds)
     assert len(driver.session.launch.ready.devices) == 2

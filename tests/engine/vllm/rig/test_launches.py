@@ -10,7 +10,6 @@ from specview.sessions.settings import NO_DRAFTER
 from tests.engine.vllm.truth import (
     after_rounds,
     assert_counts_equal_vllms,
-    assert_nothing_amiss,
     our_totals,
     vllm_totals,
 )
@@ -20,16 +19,6 @@ from tests.support.driver import Driver
 pytestmark = pytest.mark.rig
 
 PROMPT = "Repeat five times: red green blue, red green blue, red green blue,"
-
-
-def test_two_tensor_parallel_ranks_report_each_round_once():
-    env = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
-    with Driver(rig_options("eagle3", flags=("-tp", "2"), env=env)) as driver:
-        answer = driver.ask("Go on", 12)
-        assert_counts_equal_vllms(driver)
-        assert_nothing_amiss(driver)
-    assert len(driver.session.launch.ready.devices) == 2
-    assert all(len(round_.target_probs) == round_.drafted for round_ in answer.rounds)
 
 
 def test_own_classes_run_and_an_exception_in_the_probe_costs_only_the_draft_text(tmp_path):
