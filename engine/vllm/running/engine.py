@@ -88,10 +88,11 @@ class RunningVllm(ABC):
         k, launched = self.drafting.k or 0, self.max_k or 0
         if k < launched and not self._said_lowered:
             self._said_lowered = True
-            message = f"k = {k} is below the launched {launched}, so it is not fairly timed."
-            if title := _BLOCK_METHODS.get(self.drafting.method or ""):
+            message = f"k = {k} is not fairly timed: vLLM was launched at {launched}."
+            next_step = "`specview sweep` launches each k, and times it."
+            if title := _BLOCK_METHODS.get(self.drafting.method or ""):  # so acceptance is in doubt
                 message += f" {title} also drafts differently when it is launched at that k."
-            self.feed.notice("info", message, "`specview sweep` launches each k, and times it.")
+            self.feed.notice("warning" if title else "info", message, next_step)
 
     def segment(self, k: int | None, sampling: Sampling | None) -> int:
         drafting = self.drafting if k is None or not self.max_k else replace(self.drafting, k=k)

@@ -149,8 +149,8 @@ def test_a_lowered_k_is_said_once_not_to_be_fairly_timed(fake, method, differs):
     for k in (2, 1):
         driver.source.configure(replace(drafting, k=k))
         driver.ask("Go", 5)
-    assert messages(driver, "info").count("not fairly timed") == 1
-    assert ("drafts differently" in messages(driver, "info")) == differs
+    said = messages(driver, "warning" if differs else "info")
+    assert said.count("not fairly timed") == 1 and ("drafts differently" in said) == differs
 
 
 @pytest.mark.parametrize("kind", ["inspect", "measure"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections import Counter
 
@@ -70,7 +71,8 @@ def assert_counts_equal_vllms(driver):
 def assert_nothing_amiss(driver):
     """The source compares each answer's tokens with the API's, and warns where they differ."""
     notices = [notice for notice in driver.session.notices if notice.level != "info"]
-    assert [notice for notice in notices if "synthetic" not in notice.message] == [], driver.story()
+    expected = re.compile("synthetic|drafts differently")
+    assert [each for each in notices if not expected.search(each.message)] == [], driver.story()
     assert driver.session.dropped == 0
 
 
