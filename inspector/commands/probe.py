@@ -36,6 +36,10 @@ Then, at any time while it runs:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "For a server on another machine, copy DIR there, and forward its socket and the API with "
+        "`ssh -N -L 8000:localhost:8000 -R THERE/probe.sock:DIR/probe.sock HOST`."
+    )
     parser.add_argument("folder", metavar="DIR", help="a new or empty folder, or the probe's own")
 
 
