@@ -19,6 +19,7 @@ from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Message, Prompt, Sampling
 
 _REQUESTS_MEASURED = 64  # `sweep --prompts RECORDING` takes them all
+_REQUESTS_READ_BACK = 256  # to find those in; all of a long run's would not fit in memory
 _BUNDLED_MEASURED = 8
 
 
@@ -104,18 +105,20 @@ class Conductor:
 
     def workload(self) -> Workload:
         """What to measure: our own prompts as they would be asked now, and others' as they ran."""
-        others = [one for one in self.session.requests.values() if one.started.external]
-        traffic = traffic_of(self.session, others)
-        served = [*map(self._limited, dict.fromkeys(self.asked.values())), *traffic.prompts]
         batch = self.plan.options.concurrency if self.plan.options else 1
+        requests, recent = self.session.requests, max(_REQUESTS_READ_BACK, batch)
+        others = [number for number in requests if requests[number].outline.external]
+        traffic = traffic_of(self.session, [requests[number] for number in others[-recent:]])
+        served = [*map(self._limited, dict.fromkeys(self.asked.values())), *traffic.prompts]
+        total = len(served) + len(others[:-recent])
         prompts = served[-max(_REQUESTS_MEASURED, batch) :] or [
             self._limited(with_system(prompt, self.plan.system))
             for prompt in bundled_prompts()[-max(_BUNDLED_MEASURED, batch) :]
         ]
         if not served:
             words = f"{len(prompts)} bundled prompts, since no request can be sent again"
-        elif len(prompts) < len(served):
-            words = f"the last {len(prompts)} of this run's {len(served):,} requests"
+        elif len(prompts) < total:
+            words = f"the last {len(prompts)} of this run's {total:,} requests"
         else:
             words = f"this run's {plural(len(served), 'request')}"
         return Workload(*with_sampling(prompts, self.sampling), words, traffic.notes[1:])

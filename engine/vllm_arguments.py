@@ -38,7 +38,7 @@ class Flag(NamedTuple):
 @cache
 def known_flags() -> dict[str, Flag]:
     """By each of their spellings."""
-    flags = {}
+    flags: dict[str, Flag] = {}
     with Path(__file__).with_name("vllm_flags.csv").open(encoding="ascii") as file:
         for name, values, others in list(csv.reader(file))[1:]:
             flags |= dict.fromkeys((name, *others.split()), Flag(name, _MOST_VALUES[values]))
