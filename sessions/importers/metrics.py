@@ -120,7 +120,9 @@ def counters_of(samples: Iterable[Sample]) -> dict[str, Counters]:
     for name, labels, value in samples:
         prefix, field = _SERIES[name]
         model = model_id(labels.get("model_name") or labels.get("model", ""))
-        prefixes[model] = prefix
+        if prefixes.setdefault(model, prefix) != prefix:  # the pages of two kinds of server
+            model = f"{model} ({prefix})".lstrip()
+            prefixes[model] = prefix
         if prefix == "sglang":  # each tensor-parallel rank may repeat its group's figures
             ranks, rank = sums[model][field], hash(labels.get("dp_rank"))
             ranks[rank] = max(ranks.get(rank, 0), value if 0 <= value < 1e9 else 0)
@@ -162,7 +164,7 @@ def model_id(name: str) -> str:
 
 
 def is_metrics(head: bytes) -> bool:
-    return _PAGE_START.search(head) is not None
+    return _PAGE_START.search(head.replace(b"\r", b"\n")) is not None
 
 
 def metrics_events(path: Path, blocks: Iterator[bytes]) -> Iterator[ev.Event]:

@@ -49,7 +49,9 @@ _SERVERS = (
 _BY_SIGN = {keys.accepted: keys for keys in _SERVERS}
 _SIGN = rf"""(?<!\\)["']({"|".join(_BY_SIGN)})["']\s*:"""
 _FOUND = re.compile(rf"""{_SIGN}|["'](id|model)["']\s*:\s*["']([^"'\n]{{1,300}})""")
-_FIELD = re.compile(r"""["'](\w{1,40})["']\s*:\s*(\d{1,15}(?=\s*[,}])|\[[\d\s,]*+\])""")
+_FIELD = re.compile(
+    r"""["'](\w{1,40})["']\s*:\s*("?\d{1,15}(?:\.0)?"?(?=\s*[,}])|\[[\d\s,."]*+\])"""
+)
 _BRACE = re.compile(r"[{}]")
 _FARTHEST_FIELD = 1 << 12
 
@@ -118,7 +120,7 @@ def _fields_around(text: str, at: int) -> dict[str, Any]:
 
 def _counts(keys: _Keys, fields: dict[str, Any]) -> ev.Counts:
     named = {ours: fields[key] for ours, key in keys._asdict().items() if key in fields}
-    answer = msgspec.convert(named, _Answer)
+    answer = msgspec.convert(named, _Answer, strict=False)
     histogram = answer.histogram
     accepted_at = tuple(sum(histogram[at:]) for at in range(1, min(len(histogram), MAX_K + 1)))
     rounds = sum(histogram) if histogram else answer.rounds

@@ -17,7 +17,8 @@ class Speeds:
     def add_throughput(self, engine: object, tokens_per_second: float, running: bool) -> None:
         """Engines and API servers log in turn at a steady interval, and add up."""
         if engine in self._engines or not self._engines:
-            self._engines = {engine}
+            if len(self._engines) != 1:
+                self._engines = {engine}
             self.tokens.append(tokens_per_second * LOG_INTERVAL)
             self._seconds.append(LOG_INTERVAL)
             self._running.append(running)

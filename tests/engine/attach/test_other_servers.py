@@ -99,6 +99,11 @@ def test_a_page_with_no_draft_names_that_servers_own_flag(tmp_path, page, step):
     assert step in raised.value.next_step
 
 
+def test_the_series_of_two_kinds_of_server_stay_apart_under_one_models_name():
+    models = parse_metrics(sglang(2.5, 0.5, 90) + ray(100, (50,)))
+    assert [(one.server, one.rounds) for one in models.values()] == [("SGLang", 0), ("vLLM", 100)]
+
+
 def test_positions_that_appear_with_the_first_answer_are_no_restart():
     session = watched(
         llama_cpp(), llama_cpp(50, 150, (40, 30), 1), llama_cpp(100, 300, (80, 60, 5), 2)

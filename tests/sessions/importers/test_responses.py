@@ -37,9 +37,10 @@ def read(tmp_path_factory):
         json.dumps([WHOLE, WHOLE], indent=1),
         f"{json.dumps(METRICS)}\n" * 2,
         f"{WHOLE}\n" * 2,
+        json.dumps([json.loads(json.dumps(METRICS), parse_int=kind) for kind in (float, str)]),
         ('data: {"choices": []}\n\n' * 5000 + f"data: {json.dumps(WHOLE)}\n\ndata: [DONE]\n") * 2,
     ],
-    ids=["list", "jq", "python", "stream"],
+    ids=["list", "jq", "python", "retyped", "stream"],
 )
 def test_responses_add_up_however_they_were_saved(read, text):
     assert read(text, "k", "rounds", "accepted_per_position") == [(3, 20, [16, 10, 8])]
