@@ -9,7 +9,8 @@ from specview.engine.api.client import Client
 from specview.engine.feed import Feed
 from specview.engine.source import CacheFacts
 from specview.sessions.errors import SpecviewError
-from specview.sessions.importers.metrics import Counters, parse_metrics
+from specview.sessions.importers.counters import Counters
+from specview.sessions.importers.metrics import parse_metrics
 
 _SETTLE_SECONDS = 3.0
 # One for each engine. Blocks times their size would be wrong for hybrid models.
