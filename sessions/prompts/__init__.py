@@ -18,12 +18,14 @@ from specview.sessions.prompts.records import BadRecord, Record, keyword
 from specview.sessions.prompts.request import prompt_in
 from specview.sessions.prompts.table_records import (
     find_header,
+    lone_column,
     refuse_unnamed_columns,
     table_records,
 )
 from specview.sessions.recording.reader import RecordingReader, is_recording
 from specview.sessions.session import Session
 from specview.sessions.settings import Prompt
+from specview.sessions.text import one_line
 from specview.sessions.textfile import TextFile, decode_exactly, encoding_of, read_bytes
 
 MAX_BYTES = 1 << 30  # the whole of ShareGPT is 670 MB
@@ -67,7 +69,7 @@ def read_prompts(
             records: Iterable[Record] = parquet_records(content, MAX_BYTES)
         else:
             text = _unfenced(_text_of(path, content, encoding, warn))
-            records = _records(text, field, warnings.append)
+            records = _records(text, field, warnings.append, _is_named_as_a_table(path))
         prompts, notes = _prompts_in(records, field)
     except BadRecord as bad:
         where = f", {unit} {bad.line}" if bad.line else ""
@@ -166,7 +168,12 @@ def _unfenced(text: str) -> str:
     return "\n" * opening[0].count("\n") + text[opening.end() :].rstrip().removesuffix("```")
 
 
-def _records(text: str, field: str | None, warn: Warn) -> Iterable[Record]:
+def _is_named_as_a_table(path: Path) -> bool:
+    """The content cannot tell one column with an unknown header from plain text."""
+    return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+
+
+def _records(text: str, field: str | None, warn: Warn, a_table: bool) -> Iterable[Record]:
     if (zero := text.find("\0")) >= 0:
         next_step = f"{_EXPORT} If it is UTF-16 text, pass --encoding utf-16-le."
         raise BadRecord(text.count("\n", 0, zero) + 1, "a NUL byte, so this is not text", next_step)
@@ -187,7 +194,14 @@ def _records(text: str, field: str | None, warn: Warn) -> Iterable[Record]:
         cause = f"this is plain text, with no field or column named {field!r}"
         raise BadRecord(first_lines[0].line, cause, "Leave out --prompt-field.")
     refuse_unnamed_columns(text, first_lines)
-    if len(first_lines) > 1 and re.fullmatch(r"[a-z]+(_[a-z]+)+", first := first_lines[0].value):
+    first = first_lines[0].value
+    if a_table:
+        warn(
+            f"no header names a column of prompts, so each whole row is one, starting with "
+            f"`{one_line(first, 40)}`. If that is a header, name its column with --prompt-field."
+        )
+        return lone_column(text)
+    if len(first_lines) > 1 and re.fullmatch(r"[a-z]+(_[a-z]+)+", first):
         warn(f"took `{first}` for a prompt. If it is a header, pass --prompt-field {first}.")
     return _filled_lines(text)
 

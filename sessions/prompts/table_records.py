@@ -101,6 +101,12 @@ def table_records(text: str, header: Header) -> Iterator[Record]:
             yield Record(line, dict(itertools.zip_longest(names, cells[: len(names)])))
 
 
+def lone_column(text: str) -> Iterator[Record]:
+    """The rows of a table with no header, without the quotes that a spreadsheet adds."""
+    rows = _rows(text, Header(0, _ONE_COLUMN, [], False))
+    return (Record(line, cells[0]) for line, cells in rows)
+
+
 def _headers(first_line: Record) -> Iterator[Header]:
     """The ways to read the line as a header, those with the most columns first."""
     line, content = first_line.line, first_line.value.removeprefix("#")

@@ -11,6 +11,7 @@ import pytest
 
 from specview.inspector.cli import main
 from specview.sessions.errors import SpecviewError
+from specview.sessions.prompts import read_prompts
 from specview.sessions.settings import Message, Prompt
 from tests.sessions.importers.test_pasted import CASES, PASTED, check
 from tests.sessions.prompts.test_files import lines, table
@@ -145,3 +146,12 @@ def test_a_pasted_prompt_file_is_read_rightly_or_refused_with_the_way_out(
     if "prompts" in case:
         assert main([*case["run"], "--json"]) == 0
         assert len(json.loads(capsys.readouterr().out)["prompts"]) == case["prompts"]
+
+
+def test_a_csv_of_one_column_loses_its_quotes_and_warns_of_an_unknown_header(tmp_path):
+    (path := tmp_path / "tickets.CSV").write_text('Ticket body\n"Say ""hi"", twice"\nWhy?\n')
+    warnings = []
+    prompts = read_prompts(path, warn=warnings.append)
+    assert [one.text for one in prompts] == ["Ticket body", 'Say "hi", twice', "Why?"]
+    assert len(warnings) == 1 and "`Ticket body`" in warnings[0] and "--prompt-field" in warnings[0]
+    assert read_prompts(path, "Ticket body") == prompts[1:]
