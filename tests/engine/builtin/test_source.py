@@ -7,12 +7,13 @@ import time
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
 from specview.sessions.analysis.verdict import speedups
 from specview.sessions.errors import UsageError
-from specview.sessions.settings import NO_DRAFTER, Drafting, Sampling
+from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
 from tests.engine.builtin.fake_hub import FakeHub
 from tests.engine.builtin.tiny import PROMPT, generated
 from tests.engine.contract import assert_whole, configure
@@ -225,3 +226,12 @@ def test_the_engine_ends_when_the_app_is_killed(target):
         while engines[0].status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline
             time.sleep(0.01)
+
+
+def test_a_requests_own_length_holds_and_what_cannot_is_named_once(driver):
+    body = {"max_tokens": 5, "stop": ["x"], "response_format": {"type": "json_object"}, "min_p": 0}
+    prompt, earlier = replace(Prompt.of(PROMPT), body=body), len(driver.session.notices)
+    answers = [driver.finish(driver.source.submit(prompt, Sampling())) for _ in range(2)]
+    [notice] = driver.session.notices[earlier:]
+    assert [answer.tokens for answer in answers] == [5, 5]
+    assert notice.message.endswith("without the requests' response_format, stop.")

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from specview.engine.vllm import probe
-from specview.engine.vllm.probe import live_k
+from specview.engine.vllm.probe import facts, live_k
 from specview.engine.vllm.probe.messages import TOP, Drafts, Fault, Orders, Step
 from specview.engine.vllm.probe.scheduler import SchedulerHook
 from specview.engine.vllm.rounds.channel import parse_messages
-from tests.engine.vllm.fake.engine import Scheduler, config_of
+from tests.engine.vllm.fake.engine import Request, Scheduler, config_of
 from tests.engine.vllm.processes import wait_until
 
 torch = pytest.importorskip("torch")
@@ -198,3 +198,17 @@ def test_the_probe_imports_only_what_vllms_environment_has():
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
     assert imported - sys.stdlib_module_names == {"torch", "vllm", "msgspec"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "lacks"),
+    [
+        ({"mm_features": [], "lora_request": None}, []),
+        ({"mm_features": [object()], "lora_request": object()}, ["images", "LoRA"]),
+        ({"prompt_embeds": torch.zeros(2, 4), "prompt_token_ids": None}, ["embeddings"]),
+    ],
+)
+def test_a_request_tells_what_its_token_ids_cannot_repeat(fields, lacks):
+    request = Request("r", {"prompt": [1, 2], "max_tokens": 9})
+    vars(request).update(fields)
+    assert facts.added(request, [], True).lacks == lacks

@@ -11,7 +11,7 @@ from specview.engine.vllm.source import VllmSource
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import NO_DRAFTER, Drafting, Sampling
+from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
 from tests.engine.vllm.fake.model import is_recited
 from tests.engine.vllm.fake.options import DRAFTING, fake_options
 from tests.engine.vllm.processes import free_port
@@ -61,6 +61,15 @@ def test_a_higher_k_or_another_method_restarts_and_the_answer_goes_on(fake, draf
     assert endings(driver) == ["stopped", None]
     assert_counts_equal_vllms(driver)
     assert_nothing_amiss(driver)
+
+
+def test_a_restart_names_what_the_rest_of_an_answer_goes_without(fake):
+    driver, body = fake(), {"presence_penalty": 1.0, "response_format": {"type": "json_object"}}
+    prompt = replace(Prompt.of("Go"), body=body | {"top_k": 5})
+    with after_rounds(driver, {3: lambda: driver.source.configure(NGRAM)}):
+        answer = driver.finish(driver.source.submit(prompt, Sampling(), LONG))
+    said = messages(driver, "warning")
+    assert answer.tokens == LONG and all(name in said for name in body) and "top_k" not in said
 
 
 def test_concurrent_requests_cross_to_a_new_k_in_one_new_segment(fake):

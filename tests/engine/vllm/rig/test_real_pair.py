@@ -4,6 +4,7 @@ import pytest
 
 from specview.engine.source import EngineOptions
 from tests.engine.contract import SourceContract
+from tests.engine.vllm.rig.replays import assert_what_if_gives
 from tests.engine.vllm.truth import assert_counts_equal_vllms
 from tests.rig import LARGE, SMALL, rig_options
 from tests.support.driver import Driver
@@ -106,6 +107,10 @@ def test_the_built_in_engine_makes_the_same_rounds(driver, salty, drafter_logits
         assert (one.accepted, one.token_id) == (other.accepted, other.token_id)
         compared += 1
     assert compared >= 5
+
+
+def test_a_what_if_makes_the_same_rounds(driver, salty):
+    assert_what_if_gives([salty], driver.options.drafting, driver.session)
 
 
 class TestContract(SourceContract):

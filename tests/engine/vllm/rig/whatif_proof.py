@@ -10,13 +10,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from specview.engine.builtin.replaying import Replayer
 from specview.sessions import load
 from specview.sessions.settings import NO_DRAFTER, Drafting
-from specview.sessions.whatif.answers import UNKNOWN_TOKEN, answers_of, as_string
-from specview.sessions.whatif.rounds import replayed_rounds
-from specview.sessions.whatif.settings import ngram_families, ngram_options, suffix_family
+from specview.sessions.whatif.settings import ngram_options
 from specview.sessions.whatif.table import what_if
+from tests.engine.vllm.rig.replays import assert_what_if_gives
 from tests.rig import LARGE, SMALL, rig_options
 from tests.support.driver import Driver
 from tests.support.made_up import record
@@ -66,30 +64,16 @@ def launched(tmp_path_factory):
     return session
 
 
-def family_of(session, answers, drafting):
-    if drafting.method == "ngram":
-        return ngram_families(session, answers.launch, [(2, 4)])[0]
-    if drafting.method == "suffix":
-        return suffix_family(session, answers.launch)
-    return Replayer(answers, "float32", False, lambda _: None).family(drafting)
-
-
 @pytest.mark.parametrize("k", [LOW, HIGH])
 @pytest.mark.parametrize("method", SETTINGS)
 def test_the_rounds_equal_those_of_a_launch_at_that_k(launched, method, k):
     model, drafting = SETTINGS[method]
     plain, real = launched(model, NO_DRAFTER), launched(model, replace(drafting, k=k))
-    answers = answers_of(plain)
-    [row] = what_if(plain, answers, [family_of(plain, answers, drafting)], [k]).rows
-    assert row.exact and row.figures.accepted >= 20
-    for answer, request in zip(answers.answers, real.requests.values(), strict=True):
-        assert answer.tokens == as_string(request.token_ids)
-        ours, theirs = replayed_rounds(row, answers, answer.request), request.rounds[1:]
-        assert len(ours) == len(theirs)
-        for one, other in zip(ours[:-1], theirs, strict=False):
-            assert (len(one.draft), one.accepted) == (other.drafted, other.accepted)
-            assert as_string(other.draft_ids).startswith(one.draft.rstrip(UNKNOWN_TOKEN))
-            assert UNKNOWN_TOKEN not in one.draft[: one.accepted + 1]
+    row = assert_what_if_gives(
+        [*real.requests.values()], replace(drafting, k=k), plain, plain.requests.values()
+    )
+    print(f"{method} k={k}: {row.figures.rounds} rounds, {row.figures.accepted} tokens accepted")
+    assert row.figures.accepted >= 20
 
 
 @pytest.mark.parametrize("method", SETTINGS)
