@@ -91,7 +91,7 @@ def main(seconds):
             recorded = Session(reader.events()).tokens
     print(f"load        {emitted / took:,.0f} tokens a second for {took:.0f} s (goal: {RATE:,})")
     print(f"tokens      {emitted:,} emitted, {shown:,} shown, {recorded:,} recorded")
-    print(f"key         {describe(loaded)} (goal: p99 under 50 ms)")
+    print(f"key         {describe(loaded)} (goal: p99 under 33 ms)")
     print(f"  no load   {describe(quiet)}")
     print(f"  ratio     {statistics.median(loaded) / statistics.median(quiet):.2f}")
     print(f"cost        {busy:.0%} of a core, making the load included; {memory / 1e6:.0f} MB")
@@ -99,4 +99,4 @@ def main(seconds):
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 300)
+    main(float(sys.argv[1]) if sys.argv[1:] else 45)
