@@ -1,6 +1,7 @@
 """The built-in engine as a source. torch is imported only in its child process."""
 
 import itertools
+import math
 import threading
 import time
 from collections import defaultdict
@@ -23,6 +24,7 @@ from specview.sessions.settings import Drafting, Prompt, Sampling
 
 _MOST_ROUNDS_BETWEEN_STEPS = 16
 _STEPS_AT_EACH_GAP = 6
+_SUSPENDED_SECONDS = 1.0  # a reply that is read this much later waited for us, as after Ctrl-Z
 
 
 def _plain_step_turns() -> Iterator[bool]:
@@ -200,9 +202,12 @@ class BuiltinSource(QueuedSource):
 
     def _round(self, job: Job) -> None:
         with self._failing(job):
+            asked = time.monotonic()
             round_, ending = self._child.call("advance", job.request, self._drafting)
             segment = self._segmenter.segment(self._number, self._drafting, job.sampling)
             now = time.monotonic()
+            late = now - asked - (round_.draft_seconds or 0) - (round_.verify_seconds or math.inf)
+            self._held_seconds += late if late > _SUSPENDED_SECONDS else 0
             previous, ended = self._turns.pop(job), now - self._held_seconds
             self._turns[job] = ended
             seconds = None if previous is None else round(ended - previous, 6)
