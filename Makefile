@@ -7,7 +7,7 @@ export SPECVIEW_RIG
 BIN := .venv/bin
 
 .PHONY: run test test-fast test-whatif test-older test-lowest lint format rig bench fuzz check-gpu \
-	check-wheel check-install drafters examples demo screenshot
+	check-wheel check-install drafters examples pictures
 
 run: .venv/app
 	@$(BIN)/specview $(ARGS)
@@ -60,10 +60,8 @@ drafters: .venv/app
 examples: .venv/app
 	$(BIN)/python scripts/make_examples.py
 
-demo: .venv/app
-	$(BIN)/python scripts/make_demo.py
-
-screenshot: .venv/dev
+pictures: .venv/app
+	$(BIN)/python -m scripts.make_demo
 	$(BIN)/python -m scripts.make_screenshot
 
 # vLLM's wheel is for Linux alone; elsewhere the tests that need it are skipped, and say why.

@@ -79,6 +79,9 @@ class SpecviewApp(App[Any]):
     async def on_event(self, event: events.Event) -> None:
         await self.key_order.take(event)
 
+    def get_key_display(self, binding: Binding) -> str:
+        return super().get_key_display(binding).replace("⏎", "enter")
+
     def _end_on_signal(self) -> None:
         if self.last_resort.ident is None:
             self.last_resort.start()

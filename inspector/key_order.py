@@ -57,6 +57,6 @@ class KeyOrder:
 async def _emptied(node: MessagePump) -> None:
     """Returns once the node has handled what is in its queue now, or has closed."""
     reached = asyncio.get_running_loop().create_future()
-    if node.call_later(reached.set_result, None):
+    if node.call_later(lambda: reached.set_result(None)):  # Textual is slow to inspect a builtin
         ends = [reached, *filter(None, [node._task])]
         await asyncio.wait(ends, timeout=_LONGEST_WAIT, return_when=asyncio.FIRST_COMPLETED)

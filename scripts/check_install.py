@@ -53,7 +53,7 @@ def use_base_install(program, how):
     run(program, "--version")
     assert '"segments"' in run(program, "report", "tour", "--json")
     assert "<html" in run(program, "export", "tour", "--format", "html", "-o", "-")
-    for arguments, sign in ((["replay", "tour"], "95% CI"), (["learn"], "Help"), ([], "torch")):
+    for arguments, sign in ((["replay", "tour"], "Open token"), (["learn"], "Help"), ([], "torch")):
         with Terminal(*arguments, program=[program]) as terminal:
             terminal.wait_for(sign)
             terminal.type("\x03")

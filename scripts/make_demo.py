@@ -1,6 +1,7 @@
-"""Films the replay of the bundled tour as an animated SVG: python scripts/make_demo.py [OUT]
+"""Runs the built-in engine, and films the app as an animated SVG: python -m scripts.make_demo [OUT]
 
-It uses no script and no font file, so it plays as an image in a README.
+The picture holds measured speeds, so use a quiet machine. It uses no script and no font file, and
+so plays as an image in a README.
 """
 
 import asyncio
@@ -13,15 +14,22 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
+from scripts import make_examples
+from specview.engine.builtin.source import BuiltinSource
+from specview.engine.conductor import Conductor, RunPlan
+from specview.engine.feed import Feed
+from specview.engine.source import EngineOptions
 from specview.inspector.app import SpecviewApp, theme_of
-from specview.inspector.screens.watching.replay import ReplayScreen
+from specview.inspector.screens.watching.base import SessionScreen
+from specview.inspector.screens.watching.live import LiveScreen
+from specview.sessions import events as ev
 from specview.sessions.drawing.palette import DARK
 from specview.sessions.drawing.terminal_svg import CELL, FONT, ROW, row_svg
-from specview.sessions.examples import example
 from specview.sessions.export.output import save
-from specview.sessions.recording.player import Player
+from specview.sessions.settings import Prompt
 
-COLUMNS, ROWS = 140, 36
+COLUMNS, ROWS = 132, 40
+LONGEST_FILM = 16  # seconds of rounds; a slower run is played faster
 MARGIN = 12
 HOLD_SECONDS = 3.5
 CLOSING = "</g></svg>\n"
@@ -33,14 +41,20 @@ class Frame(NamedTuple):
     shapes: set[tuple[int, str]]  # with their layer
 
 
-class HandCranked(Player):
-    """Moves only when told to, so that a busy machine films the same frames."""
+def run_tour() -> list[ev.Event]:
+    """The bundled tour's prompt and changes, with plain steps timed as the app asks."""
+    run, (drafting, script) = make_examples.Run(), make_examples.SCRIPTS["tour"]
+    with closing(run.source):
+        run.source.time_plain_steps()
+        run.ask(Prompt.of("Warm up."), 6)
+        run.switch(drafting)
+        run.events.clear()
+        script(run)
+    unwanted = ev.Notice | ev.LaunchEnded
+    return [e for e in make_examples.stretch(run, drafting) if not isinstance(e, unwanted)]
 
-    def play(self, seconds: float) -> None:
-        pass
 
-
-def frame_of(screen: ReplayScreen, seconds: float) -> Frame:
+def frame_of(screen: SessionScreen, seconds: float) -> Frame:
     shapes = set()
     for row, strip in enumerate(screen._compositor.render_strips()):
         for layer, drawn in enumerate(row_svg(strip, DARK, row * ROW)):
@@ -48,23 +62,37 @@ def frame_of(screen: ReplayScreen, seconds: float) -> Frame:
     return Frame(seconds, shapes)
 
 
-async def film(player: Player, rounds: int | None = None) -> list[Frame]:
-    """Each round for as long as the next one took, and then a rejected token, opened."""
-    screen, frames = ReplayScreen(player), []
+async def film(events: Sequence[ev.Event]) -> list[Frame]:
+    """A frame before each round, for as long as it took, and then a rejected token, opened.
+
+    The screen is fed by hand, so that a busy machine films the same frames.
+    """
+    launch = next(event for event in events if isinstance(event, ev.LaunchStarted))
+    options = EngineOptions(launch.engine, launch.model, launch.drafting)
+    never_started = BuiltinSource(options, Feed())
+    conductor = Conductor(never_started, RunPlan(options, prompts=[Prompt.of("")]))
+    screen, frames = LiveScreen(conductor), []
+    rounds = [event for event in events if isinstance(event, ev.Round)]
+    pace = min(LONGEST_FILM / sum(round_.seconds or 0.1 for round_ in rounds), 1)
     app = SpecviewApp(screen)
     app.theme = theme_of(DARK).name
     async with app.run_test(size=(COLUMNS, ROWS)) as pilot:
-        for step in range(1, (rounds or player.steps) + 1):
-            player.seek(step)
+
+        async def shoot(seconds: float) -> None:
+            conductor.pump()
             screen.draw(at_once=True)
             await pilot.pause()
-            if frames:
-                frames[-1] = frames[-1]._replace(seconds=player.session.last_round.seconds or 0.1)
-            frames.append(frame_of(screen, HOLD_SECONDS))
-        player.seek(player.segment_starts[-1])  # the draft model records both probabilities
-        await pilot.press("N")
+            frames.append(frame_of(screen, seconds))
+
+        for event in events:
+            if isinstance(event, ev.Round) and event is not rounds[0]:
+                await shoot((event.seconds or 0.1) * pace)
+            conductor.feed.emit(event)
+        await shoot(HOLD_SECONDS)
+        guessed = [at for at, one in enumerate(rounds) if one.has_rejection and one.drafter_probs]
+        screen.open_place((rounds[0].request, max(guessed, default=0)))
         await pilot.pause()
-        frames.append(frame_of(screen, HOLD_SECONDS))
+        await shoot(HOLD_SECONDS)
     return frames
 
 
@@ -87,7 +115,7 @@ def animate(frames: Sequence[Frame]) -> Iterator[str]:
             stretches[layer, since.pop((layer, shape)), at].append(shape)
         since |= dict.fromkeys(shapes - since.keys(), at)
     starts = [0, *accumulate(frame.seconds for frame in frames)]
-    yield opening("specview replaying a real run of its built-in engine on a CPU")
+    yield opening("specview showing a real run of its built-in engine on a CPU")
     for (_, first, end), shapes in sorted(stretches.items()):
         still = "inline" if first <= len(frames) - 2 < end else "none"  # where nothing animates
         times = f"0;{starts[first] / starts[-1]:.4f};{starts[end] / starts[-1]:.4f}"
@@ -103,8 +131,7 @@ def animate(frames: Sequence[Frame]) -> Iterator[str]:
 def main() -> None:
     out = Path(sys.argv[1]) if sys.argv[1:] else OUT
     os.environ.pop("NO_COLOR", None)
-    with closing(HandCranked(example("tour"))) as player:
-        frames = asyncio.run(film(player))
+    frames = asyncio.run(film(run_tour()))
     save(out, animate(frames))
     print(f"{out}: {len(frames)} frames, {out.stat().st_size // 1000} kB", file=sys.stderr)
 

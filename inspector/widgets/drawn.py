@@ -29,6 +29,13 @@ def retitle(widget: Widget, title: str, foot: str | None = "") -> None:
             setattr(widget, name, Content(words))
 
 
+def set_rows(view: ScrollView, rows: int) -> None:
+    """For a view whose height does not depend on them. Else Textual lays the whole screen out."""
+    if view.virtual_size != (size := Size(0, rows)):
+        view.set_reactive(Widget.virtual_size, size)
+        view._scroll_update(size)
+
+
 def _shortened(row: Text, width: int) -> Text:
     """Never through a figure: the 3 of 34% would be a false one."""
     short = row.copy()
@@ -41,10 +48,9 @@ def _shortened(row: Text, width: int) -> Text:
 def _strip(widget: Widget, row: Text, width: int) -> Strip:
     if row.cell_len > width and cell_len(row.plain.rstrip()) > width:
         row = _shortened(row, width)
-    console = widget.app.console
-    style = widget.rich_style + console.get_style(row.style)
-    segments = Segment.apply_style(row.render(console), style)
-    return Strip(segments).crop_extend(0, width, widget.rich_style)
+    console, base = widget.app.console, widget.visual_style.rich_style
+    segments = Segment.apply_style(row.render(console), base + console.get_style(row.style))
+    return Strip(segments).crop_extend(0, width, base)
 
 
 class Drawn(ScrollView, can_focus=False):

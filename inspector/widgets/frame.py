@@ -34,7 +34,7 @@ class AppScreen(Screen[Result]):
 
 
 class Dialog(AppScreen[Result], ModalScreen[Result]):
-    pass
+    DEFAULT_CSS = "Dialog { background: $background 60%; }"  # styles come from the first base alone
 
 
 def keys_of(screen: Screen[Any]) -> list[tuple[str, Binding]]:
@@ -57,7 +57,7 @@ class Part(NamedTuple):
 
 
 class Header(Shown[Sequence[Part]]):
-    DEFAULT_CSS = "Header { height: 1; background: $panel; overflow: hidden hidden; }"
+    DEFAULT_CSS = "Header { dock: top; height: 1; background: $panel; overflow: hidden hidden; }"
 
     def __init__(self, *parts: Part) -> None:
         super().__init__()
@@ -88,7 +88,9 @@ def _styled(part: Part, palette: Palette) -> Text:
 class KeyBar(Drawn):
     """Unlike Textual's footer, it leaves out keys that do not fit, and never help or quit."""
 
-    DEFAULT_CSS = "KeyBar { height: 1; padding: 0 1; background: $panel; overflow: hidden hidden; }"
+    DEFAULT_CSS = """
+    KeyBar { dock: bottom; height: 1; padding: 0 1; background: $panel; overflow: hidden hidden; }
+    """
 
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.redraw())

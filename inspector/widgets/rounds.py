@@ -6,7 +6,7 @@ from textual import events
 from specview.inspector.widgets.cards.card import PlacePicked, Room
 from specview.inspector.widgets.drawn import Drawn, retitle
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.strip import AXIS, round_strip
+from specview.sessions.drawing.strip import AXIS, pitch_of, round_strip
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
@@ -59,5 +59,6 @@ class RoundStrip(Drawn):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset and self._request and 0 <= offset.x - AXIS < len(self._shown):
-            self.post_message(PlacePicked((self._request.id, self._shown[offset.x - AXIS])))
+        at = (offset.x - AXIS) // pitch_of(len(self._shown), self.size.width) if offset else -1
+        if self._request and 0 <= at < len(self._shown):
+            self.post_message(PlacePicked((self._request.id, self._shown[at])))

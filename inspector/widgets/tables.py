@@ -12,7 +12,7 @@ from textual.binding import Binding
 from textual.geometry import Size
 from textual.message import Message
 
-from specview.inspector.widgets.drawn import Table, retitle
+from specview.inspector.widgets.drawn import Table, retitle, set_rows
 from specview.sessions import figures
 from specview.sessions.analysis.fleet import Standing, headline, standings
 from specview.sessions.drawing.bars import bar
@@ -193,7 +193,10 @@ class RequestList(Table):
     def show(self, session: Session, followed: int | None) -> None:
         requests, moved = session.requests, followed != self._followed
         self._session, self._followed = session, followed
-        self.virtual_size = Size(0, len(requests) + 1)
+        if min(len(requests), self.virtual_size.height) > self.app.size.height:  # it is full
+            set_rows(self, len(requests) + 1)
+        else:
+            self.virtual_size = Size(0, len(requests) + 1)
         title = f"{plural(len(requests), 'request')}, {len(requests.running)} running"
         retitle(self, f"{title} · [ ] to follow")
         if moved:

@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from rich.text import Text
-from textual.renderables.digits import Digits
 
 from specview.inspector.widgets.cards.trouble import advice, named
 from specview.inspector.widgets.drawn import Shown, retitle
 from specview.sessions.analysis.findings import Finding
 from specview.sessions.analysis.verdict import Speedup
-from specview.sessions.drawing.lines import CONSOLE, prose, wrapped
+from specview.sessions.drawing import digits
+from specview.sessions.drawing.lines import prose, wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.text import one_line
 
 QUESTION = "Is this drafter making your model faster?"
-_DIGIT_ROWS = 3
-_QUESTION_MARK = ["╭─╮", " ╭╯", " • "]
 _FINDING_ROWS = 2
 _MARKS = {"faster": "▲", "slower": "▼", "within_noise": "≈", "noise_unknown": "≈"}
 
@@ -52,25 +51,20 @@ class VerdictPanel(Shown[Answer, bool]):
             finding = _finding(answer, width, palette) if answer.findings else []
             return wrapped(sentence, width) + finding + wrapped(missing, width) * bool(missing)
         retitle(self, QUESTION)
-        glyphs = _digits(f"{speedup.value:.2f}×") if speedup else _QUESTION_MARK
-        digits = [Text(f" {row}   ", f"bold {ink if speedup else palette.muted}") for row in glyphs]
-        room = width - digits[0].cell_len
-        aside = Text.assemble((one_line(_aside(answer)), palette.muted))
-        rows = wrapped(sentence, room) + wrapped(aside + missing, room) * bool(aside or missing)
-        rows += _finding(answer, room, palette)
-        rows += [Text()] * (_DIGIT_ROWS - len(rows))
-        digits += [Text(" " * digits[0].cell_len)] * (len(rows) - _DIGIT_ROWS)
-        return [Text.assemble(*pair) for pair in zip(digits, rows, strict=True)]
-
-
-def _digits(figure: str) -> list[str]:
-    lines = CONSOLE.render_lines(Digits(figure), pad=False)
-    return ["".join(part.text for part in line) for line in lines]
+        glyphs = digits.large(f"{speedup.value:.2f}×" if speedup else "?")
+        figure = [Text(f" {row}   ", ink if speedup else palette.muted) for row in glyphs]
+        indent = figure[0].cell_len
+        aside = Text.assemble((one_line(_aside(answer)), palette.muted), missing)
+        rows = wrapped(sentence, width - indent) + wrapped(aside, width - indent) * bool(aside)
+        rows += _finding(answer, width - indent, palette)
+        pairs = zip_longest(figure, rows, fillvalue=Text(" " * indent))
+        return [Text.assemble(*pair) for pair in pairs]
 
 
 def _aside(answer: Answer) -> str:
     if answer.speedup:
-        return f"{answer.speedup.basis} "
+        undecided = answer.speedup.verdict == "within_noise"
+        return f"{answer.speedup.basis} " + "More would narrow it. " * undecided
     return f"Before: {answer.other.sentence} " if answer.other else ""
 
 

@@ -23,21 +23,26 @@ def round_strip(
     """`changes` and `selected` count in `rounds`. Where rows are short, positions share them."""
     depth = max((round_.drafted for round_ in rounds), default=0)
     cells, marks = Canvas(width, max(height - 1, 1), palette), Canvas(width, 1, palette)
-    step = _step(depth, cells.height)
+    step, pitch = _step(depth, cells.height), pitch_of(len(rounds), width)
     for y in range(min(-(-depth // step), cells.height)):
         cells.write(0, y, f"{step * (y + 1):>2}", palette.muted)
     for at, round_ in enumerate(rounds):
         if not round_.drafted:
-            cells.write(AXIS + at, 0, "_", palette.faint)
+            cells.write(AXIS + at * pitch, 0, "_", palette.faint)
         elif step == 1:
-            _draw_whole(cells, AXIS + at, round_, palette)
+            _draw_whole(cells, AXIS + at * pitch, round_, palette)
         else:
-            _draw_shared(cells, AXIS + at, round_, step, palette)
+            _draw_shared(cells, AXIS + at * pitch, round_, step, palette)
     for at, label in changes.items():
-        marks.write(AXIS + at, 0, f"◆ {label} ", palette.yellow)
+        marks.write(AXIS + at * pitch, 0, f"◆ {label} ", palette.yellow)
     if selected is not None:
-        marks.write(AXIS + selected, 0, "▲", f"bold {palette.accent}")
+        marks.write(AXIS + selected * pitch, 0, "▲", f"bold {palette.accent}")
     return [*cells.rows(), *marks.rows()]
+
+
+def pitch_of(rounds: int, width: int) -> int:
+    """The cells from one round to the next: they stand apart while there is room."""
+    return 2 if 2 * rounds <= width - AXIS else 1
 
 
 def strip_rows(depth: int, most: int) -> int:

@@ -21,7 +21,19 @@ _BLOCKS = {
     **{chr(0x2580 + eighths): (1.0, eighths / 8) for eighths in range(1, 9)},
     **{chr(0x2590 - eighths): (eighths / 8, 1.0) for eighths in range(1, 8)},
 }
-_RUNS = re.compile(r"([▁-█])\1*|[▉-▏]|[^▁-▏ ]+(?: [^▁-▏ ]+)*| +")
+# And between the rows of a frame. Each path starts at the middle of its cell.
+_LINES = {
+    "│": "m0-9v18",
+    "┬": "v9m-4-9h8",
+    "┴": "v-9m-4 9h8",
+    "╭": "m0 9v-5q0-4 4.2-4",
+    "╮": "m0 9v-5q0-4-4.2-4",
+    "╰": "m0-9v5q0 4 4.2 4",
+    "╯": "m0-9v5q0 4-4.2 4",
+}
+_ALONE = "▉-▏" + "".join(_LINES)
+_LETTERS = f"[^▀-█─{_ALONE} ]+"
+_RUNS = re.compile(rf"([▀-█─])\1*|[{_ALONE}]|{_LETTERS}(?: {_LETTERS})*| +")
 
 
 class RowShapes(NamedTuple):
@@ -60,7 +72,13 @@ def _runs(text: str, column: int, top: float, ink: str, style: Style) -> Iterato
     attributes = "".join(f' {name}="{value}"' for name, value in looks.items() if value)
     for found in _RUNS.finditer(text):
         run, cells = found[0], cell_len(found[0])
-        if block := _BLOCKS.get(run[0]):
+        if run[0] == "─" or run in _LINES:
+            path = _LINES.get(run, f"m{-CELL / 2:g} 0h{cells * CELL:g}")
+            middle = f"M{(column + 0.5) * CELL:g} {top + ROW / 2:g}"
+            yield f'<path d="{middle}{path}" fill="none" stroke="{ink}"/>'
+        elif run[0] == "▀":
+            yield _rectangle(column, top - ROW / 2, cells, 0.5, ink)
+        elif block := _BLOCKS.get(run[0]):
             yield _rectangle(column, top, cells * block[0], block[1], ink)
         elif run.strip() and cells:
             yield (

@@ -142,7 +142,7 @@ def test_plain_terminals_get_the_answer_and_the_app(run, env):
 @pytest.mark.parametrize("ending", ["q", "\x03", signal.SIGTERM, "hang up", signal.SIGKILL])
 def test_however_the_app_ends_the_recording_is_whole_and_no_process_is_left(run, ending):
     with Terminal(*run, *ENDLESS) as terminal:
-        terminal.wait_for("rate 95% CI")
+        terminal.wait_for("the target wanted")
         if ending == "hang up":
             terminal.hang_up()
         elif isinstance(ending, str):
@@ -158,7 +158,7 @@ def test_however_the_app_ends_the_recording_is_whole_and_no_process_is_left(run,
 
 def test_repainting_a_closed_terminal_does_not_keep_the_app_from_ending(run):
     with Terminal(*run, *ENDLESS, sighup=False) as terminal:
-        terminal.wait_for("rate 95% CI")
+        terminal.wait_for("the target wanted")
         terminal.hang_up()
         wait_until(lambda: saved_recordings()[0].read_text().count('"event":"round"') > 250)
         terminal.process.send_signal(signal.SIGHUP)
@@ -168,7 +168,7 @@ def test_repainting_a_closed_terminal_does_not_keep_the_app_from_ending(run):
 
 def test_the_app_outlives_its_engine_and_starts_it_again(run, tmp_path):
     with Terminal(*run, *ENDLESS) as terminal:
-        terminal.wait_for("rate 95% CI")
+        terminal.wait_for("the target wanted")
         for process in marked(str(tmp_path)):
             if "tests.engine.vllm.fake.serve" in process.cmdline():
                 os.kill(process.pid, signal.SIGKILL)

@@ -4,10 +4,13 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
+from textual import events
+
 from specview.engine.backends import create_source
 from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.feed import Feed
 from specview.inspector.app import SpecviewApp
+from specview.inspector.screens.watching.base import SessionScreen
 from specview.inspector.screens.watching.live import LiveScreen
 
 
@@ -22,6 +25,28 @@ async def until(pilot, condition, timeout=120):
         assert pilot.app.is_running and pilot.app._exception is None
         assert time.monotonic() < deadline, f"{condition!r} never came:\n{text_on(pilot.app)}"
         await asyncio.sleep(0.05)
+
+
+async def settled(pilot):
+    """Every key has acted, and every panel has caught up."""
+    await until(pilot, lambda: pilot.app.key_order.idle)
+    screen = pilot.app.screen
+    if isinstance(screen, SessionScreen):
+        if screen.session.loading_since is None:
+            await until(pilot, lambda: not screen.pacer.behind)
+        else:  # its clock keeps it busy
+            screen.draw(at_once=True)
+    await pilot.pause()
+
+
+async def burst(pilot, *keys):
+    """With no gaps, as when they arrive in one read."""
+    for key in keys:
+        event = events.Key(key, key if len(key) == 1 else None)
+        event.set_sender(pilot.app)
+        pilot.app.post_message(event)
+    await pilot.pause()
+    await until(pilot, lambda: pilot.app.key_order.idle)
 
 
 @asynccontextmanager

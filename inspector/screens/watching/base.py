@@ -1,43 +1,33 @@
-"""What the live view and the replay share: every panel, and the keys that only look."""
+"""What the live view and the replay share: what the panels show, and the keys that only look."""
 
 from collections.abc import Callable
 from functools import partial
 
 from textual import events
-from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Container, Horizontal
-from textual.widget import Widget
+from textual.timer import Timer
 
 from specview.inspector.screens.watching.dialogs import LogScreen
 from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.screens.watching.pacer import Pacer
+from specview.inspector.screens.watching.panels import Panels
 from specview.inspector.widgets.cards import over_time
 from specview.inspector.widgets.cards.acceptance import counts_card, positions_card
-from specview.inspector.widgets.cards.card import Box, Card, PlacePicked, Room
+from specview.inspector.widgets.cards.card import Card, PlacePicked, Room
 from specview.inspector.widgets.cards.one_round import round_card
-from specview.inspector.widgets.cards.startup import startup_card
+from specview.inspector.widgets.cards.startup import failed_start_card, startup_card
 from specview.inspector.widgets.cards.trouble import findings_card, rejections_card
-from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Keys, Part
-from specview.inspector.widgets.notice_bar import NoticeBar
-from specview.inspector.widgets.rounds import RoundStrip
+from specview.inspector.widgets.frame import Keys, Part
 from specview.inspector.widgets.status import status_of
-from specview.inspector.widgets.tables import FleetTable, RequestList
+from specview.inspector.widgets.tables import RequestList
 from specview.inspector.widgets.tokens.layout import Spot
-from specview.inspector.widgets.tokens.view import AnswerBox, TokenView
-from specview.inspector.widgets.verdict import VerdictPanel
 from specview.sessions.analysis.findings import Finding
 from specview.sessions.analysis.rejections import Place
-from specview.sessions.drawing.strip import strip_rows
 from specview.sessions.events import Capabilities
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 
 FRAME_SECONDS = 1 / 30
-_WIDE, _TALL = 116, 34
-_BORDERS = 2
-_STRIP_ROWS = 6
-_PAGES = ("positions", "counts", "rounds", "over time", "rejections", "findings")
 
 READING_HELP = """
 The **verdict** on top is always a measurement against no drafter. **Accepted length**, the tokens
@@ -53,14 +43,9 @@ setting. The arrow keys, or a click on a token, a column or a rejection, open a 
 """
 
 
-class Area(Container):
-    BLANK = True  # its widgets cover it, so Textual need not render it for each repaint
-
-
-class SessionScreen(AppScreen[None]):
-    CSS_PATH = "base.tcss"
-    BLANK = True
+class SessionScreen(Panels):
     BEST_KEYS: tuple[str, ...] = ()  # the actions that lead the key bar
+    _frames: Timer  # paused while there is nothing to draw
     BINDINGS = [
         Binding("left", "open_token", "Open token", tooltip="Then the arrows move; or click one"),
         Binding("w", "where", "Where it fails", tooltip="By prompt, position, token"),
@@ -76,16 +61,7 @@ class SessionScreen(AppScreen[None]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.header, self.verdict, self.notices = Header(), VerdictPanel(), NoticeBar()
-        self.requests, self.fleet = RequestList(classes="box"), FleetTable(classes="box")
-        self.tokens, self.strip = TokenView(), RoundStrip(classes="box")
-        self.answer = AnswerBox(self.tokens, id="answer", classes="box")
-        self.main, self.lower = Box(id="main", classes="box"), Box(id="lower", classes="box")
-        self._trends = {trend: Box(classes="box") for trend in (over_time.LENGTH, over_time.SPEED)}
-        self.trends = Horizontal(*self._trends.values(), id="trends")
-        self.figures = Area(self.main, self.strip, self.trends, id="figures")
         self.facts = Facts()
-        self.page = _PAGES[0]
         self.followed: int | None = None
         self.pinned = False  # the user chose the request
         self.pacer = Pacer(
@@ -108,9 +84,6 @@ class SessionScreen(AppScreen[None]):
         launches = reversed(self.session.launches.values())
         return next((launch.capabilities for launch in launches if launch.ready), None)
 
-    def controls(self) -> Widget:
-        raise NotImplementedError
-
     def draw_status(self) -> None:
         raise NotImplementedError
 
@@ -124,12 +97,6 @@ class SessionScreen(AppScreen[None]):
 
     def offered_finding(self) -> Finding | None:
         return None
-
-    def compose(self) -> ComposeResult:
-        yield from (self.header, self.verdict, self.fleet)
-        words = Area(self.requests, self.answer, self.lower, id="words")
-        yield Area(words, self.figures, id="body")
-        yield from (self.notices, self.controls(), KeyBar())
 
     def bar_keys(self) -> tuple[Keys, Keys]:
         keys, always = super().bar_keys()
@@ -147,6 +114,8 @@ class SessionScreen(AppScreen[None]):
         self.facts.changed()
         self.pacer.invalidate()
         (self.pacer.run_all if at_once else self.pacer.run_one)()
+        if self.pacer.behind:
+            self._frames.resume()
 
     def follow(self, request: int, spot: Spot | None = None) -> None:
         self.followed, self.pinned = request, True
@@ -164,7 +133,7 @@ class SessionScreen(AppScreen[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         needs_tokens = action in ("open_token", "where", "toggle_drafts")
-        return not (needs_tokens and self.has_class("-counts-only"))
+        return not (needs_tokens and self.counts_only)
 
     def action_open_token(self) -> None:
         self.tokens.focus()
@@ -174,11 +143,10 @@ class SessionScreen(AppScreen[None]):
         self.tokens.show_drafts(not self.tokens.drafts)
 
     def action_next_chart(self) -> None:
-        if self.tokens.selected and not self._has_lower:
+        if self.tokens.selected and not self.has_lower:
             self.tokens.select(None)
-        elif not (self.main.display and self.main.turn_page()):
-            pages = self._pages()
-            self.page = pages[(pages.index(self.page) + 1) % len(pages)]
+        else:
+            self.turn_page()
         self.draw(at_once=True)
 
     def action_follow(self, step: int) -> None:
@@ -197,8 +165,8 @@ class SessionScreen(AppScreen[None]):
     def action_back(self) -> None:
         if self.tokens.selected and self.focused is self.tokens:
             self.tokens.select(None)
-        elif self.focused is not self._home:
-            self.set_focus(self._home)
+        elif self.focused is not self.home:
+            self.set_focus(self.home)
         else:
             self.notices.clear()
 
@@ -206,9 +174,7 @@ class SessionScreen(AppScreen[None]):
         self.app.theme_changed_signal.subscribe(self, lambda _: self._draw_strip())
 
     def on_resize(self, event: events.Resize) -> None:
-        wide = event.size.width >= _WIDE
-        self.set_class(wide, "-wide")
-        self.set_class(wide and event.size.height >= _TALL, "-roomy")
+        self.fit(event)
         self.draw(at_once=True)
 
     def on_token_view_selected(self) -> None:
@@ -226,20 +192,8 @@ class SessionScreen(AppScreen[None]):
         self.draw(at_once=True)
 
     @property
-    def _home(self) -> Widget | None:
-        """Where the arrow keys belong."""
-        if len(self.fleet.rows) > 1:
-            return self.fleet
-        return None if self.has_class("-counts-only") else self.tokens
-
-    @property
     def _request(self) -> Request | None:
         return None if self.followed is None else self.session.requests.get(self.followed)
-
-    @property
-    def _has_lower(self) -> bool:
-        """The box under the answer, for the rejections, an open round or a start."""
-        return self.has_class("-roomy") and not self.has_class("-counts-only")
 
     def _catch_up_with_a_key(self) -> None:
         """The rest follows just after the repaint that answers it."""
@@ -255,51 +209,27 @@ class SessionScreen(AppScreen[None]):
         elif current.ended and not (self.pinned or self.tokens.selected):
             self.followed = next(reversed(requests.running), requests.ids[-1])
 
-    def _pages(self) -> list[str]:
-        """What `c` turns to: whatever is not on the screen already."""
-        if self.has_class("-roomy") or self.has_class("-counts-only"):
-            return ["positions", "counts", "findings"]
-        return list(_PAGES)
-
     def _arrange(self) -> None:
-        """Gives the room to what the source has."""
-        session, launch, k = self.session, self.session.launch, self.facts.deepest
-        observed = bool(launch and launch.started.kind == "observe")
-        counts_only = observed and not session.requests
-        if counts_only != self.has_class("-counts-only"):
-            self.set_class(counts_only, "-counts-only")
-            self.refresh_bindings()
-        self.page = self.page if self.page in self._pages() else _PAGES[0]
-        wide, roomy = self.has_class("-wide"), self.has_class("-roomy")
-        page = "covered" if self._covering_card() and not self._has_lower else self.page
-        rows = strip_rows(k, _STRIP_ROWS)
-        fits = roomy or (page == "positions" and k <= (4 if wide else 10))
-        beside = fits and not counts_only
-        self.lower.display = self._has_lower
-        self.main.display = page not in ("rounds", "over time")
-        self.strip.display = beside or page == "rounds"
-        self.trends.display = roomy or page == "over time" or (counts_only and page == "positions")
-        self.figures.set_class(beside, "-beside")
-        self.figures.set_class(page not in ("positions", "over time"), "-reading")
-        self.strip.styles.height = rows + _BORDERS if wide and beside else "1fr"
-        self.figures.styles.min_width = min(3 * k + 4, self.size.width * 3 // 5)
-        self.requests.display = len(session.requests) > 1 and (roomy or page == "positions")
-        self.figures.set_class(self.requests.display, "-squeezed")
-        self.fleet.display = len(self.fleet.rows) > 1
+        self.share_room(self.session, self.facts.deepest, self._covering_card() is not None)
 
     def _covering_card(self) -> Callable[[Room], Card] | None:
         """An open round or a start, which takes another card's place."""
         request, spot = self._request, self.tokens.selected
         if request and spot and spot.round < len(request.rounds):
             return partial(round_card, self.session, request, spot)
-        if self.session.loading_since is not None and not self.has_class("-counts-only"):
+        launch = self.session.launch
+        if launch and launch.started.kind == "observe":
+            return None
+        if self.session.loading_since is not None:
             return partial(startup_card, self.session, *self.starting())
+        if launch and not (self.session.segments or self.capabilities):
+            return partial(failed_start_card, self.session)
         return None
 
     def _draw_open_round(self) -> None:
-        box, cover = self.lower if self._has_lower else self.main, self._covering_card()
+        box, cover = self.lower if self.has_lower else self.main, self._covering_card()
         box.set_class(cover is not None, "-open")
-        box.show(cover or self._card("rejections" if self._has_lower else self.page))
+        box.show(cover or self._card("rejections" if self.has_lower else self.page))
 
     def _card(self, page: str) -> Callable[[Room], Card]:
         facts = self.facts
@@ -314,37 +244,37 @@ class SessionScreen(AppScreen[None]):
         self.pacer.behind.add(self._draw_figures)
 
     def _draw_figures(self) -> None:
-        session, launch, home = self.session, self.session.launch, self._home
+        session, launch, home = self.session, self.session.launch, self.home
         if launch and launch.started.kind == "observe":
             self.fleet.show(session)
         picked = session.segments.get(self.fleet.segment_id or -1) if self.fleet.rows else None
         self.facts.gather(session, picked or session.current_segment)
         self._arrange()
-        if self._home is not home and self.focused in (home, None):
-            self.set_focus(self._home)
+        if self.home is not home and self.focused in (home, None):
+            self.set_focus(self.home)
         self.draw_status()
         answer = self.facts.answer(session, self.unmeasured(), self.offered_finding())
-        self.verdict.show(answer, self.has_class("-roomy"))
+        self.verdict.show(answer, self.roomy)
         self.requests.show(session, self.followed)
-        if self._has_lower:
+        if self.has_lower:
             self.main.show(self._card(self.page))
-        if not self._has_lower or session.loading_since is not None:
+        if not self.has_lower or session.loading_since is not None:
             self._draw_open_round()
 
     def _draw_trends(self) -> None:
         moments = self.facts.moments() if self.trends.display else []
-        for trend, box in self._trends.items():
+        for trend, box in self.charts.items():
             box.show(partial(over_time.trend_card, trend, moments))
 
     def _draw_rejections(self) -> None:
-        if self._has_lower or self.page == "rejections":
+        if self.has_lower or self.page == "rejections":
             if self.facts.rank(self.session):
                 self.pacer.behind.add(self._draw_rejections)
             self._draw_open_round()
 
     def _draw_strip(self) -> None:
         request, spot, last = self._request, self.tokens.selected, self.session.last_round
-        progress = None if self.has_class("-roomy") else self.facts.progress
+        progress = None if self.roomy else self.facts.progress
         self.strip.show(self.session, request, spot.round if spot else None, progress)
         drafts_known = self.capabilities.draft_text if self.capabilities else True
         self.answer.show(request, bool(last and last.estimated) or not drafts_known)

@@ -15,7 +15,9 @@ from specview.sessions.session import Session
 _EARLIER_SHOWN = 3
 _WINDOWS = 120
 _RANKINGS_AFTER_A_CHANGE = 8  # then the ranking rests on a sample, and an idle screen on nothing
-_ONLY_COUNTS = "This server gives only counts. To see every token, start with `specview probe DIR`."
+# As a quiet count, and as notices.
+_SHOWN_ELSEWHERE = ("too_few_rounds", "failed_start", "engine_died")
+_ONLY_COUNTS = "This server gives only counts. `specview probe` adds every token."
 
 
 class Facts:
@@ -43,8 +45,7 @@ class Facts:
         self._rankings_left = _RANKINGS_AFTER_A_CHANGE
 
     def judge(self, session: Session) -> None:
-        """The screen counts the rounds towards a diagnosis itself."""
-        self._found = [found for found in find(session) if found.code != "too_few_rounds"]
+        self._found = [found for found in find(session) if found.code not in _SHOWN_ELSEWHERE]
         self._speedups = speedups(session)
 
     def gather(self, session: Session, current: Segment | None) -> None:

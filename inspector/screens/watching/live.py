@@ -43,7 +43,13 @@ class LiveScreen(SessionScreen):
     HELP = READING_HELP
     BEST_KEYS = ("open_token", "change_k(1)", "method", "measure", "where", "what_if", "next_chart")
     BINDINGS = [
-        Binding("enter,i", "type", "Prompt", tooltip="Type one; esc comes back to these keys"),
+        Binding(
+            "enter,i",
+            "type",
+            "Prompt",
+            key_display="enter",
+            tooltip="Type one; esc comes back to these keys",
+        ),
         Binding(
             "plus,equals_sign", "change_k(1)", "k", key_display="+-", tooltip="Draft one token more"
         ),
@@ -116,17 +122,22 @@ class LiveScreen(SessionScreen):
         drafting = self.session.drafting
         if self.conductor.plan.options is None:
             return "Speed-up is not measured.", "`specview sweep` times it against no drafter."
+        if self.session.launch and self.session.launch.ended and not self._measuring:
+            return "The engine is down.", "Press `r` to start it again, or `m` for another drafter."
         if drafting.k == 0:
             return "Nothing is drafted, so there is no speed-up.", "Press `m` to pick a drafter."
         if self._times_itself:
             return f"{drafting.label} is not measured yet.", "A few rounds of an answer will tell."
-        return f"The speed-up of {drafting.label} is not measured.", "Press `b` to measure it."
+        how = "Once it runs, `b` measures it." if self.opening else "Press `b` to measure it."
+        return f"The speed-up of {drafting.label} is not measured.", how
 
     def bar_keys(self) -> tuple[Keys, Keys]:
         if self.focused is not self.box:
-            return super().bar_keys()
-        keys = [(self.app.get_key_display(binding), binding) for binding in _TYPING_KEYS]
-        return keys[:-2], keys[-2:]
+            keys, always = super().bar_keys()
+            idle = ("stop", "regenerate") if self.counts_only else ()
+            return [key for key in keys if key[1].action not in idle], always
+        typing = [(self.app.get_key_display(binding), binding) for binding in _TYPING_KEYS]
+        return typing[:-2], typing[-2:]
 
     def offered_finding(self) -> Finding | None:
         here = (f for f in self.facts.findings if f.experiment and self._drafts_now(f.segment))

@@ -17,8 +17,9 @@ from specview.sessions.text import one_line
 
 TITLE = "Acceptance by position"
 _ROOMY = 14  # rows; under that, the figures stand in the box's foot
-_WITH_COUNTS = 30
+_WITH_COUNTS = 26
 _PARTS_SHOWN = 3
+_MORE = " · c: more"
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,18 @@ def positions_card(settings: Sequence[Setting], room: Room) -> Card:
         words = "How often the first, second, … draft token is accepted will show here."
         return Card(TITLE, room.note(words))
     (width, height, palette), figures = room, settings[0].figures
-    roomy = height >= _ROOMY
-    above = [*_tiles(figures, width, palette), Text()] if roomy else []
+    tiles = _tiles(figures, width, palette) if height >= _ROOMY else []
+    roomy = bool(tiles)
+    above = [*tiles, Text()] * roomy
     above[2:2] = _parts(settings[0], width, palette)
     below = [_summary(one, palette) for one in settings[1:]] if roomy else _key(settings, palette)
     if height >= _WITH_COUNTS + (figures.k or 0):
         below += [Text(), *_table(settings[:1], palette, width)]
     chart = Room(width, height - len(above) - len(below), palette)
     title = f"{TITLE} · {one_line(figures.label, 40)}"
-    foot = "whiskers: 95% interval" if roomy else _in_a_line(figures)
+    if not roomy and len(title + _MORE) <= width - 2:  # a narrow key bar has no room for it
+        title += _MORE
+    foot = "% of rounds · whiskers: 95% interval" if roomy else _in_a_line(figures, width)
     return Card(title, [*above, *_chart(settings, chart), *below], foot)
 
 
@@ -77,6 +81,7 @@ def _chart(settings: Sequence[Setting], room: Room) -> list[Text]:
 
 
 def _tiles(figures: Figures, width: int, palette: Palette) -> list[Text]:
+    """Nothing where they do not fit."""
     counts = f"{number(figures.accepted)}/{number(figures.drafted)} drafted"
     interval = figures.mean_accepted_length_interval
     tiles = [
@@ -90,7 +95,9 @@ def _tiles(figures: Figures, width: int, palette: Palette) -> list[Text]:
         (SPEED.value(figures), "tok/s", SPEED.note(figures), palette.blue),
     ]
     widths = [max(len(value) + 1 + len(name), len(note)) for value, name, note, _ in tiles]
-    gap = max((width - sum(widths)) // len(tiles), 2)
+    gap = (width - sum(widths)) // len(tiles)
+    if gap < 2:
+        return []
     values, notes = Text(" " * (gap // 2)), Text(" " * (gap // 2), palette.muted)
     for (value, name, note, colour), own in zip(tiles, widths, strict=True):
         values.append(value, f"bold {colour}").append(f" {name}".ljust(own + gap - len(value)))
@@ -98,12 +105,18 @@ def _tiles(figures: Figures, width: int, palette: Palette) -> list[Text]:
     return [values, notes]
 
 
-def _in_a_line(figures: Figures) -> str:
+def _in_a_line(figures: Figures, width: int) -> str:
+    """The fullest that fits, since a figure cut short would be a false one."""
+    rate, length = percent(figures.acceptance_rate), f"length {LENGTH.value(figures)}"
     counts = f"{number(figures.accepted)}/{number(figures.drafted)}"
-    return (
-        f"{percent(figures.acceptance_rate)} {counts} · length {LENGTH.value(figures)} · "
-        f"{SPEED.value(figures)} tok/s {SPEED.note(figures)}"
-    ).rstrip()
+    speed = f"{SPEED.value(figures)} tok/s {SPEED.note(figures)}".rstrip()
+    lines = (
+        f"{rate} accepted ({counts}) · {length} · {speed}",
+        f"{rate} ({counts}) · {length} · {speed}",
+        f"{rate} accepted ({counts}) · {length}",
+        f"{rate} accepted · {length}",
+    )
+    return next((line for line in lines if len(line) <= width - 2), "")
 
 
 def _parts(setting: Setting, width: int, palette: Palette) -> list[Text]:

@@ -18,7 +18,7 @@ class Trend(NamedTuple):
 
 
 LENGTH = Trend("Accepted length", lambda w: w.tally.mean_accepted_length, lambda v: number(v, 2))
-SPEED = Trend("Tokens a second", lambda w: w.speed.per_second, speed)
+SPEED = Trend("Tokens/s", lambda w: w.speed.per_second, speed)
 
 
 def trend_card(trend: Trend, moments: Sequence[Moment], room: Room) -> Card:
@@ -26,8 +26,10 @@ def trend_card(trend: Trend, moments: Sequence[Moment], room: Room) -> Card:
     moments = moments[-max(width - AXIS, 1) :]
     now = palette.green if trend is LENGTH else palette.blue
     values = [(trend.value(w), now if at is None else palette.nth(at)) for w, at in moments]
-    if all(value is None for value, _ in values):
+    last = next((value for value, _ in reversed(values) if value is not None), None)
+    if last is None:
         return Card(trend.title, room.note("Nothing yet."))
     period = f"{clock(max(moments[0][0].start, 0))} to {clock(moments[-1][0].end)}"
-    title = f"{trend.title} · {trend.written(values[-1][0])}"
+    title = f"{trend.title} · now {trend.written(last)}"
+    title = title if len(title) <= width - 2 else trend.title  # never a figure cut short
     return Card(title, filled_chart(values, width, height, palette), period)

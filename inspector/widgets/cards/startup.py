@@ -1,15 +1,17 @@
-"""How far the engine's start has come."""
+"""How far the engine's start has come, or where it ended."""
 
 from rich.text import Text
 
 from specview.engine.backends import BACKENDS
 from specview.inspector.widgets.cards.card import Card, Room
 from specview.sessions.drawing.bars import bar
+from specview.sessions.drawing.stream import MEANINGS
 from specview.sessions.figures import clock, percent
 from specview.sessions.session import Session
 from specview.sessions.text import one_line, strip_colours
 
 _SPINNER = "◐◓◑◒"
+_ROOMY = 12  # rows
 
 
 def startup_card(session: Session, now: float, hint: str, room: Room) -> Card:
@@ -36,7 +38,33 @@ def startup_card(session: Session, now: float, hint: str, room: Room) -> Card:
     if stage and stage.fraction is not None:
         progress = bar(stage.fraction, width - len(" 100%"), palette.accent, palette)
         rows.append(progress + f" {percent(stage.fraction):>4}")
-    lines = min(max(height - len(rows), 0), len(session.log))
-    log = (one_line(strip_colours(session.log[at]), width) for at in range(-lines, 0))
-    rows += [Text(line, palette.muted) for line in log]
+    rows += [Text()] * (height > _ROOMY)
+    rest = Room(width, height - len(rows), palette)
+    rows += _log(session, rest) or _colours(rest)
     return Card(f"{title} · {clock(elapsed)}", rows, hint)
+
+
+def failed_start_card(session: Session, room: Room) -> Card:
+    """The cause is in the notice below it."""
+    rows = _log(session, room) or room.note("It wrote no log.")
+    return Card(f"{one_line(session.drafting.label)} did not start", rows, "l: the whole log")
+
+
+def _log(session: Session, room: Room) -> list[Text]:
+    lines = min(max(room.height, 0), len(session.log))
+    log = (one_line(strip_colours(session.log[at]), room.width) for at in range(-lines, 0))
+    return [Text(line, room.palette.muted) for line in log]
+
+
+def _colours(room: Room) -> list[Text]:
+    """Something to read while a quiet engine loads."""
+    width, height, palette = room
+    rows = [Text("Each token of the answer will be one of these:", palette.muted), Text()]
+    for fate, meaning in MEANINGS.items():
+        rows.append(Text.assemble((fate, palette.fate(fate)), " " * (12 - len(fate)), meaning))
+    margin = (width - max(row.cell_len for row in rows)) // 2
+    if margin < 0 or len(rows) > height:
+        return []
+    for row in rows:
+        row.pad_left(margin)
+    return [Text()] * ((height - len(rows)) // 3) + rows

@@ -16,7 +16,7 @@ from specview.sessions.figures import plural
 from specview.sessions.text import printable
 
 _FINDINGS_SHOWN = 12
-_COUNTS = len(" times answers ")
+_COUNTS = len("   times  answers ")
 
 
 def rejections_card(ranking: Ranking | None, room: Room) -> Card:
@@ -31,7 +31,7 @@ def rejections_card(ranking: Ranking | None, room: Room) -> Card:
             nothing = "This recording does not hold the rejected text."
         return Card(title, room.note(words if no_match else nothing))
     cell = min(max((width - _COUNTS - 2) // 2, 8), len("the target wanted"))
-    heading = f"{'drafted':{cell + 2}}{'the target wanted':{cell}} times answers"
+    heading = f"{'drafted':{cell + 2}}{'the target wanted':{cell}}   times  answers"
     rows, most = [Text(heading, palette.muted)], max(pair.answers for pair in top)
     for pair in top:
         drafted, wanted = (
@@ -41,7 +41,7 @@ def rejections_card(ranking: Ranking | None, room: Room) -> Card:
         for token in (drafted, wanted):
             token.truncate(cell, overflow="ellipsis", pad=True)
         row = Text.assemble(drafted, ("→ ", palette.muted), wanted)
-        row.append(f"{pair.count:>6,}{pair.answers:>8,} ")
+        row.append(f"{pair.count:>8,}{pair.answers:>9,} ")
         if most > 1:
             row += block(pair.answers / most, width - row.cell_len, palette.faded(palette.red, 0.4))
         row.stylize(Style(meta={"place": pair.place}))

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from textual import events
 from textual.binding import Binding
 from textual.containers import Container
-from textual.geometry import Region, Size
+from textual.geometry import Region
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from specview.inspector.widgets.drawn import palette_of, retitle
+from specview.inspector.widgets.drawn import palette_of, retitle, set_rows
 from specview.inspector.widgets.tokens.layout import Placed, Spot, TokenLayout, TokenPainter
 from specview.sessions.analysis.rejections import is_filler
 from specview.sessions.drawing.palette import Palette
@@ -28,6 +28,7 @@ _CELLS_A_TOKEN = 4
 _SPARE_ROUNDS = 8
 _PROMPT_CHARACTERS = 1200
 _TURNS_SHOWN = 12
+_LEGEND_CELLS = 60
 _ESTIMATED = (
     Piece("likely accepted  ", Fate.ACCEPTED),
     Piece("target's  ", Fate.PLAIN),
@@ -228,7 +229,7 @@ class TokenView(ScrollView, can_focus=True):
             if ending := ENDINGS.get(ended.reason):
                 flow.add_paragraph(f"■ {ending}", "error" if ended.reason == "error" else "note")
         following = self._following
-        self.virtual_size = Size(0, len(flow.rows) - (not flow.rows[-1]))
+        set_rows(self, len(flow.rows) - (not flow.rows[-1]))
         self._following = following
         if following:
             self._keep_in_view()
@@ -265,7 +266,7 @@ class TokenView(ScrollView, can_focus=True):
 class AnswerBox(Container):
     """Around the stream: its prompt on top once that has scrolled away, and the legend below."""
 
-    _legend: tuple[bool, Palette] | None = None
+    _legend: tuple[bool, str, Palette] | None = None
 
     def show(self, request: Request | None, estimated: bool) -> None:
         """`estimated`: the colours come from the stream's chunks, which hold no drafts."""
@@ -273,6 +274,7 @@ class AnswerBox(Container):
         if request and request.prompt.text and not self.query_one(TokenView).shows_prompt:
             title += f" · ❯ {one_line(request.prompt.text, 200)}"
         retitle(self, title, None)
-        if self._legend != (estimated, palette := palette_of(self)):
-            self._legend = estimated, palette
-            self.border_subtitle = styled(_ESTIMATED if estimated else legend(), palette)
+        gap = " " if 0 < self.size.width < _LEGEND_CELLS else "  "
+        if self._legend != (estimated, gap, palette := palette_of(self)):
+            self._legend = estimated, gap, palette
+            self.border_subtitle = styled(_ESTIMATED if estimated else legend(gap), palette)

@@ -1,7 +1,7 @@
 import pytest
 
 from specview.inspector.app import SpecviewApp
-from tests.support.screens import until
+from tests.support.screens import settled
 
 LOOKS = (
     "80x24-dark",
@@ -25,8 +25,7 @@ def looks_as_stored(request, snap_compare, monkeypatch):
     def compare(screen, prepare):
         async def prepare_and_rest(pilot):
             await prepare(pilot)
-            pacer = getattr(screen, "pacer", None)
-            await until(pilot, lambda: pilot.app.key_order.idle and not (pacer and pacer.behind))
+            await settled(pilot)
             await pilot.pause(0.05)
 
         columns_and_rows = tuple(map(int, size.split("x")))

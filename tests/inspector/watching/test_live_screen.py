@@ -115,6 +115,7 @@ async def test_one_key_measures_and_the_engine_comes_back(tmp_path):
         await until(pilot, lambda: pilot.app.screen.sweep.finished)
         await pilot.press("escape")
         await until(pilot, "● ready")
+        await until(pilot, "timed runs against")
         kinds = [launch.started.kind for launch in session.launches.values()]
         assert kinds == ["inspect", "measure", "measure", "inspect"]
 

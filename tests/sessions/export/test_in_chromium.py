@@ -8,6 +8,7 @@ from specview.sessions.drawing.palette import DARK, LIGHT
 from specview.sessions.examples import example
 from specview.sessions.importers import load_file
 from tests.sessions.export.support import HOSTILE, exported, run_saying
+from tests.support import scenes
 from tests.support.browser import Browser
 from tests.support.made_up import record
 
@@ -115,8 +116,7 @@ def test_hostile_text_stays_text(visit, tmp_path):
 
 
 def test_the_demo_shows_each_frame_in_its_turn(browser, tmp_path):
-    with closing(make_demo.HandCranked(TOUR)) as player:
-        frames = asyncio.run(make_demo.film(player, rounds=3))
+    frames = asyncio.run(make_demo.film(list(scenes.streaming(rounds=3))))
     (demo := tmp_path / "demo.svg").write_text("".join(make_demo.animate(frames)))
     browser.open(demo)
     clock = 0
@@ -124,7 +124,7 @@ def test_the_demo_shows_each_frame_in_its_turn(browser, tmp_path):
         visible = browser.value(
             "document.documentElement.pauseAnimations();"
             f"document.documentElement.setCurrentTime({clock + frame.seconds / 2});"
-            "[...document.querySelectorAll('g g :is(text, rect)')]"
+            "[...document.querySelectorAll('g g :is(text, rect, path)')]"
             ".filter(shape => getComputedStyle(shape.parentNode).display != 'none').length"
         )
         assert visible == len(frame.shapes) > 20
