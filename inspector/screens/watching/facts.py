@@ -9,6 +9,7 @@ from specview.sessions.analysis.rejections import LiveRanking, Ranking
 from specview.sessions.analysis.segment_figures import figures_of
 from specview.sessions.analysis.traffic import Traffic, settings_beside
 from specview.sessions.analysis.verdict import Speedup, speedup_for, speedups
+from specview.sessions.importers.log.startup import VLLM
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 
@@ -88,6 +89,8 @@ class Facts:
         if drafting.method == "none" and launch and launch.started.kind == "measure":
             speedup = other  # a sweep's baseline is there for the sake of another setting
         counts_only = launch and launch.started.kind == "observe" and not launch.capabilities.timing
+        server = launch.ready.details.get("server", VLLM) if launch and launch.ready else VLLM
+        missing = _ONLY_COUNTS if server == VLLM else f"{server} gives only these figures."
         return Answer(
             speedup,
             unmeasured,
@@ -96,5 +99,5 @@ class Facts:
             offered,
             self.progress,
             judged=bool(whole and whole.tally.drafted and not self.progress),
-            missing=_ONLY_COUNTS if counts_only else "",
+            missing=missing if counts_only else "",
         )

@@ -83,6 +83,7 @@ def _chart(settings: Sequence[Setting], room: Room) -> list[Text]:
 def _tiles(figures: Figures, width: int, palette: Palette) -> list[Text]:
     """Nothing where they do not fit."""
     counts = f"{number(figures.accepted)}/{number(figures.drafted)} drafted"
+    counts = "no counts" if figures.drafted is None else counts
     interval = figures.mean_accepted_length_interval
     tiles = [
         (percent(figures.acceptance_rate), "accepted", counts, palette.green),

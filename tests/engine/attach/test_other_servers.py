@@ -5,6 +5,7 @@ import pytest
 from specview.engine.attach.fleet import Ledger, Reading
 from specview.engine.feed import Feed
 from specview.inspector.printing.headless import progress
+from specview.inspector.screens.watching.facts import Facts
 from specview.sessions.analysis.summary import summary
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Load
@@ -126,6 +127,7 @@ def test_attach_names_the_server(serve, attach):
     server.routes["/metrics"] = lambda request: request.reply(sglang(2.5, 0.5, 90, width=4))
     session = attach(server.url).session
     assert session.launch.ready.details["server"] == "SGLang"
+    assert Facts().answer(session, ("", ""), None).missing == "SGLang gives only these figures."
 
 
 @pytest.mark.parametrize("status", [404, 501])
