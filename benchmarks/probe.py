@@ -4,6 +4,7 @@ The hooks are the real ones, around a step from which vLLM's own work is left ou
 On a GPU each tensor call also launches a kernel: `make check-gpu` measures the whole there.
 """
 
+import pickle
 import statistics
 import tempfile
 import time
@@ -18,8 +19,9 @@ from specview.sessions.session import Session
 from tests.engine.vllm.fake.step import DecodeStep
 from tests.engine.vllm.processes import wait_until
 
-BATCH, K, STEPS = 64, 7, 600
+BATCH, K, STEPS = 64, 7, 400
 STEP_SECONDS = 0.005  # a fast GPU's step, during which the decode loop lets go of the GIL
+CONDITIONS = ("after a pause", "with a fresh output", "back to back")
 GOAL_MICROSECONDS = {"nobody attached": 5, "attached": 50}
 GOAL_TOKENS_PER_SECOND = 100_000
 
@@ -31,22 +33,29 @@ def microseconds(work):
 
 
 def step_cost(step):
-    """Medians in µs: vLLM's own count, the probe after a pause, and it with warm caches."""
+    """Medians in µs: vLLM's own count of the drafts, and then the probe in each of CONDITIONS."""
     bare = DecodeStep(BATCH, K)  # the stand-in's own calls are not the probe's
     drafts, places = step.runner.req_states.draft_tokens, step.batch.idx_mapping
+    output, references = pickle.dumps(step.output), []
 
     def vllms_own_bookkeeping():  # the tensor calls of GPUModelRunner._get_num_drafted_and_verified
         drafted = (drafts[places] != -1).sum(dim=-1)
         (step.batch.cu_num_logits.diff() - 1).minimum(drafted)
 
-    def after_a_pause(work):
-        time.sleep(STEP_SECONDS)
-        return microseconds(vllms_own_bookkeeping), microseconds(work)  # in the engine's order
+    def timed(which, condition):
+        if condition != "back to back":
+            time.sleep(STEP_SECONDS)
+            references.append(microseconds(vllms_own_bookkeeping))
+        if condition == "with a fresh output":  # as vLLM makes or receives one in each step
+            which.output = pickle.loads(output)
+        return microseconds(which.run)
 
-    samples = [(*after_a_pause(step.run), after_a_pause(bare.run)[1]) for _ in range(STEPS)]
-    reference, hooked, unhooked = map(statistics.median, zip(*samples, strict=True))
-    warm = [statistics.median(microseconds(s.run) for _ in range(STEPS)) for s in (step, bare)]
-    return reference, hooked - unhooked, warm[0] - warm[1]
+    costs = []
+    for condition in CONDITIONS:
+        pairs = [(timed(step, condition), timed(bare, condition)) for _ in range(STEPS)]
+        hooked, unhooked = map(statistics.median, zip(*pairs, strict=True))
+        costs.append(hooked - unhooked)
+    return statistics.median(references), costs
 
 
 def loop_cost():
@@ -54,17 +63,17 @@ def loop_cost():
     hooks = step.hook()
     with step.probed(False, hooks):
         process, thread = time.process_time(), time.thread_time()
-        costs = {"attached": step_cost(step)}
-        beside = (time.process_time() - process - time.thread_time() + thread) / (2 * STEPS) * 1e6
-    costs["nobody attached"] = step_cost(step)
+        measured = {"attached": step_cost(step)}
+        beside = time.process_time() - process - time.thread_time() + thread
+    measured["nobody attached"] = step_cost(step)
     print(f"Probe, batch of {BATCH}, k={K}, probabilities off: µs a step in the decode loop")
     for state, goal in GOAL_MICROSECONDS.items():
-        reference, cost, warm = costs[state]
-        print(
-            f"  {state:16} {cost:6.1f} after a pause   goal {goal:2}   {warm:5.1f} with warm caches"
-            f"   {cost / reference:.2f} times vLLM's own count of the drafts ({reference:.0f})"
-        )
-    print(f"  other threads    {beside:6.1f} of CPU while attached, the socket's reader included")
+        reference, costs = measured[state]
+        each = ", ".join(f"{cost:.1f} {name}" for cost, name in zip(costs, CONDITIONS, strict=True))
+        print(f"  {state:16} goal {goal:2}   {each}")
+        print(f"  {'':26}{costs[0] / reference:.2f} times vLLM's own count ({reference:.0f})")
+    beside *= 1e6 / (len(CONDITIONS) * STEPS)
+    print(f"  other threads    {beside:.0f} of CPU while attached, the socket's reader included")
 
 
 def decode_rate(probabilities, steps=100):

@@ -38,6 +38,8 @@ class SchedulerHook(Hook):
 
     def obey(self, orders: Orders) -> None:
         self._k.want(orders.k)
+        if self._k.wanted < self._k.launched:
+            self._scheduler.schedule = self.schedule
 
     def greeting(self) -> SchedulerReady:
         lags = self._k.by_lookup
@@ -48,15 +50,17 @@ class SchedulerHook(Hook):
             reporter.catch_up(self._scheduler)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
-        """In place only from a specview's coming until k is the launched one without it."""
+        """In place only while k is lowered."""
         live_k = self._k
         try:
             k = live_k.apply()
         except Exception:
             k = live_k.launched
             self.fail()
-        if k == live_k.launched and self._reporter is None:
+        if k == live_k.launched:
             self._scheduler.schedule = self._schedule
+            if live_k.wanted < k:  # an order has just come, or this k could not be applied
+                self._scheduler.schedule = self.schedule
         scheduled = self._schedule(*args, **kwargs)
         if getattr(scheduled, "total_num_scheduled_tokens", None) and k < live_k.launched:
             self._k_of[id(scheduled)] = k
@@ -106,7 +110,7 @@ class SchedulerHook(Hook):
             self._ended_in_step = None
         try:
             if emitted or ended:
-                clients = [client.outputs for client in results.values()]
+                clients = tuple(results.values())
                 step = (now, ended, number, self._k.launched if k is None else k)
                 reporter.link.later(reporter.report, step, scheduled, output, emitted, clients)
         except Exception:
@@ -119,7 +123,6 @@ class SchedulerHook(Hook):
         reporter = self._reporter = Reporter(link) if link else None
         if reporter is None:
             return
-        self._scheduler.schedule = self.schedule
         try:
             for request in self._scheduler.requests.values():
                 if not request.is_finished():  # a KV connector keeps finished ones for a while
@@ -147,7 +150,7 @@ class Reporter:
         scheduled: Any,
         output: Any,
         emitted: bytes,
-        clients: list[list[Any]],
+        clients: tuple[Any, ...],
     ) -> None:
         slots = scheduled.scheduled_spec_decode_tokens
         whole = Step(
@@ -156,7 +159,7 @@ class Reporter:
             msgpack.decode(emitted) if emitted else [],
             getattr(output, "num_drafted_tokens_per_req", None),
             getattr(output, "num_verified_tokens_per_req", None),
-            {each.request_id: len(each.new_token_ids) for client in clients for each in client},
+            {each.request_id: len(each.new_token_ids) for to in clients for each in to.outputs},
             dict(zip(slots, map(len, slots.values()), strict=True)),
             getattr(scheduled, "num_invalid_spec_tokens", None),
         )

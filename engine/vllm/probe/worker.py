@@ -31,14 +31,14 @@ class Copies:
 
     def start(self, tensors: list[torch.Tensor], steady: torch.Tensor | None = None) -> None:
         """`steady` comes first. It has the same shape each time, so its memory is used again."""
-        self._hosts = [tensor.to("cpu", non_blocking=True, copy=True) for tensor in tensors]
+        self._hosts = tensors and [t.to("cpu", non_blocking=True, copy=True) for t in tensors]
         if steady is not None:
             if self._kept is None:
                 pinned = self._arrived is not None
                 self._kept = torch.empty(
                     steady.shape, dtype=steady.dtype, device="cpu", pin_memory=pinned
                 )
-            self._hosts.insert(0, self._kept.copy_(steady, non_blocking=True))
+            self._kept.copy_(steady, True)  # non_blocking
         if self._arrived is not None:
             self._arrived.record()
 
@@ -47,7 +47,7 @@ class Copies:
         if self._arrived is not None:
             torch.get_device_module(self._device).set_device(self._device)
             self._arrived.synchronize()
-        arrays = [host.numpy() for host in self._hosts]
+        arrays = [host.numpy() for host in (self._kept, *self._hosts) if host is not None]
         return [each.astype(float).round(5) if each.dtype.kind == "f" else each for each in arrays]
 
 
@@ -99,11 +99,13 @@ class WorkerHook(Hook):
         """GPUModelRunner.sample. `sample_tokens` overwrites the draft tokens only afterwards."""
         try:
             batch = args[1]
-            link = self._count(batch.req_ids)
+            counts = batch.req_ids[0][0] != WARM_UP  # graph capture comes right after the warm-up
         except Exception:  # one that left the probe would kill the engine
-            link = None
+            counts = False
             self.fail()
-        if link is None:
+        self._steps += counts
+        link = self.link
+        if not (link and counts and link.working):
             return self._sample(*args, **kwargs)
         self._scores = None if self._probabilities else []
         result = self._sample(*args, **kwargs)
@@ -120,19 +122,13 @@ class WorkerHook(Hook):
     def old_sample(self, *args: Any, **kwargs: Any) -> Any:
         """GPUModelRunner._sample."""
         try:
-            if link := self._count(self._runner.input_batch.req_ids):
-                self._before_old_sample(link, *args, *kwargs.values())
+            if self._runner.input_batch.req_ids[0][0] != WARM_UP:
+                self._steps += 1
+                if (link := self.link) and link.working:
+                    self._before_old_sample(link, *args, *kwargs.values())
         except Exception:
             self.fail()
         return self._sample(*args, **kwargs)
-
-    def _count(self, batch: list[str]) -> Link | None:
-        """The link to tell of this step. Warm-up gets none: graph capture comes right after it."""
-        if batch[0][0] == WARM_UP:
-            return None
-        self._steps += 1
-        link = self.link
-        return link if link and link.working else None
 
     def _scoring(self, original: Callable[..., Any]) -> Callable[..., Any]:
         """Sampler.__call__ or RejectionSampler.__call__, which may edit the logits in place."""

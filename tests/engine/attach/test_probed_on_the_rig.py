@@ -24,7 +24,8 @@ K = 3
 def server(request, tmp_path):
     folder = tmp_path / "probe"
     if request.param == "plain":
-        served = Served(rig_options("eagle3", K), folder)
+        spawn = {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"}  # so each process loads the plugin anew
+        served = Served(rig_options("eagle3", K, env=spawn), folder)
     else:
         options = rig_options("eagle3", K, flags=("-tp", "2"), env=TWO_RANKS)
         served = Served(options, folder, sandbox("--ro-bind", folder, "/tmp/in"), "/tmp/in")
