@@ -114,7 +114,7 @@ class Given:
     def without_secrets(self) -> "Given":
         options = {}
         for flag, values in self.options.items():
-            kept = [value for value in values if flag in _FREE_TEXT or hide_secrets(value) == value]
+            kept = [value for value in values if not _holds_a_secret(flag, value)]
             if kept or not values:
                 options[flag] = kept
         shown = env_without_secrets(self.variables)
@@ -176,6 +176,14 @@ def _values(parsed: Any) -> list[Any]:
     if parsed is True:
         return []
     return parsed if isinstance(parsed, list) else [parsed]
+
+
+def _holds_a_secret(flag: str, value: str) -> bool:
+    """A variant has flags and variables of its own."""
+    words = tuple(value.partition("=")[2].split()) if flag == "--variant" else ()
+    variables = dict(word.split("=", 1) for word in words if "=" in word and word[0] != "-")
+    nested = command_without_secrets(words) != words or env_without_secrets(variables) != variables
+    return nested or (flag not in _FREE_TEXT and hide_secrets(value) != value)
 
 
 def _is_harmless(argument: Argument) -> bool:

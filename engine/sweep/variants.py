@@ -18,6 +18,7 @@ from specview.sessions.redact import command_without_secrets
 from specview.sessions.settings import NO_DRAFTER, Drafting
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_][\w.]*)=(.*)", re.ASCII | re.DOTALL)
+_VARIABLE = re.compile(r"[A-Z_][A-Z\d_]*=")  # which a flag of many values would swallow
 _EXAMPLE = "Write it as aiter='VLLM_ROCM_USE_AITER=1 --attention-backend ROCM_AITER_FA'."
 
 
@@ -52,8 +53,9 @@ def _split(text: str) -> tuple[dict[str, str], list[str]]:
         raise UsageError(f"It cannot be split into words: {error}.", _EXAMPLE) from None
     env, words = {}, []
     for argument in Arguments.parse(typed):
-        words += argument.words if argument.flag else ()
-        for word in () if argument.flag else argument.words:
+        loose = [word for word in argument.values[1:] if _VARIABLE.match(word)]
+        words += [word for word in argument.words if argument.flag and word not in loose]
+        for word in loose if argument.flag else argument.words:
             if not (found := _ASSIGNMENT.fullmatch(word)):
                 shown = command_without_secrets([word])[0][:80]
                 raise UsageError(f"'{shown}' is neither NAME=VALUE nor a flag.", _EXAMPLE)

@@ -148,7 +148,9 @@ def sweep_for_real(tmp_path, *arguments, vllm_args=(), env=None):
 
 @pytest.mark.engine
 def test_a_real_sweep_on_the_built_in_engine(tmp_path):
-    result, _ = sweep_for_real(tmp_path, "--engine", "torch", "-k", "1,4", "--max-tokens", "16")
+    arguments = ("--engine", "torch", "-k", "1,4", "--max-tokens", "16", "--context", "100")
+    result, session = sweep_for_real(tmp_path, *arguments)
+    assert all(95 <= len(one.prompt_ids) <= 100 for one in session.requests.values())
     assert settings(result["settings"]) == [("none", 0, 1), ("ngram", 1, 1), ("ngram", 4, 1)]
     advice = json.loads(specview("advise", result["recording"], "--json").stdout)
     assert [one["measured"] for one in advice["by_k"]] == [True, False, False, True]

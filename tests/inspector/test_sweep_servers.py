@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from specview.inspector import values
 from specview.inspector.cli import main
+from specview.inspector.profiles import profiles_path
 from specview.sessions import events as ev
 from specview.sessions.importers import load_file
 from specview.sessions.settings import Prompt
@@ -168,6 +169,7 @@ def test_a_dry_run_counts_the_launches_of_a_grid(capsys, model):
     "change",
     [
         "prompt_lookup_max=2 VLLM_X=1 --max-num-seqs 8",
+        "prompt_lookup_max=2 --of-a-fork x VLLM_X=1 --max-num-seqs 8",
         """VLLM_X=1 --max_num_seqs=8 --speculative-config '{"prompt_lookup_max": 2}'""",
         "--speculative-config.prompt_lookup_max 2 --max-num-seqs 8 VLLM_X=1",
     ],
@@ -177,11 +179,23 @@ def test_a_variant_changes_variables_flags_and_speculative_keys(capsys, model, c
     launches = dry_run(capsys, *arguments, "--", "--max-num-seqs", "4")["launches"]
     assert [one["variant"] for one in launches] == [None, None, "v", "v"]
     _, given_words, baseline, drafted = (shlex.split(one["command"]) for one in launches)
-    assert "VLLM_X=1" in baseline and "VLLM_X=1" not in given_words and given_words[-1] == "4"
+    assert (
+        baseline.index("VLLM_X=1") < baseline.index("vllm")
+        and "VLLM_X=1" not in given_words
+        and given_words[-1] == "4"
+    )
     assert baseline[-1].endswith("8") and "4" not in baseline
     assert not any("speculative" in word for word in baseline)
     config = json.loads(drafted[drafted.index("--speculative-config") + 1])
     assert config == {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2}
+
+
+@pytest.mark.parametrize("change", ["--api-key hunter22", "HF_TOKEN=hunter22", "MY_KEY=hunter22"])
+def test_a_variants_secret_is_neither_printed_nor_saved(capsys, model, change):
+    variants = ("--variant", f"a={change}", "--variant", "b=VLLM_X=1", "--save-profile", "p")
+    plan = dry_run(capsys, model, "--method", "ngram", *variants)
+    saved = profiles_path().read_text()
+    assert "hunter22" not in json.dumps(plan) + saved and "b=VLLM_X=1" in saved
 
 
 @pytest.mark.parametrize(
