@@ -206,10 +206,12 @@ def _loads(loads: Sequence[Point], plan: SweepPlan | None = None) -> str:
     for load in loads:
         some = contexts.setdefault(Point(load.concurrency, load.request_rate), [])
         some += [f"{load.context:,}"] if load.context else []
+    whole = plan and len(loads) == len(contexts) * len(plan.contexts) != len(plan.loads)
     traffic: dict[str, list[Point]] = {}
     for point, some in contexts.items():
-        every = plan and len(some) == len(plan.contexts) and len(contexts) > 1
-        traffic.setdefault("" if every or not some else f"context {joined(some)}", []).append(point)
+        traffic.setdefault(f"context {joined(some)}" if some and not whole else "", []).append(
+            point
+        )
     parts = ((_traffic(points), lengths) for lengths, points in traffic.items())
     return "; ".join(", ".join(filter(None, part)) for part in parts)
 

@@ -202,7 +202,7 @@ def conclude(plan: SweepPlan, session: Session, failures: Failures) -> Outcome:
             row = replace(
                 row,
                 measured=measured,
-                comparison=baseline and compare(measured, baseline),
+                comparison=compare(measured, baseline) if baseline else None,
                 outputs=summarise_outputs(session, state.segments(setting)),
                 latency=Latency.of(session, measured),
                 slo=plan.slo,

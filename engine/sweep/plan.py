@@ -121,11 +121,8 @@ class SweepPlan:
     def loads(self) -> list[Point]:
         traffic = [Point(concurrency) for concurrency in self.concurrencies]
         traffic += [Point(None, rate) for rate in self.request_rates]
-        return [
-            msgspec.structs.replace(one, context=context)
-            for one in traffic
-            for context in self.contexts or [None]
-        ]
+        filled = [msgspec.structs.replace(one, context=n) for one in traffic for n in self.contexts]
+        return filled or traffic
 
     @cached_property
     def settings(self) -> list[Setting]:

@@ -163,9 +163,15 @@ class Sweep(threading.Thread):
             self._say("warming up")
             launch.warm_up(prompts, concurrency)
         numbers = {prompt: number for number, prompt in enumerate(asked, 1) if prompt}
-        parts, together = batches(prompts, concurrency), concurrency or 1
-        size, launch.answers = sum(map(len, parts.values())), []
-        self._part_done = lambda: len(launch.answers) // together * together / size
+        parts = batches(prompts, concurrency)
+        size, launch.answers, launch.sent = sum(map(len, parts.values())), [], 0
+
+        def part_done() -> float:
+            if concurrency is None:
+                return launch.sent / (size + 1)
+            return len(launch.answers) // concurrency * concurrency / size  # a batch ends as one
+
+        self._part_done = part_done
         self._pace.restart_clock()
         self._say(f"pass {(one.repeat or 0) % self.plan.repeats + 1} of {self.plan.repeats}")
         began, spent = self._feed.now(), time.process_time()

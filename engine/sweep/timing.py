@@ -110,6 +110,7 @@ class TimedLaunch:
     def __init__(self, plan: SweepPlan, source: Source, waiter: SessionWaiter) -> None:
         self.source = source
         self.answers: list[Request] = []  # whole ones, since the caller last emptied it
+        self.sent = 0  # likewise
         self._plan, self._waiter, self._session = plan, waiter, waiter.session
         self._earlier_launches = set(self._session.launches)
         self._number: int | None = None  # of its launch, once that is ready
@@ -237,6 +238,7 @@ class TimedLaunch:
                 self._waiter.pause(early)
                 self._is_ready()
             numbers.append(source.submit(sent, self._plan.sampling, limit))
+            self.sent += 1
         requests = []
         for number in numbers:
             self._waiter.wait_for(partial(self._has_ended, number))

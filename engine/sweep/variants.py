@@ -51,7 +51,8 @@ def _split(text: str) -> tuple[dict[str, str], list[str]]:
         typed = [SPECULATIVE_CONFIG, text] if text.lstrip().startswith("{") else shlex.split(text)
     except ValueError as error:
         raise UsageError(f"It cannot be split into words: {error}.", _EXAMPLE) from None
-    env, words = {}, []
+    env: dict[str, str] = {}
+    words: list[str] = []
     for argument in Arguments.parse(typed):
         loose = [word for word in argument.values[1:] if _VARIABLE.match(word)]
         words += [word for word in argument.words if argument.flag and word not in loose]

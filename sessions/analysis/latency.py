@@ -28,6 +28,7 @@ _OF_AN_ANSWER: dict[str, Callable[[Answered], float | None]] = {
     "end_to_end": lambda one: one.last_token,
 }
 _BACKLOG = 0.1  # seconds that the wait for a first token grows in each second of arrivals
+_LEAST_BACKLOG = 0.25  # seconds in all: less is only the step from idle to busy
 
 
 class Distribution:
@@ -191,13 +192,13 @@ def _busy(answers: Sequence[Answered]) -> float:
 def _queue_grew(answers: Sequence[Answered]) -> bool:
     """The last third of the arrivals against the first."""
     ordered, third = sorted(answers, key=lambda one: one.arrived), len(answers) // 3
-    if not third:
+    if third < 2:
         return False
     (began, early), (ended, late) = (
         (median(one.arrived for one in part), median(one.first_token for one in part))
         for part in (ordered[:third], ordered[-third:])
     )
-    return late > 2 * early and late - early > _BACKLOG * (ended - began)
+    return late > 2 * early and late - early > max(_BACKLOG * (ended - began), _LEAST_BACKLOG)
 
 
 def _mostly_unfinished(answers: Sequence[Answered]) -> bool:

@@ -105,7 +105,7 @@ def print_outcome(console: Console, outcome: Outcome, session: Session) -> None:
                 else:
                     page.say(part, indent=0)
         blocks += [block.get().strip("\n") + "\n\n"] if body else []
-    above, in_view, room = [], [], console.height - _LINES_SPARED
+    above, in_view, room = list[str](), list[str](), console.height - _LINES_SPARED
     for text in blocks:
         widths = (Text.from_ansi(line).cell_len for line in text.splitlines())
         height = sum(math.ceil(cells / console.width) or 1 for cells in widths)

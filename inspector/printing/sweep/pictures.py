@@ -115,10 +115,10 @@ def _throughput_chart(
     if not strokes:
         return
     lines = {name: list(own.values()) for name, own in strokes.items()}
-    xs = [x for own in lines.values() for stroke in own for x, _ in stroke]
+    xs, ys = zip(*(dot for own in lines.values() for stroke in own for dot in stroke), strict=True)
     ends = (min(xs), (min(xs) + max(xs)) / 2, max(xs))
     ticks = [(x, f"{speed(x)} tok/s") for x in ends]
-    rule = ("SLO", limit.seconds) if plan.slo else None
+    rule = ("SLO", limit.seconds) if 0 < limit.seconds < 2 * max(ys) else None  # or it squashes
     chart = _chart(lines, ticks, rule, duration, width, palette)
     aside = ", ".join(filter(None, (f"{TITLES[limit.metric]}, p{limit.percent:g}", load.length)))
     yield Section("Throughput against latency", aside, [chart])

@@ -63,8 +63,8 @@ def detail_lines(outcome: Outcome, palette: Palette) -> Iterator[Text]:
         if row.failure:
             failed.setdefault(row.failure, []).append(row)
     for failure, (first, *others) in failed.items():
-        name = outcome.plan.rival_name if others else outcome.plan.name
-        yield from _failure_lines(name(first.setting), failure, palette)
+        name_of = outcome.plan.rival_name if others else outcome.plan.name
+        yield from _failure_lines(name_of(first.setting), failure, palette)
     for refusal in dict.fromkeys(row.latency.refusal for row in outcome.rows if row.latency):
         if refusal:
             yield Text.assemble(("Refused: ", f"bold {palette.yellow}"), one_line(refusal))

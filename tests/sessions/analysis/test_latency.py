@@ -29,7 +29,7 @@ def test_a_percentile_needs_one_whole_sample_beyond_it(percent, needed):
 
 def test_a_server_fell_behind_only_if_its_queue_grew():
     assert at_a_rate([0.1 + 0.3 * t for t in range(30)]).fell_behind
-    assert not at_a_rate([3.0] * 30).fell_behind
+    assert not at_a_rate([3.0] * 30).fell_behind and not at_a_rate([0.1, 0.1, 5]).fell_behind
     assert not at_a_rate([0.1] * 15 + [9.0] + [0.1] * 14).fell_behind
 
 
