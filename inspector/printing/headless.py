@@ -47,7 +47,7 @@ class StreamPrinter:
                 parts += ["\n\n", self._paint([Piece("As the server counted it:", "prompt")]), "\n"]
                 self._round = 0
             self._request = request
-            before = request.rounds[self._round - 1].segment if self._round else None
+            before = request.rounds[self._round - 1] if self._round else None
             fresh = request.rounds[self._round or 0 :]
             self._estimated = any(one.estimated for one in fresh) if fresh else self._estimated
             if self._estimated and not (self._colours or request.ended or final):

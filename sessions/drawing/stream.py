@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from specview.sessions.analysis.rejections import is_filler
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.events import Round
 from specview.sessions.session import Session
@@ -73,13 +74,14 @@ def change_to(session: Session, segment: int) -> Piece:
 
 
 def pieces_by_round(
-    session: Session, rounds: Iterable[Round], segment: int | None = None
+    session: Session, rounds: Iterable[Round], previous: Round | None = None
 ) -> Iterator[list[Piece]]:
-    """With a mark wherever the setting changes. `segment` is that of the round before."""
+    """With a mark wherever the setting changes. `previous` is the round before these."""
     for round_ in rounds:
-        change = [] if segment in (None, round_.segment) else [change_to(session, round_.segment)]
-        segment = round_.segment
-        yield [*change, *pieces_of(round_)]
+        changed = previous and previous.segment != round_.segment
+        change = [change_to(session, round_.segment)] if changed else []
+        yield [*change, *pieces_of(round_, is_filler(session, round_, previous))]
+        previous = round_
 
 
 def legend(gap: str = "  ", discarded: str = "discarded") -> list[Piece]:

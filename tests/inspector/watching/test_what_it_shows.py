@@ -9,6 +9,7 @@ from specview.sessions import events as ev
 from specview.sessions.drawing.canvas import EIGHTHS
 from specview.sessions.drawing.palette import DARK
 from specview.sessions.drawing.positions import Curve, position_chart
+from specview.sessions.drawing.stream import pieces_by_round, plain
 from specview.sessions.drawing.strip import AXIS
 from specview.sessions.intervals import Estimate
 from specview.sessions.settings import Drafting, Prompt
@@ -78,7 +79,9 @@ async def test_filler_for_no_match_is_called_so_and_counted_but_not_ranked():
     for last, token in enumerate((1, 2, 3)):
         filler = {"draft_ids": (last, last), "draft_text": (texts[last],) * 2}
         events.append(ev.Round(1, 1, 1, 2, 0, **filler, token_id=token, token_text=texts[token]))
-    async with showing(events) as (pilot, _):
+    async with showing(events) as (pilot, screen):
+        printed = map(plain, pieces_by_round(screen.session, screen.session.requests[1].rounds))
+        assert "".join(printed).startswith("a[~no match~]{+b+}[~no match~]")
         shown = text_on(pilot.app)
         assert shown.count("‹no match›") == 3 and "No match in 3 rounds" in shown
         assert "0/6 drafted" in shown and "the target wanted" not in shown
