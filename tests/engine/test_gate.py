@@ -1,0 +1,45 @@
+"""The gate on real, sampled answers of a real model, drafted by noisy copies of itself."""
+
+import pytest
+
+from specview.engine.source import EngineOptions
+from specview.inspector.cli import main
+from specview.sessions.recording.writer import Recorder
+from specview.sessions.settings import Drafting, Sampling
+from tests.rig import SMALL
+from tests.support.driver import Driver
+
+pytestmark = pytest.mark.engine
+PROMPTS = ("A tide is", "def sort(items):", "Once upon a time")
+
+
+def seeded_runs(path, drafter, seeds):
+    """Each seed's answers are a segment."""
+    options = EngineOptions("torch", SMALL, Drafting("draft_model", drafter, 1), raw=True)
+    with Driver(options, Recorder.create(path)) as driver:
+        driver.wait_until_ready()
+        for seed in seeds:
+            for text in PROMPTS:
+                driver.ask(text, 14, Sampling(0.8, seed=seed))
+    return [f"{path}:{one.id}" for one in driver.session.segments.values() if one.tally.rounds]
+
+
+def blurred(folder, noise):
+    """The target, with that share of each matrix's spread added as noise."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model, generator = AutoModelForCausalLM.from_pretrained(SMALL), torch.Generator().manual_seed(0)
+    for weight in model.model.layers.parameters():
+        if weight.dim() == 2:
+            weight.data += noise * weight.std() * torch.randn(weight.shape, generator=generator)
+    model.save_pretrained(folder)
+    AutoTokenizer.from_pretrained(SMALL).save_pretrained(folder)
+    return str(folder)
+
+
+def test_the_same_drafter_passes_19_seeded_runs_in_20_and_a_worse_one_fails(tmp_path):
+    old, *same = seeded_runs(tmp_path / "same", blurred(tmp_path / "good", 0.15), range(21))
+    [worse] = seeded_runs(tmp_path / "worse", blurred(tmp_path / "bad", 0.6), [0])
+    statuses = [main(["compare", old, new, "--fail-on", "length=5%"]) for new in (worse, *same)]
+    assert statuses[0] == 3 and len(same) == 20 and statuses[1:].count(0) >= 19, statuses
