@@ -29,7 +29,8 @@ class Cells:
     """The table's columns, with as many positions as the width has room for."""
 
     def __init__(self, found: WhatIf, width: int) -> None:
-        self._found, self._picks, self._timed = found, found.picks, found.has_speedups
+        self._found, self._timed = found, found.has_speedups
+        self._picks = found.picks if found.command(None) else []
         self.header = ["  setting", "k", *["speed-up"] * self._timed]
         self.header += ["tok/round", "length", "rounds", "basis"]
         self._align = "<" + ">" * (len(self.header) - 2) + "<<"

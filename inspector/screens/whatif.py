@@ -192,8 +192,9 @@ drafters, and takes any k.
             return
         self._headline.show(*found.headline)
         self._requests = [answer.request for answer in found.answers.answers]
-        ids = [request.id for request in self._requests]
-        if ids:
+        source = found.picks[0].source  # a lower k can be drawn only where its drafter ran
+        drawn = [one for one in self._requests if source and source.id in one.segments]
+        if ids := [request.id for request in drawn or self._requests]:
             self._request = self._request if self._request in ids else ids[-1]
             self.action_notes()
         self.query_one("#top").display = True
@@ -230,6 +231,8 @@ drafters, and takes any k.
         assert self._found and self._row
         row, view = self._row, self._imagined
         view.show(session or Session(), self._request)
+        # Textual leaves the bar at the top where it appears after the scroll.
+        self.call_after_refresh(lambda: setattr(view.vertical_scrollbar, "position", view.scroll_y))
         foot = plural(session.rounds, "round") if session else ""
         if (
             session

@@ -34,7 +34,8 @@ def replayed_rounds(row: Row, found: Answers, request: Request) -> list[Replayed
 
 def _at_lower_k(source: Segment, k: int, request: Request) -> Iterator[Replayed]:
     """What ran under another setting is left as plain tokens."""
-    start = 1
+    start = request.rounds[0].kept  # more than the prefill's token, if attached in mid-answer
+    yield from (Replayed(at, "", 0) for at in range(1, start))
     for ours, run in groupby(
         request.rounds[1:], lambda r: r.segment == source.id and not r.estimated
     ):

@@ -117,6 +117,8 @@ def lower_k_rows(session: Session, source: Segment, ks: Sequence[int]) -> Iterat
         error = round(estimator.error(sample, k) * (figures.mean_accepted_length or 1), 3)
         what = "totals" if totals_alone else "rounds"
         doubt = f"A lower k of the recorded drafter is estimated from its {what}, to within the ±."
+        if totals_alone and source.drafting.copies:
+            doubt += " Totals leave out the rounds with no draft, so tok/round may be far lower."
         yield Row(segment.drafting, figures, (doubt,), source=source, error=error)
 
 

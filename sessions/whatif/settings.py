@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from specview.sessions.analysis.configuration import runs_on_transformers
 from specview.sessions.session import Launch, Session
 from specview.sessions.settings import Drafting
 from specview.sessions.whatif.guesses import Guesser
@@ -36,7 +37,7 @@ def match_lengths(drafting: Drafting, launch: Launch | None) -> tuple[int, int]:
     """As in vLLM, one bound given alone is both."""
     given = [drafting.options.get(key) for key in ngram_options(0, 0)]
     lengths = [n for n in given if type(n) is int and 1 <= n <= LONGEST_MATCH]
-    default = _BUILTIN_LENGTHS if _is_builtin(launch) else _VLLM_LENGTHS
+    default = _BUILTIN_LENGTHS if runs_on_transformers(launch) else _VLLM_LENGTHS
     return (min(lengths), max(lengths)) if lengths else default
 
 
@@ -55,7 +56,7 @@ def ngram_families(
         )
 
     def family(shortest: int, longest: int) -> Family:
-        ngram = Ngram(shortest, longest, on_gpu, padded=on_gpu and not _is_builtin(launch))
+        ngram = Ngram(shortest, longest, on_gpu, padded=on_gpu and not runs_on_transformers(launch))
         return Family(
             Drafting("ngram", options=ngram_options(shortest, longest)), lambda: ngram, doubt
         )
@@ -94,10 +95,6 @@ def as_change_from(running: Drafting, wanted: Drafting, launch: Launch | None) -
     if same and wanted.method == "ngram":
         same = match_lengths(running, launch) == match_lengths(wanted, launch)
     return replace(running, k=wanted.k) if same else wanted
-
-
-def _is_builtin(launch: Launch | None) -> bool:
-    return launch is not None and launch.started.engine == "torch"
 
 
 def _release(launch: Launch | None) -> tuple[int, ...]:

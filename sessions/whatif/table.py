@@ -2,13 +2,14 @@
 
 import itertools
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 
 from specview.sessions.analysis.advice.model import Point, predict
+from specview.sessions.analysis.configuration import runs_on_transformers
 from specview.sessions.analysis.segment_figures import Figures, figures_of
 from specview.sessions.analysis.verdict import speedups
 from specview.sessions.figures import plural
@@ -55,15 +56,19 @@ class WhatIf:
         """The answer, and what it does not say."""
         best = self.picks[0]
         name = f"{self.name(best)} at k={best.drafting.k}"
+        among = "on this engine" if runs_on_transformers(self.answers.launch) else "of these"
         gives = f"{'about ' * (not best.exact)}{best.per_round:.2f} tokens a round"
         if best.speedup:
             verdict = "" if best.speedup > 1 else ", so it would not pay"
             predicted = f"Its predicted speed-up is {best.speedup:.2f}×{verdict}."
-            return f"The best of these is {name}, with {gives}.", predicted
+            return f"The best {among} is {name}, with {gives}.", predicted
         if best.per_round < WORTH_MEASURING:
-            return f"None of these would help: {name} gives only {gives}.", "No drafter gives 1.00."
+            return (
+                f"None of these would help: {name} gives only {gives}.",
+                "Plain decoding gives 1.00.",
+            )
         return (
-            f"The most promising of these is {name}, with {gives}.",
+            f"The most promising {among} is {name}, with {gives}.",
             "That is not a speed-up, since a round costs more than a plain step.",
         )
 
@@ -74,6 +79,8 @@ class WhatIf:
         for row in self.rows:
             methods.setdefault(_drafter(row.drafting), []).append(row)
         picks = [_pick(rows) for rows in methods.values()]
+        if runs_on_transformers(self.answers.launch):
+            picks = [row for row in picks if row.drafting.method != "suffix"] or picks
         picks.sort(key=lambda row: (row.speedup or 1) < 1)  # a predicted loss yields to the untimed
         picks = picks[:_METHODS_CONFIRMED]
         return [row for row in picks if row.per_round >= WORTH_MEASURING] or picks[:1]
@@ -152,11 +159,19 @@ def what_if(
     doubts = dict.fromkeys(doubt for row in rows for doubt in row.doubts)
     notes = [*(answers.notes() if families else ()), *doubts, *too_high, *on_speed]
     found = WhatIf(rows, [figures_of(session, one) for one in drafted], answers, notes)
-    if len(answers.answers) > 1 and any(row.drafting.method == "suffix" for row in found.picks):
-        notes.append(_SUFFIX_IN_A_SWEEP)
-        if repeats := len(answers.answers) - len({one.tokens for one in answers.answers}):
-            notes.append(f"Suffix is flattered by {plural(repeats, 'answer')} given once before.")
+    if any(row.drafting.method == "suffix" and row.family for row in rows):
+        notes.extend(_on_suffix(found))
     return found
+
+
+def _on_suffix(found: WhatIf) -> Iterator[str]:
+    answers = found.answers.answers
+    if runs_on_transformers(found.answers.launch):
+        yield "The built-in engine has no suffix drafter. Those rows are as vLLM would draft."
+    if repeats := len(answers) - len({one.tokens for one in answers}):
+        yield f"Suffix is flattered by {plural(repeats, 'answer')} that had been given before."
+    if len(answers) > 1 and any(row.drafting.method == "suffix" for row in found.picks):
+        yield _SUFFIX_IN_A_SWEEP
 
 
 def _while_k_gains(rows: list[Row]) -> list[Row]:

@@ -24,9 +24,9 @@ async def test_a_replay_shows_the_whole_recordings_table_and_each_row_on_the_ans
         ) as pilot:
             await until(pilot, lambda: player.caught_up)
             await pilot.press("v")
-            await until(pilot, "What if: suffix k=8")
+            await until(pilot, "What if: draft_model k=3")
             assert "3 answers" in text_on(pilot.app) and "Apply" not in text_on(pilot.app)
-            await pilot.press("right", *["down"] * 5)
+            await pilot.press("left", *["down"] * 3)
             await until(pilot, "What if: ngram n=2–5 k=8")
             assert "Answer 2 as it ran: ngram k=6" in text_on(pilot.app)
             await pilot.press("n")

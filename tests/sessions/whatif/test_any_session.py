@@ -1,0 +1,24 @@
+import io
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.console import Console
+
+from specview.inspector.printing.whatif import print_what_if
+from specview.sessions.session import Session
+from specview.sessions.whatif.rounds import imagined
+from specview.sessions.whatif.table import what_if
+from tests.support.strategies import streams
+
+
+@given(streams, st.sampled_from([(), (1, 2, 7)]))
+def test_a_disorderly_recording_gives_a_table_and_each_answers_own_text(events, ks):
+    found = what_if(Session(events), ks=ks)
+    json.dumps(found.as_json(None), allow_nan=False)
+    if found.rows:
+        print_what_if(Console(file=io.StringIO()), found, None)
+    for row in found.rows:
+        for answer in found.answers.answers:
+            if session := imagined(row, found.answers, answer.request):
+                assert session.requests[answer.request.id].token_ids == answer.request.token_ids
