@@ -6,8 +6,10 @@ python -m benchmarks.whatif [ANSWERS]
 import random
 import resource
 import sys
+import threading
 import time
 
+from specview.inspector.cli import favour_latency
 from specview.sessions.session import Session
 from specview.sessions.whatif.answers import answers_of
 from specview.sessions.whatif.settings import ngram_families, suffix_family
@@ -16,6 +18,7 @@ from tests.sessions.whatif.support import plain_run
 
 GOAL_SECONDS, GOAL_MEGABYTES = 10, 500
 _PROMPT, _ANSWER, _VOCABULARY = 20_000, 5000, 150_000
+_FRAME = 1 / 100
 _KS = range(1, 17)
 
 
@@ -40,6 +43,18 @@ def _seconds(session, families):
     return time.process_time() - started
 
 
+def _waits_meanwhile(session):
+    """How late another thread wakes, as the screen's does, while the app's table is worked out."""
+    favour_latency()
+    worker, waits = threading.Thread(target=what_if, args=(session,)), []
+    worker.start()
+    while worker.is_alive():
+        due = time.monotonic() + _FRAME
+        time.sleep(_FRAME)
+        waits.append(time.monotonic() - due)
+    return sorted(waits)
+
+
 def _megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -62,6 +77,9 @@ def main():
     print(f"{_megabytes():.0f} MB (goal {GOAL_MEGABYTES}), {loaded:.0f} MB of it before the replay")
     suffix = _seconds(few, lambda session, launch: [suffix_family(session, launch)])
     print(f"suffix, on a tenth of them: {suffix:.1f} s")
+    waits = _waits_meanwhile(few)
+    late = 1000 * waits[len(waits) * 99 // 100]
+    print(f"meanwhile the screen's thread wakes {late:.0f} ms late at p99")
 
 
 if __name__ == "__main__":

@@ -231,8 +231,6 @@ drafters, and takes any k.
         assert self._found and self._row
         row, view = self._row, self._imagined
         view.show(session or Session(), self._request)
-        # Textual leaves the bar at the top where it appears after the scroll.
-        self.call_after_refresh(lambda: setattr(view.vertical_scrollbar, "position", view.scroll_y))
         foot = plural(session.rounds, "round") if session else ""
         if (
             session

@@ -136,6 +136,10 @@ class TokenView(ScrollView, can_focus=True):
         if offset := event.get_content_offset(self):
             self.select(self._spot_at(offset.x, offset.y + self.scroll_offset.y))
 
+    def watch_show_vertical_scrollbar(self) -> None:
+        """Textual leaves the bar at the top if it appears after the scroll."""
+        self.vertical_scrollbar.position = self.scroll_y
+
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
         at_end = new_value >= self.max_scroll_y
