@@ -28,7 +28,7 @@ from specview.sessions.drawing.terminal_svg import CELL, FONT, ROW, row_svg
 from specview.sessions.export.output import save
 from specview.sessions.settings import Prompt
 
-COLUMNS, ROWS = 132, 40
+COLUMNS, ROWS = 132, 43
 LONGEST_FILM = 16  # seconds of rounds; a slower run is played faster
 MARGIN = 12
 HOLD_SECONDS = 3.5

@@ -15,6 +15,7 @@ _WIDEST_SLOT = 16
 _NARROWEST_LABELLED = 3  # two digits and a space
 _ONE_LINE_LABEL = 8  # "12 100%" and a space
 _LOW = 8  # rows
+_EARLIER_FADE = 0.25
 
 
 class Curve(NamedTuple):
@@ -41,9 +42,8 @@ def position_chart(
         return []
     slot = min((width - axis) // depth, _WIDEST_SLOT + 2 * len(curves) * peers)
     widths = _widths(slot, len(curves), peers)
-    gap = int(
-        not peers and len(widths) > 1 and slot - sum(widths) > 2
-    )  # sets the first apart without colour
+    # It sets the first apart where there is no colour.
+    gap = int(not peers and len(widths) > 1 and slot - sum(widths) > 2)
     cut = [Text(f"The first {depth} of {wanted} positions.", palette.muted)] * (depth < wanted)
     one_line = height < _LOW and slot >= _ONE_LINE_LABEL and not peers
     labels = Canvas(width, 1 if one_line else 2, palette)
@@ -57,7 +57,8 @@ def position_chart(
             rate = curve.rates[at] if at < len(curve.rates) else None
             if rate:
                 leads = peers or curve is curves[0]
-                filled = plot.column(x, own, rate.value, curve.colour, track * leads)
+                ink = curve.colour if leads else palette.faded(curve.colour, _EARLIER_FADE)
+                filled = plot.column(x, own, rate.value, ink, track * leads)
                 if leads:
                     _draw_whisker(plot, x + own // 2, rate, filled, curve.colour, palette, track)
                 labels.write(x + own // 2, 1, curve.letter, f"bold {curve.colour}")
