@@ -218,7 +218,7 @@ class LiveScreen(SessionScreen):
                 self._change(change, always_ask=True)
 
         path, live = self.conductor.feed.path, bool(self.check_action("change_k", ()))
-        screen = WhatIfScreen(self.session, self.followed, path and str(path), live=live)
+        screen = WhatIfScreen(self.session, self.followed, str(path) if path else None, live=live)
         self.app.push_screen(screen, apply)
 
     def action_experiment(self) -> None:
