@@ -72,7 +72,7 @@ def build_of(launch: Launch) -> Settings:
     """The versions, flags and variables of a launch: what moves its speed, besides its drafting."""
     started, versions = launch.started, launch.ready.versions if launch.ready else {}
     found = {f"{name} version": version for name, version in versions.items()}
-    found["flags"] = _flags(command_without_secrets(started.command))
+    found["flags"] = shlex.join(chain.from_iterable(flags_of(launch)))
     found |= env_without_secrets(started.env)
     return {
         name: hide_secrets(value)
@@ -92,8 +92,9 @@ def _launch_settings(launch: Launch) -> dict[str, object]:
     return found | build_of(launch)
 
 
-def _flags(command: Sequence[str]) -> str:
-    """In one order and one spelling. Words before `serve` are a launcher's."""
+def flags_of(launch: Launch) -> list[list[str]]:
+    """Each with its values, in one order and spelling. Words before `serve` are a launcher's."""
+    command = command_without_secrets(launch.started.command)
     flags: list[list[str]] = []
     words = command[command.index("serve") :] if "serve" in command else command
     for word in dropwhile(lambda word: not word.startswith("-"), words):
@@ -103,5 +104,4 @@ def _flags(command: Sequence[str]) -> str:
             name, *value = word.split("=", 1)
             flags.append([name.replace("_", "-"), *value])
     telling = (flag for flag in flags if not _UNTELLING_FLAGS.fullmatch(flag[0]))
-    ordered = sorted(telling, key=itemgetter(0))
-    return shlex.join(chain.from_iterable(ordered))
+    return sorted(telling, key=itemgetter(0))

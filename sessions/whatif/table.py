@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from specview.sessions.analysis.advice.model import Point, predict
-from specview.sessions.analysis.configuration import runs_on_transformers
+from specview.sessions.analysis.configuration import flags_of, runs_on_transformers
 from specview.sessions.analysis.segment_figures import Figures, figures_of
 from specview.sessions.analysis.verdict import speedups
 from specview.sessions.figures import plural
+from specview.sessions.redact import HIDDEN
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
@@ -99,7 +100,26 @@ class WhatIf:
         words += ["-k", ",".join(map(str, sorted(ks)))]
         if options := {key: value for pick in picks for key, value in pick.options.items()}:
             words += ["--speculative-config", msgspec.json.encode(options).decode()]
-        return shlex.join(words + (["--prompts", recording] if recording else []))
+        words += ["--prompts", recording] if recording else []
+        flags = [word for flag in self._flags or () if _is_repeatable(flag) for word in flag]
+        return shlex.join([*words, "--", *flags] if flags else words)
+
+    @property
+    def _flags(self) -> list[list[str]] | None:
+        """The user's own, of the recorded launch. None for a server that specview did not start."""
+        launch = self.answers.launch
+        started_here = runs_on_transformers(launch) or (
+            launch and "serve" in launch.started.command
+        )
+        return flags_of(launch) if launch and started_here else None
+
+    def on_command(self) -> Iterator[str]:
+        if not self.command(None):
+            return
+        if self._flags is None:
+            yield "To measure it as you serve it, add your vLLM's flags to the command, after --."
+        elif lost := [flag[0] for flag in self._flags if not _is_repeatable(flag)]:
+            yield f"The recorded launch also had {', '.join(lost)}: add that yourself."
 
     def as_json(self, recording: str | None) -> dict[str, Any]:
         return {
@@ -161,7 +181,13 @@ def what_if(
     found = WhatIf(rows, [figures_of(session, one) for one in drafted], answers, notes)
     if any(row.drafting.method == "suffix" and row.family for row in rows):
         notes.extend(_on_suffix(found))
+    notes.extend(found.on_command())
     return found
+
+
+def _is_repeatable(flag: list[str]) -> bool:
+    """Not a hidden secret. And trust in a model's code is never taken over from a file."""
+    return HIDDEN not in " ".join(flag) and not flag[0].startswith("--tru")
 
 
 def _on_suffix(found: WhatIf) -> Iterator[str]:

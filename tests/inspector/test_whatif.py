@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from specview.inspector.cli import main
 from specview.sessions import events as ev
@@ -56,6 +57,14 @@ def test_it_ends_with_a_sweep_that_plans_those_settings_on_those_requests(whatif
     assert len(plan["prompts"]) == 1
     assert any("ngram" in line and "prompt_lookup_min" in line for line in commands.splitlines())
     assert not any("suffix" in line and "prompt_lookup" in line for line in commands.splitlines())
+
+
+def test_the_sweep_keeps_the_recorded_flags_but_no_secret_and_no_trust(whatif, saved):
+    started, *rest = plain_run(COPIED)
+    line = "vllm serve made-up/model -tp 8 --api-key hunter22 --trust-remote-code --uds /a.sock"
+    found = whatif(saved([replace(started, command=tuple(line.split())), *rest]), "--json")
+    assert found["command"].endswith(".jsonl' -- -tp 8")
+    assert "also had --api-key, --trust-remote-code" in found["notes"][-1]
 
 
 def test_where_nothing_repeats_it_says_that_copying_would_not_help(whatif, saved):
