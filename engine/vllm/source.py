@@ -191,9 +191,10 @@ class VllmSource(QueuedSource):
                 cramped = True
                 message = (
                     f"vLLM did not start with room for k = {plan.max_k}, so it is started once "
-                    f"more at k = {plan.drafting.k}. A higher k will need a restart."
+                    f"more at k = {plan.drafting.k}. {error.message}"
                 )
-                self.feed.notice("warning", message, f"The cause: {error.message}", error.detail)
+                step = f"A higher k will need a restart. --max-k {plan.drafting.k} saves a start."
+                self.feed.notice("warning", message, step, error.detail)
             except Unsuitable:
                 self._no_probe = self._launch.no_probe or "The probe failed."
                 self.feed.notice("info", "Here k cannot change live: starting again at one k.")

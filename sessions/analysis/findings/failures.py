@@ -29,12 +29,15 @@ def failures(session: Session) -> Iterator[Finding]:
 def told(session: Session) -> Iterator[tuple[str, int, Notice]]:
     """Each finding's code, its launch, and the notice behind it."""
     errors = [notice for notice in session.notices if notice.level == "error"]
+    # Where it starts again with less, the cause is only a warning.
+    retries = [n for n in session.notices if n.level == "warning" and n.detail and not n.code]
+    causes = [*reversed(errors), *reversed(retries)]
     of_launch = {notice.launch: notice for notice in errors}
     for number, launch in session.launches.items():
         ended = launch.ended
         if ended and ended.reason in _CODES and launch.started.engine != "attach":
             # A source tells the cause just before it ends the launch.
-            meanwhile = (n for n in reversed(errors) if launch.started.t <= n.t <= ended.t)
+            meanwhile = (n for n in causes if launch.started.t <= n.t <= ended.t)
             unknown = Notice(0, "error", _WORDS[ended.reason], "Read its log.")
             yield _CODES[ended.reason], number, of_launch.get(number) or next(meanwhile, unknown)
     for notice in session.notices:

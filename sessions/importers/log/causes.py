@@ -66,6 +66,11 @@ FAILURES = (
         "Set --max-num-batched-tokens {0} or more.",
     ),
     Cause(
+        r"Consider increasing max_num_batched_tokens or decreasing num_speculative_tokens",
+        "With LoRA, a step's token budget must hold k + 1 tokens for every sequence.",
+        "Raise --max-num-batched-tokens, or lower k or --max-num-seqs.",
+    ),
+    Cause(
         r"block_size \((\d+)\) must be <= max_num_batched_tokens",
         "The token budget of a step is smaller than one Mamba cache block.",
         "Set --max-num-batched-tokens {0} or more.",

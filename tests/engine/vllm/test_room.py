@@ -37,6 +37,8 @@ def test_a_launch_that_fails_with_room_starts_once_more_without_and_is_no_error(
     assert driver.ask("Go", 5).ended.reason == "length"
     assert launched(driver) == [None, 3] and "error:" not in said(driver)
     assert "once more at k = 3" in said(driver) and "max_num_batched_tokens" in said(driver)
+    [finding] = [one for one in find(driver.session) if one.code == "failed_start"]
+    assert "With LoRA" in finding.message and "max_num_batched_tokens" in finding.evidence
     driver.source.configure(replace(NARROW, k=4))
     driver.wait_for(lambda: launched(driver) == [None, 3, None, 3])
 

@@ -114,7 +114,8 @@ drafter = flags.speculative_config.get("model")
 if drafter == "broken":
     sys.exit("ValueError: Target and draft model should have the same vocabulary size.")
 if drafter == "narrow" and spec["num_speculative_tokens"] > 3:
-    sys.exit("ValueError: max_num_batched_tokens is too small for this many draft tokens.")
+    advice = "Consider increasing max_num_batched_tokens or decreasing num_speculative_tokens"
+    sys.exit(f"ValueError: {advice}")
 if drafter == "endless":
     time.sleep(3600)
 engine = Engine(config_of(flags.words[1], spec, int(flags.data_parallel_size or 1)))
