@@ -57,8 +57,8 @@ WORK ?= build/drafters
 drafters: .venv/app
 	OMP_NUM_THREADS=1 $(BIN)/python -m scripts.drafters $(WORK) $(ARGS)
 
-examples: .venv/app
-	$(BIN)/python scripts/make_examples.py
+examples: .venv/dev rig
+	$(BIN)/python -m scripts.make_examples $(ARGS)
 
 pictures: .venv/app
 	$(BIN)/python -m scripts.make_demo

@@ -1,7 +1,8 @@
-"""Records the bundled examples on the built-in engine: python scripts/make_examples.py [NAME...]
+"""Records the bundled examples: python -m scripts.make_examples [NAME...]
 
-One engine makes them all, and each file is that example's stretch of the run. Use a quiet machine,
-because the tour and the race play at the recorded speed.
+One run of the built-in engine makes most, and each file is that example's stretch of the run. Those
+named after a method come from vLLM on the test rig. Use a quiet machine, because the tour and the
+race play at the recorded speed.
 """
 
 import argparse
@@ -13,8 +14,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from specview.engine import bundled
+from specview.engine.backends import create_source
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.builtin.source import BuiltinSource
 from specview.engine.feed import Feed
 from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
@@ -23,10 +25,15 @@ from specview.sessions.prompts import bundled_prompts
 from specview.sessions.recording.reader import Header
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from tests.rig import bundled_options
 
 GREEDY = Sampling()
 NGRAM = Drafting("ngram", None, 6)
-LABEL = "Bundled example: a real run of the built-in engine, made by scripts/make_examples.py."
+LABELS = {
+    "torch": "a real run of the built-in engine",
+    "vllm": "real vLLM on a CPU with a tiny drafter, so acceptance is real and times mean little",
+}
+ON_VLLM = {"eagle3": 3, "mtp": 3, "dflash": 4, "dspark": 4}  # each method's k
 
 
 def draft_model(k: int) -> Drafting:
@@ -34,13 +41,22 @@ def draft_model(k: int) -> Drafting:
 
 
 class Run:
-    def __init__(self) -> None:
+    def __init__(self, options: EngineOptions) -> None:
         self.session = Session()
         self.events: list[ev.Event] = []
         self.feed = Feed()
-        options = EngineOptions("torch", DEFAULT_TARGET, draft_model(2))
-        self.source = BuiltinSource(options, self.feed)
+        self.source = create_source(options, self.feed)
+
+    def __enter__(self) -> "Run":
         self.source.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.source.close()
+
+    def warm_up(self) -> None:
+        """Sampled like no example, so that the first of them opens a segment of its own."""
+        self.ask(Prompt.of("Warm up."), 6, Sampling(temperature=0.5))
 
     def wait(self, done: Callable[[], object]) -> None:
         while not done():
@@ -103,11 +119,16 @@ def code_edit(run: Run) -> None:
         run.ask(prompt, 80)
 
 
+def one_method(run: Run) -> None:
+    run.ask(Prompt.of("In what ways did the telegraph change newspapers?", "prose"), 96)
+
+
 SCRIPTS = {
     "tour": (draft_model(3), tour),
     "positions": (draft_model(6), positions),
     "sampled": (draft_model(3), sampled),
     "code-edit": (NO_DRAFTER, code_edit),
+    **{name: (Drafting(name, bundled.NAME, k), one_method) for name, k in ON_VLLM.items()},
 }
 
 
@@ -115,8 +136,9 @@ def stretch(run: Run, drafting: Drafting) -> Iterator[ev.Event]:
     """The launch, then the events since the last example: timed from 0 and numbered from 1."""
     launch = run.session.launch
     assert launch and launch.ready
-    yield ev.Notice(0, "info", LABEL)
-    yield replace(launch.started, t=0, drafting=drafting)
+    label = f"Bundled example, made by scripts/make_examples.py: {LABELS[launch.started.engine]}."
+    yield ev.Notice(0, "info", label)
+    yield replace(launch.started, t=0, drafting=drafting, command=(), env={})  # these name folders
     yield replace(launch.ready, t=0)
     events = [event for event in run.events if not isinstance(event, ev.LogLine)]
     numbers: dict[str, dict[int, int]] = {"request": {}, "segment": {}}
@@ -132,7 +154,8 @@ def stretch(run: Run, drafting: Drafting) -> Iterator[ev.Event]:
 
 def make(name: str, run: Run) -> None:
     drafting, script = SCRIPTS[name]
-    run.switch(drafting)
+    if name not in ON_VLLM:
+        run.switch(drafting)
     run.events.clear()
     script(run)
     recording = msgspec.json.Encoder().encode_lines([Header.now(), *stretch(run, drafting)])
@@ -149,13 +172,15 @@ def main() -> None:
     names = parser.parse_args().names or list(EXAMPLES)
     if unknown := set(names) - set(EXAMPLES):
         parser.error(f"no such example: {', '.join(sorted(unknown))}")
-    run = Run()
-    try:
-        run.ask(Prompt.of("Warm up."), 6)
-        for name in dict.fromkeys(names):
+    if built_in := [name for name in dict.fromkeys(names) if name not in ON_VLLM]:
+        with Run(EngineOptions("torch", DEFAULT_TARGET, draft_model(2))) as run:
+            run.warm_up()
+            for name in built_in:
+                make(name, run)
+    for name in ON_VLLM.keys() & names:
+        with Run(bundled_options(name, ON_VLLM[name])) as run:
+            run.warm_up()
             make(name, run)
-    finally:
-        run.source.close()
 
 
 if __name__ == "__main__":

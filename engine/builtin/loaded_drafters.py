@@ -61,9 +61,10 @@ class LoadedDrafters:
             loaded = self._draft_model(checkpoint, target)
         self._report(Stage(0, "load", name, 1.0))  # raises if it was given up
         replaced = [other for other in self._loaded if other[0] == drafting.method]
-        for store in (self._loaded, *self._at_work.values()):
-            for other in replaced:
-                store.pop(other, None)
+        for other in replaced:
+            del self._loaded[other]
+            for at_work in self._at_work.values():
+                at_work.pop(other, None)
         self._loaded[key] = loaded
         if replaced:
             return_unused_memory()

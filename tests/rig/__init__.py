@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from specview.engine import bundled
 from specview.engine.source import EngineOptions
 from specview.sessions.settings import NO_DRAFTER, Drafting
 from tests.rig.tiny_checkpoints import tiny_checkpoint
@@ -43,11 +44,8 @@ REAL = {
 }
 # The target and the drafter, with random weights: acceptance is synthetic, and k at most 5.
 TINY = {
-    "mtp": ("mimo", None),
     "gemma4-mtp": ("gemma4", "gemma4-assistant"),
     "eagle3": ("qwen3", "eagle3"),
-    "dflash": ("qwen3", "dflash"),
-    "dspark": ("qwen3", "dspark"),
 }
 SYNTHETIC = {
     "rejection_sample_method": "synthetic",
@@ -88,3 +86,9 @@ def rig_options(method, k=5, flags=(), env=None, **changes):
         "env": RIG_ENV | (env or {}),
     }
     return EngineOptions("vllm", **fields | changes)
+
+
+def bundled_options(method, k, **changes):
+    """Real weights and real acceptance, in float32, launched at that very k."""
+    fields = {"drafting": Drafting(method, bundled.NAME, k), "max_k": k, "dtype": "float32"}
+    return rig_options("none", **fields | changes)

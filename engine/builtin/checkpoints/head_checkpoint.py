@@ -163,7 +163,8 @@ class HeadCheckpoint:
         return default if value is None else bool(value)
 
     def _tensors(self, device: torch.device) -> dict[str, torch.Tensor]:
-        folder, found = self._files.folder, {}
+        folder = self._files.folder
+        found: dict[str, torch.Tensor] = {}
         if (folder / "mask_embedding.pt").exists():
             raise self._unsupported("a mask_embedding.pt")
         for path in sorted(folder.glob("*.safetensors")):

@@ -73,7 +73,7 @@ _FOUR_METHODS = Offer(
     "Press m to change between them and n-gram in mid-answer.",
     (
         *("run", bundled.TARGET, "--engine", BUILTIN.name, "--drafter", bundled.NAME),
-        *("--prompt", "Explain step by step how to learn a new language."),
+        *("--prompt", "In what ways did the telegraph change newspapers?"),
     ),
 )
 
