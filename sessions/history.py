@@ -33,6 +33,11 @@ class History(Sequence[T]):
         return fork
 
     @property
+    def storage(self) -> Any:
+        """It may hold more items than this fork does."""
+        return self._items
+
+    @property
     def storage_id(self) -> int:
         """Equal for all its forks."""
         return id(self._items)

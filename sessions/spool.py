@@ -11,8 +11,9 @@ import threading
 from array import array
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import IO, Any, ClassVar, Generic, TypeVar
 
 import msgspec
@@ -127,6 +128,17 @@ class SpooledList(Generic[T]):
                 self._keep(index, item, packed)
             return item
 
+    def all_packed(self) -> Iterator[bytes]:
+        """Every item as it is stored. A block at a time is several times quicker."""
+        with SPOOL.lock:
+            firsts, ends, tail = self._firsts[:], self._ends[:], bytes(self._tail)
+        for number, (first, after) in enumerate(pairwise(firsts)):
+            with SPOOL.lock:
+                block = SPOOL.read(*self._places[2 * number : 2 * number + 2])
+            start = (after - first) * _END_BYTES
+            yield from _cut(block[start:], memoryview(block)[:start].cast("Q"))
+        yield from _cut(tail, ends)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """With every item, since another process has another spool."""
         return type(self), (), None, map(self.__getitem__, range(len(self)))
@@ -160,6 +172,10 @@ class SpooledList(Generic[T]):
         at, start = index - firsts[number], (firsts[number + 1] - firsts[number]) * _END_BYTES
         ends = memoryview(block)[:start].cast("Q")
         return block[start + (ends[at - 1] if at else 0) : start + ends[at]]
+
+
+def _cut(items: bytes, ends: Iterable[int]) -> list[bytes]:
+    return [items[start:end] for start, end in pairwise((0, *ends))]
 
 
 class _Pickler(pickle.Pickler):

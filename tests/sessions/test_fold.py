@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from specview.sessions import events as ev
 from specview.sessions.session import Session
@@ -90,3 +91,12 @@ def test_what_counters_cannot_tell_is_unknown():
 
 def test_estimated_rounds_never_count_as_acceptance():
     assert Session([a_round(1, 3, 3, estimated=True)]).segments[1].tally.rounds == 0
+
+
+@given(st.lists(rounds(), min_size=1, max_size=8), st.integers(1, 60))
+def test_an_answers_ids_are_its_rounds_across_blocks_and_in_a_fork(some, times):
+    events = [replace(round_, request=1) for round_ in some] * times
+    session = Session(events)
+    fork = session.fork()
+    session.apply(events[0])
+    assert fork.requests[1].token_ids == [token for one in events for token in one.kept_ids]
