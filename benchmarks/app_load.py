@@ -44,7 +44,7 @@ def key_times(terminal, seconds):
     rng, times, deadline = random.Random(0), [], time.monotonic() + seconds
     terminal.output = b""
     terminal.type("]")
-    drain(terminal, 0.5)
+    drain(terminal, 2)
     followed = int(re.findall(r"▸. *(\d+) ", terminal.text)[-1])
     for turn in itertools.count():
         if time.monotonic() > deadline:
@@ -69,14 +69,15 @@ def describe(times):
 def main(seconds):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "load.jsonl")
-        with Terminal(path, RATE, seconds, program=PROGRAM) as terminal:
+        with Terminal(path, RATE, program=PROGRAM) as terminal:
             process = psutil.Process(terminal.process.pid)
             terminal.wait_for("64 running")
             terminal.type("\x1b")
             drain(terminal, 3)
             spent, began = sum(process.cpu_times()[:2]), time.monotonic()
-            loaded = key_times(terminal, seconds - 6)
+            loaded = key_times(terminal, seconds)
             busy = (sum(process.cpu_times()[:2]) - spent) / (time.monotonic() - began)
+            terminal.type("s")
             terminal.wait_for("The load is over after")
             drain(terminal, 3)
             took = float(re.search(r"over after ([\d.]+) s", terminal.text)[1])
@@ -99,4 +100,4 @@ def main(seconds):
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 45)
+    main(float(sys.argv[1]) if sys.argv[1:] else 30)

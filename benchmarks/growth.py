@@ -19,7 +19,7 @@ FRAMES, TURNS = 10, 8
 
 
 def run_of(tokens, answers, length):
-    conductor = Conductor(LoadSource(Feed(), 1, 0), RunPlan(EngineOptions("vllm", "load")))
+    conductor = Conductor(LoadSource(Feed(), 1), RunPlan(EngineOptions("vllm", "load")))
     events = made_up_run(answers, length, ks=(7,))
     while conductor.session.tokens < tokens:
         conductor.session.apply(next(events))

@@ -1,4 +1,4 @@
-"""The live app over made-up load: python -m benchmarks.load_source FILE TOKENS_A_SECOND SECONDS"""
+"""The live app over made-up load, until `s`: python -m benchmarks.load_source FILE TOKENS/S"""
 
 import random
 import sys
@@ -22,10 +22,10 @@ DRAFTING = Drafting("eagle3", "drafter", K)
 
 
 class LoadSource(Source):
-    def __init__(self, feed, rate, seconds):
+    def __init__(self, feed, rate):
         super().__init__(feed)
         self.emitted = 0
-        self._rate, self._seconds = rate, seconds
+        self._rate = rate
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run)
 
@@ -51,9 +51,7 @@ class LoadSource(Source):
         feed, rng, running = self.feed, random.Random(0), {}
         shapes = [made_up_round(rng, 0, 0, 1, K, 0.7) for _ in range(5000)]
         began = before = feed.now()
-        while self.emitted < self._rate * self._seconds:
-            if self._stop.wait(max(began + self.emitted / self._rate - feed.now(), 0)):
-                return
+        while not self._stop.wait(max(began + self.emitted / self._rate - feed.now(), 0)):
             now, events = feed.now(), []
             while len(running) < REQUESTS:
                 number = feed.new_request()
@@ -75,7 +73,7 @@ class LoadSource(Source):
 
 if __name__ == "__main__":
     favour_latency()
-    source = LoadSource(Feed(Recorder.create(Path(sys.argv[1]))), *map(float, sys.argv[2:]))
+    source = LoadSource(Feed(Recorder.create(Path(sys.argv[1]))), float(sys.argv[2]))
     conductor = Conductor(source, RunPlan(EngineOptions("vllm", "load", concurrency=REQUESTS)))
     watch(conductor, headless=False)
     print(f"emitted {source.emitted} shown {conductor.session.tokens} .")

@@ -62,7 +62,7 @@ def fleet(share):
 
 async def live(events, path):
     feed = Feed(Recorder.create(path))
-    conductor = Conductor(Bystander(feed, 0, 0), RunPlan(EngineOptions("vllm", "load")))
+    conductor = Conductor(Bystander(feed, 0), RunPlan(EngineOptions("vllm", "load")))
     async with SpecviewApp(LiveScreen(conductor)).run_test(size=(140, 45)):
         while batch := list(itertools.islice(events, BATCH)):
             feed.emit(*batch)

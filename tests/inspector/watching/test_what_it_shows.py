@@ -59,9 +59,11 @@ async def test_a_click_on_a_column_opens_its_round():
         assert isinstance(screen.tokens.selected, Spot) and screen.tokens.selected.round == 6
 
 
-async def test_the_followed_request_stays_in_view_on_a_small_screen():
-    async with showing(scenes.serving(k=3, rounds=2, clients=9), (80, 24)) as (pilot, _):
-        for key, request in (("[", 9), ("]", 1), ("]", 2), ("]", 3), ("]", 4)):
+async def test_the_followed_request_stays_in_view_on_a_small_screen_as_the_list_grows():
+    async with showing(scenes.serving(k=3, rounds=2, clients=40), (80, 24)) as (pilot, screen):
+        screen.conductor.feed.emit(ev.RequestStarted(1, 41, Prompt.of("Late")))
+        await until(pilot, "41 requests")
+        for key, request in (("[", 41), ("]", 1), ("]", 2), ("]", 3), ("]", 4)):
             await pilot.press(key)
             await settled(pilot)
             assert re.search(rf"▸● +{request} ", text_on(pilot.app))
