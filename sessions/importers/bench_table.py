@@ -104,7 +104,7 @@ class Tables:
             if self._rows.keys() - _SETTINGS:
                 self._rows.setdefault(_POSITIONS, []).append(value / 100)
             return
-        if key in self._rows:
+        if key in self._rows and (key not in _SETTINGS or "output_throughput" in self._rows):
             self._close()
         self._rows[key] = int(value) if value.is_integer() else value
 

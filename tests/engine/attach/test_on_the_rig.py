@@ -126,4 +126,4 @@ def test_a_printed_benchmark_table_gives_the_figures_of_its_saved_result(seen):
     speeds = [one.pop("tokens_per_second") for one in seen.benchmark]
     assert speeds[0] == pytest.approx(speeds[1], abs=0.006)
     assert printed["drafted"] > 0
-    assert printed | {"model": None} == saved | {"model": None}
+    assert printed == saved

@@ -163,6 +163,14 @@ def test_a_result_under_a_title_and_in_a_fence_is_read(load):
     assert (summary(loaded.session), loaded.warnings) == (summary(load(DRAFTED).session), [])
 
 
+def test_settings_that_are_printed_above_a_table_too_do_not_split_it(load):
+    above = "Namespace(num_prompts=9, model='org/m')\nMaximum request concurrency: 8\n"
+    loaded = load(above + re.sub(r"(Failed requests: +)0", r"\g<1>50", TABLE))
+    (segment,) = summary(loaded.session)["segments"]
+    assert (segment["model"], segment["concurrency"]) == ("org/m", 8)
+    assert "requests completed" in loaded.warnings[0]
+
+
 def test_a_table_cut_before_its_last_block_warns_that_it_is_taken_for_a_baseline(load):
     assert "no drafter" in load(TABLE[: TABLE.index("-----")]).warnings[0]
 
