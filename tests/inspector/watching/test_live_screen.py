@@ -157,7 +157,8 @@ async def test_tokens_and_keys_go_on_while_the_disk_is_stuck(tmp_path):
 async def test_keys_and_legend_follow_the_capabilities_and_not_the_engines_name(tmp_path):
     async with live_app(fake_options(tmp_path)) as (pilot, screen):
         await until(pilot, "● ready")
-        assert not screen.check_action("step", ()) and "correction" in text_on(pilot.app)
+        await until(pilot, "correction  bonus")
+        assert not screen.check_action("step", ())
         screen.conductor.feed.emit(LaunchReady(0, 1, Capabilities(stepping=True)))
         await until(pilot, "estimated from the stream")
         await until(pilot, "coloured from the stream alone")
