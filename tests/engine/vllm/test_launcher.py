@@ -72,6 +72,9 @@ def test_the_variables_that_are_recorded_are_those_in_there(fake, tmp_path, monk
     assert (recorded["RADIANCE_MODE"], recorded["VLLM_TYPED"]) == ("2", "3")
     assert "VLLM_OF_THE_HOST" not in recorded and "bwrap" in recorded["launcher"]
     assert "s" * 30 not in str(driver.events)
+    api = Path(launch_.started.command[-1])  # the container's root user may own it
+    wait_until(lambda: api.stat().st_mode & 0o777 == 0o666)
+    assert api.parent.stat().st_mode & 0o777 == 0o700
 
 
 @pytest.mark.parametrize("contained", [False, True])
