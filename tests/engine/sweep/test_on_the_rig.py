@@ -23,16 +23,18 @@ PROMPTS = [f"{n}, {n + 1}, {n}, {n + 1}, {n}, {n + 1}, and then" for n in range(
 
 
 def test_latencies_agree_with_vllm_bench_serve(tmp_path, capsys):
-    rows = "".join(json.dumps({"prompt": one, "ignore_eos": True}) + "\n" for one in PROMPTS)
-    (tmp_path / "prompts.jsonl").write_text(rows)
+    reply = {"from": "gpt", "value": "so on"}
+    turns = ([{"from": "human", "value": prompt}, reply] for prompt in PROMPTS)
+    rows = [{"conversations": each, "ignore_eos": True} for each in turns]
+    (tmp_path / "prompts.json").write_text(json.dumps(rows))
     with Served(rig_options("ngram", 2, dtype="float32"), tmp_path / "probe") as server:
         bench = [rig_vllm(), "bench", "serve", "--model", SMALL, "--base-url", server.url]
-        bench += ["--dataset-name", "custom", "--dataset-path", "prompts.jsonl", "--ignore-eos"]
-        bench += ["--skip-chat-template", "--temperature", "0", "--max-concurrency", "2"]
-        bench += ["--num-prompts", str(len(PROMPTS)), "--custom-output-len", str(TOKENS)]
+        bench += ["--dataset-name", "sharegpt", "--dataset-path", "prompts.json", "--ignore-eos"]
+        bench += ["--disable-shuffle", "--temperature", "0", "--max-concurrency", "2"]
+        bench += ["--num-prompts", str(len(PROMPTS)), "--sharegpt-output-len", str(TOKENS)]
         bench += ["--save-result", "--save-detailed", "--result-filename", "theirs.json"]
         bench += ["--percentile-metrics", "ttft,tpot,itl,e2el", "--disable-tqdm"]
-        ours = ["sweep", "--url", server.url, "--prompts", str(tmp_path / "prompts.jsonl"), "--raw"]
+        ours = ["sweep", "--url", server.url, "--prompts", str(tmp_path / "prompts.json"), "--raw"]
         ours += ["--concurrency", "2", "--max-tokens", str(TOKENS), "--repeats", "1", "--json"]
         env = os.environ | RIG_ENV | {"PYTHONUNBUFFERED": "1"}
         with subprocess.Popen(bench, stdout=subprocess.PIPE, cwd=tmp_path, env=env) as theirs:
