@@ -55,6 +55,7 @@ def speed_table(outcome: Outcome, width: int, palette: Palette, running: Setting
         for at, column in enumerate(_speed_columns(plan.slo, palette))
         if at < 3 or any(str(column.cell(row)) != UNKNOWN for row in measured)
     ]
+    columns = columns[2:] if len(plan.servers) == 1 else columns  # with nothing to compare
     room = width - min(_name_width(outcome, plan.loads), width // 3)
     while len(columns) > 3 and sum(_width(column, measured) for column in columns) > room:
         columns.pop()
