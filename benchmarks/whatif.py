@@ -66,13 +66,13 @@ def _ngram(shortest, longest):
 def main():
     count = int(sys.argv[1]) if sys.argv[1:] else 200
     few = Session(plain_run(_texts(count // 10)))
-    tenth = _seconds(few, _ngram(5, 5))
+    half = _seconds(Session(plain_run(_texts(count // 2))), _ngram(5, 5))
     started = time.process_time()
     session = Session(plain_run(_texts(count)))
     folding, loaded = time.process_time() - started, _megabytes()
     whole = _seconds(session, _ngram(5, 5))
     print(f"{count} answers, match length 5: {whole:.1f} s (goal {GOAL_SECONDS} s for 200)")
-    print(f"{whole / folding:.2f}× making and folding them; {whole / tenth:.1f}× a tenth of them")
+    print(f"{whole / folding:.2f}× making and folding them; {whole / half:.1f}× half of them")
     print(f"match lengths 2 to 5: {_seconds(session, _ngram(2, 5)):.1f} s")
     print(f"{_megabytes():.0f} MB (goal {GOAL_MEGABYTES}), {loaded:.0f} MB of it before the replay")
     suffix = _seconds(few, lambda session, launch: [suffix_family(session, launch)])
