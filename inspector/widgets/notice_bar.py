@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
-from specview.sessions.drawing.lines import apart, wrapped
+from specview.sessions.drawing.lines import apart, prose, wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.events import Notice
 from specview.sessions.session import Session
@@ -17,7 +17,7 @@ _CONSIDERED = 50
 def notice_text(notice: Notice, palette: Palette) -> Text:
     return Text.assemble(
         (f"{_MARKS[notice.level]} {printable(notice.message)}", palette.level(notice.level)),
-        f" {printable(notice.next_step)}",
+        prose(f" {notice.next_step}", "", palette),
     )
 
 

@@ -14,12 +14,16 @@ _ROUND_TOPS = (1, 2, 3, 4, 5, 6, 8, 10)
 
 
 def filled_chart(
-    moments: Sequence[tuple[float | None, str]], width: int, height: int, palette: Palette
+    moments: Sequence[tuple[float | None, str]],
+    reach: float,
+    width: int,
+    height: int,
+    palette: Palette,
 ) -> list[Text]:
-    """Each moment is a value and a colour, spread over the width. The axis starts at 0."""
+    """Each moment is a value and a colour, spread over the width. The axis has 0 and `reach`."""
     room = max(width - AXIS, 1)
     moments = moments[-room:]
-    top = round_top(max((value or 0 for value, _ in moments), default=0))
+    top = round_top(max([reach, *(value or 0 for value, _ in moments)]))
     canvas = Canvas(width, height, palette)
     ticks = {0: 0.0, height // 2: top / 2} if height > 4 else {0: 0.0}
     for y, tick in (ticks | {height - 1: top}).items():

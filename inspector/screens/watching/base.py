@@ -257,6 +257,7 @@ class SessionScreen(Panels):
         self.verdict.show(answer, self.roomy)
         self.requests.show(session, self.followed)
         if self.has_lower:
+            self.main.remove_class("-open")
             self.main.show(self._card(self.page))
         if not self.has_lower or session.loading_since is not None:
             self._draw_open_round()
@@ -264,7 +265,7 @@ class SessionScreen(Panels):
     def _draw_trends(self) -> None:
         moments = self.facts.moments() if self.trends.display else []
         for trend, box in self.charts.items():
-            box.show(partial(over_time.trend_card, trend, moments))
+            box.show(partial(over_time.trend_card, trend, moments, self.facts.deepest))
 
     def _draw_rejections(self) -> None:
         if self.has_lower or self.page == "rejections":

@@ -21,7 +21,7 @@ LENGTH = Trend("Accepted length", lambda w: w.tally.mean_accepted_length, lambda
 SPEED = Trend("Tokens/s", lambda w: w.speed.per_second, speed)
 
 
-def trend_card(trend: Trend, moments: Sequence[Moment], room: Room) -> Card:
+def trend_card(trend: Trend, moments: Sequence[Moment], k: int, room: Room) -> Card:
     width, height, palette = room
     moments = moments[-max(width - AXIS, 1) :]
     now = palette.green if trend is LENGTH else palette.blue
@@ -32,4 +32,5 @@ def trend_card(trend: Trend, moments: Sequence[Moment], room: Room) -> Card:
     period = f"{clock(max(moments[0][0].start, 0))} to {clock(moments[-1][0].end)}"
     title = f"{trend.title} · now {trend.written(last)}"
     title = title if len(title) <= width - 2 else trend.title  # never a figure cut short
-    return Card(title, filled_chart(values, width, height, palette), period)
+    reach = k + 1 if trend is LENGTH else 0  # else the worst length, 1, would fill the chart
+    return Card(title, filled_chart(values, reach, width, height, palette), period)

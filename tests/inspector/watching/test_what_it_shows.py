@@ -44,6 +44,15 @@ async def test_counts_alone_leave_no_empty_answer_and_say_once_how_to_get_the_re
         assert shown.count("specview probe") == 1
 
 
+async def test_once_the_engine_has_started_the_run_takes_the_screen_and_the_keys():
+    async with showing(scenes.starting()) as (pilot, screen):
+        assert "Answer" not in text_on(pilot.app)
+        screen.conductor.feed.emit(*list(scenes.serving(k=3, rounds=4))[1:])
+        await until(pilot, "Acceptance by position")
+        await settled(pilot)
+        assert not screen.main.has_class("-open") and screen.focused is screen.tokens
+
+
 async def test_a_dialog_leaves_the_run_in_sight():
     async with showing(scenes.streaming(), (80, 24)) as (pilot, _):
         await pilot.press("o")
