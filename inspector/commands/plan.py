@@ -64,6 +64,11 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
     choices = _choices(args, options, config, None if sweep else args.k)
     if args.k is None and args.max_k is not None and config_k > args.max_k and not sweep:
         warn(f"The config's k of {config_k} is above --max-k {args.max_k}, and is kept.")
+    if args.model and not args.engine and not backend.serves and not backend.missing():
+        warn(
+            f"No vLLM is on PATH, so {model} runs on the {backend.title}. "
+            f"Name yours with --vllm PATH, or choose this one with --engine {backend.name}."
+        )
     if args.save_profile and not sweep:  # a sweep has more to check first
         save_given(args.save_profile, args.given)
     return RunPlan(

@@ -5,6 +5,7 @@ import argparse
 from specview.engine.conductor import with_system
 from specview.inspector.printing.streams import warn
 from specview.sessions.errors import UsageError
+from specview.sessions.examples import recording_named
 from specview.sessions.figures import plural
 from specview.sessions.prompts import bundled_prompts, read_prompts
 from specview.sessions.prompts.body import TEMPLATE_FIELDS, with_sampling, without
@@ -27,7 +28,8 @@ def prompts_from(
     prompts = [Prompt.of(text) for text in args.prompt]
     if args.prompts:
         made_for = None if args.force else model
-        from_file = read_prompts(args.prompts, args.prompt_field, warn, args.encoding, made_for)
+        path = recording_named(args.prompts)
+        from_file = read_prompts(path, args.prompt_field, warn, args.encoding, made_for)
         prompts += _under_the_options(from_file, args)
     elif args.encoding:
         warn("--encoding is not used, since there is no --prompts FILE.")

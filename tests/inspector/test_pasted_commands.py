@@ -262,3 +262,12 @@ def test_no_schedule_is_recommended_where_it_could_crash(tmp_path, config, flags
     (tmp_path / "config.json").write_text(json.dumps(config))
     found = VLLM.against_schedule(options_of(f"{tmp_path} -- -sc {NGRAM} {flags}"))
     assert reason in found and bool(found) == bool(reason)
+
+
+@pytest.mark.parametrize(("engine", "warned"), [([], True), (["--engine", "torch"], False)])
+def test_a_model_does_not_fall_to_the_built_in_engine_unnoticed(
+    engine, warned, monkeypatch, tmp_path, capsys
+):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert main(["run", "org/model", "--method", "ngram", "-k", "3", "--dry-run", *engine]) == 0
+    assert ("No vLLM is on PATH" in capsys.readouterr().err) == warned

@@ -59,6 +59,12 @@ def test_it_ends_with_a_sweep_that_plans_those_settings_on_those_requests(whatif
     assert not any("suffix" in line and "prompt_lookup" in line for line in commands.splitlines())
 
 
+def test_the_sweep_for_a_bundled_recording_finds_its_requests(whatif, capsys):
+    command = whatif("code-edit", "--json")["command"]
+    assert main([*shlex.split(command)[1:], "--engine", "vllm", "--dry-run", "--json"]) == 0
+    assert "Add type hints" in str(json.loads(capsys.readouterr().out)["prompts"])
+
+
 def test_the_sweep_keeps_the_recorded_flags_but_no_secret_and_no_trust(whatif, saved):
     started, *rest = plain_run(COPIED)
     line = "vllm serve made-up/model -tp 8 --api-key hunter22 --trust-remote-code --uds /a.sock"
