@@ -1,6 +1,5 @@
 """Holds a what-if against the rounds that vLLM really made."""
 
-from specview.engine.builtin.replaying import Replayer
 from specview.sessions.whatif.answers import UNKNOWN_TOKEN, answers_of, as_string
 from specview.sessions.whatif.rounds import replayed_rounds
 from specview.sessions.whatif.settings import match_lengths, ngram_families, suffix_family
@@ -13,6 +12,8 @@ def family_of(session, answers, drafting):
         return ngram_families(session, answers.launch, [lengths])[0]
     if drafting.method == "suffix":
         return suffix_family(session, answers.launch)
+    from specview.engine.builtin.replaying import Replayer  # needs torch
+
     return Replayer(answers, "float32", False, lambda _: None).family(drafting)
 
 
@@ -36,8 +37,9 @@ def assert_what_if_gives(real, drafting, session, source=None):
 def assert_what_if_drafts(request, drafting, session):
     """For a drafter that copies, whatever k each round of the session's first answer had."""
     answers = answers_of(session, requests=[request])
-    guesser, at = family_of(session, answers, drafting).guesser(), 1
-    drafts = guesser(answers.answers[0], [drafting.k])[drafting.k].drafts
+    family, at = family_of(session, answers, drafting), 1
+    assert not family.doubt
+    drafts = family.guesser()(answers.answers[0], [drafting.k])[drafting.k].drafts
     for round_ in request.rounds[1:]:
         assert drafts[at].startswith(as_string(round_.draft_ids))
         assert bool(drafts[at]) == bool(round_.drafted)

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from tests.engine.vllm.rig.replays import assert_what_if_drafts
 from tests.engine.vllm.truth import (
     after_rounds,
     assert_counts_equal_vllms,
@@ -45,3 +46,5 @@ def check_counts_while_k_changes(driver):
 def test_counts_equal_vllms_and_tokens_the_apis_while_k_changes(method):
     with Driver(rig_options(method, k=4, max_k=5, raw=True)) as driver:
         check_counts_while_k_changes(driver)
+    if driver.options.drafting.copies:
+        assert_what_if_drafts(driver.session.requests[1], driver.options.drafting, driver.session)
