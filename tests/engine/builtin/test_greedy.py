@@ -109,7 +109,7 @@ def test_no_kept_token_is_read_twice(engine, drafter, monkeypatch):
 
     monkeypatch.setattr(LlamaReader, "_read", counting)
     rounds = rounds_of(engine, [Drafting("draft_model", drafter, 4)], TOKENS)
-    by_drafter, by_target = read.values()
+    by_target, by_drafter = read.values()
     assert by_target == len(tiny.PROMPT) + sum(round_.drafted + 1 for round_ in rounds[1:])
     assert by_drafter < by_target
 

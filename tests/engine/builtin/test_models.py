@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from specview.engine.builtin.models import llama, products
+from specview.engine.builtin.models import layer, products
 from specview.engine.builtin.models.threads import threads_for
 from specview.sessions.settings import NO_DRAFTER
 from tests.engine.builtin.tiny import generated, loaded, rounds_of, tokens_of
@@ -31,7 +31,7 @@ def test_a_build_of_torch_without_the_kernels_uses_linear(monkeypatch):
 
 
 def test_a_lean_pass_that_disagrees_with_transformers_is_not_used(target, monkeypatch):
-    monkeypatch.setattr(llama, "silu", torch.relu)
+    monkeypatch.setattr(layer, "silu", torch.relu)
     engine = loaded(target)
     assert engine.ready.details["forward pass"] == "transformers"
     assert tokens_of(rounds_of(engine, [NO_DRAFTER], 8)) == generated(target, 8)
