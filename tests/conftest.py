@@ -4,6 +4,8 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from specview.engine.vllm.command import behaviour_variables
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -29,6 +31,14 @@ def private_folders(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("SPECVIEW_DATA_DIR", str(home / "data"))
     monkeypatch.setenv("SPECVIEW_CONFIG_DIR", str(home / "config"))
+
+
+@pytest.fixture(autouse=True)
+def no_inherited_tuning(request, monkeypatch):
+    """A printed `vllm serve` command carries these, and merely importing torch sets one."""
+    if not request.node.get_closest_marker("engine"):
+        for name in behaviour_variables(os.environ):
+            monkeypatch.delenv(name)
 
 
 @pytest.hookimpl(tryfirst=True)
