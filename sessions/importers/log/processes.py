@@ -13,8 +13,9 @@ MAX_SERVERS = 200
 _CONTAINER = re.compile(r"(?!INFO\b)([A-Za-z][\w.-]{0,80}) +|\[pod/([\w./-]{1,200})|\[(\d{4,5})")
 _PID = re.compile(r"pid=(\d{1,9})")
 _JOURNALS_PID = re.compile(r"\w\[(\d{1,9})\]: ")
-_ONE_OF_SEVERAL = re.compile(r"(?i:apiserver)_\d|Engines Aggregated")
-_SPAWNED_TOGETHER = 8  # a server's API processes have neighbouring ids
+_ONE_OF_SEVERAL = re.compile(r"(?i:apiserver)_\d")  # vLLM numbers a server's API processes
+_ONLY_API_PROCESS = "APIServer pid="  # which prints both the arguments and the figures
+_SEVERAL_ENGINES = "Engines Aggregated"
 
 Source = tuple[str, str]  # a container and a process id, either of which may be empty
 
@@ -59,8 +60,12 @@ class Processes:
     def _server_of(self, source: Source, head: str) -> ServerLog:
         name, pid = source
         server = self._known.get(source) or self._newest_in(name)
-        if pid and source not in self._known and self._is_another(server, server.pid, source, head):
-            server = self._begin(name, None)
+        known_pid = server.pid or (server.starter if _ONLY_API_PROCESS in head else 0)
+        if pid and source not in self._known and self._is_another(server, known_pid, source, head):
+            if _SEVERAL_ENGINES in head:
+                self._timeline.doubt = f"processes {known_pid} and {pid} both log figures"
+            else:
+                server = self._begin(name, None)
         server.pid = server.pid or int(pid or 0)
         self._hear(source, server)
         return server
@@ -94,7 +99,7 @@ class Processes:
             server.finish()
 
     def _is_another(self, server: ServerLog, known_pid: int, source: Source, head: str) -> bool:
-        apart = known_pid and abs(int(source[1]) - known_pid) > _SPAWNED_TOGETHER
+        apart = known_pid and int(source[1]) != known_pid
         several = server.has_several_api_processes or _ONE_OF_SEVERAL.search(head)
         return bool(apart and not several and not self._timeline.is_crowded)
 

@@ -55,6 +55,11 @@ def log_events(path: Path, blocks: Iterable[str], warnings: list[str]) -> list[e
             f"{path}: after {STARTS_KEPT_APART:,} starts, a restart with unchanged settings is "
             "counted with the start before it."
         )
+    if timeline.doubt:
+        warnings.append(
+            f"{path} is ambiguous: {timeline.doubt}. It is read as one server; if it holds two, "
+            "the figures are mixed and a collapse may be false, so pass each server's log alone."
+        )
     return timeline.events
 
 

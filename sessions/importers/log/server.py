@@ -24,6 +24,7 @@ STARTS_KEPT_APART = 1000
 MAX_SEGMENTS = 5000
 _FULL_DETAIL = 500  # windows; after them, ever more lines share one
 _LAST_LINES_APART = 16  # a launch's last windows are never merged, so a late collapse shows
+_NEW_YEAR = 300 * 86400  # seconds: stamps have no year, so January seems to lie before December
 _ESCAPES = ("\x1b", "\\u001b", "\\u001B", "#033")
 # As a terminal, a JSON line and syslog spell them.
 _COLOURS = {start: re.compile(re.escape(start) + r"\[[\d;]*m") for start in _ESCAPES}
@@ -41,6 +42,7 @@ class Timeline:
         self.on_rocm = False
         self.numbered: Counter[str] = Counter()  # launches, segments and windows
         self.merged_restarts = 0
+        self.doubt = ""  # why lines that were read as one server's may be those of two
         self.lines_per_window = 1
         self._latest_stamp: int | None = None
         # Each window's place in `events`, and how many throughputs came before it.
@@ -54,9 +56,8 @@ class Timeline:
     def tells_something(self) -> bool:
         return any(isinstance(event, ev.Counts | ev.Notice) for event in self.events)
 
-    def advance(self, line_head: str, lines: int) -> None:
+    def advance(self, stamp: int | None, lines: int) -> None:
         """To the time on a line, or by the usual interval where there is none."""
-        stamp = stamp_of(line_head)
         if stamp is None:
             self.t += LOG_INTERVAL * lines
             return
@@ -108,6 +109,7 @@ class ServerLog:
         self._launch: int | None = None
         self._segments: dict[tuple[int | None, str], int] = {}  # by k, and by what is known
         self._totals = _NOTHING_YET
+        self._stamp: int | None = None  # of the latest window
         self._k: int | None = None  # of the latest window
         self._draft_length: float | None = None  # of llama.cpp's first answers
 
@@ -202,7 +204,7 @@ class ServerLog:
             if start[0] in text and start in text:
                 text = colour.sub("", text)
         head, _, throughputs = lines[-1]
-        self._timeline.advance(head, count)
+        self._advance(stamp_of(head), count)
         carried = _NOTHING_YET
         for reading in read_lines(text.encode("latin-1").split(b"\n"), self._k):
             if reading is None:
@@ -214,6 +216,12 @@ class ServerLog:
             else:
                 self._count(reading, throughputs)
         self._count(carried, throughputs)
+
+    def _advance(self, stamp: int | None, lines: int) -> None:
+        if stamp and self._stamp and LOG_INTERVAL < self._stamp - stamp < _NEW_YEAR:
+            self._timeline.doubt = "its time runs backwards, as where one log follows another"
+        self._stamp = stamp
+        self._timeline.advance(stamp, lines)
 
     def _carry(self, carried: Reading, totals: Reading, throughputs: int) -> Reading:
         """Adds the growth of running totals. Where they fall, the server was restarted."""

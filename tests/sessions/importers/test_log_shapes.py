@@ -140,6 +140,30 @@ def test_two_servers_in_one_file_stay_apart(report, of, ports):
     assert (codes(found), found["launches"]) == (["dead_drafter"], 2)
 
 
+@pytest.mark.parametrize("of", [of_pid, in_journal])
+def test_servers_with_neighbouring_ids_and_no_start_lines_give_no_collapse(report, of):
+    dead = logged(made.metrics_message(*DEAD))
+    found = report((of(300, logged(WINDOW)) + of(301, dead)) * 10, of(301, dead) * 10)
+    assert sorted(figures(found, "accepted")) == [(200,), (18_000,)]
+    assert (codes(found), found["warnings"]) == (["dead_drafter"], [])
+
+
+def test_a_server_without_a_start_line_does_not_join_one_that_has_yet_to_serve(report):
+    found = report(START, of_pid(8, logged(WINDOW)) * 10, logged(made.metrics_message(*DEAD)) * 10)
+    assert sorted(figures(found, "accepted", "method")) == [(100, "eagle3"), (18_000, None)]
+
+
+def test_two_logs_of_one_process_id_one_after_the_other_are_called_ambiguous(report):
+    (warning,) = report(made.windows_log([GOOD] * 10), made.windows_log([DEAD] * 10))["warnings"]
+    assert "is ambiguous: its time runs backwards" in warning
+    assert not report(made.windows_log([GOOD] * 10 + [DEAD] * 10))["warnings"]
+
+
+def test_two_processes_that_each_sum_their_engines_are_called_ambiguous():
+    (warning,) = load_file(Path(__file__).parent / "pasted/speed-aggregated-2.log").warnings
+    assert "is ambiguous: processes 700 and 701 both log figures" in warning
+
+
 def test_a_server_that_drafts_less_than_its_launched_k_has_a_segment_for_each_length(report):
     three = made.metrics_message(500, [0.8, 0.6, 0.4, 0, 0], drafted=1500)
     few = made.metrics_message(2, [0, 0, 0, 0, 0], drafted=6)
