@@ -7,6 +7,7 @@ import msgspec
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.segment_figures import figures_of
 from specview.sessions.analysis.speedup import Comparison, comparisons
+from specview.sessions.analysis.verdict import Speedup, between_rounds
 from specview.sessions.request import Request
 from specview.sessions.session import Launch, Session
 
@@ -21,7 +22,10 @@ def summary(session: Session) -> dict[str, Any]:
         "engines": [_launch(launch) for launch in launches],
         "segments": [figures_of(session, one).as_json() for one in session.segments.values()],
         "requests": [_request(request) for request in session.requests.values()],
-        "speedups": [_comparison(found) for found in comparisons(session)],
+        "speedups": [
+            *map(_comparison, comparisons(session)),
+            *(_between_rounds(session, found) for found in between_rounds(session)),
+        ],
         "findings": msgspec.to_builtins(find(session)),
         "problems": [
             {"level": notice.level, "message": notice.message, "next_step": notice.next_step}
@@ -64,14 +68,29 @@ def _request(request: Request) -> dict[str, Any]:
 
 
 def _comparison(found: Comparison) -> dict[str, Any]:
+    return _speedup(found, found.speedup, found.concurrency, "baseline") | {
+        "round_cost": found.round_cost,
+        "break_even": found.break_even,
+    }
+
+
+def _between_rounds(session: Session, found: Speedup) -> dict[str, Any]:
+    concurrency = session.segments[found.segments[-1]].started.concurrency
+    return _speedup(found, found.value, concurrency, "plain_steps")
+
+
+def _speedup(
+    found: Comparison | Speedup, value: float, concurrency: int | None, against: str
+) -> dict[str, Any]:
     return {
         "method": found.drafting.method,
         "drafter": found.drafting.drafter,
         "k": found.drafting.k,
-        "concurrency": found.concurrency,
-        "speedup": found.speedup,
+        "concurrency": concurrency,
+        "speedup": value,
         "interval": found.interval and list(found.interval),
         "verdict": found.verdict,
-        "round_cost": found.round_cost,
-        "break_even": found.break_even,
+        "round_cost": None,
+        "break_even": None,
+        "against": against,
     }

@@ -2,6 +2,7 @@
 
 import pytest
 
+from specview.sessions.analysis.summary import summary
 from specview.sessions.analysis.verdict import speedups
 from specview.sessions.session import Session
 from tests.support.scenes import timed
@@ -29,4 +30,13 @@ def test_a_few_rounds_give_no_verdict_and_each_setting_has_its_own():
     assert [found.label for found in speedups(Session(timed(1, ks=(2, 5))))] == [
         "eagle3 k=2",
         "eagle3 k=5",
+    ]
+
+
+def test_the_json_has_the_speedup_of_the_printed_report():
+    session = Session(timed(1, ks=(2, 5)))
+    keys = ("k", "speedup", "interval", "verdict", "against")
+    assert [tuple(map(one.get, keys)) for one in summary(session)["speedups"]] == [
+        (k, found.value, list(found.interval), "faster", "plain_steps")
+        for k, found in zip((2, 5), speedups(session), strict=True)
     ]
