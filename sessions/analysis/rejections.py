@@ -84,11 +84,6 @@ def is_filler(session: Session, round_: Round, previous: Round | None) -> bool:
     return repeats or (segment.drafting.method == "suffix" and len(tail) > 1)
 
 
-def had_no_match(session: Session, round_: Round, previous: Round | None) -> bool:
-    """The whole draft is filler."""
-    return round_.accepted == 0 and is_filler(session, round_, previous)
-
-
 @dataclass(slots=True)
 class Rejection:
     drafted: str
