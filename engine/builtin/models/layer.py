@@ -69,11 +69,17 @@ class Span:
         positions = torch.arange(start, self.end, device=like.device)
         self.cos, self.sin = (part[0, :, None] for part in rotary(like, positions[None]))
         self.sin[..., : self.sin.shape[-1] // 2].neg_()
-        self.mask: Tensor | None = None
+        self._masks: dict[int, Tensor] = {}  # by the number of copies
         if window or (causal and count > 1):
             behind = positions[:, None] - torch.arange(self.end, device=like.device)
             hidden = ((behind < 0) & causal) | (behind >= (window or self.end))
-            self.mask = torch.where(hidden, -torch.inf, 0.0)
+            self._masks[1] = torch.where(hidden, -torch.inf, 0.0)
+
+    def mask(self, copies: int) -> Tensor | None:
+        """One under the other. Every layer asks for the same."""
+        if self._masks and copies not in self._masks:
+            self._masks[copies] = self._masks[1].repeat(copies, 1)
+        return self._masks.get(copies)
 
 
 class Cache:
@@ -116,7 +122,7 @@ class Layer:
         )
         heads, count, size = queries.shape
         # The query heads that share a key head go in as more rows, so no key is copied.
-        mask = None if span.mask is None else span.mask.repeat(heads // self._kv_heads, 1)
+        mask = span.mask(heads // self._kv_heads)
         queries = queries.reshape(1, self._kv_heads, -1, size)
         mixed = scaled_dot_product_attention(queries, keys, values, mask)
         x = x + self._output(mixed.reshape(heads, count, size).transpose(0, 1).reshape(count, -1))
