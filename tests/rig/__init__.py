@@ -43,10 +43,7 @@ REAL = {
     "none": (SMALL, None, {}),
 }
 # The target and the drafter, with random weights: acceptance is synthetic, and k at most 5.
-TINY = {
-    "gemma4-mtp": ("gemma4", "gemma4-assistant"),
-    "eagle3": ("qwen3", "eagle3"),
-}
+TINY = {"eagle3": ("qwen3", "eagle3")}
 SYNTHETIC = {
     "rejection_sample_method": "synthetic",
     "synthetic_acceptance_rates": [0.8, 0.6, 0.45, 0.3, 0.2],
@@ -69,8 +66,7 @@ def rig_drafting(method, k=5):
     if method in REAL:
         _, drafter, options = REAL[method]
         return Drafting(method, drafter, k, options)
-    drafter = TINY[method][1]
-    return Drafting(method.removeprefix("gemma4-"), drafter and tiny(drafter), k, SYNTHETIC)
+    return Drafting(method, tiny(TINY[method][1]), k, SYNTHETIC)
 
 
 def rig_options(method, k=5, flags=(), env=None, **changes):

@@ -1,4 +1,4 @@
-"""Drafting methods under async scheduling. The others are in test_drafts and test_real_pair."""
+"""Methods under async scheduling. The others are in test_drafts, test_gemma and test_real_pair."""
 
 import pytest
 from msgspec.structs import replace
@@ -18,13 +18,13 @@ pytestmark = pytest.mark.rig
 PROMPT = "Repeat five times: red green blue, red green blue, red green blue,"
 
 
-def check_counts_while_k_changes(driver):
+def check_counts_while_k_changes(driver, prompt=PROMPT):
     drafting = driver.options.drafting
     driver.wait_until_ready()
     with after_rounds(driver, {2: lambda: driver.source.configure(replace(drafting, k=1))}):
-        answer = driver.ask(PROMPT, 32)
+        answer = driver.ask(prompt, 32)
     with client_for(driver) as client:
-        body = {"prompt": PROMPT, "max_tokens": 6, "temperature": 0, "return_token_ids": True}
+        body = {"prompt": prompt, "max_tokens": 6, "temperature": 0, "return_token_ids": True}
         (choice,) = client.post("/v1/completions", json=body).json()["choices"]
     other = driver.finish(answer.id + 1)
 
@@ -42,7 +42,7 @@ def check_counts_while_k_changes(driver):
 
 
 # Random weights stand in for EAGLE-3 here so that check_release.py can run it on old releases.
-@pytest.mark.parametrize("method", ["eagle3", "gemma4-mtp", "ngram", "suffix"])
+@pytest.mark.parametrize("method", ["eagle3", "ngram", "suffix"])
 def test_counts_equal_vllms_and_tokens_the_apis_while_k_changes(method):
     with Driver(rig_options(method, k=4, max_k=5, raw=True)) as driver:
         check_counts_while_k_changes(driver)
