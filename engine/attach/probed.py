@@ -17,7 +17,7 @@ from specview.engine.source import EngineOptions
 from specview.engine.vllm.probe.messages import PACKAGE, Orders
 from specview.engine.vllm.probe_folder import release, reserved
 from specview.engine.vllm.running.answers import VllmRequests
-from specview.engine.vllm.running.engine import REPORT, TICK_SECONDS, EndReason, RunningVllm
+from specview.engine.vllm.running.engine import REPORT, TICK_SECONDS, RunningVllm
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.redact import hide_secrets
@@ -73,7 +73,7 @@ class ProbedSource(Attachment):
         said = ""
         while True:
             engine = self._engine = AttachedVllm(api, self.feed, self._folder, self._orders)
-            reason: EndReason = "stopped"
+            reason: ev.EndReason = "stopped"
             try:
                 await engine.start(math.inf if outcome.done() else self._options.wait)
                 if not outcome.done():
@@ -135,7 +135,7 @@ class AttachedVllm(RunningVllm):
         self.set_k(k)
         self.announce_setting()
 
-    async def stop(self, reason: EndReason) -> None:
+    async def stop(self, reason: ev.EndReason) -> None:
         """Other clients' answers go on without us, unless the server has gone."""
         await self._stop_tasks()
         self.tracker.stop_waiting()

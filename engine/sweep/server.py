@@ -15,7 +15,7 @@ from specview.engine.requests import as_failure
 from specview.engine.source import CacheFacts, EngineOptions
 from specview.engine.vllm.probe.messages import Orders
 from specview.engine.vllm.running.answers import VllmRequests
-from specview.engine.vllm.running.engine import EndReason, RunningVllm
+from specview.engine.vllm.running.engine import RunningVllm
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.metrics import model_id
@@ -67,7 +67,7 @@ class ServerSource(Attachment):
 
     async def _watch(self, outcome: Future[SpecviewError | None]) -> None:
         server = _Server(_client(self._options.servers[0]), self.feed)
-        reason: EndReason = "stopped"
+        reason: ev.EndReason = "stopped"
         try:
             await server.start()
             self._prompts.send_to(server)
@@ -100,7 +100,7 @@ class _Server(RunningVllm):
         version = await self.api.version()
         await self._announce_ready({"vllm": version} if version else {}, {})
 
-    async def stop(self, reason: EndReason) -> None:
+    async def stop(self, reason: ev.EndReason) -> None:
         await self._stop_tasks()
         await self.api.close()
         reading, ours = self.counting.reading, self.counting.streamed

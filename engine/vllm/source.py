@@ -19,10 +19,9 @@ from specview.engine.vllm.address import Address
 from specview.engine.vllm.installation import Installation, find_vllm, installation_for
 from specview.engine.vllm.plan import Plan, plan_launch
 from specview.engine.vllm.running.answers import VllmRequests
-from specview.engine.vllm.running.engine import EndReason
 from specview.engine.vllm.running.launch import Unsuitable, VllmLaunch
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.events import Event
+from specview.sessions.events import EndReason, Event
 from specview.sessions.redact import with_secrets_of
 from specview.sessions.settings import MAX_K, Drafting, Prompt
 

@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -32,7 +32,6 @@ _SAMPLERS = {
 }
 _BLOCK_METHODS = {"dflash": "DFlash", "dspark": "DSpark"}
 
-EndReason = Literal["stopped", "cancelled", "failed", "died"]
 Result = TypeVar("Result")
 
 

@@ -15,7 +15,6 @@ from specview.engine.vllm.rounds.vocabulary import read_vocabulary
 from specview.engine.vllm.running.engine import (
     ESTIMATES,
     TICK_SECONDS,
-    EndReason,
     RunningVllm,
     as_named,
 )
@@ -73,7 +72,7 @@ class VllmLaunch(RunningVllm):
     def scrubbed(self, text: str) -> str:
         return self.server.log.scrubbed(text)
 
-    async def stop(self, reason: EndReason) -> None:
+    async def stop(self, reason: ev.EndReason) -> None:
         await self._stop_tasks()
         self.tracker.end_others("error" if reason == "died" else "cancelled")
         await self.server.stop()
