@@ -9,6 +9,7 @@ from rich.text import Text
 from specview.inspector.widgets.cards.trouble import advice, named
 from specview.inspector.widgets.drawn import Shown, retitle
 from specview.sessions.analysis.findings import Finding
+from specview.sessions.analysis.speedup import VERDICT_MARKS
 from specview.sessions.analysis.verdict import Speedup
 from specview.sessions.drawing import digits
 from specview.sessions.drawing.lines import prose, wrapped
@@ -17,7 +18,6 @@ from specview.sessions.text import one_line
 
 QUESTION = "Is this drafter making your model faster?"
 _FINDING_ROWS = 2
-_MARKS = {"faster": "▲", "slower": "▼", "within_noise": "≈", "noise_unknown": "≈"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class VerdictPanel(Shown[Answer, bool]):
         self.set_class(verdict == "faster", "-faster")
         self.set_class(verdict == "slower", "-slower")
         lack, remedy = answer.unmeasured
-        words = f"{_MARKS[speedup.verdict]} {speedup.sentence}" if speedup else lack
+        words = f"{VERDICT_MARKS[speedup.verdict]} {speedup.sentence}" if speedup else lack
         sentence = Text.assemble((one_line(words), f"bold {ink}"))
         if not speedup:
             sentence += " "

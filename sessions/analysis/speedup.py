@@ -21,6 +21,7 @@ from specview.sessions.settings import Drafting, Point, RequestRate, Sampling
 from specview.sessions.tally import Tally
 
 Verdict = Literal["faster", "slower", "within_noise", "noise_unknown"]
+VERDICT_MARKS = {"faster": "▲", "slower": "▼", "within_noise": "≈", "noise_unknown": "?"}
 _SHORTEST_TRIAL = 1e-9
 _WIDEST_LOG_RATIO = 50.0
 

@@ -8,13 +8,12 @@ from rich.text import Text
 from specview.engine.sweep.outcome import Outcome, Row
 from specview.engine.sweep.plan import Setting, load_name
 from specview.sessions.analysis.latency import METRICS, PERCENTILES, TITLES, Latency, Limit
-from specview.sessions.analysis.speedup import Comparison
+from specview.sessions.analysis.speedup import VERDICT_MARKS, Comparison
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import UNKNOWN, duration, number, significant, span, speed
 from specview.sessions.settings import Point
 from specview.sessions.text import one_line
 
-MARKS = {"faster": "▲", "slower": "▼", "within_noise": "≈", "noise_unknown": "?"}
 _TOO_FEW = "*"
 _SHORTEST_NAME = 14
 _LONGEST_MILLISECONDS = 9.9995  # seconds
@@ -31,7 +30,7 @@ def verdict_colour(comparison: Comparison, palette: Palette) -> str:
 
 
 def speedup_cell(comparison: Comparison, palette: Palette) -> Text:
-    words = f"{comparison.speedup:.2f}× {MARKS[comparison.verdict]}"
+    words = f"{comparison.speedup:.2f}× {VERDICT_MARKS[comparison.verdict]}"
     return Text().append(words, f"bold {verdict_colour(comparison, palette)}")
 
 
