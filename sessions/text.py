@@ -31,6 +31,12 @@ def one_line(text: str, limit: int | None = None) -> str:
     return text if text.isprintable() else text.translate(_ONE_LINE)
 
 
+def short_name(name: str, width: int) -> str:
+    """Cut in the middle, since the names of checkpoints and replicas differ at their ends."""
+    head = width // 3
+    return name if len(name) <= width else f"{name[:head]}…{name[head + 1 - width :]}"
+
+
 def without_middle(text: str, limit: int) -> str:
     """As `printable`, with the middle of a text well over `limit` characters left out."""
     half, hidden = limit // 2, len(text) - limit

@@ -13,7 +13,7 @@ from specview.inspector.printing.streams import say, tell
 from specview.sessions.analysis.segment_figures import Figures
 from specview.sessions.events import Event, Notice, Stage
 from specview.sessions.figures import UNKNOWN, number, plural
-from specview.sessions.text import one_line
+from specview.sessions.text import one_line, short_name
 from specview.sessions.whatif.answers import Progress
 from specview.sessions.whatif.rows import Row
 from specview.sessions.whatif.table import WhatIf
@@ -42,7 +42,7 @@ class Cells:
         used = sum(max(map(len, column)) + 2 for column in zip(self.header, *rows, strict=True))
         room, names = width - used - 2, max(len(cells[0]) for cells in rows)
         for cells in rows:
-            cells[0] = _shortened(cells[0], max(names + room - _FEWEST_POSITIONS, _SHORTEST_NAME))
+            cells[0] = short_name(cells[0], max(names + room - _FEWEST_POSITIONS, _SHORTEST_NAME))
         room = max(room, _FEWEST_POSITIONS)
         self.header.append("% by position" if room >= len("% by position") else "% at 1…")
         for cells, one in zip(rows, [*(row.figures for row in found.rows), *recorded], strict=True):
@@ -68,11 +68,6 @@ class Cells:
             number(figures.rounds),
             "recorded" if row is None else "exact" if row.exact else "estimated",
         ]
-
-
-def _shortened(name: str, width: int) -> str:
-    """In the middle, since checkpoints differ at the end."""
-    return name if len(name) <= width else f"{name[: width // 2]}…{name[1 - (width + 1) // 2 :]}"
 
 
 def _positions(figures: Figures, width: int) -> str:

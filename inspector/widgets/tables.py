@@ -20,7 +20,7 @@ from specview.sessions.drawing.palette import DARK, Palette
 from specview.sessions.figures import number, percent, plural, speed
 from specview.sessions.request import Request
 from specview.sessions.session import Session
-from specview.sessions.text import one_line
+from specview.sessions.text import one_line, short_name
 
 _BAR_WIDTH = 12
 _VERDICT_WIDTH = len("below the rest")
@@ -126,7 +126,7 @@ class FleetTable(Table, can_focus=True):
             colour = palette.accent if self.has_focus else palette.muted
             return Text(f"   {'replica':{name_width}}{titles}", colour)
         row, selected = self.rows[index], index == self._selected
-        name = set_cell_size(_shortened(one_line(row.replica), name_width), name_width)
+        name = set_cell_size(short_name(one_line(row.replica), name_width), name_width)
         # Without a segment it has no figures, and the cause needs the room.
         cells = "".join(f" {c.cell(row):>{c.width}}" for c in columns if row.segment)
         mark = "▼" if row.low else "✕" if row.trouble else " "
@@ -174,12 +174,6 @@ def _layout(width: int, longest_name: int) -> tuple[int, list[_Column]]:
 def _place(row: Standing) -> tuple[bool, bool, list[str]]:
     digits_aligned = [part.zfill(8) for part in _NUMBERS.split(row.replica)]
     return not row.low, not row.trouble, digits_aligned
-
-
-def _shortened(name: str, width: int) -> str:
-    """From the middle: replicas' names differ at their ends."""
-    head = width // 3
-    return name if len(name) <= width else f"{name[:head]}…{name[head + 1 - width :]}"
 
 
 class RequestList(Table):
