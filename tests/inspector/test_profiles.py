@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from specview.inspector.cli import parse
 from specview.inspector.commands import options
 from specview.inspector.commands.plan import plan_from
+from specview.inspector.commands.sweep_plan import sweep_plan_from
 from specview.inspector.profiles import load_profile, profiles_path, save_profile
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.settings import Drafting, Prompt, Sampling
@@ -71,7 +72,8 @@ def test_our_option_beats_the_same_one_after_the_dashes_of_a_profile():
 
 
 def test_abbreviated_flags_are_saved_in_full_and_those_for_one_run_not_at_all():
-    planned("--engine vllm --save-prof q --dry --resu --temp=0.5 -k1,3 --save=f /m", "sweep")
+    line = "sweep --engine vllm --save-prof q --dry --resu --temp=0.5 -k1,3 --save=f /m"
+    sweep_plan_from(parse(line.split()))
     assert load_profile("q") == ["/m", "--engine", "vllm", "-k", "1,3", "--temperature", "0.5"]
     assert planned("--profile q", "sweep").sampling.temperature == 0.5
 
