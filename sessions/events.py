@@ -310,6 +310,7 @@ class Conclusion(Event, frozen=True, tag="conclusion"):
 
     recommendations: tuple[Recommendation, ...] = ()
     notes: tuple[str, ...] = ()
+    slo: tuple[tuple[str, float, float], ...] = ()  # each limit's metric, percentile and seconds
 
 
 class Notice(Event, frozen=True, tag="notice"):

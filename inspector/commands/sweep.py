@@ -84,16 +84,16 @@ def _follow(running: Sweep, feed: Feed, *, headless: bool) -> None:
         say("Stopping the engine.")
     finally:
         running.close()
-        _record_conclusion(running, feed)
+        record_conclusion(running, feed)
         feed.close()
     _tell_notices(heard + feed.drain(), told)
 
 
-def _record_conclusion(running: Sweep, feed: Feed) -> None:
+def record_conclusion(running: Sweep, feed: Feed) -> None:
     outcome = running.outcome
     if answers := tuple(recommendations(outcome)):
         notes = (*where_it_pays(outcome), *doubts(outcome), *limits(outcome))
-        feed.emit(Conclusion(feed.now(), answers, notes))
+        feed.emit(Conclusion(feed.now(), answers, notes, tuple(outcome.plan.slo)))
 
 
 def _tell_progress(running: Sweep, feed: Feed, told: set[Notice]) -> None:

@@ -57,6 +57,8 @@ def _builds(advice: Advice) -> dict[Setup, str]:
 
 def _headline(curve: Curve) -> str:
     best = curve.best
+    if curve.none_meets_slo:
+        return "No k meets the sweep's SLO."
     if curve.best_k is None:
         return "The best k cannot be known yet."
     if best is None:

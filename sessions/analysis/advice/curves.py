@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from operator import mul
+from operator import attrgetter, mul
 
 from msgspec.structs import replace
 
@@ -59,6 +59,10 @@ class Curve:
         return self.by_k[self.best_k - 1] if self.best_k else None
 
     @property
+    def none_meets_slo(self) -> bool:
+        return all(run.misses_slo for run in self.review.runs)
+
+    @property
     def basis(self) -> str:
         """What its speed-ups are of."""
         by_answer = self.review.by_answer or self.setup.conditions.request_rate is not None
@@ -92,10 +96,15 @@ def curve_of(runs: Sequence[Run], baselines: Sequence[Run]) -> Curve:
     # Speed follows from tokens per round over all rounds; accepted length counts only drafts.
     over_all_rounds = {k: tuple(share * rate for rate in rates[k]) for k in ks}
     predicted, best = _predictions(speeds, over_all_rounds, plain)
-    winner = winner_of(found for k, found in comparisons.items() if not by_k[k][-1].crashed)
-    if comparisons:  # only a k that was not timed may be predicted to beat the winner
-        untimed = [found.k for found in predicted if not found.measured]
-        best = best_k(predicted, [winner.drafting.k or 0, *untimed]) if winner else 0
+    alive = {0: baselines, **{k: by_k[k] for k in ks if not by_k[k][-1].crashed}}
+    fit = _fit_to_deploy(alive)
+    rivals = [found for k, found in comparisons.items() if k in fit]
+    winner = winner_of(rivals) if 0 in fit else max(rivals, key=attrgetter("speedup"), default=None)
+    if comparisons:
+        best = (winner.drafting.k or 0) if winner else 0
+        # Only a k that was not timed may be predicted to beat the winner, and only on speed.
+        if winner and len(fit) == len(alive):
+            best = best_k(predicted, [best, *(one.k for one in predicted if not one.measured)])
     rows = [
         found._replace(
             measured=found.measured and setup.evidence == "fair",
@@ -127,6 +136,14 @@ def predict_from(timed: Sequence[Measured], baseline: Measured) -> list[Predicti
     setup = Setup("fair", "", (), baseline.conditions)
     plain, *runs = (Run("", setup, one.drafting, one.tally, one) for one in (baseline, *timed))
     return curve_of(runs, [plain]).by_k
+
+
+def _fit_to_deploy(by_k: dict[int, list[Run]]) -> list[int]:
+    """As in a sweep, missing the SLO or falling behind rules a k out, unless all do."""
+    ks = list(by_k)
+    for fails in (attrgetter("misses_slo"), attrgetter("fell_behind")):
+        ks = [k for k in ks if not any(map(fails, by_k[k]))] or ks
+    return ks
 
 
 def _predictions(

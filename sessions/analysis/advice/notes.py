@@ -54,6 +54,11 @@ def notes_on(curve: Curve) -> Iterator[str]:
             yield f"At k={k}, the difference from no drafter is within noise."
     for k in sorted({run.drafting.k or 0 for run in curve.runs if run.crashed}):
         yield f"The engine died at k={k}: find the cause before you deploy it."
+    for run in curve.review.runs:
+        if run.misses_slo or run.fell_behind:
+            who = f"At k={run.drafting.k}" if run.drafting.k else "With no drafter"
+            what = "missed the sweep's SLO" if run.misses_slo else "fell behind its arrivals"
+            yield f"{who}, the server {what}."
     rounds = sum(run.tally.rounds for run in curve.runs if run.drafting.k == ks[-1])
     if 0 < rounds < FEWEST_ROUNDS:
         yield f"k={ks[-1]} has only {plural(rounds, 'round')}, too few to rely on."

@@ -1,10 +1,11 @@
 """Sorts what several files hold into runs, each with what it must share to be compared."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from specview.sessions.analysis.configuration import build_of
+from specview.sessions.analysis.latency import Latency, Limit
 from specview.sessions.analysis.speedup import (
     Conditions,
     Measured,
@@ -62,6 +63,8 @@ class Run:
     crashed: bool = False  # its engine died half-way, so it is nothing to deploy
     rounds: int = 0  # of an indicative run: all of them, and the decode time that they took
     seconds: float = 0.0
+    misses_slo: bool = False  # that its sweep was given
+    fell_behind: bool = False  # its arrivals
 
     @property
     def name(self) -> str:
@@ -81,6 +84,7 @@ class Run:
 def runs_of(files: Iterable[tuple[str, Session]]) -> Iterator[Run]:
     workloads = Workloads()
     for number, (name, session) in enumerate(files):
+        slo = [Limit(*limit) for limit in session.conclusion.slo] if session.conclusion else []
         for found in measurements(session):
             setup = _setup(session, session.segments[found.segments[0]], "fair")
             # Launches and repeats are numbered in each file, and files are pooled.
@@ -102,7 +106,11 @@ def runs_of(files: Iterable[tuple[str, Session]]) -> Iterator[Run]:
                 setup = setup._replace(devices=(), build=(("sweep of running servers", name),))
             last = session.launch_of(session.segments[found.segments[-1]])
             crashed = bool(last and last.ended and last.ended.reason in ("failed", "died"))
-            yield Run(name, setup, found.drafting, found.tally, measured, crashed)
+            run = Run(name, setup, found.drafting, found.tally, measured, crashed)
+            if latency := Latency.of(session, found):
+                missed, behind = bool(latency.misses(slo)), bool(latency.fell_behind)
+                run = replace(run, misses_slo=missed, fell_behind=behind)
+            yield run
         for segment in session.segments.values():
             if not segment.trials and (run := _untimed_run(name, session, segment)):
                 yield run

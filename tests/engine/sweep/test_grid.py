@@ -15,8 +15,11 @@ from specview.engine.sweep.cautions import doubts
 from specview.engine.sweep.conclusion import recommendations, where_it_pays
 from specview.engine.sweep.plan import Variant
 from specview.engine.sweep.traffic import arrivals, filled
+from specview.inspector.cli import main
+from specview.inspector.commands.sweep import record_conclusion
 from specview.inspector.printing.sweep import print_outcome
 from specview.sessions.analysis.latency import Limit
+from specview.sessions.recording.writer import Recorder
 from specview.sessions.settings import Message, Prompt
 from tests.engine.sweep.scripted import PROMPTS, Script, plan_of
 from tests.engine.sweep.test_resume import recorded, resume
@@ -66,6 +69,20 @@ def test_with_no_setting_within_the_slo_there_is_only_a_nearest_miss():
     assert "No setting meets the SLO. The nearest miss is baseline: its gap.p99" in said(outcome)
     assert "ttft.p99 rests on only 12 samples" in said(outcome)
     assert not any(one.command for one in recommendations(outcome))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "said"),
+    [(1, "k=3 wins"), (0.011, "Best k: 1"), (0.0102, "Best k: 0"), (0.001, "No k meets")],
+)
+def test_the_advisor_keeps_to_the_sweeps_slo(seconds, said, capsys):
+    plan = plan_of(slo=[Limit("gap", 50, seconds)])
+    feed = Feed(Recorder.create(None, "sweep"))
+    record_conclusion(Script().run(plan, feed), feed)
+    feed.close()
+    assert main(["advise", str(feed.path)]) == 0
+    out = capsys.readouterr().out
+    assert said in out and ("At k=3, the server missed the sweep's SLO" in out) == (seconds < 1)
 
 
 def test_variants_are_ranked_by_absolute_speed_and_not_by_speed_up():
