@@ -1,12 +1,13 @@
 """Records the bundled examples: python -m scripts.make_examples [NAME...]
 
-One run of the built-in engine makes most, and each file is that example's stretch of the run. Those
+Examples of the same models share one run, and each file is that example's stretch of it. Those
 named after a method come from vLLM on the test rig. Use a quiet machine, because the tour and the
 race play at the recorded speed.
 """
 
 import argparse
 import gzip
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -123,11 +124,24 @@ def one_method(run: Run) -> None:
     run.ask(Prompt.of("In what ways did the telegraph change newspapers?", "prose"), 96)
 
 
+def methods(run: Run) -> None:
+    """The tour compares these times, so every drafter has run once before it is timed."""
+    for drafting in (*bundled.DRAFTINGS.values(), NO_DRAFTER):
+        run.switch(drafting)
+        run.warm_up()
+    run.events.clear()
+    one_method(run)
+    for k, drafting in itertools.product((1, 4), bundled.DRAFTINGS.values()):
+        run.switch(replace(drafting, k=k))
+        one_method(run)
+
+
 SCRIPTS = {
     "tour": (draft_model(3), tour),
     "positions": (draft_model(6), positions),
     "sampled": (draft_model(3), sampled),
     "code-edit": (NO_DRAFTER, code_edit),
+    "methods": (NO_DRAFTER, methods),
     **{name: (Drafting(name, bundled.NAME, k), one_method) for name, k in ON_VLLM.items()},
 }
 
@@ -166,21 +180,26 @@ def make(name: str, run: Run) -> None:
     print(f"saved {name}, {run.session.t:.0f} s in", file=sys.stderr)
 
 
+def launch_for(name: str) -> EngineOptions:
+    if name in ON_VLLM:
+        return bundled_options(name, ON_VLLM[name])
+    if name == "methods":  # recording probabilities would cost the drafters time
+        drafting = bundled.DRAFTINGS["eagle3"]
+        return EngineOptions("torch", bundled.TARGET, drafting, probabilities=False)
+    return EngineOptions("torch", DEFAULT_TARGET, draft_model(2))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(EXAMPLES)}")
     names = parser.parse_args().names or list(EXAMPLES)
     if unknown := set(names) - set(EXAMPLES):
         parser.error(f"no such example: {', '.join(sorted(unknown))}")
-    if built_in := [name for name in dict.fromkeys(names) if name not in ON_VLLM]:
-        with Run(EngineOptions("torch", DEFAULT_TARGET, draft_model(2))) as run:
+    for options, alike in itertools.groupby(dict.fromkeys(names), launch_for):
+        with Run(options) as run:
             run.warm_up()
-            for name in built_in:
+            for name in alike:
                 make(name, run)
-    for name in ON_VLLM.keys() & names:
-        with Run(bundled_options(name, ON_VLLM[name])) as run:
-            run.warm_up()
-            make(name, run)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Small pieces that the chapters' pictures share."""
 
+import re
 from collections.abc import Sequence
 
 from rich.cells import set_cell_size
@@ -13,6 +14,11 @@ from specview.sessions.text import one_line
 def word(token: str) -> str:
     """A token on its own, where its leading space would only look like a slip."""
     return one_line(token.strip(" ")) or "␣"
+
+
+def is_whole_word(token: str) -> bool:
+    """And short enough for a box."""
+    return bool(re.fullmatch(r" [A-Za-z]{1,9}", token))
 
 
 def text_before(rounds: Sequence[Round], index: int, width: int) -> str:

@@ -43,6 +43,8 @@ class LearnScreen(AppScreen[None]):
         Binding("down", "dial('another', 1)", show=False),
         Binding("up", "dial('k', -1)", "k", key_display="↑↓"),
         Binding("down", "dial('k', 1)", show=False),
+        Binding("up", "guess(-1)", "Guess", key_display="↑↓"),
+        Binding("down", "guess(1)", show=False),
         Binding("plus,equals_sign", "dial('cost', 1)", "Cost", key_display="+-"),
         Binding("minus", "dial('cost', -1)", show=False),
         Binding("r", "turn(0)", "Again", tooltip="Play this page from its start"),
@@ -71,7 +73,9 @@ class LearnScreen(AppScreen[None]):
         self._show_mode()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "dial" or parameters[0] in self.tour.chapter.dials
+        if action == "guess":
+            return self.tour.question is not None
+        return action != "dial" or parameters[0] in self.tour.dials
 
     def action_turn(self, by: int) -> None:
         self.tour.go_to(self.tour.at + by)
@@ -84,6 +88,11 @@ class LearnScreen(AppScreen[None]):
     def action_dial(self, dial: str, by: int) -> None:
         self.tour.chapter.turn(dial, by)
         self.action_turn(0)
+
+    def action_guess(self, by: int) -> None:
+        if question := self.tour.question:
+            question.move(by)
+        self._changed()
 
     def action_present(self) -> None:
         self.tour.presenting = not self.tour.presenting

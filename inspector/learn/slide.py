@@ -6,6 +6,8 @@ from typing import ClassVar, NamedTuple
 
 from rich.text import Text
 
+from specview.engine import bundled
+from specview.inspector.learn.question import Question
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.examples import example
 from specview.sessions.importers import load_file
@@ -31,7 +33,7 @@ class Slide(NamedTuple):
 
 class Chapter(ABC):
     title: ClassVar[str]
-    steps: ClassVar[int] = 1
+    steps = 1
     dials: ClassVar[tuple[str, ...]] = ()  # what the learner can move: another, k, cost
 
     def __init__(self) -> None:
@@ -39,6 +41,12 @@ class Chapter(ABC):
 
     @abstractmethod
     def slide(self, step: int, stage: Stage) -> Slide: ...
+
+    def dials_at(self, step: int) -> tuple[str, ...]:
+        return self.dials
+
+    def question_at(self, step: int) -> Question | None:
+        return None
 
     def turn(self, dial: str, by: int) -> None:
         self.turned[dial] += by
@@ -57,5 +65,6 @@ def made_by(session: Session) -> str:
     drafter = next(filter(None, drafters), "no drafter")
     names = (name.rpartition("/")[2] for name in (launch.started.model, drafter))
     target, drafter = (name.removesuffix("-Instruct") for name in names)
+    drafter = "the bundled drafters" if drafter == bundled.NAME else drafter
     device = launch.ready.devices[0].partition(" (")[0]
     return f"A real run: {target} drafted by {drafter}, built-in engine, {device}."

@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from specview.inspector.learn.chapters import CHAPTERS
+from specview.inspector.learn.question import Question
 from specview.inspector.learn.slide import Chapter, Slide, Stage
 from specview.sessions.drawing.lines import apart, wrapped
 from specview.sessions.drawing.palette import Palette
@@ -25,6 +26,14 @@ class Tour:
     @property
     def chapter(self) -> Chapter:
         return self.pages[self.at][0]
+
+    @property
+    def dials(self) -> tuple[str, ...]:
+        return self.chapter.dials_at(self.pages[self.at][1])
+
+    @property
+    def question(self) -> Question | None:
+        return self.chapter.question_at(self.pages[self.at][1])
 
     def go_to(self, page: int) -> None:
         self.at, self.seconds = min(max(page, 0), len(self.pages) - 1), 0.0

@@ -7,6 +7,7 @@ EXAMPLES = {
     "positions": "a draft model at k=6 over several prompts, for acceptance by position",
     "sampled": "a draft model under sampling, with both models' probabilities",
     "code-edit": "one code edit three times: no drafter, n-gram lookup, a draft model",
+    "methods": "one prompt with no drafter, then EAGLE-3, MTP, DFlash and DSpark at k=1 and 4",
 }
 
 

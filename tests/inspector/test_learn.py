@@ -30,14 +30,16 @@ def test_every_page_fits_at_every_moment_and_comes_to_rest(presenting, width, he
         for tour.seconds in (0, 1.5, 600):
             rows = tour.rows(width, height, DARK)
             assert len(rows) <= height and max(row.cell_len for row in rows) <= width, page
-            if "another" in tour.chapter.dials:
+            if tour.question:
+                tour.question.move(1)
+            if "another" in tour.dials:
                 tour.chapter.turn("another", 1)
         assert not tour.moving
 
 
 @pytest.mark.parametrize("presenting", [False, True])
 def test_figures_say_where_they_come_from_even_on_the_wall(presenting):
-    tour, credits = Tour(presenting), {5: "A prediction", 7: "A sketch", 8: "AMD's figures, not"}
+    tour, credits = Tour(presenting), {5: "A prediction", 8: "AMD's figures, not"}
     for chapter in range(1, 9):
         tour.open_chapter(chapter)
         assert credits.get(chapter, "A real run") in words_on(tour)

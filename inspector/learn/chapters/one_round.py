@@ -1,13 +1,20 @@
 """One round in slow motion."""
 
-import re
 from enum import IntEnum
 from functools import cache
 
 from rich.style import Style
 from rich.text import Text
 
-from specview.inspector.learn.drawing import beside, boxed, centred, label, text_before, word
+from specview.inspector.learn.drawing import (
+    beside,
+    boxed,
+    centred,
+    is_whole_word,
+    label,
+    text_before,
+    word,
+)
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
 from specview.sessions.events import Round
 from specview.sessions.figures import plural
@@ -17,7 +24,6 @@ _MARGIN = 9
 _WIDEST_CELL = 17
 _SECONDS_A_TOKEN = 0.7
 _ROUNDS_OFFERED = 5
-_WHOLE_WORD = re.compile(r" [A-Za-z]{1,9}")
 _SIGNS = {Fate.ACCEPTED: "✓ same", Fate.REJECTED: "✗ differs", Fate.DISCARDED: "discarded"}
 
 
@@ -40,7 +46,7 @@ def _telling_rounds(rejection: bool) -> list[int]:
 
     def merit(index: int) -> tuple[bool, int, float]:
         round_ = _rounds()[index]
-        words = sum(bool(_WHOLE_WORD.fullmatch(text)) for text in round_.draft_text)
+        words = sum(map(is_whole_word, round_.draft_text))
         mixed = 0 < round_.accepted < round_.drafted - 1
         return mixed, round_.token_text.strip().isalpha(), words / round_.drafted
 

@@ -1,0 +1,68 @@
+"""What the `methods` example holds: one prompt, answered by each method at a short and a long k."""
+
+from collections import defaultdict
+from functools import cache
+from statistics import median
+
+from specview.inspector.learn.drawing import is_whole_word
+from specview.inspector.learn.slide import made_by
+from specview.sessions.compare.race import Lane, races_between
+from specview.sessions.compare.sides import load_sides
+from specview.sessions.events import Round
+
+SHORT, LONG = 1, 4
+PLAIN = "none"
+NAMES = {"mtp": "MTP", "eagle3": "EAGLE-3", "dflash": "DFlash", "dspark": "DSpark"}
+Meeting = dict[str, int]  # for each method, the index of a round
+
+
+@cache
+def _lanes() -> dict[tuple[str | None, int | None], Lane]:
+    (race,) = races_between(load_sides(["methods"])[0])
+    draftings = ((lane.side.segment.drafting, lane) for lane in race.lanes)
+    return {(drafting.method, drafting.k): lane for drafting, lane in draftings}
+
+
+def lane_of(method: str, k: int = LONG) -> Lane:
+    return _lanes()[method, 0 if method == PLAIN else k]
+
+
+def credit(remark: str) -> str:
+    return f"{made_by(lane_of(PLAIN).side.session)} {remark}"
+
+
+@cache
+def draft_seconds(method: str, k: int = LONG) -> float:
+    """The median, since one round's time is mostly noise."""
+    return median(r.draft_seconds for r in lane_of(method, k).request.rounds if r.draft_seconds)
+
+
+def tokens_a_pass(method: str, k: int = LONG) -> float:
+    return lane_of(method, k).side.segment.tally.mean_accepted_length or 1.0
+
+
+@cache
+def meetings() -> list[Meeting]:
+    """Wherever every method began a long draft after the very same text, each one's round.
+
+    Those that read best come first: whole words, and methods that fared differently.
+    """
+    after: dict[tuple[int, ...], Meeting] = defaultdict(dict)
+    for method in NAMES:
+        text: tuple[int, ...] = ()
+        for index, round_ in enumerate(lane_of(method).request.rounds):
+            if round_.drafted == LONG and not round_.cut:
+                after[text][method] = index
+            text += round_.kept_ids
+
+    def merit(meeting: Meeting) -> tuple[bool, bool, int]:
+        rounds = [round_at(method, meeting) for method in NAMES]
+        accepted = {round_.accepted for round_ in rounds}
+        words = sum(is_whole_word(text) for round_ in rounds for text in round_.draft_text)
+        return min(accepted) > 0, len(accepted) > 1, words
+
+    return sorted((m for m in after.values() if len(m) == len(NAMES)), key=merit, reverse=True)
+
+
+def round_at(method: str, meeting: Meeting) -> Round:
+    return lane_of(method).request.rounds[meeting[method]]

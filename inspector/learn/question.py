@@ -1,0 +1,36 @@
+"""A question that the learner answers before the next page does."""
+
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from specview.sessions.drawing.palette import Palette
+
+
+@dataclass
+class Question:
+    choices: tuple[str, ...]
+    guess: int | None = None  # an audience, or someone with a clicker, leaves it open
+
+    def move(self, by: int) -> None:
+        start = self.guess if self.guess is not None else -1 if by > 0 else 0
+        self.guess = (start + by) % len(self.choices)
+
+    def rows(self, palette: Palette) -> list[Text]:
+        return [
+            Text.assemble((f"◉ {choice}", f"bold {palette.accent}"))
+            if at == self.guess
+            else Text.assemble(("○ ", palette.muted), choice)
+            for at, choice in enumerate(self.choices)
+        ]
+
+    def verdict(self, right: int | None, palette: Palette) -> list[Text]:
+        """Two rows: the guess, and then the answer, once there is one."""
+        guessed, told = Text(), Text()
+        if self.guess is not None:
+            guessed.append(f"Your guess: {self.choices[self.guess]}.", palette.muted)
+        if right is not None and right == self.guess:
+            told.append("✓ Right.", f"bold {palette.green}")
+        elif right is not None and self.guess is not None:
+            told.append(f"✗ Measured: {self.choices[right]}.", f"bold {palette.red}")
+        return [guessed, told]
