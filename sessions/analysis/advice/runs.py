@@ -112,8 +112,8 @@ def runs_of(files: Iterable[tuple[str, Session]]) -> Iterator[Run]:
                 run = replace(run, misses_slo=missed, fell_behind=behind)
             yield run
         for segment in session.segments.values():
-            if not segment.trials and (run := _untimed_run(name, session, segment)):
-                yield run
+            if not segment.trials and (untimed := _untimed_run(name, session, segment)):
+                yield untimed
 
 
 def _untimed_run(name: str, session: Session, segment: Segment) -> Run | None:
