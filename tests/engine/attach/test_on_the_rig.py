@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from specview.sessions.session import Session
 from specview.sessions.tally import Tally
 from tests.engine.attach.conftest import Attached
 from tests.engine.attach.real_prometheus import free_port, prometheus
@@ -20,8 +21,8 @@ pytestmark = pytest.mark.rig
 PROMPT = "Repeat this twice: the cat sat on the mat, and the dog sat on the log."
 
 
-def total(driver):
-    return Tally.total(segment.tally for segment in driver.session.segments.values())
+def total(session):
+    return Tally.total(segment.tally for segment in session.segments.values())
 
 
 def counts(tally):
@@ -70,11 +71,12 @@ def seen(tmp_path_factory):
             typed = direct.ask(PROMPT, 16)
             requests = probe.session.requests
             probe.wait_for(lambda: len(requests) == 2 and not requests.running)
-            scraped.wait_for_rounds(total(probe).rounds)
+            scraped.wait_for_rounds(total(probe.session).rounds)
         after = dump_report(address, folder / "after.txt")
+        probed = Session(probe.events)  # without the benchmark's requests
         benchmark = bench_serve(port, folder)
     return SimpleNamespace(
-        probe=probe,
+        probed=probed,
         direct=direct,
         scraped=scraped,
         typed=typed,
@@ -84,29 +86,29 @@ def seen(tmp_path_factory):
 
 
 def test_attachs_totals_equal_the_probes(seen):
-    probed = total(seen.probe)
+    probed = total(seen.probed)
     assert 0 < probed.accepted < probed.drafted
-    assert counts(total(seen.direct)) == counts(probed)
+    assert counts(total(seen.direct.session)) == counts(probed)
 
 
 def test_prometheus_agrees(seen):
-    assert counts(total(seen.scraped)) == counts(total(seen.probe))
+    assert counts(total(seen.scraped.session)) == counts(total(seen.probed))
 
 
 def test_saved_dumps_differ_by_the_probes_totals(seen):
     before, after = seen.dumps
     growth = tuple(after[key] - before[key] for key in ("rounds", "drafted", "accepted"))
-    assert growth == counts(total(seen.probe))[:3]
+    assert growth == counts(total(seen.probed))[:3]
 
 
 def test_a_typed_prompt_streams_the_tokens_that_the_probe_saw(seen):
-    (probed,) = [each for each in seen.probe.session.requests.values() if each.started.external]
+    (probed,) = [each for each in seen.probed.requests.values() if each.started.external]
     assert (seen.typed.text, seen.typed.token_ids) == (probed.text, probed.token_ids)
     assert any(round_.accepted and all(round_.draft_text) for round_ in seen.typed.rounds)
 
 
 def test_the_speed_from_counters_is_the_probes_whatever_the_idle_time(seen):
-    (probed,) = seen.probe.session.segments.values()
+    (probed,) = seen.probed.segments.values()
     for driver in (seen.direct, seen.scraped):
         (segment,) = driver.segments
         assert segment.counter_speed.per_second == pytest.approx(probed.tokens_per_second, rel=0.1)
@@ -116,7 +118,7 @@ def test_per_request_metrics_give_the_probes_rounds(seen):
     def drafts(request):
         return [(one.accepted, one.kept_ids) for one in request.rounds if one.accepted]
 
-    probed = list(seen.probe.session.requests.values())[1]
+    probed = list(seen.probed.requests.values())[1]
     assert drafts(seen.typed) == drafts(probed) != []
     assert seen.typed.tally.accepted == probed.tally.accepted
 
