@@ -52,7 +52,9 @@ def test_a_measured_launch_has_no_probe_and_its_counts_are_in_when_it_goes_idle(
 
 
 def test_an_answer_goes_on_unchanged_through_a_failed_start_and_another_method():
-    options = rig_options("ngram", k=2, dtype="float32", raw=True, flags=("--disable-log-stats",))
+    quiet = ("--disable-log-stats",)
+    # With room above k, the failed start would be tried once more.
+    options = rig_options("ngram", k=2, max_k=2, dtype="float32", raw=True, flags=quiet)
     unknown = replace(options.drafting, method="telepathy", drafter=SMALL)
     with Driver(options) as driver:
         whole = driver.ask(PROMPT, 16)
