@@ -2,6 +2,7 @@
 
 import argparse
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -15,31 +16,36 @@ from scripts.drafters.pack import pack
 from scripts.drafters.start import start
 from specview.engine.hub import ModelFiles
 
-BATCHES = 18  # of answers
+BATCHES = 24  # of answers
+# One named METHOD-STAGE is an early stage, which a gentler one goes on from.
+_GENTLE = Recipe(steps=400, tokens=2400, single=0, lengths=(1, 1, 2), rate=2.5e-3, regression=2)
 RECIPES = {
-    "eagle3": Recipe(steps=1250, tokens=1600, single=0.5, lengths=(2, 2, 3)),
+    "eagle3-rough": Recipe(steps=1250, tokens=1600, single=0.5, lengths=(2, 2, 3)),
+    "eagle3": replace(_GENTLE, after="eagle3-rough"),
     "dspark": Recipe(steps=850, tokens=1400, single=0.6, lengths=(2, 3, 3, 4, 4)),
-    "dflash": Recipe(steps=550, tokens=1200, single=0.4, lengths=(1, 2, 3, 4, 4)),
-    "mtp": Recipe(steps=1300, tokens=1600, single=0.7, lengths=(2, 2, 3)),
+    "dflash": Recipe(steps=550, tokens=1200, single=0.4, lengths=(1, 2, 3, 4, 4), after="dspark"),
+    "mtp-rough": Recipe(steps=1300, tokens=1600, single=0.7, lengths=(2, 2, 3)),
+    "mtp": replace(_GENTLE, steps=300, rate=2e-3, after="mtp-rough"),
 }
 
 
-def trained(method: str, answers: Answers, target: dict[str, torch.Tensor], work: Path) -> Network:
+def trained(name: str, answers: Answers, target: dict[str, torch.Tensor], work: Path) -> Network:
     torch.manual_seed(0)
     random.seed(0)
-    final_norm = target["model.norm.weight"].float()
-    network = NETWORKS[method](target["model.embed_tokens.weight"])
+    recipe, final_norm = RECIPES[name], target["model.norm.weight"].float()
+    network = NETWORKS[name.partition("-")[0]](target["model.embed_tokens.weight"])
+    # Every stage whitens by the same sample, so that it can go on from another's weights.
     start(network, answers.batch(random.sample(answers.rows, 160), gaps=False), final_norm)
-    if method == "dflash":  # DSpark without its tables. The seed whitens both alike.
-        network.load_state_dict(torch.load(work / "dspark.pt"), strict=False)
-    distil(network, answers, RECIPES[method], final_norm)
-    torch.save(network.state_dict(), work / f"{method}.pt")
+    if recipe.after:  # not strict, since DFlash is DSpark without its tables
+        network.load_state_dict(torch.load(work / f"{recipe.after}.pt"), strict=False)
+    distil(network, answers, recipe, final_norm)
+    torch.save(network.state_dict(), work / f"{name}.pt")
     return network
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", metavar="WORK", type=Path, help="a folder with room for 3 GB")
+    parser.add_argument("work", metavar="WORK", type=Path, help="a folder with room for 5 GB")
     parser.add_argument("--only", nargs="+", choices=RECIPES, default=list(RECIPES))
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
@@ -48,12 +54,13 @@ def main() -> None:
     write_answers(args.work, range(BATCHES))
     answers = Answers(sorted(args.work.glob("answers-*.safetensors")))
     target = load_file(files.folder / "model.safetensors")
-    for method in args.only:
-        if not (path := args.work / f"{method}.safetensors").exists():
-            print(f"Training {method}", flush=True)
-            weights = trained(method, answers, target, args.work).weights()
-            save_file({name: one.detach().contiguous() for name, one in weights.items()}, path)
-        pack(method, load_file(path), answers.frequencies(), files.folder)
+    for name in args.only:
+        if not (path := args.work / f"{name}.safetensors").exists():
+            print(f"Training {name}", flush=True)
+            weights = trained(name, answers, target, args.work).weights()
+            save_file({key: one.detach().contiguous() for key, one in weights.items()}, path)
+        if name in NETWORKS:
+            pack(name, load_file(path), answers.frequencies(), files.folder)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,6 @@ from scripts.drafters.networks import WIDTH, Chained, Network, at
 CHOICES = 4  # of the target's likeliest tokens, how many are taught
 SHARPNESS = 1.6  # greedy acceptance gains from a teacher that is surer than the target
 RANDOM_WORDS = 512
-REGRESSION = 4.0  # the weight of the hidden state in the loss
-RATE = 7e-3
 POSITION_WEIGHTS = (1, 0.4, 0.2, 0.1)
 
 
@@ -25,6 +23,9 @@ class Recipe:
     tokens: int  # of answers, in a batch
     single: float  # this share of the steps, the first, drafts only one token, which is cheapest
     lengths: tuple[int, ...]  # of the drafts after that, drawn for each batch
+    rate: float = 7e-3
+    regression: float = 4.0  # the weight of the hidden state in the loss
+    after: str | None = None  # the recipe whose weights it starts from
 
 
 def sampled_vocabulary(wanted: Tensor, frequencies: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,7 +36,14 @@ def sampled_vocabulary(wanted: Tensor, frequencies: Tensor) -> tuple[Tensor, Ten
     return words, -(-(-expected).expm1()).log()
 
 
-def loss(network: Network, batch: Batch, k: int, frequencies: Tensor, final_norm: Tensor) -> Tensor:
+def loss(
+    network: Network,
+    batch: Batch,
+    k: int,
+    regression: float,
+    frequencies: Tensor,
+    final_norm: Tensor,
+) -> Tensor:
     place = torch.arange(batch.top_ids.shape[1])
     possible = (place >= batch.starts[:, None] - 1) & (place < batch.lengths[:, None] - 1)
     chained = isinstance(network, Chained)
@@ -62,7 +70,7 @@ def loss(network: Network, batch: Batch, k: int, frequencies: Tensor, final_norm
     chosen = log_softmax(logits, -1).gather(1, torch.searchsorted(words, top_ids))
     wanted = rms_norm(batch.context.hidden[rows, ahead, -1].float(), (WIDTH,)) * final_norm
     distance = smooth_l1_loss(state.float(), wanted, reduction="none").mean(-1)
-    return ((REGRESSION * distance - (taught * chosen).sum(-1)) * weight).sum()
+    return ((regression * distance - (taught * chosen).sum(-1)) * weight).sum()
 
 
 def distil(network: Network, answers: Answers, recipe: Recipe, final_norm: Tensor) -> None:
@@ -81,10 +89,10 @@ def distil(network: Network, answers: Answers, recipe: Recipe, final_norm: Tenso
     for step, batch in zip(range(recipe.steps), answers.batches(recipe.tokens), strict=False):
         k = 1 if step < recipe.single * recipe.steps else random.choice(recipe.lengths)
         with torch.autocast("cpu", torch.bfloat16):
-            error = loss(network, batch, k, frequencies, final_norm)
+            error = loss(network, batch, k, recipe.regression, frequencies, final_norm)
         error.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
-        rate = RATE * min((step + 1) / 10, 1, (1 - step / recipe.steps) / 0.8)
+        rate = recipe.rate * min((step + 1) / 10, 1, (1 - step / recipe.steps) / 0.8)
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()
