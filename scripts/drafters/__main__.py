@@ -22,8 +22,8 @@ _GENTLE = Recipe(steps=400, tokens=2400, single=0, lengths=(1, 1, 2), rate=2.5e-
 RECIPES = {
     "eagle3-rough": Recipe(steps=1250, tokens=1600, single=0.5, lengths=(2, 2, 3)),
     "eagle3": replace(_GENTLE, after="eagle3-rough"),
-    "dspark": Recipe(steps=850, tokens=1400, single=0.6, lengths=(2, 3, 3, 4, 4)),
-    "dflash": Recipe(steps=550, tokens=1200, single=0.4, lengths=(1, 2, 3, 4, 4), after="dspark"),
+    "dspark": Recipe(steps=750, tokens=1400, single=0.6, lengths=(2, 3, 3, 4, 4)),
+    "dflash": Recipe(steps=420, tokens=1200, single=0.4, lengths=(1, 2, 3, 4, 4), after="dspark"),
     "mtp-rough": Recipe(steps=1300, tokens=1600, single=0.7, lengths=(2, 2, 3)),
     "mtp": replace(_GENTLE, steps=300, rate=2e-3, after="mtp-rough"),
 }

@@ -1,10 +1,11 @@
 """The target's answers, with the hidden states and the likeliest tokens at every position.
 
-Hundreds of answers are written in step, in bfloat16, which is several times cheaper for each token
-than `generate`.
+Hundreds of answers are written in step, with 8-bit products, which is several times cheaper for
+each token than `generate`.
 """
 
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,23 +28,51 @@ GROWTH = 8  # positions that the caches grow by; products over a whole cache are
 TEMPERATURES = (0.01, 0.01, 0.6, 0.9)  # sampled answers wander into more varied text
 
 
-def packed(*linears: Any) -> Any:
-    weight = torch.cat([linear.weight for linear in linears])
-    weight = torch.ops.mkldnn._reorder_linear_weight(weight, ROWS)
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+class Product:
+    """Layers that read one input. A few of its channels are huge, so the weights take a share."""
+
+    def __init__(self, largest: dict[Any, Tensor], *linears: Any) -> None:
+        self.weight = torch.cat([linear.weight for linear in linears])
+        self.evening = (self.weight.abs().amax(0) / largest[linears[0]]).sqrt()
+        even = self.weight / self.evening
+        scales, zeros = even.abs().amax(1) / 127, torch.zeros(len(even), dtype=torch.long)
+        rounded = torch.quantize_per_channel(even, scales, zeros, 0, torch.qint8)
+        self.packed = torch.ops.quantized.linear_prepack(rounded, None)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if len(x) == 1:  # the system prompt, whose first states are too large to round
+            return x @ self.weight.T
+        x = x * self.evening
+        size = x.abs().amax(-1, keepdim=True)  # since the product rounds all its rows alike
+        y = torch.ops.quantized.linear_dynamic(x.div_(size), self.packed, reduce_range=True)
+        return y.mul_(size)
+
+
+def largest_inputs(module: Any, prompts: list[list[int]]) -> dict[Any, Tensor]:
+    """For each linear layer, how large each channel of its input gets after the system prompt."""
+    largest = {}
+
+    def note(linear: Any, inputs: tuple[Tensor]) -> None:
+        largest[linear] = inputs[0][0, SYSTEM:].abs().amax(0)
+
+    for linear in module.modules():
+        if isinstance(linear, torch.nn.Linear):
+            linear.register_forward_pre_hook(note)
+    module(torch.tensor([prompts[0] + [id for prompt in prompts[1:] for id in prompt[SYSTEM:]]]))
+    return largest
 
 
 class Target:
-    def __init__(self) -> None:
-        module = AutoModelForCausalLM.from_pretrained(TARGET, dtype=torch.bfloat16)
+    def __init__(self, sample: list[list[int]]) -> None:
+        module = AutoModelForCausalLM.from_pretrained(TARGET, dtype=torch.float32)
         self.body = module.requires_grad_(False).model
+        packed = partial(Product, largest_inputs(module, sample))
         self.head = packed(module.lm_head)
         self.products = [
             (
                 packed(layer.self_attn.q_proj, layer.self_attn.k_proj, layer.self_attn.v_proj),
                 packed(layer.self_attn.o_proj),
-                packed(layer.mlp.gate_proj),
-                packed(layer.mlp.up_proj),
+                packed(layer.mlp.gate_proj, layer.mlp.up_proj),
                 packed(layer.mlp.down_proj),
             )
             for layer in self.body.layers
@@ -55,7 +84,7 @@ class Target:
         cos, sin = self.body.rotary_emb(x, torch.tensor([[position]]))
         sin[..., :32].neg_()
         layers = zip(self.body.layers, self.products, caches, strict=True)
-        for depth, (layer, (qkv, output, gate, up, down), cache) in enumerate(layers, 1):
+        for depth, (layer, (qkv, output, gate_up, down), cache) in enumerate(layers, 1):
             heads = qkv(normed(x, layer.input_layernorm)).view(rows, 15, 64)
             heads[:, :12] = torch.addcmul(heads[:, :12].roll(32, -1) * sin, heads[:, :12], cos)
             keys, values = cache
@@ -64,8 +93,8 @@ class Target:
             scores[..., position + 1 :] = -torch.inf
             seen = scores.softmax(-1) @ values
             x = x + output(seen.reshape(rows, -1))
-            inner = normed(x, layer.post_attention_layernorm)
-            x = x + down(silu(gate(inner), inplace=True).mul_(up(inner)))
+            gate, up = gate_up(normed(x, layer.post_attention_layernorm)).chunk(2, -1)
+            x = x + down(silu(gate).mul_(up))
             if depth in KEPT:
                 kept.append(x)
         return torch.stack(kept, 1)
@@ -75,16 +104,16 @@ class Target:
         groups = self.head(normed(state, self.body.norm)).view(len(state), -1, 128)
         best = groups.amax(-1).topk(LIKELIEST).indices
         ids = (best[..., None] * 128 + torch.arange(128)).flatten(1)
-        ids = ids.gather(1, groups.flatten(1).gather(1, ids).float().topk(LIKELIEST).indices)
-        # bfloat16 rounds a large logit by an eighth, so these few are computed again.
-        rows = self.body.embed_tokens.weight[ids].float()
-        logits = (rows @ normed(state.float(), self.body.norm)[..., None])[..., 0]
+        ids = ids.gather(1, groups.flatten(1).gather(1, ids).topk(LIKELIEST).indices)
+        # The rounding shifts a large logit, so these few are computed again.
+        rows = self.body.embed_tokens.weight[ids]
+        logits = (rows @ normed(state, self.body.norm)[..., None])[..., 0]
         logits, order = logits.sort(descending=True)
         return ids.gather(1, order), logits
 
 
 def normed(x: Tensor, norm: Any) -> Tensor:
-    return rms_norm(x, x.shape[-1:], norm.weight.to(x.dtype), norm.variance_epsilon)
+    return rms_norm(x, x.shape[-1:], norm.weight, norm.variance_epsilon)
 
 
 @torch.inference_mode()
@@ -96,7 +125,7 @@ def answer(target: Target, prompts: list[list[int]], temperatures: Tensor) -> di
     hidden = torch.zeros(rows, length, len(KEPT), 576, dtype=torch.bfloat16)
     top_ids = torch.zeros(rows, length, LIKELIEST, dtype=torch.long)
     top_logits = torch.zeros(rows, length, LIKELIEST)
-    caches = [torch.zeros(2, 1, 3, SYSTEM, 64, dtype=torch.bfloat16) for _ in target.products]
+    caches = [torch.zeros(2, 1, 3, SYSTEM, 64) for _ in target.products]
     live, lengths = torch.arange(rows), torch.full((rows,), length)
     for at in range(length):
         if at >= SYSTEM and at % GROWTH == 0:
@@ -106,10 +135,11 @@ def answer(target: Target, prompts: list[list[int]], temperatures: Tensor) -> di
             for i, cache in enumerate(caches):
                 caches[i] = pad(cache.expand(2, len(live), -1, -1, -1)[:, going], (0, 0, 0, GROWTH))
             live = live[going]
-        hidden[live, at] = target.step(ids[:1, at] if at < SYSTEM else ids[live, at], at, caches)
+        states = target.step(ids[:1, at] if at < SYSTEM else ids[live, at], at, caches)
+        hidden[live, at] = states.bfloat16()
         if at + 1 < starts.min():
             continue
-        choices, logits = target.likeliest(hidden[live, at, -1])
+        choices, logits = target.likeliest(states[:, -1])
         top_ids[live, at], top_logits[live, at] = choices, logits
         drawn = (logits / temperatures[live, None]).softmax(-1).multinomial(1)
         writing = at + 1 >= starts[live]
@@ -134,9 +164,10 @@ def write_answers(folder: Path, batches: range) -> None:
     paths = {batch: folder / f"answers-{batch:03}.safetensors" for batch in batches}
     if all(path.exists() for path in paths.values()):
         return
-    target, vocabulary = Target(), AutoTokenizer.from_pretrained(TARGET).get_vocab()
+    vocabulary = AutoTokenizer.from_pretrained(TARGET).get_vocab()
     pools = batches[-1] // POOL + 1
     prompts = tokenized(training_prompts(pools * POOL * ROWS, vocabulary, seed=0))
+    target = Target(prompts[:24])
     for batch, path in paths.items():
         if path.exists():
             continue

@@ -52,7 +52,7 @@ class Answers:
             for row in steps[::2]:
                 place = random.choice([random.randint(3, SYSTEM), random.randrange(3, len(row))])
                 row[place] += int(LONGEST_GAP * random.random() ** 2)
-        context = Context(hidden, next_ids, steps.cumsum(1) - 1)
+        context = Context(hidden.float(), next_ids, steps.cumsum(1) - 1)
         return Batch(context, top_ids, top_logits, starts, lengths)
 
     def batches(self, tokens: int) -> Iterator[Batch]:

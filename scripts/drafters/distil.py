@@ -10,6 +10,7 @@ from torch.nn.functional import log_softmax, rms_norm, smooth_l1_loss
 
 from scripts.drafters.batches import Answers, Batch
 from scripts.drafters.networks import WIDTH, Chained, Network, at
+from scripts.drafters.soap import Soap
 
 CHOICES = 4  # of the target's likeliest tokens, how many are taught
 SHARPNESS = 1.6  # greedy acceptance gains from a teacher that is surer than the target
@@ -68,28 +69,21 @@ def loss(
     previous = batch.context.next_ids[rows, ahead - 1]
     logits = network.logits(state, previous, network.embedding[words]) + correction
     chosen = log_softmax(logits, -1).gather(1, torch.searchsorted(words, top_ids))
-    wanted = rms_norm(batch.context.hidden[rows, ahead, -1].float(), (WIDTH,)) * final_norm
-    distance = smooth_l1_loss(state.float(), wanted, reduction="none").mean(-1)
+    wanted = rms_norm(batch.context.hidden[rows, ahead, -1], (WIDTH,)) * final_norm
+    distance = smooth_l1_loss(state, wanted, reduction="none").mean(-1)
     return ((regression * distance - (taught * chosen).sum(-1)) * weight).sum()
 
 
 def distil(network: Network, answers: Answers, recipe: Recipe, final_norm: Tensor) -> None:
     matrices = [p for p in network.parameters() if p.ndim == 2]
     optimizers = [
-        torch.optim.Muon(
-            matrices,
-            weight_decay=0.1,
-            momentum=0.9,
-            ns_steps=4,
-            adjust_lr_fn="match_rms_adamw",
-        ),
+        Soap(matrices, weight_decay=0.1),
         torch.optim.AdamW([p for p in network.parameters() if p.ndim == 1], weight_decay=0),
     ]
     frequencies, began, errors = answers.frequencies(), time.process_time(), []
     for step, batch in zip(range(recipe.steps), answers.batches(recipe.tokens), strict=False):
         k = 1 if step < recipe.single * recipe.steps else random.choice(recipe.lengths)
-        with torch.autocast("cpu", torch.bfloat16):
-            error = loss(network, batch, k, recipe.regression, frequencies, final_norm)
+        error = loss(network, batch, k, recipe.regression, frequencies, final_norm)
         error.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
         rate = recipe.rate * min((step + 1) / 10, 1, (1 - step / recipe.steps) / 0.8)

@@ -46,7 +46,7 @@ def at(rows: Tensor, index: Tensor) -> Tensor:
 
 def rotated(x: Tensor, positions: Tensor) -> Tensor:
     angle = positions[:, None, :, None] * THETA ** (-torch.arange(0, HEAD, 2) / HEAD)
-    cos, sin = angle.cos().to(x.dtype), angle.sin().to(x.dtype)
+    cos, sin = angle.cos(), angle.sin()
     return x * torch.cat([cos, cos], -1) + x.roll(HEAD // 2, -1) * torch.cat([-sin, sin], -1)
 
 
@@ -62,9 +62,9 @@ class Norm(nn.RMSNorm):
         super().__init__(width, eps=1e-5)
 
     def forward(self, x: Tensor) -> Tensor:
-        size = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+        size = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
         scale = (size.square() / x.shape[-1] + self.eps).rsqrt()
-        return x * scale.to(x.dtype) * self.weight.to(x.dtype)
+        return x * scale * self.weight
 
 
 class Linear(nn.Linear):
@@ -130,7 +130,7 @@ class Network(nn.Module):
 
     def __init__(self, embedding: Tensor) -> None:
         super().__init__()
-        self.embedding = embedding  # the target's, which is its output head too
+        self.embedding = embedding.float()  # the target's, which is its output head too
         self.norm = Norm()
 
     def whiten(self, hidden: Tensor, embedded: Tensor) -> None:
@@ -277,7 +277,7 @@ class DSpark(DFlash):
 
     def weights(self) -> dict[str, Tensor]:
         """The Markov tables are learnt as projections of the embedding, and written out in full."""
-        weights, embedding = super().weights(), self.embedding.float()
+        weights, embedding = super().weights(), self.embedding
         weights["markov_head.markov_w1.weight"] = embedding @ weights.pop("before.weight").T
         weights["markov_head.markov_w2.weight"] = embedding @ weights.pop("after.weight")
         return weights

@@ -31,10 +31,10 @@ def fit(layer: Linear, rows: Tensor, inputs: Tensor, wanted: Tensor) -> None:
 
 @torch.no_grad()
 def start(network: Network, sample: Batch, final_norm: Tensor) -> None:
-    context, embedding = sample.context, network.embedding.float()
+    context, embedding = sample.context, network.embedding
     place = torch.arange(context.next_ids.shape[1])
     real = (place >= sample.starts[:, None] - 8) & (place < sample.lengths[:, None])
-    hidden, embedded = context.hidden[real].float(), embedding[context.next_ids[real]]
+    hidden, embedded = context.hidden[real], embedding[context.next_ids[real]]
     network.whiten(hidden, embedded)
     network.norm.weight.copy_(final_norm / 2)  # a drafter is less sure than its target
     layers = [module for module in network.modules() if isinstance(module, Layer)]
