@@ -25,7 +25,7 @@ RECIPES = {
     "dspark": Recipe(steps=750, tokens=1400, single=0.6, lengths=(2, 3, 3, 4, 4)),
     "dflash": Recipe(steps=420, tokens=1200, single=0.4, lengths=(1, 2, 3, 4, 4), after="dspark"),
     "mtp-rough": Recipe(steps=1300, tokens=1600, single=0.7, lengths=(2, 2, 3)),
-    "mtp": replace(_GENTLE, steps=300, rate=2e-3, after="mtp-rough"),
+    "mtp": replace(_GENTLE, steps=480, after="mtp-rough"),
 }
 
 
