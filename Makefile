@@ -52,7 +52,7 @@ fuzz: .venv/dev
 	$(BIN)/pip install --quiet atheris
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-# About two hours of one core. A run that was stopped goes on from what WORK holds.
+# About 160 minutes of one core. A run that was stopped goes on from what WORK holds.
 WORK ?= build/drafters
 drafters: .venv/app
 	OMP_NUM_THREADS=1 $(BIN)/python -m scripts.drafters $(WORK) $(ARGS)

@@ -8,11 +8,12 @@ from scripts.make_demo import CLOSING, COLUMNS, ROWS, Frame, frame_of, opening
 from specview.inspector.app import SpecviewApp, theme_of
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.sessions.drawing.palette import DARK
+from specview.sessions.examples import example
 from specview.sessions.export.output import save
 from specview.sessions.recording.player import Player
 
 ROOT = Path(__file__).parents[1]
-RECORDING = ROOT / "tests" / "sessions" / "recording" / "fixtures" / "version-1.jsonl"
+RECORDING = example("eagle3")
 
 
 async def photograph(player: Player) -> Frame:
@@ -28,5 +29,5 @@ async def photograph(player: Player) -> Frame:
 if __name__ == "__main__":
     with closing(Player(RECORDING)) as recording:
         shapes = [shape for _, shape in sorted(asyncio.run(photograph(recording)).shapes)]
-    title = "specview showing a run of vLLM 0.35 on a CPU"
+    title = "specview showing the bundled EAGLE-3 on vLLM 0.35, on a CPU"
     save(ROOT / "docs" / "screenshot.svg", [opening(title), *shapes, CLOSING])

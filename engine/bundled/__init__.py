@@ -17,7 +17,6 @@ HERE = Path(__file__).parent
 DRAFTINGS = {
     method: Drafting(method, NAME, k)
     for method, k in (("eagle3", 2), ("mtp", 2), ("dflash", 3), ("dspark", 3))
-    if (HERE / f"{method}.json").exists()
 }
 
 

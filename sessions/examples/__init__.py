@@ -8,6 +8,10 @@ EXAMPLES = {
     "sampled": "a draft model under sampling, with both models' probabilities",
     "code-edit": "one code edit three times: no drafter, n-gram lookup, a draft model",
     "methods": "one prompt with no drafter, then EAGLE-3, MTP, DFlash and DSpark at k=1 and 4",
+    "eagle3": "EAGLE-3 on vLLM, drafting one token after another",
+    "mtp": "MTP on vLLM, drafting with one more layer of the target's",
+    "dflash": "DFlash on vLLM, drafting a block at once",
+    "dspark": "DSpark on vLLM, drafting a block and then correcting it in order",
 }
 
 

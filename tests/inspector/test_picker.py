@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from textual.screen import Screen
 
+from specview.engine import bundled
 from specview.inspector.app import SpecviewApp
 from specview.inspector.screens.picker import drafters
 from specview.inspector.screens.picker.drafters import DrafterPicker, parse_drafting, split_k
@@ -72,6 +73,12 @@ async def test_the_builtin_engine_is_offered_only_what_it_has():
         assert "suffix needs vLLM" in shown(pilot.app)
         await pilot.press("escape")
         assert got == [None]
+
+
+async def test_the_bundled_target_is_offered_its_four_drafters():
+    async with picker(bundled.TARGET, "torch") as (pilot, got):
+        assert all(drafting.label in shown(pilot.app) for drafting in bundled.DRAFTINGS.values())
+        assert await enter(pilot, got, "dsp") == bundled.DRAFTINGS["dspark"]
 
 
 async def test_only_compatible_cached_drafters_are_listed(tmp_path):

@@ -103,6 +103,13 @@ async def test_without_the_extra_or_a_network_enter_plays_a_recording(opened, no
         assert (await command_after(pilot, "enter")).argv == ["replay", "tour"]
 
 
+async def test_the_four_methods_are_offered_on_the_built_in_engine(opened, default_pair):
+    async with opened("/opt/vllm") as pilot:
+        await sees(pilot, "Four drafters, live")
+        args = await command_after(pilot, "right", "down", "enter")
+    assert (args.model, args.engine, args.drafter) == (DEFAULT_DRAFTER, "torch", "bundled")
+
+
 async def test_profiles_and_sound_recordings_are_offered(opened, default_pair):
     save_profile("big", ["Qwen/Qwen3-8B"])
     recorder = Recorder.create(None)
@@ -110,7 +117,7 @@ async def test_profiles_and_sound_recordings_are_offered(opened, default_pair):
     recorder.close()
     (recordings_folder() / "damaged.jsonl").write_text("no recording")
     async with opened() as pilot:
-        await pilot.press("right", "down")
+        await pilot.press("right", "down", "down")
         await sees(pilot, "$ specview run --profile big")
         assert "[red]m" in shown(pilot.app)
         assert (await command_after(pilot, "down", "enter")).argv == ["replay", str(recorder.path)]

@@ -95,7 +95,7 @@ def open_offers(engines: Sequence[str]) -> tuple[list[Offer], SpecviewError | No
         profiles, trouble = {}, error
     about = "A tour of speculative decoding on real recordings. It needs no model."
     offers = [Offer("learn", "A ten-minute tour", about, ("learn",))]
-    offers += [_FOUR_METHODS] * bool(BUILTIN.name in engines and bundled.DRAFTINGS)
+    offers += [_FOUR_METHODS] * (BUILTIN.name in engines)
     for name, args in profiles.items():
         saved = shlex.join(command_without_secrets(args))
         offers.append(Offer("profile", name, saved, ("run", "--profile", name)))

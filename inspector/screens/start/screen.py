@@ -181,7 +181,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
     def _fresh(engine: str, model: str) -> Setup:
         """Another model starts with a drafter that needs no further download."""
         if bundled.drafts_for(model):
-            return Setup(engine, model, bundled.DRAFTINGS.get("eagle3", Drafting()))
+            return Setup(engine, model, bundled.DRAFTINGS["eagle3"])
         return Setup(engine) if model == DEFAULT_TARGET else Setup(engine, model, Drafting())
 
     def _look_around(self) -> None:
