@@ -105,7 +105,7 @@ async def test_without_the_extra_or_a_network_enter_plays_a_recording(opened, no
 
 async def test_the_four_methods_are_offered_on_the_built_in_engine(opened, default_pair):
     async with opened("/opt/vllm") as pilot:
-        await sees(pilot, "Four drafters, live")
+        await sees(pilot, "Four live drafters")
         args = await command_after(pilot, "right", "down", "enter")
     assert (args.model, args.engine, args.drafter) == (DEFAULT_DRAFTER, "torch", "bundled")
 

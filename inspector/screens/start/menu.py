@@ -68,7 +68,7 @@ class Offer:
 
 _FOUR_METHODS = Offer(
     "methods",
-    "Four drafters, live",
+    "Four live drafters",
     "EAGLE-3, MTP, DFlash and DSpark: tiny real drafters for a small model. "
     "Press m to change between them and n-gram in mid-answer.",
     (

@@ -150,7 +150,7 @@ def results(stage: Stage) -> Slide:
         rows,
         "A longer draft gives more tokens a round, and makes each round longer. Where that stops "
         "paying depends on the models and the hardware, so measure it. To try these yourself, pick "
-        "“Four drafters, live” on the start screen.",
+        "“Four live drafters” on the start screen.",
         credit(_ONE_RUN),
     )
 
