@@ -249,6 +249,7 @@ class SessionScreen(Panels):
             self.fleet.show(session)
         picked = session.segments.get(self.fleet.segment_id or -1) if self.fleet.rows else None
         self.facts.gather(session, picked or session.current_segment)
+        self.pacer.behind.update((self._draw_trends, self._draw_rejections, self._draw_strip))
         self._arrange()
         if self.home is not home and self.focused in (home, None):
             self.set_focus(self.home)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions import events as ev
 from specview.sessions.drawing.canvas import EIGHTHS
@@ -109,3 +110,13 @@ def test_every_position_is_drawn_to_its_value_whatever_its_interval(k):
     columns = "".join(" " if mark == " " else "#" for mark in plot[-1].plain.replace("0%", "  "))
     drawn = [max(eighths[found.start() : found.end()]) for found in re.finditer("#+", columns)]
     assert drawn == [round(rate * 8 * len(plot)) for rate in rates]
+
+
+async def test_the_strip_catches_up_with_figures_that_are_gathered_after_it():
+    async with scenes.showing(scenes.streaming(), (80, 24)) as (pilot, screen):
+        screen.facts = Facts()
+        screen._draw_strip()
+        await until(pilot, "click to open")
+        screen._draw_figures()
+        screen._frames.resume()
+        await until(pilot, lambda: "click to open" not in text_on(pilot.app), timeout=20)
