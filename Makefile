@@ -6,14 +6,26 @@ SPECVIEW_RIG ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/specview-rig/0.35.0
 export SPECVIEW_RIG
 BIN := .venv/bin
 
-.PHONY: run test test-fast test-whatif test-older test-lowest lint format rig bench fuzz check-gpu \
-	check-wheel check-install drafters examples pictures
+.PHONY: run test test-off-rig test-on-rig test-fast test-whatif test-older test-lowest lint format \
+	rig bench fuzz check-gpu check-wheel check-install drafters examples pictures
 
 run: .venv/app
 	@$(BIN)/specview $(ARGS)
 
+# vLLM's tests mostly wait on one core, so the others run beside them. LANES=1 takes turns.
+LANES ?= 2
 test: .venv/dev rig
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	$(MAKE) --no-print-directory --keep-going --jobs=$(LANES) test-off-rig test-on-rig
+endif
+
+test-off-rig: .venv/dev
+	$(BIN)/pytest -m "not rig"
+
+test-on-rig: .venv/dev rig
+	$(BIN)/pytest -m rig
 
 test-fast: .venv/dev
 	$(BIN)/pytest -m "not engine" $(ARGS)
