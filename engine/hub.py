@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
-from huggingface_hub import constants, errors, utils
+from huggingface_hub import constants
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, Stage
@@ -210,6 +210,8 @@ class ModelFiles:
         """Xet moves two bars for a file, and may fetch a part twice: the further one counts."""
         files, furthest = self, 0
 
+        from huggingface_hub import utils  # slow to import
+
         class Bar(utils.tqdm):  # type: ignore[name-defined,misc]
             def __init__(self, *args: Any, **options: Any) -> None:
                 super().__init__(*args, **{**options, "disable": True})
@@ -284,6 +286,8 @@ def _no_weights(name: str) -> SpecviewError:
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
+    from huggingface_hub import errors  # slow to import
+
     try:
         yield
     except errors.GatedRepoError as error:
