@@ -1,6 +1,6 @@
 """Adam in the eigenbasis of each matrix's gradients, on its shorter side (one-sided SOAP).
 
-It learns as much in a step as Muon does, for a quarter of the arithmetic.
+In float32 on a CPU, it learns nearly as much in a step as Muon does, and the step is cheaper.
 """
 
 from collections.abc import Iterable
