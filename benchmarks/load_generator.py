@@ -47,14 +47,19 @@ def _swept(url, count, rate, max_tokens):
     return sweep, feed, time.process_time() - began
 
 
+def _against(truth, latency):
+    for metric, known in truth.items():
+        samples = latency.distributions[metric]
+        errors = (f"p{at} {samples.percentile(at) / known - 1:+.1%}" for at in (50, 90))
+        print(f"{metric}, known to be {1000 * known:g} ms: {', '.join(errors)}")
+
+
 def _accuracy():
     first, gap, k, chunks = 0.25, 0.03, 2, 20
     truth = {"ttft": first, "tpot": gap / (k + 1), "gap": gap, "end_to_end": first + chunks * gap}
     with stand_in(first_token=first, gap=gap, k=k) as url:
         sweep, _, _ = _swept(url, 60, 10, 1 + chunks * (k + 1))
-    for metric, samples in sweep.outcome.rows[0].latency.distributions.items():
-        errors = (f"p{at} {samples.percentile(at) / truth[metric] - 1:+.1%}" for at in (50, 90))
-        print(f"{metric}, known to be {1000 * truth[metric]:g} ms: {', '.join(errors)}")
+    _against(truth, sweep.outcome.rows[0].latency)
     print(f"(goal: the medians within {GOAL_ERROR:.0%})")
 
 
@@ -62,7 +67,8 @@ def _load(share):
     rate = 1.02 * share * TOKENS_A_SECOND / _ANSWER_TOKENS  # some margin, for the chance in it
     count, cores = round(rate * _SECONDS), sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cores[-1:])
-    with stand_in(first_token=0.05, gap=STREAMS / TOKENS_A_SECOND) as url:
+    first, gap = 0.25, STREAMS / TOKENS_A_SECOND
+    with stand_in(first_token=first, gap=gap) as url:
         os.sched_setaffinity(0, cores[:1])  # this thread's, and so that of all it starts
         sweep, feed, cpu = _swept(url, count, rate, _ANSWER_TOKENS)
         seen = seen_by(url)
@@ -81,7 +87,9 @@ def _load(share):
         f"{tokens / (end - start):,.0f} tokens/s (goal {TOKENS_A_SECOND:,}) from up to "
         f"{seen['most_running']} streams (goal {STREAMS})"
     )
-    print(f"{1e6 * per_token:.0f} µs of CPU a token: {per_token * TOKENS_A_SECOND:.0%} of a core")
+    busy = per_token * share * TOKENS_A_SECOND
+    print(f"{1e6 * per_token:.0f} µs of CPU a token: {busy:.0%} of a core")
+    _against({"ttft": first, "tpot": gap, "gap": gap}, latency)
     print(
         f"requests reach the server {1000 * late.percentile(50):.1f} ms late at p50, and "
         f"{1000 * late.percentile(99):.1f} ms at p99 (goal {GOAL_LATE_MS} ms)"

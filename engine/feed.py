@@ -59,6 +59,9 @@ class Feed:
         """The run's time for a `time.monotonic()` reading taken on this machine."""
         return max(round(monotonic - self._origin, 6), 0.0)
 
+    def monotonic(self, t: float) -> float:
+        return self._origin + t
+
     def emit(self, *events: Event) -> None:
         """Listeners may command a source: never call this under a lock that a command takes."""
         with self.lock:

@@ -34,6 +34,7 @@ class Job:
     prompt: Prompt
     sampling: Sampling
     max_tokens: int | None
+    due: float | None = None  # by `time.monotonic()`
     announced: bool = False
     cancelled: bool = False
 
@@ -147,8 +148,13 @@ class QueuedSource(Source):
         self._named: set[str] = set()
 
     def submit(self, prompt: Prompt, sampling: Sampling, max_tokens: int | None = None) -> int:
-        limit = prompt.max_tokens if max_tokens is None else max_tokens
-        job = Job(self.feed.new_request(), prompt, prompt.sampling(sampling), limit)
+        return self.submit_at(None, prompt, sampling, max_tokens)
+
+    def submit_at(
+        self, due: float | None, prompt: Prompt, sampling: Sampling, limit: int | None
+    ) -> int:
+        limit = prompt.max_tokens if limit is None else limit
+        job = Job(self.feed.new_request(), prompt, prompt.sampling(sampling), limit, due)
         self._name_what_is_ignored(prompt)
         self._requests.add(job)
         return job.request

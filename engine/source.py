@@ -62,6 +62,8 @@ class Source(ABC):
     later failure is an error Notice.
     """
 
+    lead_seconds = 0.0  # how long before its time `submit_at` may be given a request
+
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
 
@@ -77,6 +79,10 @@ class Source(ABC):
         Counts that cover it, one RequestEnded. The prompt's own body beats `sampling`. With no
         `max_tokens`, it is the prompt's own, else DEFAULT_MAX_TOKENS or what the context leaves.
         """
+
+    def submit_at(self, due: float, prompt: Prompt, sampling: Sampling, limit: int | None) -> int:
+        """Like `submit`, for a request that starts when `time.monotonic()` reaches `due`."""
+        return self.submit(prompt, sampling, limit)
 
     @abstractmethod
     def cancel(self, request: int | None = None) -> None:

@@ -6,8 +6,10 @@ import functools
 import os
 import socket
 import ssl
+import time
+import urllib.request
 from base64 import b64encode
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -16,6 +18,7 @@ import msgspec
 
 from specview.engine.api.address import API_KEY_VARIABLE, Address
 from specview.engine.api.completions import Choice
+from specview.engine.api.transport import BusyTransport, Departure
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.metrics import MAX_PAGE_BYTES
 from specview.sessions.redact import HIDDEN, hide_secrets
@@ -63,7 +66,7 @@ class Client:
     ) -> None:
         """`timeout` bounds a whole `get`. An answer takes as long as the caller lets it.
 
-        A `busy` one carries the load of a sweep.
+        A `busy` one carries the load of a sweep, unless it has to go through a proxy.
         """
         self.address, self.name = address, address.name
         self._timeout = timeout
@@ -73,10 +76,9 @@ class Client:
         verify = False if address.ours else _certificates()
         proxied = not (address.ours or address.is_loopback)  # a proxy cannot reach those
         child: httpx.AsyncBaseTransport | None = None
-        if busy:
-            from specview.engine.api.transport import BusyTransport  # slow to import
-
-            child = BusyTransport(address, verify, proxied)
+        self._busy = busy and not (proxied and _has_proxy(address))
+        if self._busy:
+            child = BusyTransport(address, _certificates(verify=not address.ours))
         elif address.ours:
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
             child = httpx.AsyncHTTPTransport(verify=False, limits=limits, uds=address.socket_path)
@@ -122,17 +124,41 @@ class Client:
 
     async def stream(self, path: str, body: dict[str, Any]) -> AsyncGenerator[Choice, None]:
         """Closing it closes the connection, and vLLM then aborts the request."""
-        finished = False
+        events = _Events(self)
         async with self._post(path, body | {"stream": True}) as response:
-            async for data in self._event_data(response):
-                for choice in self._choices(data):
-                    finished |= bool(choice.finish_reason)
+            async for block in response.aiter_bytes():
+                for choice in events.read(block):
                     yield choice
-        if not finished:
-            raise Unavailable(
-                f"{self.name} ended its reply without finishing an answer.",
-                "Check that it is still up, and that nothing in between blocks streaming.",
-            )
+                if events.done:
+                    break
+        events.check_finished()
+
+    async def follow(
+        self,
+        path: str,
+        body: dict[str, Any],
+        take: Callable[[Choice, float], None],
+        departure: Departure | None = None,
+    ) -> None:
+        """Gives `take` each chunk of a stream, and the `time.monotonic()` at which it came."""
+        events = _Events(self)
+
+        def read(block: bytes, read_at: float) -> bool:
+            for choice in events.read(block):
+                take(choice, read_at)
+            return events.done
+
+        if departure and not self._busy:
+            await asyncio.sleep(departure.due - time.monotonic())
+            departure.on_sent()
+        async with self._post(path, body | {"stream": True}, departure=departure) as response:
+            if self._busy and "content-encoding" not in response.headers:
+                await response.extensions["pour"](read)
+            else:
+                async for block in response.aiter_bytes():
+                    if read(block, time.monotonic()):
+                        break
+        events.check_finished()
 
     def decode(self, content: bytes, reply: type[Reply]) -> Reply:
         try:
@@ -150,35 +176,28 @@ class Client:
             return [msgspec.structs.replace(choice, metrics=completion.metrics)]
         return completion.choices[:1]
 
-    async def _event_data(self, response: httpx.Response) -> AsyncIterator[bytes]:
-        """Splits at line feeds alone: httpx's lines also end at U+2028, which a token can be."""
-        pending = b""
-        async for block in response.aiter_bytes():
-            *lines, pending = (pending + block).split(b"\n")
-            if len(pending) > _MAX_LINE_BYTES:
-                raise self._not_an_answer()
-            for line in lines:
-                if line.startswith(b"data:"):
-                    if (data := line[5:].strip()) == b"[DONE]":
-                        return
-                    yield data
-
     def _not_an_answer(self) -> SpecviewError:
         next_step = "Read its log." if self.address.ours else "Check its URL."
         return Unavailable(f"{self.name} sent something other than an answer.", next_step)
 
     @asynccontextmanager
-    async def _post(self, path: str, body: dict[str, Any]) -> AsyncIterator[httpx.Response]:
+    async def _post(
+        self, path: str, body: dict[str, Any], **extensions: object
+    ) -> AsyncIterator[httpx.Response]:
         """Never redirected: the body is the user's prompt."""
         with self._explained():
-            async with aclosing(await self._send("POST", path, body)) as response:
+            async with aclosing(await self._send("POST", path, body, **extensions)) as response:
                 await self._check(response, path)
                 yield response
 
-    async def _send(self, method: str, path: str, body: object = None) -> httpx.Response:
+    async def _send(
+        self, method: str, path: str, body: object = None, **extensions: object
+    ) -> httpx.Response:
         url = self.address.url(path)
         try:
-            request = self._http.build_request(method, url, json=body, headers=self._credentials)
+            request = self._http.build_request(
+                method, url, json=body, headers=self._credentials, extensions=extensions
+            )
         except UnicodeEncodeError:
             raise Refused("The prompt is not valid Unicode.", "Save it as UTF-8.") from None
         return await self._http.send(request, stream=True)
@@ -259,6 +278,41 @@ class Client:
             ) from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
             raise _transport_failure(self.address, error, self._quoted(str(error))) from None
+
+
+class _Events:
+    """Reads one stream of server-sent events."""
+
+    def __init__(self, client: Client) -> None:
+        self.done = False
+        self._client, self._pending, self._finished = client, b"", False
+
+    def read(self, block: bytes) -> Iterator[Choice]:
+        """Splits at line feeds alone: httpx's lines also end at U+2028, which a token can be."""
+        *lines, self._pending = (self._pending + block).split(b"\n")
+        if len(self._pending) > _MAX_LINE_BYTES:
+            raise self._client._not_an_answer()
+        for line in lines:
+            if line.startswith(b"data:"):
+                if (data := line[5:].strip()) == b"[DONE]":
+                    self.done = True
+                    return
+                for choice in self._client._choices(data):
+                    if choice.finish_reason:
+                        self._finished = True
+                    yield choice
+
+    def check_finished(self) -> None:
+        if not self._finished:
+            raise Unavailable(
+                f"{self._client.name} ended its reply without finishing an answer.",
+                "Check that it is still up, and that nothing in between blocks streaming.",
+            )
+
+
+def _has_proxy(address: Address) -> bool:
+    url, proxies = httpx.URL(address.root), urllib.request.getproxies()
+    return (url.scheme in proxies or "all" in proxies) and not urllib.request.proxy_bypass(url.host)
 
 
 def _credentials(login: tuple[str, str] | None, api_key: str | None) -> dict[bytes, bytes]:

@@ -1,6 +1,6 @@
 """What a completion request holds, what comes back, and the rounds that its chunks suggest."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -61,7 +61,8 @@ class Choice(Struct):
 
     @property
     def words(self) -> str:
-        delta = self.delta or _Delta(self.text)
+        if (delta := self.delta) is None:
+            return self.text or ""
         return (delta.reasoning or delta.reasoning_content or "") + (delta.content or "")
 
     @property
@@ -75,8 +76,10 @@ class Choice(Struct):
 
 def share_out(words: str, pieces: Sequence[str]) -> list[str]:
     """Cuts `words` at the pieces. A special token or half a character is not found in them."""
+    if len(pieces) < 2:
+        return [words]
     shares, done = [], 0
-    for piece in pieces or [""]:
+    for piece in pieces:
         at = words.find(piece, done)
         end = done if at < 0 else at + len(piece)
         shares.append(words[done:end])
@@ -94,27 +97,43 @@ def estimate_rounds(
     k: int,
     seconds: float | None,
     special: Collection[int] = (),
-) -> Iterator[Round]:
+) -> list[Round]:
     """vLLM sends a chunk for each round unless it lags, so all but its last token were accepted.
 
     `seconds` is None for an answer's first chunk, which starts with the prefill's token.
     A chunk that no one round can have made gives its tokens singly, with no draft.
     """
+    if len(texts) == 1:  # the commonest by far, and under load the dearest
+        token = ids[0] if ids else None
+        marks = (0,) if token in special else ()
+        return [
+            Round(
+                t,
+                request,
+                segment,
+                seconds=seconds,
+                token_id=token,
+                token_text=texts[0],
+                special=marks,
+                estimated=True,
+            )
+        ]
     merged = len(texts) > (1 if seconds is None else k + 1)
     size = 1 if merged else max(len(texts), 1)
-    for start in range(0, len(texts), size):
-        end = start + size
-        yield Round(
+    return [
+        Round(
             t,
             request,
             segment,
-            drafted=end - start - 1,
-            accepted=end - start - 1,
+            drafted=size - 1,
+            accepted=size - 1,
             seconds=0.0 if seconds and start else seconds,
-            draft_ids=tuple(ids[start : end - 1]),
-            draft_text=tuple(texts[start : end - 1]),
-            token_id=ids[end - 1] if ids else None,
-            token_text=texts[end - 1],
-            special=tuple(at for at, token in enumerate(ids[start:end]) if token in special),
+            draft_ids=tuple(ids[start : start + size - 1]),
+            draft_text=tuple(texts[start : start + size - 1]),
+            token_id=ids[start + size - 1] if ids else None,
+            token_text=texts[start + size - 1],
+            special=tuple(at for at, one in enumerate(ids[start : start + size]) if one in special),
             estimated=True,
         )
+        for start in range(0, len(texts), size)
+    ]

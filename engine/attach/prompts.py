@@ -148,7 +148,7 @@ def rounds_of(
     if min(ids, default=0) < 0 or max(ids, default=0) > 2**53:
         ids = []
     texts = share_out(choice.words, pieces) if pieces or choice.words else []
-    return list(estimate_rounds(t, request, segment, ids, texts, k, seconds if pieces else None))
+    return estimate_rounds(t, request, segment, ids, texts, k, seconds if pieces else None)
 
 
 class _Model(msgspec.Struct):

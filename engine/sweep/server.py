@@ -14,7 +14,7 @@ from specview.engine.feed import Feed
 from specview.engine.requests import as_failure
 from specview.engine.source import CacheFacts, EngineOptions
 from specview.engine.vllm.probe.messages import Orders
-from specview.engine.vllm.running.answers import VllmRequests
+from specview.engine.vllm.running.answers import LEAD_SECONDS, VllmRequests
 from specview.engine.vllm.running.engine import RunningVllm
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
@@ -39,7 +39,7 @@ def served_model(address: Address) -> str:
     """Raises why that server cannot be measured."""
 
     async def ask() -> str:
-        api = _client(address)
+        api = _client(address, busy=False)
         try:
             return await _model_of(api)
         finally:
@@ -50,6 +50,7 @@ def served_model(address: Address) -> str:
 
 class ServerSource(Attachment):
     _prompts: VllmRequests
+    lead_seconds = LEAD_SECONDS
 
     def __init__(self, address: Address, options: EngineOptions, feed: Feed) -> None:
         super().__init__(AttachOptions((address,)), feed, options.concurrency)
@@ -66,7 +67,7 @@ class ServerSource(Attachment):
         return self._thread.ask(self._prompts.margin(request, index, token_a, token_b))
 
     async def _watch(self, outcome: Future[SpecviewError | None]) -> None:
-        server = _Server(_client(self._options.servers[0]), self.feed)
+        server = _Server(_client(self._options.servers[0], busy=True), self.feed)
         reason: ev.EndReason = "stopped"
         try:
             await server.start()
@@ -125,8 +126,8 @@ class _Server(RunningVllm):
         return SpecviewError(f"{self.api.name} has stopped answering.", "Read its log.")
 
 
-def _client(address: Address) -> Client:
-    return Client(address, _REPLY_SECONDS, os.environ.get(API_KEY_VARIABLE), busy=True)
+def _client(address: Address, *, busy: bool) -> Client:
+    return Client(address, _REPLY_SECONDS, os.environ.get(API_KEY_VARIABLE), busy=busy)
 
 
 async def _model_of(api: Client) -> str:

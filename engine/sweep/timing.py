@@ -38,6 +38,7 @@ WARM_UP_TOKENS = 32
 STALL_SECONDS = 900.0
 _OPEN_LOOP_WARM_UP = 8  # requests at once
 _POLL_SECONDS = 0.25
+_CAN_WAIT = {Round, LogLine}
 _EVENTS_A_FOLD = 32  # few enough that folding never holds up an arrival or a timestamp
 _REFUSAL_LENGTH = 400
 
@@ -71,11 +72,11 @@ class SessionWaiter:
         self._wake.set()
 
     def fold(self) -> None:
-        for _ in range(len(self._inbox)):
-            event = self._inbox.popleft()
+        events = [self._inbox.popleft() for _ in range(len(self._inbox))]
+        for event in events:
             self.session.apply(event)
-            if not isinstance(event, LogLine | GpuSample):
-                self._last_sign_of_life = time.monotonic()
+        if not all(isinstance(event, LogLine | GpuSample) for event in events):
+            self._last_sign_of_life = time.monotonic()
         self._on_fold()
 
     def wait_for(self, condition: Callable[[], object], *, may_stall: bool = False) -> None:
@@ -101,8 +102,8 @@ class SessionWaiter:
     def _hear(self, events: Sequence[Event]) -> None:
         self._inbox.extend(events)
         # Waking for every round would take time from the thread that receives them.
-        urgent = not all(isinstance(event, Round | LogLine) for event in events)
-        if urgent or len(self._inbox) >= _EVENTS_A_FOLD:
+        urgent = not _CAN_WAIT.issuperset(map(type, events))
+        if (urgent or len(self._inbox) >= _EVENTS_A_FOLD) and not self._wake.is_set():
             self._wake.set()
 
 
@@ -182,6 +183,7 @@ class TimedLaunch:
         notices, began = len(self._session.notices), feed.now()
         schedule: Sequence[tuple[float | None, Prompt]] = [(None, prompt) for prompt in prompts]
         if rate:
+            began += self.source.lead_seconds
             timed = arrivals(prompts, rate, self._plan.sampling.seed or 0)
             schedule = [(began + after, prompt) for after, prompt in timed]
         requests = self._ask(schedule)
@@ -234,10 +236,14 @@ class TimedLaunch:
             if brief:
                 limit = min(limit or prompt.max_tokens or WARM_UP_TOKENS, WARM_UP_TOKENS)
                 sent = without(sent, ["min_tokens"])
-            while due is not None and (early := due - source.feed.now()) > 0:
-                self._waiter.pause(early)
-                self._is_ready()
-            numbers.append(source.submit(sent, self._plan.sampling, limit))
+            if due is None:
+                numbers.append(source.submit(sent, self._plan.sampling, limit))
+            else:
+                while (early := due - source.feed.now()) > source.lead_seconds:
+                    self._waiter.pause(early - source.lead_seconds)
+                    self._is_ready()
+                at = source.feed.monotonic(due)
+                numbers.append(source.submit_at(at, sent, self._plan.sampling, limit))
             self.sent += 1
         requests = []
         for number in numbers:

@@ -18,7 +18,7 @@ from specview.engine.source import CacheFacts, EngineOptions
 from specview.engine.vllm.address import Address
 from specview.engine.vllm.installation import Installation, find_vllm, installation_for
 from specview.engine.vllm.plan import Plan, plan_launch
-from specview.engine.vllm.running.answers import VllmRequests
+from specview.engine.vllm.running.answers import LEAD_SECONDS, VllmRequests
 from specview.engine.vllm.running.launch import Unsuitable, VllmLaunch
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.events import EndReason, Event
@@ -35,6 +35,7 @@ class VllmSource(QueuedSource):
         super().__init__(feed, options.concurrency)
         _check(options.drafting, options.model)
         self._options = options
+        self.lead_seconds = LEAD_SECONDS if options.kind == "measure" else 0.0
         self._address = Address.chosen_by(options)
         self._reservation: socket.socket | None = None
         self._started = False

@@ -2,7 +2,7 @@
 
 import codecs
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from specview.engine.api.completions import estimate_rounds, share_out
 from specview.engine.vllm.probe.messages import TOP, Counted, Drafts
@@ -111,7 +111,7 @@ class Transcript:
         segment: int,
         seconds: float | None,
         text: str = "",
-    ) -> Iterator[Round]:
+    ) -> list[Round]:
         """Keeps tokens that came together. The server's `text` stands in for a vocabulary."""
         self.kept += tokens
         if vocabulary:

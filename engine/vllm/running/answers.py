@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from array import array
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from specview.engine.api.asking import request_for
 from specview.engine.api.client import Refused
 from specview.engine.api.completions import Choice, ending_for
+from specview.engine.api.transport import Departure
 from specview.engine.feed import Feed
 from specview.engine.requests import Ending, Job, RequestQueue, RequestTasks, pooled
 from specview.engine.source import DEFAULT_MAX_TOKENS, CacheFacts, EngineOptions
@@ -29,6 +31,7 @@ from specview.sessions.prompts.body import (
 )
 from specview.sessions.settings import Prompt
 
+LEAD_SECONDS = 0.25  # to write a request out and connect, before it is due
 _ANSWERS_REMEMBERED = 10_000
 _TOP_LOGPROBS = 20  # vLLM's default limit
 _OF_THE_WHOLE_ANSWER = (
@@ -100,9 +103,12 @@ class VllmRequests(RequestTasks):
             async with self._in_turn:
                 prompt = await launch.unless_dead(self._tokenize(job.prompt))
             self._begun[job] = prompt, Transcript(job.request, job.sampling)
-            thinking = launch.tracker.vocabulary.opens_thinking(prompt)
-            self._requests.announce(job, prompt, thinking)
         prompt, transcript = self._begun[job]
+        thinking = launch.tracker.vocabulary.opens_thinking(prompt)
+        announce = partial(self._requests.announce, job, prompt, thinking)
+        departure = Departure(job.due, announce) if job.due and not launch.probed else None
+        if departure is None:
+            announce()
         limit = _answer_limit(len(prompt), job.max_tokens, launch.context_length)
         if len(transcript.kept) >= limit:
             return "length"
@@ -113,7 +119,7 @@ class VllmRequests(RequestTasks):
             launch, transcript, replace(asked, ids=(*prompt, *transcript.kept)), limit
         )
         try:
-            await launch.unless_dead(generation.run())
+            await launch.unless_dead(generation.run(departure))
         except asyncio.CancelledError:
             if self._serving:
                 await generation.wind_down()
@@ -184,11 +190,11 @@ class Generation:
         if launch.kind == "measure":
             self._body.setdefault("cache_salt", secrets.token_hex(16))
 
-    async def run(self) -> None:
+    async def run(self, departure: Departure | None = None) -> None:
         """Cancelling it closes the connection, and vLLM then aborts the request."""
         self._launch.generating += 1
         try:
-            await (self._watch() if self._launch.probed else self._stream())
+            await (self._watch() if self._launch.probed else self._stream(departure))
         finally:
             self._launch.generating -= 1
 
@@ -227,20 +233,23 @@ class Generation:
                 launch.feed.emit(Dropped(launch.feed.now(), 1))
             self._estimate(unseen, 0, launch.feed.now(), None, "")
 
-    async def _stream(self) -> None:
-        launch, previous = self._launch, None
-        k = launch.drafting.k or 0
-        async with contextlib.aclosing(launch.api.stream(self._path, self._body)) as chunks:
-            async for chunk in chunks:
-                launch.quiet_ticks = 0
-                if tokens := chunk.token_ids:
-                    now = launch.feed.now()
-                    seconds = None if previous is None else round(now - previous, 6)
-                    previous = now
-                    launch.counting.streamed += len(tokens)
-                    self._estimate(tokens, k, now, seconds, chunk.words)
-                if chunk.finish_reason:
-                    self.reason = ending_for(chunk.finish_reason)
+    async def _stream(self, departure: Departure | None) -> None:
+        launch, k = self._launch, self._launch.drafting.k or 0
+        previous: float | None = None
+
+        def take(chunk: Choice, read_at: float) -> None:
+            nonlocal previous
+            launch.quiet_ticks = 0
+            if tokens := chunk.token_ids:
+                now = launch.feed.at(read_at)
+                seconds = None if previous is None else round(now - previous, 6)
+                previous = now
+                launch.counting.streamed += len(tokens)
+                self._estimate(tokens, k, now, seconds, chunk.words)
+            if chunk.finish_reason:
+                self.reason = ending_for(chunk.finish_reason)
+
+        await launch.api.follow(self._path, self._body, take, departure)
 
     def _estimate(
         self, tokens: list[int], k: int, t: float, seconds: float | None, text: str
