@@ -7,6 +7,7 @@ has opened or closed its dialog. So a burst would go to the wrong screen, or clo
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from typing import Any
 
 from textual import events
@@ -34,23 +35,29 @@ class KeyOrder:
             return
         self._held.append(event)
         if self.idle:
-            await self._next()
+            await self._next(alone=True)
 
-    async def _next(self) -> None:
+    async def _next(self, alone: bool = False) -> None:
         self._settling = None
         if self._held and self._app.screen_stack:
-            await self._deliver(self._held.popleft())
-            self._settling = asyncio.create_task(self._settle())
+            with ExitStack() as unpainted:
+                if alone:  # it then waits for one repaint, its own. A held key must not stop them.
+                    unpainted.enter_context(self._app.batch_update())
+                await self._deliver(self._held.popleft())
+                self._settling = asyncio.create_task(self._settle(unpainted.pop_all()))
 
-    async def _settle(self) -> None:
+    async def _settle(self, unpainted: ExitStack) -> None:
         """A key goes up from the focus to the app, and what it sets off goes the same way again."""
         app, unchanged = self._app, 0
-        while unchanged < 2 and app.screen_stack:
-            screen, focused = app.screen, app.focused
-            for node in (focused or screen).ancestors_with_self:
-                await _emptied(node)
-            same = app.screen_stack and (screen, focused) == (app.screen, app.focused)
-            unchanged = unchanged + 1 if same else 0
+        with unpainted:
+            while unchanged < 2 and app.screen_stack:
+                screen, focused = app.screen, app.focused
+                for node in (focused or screen).ancestors_with_self:
+                    await _emptied(node)
+                same = app.screen_stack and (screen, focused) == (app.screen, app.focused)
+                unchanged = unchanged + 1 if same else 0
+        if app.screen_stack:
+            app.screen.check_idle()  # the end of a batch does not tell it to repaint
         app.call_later(self._next)
 
 

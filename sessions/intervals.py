@@ -1,7 +1,10 @@
 """95% intervals for acceptance. Rounds of one answer are alike, so answers are the sample."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain, repeat, zip_longest
+from operator import itemgetter, mul
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -50,7 +53,7 @@ def wilson(rate: float, trials: float) -> Estimate:
 
 
 def proportion(
-    hits: float, trials: float, groups: Sequence[tuple[int, int]] = (), per_round: float = 1.0
+    hits: float, trials: float, groups: Iterable[tuple[int, int]] = (), per_round: float = 1.0
 ) -> Estimate | None:
     """Wilson's interval, widened by how much the (hits, trials) of the groups disagree.
 
@@ -64,23 +67,22 @@ def proportion(
 
 def per_position(segment: Segment) -> list[Estimate | None]:
     tally, groups, times = segment.tally, _groups(segment), copies(segment)
+    accepted, rounds = _by_position(g.accepted_at for g in groups), [g.rounds for g in groups]
     return [
-        proportion(
-            hits / times, tally.rounds / times, [(_at(g.accepted_at, i), g.rounds) for g in groups]
-        )
-        for i, hits in enumerate(tally.accepted_at if tally.positions_known else ())
+        proportion(hits / times, tally.rounds / times, zip(column, rounds, strict=False))
+        for hits, column in zip(tally.accepted_at, accepted, strict=False)
+        if tally.positions_known
     ]
 
 
 def conditional(segment: Segment) -> list[Estimate | None]:
     tally, groups, times = segment.tally, _groups(segment), copies(segment)
+    accepted = _by_position(group.accepted_at for group in groups)
+    reached = _by_position(group.reached_at for group in groups)
     return [
-        proportion(
-            hits / times,
-            tally.reached_at[i] / times,
-            [(_at(g.accepted_at, i), _at(g.reached_at, i)) for g in groups],
-        )
-        for i, hits in enumerate(tally.accepted_at if tally.reached_known else ())
+        proportion(hits / times, trials / times, zip(next(accepted), next(reached), strict=False))
+        for hits, trials in zip(tally.accepted_at, tally.reached_at, strict=True)
+        if tally.reached_known
     ]
 
 
@@ -121,27 +123,34 @@ def has_enough_rounds(segment: Segment) -> bool:
 
 def _groups(segment: Segment) -> list[Tally]:
     """Answers where they are known, else the windows of a log or of counters."""
+    return _groups_at(segment, segment.revision)
+
+
+@lru_cache(maxsize=1)  # each of a segment's figures asks in turn
+def _groups_at(segment: Segment, _revision: int) -> list[Tally]:
     answers = segment.answers(_ANSWERS_SAMPLED)
     return answers or [window.tally for window in segment.windows(_ANSWERS_SAMPLED)]
 
 
-def _design_effect(variance: float, groups: Sequence[tuple[int, int]]) -> float:
+def _design_effect(variance: float, groups: Iterable[tuple[int, int]]) -> float:
     """How many rounds it takes to learn as much as from one independent round."""
-    groups = [group for group in groups if group[1]]
+    groups = list(filter(itemgetter(1), groups))
     if len(groups) < 2 or variance <= 0:
         return 1.0
-    trials = sum(size for _, size in groups)
-    mean = sum(total for total, _ in groups) / trials
+    totals, sizes = zip(*groups, strict=True)
+    trials: int = sum(sizes)
+    mean: float = sum(totals) / trials
     # A long answer pulls the mean towards itself and hides its own error, and a few long answers
     # tell less than as many of equal length.
-    spread = sum((total - mean * size) ** 2 / (1 - size / trials) for total, size in groups)
-    equal_answers = trials**2 / sum(size**2 for _, size in groups)
+    spread = sum([(total - mean * size) ** 2 / (1 - size / trials) for total, size in groups])
+    equal_answers = trials**2 / sum(map(mul, sizes, sizes))
     caution = (student_t(max(equal_answers - 1, _FEWEST_DEGREES)) / Z) ** 2
     return max(spread / (trials * variance) * caution, 1.0)
 
 
-def _at(counts: list[int], position: int) -> int:
-    return counts[position] if position < len(counts) else 0
+def _by_position(counts: Iterable[list[int]]) -> Iterator[tuple[int, ...]]:
+    """Each position's count in every group, and past the longest draft, in none."""
+    return chain(zip_longest(*counts, fillvalue=0), repeat(()))
 
 
 def caveat(segment: Segment) -> str:

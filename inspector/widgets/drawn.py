@@ -128,7 +128,8 @@ class Table(ScrollView, can_focus=False):
 
     def reveal(self, index: int) -> None:
         top = min(max(self.scroll_offset.y, index + 2 - self.size.height), index)
-        self.scroll_to(y=top, animate=False, immediate=True, force=True)
+        if top != self.scroll_offset.y:
+            self.scroll_to(y=top, animate=False, immediate=True, force=True)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         return self.virtual_size.height

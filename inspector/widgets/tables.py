@@ -197,6 +197,22 @@ class RequestList(Table):
             self.on_resize()
         self.refresh()
 
+    def follow(self, session: Session, followed: int) -> None:
+        """For a key, which should not wait for the other rows' figures."""
+        requests, before = session.requests, self._followed
+        rows = [
+            requests.place(one) + 1
+            for one in (before, followed)
+            if one is not None and one in requests
+        ]
+        if session is not self._session or max(rows, default=0) >= self.virtual_size.height:
+            self.show(session, followed)
+            return
+        self._followed = followed
+        self.on_resize()
+        for row in rows:
+            self.refresh_line(row)
+
     def on_resize(self) -> None:
         """Keeps the followed request in view."""
         if self._followed is not None and self._followed in self._session.requests:

@@ -176,7 +176,7 @@ class LiveRanking:
         requests = self._following[0].requests if self._following else {}
         return any(one.index < len(requests[one.request].rounds) for one in self._readers.values())
 
-    def catch_up(self, session: Session, segments: Collection[int], rounds: int = 300) -> Ranking:
+    def catch_up(self, session: Session, segments: Collection[int], rounds: int = 150) -> Ranking:
         """Starts again for another session, as after a seek, and for other segments."""
         following = (session, frozenset(segments))
         if self._ranking is None or following != self._following:

@@ -1,12 +1,14 @@
 """What the live view and the replay share: what the panels show, and the keys that only look."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import cast
 
 from textual import events
 from textual.binding import Binding
 from textual.timer import Timer
 
+from specview.inspector.app import SpecviewApp
 from specview.inspector.screens.watching.dialogs import LogScreen
 from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.screens.watching.pacer import Pacer
@@ -69,8 +71,8 @@ class SessionScreen(Panels):
                 self._judge: 1.0,
                 self._draw_figures: 0.25,
                 self._draw_trends: 0.5,
-                self._draw_rejections: 0.3,
                 self._draw_strip: 0.15,
+                self._draw_rejections: 0.3,
             }
         )
 
@@ -106,6 +108,18 @@ class SessionScreen(Panels):
     def show_state(self, state: str, ink: str, sampling: str) -> None:
         self.header.show([*status_of(self.session, sampling), Part(state, ink, right=True)])
 
+    def start_frames(self, frame: Callable[[], None]) -> None:
+        """A key on its way to the screen goes first, but never before two frames in a row."""
+        skipped, app = False, cast(SpecviewApp, self.app)
+
+        def unless_a_key_waits() -> None:
+            nonlocal skipped
+            skipped = not skipped and (self.pacer.giving_way or not app.key_order.idle)
+            if not skipped:
+                frame()
+
+        self._frames = self.set_interval(FRAME_SECONDS, unless_a_key_waits)
+
     def draw(self, at_once: bool = False) -> None:
         """The tokens on every call, and the figures a few times a second."""
         self._keep_following()
@@ -121,7 +135,7 @@ class SessionScreen(Panels):
         self.followed, self.pinned = request, True
         self.tokens.show(self.session, request)
         self.tokens.select(spot)
-        self.requests.show(self.session, request)
+        self.requests.follow(self.session, request)
         self._catch_up_with_a_key()
 
     def open_place(self, place: Place | None) -> None:
@@ -243,7 +257,7 @@ class SessionScreen(Panels):
         self.facts.judge(self.session)
         self.pacer.behind.add(self._draw_figures)
 
-    def _draw_figures(self) -> None:
+    def _draw_figures(self) -> Iterator[None]:
         session, launch, home = self.session, self.session.launch, self.home
         if launch and launch.started.kind == "observe":
             self.fleet.show(session)
@@ -253,25 +267,32 @@ class SessionScreen(Panels):
         self._arrange()
         if self.home is not home and self.focused in (home, None):
             self.set_focus(self.home)
+        yield
+        session = self.session
         self.draw_status()
         answer = self.facts.answer(session, self.unmeasured(), self.offered_finding())
         self.verdict.show(answer, self.roomy)
-        self.requests.show(session, self.followed)
         if self.has_lower:
             self.main.remove_class("-open")
             self.main.show(self._card(self.page))
         if not self.has_lower or session.loading_since is not None:
             self._draw_open_round()
+        yield
+        self.requests.show(self.session, self.followed)
 
     def _draw_trends(self) -> None:
         moments = self.facts.moments() if self.trends.display else []
         for trend, box in self.charts.items():
             box.show(partial(over_time.trend_card, trend, moments, self.facts.deepest))
 
-    def _draw_rejections(self) -> None:
+    def _draw_rejections(self) -> Iterator[None]:
         if self.has_lower or self.page == "rejections":
-            if self.facts.rank(self.session):
-                self.pacer.behind.add(self._draw_rejections)
+            more = self.facts.rank(self.session)
+            yield
+            if more:
+                if self.facts.rank(self.session):
+                    self.pacer.behind.add(self._draw_rejections)
+                yield
             self._draw_open_round()
 
     def _draw_strip(self) -> None:

@@ -15,7 +15,7 @@ from specview.sessions.session import Session
 
 _EARLIER_SHOWN = 3
 _WINDOWS = 120
-_RANKINGS_AFTER_A_CHANGE = 8  # then the ranking rests on a sample, and an idle screen on nothing
+_RANKINGS_AFTER_A_CHANGE = 16  # then the ranking rests on a sample, and an idle screen on nothing
 # As a quiet count, and as notices.
 _SHOWN_ELSEWHERE = ("too_few_rounds", "failed_start", "engine_died")
 _ONLY_COUNTS = "This server gives only counts. `specview probe` adds every token."

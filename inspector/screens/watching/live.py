@@ -14,7 +14,7 @@ from textual.widget import Widget
 
 from specview.engine.conductor import Conductor, Workload
 from specview.inspector.background import in_background
-from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP, SessionScreen
+from specview.inspector.screens.watching.base import READING_HELP, SessionScreen
 from specview.inspector.screens.watching.dialogs import Confirm, SamplingDialog
 from specview.inspector.widgets.frame import Keys
 from specview.inspector.widgets.prompt_box import PromptBox
@@ -90,7 +90,7 @@ class LiveScreen(SessionScreen):
 
     def on_mount(self) -> None:
         loop = asyncio.get_running_loop()
-        self._frames = self.set_interval(FRAME_SECONDS, self._frame)
+        self.start_frames(self._frame)
 
         def wake(_: Sequence[Event]) -> None:
             if not self._awake:

@@ -1,9 +1,9 @@
 """Spreads a screen's slower work over frames, so that a key never waits for all of it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-Job = Callable[[], None]
+Job = Callable[[], Iterator[None] | None]  # one that yields goes on in the next frame
 
 _REPAINT_SECONDS = 0.02  # under a key's repeat, so that a held key leaves the jobs a turn
 
@@ -11,29 +11,42 @@ _REPAINT_SECONDS = 0.02  # under a key's repeat, so that a held key leaves the j
 class Pacer:
     def __init__(self, periods: dict[Job, float]) -> None:
         """Each job runs at most once in its period, in seconds. The first has priority."""
-        self._periods = periods
-        self._due = dict.fromkeys(periods, 0.0)
+        self._jobs = tuple(periods)
+        self._periods = {self._go_on: 0.0, **periods}
+        self._due = dict.fromkeys(self._periods, 0.0)
+        self._steps: Iterator[None] = iter(())
+        self._repainted = 0.0
         self.behind: set[Job] = set(periods)
 
     def invalidate(self) -> None:
-        self.behind.update(self._periods)
+        self.behind.update(self._jobs)
 
     def give_way(self) -> None:
         """To the repaint that answers a key."""
-        soonest = time.monotonic() + _REPAINT_SECONDS
-        self._due = {job: max(due, soonest) for job, due in self._due.items()}
+        self._repainted = time.monotonic() + _REPAINT_SECONDS
+
+    @property
+    def giving_way(self) -> bool:
+        return time.monotonic() < self._repainted
 
     def run_one(self) -> None:
         now = time.monotonic()
         due = (job for job in self._periods if job in self.behind and now >= self._due[job])
-        if job := next(due, None):
-            self._run(job)
+        if (job := next(due, None)) and (steps := self._start(job)):
+            self._steps = steps
+            self._go_on()
 
     def run_all(self) -> None:
-        for job in self._periods:
-            self._run(job)
+        self.behind.discard(self._go_on)
+        for job in self._jobs:
+            for _ in self._start(job) or ():
+                pass
 
-    def _run(self, job: Job) -> None:
+    def _start(self, job: Job) -> Iterator[None] | None:
         self.behind.discard(job)
         self._due[job] = time.monotonic() + self._periods[job]
-        job()
+        return job()
+
+    def _go_on(self) -> None:
+        if next(self._steps, "ended") is None:
+            self.behind.add(self._go_on)

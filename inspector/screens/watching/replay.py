@@ -67,7 +67,7 @@ are those of the moment shown. A file that is still being written is followed.
     def on_mount(self) -> None:
         self.tokens.placeholder = "No answer has started at this point of the recording."
         self.tokens.focus()
-        self._frames = self.set_interval(FRAME_SECONDS, self._frame)
+        self.start_frames(self._frame)
         self.call_after_refresh(self._index)
 
     def draw_status(self) -> None:

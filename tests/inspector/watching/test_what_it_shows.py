@@ -117,6 +117,6 @@ async def test_the_strip_catches_up_with_figures_that_are_gathered_after_it():
         screen.facts = Facts()
         screen._draw_strip()
         await until(pilot, "click to open")
-        screen._draw_figures()
+        list(screen._draw_figures())
         screen._frames.resume()
         await until(pilot, lambda: "click to open" not in text_on(pilot.app), timeout=20)
