@@ -9,13 +9,14 @@ import threading
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError, msgpack
 
 from .messages import LENGTH_BYTES, SOCKET, Fault, Hello, HookName, Message, Orders, framed
+from .seam import Seam
 
 BACKLOG_BYTES = 32 << 20
 RETRY_SECONDS = 0.25
@@ -32,9 +33,10 @@ class Home(NamedTuple):
 
 
 class Hook(ABC):
-    """With nobody listening it has no link, and must cost the decode loop next to nothing."""
+    """With nobody listening it has no link, and the decode loop runs none of its code."""
 
     name: HookName
+    seams: Sequence[Seam] = ()  # entered while it has a link
     link: "Link | None" = None
 
     @abstractmethod
@@ -72,6 +74,8 @@ class Hook(ABC):
         self.obey(orders)
         link = Link(self, connection)
         link.later(lambda: link.send(self.greeting()))
+        for seam in self.seams:
+            seam.enter()
         self.link = link
         link.thread.start()
         try:
@@ -80,6 +84,8 @@ class Hook(ABC):
                 self.obey(orders)
         finally:
             self.link = None
+            for seam in self.seams:
+                seam.leave()
             if orders.lease is not None:
                 self.obey(Orders())
             link.close()

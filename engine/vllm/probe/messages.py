@@ -8,6 +8,8 @@ from msgspec import Meta, Struct, msgpack
 PACKAGE = "specview_probe"  # also the plugin's name
 SOCKET = "probe.sock"  # beside the package
 WARM_UP = "_"  # how the id of a request starts that vLLM makes up to warm its kernels
+# Attributes that the scheduler's hook sets on a SchedulerOutput, which vLLM hands to its workers.
+MARK, LOWERED_K = "specview_mark", "specview_k"
 
 LENGTH_BYTES = 4
 TOP = 3  # how many of the target's choices are reported for each position
@@ -37,6 +39,7 @@ class Orders(Message):
     # Seconds of silence after which specview counts as gone. With its going, these orders end.
     # None where vLLM goes with specview, so that they stand for good.
     lease: float | None = None
+    mark: str | None = None  # the worker's. Both hooks number the steps from the one that bears it.
 
 
 class Engine(Struct):
@@ -60,7 +63,7 @@ class SchedulerReady(Message):
 
 
 class WorkerReady(Message):
-    steps: Natural  # so far: it tells of every later one
+    mark: str  # it tells of no step before the one that bears this
     probabilities: bool
     versions: dict[str, str]
     devices: list[str]
@@ -102,7 +105,7 @@ class Step(Message):
 
     time: float
     ended: dict[str, str] = {}  # vLLM's finish reason, by request
-    number: Natural | None = None  # from 1 in both hooks; None where no batch ran
+    number: Natural | None = None  # from 1 at the mark; None before it, or where no batch ran
     k: Length | None = None  # in force when it was scheduled
     batch: list[str] = []
     emitted: list[Annotated[list[Natural], Meta(max_length=257)]] = []

@@ -1,6 +1,7 @@
 """The scheduler's hook: the requests, which rounds count, and live k."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import msgpack
@@ -8,7 +9,8 @@ from msgspec import msgpack
 from . import facts
 from .link import Hook, Link
 from .live_k import LiveK
-from .messages import WARM_UP, Load, Orders, SchedulerReady, Step
+from .messages import LOWERED_K, MARK, WARM_UP, Load, Orders, SchedulerReady, Step
+from .seam import Seam
 
 _LOAD_SECONDS = 0.25
 _packed = msgpack.Encoder().encode
@@ -22,24 +24,23 @@ class SchedulerHook(Hook):
         self._k = LiveK(scheduler)
         self._engine = facts.engine(scheduler.vllm_config)
         self._vocabulary = facts.vocabulary(scheduler.vllm_config)  # now, while nothing decodes
-        self._steps = 0
+        self._mark: str | None = None
+        self._placed_mark: str | None = None
         # Follows `link`, but only between steps, so that none is told in part.
         self._reporter: Reporter | None = None
         self._seen_link: Link | None = None
-        self._k_of: dict[int, int] = {}  # steps in flight at a lowered k, by their id()
         self._ended_in_step: dict[str, str] | None = None
-        self._schedule = scheduler.schedule
-        self._add_request = scheduler.add_request
-        self._free_request = scheduler._free_request
-        self._update_from_output = scheduler.update_from_output
-        scheduler.add_request = self.add_request
-        scheduler._free_request = self.free_request
-        scheduler.update_from_output = self.update_from_output
+        self._schedule = Seam(scheduler, "schedule", self.schedule)
+        self.seams = self._add, self._free, self._update = (
+            Seam(scheduler, "add_request", self.add_request),
+            Seam(scheduler, "_free_request", self.free_request),
+            Seam(scheduler, "update_from_output", self.update_from_output),
+        )
 
     def obey(self, orders: Orders) -> None:
         self._k.want(orders.k)
-        if self._k.wanted < self._k.launched:
-            self._scheduler.schedule = self.schedule
+        self._mark = orders.mark
+        self._enter_schedule_if_needed()
 
     def greeting(self) -> SchedulerReady:
         lags = self._k.by_lookup
@@ -50,20 +51,25 @@ class SchedulerHook(Hook):
             reporter.catch_up(self._scheduler)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
-        """In place only while k is lowered."""
+        """In place only while k is lowered, or the mark waits for a step."""
         live_k = self._k
         try:
             k = live_k.apply()
         except Exception:
             k = live_k.launched
             self.fail()
+        scheduled = self._schedule.own(*args, **kwargs)
+        try:
+            if k < live_k.launched:
+                setattr(scheduled, LOWERED_K, k)
+            if (mark := self._mark) != self._placed_mark and scheduled.total_num_scheduled_tokens:
+                self._placed_mark = mark
+                setattr(scheduled, MARK, mark)
+        except Exception:
+            self.fail()
         if k == live_k.launched:
-            self._scheduler.schedule = self._schedule
-            if live_k.wanted < k:  # an order has just come, or this k could not be applied
-                self._scheduler.schedule = self.schedule
-        scheduled = self._schedule(*args, **kwargs)
-        if getattr(scheduled, "total_num_scheduled_tokens", None) and k < live_k.launched:
-            self._k_of[id(scheduled)] = k
+            self._schedule.leave()
+            self._enter_schedule_if_needed()  # an order may just have come
         return scheduled
 
     def add_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
@@ -71,7 +77,7 @@ class SchedulerHook(Hook):
             self._change_link()
         if reporter := self._reporter:
             reporter.link.later(reporter.send_added, request, 0)
-        return self._add_request(request, *args, **kwargs)
+        return self._add.own(request, *args, **kwargs)
 
     def free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         """Every request leaves through Scheduler._free_request, aborted ones too."""
@@ -84,43 +90,43 @@ class SchedulerHook(Hook):
                     self._ended_in_step |= ended
             except Exception:
                 self.fail()
-        return self._free_request(request, *args, **kwargs)
+        return self._free.own(request, *args, **kwargs)
 
     def update_from_output(self, scheduled: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
         """A round counts in /metrics exactly when this returns tokens for its request."""
         if self.link is not self._seen_link:
             self._change_link()
-        reporter, number, emitted = self._reporter, None, b""
+        if (reporter := self._reporter) is None:
+            return self._update.own(scheduled, output, *args, **kwargs)
+        emitted = b""
         try:
             if sampled := output.sampled_token_ids:
-                if output.req_ids[0][0] != WARM_UP:
-                    number = self._steps = self._steps + 1
-                if reporter:  # the quickest copy; vLLM cuts the last round's list in place
-                    emitted = _packed(sampled)
+                emitted = _packed(sampled)  # the quickest copy; vLLM cuts the last round's in place
         except Exception:
             self.fail()
-        k = self._k_of.pop(id(scheduled), None) if self._k_of else None
-        if reporter is None:
-            return self._update_from_output(scheduled, output, *args, **kwargs)
         now = time.monotonic()
         ended = self._ended_in_step = {}
         try:
-            results = self._update_from_output(scheduled, output, *args, **kwargs)
+            results = self._update.own(scheduled, output, *args, **kwargs)
         finally:
             self._ended_in_step = None
         try:
-            if emitted or ended:
-                clients = tuple(results.values())
-                step = (now, ended, number, self._k.launched if k is None else k)
-                reporter.link.later(reporter.report, step, scheduled, output, emitted, clients)
+            clients = tuple(results.values())
+            reporter.link.later(reporter.report, now, ended, scheduled, output, emitted, clients)
         except Exception:
             self.fail()
         return results
 
+    def _enter_schedule_if_needed(self) -> None:
+        if self._k.wanted < self._k.launched or self._mark not in (None, self._placed_mark):
+            self._schedule.enter()
+
     def _change_link(self) -> None:
         """A specview that comes in mid-answer is told of each request, and how far it is."""
         link = self._seen_link = self.link
-        reporter = self._reporter = Reporter(link) if link else None
+        reporter = self._reporter = (
+            Reporter(link, self._k.launched, lambda: self._mark) if link else None
+        )
         if reporter is None:
             return
         try:
@@ -134,8 +140,10 @@ class SchedulerHook(Hook):
 class Reporter:
     """Makes messages of what the hook has set aside, on one link's thread."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, launched_k: int, mark: Callable[[], str | None]) -> None:
         self.link = link
+        self._launched_k, self._mark = launched_k, mark
+        self._steps: int | None = None  # since the mark
         self._unsent: Step | None = None
         self._load, self._load_due = Load(), 0.0
 
@@ -146,15 +154,30 @@ class Reporter:
 
     def report(
         self,
-        step: tuple[float, dict[str, str], int | None, int],
+        now: float,
+        ended: dict[str, str],
         scheduled: Any,
         output: Any,
         emitted: bytes,
         clients: tuple[Any, ...],
     ) -> None:
+        if (
+            self._steps is None
+            and (mark := getattr(scheduled, MARK, None))
+            and mark == self._mark()
+        ):
+            self._steps = 0
+        if not (emitted or ended):
+            return
+        number = None
+        if emitted and self._steps is not None and output.req_ids[0][0] != WARM_UP:
+            number = self._steps = self._steps + 1
         slots = scheduled.scheduled_spec_decode_tokens
         whole = Step(
-            *step,
+            now,
+            ended,
+            number,
+            getattr(scheduled, LOWERED_K, self._launched_k),
             output.req_ids,
             msgpack.decode(emitted) if emitted else [],
             getattr(output, "num_drafted_tokens_per_req", None),

@@ -4,6 +4,7 @@ Nothing here waits for the device, except `Copies.wait`, on the link's thread.
 """
 
 import itertools
+import secrets
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,8 @@ import torch
 
 from . import facts
 from .link import Hook, Link
-from .messages import TOP, WARM_UP, Drafts, Orders, WorkerReady
+from .messages import MARK, TOP, WARM_UP, Drafts, Orders, WorkerReady
+from .seam import Seam
 
 _COPIES_KEPT = 64
 _CHUNK_BYTES = 64 << 20  # the float32 temporary is not in vLLM's memory profile
@@ -69,19 +71,23 @@ class WorkerHook(Hook):
 
     def __init__(self, runner: Any) -> None:
         self._runner = runner
-        self._steps = 0
+        self._mark = ""
+        self._marked_link: Link | None = None  # the link whose mark has come by
+        self._steps = 0  # since then
         self._idle: deque[Copies] = deque(maxlen=_COPIES_KEPT)
         self._samplers: dict[Any, Callable[..., Any]] = {}  # each class, and its own __call__
         self._probabilities = False
         self._scores: list[torch.Tensor] | None = []  # None while waiting for the logits
         self._facts = facts.versions(), facts.devices(runner), facts.details(runner)
         if hasattr(runner, "req_states"):
-            self._sample, runner.sample = runner.sample, self.sample
+            self._sample = Seam(runner, "sample", self.sample)
             for sampler in (runner.sampler, runner.rejection_sampler):
                 if sampler is not None:
                     self._samplers[type(sampler)] = type(sampler).__call__
         else:  # the runner that is gone since 0.34
-            self._sample, runner._sample = runner._sample, self.old_sample
+            self._sample = Seam(runner, "_sample", self.old_sample)
+        self._execute = Seam(runner, "execute_model", self.execute_model)
+        self.seams = self._sample, self._execute
 
     def obey(self, orders: Orders) -> None:
         # Where sampling is sharded over ranks, this one has only some requests' logits.
@@ -93,7 +99,16 @@ class WorkerHook(Hook):
             sampler_class.__call__ = self._scoring(own) if self._probabilities else own
 
     def greeting(self) -> WorkerReady:
-        return WorkerReady(self._steps, self._probabilities, *self._facts)
+        self._mark = secrets.token_hex(8)
+        return WorkerReady(self._mark, self._probabilities, *self._facts)
+
+    def execute_model(self, *args: Any, **kwargs: Any) -> Any:
+        """GPUModelRunner.execute_model, until the marked step comes."""
+        scheduled = args[0] if args else kwargs.get("scheduler_output")
+        if self._mark and getattr(scheduled, MARK, None) == self._mark:
+            self._marked_link, self._steps, self._mark = self.link, 0, ""
+            self._execute.leave()
+        return self._execute.own(*args, **kwargs)
 
     def sample(self, *args: Any, **kwargs: Any) -> Any:
         """GPUModelRunner.sample. `sample_tokens` overwrites the draft tokens only afterwards."""
@@ -103,12 +118,12 @@ class WorkerHook(Hook):
         except Exception:  # one that left the probe would kill the engine
             counts = False
             self.fail()
-        self._steps += counts
-        link = self.link
+        link = self._marked_link
         if not (link and counts and link.working):
-            return self._sample(*args, **kwargs)
+            return self._sample.own(*args, **kwargs)
+        self._steps += 1
         self._scores = None if self._probabilities else []
-        result = self._sample(*args, **kwargs)
+        result = self._sample.own(*args, **kwargs)
         scores, self._scores = self._scores or [], []
         try:
             copies = self._idle.pop() if self._idle else Copies(self._runner.device)
@@ -122,13 +137,13 @@ class WorkerHook(Hook):
     def old_sample(self, *args: Any, **kwargs: Any) -> Any:
         """GPUModelRunner._sample."""
         try:
-            if self._runner.input_batch.req_ids[0][0] != WARM_UP:
+            link = self._marked_link
+            if link and link.working and self._runner.input_batch.req_ids[0][0] != WARM_UP:
                 self._steps += 1
-                if (link := self.link) and link.working:
-                    self._before_old_sample(link, *args, *kwargs.values())
+                self._before_old_sample(link, *args, *kwargs.values())
         except Exception:
             self.fail()
-        return self._sample(*args, **kwargs)
+        return self._sample.own(*args, **kwargs)
 
     def _scoring(self, original: Callable[..., Any]) -> Callable[..., Any]:
         """Sampler.__call__ or RejectionSampler.__call__, which may edit the logits in place."""

@@ -119,7 +119,7 @@ class Channel:
             self.gone.set()
 
     def _greet(self, newcomer: asyncio.StreamWriter, hello: Hello) -> None:
-        """A worker waits for its scheduler, and is answered first, so that it misses no step."""
+        """A worker waits for its scheduler, which says whether this is the vLLM to watch."""
         self._callers[newcomer] = hello
         if hello.hook == "scheduler":
             if self._engine is not None or hello.release != release():
@@ -145,10 +145,6 @@ class Pairing:
         self.waiting: deque[Added | Step] = deque()
         self.expects_drafts = False
         self._drafts: deque[Drafts] = deque(maxlen=_UNPAIRED_KEPT)
-        self._untold = 0  # the worker's steps before it heard of us
-
-    def expect_drafts(self, after: int) -> None:
-        self.expects_drafts, self._untold = True, after
 
     def add(self, message: Added | Step | Drafts) -> None:
         if isinstance(message, Drafts):
@@ -165,7 +161,7 @@ class Pairing:
             if isinstance(message, Step) and (number := message.number) is not None:
                 while drafts and drafts[0].number < number:
                     drafts.popleft()
-                if not drafts and self.expects_drafts and number > self._untold:
+                if not drafts and self.expects_drafts:
                     return
                 if drafts and (drafts[0].number, drafts[0].batch) == (number, message.batch):
                     found = drafts.popleft()

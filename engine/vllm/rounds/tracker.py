@@ -75,7 +75,7 @@ class Tracker:
                 self.vocabulary = Vocabulary(message.pieces, message.added, message.special)
             elif isinstance(message, probe.WorkerReady):
                 self.worker = message
-                self.pairing.expect_drafts(message.steps)
+                self.pairing.expects_drafts = True
             elif isinstance(message, probe.Added | probe.Step | probe.Drafts):
                 self.pairing.add(message)
             elif isinstance(message, probe.Load):

@@ -214,6 +214,8 @@ class RunningVllm(ABC):
             self._sampler = said.sampler
             launched = Drafting(said.method, said.drafter, said.k)
             self._learn(model_id(said.model), as_named(said.model, launched))
+        if messages and isinstance(messages[0], probe.WorkerReady):
+            self._channel.order(replace(self._channel.orders, mark=messages[0].mark))
         self.tracker.take(messages)
         for fault in (message for message in messages if isinstance(message, probe.Fault)):
             if fault.hook == "scheduler":

@@ -1,6 +1,7 @@
 """The probe's hooks, on stand-ins for vLLM's objects."""
 
 import ast
+import copy
 import sys
 from pathlib import Path
 
@@ -63,6 +64,14 @@ class Waits:
         with self._modes[0], self._modes[1]:
             work()
         return self
+
+
+def numbers(kind, data, count):
+    def found():
+        return [m.number for m in parse_messages(bytes(data))[0] if isinstance(m, kind)]
+
+    wait_until(lambda: len(found()) >= count)
+    return found()
 
 
 def first(kind, data):
@@ -142,26 +151,63 @@ def test_an_exception_in_a_hook_is_reported_and_never_reaches_vllm():
         assert "sampled_token_ids" in first(Fault, scheduler).error
 
 
+def probe_calls(work):
+    """The names of the probe's functions that it runs."""
+    folder, names = str(Path(probe.__file__).parent), []
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_code.co_filename.startswith(folder):
+            names.append(frame.f_code.co_name)
+
+    sys.setprofile(note)
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return names
+
+
 @BOTH_RUNNERS
-def test_with_nobody_attached_the_probe_touches_no_tensor(old_runner):
+def test_with_nobody_attached_the_decode_loop_runs_none_of_the_probe(old_runner):
     step = DecodeStep(2, 3, old_runner=old_runner)
     hooks = step.hook()
-    assert Waits().during(step.run).calls == []
-    with step.probed(True, hooks):
-        step.run()
-    assert Waits().during(step.run).calls == []
+    assert probe_calls(step.run) == []
+    with step.probed(False, hooks):
+        assert {"schedule", "execute_model"} <= set(probe_calls(step.run))
+        later = set(probe_calls(step.run))
+        assert "update_from_output" in later and not later & {"schedule", "execute_model"}
+    assert probe_calls(step.run) == []
 
 
-def test_both_hooks_give_a_step_one_number_after_warm_up_and_steps_that_nobody_saw():
+def test_another_plugins_wrapper_outlives_a_visit_and_is_not_wrapped_twice():
+    step, calls = DecodeStep(2, 3), []
+    hooks = step.hook()
+    with step.probed(False, hooks):
+        inner = step.scheduler.update_from_output
+        step.scheduler.update_from_output = lambda *given: (calls.append(1), inner(*given))[1]
+    step.run()
+    with step.probed(False, hooks) as (scheduler, _):
+        assert probe_calls(step.run).count("update_from_output") == 1
+        assert first(Step, scheduler).number == 1
+    assert calls == [1, 1]
+
+
+def test_both_hooks_number_the_steps_from_the_mark_and_leave_out_warm_ups():
     step = DecodeStep(2, 3)
     hooks, names = step.hook(), step.batch.req_ids
-    step.run()
-    with step.probed(True, hooks) as (scheduler, worker):
-        step.batch.req_ids = ["_warmup_0_", "_warmup_1_"]
-        assert Waits().during(lambda: step.runner.sample(None, step.batch, None)).calls == []
-        step.batch.req_ids = names
-        step.run()
-        assert first(Step, scheduler).number == first(Drafts, worker).number == 2
+    for _ in range(2):  # a second specview starts anew
+        in_flight = copy.copy(step.scheduled)  # the second time, with the first one's mark
+        with step.probed(True, hooks) as (scheduler, worker):
+            step.runner.execute_model(in_flight)
+            step.runner.sample(None, step.batch, None)
+            step.scheduler.update_from_output(in_flight, step.output)
+            step.run()
+            step.batch.req_ids = ["_warmup_0_", "_warmup_1_"]
+            assert Waits().during(lambda: step.runner.sample(None, step.batch, None)).calls == []
+            step.batch.req_ids = names
+            step.run()
+            assert numbers(Step, scheduler, 3) == [None, 1, 2]
+            assert numbers(Drafts, worker, 2) == [1, 2]
 
 
 @pytest.mark.parametrize("own", [None, [4, 4, 1]], ids=["plain", "own schedule"])

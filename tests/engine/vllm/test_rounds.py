@@ -31,7 +31,7 @@ A, B, C, NI_1, NI_2, NI_3, END = range(7)
 OPENING = [
     SchedulerReady(Engine("model"), True, 0.0, PIECES, [], [END]),
     Added("r", 1, [A], {"stop": ["b c"]}),
-    WorkerReady(0, True, {}, [], {}),
+    WorkerReady("mark", True, {}, [], {}),
 ]
 
 

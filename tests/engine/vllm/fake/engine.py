@@ -103,13 +103,14 @@ def load_probe(scheduler):
     from specview_probe.scheduler import SchedulerHook
 
     class Worker(link.Hook):
-        name, steps = "worker", 0
+        name, mark, marked_link, steps = "worker", None, None, 0
 
         def obey(self, orders):
             pass
 
         def greeting(self):
-            return messages.WorkerReady(self.steps, False, {}, ["fake"], {})
+            self.mark = os.urandom(8).hex()
+            return messages.WorkerReady(self.mark, False, {}, ["fake"], {})
 
     link.BACKLOG_BYTES = int(os.environ.get("FAKE_BACKLOG_BYTES", link.BACKLOG_BYTES))
     facts.vocabulary = lambda _: (model.PIECES, [], [model.SPECIAL])
@@ -149,10 +150,12 @@ class Engine:
         for request in scheduler.requests.values():
             accepted = [*request.spec_token_ids, model.WRONG].index(model.WRONG)
             sampled.append(model.recited(request.length, accepted + 1))
-        if self.worker:
-            self.worker.steps = number
-            if link := self.worker.link:
-                link.later(_send_drafts, link, number, drafts)
+        if worker := self.worker:
+            if worker.mark and getattr(scheduled, "specview_mark", None) == worker.mark:
+                worker.marked_link, worker.steps = worker.link, 0
+            worker.steps += 1
+            if link := worker.marked_link:
+                link.later(_send_drafts, link, worker.steps, drafts)
         if "scheduler-fault" in FAULTS and number == FAULT_AT_STEP:
             del scheduled.scheduled_spec_decode_tokens
         output = Object(req_ids=list(drafts), sampled_token_ids=sampled)

@@ -10,6 +10,7 @@ import torch
 from specview.engine.vllm.probe.messages import Orders, framed
 from specview.engine.vllm.probe.scheduler import SchedulerHook
 from specview.engine.vllm.probe.worker import WorkerHook
+from specview.engine.vllm.rounds.channel import parse_messages
 from tests.engine.vllm.fake.engine import config_of
 from tests.engine.vllm.processes import wait_until
 
@@ -37,12 +38,13 @@ class DecodeStep:
         )
         self.old_runner = old_runner
         if old_runner:
-            self.runner = Object(input_batch=self.batch, _sample=_nothing)
+            self.runner = Object(input_batch=self.batch, _sample=_nothing, execute_model=_nothing)
         else:
             sampler = type("Sampler", (), {"__call__": _nothing})()
             self.runner = Object(
                 req_states=Object(draft_tokens=self.tokens[:, 1:].clone()),
                 device=self.logits.device,
+                execute_model=_nothing,
                 sampler=None,
                 rejection_sampler=sampler,
                 sample=lambda hidden, batch, grammar: sampler(self.logits, batch, None),
@@ -72,6 +74,7 @@ class DecodeStep:
 
     def run(self):
         scheduled = self.scheduler.schedule()
+        self.runner.execute_model(scheduled)
         if self.old_runner:
             self.runner._sample(self.logits, self.spec)
         else:
@@ -85,19 +88,23 @@ class DecodeStep:
     @contextlib.contextmanager
     def probed(self, probabilities, hooks=None):
         """Yields the bytes that the scheduler's hook has sent so far, and the worker's."""
-        received, ours = (bytearray(), bytearray()), []
+        received, ours, serving = (bytearray(), bytearray()), [], []
         hooks = hooks or self.hook()
         for hook, into in zip(hooks, received, strict=True):
             connection, theirs = socket.socketpair()
             connection.sendall(framed(Orders(probabilities=probabilities)))
             ours.append(connection)
-            threading.Thread(target=_serve, args=(hook, theirs), daemon=True).start()
+            serving.append(threading.Thread(target=_serve, args=(hook, theirs), daemon=True))
+            serving[-1].start()
             threading.Thread(target=_read, args=(connection, into), daemon=True).start()
-        wait_until(lambda: all(received))
+        ready = wait_until(lambda: all(received) and parse_messages(bytes(received[1]))[0])[0]
+        ours[0].sendall(framed(Orders(mark=ready.mark)))
+        wait_until(lambda: self.scheduler.schedule == hooks[0].schedule)
         yield received
         for connection in ours:
             connection.shutdown(socket.SHUT_RDWR)
-        wait_until(lambda: not any(hook.link for hook in hooks))
+        for thread in serving:
+            thread.join()
 
 
 def _serve(hook, connection):
