@@ -10,6 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import torch
+
 from specview.engine.feed import Feed
 from specview.engine.vllm.probe.messages import Added, Engine, SchedulerReady
 from specview.engine.vllm.rounds.channel import parse_messages
@@ -32,6 +34,7 @@ def microseconds(work):
     return (time.perf_counter() - started) * 1e6
 
 
+@torch.inference_mode()  # as vLLM's model runner is
 def step_cost(step):
     """Medians in µs: vLLM's own count of the drafts, and then the probe in each of CONDITIONS."""
     bare = DecodeStep(BATCH, K)  # the stand-in's own calls are not the probe's

@@ -98,15 +98,16 @@ class Link:
         self.working = True
         self.thread = threading.Thread(target=self._run, name="specview-send", daemon=True)
         self._hook, self._connection = hook, connection
-        self._jobs: queue.SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]]
-        self._jobs = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
+        # `later` for every step, where one more Python call shows. Only while it is `working`.
+        self.put = self._jobs.put
         self._backlog = bytearray()
         self._healthy = self._open = True
 
     def later(self, job: Callable[..., None], *arguments: Any) -> None:
-        """All that the decode loop pays for. Jobs run in order, on the link's thread."""
+        """Jobs run in order, on the link's thread."""
         if self.working:
-            self._jobs.put((job, arguments))
+            self.put((job, *arguments))
 
     @property
     def full(self) -> bool:
@@ -122,9 +123,10 @@ class Link:
 
     def close(self) -> None:
         self.working = self._open = False
-        self._jobs.put((lambda: None, ()))
+        self.put((lambda: None,))
         self.thread.join()
         self._jobs, self._backlog = queue.SimpleQueue(), bytearray()
+        self.put = self._jobs.put
 
     def _run(self) -> None:
         pauses = 0
@@ -135,7 +137,7 @@ class Link:
             try:
                 if pauses and self._healthy and not self.full:
                     self._hook.catch_up(self)
-                job, arguments = self._jobs.get(block=pauses > _IDLE_PAUSES and not self._backlog)
+                job, *arguments = self._jobs.get(block=pauses > _IDLE_PAUSES and not self._backlog)
                 if self._healthy:
                     job(*arguments)
             except queue.Empty:

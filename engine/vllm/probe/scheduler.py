@@ -96,7 +96,7 @@ class SchedulerHook(Hook):
         """A round counts in /metrics exactly when this returns tokens for its request."""
         if self.link is not self._seen_link:
             self._change_link()
-        if (reporter := self._reporter) is None:
+        if (reporter := self._reporter) is None or not reporter.link.working:
             return self._update.own(scheduled, output, *args, **kwargs)
         emitted = b""
         try:
@@ -111,8 +111,8 @@ class SchedulerHook(Hook):
         finally:
             self._ended_in_step = None
         try:
-            clients = tuple(results.values())
-            reporter.link.later(reporter.report, now, ended, scheduled, output, emitted, clients)
+            step = reporter.report, now, ended, scheduled, output, emitted, *results.values()
+            reporter.link.put(step)
         except Exception:
             self.fail()
         return results
@@ -159,7 +159,7 @@ class Reporter:
         scheduled: Any,
         output: Any,
         emitted: bytes,
-        clients: tuple[Any, ...],
+        *clients: Any,
     ) -> None:
         if (
             self._steps is None

@@ -23,33 +23,28 @@ _CHUNK_BYTES = 64 << 20  # the float32 temporary is not in vLLM's memory profile
 class Copies:
     """Tensors on their way to pinned host memory, in the order of the current stream."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device, self._arrived = device, None
-        self._kept: torch.Tensor | None = None
+    def __init__(self, device: torch.device, steady: torch.Tensor | None = None) -> None:
+        """`keep` copies a tensor like `steady`, into the same memory each time. It comes first."""
+        self._device, self.arrived = device, None
+        self._kept: list[torch.Tensor] = []
         self._hosts: list[torch.Tensor] = []
-        if device.type != "cpu":
+        if pinned := device.type != "cpu":
             # Not torch.Event, whose wait spins before torch 2.14, and then stalls other ranks.
-            self._arrived = torch.get_device_module(device).Event(blocking=True)
-
-    def start(self, tensors: list[torch.Tensor], steady: torch.Tensor | None = None) -> None:
-        """`steady` comes first. It has the same shape each time, so its memory is used again."""
-        self._hosts = tensors and [t.to("cpu", non_blocking=True, copy=True) for t in tensors]
+            self.arrived = torch.get_device_module(device).Event(blocking=True)
         if steady is not None:
-            if self._kept is None:
-                pinned = self._arrived is not None
-                self._kept = torch.empty(
-                    steady.shape, dtype=steady.dtype, device="cpu", pin_memory=pinned
-                )
-            self._kept.copy_(steady, True)  # non_blocking
-        if self._arrived is not None:
-            self._arrived.record()
+            kept = torch.empty(steady.shape, dtype=steady.dtype, device="cpu", pin_memory=pinned)
+            self._kept, self.keep = [kept], kept.copy_
+
+    def add(self, tensors: list[torch.Tensor]) -> None:
+        """Record `arrived` after the last copy."""
+        self._hosts = [tensor.to("cpu", non_blocking=True, copy=True) for tensor in tensors]
 
     def wait(self) -> list[Any]:
         """As arrays. Probabilities get no more digits than a recording should hold."""
-        if self._arrived is not None:
+        if self.arrived is not None:
             torch.get_device_module(self._device).set_device(self._device)
-            self._arrived.synchronize()
-        arrays = [host.numpy() for host in (self._kept, *self._hosts) if host is not None]
+            self.arrived.synchronize()
+        arrays, self._hosts = [host.numpy() for host in (*self._kept, *self._hosts)], []
         return [each.astype(float).round(5) if each.dtype.kind == "f" else each for each in arrays]
 
 
@@ -122,15 +117,22 @@ class WorkerHook(Hook):
         if not (link and counts and link.working):
             return self._sample.own(*args, **kwargs)
         self._steps += 1
-        self._scores = None if self._probabilities else []
+        if scoring := self._probabilities:
+            self._scores = None
         result = self._sample.own(*args, **kwargs)
-        scores, self._scores = self._scores or [], []
         try:
-            copies = self._idle.pop() if self._idle else Copies(self._runner.device)
             # Every request's draft, a few kilobytes: picking the batch's out would launch a kernel.
-            copies.start(scores, self._runner.req_states.draft_tokens)
-            link.later(self._send, link, self._steps, batch.req_ids, batch.idx_mapping_np, copies)
+            drafts = self._runner.req_states.draft_tokens
+            copies = self._idle.pop() if self._idle else Copies(self._runner.device, drafts)
+            copies.keep(drafts, True)  # non_blocking
+            if scoring:
+                scores, self._scores = self._scores or [], []
+                copies.add(scores)
+            if copies.arrived is not None:
+                copies.arrived.record()
+            link.put((self._send, link, self._steps, batch.req_ids, batch.idx_mapping_np, copies))
         except Exception:
+            self._scores = []
             self.fail()
         return result
 
@@ -173,7 +175,9 @@ class WorkerHook(Hook):
                 judged.scatter_(0, spec.target_logits_indices.long(), spec.draft_token_ids.long())
             tensors += probabilities(logits, judged)
         copies = Copies(logits.device)
-        copies.start(tensors)
+        copies.add(tensors)
+        if copies.arrived is not None:
+            copies.arrived.record()
         link.later(self._send_old, link, self._steps, batch, lengths, copies)
 
     # These two run on the link's thread. specview notices a skipped number.
