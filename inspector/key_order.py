@@ -6,8 +6,8 @@ has opened or closed its dialog. So a burst would go to the wrong screen, or clo
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from textual import events
@@ -23,6 +23,7 @@ class KeyOrder:
         self._app, self._deliver = app, deliver
         self._held: deque[events.Event] = deque()
         self._settling: asyncio.Task[None] | None = None
+        self.holds_repaints = False
 
     @property
     def idle(self) -> bool:
@@ -42,7 +43,7 @@ class KeyOrder:
         if self._held and self._app.screen_stack:
             with ExitStack() as unpainted:
                 if alone:  # it then waits for one repaint, its own. A held key must not stop them.
-                    unpainted.enter_context(self._app.batch_update())
+                    unpainted.enter_context(self._repaints_held())
                 await self._deliver(self._held.popleft())
                 self._settling = asyncio.create_task(self._settle(unpainted.pop_all()))
 
@@ -56,9 +57,18 @@ class KeyOrder:
                     await _emptied(node)
                 same = app.screen_stack and (screen, focused) == (app.screen, app.focused)
                 unchanged = unchanged + 1 if same else 0
-        if app.screen_stack:
-            app.screen.check_idle()  # the end of a batch does not tell it to repaint
         app.call_later(self._next)
+
+    @contextmanager
+    def _repaints_held(self) -> Iterator[None]:
+        self.holds_repaints = True
+        try:
+            with self._app.batch_update():
+                yield
+        finally:
+            self.holds_repaints = False
+            for screen in self._app.screen_stack:
+                screen.check_idle()  # the end of a batch does not tell them to repaint
 
 
 async def _emptied(node: MessagePump) -> None:

@@ -1,7 +1,7 @@
 """What every screen has: the header, the key bar, and a close that happens once."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from rich.style import Style
 from rich.text import Text
@@ -16,6 +16,9 @@ from specview.sessions.drawing.lines import apart
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.text import one_line
 
+if TYPE_CHECKING:
+    from specview.inspector.app import SpecviewApp
+
 Result = TypeVar("Result")
 Keys = Sequence[tuple[str, Binding]]
 _LEAVING = ("dismiss", "dismiss(None)", "leave", "app.quit")
@@ -27,6 +30,11 @@ class AppScreen(Screen[Result]):
         shown = [key for key in keys_of(self) if key[1].show]
         always = [key for key in shown if key[1].action in ("help", *_LEAVING)]
         return [key for key in shown if key not in always], always[::-1]
+
+    def on_idle(self, event: events.Idle) -> None:
+        """While repaints are held, Textual would call `call_after_refresh` before the layout."""
+        if cast("SpecviewApp", self.app).key_order.holds_repaints:
+            event.prevent_default()
 
     def dismiss(self, result: Result | None = None) -> AwaitComplete:
         """Textual closes whichever screen is on top, so a second call would close another."""

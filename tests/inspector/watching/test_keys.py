@@ -6,9 +6,11 @@ from contextlib import closing
 
 import pytest
 from textual import events
+from textual.widgets import Static
 
 from specview.inspector.app import SpecviewApp
 from specview.inspector.screens.watching.replay import ReplayScreen
+from specview.inspector.widgets.frame import AppScreen
 from specview.sessions.examples import example
 from specview.sessions.recording.player import Player
 from specview.sessions.settings import Drafting, Prompt
@@ -85,3 +87,25 @@ def test_ctrl_z_gives_the_shell_back_and_fg_the_app():
         terminal.wait_for("Open token")
         terminal.type("q")
         assert terminal.wait_for_exit() == 0
+
+
+async def test_what_a_key_puts_off_until_the_repaint_sees_the_new_layout():
+    heights = []
+
+    class Unfolding(AppScreen):
+        BINDINGS = [("u", "unfold")]
+
+        def compose(self):
+            yield Static("one line")
+
+        def action_unfold(self):
+            text = self.query_one(Static)
+            text.styles.height = 7
+            self.refresh(layout=True)
+            self.call_after_refresh(lambda: heights.append(text.size.height))
+
+    async with SpecviewApp(Unfolding()).run_test() as pilot:
+        await pilot.pause()
+        await burst(pilot, "u")
+        await until(pilot, lambda: heights)
+    assert heights == [7]
