@@ -9,13 +9,12 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from textual import events
-from textual.app import App, SystemCommand
+from textual.app import SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
 from textual.theme import Theme
 
-from specview.inspector.key_order import KeyOrder
+from specview.inspector.key_order import OrderedApp
 from specview.inspector.terminal import forgiving_output, is_interactive, preferred_palette
 from specview.inspector.widgets.frame import keys_of
 from specview.sessions.drawing.palette import DARK, LIGHT, Palette
@@ -48,7 +47,7 @@ def theme_of(palette: Palette) -> Theme:
     )
 
 
-class SpecviewApp(App[Any]):
+class SpecviewApp(OrderedApp):
     TITLE = "specview"
     CSS = "* { scrollbar-size-vertical: 1; }"
     BINDINGS = [
@@ -62,7 +61,6 @@ class SpecviewApp(App[Any]):
     def __init__(self, screen: Screen[Any]) -> None:
         super().__init__()
         self._first_screen = screen
-        self.key_order = KeyOrder(self, super().on_event)
         # A stuck screen must not keep the GPU's memory: engines end with this process.
         self.last_resort = threading.Timer(_SECONDS_TO_END, os._exit, [1])
         self.animation_level = "none"
@@ -75,9 +73,6 @@ class SpecviewApp(App[Any]):
         if not self.is_headless:
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, self._end_on_signal)
-
-    async def on_event(self, event: events.Event) -> None:
-        await self.key_order.take(event)
 
     def get_key_display(self, binding: Binding) -> str:
         return super().get_key_display(binding).replace("⏎", "enter")

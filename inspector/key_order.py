@@ -8,7 +8,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, cast
 
 from textual import events
 from textual.app import App
@@ -69,6 +69,19 @@ class KeyOrder:
             self.holds_repaints = False
             for screen in self._app.screen_stack:
                 screen.check_idle()  # the end of a batch does not tell them to repaint
+
+
+class OrderedApp(App[Any]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.key_order = KeyOrder(self, super().on_event)
+
+    async def on_event(self, event: events.Event) -> None:
+        await self.key_order.take(event)
+
+
+def key_order_of(node: MessagePump) -> KeyOrder:
+    return cast(OrderedApp, node.app).key_order
 
 
 async def _emptied(node: MessagePump) -> None:

@@ -1,7 +1,7 @@
 """What every screen has: the header, the key bar, and a close that happens once."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 from rich.style import Style
 from rich.text import Text
@@ -11,13 +11,11 @@ from textual.await_complete import AwaitComplete
 from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
 
+from specview.inspector.key_order import key_order_of
 from specview.inspector.widgets.drawn import Drawn, Shown
 from specview.sessions.drawing.lines import apart
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.text import one_line
-
-if TYPE_CHECKING:
-    from specview.inspector.app import SpecviewApp
 
 Result = TypeVar("Result")
 Keys = Sequence[tuple[str, Binding]]
@@ -33,7 +31,7 @@ class AppScreen(Screen[Result]):
 
     def on_idle(self, event: events.Idle) -> None:
         """While repaints are held, Textual would call `call_after_refresh` before the layout."""
-        if cast("SpecviewApp", self.app).key_order.holds_repaints:
+        if key_order_of(self).holds_repaints:
             event.prevent_default()
 
     def dismiss(self, result: Result | None = None) -> AwaitComplete:

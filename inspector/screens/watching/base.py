@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import cast
 
 from textual import events
 from textual.binding import Binding
 from textual.timer import Timer
 
-from specview.inspector.app import SpecviewApp
+from specview.inspector.key_order import key_order_of
 from specview.inspector.screens.watching.dialogs import LogScreen
 from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.screens.watching.pacer import Pacer
@@ -110,11 +109,11 @@ class SessionScreen(Panels):
 
     def start_frames(self, frame: Callable[[], None]) -> None:
         """A key on its way to the screen goes first, but never before two frames in a row."""
-        skipped, app = False, cast(SpecviewApp, self.app)
+        skipped, keys = False, key_order_of(self)
 
         def unless_a_key_waits() -> None:
             nonlocal skipped
-            skipped = not skipped and (self.pacer.giving_way or not app.key_order.idle)
+            skipped = not skipped and (self.pacer.giving_way or not keys.idle)
             if not skipped:
                 frame()
 
