@@ -129,15 +129,16 @@ class Link:
         self.put = self._jobs.put
 
     def _run(self) -> None:
-        pauses = 0
+        pauses = 0  # since the last job
         while self._open and self._flush():
-            pauses = pauses + 1 if self._jobs.empty() else 0
-            if pauses:
+            if pausing := self._jobs.empty():
+                pauses += 1
                 time.sleep(_PAUSE_SECONDS)
             try:
-                if pauses and self._healthy and not self.full:
+                if pausing and self._healthy and not self.full:
                     self._hook.catch_up(self)
                 job, *arguments = self._jobs.get(block=pauses > _IDLE_PAUSES and not self._backlog)
+                pauses = 0
                 if self._healthy:
                     job(*arguments)
             except queue.Empty:

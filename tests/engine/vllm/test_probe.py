@@ -2,13 +2,15 @@
 
 import ast
 import copy
+import queue
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from specview.engine.vllm import probe
-from specview.engine.vllm.probe import facts, live_k
+from specview.engine.vllm.probe import facts, link, live_k
 from specview.engine.vllm.probe.messages import TOP, Drafts, Fault, Orders, Step
 from specview.engine.vllm.probe.scheduler import SchedulerHook
 from specview.engine.vllm.rounds.channel import parse_messages
@@ -258,3 +260,24 @@ def test_a_request_tells_what_its_token_ids_cannot_repeat(fields, lacks):
     request = Request("r", {"prompt": [1, 2], "max_tokens": 9})
     vars(request).update(fields)
     assert facts.added(request, [], True).lacks == lacks
+
+
+def test_steps_slower_than_its_pause_never_have_to_wake_the_sending_thread(monkeypatch):
+    """It would sleep on its queue, and waking it costs the decode loop as much as all the rest."""
+    asleep = []
+
+    class Jobs(queue.SimpleQueue):
+        def get(self, block):
+            asleep.append(block)
+            return super().get(block=False)
+
+    def pause(_):
+        if len(asleep) % 3 == 0:
+            sending.later(lambda: None)
+        sending._open = len(asleep) < 10 * link._IDLE_PAUSES
+
+    monkeypatch.setattr(link, "time", SimpleNamespace(sleep=pause))
+    monkeypatch.setattr(link, "queue", SimpleNamespace(SimpleQueue=Jobs, Empty=queue.Empty))
+    sending = link.Link(DecodeStep(1, 1).hook()[0], connection=None)
+    sending._run()
+    assert len(asleep) > link._IDLE_PAUSES and not any(asleep)
