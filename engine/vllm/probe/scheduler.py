@@ -107,14 +107,15 @@ class SchedulerHook(Hook):
         now = time.monotonic()
         ended = self._ended_in_step = {}
         try:
-            results = self._update.own(scheduled, output, *args, **kwargs)
+            if args or kwargs:
+                results = self._update.own(scheduled, output, *args, **kwargs)
+            else:  # a call with no stars is quicker on cold caches
+                results = self._update.own(scheduled, output)
         finally:
             self._ended_in_step = None
-        try:
-            step = reporter.report, now, ended, scheduled, output, emitted, *results.values()
-            reporter.link.put(step)
-        except Exception:
-            self.fail()
+        reporter.link.put(
+            (Reporter.report, reporter, now, ended, scheduled, output, emitted, results)
+        )
         return results
 
     def _enter_schedule_if_needed(self) -> None:
@@ -159,7 +160,7 @@ class Reporter:
         scheduled: Any,
         output: Any,
         emitted: bytes,
-        *clients: Any,
+        results: dict[int, Any],
     ) -> None:
         if (
             self._steps is None
@@ -172,6 +173,7 @@ class Reporter:
         number = None
         if emitted and self._steps is not None and output.req_ids[0][0] != WARM_UP:
             number = self._steps = self._steps + 1
+        clients = list(results.values())
         slots = scheduled.scheduled_spec_decode_tokens
         whole = Step(
             now,

@@ -119,7 +119,10 @@ class WorkerHook(Hook):
         self._steps += 1
         if scoring := self._probabilities:
             self._scores = None
-        result = self._sample.own(*args, **kwargs)
+        if len(args) == 3 and not kwargs:  # a call with no stars is quicker on cold caches
+            result = self._sample.own(args[0], batch, args[2])
+        else:
+            result = self._sample.own(*args, **kwargs)
         try:
             # Every request's draft, a few kilobytes: picking the batch's out would launch a kernel.
             drafts = self._runner.req_states.draft_tokens
