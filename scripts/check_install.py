@@ -83,10 +83,13 @@ def check_wheel(folder, everything):
 
 def check_lowest(folder):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    lowest = [line.split(",")[0].replace(">=", "==") for line in project["dependencies"]]
-    development = project["optional-dependencies"]["dev"]
-    engine = [TORCH, project["optional-dependencies"]["torch"][1].replace(">=", "==")]
-    tools = environment(folder / "lowest", build_wheel(folder), *lowest, *engine, *development)
+    extras = project["optional-dependencies"]
+    declared = [*project["dependencies"], *extras["torch"], *extras["parquet"]]
+    lowest = [
+        TORCH if line.startswith("torch>") else line.split(",")[0].replace(">=", "==")
+        for line in declared
+    ]
+    tools = environment(folder / "lowest", build_wheel(folder), *lowest, *extras["dev"])
     print(run(tools / "pytest", "-q", "-m", "not engine", cwd=ROOT).splitlines()[-1])
 
 
