@@ -78,6 +78,8 @@ class Request:
         for one in map(_unpack_ids, islice(self.rounds.storage.all_packed(), len(self.rounds))):
             if one.token_id is not None:
                 ids += (*one.draft_ids[: one.accepted], one.token_id)[: one.accepted + 1 - one.cut]
+            elif one.cut:
+                ids += one.draft_ids[: one.accepted + 1 - one.cut]
         return ids
 
     def add_round(self, round_: Round) -> None:
