@@ -91,6 +91,8 @@ class Drawn(ScrollView, can_focus=False):
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         if self._owed and width:  # so that it appears whole, in one layout
             self._rows = self.draw(width, palette_of(self))
+        elif width and width != self.size.width:  # Textual can lose a layout asked for on resize
+            return max(len(self.draw(width, palette_of(self))), 1)
         return max(len(self._rows), 1)
 
     def render_line(self, y: int) -> Strip:

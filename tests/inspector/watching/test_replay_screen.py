@@ -176,6 +176,16 @@ async def test_every_size_down_to_20x5_draws_and_recovers():
         await until(pilot, "Acceptance by position")
 
 
+async def test_a_verdict_that_wraps_in_a_window_made_smaller_is_still_whole():
+    async with replay(TOUR) as (pilot, screen):
+        screen.unmeasured = lambda: ("Not measured.", "word " * 18 + "last.")
+        await pilot.press("g")
+        await until(pilot, "last.")
+        await pilot.resize_terminal(80, 24)
+        await until(pilot, lambda: screen.verdict.size == (78, 2))
+        await until(pilot, "last.")
+
+
 async def test_help_palette_and_theme():
     async with replay(TOUR) as (pilot, screen):
         await pilot.press("?")
