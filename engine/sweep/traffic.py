@@ -16,6 +16,7 @@ _TOLERANCE = 0.01
 _NEAR_ENOUGH = 0.9
 _ATTEMPTS = 8
 _FRAME = "Background, which you may not need:\n\n{}\n\nThat was the background.\n\n"
+_NO_FRAME = "{}\n\n"
 
 CountTokens = Callable[[Prompt], int | None]
 
@@ -54,18 +55,22 @@ def _fit(prompt: Prompt, text: str, context: int, count: CountTokens) -> Prompt 
     if bare is None or bare > context or not prompt.messages:
         return None
     best, best_tokens = prompt, bare
-    characters = (context - bare) * _CHARACTERS_A_TOKEN
+    for frame in (_FRAME, _NO_FRAME):  # a short context may have no room for the frame
+        fixed = count(_behind(frame.format(""), prompt)) or context
+        if fixed < context:
+            break
+    characters = (context - fixed) * _CHARACTERS_A_TOKEN
     for _ in range(_ATTEMPTS):
         if best_tokens >= context * (1 - _TOLERANCE):
             break
-        candidate = _behind(text[: max(round(characters), 0)], prompt)
+        candidate = _behind(frame.format(text[: max(round(characters), 0)]), prompt)
         tokens = count(candidate)
         if tokens is None:  # a server may refuse what is past its context
             characters *= _NEAR_ENOUGH
             continue
         if best_tokens < tokens <= context:
             best, best_tokens = candidate, tokens
-        characters *= (context * (1 - _TOLERANCE / 2) - bare) / max(tokens - bare, 1)
+        characters *= (context * (1 - _TOLERANCE / 2) - fixed) / max(tokens - fixed, 1)
     return best if best_tokens >= context * _NEAR_ENOUGH else None
 
 
@@ -73,7 +78,7 @@ def _behind(background: str, prompt: Prompt) -> Prompt:
     """It goes before the user's first words."""
     messages: list[Message] = list(prompt.messages)
     at = next((at for at, one in enumerate(messages) if one.role == "user"), 0)
-    messages[at] = replace(messages[at], content=_FRAME.format(background) + messages[at].content)
+    messages[at] = replace(messages[at], content=background + messages[at].content)
     return replace(prompt, messages=tuple(messages), ids=())
 
 

@@ -189,3 +189,14 @@ def test_a_context_is_real_text_that_never_repeats_and_leaves_the_question_last(
         assert len(set(paragraphs)) == len(paragraphs) > 100
         assert 7920 <= len(prompt.untemplated.split()) <= 8000
     assert short[0].text[:200] != short[1].text[:200] and second.text.endswith("own words.")
+
+
+def test_a_context_just_above_the_prompt_is_filled_too():
+    def count(prompt):
+        return len(prompt.untemplated) // 3
+
+    prompt = Prompt.of("Explain what a hash table is, and give an example of one in Python.")
+    for context in range(count(prompt), 100):
+        [grown] = filled([prompt], context, count)
+        assert grown and 0.9 * context <= count(grown) <= context, context
+        assert grown.text.endswith(prompt.text)
