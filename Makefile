@@ -2,7 +2,7 @@
 # never touched.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
-SPECVIEW_RIG ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/specview-rig/0.35.0
+SPECVIEW_RIG ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/specview-rig/0.36.0
 export SPECVIEW_RIG
 BIN := .venv/bin
 
@@ -31,7 +31,7 @@ test-fast: .venv/dev
 	$(BIN)/pytest -m "not engine" $(ARGS)
 
 test-older: .venv/dev
-	$(BIN)/python -m tests.rig.check_release 0.23.0 0.27.1
+	$(BIN)/python -m tests.rig.check_release 0.23.0 0.27.1 0.35.0
 
 test-whatif: .venv/dev rig
 	$(BIN)/pytest tests/engine/vllm/rig/whatif_proof.py $(ARGS)

@@ -21,7 +21,7 @@ Version = tuple[int, int]
 
 SECONDS = 120  # a first import of a ROCm torch from a network disk is this slow
 OLDEST: Version = (0, 23)
-NEWEST: Version = (0, 35)
+NEWEST: Version = (0, 36)
 
 
 def find_vllm(path: str | None) -> str:

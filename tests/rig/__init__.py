@@ -14,7 +14,7 @@ from specview.engine.source import EngineOptions
 from specview.sessions.settings import NO_DRAFTER, Drafting
 from tests.rig.tiny_checkpoints import tiny_checkpoint
 
-RIG = Path(os.environ.get("SPECVIEW_RIG") or Path.home() / ".cache/specview-rig/0.35.0")
+RIG = Path(os.environ.get("SPECVIEW_RIG") or Path.home() / ".cache/specview-rig/0.36.0")
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
 

@@ -81,7 +81,7 @@ def as_we_read(line):
 
 
 def launched(*words):
-    plan = plan_launch(options_for(*words), Installation("vllm", "0.35.0"))
+    plan = plan_launch(options_for(*words), Installation("vllm", "0.36.0"))
     return plan.command(Address("api.sock"))[2:]
 
 
