@@ -12,10 +12,12 @@ from specview.sessions.settings import (
     Count,
     Drafting,
     DraftLength,
+    LoadLevel,
     Point,
     Prompt,
     RequestRate,
     Sampling,
+    Setting,
 )
 
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
@@ -97,10 +99,14 @@ class SegmentStarted(Event, frozen=True, tag="segment"):
     concurrency: Count | None = None
     replica: str | None = None  # which server of several
     model: str | None = None  # where the launch covers several
-    request_rate: RequestRate | None = None  # these four are a sweep's: see Point
+    request_rate: RequestRate | None = None  # these four are a sweep's: see Setting
     context: Count | None = None
     variant: str | None = None
     against: str | None = None
+
+    @property
+    def load(self) -> LoadLevel:
+        return LoadLevel(self.concurrency, self.request_rate, self.context)
 
     @property
     def point(self) -> Point:
@@ -286,6 +292,7 @@ class Trial(Event, frozen=True, tag="trial"):
     unverified: Count = 0
     waits: Waits | None = None  # at a request rate, `seconds` adds up those of every answer
     served: Served | None = None
+    disturbed: str = ""  # "suspended" or "compiled": the pass is in no figure of speed
 
 
 class OutputCheck(Event, frozen=True, tag="output_check"):
@@ -299,6 +306,36 @@ class OutputCheck(Event, frozen=True, tag="output_check"):
     margin: float | None = None  # the target's log-probability of the one less that of the other
 
 
+ServiceLevel = tuple[tuple[str, float, float], ...]  # each limit's metric, percentile and seconds
+
+
+class PlannedSetting(Struct, frozen=True, omit_defaults=True):
+    setting: Setting
+    workload: str = ""  # that of its trials; any others are left over from an earlier plan
+    command: str = ""  # deploys it, with no secrets; empty for a server that already runs
+    predicted: float | None = None  # the speed-up that the advisor expected, if it picked it
+
+
+class SweepPlanned(Event, frozen=True, tag="plan"):
+    """What a sweep means to measure. It is told again when that changes, and the last counts."""
+
+    settings: tuple[PlannedSetting, ...] = ()
+    repeats: Count = 1  # timed passes in each launch
+    launches: Count = 1  # of each setting, at least
+    slo: ServiceLevel = ()
+    pending: Count = 0  # settings that the advisor has yet to pick
+    limits: tuple[str, ...] = ()  # sentences on how far the plan reaches; only ever shown
+
+
+class SettingFailed(Event, frozen=True, tag="setting_failed"):
+    """A sweep gave up on a setting. A later trial of it, after a resume, overrules this."""
+
+    setting: Setting
+    message: str
+    next_step: str = ""
+    detail: str = ""  # another program's own words
+
+
 class Recommendation(Struct, frozen=True, omit_defaults=True):
     headline: str
     reason: str = ""
@@ -310,7 +347,7 @@ class Conclusion(Event, frozen=True, tag="conclusion"):
 
     recommendations: tuple[Recommendation, ...] = ()
     notes: tuple[str, ...] = ()
-    slo: tuple[tuple[str, float, float], ...] = ()  # each limit's metric, percentile and seconds
+    slo: ServiceLevel = ()
 
 
 class Notice(Event, frozen=True, tag="notice"):
@@ -368,6 +405,8 @@ AnyEvent = (
     | Counts
     | Trial
     | OutputCheck
+    | SweepPlanned
+    | SettingFailed
     | Conclusion
     | Notice
     | Dropped

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from specview.sessions import events as ev
-from specview.sessions.settings import Drafting, Prompt
+from specview.sessions.settings import Drafting, Prompt, Setting
 
 HIDDEN = "<hidden>"
 _SECRET_WORD = (
@@ -61,7 +61,7 @@ def without_text(event: ev.Event) -> ev.Event:
             return replace(event, prompt=Prompt((), event.prompt.category), prompt_ids=())
         case ev.OutputCheck():
             return replace(event, baseline_text="", text="")
-        case ev.Notice():  # an engine's own words can quote a prompt
+        case ev.Notice() | ev.SettingFailed():  # an engine's own words can quote a prompt
             return replace(event, detail="")
         case ev.Trial() if event.waits:
             return replace(event, waits=replace(event.waits, refusal=""))
@@ -75,7 +75,7 @@ def without_secrets(event: ev.Event) -> ev.Event:
     match event := with_secrets_hidden_anew(event):
         case ev.Stage():
             return replace(event, detail=hide_secrets(event.detail))
-        case ev.Notice():
+        case ev.Notice() | ev.SettingFailed():
             message, next_step = hide_secrets(event.message), hide_secrets(event.next_step)
             return replace(event, message=message, next_step=next_step)
     return event
@@ -101,6 +101,15 @@ def with_secrets_hidden_anew(event: ev.Event) -> ev.Event:
             return replace(event, drafting=drafting_without_secrets(event.drafting))
         case ev.Notice():
             return replace(event, detail=hide_secrets(event.detail))
+        case ev.SettingFailed():
+            setting = setting_without_secrets(event.setting)
+            return replace(event, setting=setting, detail=hide_secrets(event.detail))
+        case ev.SweepPlanned():
+            settings = tuple(
+                replace(planned, setting=setting_without_secrets(planned.setting))
+                for planned in event.settings
+            )
+            return replace(event, settings=settings)
     return event
 
 
@@ -135,6 +144,12 @@ def env_without_secrets(env: Mapping[str, str]) -> dict[str, str]:
 def drafting_without_secrets(drafting: Drafting) -> Drafting:
     drafter = drafting.drafter and hide_secrets(drafting.drafter)
     return replace(drafting, drafter=drafter, options=_hidden(drafting.options))
+
+
+def setting_without_secrets(setting: Setting) -> Setting:
+    """The setting as a recording holds it."""
+    drafting = drafting_without_secrets(setting.drafting)
+    return replace(setting, model=hide_secrets(setting.model), drafting=drafting)
 
 
 def with_secrets_of(known: Drafting, drafting: Drafting) -> Drafting:

@@ -9,7 +9,7 @@ from specview.sessions import events as ev
 from specview.sessions.history import History
 from specview.sessions.request import Requests
 from specview.sessions.segment import Segment
-from specview.sessions.settings import Drafting
+from specview.sessions.settings import Drafting, Setting
 
 LOG_LINES_KEPT = 2000
 
@@ -37,6 +37,8 @@ class Session:
         self.requests = Requests()
         self.notices: History[ev.Notice] = History()
         self.output_checks: History[ev.OutputCheck] = History()
+        self.plan: ev.SweepPlanned | None = None
+        self.failures: dict[Setting, ev.SettingFailed] = {}
         self.conclusion: ev.Conclusion | None = None
         self.gpus: dict[int, ev.GpuSample] = {}
         self.loads: dict[str | None, ev.Load] = {}  # by replica
@@ -60,6 +62,11 @@ class Session:
 
     def launch_of(self, segment: Segment) -> Launch | None:
         return self.launches.get(segment.started.launch)
+
+    def setting_of(self, segment: Segment) -> Setting:
+        started, launch = segment.started, self.launch_of(segment)
+        model = started.model or (launch.started.model if launch else "")
+        return Setting(model, started.drafting, started.load, started.variant, started.against)
 
     def apply(self, event: ev.Event) -> None:
         if event.t > self.t:
@@ -105,6 +112,10 @@ class Session:
                 self.notices.append(event)
             case ev.OutputCheck():
                 self.output_checks.append(event)
+            case ev.SweepPlanned():
+                self.plan = event
+            case ev.SettingFailed():
+                self.failures[event.setting] = event
             case ev.Conclusion():
                 self.conclusion = event
             case ev.Dropped():
@@ -124,6 +135,7 @@ class Session:
         fork.requests = self.requests.fork()
         fork.notices = self.notices.fork()
         fork.output_checks = self.output_checks.fork()
+        fork.failures = dict(self.failures)
         fork.gpus = dict(self.gpus)
         fork.loads = dict(self.loads)
         fork.log = self.log.copy()

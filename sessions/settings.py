@@ -17,6 +17,9 @@ class Drafting(Struct, frozen=True, omit_defaults=True):
     k: DraftLength | None = None
     options: dict[str, Any] = {}  # further keys of vLLM's speculative config
 
+    def __hash__(self) -> int:
+        return hash((self.method, self.drafter, self.k))  # the options are a dict
+
     @property
     def label(self) -> str:
         if self.method == "none":
@@ -31,6 +34,7 @@ class Drafting(Struct, frozen=True, omit_defaults=True):
 
 
 NO_DRAFTER = Drafting("none", None, 0)
+AS_IT_RUNS = Drafting()  # stands for whatever a server that somebody else started drafts with
 
 
 class Sampling(Struct, frozen=True):
@@ -48,6 +52,105 @@ class Sampling(Struct, frozen=True):
 
 
 RequestRate = Annotated[float, Meta(gt=0, le=1e9)] | Literal["recorded"]
+
+
+class LoadLevel(Struct, frozen=True, omit_defaults=True):
+    """How hard a server is driven. Settings are rivals only at the same load."""
+
+    concurrency: Count | None = None  # None at a request rate, where nothing limits it
+    request_rate: RequestRate | None = None  # arrivals a second
+    context: Count | None = None  # tokens that each prompt is filled to
+
+    @property
+    def traffic_label(self) -> str:
+        if self.request_rate is None:
+            return f"concurrency {self.concurrency}" if self.concurrency else ""
+        if isinstance(self.request_rate, str):
+            return "recorded arrivals"
+        unit = "request/s" if self.request_rate == 1 else "requests/s"
+        return f"{self.request_rate:g} {unit}"
+
+    @property
+    def context_label(self) -> str:
+        return f"context {self.context:,}" if self.context else ""
+
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, (self.traffic_label, self.context_label)))
+
+
+class Setting(Struct, frozen=True, omit_defaults=True):
+    """One way to serve a model at one load: what figures are pooled by, and a sweep chooses among.
+
+    Sampling is no part of it, since that belongs to the requests.
+    """
+
+    model: str = ""
+    drafting: Drafting = Drafting()
+    load: LoadLevel = LoadLevel()
+    variant: str | None = None  # a named change of flags and variables, or a running server
+    against: str | None = None  # for a running server: the one that is its baseline
+
+    @property
+    def k(self) -> int | None:
+        return self.drafting.k
+
+    @property
+    def is_baseline(self) -> bool:
+        if self.against:
+            return self.variant == self.against
+        return self.drafting.method == "none"
+
+    @property
+    def baseline(self) -> "Setting":
+        """The setting that this one's speed-up is measured against, as a plan names it."""
+        if self.against:
+            return replace(self.as_planned, variant=self.against)
+        return replace(self, drafting=NO_DRAFTER)
+
+    @property
+    def as_planned(self) -> "Setting":
+        """A plan knows a running server by its name alone. Any other setting is unchanged."""
+        if self.against:
+            return replace(self, model="", drafting=AS_IT_RUNS)
+        return self
+
+    @property
+    def rival(self) -> "Setting":
+        """A value that is equal for this setting at every load."""
+        return self.at(LoadLevel())
+
+    @property
+    def family(self) -> "Setting":
+        """A value that is equal for settings that differ only in k and in their load."""
+        return self.rival.with_k(None)
+
+    def at(self, load: LoadLevel) -> "Setting":
+        return replace(self, load=load)
+
+    def with_k(self, k: int | None) -> "Setting":
+        return replace(self, drafting=replace(self.drafting, k=k))
+
+    @property
+    def label(self) -> str:
+        """The setting's name for people. The usual load, one request at a time, is left out."""
+        name = " ".join(filter(None, (self.variant, self.drafting.label)))
+        load = self.load
+        if load.concurrency == 1:
+            load = replace(load, concurrency=None)
+        return ", ".join(filter(None, (name, load.label)))
+
+    def as_json(self) -> dict[str, Any]:
+        """The keys that name a setting wherever JSON is printed."""
+        return {
+            "method": self.drafting.method,
+            "drafter": self.drafting.drafter,
+            "k": self.drafting.k,
+            "concurrency": self.load.concurrency,
+            "request_rate": self.load.request_rate,
+            "context": self.load.context,
+            "variant": self.variant,
+        }
 
 
 class Point(Struct, frozen=True):
