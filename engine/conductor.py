@@ -17,6 +17,7 @@ from specview.sessions.prompts.recorded import traffic_of
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Message, Prompt, Sampling
+from specview.sessions.spool import spool_folder
 
 _REQUESTS_MEASURED = 64  # `sweep --prompts RECORDING` takes them all
 _REQUESTS_READ_BACK = 256  # to find those in; all of a long run's would not fit in memory
@@ -58,6 +59,7 @@ class Conductor:
         self.max_tokens = plan.max_tokens
         self.asked: dict[int, Prompt] = {}  # our own requests
         self.steering = Steering(source, plan.changes, plan.choices)
+        self._warned_of_spool = False
 
     @property
     def source(self) -> Source:
@@ -82,6 +84,14 @@ class Conductor:
         events = self.feed.drain(wait)
         for event in events:
             self.session.apply(event)
+        if self.session.spool.full and not self._warned_of_spool:
+            self._warned_of_spool = True
+            self.feed.notice(
+                "warning",
+                f"{spool_folder()} is nearly full or cannot be written, so old requests now stay "
+                "in memory, which will grow.",
+                "For a long run, start again with TMPDIR set to a folder that has room.",
+            )
         return events
 
     def submit(self, prompt: Prompt) -> int:

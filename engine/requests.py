@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import functools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Coroutine, Sequence
@@ -23,7 +22,6 @@ Ending = Literal["stop", "length", "cancelled", "error"]
 NOT_RUNNING = "The engine is not running."
 _CANCEL_AGAIN_SECONDS = 0.25
 _ASKING_SECONDS = 300
-_POOL: dict[int, int] = {}
 
 Result = TypeVar("Result")
 
@@ -37,12 +35,6 @@ class Job:
     due: float | None = None  # by `time.monotonic()`
     announced: bool = False
     cancelled: bool = False
-
-
-@functools.lru_cache(4096)
-def pooled(ids: tuple[int, ...]) -> tuple[int, ...]:
-    """A session keeps every prompt: equal ones, and equal ids, share their memory."""
-    return tuple(map(_POOL.setdefault, ids, ids))
 
 
 class RequestQueue:
@@ -100,7 +92,7 @@ class RequestQueue:
     def announce(self, job: Job, ids: Sequence[int] = (), thinking: bool = False) -> None:
         """`ids` are the prompt's, where the source knows them."""
         if not job.announced:
-            job.announced, run_as = True, pooled(tuple(ids) or job.prompt.ids)
+            job.announced, run_as = True, tuple(ids) or job.prompt.ids
             started = RequestStarted(
                 self._feed.now(),
                 job.request,

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import chain, repeat, zip_longest
 from operator import itemgetter, mul
 from statistics import NormalDist
 from typing import NamedTuple
 
+from specview.sessions.caching import weak_lru_cache
 from specview.sessions.segment import Segment
 from specview.sessions.tally import Tally
 
@@ -126,7 +126,7 @@ def _groups(segment: Segment) -> list[Tally]:
     return _groups_at(segment, segment.revision)
 
 
-@lru_cache(maxsize=1)  # each of a segment's figures asks in turn
+@weak_lru_cache(maxsize=1)  # each of a segment's figures asks in turn
 def _groups_at(segment: Segment, _revision: int) -> list[Tally]:
     answers = segment.answers(_ANSWERS_SAMPLED)
     return answers or [window.tally for window in segment.windows(_ANSWERS_SAMPLED)]

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from specview.sessions.events import RequestEnded, RequestStarted, Round
 from specview.sessions.history import History
 from specview.sessions.settings import Prompt
-from specview.sessions.spool import PickledList, SpooledList, pack_tuple, tuple_unpacker
+from specview.sessions.spool import PickledList, Spool, SpooledList, pack_tuple, tuple_unpacker
 from specview.sessions.starts import Starts
 from specview.sessions.tally import Speed, Tally
 
@@ -48,7 +48,7 @@ class Request:
         self.outline = replace(started, prompt=Prompt((), started.prompt.category), prompt_ids=())
         self.id = started.request
         self.ended: RequestEnded | None = None
-        self.rounds: History[Round] = History(_Rounds)
+        self.rounds: History[Round] = History(partial(_Rounds, starts.spool))
         self.superseded: tuple[History[Round], ...] = ()  # by recounts; a seek back needs them
         self.segments: tuple[int, ...] = ()  # those that it ran under, in order
         self.tokens = 0
@@ -106,8 +106,8 @@ class _Ended(PickledList[Request]):
     __slots__ = ("_held", "_starts")
     OBJECTS_KEPT = 512  # more than the screen and the findings read together
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, spool: Spool) -> None:
+        super().__init__(spool)
         self._held: WeakValueDictionary[int, Request] = WeakValueDictionary()
 
     def append(self, item: Request) -> None:
@@ -122,6 +122,8 @@ class _Ended(PickledList[Request]):
     def unpack(self, packed: bytes) -> Request:
         request = super().unpack(packed)
         request.starts = self._starts
+        for rounds in (*request.superseded, request.rounds):
+            rounds.storage.spool = self.spool
         return request
 
     def __getitem__(self, index: int) -> Request:
@@ -133,9 +135,9 @@ class _Ended(PickledList[Request]):
 class Ledger:
     """What all forks of a session share: an ended request never changes."""
 
-    def __init__(self) -> None:
-        self.starts = Starts()
-        self._ended = _Ended()
+    def __init__(self, spool: Spool) -> None:
+        self.starts = Starts(spool)
+        self._ended = _Ended(spool)
         self._ended_at = array("q")  # by the place of its start; -1 while it runs
 
     def start(self, started: RequestStarted) -> None:
@@ -154,8 +156,8 @@ class Ledger:
 class Requests(Mapping[int, Request]):
     """By id, in the order of their start."""
 
-    def __init__(self) -> None:
-        self.ledger = Ledger()
+    def __init__(self, spool: Spool) -> None:
+        self.ledger = Ledger(spool)
         self.ids: History[int] = History(partial(array, "Q"))
         self.running: dict[int, Request] = {}
 

@@ -2,14 +2,14 @@
 
 import copy
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import NamedTuple
 
 from specview.sessions.events import Counts, Round, SegmentStarted, Trial
 from specview.sessions.history import History
 from specview.sessions.settings import Drafting
-from specview.sessions.spool import SpooledList, pack_tuple, tuple_unpacker
+from specview.sessions.spool import Spool, SpooledList, pack_tuple, tuple_unpacker
 from specview.sessions.tally import Speed, Tally, ratio
 
 WINDOW_SECONDS = 1.0
@@ -78,7 +78,9 @@ class Stretch(NamedTuple):
 
 
 class Segment:
-    def __init__(self, started: SegmentStarted) -> None:
+    def __init__(self, started: SegmentStarted, spool: Spool | None = None) -> None:
+        """A segment outside any session has a spool of its own."""
+        spool = spool or Spool()
         self.started = started
         self.id = started.segment
         self.revision = 0  # grows with every change
@@ -93,9 +95,9 @@ class Segment:
         self.trials: History[Trial] = History()
         self.stretches: History[Stretch] = History()
         self._at_plain_step: tuple[int, float] | None = None  # the tokens and seconds until then
-        self.closed_windows: History[Window] = History(_Windows)
+        self.closed_windows: History[Window] = History(partial(_Windows, spool))
         self._window: Window | None = None
-        self._ended_answers: History[tuple[int, Tally]] = History(_Answers)
+        self._ended_answers: History[tuple[int, Tally]] = History(partial(_Answers, spool))
         self._open_answers: dict[int, Tally] = {}
         self._answers_at_last_trial = 0
 

@@ -10,6 +10,7 @@ from specview.sessions.history import History
 from specview.sessions.request import Requests
 from specview.sessions.segment import Segment
 from specview.sessions.settings import Drafting, Setting
+from specview.sessions.spool import Spool
 
 LOG_LINES_KEPT = 2000
 
@@ -31,10 +32,11 @@ class Launch:
 
 class Session:
     def __init__(self, events: Iterable[ev.Event] = ()) -> None:
+        self.spool = Spool()  # shared with its forks, and freed with the last of them
         self.t = 0.0
         self.launches: dict[int, Launch] = {}
         self.segments: dict[int, Segment] = {}
-        self.requests = Requests()
+        self.requests = Requests(self.spool)
         self.notices: History[ev.Notice] = History()
         self.output_checks: History[ev.OutputCheck] = History()
         self.plan: ev.SweepPlanned | None = None
@@ -87,7 +89,8 @@ class Session:
             case ev.RequestEnded():
                 self._end_request(event)
             case ev.SegmentStarted():
-                self.current_segment = self.segments.setdefault(event.segment, Segment(event))
+                segment = Segment(event, self.spool)
+                self.current_segment = self.segments.setdefault(event.segment, segment)
             case ev.LaunchStarted():
                 self.launches[event.launch] = Launch(event)
                 self.drafting, self.stage, self.loading_since = event.drafting, None, event.t
@@ -164,6 +167,7 @@ class Session:
         segment = self.segments.get(number)
         if segment is None:  # its start was on a damaged line
             launch = self.launch.started.launch if self.launch else 0
-            segment = self.segments[number] = Segment(ev.SegmentStarted(self.t, number, launch))
+            started = ev.SegmentStarted(self.t, number, launch)
+            segment = self.segments[number] = Segment(started, self.spool)
         self.current_segment = segment
         return segment

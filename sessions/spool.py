@@ -8,38 +8,44 @@ import os
 import pickle
 import tempfile
 import threading
+import weakref
 from array import array
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
 from itertools import pairwise
 from typing import IO, Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
+from specview.sessions.disk import has_room, reserve_bytes
+
 T = TypeVar("T")
 
 BLOCK_BYTES = 8 << 10
-IN_MEMORY_BYTES = 16 << 20  # a short run never touches the disk
-SPARE_DISK_BYTES = 1 << 30  # left for the recording
+IN_MEMORY_BYTES = 8 << 20  # a short run never touches the disk
+_BLOCKS_CACHED = 8
 _LARGE_BYTES = 32 << 10
 _END_BYTES = array("Q").itemsize
 
 
 class Spool:
-    """Bytes that are written once. Its file has no name, and goes when the process does."""
+    """A session's storage: bytes that are written once.
+
+    Its file has no name. The file is closed, and so freed, once no list refers to the spool.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.full = False  # lists then grow in memory
-        self.read = lru_cache(8)(self._read)
         self._head = bytearray()
         self._file: IO[bytes] | None = None
         self._size = 0
+        self._cached: dict[int, bytes] = {}  # by offset; the block last read comes last
+        _OPEN_SPOOLS.add(self)
 
     def write(self, block: bytes) -> int | None:
-        """Its offset, or None where there is no room."""
+        """Returns the block's offset, or None where there is no room."""
         offset = self._size
         if self._file is None and offset + len(block) <= IN_MEMORY_BYTES:
             self._head += block
@@ -49,45 +55,62 @@ class Spool:
         self._size += len(block)
         return offset
 
+    def read(self, offset: int, size: int) -> bytes:
+        block = self._cached.pop(offset, None) or self._read_anew(offset, size)
+        self._cached[offset] = block
+        if len(self._cached) > _BLOCKS_CACHED:
+            del self._cached[next(iter(self._cached))]
+        return block
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spool is pickled empty: each list brings its own items."""
+        return Spool, ()
+
     def _write_to_disk(self, block: bytes) -> bool:
         try:
-            self._file = self._file or _unnamed_file()
-            disk = os.fstatvfs(descriptor := self._file.fileno())
-            if disk.f_bavail * disk.f_frsize < SPARE_DISK_BYTES:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=spool_folder(), buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close).atexit = False
+            descriptor = self._file.fileno()
+            # The spool stops a whole reserve early, which leaves that room to the recording.
+            if not has_room(descriptor, len(block) + reserve_bytes(descriptor)):
                 return False
             return os.pwrite(descriptor, block, self._size - len(self._head)) == len(block)
         except OSError:
             return False
 
-    def _read(self, offset: int, size: int) -> bytes:
+    def _read_anew(self, offset: int, size: int) -> bytes:
         if self._file is None or offset < len(self._head):
             return bytes(self._head[offset : offset + size])
         return os.pread(self._file.fileno(), size, offset - len(self._head))
 
 
-def _unnamed_file() -> IO[bytes]:
-    """In /var/tmp by choice, since /tmp is often memory."""
-    on_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
-    return tempfile.TemporaryFile(dir="/var/tmp" if on_disk else None, buffering=0)
+def spool_folder() -> str:
+    """/var/tmp is the first choice, since /tmp is often memory."""
+    if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
+        return "/var/tmp"
+    return tempfile.gettempdir()
 
 
-SPOOL = Spool()
+_OPEN_SPOOLS: weakref.WeakSet[Spool] = weakref.WeakSet()
 
 
-def _leave_the_file_to_the_parent() -> None:
-    SPOOL.full, SPOOL.lock = True, threading.RLock()
+def _leave_the_files_to_the_parent() -> None:
+    for spool in _OPEN_SPOOLS:
+        spool.full, spool.lock = True, threading.RLock()
 
 
-os.register_at_fork(after_in_child=_leave_the_file_to_the_parent)
+os.register_at_fork(after_in_child=_leave_the_files_to_the_parent)
 
 
 class SpooledList(Generic[T]):
     """One thread appends, and any may read. An item must not change once it is in."""
 
-    __slots__ = ("_ends", "_firsts", "_objects", "_places", "_tail", "_weight")
+    __slots__ = ("_ends", "_firsts", "_objects", "_places", "_tail", "_weight", "spool")
     OBJECTS_KEPT: ClassVar[int] = 0  # of the items last used. A large one counts as several.
 
-    def __init__(self) -> None:
+    def __init__(self, spool: Spool) -> None:
+        self.spool = spool
         self._tail = bytearray()  # the items that are not yet in a block
         self._ends = array("Q")  # of each of them
         self._firsts = array("Q", [0])  # each block's first item, and then the tail's
@@ -107,8 +130,8 @@ class SpooledList(Generic[T]):
             self._keep(len(self), item, packed)
         self._tail += packed
         self._ends.append(size := len(self._tail))
-        if size >= BLOCK_BYTES and not SPOOL.full:
-            with SPOOL.lock:
+        if size >= BLOCK_BYTES and not self.spool.full:
+            with self.spool.lock:
                 self._write_block()
 
     def extend(self, items: Iterable[T]) -> None:
@@ -119,7 +142,7 @@ class SpooledList(Generic[T]):
         return self._firsts[-1] + len(self._ends)
 
     def __getitem__(self, index: int) -> T:
-        with SPOOL.lock:
+        with self.spool.lock:
             if kept := self._objects.get(index):
                 self._objects.move_to_end(index)
                 return kept[0]
@@ -130,27 +153,27 @@ class SpooledList(Generic[T]):
 
     def all_packed(self) -> Iterator[bytes]:
         """Every item as it is stored. A block at a time is several times quicker."""
-        with SPOOL.lock:
+        with self.spool.lock:
             firsts, ends, tail = self._firsts[:], self._ends[:], bytes(self._tail)
         for number, (first, after) in enumerate(pairwise(firsts)):
-            with SPOOL.lock:
-                block = SPOOL.read(*self._places[2 * number : 2 * number + 2])
+            with self.spool.lock:
+                block = self.spool.read(*self._places[2 * number : 2 * number + 2])
             start = (after - first) * _END_BYTES
             yield from _cut(block[start:], memoryview(block)[:start].cast("Q"))
         yield from _cut(tail, ends)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With every item, since another process has another spool."""
-        return type(self), (), None, map(self.__getitem__, range(len(self)))
+        return type(self), (self.spool,), None, map(self.__getitem__, range(len(self)))
 
     def by_reference(self) -> tuple[Any, ...]:
-        """What pickles it as it is now, for this process alone, without reading its blocks."""
+        """Pickles the list without reading its blocks. Whoever unpickles it must set `spool`."""
         state = {name: getattr(self, name) for name in ("_tail", "_ends", "_firsts", "_places")}
-        return type(self), (), (None, state)
+        return type(self), (None,), (None, state)
 
     def _keep(self, index: int, item: T, packed: bytes) -> None:
         weight = 1 + len(packed) // _LARGE_BYTES
-        with SPOOL.lock:
+        with self.spool.lock:
             self._objects[index] = item, weight
             self._weight += weight
             while self._weight > self.OBJECTS_KEPT and len(self._objects) > 1:
@@ -158,7 +181,7 @@ class SpooledList(Generic[T]):
 
     def _write_block(self) -> None:
         block = self._ends.tobytes() + self._tail
-        if (offset := SPOOL.write(block)) is not None:
+        if (offset := self.spool.write(block)) is not None:
             self._places.extend((offset, len(block)))
             self._firsts.append(len(self))
             self._tail, self._ends = bytearray(), array("Q")
@@ -168,7 +191,7 @@ class SpooledList(Generic[T]):
         if (at := index - firsts[-1]) >= 0:
             return bytes(self._tail[self._ends[at - 1] if at else 0 : self._ends[at]])
         number = bisect_right(firsts, index) - 1
-        block = SPOOL.read(*self._places[2 * number : 2 * number + 2])
+        block = self.spool.read(*self._places[2 * number : 2 * number + 2])
         at, start = index - firsts[number], (firsts[number + 1] - firsts[number]) * _END_BYTES
         ends = memoryview(block)[:start].cast("Q")
         return block[start + (ends[at - 1] if at else 0) : start + ends[at]]
@@ -189,8 +212,8 @@ class PickledList(SpooledList[T]):
     __slots__ = ("_too_deep",)
     OBJECTS_KEPT = 192
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, spool: Spool) -> None:
+        super().__init__(spool)
         self._too_deep: list[T] = []
 
     def pack(self, item: T) -> bytes:

@@ -6,27 +6,32 @@ from bisect import bisect_left
 from msgspec.structs import replace
 
 from specview.sessions.events import RequestStarted
-from specview.sessions.spool import PickledList
+from specview.sessions.spool import PickledList, Spool
 
 _LONG_PROMPT = 1000  # tokens
-_TOKEN_IDS: dict[int, int] = {}  # one object for each, so that an id in a prompt takes 8 bytes
 
 
 class _Events(PickledList[RequestStarted]):
-    __slots__ = ()
+    __slots__ = ("_token_ids",)
+
+    def __init__(self, spool: Spool) -> None:
+        super().__init__(spool)
+        # A sweep of a capture holds many prompts. With one object for each id, it takes 8 bytes.
+        self._token_ids: dict[int, int] = {}
 
     def unpack(self, packed: bytes) -> RequestStarted:
         started = super().unpack(packed)
         if len(ids := started.prompt_ids) < _LONG_PROMPT:
             return started
-        return replace(started, prompt_ids=tuple(map(_TOKEN_IDS.setdefault, ids, ids)))
+        return replace(started, prompt_ids=tuple(map(self._token_ids.setdefault, ids, ids)))
 
 
 class Starts:
     """Each request's first. An id that is not here raises KeyError."""
 
-    def __init__(self) -> None:
-        self._events = _Events()
+    def __init__(self, spool: Spool) -> None:
+        self.spool = spool
+        self._events = _Events(spool)
         # Ids nearly always rise, and two arrays take a sixth of a dict's memory.
         self._rising_ids, self._rising_places = array("Q"), array("Q")
         self._late_places: dict[int, int] = {}

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import lru_cache
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from specview.sessions import intervals
+from specview.sessions.caching import weak_lru_cache
 from specview.sessions.catalogue import Published, published
 from specview.sessions.figures import number, percent, span, speed
 from specview.sessions.intervals import Estimate
@@ -103,7 +103,7 @@ def figures_of(session: Session, segment: Segment) -> Figures:
     return _derive(segment, segment.revision, model, kind)
 
 
-@lru_cache(maxsize=16)
+@weak_lru_cache(maxsize=16)
 def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Figures:
     tally, started, pace = segment.tally, segment.started, segment.tokens_per_second
     drafting = segment.drafting

@@ -9,18 +9,19 @@ from specview.sessions.history import History
 from specview.sessions.request import Ledger
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
-from specview.sessions.spool import SpooledList
+from specview.sessions.spool import Spool, SpooledList
 from specview.sessions.starts import Starts
 
 _Name = tuple[str | int, ...]  # its kind, and what finds it
-_HELD_AS_THEY_ARE = (Ledger, Starts, Drafting)  # a drafting may be nested too deeply to pickle
+# Forks share the first three, and a drafting may be nested too deeply to pickle.
+_HELD_AS_THEY_ARE = (Ledger, Spool, Starts, Drafting)
 
 
 class Checkpoints(SpooledList[Session]):
     """Moments of `whole`, with only a name for what forks share. Each read gives a new fork."""
 
     def __init__(self, whole: Session) -> None:
-        super().__init__()
+        super().__init__(whole.spool)
         self._requests = whole.requests
         self._held: dict[int, Any] = {}
 

@@ -166,7 +166,7 @@ class _Chunks(SpooledList[list[Event]]):
     OBJECTS_KEPT = 1
 
     def __init__(self, whole: Session) -> None:
-        super().__init__()
+        super().__init__(whole.spool)
         self._starts = whole.requests.ledger.starts
 
     def pack(self, item: list[Event]) -> bytes:

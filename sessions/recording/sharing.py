@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from specview.sessions.events import Event, RequestStarted, Shared
 from specview.sessions.settings import Message
+from specview.sessions.spool import Spool
 from specview.sessions.starts import Starts
 
 # Only whole blocks are shared, so a short prompt is always written out.
@@ -96,7 +97,7 @@ class Restorer:
     """Undoes a Shortener."""
 
     def __init__(self) -> None:
-        self._earlier = Starts()
+        self._earlier = Starts(Spool())
 
     def __call__(self, started: RequestStarted) -> RequestStarted:
         if started.shared:

@@ -13,13 +13,16 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
+from specview.sessions.disk import has_room, reserve_bytes
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event, LogLine
+from specview.sessions.events import Event, LogLine, Notice
 from specview.sessions.recording.reader import Header, parse_header
 from specview.sessions.recording.sharing import Shortener
 from specview.sessions.redact import hide_secrets, without_text
 
 _encode_lines = msgspec.json.Encoder().encode_lines
+_FIND_SPACE = "Free some space, or choose another place with --save FILE or SPECVIEW_DATA_DIR."
+_ENDED_EARLY = "The recording ends here, before the run did, because its disk was nearly full."
 
 
 class Recorder:
@@ -53,6 +56,7 @@ class Recorder:
         except OSError as error:
             raise _unwritable(path or where, error) from error
         try:
+            recorder._keep_reserve(0)
             recorder._append(_encode_lines([Header.now(redacted=redact)]))
         except SpecviewError:
             recorder.close()
@@ -82,10 +86,34 @@ class Recorder:
 
     def write(self, events: Iterable[Event]) -> None:
         kept = [event for event in events if not isinstance(event, LogLine)]
-        self._append(_encode_lines(map(self._stored, kept)))
+        if not kept:
+            return
+        lines = _encode_lines(map(self._stored, kept))
+        try:
+            self._keep_reserve(len(lines))
+        except SpecviewError:
+            # Whoever opens the file later must learn that the run went on without it.
+            self._append(_encode_lines([Notice(kept[0].t, "warning", _ENDED_EARLY)]))
+            raise
+        self._append(lines)
 
     def close(self) -> None:
         self._file.close()
+
+    def _keep_reserve(self, size: int) -> None:
+        """Raises if `size` more bytes would take the space that is left to other programs."""
+        descriptor = self._file.fileno()
+        try:
+            if has_room(descriptor, size):
+                return
+            megabytes = reserve_bytes(descriptor) / (1 << 20)
+        except OSError as error:
+            raise _unwritable(self.path, error) from error
+        raise SpecviewError(
+            f"Cannot record to {self.path}: its disk is nearly full, and specview leaves the last "
+            f"{megabytes:,.0f} MiB to other programs.",
+            _FIND_SPACE,
+        )
 
     def _append(self, lines: bytes) -> None:
         size = self._file.tell()
@@ -122,7 +150,4 @@ def _names_in(folder: Path, name: str) -> Iterable[Path]:
 
 
 def _unwritable(path: Path, error: OSError) -> SpecviewError:
-    return SpecviewError(
-        f"Cannot record to {path}: {error.strerror or error}.",
-        "Free some space, or choose another place with --save FILE or SPECVIEW_DATA_DIR.",
-    )
+    return SpecviewError(f"Cannot record to {path}: {error.strerror or error}.", _FIND_SPACE)

@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import tempfile
 import tracemalloc
 from contextlib import closing
 
@@ -10,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from specview.sessions import disk, load, request, segment, spool
 from specview.sessions import events as ev
-from specview.sessions import request, segment, spool
 from specview.sessions.recording.player import Player
 from specview.sessions.session import Session
 from specview.sessions.settings import Prompt
@@ -20,10 +21,9 @@ from tests.support.strategies import state_of, streams
 
 
 def shrink(patch, block=64):
-    patch.setattr(spool, "SPOOL", spool.Spool())
     patch.setattr(spool, "BLOCK_BYTES", block)
     patch.setattr(spool, "IN_MEMORY_BYTES", 200)
-    patch.setattr(spool, "SPARE_DISK_BYTES", 0)
+    patch.setattr(disk, "LARGEST_RESERVE_BYTES", 0)
     for kind in (spool.PickledList, request._Ended, segment._Windows, segment._Answers):
         patch.setattr(kind, "OBJECTS_KEPT", 1)
 
@@ -64,14 +64,43 @@ def test_a_full_disk_costs_memory_and_loses_nothing(monkeypatch):
         return write(descriptor, block if next(allowed, None) is not None else block[:9], offset)
 
     monkeypatch.setattr(os, "pwrite", filling)
-    assert state_of(Session(made_up_run(answers=9))) == whole and spool.SPOOL.full
+    session = Session(made_up_run(answers=9))
+    assert state_of(session) == whole and session.spool.full
+
+
+def test_a_loaded_file_gives_back_its_spool_when_it_is_dropped(tmp_path, monkeypatch):
+    shrink(monkeypatch)
+    files, open_file = [], tempfile.TemporaryFile
+
+    def watched(**options):
+        files.append(open_file(**options))
+        return files[-1]
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", watched)
+    results = load(record(tmp_path / "run.jsonl", made_up_run(answers=9)))
+    assert results.summary and list(results.rounds()) and results.advice()
+    gc.collect()
+    assert sum(not file.closed for file in files) == 1
+    del results
+    gc.collect()
+    assert all(file.closed for file in files)
+
+
+def test_a_request_stays_readable_after_its_session_is_dropped(monkeypatch):
+    shrink(monkeypatch)
+    session = Session(made_up_run(answers=9))
+    first = session.requests[1]
+    expected = first.started, list(first.rounds)
+    del session
+    gc.collect()
+    assert (first.started, list(first.rounds)) == expected
 
 
 def test_a_pickled_session_is_whole_without_the_spool(monkeypatch):
     shrink(monkeypatch)
     session = Session(made_up_run())
     whole, pickled = state_of(session), pickle.dumps(session)
-    shrink(monkeypatch)
+    del session
     assert state_of(pickle.loads(pickled)) == whole
 
 
@@ -93,9 +122,8 @@ def test_a_request_that_a_screen_holds_stays_the_same_object(monkeypatch):
 
 
 def test_long_prompts_leave_memory_and_come_back_whole(monkeypatch):
-    monkeypatch.setattr(spool, "SPOOL", spool.Spool())
     monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr(spool, "SPARE_DISK_BYTES", 0)
+    monkeypatch.setattr(disk, "LARGEST_RESERVE_BYTES", 0)
 
     def started(number):
         return ev.RequestStarted(0, number, Prompt.of(f"{number:9}" * 100_000), prompt_ids=ids)

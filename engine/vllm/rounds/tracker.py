@@ -11,7 +11,7 @@ from typing import Any
 
 from specview.engine.api.completions import ending_for
 from specview.engine.feed import Feed
-from specview.engine.requests import Ending, pooled
+from specview.engine.requests import Ending
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.rounds.channel import Pairing
 from specview.engine.vllm.rounds.transcript import Transcript
@@ -124,7 +124,7 @@ class Tracker:
                 added.prompt_tokens,
                 external=True,
                 thinking=vocabulary.opens_thinking(added.prompt),
-                prompt_ids=pooled(tuple(added.prompt)),
+                prompt_ids=tuple(added.prompt),
                 lacks=tuple(added.lacks),
             )
             self._events.append(started)

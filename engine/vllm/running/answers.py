@@ -16,7 +16,7 @@ from specview.engine.api.client import Refused
 from specview.engine.api.completions import Choice, ending_for
 from specview.engine.api.transport import Departure
 from specview.engine.feed import Feed
-from specview.engine.requests import Ending, Job, RequestQueue, RequestTasks, pooled
+from specview.engine.requests import Ending, Job, RequestQueue, RequestTasks
 from specview.engine.source import DEFAULT_MAX_TOKENS, CacheFacts, EngineOptions
 from specview.engine.vllm.rounds.tracker import Run
 from specview.engine.vllm.rounds.transcript import Transcript
@@ -43,6 +43,7 @@ _OF_THE_WHOLE_ANSWER = (
 class VllmRequests(RequestTasks):
     def __init__(self, options: EngineOptions, requests: RequestQueue, feed: Feed) -> None:
         super().__init__(requests, feed)
+        self._token_ids: dict[int, int] = {}
         self._raw, self._thinking = options.raw, options.thinking
         self._in_turn = asyncio.Lock()  # so that requests start in the order of their prompts
         self._begun: WeakKeyDictionary[Job, tuple[list[int], Transcript]] = WeakKeyDictionary()
@@ -65,7 +66,9 @@ class VllmRequests(RequestTasks):
         return self._launch.counting.cache if self._serving else CacheFacts()
 
     async def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
-        return pooled(tuple(await self._tokenize(prompt))) if self._serving else ()
+        ids = await self._tokenize(prompt) if self._serving else ()
+        # A sweep holds all its prompts. With one object for each id, an id takes 8 bytes, not 40.
+        return tuple(map(self._token_ids.setdefault, ids, ids))
 
     async def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
         """One-token requests verify no draft, so they add nothing to the acceptance counters."""

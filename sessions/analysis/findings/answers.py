@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from specview.sessions.analysis.findings.finding import Finding, some_requests, spread
+from specview.sessions.caching import weak_lru_cache
 from specview.sessions.events import Round
 from specview.sessions.figures import percent, plural
 from specview.sessions.intervals import (
@@ -57,7 +57,7 @@ def context_decay(session: Session) -> Iterator[Finding]:
     yield from {finding.segment: finding for finding in found}.values()
 
 
-@lru_cache(maxsize=2 * _REQUESTS)
+@weak_lru_cache(maxsize=2 * _REQUESTS)
 def _samples(request: Request, length: int, count: int) -> list[_Sample]:
     """A round's context is estimated from its place, which saves reading those before it."""
     start, step = request.outline.prompt_tokens or 0, request.tokens / max(length, 1)
@@ -132,7 +132,7 @@ def repetitive_output(session: Session) -> Iterator[Finding]:
     )
 
 
-@lru_cache(maxsize=4 * _ENDINGS_READ)
+@weak_lru_cache(maxsize=4 * _ENDINGS_READ)
 def _loop(request: Request, length: int) -> _Loop | None:
     if request.tokens < _ENDING + 2 * _PHRASE:
         return None
