@@ -6,18 +6,32 @@ from pathlib import Path
 
 from rich.console import Console
 
+from specview.inspector.terminal import preferred_palette
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Notice
 from specview.sessions.examples import recording_named
 from specview.sessions.importers import load_file
+from specview.sessions.report.document import Document
+from specview.sessions.report.terminal import document_lines
 from specview.sessions.session import Session
 from specview.sessions.text import printable
 
 _STANDARD_INPUT = Path("/dev/stdin")
+_NARROWEST, _WIDEST = 40, 100
 
 
 def stdout() -> Console:
     return Console(highlight=False, markup=False, emoji=False)
+
+
+def print_document(document: Document, console: Console | None = None) -> None:
+    console = console or stdout()
+    for line in document_lines(document, page_width(console), preferred_palette()):
+        console.print(line, soft_wrap=True)
+
+
+def page_width(console: Console) -> int:
+    return min(max(console.width, _NARROWEST), _WIDEST)
 
 
 def print_json(data: object) -> None:

@@ -60,6 +60,10 @@ class Palette:
     def nth(self, index: int) -> str:
         return self.series[index % len(self.series)]
 
+    def heat(self, share: float) -> str:
+        """A ground that is greener for a larger share."""
+        return _blend(self.panel, self.green, share)
+
     def faded(self, colour: str, share: float) -> str:
         """That share of the way to the background."""
         return _blend(colour, self.background, share)

@@ -1,0 +1,98 @@
+"""A Document's charts, in characters."""
+
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from specview.sessions.drawing.lines import wrapped
+from specview.sessions.drawing.palette import Palette
+from specview.sessions.drawing.plot import Series, line_chart
+from specview.sessions.drawing.positions import Curve, position_chart
+from specview.sessions.report.document import BarChart, ChartBar, LineChart, PositionChart
+from specview.sessions.report.terminal.words import colour_of, text_of
+from specview.sessions.text import one_line
+
+_MARKERS = "●◆■▲✚○"
+_POSITION_WIDTH, _POSITION_ROWS = 60, 7
+_LINE_WIDTH, _LINE_ROWS = 80, 10
+_LONGEST_BAR, _SHORTEST_BAR = 44, 5
+
+
+def position_lines(chart: PositionChart, width: int, palette: Palette) -> list[Text]:
+    if len(chart.curves) == 1:
+        [rates] = chart.curves.values()
+        width = min(width, max(_POSITION_WIDTH, 3 * len(rates)))
+        return position_chart([Curve(rates, palette.green)], width, _POSITION_ROWS, palette)
+    curves, keys = [], []
+    for index, (name, rates) in enumerate(chart.curves.items()):
+        letter, colour = ascii_uppercase[index], palette.nth(index)
+        curves.append(Curve(rates, colour, letter))
+        keys.append(Text(f"{letter} {one_line(name)}", colour))
+    return [*position_chart(curves, width, _POSITION_ROWS + 1, palette), *_legend(keys, width)]
+
+
+def line_chart_lines(chart: LineChart, width: int, palette: Palette) -> list[Text]:
+    series, keys = [], []
+    for index, (name, strokes) in enumerate(chart.lines.items()):
+        colour, marker = palette.nth(index), _MARKERS[index % len(_MARKERS)]
+        series += [Series(stroke, colour, marker=marker) for stroke in strokes]
+        keys.append(Text(f"{marker} {one_line(name)}", colour))
+    if chart.rule:
+        name, level = chart.rule
+        first, last = chart.x_ticks[0][0], chart.x_ticks[-1][0]
+        margin = (last - first) / 20 or 0.3
+        ends = [(first - margin, level), (last + margin, level)]
+        series.insert(0, Series(ends, palette.muted, "┈"))
+        keys.append(Text(f"┈ {one_line(name)}", palette.muted))
+    lines = line_chart(
+        series,
+        min(width, _LINE_WIDTH),
+        _LINE_ROWS,
+        palette,
+        y_range=chart.y_range,
+        x_ticks=[(x, one_line(label)) for x, label in chart.x_ticks],
+        y_label=chart.y_label,
+    )
+    return [*lines, *_legend(keys, width)]
+
+
+def bar_lines(chart: BarChart, width: int, palette: Palette) -> list[Text]:
+    """Characters are too coarse for an interval, so a bar's note should give it."""
+    labels = [cell_len(one_line(bar.label)) for bar in chart.bars if not bar.is_subtitle]
+    label_width = min(max(labels, default=0), width // 3)
+    drawn = [bar for bar in chart.bars if bar.value is not None]
+    note_width = max((cell_len(one_line(bar.note)) for bar in drawn), default=0)
+    room = max(min(width - label_width - note_width - 4, _LONGEST_BAR), _SHORTEST_BAR)
+    top = max([chart.rule or 0, *(bar.value or 0 for bar in drawn)]) or 1
+    lines = []
+    for bar in chart.bars:
+        line = text_of(bar.label, palette, "strong" if bar.strong or bar.is_subtitle else "plain")
+        if not bar.is_subtitle:
+            line.truncate(label_width, overflow="ellipsis", pad=True)
+            line.append("  ").append_text(_bar_with_note(bar, top, room, palette))
+        line.truncate(width, overflow="ellipsis")
+        lines.append(line)
+    if chart.caption:
+        lines += wrapped(text_of(chart.caption, palette, "quiet"), width)
+    return lines
+
+
+def _bar_with_note(bar: ChartBar, top: float, room: int, palette: Palette) -> Text:
+    note = text_of(bar.note, palette, bar.tone)
+    if bar.value is None:
+        return note
+    filled = "▇" * round(bar.value / top * room)
+    return Text.assemble((filled.ljust(room), colour_of(bar.tone, palette)), "  ", note)
+
+
+def _legend(keys: Sequence[Text], width: int) -> list[Text]:
+    lines: list[Text] = []
+    for key in keys:
+        key.truncate(width, overflow="ellipsis")
+        if lines and lines[-1].cell_len + 2 + key.cell_len <= width:
+            lines[-1] = Text.assemble(lines[-1], "  ", key)
+        else:
+            lines.append(key)
+    return lines
