@@ -32,7 +32,7 @@ from specview.sessions.redact import (
     hide_secrets,
 )
 from specview.sessions.text import one_line
-from specview.sessions.textfile import decode, read_bytes, replacing
+from specview.sessions.textfile import decode_exactly, read_bytes, replacing
 
 _MODEL = ""  # it has no flag
 _FREE_TEXT = ("--prompt", "--system")  # prose may say "token: x" and hold no secret
@@ -240,8 +240,10 @@ def _read() -> dict[str, Any]:
     path = profiles_path()
     if not path.exists():
         return {}
+    next_step = "Save it as UTF-8, or move it away. It has not been changed."
+    content = decode_exactly(path, read_bytes(path, MAX_BYTES), next_step=next_step)
     try:
-        document = tomllib.loads(decode(read_bytes(path, MAX_BYTES)))
+        document = tomllib.loads(content)
     except tomllib.TOMLDecodeError as error:
         raise _damaged(f"it is not TOML: {error}") from error
     except (RecursionError, ValueError) as error:

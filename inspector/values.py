@@ -134,7 +134,7 @@ def add_encoding(parser: argparse._ActionsContainer) -> None:
         "--encoding",
         type=_codec,
         metavar="NAME",
-        help="of FILE, where it is not recognised: gbk, shift_jis, cp1251 and so on",
+        help="of FILE, where it is not Unicode: cp1252 (Excel), gbk, shift_jis and so on",
     )
 
 

@@ -1,4 +1,4 @@
-"""Opens files as people save them (gzipped, UTF-16, from Excel), and replaces a file whole."""
+"""Opens files as people save them (gzipped, UTF-16), and replaces a file whole."""
 
 import codecs
 import gzip
@@ -6,7 +6,7 @@ import io
 import json
 import secrets
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Self
@@ -15,9 +15,7 @@ from specview.sessions.errors import SpecviewError
 
 BLOCK_BYTES = 1 << 20
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_GUESSES = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16LE", "utf_16_be": "UTF-16BE"}
-# charset_normalizer's own limit of 0.2 refuses a short line with curly quotes or a few symbols.
-_MOST_MESS = 1.0
+_UNMEASURED_BYTES = 16 << 20  # more than this is held only of a file known to be within its limit
 
 
 class TextFile:
@@ -75,13 +73,30 @@ def encoding_of(content: bytes, named: str | None = None) -> str:
 
 
 def joined(path: Path, blocks: Iterable[bytes], max_bytes: int, next_step: str) -> bytes:
-    content = bytearray()
+    """The blocks of the file at `path` as one, unless it holds more than `max_bytes`."""
+    message = f"{path} holds more than {max_bytes >> 20} MB, the limit for such a file."
+    content = io.BytesIO()
+    can_measure = path.is_file()  # a pipe can be read only once
     for block in blocks:
-        content += block
-        if len(content) > max_bytes:
-            message = f"{path} holds more than {max_bytes >> 20} MB, the limit for such a file."
+        content.write(block)
+        if content.tell() > max_bytes:
             raise SpecviewError(message, next_step)
-    return bytes(content)
+        if can_measure and content.tell() > _UNMEASURED_BYTES:
+            can_measure = False
+            if _holds_more_than(path, max_bytes):
+                raise SpecviewError(message, next_step)
+    return content.getvalue()
+
+
+def _holds_more_than(path: Path, max_bytes: int) -> bool:
+    """Counts and keeps nothing. The size that a gzip file states is only of its last part."""
+    size = 0
+    with TextFile(path) as file:
+        for block in file.raw_blocks():
+            size += len(block)
+            if size > max_bytes:
+                return True
+    return False
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
@@ -94,49 +109,20 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 def decode(content: bytes) -> str:
     """For text in which a wrong character changes no figure: it is replaced, never refused."""
-    try:
-        return content.decode(encoding_of(content))
-    except UnicodeError:
-        return content.decode(_guess(content) or encoding_of(content), "replace")
+    return content.decode(encoding_of(content), "replace")
 
 
 def decode_exactly(
-    path: Path, content: bytes, encoding: str | None, warn: Callable[[str], None]
+    path: Path, content: bytes, encoding: str | None = None, next_step: str = "Save it as UTF-8."
 ) -> str:
-    """For text that a model will read: every character is right, or the user is told."""
+    """For text that a model or a command will get: every character is right, or it is refused."""
     codec = encoding_of(content, encoding)
-    unmarked, line = not encoding and codec == "utf-8", 1
     try:
-        if not (unmarked and _is_wide(content)):
-            return content.decode(codec)
+        return content.decode(codec)
     except UnicodeDecodeError as error:
-        line += content[: error.start].decode(codec, "replace").count("\n")
-    cause = f"{path}, line {line}: this is not {codec.upper().removesuffix('-SIG')} text"
-    if not (guess := unmarked and _guess(content)):
-        next_step = "Save it as UTF-8, or name its encoding, as in --encoding gbk."
-        raise SpecviewError(f"{cause}.", next_step)
-    warn(f"{cause}, so it was read as {_GUESSES[guess]}. If that is wrong, pass --encoding NAME.")
-    return content.decode(guess)
-
-
-def _is_wide(content: bytes) -> bool:
-    return content.count(0, 0, 256) > len(content[:256]) / 4
-
-
-def _guess(content: bytes) -> str | None:
-    """Left to choose among them all, the library takes short Windows-1252 for UTF-16."""
-    from charset_normalizer import from_bytes  # slow to import
-
-    sound = content.decode(errors="ignore")
-    stray_bytes = len(content) - len(sound.encode())
-    if _is_wide(content):
-        candidates = ["utf_16_le", "utf_16_be"]
-    elif stray_bytes > len(sound) - len(sound.encode("ascii", "ignore")):
-        candidates = ["cp1252"]
-    else:
-        return None  # damaged UTF-8, whose sound characters another encoding would garble
-    best = from_bytes(content, threshold=_MOST_MESS, cp_isolation=candidates).best()
-    return best.encoding if best else None
+        line = error.object[: error.start].decode(codec, "replace").count("\n") + 1
+        name = codec.upper().removesuffix("-SIG")
+        raise SpecviewError(f"{path}, line {line}: this is not {name} text.", next_step) from None
 
 
 def _unreadable(path: Path, error: OSError) -> SpecviewError:

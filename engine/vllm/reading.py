@@ -15,7 +15,7 @@ from specview.engine.source import EngineOptions
 from specview.engine.vllm_arguments import K_KEY, SPECULATIVE_FLAGS, Arguments, split_variables
 from specview.sessions.errors import UsageError
 from specview.sessions.redact import command_without_secrets, hide_secrets
-from specview.sessions.textfile import decode, read_bytes
+from specview.sessions.textfile import decode_exactly, read_bytes
 
 Warn = Callable[[str], None]
 
@@ -181,7 +181,7 @@ def _read_yaml(path: Path) -> dict[Any, Any]:
     import yaml  # most commands have no such file
 
     try:
-        table = yaml.safe_load(decode(read_bytes(path, MAX_CONFIG_BYTES)))
+        table = yaml.safe_load(decode_exactly(path, read_bytes(path, MAX_CONFIG_BYTES)))
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise _not_a_config(path, f"{line}{error.problem}") from error

@@ -11,10 +11,18 @@ from msgspec.structs import replace
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.figures import plural
+from specview.sessions.json_values import json_values
 from specview.sessions.prompts.json_records import each_prompt, is_json, json_records
+from specview.sessions.prompts.markdown_records import markdown_header, markdown_records
+from specview.sessions.prompts.other_formats import (
+    EXPORT,
+    refuse_drawn_table,
+    refuse_markup,
+    refuse_other_files,
+)
 from specview.sessions.prompts.parquet_records import MAGIC, parquet_records
 from specview.sessions.prompts.recorded import requests_served, traffic_of
-from specview.sessions.prompts.records import BadRecord, Record, keyword
+from specview.sessions.prompts.records import FIELDS, BadRecord, Record, keyword
 from specview.sessions.prompts.request import prompt_in
 from specview.sessions.prompts.table_records import (
     find_header,
@@ -26,7 +34,7 @@ from specview.sessions.recording.reader import RecordingReader, is_recording
 from specview.sessions.session import Session
 from specview.sessions.settings import Prompt
 from specview.sessions.text import one_line
-from specview.sessions.textfile import TextFile, decode_exactly, encoding_of, read_bytes
+from specview.sessions.textfile import TextFile, decode_exactly, read_bytes
 
 MAX_BYTES = 1 << 30  # the whole of ShareGPT is 670 MB
 MAX_PROMPTS = 1_000_000
@@ -34,16 +42,21 @@ _LINES_SAMPLED = 20
 _NOTES_SHOWN = 12
 _EMPTY = "no text from the user"
 _FILLED_LINE = re.compile(r"[^\s\ufeff][^\n]*")
-_EXPORT = "Save the prompts as JSON Lines, CSV or plain text."
-_OTHER_FILES = (
-    (r"ARROW1", "an Arrow file", "Save the prompts as Parquet or JSON Lines."),
-    (r"PK\x03\x04", "a zip archive or an Excel workbook", _EXPORT),
-    (r"%PDF-", "a PDF document", _EXPORT),
-    (r"\{\\rtf", "a rich text document", _EXPORT),
-    (r"version https://git-lfs", "a Git LFS pointer", "Fetch the real file with `git lfs pull`."),
-    (r"(?i)\s*<(?:!doctype html|html)", "a web page", "Download the raw file instead."),
-    (r'\{"format": ?"specview"', "a recording in a pipe", "Name its file instead."),
+_NAME_THE_ENCODING = (
+    "Save it as UTF-8, or name its encoding: --encoding cp1252 for a file from Excel in a Western "
+    "language, and otherwise gbk, shift_jis, cp1251 or the like."
 )
+_YAML_OPENING = re.compile(
+    rf"""(?:\s*+\#.*+)*+\s*+  # comments
+    (?: %YAML | ---\s*\n
+      | -\ .*\n\s*-\  # a list
+      | (?:-\s+)?(?:[a-z_]+:\ .*\n\s*(?:-\s+)?)*?  # fields, up to one that holds prompts
+        (?:{"|".join(FIELDS)}|prompts|questions):\s
+      | [\w-]+:\ *\n\s*?(?:-\s|\ +[\w-]+:\s)  # a key above a list or more keys
+    )""",
+    re.X,
+)
+_LABELLED_PROSE = re.compile(r"\s*(?:question|problem|instruction|text): +[^\s|>\"'\[]")
 
 Warn = Callable[[str], None]
 
@@ -68,8 +81,8 @@ def read_prompts(
         if unit == "row":
             records: Iterable[Record] = parquet_records(content, MAX_BYTES)
         else:
-            text = _unfenced(_text_of(path, content, encoding, warn))
-            records = _records(text, field, warnings.append, _is_named_as_a_table(path))
+            text = _unfenced(_text_of(path, content, encoding))
+            records = _records(text, field, warnings.append, _suffix(path))
         prompts, notes = _prompts_in(records, field)
     except BadRecord as bad:
         where = f", {unit} {bad.line}" if bad.line else ""
@@ -121,6 +134,9 @@ def _recorded(
             message = f"{path} was saved without its text, so it holds no prompts."
             raise SpecviewError(message, "Use a recording made without --no-text or --redact.")
         session = Session(reader.events())
+    if reader.first_garbled_line:
+        message = f"{path}, line {reader.first_garbled_line}: this is not UTF-8 text."
+        raise SpecviewError(message, _NAME_THE_ENCODING)
     traffic = traffic_of(session, requests_served(session), model)
     if not traffic.prompts:
         next_step = "Record some with `specview run --port N`."
@@ -151,12 +167,9 @@ def _prompts_in(
     return prompts, notes
 
 
-def _text_of(path: Path, content: bytes, encoding: str | None, warn: Warn) -> str:
-    start = content[:1000].decode(encoding_of(content), "replace")
-    for pattern, kind, next_step in _OTHER_FILES:
-        if re.match(pattern, start):
-            raise SpecviewError(f"{path} is {kind}, not a prompt file.", next_step)
-    text = decode_exactly(path, content, encoding, warn)
+def _text_of(path: Path, content: bytes, encoding: str | None) -> str:
+    refuse_other_files(path, content)
+    text = decode_exactly(path, content, encoding, _NAME_THE_ENCODING)
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
@@ -168,34 +181,50 @@ def _unfenced(text: str) -> str:
     return "\n" * opening[0].count("\n") + text[opening.end() :].rstrip().removesuffix("```")
 
 
-def _is_named_as_a_table(path: Path) -> bool:
-    """The content cannot tell one column with an unknown header from plain text."""
-    return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+def _suffix(path: Path) -> str:
+    """It decides where the content cannot, as between one unknown column and plain text."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _records(text: str, field: str | None, warn: Warn, a_table: bool) -> Iterable[Record]:
+def _is_yaml(text: str, suffix: str) -> bool:
+    if suffix in (".yaml", ".yml"):
+        return True
+    if suffix in (".csv", ".tsv") or _LABELLED_PROSE.match(text):  # as in "question: Why?"
+        return False
+    return bool(_YAML_OPENING.match(text[:10_000]))
+
+
+def _records(text: str, field: str | None, warn: Warn, suffix: str) -> Iterable[Record]:
     if (zero := text.find("\0")) >= 0:
-        next_step = f"{_EXPORT} If it is UTF-16 text, pass --encoding utf-16-le."
+        next_step = f"{EXPORT} If it is UTF-16 text, pass --encoding utf-16-le."
         raise BadRecord(text.count("\n", 0, zero) + 1, "a NUL byte, so this is not text", next_step)
     first_lines = list(itertools.islice(_filled_lines(text), _LINES_SAMPLED))
     if not first_lines:
         return ()
     looks_like_json = is_json(text, [content for _, content in first_lines])
+    if not looks_like_json and _is_yaml(text, suffix):
+        from specview.sessions.prompts.yaml_records import yaml_values  # slow to import
+
+        return json_records(yaml_values(text), field)
+    if not looks_like_json and (above_dashes := markdown_header(first_lines)):
+        _warn_of_title(above_dashes.line, first_lines, warn)
+        return markdown_records(_filled_lines(text), above_dashes)
     # A quoted header over quoted cells is also a row of JSON strings, and is a table.
     quoted = first_lines[0].value.startswith('"')
     header = find_header(text, first_lines, field) if quoted or not looks_like_json else None
     if header:
-        if header.line > first_lines[0].line:
-            warn(f"took line {header.line} for the header, and skipped the lines above it.")
+        refuse_drawn_table(first_lines, header.line)
+        _warn_of_title(header.line, first_lines, warn)
         return table_records(text, header)
     if looks_like_json:
-        return json_records(text, field)
+        return json_records(json_values(text), field)
+    refuse_markup(text, first_lines, suffix)
     if field:
         cause = f"this is plain text, with no field or column named {field!r}"
         raise BadRecord(first_lines[0].line, cause, "Leave out --prompt-field.")
     refuse_unnamed_columns(text, first_lines)
     first = first_lines[0].value
-    if a_table:
+    if suffix in (".csv", ".tsv"):
         warn(
             f"no header names a column of prompts, so each whole row is one, starting with "
             f"`{one_line(first, 40)}`. If that is a header, name its column with --prompt-field."
@@ -204,6 +233,11 @@ def _records(text: str, field: str | None, warn: Warn, a_table: bool) -> Iterabl
     if len(first_lines) > 1 and re.fullmatch(r"[a-z]+(_[a-z]+)+", first):
         warn(f"took `{first}` for a prompt. If it is a header, pass --prompt-field {first}.")
     return _filled_lines(text)
+
+
+def _warn_of_title(header_line: int, first_lines: list[Record], warn: Warn) -> None:
+    if header_line > first_lines[0].line:
+        warn(f"took line {header_line} for the header, and skipped the lines above it.")
 
 
 def _filled_lines(text: str) -> Iterator[Record]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
-from specview.sessions.json_values import json_values, next_value
+from specview.sessions.json_values import next_value
 from specview.sessions.prompts.records import (
     FIELDS,
     TURN_FIELDS,
@@ -34,8 +34,10 @@ def is_json(text: str, first_lines: list[str]) -> bool:
     return 2 * len(records) >= len(first_lines) or all(map(_STRING_LINE.fullmatch, first_lines))
 
 
-def json_records(text: str, field: str | None) -> Iterator[Record]:
-    values = json_values(text)
+def json_records(
+    values: Iterator[tuple[int, int | None, Any]], field: str | None
+) -> Iterator[Record]:
+    """The records among the values that `json_values` or `yaml_values` gives."""
     first = list(itertools.islice(values, 2))
     for opened, group in itertools.groupby(itertools.chain(first, values), itemgetter(1)):
         records = (Record(line, value) for line, _, value in group)

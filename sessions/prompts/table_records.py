@@ -17,7 +17,7 @@ from specview.sessions.prompts.records import (
 
 _ONE_COLUMN = "\0"  # no text has it, so a lone column keeps its commas
 _SEPARATORS = _ONE_COLUMN + ",\t;|"
-_TITLE_LINES = 8
+TITLE_LINES = 8
 _ROWS_SAMPLED = 20
 _LONGEST_HEADER = 10_000
 _COLUMN_NAME = re.compile(r"(?:[^\s?!]{1,40}(?: +[^\s?!]{1,40}){0,3})?")
@@ -41,7 +41,7 @@ class Header(NamedTuple):
 def find_header(text: str, first_lines: list[Record], field: str | None) -> Header | None:
     """None for text that is no table. A table without a column of prompts is an error."""
     wanted = {field_name(field)} if field else set(FIELDS)
-    headers = [header for line in first_lines[: _TITLE_LINES + 1] for header in _headers(line)]
+    headers = [header for line in first_lines[: TITLE_LINES + 1] for header in _headers(line)]
     for header in headers:
         named = wanted.intersection(map(field_name, header.names))
         prose = header.spaced and any(" " in name or name.endswith(".") for name in header.names)
@@ -89,14 +89,21 @@ def _has_no_header(text: str, first_lines: list[Record]) -> bool:
 
 def table_records(text: str, header: Header) -> Iterator[Record]:
     names = [field_name(name) for name in header.names]
+    next_step = f"Put double quotes around text that contains {header.separator!r}."
+    return named_cells(header.line, names, _rows(text, header), next_step)
+
+
+def named_cells(
+    header_line: int, names: list[str], rows: Iterable[tuple[int, list[str]]], if_too_wide: str
+) -> Iterator[Record]:
+    """Each row as a record. `if_too_wide` is the next step for a row with too many cells."""
     for name in set(names).intersection(FIELDS):
         if names.count(name) > 1:
-            raise BadRecord(header.line, f"two columns are named {name!r}", "Rename one of them.")
-    for line, cells in _rows(text, header):
+            raise BadRecord(header_line, f"two columns are named {name!r}", "Rename one of them.")
+    for line, cells in rows:
         if any(cells[len(names) :]):
             cause = f"the row has {len(cells)} cells, and the header {len(names)}"
-            next_step = f"Put double quotes around text that contains {header.separator!r}."
-            raise BadRecord(line, cause, next_step)
+            raise BadRecord(line, cause, if_too_wide)
         if list(map(field_name, cells)) != names:  # joined files repeat the header
             yield Record(line, dict(itertools.zip_longest(names, cells[: len(names)])))
 

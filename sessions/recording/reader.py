@@ -75,7 +75,7 @@ class RecordingReader(TextFile):
         self._restore = Restorer()
         self._damaged = array("Q")  # line numbers
         self._second_header: int | None = None
-        self._first_guessed: int | None = None
+        self.first_garbled_line: int | None = None  # its stray bytes were replaced
         try:
             self.header = self._read_header()
         except SpecviewError:
@@ -101,10 +101,10 @@ class RecordingReader(TextFile):
             numbers = ", ".join(map(str, named)) + (f" and {len(more)} more" if more else "")
             lines = "line" if len(named) == 1 else "lines"
             found.append(f"{self.path}: skipped damaged {lines} {numbers}.")
-        if self._first_guessed:
+        if self.first_garbled_line:
             found.append(
-                f"{self.path}, line {self._first_guessed}: this is not UTF-8 text. If characters "
-                "look wrong, pass --encoding NAME."
+                f"{self.path}, line {self.first_garbled_line}: this is not UTF-8 text, so some "
+                "characters are lost. Pass --encoding NAME."
             )
         if self._second_header:
             found.append(
@@ -175,8 +175,8 @@ class RecordingReader(TextFile):
             name = _decode_tag(line).event
             if name not in _KNOWN_EVENTS and _EVENT_NAME.fullmatch(name):
                 return None  # from a later release
-            event: Event = _decode_event(decode(line))  # saved again as Windows-1252
-            self._first_guessed = self._first_guessed or self._line_number
+            event: Event = _decode_event(decode(line))  # saved again in another encoding
+            self.first_garbled_line = self.first_garbled_line or self._line_number
             return event
         except _BAD_JSON:
             pass

@@ -33,6 +33,18 @@ def test_a_prompt_file_is_refused_until_its_encoding_is_named(tmp_path, capsys):
     assert prompt["messages"][0]["content"] == POEM
 
 
+def test_a_garbled_recording_gives_no_prompts(recording, capsys):
+    assert main([*SWEEP, "--prompts", recording]) == 1
+    assert "this is not UTF-8 text" in capsys.readouterr().err
+
+
+def test_a_config_file_for_vllm_is_refused_unless_it_is_unicode(tmp_path, capsys):
+    config = tmp_path / "c.yaml"
+    config.write_bytes("dtype: auto\nserved-model-name: 你好\n".encode("gbk"))
+    assert main(["run", "/m", "--engine", "vllm", "--dry-run", "--", "--config", str(config)]) == 1
+    assert "line 2: this is not UTF-8" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("command", [["replay", "--headless"], ["export", "--format", "html"]])
 def test_a_recording_is_read_in_the_named_encoding(recording, capsys, command):
     assert main([*command, recording, "--encoding", "gbk"]) == 0

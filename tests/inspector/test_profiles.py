@@ -152,6 +152,19 @@ def test_a_damaged_file_is_never_overwritten(content):
     assert path.read_text() == content
 
 
+@pytest.mark.parametrize(("system", "encoding"), [("你好", "gbk"), ("café", "cp1252")])
+def test_a_file_in_a_legacy_encoding_is_refused_and_left_as_it_is(system, encoding):
+    content = f'[profiles.a]\nargs = ["--system", "{system}"]\n'.encode(encoding)
+    path = profiles_path()
+    path.parent.mkdir()
+    path.write_bytes(content)
+    for use in (lambda: load_profile("a"), lambda: save_profile("b", ARGS)):
+        with pytest.raises(SpecviewError, match="line 2: this is not UTF-8") as raised:
+            use()
+        assert "Save it as UTF-8" in raised.value.next_step
+    assert path.read_bytes() == content
+
+
 def test_an_empty_profile_name_asks_for_none():
     assert planned("/m --engine vllm --profile=").options.model == "/m"
 

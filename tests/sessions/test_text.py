@@ -1,5 +1,6 @@
 import gzip
 import json
+import tracemalloc
 import unicodedata
 
 import pytest
@@ -23,16 +24,27 @@ def test_no_control_character_reaches_the_terminal(text):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, pack):
     (tmp_path / "f").write_bytes(pack("a café\n".encode(encoding)))
     assert decode(read_bytes(tmp_path / "f", 1 << 20)) == "a café\n"
 
 
-def test_a_gzip_bomb_is_refused_at_the_limit(tmp_path):
-    (tmp_path / "f").write_bytes(gzip.compress(b"a" * (8 << 20)))
-    with pytest.raises(SpecviewError, match="more than 1 MB"):
-        read_bytes(tmp_path / "f", 1 << 20)
+def test_a_stray_byte_in_a_log_is_replaced_and_spoils_no_other_character():
+    assert decode("naïve caf".encode() + b"\xe9") == "naïve caf\ufffd"
+
+
+def test_a_gzip_bomb_is_refused_before_it_fills_memory(tmp_path):
+    (tmp_path / "f").write_bytes(gzip.compress(b"a" * (8 << 20)) * 17)
+    tracemalloc.start()
+    try:
+        with pytest.raises(SpecviewError, match="more than 128 MB"):
+            read_bytes(tmp_path / "f", 128 << 20)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 32 << 20
+    assert len(read_bytes(tmp_path / "f", 136 << 20)) == 136 << 20
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,12 @@ import json
 
 import msgspec
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.prompts import bundled_prompts
+from specview.sessions.prompts import bundled_prompts, read_prompts
 from specview.sessions.settings import Message, Prompt
 
 TEXTS = ['Say "hi", café.', "What is 2 + 2?"]
@@ -54,6 +55,15 @@ KINDS = {
     "bare chats": lines(*map(chat, TEXTS)),
     "content parts": lines(*({"messages": chat([{"type": "text", "text": t}])} for t in TEXTS)),
     "batch": lines(*({"custom_id": "a", "body": {"messages": chat(text)}} for text in TEXTS)),
+    "yaml list": yaml.safe_dump(TEXTS, allow_unicode=True),
+    "yaml prompts": "# Ours\n" + yaml.safe_dump({"prompts": TEXTS}),
+    "yaml records": yaml.safe_dump([{"id": 1, "question": text} for text in TEXTS]),
+    "yaml chats": yaml.safe_dump({"cases": [{"messages": chat(text)} for text in TEXTS]}),
+    "yaml documents": yaml.safe_dump_all({"prompt": text} for text in TEXTS),
+    "yaml under a version": "version: 1\n" + yaml.safe_dump({"prompts": TEXTS}),
+    "markdown": "| id | prompt |\n|---|:-:|\n" + "".join(f"| 1 | {text} |\n" for text in TEXTS),
+    "markdown column": "# Ours\n\n|**Prompt**|\n|---|\n" + "".join(f"|{t}|\n" for t in TEXTS),
+    "open markdown": "prompt | id\n--- | ---\n" + "".join(f"{text} | 1\n" for text in TEXTS),
     "csv": table(ROWS),
     "tsv": table(ROWS, delimiter="\t"),
     "semicolons": table(ROWS, delimiter=";"),
@@ -80,7 +90,6 @@ SAVED_AS = {
     "utf-8": str.encode,
     "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "excel": lambda text: text.encode("cp1252"),
     "gzip": lambda text: gzip.compress(text.encode()),
 }
 
@@ -105,6 +114,9 @@ def test_every_kind_gives_the_same_prompts_however_it_was_saved(read, kind):
         "def f(a,b): what does it do?\ndef g(a,b): and this?\ndef h(a,b): and this?",
         "Hello\nHow are you?",
         "# Write a heading\nOr not",
+        "question: Why is the sky blue?\nquestion: And the sea?",
+        "Translate: the cat\nSummarise: the dog",
+        "x = 5, so what is 2x?\nIs <b> a tag?\nWhat does a | b --- c do?",
     ],
 )
 def test_plain_text_that_resembles_a_format_stays_plain(read, text):
@@ -145,7 +157,38 @@ def test_what_is_skipped_is_reported(read):
     assert "skipped 2 records" in warnings[0] and "line 1" in warnings[0]
 
 
+def test_a_yaml_record_keeps_its_lines_its_request_and_what_an_alias_shares(read):
+    first, second = read(
+        "- prompt: |-\n    Mend:\n    ---\n  system: &shared Be brief.\n  max_tokens: 7\n"
+        "- prompt: Why?  # a comment\n  system: *shared\n"
+    )
+    assert (first.text, second.text) == ("Mend:\n---", "Why?")
+    assert first.messages[0] == second.messages[0] == Message("system", "Be brief.")
+    same = lines({"prompt": "Mend:\n---", "system": "Be brief.", "max_tokens": 7})
+    assert [first] == read(same)
+
+
+def test_a_markdown_cell_may_hold_bars_quotes_and_line_breaks(read):
+    [prompt] = read('| prompt | category |\n|-|-|\n| "ls \\| wc"<br>does what? | shell |\n')
+    assert (prompt.text, prompt.category) == ('"ls | wc"\ndoes what?', "shell")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("p.md", "line 1: this is a heading"), ("p.yml", "no YAML list")]
+)
+def test_a_file_named_for_a_format_is_not_read_line_by_line(tmp_path, name, cause):
+    (tmp_path / name).write_text("# Ours\nWhy?\nHow?\n")
+    with pytest.raises(SpecviewError, match=cause):
+        read_prompts(tmp_path / name)
+
+
+def test_a_header_lets_any_line_be_a_prompt(read):
+    texts = ["<div>", "---", "- Why?"]
+    assert [prompt.text for prompt in read("\n".join(["prompt", *texts]))] == texts
+
+
 GOOD = '{"prompt": "a"}\n'
+ALIAS_BOMB = "prompts: &a0 [a]\n" + "".join(f"k{n}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 
 @pytest.mark.parametrize(
@@ -176,6 +219,25 @@ GOOD = '{"prompt": "a"}\n'
         ('"Hi, you!",chat\nWhat is 2 + 2?,math\n', None, "line 1: this looks like a table"),
         ("Why?\tBecause.\nWho?\tMe.\nWhen?\tNow.\n", None, "line 1: this looks like a table"),
         (lines({"messages": [{"role": "user", "content": "", "tool_calls": 7}]}), None, "`tool_"),
+        ("prompts:\n  - Why?\n  - 'Tis\n", None, "line 4: not valid YAML"),
+        ("prompts:\n  - Why?\n  - Who was #1?\n", None, "line 3: YAML drops the text"),
+        ("prompt: Why?\nprompt: How?\n", None, "line 2: `prompt` is given twice"),
+        ("- Why?\n- Translate: cat\n", None, "line 2: no field holds a prompt"),
+        ("---\nWhy?\nHow?\n", None, "line 2: this is text, and no YAML list"),
+        ("prompts: &a [*a]\n", None, "nested too deeply"),
+        (ALIAS_BOMB, None, "its aliases make the YAML too large"),
+        ("|prompt|\n|---|\n|a | b|\n", None, "line 3: the row has 2 cells"),
+        ("|prompt|\n|---|\n|Why?|\n\nThat is all.\n", None, "line 5: this is no row"),
+        ("|ask|\n|---|\n|Why?|\n", None, r"line 3: no field holds a prompt \(it has: ask\)"),
+        (" id | prompt\n----+-------\n  1 | Why?\n", None, "line 2: this is a table drawn"),
+        ("Sum this up:\nA cat sat.\n---\nWhy?\n", None, "line 3: this line is a rule"),
+        ("Mend this:\n```python\nf(\n```\n", None, "line 2: this line is a rule or a code"),
+        ('[[prompts]]\ntext = "Why?"\n', None, "line 1: this looks like TOML"),
+        ("[prompts]\nfirst = Why?\n", None, "line 1: this looks like TOML or an INI"),
+        ('PROMPTS = [\n  "Why?",\n]\n', None, "line 1: this looks like program code"),
+        ("['Why?', 'How?']\n", None, "line 1: this looks like program code"),
+        ("<prompts>\n<p>Why?</p>\n</prompts>\n", None, "line 1: this looks like XML"),
+        ("User: Why?\nAssistant: Because.\n", None, "line 2: this looks like the transcript"),
         ("prompt,prompt\na,b\n", None, "line 1: two columns"),
         ("Just a line.\n", "ask", "line 1: this is plain text"),
         ("fine\nnot\0fine\n", None, "line 2: a NUL byte"),
@@ -198,6 +260,7 @@ def test_too_many_prompts_are_refused(read, monkeypatch):
 
 
 PIECES = [*'{}[]",;:\t\n\\ #', "prompt", '"messages"', '"role"', '"user"', "null", "1", "\\ud83d"]
+PIECES += ["- ", "---", "|", ": ", "&a ", "*a", "!!int ", "? ", "2020-13-45"]
 VALUES = st.recursive(
     st.none() | st.integers() | st.sampled_from(["user", "", "[", "a\ud83d"]),
     lambda inner: (
@@ -258,14 +321,29 @@ def test_text_that_would_be_garbled_is_refused_with_its_line_and_the_flag(read, 
 @pytest.mark.parametrize(
     "text", ["é", "¿Qué tal?", "“Hi” \u2013 it\u2019s 5 € ± 2°", "Größe „Fuß“ Äöü", "½ + ¼ = ¾"]
 )
-def test_windows_1252_is_read_with_a_warning_and_unicode_without(read, text):
+def test_unicode_is_read_and_windows_1252_only_when_it_is_named(read, text):
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
         assert read(f"{text}\n".encode(encoding), warn=pytest.fail) == [Prompt.of(text)]
-    for encoding in ("utf-16-le", "utf-16-be"):
-        assert read(f"{text}\n".encode(encoding)) == [Prompt.of(text)]
-    warnings = []
-    assert read(f"{text}\n".encode("cp1252"), warn=warnings.append) == [Prompt.of(text)]
-    assert "read as Windows-1252" in warnings[0] and "--encoding" in warnings[0]
+    from_excel = f"{text}\n".encode("cp1252")
+    assert read(from_excel, warn=pytest.fail, encoding="cp1252") == [Prompt.of(text)]
+    with pytest.raises(SpecviewError, match="line 1: this is not UTF-8") as raised:
+        read(from_excel)
+    assert "--encoding cp1252" in raised.value.next_step
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *(("你好", "gbk"), ("你好", "big5"), ("こんにちは", "shift_jis"), ("こんにちは", "euc_jp")),
+        *(("안녕", "euc_kr"), ("Привет", "cp1251"), ("Привет", "koi8_r"), ("Cześć", "cp1250")),
+        ("Günaydın", "cp1254"),
+    ],
+)
+def test_a_few_words_in_a_legacy_encoding_are_refused_until_it_is_named(read, text, encoding):
+    content = f"Hello\n{text}\n".encode(encoding)
+    with pytest.raises(SpecviewError, match="line 2: this is not UTF-8"):
+        read(content)
+    assert read(content, encoding=encoding)[1] == Prompt.of(text)
 
 
 def test_a_named_encoding_is_used_and_never_guessed_around(read):
@@ -275,7 +353,9 @@ def test_a_named_encoding_is_used_and_never_guessed_around(read):
         read("café\n".encode("cp1252"), encoding="utf-8")
 
 
-@pytest.mark.parametrize(("start", "kind"), [(b"PAR1", "Parquet"), (b"PK\x03\x04", "zip")])
+@pytest.mark.parametrize(
+    ("start", "kind"), [(b"PAR1", "Parquet"), (b"PK\x03\x04", "zip"), (b"\xfd7zXZ", "an archive")]
+)
 def test_a_binary_file_is_named_for_what_it_is_and_not_for_its_encoding(read, start, kind):
     with pytest.raises(SpecviewError, match=kind):
         read(start + bytes(range(256)))

@@ -164,7 +164,8 @@ def test_format_version_1_opens_whole():
         assert segment.tokens_per_second == pytest.approx(was["tokens_per_second"])
 
 
-def test_a_recording_saved_again_as_windows_1252_keeps_its_text_and_says_so():
+def test_a_recording_saved_again_as_windows_1252_opens_and_says_what_is_lost():
     events = [ev.Notice(1, "info", "café")]
     found, [warning] = read_bytes(saved(events).decode().encode("cp1252"))
-    assert found == events and "line 2" in warning and "--encoding" in warning
+    assert found == [ev.Notice(1, "info", "caf\ufffd")]
+    assert "line 2" in warning and "--encoding" in warning
