@@ -1,6 +1,7 @@
 """Where a server is, from URLs as people paste them."""
 
 import ipaddress
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,16 @@ class Address:
         except ValueError:
             return host == "localhost"
         return address.is_loopback or address.is_unspecified
+
+
+def api_key() -> str | None:
+    """Gives the key for servers that already run, without the line end that a file left on it."""
+    key = os.environ.get(API_KEY_VARIABLE, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(
+            f"{API_KEY_VARIABLE} holds characters that no API key has.", "Copy the key again."
+        )
+    return key or None
 
 
 def server_addresses(texts: Iterable[str]) -> tuple[Address, ...]:

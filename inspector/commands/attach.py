@@ -6,7 +6,12 @@ import os
 import sys
 from pathlib import Path
 
-from specview.engine.api.address import API_KEY_VARIABLE, prometheus_address, server_addresses
+from specview.engine.api.address import (
+    API_KEY_VARIABLE,
+    api_key,
+    prometheus_address,
+    server_addresses,
+)
 from specview.engine.attach.fleet import AttachOptions
 from specview.engine.steering import Change, parse_change
 from specview.inspector import values
@@ -116,7 +121,7 @@ def _attach_options(args: argparse.Namespace) -> AttachOptions:
         args.model and model_id(args.model),
         args.interval or (AttachOptions.interval if servers else _PROMETHEUS_INTERVAL),
         wait=AttachOptions.wait if args.wait is None else args.wait,
-        api_key=_api_key() if servers else None,
+        api_key=api_key() if servers else None,
     )
 
 
@@ -125,12 +130,3 @@ def _changes_of_k(args: argparse.Namespace) -> list[Change]:
     if any(change.method or change.drafter for change in changes):
         raise UsageError("On a server that runs, only k can change.", "Write it as --at 40:k=2.")
     return changes
-
-
-def _api_key() -> str | None:
-    key = os.environ.get(API_KEY_VARIABLE, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise UsageError(
-            f"{API_KEY_VARIABLE} holds characters that no API key has.", "Copy the key again."
-        )
-    return key or None

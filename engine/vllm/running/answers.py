@@ -239,10 +239,12 @@ class Generation:
     async def _stream(self, departure: Departure | None) -> None:
         launch, k = self._launch, self._launch.drafting.k or 0
         previous: float | None = None
+        has_text = False
 
         def take(chunk: Choice, read_at: float) -> None:
-            nonlocal previous
+            nonlocal previous, has_text
             launch.quiet_ticks = 0
+            has_text = has_text or bool(chunk.words)
             if tokens := chunk.token_ids:
                 now = launch.feed.at(read_at)
                 seconds = None if previous is None else round(now - previous, 6)
@@ -253,6 +255,11 @@ class Generation:
                 self.reason = ending_for(chunk.finish_reason)
 
         await launch.api.follow(self._path, self._body, take, departure)
+        if has_text and previous is None:
+            raise SpecviewError(
+                f"{launch.api.name} sent text but no token ids, so its tokens cannot be counted.",
+                "Give vLLM's own URL: a gateway may drop `return_token_ids` from the request.",
+            )
 
     def _estimate(
         self, tokens: list[int], k: int, t: float, seconds: float | None, text: str

@@ -34,6 +34,9 @@ class Delays:
     dies_after: int | None = None  # answers
     others: int = 0  # tokens that it counts for other clients, with each answer
     model: str = "made-up/model"
+    key: str | None = None  # that every request must bring
+    token_ids: bool = True
+    buffered: int = 0  # chunks of each answer that a proxy holds back, and then sends together
 
 
 class StandIn:
@@ -54,7 +57,9 @@ class StandIn:
             content = await reader.readexactly(int(length or 0))
             path, arrived = head.split()[1], time.monotonic()
             body = json.loads(content or "{}")
-            if path != "/v1/completions":
+            if self.delays.key and f"authorization: bearer {self.delays.key}\r\n" not in head:
+                self.reply(writer, {"error": "Unauthorized"}, 401)
+            elif path != "/v1/completions":
                 self.reply(writer, *self.page(path, body))
             elif ids_of(REFUSED_WORD)[0] in body["prompt"]:
                 self.reply(writer, {"error": {"message": "That word is [bold]not allowed."}}, 400)
@@ -105,6 +110,7 @@ class StandIn:
         self.most_running = max(self.most_running, self.running)
         self.tokens += delays.others
         writer.write(_STREAM)
+        held, chunks = b"", 0
         while sent < tokens and not writer.is_closing():
             await asyncio.sleep(due - time.monotonic())
             count = min(delays.k + 1 if sent else 1, tokens - sent)
@@ -112,8 +118,12 @@ class StandIn:
             self.tokens += count
             sent, due = sent + count, due + delays.gap
             ending = b'"length"' if sent == tokens else b"null"
-            data = _CHUNK % (b" word" * count, ending, list(range(sent - count, sent)))
-            writer.write(b"%x\r\n%s\r\n" % (len(data), data))
+            ids = list(range(sent - count, sent)) if delays.token_ids else []
+            data = _CHUNK % (b" word" * count, ending, ids)
+            held, chunks = held + b"%x\r\n%s\r\n" % (len(data), data), chunks + 1
+            if sent == tokens or chunks % (delays.buffered or 1) == 0:
+                writer.write(held)
+                held = b""
         self.running -= 1
         writer.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
 
