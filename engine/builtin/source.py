@@ -1,7 +1,6 @@
 """The built-in engine as a source. torch is imported only in its child process."""
 
 import itertools
-import math
 import threading
 import time
 from collections import defaultdict
@@ -18,13 +17,13 @@ from specview.engine.builtin.process.child import Abandoned, Child, ChildGone
 from specview.engine.feed import Feed, Segmenter
 from specview.engine.requests import Ending, Job, QueuedSource
 from specview.engine.source import EngineOptions
+from specview.engine.suspension import SuspensionWatch
 from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.settings import Drafting, Prompt, Sampling
 
 _MOST_ROUNDS_BETWEEN_STEPS = 16
 _STEPS_AT_EACH_GAP = 6
-_SUSPENDED_SECONDS = 1.0  # a reply that is read this much later waited for us, as after Ctrl-Z
 
 
 def _plain_step_turns() -> Iterator[bool]:
@@ -57,6 +56,7 @@ class BuiltinSource(QueuedSource):
         self._newest: Child | None = None
         self._thread: threading.Thread | None = None
         self._held_seconds = 0.0
+        self._watch = SuspensionWatch()
         self._plain_steps: dict[int, Iterator[bool]] | None = None  # by segment, once asked for
 
     def start(self) -> None:
@@ -203,11 +203,14 @@ class BuiltinSource(QueuedSource):
     def _round(self, job: Job) -> None:
         with self._failing(job):
             asked = time.monotonic()
-            round_, ending = self._child.call("advance", job.request, self._drafting)
+            with self._watch.watching() as suspension:
+                round_, ending = self._child.call("advance", job.request, self._drafting)
             segment = self._segmenter.segment(self._number, self._drafting, job.sampling)
             now = time.monotonic()
-            late = now - asked - (round_.draft_seconds or 0) - (round_.verify_seconds or math.inf)
-            self._held_seconds += late if late > _SUSPENDED_SECONDS else 0
+            if suspension.seconds:
+                # The child may have stood still too, so its own timings count for nothing.
+                round_ = replace(round_, draft_seconds=None, verify_seconds=None)
+                self._held_seconds += min(suspension.seconds, now - asked)
             previous, ended = self._turns.pop(job), now - self._held_seconds
             self._turns[job] = ended
             seconds = None if previous is None else round(ended - previous, 6)
@@ -219,9 +222,10 @@ class BuiltinSource(QueuedSource):
 
     def _time_plain_step(self, job: Job, segment: int) -> None:
         if self._plain_steps is not None and next(self._plain_steps[segment]):
-            with self._holding():
+            with self._holding(), self._watch.watching() as suspension:
                 seconds = self._child.call("time_plain_step", job.request)
-            self.feed.emit(ev.PlainStep(self.feed.now(), segment, round(seconds, 6)))
+            if not suspension.seconds:
+                self.feed.emit(ev.PlainStep(self.feed.now(), segment, round(seconds, 6)))
 
     def _end(self, job: Job, reason: Ending) -> None:
         with suppress(ChildGone):

@@ -4,13 +4,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from specview.engine.feed import Feed
+from specview.engine.sweep import sameness
 from specview.engine.sweep.plan import SweepPlan
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, LaunchEnded, RequestEnded
+from specview.sessions.figures import joined
 from specview.sessions.recording.reader import RecordingReader, is_recording
 from specview.sessions.recording.writer import Recorder, saved_recordings
 from specview.sessions.session import Session
 from specview.sessions.textfile import TextFile
+
+_CHANGES_NAMED = 6
 
 
 def recording_name(plan: SweepPlan) -> str:
@@ -47,6 +51,7 @@ def read_earlier(path: Path, plan: SweepPlan, warn: Callable[[str], None]) -> Se
             f"{path} already exists, and is not the recording of a sweep.",
             "Give the sweep another file.",
         )
+    _refuse_any(path, sameness.changed_variables(plan, session))
     trials = (trial for one in session.segments.values() for trial in one.trials)
     workloads = {trial.workload.partition("+")[0] for trial in trials}  # whatever the variant
     other_model = not plan.servers and any(one.model != plan.options.model for one in launches)
@@ -61,6 +66,18 @@ def read_earlier(path: Path, plan: SweepPlan, warn: Callable[[str], None]) -> Se
             "Go on without --check-output, or start a new sweep in another file.",
         )
     return session
+
+
+def check_installation(path: Path, plan: SweepPlan, earlier: Session) -> None:
+    """Refuses another program or version. It asks the engine, which a dry run must not."""
+    _refuse_any(path, sameness.changed_installation(plan, earlier))
+
+
+def _refuse_any(path: Path, changes: list[str]) -> None:
+    if changes:
+        raise SpecviewError(
+            f"{path} cannot be resumed: {joined(changes, _CHANGES_NAMED)}.", sameness.NEXT_STEP
+        )
 
 
 def reopen(path: Path, earlier: Session) -> Feed:

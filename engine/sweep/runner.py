@@ -12,6 +12,7 @@ from specview.engine.source import EngineOptions, Source
 from specview.engine.sweep.outcome import conclude
 from specview.engine.sweep.outputs import check_outputs
 from specview.engine.sweep.plan import Setting, SweepPlan, batches
+from specview.engine.sweep.sameness import NEXT_STEP, changed_since_last_launch
 from specview.engine.sweep.server import ServerSource
 from specview.engine.sweep.state import Failures, Job, Pace, Pass, Progress, SweepState
 from specview.engine.sweep.timing import (
@@ -24,7 +25,8 @@ from specview.engine.sweep.timing import (
 from specview.engine.sweep.traffic import filled
 from specview.sessions.analysis.speedup import Measured
 from specview.sessions.errors import SpecviewError
-from specview.sessions.figures import listed
+from specview.sessions.events import Trial
+from specview.sessions.figures import joined, listed
 from specview.sessions.session import Session
 from specview.sessions.settings import Prompt
 
@@ -32,6 +34,21 @@ Build = Callable[[EngineOptions, Feed], Source]
 _FAILURES_BEFORE_GIVING_UP = 2  # with no engine working yet: the model or the flags are at fault
 _PUBLISH_SECONDS = 0.1
 _BUSY_SHARE = 0.9
+TRIES_OF_A_PASS = 4
+_DISTURBANCES = {  # what happened, and what to do if it keeps happening
+    "suspended": (
+        "specview was suspended",
+        "Keep the machine awake and otherwise idle, and let the sweep run without ctrl+z.",
+    ),
+    "compiled": (
+        "vLLM compiled a kernel",
+        "Its log names the kernels. They are cached, so another launch may need none.",
+    ),
+}
+
+
+class EngineChanged(SpecviewError):
+    """No further launch would compare with those so far, so the whole sweep ends."""
 
 
 class Sweep(threading.Thread):
@@ -127,6 +144,7 @@ class Sweep(threading.Thread):
                     if not (launch := launches.get(setting.point.variant)):
                         launch = launches[setting.point.variant] = self._open(setting, engines)
                         launch.start()
+                        self._check_same_engine(setting.point.variant)
                         self._pace.start_done()
                     try:
                         self._measure(one, launch, setting in warm)
@@ -134,6 +152,8 @@ class Sweep(threading.Thread):
                     except Untimeable as error:
                         self._fail([setting], error)
                     self._conclude()
+        except EngineChanged:
+            raise
         except (SpecviewError, EngineFailed) as error:
             if isinstance(error, SpecviewError):
                 self._feed.fail(error)
@@ -154,6 +174,12 @@ class Sweep(threading.Thread):
         engines.callback(self._say, "stopping")
         return TimedLaunch(self.plan, source, self._waiter)
 
+    def _check_same_engine(self, variant: str | None) -> None:
+        """Behind a launcher, a new image shows only once it has started."""
+        if changes := changed_since_last_launch(self.plan, self.session, variant):
+            message = f"The engine is not the one that this sweep began with: {joined(changes)}."
+            raise EngineChanged(message, NEXT_STEP)
+
     def _measure(self, one: Pass, launch: TimedLaunch, warm: bool) -> None:
         setting, concurrency = one.setting, one.setting.point.concurrency
         self._part_done = lambda: 0.0
@@ -172,10 +198,8 @@ class Sweep(threading.Thread):
             return len(launch.answers) // concurrency * concurrency / size  # a batch ends as one
 
         self._part_done = part_done
-        self._pace.restart_clock()
-        self._say(f"pass {(one.repeat or 0) % self.plan.repeats + 1} of {self.plan.repeats}")
         began, spent = self._feed.now(), time.process_time()
-        trials = launch.timed_pass(setting, one.repeat or 0, parts, numbers)
+        trials = self._undisturbed_pass(one, launch, parts, numbers)
         if time.process_time() - spent > _BUSY_SHARE * max(self._feed.now() - began, 1):
             message = f"specview used a whole core while it timed {self.plan.name(setting)}."
             self._feed.notice("warning", message, "It may be the limit, and not the server.")
@@ -196,6 +220,28 @@ class Sweep(threading.Thread):
             )
         if one.check_output:
             self._check_output(state.measured(setting.baseline), launch)
+
+    def _undisturbed_pass(
+        self,
+        pass_: Pass,
+        launch: TimedLaunch,
+        parts: dict[str | None, list[Prompt]],
+        numbers: dict[Prompt, int],
+    ) -> list[Trial]:
+        """Times the pass again while it is disturbed, and at last records it so and gives up."""
+        repeat, name = pass_.repeat or 0, self.plan.name(pass_.setting)
+        for attempt in range(1, TRIES_OF_A_PASS + 1):
+            self._pace.restart_clock()
+            self._say(f"pass {repeat % self.plan.repeats + 1} of {self.plan.repeats}")
+            trials = launch.timed_pass(pass_.setting, repeat, parts, numbers)
+            if not trials[0].disturbed or pass_.repeat is None:
+                return trials
+            cause, remedy = _DISTURBANCES[trials[0].disturbed]
+            if attempt < TRIES_OF_A_PASS:
+                self._feed.notice("info", f"{cause} during a pass of {name}: it is timed again.")
+        self._feed.emit(*trials)
+        message = f"A pass was disturbed in all {TRIES_OF_A_PASS} tries: in the last, {cause}."
+        raise Untimeable(message, remedy)
 
     def _prompts(self, context: int | None, launch: TimedLaunch) -> list[Prompt | None]:
         """In the plan's order, with None for one that is left out."""

@@ -1,12 +1,12 @@
 """A server that somebody else started, measured as a launch of ours would be."""
 
 import asyncio
-import os
 from concurrent.futures import Future
+from typing import NamedTuple
 
 import msgspec
 
-from specview.engine.api.address import API_KEY_VARIABLE, Address
+from specview.engine.api.address import Address, api_key
 from specview.engine.api.client import Client
 from specview.engine.attach.fleet import AttachOptions
 from specview.engine.attach.source import Attachment
@@ -35,13 +35,18 @@ class _Models(msgspec.Struct):
     data: list[_Model]
 
 
-def served_model(address: Address) -> str:
-    """Raises why that server cannot be measured."""
+class ServerIdentity(NamedTuple):
+    model: str
+    version: str | None
 
-    async def ask() -> str:
+
+def identify(address: Address) -> ServerIdentity:
+    """Asks a server what it is, or raises why it cannot be measured."""
+
+    async def ask() -> ServerIdentity:
         api = _client(address, busy=False)
         try:
-            return await _model_of(api)
+            return ServerIdentity(await _model_of(api), await api.version())
         finally:
             await api.close()
 
@@ -127,7 +132,7 @@ class _Server(RunningVllm):
 
 
 def _client(address: Address, *, busy: bool) -> Client:
-    return Client(address, _REPLY_SECONDS, os.environ.get(API_KEY_VARIABLE), busy=busy)
+    return Client(address, _REPLY_SECONDS, api_key(), busy=busy)
 
 
 async def _model_of(api: Client) -> str:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from specview.engine.feed import Feed
 from specview.engine.source import Source
+from specview.engine.suspension import SuspensionWatch
 from specview.engine.sweep.plan import Setting, SweepPlan, cycled
 from specview.engine.sweep.traffic import arrivals
 from specview.sessions.analysis.latency import Distribution
@@ -41,6 +42,8 @@ _POLL_SECONDS = 0.25
 _CAN_WAIT = {Round, LogLine}
 _EVENTS_A_FOLD = 32  # few enough that folding never holds up an arrival or a timestamp
 _REFUSAL_LENGTH = 400
+_COMPILED = " during inference: "  # vllm/utils/jit_monitor.py logs this after each late compile
+_LOG_LAG_SECONDS = 0.3  # the log of a vLLM that we started is read four times a second
 
 
 class Cancelled(Exception):
@@ -61,10 +64,11 @@ class SessionWaiter:
     def __init__(self, feed: Feed, session: Session, on_fold: Callable[[], None]) -> None:
         self.session = session
         self.cancelled = False
+        self.compiles = 0  # that the engine has logged while it served
         self._on_fold = on_fold
         self._inbox: deque[Event] = deque()
         self._wake = threading.Event()
-        self._last_sign_of_life = time.monotonic()
+        self._silent_seconds = 0.0
         self.stop_listening = feed.listen(self._hear)
 
     def cancel(self) -> None:
@@ -75,21 +79,26 @@ class SessionWaiter:
         events = [self._inbox.popleft() for _ in range(len(self._inbox))]
         for event in events:
             self.session.apply(event)
+            if isinstance(event, LogLine) and _COMPILED in event.text:
+                self.compiles += 1
         if not all(isinstance(event, LogLine | GpuSample) for event in events):
-            self._last_sign_of_life = time.monotonic()
+            self._silent_seconds = 0.0
         self._on_fold()
 
     def wait_for(self, condition: Callable[[], object], *, may_stall: bool = False) -> None:
         """A start may be silent for long, as when it downloads; a running engine may not."""
-        self._last_sign_of_life = time.monotonic()
+        self._silent_seconds = 0.0
         self.pause(0)
         while not condition():
-            if not may_stall and time.monotonic() - self._last_sign_of_life > STALL_SECONDS:
+            if not may_stall and self._silent_seconds > STALL_SECONDS:
                 raise SpecviewError(
                     f"The engine gave no token for {STALL_SECONDS / 60:.0f} minutes.",
                     "Try the setting with `specview run`, and read the engine's log there.",
                 )
+            began = time.monotonic()
             self.pause(_POLL_SECONDS)
+            # Any more than a poll is time for which specview itself was suspended.
+            self._silent_seconds += min(time.monotonic() - began, _POLL_SECONDS)
 
     def pause(self, seconds: float) -> None:
         """Returns sooner if there is news."""
@@ -110,13 +119,14 @@ class SessionWaiter:
 class TimedLaunch:
     def __init__(self, plan: SweepPlan, source: Source, waiter: SessionWaiter) -> None:
         self.source = source
-        self.answers: list[Request] = []  # whole ones, since the caller last emptied it
-        self.sent = 0  # likewise
+        self.answers: list[Request] = []  # the whole ones of the latest pass
+        self.sent = 0  # requests of the latest pass
         self._plan, self._waiter, self._session = plan, waiter, waiter.session
         self._earlier_launches = set(self._session.launches)
         self._number: int | None = None  # of its launch, once that is ready
         self._as_sent: dict[Prompt, Prompt] = {}
         self._copies, self._salt = Counter[Prompt](), ""
+        self._watch = SuspensionWatch()
 
     @property
     def ready(self) -> bool:
@@ -137,6 +147,7 @@ class TimedLaunch:
             self._copies, self._salt = Counter(), secrets.token_hex(16)
             batch = cycled(prompts[start : start + size], size)
             if any(map(_is_whole, self._ask([(None, prompt) for prompt in batch], brief=True))):
+                self._wait_for_the_log()
                 return
         raise self._all_refused(notices)
 
@@ -147,10 +158,20 @@ class TimedLaunch:
         batches: dict[str | None, list[Prompt]],
         numbers: dict[Prompt, int],
     ) -> list[Trial]:
-        """A trial for each batch. `numbers` names the prompts that get refused."""
-        notices = len(self._session.notices)
+        """Gives a trial for each batch, which says so if the pass was disturbed.
+
+        `numbers` names the prompts that get refused.
+        """
+        notices, compiles = len(self._session.notices), self._waiter.compiles
+        self.answers, self.sent = [], 0
         self._copies, self._salt = Counter(), secrets.token_hex(16)
-        trials = [self._trial(setting, repeat, *batch, numbers) for batch in batches.items()]
+        with self._watch.watching() as suspension:
+            trials = [self._trial(setting, repeat, *batch, numbers) for batch in batches.items()]
+        self._wait_for_the_log()
+        if suspension.seconds:
+            return [replace(trial, disturbed="suspended") for trial in trials]
+        if self._waiter.compiles > compiles:
+            return [replace(trial, disturbed="compiled") for trial in trials]
         if not self.answers:
             raise self._all_refused(notices)
         if not any(trial.tokens and trial.seconds for trial in trials):
@@ -163,6 +184,13 @@ class TimedLaunch:
     @property
     def is_drafting_baseline(self) -> bool:
         return any(is_drafted_baseline(self._session, one) for one in self._segments())
+
+    def _wait_for_the_log(self) -> None:
+        """Makes sure that a compile is laid to the pass in which it happened, not to the next."""
+        if self._plan.backend.serves and not self._plan.servers:
+            deadline = time.monotonic() + _LOG_LAG_SECONDS
+            while (left := deadline - time.monotonic()) > 0:
+                self._waiter.pause(left)
 
     def _tokenized(self, prompt: Prompt) -> Prompt:
         """Beforehand, so that each timed request is a single one."""

@@ -45,6 +45,10 @@ def run(args: argparse.Namespace) -> int:
         return 0
     if plan.launched:
         plan.backend.require_for(plan.options)
+    if path:
+        resume.check_installation(path, plan, earlier)
+    if path and not state.jobs:
+        say(f"Nothing is left to measure: the results are those recorded in {path}.")
     left_out = vet(plan, warn, force=args.force) if state.jobs else {}
     if path:
         feed = resume.reopen(path, earlier)
@@ -61,9 +65,15 @@ def _path_to_resume(args: argparse.Namespace, plan: SweepPlan) -> Path | None:
         if args.save and args.save.resolve() != args.resume.resolve():
             raise UsageError("A resumed sweep goes on in its own file.", "Leave out --save.")
         return args.resume
-    if args.save:
-        return Path(args.save) if resume.holds_recording(args.save) else None
-    return resume.latest_recording(plan) if args.resume else None
+    if args.resume:
+        return args.save or resume.latest_recording(plan)
+    if args.save and not args.dry_run and resume.holds_recording(args.save):
+        raise SpecviewError(
+            f"{args.save} already exists, and a recording never overwrites a file.",
+            "To measure anew, give --save another name or remove that file. "
+            "To go on with the sweep in it, add --resume.",
+        )
+    return None
 
 
 def _follow(running: Sweep, feed: Feed, *, headless: bool) -> None:
@@ -130,8 +140,8 @@ def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:
     if running.error:
         raise running.error
     again = "run the same command"
-    if not (args.save or args.resume):
-        again += f" with --resume {shlex.quote(str(feed.path))}"
+    if not args.resume:
+        again += " with --resume" if args.save else f" with --resume {shlex.quote(str(feed.path))}"
     if not outcome.complete:
         say(f"The sweep was stopped early. To go on, {again}")
         return INTERRUPTED

@@ -12,7 +12,7 @@ from specview.engine.conductor import RunPlan
 from specview.engine.preflight.config import sweep_ks
 from specview.engine.source import EngineOptions
 from specview.engine.sweep.plan import SweepPlan, Variant, spread, with_k
-from specview.engine.sweep.server import served_model
+from specview.engine.sweep.server import identify
 from specview.engine.sweep.variants import variant_of
 from specview.inspector.commands.plan import plan_from, save_given
 from specview.inspector.commands.prompts import prompts_from
@@ -110,7 +110,9 @@ def _running(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting], list[Va
         servers[name or found[0].name] = found[0]
     if len(servers) < len(args.url):
         raise UsageError("--url has one server twice.", "Name each, as in --url a=URL --url b=URL.")
-    models = {} if args.dry_run else {name: served_model(one) for name, one in servers.items()}
+    models = {}
+    if not args.dry_run:
+        models = {name: identify(address).model for name, address in servers.items()}
     model = next(iter(models.values()), args.model or "")
     _warn_of_other_models(args.model or model, list(models.items()))
     thinking = None if args.thinking is None else args.thinking == "on"

@@ -104,6 +104,30 @@ def test_a_file_that_is_no_sweep_is_never_touched(tmp_path):
     assert (done.returncode, notes.read_text()) == (1, "Mine.") and "exists" in done.stderr
 
 
+def test_only_resume_resumes_and_only_on_the_same_engine(tmp_path):
+    saved = tmp_path / "sweep.jsonl"
+    quick = ("--save", saved, "--repeats", "2", "--launches", "1", "--max-tokens", "12")
+    arguments, env = on_the_fake(tmp_path, *quick)
+    assert specview(*arguments, env=env).returncode == 0
+    recorded = saved.read_bytes()
+
+    def refusal(*more, **variables):
+        done = specview(*arguments, *more, env=env | variables)
+        assert (done.returncode, done.stdout, saved.read_bytes()) == (1, "", recorded)
+        return " ".join(done.stderr.split())
+
+    assert "add --resume" in refusal()
+    assert "VLLM_X was not set and is now 1" in refusal("--resume", VLLM_X="1")
+    (other := tmp_path / "other").mkdir()
+    arguments[3], program = fake_options(other).vllm, arguments[3]
+    assert f"the program was {program} and is now {other}/vllm" in refusal("--resume")
+    arguments[3] = fake_options(tmp_path, version="0.36.0").vllm
+    assert "vllm was 0.35.0 and is now 0.36.0" in refusal("--resume")
+    fake_options(tmp_path)
+    done = specview(*arguments, "--resume", env=env)
+    assert done.returncode == 0 and "Nothing is left to measure" in done.stderr
+
+
 def test_an_interrupted_sweep_resumes_past_a_failed_setting_to_a_command(tmp_path):
     arguments, env = on_the_fake(tmp_path, "--method", "dflash=broken")
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -43,7 +43,8 @@ def test_running_servers_take_turns_on_the_same_prompts(capsys, tmp_path):
         asked = (*urls, *PROMPTS, "--concurrency", 2, "--save", tmp_path / "s.jsonl", "--json")
         result, _ = sweep(capsys, *asked)
         seen = [seen_by(url)["requests"][2:] for url in (plain, drafting)]  # after the warm-up
-        assert sweep(capsys, *asked)[0] == result and len(seen_by(plain)["requests"]) == 14
+        assert sweep(capsys, *asked, "--resume")[0] == result
+        assert len(seen_by(plain)["requests"]) == 14
     turns = sorted((when, side) for side in (0, 1) for when, _ in seen[side])
     assert [side for _, side in turns[::4]] == [0, 1, 1, 0, 0, 1]
     assert sorted(body["prompt"] for _, body in seen[0]) == sorted(b["prompt"] for _, b in seen[1])
@@ -123,6 +124,22 @@ def test_a_server_that_is_down_is_named_before_anything_is_recorded(capsys, tmp_
     url, path = f"a=127.0.0.1:{free_port()}", tmp_path / "s.jsonl"
     _, err = sweep(capsys, "--url", url, "--save", path, status=1)
     assert "cannot be reached: connection refused" in err and not path.exists()
+
+
+def test_a_server_that_sends_no_token_ids_is_told_so(capsys):
+    with stand_in(token_ids=False) as url:
+        _, err = sweep(capsys, "--url", url, *PROMPTS, status=1)
+    assert "sent text but no token ids" in err and "no reason" not in err
+
+
+def test_a_key_works_with_a_line_end_and_one_that_cannot_be_sent_is_named(capsys, monkeypatch):
+    with stand_in(key="hunter22") as url:
+        monkeypatch.setenv("VLLM_API_KEY", "hunter22\r")
+        result, _ = sweep(capsys, "--url", url, *PROMPTS, "--repeats", 1, "--json")
+        monkeypatch.setenv("VLLM_API_KEY", "hunter\n22")
+        _, err = sweep(capsys, "--url", url, *PROMPTS, status=2)
+    assert result["settings"][0]["answered"] == 4
+    assert "VLLM_API_KEY holds characters" in err and "hunter" not in err
 
 
 def test_a_grid_on_vllm_gives_one_screen_and_a_page_that_opens_with_it(tmp_path):

@@ -1,16 +1,17 @@
 """What the built-in source does beyond the contract, with its real child process."""
 
 import contextlib
-import itertools
 import subprocess
 import sys
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import psutil
 import pytest
 from msgspec.structs import replace
 
+from specview.engine import suspension
 from specview.engine.builtin import source as builtin_source
 from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
@@ -112,23 +113,29 @@ def test_a_step_is_one_round_and_paused_time_is_in_no_round(driver, expected):
     assert driver.finish(number).token_ids == expected and not session.paused
 
 
-def test_the_time_for_which_the_app_was_suspended_is_in_no_round(driver, monkeypatch):
-    """After Ctrl-Z the child has long replied, and the source finds that its clock has jumped."""
-    child, skipped, calls = driver.source._child, [0], itertools.count()
-    call = child.call
+def test_the_time_for_which_the_app_was_suspended_is_in_no_timing(driver, drafter, monkeypatch):
+    """The clocks jump by an hour in the third round and in the second plain step."""
+    child, skipped, calls = driver.source._child, [0], Counter()
+    call, clocks = child.call, suspension._clocks
 
-    def suspended_in_the_third_round(method, *args, **keywords):
+    def suspended_twice(method, *args, **keywords):
         reply = call(method, *args, **keywords)
-        if method == "advance" and next(calls) == 2:
-            skipped[0] = 3600
+        calls[method] += 1
+        if (method, calls[method]) in (("advance", 3), ("time_plain_step", 2)):
+            skipped[0] += 3600
+            return 3600.0 if method == "time_plain_step" else reply
         return reply
 
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + skipped[0])
     monkeypatch.setattr(builtin_source, "time", clock)
-    monkeypatch.setattr(child, "call", suspended_in_the_third_round)
+    monkeypatch.setattr(suspension, "_clocks", lambda: (clocks()[0] + skipped[0], clocks()[1]))
+    monkeypatch.setattr(child, "call", suspended_twice)
+    driver.source.time_plain_steps()
     rounds = list(driver.ask(PROMPT, 40).rounds)
-    assert rounds[2].t - rounds[1].t > 3600
-    assert all(one.verify_seconds <= one.seconds + 1e-3 < 600 for one in rounds[1:])
+    assert rounds[2].t - rounds[1].t > 3599 and rounds[2].verify_seconds is None
+    assert all(round_.seconds < 600 for round_ in rounds[1:])
+    steps = [event.seconds for event in driver.events if isinstance(event, ev.PlainStep)]
+    assert calls["time_plain_step"] > 2 and max(steps) < 600
 
 
 def test_plain_steps_are_timed_only_when_asked_for_and_change_no_answer(driver, drafter, expected):

@@ -27,6 +27,8 @@ class Script:
         self.cost, self.margin = cost, margin
         self.prefill = lambda k: 5.0
         self.slowdown = lambda options, prompt: 1
+        self.versions = {}
+        self.on_answer = lambda source: None
         self.faults = faults or {}  # by k: one of the words that ScriptedSource looks for
         self.started, self.running, self.most_running = [], 0, 0
         self.hanging = threading.Event()
@@ -63,7 +65,7 @@ class ScriptedSource(Source):
         if self.fault == "refuses":
             self.end("failed", "Out of memory [bold]\x1b[2J.")
             return
-        feed.emit(ev.LaunchReady(feed.now(), self.launch))
+        feed.emit(ev.LaunchReady(feed.now(), self.launch, versions=script.versions))
 
     def tokenize(self, prompt):
         return tuple(map(len, prompt.untemplated.split()))
@@ -82,6 +84,7 @@ class ScriptedSource(Source):
             if self.fault == "dies":
                 self.end("died", "The engine died.")
             return request
+        self.script.on_answer(self)
         cost = self.script.cost(self.k, self.options.concurrency) if self.k else 1
         cost *= self.script.slowdown(self.options, prompt)
         cost *= self.script.rng.uniform(0.99, 1.01) * (50 if self.answers == 1 else 1)

@@ -81,6 +81,18 @@ def test_a_finished_sweep_launches_nothing_unless_its_output_is_now_checked():
     assert (row.outputs.checked, row.measured.repeats) == (4, 3)
 
 
+def test_a_new_version_that_shows_only_at_the_launch_ends_the_resumed_sweep():
+    before, after = Script(), Script()
+    before.versions, after.versions = {"vllm": "0.35.0"}, {"vllm": "0.36.0"}
+    path, plan = recorded(plan_of(ks=(1,)), before), plan_of(ks=(1, 3, 5))
+    earlier = read_earlier(path, plan, print)
+    feed = reopen(path, earlier)
+    sweep = after.run(plan, feed, earlier)
+    feed.close()
+    assert "vllm was 0.35.0 and is now 0.36.0" in sweep.error.message
+    assert len(after.started) == 1 and len(sweep.outcome.comparisons) == 1
+
+
 def test_a_recording_of_other_work_is_refused_and_left_alone(tmp_path):
     sweep = recorded(plan_of(ks=(1,)), Script())
     run = record(tmp_path / "run.jsonl", made_up_run())

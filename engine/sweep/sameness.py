@@ -1,0 +1,105 @@
+"""Is this still the engine that a sweep began with? Speeds from two engines do not compare.
+
+Each check gives the changes that it found, as clauses for a message.
+"""
+
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+
+from specview.engine.sweep.plan import SweepPlan
+from specview.engine.sweep.server import identify
+from specview.engine.vllm.command import behaviour_variables
+from specview.engine.vllm.installation import installation_for
+from specview.sessions.redact import hide_secrets
+from specview.sessions.session import Launch, Session
+from specview.sessions.text import one_line
+
+NEXT_STEP = "Speeds from before and after would not compare: start a new sweep in another file."
+_BUILTIN_PACKAGES = ("torch", "transformers")
+_CLAUSE_LENGTH = 400
+
+
+def changed_variables(plan: SweepPlan, earlier: Session) -> list[str]:
+    """Compares the variables that each variant would get with those that it was timed under."""
+    if plan.servers or not plan.backend.serves:
+        return []
+    changes: list[str] = []
+    for variant, launch in _timed_launches(plan, earlier).items():
+        options = plan.variants[variant].options
+        now = behaviour_variables(options.variables, also=options.env)
+        changes += _differences(launch.started.env, now)
+    return list(dict.fromkeys(changes))
+
+
+def changed_installation(plan: SweepPlan, earlier: Session) -> list[str]:
+    """Compares the program and its version, as far as they show without a launch."""
+    timed = _timed_launches(plan, earlier)
+    if plan.servers:
+        changes = []
+        for name, launch in timed.items():
+            server = identify(plan.servers[name])
+            now = {"model": server.model, "vllm": server.version or ""}
+            before = {"model": launch.started.model, "vllm": _versions(launch).get("vllm", "")}
+            changes += [f"{name}'s {change}" for change in _differences(before, now)]
+        return changes
+    if not timed:
+        return []
+    launch = next(iter(timed.values()))
+    before = dict(_versions(launch))
+    if plan.backend.serves:
+        installation = installation_for(plan.options)
+        before["the program"] = launch.started.command[0] if launch.started.command else ""
+        now = {"the program": hide_secrets(installation.program)}
+        now["vllm"] = installation.version or ""
+    else:
+        # The build's tag, as in 2.9.0+rocm7.0, is not always in a package's metadata.
+        before = {name: version.partition("+")[0] for name, version in before.items()}
+        now = {name: metadata.version(name).partition("+")[0] for name in _BUILTIN_PACKAGES}
+    known = [name for name in now if now[name] and before.get(name)]
+    before = {name: before[name] for name in known}
+    return list(_differences(before, {name: now[name] for name in known}))
+
+
+def changed_since_last_launch(plan: SweepPlan, session: Session, variant: str | None) -> list[str]:
+    """Compares the newest launch, which is ready, with the first one of the same variant."""
+    first, newest = _timed_launches(plan, session).get(variant), session.launch
+    if first is None or newest is None:
+        return []
+    before, now = _versions(first), _versions(newest)
+    changes = [*_differences(before, now)] if before and now else []
+    drafted, drafts = first.started.drafting, newest.started.drafting
+    if plan.servers and drafted != drafts:
+        changes.append(f"{variant} ran {drafted.label} and now runs {drafts.label}")
+    if plan.options.launcher:
+        changes += _differences(_image_variables(first), _image_variables(newest))
+    return changes
+
+
+def _timed_launches(plan: SweepPlan, session: Session) -> dict[str | None, Launch]:
+    """Gives the first launch of each variant whose timings the plan would use."""
+    launches: dict[str | None, Launch] = {}
+    for segment in session.segments.values():
+        variant, launch = segment.started.variant, session.launch_of(segment)
+        if not (launch and segment.trials and variant in plan.variants):
+            continue
+        workload = segment.trials[0].workload
+        # A variant whose own text has changed is measured anew, so its old launches do not count.
+        redefined = workload != plan.workloads[variant] and workload.startswith(plan.workload)
+        if not redefined:
+            launches.setdefault(variant, launch)
+    return launches
+
+
+def _versions(launch: Launch) -> dict[str, str]:
+    return launch.ready.versions if launch.ready else {}
+
+
+def _image_variables(launch: Launch) -> dict[str, str]:
+    return behaviour_variables(launch.ready.details) if launch.ready else {}
+
+
+def _differences(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:
+    for name in sorted({*before, *now}):
+        if before.get(name) != now.get(name):
+            old, new = (side.get(name, "not set") or "empty" for side in (before, now))
+            yield one_line(f"{name} was {old} and is now {new}", _CLAUSE_LENGTH)
