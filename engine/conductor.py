@@ -13,7 +13,7 @@ from specview.sessions import events as ev
 from specview.sessions.figures import plural
 from specview.sessions.prompts import bundled_prompts
 from specview.sessions.prompts.body import with_sampling
-from specview.sessions.prompts.recorded import traffic_of
+from specview.sessions.prompts.recorded import is_from_client, traffic_of
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Message, Prompt, Sampling
@@ -108,6 +108,8 @@ class Conductor:
             earlier = (*earlier, Message("assistant", after.text)) if after.text else earlier[:-1]
         tools = after and after.prompt.body.get("tools")
         prompt = Prompt((*earlier, Message("user", text)), body={"tools": tools} if tools else {})
+        if after is not None and is_from_client(self.session, after):
+            prompt = structs.replace(prompt, from_client=True)
         return self.submit(with_system(prompt, self.plan.system))
 
     def configure(self, drafting: Drafting) -> None:

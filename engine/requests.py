@@ -96,11 +96,12 @@ class RequestQueue:
             started = RequestStarted(
                 self._feed.now(),
                 job.request,
-                replace(job.prompt, ids=(), arrival=None),
+                replace(job.prompt, ids=(), arrival=None, from_client=False),
                 len(run_as) or None,
                 thinking=thinking,
                 prompt_ids=run_as,
                 max_tokens=job.max_tokens,
+                author="client" if job.prompt.from_client else "user",
             )
             self._feed.emit(started)
 

@@ -131,6 +131,8 @@ class RequestStarted(Event, frozen=True, tag="request"):
     max_tokens: Count | None = None
     lacks: tuple[str, ...] = ()  # what it had and this does not hold, such as images or LoRA
     shared: Shared | None = None  # only ever set inside a file
+    # Who wrote a prompt that specview itself sent. Older recordings do not say.
+    author: Literal["user", "client"] | None = None
 
 
 class Alternative(Struct, frozen=True, array_like=True):

@@ -195,6 +195,7 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     body: dict[str, Any] = {}  # the rest of its request, in the API's words; it beats the run's
     ids: tuple[Count, ...] = ()  # where known, these are sent, and the messages only shown
     arrival: float | None = None  # seconds after the first of the recorded requests
+    from_client: bool = False  # it holds text that another client of a server sent
 
     def __hash__(self) -> int:
         return hash((self.messages, self.category, len(self.ids), self.ids[-16:]))

@@ -100,9 +100,9 @@ class SweepPlan:
         engine = (options.engine, model, options.dtype, options.raw, options.thinking)
         where: list[object] = [(name, address.root) for name, address in self.servers.items()]
         where += [hide_secrets(options.launcher)] if options.launcher else []
-        return _digest(
-            engine, _flags(options), self.prompts, self.sampling, self.max_tokens, *where
-        )
+        # Who wrote a prompt does not change the work.
+        prompts = [msgspec.structs.replace(prompt, from_client=False) for prompt in self.prompts]
+        return _digest(engine, _flags(options), prompts, self.sampling, self.max_tokens, *where)
 
     @cached_property
     def workloads(self) -> dict[str | None, str]:

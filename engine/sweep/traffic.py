@@ -41,12 +41,14 @@ def filled(prompts: Sequence[Prompt], context: int, count: CountTokens) -> list[
     """
     theirs = list(dict.fromkeys(part for one in prompts for part in one.untemplated.split("\n\n")))
     ours = list(_bundled_paragraphs(context * _MOST_CHARACTERS_A_TOKEN))
+    # Each prompt is filled with the others' paragraphs, so one client's text reaches them all.
+    from_client = any(prompt.from_client for prompt in prompts)
     results = []
     for number, prompt in enumerate(prompts):
         own, share = set(prompt.untemplated.split("\n\n")), number / len(prompts)
         paragraphs = itertools.chain(_from(theirs, share), _from(ours, share))
         text = _joined((one for one in paragraphs if one not in own), context)
-        results.append(_fit(prompt, text, context, count))
+        results.append(_fit(replace(prompt, from_client=from_client), text, context, count))
     return results
 
 

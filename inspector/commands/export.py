@@ -1,7 +1,6 @@
 """specview export: a recording as a page, a picture, a table, a cast or a summary."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from specview.inspector.printing.streams import warn
@@ -10,8 +9,8 @@ from specview.inspector.values import add_encoding, real, whole
 from specview.sessions.errors import UsageError
 from specview.sessions.examples import recording_named
 from specview.sessions.export import output
-from specview.sessions.export.document import Document, Worst
 from specview.sessions.export.formats import FORMATS, Format, format_for
+from specview.sessions.export.source import ExportSource, Worst
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="leave out all prompt and output text and token ids; keep the figures",
     )
+    parser.add_argument(
+        "--with-text",
+        action="store_true",
+        help="show other clients' prompts and answers in html, md, svg and cast",
+    )
     limits = ", ".join(f"{name} {f.limit:,}" for name, f in FORMATS.items() if f.limit)
     parser.add_argument("--limit", metavar="N", type=int, help=f"most tokens to draw ({limits})")
     parser.add_argument(
@@ -65,20 +69,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     format_ = _chosen_format(args)
-    source, target = recording_named(args.file), Path(args.output)
+    path, target = recording_named(args.file), Path(args.output)
     if args.output != "-":
-        output.refuse_overwriting(source, target)
-    limit = args.limit or format_.limit
-    only = tuple(args.request)
-    document = Document(source, args.redact, limit, only, args.theme, args.encoding, args.worst)
-    omission = document.omission if format_.limit else ""  # refuses a bad --request before output
-    chunks = format_.write(document)
+        output.refuse_overwriting(path, target)
+    source = ExportSource(
+        path,
+        redact=args.redact,
+        limit=args.limit or format_.limit,
+        only=tuple(args.request),
+        theme=args.theme,
+        encoding=args.encoding,
+        worst=args.worst,
+        hide_clients=format_.is_for_people and not args.with_text,
+    )
+    omission = source.omission if format_.limit else ""  # refuses a bad --request before output
+    chunks = format_.write(source)
     if args.output == "-":
-        output.write_to(sys.stdout.buffer, chunks)
+        output.write_to_stdout(chunks, source.permissions)
     else:
         with termination_interrupts():
-            output.save(target, chunks)
-    warn(*filter(None, [*document.warnings, omission]))
+            output.save(target, chunks, source.permissions)
+    warn(*filter(None, [*source.warnings, source.privacy_note, omission]))
     return 0
 
 
@@ -89,6 +100,8 @@ def _chosen_format(args: argparse.Namespace) -> Format:
             "No format is given, and -o does not end in the name of one.",
             f"Add --format with one of: {', '.join(FORMATS)}.",
         )
+    if args.with_text and args.redact:
+        raise UsageError("--with-text shows the text that --redact leaves out.", "Give only one.")
     if args.limit is not None and args.limit < 1:
         raise UsageError("--limit must be 1 or more.", "Give the most tokens to draw.")
     if format_.picks_answers:

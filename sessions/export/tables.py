@@ -13,7 +13,7 @@ from specview.sessions.analysis.speedup import comparisons, measurements
 from specview.sessions.analysis.verdict import between_rounds
 from specview.sessions.drawing.lines import wrapped
 from specview.sessions.events import SegmentStarted
-from specview.sessions.export.document import Document
+from specview.sessions.export.source import ExportSource
 from specview.sessions.figures import UNKNOWN, duration, number, percent, plural, span, speed
 from specview.sessions.redact import hide_secrets
 from specview.sessions.request import Request
@@ -48,8 +48,8 @@ def name_of(segment: Segment) -> str:
     return f"{segment.id}. {title_of(segment)}"
 
 
-def subtitle(document: Document) -> str:
-    session, header = document.session, document.header
+def subtitle(source: ExportSource) -> str:
+    session, header = source.session, source.header
     launch = session.launch
     parts = [
         launch.started.engine if launch else "",
@@ -57,7 +57,7 @@ def subtitle(document: Document) -> str:
         plural(len(session.requests), "answer") if session.requests else "",
         plural(session.tokens, "token") if session.tokens else "",
         header.created[:10] if header else "",
-        "text redacted" if document.redacted else "",
+        "text redacted" if source.redacted else "",
     ]
     return " · ".join(filter(None, parts))
 
@@ -145,13 +145,15 @@ def last_error(session: Session) -> str:
     return printable(hide_secrets(details[-1])[-_ERROR_CHARACTERS:].strip()) if details else ""
 
 
-def notices(document: Document) -> list[tuple[str, str]]:
+def notices(source: ExportSource) -> list[tuple[str, str]]:
     """Level and words of what a reader should know about the run and its file."""
-    session = document.session
-    found = [("warning", w.replace(str(document.path), "The file")) for w in document.warnings]
+    session = source.session
+    found = [("warning", w.replace(str(source.path), "The file")) for w in source.warnings]
+    if source.privacy_note:
+        found.insert(0, ("info", source.privacy_note))
     if session.dropped:
         found.append(("warning", f"{plural(session.dropped, 'record')} lost while recording."))
-    if any(round_.estimated for _, rounds in document.excerpts for round_ in rounds):
+    if any(round_.estimated for _, rounds in source.excerpts for round_ in rounds):
         found.append(("warning", ESTIMATED))
     said = dict.fromkeys((n.level, f"{n.message} {n.next_step}".strip()) for n in session.notices)
     found += sorted(said, key=lambda notice: ("error", "warning", "info").index(notice[0]))
@@ -160,32 +162,32 @@ def notices(document: Document) -> list[tuple[str, str]]:
     return found
 
 
-def heading(document: Document, width: int) -> list[Text]:
-    palette = document.palette
+def heading(source: ExportSource, width: int) -> list[Text]:
+    palette = source.palette
     title = Text.assemble(
-        ("specview  ", f"bold {palette.accent}"), (one_line(document.title, 200), "bold")
+        ("specview  ", f"bold {palette.accent}"), (one_line(source.title, 200), "bold")
     )
-    under = Text.assemble((one_line(subtitle(document), 200), palette.muted))
+    under = Text.assemble((one_line(subtitle(source), 200), palette.muted))
     return [*wrapped(title, width), *wrapped(under, width)]
 
 
-def prompt(document: Document, request: Request, width: int) -> list[Text]:
+def prompt(source: ExportSource, request: Request, width: int) -> list[Text]:
     asked = one_line(request.prompt.text, (width - 8) * _PROMPT_ROWS) or f"request {request.id}"
-    return wrapped(Text.assemble((f"❯ {asked}", document.palette.accent)), width)
+    return wrapped(Text.assemble((f"❯ {asked}", source.palette.accent)), width)
 
 
-def closing(document: Document, width: int) -> list[Text]:
+def closing(source: ExportSource, width: int) -> list[Text]:
     """The figures, the findings, and what was left out."""
-    session, palette = document.session, document.palette
-    segments = document.segments[:_SEGMENTS_SHOWN]
+    session, palette = source.session, source.palette
+    segments = source.segments[:_SEGMENTS_SHOWN]
     lines = _columns(figures(session, segments), width, palette.muted) if segments else []
     notes = footnotes(session, segments)
     if len(session.segments) > len(segments):
         notes = f"The first {len(segments)} of {len(session.segments):,} segments. {notes}"
     lines += wrapped(Text.assemble((notes.replace("`", ""), palette.muted)), width)
-    troubles = [words for level, words in notices(document) if level != "info"]
-    findings = [f"{finding.message} {finding.next_step}" for finding in document.findings]
-    said = dict.fromkeys(filter(None, [document.omission, *findings, *troubles]))
+    troubles = [words for level, words in notices(source) if level != "info"]
+    findings = [f"{finding.message} {finding.next_step}" for finding in source.findings]
+    said = dict.fromkeys(filter(None, [source.privacy_note, source.omission, *findings, *troubles]))
     for words in list(said)[:_WARNINGS_SHOWN]:
         lines += wrapped(Text.assemble(("! ", palette.yellow), one_line(words, 400)), width)
     return lines

@@ -55,6 +55,16 @@ def launch_of(session: Session, request: Request) -> Launch | None:
     return session.launch_of(session.segments[request.segments[0]]) if request.segments else None
 
 
+def is_from_client(session: Session, request: Request) -> bool:
+    """Whether its text came from another client of a server, directly or through a capture."""
+    started = request.outline
+    if started.external or started.author:
+        return started.external or started.author == "client"
+    # An older sweep does not say whose prompts it sent, and they may be those of a capture.
+    launch = launch_of(session, request) or session.launch
+    return launch is not None and launch.started.kind == "measure"
+
+
 def traffic_of(session: Session, requests: list[Request], model: str | None = None) -> Traffic:
     """Token ids are for one tokenizer, so another `model` gets the messages."""
     traffic = Traffic()
@@ -96,6 +106,7 @@ def _again(session: Session, request: Request, model: str | None) -> tuple[Promp
     body, unknown = body_in({key: fields[key] for key in fields if key != "cache_salt"})
     changes += [f"{one_line(name, 60)} is not sent" for name in unknown]
     prompt = Prompt(request.prompt.messages, request.prompt.category, body, request.prompt_ids)
+    prompt = replace(prompt, from_client=is_from_client(session, request))
     ran_on = launch.started.model if launch else ""
     if prompt.ids and prompt.messages and model and ran_on and not same_model(ran_on, model):
         prompt = replace(without(prompt, TOKEN_FIELDS), ids=())

@@ -1,6 +1,6 @@
 """The export formats. To add one, put a module here that is named after its file ending.
 
-It has `SUMMARY`, for the command's help, and `write(document)`, which yields the text in chunks.
+It has `SUMMARY`, for the command's help, and `write(source)`, which yields the text in chunks.
 One that draws tokens also has `LIMIT`, the most that it draws by default. One that writes
 some answers' token ids, and no figures, has `PICKS_ANSWERS`.
 """
@@ -11,14 +11,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from specview.sessions.export.document import Document
+from specview.sessions.export.source import ExportSource
 
 
 class Format(NamedTuple):
-    write: Callable[[Document], Iterator[str]]
+    write: Callable[[ExportSource], Iterator[str]]
     summary: str
     limit: int | None  # None for a format that holds every round
     picks_answers: bool
+
+    @property
+    def is_for_people(self) -> bool:
+        """A page or a picture gets passed around, where the other formats are data."""
+        return self.limit is not None
 
 
 def _format(name: str) -> Format:

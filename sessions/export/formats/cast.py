@@ -8,7 +8,7 @@ from rich.text import Text
 from specview.sessions.drawing.lines import CONSOLE
 from specview.sessions.drawing.stream import legend, pieces_by_round, styled
 from specview.sessions.export import tables
-from specview.sessions.export.document import Document
+from specview.sessions.export.source import ExportSource
 from specview.sessions.text import one_line
 
 SUMMARY = "an asciicast, for asciinema"
@@ -19,8 +19,8 @@ _LONGEST_WAIT = 2.0
 _UNTIMED_ROUND = 0.05
 
 
-def write(document: Document) -> Iterator[str]:
-    palette = document.palette
+def write(source: ExportSource) -> Iterator[str]:
+    palette = source.palette
     # The format asks for eight colours with any theme. Ours are all written out in full.
     basics = [palette.faint, palette.red, palette.green, palette.yellow, palette.blue]
     basics += [palette.accent, palette.nth(2), palette.text]
@@ -28,29 +28,29 @@ def write(document: Document) -> Iterator[str]:
         "version": 2,
         "width": _COLUMNS,
         "height": _ROWS,
-        "title": one_line(f"specview: {document.title}", 200),
+        "title": one_line(f"specview: {source.title}", 200),
         "env": {"TERM": "xterm-256color"},
         "theme": {"fg": palette.text, "bg": palette.background, "palette": ":".join(basics)},
     }
     yield json.dumps(header) + "\n"
     clock = 0.0
-    for wait, text in _frames(document):
+    for wait, text in _frames(source):
         clock += min(wait, _LONGEST_WAIT)
         yield json.dumps([round(clock, 6), "o", _ansi(text)]) + "\n"
 
 
-def _frames(document: Document) -> Iterator[tuple[float, Text]]:
-    palette = document.palette
-    yield 0, _lines(tables.heading(document, _COLUMNS))
-    if document.excerpts:
+def _frames(source: ExportSource) -> Iterator[tuple[float, Text]]:
+    palette = source.palette
+    yield 0, _lines(tables.heading(source, _COLUMNS))
+    if source.excerpts:
         yield 0, _lines([styled(legend(), palette), Text()])
-    for request, rounds in document.excerpts:
-        yield _PAUSE, _lines(tables.prompt(document, request, _COLUMNS))
-        for round_, pieces in zip(rounds, pieces_by_round(document.session, rounds), strict=True):
+    for request, rounds in source.excerpts:
+        yield _PAUSE, _lines(tables.prompt(source, request, _COLUMNS))
+        for round_, pieces in zip(rounds, pieces_by_round(source.session, rounds), strict=True):
             wait = _UNTIMED_ROUND if round_.seconds is None else round_.seconds
             yield wait, styled(pieces, palette)
         yield 0, Text("\n\n")
-    yield _PAUSE, _lines(tables.closing(document, _COLUMNS))
+    yield _PAUSE, _lines(tables.closing(source, _COLUMNS))
 
 
 def _lines(lines: Iterable[Text]) -> Text:

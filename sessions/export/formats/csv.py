@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from specview.sessions.export.document import Document
 from specview.sessions.export.formats.json import numbered_rounds, round_record
+from specview.sessions.export.source import ExportSource
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 
@@ -28,11 +28,11 @@ _COUNT_COLUMNS = (
 )
 
 
-def write(document: Document) -> Iterator[str]:
-    session = document.session
+def write(source: ExportSource) -> Iterator[str]:
+    session = source.session
     if session.rounds or not session.segments:
         return _csv(_ROUND_COLUMNS, _round_rows(session))
-    document.warnings.append(f"{document.path} has only counts: each row is one period's totals.")
+    source.warnings.append(f"{source.path} has only counts: each row is one period's totals.")
     return _csv(_COUNT_COLUMNS, _count_rows(session))
 
 

@@ -14,7 +14,7 @@ from specview.sessions.drawing.palette import DARK, LIGHT
 from specview.sessions.events import Round
 from specview.sessions.export import charts, tables
 from specview.sessions.export.conclusion import conclusion_of
-from specview.sessions.export.document import Document
+from specview.sessions.export.source import ExportSource
 from specview.sessions.figures import percent, plural
 from specview.sessions.text import one_line, printable, without_middle
 from specview.sessions.tokens import Fate, Token, probabilities_of
@@ -30,7 +30,7 @@ _THEMED = dataclasses.replace(
 )
 
 
-def write(document: Document) -> Iterator[str]:
+def write(source: ExportSource) -> Iterator[str]:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("specview.sessions.export", "page"),
         autoescape=True,
@@ -44,7 +44,7 @@ def write(document: Document) -> Iterator[str]:
     templates.globals |= {"charts": charts, "tables": tables, "stream": stream, "Fate": Fate}
     templates.globals |= {"DARK": DARK, "LIGHT": LIGHT, "THEMED": _THEMED}
     templates.globals["conclusion_of"] = conclusion_of
-    return templates.get_template("page.html").generate(document=document)
+    return templates.get_template("page.html").generate(source=source)
 
 
 def _without_controls(value: object) -> object:

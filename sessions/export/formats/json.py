@@ -8,20 +8,20 @@ import msgspec
 
 from specview.sessions.analysis.summary import summary
 from specview.sessions.events import Round
-from specview.sessions.export.document import Document
+from specview.sessions.export.source import ExportSource
 from specview.sessions.session import Session
 
 SUMMARY = "the report and every round"
 
 
-def write(document: Document) -> Iterator[str]:
+def write(source: ExportSource) -> Iterator[str]:
     """In ASCII, so that no character in it can act on a terminal."""
-    report = summary(document.session) | {
-        "findings": msgspec.to_builtins(document.findings),
-        "redacted": document.redacted,
+    report = summary(source.session) | {
+        "findings": msgspec.to_builtins(source.findings),
+        "redacted": source.redacted,
     }
     yield json.dumps(report)[:-1] + ', "rounds": ['
-    for count, (number, round_) in enumerate(numbered_rounds(document.session)):
+    for count, (number, round_) in enumerate(numbered_rounds(source.session)):
         yield (",\n" if count else "\n") + json.dumps(round_record(number, round_))
     yield "\n]}\n"
 

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 import msgspec
 
 from specview.sessions.events import LogLine
-from specview.sessions.export.document import Document
+from specview.sessions.export.source import ExportSource
 from specview.sessions.recording.reader import Header
 from specview.sessions.recording.sharing import Shortener
 
 SUMMARY = "a copy of the recording, to attach to a bug report"
 
 
-def write(document: Document) -> Iterator[str]:
+def write(source: ExportSource) -> Iterator[str]:
     """Damaged lines, and events and fields from a later release, are left out: they may be text."""
-    header = Header.now(redacted=document.redacted)
-    if document.header:
-        header = msgspec.structs.replace(header, created=document.header.created)
-    events = (event for event in document.events() if not isinstance(event, LogLine))
+    header = Header.now(redacted=source.redacted)
+    if source.header:
+        header = msgspec.structs.replace(header, created=source.header.created)
+    events = (event for event in source.events() if not isinstance(event, LogLine))
     lines = map(_line, map(Shortener(), events))
     yield _line(header) + next(lines, "")  # so that an unreadable file gives no output at all
     yield from lines

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from specview.sessions.drawing.stream import pieces_by_round, plain, plain_legend
 from specview.sessions.export import tables
 from specview.sessions.export.conclusion import conclusion_of
-from specview.sessions.export.document import Document
+from specview.sessions.export.source import ExportSource
 from specview.sessions.text import one_line
 
 SUMMARY = "a summary to paste in an issue"
@@ -20,19 +20,19 @@ _LIVE = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//|\w+:)|(?<=www)(?=\.)", re.I)
 _PLAIN_CODE = re.compile(r"`([\w .,=/-]+)`")
 
 
-def write(document: Document) -> Iterator[str]:
+def write(source: ExportSource) -> Iterator[str]:
     for section in (_heading, _result, _findings, _figures, _configuration, _tokens):
-        for block in section(document):
+        for block in section(source):
             yield f"{block}\n\n"
 
 
-def _heading(document: Document) -> Iterator[str]:
-    yield f"### specview: {_text(document.title)}"
-    yield _text(tables.subtitle(document))
+def _heading(source: ExportSource) -> Iterator[str]:
+    yield f"### specview: {_text(source.title)}"
+    yield _text(tables.subtitle(source))
 
 
-def _result(document: Document) -> Iterator[str]:
-    if conclusion := conclusion_of(document.session):
+def _result(source: ExportSource) -> Iterator[str]:
+    if conclusion := conclusion_of(source.session):
         for one in conclusion.recommendations:
             yield f"**{_text(one.headline)}** {_text(one.reason)}"
             if one.command:
@@ -40,24 +40,24 @@ def _result(document: Document) -> Iterator[str]:
         yield from map(_text, conclusion.notes)
 
 
-def _findings(document: Document) -> Iterator[str]:
+def _findings(source: ExportSource) -> Iterator[str]:
     lines = []
-    for found in document.findings[:_FINDINGS]:
+    for found in source.findings[:_FINDINGS]:
         where = "" if found.segment is None else f", segment {found.segment}"
         lines.append(
             f"- **{_prose(found.message)}** (`{found.code}`{where}) {_text(found.evidence)} "
             f"Next: {_prose(found.next_step)}"
         )
-    if len(document.findings) > _FINDINGS:
-        lines.append(f"- And {len(document.findings) - _FINDINGS} more findings.")
-    lines += [f"- {level}: {_prose(words)}" for level, words in tables.notices(document)]
+    if len(source.findings) > _FINDINGS:
+        lines.append(f"- And {len(source.findings) - _FINDINGS} more findings.")
+    lines += [f"- {level}: {_prose(words)}" for level, words in tables.notices(source)]
     yield "\n".join(lines) or "No findings."
-    if error := tables.last_error(document.session):
+    if error := tables.last_error(source.session):
         yield _fenced(error)
 
 
-def _figures(document: Document) -> Iterator[str]:
-    session, segments = document.session, document.segments
+def _figures(source: ExportSource) -> Iterator[str]:
+    session, segments = source.session, source.segments
     if (speedups := tables.speedups(session)).rows:
         yield "Measured speed-up against no drafter:"
         yield _table(speedups)
@@ -71,8 +71,8 @@ def _figures(document: Document) -> Iterator[str]:
         yield _table(tables.Table(header[: _POSITIONS + 1], [r[: _POSITIONS + 1] for r in rows]))
 
 
-def _configuration(document: Document) -> Iterator[str]:
-    shared, differing = tables.configuration(document.session, document.segments)
+def _configuration(source: ExportSource) -> Iterator[str]:
+    shared, differing = tables.configuration(source.session, source.segments)
     yield "<details><summary>Configuration</summary>"
     if differing.rows:
         yield _table(differing, " --- ")
@@ -80,17 +80,17 @@ def _configuration(document: Document) -> Iterator[str]:
     yield "</details>"
 
 
-def _tokens(document: Document) -> Iterator[str]:
-    if document.redacted or not document.excerpts:
+def _tokens(source: ExportSource) -> Iterator[str]:
+    if source.redacted or not source.excerpts:
         return
     blocks = [plain_legend()]
-    for request, rounds in document.excerpts:
-        answer = "".join(map(plain, pieces_by_round(document.session, rounds)))
+    for request, rounds in source.excerpts:
+        answer = "".join(map(plain, pieces_by_round(source.session, rounds)))
         blocks.append(f"> {one_line(request.prompt.text, 400)}\n{answer}")
     yield "<details><summary>Tokens</summary>"
     yield _fenced("\n\n".join(blocks))
-    if document.omission:
-        yield document.omission
+    if source.omission:
+        yield source.omission
     yield "</details>"
 
 

@@ -9,7 +9,7 @@ from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.stream import legend, styled, styled_answer
 from specview.sessions.drawing.terminal_svg import CELL, FONT, ROW, row_svg, xml_text
 from specview.sessions.export import charts, tables
-from specview.sessions.export.document import Document
+from specview.sessions.export.source import ExportSource
 
 SUMMARY = "a picture for a slide or a post"
 LIMIT = 600
@@ -46,25 +46,25 @@ class _Sheet:
         self.height += 22
 
 
-def write(document: Document) -> Iterator[str]:
-    palette = document.palette
+def write(source: ExportSource) -> Iterator[str]:
+    palette = source.palette
     sheet = _Sheet(palette)
-    sheet.add_lines(tables.heading(document, _COLUMNS))
+    sheet.add_lines(tables.heading(source, _COLUMNS))
     sheet.add_rule()
-    for request, rounds in document.excerpts:
-        sheet.add_lines(tables.prompt(document, request, _COLUMNS))
-        answer = styled_answer(document.session, rounds, palette)
+    for request, rounds in source.excerpts:
+        sheet.add_lines(tables.prompt(source, request, _COLUMNS))
+        answer = styled_answer(source.session, rounds, palette)
         sheet.add_lines([*wrapped(answer, _COLUMNS), Text()])
-    if document.excerpts:
+    if source.excerpts:
         sheet.add_lines([styled(legend(), palette)])
         sheet.add_rule()
-    _add_charts(sheet, document)
-    sheet.add_lines(tables.closing(document, _COLUMNS))
+    _add_charts(sheet, source)
+    sheet.add_lines(tables.closing(source, _COLUMNS))
     width, height = _WIDTH + 2 * _MARGIN, round(sheet.height) + 2 * _MARGIN
     yield (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" role="img" {FONT}>\n'
-        f"<title>{xml_text(document.title)}</title>\n"
+        f"<title>{xml_text(source.title)}</title>\n"
         f'<rect width="{width}" height="{height}" rx="10" fill="{palette.background}"/>\n'
         f'<g transform="translate({_MARGIN} {_MARGIN})">\n'
     )
@@ -72,9 +72,9 @@ def write(document: Document) -> Iterator[str]:
     yield "</g></svg>\n"
 
 
-def _add_charts(sheet: _Sheet, document: Document) -> None:
-    segments = charts.charted_segments(document.session)
-    drawn = charts.charts_of(document.session, segments, sheet.palette)[:2]
+def _add_charts(sheet: _Sheet, source: ExportSource) -> None:
+    segments = charts.charted_segments(source.session)
+    drawn = charts.charts_of(source.session, segments, sheet.palette)[:2]
     if not drawn:
         return
     half = _WIDTH / 2

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from specview.sessions.catalogue import same_model
 from specview.sessions.errors import SpecviewError
-from specview.sessions.export.document import Document
+from specview.sessions.export.source import ExportSource
 from specview.sessions.figures import plural
 from specview.sessions.prompts.recorded import launch_of
 from specview.sessions.request import Request
@@ -24,21 +24,21 @@ _RECORD_AGAIN = (
 )
 
 
-def write(document: Document) -> Iterator[str]:
+def write(source: ExportSource) -> Iterator[str]:
     left_out: Counter[str] = Counter()
-    answers = _whole_answers(document, left_out)
-    if document.worst:
-        answers = _worst(document.session, answers, left_out)
+    answers = _whole_answers(source, left_out)
+    if source.worst:
+        answers = _worst(source.session, answers, left_out)
     answers = _distinct(answers, left_out)
-    if worst := document.worst:
+    if worst := source.worst:
         answers = answers[: worst.number or math.ceil(round(worst.share * len(answers), 9))]
     causes = [f"Left out {plural(count, 'request')} {why}." for why, count in left_out.items()]
     if not answers:
-        message = " ".join([f"{document.path} has no answer to train on.", *causes])
+        message = " ".join([f"{source.path} has no answer to train on.", *causes])
         raise SpecviewError(message, _RECORD_AGAIN)
-    if any("damaged line" in warning for warning in document.warnings):
+    if any("damaged line" in warning for warning in source.warnings):
         causes.append("An answer whose round was on a damaged line lacks those tokens.")
-    document.warnings += causes
+    source.warnings += causes
     return map(_row, answers)
 
 
@@ -49,10 +49,10 @@ def _row(request: Request) -> str:
     return json.dumps(row, separators=(",", ":")) + "\n"
 
 
-def _whole_answers(document: Document, left_out: Counter[str]) -> list[Request]:
+def _whole_answers(source: ExportSource, left_out: Counter[str]) -> list[Request]:
     """Of one target, since token ids mean nothing to another."""
-    session, whole = document.session, []
-    for request in document.wanted:
+    session, whole = source.session, []
+    for request in source.wanted:
         if why := _why_not(request):
             left_out[why] += 1
         else:

@@ -1,11 +1,11 @@
 from specview.sessions import events as ev
-from specview.sessions.export.document import Document
 from specview.sessions.export.formats import FORMATS
+from specview.sessions.export.source import ExportSource
 from specview.sessions.settings import Drafting, Prompt, Sampling
 
 REPORTS = [name for name, format_ in FORMATS.items() if not format_.picks_answers]
 HOSTILE = (
-    "</script><script>document.title='broken'</script>",
+    "</script><script>source.title='broken'</script>",
     '"><img src=x onerror=alert(1)>',
     "=1+1",
     " @SUM(A1)",
@@ -19,7 +19,7 @@ HOSTILE = (
 
 def exported(path, name, **options):
     options.setdefault("limit", FORMATS[name].limit)
-    return "".join(FORMATS[name].write(Document(path, **options)))
+    return "".join(FORMATS[name].write(ExportSource(path, **options)))
 
 
 def run_saying(texts, label=None):

@@ -35,7 +35,9 @@ def test_requests_go_again_as_they_ran_and_the_others_are_named(tmp_path):
     ]
     notes = []
     first, second = read_prompts(save(tmp_path / "run.jsonl", events), warn=notes.append)
-    assert first == Prompt(Prompt.of("Hi").messages, None, GREEDY | BODY, (1, 2), 0.0)
+    assert first == Prompt(
+        Prompt.of("Hi").messages, None, GREEDY | BODY, (1, 2), 0.0, from_client=True
+    )
     assert (second.arrival, second.max_tokens) == (2.5, 3)
     assert [note.partition(": ")[2] for note in notes] == [
         "2 of 4 recorded requests can be sent again.",

@@ -1,5 +1,6 @@
 """What every format is written from. Redaction happens here, before any format sees an event."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, Round
 from specview.sessions.figures import plural
 from specview.sessions.importers import events_of
+from specview.sessions.prompts.recorded import is_from_client
 from specview.sessions.recording.reader import Header, RecordingReader
 from specview.sessions.redact import (
     without_secrets,
@@ -49,7 +51,7 @@ class Worst(NamedTuple):
 
 
 @dataclass
-class Document:
+class ExportSource:
     path: Path
     redact: bool = False
     limit: int | None = None  # on the tokens drawn, thrown-away drafts included
@@ -57,12 +59,21 @@ class Document:
     theme: str | None = None
     encoding: str | None = None
     worst: Worst | None = None
+    hide_clients: bool = False  # leave out the text that came from other clients of a server
     warnings: list[str] = field(default_factory=list)
 
     @cached_property
     def header(self) -> Header | None:
         """None for a log, a /metrics page or a benchmark result."""
         return header_of(self.path, self.encoding)
+
+    @property
+    def permissions(self) -> os.stat_result:
+        try:
+            return self.path.stat()
+        except OSError as error:
+            message = f"Cannot read {self.path}: {error.strerror}."
+            raise SpecviewError(message, "Check the file's name.") from error
 
     @property
     def redacted(self) -> bool:
@@ -75,17 +86,61 @@ class Document:
     def events(self) -> Iterator[Event]:
         return map(without_text, self._events()) if self.redact else self._events()
 
-    @property
+    @cached_property
     def session(self) -> Session:
-        return self._folded[0]
+        """It holds no text that this export must not show."""
+        if self.client_requests:
+            # Only a recording has requests, and a recording is never a pipe, so it reads twice.
+            events = map(without_secrets, events_of(self.path, [], self.encoding))
+            return Session(map(self._without_client_text, events))
+        whole, bare = self._folded
+        return bare or whole
+
+    @cached_property
+    def client_requests(self) -> frozenset[int]:
+        """The requests whose text is left out because it came from other clients."""
+        if self.redacted or not self.hide_clients:
+            return frozenset()
+        session = self._whole_session
+        requests = session.requests.values()
+        clients = {request.id for request in requests if is_from_client(session, request)}
+        if clients:
+            # A request whose start was on a damaged line may be anybody's.
+            clients.update(request.id for request in requests if not request.outline.author)
+        return frozenset(clients)
+
+    @property
+    def privacy_note(self) -> str:
+        """Says what text was left out, and how to include it."""
+        if not self.client_requests:
+            return ""
+        requests = self.session.requests
+        starts = [requests[number].outline for number in self.client_requests]
+        if any(started.external or started.author for started in starts):
+            cause = "it came from other clients"
+        else:
+            cause = "this older sweep does not say whose prompts it sent"
+        return (
+            f"The text of {len(starts):,} of {plural(len(requests), 'request')} is left out, with "
+            f"whatever could quote it, because {cause}. The figures cover them all. "
+            "`specview export --with-text` includes it."
+        )
 
     @property
     def segments(self) -> list[Segment]:
         return list(self.session.segments.values())
 
-    @property
+    @cached_property
     def findings(self) -> list[Finding]:
-        return self._folded[1]
+        findings = find(self._whole_session)
+        if self.session is self._whole_session:
+            return findings
+        # A loop shows only in the text. Leaving that finding out would flatter the figures.
+        safe = {(found.code, found.segment): found for found in find(self.session)}
+        return [
+            safe.get((found.code, found.segment)) or replace(found, evidence=WITHHELD)
+            for found in findings
+        ]
 
     @property
     def title(self) -> str:
@@ -113,7 +168,8 @@ class Document:
     def omission(self) -> str:
         """Says so if not every token is drawn."""
         drawn = sum(round_.kept for _, rounds in self.excerpts for round_ in rounds)
-        if drawn >= sum(request.tokens for request in self.session.requests.values()):
+        requests = self.session.requests.values()
+        if drawn >= sum(r.tokens for r in requests if r.id not in self.client_requests):
             return ""
         return (
             f"Only {drawn:,} of {plural(self.session.tokens, 'output token')} are drawn "
@@ -129,23 +185,30 @@ class Document:
                     f"{self.path} has no request {number}.",
                     "`specview report --json` lists the requests and their numbers.",
                 )
-        return (requests[number] for number in self.only or requests)
+        numbers = self.only or (n for n in requests if n not in self.client_requests)
+        return (requests[number] for number in numbers)
 
     @cached_property
-    def _folded(self) -> tuple[Session, list[Finding]]:
+    def _folded(self) -> tuple[Session, Session | None]:
+        """The whole file, and with --redact also the file without its text."""
         if not self.redact:
-            session = Session(self._events())
-            return session, find(session)
-        # A loop shows only in the text. Leaving that finding out would flatter the figures.
+            return Session(self._events()), None
         whole, bare = Session(), Session()
         for event in self._events():
             whole.apply(event)
             bare.apply(without_text(event))
-        safe = {(found.code, found.segment): found for found in find(bare)}
-        return bare, [
-            safe.get((found.code, found.segment)) or replace(found, evidence=WITHHELD)
-            for found in find(whole)
-        ]
+        return whole, bare
+
+    @property
+    def _whole_session(self) -> Session:
+        return self._folded[0]
+
+    def _without_client_text(self, event: Event) -> Event:
+        """An event of no single request, such as the engine's error, may quote any of them."""
+        request = getattr(event, "request", None)
+        if request in self._whole_session.requests and request not in self.client_requests:
+            return event
+        return without_text(event)
 
     def _events(self) -> Iterator[Event]:
         return map(without_secrets, events_of(self.path, self.warnings, self.encoding))
