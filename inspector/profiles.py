@@ -30,6 +30,7 @@ from specview.sessions.redact import (
     command_without_secrets,
     env_without_secrets,
     hide_secrets,
+    launcher_without_secrets,
 )
 from specview.sessions.text import one_line
 from specview.sessions.textfile import decode_exactly, read_bytes, replacing
@@ -180,6 +181,8 @@ def _values(parsed: Any) -> list[Any]:
 
 def _holds_a_secret(flag: str, value: str) -> bool:
     """A variant has flags and variables of its own."""
+    if flag == "--launcher":
+        return launcher_without_secrets(value) != value
     words = tuple(value.partition("=")[2].split()) if flag == "--variant" else ()
     variables = dict(word.split("=", 1) for word in words if "=" in word and word[0] != "-")
     nested = command_without_secrets(words) != words or env_without_secrets(variables) != variables

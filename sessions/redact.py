@@ -21,6 +21,11 @@ _SECRET_NAME = re.compile(
     r"|^--(?:api[-_]ke?|hf[-_]t(?:oke?|o)?)$",  # vLLM takes any beginning that no other flag has
     re.I,
 )
+# Endings that mark a secret only in a variable's name. A compiler's "pass" is none.
+_SECRET_VARIABLE = re.compile(
+    r"(?:^|_)(?:PAT|SAS|AUTH|COOKIE|PASSPHRASE|KEYS|(?:KEY|TOKEN)_?(?:\d+|B64|BASE64|JSON))$"
+    r"|_PWD$|^(?!VLLM_|TORCH|TRITON_)\w+_PASS$"
+)
 # A model's special tokens, and vLLM's flags that only sound secret.
 _SPECIAL = ("per", "bos", "eos", "pad", "unk", "sep", "mask", "start", "end", "stop", "pard")
 _PLAIN_NAME = re.compile(
@@ -39,6 +44,19 @@ _SECRET_IN_TEXT = re.compile(
     re.I,
 )
 _FLAG = re.compile(r"(--?[A-Za-z][^\s=]*)(=|$)")
+# In running text, a variable is in capitals or follows a container's -e.
+_ASSIGNMENT = re.compile(
+    r"(?:(?P<option>(?<!\S)(?:-e|--env)[\s=]{0,9})|(?<![A-Z\d_]))"
+    r"""(?P<quote>["']?)(?P<name>(?(option)\w+|[A-Z_][A-Z\d_]*))="""
+)
+_SHELL_WORD = r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"])+"""
+_VALUE_INSIDE = {  # by the quote that opened before the variable's name
+    "": re.compile(_SHELL_WORD),
+    "'": re.compile(r"[^']+"),
+    '"': re.compile(r'(?:[^"\\]|\\.)+'),
+}
+_REFERENCE = re.compile(r'"?\$\{?[A-Z_][A-Z\d_]*(?::\?)?\}?"?')  # it only names the secret
+_FLAG_AND_VALUE = re.compile(rf"(?<!\S)(?P<flag>--[\w.-]+)(?P<gap>=|\s+(?!-)){_SHELL_WORD}")
 
 
 def without_text(event: ev.Event) -> ev.Event:
@@ -94,6 +112,10 @@ def with_secrets_hidden_anew(event: ev.Event) -> ev.Event:
                 command=command_without_secrets(event.command),
                 env=env_without_secrets(event.env),
             )
+        case ev.LaunchReady() if "launcher" in event.details:
+            details = env_without_secrets(event.details)  # the image's variables are among them
+            launcher = launcher_without_secrets(event.details["launcher"])
+            return replace(event, details=details | {"launcher": launcher})
         case ev.SegmentStarted():
             model = event.model and hide_secrets(event.model)
             return replace(event, drafting=drafting_without_secrets(event.drafting), model=model)
@@ -118,7 +140,16 @@ def hide_secrets(text: str) -> str:
         kept = found["url"] or found["lead"] or found["bearer"] or found["scheme"] or ""
         return f'{kept}"{HIDDEN}"' if found["quote"] else kept + HIDDEN
 
-    return _SECRET_IN_TEXT.sub(hidden, text)
+    return _SECRET_IN_TEXT.sub(hidden, _with_variables_hidden(text))
+
+
+def launcher_without_secrets(prefix: str) -> str:
+    """A launcher is a line for a shell, so it has flags as well as variables."""
+
+    def hidden(found: re.Match[str]) -> str:
+        return found["flag"] + found["gap"] + HIDDEN if _is_secret(found["flag"]) else found[0]
+
+    return hide_secrets(_FLAG_AND_VALUE.sub(hidden, prefix))
 
 
 def command_without_secrets(command: Iterable[str]) -> tuple[str, ...]:
@@ -164,7 +195,22 @@ def with_secrets_of(known: Drafting, drafting: Drafting) -> Drafting:
 
 
 def _is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not _PLAIN_NAME.search(name)
+    if _PLAIN_NAME.search(name):
+        return False
+    return bool(_SECRET_NAME.search(name) or _SECRET_VARIABLE.search(name))
+
+
+def _with_variables_hidden(text: str) -> str:
+    """Hides the value of each NAME=VALUE that `env_without_secrets` would leave out."""
+    pieces, done = [], 0
+    for found in _ASSIGNMENT.finditer(text):
+        if found.start() < done or not _is_secret(found["name"]):
+            continue
+        value = _VALUE_INSIDE[found["quote"]].match(text, found.end())
+        if value and not _REFERENCE.fullmatch(value[0]):
+            pieces += [text[done : found.end()], HIDDEN]
+            done = value.end()
+    return "".join(pieces) + text[done:]
 
 
 def _hidden_word(word: str) -> str:
@@ -172,6 +218,9 @@ def _hidden_word(word: str) -> str:
         with suppress(ValueError, RecursionError):
             hidden = _hidden(value := json.loads(word))
             return word if hidden == value else json.dumps(hidden)
+    name, _, assigned = word.partition("=")
+    if assigned and name.isidentifier() and _is_secret(name):
+        return f"{name}={HIDDEN}"
     return hide_secrets(word)
 
 

@@ -12,6 +12,7 @@ from specview.engine.source import EngineOptions
 from specview.engine.vllm_arguments import K_KEY, Arguments, flag_named
 from specview.sessions.redact import HIDDEN, command_without_secrets, env_without_secrets
 from specview.sessions.settings import Drafting
+from specview.sessions.shell import shell_assignments
 
 _FLAG_VARIABLES = {"--api-key": "VLLM_API_KEY"}
 _SHORTEST_SECRET = 6  # hiding every "1" would ruin the log
@@ -77,7 +78,7 @@ def deploy_command(options: EngineOptions) -> str:
             words += [flag, str(value)]
     variables = behaviour_variables(options.variables, also=options.env)
     variables = dict.fromkeys(options.env, HIDDEN) | variables
-    assignments = [f"{name}={_quoted(value, name, [])}" for name, value in variables.items()]
+    values = {name: _quoted(value, name, []) for name, value in variables.items()}
     quoted: list[str] = []
     used: list[str] = []
     flag = "MODEL"
@@ -86,7 +87,7 @@ def deploy_command(options: EngineOptions) -> str:
             typed = word.partition("=")[0]
             flag = known.name if (known := flag_named(typed)) else typed
         quoted.append(_quoted(word, _FLAG_VARIABLES.get(flag, flag), used))
-    return " ".join([*assignments, "vllm", *quoted])
+    return " ".join([*shell_assignments(values), "vllm", *quoted])
 
 
 def _quoted(word: str, owner: str, used: list[str]) -> str:

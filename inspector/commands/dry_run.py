@@ -11,7 +11,7 @@ from specview.engine.preflight.config import launch_k
 from specview.engine.source import EngineOptions
 from specview.inspector.printing.streams import say
 from specview.sessions.errors import Problem
-from specview.sessions.redact import hide_secrets
+from specview.sessions.redact import hide_secrets, launcher_without_secrets
 from specview.sessions.text import printable
 
 
@@ -27,7 +27,7 @@ def print_launch(options: EngineOptions) -> None:
         if bundled.drafting_like(drafting):
             print("specview writes the bundled drafter's folder the first time that it runs it.")
         if options.launcher:
-            print(printable(hide_secrets(f"It is started behind: {options.launcher}")))
+            print(printable(f"It is started behind: {launcher_without_secrets(options.launcher)}"))
         print(printable(backend.deploy_command(options)))
     if not preflight([options]):
         say("Pre-flight finds nothing against it.")

@@ -1,11 +1,10 @@
 """What a sweep's page opens with."""
 
-import shlex
-
 from specview.sessions.analysis.speedup import Comparison, Conditions, comparisons, winner_of
 from specview.sessions.events import Conclusion, Recommendation
 from specview.sessions.figures import span
 from specview.sessions.session import Session
+from specview.sessions.shell import shell_command
 
 _OUR_FLAGS = ("--uds",)  # with which a sweep reaches its launch
 
@@ -48,5 +47,4 @@ def _command(session: Session, segment: int) -> str:
     words = started.command[started.command.index("serve") :]
     ours = {at + step for at, word in enumerate(words) if word in _OUR_FLAGS for step in (0, 1)}
     kept = [word for at, word in enumerate(words) if at not in ours]
-    variables = [f"{name}={shlex.quote(value)}" for name, value in started.env.items()]
-    return " ".join([*variables, "vllm", shlex.join(kept)])
+    return shell_command(started.env, ["vllm", *kept])

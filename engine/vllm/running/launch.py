@@ -23,7 +23,11 @@ from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.log.failures import explain
 from specview.sessions.importers.metrics import model_id
-from specview.sessions.redact import command_without_secrets, drafting_without_secrets
+from specview.sessions.redact import (
+    command_without_secrets,
+    drafting_without_secrets,
+    launcher_without_secrets,
+)
 from specview.sessions.settings import Drafting
 
 STALL_WARNING_TICKS = 60 * 4
@@ -105,7 +109,9 @@ class VllmLaunch(RunningVllm):
         if self.server.shared:
             details["serving"] = self.server.address.label
         if self.plan.options.launcher:
-            details["launcher"] = self.scrubbed(self.plan.options.launcher)
+            details["launcher"] = self.scrubbed(
+                launcher_without_secrets(self.plan.options.launcher)
+            )
             details |= behaviour_variables(self.server.user_env)  # the image's, unknown until now
         version = self.plan.installation.version or await self.api.version()
         await self._announce_ready({"vllm": version} if version else {}, details)

@@ -1,7 +1,6 @@
 """What opens over a session: small questions, and the log."""
 
 import argparse
-import shlex
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -20,6 +19,7 @@ from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.session import Session
 from specview.sessions.settings import Sampling
+from specview.sessions.shell import shell_command
 from specview.sessions.text import printable, strip_colours
 
 Answer = TypeVar("Answer")
@@ -150,8 +150,7 @@ def _lines(session: Session, palette: Palette) -> Iterator[Text]:
         yield Text(printable(strip_colours(line[:_LINE_CHARACTERS])), palette.muted)
     if launch := session.launch:
         yield Text("\nLaunch", "bold")
-        variables = [f"{name}={value}" for name, value in launch.started.env.items()]
-        yield Text(printable(shlex.join([*variables, *launch.started.command])))
+        yield Text(printable(shell_command(launch.started.env, launch.started.command)))
         if ready := launch.ready:
             facts = [f"{name} {value}" for name, value in (ready.versions | ready.details).items()]
             yield Text(printable(" · ".join([*facts, *ready.devices])), palette.muted)
