@@ -54,7 +54,7 @@ def main():
     for call in ("first", "later"):
         tenth, whole = (_timed(lambda one=one: find(one))[1] for one in (small, session))
         print(f"findings, {call} call: {1000 * whole:.0f} ms, {whole / tenth:.1f}× a tenth as long")
-    found, seconds = _timed(lambda: breakdown(session, len(_KS)))
+    found, seconds = _timed(lambda: breakdown(session, session.traffic[-1]))
     print(f"breakdown of {found.rounds:,} rounds: {seconds:.1f} s")
 
 

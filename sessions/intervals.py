@@ -109,7 +109,7 @@ def copies(segment: Segment) -> int:
     sampling = segment.started.sampling
     if sampling and sampling.temperature:
         return 1
-    return max(len({trial.repeat for trial in segment.trials}), 1)
+    return segment.passes
 
 
 def rounds_of(tally: Tally, k: int | None) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from specview.sessions.analysis.advice.advisor import advise
-from specview.sessions.analysis.breakdown import Split, breakdown, segments_with_drafts
+from specview.sessions.analysis.breakdown import Split, breakdown, traffic_with_drafts
 from specview.sessions.analysis.rejections import Reader, is_filler, miss_of
 from specview.sessions.analysis.summary import summary
 from specview.sessions.events import Round
@@ -42,6 +42,11 @@ class Results:
     def summary(self) -> Record:
         """What `specview report --json` prints."""
         return summary(self.session)
+
+    @property
+    def settings(self) -> list[Record]:
+        """Each setting's whole traffic, with the keys of a segment."""
+        return list(self.summary["settings"])
 
     @property
     def segments(self) -> list[Record]:
@@ -76,21 +81,25 @@ class Results:
                 reader.move_past(round_)
 
     def breakdown(self, by: str) -> list[Record]:
-        """`by` is prompt, category, position, context, thinking or code."""
+        """Splits each setting's traffic. `segment` names the setting, as it does in `settings`.
+
+        `by` is prompt, category, sampling, position, context, thinking or code.
+        """
         splits = {split.name.lower(): split for split in Split}
         if by not in splits:
             raise ValueError(f"cannot split by {by!r}: choose from {', '.join(splits)}")
         return [
             {
-                "segment": segment,
+                "segment": traffic.whole.id,
+                "setting": traffic.label,
                 by: row.label,
                 "rounds": row.rounds,
                 "drafted": row.drafted,
                 "accepted": row.accepted,
                 "acceptance_rate": row.rate,
             }
-            for segment in segments_with_drafts(self.session)
-            for row in breakdown(self.session, segment).rows(splits[by])
+            for traffic in traffic_with_drafts(self.session)
+            for row in breakdown(self.session, traffic).rows(splits[by])
         ]
 
     def advice(self, *others: "Results") -> Record:

@@ -4,11 +4,13 @@ import copy
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
 
 from specview.sessions.events import Counts, Round, SegmentStarted, Trial
 from specview.sessions.history import History
-from specview.sessions.settings import Drafting
+from specview.sessions.settings import MIXED_SAMPLING, UNKNOWN_SAMPLING, Drafting, Prompt
 from specview.sessions.spool import Spool, SpooledList, pack_tuple, tuple_unpacker
 from specview.sessions.tally import Speed, Tally, ratio
 
@@ -78,11 +80,15 @@ class Stretch(NamedTuple):
 
 
 class Segment:
-    def __init__(self, started: SegmentStarted, spool: Spool | None = None) -> None:
+    def __init__(
+        self, started: SegmentStarted, spool: Spool | None = None, for_timing: bool = False
+    ) -> None:
         """A segment outside any session has a spool of its own."""
         spool = spool or Spool()
         self.started = started
         self.id = started.segment
+        self.for_timing = for_timing  # its launch serves nothing but a warm-up and timed passes
+        self.sampling_label = started.sampling.label if started.sampling else UNKNOWN_SAMPLING
         self.revision = 0  # grows with every change
         self.seen = Tally()  # everything, even a sweep's warm-up
         self.all_rounds = 0  # with or without a draft
@@ -152,6 +158,11 @@ class Segment:
         """Over all rounds: unlike accepted length, it counts those in which nothing was drafted."""
         return ratio(*self.tokens_and_rounds)
 
+    @property
+    def passes(self) -> int:
+        """How many times the same prompts were sent."""
+        return max(len({trial.repeat for trial in self.trials}), 1)
+
     def windows(self, last: int | None = None) -> list[Window]:
         closed = self.closed_windows[-last if last else 0 :]
         return [*closed, self._window] if self._window else closed
@@ -166,6 +177,22 @@ class Segment:
     def counted_answers(self) -> dict[int, Tally]:
         """Those behind `tally`, by request."""
         return self.timed.answers if self.timed else dict(self._ended_answers) | self._open_answers
+
+    def check_sampling(self, prompt: Prompt) -> bool:
+        """A sweep times prompts of several temperatures as one segment, which then has none.
+
+        Returns whether this prompt is the first to show that.
+        """
+        sampling = self.started.sampling
+        if sampling is None:
+            return False
+        own = prompt.sampling(sampling)
+        same_top_p = own.top_p == sampling.top_p or not sampling.temperature
+        if own.temperature == sampling.temperature and same_top_p:
+            return False
+        self.revision += 1
+        self.started, self.sampling_label = replace(self.started, sampling=None), MIXED_SAMPLING
+        return True
 
     def add_round(self, round_: Round) -> None:
         self.revision += 1
@@ -227,7 +254,7 @@ class Segment:
         if answer := self._open_answers.pop(request, None):
             self._ended_answers.append((request, answer))
 
-    def fork(self) -> "Segment":
+    def fork(self) -> Self:
         fork = copy.copy(self)
         fork.seen = self.seen.copy()
         fork.stream_speed = self.stream_speed.copy()

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 
 from specview.sessions import events as ev
 from specview.sessions.history import History
+from specview.sessions.pool import Pool
 from specview.sessions.request import Requests
 from specview.sessions.segment import Segment
-from specview.sessions.settings import Drafting, Setting
+from specview.sessions.settings import Drafting, Prompt, Setting
 from specview.sessions.spool import Spool
+from specview.sessions.traffic import SettingTraffic
 
 LOG_LINES_KEPT = 2000
 
@@ -36,6 +38,9 @@ class Session:
         self.t = 0.0
         self.launches: dict[int, Launch] = {}
         self.segments: dict[int, Segment] = {}
+        self.traffic: list[SettingTraffic] = []  # the segments by setting, in order of first use
+        self._traffic_places: dict[str | None, dict[Setting, int]] = {}  # by server
+        self._traffic_of_segment: dict[int, int] = {}  # a place in `traffic`
         self.requests = Requests(self.spool)
         self.notices: History[ev.Notice] = History()
         self.output_checks: History[ev.OutputCheck] = History()
@@ -70,6 +75,10 @@ class Session:
         model = started.model or (launch.started.model if launch else "")
         return Setting(model, started.drafting, started.load, started.variant, started.against)
 
+    def traffic_of(self, segment: int) -> SettingTraffic:
+        """All that ran under the same setting as that segment, on its server."""
+        return self.traffic[self._traffic_of_segment[segment]]
+
     def apply(self, event: ev.Event) -> None:
         if event.t > self.t:
             self.t = event.t
@@ -77,9 +86,11 @@ class Session:
             case ev.Round():
                 self._add_round(event)
             case ev.Counts():
-                self._use_segment(event.segment).add_counts(event)
+                for segment in self._use_with_pool(event.segment):
+                    segment.add_counts(event)
             case ev.Trial():
-                self._use_segment(event.segment).add_trial(event)
+                for segment in self._use_with_pool(event.segment):
+                    segment.add_trial(event)
             case ev.RequestStarted():
                 self.requests.start(event)
             case ev.Recounted() if event.request in self.requests.running:
@@ -89,8 +100,7 @@ class Session:
             case ev.RequestEnded():
                 self._end_request(event)
             case ev.SegmentStarted():
-                segment = Segment(event, self.spool)
-                self.current_segment = self.segments.setdefault(event.segment, segment)
+                self.current_segment = self.segments.get(event.segment) or self._start(event)
             case ev.LaunchStarted():
                 self.launches[event.launch] = Launch(event)
                 self.drafting, self.stage, self.loading_since = event.drafting, None, event.t
@@ -135,6 +145,11 @@ class Session:
         fork = copy.copy(self)
         fork.launches = dict(self.launches)
         fork.segments = {key: segment.fork() for key, segment in self.segments.items()}
+        fork.traffic = [traffic.fork(fork.segments) for traffic in self.traffic]
+        fork._traffic_places = {
+            server: dict(places) for server, places in self._traffic_places.items()
+        }
+        fork._traffic_of_segment = dict(self._traffic_of_segment)
         fork.requests = self.requests.fork()
         fork.notices = self.notices.fork()
         fork.output_checks = self.output_checks.fork()
@@ -150,24 +165,56 @@ class Session:
         self.rounds += 1
         self.tokens += round_.kept
         self.last_round = round_
-        self._use_segment(round_.segment).add_round(round_)
+        for segment in self._use_with_pool(round_.segment):
+            segment.add_round(round_)
         request = self.requests.running.get(round_.request)
         if request is None:  # its start was on a damaged line, or it has ended
             self.requests.start(ev.RequestStarted(round_.t, round_.request))
             request = self.requests.running.get(round_.request)
         if request:
+            if not request.segments and not request.outline.external:
+                self._check_sampling(self.segments[round_.segment], request.prompt)
             request.add_round(round_)
+
+    def _check_sampling(self, segment: Segment, prompt: Prompt) -> None:
+        whole = self.traffic_of(segment.id).whole
+        if segment.check_sampling(prompt) and isinstance(whole, Pool):
+            whole.admit(segment)
 
     def _end_request(self, ended: ev.RequestEnded) -> None:
         if request := self.requests.end(ended):
             for segment in request.segments:
                 self.segments[segment].end_answer(request.id)
+                self.traffic_of(segment).whole.end_answer(request.id)
 
     def _use_segment(self, number: int) -> Segment:
         segment = self.segments.get(number)
         if segment is None:  # its start was on a damaged line
             launch = self.launch.started.launch if self.launch else 0
-            started = ev.SegmentStarted(self.t, number, launch)
-            segment = self.segments[number] = Segment(started, self.spool)
+            segment = self._start(ev.SegmentStarted(self.t, number, launch))
         self.current_segment = segment
+        return segment
+
+    def _use_with_pool(self, number: int) -> tuple[Segment, ...]:
+        """The segment, and its setting's pool if that has several segments."""
+        segment = self._use_segment(number)
+        whole = self.traffic_of(number).whole
+        return (segment,) if whole is segment else (segment, whole)
+
+    def _start(self, started: ev.SegmentStarted) -> Segment:
+        launch = self.launches.get(started.launch)
+        for_timing = launch is not None and launch.started.kind == "measure"
+        segment = self.segments[started.segment] = Segment(started, self.spool, for_timing)
+        setting = self.setting_of(segment)
+        server = started.replica
+        if launch and launch.started.engine == "log":
+            # Two starts in a log may be two servers, or one whose flags were changed in between.
+            server = f"{started.launch} {started.replica}"
+        places = self._traffic_places.setdefault(server, {})
+        if setting in places:
+            self.traffic[places[setting]].add_segment(segment, self.spool)
+        else:
+            places[setting] = len(self.traffic)
+            self.traffic.append(SettingTraffic(setting, segment))
+        self._traffic_of_segment[segment.id] = places[setting]
         return segment

@@ -51,6 +51,8 @@ class Sampling(Struct, frozen=True):
         return f"T={self.temperature:g}" + (f" p={self.top_p:g}" if self.top_p < 1 else "")
 
 
+MIXED_SAMPLING, UNKNOWN_SAMPLING = "mixed sampling", "unknown sampling"  # in place of a label
+
 RequestRate = Annotated[float, Meta(gt=0, le=1e9)] | Literal["recorded"]
 
 

@@ -14,7 +14,7 @@ from specview.inspector.printing.report.breakdown import GROUP_COLUMNS, group_ce
 from specview.inspector.printing.report.segments import estimate_cells
 from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
-from specview.sessions.analysis.breakdown import Breakdown, Split, segments_with_drafts
+from specview.sessions.analysis.breakdown import Breakdown, Split, traffic_with_drafts
 from specview.sessions.analysis.rejections import Kind, Miss, Place
 from specview.sessions.drawing.bars import bar
 from specview.sessions.drawing.stream import quoted
@@ -32,6 +32,7 @@ _NO_TEXT = "This recording holds no text, so this is not available from this sou
 _TABS: dict[str, tuple[Split | None, str]] = {
     "Prompt": (Split.PROMPT, "No round had a draft."),
     "Category": (Split.CATEGORY, "These prompts have no category. A prompt file can name one."),
+    "Sampling": (Split.SAMPLING, "The requests' sampling is not available from this source."),
     "Position": (Split.POSITION, "No round had a draft."),
     "Context": (Split.CONTEXT, "The prompts' lengths are not available from this source."),
     "Thinking": (Split.THINKING, _NO_TEXT),
@@ -47,7 +48,7 @@ class BreakdownScreen(AppScreen[Place | None]):
     HELP = """\
 # Where it fails
 
-The share of drafted tokens that were accepted, for one segment at a time. Where two rows' 95%
+The share of drafted tokens that were accepted, for one setting at a time. Where two rows' 95%
 intervals overlap widely, their difference may be chance.
 
 - **Position** and **Context** count tokens: into the answer, and of prompt and answer together.
@@ -79,7 +80,7 @@ Enter goes to the row's first rejection in the token stream.
         Binding("enter", "jump", "Go to the tokens", priority=True),
         Binding("left,shift+tab", "turn(-1)", "Previous split", show=False, priority=True),
         Binding("right,tab", "turn(1)", "Split", key_display="←→", priority=True),
-        Binding("s", "next_segment", "Segment"),
+        Binding("s", "next_setting", "Setting"),
         Binding("r", "read", "Refresh"),
         Binding("escape,q", "dismiss(None)", "Back"),
     ]
@@ -87,8 +88,9 @@ Enter goes to the row's first rejection in the token stream.
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
-        self._segments = segments_with_drafts(session)
-        self._segment = session.current_segment.id if session.current_segment else None
+        self._choices = traffic_with_drafts(session)
+        current = session.current_segment
+        self._traffic = session.traffic_of(current.id) if current else None
         self._breakdown: Breakdown | None = None
         self._reading = False
         self._places: list[Place] = []
@@ -111,23 +113,24 @@ Enter goes to the row's first rejection in the token stream.
         self.action_read()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return len(self._segments) > 1 if action == "next_segment" else True
+        return len(self._choices) > 1 if action == "next_setting" else True
 
     def action_turn(self, step: int) -> None:
         names = list(_TABS)
         self._tabs.active = names[(names.index(self._tab) + step) % len(names)]
 
-    def action_next_segment(self) -> None:
-        later = (number for number in self._segments if number > (self._segment or 0))
-        self._segment = next(later, min(self._segments))
-        self.action_read()
+    def action_next_setting(self) -> None:
+        if self._traffic is not None:
+            following = self._choices.index(self._traffic) + 1
+            self._traffic = self._choices[following % len(self._choices)]
+            self.action_read()
 
     def action_read(self) -> None:
-        self._segments = segments_with_drafts(self._session)
-        if self._segment not in self._segments:
-            self._segment = max(self._segments, default=None)
-        if self._segment is not None:
-            self._breakdown, self._reading = Breakdown(self._session, self._segment), True
+        self._choices = traffic_with_drafts(self._session)
+        if self._traffic not in self._choices:
+            self._traffic = self._choices[-1] if self._choices else None
+        if self._traffic is not None:
+            self._breakdown, self._reading = Breakdown(self._session, self._traffic), True
             self._read()
         self.refresh_bindings()
         self._draw()
@@ -227,7 +230,7 @@ Enter goes to the row's first rejection in the token stream.
 
     def _why_empty(self) -> str:
         found = self._breakdown
-        if found is None and any(s.tally.drafted for s in self._session.segments.values()):
+        if found is None and any(traffic.tally.drafted for traffic in self._session.traffic):
             return (
                 "Single rounds are not available from this source: it gives only totals. "
                 "`specview run` records every round."
@@ -242,15 +245,15 @@ Enter goes to the row's first rejection in the token stream.
         return lacking
 
     def _subject(self) -> list[Part]:
-        if self._breakdown is None or self._segment is None:
+        if self._breakdown is None:
             return []
-        segment, read = self._session.segments[self._segment], self._breakdown.rounds
-        state = (
-            f"reading, {read / segment.all_rounds:.0%}" if self._reading else plural(read, "round")
-        )
+        traffic, read = self._breakdown.traffic, self._breakdown.rounds
+        state = plural(read, "round")
+        if self._reading:
+            state = f"reading, {read / traffic.whole.all_rounds:.0%}"
         if no_match := self._breakdown.ranking.no_match:
             state += f", {no_match:,} with no match"
-        return [Part(segment.label, "yellow"), Part(f"segment {segment.id} · {state}", right=True)]
+        return [Part(traffic.label, "yellow"), Part(state, right=True)]
 
     @on(DataTable.RowHighlighted)
     def _draw_example(self) -> None:

@@ -9,6 +9,7 @@ from rich.text import Text
 from specview.inspector.widgets.cards.trouble import advice, named
 from specview.inspector.widgets.drawn import Shown, retitle
 from specview.sessions.analysis.findings import Finding
+from specview.sessions.analysis.findings.health import Health
 from specview.sessions.analysis.speedup import VERDICT_MARKS
 from specview.sessions.analysis.verdict import Speedup
 from specview.sessions.drawing import digits
@@ -28,7 +29,7 @@ class Answer:
     findings: Sequence[Finding]
     offered: Finding | None
     progress: tuple[int, int] | None  # the rounds so far, and those that a diagnosis takes
-    judged: bool  # there are rounds enough for "no finding" to mean something
+    health: Health | None  # of the current setting's acceptance
     missing: str  # how to get what this source does not give
 
 
@@ -82,4 +83,7 @@ def _finding(answer: Answer, width: int, palette: Palette) -> list[Text]:
     if answer.progress:
         have, need = answer.progress
         return [Text(f"{have:,} of {need:,} rounds towards a diagnosis", palette.muted)]
-    return [Text("No finding: acceptance looks healthy." * answer.judged, palette.muted)]
+    if answer.health is None:
+        return [Text()]
+    ink = palette.yellow if answer.health.verdict == "weak" else palette.muted
+    return wrapped(Text(one_line(answer.health.sentence), ink), width)

@@ -21,8 +21,11 @@ from specview.sessions.analysis.rejections import (
 from specview.sessions.events import Round
 from specview.sessions.intervals import Estimate, proportion
 from specview.sessions.request import Request
+from specview.sessions.segment import Segment
 from specview.sessions.session import Session
+from specview.sessions.settings import MIXED_SAMPLING, Sampling
 from specview.sessions.tally import ratio
+from specview.sessions.traffic import SettingTraffic
 
 _OPENS_THINKING = ("<think>", "<thinking>", "[THINK]", "<|channel>", "<|channel|>analysis")
 _ENDS_THINKING = ("</think>", "</thinking>", "[/THINK]", "<channel|>", "<|channel|>final")
@@ -60,6 +63,7 @@ class TextKind:
 class Split(StrEnum):
     PROMPT = "prompt"
     CATEGORY = "category"
+    SAMPLING = "sampling"
     POSITION = "position in the answer"
     CONTEXT = "context length"
     THINKING = "thinking or answer"
@@ -112,24 +116,25 @@ class Group:
 
 
 class Breakdown:
-    """Of one segment, since acceptance under different settings does not add up."""
+    """Of one setting's traffic, since acceptance under different settings does not add up."""
 
-    def __init__(self, session: Session, segment: int) -> None:
+    def __init__(self, session: Session, traffic: SettingTraffic) -> None:
         self.rounds = 0  # read so far, with or without a draft
         self.ranking = Ranking(session, _PAIRS_KEPT)
         self.offered: Counter[str] = Counter()  # by kind: the tokens that met a guess
-        self._segment = segment
+        self.traffic = traffic
         self._session = session
         self._rows: dict[Split, dict[object, Row]] = defaultdict(dict)
         self._groups: dict[Kind | Miss, Group] = {}
 
     def steps(self) -> Iterator[None]:
         """Reads the session as it stands, pausing every few milliseconds of work."""
-        timed = self._session.segments[self._segment].timed
+        timed = self.traffic.whole.timed
         for request_id in sorted(timed.answers if timed else ()) or self._session.requests.ids[:]:
             request = self._session.requests[request_id]
-            if self._segment in request.segments:
-                yield from self._read(request)
+            ours = [number for number in request.segments if number in self.traffic.segments]
+            if ours:
+                yield from self._read(request, self.traffic.segments[ours[0]])
 
     def rows(self, split: Split) -> list[Row]:
         """Lengths in their order; anything else with the lowest acceptance first."""
@@ -143,13 +148,13 @@ class Breakdown:
         found = [self._groups[key] for key in by if key in self._groups]
         return found if by is Miss else sorted(found, key=lambda group: -group.count)
 
-    def _read(self, request: Request) -> Iterator[None]:
+    def _read(self, request: Request, segment: Segment) -> Iterator[None]:
         kind, position, reader = TextKind(request.started.thinking), 0, Reader(request.id)
         prompt_tokens = request.started.prompt_tokens or 0
         stretches: _Stretches = {}
         has_text = False
         for index, round_ in enumerate(request.rounds):
-            if round_.segment == self._segment:
+            if round_.segment in self.traffic.segments:
                 self.rounds += 1
                 if round_.drafted and not round_.estimated:
                     bands = _band(position), _band(prompt_tokens + position)
@@ -165,7 +170,7 @@ class Breakdown:
             reader.move_past(round_)
             if index % _ROUNDS_A_STEP == 0:
                 yield
-        self._add_answer(request, stretches, has_text)
+        self._add_answer(request, _sampling_label(request, segment), stretches, has_text)
 
     def _group(self, reader: Reader, round_: Round, rejection: Place | None) -> None:
         before = reader.lead_in
@@ -183,12 +188,15 @@ class Breakdown:
                 group.count += 1
                 group.misses[miss] += 1
 
-    def _add_answer(self, request: Request, stretches: _Stretches, text: bool) -> None:
+    def _add_answer(
+        self, request: Request, sampling: str | None, stretches: _Stretches, text: bool
+    ) -> None:
         prompt = request.prompt
         for (position, context, thinking, code), stretch in stretches.items():
             labels = {
                 Split.PROMPT: prompt.text or f"request {request.id}",
                 Split.CATEGORY: prompt.category,
+                Split.SAMPLING: sampling,
                 Split.POSITION: _band_label(position),
                 Split.CONTEXT: request.started.prompt_tokens is not None and _band_label(context),
                 Split.THINKING: text and ("thinking" if thinking else "answer"),
@@ -204,16 +212,28 @@ class Breakdown:
                         row.answers[request.id] = hits + stretch.accepted, tries + stretch.drafted
 
 
-def breakdown(session: Session, segment: int) -> Breakdown:
-    found = Breakdown(session, segment)
+def breakdown(session: Session, traffic: SettingTraffic) -> Breakdown:
+    found = Breakdown(session, traffic)
     for _ in found.steps():
         pass
     return found
 
 
-def segments_with_drafts(session: Session) -> list[int]:
-    """Those whose single rounds are known."""
-    return [s.id for s in session.segments.values() if s.all_rounds and s.tally.drafted]
+def traffic_with_drafts(session: Session) -> list[SettingTraffic]:
+    """The settings that drafted, and whose single rounds are known."""
+    return [
+        traffic for traffic in session.traffic if traffic.whole.all_rounds and traffic.tally.drafted
+    ]
+
+
+def _sampling_label(request: Request, segment: Segment) -> str | None:
+    """A sweep's segment can hold several samplings, and then each prompt states its own."""
+    if segment.started.sampling:
+        return segment.sampling_label
+    stated = isinstance(request.prompt.body.get("temperature"), int | float)
+    if segment.sampling_label == MIXED_SAMPLING and stated:
+        return request.prompt.sampling(Sampling()).label
+    return None
 
 
 def _band(tokens: int) -> int:

@@ -24,7 +24,7 @@ _MAD_TO_DEVIATION = 1.4826
 @dataclass(frozen=True)
 class Standing:
     replica: str
-    segment: Segment | None  # None for a replica that was never read
+    segment: Segment | None  # its setting's whole traffic; None if it was never read
     tally: Tally
     speed: float | None = None
     trouble: str = ""  # why it cannot be read now
@@ -99,7 +99,7 @@ def _present_segments(session: Session) -> dict[str, Segment]:
         windows = segment.windows(1)
         return windows[-1].end if windows else segment.started.t
 
-    in_order = sorted(session.segments.values(), key=last_used)
+    in_order = sorted((traffic.whole for traffic in session.traffic), key=last_used)
     return {segment.started.replica: segment for segment in in_order if segment.started.replica}
 
 

@@ -1,6 +1,5 @@
 """The draft tokens that the target refused: the commonest, their kinds, and how near they came."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
@@ -10,6 +9,7 @@ from itertools import islice
 from specview.sessions.analysis.configuration import runs_on_transformers
 from specview.sessions.events import Round
 from specview.sessions.session import Session
+from specview.sessions.traffic import SettingTraffic
 
 Place = tuple[int, int]  # a request's id, and the index of one of its rounds
 _NEAR_TIE, _FAR_OFF = 1 / 2, 1 / 10  # the draft's probability, over that of the target's favourite
@@ -166,7 +166,7 @@ class LiveRanking:
 
     def __init__(self) -> None:
         self._ranking: Ranking | None = None
-        self._following: tuple[Session, frozenset[int]] | None = None
+        self._following: tuple[Session, SettingTraffic | None] | None = None
         self._readers: dict[int, Reader] = {}
         self._requests_met = 0
 
@@ -176,9 +176,12 @@ class LiveRanking:
         requests = self._following[0].requests if self._following else {}
         return any(one.index < len(requests[one.request].rounds) for one in self._readers.values())
 
-    def catch_up(self, session: Session, segments: Collection[int], rounds: int = 150) -> Ranking:
-        """Starts again for another session, as after a seek, and for other segments."""
-        following = (session, frozenset(segments))
+    def catch_up(
+        self, session: Session, traffic: SettingTraffic | None, rounds: int = 150
+    ) -> Ranking:
+        """Starts again for another session, as after a seek, and for another setting."""
+        following = (session, traffic)
+        segments = traffic.segments if traffic else {}
         if self._ranking is None or following != self._following:
             self._ranking, self._following = Ranking(session, _PAIRS_KEPT_LIVE), following
             self._readers, self._requests_met = {}, 0
@@ -190,7 +193,7 @@ class LiveRanking:
             del self._readers[number]
         for reader in list(self._readers.values()):
             request = session.requests[reader.request]
-            wanted = not following[1].isdisjoint(request.segments)
+            wanted = any(number in segments for number in request.segments)
             for round_ in request.rounds[reader.index : reader.index + rounds] if wanted else ():
                 if round_.segment in segments and round_.drafted and not round_.estimated:
                     self._ranking.add(reader, round_)

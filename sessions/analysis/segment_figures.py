@@ -1,7 +1,7 @@
-"""A segment's figures, derived once. Screens, prints and exports only lay them out."""
+"""A segment's or a setting's figures, derived once. The interfaces only lay them out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +14,8 @@ from specview.sessions.figures import number, percent, span, speed
 from specview.sessions.intervals import Estimate
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
-from specview.sessions.settings import Sampling
+from specview.sessions.settings import RequestRate, Sampling
+from specview.sessions.traffic import SettingTraffic
 
 # fair: timed as deployed. indicative: under the probe. observed: under others' traffic.
 SpeedKind = Literal["fair", "indicative", "observed"]
@@ -34,6 +35,9 @@ class Figures:
     k: int | None
     sampling: Sampling | None
     concurrency: int | None
+    request_rate: RequestRate | None
+    context: int | None
+    variant: str | None
     rounds: int | None  # those that had a draft
     drafted: int | None
     accepted: int | None
@@ -98,9 +102,22 @@ def figures_of(session: Session, segment: Segment) -> Figures:
     model = segment.started.model or (launch.started.model if launch else "")
     launched = launch.started.kind if launch else "inspect"
     kind: SpeedKind = "observed" if launched == "observe" else "indicative"
-    if launched == "measure" and segment.trials:
+    if segment.trials and session.segments[segment.trials[-1].segment].for_timing:
         kind = "fair"
     return _derive(segment, segment.revision, model, kind)
+
+
+def setting_figures(session: Session, traffic: SettingTraffic) -> Figures:
+    """The figures of a setting's whole traffic, under the setting's name."""
+    return replace(figures_of(session, traffic.whole), label=traffic.label)
+
+
+def figures_by_sampling(session: Session, traffic: SettingTraffic) -> list[Figures]:
+    """The figures of each sampling of a setting, named after both, with the largest first."""
+    return [
+        replace(figures_of(session, part.whole), label=part.label_with_sampling)
+        for part in traffic.split_by_sampling().values()
+    ]
 
 
 @weak_lru_cache(maxsize=16)
@@ -122,6 +139,9 @@ def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Fi
         k=drafting.k,
         sampling=started.sampling,
         concurrency=started.concurrency,
+        request_rate=started.request_rate,
+        context=started.context,
+        variant=started.variant,
         rounds=tally.rounds if tally.rounds_known and counted else None,
         drafted=tally.drafted if counted else None,
         accepted=tally.accepted if counted else None,

@@ -4,12 +4,14 @@ from typing import Any
 
 import msgspec
 
-from specview.sessions.analysis.findings import find
+from specview.sessions.analysis.findings import Finding, find
+from specview.sessions.analysis.findings.health import health_of
 from specview.sessions.analysis.segment_figures import figures_of
 from specview.sessions.analysis.speedup import Comparison, comparisons
 from specview.sessions.analysis.verdict import Speedup, between_rounds
 from specview.sessions.request import Request
 from specview.sessions.session import Launch, Session
+from specview.sessions.traffic import SettingTraffic
 
 _STARTS_UNSEEN = ("attach", "metrics")
 
@@ -17,22 +19,33 @@ _STARTS_UNSEEN = ("attach", "metrics")
 def summary(session: Session) -> dict[str, Any]:
     launches = session.launches.values()
     starts = [launch for launch in launches if launch.started.engine not in _STARTS_UNSEEN]
+    findings = find(session)
     return {
         "launches": None if launches and not starts else len(starts),
         "engines": [_launch(launch) for launch in launches],
+        "settings": [_setting(session, traffic, findings) for traffic in session.traffic],
         "segments": [figures_of(session, one).as_json() for one in session.segments.values()],
         "requests": [_request(request) for request in session.requests.values()],
         "speedups": [
             *map(_comparison, comparisons(session)),
             *(_between_rounds(session, found) for found in between_rounds(session)),
         ],
-        "findings": msgspec.to_builtins(find(session)),
+        "findings": msgspec.to_builtins(findings),
         "problems": [
             {"level": notice.level, "message": notice.message, "next_step": notice.next_step}
             for notice in session.notices
             if notice.level != "info"
         ],
         "dropped": session.dropped,
+    }
+
+
+def _setting(session: Session, traffic: SettingTraffic, findings: list[Finding]) -> dict[str, Any]:
+    """`segment` and `launch` are the newest of the setting's."""
+    health = health_of(traffic, findings)
+    return figures_of(session, traffic.whole).as_json() | {
+        "segments": list(traffic.segments),
+        "health": health and health.verdict,
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from specview.inspector.printing.page import Cell, Page, bar
 from specview.inspector.printing.report.segments import estimate_cells
-from specview.sessions.analysis.breakdown import Breakdown, Group, Row, Split, segments_with_drafts
+from specview.sessions.analysis.breakdown import Breakdown, Group, Row, Split, traffic_with_drafts
 from specview.sessions.analysis.rejections import Kind, Miss, Ranking
 from specview.sessions.drawing.stream import quoted
 from specview.sessions.figures import percent, plural
@@ -38,12 +38,12 @@ def no_match_note(ranking: Ranking) -> str:
 
 
 def print_breakdown(page: Page, session: Session) -> None:
-    """For the segment with the most rounds: each split's extremes, and the rejections."""
-    segments = [session.segments[number] for number in segments_with_drafts(session)]
-    if not segments:
+    """For the setting with the most rounds: each split's extremes, and the rejections."""
+    drafting = traffic_with_drafts(session)
+    if not drafting:
         return
-    segment = max(segments, key=lambda one: one.tally.rounds)
-    found, part = Breakdown(session, segment.id), ""
+    busiest = max(drafting, key=lambda traffic: traffic.tally.rounds)
+    found, part = Breakdown(session, busiest), ""
     for _ in found.steps():
         if found.rounds > _ROUNDS_READ:
             part = f", its first {_ROUNDS_READ:,} rounds"
@@ -64,7 +64,7 @@ def print_breakdown(page: Page, session: Session) -> None:
     ]
     note = no_match_note(found.ranking)
     if extremes or kinds or pairs or note:
-        page.heading("Where it fails", f"segment {segment.id}{part}")
+        page.heading("Where it fails", one_line(busiest.label, 30) + part)
     if note:
         page.say(note)
     for count, table in enumerate(table for table in tables if table[1]):

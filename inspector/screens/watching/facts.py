@@ -1,17 +1,18 @@
 """What the session screen knows beyond the fold, worked out a little at a time."""
 
-from specview.inspector.widgets.cards.acceptance import Setting
+from specview.inspector.widgets.cards.acceptance import ShownSetting
 from specview.inspector.widgets.cards.over_time import Moment
 from specview.inspector.widgets.status import drafting_in_force
 from specview.inspector.widgets.verdict import Answer
 from specview.sessions.analysis.findings import Finding, find, rounds_needed
+from specview.sessions.analysis.findings.health import health_of
 from specview.sessions.analysis.rejections import LiveRanking, Ranking
-from specview.sessions.analysis.segment_figures import figures_of
-from specview.sessions.analysis.traffic import Traffic, settings_beside
+from specview.sessions.analysis.segment_figures import setting_figures
 from specview.sessions.analysis.verdict import Speedup, speedup_for, speedups
 from specview.sessions.importers.log.startup import VLLM
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
+from specview.sessions.traffic import SettingTraffic
 
 _EARLIER_SHOWN = 3
 _WINDOWS = 120
@@ -23,10 +24,12 @@ _ONLY_COUNTS = "This server gives only counts. `specview probe` adds every token
 
 class Facts:
     def __init__(self) -> None:
-        self.settings: list[Setting] = []  # the current one, then earlier ones, the newest first
+        self.settings: list[
+            ShownSetting
+        ] = []  # the current one, then earlier ones, the newest first
         self.findings: list[Finding] = []  # of those settings, the current one's first
         self.ranking: Ranking | None = None
-        self._traffic: list[Traffic] = []
+        self._traffic: list[SettingTraffic] = []
         self._found: list[Finding] = []
         self._speedups: list[Speedup] = []
         self._live_ranking = LiveRanking()
@@ -50,24 +53,23 @@ class Facts:
         self._speedups = speedups(session)
 
     def gather(self, session: Session, current: Segment | None) -> None:
-        *earlier, own = settings_beside(session, current) if current else [None]
-        drafting = [(at, one) for at, one in enumerate(earlier) if one and one.drafted]
-        shown = [(None, own), *drafting[::-1][:_EARLIER_SHOWN]] if own else []
-        self._traffic = [traffic for _, traffic in shown]
+        shown = _shown(session, session.traffic_of(current.id)) if current else {}
+        self._traffic = list(shown)
         self.settings = [
-            Setting(figures_of(session, traffic.whole), colour, traffic.by_sampling())
-            for colour, traffic in shown
+            ShownSetting(setting_figures(session, traffic), colour, traffic.tally_by_sampling())
+            for traffic, colour in shown.items()
         ]
-        ages = {part.id: age for age, one in enumerate(self._traffic) for part in one.parts}
         # A finding about no segment, or about another replica, concerns the whole run.
         wide = [f for f in self._found if f.segment is None or f.code == "odd_replica"]
-        ours = [f for f in self._found if f.segment in ages and f not in wide]
-        self.findings = wide + sorted(ours, key=lambda found: ages[found.segment or 0])
+        narrow = [found for found in self._found if found not in wide]
+        self.findings = wide
+        for traffic in self._traffic:
+            self.findings += [found for found in narrow if found.segment in traffic.segments]
 
     def rank(self, session: Session) -> bool:
         """Reads some more rounds, and says whether to call again."""
-        segments = [part.id for part in self._traffic[0].parts] if self._traffic else []
-        self.ranking = self._live_ranking.catch_up(session, segments)
+        traffic = self._traffic[0] if self._traffic else None
+        self.ranking = self._live_ranking.catch_up(session, traffic)
         self._rankings_left -= 1
         return self._live_ranking.behind and self._rankings_left > 0
 
@@ -91,6 +93,7 @@ class Facts:
         counts_only = launch and launch.started.kind == "observe" and not launch.capabilities.timing
         server = launch.ready.details.get("server", VLLM) if launch and launch.ready else VLLM
         missing = _ONLY_COUNTS if server == VLLM else f"{server} gives only these figures."
+        health = health_of(self._traffic[0], self._found) if self._traffic else None
         return Answer(
             speedup,
             unmeasured,
@@ -98,6 +101,21 @@ class Facts:
             self.findings,
             offered,
             self.progress,
-            judged=bool(whole and whole.tally.drafted and not self.progress),
+            health=health,
             missing=missing if counts_only else "",
         )
+
+
+def _shown(session: Session, current: SettingTraffic) -> dict[SettingTraffic, int | None]:
+    """The current setting and the last few of its server that drafted, each with its colour."""
+    earlier = [
+        traffic
+        for traffic in session.traffic
+        if traffic.replica == current.replica and traffic is not current
+    ]
+    earlier.sort(key=lambda traffic: traffic.whole.started.t)
+    shown: dict[SettingTraffic, int | None] = {current: None}
+    for colour, traffic in reversed(list(enumerate(earlier))):
+        if traffic.tally.drafted and len(shown) <= _EARLIER_SHOWN:
+            shown[traffic] = colour
+    return shown

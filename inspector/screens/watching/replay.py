@@ -76,7 +76,7 @@ are those of the moment shown. A file that is still being written is followed.
         more = "" if player.caught_up else "+"
         place = f"{player.step:,}/{player.steps:,}{more}  {clock(session.t)}"
         segment = session.current_segment
-        sampling = segment.started.sampling if segment else None
+        sampling = session.traffic_of(segment.id).whole.started.sampling if segment else None
         state = f"{mark} replay {self.speed:g}×  {place}"
         self.show_state(state, "green", sampling.label if sampling else "")
         self.timeline.redraw()

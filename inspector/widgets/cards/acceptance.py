@@ -23,8 +23,8 @@ _MORE = " · c: more"
 
 
 @dataclass(frozen=True)
-class Setting:
-    """All the traffic under one drafter and k."""
+class ShownSetting:
+    """A setting's whole traffic, as the cards draw it."""
 
     figures: Figures
     colour: int | None  # in the palette's series; None for the current one
@@ -34,7 +34,7 @@ class Setting:
         return palette.green if self.colour is None else palette.nth(self.colour)
 
 
-def positions_card(settings: Sequence[Setting], room: Room) -> Card:
+def positions_card(settings: Sequence[ShownSetting], room: Room) -> Card:
     """The current setting comes first."""
     if not settings:
         words = "How often the first, second, … draft token is accepted will show here."
@@ -55,7 +55,7 @@ def positions_card(settings: Sequence[Setting], room: Room) -> Card:
     return Card(title, [*above, *_chart(settings, chart), *below], foot)
 
 
-def counts_card(settings: Sequence[Setting], room: Room) -> Card:
+def counts_card(settings: Sequence[ShownSetting], room: Room) -> Card:
     if not settings:
         return Card("Counts", room.note("No round has run yet."))
     (width, _, palette), figures = room, settings[0].figures
@@ -70,7 +70,7 @@ def counts_card(settings: Sequence[Setting], room: Room) -> Card:
     return Card(f"Counts · {one_line(figures.label, 40)}", [*rows, Text(), *wrapped(words, width)])
 
 
-def _chart(settings: Sequence[Setting], room: Room) -> list[Text]:
+def _chart(settings: Sequence[ShownSetting], room: Room) -> list[Text]:
     width, height, palette = room
     curves = [Curve(one.figures.position_estimates, one.ink(palette)) for one in settings]
     if any(curve.rates for curve in curves):
@@ -120,7 +120,7 @@ def _in_a_line(figures: Figures, width: int) -> str:
     return next((line for line in lines if len(line) <= width - 2), "")
 
 
-def _parts(setting: Setting, width: int, palette: Palette) -> list[Text]:
+def _parts(setting: ShownSetting, width: int, palette: Palette) -> list[Text]:
     parts = list(setting.parts.items())
     if len(parts) < 2:
         return []
@@ -141,12 +141,12 @@ def _parts(setting: Setting, width: int, palette: Palette) -> list[Text]:
     return [Text.assemble(line)]
 
 
-def _key(settings: Sequence[Setting], palette: Palette) -> list[Text]:
+def _key(settings: Sequence[ShownSetting], palette: Palette) -> list[Text]:
     names = [Text(f"▌{one_line(one.figures.label, 24)}", one.ink(palette)) for one in settings[1:]]
     return [Text.assemble(("earlier: ", palette.muted), Text(" ").join(names))] if names else []
 
 
-def _summary(setting: Setting, palette: Palette) -> Text:
+def _summary(setting: ShownSetting, palette: Palette) -> Text:
     figures = setting.figures
     rate = percent(figures.acceptance_rate)
     words = f"  {rate} accepted, length {LENGTH.value(figures)}, {SPEED.value(figures)} tok/s"
@@ -154,7 +154,7 @@ def _summary(setting: Setting, palette: Palette) -> Text:
     return Text.assemble((name, setting.ink(palette)), (words, palette.muted))
 
 
-def _table(settings: Sequence[Setting], palette: Palette, width: int) -> list[Text]:
+def _table(settings: Sequence[ShownSetting], palette: Palette, width: int) -> list[Text]:
     """Columns that do not fit are left out, from the right."""
     figures, earlier = settings[0].figures, settings[1:]
     depth = max(len(one.figures.per_position or ()) for one in settings)

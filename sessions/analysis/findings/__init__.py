@@ -1,12 +1,12 @@
 """Diagnoses. Each rule looks at a bounded sample, so `find` can run live."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from specview.sessions.analysis.findings.answers import context_decay, repetitive_output
 from specview.sessions.analysis.findings.collapse import collapse
 from specview.sessions.analysis.findings.failures import failures
-from specview.sessions.analysis.findings.finding import Finding
+from specview.sessions.analysis.findings.finding import TOO_FEW_ROUNDS, Finding
 from specview.sessions.analysis.findings.positions import (
     cliff,
     dead_by_its_rates,
@@ -22,11 +22,12 @@ from specview.sessions.figures import plural
 from specview.sessions.intervals import FEWEST_ROUNDS, copies, has_enough_rounds, rounds_of
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
+from specview.sessions.traffic import SettingTraffic
 
 __all__ = ["Finding", "find", "rounds_needed"]
 
-# A segment gets only the first of these that fits: each would also set off the ones after it.
-_SEGMENT_RULES: tuple[Callable[[Session, Segment], Finding | None], ...] = (
+# A setting gets only the first of these that fits: each would also set off the ones after it.
+_SETTING_RULES: tuple[Callable[[Session, Segment], Finding | None], ...] = (
     collapse,
     dead_drafter,
     cliff,
@@ -42,19 +43,30 @@ _SESSION_RULES: tuple[Callable[[Session], Iterable[Finding]], ...] = (
 )
 
 
-def find(session: Session) -> list[Finding]:
-    """The weightiest first, and nothing for a healthy run."""
+def find(session: Session, *, by_sampling: bool = False) -> list[Finding]:
+    """The findings of each setting's whole traffic, the weightiest first.
+
+    With `by_sampling`, the acceptance of each sampling of a setting is judged apart.
+    """
+    judged = session.traffic
+    if by_sampling:
+        judged = [part for traffic in judged for part in traffic.split_by_sampling().values()]
     found = list(failures(session))
-    for segment in (segment for segment in session.segments.values() if _rounds(segment)):
-        if finding := next(filter(None, (rule(session, segment) for rule in _SEGMENT_RULES)), None):
+    undiagnosed = []
+    for traffic in judged:
+        if finding := _diagnosis(session, traffic):
+            found.append(_named(finding, traffic, by_sampling))
+        else:
+            undiagnosed.append(traffic)
+    for rule in _SESSION_RULES:
+        for finding in rule(session):
+            if finding.segment is not None:
+                finding = _named(finding, session.traffic_of(finding.segment), False)
             found.append(finding)
-    diagnosed = {finding.segment for finding in found}
-    found += (finding for rule in _SESSION_RULES for finding in rule(session))
-    found += _too_few_rounds(session, diagnosed)
-    labels = {number: segment.label for number, segment in session.segments.items()}
-    return [
-        one if one.segment is None else replace(one, setting=labels[one.segment]) for one in found
-    ]
+    if small := _too_small(judged, undiagnosed):
+        newest = next((traffic for traffic in reversed(small) if traffic.tally.drafted), small[-1])
+        found.append(_named(_too_few_rounds(newest.whole, len(small) - 1), newest, by_sampling))
+    return found
 
 
 def rounds_needed(segment: Segment) -> tuple[int, int] | None:
@@ -68,34 +80,46 @@ def _rounds(segment: Segment) -> float:
     return rounds_of(segment.tally, segment.drafting.k)
 
 
-def _too_few_rounds(session: Session, diagnosed: set[int | None]) -> Iterator[Finding]:
-    """Once, for the newest setting that no other segment speaks for."""
-    drafting = [s for s in session.segments.values() if s.drafting.k != 0 and not s.tally.rates]
-    judged = {_setting(s) for s in drafting if has_enough_rounds(s) or s.id in diagnosed}
-    small = [s for s in drafting if _setting(s) not in judged and (s.tally.drafted or not judged)]
-    if not small:
-        return
-    newest = next((segment for segment in reversed(small) if segment.tally.drafted), small[-1])
-    tally = newest.tally
-    size = (
-        f"{plural(tally.rounds, 'round')} with a draft"
-        if tally.rounds_known
-        else plural(tally.drafted, "drafted token")
-    )
-    if newest.all_rounds > 2 * tally.rounds + FEWEST_ROUNDS:
-        size += f" in {newest.all_rounds:,} (it seldom has one)"
-    if (times := copies(newest)) > 1:
+def _diagnosis(session: Session, traffic: SettingTraffic) -> Finding | None:
+    if _rounds(traffic.whole):
+        for rule in _SETTING_RULES:
+            if finding := rule(session, traffic.whole):
+                return finding
+    return None
+
+
+def _named(finding: Finding, traffic: SettingTraffic, by_sampling: bool) -> Finding:
+    return replace(finding, setting=traffic.label_with_sampling if by_sampling else traffic.label)
+
+
+def _too_small(
+    judged: list[SettingTraffic], undiagnosed: list[SettingTraffic]
+) -> list[SettingTraffic]:
+    """The settings with too few rounds. An idle replica or setting counts only if all are small."""
+    small = [traffic for traffic in undiagnosed if rounds_needed(traffic.whole)]
+    drafting = [traffic for traffic in judged if traffic.setting.k != 0 and not traffic.tally.rates]
+    if len(small) == len(drafting):
+        return small
+    return [traffic for traffic in small if traffic.tally.drafted]
+
+
+def _too_few_rounds(whole: Segment, other_settings: int) -> Finding:
+    tally = whole.tally
+    if tally.rounds_known:
+        size = f"{plural(tally.rounds, 'round')} with a draft"
+    else:
+        size = plural(tally.drafted, "drafted token")
+    if whole.all_rounds > 2 * tally.rounds + FEWEST_ROUNDS:
+        size += f" in {whole.all_rounds:,} (it seldom has one)"
+    if (times := copies(whole)) > 1:
         size += f", from {times} passes that repeat the same answers"
-    others = f" So far the same goes for {plural(len(small) - 1, 'other segment')}."
-    yield Finding(
-        "too_few_rounds",
+    evidence = f"It has {size}. A full diagnosis takes {FEWEST_ROUNDS}."
+    if other_settings:
+        evidence += f" So far the same goes for {plural(other_settings, 'other setting')}."
+    return Finding(
+        TOO_FEW_ROUNDS,
         "There are too few rounds so far to rule out a fault.",
         "Run more prompts, or longer answers.",
-        f"It has {size}. A full diagnosis takes {FEWEST_ROUNDS}.{others * (len(small) > 1)}",
-        newest.id,
+        evidence,
+        whole.id,
     )
-
-
-def _setting(segment: Segment) -> tuple[object, ...]:
-    drafting = segment.drafting
-    return drafting.method, drafting.drafter, drafting.k, segment.started.sampling

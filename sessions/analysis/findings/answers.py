@@ -18,6 +18,7 @@ from specview.sessions.intervals import (
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
+from specview.sessions.traffic import SettingTraffic
 
 _REQUESTS, _LAST_REQUESTS = 48, 4
 _ROUNDS = 3000  # in all, shared between the requests
@@ -49,12 +50,15 @@ def context_decay(session: Session) -> Iterator[Finding]:
     alike: dict[object, list[_Sample]] = defaultdict(list)
     for request in requests:
         for sample in _samples(request, len(request.rounds), share):
-            started = session.segments[sample.segment].started
-            drafting = started.drafting
-            setting = (drafting.method, drafting.drafter, started.sampling)
-            alike[setting, request.outline.prompt.category].append(sample)
-    found = filter(None, map(_judge, alike.values()))
-    yield from {finding.segment: finding for finding in found}.values()
+            # Long prompts that are also hotter, or of another kind, must not pass for a decay.
+            family = session.traffic_of(sample.segment).setting.family
+            sampling = session.segments[sample.segment].sampling_label
+            alike[family, sampling, request.outline.prompt.category].append(sample)
+    found: dict[SettingTraffic, Finding] = {}
+    for samples in alike.values():
+        if (finding := _judge(samples)) and finding.segment is not None:
+            found[session.traffic_of(finding.segment)] = finding
+    yield from found.values()
 
 
 @weak_lru_cache(maxsize=2 * _REQUESTS)
@@ -116,7 +120,7 @@ def repetitive_output(session: Session) -> Iterator[Finding]:
     if not loops or len(loops) < _SHARE_OF_ANSWERS * len(requests):
         return
     rate = sum(loop.accepted for loop in loops) / sum(loop.drafted for loop in loops)
-    segment = session.segments[loops[-1].segment]
+    segment = session.traffic_of(loops[-1].segment).whole
     usual = (segment.tally.acceptance_rate or 0) if has_enough_rounds(segment) else 1
     if rate < min(_HIGH_ACCEPTANCE, usual * 1.25):
         return

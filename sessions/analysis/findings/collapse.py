@@ -48,9 +48,9 @@ def collapse(session: Session, segment: Segment) -> Finding | None:
 
 def _between_passes(segment: Segment) -> str | None:
     """A sweep runs its categories in turn, so only the same prompts, repeated, compare."""
-    by_category: dict[str | None, list[Tally]] = defaultdict(list)
+    by_category: dict[tuple[str, str | None], list[Tally]] = defaultdict(list)
     for trial in segment.trials:
-        by_category[trial.category].append(Tally.of_counts(trial))
+        by_category[trial.workload, trial.category].append(Tally.of_counts(trial))
     repeated = [tallies for tallies in by_category.values() if len(tallies) > 1]
     first, last = (Tally.total(tallies[at] for tallies in repeated) for at in (0, -1))
     fewest = min(first.rounds, last.rounds)
@@ -144,9 +144,16 @@ def _latest_rate(windows: list[Window], rounds: list[float]) -> float:
 
 
 def _prompts_explain_it(session: Session, segment: Segment, since: float) -> bool:
-    """Prose after code can halve acceptance with nothing wrong."""
-    requests = some_requests(session, _WINDOWS, _LAST_WINDOWS)
-    requests = [request for request in requests if segment.id in request.segments]
-    earlier = {r.outline.prompt.category for r in requests if r.ended and r.ended.t <= since}
-    alike = [r for r in requests if r.outline.t >= since and r.outline.prompt.category in earlier]
-    return len(alike) < _FEWEST_ANSWERS
+    """Prose after code, or sampling after greedy text, can halve acceptance with nothing wrong."""
+    traffic = session.traffic_of(segment.id)
+    earlier, later = set(), []
+    for request in some_requests(session, _WINDOWS, _LAST_WINDOWS):
+        ours = [number for number in request.segments if number in traffic.segments]
+        if not ours:
+            continue
+        kind = request.outline.prompt.category, traffic.segments[ours[0]].sampling_label
+        if request.ended and request.ended.t <= since:
+            earlier.add(kind)
+        if request.outline.t >= since:
+            later.append(kind)
+    return sum(kind in earlier for kind in later) < _FEWEST_ANSWERS

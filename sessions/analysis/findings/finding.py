@@ -13,6 +13,7 @@ from specview.sessions.session import Launch, Session
 from specview.sessions.settings import Drafting
 
 T = TypeVar("T")
+TOO_FEW_ROUNDS = "too_few_rounds"  # the one code that names no fault
 _BACKEND = "TRITON_ATTN"
 BACKEND_STEP = (
     "On ROCm, the drafter's attention back end is a known cause, and the drafter does not inherit "
@@ -28,9 +29,9 @@ class Finding:
     message: str
     next_step: str
     evidence: str
-    segment: int | None = None
+    segment: int | None = None  # one of its setting's; `Session.traffic_of` gives them all
     experiment: Drafting | None = None  # the setting that the next step asks for
-    setting: str | None = None  # its segment's label, which `find` fills in
+    setting: str | None = None  # its setting's label, which `find` fills in
 
     @property
     def sentence(self) -> str:

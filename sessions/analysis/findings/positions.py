@@ -59,7 +59,8 @@ def dead_drafter(session: Session, segment: Segment) -> Finding | None:
 
 def dead_by_its_rates(session: Session) -> Iterator[Finding]:
     """For a source with no counts, where several windows must agree in place of an interval."""
-    for segment in session.segments.values():
+    for traffic in session.traffic:
+        segment = traffic.whole
         rates = segment.tally.rates
         length = rates and (rates.length or (rates.per_position and 1 + sum(rates.per_position)))
         if length and length < 1 + DEAD_BELOW and len(segment.windows(2)) > 1:

@@ -8,12 +8,16 @@ from specview.sessions.settings import Prompt
 from tests.support.made_up import made_up_run
 
 
+def breakdown_of(session, segment):
+    return breakdown(session, session.traffic_of(segment))
+
+
 def answer(*rounds, thinking=False):
     """Each round is its one drafted token, whether it was accepted, and the target's token."""
     events = [ev.RequestStarted(0, 1, Prompt.of("Why?", "qa"), 100, thinking=thinking)]
     for drafted, accepted, token in rounds:
         events.append(ev.Round(0, 1, 1, 1, int(accepted), draft_text=(drafted,), token_text=token))
-    return breakdown(Session(events), 1)
+    return breakdown_of(Session(events), 1)
 
 
 def counts(found, split):
@@ -22,7 +26,7 @@ def counts(found, split):
 
 def test_every_split_adds_up_to_its_own_segment_alone():
     session = Session(made_up_run(answers=4, tokens=300, ks=(2, 5), concurrency=2))
-    found, tally = breakdown(session, 2), session.segments[2].tally
+    found, tally = breakdown_of(session, 2), session.segments[2].tally
     for split in Split:
         sums = [
             sum(getattr(row, name) for row in found.rows(split)) for name in ("rounds", "accepted")
@@ -32,7 +36,7 @@ def test_every_split_adds_up_to_its_own_segment_alone():
 
 
 def test_lengths_are_in_order_and_context_includes_the_prompt():
-    found = breakdown(Session(made_up_run(answers=1, tokens=1010)), 1)
+    found = breakdown_of(Session(made_up_run(answers=1, tokens=1010)), 1)
     bands = ["0–31", "32–63", "64–127", "128–255", "256–511", "512–1,023"]
     assert list(counts(found, Split.POSITION)) == bands
     assert list(counts(found, Split.CONTEXT)) == [*bands, "1,024–2,047"]
@@ -76,11 +80,11 @@ def test_rows_and_rejections_lead_to_their_first_rejection():
 
 
 def test_a_rejection_whose_text_is_unknown_is_counted_but_not_listed():
-    found = breakdown(Session([ev.Round(0, 1, 1, 2, 1, draft_text=("a",), token_text="b")]), 1)
+    found = breakdown_of(Session([ev.Round(0, 1, 1, 2, 1, draft_text=("a",), token_text="b")]), 1)
     assert (found.ranking.rejected, found.ranking.top(5)) == (1, [])
 
 
 def test_a_redacted_recording_keeps_the_splits_that_need_no_text():
-    found = breakdown(Session(map(without_text, made_up_run())), 1)
-    assert [bool(found.rows(split)) for split in Split] == [True] * 4 + [False] * 2
+    found = breakdown_of(Session(map(without_text, made_up_run())), 1)
+    assert [bool(found.rows(split)) for split in Split] == [True] * 5 + [False] * 2
     assert found.ranking.top(5) == []

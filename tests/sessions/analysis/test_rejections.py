@@ -1,11 +1,11 @@
 import pytest
 
 from specview.sessions import events as ev
-from specview.sessions.analysis.breakdown import breakdown
 from specview.sessions.analysis.rejections import Kind, LiveRanking, Miss, kind_of, miss_of
 from specview.sessions.redact import without_text
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
+from tests.sessions.analysis.test_breakdown import breakdown_of
 from tests.support.made_up import made_up_run
 
 
@@ -31,7 +31,7 @@ def test_a_looping_answer_does_not_lead_the_ranking():
     shared = [round_of(request, "q", 0, "r") for request in (2, 3)]
     tokens = [chr(0x400 + at // 2) if at % 2 else "n" for at in range(40)]
     varied = [round_of(4, "m", 0, token) for token in tokens]
-    ranking = breakdown(session_of([*loop, *shared, *varied]), 1).ranking
+    ranking = breakdown_of(session_of([*loop, *shared, *varied]), 1).ranking
     assert pairs(ranking) == [("q", "r", 2, 2), ("m", "n", 20, 1), ("x", "a", 200, 1)]
 
 
@@ -54,7 +54,10 @@ def test_filler_is_counted_as_drafted_but_not_ranked(
 ):
     rounds = [round_of(1, "", 0, "a"), round_of(1, draft, accepted, "z")]
     session = session_of(rounds, method, engine)
-    for ranking in (breakdown(session, 1).ranking, LiveRanking().catch_up(session, [1])):
+    for ranking in (
+        breakdown_of(session, 1).ranking,
+        LiveRanking().catch_up(session, session.traffic_of(1)),
+    ):
         assert (ranking.no_match, len(ranking.top(5))) == (no_match, ranked)
     assert session.segments[1].tally.drafted == len(draft)
 
@@ -63,13 +66,15 @@ def test_the_live_ranking_equals_one_whole_pass_and_reads_no_more_than_it_may():
     live, session = LiveRanking(), Session()
     for number, event in enumerate(made_up_run(answers=6, tokens=200, ks=(2, 4), concurrency=3)):
         session.apply(event)
-        if number % 50 == 0:
-            live.catch_up(session, [2], rounds=10)
-    read = live.catch_up(session, [2], rounds=0).rounds
-    assert live.behind and live.catch_up(session, [2], rounds=10).rounds == read + 10
+        if number % 50 == 0 and session.traffic:
+            live.catch_up(session, session.traffic[-1], rounds=10)
+    read = live.catch_up(session, session.traffic_of(2), rounds=0).rounds
+    assert (
+        live.behind and live.catch_up(session, session.traffic_of(2), rounds=10).rounds == read + 10
+    )
     while live.behind:
-        ranking = live.catch_up(session, [2])
-    whole = breakdown(session, 2).ranking
+        ranking = live.catch_up(session, session.traffic_of(2))
+    whole = breakdown_of(session, 2).ranking
     assert sorted(pairs(ranking, 999)) == sorted(pairs(whole, 999))
     assert ranking.rounds == session.segments[2].tally.rounds
 
@@ -78,7 +83,7 @@ def test_the_live_ranking_starts_again_after_a_seek():
     live, session = LiveRanking(), session_of([round_of(1, "x", 0, "y")])
     earlier = session.fork()
     session.apply(round_of(1, "x", 0, "y"))
-    assert [live.catch_up(one, [1]).rejected for one in (session, earlier)] == [2, 1]
+    assert [live.catch_up(one, one.traffic_of(1)).rejected for one in (session, earlier)] == [2, 1]
 
 
 @pytest.mark.parametrize(
@@ -124,11 +129,11 @@ def test_groups_count_each_rejection_once_and_misses_survive_redaction():
         round_of(1, "3a", 1, "4", target_probs=(1, 0.4), token_prob=0.5),
         round_of(1, "a", 0, ",", target_probs=(0.0,), token_prob=0.9),
     ]
-    found = breakdown(session_of(rounds), 1)
+    found = breakdown_of(session_of(rounds), 1)
     numbers, punctuation = found.groups(Kind)
     assert (numbers.count, found.offered[Kind.NUMBER], numbers.share(Miss.BLUNDER)) == (2, 4, 0.5)
     assert (punctuation.count, punctuation.place) == (1, (1, 2))
-    bare = breakdown(session_of(map(without_text, rounds)), 1)
+    bare = breakdown_of(session_of(map(without_text, rounds)), 1)
     assert [(one.label, one.count) for one in bare.groups(Miss)] == [
         ("near-tie", 1),
         ("blunder", 2),

@@ -1,0 +1,55 @@
+"""Seeded, made-up runs of a server whose clients sample in different ways."""
+
+import random
+
+from specview.sessions import events as ev
+from specview.sessions.settings import Drafting, Prompt, Sampling
+from tests.support.made_up import EVERYTHING, made_up_round
+
+_SAMPLINGS = (Sampling(), Sampling(0.7), Sampling(), Sampling(0.7, seed=1))
+
+
+def _launch(k):
+    yield ev.LaunchStarted(0, 1, "vllm", "made-up/model", drafting=Drafting("eagle3", "d", k))
+    yield ev.LaunchReady(0, 1, EVERYTHING, max_k=k)
+
+
+def mixed_run(ks=(4, 2), chances=(0.7, 0.5), rounds=40):
+    """Under each k, four requests at once: two greedy, and two at T=0.7 of which one has a seed.
+
+    `chances` are those of a greedy and of a sampled draft token.
+    """
+    rng, t, segments = random.Random(0), 0.0, {}
+    yield from _launch(ks[0])
+    for turn, k in enumerate(ks):
+        drafting = Drafting("eagle3", "d", k)
+        yield ev.Configured(t, drafting)
+        requests = dict(enumerate(_SAMPLINGS, 1 + turn * len(_SAMPLINGS)))
+        for request, sampling in requests.items():
+            prompt = Prompt.of(f"Question {request}")
+            yield ev.RequestStarted(t, request, prompt, 3, prompt_ids=(1, 2, request))
+            if (turn, sampling) not in segments:
+                segments[turn, sampling] = len(segments) + 1
+                yield ev.SegmentStarted(t, len(segments), 1, drafting, sampling)
+        for _ in range(rounds):
+            t = round(t + 0.05, 6)
+            for request, sampling in requests.items():
+                chance = chances[sampling.temperature > 0]
+                yield made_up_round(rng, t, request, segments[turn, sampling], k, chance, 0.05)
+        for request in requests:
+            yield ev.RequestEnded(t, request, "length")
+
+
+def seeded_run(requests, chance=0.7, rounds=5):
+    """One request after another, each with a seed of its own and so a segment of its own."""
+    rng, t = random.Random(0), 0.0
+    yield from _launch(4)
+    for request in range(1, requests + 1):
+        yield ev.RequestStarted(t, request, Prompt.of(f"Question {request}"), 20)
+        yield ev.SegmentStarted(
+            t, request, 1, Drafting("eagle3", "d", 4), Sampling(0.7, 1, request)
+        )
+        for _ in range(rounds):
+            t = round(t + 0.05, 6)
+            yield made_up_round(rng, t, request, request, 4, chance, 0.05)
+        yield ev.RequestEnded(t, request, "length")
