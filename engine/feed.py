@@ -14,7 +14,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, Level, Notice, SegmentStarted
 from specview.sessions.recording.writer import Recorder
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Point, Sampling
+from specview.sessions.settings import Drafting, LoadLevel, Sampling, Setting
 
 Listener = Callable[[Sequence[Event]], None]
 _Inbox = SimpleQueue[Sequence[Event]]  # for one reader, on a thread of its own
@@ -38,7 +38,7 @@ class Feed:
         self.new_segment = itertools.count(max(resume.segments, default=0) + 1).__next__
         self.new_request = itertools.count(max(resume.requests, default=0) + 1).__next__
         # Set by a sweep: what it measures now, and the sampling if all its prompts have the same.
-        self.measuring: tuple[Point, Sampling | None] | None = None
+        self.measuring: tuple[Setting, Sampling | None] | None = None
         self.lock = threading.RLock()  # held while listeners run, so it guards their state too
         self._undelivered: deque[Sequence[Event]] = deque()
         self._delivering = False
@@ -109,19 +109,20 @@ class Segmenter:
 
     def __init__(self, feed: Feed, concurrency: int | None) -> None:
         self._feed = feed
-        self._point = Point(concurrency)
-        self._setting: tuple[int, Drafting, Point] | None = None
+        self._usual = Setting(load=LoadLevel(concurrency))
+        self._setting: tuple[int, Drafting, Setting] | None = None
         self._segments: dict[Sampling | None, int] = {}
 
     def segment(self, launch: int, drafting: Drafting, sampling: Sampling | None) -> int:
         """Pass what the engine really did in the round, not what was last asked for."""
-        point, sampling = self._feed.measuring or (self._point, sampling)
-        if self._setting != (launch, drafting, point):
-            self._setting, self._segments = (launch, drafting, point), {}
+        planned, sampling = self._feed.measuring or (self._usual, sampling)
+        if self._setting != (launch, drafting, planned):
+            self._setting, self._segments = (launch, drafting, planned), {}
         if sampling not in self._segments:
             number = self._segments[sampling] = self._feed.new_segment()
             now = self._feed.now()
-            where = msgspec.structs.asdict(point)
+            where = msgspec.structs.asdict(planned.load)
+            where |= {"variant": planned.variant, "against": planned.against}
             self._feed.emit(SegmentStarted(now, number, launch, drafting, sampling, **where))
         return self._segments[sampling]
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from specview.engine.sweep.hopeless import HOPELESS
 from specview.engine.sweep.outcome import Outcome, Row
-from specview.engine.sweep.plan import MAX_CATEGORIES, SweepPlan, batches, by_category
+from specview.engine.sweep.record import plan_limits
 from specview.sessions.analysis.latency import Latency
 from specview.sessions.analysis.speedup import Comparison
 from specview.sessions.figures import duration, joined, listed, plural
@@ -61,7 +60,7 @@ def doubts(outcome: Outcome) -> Iterator[str]:
     if len(plan.servers) > 1 and first and first.drafting.method != "none":
         drafts = f"drafts at k={first.drafting.k}" if first.drafting.k else "may draft"
         yield (
-            f"{first.setting.point.variant} {drafts} itself, so the ratios to it are not "
+            f"{first.setting.variant} {drafts} itself, so the ratios to it are not "
             "speed-ups over no drafter."
         )
 
@@ -69,19 +68,11 @@ def doubts(outcome: Outcome) -> Iterator[str]:
 def limits(outcome: Outcome) -> Iterator[str]:
     """How far the method reaches."""
     plan = outcome.plan
-    if outcome.skipped:
-        names = joined([plan.name(one) for one in outcome.skipped], _SETTINGS_NAMED)
-        yield (
-            f"--fast skipped {names}, with the lower ks not shown. A what-if over the baseline's "
-            f"answers gives under {HOPELESS} tokens a round."
-        )
-    yield from batch_cautions(plan)
+    yield from plan_limits(plan, outcome.skipped)
     if outcome.comparisons and plan.servers:
         yield "Intervals come from pairs of passes. They do not show how two starts differ."
     elif outcome.comparisons:
         yield noise_words(outcome.comparisons[0], "add --launches 3")
-    if not plan.backend.serves:
-        yield f"Measured on the {plan.backend.title}: sweep on vLLM before you deploy there."
 
 
 def settings_named(outcome: Outcome, rows: list[Row]) -> str:
@@ -126,26 +117,11 @@ def drift(comparison: Comparison) -> str:
     )
 
 
-def batch_cautions(plan: SweepPlan) -> Iterator[str]:
-    count, most = len(plan.prompts), max(plan.concurrencies, default=1)
-    if count < most:
-        yield (
-            f"{plural(count, 'prompt')} cannot fill concurrency {most}, so copies run side by "
-            "side, which can be faster than real traffic."
-        )
-    mixed = [one for one in plan.concurrencies if len(batches(plan.prompts, one)) == 1]
-    if mixed and len(by_category(plan.prompts)) > 1:
-        yield (
-            f"From concurrency {min(mixed)} up, results are not split by category: that needs "
-            f"at most {MAX_CATEGORIES} categories, each with enough prompts to fill the batch."
-        )
-
-
 def _loses_in_all(outcome: Outcome, row: Row) -> bool:
     """At a request rate, the arrivals fix the throughput."""
     plain = next((one for one in outcome.rows if one.setting == row.setting.baseline), row)
     ours, theirs = (one.latency.throughput if one.latency else None for one in (row, plain))
-    return bool(row.setting.point.concurrency and ours and theirs and ours < _CLEARLY_LESS * theirs)
+    return bool(row.setting.load.concurrency and ours and theirs and ours < _CLEARLY_LESS * theirs)
 
 
 def _learns(row: Row) -> bool:

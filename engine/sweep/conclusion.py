@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from specview.engine.sweep.outcome import Outcome, Row, Schedule, Winner
-from specview.engine.sweep.plan import Setting, SweepPlan, load_name
+from specview.engine.sweep.plan import SweepPlan
 from specview.sessions.analysis.crossings import Crossing
 from specview.sessions.analysis.speedup import Comparison, winner_of
 from specview.sessions.events import Recommendation
 from specview.sessions.figures import duration, joined, speed
-from specview.sessions.settings import Point
+from specview.sessions.settings import LoadLevel, Setting
 
 _TIES_NAMED = 4
 _LOADS_NAMED = 3
@@ -43,7 +43,7 @@ def where_it_pays(outcome: Outcome) -> Iterator[str]:
         lines.setdefault((plan.family_name(setting), crossing.axis), []).append(crossing)
     drafters: dict[str, list[str]] = {}
     for (name, _), every in lines.items():
-        places: dict[str, list[Point]] = {}
+        places: dict[str, list[LoadLevel]] = {}
         for crossing in [one for one in every if one.ranges] or every:
             places.setdefault(_crosses(crossing), []).append(crossing.held)
         parts = [
@@ -79,7 +79,7 @@ def _verdict(outcome: Outcome, wins: Sequence[Winner]) -> tuple[str, str]:
         rivals = [one.challenger.comparison for one in wins if one.challenger]
         unproven = any(one and one.verdict in ("within_noise", "noise_unknown") for one in rivals)
         hedge = ", so far" if not outcome.complete else ", on this evidence" if unproven else ""
-        variant = f": use {setting.point.variant}" if setting.point.variant else ""
+        variant = f": use {setting.variant}" if setting.variant else ""
         headline = f"Do not speculate{at}{hedge}{variant}."
     else:
         headline = f"{'Winner' if outcome.complete else 'Best so far'}{at}: "
@@ -138,7 +138,7 @@ def _ties(plan: SweepPlan, wins: Sequence[Winner]) -> Iterator[str]:
 
 def _busiest(row: Row) -> str:
     rate = speed(row.latency.throughput if row.latency else None)
-    return f"The most within the SLO is {rate} tokens/s, at {load_name(row.setting.load)}."
+    return f"The most within the SLO is {rate} tokens/s, at {row.setting.load.label}."
 
 
 def _nearest_miss(plan: SweepPlan, rows: Sequence[Row]) -> Recommendation:
@@ -192,7 +192,7 @@ def _crosses(crossing: Crossing) -> str:
     return f"{verb} at {values(*decided, between=' and ')}, and is otherwise within noise of 1.0×"
 
 
-def _at(plan: SweepPlan, loads: Sequence[Point]) -> str:
+def _at(plan: SweepPlan, loads: Sequence[LoadLevel]) -> str:
     if len(loads) == 1:
         return plan.at(loads[0])
     if len(loads) == len(plan.loads) > _LOADS_NAMED:
@@ -200,14 +200,14 @@ def _at(plan: SweepPlan, loads: Sequence[Point]) -> str:
     return f" at {_loads(loads, plan)}"
 
 
-def _loads(loads: Sequence[Point], plan: SweepPlan | None = None) -> str:
+def _loads(loads: Sequence[LoadLevel], plan: SweepPlan | None = None) -> str:
     """Those with the same contexts stand together. Having all of the plan's goes without saying."""
-    contexts: dict[Point, list[str]] = {}
+    contexts: dict[LoadLevel, list[str]] = {}
     for load in loads:
-        some = contexts.setdefault(Point(load.concurrency, load.request_rate), [])
+        some = contexts.setdefault(LoadLevel(load.concurrency, load.request_rate), [])
         some += [f"{load.context:,}"] if load.context else []
     whole = plan and len(loads) == len(contexts) * len(plan.contexts) != len(plan.loads)
-    traffic: dict[str, list[Point]] = {}
+    traffic: dict[str, list[LoadLevel]] = {}
     for point, some in contexts.items():
         traffic.setdefault(f"context {joined(some)}" if some and not whole else "", []).append(
             point
@@ -216,9 +216,9 @@ def _loads(loads: Sequence[Point], plan: SweepPlan | None = None) -> str:
     return "; ".join(", ".join(filter(None, part)) for part in parts)
 
 
-def _traffic(points: Sequence[Point]) -> str:
+def _traffic(points: Sequence[LoadLevel]) -> str:
     sizes = [str(one.concurrency) for one in points if one.concurrency]
     rates = [f"{one.request_rate:g}" for one in points if isinstance(one.request_rate, int | float)]
     parts = [f"concurrency {joined(sizes)}"] if sizes else []
     parts += [f"{joined(rates)} requests/s"] if rates else []
-    return joined(parts + [one.load for one in points if one.request_rate == "recorded"])
+    return joined(parts + [one.traffic_label for one in points if one.request_rate == "recorded"])

@@ -3,10 +3,9 @@
 from weakref import WeakKeyDictionary
 
 from specview.engine.methods import METHODS
-from specview.engine.sweep.plan import Setting
 from specview.sessions.request import Request
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting
+from specview.sessions.settings import Drafting, Setting
 from specview.sessions.whatif.answers import answers_of
 from specview.sessions.whatif.guesses import LONGEST_DRAFT
 from specview.sessions.whatif.rows import OVERLAPPED, SAMPLED, Replay

@@ -9,14 +9,14 @@ import msgspec
 
 from specview.engine.methods import SCHEDULE
 from specview.engine.sweep.outputs import OutputSummary, summarise_outputs
-from specview.engine.sweep.plan import Setting, SweepPlan, families, family_of, with_k
+from specview.engine.sweep.plan import SweepPlan, families, with_k
 from specview.engine.sweep.state import Failures, SweepState
 from specview.sessions.analysis.crossings import Crossing, crossings
 from specview.sessions.analysis.latency import Latency, Limit, Miss
 from specview.sessions.analysis.speedup import Comparison, Measured, compare, winner_of
 from specview.sessions.errors import SpecviewError
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Point
+from specview.sessions.settings import Drafting, LoadLevel, Setting
 
 _FAIR_SHARE = 0.95  # of the requests that its rivals answered: refusing is no way to win
 
@@ -93,10 +93,10 @@ class Outcome:
     failures: int
     skipped: tuple[Setting, ...] = ()  # by --fast, as hopeless
 
-    def at(self, load: Point) -> list[Row]:
+    def at(self, load: LoadLevel) -> list[Row]:
         return [row for row in self.rows if row.setting.load == load]
 
-    def ranked(self, load: Point) -> list[Row]:
+    def ranked(self, load: LoadLevel) -> list[Row]:
         return sorted(self.at(load), key=lambda row: (bool(row.failure), -row.speed))
 
     @property
@@ -112,7 +112,7 @@ class Outcome:
         """For each context, the winner at the load that gave the most tokens a second."""
         most: dict[int | None, tuple[float, Winner]] = {}
         for winner in self.winners if self.plan.slo else ():
-            latency, context = winner.row.latency, winner.row.setting.point.context
+            latency, context = winner.row.latency, winner.row.setting.load.context
             rate = (latency.throughput or 0) if latency and not latency.fell_behind else 0
             if rate > most.get(context, (0, None))[0]:
                 most[context] = rate, winner
@@ -146,15 +146,15 @@ class Outcome:
             return None
         drafters: dict[Setting, dict[int, list[Comparison]]] = {}
         for row in self.rows:
-            if row.comparison and not row.failure and (size := row.setting.point.concurrency):
-                sizes = drafters.setdefault(family_of(row.setting), {})
+            if row.comparison and not row.failure and (size := row.setting.load.concurrency):
+                sizes = drafters.setdefault(row.setting.family, {})
                 sizes.setdefault(size, []).append(row.comparison)
         if not drafters:
             return None
         family = max(drafters, key=lambda one: (len(drafters[one]), _gain(drafters[one])))
         return _schedule(plan, family, drafters[family])
 
-    def _rivals(self, load: Point) -> list[Row]:
+    def _rivals(self, load: LoadLevel) -> list[Row]:
         """The fastest first. An engine that died half-way is nothing to deploy."""
         rows = [row for row in self.ranked(load) if row.measured and not row.failure]
         if not any(row.comparison for row in rows) and len(self.plan.servers) != 1:
@@ -163,7 +163,7 @@ class Outcome:
         rows = [row for row in rows if row.comparison or row.setting.is_baseline]
         return [row for row in rows if row.answered_share >= fair]
 
-    def _winner(self, load: Point) -> Winner | None:
+    def _winner(self, load: LoadLevel) -> Winner | None:
         rivals = self._rivals(load)
         fit = [row for row in rivals if row.meets_slo or not self.plan.slo]
         # A smaller batch makes each answer faster, while the others wait for room.
@@ -231,7 +231,9 @@ def _schedule(
         return None
     drafting = with_k(family.drafting, max(k for _, _, k in ranges))
     keys = {**drafting.options, SCHEDULE: [list(entry) for entry in ranges]}
-    scheduled = Setting(msgspec.structs.replace(drafting, options=keys), family.point)
-    objection = plan.backend.against_schedule(plan.options_for(Setting(drafting, family.point)))
+    scheduled = msgspec.structs.replace(
+        family, drafting=msgspec.structs.replace(drafting, options=keys)
+    )
+    objection = plan.backend.against_schedule(plan.options_for(family.with_k(drafting.k)))
     command = "" if objection else plan.deploy_command(scheduled) or ""
     return Schedule(drafting, tuple(ranges), command, objection)

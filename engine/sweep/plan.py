@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import msgspec
 
@@ -13,41 +12,26 @@ from specview.engine.api.address import Address
 from specview.engine.backends import BACKENDS, Backend
 from specview.engine.source import EngineOptions
 from specview.sessions.analysis.latency import Limit
-from specview.sessions.redact import command_without_secrets, env_without_secrets, hide_secrets
-from specview.sessions.settings import NO_DRAFTER, Drafting, Point, Prompt, RequestRate, Sampling
+from specview.sessions.redact import (
+    command_without_secrets,
+    drafting_without_secrets,
+    env_without_secrets,
+    hide_secrets,
+)
+from specview.sessions.settings import (
+    AS_IT_RUNS,
+    NO_DRAFTER,
+    Drafting,
+    LoadLevel,
+    Prompt,
+    RequestRate,
+    Sampling,
+    Setting,
+)
 
 DEFAULT_REPEATS = 3
 MAX_CONCURRENCY = 4096
 MAX_CATEGORIES = 50  # more than this are labels of single prompts, not kinds of work
-AS_IT_RUNS = Drafting()  # of a server that somebody else started
-
-
-class Setting(NamedTuple):
-    drafting: Drafting
-    point: Point
-
-    def __hash__(self) -> int:
-        return hash((self.drafting.label, self.point))  # a drafting holds a dict
-
-    @property
-    def is_baseline(self) -> bool:
-        return self == self.baseline
-
-    @property
-    def baseline(self) -> "Setting":
-        if against := self.point.against:
-            return Setting(AS_IT_RUNS, msgspec.structs.replace(self.point, variant=against))
-        return Setting(NO_DRAFTER, self.point)
-
-    @property
-    def load(self) -> Point:
-        """What it shares with its rivals: the traffic, and the length of the prompts."""
-        return Point(self.point.concurrency, self.point.request_rate, self.point.context)
-
-    @property
-    def rival(self) -> "Setting":
-        """Equal for one setting at every load."""
-        return Setting(self.drafting, Point(variant=self.point.variant, against=self.point.against))
 
 
 @dataclass(frozen=True)
@@ -118,21 +102,28 @@ class SweepPlan:
         }
 
     @cached_property
-    def loads(self) -> list[Point]:
-        traffic = [Point(concurrency) for concurrency in self.concurrencies]
-        traffic += [Point(None, rate) for rate in self.request_rates]
-        filled = [msgspec.structs.replace(one, context=n) for one in traffic for n in self.contexts]
-        return filled or traffic
+    def loads(self) -> list[LoadLevel]:
+        contexts: Sequence[int | None] = self.contexts or [None]
+        loads = [
+            LoadLevel(size, None, context) for size in self.concurrencies for context in contexts
+        ]
+        loads += [
+            LoadLevel(None, rate, context) for rate in self.request_rates for context in contexts
+        ]
+        return loads
 
     @cached_property
     def settings(self) -> list[Setting]:
-        against = next(iter(self.servers), None)
-        return [
-            Setting(drafting, msgspec.structs.replace(load, variant=name, against=against))
-            for load in self.loads
-            for name, variant in self.variants.items()
-            for drafting in ([AS_IT_RUNS] if against else [NO_DRAFTER, *variant.draftings])
-        ]
+        first_server = next(iter(self.servers), None)
+        settings = []
+        for load in self.loads:
+            for name, variant in self.variants.items():
+                if first_server:
+                    settings.append(Setting("", AS_IT_RUNS, load, name, against=first_server))
+                    continue
+                for drafting in (NO_DRAFTER, *variant.draftings):
+                    settings.append(Setting(self.options.model, drafting, load, name))
+        return settings
 
     @cached_property
     def launched(self) -> dict[Setting, list[Setting]]:
@@ -144,18 +135,18 @@ class SweepPlan:
 
     def launch_of(self, setting: Setting) -> Setting:
         """Equal for settings that are measured in one go: a rate or a context needs no restart."""
-        point = setting.point
-        variant = None if self.servers else point.variant
-        return Setting(setting.drafting, Point(point.concurrency, variant=variant))
+        variant = None if self.servers else setting.variant
+        load = LoadLevel(setting.load.concurrency)
+        return Setting(setting.model, setting.drafting, load, variant)
 
     def options_for(self, setting: Setting) -> EngineOptions:
-        drafting, point = setting
+        drafting = setting.drafting
         return replace(
-            self.variants[point.variant].options,
+            self.variants[setting.variant].options,
             kind="measure",
             drafting=drafting,
             max_k=drafting.k,
-            concurrency=point.concurrency or MAX_CONCURRENCY,
+            concurrency=setting.load.concurrency or MAX_CONCURRENCY,
             probabilities=False,
             host=None,  # another client's requests would spoil the timing
             port=None,
@@ -164,15 +155,14 @@ class SweepPlan:
     def deploy_command(self, setting: Setting) -> str | None:
         if self.servers:
             return None
-        options = self.variants[setting.point.variant].options
+        options = self.variants[setting.variant].options
         return self.backend.deploy_command(
             replace(options, kind="measure", drafting=setting.drafting)
         )
 
     def ks_of(self, setting: Setting) -> list[int]:
         """Those that are planned for its drafter."""
-        family = family_of(setting)
-        return sorted({one.drafting.k or 0 for one in self.settings if family_of(one) == family})
+        return sorted({other.k or 0 for other in self.settings if other.family == setting.family})
 
     def launch_command(self, setting: Setting) -> str | None:
         if self.servers or not self.backend.serves:
@@ -185,17 +175,17 @@ class SweepPlan:
 
     def rival_name(self, setting: Setting) -> str:
         """Among those at its load."""
-        drafting, point = setting
+        drafting, variant = setting.drafting, setting.variant
         if self.servers:
-            return str(point.variant)
+            return str(variant)
         name = "baseline" if setting.is_baseline else f"{self.method_name(drafting)} k={drafting.k}"
-        return f"{name} ({point.variant})" if point.variant else name
+        return f"{name} ({variant})" if variant else name
 
     def family_name(self, setting: Setting) -> str:
         """For every k."""
         if self.servers or setting.is_baseline:
             return self.rival_name(setting)
-        name, variant = self.method_name(setting.drafting), setting.point.variant
+        name, variant = self.method_name(setting.drafting), setting.variant
         return f"{name} ({variant})" if variant else name
 
     def method_name(self, drafting: Drafting) -> str:
@@ -207,15 +197,20 @@ class SweepPlan:
         name = drafting.drafter.rstrip("/").rpartition("/")[2]
         return f"{drafting.method} {name if len(short) == len(drafters) else drafting.drafter}"
 
-    def at(self, load: Point) -> str:
+    def at(self, load: LoadLevel) -> str:
         """The end of a sentence: empty where the plan has only the usual one load."""
         told = load.request_rate or len(self.concurrencies) + len(self.request_rates) > 1
-        words = load_name(load) if told else load.length
+        words = load.label if told else load.context_label
         return f" at {words}" if words else ""
 
 
-def load_name(load: Point) -> str:
-    return ", ".join(filter(None, (load.load, load.length)))
+def as_recorded(setting: Setting) -> Setting:
+    """Gives a planned setting as the recording names it, which is without its secrets."""
+    return msgspec.structs.replace(
+        setting,
+        model=hide_secrets(setting.model),
+        drafting=drafting_without_secrets(setting.drafting),
+    )
 
 
 def _flags(options: EngineOptions) -> object:
@@ -257,14 +252,9 @@ def with_k(drafting: Drafting, k: int | None) -> Drafting:
     return msgspec.structs.replace(drafting, k=k)
 
 
-def family_of(setting: Setting) -> Setting:
-    """Equal for settings that differ only in k and in their load."""
-    return Setting(with_k(setting.drafting, None), setting.rival.point)
-
-
 def families(settings: Sequence[Setting]) -> list[list[Setting]]:
     """Each in order of k."""
     found: dict[Setting, list[Setting]] = {}
     for setting in settings:
-        found.setdefault(family_of(setting), []).append(setting)
-    return [sorted(family, key=lambda one: one.drafting.k or 0) for family in found.values()]
+        found.setdefault(setting.family, []).append(setting)
+    return [sorted(family, key=lambda setting: setting.k or 0) for family in found.values()]

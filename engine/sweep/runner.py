@@ -5,13 +5,16 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
 from specview.engine.backends import create_source
 from specview.engine.feed import Feed
 from specview.engine.requests import NOT_RUNNING
 from specview.engine.source import EngineOptions, Source
 from specview.engine.sweep.outcome import conclude
 from specview.engine.sweep.outputs import check_outputs
-from specview.engine.sweep.plan import Setting, SweepPlan, batches
+from specview.engine.sweep.plan import SweepPlan, as_recorded, batches
+from specview.engine.sweep.record import planned_event
 from specview.engine.sweep.sameness import NEXT_STEP, changed_since_last_launch
 from specview.engine.sweep.server import ServerSource
 from specview.engine.sweep.state import Failures, Job, Pace, Pass, Progress, SweepState
@@ -25,10 +28,10 @@ from specview.engine.sweep.timing import (
 from specview.engine.sweep.traffic import filled
 from specview.sessions.analysis.speedup import Measured
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Trial
+from specview.sessions.events import SettingFailed, Trial
 from specview.sessions.figures import joined, listed
 from specview.sessions.session import Session
-from specview.sessions.settings import Prompt
+from specview.sessions.settings import Prompt, Setting
 
 Build = Callable[[EngineOptions, Feed], Source]
 _FAILURES_BEFORE_GIVING_UP = 2  # with no engine working yet: the model or the flags are at fault
@@ -105,7 +108,9 @@ class Sweep(threading.Thread):
 
     def run(self) -> None:
         try:
-            while (state := self._state()).jobs and not self.stopped:
+            for setting, error in self._failures.items():
+                self._record_failure(setting, error)
+            while (state := self._replan()).jobs and not self.stopped:
                 self._jobs, self._undecided = state.jobs, state.undecided * self.plan.launches
                 self._launched, self._place = self._launched + 1, 0
                 self._do(state.jobs[0])
@@ -122,6 +127,16 @@ class Sweep(threading.Thread):
 
     def _state(self) -> SweepState:
         return SweepState(self.plan, self.session, self._failures)
+
+    def _replan(self) -> SweepState:
+        """Works out what is left to do, and records the plan if it has changed."""
+        state = self._state()
+        planned = planned_event(self.plan, state, self._feed.now())
+        recorded = self.session.plan
+        if recorded is None or replace(recorded, t=planned.t) != planned:
+            self._feed.emit(planned)
+        self._conclude()
+        return state
 
     def _conclude(self) -> None:
         self._waiter.fold()
@@ -140,11 +155,11 @@ class Sweep(threading.Thread):
                     setting, notices = one.setting, len(self.session.notices)
                     if setting in self._failures:
                         continue
-                    self._feed.measuring = setting.point, self.plan.sampling
-                    if not (launch := launches.get(setting.point.variant)):
-                        launch = launches[setting.point.variant] = self._open(setting, engines)
+                    self._feed.measuring = setting, self.plan.sampling
+                    if not (launch := launches.get(setting.variant)):
+                        launch = launches[setting.variant] = self._open(setting, engines)
                         launch.start()
-                        self._check_same_engine(setting.point.variant)
+                        self._check_same_engine(setting.variant)
                         self._pace.start_done()
                     try:
                         self._measure(one, launch, setting in warm)
@@ -157,16 +172,16 @@ class Sweep(threading.Thread):
         except (SpecviewError, EngineFailed) as error:
             if isinstance(error, SpecviewError):
                 self._feed.fail(error)
-            variant = setting.point.variant
+            variant = setting.variant
             started = variant in launches and launches[variant].ready
-            alike = [one.setting for one in job if one.setting.point.variant == variant]
+            alike = [one.setting for one in job if one.setting.variant == variant]
             cause = error if isinstance(error, SpecviewError) else self._explain(notices)
             self._fail([setting] if started else alike, cause)
 
     def _open(self, setting: Setting, engines: ExitStack) -> TimedLaunch:
         self._say("starting")
         options = self.plan.options_for(setting)
-        if address := self.plan.servers.get(setting.point.variant):
+        if address := self.plan.servers.get(setting.variant):
             source: Source = ServerSource(address, options, self._feed)
         else:
             source = self._build(options, self._feed)
@@ -181,9 +196,9 @@ class Sweep(threading.Thread):
             raise EngineChanged(message, NEXT_STEP)
 
     def _measure(self, one: Pass, launch: TimedLaunch, warm: bool) -> None:
-        setting, concurrency = one.setting, one.setting.point.concurrency
+        setting, concurrency = one.setting, one.setting.load.concurrency
         self._part_done = lambda: 0.0
-        asked = self._prompts(setting.point.context, launch)
+        asked = self._prompts(setting.load.context, launch)
         prompts = [prompt for prompt in asked if prompt]
         if not warm:
             self._say("warming up")
@@ -284,12 +299,18 @@ class Sweep(threading.Thread):
 
     def _fail(self, settings: list[Setting], error: SpecviewError) -> None:
         self._failures |= dict.fromkeys(settings, error)
+        for setting in dict.fromkeys(settings):
+            self._record_failure(setting, error)
         name = self.plan.name if len(set(settings)) == 1 else self.plan.rival_name
         self._feed.notice("warning", f"{name(settings[0])} failed.")
 
+    def _record_failure(self, setting: Setting, error: SpecviewError) -> None:
+        words = error.message, error.next_step, error.detail
+        self._feed.emit(SettingFailed(self._feed.now(), as_recorded(setting), *words))
+
     def _give_up_if_hopeless(self) -> None:
         """Only once every variant has had its chance, since the fault may be one variant's."""
-        causes = {one.point.variant: e for one, e in self._failures.items() if one.is_baseline}
+        causes = {one.variant: e for one, e in self._failures.items() if one.is_baseline}
         tried = self._launched >= _FAILURES_BEFORE_GIVING_UP and len(causes) == len(
             self.plan.variants
         )

@@ -6,14 +6,13 @@ from statistics import fmean
 from typing import NamedTuple
 
 from specview.engine.sweep.hopeless import is_hopeless
-from specview.engine.sweep.plan import AS_IT_RUNS, Setting, SweepPlan, families, with_k
+from specview.engine.sweep.plan import SweepPlan, as_recorded, families
 from specview.sessions.analysis.advice.curves import predict_from
 from specview.sessions.analysis.advice.model import best_k, ks_to_launch
 from specview.sessions.analysis.speedup import Measured, measurements
 from specview.sessions.errors import SpecviewError
-from specview.sessions.redact import drafting_without_secrets
 from specview.sessions.session import Session
-from specview.sessions.settings import Point
+from specview.sessions.settings import LoadLevel, Setting
 
 Failures = dict[Setting, SpecviewError]
 
@@ -43,14 +42,14 @@ class SweepState:
     def __init__(self, plan: SweepPlan, session: Session, failed: Collection[Setting] = ()) -> None:
         self._plan, self._session, self._failed = plan, session, failed
         self._segments: dict[Setting, set[int]] = {}
-        for one in session.segments.values():
-            workload = plan.workloads.get(one.started.variant)
-            if all(trial.workload == workload for trial in one.trials):
-                key = self._key(Setting(one.drafting, one.started.point))
-                self._segments.setdefault(key, set()).add(one.id)
+        for segment in session.segments.values():
+            workload = plan.workloads.get(segment.started.variant)
+            if all(trial.workload == workload for trial in segment.trials):
+                setting = session.setting_of(segment).as_planned
+                self._segments.setdefault(setting, set()).add(segment.id)
         self._checked = {check.segment for check in session.output_checks}
         self._measured = {
-            self._key(Setting(one.drafting, one.conditions.point)): one
+            session.setting_of(session.segments[one.segments[0]]).as_planned: one
             for one in measurements(session)
             if one.conditions.workload == plan.workloads.get(one.conditions.variant)
         }
@@ -62,20 +61,15 @@ class SweepState:
         self.jobs = [job for lap in range(plan.launches) for job in self._jobs(lap)]
 
     def measured(self, setting: Setting) -> Measured | None:
-        return self._measured.get(self._key(setting))
+        return self._measured.get(as_recorded(setting))
 
     def segments(self, setting: Setting) -> set[int]:
         """Also those with no trial, as of a launch that only checked the output."""
-        return self._segments.get(self._key(setting), set())
+        return self._segments.get(as_recorded(setting), set())
 
     def has_timed(self, one: Pass) -> bool:
         timings = measured.timings if (measured := self.measured(one.setting)) else ()
         return any(one.repeat in (None, timing.trial.repeat) for timing in timings)
-
-    def _key(self, setting: Setting) -> Setting:
-        """As it is recorded. A running server is known by its name alone."""
-        drafting = AS_IT_RUNS if self._plan.servers else drafting_without_secrets(setting.drafting)
-        return Setting(drafting, setting.point)
 
     def _jobs(self, lap: int) -> list[Job]:
         jobs: dict[Setting, Job] = {}
@@ -89,7 +83,7 @@ class SweepState:
         loads, servers = self._plan.loads, list(self._plan.servers)
 
         def turn(one: Pass) -> tuple[int, int, int]:
-            repeat, place = one.repeat or 0, servers.index(one.setting.point.variant)
+            repeat, place = one.repeat or 0, servers.index(one.setting.variant)
             return loads.index(one.setting.load), repeat, -place if repeat % 2 else place
 
         return sorted(job, key=turn)
@@ -134,8 +128,7 @@ class SweepState:
         """The ends of the range that work, then the advisor's pick between them."""
         failed = [setting for setting in family if setting in self._failed]
         ks = [setting.drafting.k or 0 for setting in family if setting not in failed]
-        drafting, point = family[0]
-        ends = [Setting(with_k(drafting, k), point) for k in ks_to_launch(ks)] if ks else []
+        ends = [family[0].with_k(k) for k in ks_to_launch(ks)] if ks else []
         settings = [*ends, *failed]
         if len(ends) > 1 and family[0].baseline not in self._failed:
             if any(self._is_pending(setting) for setting in (family[0].baseline, *ends)):
@@ -156,7 +149,7 @@ class SweepState:
         k = best_k(predictions, among=range(ends[0].drafting.k or 0, len(predictions) + 1))
         if not k:
             return None
-        pick = Setting(with_k(ends[0].drafting, k), ends[0].point)
+        pick = ends[0].with_k(k)
         if pick not in ends:
             self.picks[pick] = next(one.speedup for one in predictions if one.k == k)
         return pick
@@ -167,7 +160,7 @@ class Pace:
 
     def __init__(self) -> None:
         self._starts: list[float] = []
-        self._passes: dict[Point, list[float]] = {}
+        self._passes: dict[LoadLevel, list[float]] = {}
         self._since = time.monotonic()
 
     def restart_clock(self) -> None:
@@ -177,7 +170,7 @@ class Pace:
         self._starts.append(time.monotonic() - self._since)
         self.restart_clock()
 
-    def pass_done(self, load: Point) -> None:
+    def pass_done(self, load: LoadLevel) -> None:
         self._passes.setdefault(load, []).append(time.monotonic() - self._since)
         self.restart_clock()
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from specview.engine.feed import Feed
 from specview.engine.source import Source
 from specview.engine.suspension import SuspensionWatch
-from specview.engine.sweep.plan import Setting, SweepPlan, cycled
+from specview.engine.sweep.plan import SweepPlan, cycled
 from specview.engine.sweep.traffic import arrivals
 from specview.sessions.analysis.latency import Distribution
 from specview.sessions.analysis.speedup import is_drafted_baseline
@@ -31,7 +31,7 @@ from specview.sessions.prompts.body import without
 from specview.sessions.request import Request
 from specview.sessions.segment import Segment
 from specview.sessions.session import Launch, Session
-from specview.sessions.settings import Prompt
+from specview.sessions.settings import Prompt, Setting
 from specview.sessions.tally import Speed, Tally
 from specview.sessions.text import one_line
 
@@ -206,7 +206,7 @@ class TimedLaunch:
         prompts: Sequence[Prompt],
         numbers: dict[Prompt, int],
     ) -> Trial:
-        feed, rate = self.source.feed, setting.point.request_rate
+        feed, rate = self.source.feed, setting.load.request_rate
         (earlier_speed, earlier), cache = self._totals(), self.source.cache
         notices, began = len(self._session.notices), feed.now()
         schedule: Sequence[tuple[float | None, Prompt]] = [(None, prompt) for prompt in prompts]
@@ -244,7 +244,7 @@ class TimedLaunch:
             round(max(seconds, 0.0), 6),
             repeat,
             category,
-            self._plan.workloads[setting.point.variant],
+            self._plan.workloads[setting.variant],
             tally.rounds - earlier.rounds,
             tally.drafted - earlier.drafted,
             tally.accepted - earlier.accepted,

@@ -11,9 +11,10 @@ from textual.binding import Binding
 from specview.engine.backends import create_source
 from specview.engine.feed import Feed
 from specview.engine.source import EngineOptions
-from specview.engine.sweep.cautions import batch_cautions, doubts, noise_words
+from specview.engine.sweep.cautions import doubts, noise_words
 from specview.engine.sweep.outcome import Row
 from specview.engine.sweep.plan import SweepPlan
+from specview.engine.sweep.record import batch_cautions
 from specview.engine.sweep.runner import Build, Sweep
 from specview.inspector.printing.sweep import words
 from specview.inspector.printing.sweep.pictures import category_table

@@ -12,7 +12,6 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from specview.engine.feed import Feed
-from specview.engine.sweep.plan import load_name
 from specview.engine.sweep.runner import Sweep
 from specview.inspector.printing.sweep import pictures, words
 from specview.inspector.printing.sweep.pictures import Section
@@ -24,7 +23,7 @@ from specview.sessions.drawing.lines import apart
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Notice
-from specview.sessions.settings import Point
+from specview.sessions.settings import LoadLevel
 from specview.sessions.text import one_line
 
 _REFRESH_SECONDS = 0.25  # slow on purpose: the screen shares the machine with what is being timed
@@ -150,10 +149,10 @@ results are printed again when you leave.
         super().__init__(sweep, "Sweep")
         self.notices: list[Notice] = []
         self._feed = feed
-        self._chosen: Point | None = None
+        self._chosen: LoadLevel | None = None
 
     @property
-    def view(self) -> Point:
+    def view(self) -> LoadLevel:
         """The load on show: the one being measured, until the user picks one."""
         setting = None if self.sweep.finished else self.sweep.progress.setting
         return self._chosen or (setting.load if setting else self.sweep.plan.loads[0])
@@ -197,7 +196,7 @@ results are printed again when you leave.
         load, speeds = self.view, speed_table(outcome, left, palette, running)
         tables = [Section("Speed", "the fastest first", [speeds])]
         if latency := latency_table(outcome, [load], left, palette):
-            tables.append(Section("Latency", load_name(load), [latency]))
+            tables.append(Section("Latency", load.label, [latency]))
         tables += pictures.heatmap(outcome, load, left, palette, running)
         tables += pictures.by_category(outcome, load, left, palette)
         charts = [*pictures.across_loads(outcome, load, right, palette)]

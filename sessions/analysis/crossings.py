@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from specview.sessions.analysis.speedup import Comparison
-from specview.sessions.settings import Point
+from specview.sessions.settings import LoadLevel
 
 AXES = ("concurrency", "request_rate", "context")
 
@@ -16,7 +16,7 @@ class Crossing(NamedTuple):
     """Along one axis, with the others held as in `held`."""
 
     axis: str
-    held: Point
+    held: LoadLevel
     pays: dict[float, bool | None]  # at each measured value, in order; None: within noise
 
     @property
@@ -29,11 +29,12 @@ class Crossing(NamedTuple):
 def crossings(drafter: Sequence[Comparison]) -> Iterator[Crossing]:
     """Of one drafter, which pays where any of its k does."""
     for axis in AXES:
-        lines: dict[Point, dict[float, list[Comparison]]] = {}
+        lines: dict[LoadLevel, dict[float, list[Comparison]]] = {}
         for one in drafter:
-            point = one.measured.conditions.point
-            if isinstance(value := getattr(point, axis), int | float):
-                held = replace(point, variant=None, against=None, **{axis: None})
+            point = one.measured.conditions
+            load = LoadLevel(point.concurrency, point.request_rate, point.context)
+            if isinstance(value := getattr(load, axis), int | float):
+                held = replace(load, **{axis: None})
                 lines.setdefault(held, {}).setdefault(value, []).append(one)
         for held, line in lines.items():
             if len(line) > 1:

@@ -7,10 +7,10 @@ from itertools import chain
 from rich.console import Console
 from rich.text import Text
 
-from specview.engine.sweep.cautions import batch_cautions
 from specview.engine.sweep.conclusion import recommendations
 from specview.engine.sweep.outcome import Outcome
-from specview.engine.sweep.plan import SweepPlan, load_name
+from specview.engine.sweep.plan import SweepPlan
+from specview.engine.sweep.record import batch_cautions
 from specview.engine.sweep.state import Job, Pass
 from specview.engine.sweep.traffic import arrivals
 from specview.inspector.printing.page import Page
@@ -22,7 +22,7 @@ from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import clock, plural
 from specview.sessions.prompts.body import is_idle
 from specview.sessions.session import Session
-from specview.sessions.settings import Point, Prompt
+from specview.sessions.settings import LoadLevel, Prompt
 from specview.sessions.text import one_line
 
 _PROMPTS_LISTED = 200
@@ -58,7 +58,7 @@ def print_plan(console: Console, plan: SweepPlan, jobs: Sequence[Job], undecided
         page.say(f"Then up to {plural(undecided, 'more setting')}, to confirm the advisor's picks.")
     for rate in plan.request_rates:
         seconds = arrivals(plan.prompts, rate, 0)[-1][0]
-        page.say(f"At {Point(None, rate).load}, a pass's arrivals take {clock(seconds)}.")
+        page.say(f"At {LoadLevel(None, rate).label}, a pass's arrivals take {clock(seconds)}.")
     for caution in batch_cautions(plan):
         page.say(caution)
 
@@ -68,7 +68,8 @@ def _launch_words(plan: SweepPlan, job: Job) -> str:
     check = ", output check" if any(one.check_output for one in job) else ""
     if len(loads) == 1:
         return f"{plan.name(first)}: {_passes(job)}{check}"
-    return f"{plan.rival_name(first)}: {_passes(job)}{check}, at {'; '.join(map(load_name, loads))}"
+    where = "; ".join(load.label for load in loads)
+    return f"{plan.rival_name(first)}: {_passes(job)}{check}, at {where}"
 
 
 def _passes(job: Iterable[Pass]) -> str:

@@ -9,14 +9,14 @@ import msgspec
 from specview.engine.sweep.cautions import doubts
 from specview.engine.sweep.outcome import Outcome, Row, Winner
 from specview.engine.sweep.outputs import OutputSummary
-from specview.engine.sweep.plan import Setting, SweepPlan
+from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.state import Job
 from specview.sessions.analysis.crossings import Crossing
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.latency import PERCENTILES, Distribution, Latency, Limit
 from specview.sessions.analysis.speedup import Comparison, Measured
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Point
+from specview.sessions.settings import Drafting, LoadLevel, Setting
 
 Json = dict[str, Any]
 
@@ -34,7 +34,7 @@ def plan_json(plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> Json:
     return {
         "prompts": prompts,
         "launches": [] if plan.servers else [_launch(plan, job) for job in jobs],
-        "settings": [_setting(*setting) for setting in settings],
+        "settings": [setting.as_json() for setting in settings],
         "servers": {name: address.root for name, address in plan.servers.items()},
         "advisor_picks": undecided,
     }
@@ -50,8 +50,7 @@ def outcome_json(outcome: Outcome, session: Session, recording: Path | None) -> 
         "settings": [_row(row) for row in outcome.rows],
         "winners": [_winner(outcome, winner) for winner in outcome.winners],
         "nearest_misses": [
-            _setting(row.drafting, row.setting.point) | {"misses": _misses(row)}
-            for row in outcome.nearest_misses
+            _setting(row) | {"misses": _misses(row)} for row in outcome.nearest_misses
         ],
         "crossings": [_crossing(*one) for one in outcome.crossings],
         "schedule": schedule
@@ -68,10 +67,10 @@ def outcome_json(outcome: Outcome, session: Session, recording: Path | None) -> 
 def _launch(plan: SweepPlan, job: Job) -> Json:
     """A rate or a context needs no restart, so one launch may serve several."""
     settings = list(dict.fromkeys(one.setting for one in job))
-    first, *others = (_setting(*setting) for setting in settings)
+    first, *others = (setting.as_json() for setting in settings)
     return {
         **{key: first[key] if all(o[key] == first[key] for o in others) else None for key in first},
-        "loads": [_load(setting.point) for setting in settings],
+        "loads": [_load(setting.load) for setting in settings],
         "repeats": len({one.repeat for one in job} - {None}),
         "command": plan.launch_command(settings[0]),
     }
@@ -81,19 +80,19 @@ def _drafting(drafting: Drafting) -> Json:
     return {"method": drafting.method, "drafter": drafting.drafter, "k": drafting.k}
 
 
-def _load(point: Point) -> Json:
+def _load(point: LoadLevel) -> Json:
     return {key: getattr(point, key) for key in ("concurrency", "request_rate", "context")}
 
 
-def _setting(drafting: Drafting, point: Point) -> Json:
-    return {**_drafting(drafting), **_load(point), "variant": point.variant}
+def _setting(row: Row) -> Json:
+    return row.setting.as_json() | _drafting(row.drafting)
 
 
 def _row(row: Row) -> Json:
     categories = row.comparison.by_category() if row.comparison else {}
     failure = row.failure
     return {
-        **_setting(row.drafting, row.setting.point),
+        **_setting(row),
         **_figures(row.measured, row.comparison),
         **_waits(row.latency, row.slo),
         "meets_slo": row.meets_slo,
@@ -155,7 +154,7 @@ def _misses(row: Row) -> list[Json]:
 
 
 def _crossing(setting: Setting, crossing: Crossing) -> Json:
-    family = _setting(setting.drafting, crossing.held) | {"variant": setting.point.variant}
+    family = setting.at(crossing.held).as_json()
     return {
         **{key: value for key, value in family.items() if key != "k"},
         "axis": crossing.axis,
@@ -180,11 +179,11 @@ def _outputs(outputs: OutputSummary) -> Json:
 def _winner(outcome: Outcome, winner: Winner) -> Json:
     row = winner.row
     return {
-        **_setting(row.drafting, row.setting.point),
+        **_setting(row),
         "speculate": winner.speculate,
         "speedup": row.comparison and row.comparison.speedup,
         "within_noise_of": [
-            _drafting(one.drafting) | {"variant": one.setting.point.variant} for one in winner.ties
+            _drafting(one.drafting) | {"variant": one.setting.variant} for one in winner.ties
         ],
         "most_within_slo": winner in outcome.busiest_within_slo if outcome.plan.slo else None,
         "command": winner.command,

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from specview.engine.sweep.outcome import Outcome, Row
-from specview.engine.sweep.plan import Setting, families, load_name
+from specview.engine.sweep.plan import families
 from specview.inspector.printing.sweep.tables import speedup_cell, state_of
 from specview.sessions.analysis.latency import TITLES, Limit
 from specview.sessions.analysis.speedup import Comparison
@@ -19,7 +19,7 @@ from specview.sessions.drawing.bars import level
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.plot import Series, line_chart
 from specview.sessions.figures import UNKNOWN, duration, number, percent, speed
-from specview.sessions.settings import Point
+from specview.sessions.settings import LoadLevel, Setting
 from specview.sessions.text import one_line
 
 _FIGURES_HEAD = "  speed-up length needs  cost"
@@ -37,21 +37,23 @@ class Section(NamedTuple):
     body: Sequence[RenderableType]
 
 
-def across_loads(outcome: Outcome, load: Point, width: int, palette: Palette) -> Iterator[Section]:
+def across_loads(
+    outcome: Outcome, load: LoadLevel, width: int, palette: Palette
+) -> Iterator[Section]:
     """Along each axis of the grid that passes through `load`."""
     plan = outcome.plan
     if len(plan.concurrencies) + len(plan.request_rates) > 1:
         yield from _throughput_chart(outcome, load, width, palette)
     if len(plan.contexts) > 1:
-        rows = [row for row in outcome.rows if row.setting.load.load == load.load]
-        lines = _speedups(rows, plan.rival_name, lambda one: math.log2(one.point.context or 1))
+        rows = [row for row in outcome.rows if row.setting.load.traffic_label == load.traffic_label]
+        lines = _speedups(rows, plan.rival_name, lambda one: math.log2(one.load.context or 1))
         if lines:
             ticks = [(math.log2(context), f"{context:,}") for context in plan.contexts]
             chart = _speedup_chart(lines, ticks, width, palette)
-            yield Section("Speed-up against context", load.load, [chart])
+            yield Section("Speed-up against context", load.traffic_label, [chart])
 
 
-def against_k(outcome: Outcome, load: Point, width: int, palette: Palette) -> Iterator[Section]:
+def against_k(outcome: Outcome, load: LoadLevel, width: int, palette: Palette) -> Iterator[Section]:
     if outcome.plan.servers:
         return
     rows = outcome.at(load)
@@ -61,13 +63,15 @@ def against_k(outcome: Outcome, load: Point, width: int, palette: Palette) -> It
         yield Section("Speed-up against k", "", [_speedup_chart(lines, ticks, width, palette)])
 
 
-def by_category(outcome: Outcome, load: Point, width: int, palette: Palette) -> Iterator[Section]:
+def by_category(
+    outcome: Outcome, load: LoadLevel, width: int, palette: Palette
+) -> Iterator[Section]:
     if tables := category_table(outcome, load, width, palette):
         yield Section("By category", "speed-up, acceptance rate", tables)
 
 
 def heatmap(
-    outcome: Outcome, load: Point, width: int, palette: Palette, running: Setting | None = None
+    outcome: Outcome, load: LoadLevel, width: int, palette: Palette, running: Setting | None = None
 ) -> Iterator[Section]:
     """Acceptance by k and position, with what it is worth beside each row."""
     rows = {row.setting: row for row in outcome.at(load) if row.drafting.k}
@@ -96,18 +100,18 @@ def heatmap(
     for line in lines:
         line.truncate(width, overflow="ellipsis")
     body = Text("\n").join([*lines, Text(_KEY, palette.muted)])
-    yield Section("Acceptance and speed-up", load_name(load), [body])
+    yield Section("Acceptance and speed-up", load.label, [body])
 
 
 def _throughput_chart(
-    outcome: Outcome, load: Point, width: int, palette: Palette
+    outcome: Outcome, load: LoadLevel, width: int, palette: Palette
 ) -> Iterator[Section]:
     """The latency is the SLO's first, else the median time per token."""
     plan = outcome.plan
     limit = plan.slo[0] if plan.slo else Limit("tpot", 50, 0)
     strokes: dict[str, dict[bool, list[tuple[float, float]]]] = {}
     for row in outcome.rows:
-        if (latency := row.latency) and row.setting.point.context == load.context:
+        if (latency := row.latency) and row.setting.load.context == load.context:
             seconds = latency.distributions[limit.metric].percentile(limit.percent)
             if seconds and latency.throughput:
                 own = strokes.setdefault(plan.rival_name(row.setting), {})
@@ -120,7 +124,9 @@ def _throughput_chart(
     ticks = [(x, f"{speed(x)} tok/s") for x in ends]
     rule = ("SLO", limit.seconds) if 0 < limit.seconds < 2 * max(ys) else None  # or it squashes
     chart = _chart(lines, ticks, rule, duration, width, palette)
-    aside = ", ".join(filter(None, (f"{TITLES[limit.metric]}, p{limit.percent:g}", load.length)))
+    aside = ", ".join(
+        filter(None, (f"{TITLES[limit.metric]}, p{limit.percent:g}", load.context_label))
+    )
     yield Section("Throughput against latency", aside, [chart])
 
 
@@ -172,7 +178,7 @@ def _chart(
     return Text("\n").join([*chart, *legend])
 
 
-def category_table(outcome: Outcome, load: Point, width: int, palette: Palette) -> list[Table]:
+def category_table(outcome: Outcome, load: LoadLevel, width: int, palette: Palette) -> list[Table]:
     """A row for each setting and a column for each category, in as many tables as fit."""
     split = [
         (outcome.plan.rival_name(row.setting), row.comparison.by_category())

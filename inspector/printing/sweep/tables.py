@@ -6,12 +6,11 @@ from typing import NamedTuple
 from rich.text import Text
 
 from specview.engine.sweep.outcome import Outcome, Row
-from specview.engine.sweep.plan import Setting, load_name
 from specview.sessions.analysis.latency import METRICS, PERCENTILES, TITLES, Latency, Limit
 from specview.sessions.analysis.speedup import VERDICT_MARKS, Comparison
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import UNKNOWN, duration, number, significant, span, speed
-from specview.sessions.settings import Point
+from specview.sessions.settings import LoadLevel, Setting
 from specview.sessions.text import one_line
 
 _TOO_FEW = "*"
@@ -66,7 +65,7 @@ def speed_table(outcome: Outcome, width: int, palette: Palette, running: Setting
 
 
 def latency_table(
-    outcome: Outcome, loads: Sequence[Point], width: int, palette: Palette
+    outcome: Outcome, loads: Sequence[LoadLevel], width: int, palette: Palette
 ) -> Text | None:
     """In as many parts as the width needs."""
     rows = [row for load in loads for row in outcome.at(load) if row.latency]
@@ -169,7 +168,7 @@ def _latency_columns(
 
 def _grid(
     outcome: Outcome,
-    loads: Sequence[Point],
+    loads: Sequence[LoadLevel],
     columns: Sequence[_Column],
     width: int,
     palette: Palette,
@@ -193,7 +192,7 @@ def _grid(
     for load in loads:
         rows = [row for row in outcome.ranked(load) if only is None or row.latency]
         if len(loads) > 1 and rows:
-            yield Text(load_name(load), "bold")
+            yield Text(load.label, "bold")
         for row in rows:
             won = row.setting in winners
             name = f"{'★' if won else ' '} {one_line(outcome.plan.rival_name(row.setting))}"
@@ -206,6 +205,6 @@ def _width(column: _Column, rows: Sequence[Row]) -> int:
     return column.gap + max([len(column.title), *(len(column.cell(row)) for row in rows)])
 
 
-def _name_width(outcome: Outcome, loads: Sequence[Point]) -> int:
+def _name_width(outcome: Outcome, loads: Sequence[LoadLevel]) -> int:
     rows = (row for load in loads for row in outcome.at(load))
     return 2 + max(Text(one_line(outcome.plan.rival_name(row.setting))).cell_len for row in rows)

@@ -1,0 +1,70 @@
+"""Puts a sweep's plan into its recording, so that the file alone gives the decision."""
+
+from collections.abc import Iterator, Sequence
+
+from specview.engine.sweep.hopeless import HOPELESS
+from specview.engine.sweep.plan import (
+    MAX_CATEGORIES,
+    SweepPlan,
+    as_recorded,
+    batches,
+    by_category,
+    families,
+)
+from specview.engine.sweep.state import SweepState
+from specview.sessions.events import PlannedSetting, SweepPlanned
+from specview.sessions.figures import joined, plural
+from specview.sessions.settings import Setting
+
+_SETTINGS_NAMED = 3
+
+
+def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
+    """The settings are listed by load, then by drafter, then by k."""
+    by_drafter = [setting for family in families(state.settings) for setting in family]
+    settings = [
+        PlannedSetting(
+            as_recorded(setting),
+            plan.workloads[setting.variant],
+            plan.deploy_command(setting) or "",
+            state.picks.get(setting),
+        )
+        for setting in sorted(by_drafter, key=lambda setting: plan.loads.index(setting.load))
+    ]
+    return SweepPlanned(
+        t,
+        settings=tuple(settings),
+        repeats=plan.repeats,
+        launches=plan.launches,
+        slo=tuple(plan.slo),
+        pending=state.undecided,
+        limits=tuple(plan_limits(plan, state.skipped)),
+    )
+
+
+def plan_limits(plan: SweepPlan, skipped: Sequence[Setting]) -> Iterator[str]:
+    """Gives a sentence for each way in which the plan falls short of real serving."""
+    if skipped:
+        names = joined([plan.name(setting) for setting in skipped], _SETTINGS_NAMED)
+        yield (
+            f"--fast skipped {names}, with the lower ks not shown. A what-if over the baseline's "
+            f"answers gives under {HOPELESS} tokens a round."
+        )
+    yield from batch_cautions(plan)
+    if not plan.backend.serves:
+        yield f"Measured on the {plan.backend.title}: sweep on vLLM before you deploy there."
+
+
+def batch_cautions(plan: SweepPlan) -> Iterator[str]:
+    count, most = len(plan.prompts), max(plan.concurrencies, default=1)
+    if count < most:
+        yield (
+            f"{plural(count, 'prompt')} cannot fill concurrency {most}, so copies run side by "
+            "side, which can be faster than real traffic."
+        )
+    mixed = [size for size in plan.concurrencies if len(batches(plan.prompts, size)) == 1]
+    if mixed and len(by_category(plan.prompts)) > 1:
+        yield (
+            f"From concurrency {min(mixed)} up, results are not split by category: that needs "
+            f"at most {MAX_CATEGORIES} categories, each with enough prompts to fill the batch."
+        )
