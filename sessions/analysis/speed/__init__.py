@@ -1,0 +1,1 @@
+"""Measured speed: the evidence for each setting, their differences, and the decision."""
