@@ -9,18 +9,24 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from textual import events
 from textual.app import SystemCommand
 from textual.binding import Binding
+from textual.geometry import Size
 from textual.screen import Screen
 from textual.theme import Theme
 
 from specview.inspector.key_order import OrderedApp
 from specview.inspector.terminal import forgiving_output, is_interactive, preferred_palette
 from specview.inspector.widgets.frame import keys_of
+from specview.inspector.widgets.lists import CommandMenu
 from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 from specview.sessions.errors import SpecviewError
 
 _SECONDS_TO_END = 15
+# Textual raises where a widget is left with no width. So a narrower window is laid out at this
+# width, and the terminal cuts it off.
+_FEWEST_COLUMNS = 30
 
 
 def theme_of(palette: Palette) -> Theme:
@@ -74,6 +80,20 @@ class SpecviewApp(OrderedApp):
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, self._end_on_signal)
 
+    @property
+    def size(self) -> Size:
+        return _wide_enough(super().size)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Resize):
+            event.size = event.virtual_size = event.container_size = _wide_enough(event.size)
+            self.refresh()  # what was cut off may be in view now, though the layout is the same
+        await super().on_event(event)
+
+    def action_command_palette(self) -> None:
+        if not CommandMenu.is_open(self):
+            self.push_screen(CommandMenu(id="--command-palette"))
+
     def get_key_display(self, binding: Binding) -> str:
         return super().get_key_display(binding).replace("⏎", "enter")
 
@@ -96,6 +116,10 @@ class SpecviewApp(OrderedApp):
             on_screen = hasattr(screen, f"action_{binding.action.partition('(')[0]}")
             act = partial(self.run_action, binding.action, screen if on_screen else self)
             yield SystemCommand(binding.description, f"{key}  {binding.tooltip}", act)
+
+
+def _wide_enough(size: Size) -> Size:
+    return size.with_width(max(size.width, _FEWEST_COLUMNS))
 
 
 def show(screen: Screen[Any]) -> Any:

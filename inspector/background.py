@@ -3,24 +3,37 @@
 import contextlib
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from textual.widget import Widget
+
+from specview.sessions.errors import SpecviewError
 
 Result = TypeVar("Result")
 
 
 def in_background(
-    widget: Widget, work: Callable[[], Result], done: Callable[[Result], object]
+    widget: Widget,
+    work: Callable[[], Result],
+    done: Callable[[Result], object],
+    failed: Callable[[SpecviewError], object],
 ) -> None:
-    """`done` runs on the screen's thread, unless the widget has gone by then.
+    """Runs `work` on a thread, and then `done` or `failed` on the screen's, if it is still there.
 
-    Textual's own thread workers are waited for at exit, so a silent network would delay it.
+    `failed` must end the screen's wait and show the error. Textual's own thread workers would not
+    do here: they are waited for at exit, so a silent network would delay it.
     """
 
     def look() -> None:
-        result = work()
+        try:
+            report = partial(done, work())
+        except SpecviewError as error:
+            report = partial(failed, error)
+        except Exception as error:
+            unforeseen = SpecviewError(f"specview failed: {error!r}.", "Please report it.")
+            report = partial(failed, unforeseen)
         with contextlib.suppress(RuntimeError):  # the event loop has just closed
-            widget.call_later(done, result)
+            widget.call_later(report)
 
     threading.Thread(target=look, daemon=True).start()

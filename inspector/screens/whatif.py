@@ -20,6 +20,7 @@ from specview.inspector.widgets.tokens.view import TokenView
 from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.positions import Curve, position_chart
+from specview.sessions.errors import SpecviewError
 from specview.sessions.figures import plural
 from specview.sessions.request import Request
 from specview.sessions.session import Session
@@ -119,7 +120,7 @@ drafters, and takes any k.
         self._imagined.placeholder = "This row is estimated from the rounds of other answers."
         self._waiting = self.set_interval(0.2, self._draw_progress)
         self._draw_progress()
-        in_background(self, self._work_out, self._show)
+        in_background(self, self._work_out, self._show, self._show_failure)
 
     def on_unmount(self) -> None:
         self._left = True
@@ -180,6 +181,12 @@ drafters, and takes any k.
         self._header.show([Part("What if", "text"), Part(f"{what}, {share:.0%}", right=True)])
         self._notes.show(lambda room: Card("", room.note("Replaying other drafters…")))
 
+    def _show_failure(self, error: SpecviewError) -> None:
+        self._waiting.stop()
+        self._header.show([Part("What if", "text"), Part("failed", "red", right=True)])
+        words = one_line(f"{error.message} {error.next_step}")
+        self._notes.show(lambda room: Card("", room.note(words)))
+
     def _show(self, found: WhatIf | None) -> None:
         if found is None:
             return
@@ -214,7 +221,7 @@ drafters, and takes any k.
         if not self._imagining:  # one at a time, however fast the keys come
             self._imagining, choice = True, self._choice
             work = partial(imagined, row, found.answers, request)
-            in_background(self, work, partial(self._imagine, choice))
+            in_background(self, work, partial(self._imagine, choice), self._not_imagined)
 
     @property
     def _choice(self) -> _Choice:
@@ -227,9 +234,15 @@ drafters, and takes any k.
         else:
             self._draw_imagined(session)
 
+    def _not_imagined(self, error: SpecviewError) -> None:
+        self._imagining = False
+        self._boxes[1].display = False
+        self.show_error(error)
+
     def _draw_imagined(self, session: Session | None) -> None:
         assert self._found and self._row
         row, view = self._row, self._imagined
+        self._boxes[1].display = True
         view.show(session or Session(), self._request)
         foot = plural(session.rounds, "round") if session else ""
         if (

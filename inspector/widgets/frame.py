@@ -15,7 +15,8 @@ from specview.inspector.key_order import key_order_of
 from specview.inspector.widgets.drawn import Drawn, Shown
 from specview.sessions.drawing.lines import apart
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.text import one_line
+from specview.sessions.errors import SpecviewError
+from specview.sessions.text import one_line, printable
 
 Result = TypeVar("Result")
 Keys = Sequence[tuple[str, Binding]]
@@ -28,6 +29,10 @@ class AppScreen(Screen[Result]):
         shown = [key for key in keys_of(self) if key[1].show]
         always = [key for key in shown if key[1].action in ("help", *_LEAVING)]
         return [key for key in shown if key not in always], always[::-1]
+
+    def show_error(self, error: SpecviewError) -> None:
+        words = printable(f"{error.message} {error.next_step}".strip())
+        self.notify(words, severity="error", markup=False, timeout=10)
 
     def on_idle(self, event: events.Idle) -> None:
         """While repaints are held, Textual would call `call_after_refresh` before the layout."""

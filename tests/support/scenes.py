@@ -26,7 +26,6 @@ class Still(Source):
 
     def __init__(self, events):
         super().__init__(Feed())
-        self.feed.emit(*events)
         self.feed.now = lambda: events[-1].t
         self.prompts = []
 
@@ -49,7 +48,9 @@ def live_screen(events):
     launch = next(event for event in events if isinstance(event, ev.LaunchStarted))
     ours = EngineOptions(launch.engine, launch.model, launch.drafting)
     plan = RunPlan() if launch.kind == "observe" else RunPlan(ours, prompts=[Prompt.of("Hello")])
-    return LiveScreen(Conductor(Still(events), plan))
+    conductor = Conductor(Still(events), plan)
+    conductor.feed.emit(*events)
+    return LiveScreen(conductor)
 
 
 @asynccontextmanager

@@ -5,6 +5,7 @@ import time
 from contextlib import asynccontextmanager
 
 from textual import events
+from textual.keys import _character_to_key
 
 from specview.engine.backends import create_source
 from specview.engine.conductor import Conductor, RunPlan
@@ -42,7 +43,8 @@ async def settled(pilot):
 async def burst(pilot, *keys):
     """With no gaps, as when they arrive in one read."""
     for key in keys:
-        event = events.Key(key, key if len(key) == 1 else None)
+        character = key if len(key) == 1 else None
+        event = events.Key(_character_to_key(key) if character else key, character)
         event.set_sender(pilot.app)
         pilot.app.post_message(event)
     await pilot.pause()

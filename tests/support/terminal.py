@@ -9,7 +9,7 @@ import termios
 import time
 
 from specview.sessions.text import strip_colours
-from tests.support.cli import SPECVIEW
+from tests.support.cli import SPECVIEW, own_traceback
 
 ENTER_FULL_SCREEN, LEAVE_FULL_SCREEN = b"\x1b[?1049h", b"\x1b[?1049l"
 
@@ -72,6 +72,7 @@ class Terminal:
         deadline = time.monotonic() + timeout
         while self.read(0.02) or self.process.poll() is None:
             assert time.monotonic() < deadline, self.text[-3000:]
+        assert not own_traceback(self.text), self.text[-3000:]
         return self.process.returncode
 
     def hang_up(self):

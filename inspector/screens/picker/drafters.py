@@ -48,7 +48,7 @@ class DrafterPicker(Picker[Drafting]):
         drafts = [drafting for _, drafting in self._entries()]
         after = drafts.index(self._current) + 1 if self._current else 0
         self.relist(drafts[after % len(self._choices) if len(self._choices) > 1 else after])
-        in_background(self, lambda: local_drafters(self._model), self.add_local)
+        in_background(self, lambda: local_drafters(self._model), self.add_local, self.show_error)
 
     def rows(self, typed: str) -> list[Row[Drafting]]:
         words, k = split_k(typed)
@@ -77,7 +77,7 @@ class DrafterPicker(Picker[Drafting]):
             return
         self.say("Reading the drafter's config…", palette_of(self).muted)
         options = EngineOptions(self._backend.name, self._model, value)
-        in_background(self, lambda: self._backend.infer(options), self._inferred)
+        in_background(self, lambda: self._backend.infer(options), self._inferred, self.show_error)
 
     def _inferred(self, drafting: Drafting) -> None:
         if self.is_active:  # not cancelled, nor chosen twice

@@ -15,7 +15,8 @@ from textual.widgets.option_list import Option
 
 from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import Dialog
-from specview.sessions.errors import UsageError
+from specview.inspector.widgets.lists import ChoiceList
+from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.text import one_line
 
 Value = TypeVar("Value")
@@ -66,7 +67,7 @@ class Picker(Dialog[Value | None], Generic[Value]):
         self.local: list[Value] = []  # what the Hugging Face cache holds, once that is known
         self._heading = heading
         self._line = Input(placeholder=placeholder, max_length=_MAX_TYPED, select_on_focus=False)
-        self._list = OptionList()
+        self._list = ChoiceList()
         self._list.can_focus = False
         self._detail = Static(id="detail", markup=False)
         self._rows: dict[int, Row[Value]] = {}  # by position in the list, which has headings too
@@ -111,6 +112,10 @@ class Picker(Dialog[Value | None], Generic[Value]):
     def add_local(self, found: list[Value]) -> None:
         self.local = found
         self.relist()
+
+    def show_error(self, error: SpecviewError) -> None:
+        super().show_error(error)
+        self.say(self._row.detail if self._row else "", palette_of(self).muted)
 
     def say(self, words: str, colour: str) -> None:
         self._detail.update(Text(one_line(words), colour))

@@ -29,7 +29,7 @@ class ModelPicker(Picker[str]):
 
     def on_mount(self) -> None:
         self.relist(self._current)
-        in_background(self, local_targets, self.add_local)
+        in_background(self, local_targets, self.add_local, self.show_error)
 
     def rows(self, typed: str) -> list[Row[str]]:
         groups = {DEFAULT_TARGET: "The default", bundled.TARGET: "With bundled drafters"}

@@ -30,11 +30,13 @@ from specview.inspector.screens.start.menu import (
 )
 from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
+from specview.inspector.widgets.lists import ChoiceList
+from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import Drafting
 from specview.sessions.text import one_line, printable
 
 
-class _Offers(OptionList):
+class _Offers(ChoiceList):
     BINDINGS = [Binding("enter", "select", "Start")]
 
     def __init__(self, title: str, offers: Sequence[Offer]) -> None:
@@ -185,13 +187,17 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         return Setup(engine) if model == DEFAULT_TARGET else Setup(engine, model, Drafting())
 
     def _look_around(self) -> None:
-        in_background(self, lambda: found(self._engines), self._found_machine)
+        in_background(self, lambda: found(self._engines), self._found_machine, self._machine_failed)
         if self._engines:
             self._use(self._setup)
 
     def _found_machine(self, things: Found) -> None:
         self._found = things
         self._draw()
+
+    def _machine_failed(self, error: SpecviewError) -> None:
+        self._found_machine([*self._found[:-1], (False, "the GPUs could not be read")])
+        self.show_error(error)
 
     def _use(self, setup: Setup) -> None:
         if setup != self._setup:
@@ -205,7 +211,13 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
             options = EngineOptions(setup.engine, setup.model, setup.drafting)
             return BACKENDS[setup.engine].infer(options), missing
 
-        in_background(self, look, lambda result: self._looked(setup, *result))
+        def failed(error: SpecviewError) -> None:
+            if setup == self._setup:  # Enter goes ahead from here, and the run looks for itself
+                self._missing, self._waiting = [], False
+                self._draw()
+                self.show_error(error)
+
+        in_background(self, look, lambda result: self._looked(setup, *result), failed)
 
     def _looked(self, setup: Setup, drafting: Drafting, missing: list[str]) -> None:
         if setup != self._setup:

@@ -25,7 +25,6 @@ from specview.sessions.events import Event
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.settings import MAX_K, Drafting, Sampling
-from specview.sessions.text import printable
 from specview.sessions.whatif.settings import as_change_from
 
 _ENGINE_ACTIONS = ("method", "measure", "experiment")
@@ -367,9 +366,13 @@ class LiveScreen(SessionScreen):
             screen = MeasureScreen(options, prompts, sampling, None, conductor.feed)
             self.app.push_screen(screen, resume)
 
+        def failed(error: SpecviewError) -> None:
+            begin(stopped=False)
+            self.show_error(error)
+
         if not self._measuring:
             self._measuring = True
-            in_background(self, conductor.steering.release_engine, begin)
+            in_background(self, conductor.steering.release_engine, begin, failed)
 
     def _command(self, command: Callable[[], object]) -> None:
         if self._measuring:
@@ -377,5 +380,4 @@ class LiveScreen(SessionScreen):
         try:
             command()
         except SpecviewError as error:
-            words = printable(f"{error.message} {error.next_step}")
-            self.notify(words, severity="error", markup=False, timeout=10)
+            self.show_error(error)
