@@ -316,6 +316,7 @@ class PlannedSetting(Struct, frozen=True, omit_defaults=True):
     workload: str = ""  # that of its trials; any others are left over from an earlier plan
     command: str = ""  # deploys it, with no secrets; empty for a server that already runs
     predicted: float | None = None  # the speed-up that the advisor expected, if it picked it
+    launches: Count = 0  # where a close decision asks for more than the plan's
 
 
 class SweepPlanned(Event, frozen=True, tag="plan"):

@@ -60,6 +60,7 @@ class SweepPlan:
     contexts: Sequence[int] = ()
     named: Sequence[Variant] = ()  # in place of `options` and `draftings` as they are
     slo: Sequence[Limit] = ()
+    relaunches: bool = False  # whether a close decision may add to `launches`
 
     @property
     def backend(self) -> Backend:

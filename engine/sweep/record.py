@@ -28,6 +28,7 @@ def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
             plan.workloads[setting.variant],
             plan.deploy_command(setting) or "",
             state.picks.get(setting),
+            state.launches[setting] if state.launches[setting] > plan.launches else 0,
         )
         for setting in sorted(by_drafter, key=lambda setting: plan.loads.index(setting.load))
     ]

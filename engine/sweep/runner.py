@@ -37,6 +37,7 @@ Build = Callable[[EngineOptions, Feed], Source]
 _FAILURES_BEFORE_GIVING_UP = 2  # with no engine working yet: the model or the flags are at fault
 _PUBLISH_SECONDS = 0.1
 _BUSY_SHARE = 0.9
+_SETTINGS_NAMED = 4
 TRIES_OF_A_PASS = 4
 _DISTURBANCES = {  # what happened, and what to do if it keeps happening
     "suspended": (
@@ -81,6 +82,8 @@ class Sweep(threading.Thread):
         self._jobs: list[Job] = []  # the running one first
         self._place = 0  # of the running pass in its job
         self._undecided = 0
+        self._relaunches = 0  # that close decisions have asked for
+        self._relaunches_left = 0
         self._activity = ""
         self._part_done: Callable[[], float | None] = lambda: None
         self._published = 0.0
@@ -112,6 +115,7 @@ class Sweep(threading.Thread):
                 self._record_failure(setting, error)
             while (state := self._replan()).jobs and not self.stopped:
                 self._jobs, self._undecided = state.jobs, state.undecided * self.plan.launches
+                self._note_relaunches(state)
                 self._launched, self._place = self._launched + 1, 0
                 self._do(state.jobs[0])
                 self._conclude()
@@ -137,6 +141,19 @@ class Sweep(threading.Thread):
             self._feed.emit(planned)
         self._conclude()
         return state
+
+    def _note_relaunches(self, state: SweepState) -> None:
+        """Tells the user of each new round, since the sweep had seemed about to end."""
+        if state.relaunches > self._relaunches:
+            names = dict.fromkeys(self.plan.name(job[0].setting) for job in state.jobs)
+            budget = state.relaunches + state.relaunches_left
+            self._feed.notice(
+                "info",
+                f"The decision is close: launching {joined(list(names), _SETTINGS_NAMED)} again, "
+                f"which makes {state.relaunches} of at most {budget} further launches.",
+                "To set their number yourself, give --launches N.",
+            )
+        self._relaunches, self._relaunches_left = state.relaunches, state.relaunches_left
 
     def _conclude(self) -> None:
         self._waiter.fold()
@@ -205,7 +222,7 @@ class Sweep(threading.Thread):
             launch.warm_up(prompts, concurrency)
         numbers = {prompt: number for number, prompt in enumerate(asked, 1) if prompt}
         parts = batches(prompts, concurrency)
-        size, launch.answers, launch.sent = sum(map(len, parts.values())), [], 0
+        size = sum(map(len, parts.values()))
 
         def part_done() -> float:
             if concurrency is None:
@@ -344,4 +361,5 @@ class Sweep(threading.Thread):
             detail,
             (self._launched - 1 + done) / launches,
             self._pace.seconds_left(jobs, part),
+            launches + self._relaunches_left if self._relaunches else None,
         )

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from specview.engine.sweep.hopeless import is_hopeless
 from specview.engine.sweep.plan import SweepPlan, as_recorded, families
+from specview.engine.sweep.relaunch import relaunch_budget, relaunches_in, with_next_round
 from specview.sessions.analysis.advice.curves import predict_from
 from specview.sessions.analysis.advice.model import best_k, ks_to_launch
 from specview.sessions.analysis.speedup import Measured, measurements
 from specview.sessions.errors import SpecviewError
+from specview.sessions.events import PlannedSetting
 from specview.sessions.session import Session
 from specview.sessions.settings import LoadLevel, Setting
 
@@ -36,6 +38,7 @@ class Progress(NamedTuple):
     detail: str = ""
     fraction: float = 0.0
     seconds_left: float | None = None
+    most_launches: int | None = None  # the budget, while a close decision adds to `launches`
 
 
 class SweepState:
@@ -53,12 +56,26 @@ class SweepState:
             for one in measurements(session)
             if one.conditions.workload == plan.workloads.get(one.conditions.variant)
         }
+        recorded = session.plan.settings if session.plan else ()
+        self._recorded = {entry.setting: entry for entry in recorded}
         self.picks: dict[Setting, float | None] = {}  # the advisor's, with what it predicts
         self.skipped: list[Setting] = []  # hopeless, by a what-if; each at its largest k
         self.undecided = 0  # picks that wait for their launches
         self.settings = self._fast_settings() if plan.fast else plan.settings
-        # Every setting once before any twice, so that a drift over time favours none.
-        self.jobs = [job for lap in range(plan.launches) for job in self._jobs(lap)]
+        self.launches = {setting: self._launches_of(setting) for setting in self.settings}
+        self.jobs = self._all_jobs()
+        if plan.relaunches and not self.jobs:
+            self.launches = with_next_round(plan, session, self.launches, failed)
+            self.jobs = self._all_jobs()
+
+    @property
+    def relaunches(self) -> int:
+        """The launches that close decisions have asked for so far, whether done or not."""
+        return relaunches_in(self._plan, self.launches)
+
+    @property
+    def relaunches_left(self) -> int:
+        return max(relaunch_budget(self._plan, self.settings) - self.relaunches, 0)
 
     def measured(self, setting: Setting) -> Measured | None:
         return self._measured.get(as_recorded(setting))
@@ -71,10 +88,25 @@ class SweepState:
         timings = measured.timings if (measured := self.measured(one.setting)) else ()
         return any(one.repeat in (None, timing.trial.repeat) for timing in timings)
 
+    def _as_last_planned(self, setting: Setting) -> PlannedSetting | None:
+        entry = self._recorded.get(as_recorded(setting))
+        return entry if entry and entry.workload == self._plan.workloads[setting.variant] else None
+
+    def _launches_of(self, setting: Setting) -> int:
+        """A round of relaunches that has begun is finished, whatever its first launches show."""
+        if self._plan.relaunches and (entry := self._as_last_planned(setting)):
+            return max(self._plan.launches, entry.launches)
+        return self._plan.launches
+
+    def _all_jobs(self) -> list[Job]:
+        """Every setting goes once before any goes twice, so that a drift over time favours none."""
+        laps = max(self.launches.values(), default=0)
+        return [job for lap in range(laps) for job in self._jobs(lap)]
+
     def _jobs(self, lap: int) -> list[Job]:
         jobs: dict[Setting, Job] = {}
         for setting in self.settings:
-            if passes := self._passes(setting, lap):
+            if lap < self.launches[setting] and (passes := self._passes(setting, lap)):
                 jobs.setdefault(self._plan.launch_of(setting), []).extend(passes)
         return [self._in_turns(job) if self._plan.servers else job for job in jobs.values()]
 
@@ -141,6 +173,12 @@ class SweepState:
         return any(self._passes(setting, lap) for lap in range(self._plan.launches))
 
     def _pick(self, ends: list[Setting]) -> Setting | None:
+        for k in range((ends[0].k or 0) + 1, ends[-1].k or 0):
+            # A pick stands once it is made, though relaunches move the figures that it came from.
+            entry = self._as_last_planned(ends[0].with_k(k))
+            if entry and entry.predicted is not None:
+                self.picks[ends[0].with_k(k)] = entry.predicted
+                return ends[0].with_k(k)
         baseline = self.measured(ends[0].baseline)
         timed = [one for one in map(self.measured, ends) if one]
         if baseline is None or len(timed) < len(ends):

@@ -42,9 +42,8 @@ def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--launches",
         type=whole(1, 100),
-        default=1,
         metavar="N",
-        help="launches of each setting; 3 or more show how starts differ (default: 1)",
+        help="launches of each setting (default: 1, and more where the decision is close)",
     )
     add("--limit", type=whole(1, 10**9), metavar="N", help="at most N prompts, across categories")
     add("--fast", action="store_true", help="launch only what the advisor needs, then its pick")

@@ -37,11 +37,11 @@ def run(args: argparse.Namespace) -> int:
     state = SweepState(plan, earlier)
     if args.dry_run:
         if not args.json:
-            print_plan(stdout(), plan, state.jobs, state.undecided)
+            print_plan(stdout(), plan, state)
         problems = preflight(map(plan.options_for, plan.launched))
         if args.json:
             found = {"preflight": list(map(asdict, problems))}
-            print_json(plan_json(plan, state.jobs, state.undecided) | found)
+            print_json(plan_json(plan, state) | found)
         return 0
     if plan.launched:
         plan.backend.require_for(plan.options)

@@ -52,13 +52,14 @@ def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
         shared.sampling,
         shared.max_tokens,
         args.repeats,
-        args.launches,
+        args.launches or 1,
         args.fast,
         args.check_output,
         rates,
         sorted({*chain(*args.context)}),
         named,
         list(dict.fromkeys(chain(*args.slo))),
+        relaunches=args.launches is None and not args.url,
     )
     _check_size(plan)
     if "recorded" in rates and (timeless := sum(one.arrival is None for one in plan.prompts)):

@@ -65,6 +65,14 @@ def test_the_launches_follow_the_options(capsys, model, arguments, ks):
     assert [one["k"] for one in dry_run(capsys, model, *arguments)["launches"]] == ks
 
 
+def test_a_dry_run_states_the_budget_for_a_close_decision(capsys, model):
+    arguments = [model, "--method", "ngram", "-k", "1,3"]
+    assert dry_run(capsys, *arguments)["most_relaunches"] == 12
+    assert dry_run(capsys, *arguments, "--launches", "1")["most_relaunches"] == 0
+    assert main(["sweep", *arguments, "--dry-run"]) == 0
+    assert "If a decision is close, up to 12 more launches follow" in capsys.readouterr().out
+
+
 def test_a_limit_takes_from_every_category(capsys, model):
     prompts = dry_run(capsys, model, "--method", "ngram", "--limit", "6")["prompts"]
     assert len({prompt["category"] for prompt in prompts}) == len(prompts) == 6
@@ -149,7 +157,7 @@ def sweep_for_real(tmp_path, *arguments, vllm_args=(), env=None):
     )
     saved = tmp_path / "sweep.jsonl"
     shared = ["--method", "ngram", "--dtype", "float32", "--prompts", prompts, "--repeats", "2"]
-    shared += ["--raw", "--check-output", "--json", "--save", saved]
+    shared += ["--launches", "1", "--raw", "--check-output", "--json", "--save", saved]
     done = specview("sweep", SMALL, *shared, *arguments, "--", *vllm_args, env=env)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)

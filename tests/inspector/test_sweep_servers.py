@@ -145,6 +145,7 @@ def test_a_key_works_with_a_line_end_and_one_that_cannot_be_sent_is_named(capsys
 def test_a_grid_on_vllm_gives_one_screen_and_a_page_that_opens_with_it(tmp_path):
     variants = ("--variant", "few=--max-num-seqs 2 SOME_KNOB=1", "--save", tmp_path / "s.jsonl")
     arguments, env = on_the_fake(tmp_path, *variants, "--request-rate", "20,40", "--repeats", "2")
+    arguments += ["--launches", "1"]
     done = specview(*arguments, "--max-tokens", "12", env=env)
     assert done.returncode == 0 and "launch 4 of 4" in done.stderr, done.stderr
     parts = ("Verdict", "vllm serve", "eagle3 k=3 (few)  ", "Latency", "Throughput against latency")

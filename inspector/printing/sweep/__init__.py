@@ -1,7 +1,7 @@
 """A sweep without the app: its plan and its result."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from rich.console import Console
@@ -11,7 +11,7 @@ from specview.engine.sweep.conclusion import recommendations
 from specview.engine.sweep.outcome import Outcome
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.record import batch_cautions
-from specview.engine.sweep.state import Job, Pass
+from specview.engine.sweep.state import Job, Pass, SweepState
 from specview.engine.sweep.traffic import arrivals
 from specview.inspector.printing.page import Page
 from specview.inspector.printing.sweep import pictures, words
@@ -29,8 +29,8 @@ _PROMPTS_LISTED = 200
 _LINES_SPARED = 2  # for the shell's prompt
 
 
-def print_plan(console: Console, plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> None:
-    page = Page(console)
+def print_plan(console: Console, plan: SweepPlan, state: SweepState) -> None:
+    page, jobs, undecided = Page(console), state.jobs, state.undecided
     page.heading("Prompts", f"{len(plan.prompts):,}")
     rows = [
         (
@@ -56,6 +56,11 @@ def print_plan(console: Console, plan: SweepPlan, jobs: Sequence[Job], undecided
     page.say(f"{launches}: {plural(len(settings), 'setting')}, {_passes(chain(*jobs))}.")
     if undecided:
         page.say(f"Then up to {plural(undecided, 'more setting')}, to confirm the advisor's picks.")
+    if jobs and state.relaunches_left:
+        page.say(
+            f"If a decision is close, up to {state.relaunches_left:,} more launches follow, of the "
+            "baseline and the settings on which it hangs. --launches 1 rules them out."
+        )
     for rate in plan.request_rates:
         seconds = arrivals(plan.prompts, rate, 0)[-1][0]
         page.say(f"At {LoadLevel(None, rate).label}, a pass's arrivals take {clock(seconds)}.")

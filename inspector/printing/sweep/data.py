@@ -10,7 +10,7 @@ from specview.engine.sweep.cautions import doubts
 from specview.engine.sweep.outcome import Outcome, Row, Winner
 from specview.engine.sweep.outputs import OutputSummary
 from specview.engine.sweep.plan import SweepPlan
-from specview.engine.sweep.state import Job
+from specview.engine.sweep.state import Job, SweepState
 from specview.sessions.analysis.crossings import Crossing
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.latency import PERCENTILES, Distribution, Latency, Limit
@@ -21,7 +21,8 @@ from specview.sessions.settings import Drafting, LoadLevel, Setting
 Json = dict[str, Any]
 
 
-def plan_json(plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> Json:
+def plan_json(plan: SweepPlan, state: SweepState) -> Json:
+    jobs = state.jobs
     prompts = [
         {
             "messages": msgspec.to_builtins(prompt.messages),
@@ -36,7 +37,8 @@ def plan_json(plan: SweepPlan, jobs: Sequence[Job], undecided: int) -> Json:
         "launches": [] if plan.servers else [_launch(plan, job) for job in jobs],
         "settings": [setting.as_json() for setting in settings],
         "servers": {name: address.root for name, address in plan.servers.items()},
-        "advisor_picks": undecided,
+        "advisor_picks": state.undecided,
+        "most_relaunches": state.relaunches_left if jobs else 0,
     }
 
 

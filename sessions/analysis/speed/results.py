@@ -180,7 +180,8 @@ def _is_complete(session: Session, file: int, tables: list[dict[Setting, Measure
         }
         return not plan.pending and all(
             entry.setting in session.failures
-            or repeats.get((entry.setting, entry.workload), 0) >= plan.repeats * plan.launches
+            or repeats.get((entry.setting, entry.workload), 0)
+            >= plan.repeats * max(plan.launches, entry.launches)
             for entry in plan.settings
         )
     return _ran_to_its_end(session, file, own)

@@ -1,0 +1,51 @@
+"""Which settings to launch again where a decision is close, and when to stop.
+
+Two starts of one engine differ, so only further launches can settle a close decision. They come
+in rounds: every setting on which a decision hangs is launched once more, and then it is made anew.
+"""
+
+from collections.abc import Collection, Mapping
+
+from specview.engine.sweep.plan import SweepPlan, as_recorded
+from specview.sessions.analysis.speed.decision import decisions
+from specview.sessions.session import Session
+from specview.sessions.settings import Setting
+
+MOST_LAUNCHES_OF_A_SETTING = 5
+_SMALLEST_BUDGET = 12  # four rounds of a baseline and two rivals
+
+
+def relaunch_budget(plan: SweepPlan, settings: Collection[Setting]) -> int:
+    """Gives the most launches that may follow the first: as many again, in a large sweep."""
+    if not plan.relaunches:
+        return 0
+    first = len({plan.launch_of(setting) for setting in settings})
+    return min(max(first, _SMALLEST_BUDGET), first * (MOST_LAUNCHES_OF_A_SETTING - 1))
+
+
+def relaunches_in(plan: SweepPlan, launches: Mapping[Setting, int]) -> int:
+    """Counts the launches after each setting's first. Settings that share one count once."""
+    laps = set()
+    for setting, count in launches.items():
+        laps |= {(plan.launch_of(setting), lap) for lap in range(plan.launches, count)}
+    return len(laps)
+
+
+def with_next_round(
+    plan: SweepPlan, session: Session, launches: Mapping[Setting, int], failed: Collection[Setting]
+) -> dict[Setting, int]:
+    """Takes how often each setting has been launched, and gives how often it is now to be."""
+    budget = relaunch_budget(plan, launches)
+    planned = {as_recorded(setting): setting for setting in launches if setting not in failed}
+    wanted = dict(launches)
+    for decision in decisions(session):
+        close = [planned[setting] for setting in decision.hangs_on if setting in planned]
+        again = {
+            setting: launches[setting] + 1
+            for setting in close
+            if launches[setting] < MOST_LAUNCHES_OF_A_SETTING
+        }
+        # Part of a round would cost time and seldom decide, so a round is whole or left out.
+        if relaunches_in(plan, wanted | again) <= budget:
+            wanted |= again
+    return wanted
