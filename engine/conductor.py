@@ -74,6 +74,15 @@ class Conductor:
         requests = self.session.requests
         return any(n not in requests or n in requests.running for n in reversed(self.asked))
 
+    @property
+    def records_clients_text(self) -> bool:
+        """Whether other clients' prompts and answers go into the recording now."""
+        launch = self.session.launch
+        if not (launch and launch.ready) or launch.ended or launch.started.kind != "inspect":
+            return False
+        has_clients = launch.started.engine == "attach" or "serving" in launch.ready.details
+        return has_clients and self.feed.records_text
+
     def start(self) -> None:
         self.source.start()
         for prompt in self.plan.prompts:

@@ -32,6 +32,7 @@ class Feed:
 
     def __init__(self, recorder: Recorder | None = None, resume: Session | None = None) -> None:
         self.path = recorder.path if recorder else None
+        self._keeps_text = bool(recorder and recorder.keeps_text)
         resume = resume or Session()
         self._origin = time.monotonic() - resume.t
         self.new_launch = itertools.count(max(resume.launches, default=0) + 1).__next__
@@ -51,6 +52,10 @@ class Feed:
     @property
     def recording_failed(self) -> bool:
         return bool(self._saver and self._saver.failed)
+
+    @property
+    def records_text(self) -> bool:
+        return self._keeps_text and not self.recording_failed
 
     def now(self) -> float:
         return self.at(time.monotonic())

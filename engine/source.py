@@ -63,6 +63,7 @@ class Source(ABC):
     """
 
     lead_seconds = 0.0  # how long before its time `submit_at` may be given a request
+    read_only = False  # it refuses prompts and changes of k
 
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
@@ -100,6 +101,10 @@ class Source(ABC):
         raise _unavailable("Changing k or the method")
 
     def needs_restart(self, drafting: Drafting) -> bool:
+        return False
+
+    def needs_consent(self, drafting: Drafting) -> bool:
+        """Whether this setting would change k for every client of somebody else's server."""
         return False
 
     def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:

@@ -16,6 +16,7 @@ from specview.sessions.session import Session
 Progress = Callable[[Session], str]
 
 _PROGRESS_SECONDS = 10.0
+_RECORDS_CLIENTS = "Recording other clients' prompts and answers. --no-text keeps figures alone."
 
 
 def watch(
@@ -73,6 +74,8 @@ def _run_headless(conductor: Conductor, duration: float | None, progress: Progre
         printer.catch_up(session)
         for event in filter(is_news, events):
             _narrate(event, printer)
+            if isinstance(event, ev.LaunchReady) and conductor.records_clients_text:
+                _say(_RECORDS_CLIENTS, printer)
 
     conductor.start()
     deadline, progress_at = time.monotonic() + (duration or 0), time.monotonic()

@@ -241,6 +241,15 @@ class Counts(Event, frozen=True, tag="counts"):
     rates: Rates | None = None  # in place of the counts
 
 
+class CountsWithdrawn(Event, frozen=True, tag="withdrawn"):
+    """What was counted so far for the segment's setting on its server was false.
+
+    Counters that were read through a load balancer give such counts.
+    """
+
+    segment: Count
+
+
 class Answered(Struct, frozen=True, array_like=True):
     """One request of a trial, as its client saw it."""
 
@@ -406,6 +415,7 @@ AnyEvent = (
     | Recounted
     | RequestEnded
     | Counts
+    | CountsWithdrawn
     | Trial
     | OutputCheck
     | SweepPlanned

@@ -88,6 +88,8 @@ class Session:
             case ev.Counts():
                 for segment in self._use_with_pool(event.segment):
                     segment.add_counts(event)
+            case ev.CountsWithdrawn() if event.segment in self.segments:
+                self._withdraw(event.segment)
             case ev.Trial():
                 for segment in self._use_with_pool(event.segment):
                     segment.add_trial(event)
@@ -180,6 +182,17 @@ class Session:
         whole = self.traffic_of(segment.id).whole
         if segment.check_sampling(prompt) and isinstance(whole, Pool):
             whole.admit(segment)
+
+    def _withdraw(self, number: int) -> None:
+        """Empties the segment, and with it the rest of its setting on that server."""
+        traffic = self.traffic_of(number)
+        first, *others = (Segment(old.started, self.spool) for old in traffic.segments.values())
+        emptied = SettingTraffic(traffic.setting, first)
+        for segment in others:
+            emptied.add_segment(segment, self.spool)
+        self.traffic[self._traffic_of_segment[number]] = emptied
+        self.segments |= emptied.segments
+        self.current_segment = self.segments[number]
 
     def _end_request(self, ended: ev.RequestEnded) -> None:
         if request := self.requests.end(ended):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from specview.engine.api.address import Address
+from specview.engine.attach.identity import Reading, SeveralServers, is_too_much
 from specview.engine.feed import Feed
 from specview.sessions import events as ev
 from specview.sessions import figures
@@ -20,6 +21,8 @@ _ROUNDS_TO_TRUST_A_K = 8  # fewer drafts of mixed lengths too often average to a
 _TORN_READINGS_SKIPPED = 3
 _CLOCK_SKEW_SECONDS = 120
 _LONGEST_STALL_SECONDS = 30.0
+# A real restart is an outage too. This many with none, in so short a time, are other servers.
+_SUDDEN_RESTARTS, _SUDDEN_RESTARTS_SECONDS = 3, 600.0
 
 
 @dataclass(frozen=True)
@@ -32,21 +35,16 @@ class AttachOptions:
     timeout: float = 5.0  # for a whole reply, however slowly it drips
     wait: float = 1.0  # how long to keep trying at the start, where that can help
     api_key: str | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True)
-class Reading:
-    models: dict[str, Counters]
-    clock: float  # when it was taken; only differences matter
-    process: float | None = None  # when the server started, in Unix time, if it says
+    read_only: bool = False  # never change k, and send no prompt
 
 
 @dataclass
 class _Mark:
-    """The reading up to which one process has been counted."""
+    """The reading up to which a server has been counted."""
 
     counters: Counters
     clock: float
+    process: float | None
     even: bool = True
     skipped: int = 0
     unspent: float = 0.0  # seconds before the mark in which no step ended
@@ -75,7 +73,8 @@ class Ledger:
     k: int | None = None  # in use: dynamic k can be below the launched one
     launched_k: int | None = None
     _segments: dict[int | None, int] = field(default_factory=dict)
-    _marks: dict[float | None, _Mark] = field(default_factory=dict)  # by process
+    _mark: _Mark | None = None
+    _restarts: list[float] = field(default_factory=list)  # their clocks, since the last outage
     _load: ev.Load | None = None
     _attached: float = field(default_factory=time.time)
 
@@ -85,17 +84,29 @@ class Ledger:
         return self._segments[self.k]
 
     def take(self, reading: Reading, last: bool = False) -> None:
-        """Unless this is the `last` chance, a page that looks torn waits for the next."""
-        counters, mark = reading.models[self.model], self._marks.get(reading.process)
+        """Unless this is the `last` chance, a page that looks torn waits for the next.
+
+        Raises SeveralServers where the readings cannot be those of one server.
+        """
+        counters, mark = reading.models[self.model], self._mark
         self._tell_load(counters)
         earlier_k, self.launched_k = self.launched_k, counters.k
-        if not self._marks:
+        if mark is None:
             if counters.k or not counters.sparse:  # else its first drafts will tell its k
                 self._use(counters.even_k if _settled(counters) else counters.k)
             if counters.gauges:
                 self._count(counters, None)
-        elif mark and not counters.restarted_since(mark.counters):
-            growth = counters.since(mark.counters)
+        elif reading.process != mark.process or counters.restarted_since(mark.counters):
+            self._check_restart(reading, mark)
+            self._restarted(reading, earlier_k)
+        elif is_too_much(growth := counters.since(mark.counters), reading.clock - mark.clock):
+            self.feed.notice(
+                "warning",
+                f"The counters of {self.replica} rose by more than one server can do in that "
+                "time. That rise is left out.",
+                "If this is a load balancer, give each server's own URL.",
+            )
+        else:
             if not last and mark.skipped < _TORN_READINGS_SKIPPED and mark.looks_torn(growth):
                 mark.skipped += 1
                 return
@@ -103,16 +114,29 @@ class Ledger:
             mark.even = growth.even_k is not None if growth.rounds else mark.even
             mark.counters, mark.clock, mark.skipped = counters, reading.clock, 0
             return
-        elif mark or (reading.process or 0) > self._attached - _CLOCK_SKEW_SECONDS:
-            self._restarted(counters, earlier_k)
-        elif len(self._marks) == 1:
-            self.feed.notice(
-                "warning",
-                f"{self.replica} is answered by several servers, as behind a load balancer. "
-                "Its figures pool those that were reached.",
-                "Give each replica's own URL, or --prometheus URL.",
-            )
-        self._marks[reading.process] = _Mark(counters, reading.clock)
+        self._mark = _Mark(counters, reading.clock, reading.process)
+
+    def note_outage(self) -> None:
+        self._restarts.clear()
+
+    def withdraw(self) -> None:
+        """Takes back all its counts: any of them may be the difference of two servers."""
+        now = self.feed.now()
+        self.feed.emit(*(ev.CountsWithdrawn(now, segment) for segment in self._segments.values()))
+
+    def _check_restart(self, reading: Reading, mark: _Mark) -> None:
+        """A balancer that stays with each server for a while looks like a restart at first."""
+        if reading.process and mark.process and reading.process < mark.process:
+            raise SeveralServers(self.replica, "an older process answered after a newer one")
+        if is_too_much(reading.models[self.model], reading.clock - mark.clock):
+            sign = "its counters went to totals that no server reaches so soon after a restart"
+            raise SeveralServers(self.replica, sign)
+        if reading.process != mark.process:
+            return  # a newer process
+        recent = reading.clock - _SUDDEN_RESTARTS_SECONDS
+        self._restarts = [clock for clock in self._restarts if clock > recent] + [reading.clock]
+        if len(self._restarts) >= _SUDDEN_RESTARTS:
+            raise SeveralServers(self.replica, "its counters keep falling, though it is never down")
 
     def _tell_load(self, counters: Counters) -> None:
         load = counters.as_load(0, self.replica)
@@ -120,12 +144,15 @@ class Ledger:
             self._load = load
             self.feed.emit(structs.replace(load, t=self.feed.now()))
 
-    def _restarted(self, counters: Counters, earlier_k: int | None) -> None:
+    def _restarted(self, reading: Reading, earlier_k: int | None) -> None:
+        counters = reading.models[self.model]
         change = "" if counters.k == earlier_k else f" Its k went from {earlier_k} to {counters.k}."
         self.feed.notice("info", f"{self.replica} restarted: its counters were reset.{change}")
         if change:
             self._use(counters.k)
-        self._count(counters, None)
+        # A process that ran before specview came has totals from before then.
+        if reading.process is None or reading.process > self._attached - _CLOCK_SKEW_SECONDS:
+            self._count(counters, None)
 
     def _count(self, growth: Counters, elapsed: float | None) -> None:
         if growth.gauges and growth.has_drafts:
@@ -170,6 +197,7 @@ class Fleet:
         self.ready = asyncio.Event()
         self.answering: dict[str, Ledger] = {}  # the model that a replica's prompts go to
         self.troubles: dict[str, SpecviewError] = {}
+        self.abandoned: set[str] = set()  # these are not tried again
         self._ledgers: dict[str, dict[str, Ledger]] = {}  # by replica, then by model
         self._options = options
         self._feed = feed
@@ -177,6 +205,8 @@ class Fleet:
         self._k: int | None = None
 
     def read(self, name: str, reading: Reading, last: bool = False) -> None:
+        if name in self.abandoned:
+            return
         try:
             reading = replace(reading, models=self.watched(name, reading.models))
         except SpecviewError as error:
@@ -191,14 +221,29 @@ class Fleet:
             if model not in ledgers:
                 label = f"{name} {model}" if ledgers or len(reading.models) > 1 else name
                 ledgers[model] = Ledger(self._feed, self._launch, label, model)
-            ledgers[model].take(reading, last)
+            try:
+                ledgers[model].take(reading, last)
+            except SeveralServers as error:
+                self.fail(name, error)
+                return
         first = self.answering[name] = ledgers[next(iter(reading.models))]
         if len(self._ledgers) == 1 and first.k != self._k:
             self._k = first.k
             self._feed.emit(ev.Configured(self._feed.now(), Drafting(k=self._k)))
 
     def fail(self, name: str, error: SpecviewError) -> None:
+        if name in self.abandoned:
+            return
         known, self.troubles[name] = self.troubles.get(name), error
+        ledgers = self._ledgers.get(name, {}).values()
+        if isinstance(error, SeveralServers):
+            self.abandoned.add(name)
+            for ledger in ledgers:
+                ledger.withdraw()
+            if len(self._options.servers) == 1:
+                return  # nothing is left to watch, and the source ends with this error
+        for ledger in ledgers:
+            ledger.note_outage()
         if self.ready.is_set() and (known is None or known.message != error.message):
             self._warn(name, error)
 
@@ -256,7 +301,9 @@ class Fleet:
         return ev.LaunchStarted(now, self._launch, "attach", model, "observe", drafting, command)
 
     def _warn(self, name: str, error: SpecviewError) -> None:
-        next_step = f"{error.next_step} specview keeps trying."
+        next_step = error.next_step
+        if name not in self.abandoned:
+            next_step += " specview keeps trying."
         self._feed.emit(
             ev.Notice(self._feed.now(), "warning", error.message, next_step, error.detail, name)
         )

@@ -6,13 +6,14 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from urllib.parse import urlencode
 
 import msgspec
 
 from specview.engine.api.client import Client, Refused, Unavailable
-from specview.engine.attach.fleet import Fleet, Reading
+from specview.engine.attach.fleet import Fleet
+from specview.engine.attach.identity import Reading, SeveralServers
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers.metrics import (
     NAME_PATTERN,
@@ -25,6 +26,8 @@ from specview.sessions.importers.metrics import (
 _FIRST_RETRY_SECONDS = 0.25
 _SLOWEST_RETRY_SECONDS = 5.0
 _LAST_READING_SECONDS = 1.5
+# A balancer that picks one of two servers at random passes this check once in 4,000 times.
+_CHECK_READINGS, _CHECK_SECONDS = 12, 2.0
 _PROCESS_START = re.compile(rb"\nprocess_start_time_seconds (\d+(?:\.\d+)?(?:e\+?\d\d?)?)\s")
 _SCRAPED = "specview_scraped"  # marks the series whose value is the time of the scrape
 _WITHIN_A_REPLICA = frozenset(
@@ -51,6 +54,8 @@ class Poller(ABC):
 
     async def poll(self, last: bool = False) -> None:
         async with self._turn:
+            if self.name in self.fleet.abandoned:
+                return
             try:
                 await self.read(last)
                 self._failures = 0
@@ -62,6 +67,8 @@ class Poller(ABC):
         due = time.monotonic()  # a fleet that stays in step wakes the process least often
         while True:
             await self.poll()
+            if self.name in self.fleet.abandoned:
+                return
             if self._failures:
                 pause = _FIRST_RETRY_SECONDS * 1.5 ** min(self._failures - 1, 20)
                 await asyncio.sleep(min(pause, max(interval, _SLOWEST_RETRY_SECONDS)))
@@ -72,9 +79,38 @@ class Poller(ABC):
 
 
 class ServerPoller(Poller):
+    def __init__(self, new_client: Callable[[], Client], fleet: Fleet) -> None:
+        super().__init__(new_client(), fleet)
+        self._new_client = new_client
+        self._previous: Reading | None = None
+
     async def read(self, last: bool) -> None:
+        reading, previous = await self._fetch(self.client), self._previous
+        if previous is None or not reading.continues(previous) or reading.leaps_from(previous):
+            await self._check_one_server(reading)
+        self._previous = reading
+        self.fleet.read(self.name, reading, last)
+
+    async def _check_one_server(self, reading: Reading) -> None:
+        """Reads again at once, several times. No server restarts between two such readings."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CHECK_SECONDS):
+                for _ in range(_CHECK_READINGS):
+                    client = self._new_client()  # some balancers choose once for each connection
+                    try:
+                        following = await self._fetch(client)
+                    except SpecviewError:
+                        return  # the next poll reports it, if it lasts
+                    finally:
+                        await client.close()
+                    if not following.continues(reading):
+                        sign = "readings that were taken at one moment disagree"
+                        raise SeveralServers(self.name, sign)
+                    reading = following
+
+    async def _fetch(self, client: Client) -> Reading:
         try:
-            page = await self.client.get("/metrics")
+            page = await client.get("/metrics")
         except Refused as refusal:
             refusal.next_step += f" {_SWITCHES}" * (refusal.status in (404, 501))
             raise
@@ -88,7 +124,7 @@ class ServerPoller(Poller):
             raise self._no_counters(page)
         started = _PROCESS_START.search(page)
         process = float(started[1]) if started else None
-        self.fleet.read(self.name, Reading(models, clock, process), last)
+        return Reading(models, clock, process)
 
     def _no_counters(self, page: bytes) -> SpecviewError:
         if b"\nprometheus_build_info" in page:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from specview.engine.api.client import Client, Unavailable
 from specview.engine.attach.fleet import AttachOptions
-from specview.engine.attach.source import IF_STARTING, Attachment
+from specview.engine.attach.source import IF_STARTING, WITHOUT_READ_ONLY, Attachment
 from specview.engine.feed import Feed
 from specview.engine.requests import as_failure
 from specview.engine.source import EngineOptions
@@ -42,7 +42,13 @@ class ProbedSource(Attachment):
         super().__init__(options, feed)
         self._prompts = VllmRequests(EngineOptions("vllm", ""), self._requests, feed)
 
+    def needs_consent(self, drafting: Drafting) -> bool:
+        engine = self._engine
+        return bool(engine and engine.serves(drafting) and not self.read_only)
+
     def configure(self, drafting: Drafting) -> None:
+        if self.read_only:
+            raise SpecviewError("With --read-only, k is never changed.", WITHOUT_READ_ONLY)
         engine = self._engine
         if not (engine and engine.announced):
             raise SpecviewError("The server's probe is not connected.", "Wait until it is back.")
@@ -72,7 +78,8 @@ class ProbedSource(Attachment):
     async def _stay_attached(self, api: Client, outcome: Future[SpecviewError | None]) -> None:
         said = ""
         while True:
-            engine = self._engine = AttachedVllm(api, self.feed, self._folder, self._orders)
+            engine = AttachedVllm(api, self.feed, self._folder, self._orders, self.read_only)
+            self._engine = engine
             reason: ev.EndReason = "stopped"
             try:
                 await engine.start(math.inf if outcome.done() else self._options.wait)
@@ -99,10 +106,12 @@ class ProbedSource(Attachment):
 
 
 class AttachedVllm(RunningVllm):
-    def __init__(self, api: Client, feed: Feed, folder: Path, orders: Orders) -> None:
+    def __init__(
+        self, api: Client, feed: Feed, folder: Path, orders: Orders, read_only: bool
+    ) -> None:
         super().__init__(api, feed, orders, concurrency=None)
         self.announced = False
-        self._folder = folder
+        self._folder, self._read_only = folder, read_only
 
     async def start(self, wait: float) -> None:
         prompt = await self._reach(time.monotonic() + wait)
@@ -112,7 +121,11 @@ class AttachedVllm(RunningVllm):
         await self._comes(lambda: self.announced or strangers)
         if not self.announced:
             raise self._no_probe()
-        proved = await self._proves_probe(prompt)
+        if self._read_only:  # the proof would be a prompt, so the URL is taken on trust
+            await self._comes(lambda: self.tracker.worker)
+            proved = True
+        else:
+            proved = await self._proves_probe(prompt)
         if self.death.done():
             raise self.death.result()
         self._refuse_company()
@@ -123,7 +136,9 @@ class AttachedVllm(RunningVllm):
             )
         await self._announce_ready({"vllm": version} if version else {}, {})
         self.announce_setting()
-        if self.max_k:
+        if self.max_k and self._read_only:
+            self.feed.notice("info", "Attached through the probe, read-only.")
+        elif self.max_k:
             ends = f"k can change from 0 to {self.max_k}, for every client, until specview goes."
             self.feed.notice("info", f"Attached through the probe. {ends}")
         else:

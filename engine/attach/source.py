@@ -4,6 +4,7 @@ import asyncio
 import time
 from abc import abstractmethod
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 from specview.engine.api.client import Client, Unavailable
 from specview.engine.attach.fleet import AttachOptions, Fleet
@@ -15,6 +16,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.settings import Prompt, Sampling
 
 IF_STARTING = " For a server that is still starting, add --wait SECONDS."
+WITHOUT_READ_ONLY = "Attach again without that option."
 _CAUSES_LISTED = 10
 _IF_UNEXPLAINED = "Check the proxy and certificate variables; if they are sound, report this."
 
@@ -27,6 +29,7 @@ class Attachment(QueuedSource):
     def __init__(self, options: AttachOptions, feed: Feed, concurrency: int = 1) -> None:
         super().__init__(feed, concurrency)
         self._options = options
+        self.read_only = options.read_only
         self._watching: asyncio.Task[None] | None = None
         self._outcome: Future[SpecviewError | None] = Future()
         self._closing = asyncio.Event()
@@ -38,6 +41,11 @@ class Attachment(QueuedSource):
             self._outcome = Future()
             self._requests.open()
         self._thread.post(self._start)
+
+    def submit(self, prompt: Prompt, sampling: Sampling, max_tokens: int | None = None) -> int:
+        if self.read_only:
+            raise SpecviewError("With --read-only, no prompt is sent.", WITHOUT_READ_ONLY)
+        return super().submit(prompt, sampling, max_tokens)
 
     def wait_until_attached(self) -> None:
         """Blocks until something is being watched, or raises why nothing can be."""
@@ -98,6 +106,8 @@ class AttachSource(Attachment):
                 await self._first_reading(fleet, pollers)
                 outcome.set_result(None)
                 self._prompts.send_to(pollers)
+            # A poller ends only where it has given its server up.
+            raise _nothing_to_watch(list(fleet.troubles.values()))
         except asyncio.CancelledError:
             pass
         except Exception as error:
@@ -127,7 +137,7 @@ def _pollers(options: AttachOptions, fleet: Fleet) -> list[Poller]:
     if options.prometheus:
         return [PrometheusPoller(Client(options.prometheus, options.timeout), fleet, options.match)]
     return [
-        ServerPoller(Client(address, options.timeout, options.api_key), fleet)
+        ServerPoller(partial(Client, address, options.timeout, options.api_key), fleet)
         for address in options.servers
     ]
 

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prometheus", type=text, metavar="URL", help="read a fleet's counters from Prometheus")
     add("--match", type=text, default="", metavar="LABELS", help="""with it: as in 'job="vllm"'""")
     add("--model", type=text, metavar="NAME", help="default: every model that has a drafter")
+    add("--read-only", action="store_true", help="never change k, and send no prompt")
     add = parser.add_argument_group("on a server that has loaded `specview probe DIR`").add_argument
     add("--probe", type=text, metavar="DIR", help="every client's tokens, rejected text and live k")
     add("--at", action="append", default=[], metavar="N:k=K", help="once N tokens are out; repeats")
@@ -98,6 +99,13 @@ def _attach_options(args: argparse.Namespace) -> AttachOptions:
             "Give either the servers' URLs or --prometheus URL.",
             "For example: specview attach localhost:8000",
         )
+    if args.read_only and args.at:
+        raise UsageError("--read-only never changes k, and --at would.", "Leave one of them out.")
+    if args.read_only and (args.prompt or args.max_tokens):
+        flag = "--prompt" if args.prompt else "--max-tokens"
+        raise UsageError(
+            f"--read-only sends no prompt, so it takes no {flag}.", "Leave one of them out."
+        )
     if args.probe is None and (args.at or args.no_probabilities):
         flag = "--at" if args.at else "--no-probabilities"
         raise UsageError(
@@ -122,6 +130,7 @@ def _attach_options(args: argparse.Namespace) -> AttachOptions:
         args.interval or (AttachOptions.interval if servers else _PROMETHEUS_INTERVAL),
         wait=AttachOptions.wait if args.wait is None else args.wait,
         api_key=api_key() if servers else None,
+        read_only=args.read_only,
     )
 
 

@@ -30,6 +30,7 @@ class Recorder:
 
     def __init__(self, path: Path, mode: str, *, redact: bool = False) -> None:
         self.path = path
+        self.keeps_text = not redact
         self._file = io.FileIO(path, mode, opener=lambda path, flags: os.open(path, flags, 0o600))
         self._stored = without_text if redact else Shortener()
         try:

@@ -59,7 +59,7 @@ def test_a_prompt_uses_the_key_and_no_text_keeps_it_out_of_the_recording(
 def test_ctrl_c_ends_a_headless_run_with_its_report(server):
     command = [*SPECVIEW, "attach", server.url, "--headless", "--interval", "0.05"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        while len(server.seen) < 10 and process.poll() is None:
+        while len(server.seen) < 25 and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
         try:

@@ -28,6 +28,7 @@ from specview.sessions.settings import MAX_K, Drafting, Sampling
 from specview.sessions.whatif.settings import as_change_from
 
 _ENGINE_ACTIONS = ("method", "measure", "experiment")
+_WRITING_ACTIONS = ("type", "new_chat", "stop", "sampling", "change_k")
 _TYPING_KEYS = [
     Binding("enter", "", "Send"),
     Binding("escape", "", "Other keys"),
@@ -75,6 +76,8 @@ class LiveScreen(SessionScreen):
         self._duration = duration
         self.conductor = conductor
         self.box = PromptBox(prompt.text for prompt in conductor.plan.prompts[-100:])
+        self.box.disabled = conductor.source.read_only
+        self._may_change_k = bool(conductor.plan.changes)  # --at is consent already
         self._new_chat = False
         self._measuring = False
         self._awake = True
@@ -110,6 +113,9 @@ class LiveScreen(SessionScreen):
     def draw_status(self) -> None:
         conductor = self.conductor
         self.show_state(*self._state(), conductor.sampling.label if conductor.plan.options else "")
+        if conductor.source.read_only:
+            self.box.placeholder = "Read-only: specview sends no prompt, and never changes k"
+            return
         verb = "Reply (ctrl+n starts a new chat)" if self._last_turn() else "Type a prompt"
         self.box.placeholder = verb if self.box.has_focus else "❯ Press enter to type a prompt"
 
@@ -144,6 +150,8 @@ class LiveScreen(SessionScreen):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         options = self.conductor.plan.options
+        if action in _WRITING_ACTIONS and self.conductor.source.read_only:
+            return False
         if action in _ENGINE_ACTIONS:
             return options is not None
         if action == "change_k":
@@ -163,7 +171,7 @@ class LiveScreen(SessionScreen):
 
     def on_paste(self, event: events.Paste) -> None:
         """Wherever the focus is. Else a pasted prompt would be lost without a word."""
-        if not self.box.has_focus:
+        if not (self.box.has_focus or self.box.disabled):
             self.set_focus(self.box)
             self.box.post_message(events.Paste(event.text).stop())
 
@@ -260,6 +268,8 @@ class LiveScreen(SessionScreen):
             if (capabilities.draft_text if capabilities else plan.options)
             else "Prompts typed below are coloured from the stream alone."
         )
+        if self.conductor.source.read_only:
+            self.tokens.placeholder = "Other clients' answers show here, if the probe is in use."
         self.tokens.show_drafts(self.tokens.drafts)  # lays the text out again
         self.refresh_bindings()
 
@@ -291,12 +301,16 @@ class LiveScreen(SessionScreen):
             return "◐ measuring", "yellow"
         if launch is None or session.loading_since is not None:
             return "◐ starting", "yellow"
+        if launch.ended and not self.conductor.plan.options:
+            return "✗ not attached: r tries again", "red"
         if launch.ended:
             return "✗ engine down: r restarts it", "red"
         if session.paused:
             return "❚❚ paused: space goes on, . steps", "yellow"
         if self.conductor.feed.recording_failed:
             return "✗ not recording", "red"
+        if self.conductor.records_clients_text:
+            return "● recording clients' text", "red"
         if not self.conductor.plan.options:
             return "● watching", "green"
         return "● generating" if session.requests.running else "● ready", "green"
@@ -331,6 +345,18 @@ class LiveScreen(SessionScreen):
         def change() -> None:
             self._command(lambda: self.conductor.configure(drafting))
 
+        def consent() -> None:
+            self._may_change_k = True
+            change()
+
+        if not self._may_change_k and self.conductor.source.needs_consent(drafting):
+            question = (
+                f"k goes from {self.conductor.drafting.k} to {drafting.k} for every client of this "
+                "server, which can slow their answers. It goes back when specview ends.\n\n"
+                "Later changes will not ask."
+            )
+            self._confirm("Change k for every client", question, "change k", consent)
+            return
         already_restarting = self.session.loading_since is not None
         restarts = not already_restarting and self.conductor.source.needs_restart(drafting)
         if restarts and (always_ask or self._cut_off()):

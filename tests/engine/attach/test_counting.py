@@ -2,7 +2,8 @@ import time
 
 import pytest
 
-from specview.engine.attach.fleet import Ledger, Reading
+from specview.engine.attach.fleet import Ledger
+from specview.engine.attach.identity import Reading
 from specview.engine.feed import Feed
 from specview.sessions.analysis.fleet import standings
 from specview.sessions.importers import load_file
@@ -121,24 +122,6 @@ def test_a_page_written_in_mid_step_waits_for_the_next(serve, attach):
     )
     driver.wait_for_rounds(10)
     assert driver.segments[0].tally.conditional == [1, 1, 0]
-
-
-def test_a_load_balancer_is_not_taken_for_restarts(serve, attach):
-    server, backends = serve(), [Engine().step(1, times=100), Engine().step(1, times=9000)]
-
-    def in_turn(request):
-        turn = len(server.seen) % 2
-        request.reply(page(backends[turn], started=time.time() // 1e6 * 1e6 - 5000 - turn))
-
-    server.routes["/metrics"] = in_turn
-    driver = attach(server.url)
-    driver.wait_for_notice("load balancer")
-    for backend in backends:
-        backend.step(1, times=10)
-    driver.wait_for_rounds(20)
-    wait_for_polls(driver, server, 4)
-    assert driver.segments[0].tally.rounds == 20
-    assert not driver.notices("restarted")
 
 
 def test_a_restart_is_seen_even_if_the_counters_have_passed_their_old_values(serve, attach):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from specview.engine.attach.fleet import Ledger, Reading
+from specview.engine.attach.fleet import Ledger
+from specview.engine.attach.identity import Reading
 from specview.engine.feed import Feed
 from specview.inspector.printing.headless import progress
 from specview.inspector.screens.watching.facts import Facts

@@ -79,8 +79,10 @@ class Served:
     def totals(self) -> Counter:
         return totals_on(self.client)
 
-    def attach(self, url=None):
-        options = AttachOptions(server_addresses([url or self.url]), timeout=60)
+    def attach(self, url=None, read_only=False):
+        options = AttachOptions(
+            server_addresses([url or self.url]), timeout=60, read_only=read_only
+        )
         driver = Driver(
             options, build=lambda _, feed: ProbedSource(options, self.folder, True, feed)
         )
