@@ -26,6 +26,7 @@ _PHRASES = (
     "SpecDecoding metrics:",
     "Speculative metrics:",
     "Avg generation throughput: ",
+    "Avg generation tput: ",
     "non-default args: ",
     "LLM engine",
     "Decode batch",

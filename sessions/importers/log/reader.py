@@ -19,6 +19,7 @@ _REQUEST = " HTTP/1.1"
 _SPEC = " metrics:"
 _METRICS = ("SpecDecoding", "Speculative")
 _THROUGHPUT = "Avg generation throughput: "
+_RUST_THROUGHPUT = "Avg generation tput: "  # as vLLM's Rust frontend writes it
 _ARGUMENTS = re.compile(r"non-default args: |\] args: (?=Namespace\()")
 _ENGINE = re.compile(r"Initializing an? (?:V\d )?LLM engine")
 _LLAMA_CPP_START = re.compile(r"(?:load_model: |: (?=loading draft))loading (draft )?model '")
@@ -92,7 +93,7 @@ class _Reader:
         )
 
     def read(self, text: str) -> None:
-        lines = text.split("\n")
+        lines = text.replace(_RUST_THROUGHPUT, _THROUGHPUT).split("\n")
         unended = lines.pop()
         self._read_lines(lines)
         if self._is_cut(unended):
@@ -155,7 +156,7 @@ class _Reader:
             server, pid = self.processes.heard(head)
             _, named, engine = head.rpartition("Engine ")
             stream = pid + engine[:3] if named else pid
-            server.add_throughput(stream, tokens_per_second, "Running: 0 " not in body)
+            server.add_throughput(stream, tokens_per_second, "Running: 0" not in body)
 
     def _read_vllm_start(self, line: str) -> bool:
         arguments = _ARGUMENTS.search(line)

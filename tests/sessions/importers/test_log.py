@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,16 @@ def test_lines_from_a_real_server_give_its_settings_and_totals():
     assert (segment["model"], segment["drafter"]) == ("/models/qwen3", "/models/eagle3")
     assert (report["launches"], counts(loaded), loaded.warnings) == (1, [(5, 46, 230, 101)], [])
     assert sum(segment["accepted_per_position"]) == 101
+
+
+def test_the_rust_frontends_log_reads_as_the_python_frontends_does(load):
+    rust = (CASES / "rust-frontend.log").read_text()
+    python = rust.replace("tput", "throughput").replace("toks/s", "tokens/s")
+    python = re.sub(r"Reqs Running: (\d+)", r"Running: \1 reqs", python)
+    (segment,) = segments(load(rust))
+    assert [segment] == segments(load(python))
+    assert (segment["drafted"], segment["accepted"]) == (219, 31)
+    assert segment["tokens_per_second"] == pytest.approx(0.47, abs=0.01)
 
 
 def test_windows_are_weighted_by_their_counts():
