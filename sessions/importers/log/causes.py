@@ -20,6 +20,8 @@ _OTHER_BACKEND = (
     "--attention-backend TRITON_ATTN for the target."
 )
 
+_MORE_MEMORY = "If you set --gpu-memory-utilization, or vLLM is before 0.35, raise that share."
+
 # The first that matches wins, so the particular come before the general.
 FAILURES = (
     Cause(
@@ -51,13 +53,19 @@ FAILURES = (
     Cause(
         r"exceeds available Mamba cache blocks \((\d+)\)",
         "There are fewer Mamba cache blocks than sequences, and a drafter needs more for each.",
-        "Set --max-num-seqs {0} or less, lower k, or raise --gpu-memory-utilization.",
+        f"Set --max-num-seqs {{0}} or less, or lower k. {_MORE_MEMORY}",
     ),
     Cause(
         r"max_num_scheduled_tokens is set to (?:-\d+|0)\b|does not allow any tokens to be scheduled"
         r"|enough slots to schedule a token",
         "The slots for draft tokens use up the whole token budget of a step.",
         "Raise --max-num-batched-tokens, or lower --max-num-seqs or k.",
+    ),
+    Cause(
+        r"Chunked prefill is disabled, but one step fits only (-?\d+)",
+        "Without chunked prefill a whole prompt must fit in one step, beside the draft slots.",
+        "Only {0} tokens do. Turn chunked prefill on, raise --max-num-batched-tokens, or lower "
+        "--max-model-len or k.",
     ),
     Cause(
         r"max_num_batched_tokens \(\d+\) (?:must be greater than or equal to|is smaller than) "
@@ -106,8 +114,7 @@ FAILURES = (
     Cause(
         r"No available memory for the cache blocks|larger than the available KV cache",
         "The weights leave too little GPU memory for the KV cache.",
-        "Raise vLLM's --gpu-memory-utilization or --tensor-parallel-size, or lower its "
-        "--max-model-len.",
+        f"Lower vLLM's --max-model-len, or raise its --tensor-parallel-size. {_MORE_MEMORY}",
     ),
     Cause(
         _OUT_OF_MEMORY,
@@ -144,6 +151,21 @@ FAILURES = (
         r"(?:Unsupported|Unknown) speculative method|Input should be .*'ngram'",
         "This vLLM does not know the drafting method.",
         "Choose another with --method, or use a newer vLLM.",
+    ),
+    Cause(
+        r"(\w{1,60}) is not supported with speculative method",
+        "The speculative config has a key that this method or drafter does not take.",
+        "Take {0} out of it.",
+    ),
+    Cause(
+        r"supports only the single_forward and double_forward",
+        "This model drafts for itself, and takes no other method.",
+        "Use --method single_forward or double_forward.",
+    ),
+    Cause(
+        r"_forward drafts at most (\d+) tokens",
+        "k is above the block that this model drafts.",
+        "Keep -k and --max-k at {0} or below.",
     ),
     Cause(
         r"requested method=",

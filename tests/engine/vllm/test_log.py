@@ -40,6 +40,24 @@ def explained(*lines, status=1):
         ("NotImplementedError: Unsupported speculative method: 'x'", "--method"),
         ("ValueError: checkpoint is for dflash, requested method='eagle3'", "another method"),
         ("ValueError: num_speculative_tokens:3 must be divisible by n_predict=2", "n_predict 2"),
+        (
+            "ValueError: Chunked prefill is disabled, but one step fits only 2040 prompt tokens "
+            "with the configured budget and draft slots. Increase max_num_batched_tokens (and "
+            "max_num_scheduled_tokens, if set), or decrease max_model_len (2048).",
+            "Only 2040 tokens",
+        ),
+        (
+            "ValueError: xpress_topc is not supported with speculative method 'ngram'.",
+            "Take xpress_topc out",
+        ),
+        (
+            "NotImplementedError: ZAYA1 supports only the single_forward and double_forward "
+            "speculative methods.",
+            "--method single_forward",
+        ),
+        ("ValueError: double_forward drafts at most 15 tokens per step", "at 15 or below"),
+        ("ValueError: No available memory for the cache blocks", "or vLLM is before 0.35"),
+        ("ValueError: max_num_seqs (9) exceeds available Mamba cache blocks (4)", "seqs 4 or less"),
         ("RuntimeError: Model does not support EAGLE3 interface", "does not fit"),
         ("ValueError: No valid attention backend found for rocm", '{"attention_backend"'),
         ("ValueError: Model architectures ['X'] are not supported for now.", "newer vLLM"),
