@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from specview.engine.source import EngineOptions
-from specview.sessions.settings import Drafting
+from specview.sessions.settings import Drafting, Sampling
 from tests.engine.builtin.tiny import generated
-from tests.rig import LARGE, SMALL, rig_options
+from tests.rig import LARGE, SMALL, bundled_options, rig_options
 from tests.support.screens import answer_ended, live_app, text_on, until
 
 NGRAM = Drafting("ngram", None, 3)
@@ -32,6 +32,29 @@ async def test_keys_change_k_and_then_the_method_in_mid_answer_on_vllm():
     assert (answer.ended.reason, answer.tokens, len(session.launches)) == ("length", 56, 2)
     assert answer.token_ids[: len(before)] == before
     assert answer.token_ids == generated(LARGE, 56, COUNTING)
+
+
+@pytest.mark.rig
+async def test_k_and_then_the_method_change_in_mid_answer_under_top_p_on_vllm():
+    """So narrow a nucleus holds the top token alone. Without top-p this heat would garble it."""
+    sampling = Sampling(temperature=1.5, top_p=0.001)
+    options = bundled_options("eagle3", 3, raw=True)
+    plan = {"choices": [NGRAM], "max_tokens": 56, "sampling": sampling}
+    async with live_app(options, **plan) as (pilot, screen):
+        session = screen.session
+        await pilot.press(*COUNTING, "enter")
+        await until(pilot, lambda: session.rounds >= 2, timeout=400)
+        await pilot.press("-", "-")
+        await until(pilot, "◆ eagle3 k=1")
+        await pilot.press("m", "home", "enter")
+        await until(pilot, lambda: answer_ended(session), timeout=400)
+    answer = session.requests[1]
+    segments = [session.segments[segment] for segment in answer.segments]
+    labels = [segment.drafting.label for segment in segments]
+    assert (labels[0], *labels[-2:]) == ("eagle3 k=3", "eagle3 k=1", "ngram k=3")
+    assert {segment.started.sampling for segment in segments} == {sampling}
+    assert answer.token_ids == generated(SMALL, 56, COUNTING) and answer.tally.accepted > 0
+    assert len(session.launches) == 2
 
 
 @pytest.mark.engine
