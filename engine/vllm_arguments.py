@@ -117,6 +117,24 @@ class Arguments:
     def value(self, flag: str) -> str | None:
         return next(iter(self.values(flag)), None)
 
+    def key_of(self, flag: str, key: str) -> Any:
+        """For a flag that takes a JSON object, whether it is given whole or as --flag.key."""
+        uses = [argument for argument in self if argument.flag == flag]
+        for argument in reversed(uses):
+            if argument.key.replace("-", "_") == key:
+                return _json_or_text(" ".join(argument.values))
+        whole = _json_or_text(" ".join(self.values(flag)))
+        return whole.get(key) if isinstance(whole, dict) else None
+
+    @property
+    def uses_monokernel(self) -> bool:
+        """These are one switch: config/vllm.py, _resolve_specialized_decode_switch."""
+        return (
+            self.has("--monokernel")
+            or self.key_of("--kernel-config", "monokernel") in (True, "True")
+            or self.key_of("--additional-config", "decode_backend") == "latency_specialized"
+        )
+
     def above_one(self, flag: str) -> bool:
         value = self.value(flag) or ""
         return value.isdecimal() and value.lstrip("0") not in ("", "1")

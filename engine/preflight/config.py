@@ -10,7 +10,13 @@ from msgspec.structs import replace
 
 from specview.engine import bundled
 from specview.engine.hub import is_hub_id, read_json
-from specview.engine.methods import SUBFOLDER, method_named, subfolder_of
+from specview.engine.methods import (
+    FORWARD_METHODS,
+    SPECULATOR_OPTIONS,
+    SUBFOLDER,
+    method_named,
+    subfolder_of,
+)
 from specview.engine.source import EngineOptions
 from specview.engine.tools import dig
 from specview.engine.vllm_arguments import K_KEY
@@ -29,7 +35,6 @@ _SIZE_LIMIT = 2**31
 _USUAL_MAX_K = 8
 _HEADROOM = 4
 _USUAL_KS = (1, 3, 5, 7, 11, 15)
-_BLOCK_METHODS = ("dflash", "dspark")
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,8 @@ class Config:
     @property
     def own_method(self) -> str | None:
         """The method for which this target carries its own drafting layers."""
+        if "single_forward" in self.raw:
+            return "single_forward"
         if self.size("dspark_block_size"):
             return "dspark"
         return "mtp" if self.mtp_layers else None
@@ -118,6 +125,9 @@ class Config:
 
     def block_limit(self, method: str) -> int | None:
         """The most tokens that one trained block drafts."""
+        if method in FORWARD_METHODS:
+            rows = _positive(dig(self.raw, "single_forward", "block_size"))
+            return max(rows - 1, 1) if rows else None
         block = self.size("block_size", "dspark_block_size")
         if block is None or method not in ("dflash", "dspark"):
             return None
@@ -186,17 +196,42 @@ def infer(options: EngineOptions, own_layers: bool = True) -> Drafting:
         config = drafter_config(options.model, drafting)
         k = (ours and ours.k) or default_k(drafting.method or "", config)
         drafting = replace(drafting, k=k if options.max_k is None else min(k, options.max_k))
+        if drafting.method == "double_forward":
+            drafting = _with_ar_seed(drafting)
     return drafting
 
 
+def _with_ar_seed(drafting: Drafting) -> Drafting:
+    """vLLM turns it on only where k is left out, and we always name k."""
+    given = drafting.options.get(SPECULATOR_OPTIONS) or {}
+    if not isinstance(given, dict):
+        return drafting
+    seeded = {SPECULATOR_OPTIONS: {"ar_seed": True} | given}
+    return replace(drafting, options=drafting.options | seeded)
+
+
 def launch_k(options: EngineOptions) -> int:
-    """The default for max k: room to go up, within the drafter's limit, and never below k."""
+    """The default for max k. It is above k only where that changes no result and slows nobody."""
+    drafting = infer(options)
+    user = options.arguments
+    if (
+        method_named(drafting.method or "").drafts_a_block  # a cut block has another acceptance
+        or options.port is not None  # other clients would pay for the headroom
+        or user.has("--port", "--host", "--uds")
+        or user.uses_monokernel  # its kernels serve only the launched k
+    ):
+        return drafting.k or 0
+    return _highest_useful_k(options)
+
+
+def _highest_useful_k(options: EngineOptions) -> int:
+    """It is within the drafter's limit, and never below k."""
     drafting = infer(options)
     k, method = drafting.k or 0, drafting.method or ""
     if method == "none" or options.kind == "measure" or not options.room:
         return k
     config = drafter_config(options.model, drafting)
-    if method in _BLOCK_METHODS:
+    if method_named(method).drafts_a_block:
         limit = config.block_limit(method) if config else None
         return min(max(k, limit or k or method_named(method).default_k), MAX_K)
     roomy = min(max(_USUAL_MAX_K, k + _HEADROOM), MAX_K)
@@ -215,7 +250,7 @@ def sweep_ks(options: EngineOptions) -> list[int]:
         return [own]
     config = drafter_config(options.model, drafting) if drafting.method == "mtp" else None
     layers = (config.mtp_layers if config else None) or 1
-    top = options.max_k or launch_k(options)
+    top = options.max_k or _highest_useful_k(options)
     return sorted({own, *(k - k % layers if k > layers else k for k in _USUAL_KS if k <= top)})
 
 
@@ -256,6 +291,8 @@ def default_k(method: str, config: Config | None) -> int:
     found = None
     if config and method == "mtp":
         found = config.mtp_layers
+    elif config and method in FORWARD_METHODS:
+        found = min(method_named(method).default_k, config.block_limit(method) or MAX_K)
     elif config:
         found = config.suggested_k or config.block_limit(method)
     return min(found or method_named(method).default_k, MAX_K)
@@ -263,6 +300,8 @@ def default_k(method: str, config: Config | None) -> int:
 
 def drafter_config(model: str, drafting: Drafting) -> Config | None:
     """MTP layers, and some DSpark drafters, are part of the target."""
+    if drafting.method in FORWARD_METHODS:
+        return Config.read(model)
     if method_named(drafting.method or "").drafter == "never":
         return None
     if drafting.method and bundled.drafting_like(drafting):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from specview.engine.hub import cached_models, is_hub_id
+from specview.engine.methods import FORWARD_METHODS
 from specview.engine.preflight.config import Config, default_k
 from specview.sessions.catalogue import pairs, pairs_for, same_model
 from specview.sessions.errors import Problem
@@ -34,7 +35,7 @@ def method_problems(method: str, drafter: Config) -> Iterator[Problem]:
     """speculator_config.py: _resolve_checkpoint_config_class."""
     declared = drafter.declared_method
     if declared == "peagle":
-        message = f"{drafter.model} is a P-EAGLE drafter, which vLLM 0.35 refuses."
+        message = f"{drafter.model} is a P-EAGLE drafter, which vLLM refuses from 0.35 on."
         yield Problem(message, "Choose an EAGLE-3, DFlash or DSpark drafter.")
     elif method not in ("draft_model", *_FED_BY_TARGET):
         return  # a method of the user's own may take any checkpoint
@@ -46,6 +47,17 @@ def method_problems(method: str, drafter: Config) -> Iterator[Problem]:
             f"{drafter.model} looks like a drafter for {drafter.method}, not for {method}.",
             f"If the start fails, pass --method {drafter.method}.",
         )
+
+
+def forward_problems(method: str, target: Config) -> Iterator[Problem]:
+    """models/zaya/nvidia/model.py: a target that drafts for itself takes no other method."""
+    drafts_for_itself = target.own_method in FORWARD_METHODS
+    if drafts_for_itself and method not in ("none", *FORWARD_METHODS):
+        message = f"{target.model} drafts for itself, and vLLM refuses {method} with it."
+        yield Problem(message, f"Pass --method {' or '.join(FORWARD_METHODS)}.", certain=True)
+    elif method in FORWARD_METHODS and not drafts_for_itself:
+        message = f"{target.model} was not trained for {method}: its config has no single_forward."
+        yield Problem(message, other_drafters(target.model), certain=True)
 
 
 def missing_mtp_head(target: Config) -> Iterator[Problem]:
@@ -124,6 +136,8 @@ def local_drafters(model: str) -> list[Drafting]:
     if target is None:
         return []
     own = target.own_method
+    if own in FORWARD_METHODS:  # it takes no other drafter
+        return [Drafting(method, None, default_k(method, target)) for method in FORWARD_METHODS]
     found = [Drafting(own, None, default_k(own, target))] if own else []
     return found + [
         Drafting(config.method, config.model, default_k(config.method, config))

@@ -9,7 +9,13 @@ from specview.engine import bundled
 from specview.engine.gpus.gpu import Gpu, amount, gibibytes, select, visible
 from specview.engine.gpus.readers import first_working
 from specview.engine.hub import file_sizes, read_json
-from specview.engine.methods import SCHEDULE, method_named, subfolder_of
+from specview.engine.methods import (
+    FORWARD_METHODS,
+    SCHEDULE,
+    method_named,
+    refused_keys,
+    subfolder_of,
+)
 from specview.engine.preflight import pairing
 from specview.engine.preflight.config import Config, drafter_config, infer, launch_k
 from specview.engine.source import EngineOptions
@@ -66,6 +72,11 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
         )
     if SCHEDULE in drafting.options and (reason := _refuses_schedule(options)):
         yield Problem(f"{SCHEDULE} is likely to stop the start: {reason}.", "Take it out.")
+    if method != "none" and (refused := refused_keys(drafting)):
+        yield Problem(
+            f"vLLM refuses {', '.join(refused)} with {method}, so {method} is launched without.",
+            "The other keys of the speculative config are kept.",
+        )
     target = Config.read(options.model)
     if target and target.speculators_type:  # vLLM then serves the target that it names
         target = None
@@ -83,6 +94,7 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
             "Name the model that it drafts for, and pass this one as --drafter.",
         )
     yield from _hidden_states(options, method, target)
+    yield from pairing.forward_problems(method, target)
     if drafter and not mismatches:
         yield from pairing.pairing_problems(method, target, drafter)
     elif (subfolder := subfolder_of(drafting)) and not drafter:
@@ -121,7 +133,7 @@ def against_schedule(options: EngineOptions) -> str:
 
 def _refuses_schedule(options: EngineOptions) -> str:
     """v1/attention/backends/mamba_attn.py: build_for_cudagraph_capture."""
-    if options.arguments.has("--monokernel"):
+    if options.arguments.uses_monokernel:
         return "--monokernel refuses a schedule"
     target = Config.read(options.model)
     if target and target.has_fixed_decode_length:
@@ -192,6 +204,9 @@ def _k_problems(options: EngineOptions, drafting: Drafting, config: Config) -> I
     if limit and k != limit and config.architecture == "Qwen3OmniDSparkModel":
         message = f"{config.model} drafts exactly {limit} tokens, not {k}."
         yield Problem(message, f"Pass -k {limit}.")
+    elif limit and k > limit and drafting.method in FORWARD_METHODS:
+        message = f"{config.model} drafts at most {limit} tokens, and vLLM refuses k = {k}."
+        yield Problem(message, f"Keep k at {limit} or below.", certain=True)
     elif limit and k > limit:
         yield Problem(
             f"{config.model} was trained to draft {limit} tokens at once, fewer than {k}.",

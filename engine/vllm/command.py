@@ -7,7 +7,13 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from specview.engine import bundled
-from specview.engine.methods import METHODS, PINNED_LENGTH, SUBFOLDER, method_named, subfolder_of
+from specview.engine.methods import (
+    PINNED_LENGTH,
+    SUBFOLDER,
+    method_named,
+    options_for_method,
+    subfolder_of,
+)
 from specview.engine.source import EngineOptions
 from specview.engine.vllm_arguments import K_KEY, Arguments, flag_named
 from specview.sessions.redact import HIDDEN, command_without_secrets, env_without_secrets
@@ -37,15 +43,9 @@ def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
     }
     if method_named(drafting.method or "").drafter == "never":
         del own["model"]
-    foreign = tuple(
-        prefix
-        for method in METHODS.values()
-        if not (drafting.method or method.name).startswith(method.name)  # ngram_gpu is an ngram
-        for prefix in method.option_prefixes
-    )
     config = {key: value for key, value in own.items() if value is not None}
-    for key, value in drafting.options.items():
-        if key != SUBFOLDER and not key.startswith(foreign):
+    for key, value in options_for_method(drafting).items():
+        if key != SUBFOLDER:
             config.setdefault(key, value)
     if drafting.method == "draft_model" and drafting.options.get("method", "") is None:
         del config["method"]  # the user's config left it to vLLM

@@ -77,12 +77,11 @@ def plan_launch(options: EngineOptions, installation: Installation) -> Plan:
     if drafting.method == "none":
         return plan
     pinned = drafting.options.get(PINNED_LENGTH)
+    max_k = launch_k(options) if options.max_k is None else options.max_k
     if SCHEDULE in drafting.options:  # it names ks up to its own
         max_k = 0
     elif isinstance(pinned, list):
-        max_k = min(len(pinned), options.max_k or len(pinned))
-    else:
-        max_k = launch_k(options) if options.max_k is None else options.max_k
+        max_k = min(len(pinned), max_k)
     return replace(plan, max_k=max(max_k, drafting.k or 0) or None)
 
 

@@ -276,7 +276,8 @@ def _cost_of_room(plan: Plan) -> tuple[str, str]:
     k = plan.drafting.k
     return (
         f"vLLM was launched at k = {plan.max_k}, so that k can rise with no restart. That takes "
-        f"more memory, and k = {k} may run without full graphs, and so slower.",
+        f"more memory, and k = {k} may be slower: it may run without full graphs, and the drafter "
+        f"may still do the work of k = {plan.max_k}.",
         f"--max-k {k} launches it as you would deploy it.",
     )
 

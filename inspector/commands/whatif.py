@@ -7,7 +7,7 @@ from pathlib import Path
 
 from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
-from specview.engine.methods import METHODS, canonical_name
+from specview.engine.methods import FORWARD_METHODS, METHODS, canonical_name
 from specview.inspector.printing.streams import load_with_warnings, print_json, say, stdout, tell
 from specview.inspector.printing.whatif import loading_shown, print_what_if, progress_shown
 from specview.inspector.values import add_encoding, text, whole_list
@@ -103,7 +103,7 @@ def _wanted(args: argparse.Namespace) -> list[Drafting]:
     for typed in dict.fromkeys(args.method):
         name, _, drafter = typed.partition("=")
         name = canonical_name(name.strip().lower())
-        known = [method for method in METHODS if method != "none"]
+        known = [method for method in METHODS if method not in ("none", *FORWARD_METHODS)]
         if name not in known:
             close = difflib.get_close_matches(name, known, 1)
             advice = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(known)}."

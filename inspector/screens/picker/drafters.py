@@ -96,7 +96,8 @@ class DrafterPicker(Picker[Drafting]):
                 if self._backend.has(drafting.method):
                     yield "Bundled", drafting
         for method in METHODS.values():
-            if method.drafter == "never" and self._backend.has(method.name):
+            suits_any_target = method.drafter == "never" and not method.only_inside_targets
+            if suits_any_target and self._backend.has(method.name):
                 yield "No download", Drafting(method.name, None, method.default_k)
         for pair in self._pairs:
             yield "From AMD's study", Drafting(pair.method, pair.drafter, pair.best_k)

@@ -1,9 +1,12 @@
 import pytest
+from msgspec.structs import replace
 
 from specview.engine.backends import BACKENDS
-from specview.engine.preflight.config import infer, launch_k
+from specview.engine.preflight.config import infer, launch_k, sweep_ks
+from specview.engine.preflight.pairing import local_drafters
 from specview.engine.source import EngineOptions
 from specview.engine.vllm.checks import check
+from specview.engine.vllm.command import speculative_config
 from specview.sessions.settings import Drafting
 from tests.engine.preflight.models import DFLASH, DSPARK, EAGLE3, TARGET, launch, speculators
 from tests.rig.tiny_checkpoints import CONFIGS
@@ -32,7 +35,7 @@ def test_the_rigs_weightless_configs_are_understood_and_pass(tmp_path, target, d
     ("drafter", "expected"),
     [
         (speculators("eagle3", 5), ("eagle3", 5, 9)),
-        (speculators("dflash2", 4, block_size=8), ("dflash", 4, 7)),
+        (speculators("dflash2", 4, block_size=8), ("dflash", 4, 4)),
         (speculators("dspark", 7, block_size=8), ("dspark", 7, 7)),
         (DFLASH, ("dflash", 15, 15)),
         (DFLASH | {"dflash_config": {"sample_from_anchor": True}}, ("dflash", 16, 16)),
@@ -79,3 +82,49 @@ def test_with_no_config_the_name_decides_and_nothing_is_refused(drafter, method)
     options = EngineOptions("vllm", "some/target", Drafting(None, drafter))
     assert infer(options).method == method
     assert check(options) == []
+
+
+def test_a_block_drafter_launches_at_the_typed_k_and_a_sweep_still_tries_its_whole_block(tmp_path):
+    options = launch(tmp_path, drafter=DFLASH, k=3)
+    assert (launch_k(options), sweep_ks(options)) == (3, [1, 3, 5, 7, 11, 15])
+
+
+SELF_DRAFTING = TARGET | {"model_type": "zaya", "single_forward": {"block_size": 12}}
+
+
+def test_a_target_that_drafts_for_itself_gets_its_own_methods_within_its_block(tmp_path):
+    options = launch(tmp_path, SELF_DRAFTING)
+    assert infer(options) == Drafting("single_forward", None, 7)
+    assert launch_k(options) == 7 and check(options) == []
+    offered = [drafting.label for drafting in local_drafters(options.model)]
+    assert offered == ["single_forward k=7", "double_forward k=11"]
+
+
+@pytest.mark.parametrize(
+    ("target", "method", "k", "words"),
+    [
+        (SELF_DRAFTING, "ngram", 3, "drafts for itself"),
+        (SELF_DRAFTING, "single_forward", 12, "at most 11"),
+        (TARGET, "double_forward", 3, "not trained for double_forward"),
+    ],
+)
+def test_what_vllm_refuses_of_the_forward_methods_is_certain(tmp_path, target, method, k, words):
+    [problem] = check(launch(tmp_path, target, method=method, k=k))
+    assert problem.certain and words in problem.message
+
+
+def test_double_forward_gets_its_seed_where_vllm_would_give_it(tmp_path):
+    def inner(drafting):
+        return speculative_config(drafting).get("speculator_options")
+
+    left_out = infer(launch(tmp_path, SELF_DRAFTING, method="double_forward"))
+    assert inner(left_out) == {"ar_seed": True}
+    assert not inner(infer(launch(tmp_path, SELF_DRAFTING, method="double_forward", k=5)))
+    assert not inner(replace(left_out, k=1))
+    assert not inner(replace(left_out, method="single_forward"))
+
+
+def test_a_key_that_is_left_out_for_a_method_is_named(tmp_path):
+    drafting = Drafting("ngram", None, 3, {"dspark_draft_topk": 64})
+    [problem] = check(launch(tmp_path, drafting=drafting))
+    assert "dspark_draft_topk" in problem.message and not problem.certain

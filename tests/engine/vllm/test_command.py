@@ -50,6 +50,31 @@ def test_the_default_max_k_leaves_room_unless_the_config_pins_the_length():
     assert config_of(planned(pinned, kind="measure"))["synthetic_acceptance_rates"] == [0.9]
 
 
+@pytest.mark.parametrize(
+    ("drafting", "words", "changes"),
+    [
+        (Drafting("dflash", "./drafter", 3), (), {}),
+        (Drafting("dspark", "./drafter", 3), (), {}),
+        (NGRAM, (), {"port": 8000}),
+        (Drafting("ngram", None, 3, {"synthetic_acceptance_rates": [0.5] * 5}), (), {"port": 8000}),
+        (NGRAM, ("--port", "8000"), {}),
+        (NGRAM, ("--uds", "api.sock"), {}),
+        (NGRAM, ("--monokernel",), {}),
+        (NGRAM, ("--kernel-config.monokernel", "true"), {}),
+        (NGRAM, ("--kernel-config", '{"monokernel": true}'), {}),
+        (NGRAM, ("--additional-config", '{"decode_backend": "latency_specialized"}'), {}),
+        (NGRAM, ("--additional-config.decode_backend=latency_specialized",), {}),
+    ],
+)
+def test_where_headroom_does_harm_only_max_k_gives_it(drafting, words, changes):
+    assert config_of(planned(drafting, *words, **changes))["num_speculative_tokens"] == 3
+    assert config_of(planned(drafting, *words, max_k=5, **changes))["num_speculative_tokens"] == 5
+
+
+def test_a_monokernel_that_is_switched_off_leaves_the_headroom():
+    assert planned(NGRAM, "--kernel-config", '{"monokernel": false}').max_k == 8
+
+
 def test_the_users_own_schedule_is_left_alone():
     plan = planned(Drafting("ngram", None, 3, {SCHEDULE: [[1, 4, 3], [5, 64, 1]]}))
     assert plan.max_k == 3 and config_of(plan)[SCHEDULE] == [[1, 4, 3], [5, 64, 1]]
@@ -81,6 +106,27 @@ def test_options_follow_a_change_of_method_except_another_methods_own():
         "attention_backend": "TRITON_ATTN",
     }
     assert "prompt_lookup_max" in speculative_config(Drafting("ngram_gpu", None, 2, options))
+
+
+@pytest.mark.parametrize(
+    ("method", "kept"),
+    [
+        ("dspark", {"draft_temperature_scale", "draft_lm_head_quantization", "dspark_draft_topk"}),
+        ("eagle3", {"draft_temperature_scale", "draft_lm_head_quantization"}),
+        ("dflash", {"draft_temperature_scale"}),
+        ("single_forward", {"draft_lm_head_quantization"}),
+        ("ngram", set()),
+        ("ngram_gpu", set()),
+        ("custom", {"draft_temperature_scale", "draft_lm_head_quantization", "dspark_draft_topk"}),
+    ],
+)
+def test_a_method_gets_only_the_keys_that_vllm_lets_it_take(method, kept):
+    options = {
+        "draft_temperature_scale": 0,
+        "draft_lm_head_quantization": "fp8",
+        "dspark_draft_topk": 64,
+    }
+    assert speculative_config(Drafting(method, None, 3, options)).keys() & options.keys() == kept
 
 
 def test_the_users_arguments_win():

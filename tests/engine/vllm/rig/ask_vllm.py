@@ -13,11 +13,15 @@ from pathlib import Path
 
 import torch
 from vllm.config import CUDAGraphMode
+from vllm.config.speculative import _METHOD_SPECIFIC_OPTIONS
 from vllm.engine import arg_utils
 from vllm.entrypoints.cli.serve import ServeSubcommand
 from vllm.utils.argparse_utils import FlexibleArgumentParser
+from vllm.utils.import_utils import resolve_obj_by_qualname
 from vllm.v1.attention.backends.mamba2_attn import Mamba2AttentionMetadataBuilder
 from vllm.v1.worker.gpu import cudagraph_utils
+from vllm.v1.worker.gpu.spec_decode import speculator_config
+from vllm.v1.worker.gpu.spec_decode.xpress.config import XPressSpeculatorConfig
 
 PARSER = FlexibleArgumentParser()
 SERVE = ServeSubcommand().subparser_init(PARSER.add_subparsers(dest="subparser"))
@@ -117,12 +121,22 @@ def refused_by_mamba2(config, shape):
     return False
 
 
+def refused_keys(method):
+    """Of the keys that only some methods take. A checkpoint can add to those of DFlash."""
+    config = resolve_obj_by_qualname(speculator_config._CONFIG_BY_METHOD[method])
+    taken = config.supported_options
+    if method == "dflash":
+        taken |= XPressSpeculatorConfig.supported_options
+    refused = {key: key not in taken for key in _METHOD_SPECIFIC_OPTIONS}
+    return refused | {"prefill_context_kv_only": not config.projects_context_kv}
+
+
 if sys.argv[1] == "--flags":
     print(flag_table(), end="")
 else:
     questions = json.loads(Path(sys.argv[1]).read_text())
     answers = {
         name: list(map(globals()[name], questions[name]))
-        for name in ("flag_meant", "reading", "graphs")
+        for name in ("flag_meant", "reading", "graphs", "refused_keys")
     }
     Path(sys.argv[2]).write_text(json.dumps(answers | {"flag_table": flag_table()}))

@@ -12,7 +12,7 @@ import pytest
 from huggingface_hub import constants
 
 from specview.engine import vllm_arguments
-from specview.engine.methods import SCHEDULE
+from specview.engine.methods import METHODS, SCHEDULE, refused_keys
 from specview.engine.vllm.address import Address
 from specview.engine.vllm.command import serve_arguments, speculative_config
 from specview.engine.vllm.installation import Installation
@@ -21,6 +21,7 @@ from specview.engine.vllm_arguments import flag_named, known_flags
 from specview.inspector.cli import parse
 from specview.inspector.commands.plan import plan_from
 from specview.sessions.errors import UsageError
+from specview.sessions.settings import Drafting
 from tests.rig import RIG_ENV, rig_vllm, tiny
 
 pytestmark = pytest.mark.rig
@@ -65,6 +66,7 @@ LINES = [
     f"m other -sc '{CONFIG}'",
 ]
 BEGINNINGS = sorted({name[:end] for name in known_flags() for end in range(4, len(name) + 1, 2)})
+DRAFTING_METHODS = [name for name in METHODS if name != "none"]
 LOAD = ("--load-format", "dummy", "--max-num-seqs", "256", "--max-num-batched-tokens", "2048")
 
 
@@ -112,6 +114,7 @@ def vllm(tmp_path_factory):
         ours = list(map(as_we_read, LINES))
     readings = [*map(shlex.split, LINES), *(words or ["m"] for words in ours)]
     questions = {"flag_meant": BEGINNINGS, "reading": readings, "graphs": [*commands.values()]}
+    questions["refused_keys"] = DRAFTING_METHODS
     (folder / "questions").write_text(json.dumps(questions))
     ask = [python, Path(__file__).with_name("ask_vllm.py"), "questions", "answers"]
     env = os.environ | RIG_ENV | {"HF_HUB_OFFLINE": "1"}
@@ -129,6 +132,12 @@ def vllm(tmp_path_factory):
 def test_our_table_of_flags_is_vllms(vllm):
     table = Path(vllm_arguments.__file__).with_name("vllm_flags.csv")
     assert table.read_text() == vllm["flag_table"]
+
+
+def test_each_method_refuses_the_keys_that_we_leave_out_for_it(vllm):
+    for method, theirs in zip(DRAFTING_METHODS, vllm["refused_keys"], strict=True):
+        ours = refused_keys(Drafting(method, None, 3, dict.fromkeys(theirs, 1)))
+        assert ours == [key for key, refused in theirs.items() if refused], method
 
 
 def test_an_abbreviation_means_what_it_means_to_vllm(vllm):
