@@ -139,7 +139,8 @@ class AttachedVllm(RunningVllm):
         if self.max_k and self._read_only:
             self.feed.notice("info", "Attached through the probe, read-only.")
         elif self.max_k:
-            ends = f"k can change from 0 to {self.max_k}, for every client, until specview goes."
+            span = f"from {self.lowest_k} to {self.max_k}"
+            ends = f"k can change {span}, for every client, until specview goes."
             self.feed.notice("info", f"Attached through the probe. {ends}")
         else:
             message = f"{self.api.name} has no acceptance to show: vLLM runs without a drafter."

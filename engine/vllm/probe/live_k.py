@@ -15,9 +15,16 @@ class LiveK:
         self._scheduler = scheduler
         self._own_lookup = getattr(scheduler, "dynamic_sd_lookup", None)  # the user's schedule
         self.by_lookup = hasattr(scheduler, "dynamic_sd_lookup") and _drafter_follows(scheduler)
+        self.lowest = 0
+        if not self.by_lookup and _has_recurrent_layers(scheduler.vllm_config.model_config):
+            # Before 0.32, in a step with no draft, such a layer reads a state that lacks the
+            # drafts just accepted (v1/attention/backends/gdn_attn.py: build).
+            self.lowest = min(1, self.launched)
 
     def want(self, k: int | None) -> None:
-        self.wanted = self.launched if k is None else min(k, self.launched)
+        if k is None:
+            k = self.launched
+        self.wanted = min(max(k, self.lowest), self.launched)
 
     def apply(self) -> int:
         """Just before Scheduler.schedule, on its thread. Returns the k in force."""
@@ -35,6 +42,10 @@ class LiveK:
             return self._own_lookup
         sizes = self._scheduler.vllm_config.scheduler_config.max_num_seqs + 1
         return [min(own, k) for own in self._own_lookup or [k] * sizes]
+
+
+def _has_recurrent_layers(model_config: Any) -> bool:
+    return any(getattr(model_config, kind, False) for kind in ("is_hybrid", "is_attention_free"))
 
 
 def _drafter_follows(scheduler: Any) -> bool:

@@ -60,6 +60,7 @@ class SchedulerReady(Message):
     pieces: list[str]  # the tokenizer's own spelling of each token id
     added: list[Natural]  # ids whose piece is plain text
     special: list[Natural]
+    lowest_k: Length = 0  # the hook goes no lower, whatever its orders
 
 
 class WorkerReady(Message):
@@ -150,7 +151,15 @@ class Fault(Message):
     error: str
 
 
-AnyMessage = Hello | Load | SchedulerReady | WorkerReady | Added | Step | Drafts | Fault
+class ScoringFault(Message):
+    """The worker's hook could not work out probabilities, and goes on without them."""
+
+    error: str
+
+
+AnyMessage = (
+    Hello | Load | SchedulerReady | WorkerReady | Added | Step | Drafts | Fault | ScoringFault
+)
 
 
 def framed(message: Message) -> bytes:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.metadata
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from .scheduler import SchedulerHook
 
 @functools.cache
 def install() -> None:
+    with _logged("this vLLM without changing its frontend"):
+        _keep_frontend()
     with _logged("this vLLM"):
         from vllm.config import SchedulerConfig
         from vllm.v1.worker.worker_base import WorkerWrapperBase
@@ -24,6 +27,18 @@ def install() -> None:
         choose = SchedulerConfig.get_scheduler_cls
         SchedulerConfig.get_scheduler_cls = lambda config: _watched(choose(config), home)
         _after(WorkerWrapperBase, "initialize_from_config", _watch_worker, home)
+
+
+def _keep_frontend() -> None:
+    """With VLLM_USE_RUST_FRONTEND=auto, a plugin makes vLLM choose its Python frontend.
+
+    That spares the plugins that it lists as having no part in the frontend, and the probe has
+    none. `vllm serve` has imported this module before it loads plugins, and chooses afterwards.
+    """
+    selection: Any = sys.modules.get("vllm.entrypoints.launchers.frontend_selection")
+    if hasattr(selection, "_FRONTEND_NEUTRAL_GENERAL_PLUGINS"):
+        distribution = PACKAGE.replace("_", "-")
+        selection._FRONTEND_NEUTRAL_GENERAL_PLUGINS |= {(distribution, PACKAGE)}
 
 
 @functools.cache

@@ -43,8 +43,8 @@ class SchedulerHook(Hook):
         self._enter_schedule_if_needed()
 
     def greeting(self) -> SchedulerReady:
-        lags = self._k.by_lookup
-        return SchedulerReady(self._engine, lags, time.monotonic(), *self._vocabulary)
+        lags, lowest = self._k.by_lookup, self._k.lowest
+        return SchedulerReady(self._engine, lags, time.monotonic(), *self._vocabulary, lowest)
 
     def catch_up(self, link: Link) -> None:
         if (reporter := self._reporter) and reporter.link is link:

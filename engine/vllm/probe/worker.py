@@ -5,6 +5,7 @@ Nothing here waits for the device, except `Copies.wait`, on the link's thread.
 
 import itertools
 import secrets
+import traceback
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -13,11 +14,13 @@ import torch
 
 from . import facts
 from .link import Hook, Link
-from .messages import MARK, TOP, WARM_UP, Drafts, Orders, WorkerReady
+from .messages import MARK, TOP, WARM_UP, Drafts, Orders, ScoringFault, WorkerReady
 from .seam import Seam
 
 _COPIES_KEPT = 64
-_CHUNK_BYTES = 64 << 20  # the float32 temporary is not in vLLM's memory profile
+# vLLM's memory profile does not know of our temporaries. With the results they stay under 64 MB.
+_CHUNK_BYTES = 60_000_000
+_BYTES_PER_LOGIT = 8  # softmax makes a float32 copy of its input, and a float32 output
 
 
 class Copies:
@@ -50,7 +53,7 @@ class Copies:
 
 def probabilities(logits: torch.Tensor, judged: torch.Tensor) -> list[torch.Tensor]:
     """For each row: the probability of its `judged` token, then the top ids and theirs."""
-    rows = max(_CHUNK_BYTES // (4 * logits.shape[1]), 1)
+    rows = max(_CHUNK_BYTES // (_BYTES_PER_LOGIT * logits.shape[1]), 1)
     judged = judged.long().clamp(0, logits.shape[1] - 1).unsqueeze(1)  # -1 marks an empty slot
     parts = []
     for start in range(0, len(logits), rows):
@@ -58,6 +61,7 @@ def probabilities(logits: torch.Tensor, judged: torch.Tensor) -> list[torch.Tens
         chances = torch.softmax(chunk, dim=-1, dtype=torch.float32)
         top = chances.topk(TOP)
         parts.append((chances.gather(1, tokens), top.indices, top.values))
+        del chances  # or it would outlive the next chunk's softmax
     return [torch.cat(column).flatten() for column in zip(*parts, strict=True)]
 
 
@@ -72,6 +76,7 @@ class WorkerHook(Hook):
         self._idle: deque[Copies] = deque(maxlen=_COPIES_KEPT)
         self._samplers: dict[Any, Callable[..., Any]] = {}  # each class, and its own __call__
         self._probabilities = False
+        self._unscored_link: Link | None = None  # the link on which scoring has failed
         self._scores: list[torch.Tensor] | None = []  # None while waiting for the logits
         self._facts = facts.versions(), facts.devices(runner), facts.details(runner)
         if hasattr(runner, "req_states"):
@@ -117,7 +122,7 @@ class WorkerHook(Hook):
         if not (link and counts and link.working):
             return self._sample.own(*args, **kwargs)
         self._steps += 1
-        if scoring := self._probabilities:
+        if scoring := self._probabilities and link is not self._unscored_link:
             self._scores = None
         if len(args) == 3 and not kwargs:  # a call with no stars is quicker on cold caches
             result = self._sample.own(args[0], batch, args[2])
@@ -155,28 +160,41 @@ class WorkerHook(Hook):
 
         def call(sampler: Any, *args: Any, **kwargs: Any) -> Any:
             if self._scores is None:
-                try:
-                    self._score(*args, *kwargs.values())
-                except Exception:
-                    self.fail()
+                self._scores = self._try_scoring(self._score, *args, *kwargs.values())
             return original(sampler, *args, **kwargs)
 
         return call
 
-    def _score(self, logits: torch.Tensor, batch: Any, *_: Any) -> None:
-        self._scores = []
+    def _try_scoring(
+        self, score: Callable[..., list[torch.Tensor]], *arguments: Any
+    ) -> list[torch.Tensor]:
+        """A failure, such as a full device, ends the probabilities. The drafts go on."""
+        try:
+            return score(*arguments)
+        except Exception:
+            link = self._unscored_link = self._marked_link
+            if link:
+                link.later(link.send, ScoringFault(traceback.format_exc()))
+            return []
+
+    def _score(self, logits: torch.Tensor, batch: Any, *_: Any) -> list[torch.Tensor]:
+        if logits.shape[1] == 0:  # a monokernel picked this step's tokens, and made no logits
+            return []
         judged = batch.input_ids.index_select(0, batch.logits_indices).roll(-1)
-        self._scores = [batch.cu_num_logits, *probabilities(logits, judged)]
+        return [batch.cu_num_logits, *probabilities(logits, judged)]
+
+    def _score_old(self, logits: torch.Tensor, spec: Any) -> list[torch.Tensor]:
+        judged = logits.new_zeros(len(logits), dtype=torch.long)
+        if spec:
+            judged.scatter_(0, spec.target_logits_indices.long(), spec.draft_token_ids.long())
+        return probabilities(logits, judged)
 
     def _before_old_sample(self, link: Link, logits: torch.Tensor, spec: Any) -> None:
         batch = list(self._runner.input_batch.req_ids)
         lengths = list(spec.num_draft_tokens) if spec else [0] * len(batch)
         tensors = [spec.draft_token_ids if spec else logits.new_empty(0, dtype=torch.long)]
-        if self._probabilities:
-            judged = logits.new_zeros(len(logits), dtype=torch.long)
-            if spec:
-                judged.scatter_(0, spec.target_logits_indices.long(), spec.draft_token_ids.long())
-            tensors += probabilities(logits, judged)
+        if self._probabilities and link is not self._unscored_link:
+            tensors += self._try_scoring(self._score_old, logits, spec)
         copies = Copies(logits.device)
         copies.add(tensors)
         if copies.arrived is not None:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from specview.engine.api.client import Client, Unavailable
 from specview.engine.feed import Feed, Segmenter
+from specview.engine.methods import method_named
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.rounds.channel import Channel
 from specview.engine.vllm.rounds.counting import Counting
@@ -30,7 +31,10 @@ _SAMPLERS = {
     "synthetic": "Acceptance is synthetic: vLLM makes it up, and the text is not the model's.",
     "fly": "The rejection method `fly` is lossy: it accepts tokens that the target would not give.",
 }
-_BLOCK_METHODS = {"dflash": "DFlash", "dspark": "DSpark"}
+_STOPS_AT_ONE = (
+    "k stops at 1: this model has recurrent layers, and before vLLM 0.32 a step with no draft "
+    "corrupts their state, and so the running answers."
+)
 
 Result = TypeVar("Result")
 
@@ -43,6 +47,7 @@ class RunningVllm(ABC):
         self.api, self.feed = api, feed
         self.drafting = Drafting()  # in force
         self.max_k: int | None = None  # the launched k, where k can change live
+        self.lowest_k = 0  # of a live change
         self.probed = True
         self.tracker = Tracker(feed, self.segment)
         self.counting = Counting(api, feed, lambda: self.segment(None, None))
@@ -78,9 +83,13 @@ class RunningVllm(ABC):
         return replace(self.drafting, k=drafting.k) == drafting and drafting.k <= self.max_k
 
     def set_k(self, k: int | None) -> None:
-        if k is not None and self.max_k is not None:
-            self._channel.order(replace(self._channel.orders, k=k))
-            self.drafting = replace(self.drafting, k=k)
+        if k is None or self.max_k is None:
+            return
+        if k < self.lowest_k:
+            k = self.lowest_k
+            self.feed.notice("error", _STOPS_AT_ONE, "To do without drafts, start with no drafter.")
+        self._channel.order(replace(self._channel.orders, k=k))
+        self.drafting = replace(self.drafting, k=k)
 
     def announce_setting(self) -> None:
         self.feed.emit(ev.Configured(self.feed.now(), drafting_without_secrets(self.drafting)))
@@ -89,9 +98,13 @@ class RunningVllm(ABC):
             self._said_lowered = True
             message = f"k = {k} is not fairly timed: vLLM was launched at {launched}."
             next_step = "`specview sweep` launches each k, and times it."
-            if title := _BLOCK_METHODS.get(self.drafting.method or ""):  # so acceptance is in doubt
-                message += f" {title} also drafts differently when it is launched at that k."
-            self.feed.notice("warning" if title else "info", message, next_step)
+            method = method_named(self.drafting.method or "")
+            if method.drafts_a_block:  # so acceptance is in doubt too
+                message += f" {method.title} also drafts differently when it is launched at that k."
+                self.feed.notice("warning", message, next_step)
+            else:
+                message += f" The drafter may still do the work of k = {launched}."
+                self.feed.notice("info", message, next_step)
 
     def segment(self, k: int | None, sampling: Sampling | None) -> int:
         drafting = self.drafting if k is None or not self.max_k else replace(self.drafting, k=k)
@@ -214,17 +227,28 @@ class RunningVllm(ABC):
             self._sampler = said.sampler
             launched = Drafting(said.method, said.drafter, said.k)
             self._learn(model_id(said.model), as_named(said.model, launched))
+            self.lowest_k = messages[0].lowest_k
+            if (self.drafting.k or 0) < self.lowest_k:
+                self.set_k(self.drafting.k)
         if messages and isinstance(messages[0], probe.WorkerReady):
             self._channel.order(replace(self._channel.orders, mark=messages[0].mark))
         self.tracker.take(messages)
-        for fault in (message for message in messages if isinstance(message, probe.Fault)):
-            if fault.hook == "scheduler":
-                self._lose_probe(fault.error)
-            else:
-                self.tracker.stop_waiting()
-                effect = "Counts stay exact, with no rejected text or probabilities."
-                message = f"The probe failed in vLLM's worker. {effect}"
-                self.feed.notice("warning", message, REPORT, fault.error)
+        for message in messages:
+            if isinstance(message, probe.Fault | probe.ScoringFault):
+                self._report_fault(message)
+
+    def _report_fault(self, fault: probe.Fault | probe.ScoringFault) -> None:
+        if isinstance(fault, probe.ScoringFault):
+            message = "The probe could not work out probabilities. Counts and rejected text go on."
+            next_step = "If the GPU's memory ran out, --no-probabilities asks for none of it."
+            self.feed.notice("warning", message, next_step, fault.error)
+        elif fault.hook == "scheduler":
+            self._lose_probe(fault.error)
+        else:
+            self.tracker.stop_waiting()
+            effect = "Counts stay exact, with no rejected text or probabilities."
+            message = f"The probe failed in vLLM's worker. {effect}"
+            self.feed.notice("warning", message, REPORT, fault.error)
 
     def _lose_probe(self, error: str) -> None:
         """vLLM goes on, and its counters stand in."""

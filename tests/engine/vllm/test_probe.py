@@ -4,6 +4,7 @@ import ast
 import copy
 import queue
 import sys
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import pytest
 
 from specview.engine.vllm import probe
 from specview.engine.vllm.probe import facts, link, live_k
-from specview.engine.vllm.probe.messages import TOP, Drafts, Fault, Orders, Step
+from specview.engine.vllm.probe.messages import TOP, Drafts, Fault, Orders, ScoringFault, Step
 from specview.engine.vllm.probe.scheduler import SchedulerHook
 from specview.engine.vllm.rounds.channel import parse_messages
 from tests.engine.vllm.fake.engine import Request, Scheduler, config_of
@@ -112,7 +113,7 @@ def test_that_check_sees_each_kind_of_wait(wait):
 
 @BOTH_RUNNERS
 def test_each_row_judges_the_next_draft_token_also_across_chunks(old_runner, monkeypatch):
-    monkeypatch.setattr(worker_hook, "_CHUNK_BYTES", 5 * 4 * 1000)
+    monkeypatch.setattr(worker_hook, "_CHUNK_BYTES", 5 * 8 * 1000)
     step = DecodeStep(3, 3, old_runner=old_runner)
     with step.probed(probabilities=True) as (_, worker):
         step.run()
@@ -151,6 +152,67 @@ def test_an_exception_in_a_hook_is_reported_and_never_reaches_vllm():
         step.run()
         assert "req_states" in first(Fault, worker).error
         assert "sampled_token_ids" in first(Fault, scheduler).error
+
+
+@BOTH_RUNNERS
+def test_a_failure_in_scoring_costs_only_the_probabilities_of_that_visit(old_runner, monkeypatch):
+    def out_of_memory(*_):
+        raise torch.OutOfMemoryError("no room for the softmax")
+
+    step = DecodeStep(2, 3, old_runner=old_runner)
+    hooks = step.hook()
+    with step.probed(True, hooks) as (_, worker), monkeypatch.context() as patch:
+        patch.setattr(worker_hook, "probabilities", out_of_memory)
+        step.run()
+        step.run()
+        assert numbers(Drafts, worker, 2) == [1, 2]
+        _, fault, *reports = parse_messages(bytes(worker))[0]
+    assert isinstance(fault, ScoringFault) and "no room for the softmax" in fault.error
+    drafts = step.tokens[:, 1:].tolist()
+    assert [(report.drafts, report.draft_probs) for report in reports] == [(drafts, [])] * 2
+    with step.probed(True, hooks) as (_, worker):
+        step.run()
+        assert first(Drafts, worker).draft_probs
+
+
+def test_a_monokernels_step_has_no_probabilities_and_the_next_step_has_them():
+    step = DecodeStep(2, 3)
+    logits, step.logits = step.logits, step.logits[:, :0]
+    with step.probed(probabilities=True) as (_, worker):
+        step.run()
+        step.logits = logits
+        step.run()
+        numbers(Drafts, worker, 2)
+        _, *reports = parse_messages(bytes(worker))[0]
+    assert [len(report.draft_probs) for report in reports] == [0, 8]
+    assert reports[0].drafts == step.tokens[:, 1:].tolist()
+
+
+class Allocations(TorchDispatchMode):
+    """Adds up the bytes of the tensors that are made under it, for as long as each lives."""
+
+    alive = peak = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if not func.is_view:
+            for tensor in result if isinstance(result, tuple) else [result]:
+                self._grow(tensor.nbytes)
+                weakref.finalize(tensor.untyped_storage(), self._grow, -tensor.nbytes)
+        return result
+
+    def _grow(self, size):
+        self.alive += size
+        self.peak = max(self.peak, self.alive)
+
+
+@pytest.mark.parametrize(("rows", "vocabulary"), [(256, 151_936), (4096, 262_144), (4096, 32_000)])
+def test_the_probabilities_take_at_most_64_mb(rows, vocabulary):
+    logits = torch.empty(rows, vocabulary, dtype=torch.bfloat16, device="meta")
+    judged = torch.empty(rows, dtype=torch.int32, device="meta")
+    with Allocations() as allocations:
+        worker_hook.probabilities(logits, judged)
+    assert 32e6 < allocations.peak <= 64e6
 
 
 def probe_calls(work):
@@ -224,6 +286,26 @@ def test_at_the_launched_k_the_scheduler_has_the_lookup_that_it_was_launched_wit
     hook.obey(Orders(k=9))
     hook.schedule()
     assert scheduler.dynamic_sd_lookup is own
+
+
+@pytest.mark.parametrize(
+    ("kind", "drafter_follows", "lowest"),
+    [("is_hybrid", False, 1), ("is_attention_free", False, 1), ("is_hybrid", True, 0)],
+)
+def test_no_order_takes_a_recurrent_model_to_k_0_before_0_32(
+    kind, drafter_follows, lowest, monkeypatch
+):
+    monkeypatch.setattr(live_k, "_drafter_follows", lambda _: drafter_follows)
+    config = config_of("model", {"method": "mtp", "num_speculative_tokens": 4})
+    setattr(config.model_config, kind, True)
+    scheduler, request = Scheduler(config), Request("r", {"prompt": [1], "max_tokens": 9})
+    scheduler.add_request(request)
+    request.spec_token_ids = [5, 6, 7, 8]
+    hook = SchedulerHook(scheduler)
+    hook.obey(Orders(k=0))
+    scheduled = hook.schedule()
+    assert scheduled.specview_k == hook.greeting().lowest_k == lowest
+    assert scheduled.scheduled_spec_decode_tokens["r"]
 
 
 def test_the_check_for_a_card_passes_on_a_cpu_and_fails_wrong_probabilities(monkeypatch):

@@ -39,7 +39,7 @@ def config_of(name, spec, replicas=1):
     drafter = Object(model=spec.get("model"))
     return Object(
         instance_id=str(os.getpid()),
-        model_config=Object(model=name),
+        model_config=Object(model=name, is_hybrid="hybrid" in FAULTS),
         parallel_config=Object(data_parallel_size=replicas),
         scheduler_config=Object(max_num_seqs=256),
         speculative_config=Object(**spec, draft_model_config=drafter) if spec else None,

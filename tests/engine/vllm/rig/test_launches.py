@@ -21,7 +21,7 @@ pytestmark = pytest.mark.rig
 PROMPT = "Repeat five times: red green blue, red green blue, red green blue,"
 
 
-def test_own_classes_run_and_an_exception_in_the_probe_costs_only_the_draft_text(tmp_path):
+def test_own_classes_run_and_a_failure_in_scoring_costs_only_the_probabilities(tmp_path):
     flags = ("--scheduler-cls", "saboteur.Scheduler", "--worker_extension_cls=saboteur.Extension")
     path = f"{Path(__file__).parent}:{RIG_ENV['PYTHONPATH']}"
     env = {"PYTHONPATH": path, "SABOTEUR_FOLDER": str(tmp_path)}
@@ -31,6 +31,7 @@ def test_own_classes_run_and_an_exception_in_the_probe_costs_only_the_draft_text
         assert_counts_equal_vllms(driver)
     assert (answer.ended.reason, len(answer.token_ids)) == ("length", 24)
     assert answer.rounds[1].target_probs and not answer.rounds[-1].target_probs
+    assert all(len(round_.draft_ids) == round_.drafted for round_ in answer.rounds)
     assert "sabotaged" in driver.session.notices[-1].detail
     assert (tmp_path / "scheduled").exists()
     assert any("saboteurs_method" in line for line in driver.session.log)
