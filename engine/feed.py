@@ -167,7 +167,7 @@ class _Saver:
         if unsaved >= SLOW_DISK_EVENTS and not self._warned:
             self._warned = True
             message = f"The disk under {path} is slow, and the recording is behind the screen."
-            self._feed.notice("warning", message, "Quitting will wait for it.")
+            self._tell("warning", message, "Quitting will wait for it.")
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -190,8 +190,14 @@ class _Saver:
     def _save(self, events: Sequence[Event]) -> None:
         self._recorder.write(events)
         self._saved += len(events)
+        if self._warned and self._saved == self._heard and not self._ending:
+            self._warned = False
+            self._tell("info", "The recording has caught up.")
 
     def _give_up(self, error: SpecviewError) -> None:
         self.failed = self._ending = True
         message = f"{error.message} The recording is whole up to here, and ends here."
-        self._feed.notice("error", message, error.next_step)
+        self._tell("error", message, error.next_step)
+
+    def _tell(self, level: Level, message: str, next_step: str = "") -> None:
+        self._feed.emit(Notice(self._feed.now(), level, message, next_step, topic="recording"))

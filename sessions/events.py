@@ -370,6 +370,7 @@ class Notice(Event, frozen=True, tag="notice"):
     replica: str | None = None  # the server that was lost, or is back
     launch: Count | None = None  # the one that it is about, where several overlap
     code: str = ""  # the finding that it is the evidence for
+    topic: str = ""  # a newer notice on it replaces this one; with no `launch`, nothing else does
 
 
 class Dropped(Event, frozen=True, tag="dropped"):

@@ -234,7 +234,8 @@ class GpuMonitor:
             gpus = latest or [replace(gpu, used_bytes=None, load=None) for gpu in gpus]
         cause = reader.failure or "it lists no GPU"
         message = f"GPU memory and load are no longer shown: {reader.name} fails ({cause})."
-        self._emit(Notice(self._feed.now(), "warning", message, "Run `specview doctor`."))
+        next_step = "Run `specview doctor`."
+        self._emit(Notice(self._feed.now(), "warning", message, next_step, topic="gpus"))
 
     def _emit(self, *events: Event) -> None:
         with self._emitting:

@@ -1,6 +1,7 @@
 """What every screen has: the header, the key bar, and a close that happens once."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from rich.style import Style
@@ -21,9 +22,42 @@ from specview.sessions.text import one_line, printable
 Result = TypeVar("Result")
 Keys = Sequence[tuple[str, Binding]]
 _LEAVING = ("dismiss", "dismiss(None)", "leave", "app.quit")
+_EXPLAINS_SECONDS = 6
 
 
 class AppScreen(Screen[Result]):
+    # Keys that work on other screens, written as in a Binding, and why they do not on this one.
+    KEYS_OF_OTHER_SCREENS: dict[str, str] = {}
+    _explained = ("", 0.0)
+
+    def why_not(self, action: str) -> str:
+        """Why that action cannot work here, or "" if it can. Its key says so when pressed."""
+        return ""
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return not self.why_not(action)
+
+    def on_key(self, event: events.Key) -> None:
+        reason = self._why_not_key(event.key)
+        if reason and event.key not in self.active_bindings:  # the focused widget may use it
+            self.explain(reason)
+
+    def _why_not_key(self, key: str) -> str:
+        for binding in _bindings_of(self):
+            if binding.key == key:
+                return self.why_not(parse(binding.action)[1])
+        for keys, reason in self.KEYS_OF_OTHER_SCREENS.items():
+            if key in keys.split(","):
+                return reason
+        return ""
+
+    def explain(self, reason: str) -> None:
+        """Says why a key did nothing. A held key says it once."""
+        last_reason, shown_until = self._explained
+        if reason != last_reason or time.monotonic() > shown_until:
+            self._explained = reason, time.monotonic() + _EXPLAINS_SECONDS
+            self.notify(printable(reason), markup=False, timeout=_EXPLAINS_SECONDS)
+
     def bar_keys(self) -> tuple[Keys, Keys]:
         """The keys to show while there is room, the best first, and those that always show."""
         shown = [key for key in keys_of(self) if key[1].show]
@@ -51,13 +85,18 @@ class Dialog(AppScreen[Result], ModalScreen[Result]):
 def keys_of(screen: Screen[Any]) -> list[tuple[str, Binding]]:
     """The screen's actions and the app's, the main ones first, with how each key is written."""
     found: dict[str, tuple[str, Binding]] = {}
-    for owner in (*type(screen).__mro__, type(screen.app)):
-        declared = vars(owner).get("BINDINGS", []) if owner is not Screen else []
-        for binding in Binding.make_bindings(declared):
-            _, name, parameters = parse(binding.action)
-            if binding.description and screen.check_action(name, parameters) is not False:
-                found.setdefault(binding.action, (screen.app.get_key_display(binding), binding))
+    for binding in _bindings_of(screen):
+        _, name, parameters = parse(binding.action)
+        if binding.description and screen.check_action(name, parameters) is not False:
+            found.setdefault(binding.action, (screen.app.get_key_display(binding), binding))
     return sorted(found.values(), key=lambda pair: not pair[1].show)
+
+
+def _bindings_of(screen: Screen[Any]) -> Iterator[Binding]:
+    """Yields those that the screen and the app declare, one for each key."""
+    for owner in (*type(screen).__mro__, type(screen.app)):
+        if owner is not Screen:
+            yield from Binding.make_bindings(vars(owner).get("BINDINGS", []))
 
 
 class Part(NamedTuple):

@@ -1,4 +1,4 @@
-"""The gravest thing that the source has said since the user last cleared it."""
+"""The gravest thing that the source has said, while it is true and the user has not cleared it."""
 
 from rich.text import Text
 
@@ -6,6 +6,7 @@ from specview.inspector.widgets.drawn import Drawn
 from specview.sessions.drawing.lines import apart, prose, wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.events import Notice
+from specview.sessions.notices import still_true
 from specview.sessions.session import Session
 from specview.sessions.text import one_line, printable
 
@@ -27,15 +28,22 @@ class NoticeBar(Drawn):
     )
 
     _open: list[Notice] = []
+    _forgotten: list[Notice] = []
     _cleared = 0
     _total = 0
 
     def show(self, session: Session) -> None:
-        if len(session.notices) != self._total:
-            self._total = len(session.notices)
-            self._open = session.notices[max(self._cleared, self._total - _CONSIDERED) :]
-            self.display = bool(self._open)
+        self._total = len(session.notices)
+        recent = session.notices[max(self._cleared, self._total - _CONSIDERED) :]
+        standing = [each for each in still_true(recent, session) if each not in self._forgotten]
+        if standing != self._open:
+            self._open, self.display = standing, bool(standing)
             self.redraw()
+
+    def forget_errors(self) -> None:
+        """The user has moved on to another setting, so why the last one failed is history."""
+        failures = [each for each in self._open if each.level == "error" and not each.topic]
+        self._forgotten = self._forgotten + failures
 
     def clear(self) -> None:
         self._cleared, self._open, self.display = self._total, [], False

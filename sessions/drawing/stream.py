@@ -48,15 +48,13 @@ class Piece(NamedTuple):
 
 
 def pieces_of(round_: Round, filler: bool = False) -> Iterator[Piece]:
-    """`filler`: the dropped tokens were no guess, so a few words stand in their place."""
+    """With `filler` the dropped tokens were no guess, so the round shows as if it had none."""
     dropping = False
     for place, token in enumerate(stream_of(round_)):
         text = token.shown
-        if filler and not token.kept:
-            if not dropping:
-                yield Piece(_OPEN, "mark", place)
-                yield Piece("match ended" if place else "no match", Fate.DISCARDED, place)
-            dropping = True
+        if filler and token.fate is not Fate.ACCEPTED:
+            if token.kept:
+                yield Piece(text, Fate.PLAIN, place, token)
             continue
         if token.kept and dropping:
             yield Piece(_CLOSE, "mark")

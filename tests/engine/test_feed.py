@@ -100,6 +100,20 @@ def test_a_disk_far_behind_is_warned_of_and_then_given_up(disk, monkeypatch):
     assert saved(feed.path) == shown[:10]
 
 
+@pytest.mark.timeout(60)
+def test_a_slow_disk_that_catches_up_takes_its_warning_back(disk, monkeypatch):
+    monkeypatch.setattr(feed_module, "SLOW_DISK_EVENTS", 5)
+    feed, told = Feed(disk.recorder), []
+    for event in EVENTS:
+        feed.emit(event)
+    disk.freed.set()
+    while len(told) < 2:
+        told += notices(feed.drain(1))
+    feed.close()
+    assert [notice.level for notice in told] == ["warning", "info"]
+    assert told[0].topic == told[1].topic == "recording"
+
+
 def test_a_failed_write_is_told_to_every_listener_even_at_the_end():
     def full(_):
         raise SpecviewError("The disk is full.")

@@ -50,6 +50,7 @@ class VllmLaunch(RunningVllm):
         self.kind, self.drafting, self.max_k = options.kind, plan.drafting, plan.max_k
         self.probed, self.no_probe = plan.probed, plan.no_probe
         self._out_of_reach = False
+        self._stalled = False
         feed.emit(self._started_event(), ev.Stage(feed.now(), "start", "starting vLLM"))
 
     async def start(self) -> None:
@@ -175,12 +176,22 @@ class VllmLaunch(RunningVllm):
         self._out_of_reach = True
         self.die(server.obstacle() or server.address.why_unreachable())
 
+    def _tell_of_stall(self, level: ev.Level, message: str, next_step: str = "") -> None:
+        now = self.feed.now()
+        self.feed.emit(
+            ev.Notice(now, level, message, next_step, launch=self._number, topic="stall")
+        )
+
     def _notice_stall(self) -> None:
         self.quiet_ticks = self.quiet_ticks + 1 if self.generating else 0
         nothing = f"produced nothing for {self.quiet_ticks * TICK_SECONDS:.0f} seconds"
         if self.quiet_ticks == STALL_WARNING_TICKS:
             hint = "It may be compiling a kernel: see its log. If it hangs, restart the engine."
-            self.feed.notice("warning", f"vLLM has {nothing}.", hint)
+            self._stalled = True
+            self._tell_of_stall("warning", f"vLLM has {nothing}.", hint)
+        elif self._stalled and self.quiet_ticks < STALL_WARNING_TICKS:
+            self._stalled = False
+            self._tell_of_stall("info", "vLLM is no longer stalled.")
         if self.quiet_ticks >= STALL_LIMIT_TICKS:
             hint = "If it hangs again, try -- --enforce-eager to rule out the graphs."
             log = "\n".join(list(self.server.log.lines)[-8:])

@@ -132,8 +132,12 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
             self._offer_recording()
         self.call_after_refresh(self._look_around)
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return len(self._engines) >= {"model": 1, "drafter": 1, "engine": 2}.get(action, 0)
+    def why_not(self, action: str) -> str:
+        if action in ("model", "drafter", "engine") and not self._engines:
+            return "No engine is installed, so only recordings can play. Press c to see why."
+        if action == "engine" and len(self._engines) == 1:
+            return "Only one engine is installed."
+        return ""
 
     def action_model(self) -> None:
         def picked(model: str | None) -> None:

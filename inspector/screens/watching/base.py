@@ -31,9 +31,10 @@ from specview.sessions.session import Session
 FRAME_SECONDS = 1 / 30
 
 READING_HELP = """
-The **verdict** on top is always a measurement against no drafter. **Accepted length**, the tokens
-gained by a round that had a draft, is not a speed-up: a round costs more than a plain step. Speed
-is *indicative* while inspecting, and *fair* when timed in clean launches.
+A **speed-up** on top is always a measurement against no drafter. Until there is one, a finding or
+the **accepted length** stands there. That is the tokens gained by a round that had a draft, and no
+speed-up: a round costs more than a plain step. Speed is *indicative* while inspecting, and *fair*
+when timed in clean launches.
 
 **Acceptance by position** is how often the first, second, … draft token was accepted, over all
 the traffic of this drafter and k. A whisker is the 95% interval, and thin columns are earlier
@@ -144,9 +145,10 @@ class SessionScreen(Panels):
             self.follow(request.id, Spot(place[1], max(min(round_.accepted, round_.kept - 1), 0)))
             self.tokens.focus()
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        needs_tokens = action in ("open_token", "where", "toggle_drafts")
-        return not (needs_tokens and self.counts_only)
+    def why_not(self, action: str) -> str:
+        if action in ("open_token", "where", "toggle_drafts") and self.counts_only:
+            return "This source gives counts, and no tokens. On vLLM, specview probe adds them."
+        return ""
 
     def action_open_token(self) -> None:
         self.tokens.focus()
@@ -164,7 +166,9 @@ class SessionScreen(Panels):
 
     def action_follow(self, step: int) -> None:
         requests = self.session.requests
-        if self.followed is not None and self.followed in requests:
+        if len(requests) < 2:
+            self.explain("There is no other request to follow.")
+        elif self.followed is not None and self.followed in requests:
             self.follow(requests.ids[(requests.place(self.followed) + step) % len(requests)])
 
     def action_where(self) -> None:

@@ -27,7 +27,13 @@ from specview.sessions.session import Session
 from specview.sessions.settings import MAX_K, Drafting, Sampling
 from specview.sessions.whatif.settings import as_change_from
 
-_ENGINE_ACTIONS = ("method", "measure", "experiment")
+_NEED_OUR_ENGINE = {
+    "method": "Another drafter takes a restart, and specview did not start this server. "
+    "Press v to see what others would do.",
+    "measure": "Measuring takes a restart, and specview did not start this server. "
+    "Quit to get the command that measures it.",
+    "experiment": "An experiment takes a restart, and specview did not start this server.",
+}
 _WRITING_ACTIONS = ("type", "new_chat", "stop", "sampling", "change_k")
 _TYPING_KEYS = [
     Binding("enter", "", "Send"),
@@ -42,6 +48,11 @@ _TYPING_KEYS = [
 class LiveScreen(SessionScreen):
     HELP = READING_HELP
     BEST_KEYS = ("open_token", "change_k(1)", "method", "measure", "where", "what_if", "next_chart")
+    KEYS_OF_OTHER_SCREENS = {
+        "slash,f,N": "Search works in a replay. Here, w lists the rejections.",
+        "comma,g,G,less_than_sign,greater_than_sign": "A live run cannot go back, but its replay "
+        "can. Here, the arrow keys open earlier rounds.",
+    }
     BINDINGS = [
         Binding(
             "enter,i",
@@ -126,15 +137,15 @@ class LiveScreen(SessionScreen):
     def unmeasured(self) -> tuple[str, str]:
         drafting = self.session.drafting
         if self.conductor.plan.options is None:
-            return "Speed-up is not measured.", "`specview sweep` times it against no drafter."
+            return "The speed-up is not measured.", "`specview sweep` measures it."
         if self.session.launch and self.session.launch.ended and not self._measuring:
             return "The engine is down.", "Press `r` to start it again, or `m` for another drafter."
         if drafting.k == 0:
             return "Nothing is drafted, so there is no speed-up.", "Press `m` to pick a drafter."
         if self._times_itself:
-            return f"{drafting.label} is not measured yet.", "A few rounds of an answer will tell."
+            return "The speed-up is not measured yet.", "A few rounds of an answer will tell."
         how = "Once it runs, `b` measures it." if self.opening else "Press `b` to measure it."
-        return f"The speed-up of {drafting.label} is not measured.", how
+        return "The speed-up is not measured.", how
 
     def bar_keys(self) -> tuple[Keys, Keys]:
         if self.focused is not self.box:
@@ -148,18 +159,20 @@ class LiveScreen(SessionScreen):
         here = (f for f in self.facts.findings if f.experiment and self._drafts_now(f.segment))
         return next(here, None) if self.conductor.plan.options else None
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        options = self.conductor.plan.options
+    def why_not(self, action: str) -> str:
+        ours, capabilities = self.conductor.plan.options is not None, self.capabilities
         if action in _WRITING_ACTIONS and self.conductor.source.read_only:
-            return False
-        if action in _ENGINE_ACTIONS:
-            return options is not None
-        if action == "change_k":
-            return options is not None or bool(self.capabilities and self.capabilities.live_k)
+            return "With --read-only, specview sends no prompt and never changes k."
+        if action in _NEED_OUR_ENGINE and not ours:
+            return _NEED_OUR_ENGINE[action]
+        if action == "change_k" and not (ours or (capabilities and capabilities.live_k)):
+            return "This server's k cannot change live. That takes vLLM with specview probe."
         if action in ("pause", "step"):
             # Until the engine has said what it can do, it is asked, and may refuse.
-            return self.capabilities.stepping if self.capabilities else options is not None
-        return super().check_action(action, parameters)
+            can_step = capabilities.stepping if capabilities else ours
+            if not can_step:
+                return "A server cannot pause between rounds. A replay of this run can."
+        return super().why_not(action)
 
     def on_prompt_box_sent(self, message: PromptBox.Sent) -> None:
         after, self._new_chat = self._last_turn(), False
@@ -187,11 +200,16 @@ class LiveScreen(SessionScreen):
         asked, request = self.conductor.asked, self._own_request()
         if prompt := asked[request.id] if request else next(reversed(asked.values()), None):
             self._ask(lambda: self.conductor.submit(prompt), interrupting=request)
-        else:
+        elif self.session.launch and self.session.launch.ended:
             self._command(self.conductor.revive)
+        else:
+            self.explain("You have sent no prompt that could be asked again.")
 
     def action_stop(self) -> None:
-        self._command(self.conductor.stop)
+        if self.conductor.busy or self.session.loading_since is not None:
+            self._command(self.conductor.stop)
+        else:
+            self.explain("No answer of yours is running, so there is nothing to stop.")
 
     def action_pause(self) -> None:
         self._command(lambda: self.conductor.source.pause(not self.session.paused))
@@ -203,8 +221,10 @@ class LiveScreen(SessionScreen):
         drafting = self.conductor.drafting
         k = min(max((drafting.k or 0) + step, 0), MAX_K)
         if drafting.method == "none":
-            self.notify("There is no drafter. Press m to pick one.", markup=False)
-        elif k != drafting.k:
+            self.explain("There is no drafter. Press m to pick one.")
+        elif k == drafting.k:
+            self.explain(f"k is {k} already, and goes from 0 to {MAX_K}.")
+        else:
             self._change(structs.replace(drafting, k=k), always_ask=True)
 
     def action_method(self) -> None:
@@ -233,7 +253,7 @@ class LiveScreen(SessionScreen):
         if finding and finding.experiment:
             self._change(finding.experiment, always_ask=True)
         else:
-            self.notify("No finding has an experiment to offer now.")
+            self.explain("No finding has an experiment to offer now.")
 
     def action_sampling(self) -> None:
         def apply(chosen: tuple[Sampling, int | None] | None) -> None:
@@ -247,7 +267,7 @@ class LiveScreen(SessionScreen):
     def action_measure(self) -> None:
         drafting = self.conductor.drafting
         if not drafting.k:
-            self.notify("Nothing is being drafted. Press m or + first.")
+            self.explain("Nothing is being drafted. Press m or + first.")
             return
         workload = self.conductor.workload()
         notes = "".join(f"\n\n{note}" for note in workload.notes)
@@ -343,6 +363,7 @@ class LiveScreen(SessionScreen):
 
     def _change(self, drafting: Drafting, always_ask: bool = False) -> None:
         def change() -> None:
+            self.notices.forget_errors()
             self._command(lambda: self.conductor.configure(drafting))
 
         def consent() -> None:
@@ -402,6 +423,7 @@ class LiveScreen(SessionScreen):
 
     def _command(self, command: Callable[[], object]) -> None:
         if self._measuring:
+            self.explain("The engine is stopping for the measurement.")
             return
         try:
             command()

@@ -30,6 +30,12 @@ The timeline shows acceptance from the first round to the last; click it to go t
 are those of the moment shown. A file that is still being written is followed.
 {READING_HELP}"""
     BEST_KEYS = ("open_token", "play", "rejection(False)", "where", "what_if", "next_chart")
+    KEYS_OF_OTHER_SCREENS = {
+        "m,x": "A recording's drafter cannot change. Press v to see what others would have done.",
+        "b": "A recording has no engine to time. Quit to get the command that measures it.",
+        "enter,i,r,o,ctrl+n": "A recording takes no prompts. specview run starts an engine.",
+        "s": "A recording has no answer to stop. Space pauses it.",
+    }
     BINDINGS = [
         Binding("space", "play", "Play", tooltip="Or pause"),
         Binding("comma", "step(-1)", "Back", tooltip="One round"),
@@ -84,8 +90,8 @@ are those of the moment shown. A file that is still being written is followed.
     def unmeasured(self) -> tuple[str, str]:
         segments = self.player.whole.segments.values()
         if not self.player.at_end and any(s.stretches or s.trials for s in segments):
-            return "Speed-up is not measured yet at this point.", "`G` goes to the end."
-        return "Speed-up was not measured in this run.", "`specview sweep` measures it."
+            return "The speed-up is not measured yet at this point.", "`G` goes to the end."
+        return "The speed-up was not measured in this run.", "`specview sweep` measures it."
 
     def _seek(self, fraction: float) -> None:
         self._go(round(fraction * self.player.steps))
@@ -98,7 +104,10 @@ are those of the moment shown. A file that is still being written is followed.
 
     def action_speed(self, step: int) -> None:
         beyond = [s for s in SPEEDS[::step] if (s - self.speed) * step > 0]
-        self.speed = beyond[0] if beyond else self.speed
+        if beyond:
+            self.speed = beyond[0]
+        else:
+            self.explain(f"A recording plays at {SPEEDS[0]:g}× to {SPEEDS[-1]:g}×.")
         self.draw_status()
 
     def action_step(self, step: int) -> None:
@@ -111,7 +120,7 @@ are those of the moment shown. A file that is still being written is followed.
     def action_rejection(self, backwards: bool) -> None:
         step = self.player.next_rejection(backwards)
         if step is None:
-            self.notify(f"There is no {'earlier' if backwards else 'later'} rejection.")
+            self.explain(f"There is no {'earlier' if backwards else 'later'} rejection.")
         else:
             self._stop_at(step)
 
@@ -136,7 +145,7 @@ are those of the moment shown. A file that is still being written is followed.
 
         player = self.player
         if not player.caught_up:
-            self.notify("The recording is still being read. Try again in a moment.")
+            self.explain("The recording is still being read. Try again in a moment.")
             return
         self._set_playing(False)
         path = str(player.reader.path)

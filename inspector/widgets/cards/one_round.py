@@ -73,7 +73,7 @@ def _explanation(round_: Round, token: Token, filler: bool, palette: Palette) ->
         if at < len(tops) and len(tops[at]) > 1:
             lines.append(Text.assemble((f"{who} ", palette.muted), _listed(tops[at])))
     notes = [] if token.token_id is None else [f"Id {token.token_id}."]
-    if filler and not token.kept:
+    if filler and token.fate is not Fate.ACCEPTED:
         notes.append(
             "With no match to copy, vLLM repeats the last token, and counts it as drafted."
         )

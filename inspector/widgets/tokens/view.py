@@ -102,10 +102,7 @@ class TokenView(ScrollView, can_focus=True):
         spot = self.selected or Spot(self._length, 0)
         step = step if self.selected else -1
         for index in range(spot.round, self._length if step > 0 else -1, step):
-            tokens = stream_of(self._request.rounds[index]) if index < self._length else []
-            spots = [
-                Spot(index, at) for at, token in enumerate(tokens) if token.kept or self.drafts
-            ]
+            spots = self._spots_shown(self._request, index) if index < self._length else []
             if beyond := [s for s in spots[::step] if s != spot and (s > spot) == (step > 0)]:
                 self.select(beyond[0])
                 return
@@ -182,6 +179,13 @@ class TokenView(ScrollView, can_focus=True):
     def notify_style_update(self) -> None:
         super().notify_style_update()
         self._painter = None
+
+    def _spots_shown(self, request: Request, index: int) -> list[Spot]:
+        round_ = request.rounds[index]
+        previous = request.rounds[index - 1] if index else None
+        drafts = self.drafts and not is_filler(self._session, round_, previous)
+        tokens = enumerate(stream_of(round_))
+        return [Spot(index, place) for place, token in tokens if token.kept or drafts]
 
     def _turn_page(self, edge: int) -> None:
         """Scrolling reached the edge of the window: moves the window, and stays on that round."""

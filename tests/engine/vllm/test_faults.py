@@ -104,6 +104,13 @@ def test_an_engine_that_hangs_can_be_restarted_and_the_answer_goes_on(hung):
     assert len(driver.session.launches) == 2
 
 
+def test_an_engine_that_goes_on_by_itself_takes_the_warning_of_its_stall_back(hung):
+    driver, _ = hung
+    family(driver)[1].resume()
+    driver.wait_for(lambda: driver.session.notices[-1].level == "info")
+    assert [notice.topic for notice in driver.session.notices[-2:]] == ["stall", "stall"]
+
+
 def test_an_engine_that_stays_hung_is_stopped(hung, monkeypatch):
     driver, number = hung
     monkeypatch.setattr(launch, "STALL_LIMIT_TICKS", 3)

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.parametrize(
 
 def test_the_drafter_picker_over_a_run(looks_as_stored, monkeypatch):
     async def prepare(pilot):
-        await until(pilot, "draft_model k=5 is not measured")
+        await until(pilot, "speed-up is not measured")
         await settled(pilot)
         await pilot.press("m")
         await until(pilot, "Drafter for")

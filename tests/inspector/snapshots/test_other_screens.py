@@ -30,7 +30,7 @@ def test_the_tour(looks_as_stored):
 
 def test_the_help_over_a_run(looks_as_stored):
     async def prepare(pilot):
-        await until(pilot, "draft_model k=5 is not measured")
+        await until(pilot, "speed-up is not measured")
         await settled(pilot)
         await pilot.press("?")
         await until(pilot, "the first draft token that the target refused")

@@ -25,7 +25,7 @@ async def test_the_verdict_comes_first_and_is_that_of_the_setting_in_force():
         first_line = text_on(pilot.app).splitlines()[1]
         assert re.search(r"eagle3 k=4 is slower than no drafter: 0\.\d\d× \(95%: ", first_line)
         screen.conductor.feed.emit(ev.Configured(9, Drafting("eagle3", "d", 2)))
-        await until(pilot, "The speed-up of eagle3 k=2 is not measured. Press b")
+        await until(pilot, "The speed-up is not measured. Press b")
 
 
 async def test_clients_at_two_temperatures_give_one_total_and_its_parts():
@@ -79,7 +79,7 @@ async def test_the_followed_request_stays_in_view_on_a_small_screen_as_the_list_
             assert re.search(rf"▸● +{request} ", text_on(pilot.app))
 
 
-async def test_filler_for_no_match_is_called_so_and_counted_but_not_ranked():
+async def test_filler_for_no_match_stays_out_of_the_answer_and_is_counted_but_not_ranked():
     ngram, texts = Drafting("ngram", None, 2), ("a", "b", "c", "d")
     events = [
         ev.LaunchStarted(0, 1, "vllm", "model", drafting=ngram),
@@ -93,10 +93,12 @@ async def test_filler_for_no_match_is_called_so_and_counted_but_not_ranked():
         events.append(ev.Round(1, 1, 1, 2, 0, **filler, token_id=token, token_text=texts[token]))
     async with showing(events) as (pilot, screen):
         printed = map(plain, pieces_by_round(screen.session, screen.session.requests[1].rounds))
-        assert "".join(printed).startswith("a[~no match~]{+b+}[~no match~]")
+        assert "".join(printed) == "abcd"
         shown = text_on(pilot.app)
-        assert shown.count("‹no match›") == 3 and "No match in 3 rounds" in shown
+        assert " abcd " in shown and "No match in 3 rounds" in shown
         assert "0/6 drafted" in shown and "the target wanted" not in shown
+        await pilot.press("left", "left")
+        await until(pilot, "Round 3 · ngram k=2 · no match")
 
 
 @pytest.mark.parametrize("k", [1, 2, 7, 16, 24])
