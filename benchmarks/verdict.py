@@ -4,7 +4,7 @@ import time
 
 from specview.engine.source import EngineOptions
 from specview.inspector.screens.start.menu import Setup
-from specview.sessions.analysis.verdict import speedups
+from specview.sessions.analysis.speed.speedups import speedups
 from specview.sessions.prompts import bundled_prompts
 from specview.sessions.settings import NO_DRAFTER
 from tests.support.driver import Driver

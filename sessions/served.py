@@ -1,10 +1,12 @@
 """What a `vllm bench serve` result shows of its run: its workload, and what bounded its speed."""
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from statistics import fmean, median
 
 from msgspec.structs import replace
 
-from specview.sessions.events import Served, Trial
+from specview.sessions.events import Answered, Served, Trial
 
 _FAILURES_BORNE = 0.02
 _FEWEST_TO_BEAR_ONE = 10
@@ -14,6 +16,8 @@ _SAME_ANSWERS = 1.5
 _WORKLOADS_SEARCHED = 100
 _STALL_SECONDS, _STALL_SHARE = 1.0, 0.05  # the second is of the whole run
 _QUEUED_SHARE = 0.1
+_QUEUED_WAIT = 2  # times the shortest wait, which shows what prefill alone takes
+_SHORTEST_QUEUE = 2
 _KEEPS_UP = 0.7  # of the arrival rate: a run also waits for its last answers
 
 
@@ -101,12 +105,31 @@ def kept_up(trial: Trial) -> bool:
 
 
 def queue_seconds(trial: Trial) -> float | None:
-    """The median wait for a first token, where that is a large part of the whole run."""
-    wait, seconds = trial.served.median_ttft if trial.served else None, trial.seconds
+    """The median wait for a first token, where it is long and spent behind other requests.
+
+    A long wait alone is no evidence of a queue, since a long prompt takes as long to prefill.
+    """
     if trial.waits and (answers := trial.waits.answers):
         wait = median(answer.first_token for answer in answers)
         seconds = max(answer.arrived + answer.last_token for answer in answers)
-    return wait if wait and wait > max(_STALL_SECONDS, _QUEUED_SHARE * seconds) else None
+        queued = wait > _QUEUED_WAIT * min(a.first_token for a in answers) and _took_turns(answers)
+    elif trial.served and trial.served.median_ttft:
+        wait, seconds = trial.served.median_ttft, trial.seconds
+        # By Little's law, this many were waiting at a time on average.
+        queued = trial.served.completed * wait >= _SHORTEST_QUEUE * seconds
+    else:
+        return None
+    return wait if queued and wait > max(_STALL_SECONDS, _QUEUED_SHARE * seconds) else None
+
+
+def _took_turns(answers: Sequence[Answered]) -> bool:
+    """Whether most answers began only after another had ended during their wait."""
+    ends = sorted(answer.arrived + answer.last_token for answer in answers)
+    waited = sum(
+        bisect_left(ends, answer.arrived + answer.first_token) > bisect_right(ends, answer.arrived)
+        for answer in answers
+    )
+    return 2 * waited > len(answers)
 
 
 def time_per_token(trial: Trial) -> float | None:

@@ -11,7 +11,6 @@ from specview.engine.backends import create_source
 from specview.engine.feed import Feed
 from specview.engine.requests import NOT_RUNNING
 from specview.engine.source import EngineOptions, Source
-from specview.engine.sweep.outcome import conclude
 from specview.engine.sweep.outputs import check_outputs
 from specview.engine.sweep.plan import SweepPlan, as_recorded, batches
 from specview.engine.sweep.record import planned_event
@@ -26,7 +25,8 @@ from specview.engine.sweep.timing import (
     Untimeable,
 )
 from specview.engine.sweep.traffic import filled
-from specview.sessions.analysis.speedup import Measured
+from specview.sessions.analysis.speed.measurement import Measurement
+from specview.sessions.analysis.speed.outcome import Outcome, outcome_of
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import SettingFailed, Trial
 from specview.sessions.figures import joined, listed
@@ -71,7 +71,7 @@ class Sweep(threading.Thread):
         self.session = earlier or Session()  # the sweep's own until it has finished
         self.progress = Progress()
         self._failures = dict(left_out or {})
-        self.outcome = conclude(plan, self.session, self._failures)
+        self.outcome = self._planned_outcome()
         self.error: Exception | None = None  # what ended it early, apart from `stop`
         self._feed, self._build = feed, build
         self._waiter = SessionWaiter(feed, self.session, self._publish_now_and_then)
@@ -132,6 +132,12 @@ class Sweep(threading.Thread):
     def _state(self) -> SweepState:
         return SweepState(self.plan, self.session, self._failures)
 
+    def _planned_outcome(self) -> Outcome:
+        """What a screen shows until the sweep's thread has recorded the plan."""
+        session = self.session.fork()
+        session.apply(planned_event(self.plan, self._state(), 0))
+        return outcome_of(session)
+
     def _replan(self) -> SweepState:
         """Works out what is left to do, and records the plan if it has changed."""
         state = self._state()
@@ -157,7 +163,7 @@ class Sweep(threading.Thread):
 
     def _conclude(self) -> None:
         self._waiter.fold()
-        self.outcome = conclude(self.plan, self.session, self._failures)
+        self.outcome = outcome_of(self.session)
 
     def _do(self, job: Job) -> None:
         """After a failure, what is left of the job gets a launch of its own."""
@@ -290,7 +296,7 @@ class Sweep(threading.Thread):
             raise Untimeable(message, "Give --context a larger length.")
         return self._filled[context]
 
-    def _check_output(self, baseline: Measured | None, launch: TimedLaunch) -> None:
+    def _check_output(self, baseline: Measurement | None, launch: TimedLaunch) -> None:
         self._say("comparing the output")
         if baseline is None:  # it failed
             return

@@ -10,7 +10,7 @@ from specview.engine.sweep.plan import SweepPlan, as_recorded, families
 from specview.engine.sweep.relaunch import relaunch_budget, relaunches_in, with_next_round
 from specview.sessions.analysis.advice.curves import predict_from
 from specview.sessions.analysis.advice.model import best_k, ks_to_launch
-from specview.sessions.analysis.speedup import Measured, measurements
+from specview.sessions.analysis.speed.measurement import Measurement, measurements
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import PlannedSetting
 from specview.sessions.session import Session
@@ -52,9 +52,9 @@ class SweepState:
                 self._segments.setdefault(setting, set()).add(segment.id)
         self._checked = {check.segment for check in session.output_checks}
         self._measured = {
-            session.setting_of(session.segments[one.segments[0]]).as_planned: one
-            for one in measurements(session)
-            if one.conditions.workload == plan.workloads.get(one.conditions.variant)
+            found.setting.as_planned: found
+            for found in measurements(session)
+            if found.conditions.workload == plan.workloads.get(found.setting.variant)
         }
         recorded = session.plan.settings if session.plan else ()
         self._recorded = {entry.setting: entry for entry in recorded}
@@ -77,7 +77,7 @@ class SweepState:
     def relaunches_left(self) -> int:
         return max(relaunch_budget(self._plan, self.settings) - self.relaunches, 0)
 
-    def measured(self, setting: Setting) -> Measured | None:
+    def measured(self, setting: Setting) -> Measurement | None:
         return self._measured.get(as_recorded(setting))
 
     def segments(self, setting: Setting) -> set[int]:

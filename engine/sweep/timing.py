@@ -15,7 +15,7 @@ from specview.engine.suspension import SuspensionWatch
 from specview.engine.sweep.plan import SweepPlan, cycled
 from specview.engine.sweep.traffic import arrivals
 from specview.sessions.analysis.latency import Distribution
-from specview.sessions.analysis.speedup import is_drafted_baseline
+from specview.sessions.analysis.speed.measurement import is_drafted_baseline
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import (
     Answered,

@@ -10,8 +10,6 @@ from msgspec.structs import replace
 
 from specview.engine.feed import Feed
 from specview.engine.sweep import resume
-from specview.engine.sweep.cautions import doubts, limits
-from specview.engine.sweep.conclusion import recommendations, where_it_pays
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import SweepState, vet
@@ -23,7 +21,7 @@ from specview.inspector.printing.sweep.data import outcome_json, plan_json
 from specview.inspector.printing.sweep.words import progress_words
 from specview.inspector.terminal import is_interactive, termination_interrupts
 from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
-from specview.sessions.events import Conclusion, Event, Notice
+from specview.sessions.events import Event, Notice
 from specview.sessions.recording.writer import Recorder
 from specview.sessions.session import Session
 
@@ -94,16 +92,8 @@ def _follow(running: Sweep, feed: Feed, *, headless: bool) -> None:
         say("Stopping the engine.")
     finally:
         running.close()
-        record_conclusion(running, feed)
         feed.close()
     _tell_notices(heard + feed.drain(), told)
-
-
-def record_conclusion(running: Sweep, feed: Feed) -> None:
-    outcome = running.outcome
-    if answers := tuple(recommendations(outcome)):
-        notes = (*where_it_pays(outcome), *doubts(outcome), *limits(outcome))
-        feed.emit(Conclusion(feed.now(), answers, notes, tuple(outcome.plan.slo)))
 
 
 def _tell_progress(running: Sweep, feed: Feed, told: set[Notice]) -> None:
@@ -134,7 +124,7 @@ def _tell_notices(events: list[Event], told: set[Notice]) -> None:
 def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:
     outcome = running.outcome
     if args.json:
-        print_json(outcome_json(outcome, running.session, feed.path))
+        print_json(outcome_json(running.plan, outcome, running.session, feed.path))
     elif any(row.measured for row in outcome.rows):
         print_outcome(stdout(), outcome, running.session)
     if running.error:
@@ -145,7 +135,7 @@ def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:
     if not outcome.complete:
         say(f"The sweep was stopped early. To go on, {again}")
         return INTERRUPTED
-    if not (outcome.winners or outcome.nearest_misses):
+    if not outcome.has_result:
         raise SpecviewError(
             "No setting could be compared with its baseline.", f"Fix the cause above, then {again}"
         )

@@ -8,22 +8,22 @@ from specview.sessions.analysis.advice.advisor import Advice
 from specview.sessions.analysis.advice.curves import Curve
 from specview.sessions.analysis.advice.model import Prediction
 from specview.sessions.analysis.advice.notes import is_doubtful, notes_on, speeds_disagree
-from specview.sessions.analysis.advice.runs import Setup
 from specview.sessions.analysis.configuration import split_settings
+from specview.sessions.analysis.speed.measurement import Conditions
 from specview.sessions.figures import number, percent, span
 
 
 def print_advice(console: Console, advice: Advice) -> None:
     page, builds = Page(console), _builds(advice)
     for curve in advice.curves:
-        model, workload, _, sampling = curve.setup.conditions[:4]
+        model, (workload, sampling) = curve.setting.model, curve.conditions[:2]
         page.heading(model or "Model not named", _where(curve))
-        workload *= curve.setup.engine == "bench"  # a sweep's is only a fingerprint
+        workload *= curve.conditions.engine == "bench"  # a sweep's is only a fingerprint
         about = (
-            curve.runs[0].drafter,
+            curve.drafter,
             workload,
             sampling.label if sampling else "",
-            builds[curve.setup],
+            builds[curve.conditions],
         )
         if any(about):
             page.say(" · ".join(filter(None, about)))
@@ -36,18 +36,17 @@ def print_advice(console: Console, advice: Advice) -> None:
             page.say(note, "• ")
     if sum(curve.best_k is not None for curve in advice.curves) > 1:
         page.heading("Side by side", "fastest first, among runs that compare")
-        rows = [(c.runs[0].drafter or "not named", _where(c), _headline(c)) for c in advice.curves]
+        rows = [(c.drafter or "not named", _where(c), _headline(c)) for c in advice.curves]
         page.table(("drafter", "where", "advice"), rows, "<<<")
 
 
 def _where(curve: Curve) -> str:
-    point = curve.setup.conditions.point
-    return ", ".join(filter(None, (point.variant, point.load, point.length)))
+    return ", ".join(filter(None, (curve.setting.variant, curve.setting.load.label)))
 
 
-def _builds(advice: Advice) -> dict[Setup, str]:
+def _builds(advice: Advice) -> dict[Conditions, str]:
     """The versions, flags and variables that set each one apart from the others."""
-    setups = list(dict.fromkeys(curve.setup for curve in advice.curves))
+    setups = list(dict.fromkeys(curve.conditions for curve in advice.curves))
     _, differing = split_settings([dict(setup.build) for setup in setups])
     return {
         setup: ", ".join(f"{name}: {value}" for name, value in setup.build if name in differing)
@@ -60,10 +59,11 @@ def _headline(curve: Curve) -> str:
     if curve.none_meets_slo:
         return "No k meets the sweep's SLO."
     if curve.best_k is None:
-        return "The best k cannot be known yet."
+        likely = f" k={curve.likely_k} looks best so far." if curve.likely_k else ""
+        return f"Undecided: the best k cannot be known yet.{likely}"
     if best is None:
         unproven = any((found.speedup or 0) > 1 for found in curve.by_k)
-        fair = curve.setup.evidence == "fair"
+        fair = curve.evidence == "fair"
         pick = "0, do not speculate" + (
             ", on this evidence" * unproven if fair else " (indicative)"
         )

@@ -11,8 +11,6 @@ from textual.binding import Binding
 from specview.engine.backends import create_source
 from specview.engine.feed import Feed
 from specview.engine.source import EngineOptions
-from specview.engine.sweep.cautions import doubts, noise_words
-from specview.engine.sweep.outcome import Row
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.record import batch_cautions
 from specview.engine.sweep.runner import Build, Sweep
@@ -20,7 +18,9 @@ from specview.inspector.printing.sweep import words
 from specview.inspector.printing.sweep.pictures import category_table
 from specview.inspector.printing.sweep.tables import latency_table, verdict_colour
 from specview.inspector.screens.sweep import SweepingScreen
-from specview.sessions.analysis.speedup import Comparison
+from specview.sessions.analysis.speed.cautions import doubts, noise_words
+from specview.sessions.analysis.speed.difference import Comparison
+from specview.sessions.analysis.speed.results import SettingResult
 from specview.sessions.drawing.bars import block
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import number, plural, speed
@@ -107,12 +107,12 @@ length is above the break-even length. To try many settings, use `specview sweep
         if not plan.draftings:
             notes.append("Nothing drafts in this setting: go back and pick a method and a k.")
         if comparison and self.sweep.finished:
-            notes.append(noise_words(comparison, "press r to repeat the launches"))
+            notes.append(f"{noise_words(comparison)} Press r to repeat the launches.")
         for note in (*notes, *batch_cautions(plan)):
             yield Text(note, palette.muted)
 
-    def _bars(self, rows: Sequence[Row], width: int, palette: Palette) -> Table:
-        rates = [row.measured.tokens_per_second if row.measured else None for row in rows]
+    def _bars(self, rows: Sequence[SettingResult], width: int, palette: Palette) -> Table:
+        rates = [row.measured.speed if row.measured else None for row in rows]
         top, room = max(rate or 0 for rate in rates), max(min(width - 40, 60), 5)
         grid = Table.grid(padding=(0, 2))
         for row, rate in zip(rows, rates, strict=True):

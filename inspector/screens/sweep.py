@@ -170,7 +170,7 @@ results are printed again when you leave.
 
     def action_copy(self) -> None:
         outcome = self.sweep.outcome
-        chosen = [one for one in outcome.winners if one.row.setting.load == self._chosen]
+        chosen = [one for one in outcome.winners if one.setting.load == self._chosen]
         winner = [*chosen, *outcome.busiest_within_slo, *outcome.winners][0]
         self.app.copy_to_clipboard(winner.command or "")
         self.notify("Sent to the clipboard, if this terminal allows. It is printed on exit too.")

@@ -10,8 +10,8 @@ from specview.inspector.widgets.cards.trouble import advice, named
 from specview.inspector.widgets.drawn import Shown, retitle
 from specview.sessions.analysis.findings import Finding
 from specview.sessions.analysis.findings.health import Health
-from specview.sessions.analysis.speedup import VERDICT_MARKS
-from specview.sessions.analysis.verdict import Speedup
+from specview.sessions.analysis.speed.difference import VERDICT_MARKS
+from specview.sessions.analysis.speed.speedups import Speedup
 from specview.sessions.drawing import digits
 from specview.sessions.drawing.lines import prose, wrapped
 from specview.sessions.drawing.palette import Palette

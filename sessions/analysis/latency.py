@@ -9,9 +9,7 @@ from itertools import accumulate
 from statistics import median
 from typing import NamedTuple
 
-from specview.sessions.analysis.speedup import Measured
 from specview.sessions.events import Answered, Waits
-from specview.sessions.session import Session
 from specview.sessions.tally import ratio
 
 TITLES = {
@@ -80,15 +78,6 @@ class Latency:
 
     trials: Sequence[Waits]
     open_loop: bool
-
-    @classmethod
-    def of(cls, session: Session, measured: Measured) -> "Latency | None":
-        """None for trials that recorded no latency. A trial with no speed may still have one."""
-        passes = {(one.trial.segment, one.trial.repeat) for one in measured.timings}
-        every = (trial for number in measured.segments for trial in session.segments[number].trials)
-        trials = [one.waits for one in every if one.waits and (one.segment, one.repeat) in passes]
-        open_loop = measured.conditions.request_rate is not None
-        return cls(trials, open_loop) if any(trial.answers for trial in trials) else None
 
     @cached_property
     def answers(self) -> list[Answered]:

@@ -7,8 +7,10 @@ import msgspec
 from specview.sessions.analysis.findings import Finding, find
 from specview.sessions.analysis.findings.health import health_of
 from specview.sessions.analysis.segment_figures import figures_of
-from specview.sessions.analysis.speedup import Comparison, comparisons
-from specview.sessions.analysis.verdict import Speedup, between_rounds
+from specview.sessions.analysis.speed.decision import decisions_json
+from specview.sessions.analysis.speed.difference import COMPARISON_KEYS, Comparison
+from specview.sessions.analysis.speed.results import comparisons
+from specview.sessions.analysis.speed.speedups import Speedup, between_rounds
 from specview.sessions.request import Request
 from specview.sessions.session import Launch, Session
 from specview.sessions.traffic import SettingTraffic
@@ -26,9 +28,10 @@ def summary(session: Session) -> dict[str, Any]:
         "settings": [_setting(session, traffic, findings) for traffic in session.traffic],
         "segments": [figures_of(session, one).as_json() for one in session.segments.values()],
         "requests": [_request(request) for request in session.requests.values()],
+        "decisions": decisions_json(session),
         "speedups": [
             *map(_comparison, comparisons(session)),
-            *(_between_rounds(session, found) for found in between_rounds(session)),
+            *map(_between_rounds, between_rounds(session)),
         ],
         "findings": msgspec.to_builtins(findings),
         "problems": [
@@ -81,29 +84,17 @@ def _request(request: Request) -> dict[str, Any]:
 
 
 def _comparison(found: Comparison) -> dict[str, Any]:
-    return _speedup(found, found.speedup, found.concurrency, "baseline") | {
-        "round_cost": found.round_cost,
-        "break_even": found.break_even,
-    }
+    unfit = list(found.measured.unfit)
+    return found.setting.as_json() | found.as_json() | {"unfit": unfit, "against": "baseline"}
 
 
-def _between_rounds(session: Session, found: Speedup) -> dict[str, Any]:
-    concurrency = session.segments[found.segments[-1]].started.concurrency
-    return _speedup(found, found.value, concurrency, "plain_steps")
-
-
-def _speedup(
-    found: Comparison | Speedup, value: float, concurrency: int | None, against: str
-) -> dict[str, Any]:
+def _between_rounds(found: Speedup) -> dict[str, Any]:
     return {
-        "method": found.drafting.method,
-        "drafter": found.drafting.drafter,
-        "k": found.drafting.k,
-        "concurrency": concurrency,
-        "speedup": value,
+        **found.setting.as_json(),
+        **dict.fromkeys(COMPARISON_KEYS),
+        "speedup": found.value,
         "interval": found.interval and list(found.interval),
         "verdict": found.verdict,
-        "round_cost": None,
-        "break_even": None,
-        "against": against,
+        "unfit": [],
+        "against": "plain_steps",
     }

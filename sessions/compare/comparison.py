@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from specview.sessions.analysis import speedup
 from specview.sessions.analysis.configuration import split_settings
+from specview.sessions.analysis.speed import difference
 from specview.sessions.compare.pairing import pair_up
 from specview.sessions.compare.race import Race, races_between
 from specview.sessions.compare.sides import Side, timings_of
@@ -138,7 +138,7 @@ def _speed_ratio(side: Side, reference: Side) -> Change | None:
         return None
     ratio = ours / theirs
     samples = timings_of([side]), timings_of([reference])
-    compared = speedup.compare(*samples) if all(sample.timings for sample in samples) else None
+    compared = difference.compare(*samples) if all(sample.timings for sample in samples) else None
     if compared is None or compared.interval is None:
         return Change(ratio, neutral=1)
     # Under concurrency an answer's pace is not the segment's, so only the spread carries over.

@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
-from specview.sessions.analysis import speedup
+from specview.sessions.analysis.speed import difference
+from specview.sessions.analysis.speed.measurement import Measurement
 from specview.sessions.compare.pairing import Pair, Setting
 from specview.sessions.compare.sides import timings_of
 from specview.sessions.intervals import Z, copies, round_variance, student_t
@@ -113,7 +114,7 @@ def _by_category(setting: Setting) -> dict[Hashable, Tally]:
     return parts
 
 
-def _timed(setting: Setting) -> speedup.Measured:
+def _timed(setting: Setting) -> Measurement:
     measured = timings_of(setting.sides)
     if all(kept_up(one.trial) and time_per_token(one.trial) for one in measured.timings):
         timings = (one._replace(trial=at_answer_speed(one.trial)) for one in measured.timings)
@@ -124,7 +125,7 @@ def _timed(setting: Setting) -> speedup.Measured:
 def _speed(setting: Setting) -> float | None:
     measured = _timed(setting)
     if measured.timings and any(side.segment.trials for side in setting.sides):
-        return measured.tokens_per_second
+        return measured.speed
     return max(setting.sides, key=lambda side: side.segment.tokens).figures.tokens_per_second
 
 
@@ -140,7 +141,7 @@ def _unlike_speeds(pair: Pair) -> str | None:
 
 def _speed_interval(pair: Pair, ratio: float, checks: int) -> tuple[float, float] | None:
     old, new = map(_timed, pair)
-    found = speedup.compare(new, old, checks) if old.timings and new.timings else None
+    found = difference.compare(new, old, checks) if old.timings and new.timings else None
     if found is None or found.interval is None:
         return None
     low, high = (ratio * bound / found.speedup for bound in found.interval)

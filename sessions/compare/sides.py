@@ -9,7 +9,12 @@ from pathlib import Path
 
 from specview.sessions.analysis.configuration import Settings, settings_of, title_of
 from specview.sessions.analysis.segment_figures import Figures, figures_of
-from specview.sessions.analysis.speedup import Conditions, Measured, Timing, measurements
+from specview.sessions.analysis.speed.measurement import (
+    Conditions,
+    Measurement,
+    Timing,
+    measurements,
+)
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.events import Trial
 from specview.sessions.examples import recording_named
@@ -49,7 +54,7 @@ class Side:
         return [r for r in self.session.requests.values() if self.segment.id in r.segments]
 
 
-def timings_of(sides: Sequence[Side]) -> Measured:
+def timings_of(sides: Sequence[Side]) -> Measurement:
     """Of one file's sides: their timed passes, or else their whole answers, each as a repeat."""
     numbers = {side.segment.id for side in sides}
     passes = (timing for found in measurements(sides[0].session) for timing in found.timings)
@@ -59,7 +64,7 @@ def timings_of(sides: Sequence[Side]) -> Measured:
         for one in side.requests
         if len(one.segments) == 1 and one.speed.per_second
     ]
-    return Measured(sides[0].segment.drafting, Conditions("", "", None, None), tuple(timings))
+    return Measurement(sides[0].session.setting_of(sides[0].segment), Conditions(), tuple(timings))
 
 
 def sides_of(argument: str, encoding: str | None = None) -> tuple[list[Side], list[str]]:

@@ -7,10 +7,11 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from specview.sessions.analysis.configuration import Settings, settings_of, split_settings, title_of
-from specview.sessions.analysis.latency import PERCENTILES, TITLES, Latency
+from specview.sessions.analysis.latency import PERCENTILES, TITLES
 from specview.sessions.analysis.segment_figures import COLUMNS, figures_of
-from specview.sessions.analysis.speedup import comparisons, measurements
-from specview.sessions.analysis.verdict import between_rounds
+from specview.sessions.analysis.speed.measurement import measurements
+from specview.sessions.analysis.speed.results import comparisons
+from specview.sessions.analysis.speed.speedups import between_rounds
 from specview.sessions.drawing.lines import wrapped
 from specview.sessions.events import SegmentStarted
 from specview.sessions.export.source import ExportSource
@@ -83,7 +84,7 @@ def speedups(session: Session) -> Table:
     rows = [
         (
             session.segments[found.measured.segments[0]].label,
-            number(found.concurrency),
+            number(found.setting.load.concurrency),
             f"{found.speedup:.2f}×",
             span(found.interval),
             found.verdict.replace("_", " "),
@@ -106,7 +107,7 @@ def speedups(session: Session) -> Table:
 def latencies(session: Session) -> Table:
     rows = []
     for measured in measurements(session):
-        if latency := Latency.of(session, measured):
+        if latency := measured.latency:
             cells = [
                 " · ".join(
                     duration(one.percentile(percent)) + "*" * one.too_few_for(percent)
@@ -115,7 +116,7 @@ def latencies(session: Session) -> Table:
                 for one in latency.distributions.values()
             ]
             name = session.segments[measured.segments[0]].label
-            concurrency = number(measured.conditions.concurrency)
+            concurrency = number(measured.setting.load.concurrency)
             rows.append((name, concurrency, speed(latency.throughput), *cells))
     return Table(("setting", "concurrency", "tokens/s", *TITLES.values()), rows)
 

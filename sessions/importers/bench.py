@@ -113,7 +113,8 @@ def result_events(path: Path, results: Iterable[Any], warnings: list[str]) -> It
         model, workload = (result.model_id or "").strip(), workloads.name(result.served)
         yield ev.LaunchStarted(0, number, "bench", model, "measure", drafting)
         yield ev.LaunchReady(0, number, details={"workload": workload})
-        yield ev.SegmentStarted(0, number, number, drafting, concurrency=result.max_concurrency)
+        concurrency, rate = result.max_concurrency, result.served.rate
+        yield ev.SegmentStarted(0, number, number, drafting, None, concurrency, request_rate=rate)
         yield counts
         if _has_speed(name, result, warnings):
             yield _trial(result, counts, workload)

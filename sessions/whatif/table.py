@@ -11,7 +11,7 @@ import msgspec
 from specview.sessions.analysis.advice.model import Point, predict
 from specview.sessions.analysis.configuration import flags_of, runs_on_transformers
 from specview.sessions.analysis.segment_figures import Figures, figures_of
-from specview.sessions.analysis.verdict import speedups
+from specview.sessions.analysis.speed.speedups import speedups
 from specview.sessions.figures import plural
 from specview.sessions.redact import HIDDEN
 from specview.sessions.segment import Segment

@@ -11,7 +11,7 @@ from specview.inspector.cli import main
 from specview.sessions import events as ev
 from specview.sessions import load
 from specview.sessions.analysis.segment_figures import figures_of
-from specview.sessions.analysis.speedup import comparisons
+from specview.sessions.analysis.speed.results import comparisons
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Prompt
 from tests.engine.sweep.scripted import Script, plan_of
@@ -87,9 +87,13 @@ def noisy(cost):
 @pytest.mark.parametrize(
     ("script", "ks", "best"),
     [
-        (Script(cost=noisy(1.4)), (2,), 0),  # faster, but within noise
-        (Script(cost=lambda k, concurrency: 1.35 + 0.05 * k), (1, 4), 0),  # k=2 is predicted to pay
-        (Script(faults={2: "dies"}), (2,), 0),
+        (Script(cost=noisy(1.4)), (2,), None),  # faster, but within noise
+        (
+            Script(cost=lambda k, concurrency: 1.35 + 0.05 * k),
+            (1, 4),
+            None,
+        ),  # k=2 is predicted to pay
+        (Script(faults={2: "dies"}), (2,), None),
         (Script(), (1, 2, 3), 2),
     ],
 )
@@ -97,7 +101,9 @@ def test_advise_gives_the_sweeps_verdict(out, tmp_path, script, ks, best):
     outcome, path = swept(tmp_path / "sweep", script, plan_of(ks=ks))
     advice = out("advise", path, "--json")
     assert max(row["speedup"] for row in advice["by_k"]) > 1
-    assert advice["best_k"] == max((one.drafting.k for one in outcome.winners), default=0) == best
+    assert (
+        advice["best_k"] == max((one.drafting.k for one in outcome.winners), default=None) == best
+    )
 
 
 def test_the_rounds_of_an_estimated_segment_are_unknown_everywhere(out, tmp_path):

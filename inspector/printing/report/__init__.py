@@ -11,8 +11,9 @@ from specview.inspector.printing.report.breakdown import print_breakdown
 from specview.inspector.printing.report.segments import print_segments
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.findings.failures import told
-from specview.sessions.analysis.speedup import Comparison, comparisons
-from specview.sessions.analysis.verdict import between_rounds, speedups
+from specview.sessions.analysis.speed.difference import Comparison
+from specview.sessions.analysis.speed.results import comparisons
+from specview.sessions.analysis.speed.speedups import between_rounds, speedups
 from specview.sessions.figures import counted, number, plural, span, speed
 from specview.sessions.session import Launch, Session
 from specview.sessions.text import one_line
@@ -98,10 +99,10 @@ def _print_speedups(page: Page, session: Session) -> None:
             page.say(one.sentence)
     groups: dict[object, list[Comparison]] = {}
     for found in comparisons(session):
-        groups.setdefault(found.baseline.conditions, []).append(found)
+        groups.setdefault(found.baseline, []).append(found)
     for group in groups.values():
-        at = f" at concurrency {group[0].concurrency}" * bool(group[0].concurrency)
-        plain = speed(group[0].baseline.tokens_per_second)
+        at = f" at {label}" if (label := group[0].setting.load.label) else ""
+        plain = speed(group[0].baseline.speed)
         page.heading(f"Measured speed-up{at}", f"no drafter: {plain} tokens/s")
         header = ("setting", "tokens/s", "speed-up", "95%", "", "cost", "break-even")
         page.table(header, map(_cells, group), "<>>><>>")
@@ -112,7 +113,7 @@ def _print_speedups(page: Page, session: Session) -> None:
 def _cells(found: Comparison) -> list[str]:
     return [
         found.drafting.label,
-        speed(found.measured.tokens_per_second),
+        speed(found.measured.speed),
         f"{found.speedup:.2f}×",
         span(found.interval),
         found.verdict.replace("_", " "),

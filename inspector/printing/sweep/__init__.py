@@ -7,8 +7,6 @@ from itertools import chain
 from rich.console import Console
 from rich.text import Text
 
-from specview.engine.sweep.conclusion import recommendations
-from specview.engine.sweep.outcome import Outcome
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.record import batch_cautions
 from specview.engine.sweep.state import Job, Pass, SweepState
@@ -18,6 +16,8 @@ from specview.inspector.printing.sweep import pictures, words
 from specview.inspector.printing.sweep.pictures import Section
 from specview.inspector.printing.sweep.tables import latency_table, speed_table
 from specview.inspector.terminal import preferred_palette
+from specview.sessions.analysis.speed.conclusion import statements
+from specview.sessions.analysis.speed.outcome import Outcome
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import clock, plural
 from specview.sessions.prompts.body import is_idle
@@ -98,7 +98,7 @@ def print_outcome(console: Console, outcome: Outcome, session: Session) -> None:
     In a terminal, what would push the answer off the screen goes above it.
     """
     page, palette = Page(console), preferred_palette()
-    commands = {one_line(one.command) for one in recommendations(outcome)}
+    commands = {one_line(one.command) for one in statements(outcome)}
     blocks = []
     for title, aside, body in _sections(outcome, session, page.width, palette):
         with console.capture() as block:
@@ -127,7 +127,7 @@ def _sections(
     outcome: Outcome, session: Session, width: int, palette: Palette
 ) -> Iterator[Section]:
     """The most telling first. A grid's pictures of single loads are left to the app."""
-    loads, narrow = outcome.plan.loads, min(width, 80)
+    loads, narrow = outcome.loads, min(width, 80)
     yield Section("Verdict", "", [*words.verdict_lines(outcome, palette)])
     speeds = [speed_table(outcome, width, palette, None), *words.limit_lines(outcome, palette)]
     yield Section("Speed", "the fastest first", speeds)

@@ -6,17 +6,20 @@ from typing import Any
 
 import msgspec
 
-from specview.engine.sweep.cautions import doubts
-from specview.engine.sweep.outcome import Outcome, Row, Winner
-from specview.engine.sweep.outputs import OutputSummary
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.state import Job, SweepState
-from specview.sessions.analysis.crossings import Crossing
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.latency import PERCENTILES, Distribution, Latency, Limit
-from specview.sessions.analysis.speedup import Comparison, Measured
+from specview.sessions.analysis.speed.cautions import doubts
+from specview.sessions.analysis.speed.crossings import Crossing
+from specview.sessions.analysis.speed.decision import Decision, decisions_json
+from specview.sessions.analysis.speed.difference import COMPARISON_KEYS, Comparison
+from specview.sessions.analysis.speed.measurement import Measurement
+from specview.sessions.analysis.speed.outcome import Outcome
+from specview.sessions.analysis.speed.outputs import OutputSummary
+from specview.sessions.analysis.speed.results import SettingResult
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, LoadLevel, Setting
+from specview.sessions.settings import Drafting, LoadLevel
 
 Json = dict[str, Any]
 
@@ -42,25 +45,23 @@ def plan_json(plan: SweepPlan, state: SweepState) -> Json:
     }
 
 
-def outcome_json(outcome: Outcome, session: Session, recording: Path | None) -> Json:
-    schedule = None if outcome.schedule and outcome.schedule.objection else outcome.schedule
+def outcome_json(
+    plan: SweepPlan, outcome: Outcome, session: Session, recording: Path | None
+) -> Json:
+    winners = (_winner(outcome, decision) for decision in outcome.decisions)
     return {
-        "model": outcome.plan.options.model,
-        "engine": outcome.plan.options.engine,
+        "model": plan.options.model,
+        "engine": plan.options.engine,
         "complete": outcome.complete,
         "recording": recording and str(recording),
-        "settings": [_row(row) for row in outcome.rows],
-        "winners": [_winner(outcome, winner) for winner in outcome.winners],
+        "decisions": decisions_json(session),
+        "settings": [_row(row, outcome.slo) for row in outcome.rows],
+        "winners": [winner for winner in winners if winner],
         "nearest_misses": [
-            _setting(row) | {"misses": _misses(row)} for row in outcome.nearest_misses
+            _named(row) | {"misses": _misses(row)} for row in outcome.nearest_misses
         ],
-        "crossings": [_crossing(*one) for one in outcome.crossings],
-        "schedule": schedule
-        and {
-            **_drafting(schedule.drafting),
-            "ranges": schedule.ranges,
-            "command": schedule.command,
-        },
+        "crossings": [_crossing(crossing) for crossing in outcome.crossings],
+        "schedule": None,  # no sweep measures a schedule of k
         "doubts": list(doubts(outcome)),
         "findings": msgspec.to_builtins(find(session)),
     }
@@ -86,38 +87,38 @@ def _load(point: LoadLevel) -> Json:
     return {key: getattr(point, key) for key in ("concurrency", "request_rate", "context")}
 
 
-def _setting(row: Row) -> Json:
+def _setting(row: SettingResult) -> Json:
     return row.setting.as_json() | _drafting(row.drafting)
 
 
-def _row(row: Row) -> Json:
+def _named(row: SettingResult) -> Json:
+    return row.setting.as_json() | _drafting(row.drafting)
+
+
+def _row(row: SettingResult, slo: Sequence[Limit]) -> Json:
     categories = row.comparison.by_category() if row.comparison else {}
     failure = row.failure
     return {
-        **_setting(row),
+        **_named(row),
         **_figures(row.measured, row.comparison),
-        **_waits(row.latency, row.slo),
+        **_waits(row.latency, slo),
+        "unfit": list(row.unfit),
         "meets_slo": row.meets_slo,
         "misses": _misses(row),
         "repeats": row.measured.repeats if row.measured else 0,
         "launches": row.measured.launches if row.measured else 0,
         "predicted_speedup": row.predicted,
-        "categories": {name: _figures(one.measured, one) for name, one in categories.items()},
+        "categories": {name: _figures(part.measured, part) for name, part in categories.items()},
         "output_check": row.outputs and _outputs(row.outputs),
         "failure": failure and {"message": failure.message, "next_step": failure.next_step},
     }
 
 
-def _figures(measured: Measured | None, comparison: Comparison | None) -> Json:
+def _figures(measured: Measurement | None, comparison: Comparison | None) -> Json:
     tally = measured.tally if measured else None
     return {
-        "tokens_per_second": measured and measured.tokens_per_second,
-        "speedup": comparison and comparison.speedup,
-        "interval": comparison and comparison.interval,
-        "verdict": comparison and comparison.verdict,
-        "noise_from": comparison and comparison.noise_from,
-        "round_cost": comparison and comparison.round_cost,
-        "break_even": comparison and comparison.break_even,
+        "tokens_per_second": measured and measured.speed,
+        **(comparison.as_json() if comparison else dict.fromkeys(COMPARISON_KEYS)),
         "mean_accepted_length": tally and tally.mean_accepted_length,
         "acceptance_rate": tally and tally.acceptance_rate,
         "per_position": (tally and tally.per_position) or None,
@@ -148,15 +149,15 @@ def _spread(one: Distribution) -> Json:
     }
 
 
-def _misses(row: Row) -> list[Json]:
+def _misses(row: SettingResult) -> list[Json]:
     return [
         {"name": limit.name, "limit": limit.seconds, "measured": seconds}
         for limit, seconds in row.misses
     ]
 
 
-def _crossing(setting: Setting, crossing: Crossing) -> Json:
-    family = setting.at(crossing.held).as_json()
+def _crossing(crossing: Crossing) -> Json:
+    family = crossing.family.at(crossing.held).as_json()
     return {
         **{key: value for key, value in family.items() if key != "k"},
         "axis": crossing.axis,
@@ -178,15 +179,22 @@ def _outputs(outputs: OutputSummary) -> Json:
     return {"checked": outputs.checked, "differences": differences}
 
 
-def _winner(outcome: Outcome, winner: Winner) -> Json:
-    row = winner.row
+def _winner(outcome: Outcome, decision: Decision) -> Json | None:
+    """Where a load is undecided, the baseline stands until a drafter is shown to beat it."""
+    row = decision.row_of(decision.chosen)
+    if row is None and decision.leader and decision.comparison:
+        baseline = decision.row_of(decision.leader.baseline)
+        row = baseline if baseline and not baseline.misses else None
+    if row is None:
+        return None
+    ties = [tie for tie in decision.rows if tie.setting in decision.ties]
     return {
-        **_setting(row),
-        "speculate": winner.speculate,
+        **_named(row),
+        "speculate": decision.speculate,
         "speedup": row.comparison and row.comparison.speedup,
         "within_noise_of": [
-            _drafting(one.drafting) | {"variant": one.setting.variant} for one in winner.ties
+            _drafting(tie.drafting) | {"variant": tie.setting.variant} for tie in ties
         ],
-        "most_within_slo": winner in outcome.busiest_within_slo if outcome.plan.slo else None,
-        "command": winner.command,
+        "most_within_slo": row in outcome.busiest_within_slo if outcome.slo else None,
+        "command": row.command or None,
     }

@@ -10,11 +10,12 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from specview.engine.sweep.outcome import Outcome, Row
 from specview.engine.sweep.plan import families
 from specview.inspector.printing.sweep.tables import speedup_cell, state_of
 from specview.sessions.analysis.latency import TITLES, Limit
-from specview.sessions.analysis.speedup import Comparison
+from specview.sessions.analysis.speed.difference import Comparison
+from specview.sessions.analysis.speed.outcome import Outcome
+from specview.sessions.analysis.speed.results import SettingResult
 from specview.sessions.drawing.bars import level
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.plot import Series, line_chart
@@ -41,23 +42,25 @@ def across_loads(
     outcome: Outcome, load: LoadLevel, width: int, palette: Palette
 ) -> Iterator[Section]:
     """Along each axis of the grid that passes through `load`."""
-    plan = outcome.plan
-    if len(plan.concurrencies) + len(plan.request_rates) > 1:
+    contexts = sorted({other.context for other in outcome.loads if other.context})
+    if len({other.traffic_label for other in outcome.loads}) > 1:
         yield from _throughput_chart(outcome, load, width, palette)
-    if len(plan.contexts) > 1:
+    if len(contexts) > 1:
         rows = [row for row in outcome.rows if row.setting.load.traffic_label == load.traffic_label]
-        lines = _speedups(rows, plan.rival_name, lambda one: math.log2(one.load.context or 1))
+        lines = _speedups(
+            rows, outcome.names.rival_name, lambda one: math.log2(one.load.context or 1)
+        )
         if lines:
-            ticks = [(math.log2(context), f"{context:,}") for context in plan.contexts]
+            ticks = [(math.log2(context), f"{context:,}") for context in contexts]
             chart = _speedup_chart(lines, ticks, width, palette)
             yield Section("Speed-up against context", load.traffic_label, [chart])
 
 
 def against_k(outcome: Outcome, load: LoadLevel, width: int, palette: Palette) -> Iterator[Section]:
-    if outcome.plan.servers:
+    if outcome.servers:
         return
     rows = outcome.at(load)
-    if lines := _speedups(rows, outcome.plan.family_name, lambda one: one.drafting.k or 0):
+    if lines := _speedups(rows, outcome.names.family_name, lambda one: one.drafting.k or 0):
         ks = sorted({row.drafting.k for row in rows if row.drafting.k})
         ticks = [(k, f"k={k}") for k in ks]
         yield Section("Speed-up against k", "", [_speedup_chart(lines, ticks, width, palette)])
@@ -89,7 +92,7 @@ def heatmap(
         Text(f"{'':{_LABEL_WIDTH}}{numbers}{_FIGURES_HEAD}", palette.muted),
     ]
     for family in families(list(rows)):
-        lines.append(Text(one_line(outcome.plan.family_name(family[0])), "bold"))
+        lines.append(Text(one_line(outcome.names.family_name(family[0])), "bold"))
         for row in (rows[setting] for setting in family):
             rates = (row.measured.tally.per_position if row.measured else None) or []
             line = Text(f"{f' k={row.drafting.k}':{_LABEL_WIDTH}}")
@@ -107,14 +110,13 @@ def _throughput_chart(
     outcome: Outcome, load: LoadLevel, width: int, palette: Palette
 ) -> Iterator[Section]:
     """The latency is the SLO's first, else the median time per token."""
-    plan = outcome.plan
-    limit = plan.slo[0] if plan.slo else Limit("tpot", 50, 0)
+    limit = outcome.slo[0] if outcome.slo else Limit("tpot", 50, 0)
     strokes: dict[str, dict[bool, list[tuple[float, float]]]] = {}
     for row in outcome.rows:
         if (latency := row.latency) and row.setting.load.context == load.context:
             seconds = latency.distributions[limit.metric].percentile(limit.percent)
             if seconds and latency.throughput:
-                own = strokes.setdefault(plan.rival_name(row.setting), {})
+                own = strokes.setdefault(outcome.names.rival_name(row.setting), {})
                 own.setdefault(latency.open_loop, []).append((latency.throughput, seconds))
     if not strokes:
         return
@@ -131,7 +133,7 @@ def _throughput_chart(
 
 
 def _speedups(
-    rows: Sequence[Row], name: Callable[[Setting], str], x: Callable[[Setting], float]
+    rows: Sequence[SettingResult], name: Callable[[Setting], str], x: Callable[[Setting], float]
 ) -> Lines:
     lines: Lines = {}
     for row in rows:
@@ -181,7 +183,7 @@ def _chart(
 def category_table(outcome: Outcome, load: LoadLevel, width: int, palette: Palette) -> list[Table]:
     """A row for each setting and a column for each category, in as many tables as fit."""
     split = [
-        (outcome.plan.rival_name(row.setting), row.comparison.by_category())
+        (outcome.names.rival_name(row.setting), row.comparison.by_category())
         for row in outcome.at(load)
         if row.comparison
     ]
@@ -225,7 +227,7 @@ def _centred(value: int, width: int) -> str:
     return f"{value:>{max(width - 1, 3)}}".ljust(width)
 
 
-def _figures(row: Row, palette: Palette) -> Text:
+def _figures(row: SettingResult, palette: Palette) -> Text:
     measured, one = row.measured, row.comparison
     return Text.assemble(
         "   ",

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from specview.engine.sweep.outcome import Outcome, Row
 from specview.sessions.analysis.latency import METRICS, PERCENTILES, TITLES, Latency, Limit
-from specview.sessions.analysis.speedup import VERDICT_MARKS, Comparison
+from specview.sessions.analysis.speed.difference import VERDICT_MARKS, Comparison
+from specview.sessions.analysis.speed.outcome import Outcome
+from specview.sessions.analysis.speed.results import SettingResult
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.figures import UNKNOWN, duration, number, significant, span, speed
 from specview.sessions.settings import LoadLevel, Setting
@@ -20,7 +21,7 @@ _LONGEST_MILLISECONDS = 9.9995  # seconds
 
 class _Column(NamedTuple):
     title: str
-    cell: Callable[[Row], Text | str]
+    cell: Callable[[SettingResult], Text | str]
     gap: int = 2
 
 
@@ -33,7 +34,7 @@ def speedup_cell(comparison: Comparison, palette: Palette) -> Text:
     return Text().append(words, f"bold {verdict_colour(comparison, palette)}")
 
 
-def state_of(row: Row, palette: Palette, running: Setting | None) -> Text | None:
+def state_of(row: SettingResult, palette: Palette, running: Setting | None) -> Text | None:
     """What stands in place of its figures."""
     if row.failure:
         return Text().append(f"  failed: {one_line(row.failure.message)}", palette.red)
@@ -46,19 +47,20 @@ def state_of(row: Row, palette: Palette, running: Setting | None) -> Text | None
 
 def speed_table(outcome: Outcome, width: int, palette: Palette, running: Setting | None) -> Text:
     """The last columns give way on a narrow page."""
-    plan = outcome.plan
     measured = [row for row in outcome.rows if row.measured]
     columns = [
         column
-        for at, column in enumerate(_speed_columns(plan.slo, palette))
+        for at, column in enumerate(_speed_columns(outcome.slo, palette))
         if at < 3 or any(str(column.cell(row)) != UNKNOWN for row in measured)
     ]
-    columns = columns[2:] if len(plan.servers) == 1 else columns  # with nothing to compare
-    room = width - min(_name_width(outcome, plan.loads), width // 3)
+    columns = columns[2:] if len(outcome.servers) == 1 else columns  # with nothing to compare
+    room = width - min(_name_width(outcome, outcome.loads), width // 3)
     while len(columns) > 3 and sum(_width(column, measured) for column in columns) > room:
         columns.pop()
-    lines = [*_grid(outcome, plan.loads, columns, width, palette, running)]
-    rates = "tok/s: while decoding" + (", of one answer at a rate" if plan.request_rates else "")
+    lines = [*_grid(outcome, outcome.loads, columns, width, palette, running)]
+    rates = "tok/s: while decoding" + (
+        ", of one answer at a rate" if any(x.request_rate for x in outcome.loads) else ""
+    )
     key = ["▲ faster  ▼ slower  ≈ within noise  ? timed once  ★ winner"]
     key += [f"{rates} · total: of all, with prefill"]
     return Text("\n").join([*lines, *(Text(line, palette.muted) for line in key)])
@@ -96,18 +98,18 @@ def latency_table(
 
 
 def _speed_columns(slo: Sequence[Limit], palette: Palette) -> Iterator[_Column]:
-    def of_latency(figure: Callable[[Latency], str]) -> Callable[[Row], str]:
+    def of_latency(figure: Callable[[Latency], str]) -> Callable[[SettingResult], str]:
         return lambda row: figure(row.latency) if row.latency else UNKNOWN
 
-    def speedup(row: Row) -> Text | str:
+    def speedup(row: SettingResult) -> Text | str:
         if row.comparison:
             return speedup_cell(row.comparison, palette)
         return "1.00×  " if row.setting.is_baseline else f"{UNKNOWN}  "
 
-    def interval(row: Row) -> Text | str:
+    def interval(row: SettingResult) -> Text | str:
         return Text(span(row.comparison.interval), palette.muted) if row.comparison else ""
 
-    def length(row: Row) -> str:
+    def length(row: SettingResult) -> str:
         return number(row.measured.tally.mean_accepted_length if row.measured else None, 2)
 
     yield _Column("speed-up", speedup)
@@ -124,7 +126,7 @@ def _speed_columns(slo: Sequence[Limit], palette: Palette) -> Iterator[_Column]:
 
 
 def _limit_column(limit: Limit, palette: Palette) -> _Column:
-    def cell(row: Row) -> Text | str:
+    def cell(row: SettingResult) -> Text | str:
         if row.latency is None:
             return UNKNOWN
         samples = row.latency.distributions[limit.metric]
@@ -138,7 +140,7 @@ def _limit_column(limit: Limit, palette: Palette) -> _Column:
 
 
 def _latency_columns(
-    metric: str, rows: list[Row], palette: Palette, gap: int
+    metric: str, rows: list[SettingResult], palette: Palette, gap: int
 ) -> tuple[str, list[_Column]]:
     every = [row.latency.distributions[metric] for row in rows if row.latency]
     longest = max(one.percentile(PERCENTILES[-1]) or 0 for one in every)
@@ -147,7 +149,7 @@ def _latency_columns(
     def column(percent: int) -> _Column:
         pad = " " * any(one.too_few_for(percent) for one in every)
 
-        def cell(row: Row) -> Text:
+        def cell(row: SettingResult) -> Text:
             assert row.latency
             samples = row.latency.distributions[metric]
             seconds = samples.percentile(percent)
@@ -173,12 +175,12 @@ def _grid(
     width: int,
     palette: Palette,
     running: Setting | None,
-    only: Sequence[Row] | None = None,
+    only: Sequence[SettingResult] | None = None,
 ) -> Iterator[Text]:
     sized = only or [row for row in outcome.rows if row.measured]
     widths = [_width(column, sized) for column in columns]
     name_width = min(_name_width(outcome, loads), max(width - sum(widths), 8))
-    winners = {winner.row.setting for winner in outcome.winners}
+    winners = {winner.setting for winner in outcome.winners}
 
     def line(name: Text, cells: Sequence[Text | str] | Text) -> Text:
         name.truncate(name_width, overflow="ellipsis", pad=True)
@@ -195,16 +197,16 @@ def _grid(
             yield Text(load.label, "bold")
         for row in rows:
             won = row.setting in winners
-            name = f"{'★' if won else ' '} {one_line(outcome.plan.rival_name(row.setting))}"
+            name = f"{'★' if won else ' '} {one_line(outcome.names.rival_name(row.setting))}"
             state = None if only else state_of(row, palette, running)
             cells = state or [column.cell(row) for column in columns]
             yield line(Text(name, "bold" if won else ""), cells)
 
 
-def _width(column: _Column, rows: Sequence[Row]) -> int:
+def _width(column: _Column, rows: Sequence[SettingResult]) -> int:
     return column.gap + max([len(column.title), *(len(column.cell(row)) for row in rows)])
 
 
 def _name_width(outcome: Outcome, loads: Sequence[LoadLevel]) -> int:
     rows = (row for load in loads for row in outcome.at(load))
-    return 2 + max(Text(one_line(outcome.plan.rival_name(row.setting))).cell_len for row in rows)
+    return 2 + max(Text(one_line(outcome.names.rival_name(row.setting))).cell_len for row in rows)

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from specview.engine.sweep.cautions import doubts, limits
-from specview.engine.sweep.conclusion import recommendations, where_it_pays
-from specview.engine.sweep.outcome import Outcome, Row
-from specview.engine.sweep.outputs import Difference
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.state import Progress
 from specview.sessions.analysis.findings import Finding, find
+from specview.sessions.analysis.speed.cautions import doubts, limits
+from specview.sessions.analysis.speed.conclusion import statements, where_it_pays
+from specview.sessions.analysis.speed.outcome import Outcome
+from specview.sessions.analysis.speed.outputs import Difference
+from specview.sessions.analysis.speed.results import SettingResult
 from specview.sessions.drawing.palette import Palette
-from specview.sessions.errors import SpecviewError
+from specview.sessions.events import SettingFailed
 from specview.sessions.figures import clock, plural
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
@@ -43,8 +44,8 @@ def progress_words(plan: SweepPlan, progress: Progress) -> tuple[str, str]:
 
 def verdict_lines(outcome: Outcome, palette: Palette) -> Iterator[Text]:
     """Each answer with its command. A command is one unbroken line, so that it can be pasted."""
-    for one in recommendations(outcome):
-        won = one.headline.startswith(("Winner", "Best so far"))
+    for one in statements(outcome):
+        won = one.verdict == "speculate"
         head = (one_line(one.headline), f"bold {palette.green if won else palette.yellow}")
         yield Text.assemble(head, " ", one_line(one.reason))
         if one.command:
@@ -60,18 +61,20 @@ def limit_lines(outcome: Outcome, palette: Palette) -> Iterator[Text]:
 
 def detail_lines(outcome: Outcome, palette: Palette) -> Iterator[Text]:
     """Failures, refusals, the advisor's picks and the output check. A cause is told once."""
-    failed: dict[SpecviewError, list[Row]] = {}
+    failed: dict[tuple[str, str], list[SettingResult]] = {}
     for row in outcome.rows:
         if row.failure:
-            failed.setdefault(row.failure, []).append(row)
-    for failure, (first, *others) in failed.items():
-        name_of = outcome.plan.rival_name if others else outcome.plan.name
+            failed.setdefault((row.failure.message, row.failure.detail), []).append(row)
+    for first, *others in failed.values():
+        failure = first.failure
+        assert failure
+        name_of = outcome.names.rival_name if others else outcome.names.name
         yield from _failure_lines(name_of(first.setting), failure, palette)
     for refusal in dict.fromkeys(row.latency.refusal for row in outcome.rows if row.latency):
         if refusal:
             yield Text.assemble(("Refused: ", f"bold {palette.yellow}"), one_line(refusal))
     for row in outcome.rows:
-        name = one_line(outcome.plan.name(row.setting))
+        name = one_line(outcome.names.name(row.setting))
         if row.predicted is not None and row.comparison:
             figures = f"predicted {row.predicted:.2f}×, measured {row.comparison.speedup:.2f}×"
             yield Text.assemble((f"{name} ", "bold"), f"was the advisor's pick: {figures}.")
@@ -94,14 +97,14 @@ def finding_lines(session: Session, palette: Palette) -> Iterator[Text]:
         )
 
 
-def _failure_lines(name: str, failure: SpecviewError, palette: Palette) -> Iterator[Text]:
+def _failure_lines(name: str, failure: SettingFailed, palette: Palette) -> Iterator[Text]:
     cause = one_line(f"{failure.message} {failure.next_step}".strip())
     yield Text.assemble((f"{one_line(name)} failed. ", f"bold {palette.red}"), cause)
     for line in failure.detail.strip().splitlines()[-_LOG_LINES_SHOWN:]:
         yield Text(f"  {one_line(line, 300)}", palette.muted)
 
 
-def _output_lines(name: str, row: Row, palette: Palette) -> Iterator[Text]:
+def _output_lines(name: str, row: SettingResult, palette: Palette) -> Iterator[Text]:
     if row.outputs is None:
         return
     checked, differences = plural(row.outputs.checked, "answer"), row.outputs.differences

@@ -8,7 +8,7 @@ from specview.sessions.analysis.findings import Finding, find, rounds_needed
 from specview.sessions.analysis.findings.health import health_of
 from specview.sessions.analysis.rejections import LiveRanking, Ranking
 from specview.sessions.analysis.segment_figures import setting_figures
-from specview.sessions.analysis.verdict import Speedup, speedup_for, speedups
+from specview.sessions.analysis.speed.speedups import Speedup, speedup_for, speedups
 from specview.sessions.importers.log.startup import VLLM
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session

@@ -1,16 +1,16 @@
 """What an advice does not know or has reason to doubt, and the run that would tell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
-from specview.sessions.analysis.advice.curves import Curve
+from specview.sessions.analysis.advice.curves import Counted, Curve
 from specview.sessions.analysis.advice.model import WORTH_DRAFTING
-from specview.sessions.analysis.advice.runs import Run
+from specview.sessions.analysis.speed.decision import UNFIT_WORDS
+from specview.sessions.analysis.speed.measurement import Timing
 from specview.sessions.catalogue import CREDIT, published
 from specview.sessions.figures import number, percent, plural
 from specview.sessions.intervals import FEWEST_ROUNDS
-from specview.sessions.served import queue_seconds
-from specview.sessions.tally import Tally
+from specview.sessions.served import answer_length, kept_up, queue_seconds
 
 _SWEEP = "`specview sweep --fast` measures it."
 # How far one drafter's first position moves between runs: at one k, and from one k to another.
@@ -20,53 +20,54 @@ _COST_NOISE = 1.05  # in AMD's sweeps, no round costs this much more than one at
 _CHEAPEST_ROUND = 0.9  # in plain steps
 _WORTH_GOING_ON = 0.1  # the last position's acceptance
 _APART = 1.15
+_UNLIKE_ANSWERS = 1.1
+_COLD_RUNS_NAMED = 4
+_RUN_AGAIN = "Run the benchmark again on the warm server, or with --num-warmups."
 
 
 def notes_on(curve: Curve) -> Iterator[str]:
-    evidence, ks, best = curve.setup.evidence, curve.ks, curve.best
+    ks, best, decision = curve.ks, curve.best, curve.decision
     yield from _doubts(curve)
-    yield from curve.review.remarks
+    yield from _about_the_basis(curve)
     yield from _both_speeds(curve)
-    if curve.best_k is None:
+    if not curve.has_baseline and len(curve.costs) < 2 and 0 not in curve.rows:
         yield from _without_speed(curve)
-    elif not curve.has_baseline:
+    elif not curve.has_baseline and 0 not in curve.rows:
         yield (
             "There is no baseline that compares, so the speed-up is not known and no drafter at "
             "all may be faster. Add a run of the same prompts without a drafter."
         )
-    elif len(ks) == 1 and ks != [1]:
+    elif len(curve.costs) == 1 and (timed := min(curve.costs)) > 1:
         yield (
-            f"Only k={ks[0]} was timed, so how a round's cost grows with k is a guess, and the "
+            f"Only k={timed} was timed, so how a round's cost grows with k is a guess, and the "
             "other rows are rough. Add a run at a small k."
         )
-    if evidence == "indicative" and curve.best_k is not None:
-        yield f"These speeds are from inspect launches, so the pick is only indicative. {_SWEEP}"
-    elif best and not best.measured and curve.has_baseline:
-        timed = f" Of those timed, k={curve.winner.drafting.k} wins." if curve.winner else ""
-        yield f"k={best.k} is a prediction: time it to confirm it.{timed}"
+    if any(found.measured for found in curve.by_k) or 0 in curve.rows:
+        if decision and decision.lacks:
+            yield decision.lacks
+        if curve.evidence != "fair":
+            yield "These were timed against plain steps, and hold for the recorded answers only."
+    elif curve.evidence == "indicative" and (curve.has_baseline or curve.likely_k):
+        yield f"These speeds are from inspect launches, so they are only indicative. {_SWEEP}"
+    if best and best.k not in ks and decision and decision.chosen:
+        yield (
+            f"k={best.k} is a prediction: time it to confirm it. "
+            f"Of those timed, k={decision.chosen.k} wins."
+        )
     if best and best.k == ks[-1] and _may_go_on(curve):
         yield f"k={best.k} is the largest that was tried, and a larger one may be faster still."
-    elif curve.best_k == 0:
+    elif curve.has_baseline and not best:
         yield from _what_may_yet_pay(curve)
-    for k, found in curve.comparisons.items():
-        faster = best is None or found.speedup >= (best.speedup or 0)
-        if faster and found.verdict == "within_noise":
-            yield f"At k={k}, the difference from no drafter is within noise."
-    for k in sorted({run.drafting.k or 0 for run in curve.runs if run.crashed}):
-        yield f"The engine died at k={k}: find the cause before you deploy it."
-    for run in curve.review.runs:
-        if run.misses_slo or run.fell_behind:
-            who = f"At k={run.drafting.k}" if run.drafting.k else "With no drafter"
-            what = "missed the sweep's SLO" if run.misses_slo else "fell behind its arrivals"
-            yield f"{who}, the server {what}."
-    rounds = sum(run.tally.rounds for run in curve.runs if run.drafting.k == ks[-1])
+    yield from _unfit(curve)
+    rounds = sum(run.tally.rounds for run in curve.counted if run.k == ks[-1])
     if 0 < rounds < FEWEST_ROUNDS:
         yield f"k={ks[-1]} has only {plural(rounds, 'round')}, too few to rely on."
     yield from _published(curve)
 
 
 def is_doubtful(curve: Curve) -> bool:
-    return any(_doubts(curve)) or any(mixed_drafters(curve))
+    paced = any("paced" in row.unfit for row in curve.rows.values())
+    return paced or any(_doubts(curve)) or any(mixed_drafters(curve))
 
 
 def speeds_disagree(curve: Curve) -> list[int]:
@@ -79,9 +80,17 @@ def speeds_disagree(curve: Curve) -> list[int]:
 
 
 def _doubts(curve: Curve) -> Iterator[str]:
-    yield from curve.review.doubts
-    if curve.setup.evidence != "fair":
+    if curve.evidence != "fair":
         return
+    yield from _unlike_answers(curve)
+    for k, measured in curve.measured.items():
+        if "cold" in measured.unfit:
+            yield f"{_cold(curve, {k: measured.cold})} That lowers throughput. {_RUN_AGAIN}"
+        if "impossible" in measured.unfit:
+            yield (
+                f"k={k} {UNFIT_WORDS['impossible']}, and no speed-up is given. The baseline was "
+                "cold or disturbed, or had other flags, or a proxy buffers the stream."
+            )
     costs = curve.costs
     falls = [(costs[low] / costs[high], low, high) for low, high in combinations(costs, 2)]
     if falls and (fall := max(falls))[0] > _COST_NOISE:
@@ -93,6 +102,8 @@ def _doubts(curve: Curve) -> Iterator[str]:
         )
     if (
         curve.has_baseline
+        and costs
+        and not curve.setting.load.request_rate
         and (k := min(costs, key=costs.__getitem__))
         and costs[k] < _CHEAPEST_ROUND
     ):
@@ -102,15 +113,76 @@ def _doubts(curve: Curve) -> Iterator[str]:
         )
 
 
+def _unfit(curve: Curve) -> Iterator[str]:
+    """Why a k cannot be picked, whatever its speed. The doubts tell of cold and void timings."""
+    for k, row in sorted(curve.rows.items()):
+        who = f"k={k}" if k else "The baseline"
+        for reason in row.unfit:
+            if reason == "died":
+                where = f"at k={k}" if k else "with no drafter"
+                yield f"The engine died {where}: find the cause before you deploy it."
+            elif reason not in ("cold", "impossible", "paced"):
+                yield f"{who} {UNFIT_WORDS[reason]}."
+
+
+def _about_the_basis(curve: Curve) -> Iterator[str]:
+    measured, instead = curve.measured, "The speed-ups here are by time per token"
+    still_cold = {k: found.cold for k, found in measured.items() if found.cold == found.timings}
+    for k, found in measured.items():
+        if found.cold and k not in still_cold:
+            yield f"{_cold(curve, {k: found.cold})} The warm repeats count without it."
+    if curve.basis != "time per token":
+        return
+    if still_cold:
+        yield f"{_cold(curve, still_cold)} {instead}, which that hardly moves. {_RUN_AGAIN}"
+    if all(kept_up(trial) for found in measured.values() for trial in found.trials):
+        paced = "Every run kept up with its arrivals, so throughput shows only their rate."
+        yield f"{paced} {instead}."
+
+
+def _cold(curve: Curve, cold: Mapping[int, Sequence[Timing]]) -> str:
+    runs = [
+        f"{_run_name(curve, k, timing)} "
+        f"({served.p99_ttft:.1f} s, against a median of {1000 * served.median_ttft:,.0f} ms)"
+        for k, timings in cold.items()
+        for timing in timings
+        if (served := timing.trial.served) and served.median_ttft
+    ]
+    named = " and ".join(runs[:_COLD_RUNS_NAMED])
+    return f"By the p99 time to first token, the server was cold in {named}."
+
+
+def _unlike_answers(curve: Curve) -> Iterator[str]:
+    lengths = sorted(
+        (length, _run_name(curve, k, timing))
+        for k, measured in curve.measured.items()
+        for timing in measured.timings
+        if timing.trial.served and (length := answer_length(timing.trial.served))
+    )
+    if lengths and lengths[-1][0] > _UNLIKE_ANSWERS * lengths[0][0]:
+        (short, first), (long, second) = lengths[0], lengths[-1]
+        yield (
+            f"Answers average {short:,.0f} tokens in {first} and {long:,.0f} in {second}, and "
+            "longer ones spread the cost of prefill. Run both with one output length and "
+            "--ignore-eos."
+        )
+
+
+def _run_name(curve: Curve, k: int, timing: Timing) -> str:
+    file = curve.files[timing.file]
+    return f"{file} at k={k}" if k else file
+
+
 def _both_speeds(curve: Curve) -> Iterator[str]:
     """A queue always gets both, since there a drafter can help the one and hurt the other."""
-    waits = [wait for run in curve.review.runs for t in run.trials if (wait := queue_seconds(t))]
+    trials = [trial for measured in curve.measured.values() for trial in measured.trials]
+    waits = [wait for trial in trials if (wait := queue_seconds(trial))]
     ks = (
         [k for k in curve.answer_speeds if k in curve.throughputs]
         if waits
         else speeds_disagree(curve)
     )
-    if not ks or curve.review.by_answer:
+    if not ks or curve.basis == "time per token":
         return
     k = max(ks, key=curve.answer_speeds.__getitem__)
     total, answer = curve.throughputs[k], curve.answer_speeds[k]
@@ -139,7 +211,7 @@ def _published(curve: Curve) -> Iterator[str]:
     """At the pick if it was run, else at the largest k."""
     drafting = curve.drafting
     for k in sorted(curve.ks, key=lambda k: (k != curve.best_k, -k)):
-        if found := published(curve.setup.conditions.model, drafting.method, drafting.drafter, k):
+        if found := published(curve.setting.model, drafting.method, drafting.drafter, k):
             ours = number(curve.by_k[k - 1].accepted_length, 2)
             yield f"Your accepted length at k={k} is {ours}. {found.sentence} {CREDIT}"
             return
@@ -147,7 +219,9 @@ def _published(curve: Curve) -> Iterator[str]:
 
 def _what_may_yet_pay(curve: Curve) -> Iterator[str]:
     fastest = max(curve.by_k, key=lambda one: one.speedup or 0)
-    rises = fastest.k == curve.ks[-1] and (len(curve.ks) > 1 or fastest.k == 1)  # else a guess
+    rises = (
+        fastest.speedup and fastest.k == curve.ks[-1] and (len(curve.ks) > 1 or fastest.k == 1)
+    )  # else a guess
     if rises and _may_go_on(curve):
         yield f"Speed is still highest at k={fastest.k}, the largest tried: a larger one may pay."
     elif fastest.k not in curve.ks and (fastest.speedup or 0) > 1:
@@ -155,7 +229,7 @@ def _what_may_yet_pay(curve: Curve) -> Iterator[str]:
 
 
 def _without_speed(curve: Curve) -> Iterator[str]:
-    what = "One run alone shows" if len(curve.runs) == 1 else "These runs show"
+    what = "One run alone shows" if len(curve.counted) == 1 else "These runs show"
     yield (
         f"{what} how much is accepted at each position, but not what a round costs. So neither "
         "the speed-up nor the best k can be known: that takes a baseline without a drafter, and "
@@ -177,8 +251,8 @@ def mixed_drafters(curve: Curve) -> Iterator[str]:
     """A benchmark result does not name its method, but its first position gives it away."""
     if curve.drafting.method is not None:
         return
-    runs = [run for run in curve.runs if run.tally.rounds >= _ROUNDS_TO_TELL_DRAFTERS]
-    groups = [(_DRIFT_AT_ONE_K, [run for run in runs if run.drafting.k == k]) for k in curve.ks]
+    runs = [run for run in curve.counted if run.tally.rounds >= _ROUNDS_TO_TELL_DRAFTERS]
+    groups = [(_DRIFT_AT_ONE_K, [run for run in runs if run.k == k]) for k in curve.ks]
     for drift, group in [*groups, (_DRIFT_OVER_K, runs)]:
         firsts = _first_positions(group)
         if firsts and firsts[-1][0] - firsts[0][0] > drift:
@@ -191,10 +265,5 @@ def mixed_drafters(curve: Curve) -> Iterator[str]:
             return
 
 
-def _first_positions(runs: Sequence[Run]) -> list[tuple[float, str]]:
-    tallies = [
-        (tally, run.file)
-        for run in runs
-        for tally in ([*map(Tally.of_counts, run.trials)] or [run.tally])
-    ]
-    return sorted((rates[0], file) for tally, file in tallies if (rates := tally.per_position))
+def _first_positions(runs: Sequence[Counted]) -> list[tuple[float, str]]:
+    return sorted((rates[0], run.file) for run in runs if (rates := run.tally.per_position))

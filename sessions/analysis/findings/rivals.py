@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from specview.sessions.analysis.findings.finding import Finding
 from specview.sessions.analysis.fleet import standings
-from specview.sessions.analysis.speedup import Comparison, comparisons, drafted_baselines
+from specview.sessions.analysis.speed.difference import Comparison
+from specview.sessions.analysis.speed.measurement import drafted_baselines
+from specview.sessions.analysis.speed.results import comparisons
 from specview.sessions.figures import plural, speed
-from specview.sessions.served import is_cold, queue_seconds, time_per_token
+from specview.sessions.served import queue_seconds
 from specview.sessions.session import Session
-
-_CLEARLY_SLOWER = 0.9  # where each side was timed once, so that the noise is not known
 
 
 def baseline_drafts(session: Session) -> Iterator[Finding]:
@@ -30,11 +30,8 @@ def baseline_drafts(session: Session) -> Iterator[Finding]:
 def slower_than_baseline(session: Session) -> Iterator[Finding]:
     """Measured against a no-drafter baseline, and slower beyond noise."""
     for found in comparisons(session):
-        timed_once = found.measured.repeats == found.baseline.repeats == 1
-        cold = any(is_cold(timing.trial, found.concurrency) for timing in found.measured.timings)
-        if cold and (_answer_speedup(found) or 1) >= _CLEARLY_SLOWER:
-            continue
-        if found.verdict == "slower" or (timed_once and found.speedup < _CLEARLY_SLOWER):
+        sound = found.measured.is_sound and found.baseline.is_sound
+        if sound and found.ratio.verdict() == "slower":
             yield Finding(
                 "slower_than_baseline",
                 f"This setting runs at {found.speedup:.2f} times the speed of no drafter.",
@@ -47,8 +44,8 @@ def slower_than_baseline(session: Session) -> Iterator[Finding]:
 
 
 def _answer_speedup(found: Comparison) -> float | None:
-    ours, plain = (time_per_token(one.timings[0].trial) for one in (found.measured, found.baseline))
-    return plain / ours if ours and plain else None
+    ours, plain = (side.speed_by("time per token") for side in (found.measured, found.baseline))
+    return ours / plain if ours and plain else None
 
 
 def _evidence(found: Comparison) -> str:
@@ -58,8 +55,7 @@ def _evidence(found: Comparison) -> str:
         else "each timed once, so with no interval"
     )
     text = (
-        f"{speed(found.measured.tokens_per_second)} tokens/s against "
-        f"{speed(found.baseline.tokens_per_second)} ({noise})."
+        f"{speed(found.measured.speed)} tokens/s against {speed(found.baseline.speed)} ({noise})."
     )
     if (each := _answer_speedup(found)) and queue_seconds(found.measured.timings[0].trial):
         return f"{text} The server was bound by its queue; each answer is {each:.2f} times as fast."

@@ -17,6 +17,7 @@ from specview.sessions.settings import Drafting, Setting
 
 Verdict = Literal["faster", "slower", "within_noise", "noise_unknown"]
 VERDICT_MARKS = {"faster": "▲", "slower": "▼", "within_noise": "≈", "noise_unknown": "?"}
+COMPARISON_KEYS = ("speedup", "interval", "verdict", "noise_from", "round_cost", "break_even")
 
 START_SPREAD = 0.05  # the standard deviation of the logarithm of speed, from start to start
 _ALLOWANCE_WEIGHT = 2  # the allowance counts for as much as this many further launches
@@ -135,14 +136,8 @@ class Comparison:
         }
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "speedup": self.speedup,
-            "interval": self.interval and list(self.interval),
-            "verdict": self.verdict,
-            "noise_from": self.noise_from,
-            "round_cost": self.round_cost,
-            "break_even": self.break_even,
-        }
+        figures = {key: getattr(self, key) for key in COMPARISON_KEYS}
+        return figures | {"interval": self.interval and list(self.interval)}
 
 
 class _Variance(NamedTuple):

@@ -89,6 +89,20 @@ class Measurement:
         """Tokens a second. By time per token, these are the tokens of one answer."""
         return self.speed_of(self.timings)
 
+    def speed_by(self, basis: Basis) -> float | None:
+        """Its speed on another basis, if its trials allow. Decode speed counts as throughput."""
+        if basis == "time per token":
+            known = [time_per_token(trial) or 0 for trial in self.trials]
+            if self.basis == basis:
+                return self.speed
+            if min(known) <= _SHORTEST_TRIAL:
+                return None
+            seconds = sum(t.tokens * each for t, each in zip(self.trials, known, strict=True))
+            return self.tokens / seconds
+        if self.basis == "time per token" and not self.trials[0].served:
+            return None  # a sweep at a request rate times each answer alone
+        return replace(self, basis=basis).speed
+
     def speed_of(self, timings: Sequence[Timing]) -> float:
         trials = [timing.trial for timing in timings]
         return sum(trial.tokens for trial in trials) / sum(map(self._seconds, trials))
@@ -140,14 +154,13 @@ def measurements(*sessions: Session) -> list[Measurement]:
 def rival_groups(*sessions: Session) -> list[list[Measurement]]:
     """The measurements that one decision chooses among: of one model, load and workload."""
     pooled = list(_pooled(sessions))
-    has_variants = any(measured.setting.variant for measured in pooled)
+    varied = {measured.timings[0].file for measured in pooled if measured.setting.variant}
 
     def contest(measured: Measurement) -> Hashable:
         setting, conditions = measured.setting.as_planned, measured.conditions
         conditions = conditions._replace(workload=common_workload(conditions.workload))
-        if has_variants and not setting.against:  # their flags differ on purpose
-            versions = tuple(fact for fact in conditions.build if fact[0].endswith(" version"))
-            conditions = conditions._replace(build=versions)
+        if measured.timings[0].file in varied and not setting.against:
+            conditions = _without_flags(conditions)  # those of variants differ on purpose
         return setting.model, setting.load, setting.against, conditions
 
     return [reviewed(rivals) for rivals in grouped(pooled, contest).values()]
@@ -215,6 +228,8 @@ def _pooled(sessions: Sequence[Session]) -> Iterator[Measurement]:
             if setting.against:  # running servers differ on purpose, and compare in one sweep
                 scope = (("sweep of running servers", f"file {file + 1}"),)
                 conditions = conditions._replace(devices=(), build=scope)
+            elif len(sessions) == 1:  # a sweep's workload covers the flags that the user gave
+                conditions = _without_flags(conditions)
             for timing in _timings(segment, file, conditions.engine):
                 served, workload = timing.trial.served, timing.trial.workload
                 if served and len(sessions) > 1:  # each file has named its workloads alone
@@ -224,6 +239,11 @@ def _pooled(sessions: Sequence[Session]) -> Iterator[Measurement]:
     for (_, conditions), (setting, timings) in found.items():
         if measured := _measurement(sessions[timings[-1].file], setting, conditions, timings):
             yield measured
+
+
+def _without_flags(conditions: Conditions) -> Conditions:
+    versions = tuple(fact for fact in conditions.build if fact[0].endswith(" version"))
+    return conditions._replace(build=versions)
 
 
 def _timings(segment: Segment, file: int, engine: str) -> Iterator[Timing]:

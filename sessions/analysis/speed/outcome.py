@@ -60,6 +60,12 @@ class Outcome:
     def comparisons(self) -> list[Comparison]:
         return [row.comparison for row in self.rows if row.comparison]
 
+    @property
+    def has_result(self) -> bool:
+        """Whether anything that still ran at its end was compared, or a lone server measured."""
+        compared = any(row.comparison and not row.failure for row in self.rows)
+        return compared or bool(self.winners or self.nearest_misses)
+
     def at(self, load: LoadLevel) -> list[SettingResult]:
         return [row for row in self.rows if row.setting.load == load]
 

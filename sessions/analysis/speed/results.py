@@ -88,7 +88,7 @@ def contests(*sessions: Session) -> list[Contest]:
     for session in sessions:
         if session.plan is None:
             _add_failed_starts(session, rows)
-    return [_compared(Contest(_in_order(table.values()), complete)) for table in rows]
+    return [_compared(Contest(_in_order(table.values(), planned), complete)) for table in rows]
 
 
 def comparisons(*sessions: Session) -> list[Comparison]:
@@ -173,18 +173,18 @@ def _is_complete(session: Session, file: int, tables: list[dict[Setting, Measure
         if any(timing.file == file for timing in measured.timings)
     ]
     if plan := session.plan:
-        repeats = {
-            (measured.setting.as_planned, workload): measured.repeats
-            for measured in own
-            for workload in (measured.conditions.workload, "")
-        }
-        return not plan.pending and all(
-            entry.setting in session.failures
-            or repeats.get((entry.setting, entry.workload), 0)
-            >= plan.repeats * max(plan.launches, entry.launches)
-            for entry in plan.settings
-        )
+        return not plan.pending and all(_is_done(session, entry, own) for entry in plan.settings)
     return _ran_to_its_end(session, file, own)
+
+
+def _is_done(session: Session, entry: PlannedSetting, own: Sequence[Measurement]) -> bool:
+    assert session.plan
+    for measured in own:
+        same_work = entry.workload in ("", measured.conditions.workload)
+        if same_work and measured.setting.as_planned == entry.setting:
+            wanted = session.plan.repeats * max(session.plan.launches, entry.launches)
+            return "died" in measured.unfit or measured.repeats >= wanted
+    return entry.setting in session.failures
 
 
 def _ran_to_its_end(session: Session, file: int, own: Sequence[Measurement]) -> bool:
@@ -210,10 +210,13 @@ def _ran_to_its_end(session: Session, file: int, own: Sequence[Measurement]) -> 
     return (file, last.started.launch) in timed and len(passes) < 2
 
 
-def _in_order(rows: Iterable[SettingResult]) -> tuple[SettingResult, ...]:
-    """Each drafter's settings stand together, in the order of k."""
+def _in_order(
+    rows: Iterable[SettingResult], planned: Sequence[PlannedSetting]
+) -> tuple[SettingResult, ...]:
+    """Each drafter's settings stand together by k, and the drafters in the plan's order."""
     rows = list(rows)
-    families = list(dict.fromkeys(row.setting.family for row in rows))
+    settings = [entry.setting for entry in planned] + [row.setting for row in rows]
+    families = list(dict.fromkeys(setting.family for setting in settings))
     rows.sort(key=lambda row: (families.index(row.setting.family), row.setting.k or 0))
     return tuple(rows)
 

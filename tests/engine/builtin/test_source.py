@@ -15,7 +15,7 @@ from specview.engine import suspension
 from specview.engine.builtin import source as builtin_source
 from specview.engine.source import EngineOptions
 from specview.sessions import events as ev
-from specview.sessions.analysis.verdict import speedups
+from specview.sessions.analysis.speed.speedups import speedups
 from specview.sessions.errors import UsageError
 from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
 from tests.engine.builtin.fake_hub import FakeHub

@@ -11,14 +11,13 @@ from rich.console import Console
 from rich.text import Text
 
 from specview.engine.feed import Feed
-from specview.engine.sweep.cautions import doubts
-from specview.engine.sweep.conclusion import recommendations, where_it_pays
 from specview.engine.sweep.plan import Variant
 from specview.engine.sweep.traffic import arrivals, filled
 from specview.inspector.cli import main
-from specview.inspector.commands.sweep import record_conclusion
 from specview.inspector.printing.sweep import print_outcome
 from specview.sessions.analysis.latency import Limit
+from specview.sessions.analysis.speed.cautions import doubts
+from specview.sessions.analysis.speed.conclusion import statements, where_it_pays
 from specview.sessions.recording.writer import Recorder
 from specview.sessions.settings import Message, Prompt
 from tests.engine.sweep.scripted import PROMPTS, Script, plan_of
@@ -26,7 +25,7 @@ from tests.engine.sweep.test_resume import recorded, resume
 
 
 def said(outcome):
-    answers = [f"{one.headline} {one.reason}" for one in recommendations(outcome)]
+    answers = [f"{one.headline} {one.reason}" for one in statements(outcome)]
     return " ".join([*answers, *where_it_pays(outcome), *doubts(outcome)])
 
 
@@ -68,7 +67,7 @@ def test_with_no_setting_within_the_slo_there_is_only_a_nearest_miss():
     assert outcome.winners == [] and outcome.nearest_misses == [outcome.rows[0]]
     assert "No setting meets the SLO. The nearest miss is baseline: its gap.p99" in said(outcome)
     assert "ttft.p99 rests on only 12 samples" in said(outcome)
-    assert not any(one.command for one in recommendations(outcome))
+    assert not any(one.command for one in statements(outcome))
 
 
 @pytest.mark.parametrize(
@@ -78,23 +77,21 @@ def test_with_no_setting_within_the_slo_there_is_only_a_nearest_miss():
 def test_the_advisor_keeps_to_the_sweeps_slo(seconds, said, capsys):
     plan = plan_of(slo=[Limit("gap", 50, seconds)])
     feed = Feed(Recorder.create(None, "sweep"))
-    record_conclusion(Script().run(plan, feed), feed)
+    Script().run(plan, feed)
     feed.close()
     assert main(["advise", str(feed.path)]) == 0
     out = capsys.readouterr().out
-    assert said in out and ("At k=3, the server missed the sweep's SLO" in out) == (seconds < 1)
+    assert said in out and ("k=3 misses the SLO" in out) == (seconds < 1)
 
 
 def test_variants_are_ranked_by_absolute_speed_and_not_by_speed_up():
     outcome = by_variable(2).run(with_variants(plan_of(ks=(3,)), slow=2, quick=1)).outcome
-    ranked = [
-        (outcome.plan.name(row.setting), row) for row in outcome.ranked(outcome.plan.loads[0])
-    ]
+    ranked = [(outcome.names.name(row.setting), row) for row in outcome.ranked(outcome.loads[0])]
     names = ["ngram k=3 (quick)", "baseline (quick)", "ngram k=3 (slow)", "baseline (slow)"]
     assert [name for name, _ in ranked] == names
     assert [one.speedup for one in outcome.comparisons] == pytest.approx([2.6, 1.3], rel=0.02)
     [winner] = outcome.winners
-    assert winner.row is ranked[0][1] and "SLOWDOWN=1 vllm serve" in winner.command
+    assert winner is ranked[0][1] and "SLOWDOWN=1 vllm serve" in winner.command
 
 
 def test_a_variant_that_changes_under_its_name_is_measured_anew():
@@ -108,7 +105,7 @@ def test_a_variant_that_changes_under_its_name_is_measured_anew():
 def test_the_crossing_of_one_is_a_range_between_measured_points():
     script = Script(cost=lambda k, concurrency: {1: 1.1, 2: 1.5, 4: 2.0}[concurrency])
     outcome = script.run(plan_of(ks=(3,), concurrencies=(1, 2, 4), prompts=PROMPTS * 2)).outcome
-    [(_, crossing)] = outcome.crossings
+    [crossing] = outcome.crossings
     assert crossing.pays == {1: True, 2: None, 4: False} and crossing.ranges == [(1, 4)]
     assert "ngram stops paying between concurrency 1 and 4." in "".join(where_it_pays(outcome))
 
@@ -118,18 +115,10 @@ def test_contexts_share_a_launch_and_show_where_a_drafter_stops_paying():
     script.slowdown = lambda options, prompt: 1 + bool(options.drafting.k) * len(prompt.ids) / 1500
     sweep = script.run(plan_of(ks=(3,), contexts=(100, 300, 900)), feed)
     assert script.started == [(0, 1), (3, 1)]
-    assert "ngram stops paying between context 300 and 900." in said(sweep.outcome)
+    assert "ngram stops paying between context 100 and 900." in said(sweep.outcome)
     for request in sweep.session.requests.values():
         context = sweep.session.segments[request.segments[0]].started.context
         assert 0.97 * context <= len(request.prompt.ids) <= context
-
-
-def test_a_model_that_a_schedule_would_crash_is_given_none(monkeypatch):
-    monkeypatch.setattr(plan_of().backend, "against_schedule", lambda options: "it has Mamba2")
-    script = Script(cost=lambda k, concurrency: 1 + k * {1: 0.02, 2: 0.15}[concurrency])
-    outcome = script.run(plan_of(concurrencies=(1, 2))).outcome
-    assert "No schedule is recommended: it has Mamba2." in said(outcome)
-    assert not any("per_batch_size" in one.command for one in recommendations(outcome))
 
 
 def test_a_baseline_that_drafts_gives_no_speed_up():

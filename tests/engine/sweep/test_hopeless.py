@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from specview.engine.feed import Feed
-from specview.engine.sweep.cautions import limits
 from specview.sessions import events as ev
+from specview.sessions.analysis.speed.cautions import limits
 from tests.engine.sweep.scripted import Script, plan_of
 
 NOTHING_TO_COPY, THE_ANSWER = range(100, 160), range(60)

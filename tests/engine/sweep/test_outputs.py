@@ -1,7 +1,8 @@
 import pytest
 
 from specview.engine.source import EngineOptions
-from specview.engine.sweep.outputs import check_outputs, summarise_outputs
+from specview.engine.sweep.outputs import check_outputs
+from specview.sessions.analysis.speed.outputs import summarise_outputs
 from specview.sessions.events import Trial
 from specview.sessions.settings import Sampling
 from tests.rig import SMALL

@@ -3,7 +3,7 @@ import pytest
 from specview.engine.feed import Feed
 from specview.engine.sweep.resume import latest_recording, read_earlier, recording_name, reopen
 from specview.engine.sweep.runner import Sweep
-from specview.sessions.analysis.speedup import comparisons
+from specview.sessions.analysis.speed.results import comparisons
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers import load_file
 from specview.sessions.recording.writer import Recorder
@@ -54,7 +54,7 @@ def test_a_recording_cut_anywhere_resumes_to_the_same_verdict(share):
         (4, ())
     ] * 2
     session = load_file(path).session
-    assert comparisons(session) == outcome.comparisons
+    assert [c.ratio for c in comparisons(session)] == [c.ratio for c in outcome.comparisons]
     assert not session.requests.running and all(one.ended for one in session.launches.values())
 
 

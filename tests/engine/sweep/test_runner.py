@@ -9,7 +9,7 @@ from specview.engine.sweep import timing
 from specview.engine.sweep.plan import batches
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import vet
-from specview.sessions.analysis.speedup import comparisons
+from specview.sessions.analysis.speed.results import comparisons
 from specview.sessions.errors import Problem, SpecviewError
 from specview.sessions.session import Session
 from tests.engine.sweep.scripted import Script, plan_of
@@ -24,7 +24,7 @@ def test_speed_leaves_out_warm_up_and_prefill_and_is_split_by_category():
     script = Script()
     outcome = script.run(plan_of()).outcome
     assert script.started == [(0, 1), (1, 1), (3, 1)] and script.most_running == 1
-    assert outcome.rows[0].measured.tokens_per_second == pytest.approx(100, rel=0.01)
+    assert outcome.rows[0].measured.speed == pytest.approx(100, rel=0.01)
     best = outcome.comparisons[1]
     split = {name: one.speedup for name, one in best.by_category().items()}
     assert split == pytest.approx({"code": 3 / 1.15, "prose": 1 / 1.15}, rel=0.02)
@@ -37,26 +37,20 @@ def test_speed_leaves_out_warm_up_and_prefill_and_is_split_by_category():
 def test_the_feed_alone_gives_the_same_results():
     feed = Feed()
     outcome = Script().run(plan_of(), feed).outcome
-    assert comparisons(Session(feed.drain())) == outcome.comparisons
+    ratios = [found.ratio for found in comparisons(Session(feed.drain()))]
+    assert ratios == [found.ratio for found in outcome.comparisons] != []
 
 
 def test_a_drafter_that_costs_more_than_it_gives_means_do_not_speculate():
-    [winner] = Script(cost=lambda k, concurrency: 2).run(plan_of()).outcome.winners
-    assert not winner.speculate and winner.command.endswith("vllm serve made-up/model")
+    outcome = Script(cost=lambda k, concurrency: 2).run(plan_of()).outcome
+    assert [decision.verdict for decision in outcome.decisions] == ["do_not_speculate"]
+    assert outcome.winners[0].command.endswith("vllm serve made-up/model")
 
 
-def test_a_best_k_that_depends_on_concurrency_gives_a_schedule(monkeypatch):
-    monkeypatch.setattr(plan_of().backend, "against_schedule", lambda options: "")
-    script = Script(cost=lambda k, concurrency: 1 + k * {1: 0.02, 2: 0.15, 4: 1}[concurrency])
-    outcome = script.run(plan_of(concurrencies=(1, 2, 4))).outcome
-    assert [winner.drafting.k for winner in outcome.winners] == [3, 1, 0]
-    config = speculative_config(outcome.schedule.command)
-    assert config["num_speculative_tokens_per_batch_size"] == [[1, 1, 3], [2, 2, 1], [3, 4, 0]]
-    assert config["num_speculative_tokens"] == 3
-
-
-def test_one_best_k_gives_no_schedule():
-    assert Script().run(plan_of(concurrencies=(1, 2))).outcome.schedule is None
+def test_each_concurrency_gets_a_decision_of_its_own():
+    script = Script(cost=lambda k, concurrency: 1 + k * {1: 0.02, 2: 0.3, 4: 1}[concurrency])
+    decisions = script.run(plan_of(concurrencies=(1, 2, 4))).outcome.decisions
+    assert [decision.chosen and decision.chosen.k for decision in decisions] == [3, None, 0]
 
 
 @pytest.mark.parametrize("fault", ["refuses", "dies", "hangs"])

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from specview.sessions.analysis.findings import find
-from specview.sessions.analysis.speedup import drafted_baselines
+from specview.sessions.analysis.speed.measurement import drafted_baselines
 from specview.sessions.settings import NO_DRAFTER
 from tests.engine.vllm.fake.options import DRAFTING
 

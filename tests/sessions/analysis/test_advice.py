@@ -120,7 +120,8 @@ def test_one_k_and_a_baseline_call_the_other_rows_rough(advice):
 def test_a_baseline_that_does_not_compare_is_not_used(advice, changes, named):
     found = advice(bench_result(1000, **changes), result(1), result(7))
     assert all(row["speedup"] is None for row in found["by_k"])
-    assert found["best_k"] == advice(BASELINE, result(1), result(7))["best_k"]
+    assert found["best_k"] is None
+    assert found["likely_k"] == advice(BASELINE, result(1), result(7))["best_k"]
     assert named in found["warnings"][0]
 
 
@@ -179,7 +180,7 @@ def test_an_inspect_run_gives_advice_that_is_never_called_measured():
 def test_k_zero_is_not_taken_for_a_baseline():
     found = advise([("run", Session(inspected((0, 1, 8), baseline=False)))]).as_json()
     assert not found["has_baseline"]
-    assert found["best_k"] in (2, 3)
+    assert found["best_k"] is None and found["likely_k"] in (2, 3)
 
 
 def test_fair_runs_come_before_indicative_ones(tmp_path):
@@ -221,7 +222,8 @@ def test_the_wait_for_the_first_long_prefills_is_no_cold_start(advice):
     [
         ((BASELINE, result(1, fixed=2), result(4)), "A round at k=1 costs 1.26 times"),
         ((result(1, fixed=2), result(4)), "A round at k=1 costs 1.26 times"),
-        ((bench_result(600), result(1), result(4)), "costs 0.75 plain steps"),
+        ((bench_result(700), result(1), result(4)), "costs 0.87 plain steps"),
+        ((bench_result(600), result(1), result(4)), "k=1 seems faster than its accepted tokens"),
         (
             (bench_result(1000, total_output_tokens=60000), result(1, total_output_tokens=48000)),
             "240 tokens in 1.json at k=1 and 300 in 0.json",
@@ -328,11 +330,12 @@ def test_the_advice_agrees_with_itself(tmp_path_factory, speeds, chance, waits, 
     (path := tmp_path_factory.getbasetemp() / "agrees.json").write_text("".join(results))
     found = advise([("runs", load_file(path).session)]).as_json()
     notes, best = " ".join(found["notes"]), found["best_k"]
-    speedups = {0: 1.0} | {row["k"]: row["speedup"] for row in found["by_k"]}
-    if found["has_baseline"]:
+    speedups = {0: 1.0} | {row["k"]: row["speedup"] or 0 for row in found["by_k"]}
+    [decision] = found["decisions"]
+    assert (best is None) == (decision["verdict"] == "undecided")
+    if best is not None and not found["doubtful"]:
         assert speedups[best] >= max(speedups[k] for k in speeds)
-        assert speedups[best] == max(speedups.values()) or "was not timed" in notes
     if "larger one may" in notes:
         assert not found["doubtful"] and chance ** max(speeds) >= 0.099
-        assert best in (0, max(speeds))
-    assert ("is a prediction" in notes) == (found["has_baseline"] and best not in speeds)
+        assert best in (None, 0, max(speeds))
+    assert ("is a prediction" in notes) == (best is not None and best not in speeds)

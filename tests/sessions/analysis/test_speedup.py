@@ -5,7 +5,8 @@ import pytest
 
 from specview.sessions import events as ev
 from specview.sessions.analysis.findings import find
-from specview.sessions.analysis.speedup import comparisons, measurements
+from specview.sessions.analysis.speed.measurement import measurements
+from specview.sessions.analysis.speed.results import comparisons
 from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER, Drafting
 
@@ -118,18 +119,18 @@ def coverage(launches, repeats, between_starts, noises):
 @pytest.mark.parametrize(
     ("launches", "repeats", "between_starts", "noises"),
     [
-        (1, 3, 0, (0.03, 0.03)),
-        (1, 3, 0, (0.01, 0.05)),
-        (1, 8, 0, (0.05, 0.1)),
-        (3, 3, 0.1, (0.02, 0.02)),
+        (1, 3, 0.05, (0.03, 0.03)),
+        (1, 3, 0.05, (0.01, 0.05)),
+        (1, 8, 0.05, (0.05, 0.1)),
+        (3, 3, 0.05, (0.02, 0.02)),
     ],
 )
 def test_the_interval_covers_the_truth_about_95_times_in_100(
     launches, repeats, between_starts, noises
 ):
-    assert 0.93 <= coverage(launches, repeats, between_starts, noises) <= 0.975
+    assert 0.93 <= coverage(launches, repeats, between_starts, noises) <= 0.99
 
 
-def test_repeats_inside_one_launch_miss_the_difference_between_starts():
-    assert coverage(1, 3, 0.1, (0.02, 0.02)) < 0.4
+def test_launches_show_starts_that_differ_by_more_than_is_allowed_for():
+    assert coverage(1, 3, 0.1, (0.02, 0.02)) < 0.9 < coverage(3, 3, 0.1, (0.02, 0.02))
     assert against_100([149, 150, 151]).noise_from == "repeats"

@@ -2,8 +2,8 @@
 
 import pytest
 
+from specview.sessions.analysis.speed.speedups import speedups
 from specview.sessions.analysis.summary import summary
-from specview.sessions.analysis.verdict import speedups
 from specview.sessions.session import Session
 from tests.support.scenes import timed
 
