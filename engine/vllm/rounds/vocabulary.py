@@ -1,9 +1,11 @@
 """The bytes of every token, so that text needs no tokenizer and no call to the server."""
 
+import hashlib
 import re
 import sys
+from array import array
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import pairwise
 
 import msgspec
@@ -14,6 +16,7 @@ from specview.sessions.settings import Message
 
 _BYTE = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 _MAX_TOKEN_ID = 1 << 22
+_TURN_BYTES_KEPT = 8 << 20
 _ROLE = re.compile(r"\s*(system|developer|user|assistant|model|tool)(?:\n|$)")
 
 # Byte-level BPE spells each byte as one visible character.
@@ -31,7 +34,8 @@ class Vocabulary:
         starts = [piece[:1] for piece in pieces]
         self._byte_level = starts.count("Ġ") > max(starts.count("▁"), starts.count(" "))
         self.whole: dict[int, str] = {}  # tokens seen so far that are whole characters
-        self._turn = lru_cache(256)(self.decode)  # an agent sends its earlier turns again
+        self._turns: OrderedDict[bytes, str] = OrderedDict()  # by digest; the last used comes last
+        self._turn_bytes = 0
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
@@ -73,12 +77,29 @@ class Vocabulary:
         cuts = [-1, *(at for at, token in enumerate(tokens) if token in self.special), len(tokens)]
         messages, role = [], "user"
         for before, end in pairwise(cuts):
-            text = self._turn(tuple(tokens[before + 1 : end]))
+            text = self._text_of_turn(tokens[before + 1 : end])
             if before >= 0 and (named := _ROLE.match(text)):
                 role, text = named[1].replace("model", "assistant"), text[named.end() :]
             if text.strip():
-                messages.append(Message(role, sys.intern(text.strip())))
+                messages.append(Message(role, text.strip()))
         return tuple(messages)
+
+    def _text_of_turn(self, tokens: Sequence[int]) -> str:
+        """An agent sends its earlier turns again, so recent ones are kept, up to a total size."""
+        digest = hashlib.blake2b(array("Q", tokens), digest_size=16).digest()
+        if digest in self._turns:
+            self._turns.move_to_end(digest)
+            return self._turns[digest]
+        text = self._turns[digest] = self.decode(tokens)
+        self._turn_bytes += _size_of_entry(text)
+        while self._turn_bytes > _TURN_BYTES_KEPT:
+            _, oldest = self._turns.popitem(last=False)
+            self._turn_bytes -= _size_of_entry(oldest)
+        return text
+
+
+def _size_of_entry(text: str) -> int:
+    return sys.getsizeof(text) + 150  # for its digest, and its place in the dict
 
 
 class _AddedToken(Struct):
