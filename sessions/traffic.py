@@ -54,7 +54,7 @@ class SettingTraffic:
             groups.setdefault(segment.sampling_label, {})[segment.id] = segment
         if len(groups) == 1:
             return dict.fromkeys(groups, self)
-        parts = {label: self._part(segments) for label, segments in groups.items()}
+        parts = {label: self.part(segments) for label, segments in groups.items()}
         return dict(sorted(parts.items(), key=lambda item: -item[1].tally.drafted))
 
     def add_segment(self, segment: Segment, spool: Spool) -> None:
@@ -73,7 +73,8 @@ class SettingTraffic:
             fork.whole = forked_segments[self.whole.id]
         return fork
 
-    def _part(self, segments: dict[int, Segment]) -> "SettingTraffic":
+    def part(self, segments: dict[int, Segment]) -> "SettingTraffic":
+        """The traffic of some of its segments, as it stands now."""
         part = SettingTraffic(self.setting, next(iter(segments.values())))
         if len(segments) > 1:
             part.segments, part.whole = segments, Pool(segments)

@@ -23,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_limits,
         action="extend",
         help=f"a gate for CI on two files, OLD and NEW, such as {_EXAMPLE.replace('%', '%%')}: "
-        f"exit {REGRESSED} if a setting's accepted length or speed fell by more, and beyond noise",
+        f"exit {REGRESSED} if a setting's accepted length or speed fell by more, and beyond noise; "
+        "exit 1 if the files do not decide it",
     )
     parser.add_argument("--headless", action="store_true", help="print, even in a terminal")
     parser.add_argument("--json", action="store_true", help="print JSON; rates are fractions")
@@ -31,21 +32,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from specview.inspector.printing.compare import print_comparison
-    from specview.inspector.printing.streams import print_json, stdout, warn
+    from specview.inspector.printing.streams import print_document, print_json, warn
     from specview.inspector.terminal import is_interactive
-    from specview.sessions.compare.comparison import Comparison
+    from specview.sessions.compare.comparison import SideBySide
     from specview.sessions.compare.sides import load_sides
+    from specview.sessions.report.comparison import comparison_document
 
     if args.fail_on:
         return _run_gate(args)
     sides, warnings = load_sides(args.files, args.encoding)
     warn(*warnings)
-    comparison = Comparison(sides)
+    comparison = SideBySide(sides)
     if args.json:
         print_json(comparison.as_data())
     elif args.headless or not is_interactive():
-        print_comparison(stdout(), comparison)
+        print_document(comparison_document(comparison))
     else:
         from specview.inspector.app import show
         from specview.inspector.screens.compare import CompareScreen
@@ -55,10 +56,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_gate(args: argparse.Namespace) -> int:
-    from specview.inspector.printing.gate import print_gate
-    from specview.inspector.printing.streams import print_json, stdout, tell, warn
+    from specview.inspector.printing.streams import print_document, print_json, tell, warn
     from specview.sessions.compare.gate import Gate
     from specview.sessions.compare.sides import sides_of
+    from specview.sessions.report.gate import gate_document
 
     if len(args.files) != 2:
         raise UsageError(
@@ -73,21 +74,21 @@ def _run_gate(args: argparse.Namespace) -> int:
     if args.json:
         print_json(gate.as_data())
     else:
-        print_gate(stdout(), gate)
+        print_document(gate_document(gate))
     for problem in gate.problems:
         tell(SpecviewError(problem.message, problem.next_step))
     return {"passed": 0, "undecided": 1, "regressed": REGRESSED}[gate.result]
 
 
 def _limits(text: str) -> list[tuple[str, float]]:
-    from specview.sessions.compare.gated import FIGURES
+    from specview.sessions.compare.changes import FIGURE_LABELS
 
     limits = []
     for term in text.split(","):
         name, _, limit = (part.strip() for part in term.lower().partition("="))
-        if name not in FIGURES or not limit.endswith("%"):
+        if name not in FIGURE_LABELS or not limit.endswith("%"):
             raise argparse.ArgumentTypeError(
-                f"'{term}' is not {' or '.join(FIGURES)} with a percentage, as in {_EXAMPLE}"
+                f"'{term}' is not {' or '.join(FIGURE_LABELS)} with a percentage, as in {_EXAMPLE}"
             )
         limits.append((name, real(0, 99)(limit[:-1]) / 100))
     return limits

@@ -4,25 +4,36 @@ import time
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
-from rich.console import Console
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.widgets import TabbedContent, TabPane
 
-from specview.inspector.printing import compare as tables
-from specview.inspector.printing.page import Page
 from specview.inspector.widgets.drawn import Drawn
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
-from specview.sessions.compare.comparison import Comparison
+from specview.sessions.analysis.configuration import title_of
+from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.race import Race
+from specview.sessions.compare.sides import Side
+from specview.sessions.drawing.lines import wrapped
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.positions import Curve, position_chart
 from specview.sessions.drawing.race import race_rows
 from specview.sessions.figures import plural
+from specview.sessions.report.comparison import (
+    HOW_TO_READ,
+    difference_tables,
+    differing_facts,
+    figures_table,
+    position_tables,
+    warning_blocks,
+)
+from specview.sessions.report.document import Block, Document, FactList, Heading, Sentence, section
+from specview.sessions.report.terminal import document_lines
 from specview.sessions.text import one_line
 
 _WARNINGS_ON_TOP = 3
+_NARROWEST = 40
 _CHART_ROWS = (7, 24)
 _FRAME_SECONDS = 1 / 20
 _PACES = (1 / 64, 64)
@@ -32,23 +43,14 @@ _ONLY_ON = {
 }
 
 
-class _Rows(Page):
-    """The printed page's layout, kept as rows."""
-
-    def __init__(self, console: Console, width: int) -> None:
-        super().__init__(console)
-        self.width = max(width, 40)
-        self.rows: list[Text] = []
-
-    def _line(self, line: Text) -> None:
-        self._started = True
-        self.rows.append(line)
+def _lines(blocks: Sequence[Block], width: int, palette: Palette) -> list[Text]:
+    return document_lines(Document(blocks), max(width, _NARROWEST), palette)
 
 
 class Panel(Drawn):
     DEFAULT_CSS = "Panel { height: 1fr; scrollbar-gutter: stable; }"
 
-    def __init__(self, comparison: Comparison, warnings: list[str]) -> None:
+    def __init__(self, comparison: SideBySide, warnings: list[str]) -> None:
         super().__init__()
         self.comparison = comparison
         self.warnings = warnings
@@ -56,36 +58,42 @@ class Panel(Drawn):
     def warning_rows(self, width: int, palette: Palette, most: int) -> list[Text]:
         shown = self.warnings[: most if len(self.warnings) <= most else most - 1]
         if more := len(self.warnings) - len(shown):
-            shown.append(f"{more} {'more ' * bool(shown)}warnings: press 3.")
+            counted = f"{more} more warnings" if shown else f"{more} warnings"
+            shown.append(f"{counted}: press 3.")
         return [Text(one_line(f"  ! {warning}", width), palette.yellow) for warning in shown]
+
+    def letter_of(self, side: Side, palette: Palette) -> Text:
+        """In the colour of the side's curve."""
+        return Text.assemble(
+            (side.letter, f"bold {palette.nth(self.comparison.sides.index(side))}")
+        )
 
 
 class Curves(Panel):
     conditional = False
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
-        comparison, console = self.comparison, self.app.console
-        top, bottom = _Rows(console, width), _Rows(console, width)
-        sources = Text()
-        for at, side in enumerate(comparison.sides):
-            sources.append(side.letter, f"bold {palette.nth(at)}")
+        comparison, sources = self.comparison, Text()
+        for side in comparison.sides:
+            sources.append(self.letter_of(side, palette))
             sources.append(f"\u00a0{one_line(side.source)}   ", palette.muted)
-        top.say(sources)
-        top.table(*tables.figures(comparison, palette))
-        top.rows += self.warning_rows(width, palette, _WARNINGS_ON_TOP)
-        top.heading("Conditional acceptance" if self.conditional else "Acceptance by position")
-        bottom.heading("Differences", "95% intervals · ▲▼ beyond noise · ≈ within · ? unknown")
-        bottom.table(*tables.differences(comparison, palette))
-        room = self.size.height - len(top.rows) - len(bottom.rows)
-        chart = self._chart(
-            min(width - 2, 120), min(max(room, _CHART_ROWS[0]), _CHART_ROWS[1]), palette
+        title = "Conditional acceptance" if self.conditional else "Acceptance by position"
+        top = [
+            *(Text("  ") + line for line in wrapped(sources, max(width, _NARROWEST) - 2)),
+            *_lines([figures_table(comparison)], width, palette),
+            *self.warning_rows(width, palette, _WARNINGS_ON_TOP),
+            Text(),
+            *_lines([Heading(title)], width, palette),
+        ]
+        key = "95% intervals · ▲▼ beyond noise · ≈ within · ? unknown"
+        differences = _lines(
+            section("Differences", difference_tables(comparison), key), width, palette
         )
-        if (positions := tables.positions(comparison, palette)).rows:
-            bottom.heading("By position")
-            bottom.table(*positions)
-        bottom.gap()
-        bottom.say(Text(tables.HOW_TO_READ, palette.muted))
-        return [*top.rows, *chart, *bottom.rows]
+        room = self.size.height - len(top) - len(differences)
+        height = min(max(room, _CHART_ROWS[0]), _CHART_ROWS[1])
+        chart = self._chart(min(width - 2, 120), height, palette)
+        details = [*section("By position", position_tables(comparison)), HOW_TO_READ]
+        return [*top, *chart, *differences, Text(), *_lines(details, width, palette)]
 
     def _chart(self, width: int, height: int, palette: Palette) -> list[Text]:
         rates = attrgetter("conditional_estimates" if self.conditional else "position_estimates")
@@ -114,43 +122,40 @@ class RaceTrack(Panel):
         return self.race is not None and self.seconds >= self.race.seconds
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
-        page, race = _Rows(self.app.console, width), self.race
+        race = self.race
         if race is None:
-            page.heading("No race")
-            page.say(
+            reason = Sentence(
                 "A race needs the same prompt answered from start to end on two sides, with "
                 "its text and timing recorded. Run the same --prompt under each setting."
             )
-            return page.rows
+            return _lines([Heading("No race"), reason], width, palette)
         count = len(self.comparison.races)
         state = "done" if self.done else "▶" if self.playing else "paused"
         pace = "recorded speed" if self.pace == 1 else f"{self.pace:g} × recorded speed"
-        page.heading(
-            f"{self.seconds:.2f} s  {state}",
-            f"{pace} · prompt {self.number % count + 1} of {count}",
-        )
-        page.rows.append(Text(one_line(f"❯ {race.prompt.text}", width), palette.accent))
+        aside = f"{pace} · prompt {self.number % count + 1} of {count}"
+        top = _lines([Heading(f"{self.seconds:.2f} s  {state}", aside)], width, palette)
+        top.append(Text(one_line(f"❯ {race.prompt.text}", width), palette.accent))
         kinds = dict.fromkeys(str(lane.side.figures.speed_kind) for lane in race.lanes)
         foot = [Text(f"  Decode time, {' and '.join(kinds)}. {race.remark}", palette.muted)]
         foot += self.warning_rows(width, palette, 1)
-        names = [tables.name_of(lane.side, self.comparison, palette) for lane in race.lanes]
-        room = self.size.height - len(page.rows) - len(foot)
-        return [*page.rows, *race_rows(race, names, self.seconds, width, room, palette), *foot]
+        names = [
+            self.letter_of(lane.side, palette) + f" {one_line(title_of(lane.side.segment))}"
+            for lane in race.lanes
+        ]
+        room = self.size.height - len(top) - len(foot)
+        return [*top, *race_rows(race, names, self.seconds, width, room, palette), *foot]
 
 
 class Configuration(Panel):
     def draw(self, width: int, palette: Palette) -> list[Text]:
-        page, comparison = _Rows(self.app.console, width), self.comparison
-        page.heading("Warnings")
-        for warning in self.warnings:
-            page.say(warning, Text("! ", palette.yellow))
-        if not self.warnings:
-            page.say("None: the model, prompts, sampling, hardware and load are the same.")
-        page.heading("What differs")
-        page.facts(tables.settings(comparison, palette))
-        page.heading("The same on every side")
-        page.facts([(one_line(name, 28), value) for name, value in comparison.shared.items()])
-        return page.rows
+        none = Sentence("None: the model, prompts, sampling, hardware and load are the same.")
+        shared = [(one_line(name, 28), value) for name, value in self.comparison.shared.items()]
+        blocks = [
+            *section("Warnings", warning_blocks(self.warnings) or [none]),
+            *section("What differs", [differing_facts(self.comparison)]),
+            *section("The same on every side", [FactList(shared)]),
+        ]
+        return _lines(blocks, width, palette)
 
 
 class CompareScreen(AppScreen[None]):
@@ -192,7 +197,7 @@ length is not a speed-up.
 
     def __init__(
         self,
-        comparison: Comparison,
+        comparison: SideBySide,
         file_warnings: Sequence[str] = (),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:

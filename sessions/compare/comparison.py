@@ -6,12 +6,15 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from specview.sessions.analysis.configuration import split_settings
-from specview.sessions.analysis.speed import difference
-from specview.sessions.compare.pairing import pair_up
+from specview.sessions.analysis.speed.decision import UNFIT_WORDS
+from specview.sessions.analysis.speed.measurement import grouped
+from specview.sessions.compare.changes import Changes, changes_of
+from specview.sessions.compare.evidence import Evidence, evidence_in, is_of_unfinished_sweep
+from specview.sessions.compare.pairing import Pair, pair_up
 from specview.sessions.compare.race import Race, races_between
-from specview.sessions.compare.sides import Side, timings_of
+from specview.sessions.compare.sides import Side
 from specview.sessions.figures import plural
-from specview.sessions.intervals import Estimate, has_enough_rounds
+from specview.sessions.intervals import Estimate, has_enough_rounds, per_position
 
 
 class Caveat(NamedTuple):
@@ -43,7 +46,7 @@ _CHECKS = (
 )
 
 
-class Change(NamedTuple):
+class Gap(NamedTuple):
     """A difference or a ratio. Without an interval, nothing is known about its noise."""
 
     value: float
@@ -58,14 +61,37 @@ class Change(NamedTuple):
         return not self.low <= self.neutral <= self.high
 
 
-class Difference(NamedTuple):
-    side: Side
-    reference: Side
-    accepted_length: Change | None
-    per_position: list[Change | None]  # over the positions that both drafted
-    speed_ratio: Change | None
+class Difference:
+    """The changes from one or more sides to others, as a comparison shows them."""
+
+    def __init__(self, changes: Changes) -> None:
+        self.changes = changes
+        self.sides, self.references = changes.new.sides, changes.old.sides
+        self.side, self.reference = self.sides[0], self.references[0]
 
     @property
+    def accepted_length(self) -> Gap | None:
+        length = self.changes.length
+        if length is None:
+            return None
+        bounds = [length.old * (bound - 1) for bound in length.bounds or ()]
+        return Gap(length.new - length.old, *bounds)
+
+    @cached_property
+    def per_position(self) -> list[Gap | None]:
+        """Over the positions that both drafted."""
+        old, new = (per_position(half.traffic.whole) for half in self.changes.pair)
+        return list(map(_minus, new, old))
+
+    @property
+    def speed_ratio(self) -> Gap | None:
+        speed = self.changes.speed
+        if speed is None:
+            return None
+        low, high = speed.bounds or (None, None)
+        return Gap(speed.ratio, low, high, neutral=1)
+
+    @cached_property
     def speed_kind(self) -> str | None:
         """Fair only if both speeds are, and they were taken under the same conditions."""
         if not _alike(self.side, self.reference):
@@ -74,29 +100,55 @@ class Difference(NamedTuple):
         return kinds.pop() if len(kinds) == 1 else "indicative"
 
 
-class Comparison:
+class SideBySide:
     def __init__(self, sides: Sequence[Side]) -> None:
         self.sides = sides
         self.reference = sides[0]
         self.shared, self.differing = split_settings([side.settings for side in sides])
-        self.caveats = list(_caveats(sides))
         self.races = races_between(sides)
+        self._files = list(grouped(sides, lambda side: side.file).values())
+        self.caveats = [*self._measurement_caveats(), *_caveats(sides)]
+        self._alone = {side: Evidence([side]) for side in sides}
+        self._differences: dict[tuple[Side, Side], Difference] = {}
 
     @property
     def differences(self) -> list[Difference]:
-        return [_against(s, self.reference) for s in self.sides if s is not self.reference]
+        others = (side for side in self.sides if side is not self.reference)
+        return [self._between(side, self.reference) for side in others]
 
     @cached_property
     def like_settings(self) -> list[Difference]:
-        """Each later file's sides against the same setting in the first file."""
-        files = dict.fromkeys(side.file for side in self.sides)
-        first, *later = ([side for side in self.sides if side.file == file] for file in files)
+        """Each later file's settings against the same ones in the first, as the gate has them."""
+        first, *later = self._files
         return [
-            _against(side, old.sides[0])
+            Difference(changes)
             for sides in later
-            for old, new in pair_up(first, sides).pairs
-            for side in new.sides
+            for changes in changes_of(pair_up(first, sides).pairs)
         ]
+
+    def _between(self, side: Side, reference: Side) -> Difference:
+        for found in self.like_settings:
+            if (found.sides, found.references) == ([side], [reference]):
+                return found
+        if (side, reference) not in self._differences:
+            pair = Pair(self._alone[reference], self._alone[side])
+            self._differences[side, reference] = Difference(Changes(pair))
+        return self._differences[side, reference]
+
+    def _measurement_caveats(self) -> Iterator[Caveat]:
+        for sides in self._files:
+            if any(map(is_of_unfinished_sweep, sides)):
+                yield Caveat("unfinished", f"{sides[0].file} is of an unfinished sweep.")
+        judged = [evidence for sides in self._files for evidence in evidence_in(sides)]
+        unfit = [(found, found.measured.unfit) for found in judged if found.measured]
+        unfit += [half for found in self.like_settings for half in found.changes.unfit]
+        messages = [
+            f"{', '.join(side.letter for side in evidence.sides)} {UNFIT_WORDS[reason]}."
+            for evidence, reasons in unfit
+            for reason in reasons
+        ]
+        for message in dict.fromkeys(messages):
+            yield Caveat("unfit", message)
 
     def as_data(self) -> dict[str, Any]:
         return {
@@ -112,56 +164,34 @@ class Comparison:
         }
 
 
-def _against(side: Side, reference: Side) -> Difference:
-    ours, theirs = side.figures, reference.figures
-    length = _minus(ours.length_estimate, theirs.length_estimate)
-    lengths = ours.mean_accepted_length, theirs.mean_accepted_length
-    if length is None and lengths[0] is not None and lengths[1] is not None:
-        length = Change(lengths[0] - lengths[1])
-    positions = list(map(_minus, ours.position_estimates, theirs.position_estimates))
-    return Difference(side, reference, length, positions, _speed_ratio(side, reference))
-
-
-def _minus(ours: Estimate | None, theirs: Estimate | None) -> Change | None:
+def _minus(ours: Estimate | None, theirs: Estimate | None) -> Gap | None:
     """Newcombe's method, which keeps the two intervals' skew. It takes them as independent."""
     if ours is None or theirs is None:
         return None
     gap = ours.value - theirs.value
     down = math.hypot(ours.value - ours.low, theirs.high - theirs.value)
     up = math.hypot(ours.high - ours.value, theirs.value - theirs.low)
-    return Change(gap, gap - down, gap + up)
-
-
-def _speed_ratio(side: Side, reference: Side) -> Change | None:
-    ours, theirs = side.figures.tokens_per_second, reference.figures.tokens_per_second
-    if not ours or not theirs:
-        return None
-    ratio = ours / theirs
-    samples = timings_of([side]), timings_of([reference])
-    compared = difference.compare(*samples) if all(sample.timings for sample in samples) else None
-    if compared is None or compared.interval is None:
-        return Change(ratio, neutral=1)
-    # Under concurrency an answer's pace is not the segment's, so only the spread carries over.
-    low, high = (ratio * bound / compared.speedup for bound in compared.interval)
-    return Change(ratio, low, high, neutral=1)
+    return Gap(gap, gap - down, gap + up)
 
 
 def _difference_data(found: Difference) -> dict[str, Any]:
     return {
         "side": found.side.letter,
         "against": found.reference.letter,
-        "mean_accepted_length": _change(found.accepted_length),
-        "per_position": list(map(_change, found.per_position)),
-        "speed_ratio": _change(found.speed_ratio),
+        "sides": [side.letter for side in found.sides],
+        "against_sides": [side.letter for side in found.references],
+        "mean_accepted_length": _gap_data(found.accepted_length),
+        "per_position": list(map(_gap_data, found.per_position)),
+        "speed_ratio": _gap_data(found.speed_ratio),
         "speed_kind": found.speed_kind if found.speed_ratio else None,
     }
 
 
-def _change(change: Change | None) -> dict[str, Any] | None:
-    if change is None:
+def _gap_data(gap: Gap | None) -> dict[str, Any] | None:
+    if gap is None:
         return None
-    interval = None if change.low is None else [change.low, change.high]
-    return {"value": change.value, "interval": interval, "beyond_noise": change.beyond_noise}
+    interval = None if gap.low is None else [gap.low, gap.high]
+    return {"value": gap.value, "interval": interval, "beyond_noise": gap.beyond_noise}
 
 
 def _race(race: Race) -> dict[str, Any]:

@@ -1,18 +1,28 @@
 """Did anything get worse? Each setting of a new file against the same one of an old file."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from specview.sessions.analysis.configuration import split_settings
-from specview.sessions.compare.gated import FIGURES
-from specview.sessions.compare.pairing import Pair, Setting, pair_up
+from specview.sessions.analysis.speed.decision import REMEDIES, UNFIT_WORDS
+from specview.sessions.analysis.speed.measurement import RULED_OUT, Unfit
+from specview.sessions.compare.changes import Change, Changes, changes_of
+from specview.sessions.compare.evidence import Evidence, is_of_unfinished_sweep
+from specview.sessions.compare.pairing import Pair, pair_up
 from specview.sessions.compare.sides import Side
 from specview.sessions.errors import Problem
 from specview.sessions.session import Launch
 
-# within_noise and noise_unknown are falls beyond the limit.
-Verdict = Literal["passed", "regressed", "within_noise", "noise_unknown"]
+# within_noise and noise_unknown are falls beyond the limit, which leave the gate undecided.
+CheckVerdict = Literal["passed", "regressed", "within_noise", "noise_unknown"]
 _SAME_OPTIONS = "Run the same sweep for both files: the same model, prompts, method, k and load."
+_TO_KNOW_NOISE = {
+    "length": "Compare files that have counts by position, as a sweep's recordings do.",
+    "speed": "Time each side twice or more: `sweep --repeats 3`, or `vllm bench serve "
+    "--append-result`.",
+}
+_SPOILS_LENGTH: tuple[Unfit, ...] = ("died", "refused")  # some answers are missing
 _SETTINGS_NAMED = 6
 _ROUNDING = 1e-9
 
@@ -21,16 +31,19 @@ class Check(NamedTuple):
     pair: Pair
     figure: str
     limit: float
-    old: float
-    new: float
-    interval: tuple[float, float] | None  # of the change; all of a gate's hold together at 95%
+    found: Change
 
     @property
     def change(self) -> float:
-        return self.new / self.old - 1
+        return self.found.ratio - 1
 
     @property
-    def verdict(self) -> Verdict:
+    def interval(self) -> tuple[float, float] | None:
+        bounds = self.found.bounds
+        return (bounds[0] - 1, bounds[1] - 1) if bounds else None
+
+    @property
+    def verdict(self) -> CheckVerdict:
         if self.change >= -self.limit - _ROUNDING:
             return "passed"
         if self.interval is None:
@@ -42,22 +55,35 @@ class Gate:
     def __init__(self, old: Sequence[Side], new: Sequence[Side], limits: Mapping[str, float]):
         self.limits, self._new = limits, new[0]
         self.pairs, self.only_old, self.only_new = pair_up(old, new)
-        self.skipped: list[str] = []
-        self._lost: list[Problem] = []
-        due = [found for pair in self.pairs for found in self._comparable(pair)]
-        self.checks = [_with_interval(check, len(due)) for check in due]
+        self.checks: list[Check] = []
+        self.problems = [*_unfinished("old", old), *_unfinished("new", new), *self._crashes()]
+        self._skipped: dict[str, list[str]] = {figure: [] for figure in limits}
+        for changes in changes_of(self.pairs):
+            for figure in limits:
+                self._check(changes, figure)
+        self.problems += self._undecided()
+        self.problems = list(dict.fromkeys(self.problems))
         self.regressions = [check for check in self.checks if check.verdict == "regressed"]
-        self.problems = [*self._crashes(), *self._lost, *self._undecided()]
 
     @property
     def result(self) -> Literal["regressed", "undecided", "passed"]:
-        return "regressed" if self.regressions else "undecided" if self.problems else "passed"
+        if self.regressions:
+            return "regressed"
+        return "undecided" if self.problems else "passed"
+
+    @property
+    def skipped(self) -> list[str]:
+        return [sentence for sentences in self._skipped.values() for sentence in sentences]
 
     @property
     def changed(self) -> dict[str, list[str | None]]:
         """What differs between the files, as the first pair that shows it has it."""
-        differing = (split_settings([one.settings for one in pair])[1] for pair in self.pairs)
-        return {name: both for found in reversed([*differing]) for name, both in found.items()}
+        changed: dict[str, list[str | None]] = {}
+        for old, new in self.pairs:
+            _, differing = split_settings([old.configuration, new.configuration])
+            for name, values in differing.items():
+                changed.setdefault(name, values)
+        return changed
 
     def as_data(self) -> dict[str, Any]:
         return {
@@ -66,104 +92,148 @@ class Gate:
             "checks": list(map(_check_data, self.checks)),
             "problems": [problem.message for problem in self.problems],
             "skipped": self.skipped,
-            "only_old": [one.title for one in self.only_old],
-            "only_new": [one.title for one in self.only_new],
+            "only_old": [evidence.label for evidence in self.only_old],
+            "only_new": [evidence.label for evidence in self.only_new],
             "changed": self.changed,
         }
 
-    def _comparable(self, pair: Pair) -> Iterator[Check]:
-        for name, limit in self.limits.items():
-            figure, title = FIGURES[name], pair.old.title
-            if not (old := figure.value(pair.old)):
-                continue
-            if not (new := figure.value(pair.new)):
-                message = f"{title} had a {name} in the old file, and has none in the new one."
-                self._lost.append(Problem(message, self._see_report))
-            elif obstacle := figure.obstacle(pair):
-                self.skipped.append(f"The {name} of {title} is not compared: {obstacle}.")
-            else:
-                yield Check(pair, name, limit, old, new, None)
+    def _check(self, changes: Changes, figure: str) -> None:
+        label = changes.old.label
+        if not _has(changes.old, figure):
+            return
+        if figure == "length":
+            found, obstacle = changes.length, changes.unlike_requests
+        else:
+            found, obstacle = changes.speed, changes.unlike_speeds
+        if found is None:
+            message = f"{label} had a {figure} in the old file, and has none in the new one."
+            self.problems.append(Problem(message, _see_report(changes.new.file)))
+        elif obstacle:
+            self._skipped[figure].append(f"The {figure} of {label} is not compared: {obstacle}.")
+        else:
+            self.checks.append(Check(changes.pair, figure, self.limits[figure], found))
+        if not (obstacle and found):
+            self.problems += _unfit(changes, figure)
 
     def _crashes(self) -> Iterator[Problem]:
         """A setting that no longer runs has not passed, whatever the others did."""
-        failed = filter(_failed, self._new.session.launches.values())
-        planned = {(one.started.drafting.method, one.started.drafting.k) for one in failed}
-        broken = [
-            setting
-            for setting in self.only_old
-            if ((drafting := setting.sides[0].segment.drafting).method, drafting.k) in planned
+        session = self._new.session
+        failed = [setting.drafting for setting in session.failures]
+        failed += [
+            launch.started.drafting for launch in session.launches.values() if _failed(launch)
         ]
-        broken += [old for old, new in self.pairs if _died(new)]
-        for setting in broken:
-            if not _died(setting):
-                message = f"{setting.title} ran in the old file, and failed in the new one."
-                yield Problem(message, self._see_report)
+        kinds = {(drafting.method, drafting.k) for drafting in failed}
+        broken = [
+            old for old in self.only_old if (old.setting.drafting.method, old.setting.k) in kinds
+        ]
+        # A timed setting that died is an unfit measurement.
+        broken += [old for old, new in self.pairs if _failed(new.launch) and not new.measured]
+        for old in broken:
+            if not _failed(old.launch):
+                message = f"{old.label} ran in the old file, and failed in the new one."
+                yield Problem(message, _see_report(self._new.file))
 
     def _undecided(self) -> Iterator[Problem]:
-        if not self.pairs or (
-            any(one.drafts for one in self.only_old) and not any(p.old.drafts for p in self.pairs)
-        ):
+        drafter_is_left_out = any(map(_drafts, self.only_old))
+        drafter_is_compared = any(_drafts(pair.old) for pair in self.pairs)
+        if not self.pairs or (drafter_is_left_out and not drafter_is_compared):
             yield Problem(self._nothing_shared(), _SAME_OPTIONS)
             return
-        for name in self.limits:
-            checks = [check for check in self.checks if check.figure == name]
-            if not checks:
-                message = f"No setting has a {name} that compares between the two files."
-                yield Problem(message, f"{_SAME_OPTIONS} Or leave {name} out of --fail-on.")
-            for check in checks:
-                if check.verdict == "noise_unknown":
-                    message = (
-                        f"The {name} of {check.pair.old.title} fell by {-check.change:.1%}, "
-                        "and its noise is not known."
-                    )
-                    yield Problem(message, FIGURES[name].to_know_noise)
+        for figure, skipped in self._skipped.items():
+            if not any(check.figure == figure for check in self.checks):
+                message = f"No setting has a {figure} that compares between the two files."
+                next_step = f"{_SAME_OPTIONS} Or leave {figure} out of --fail-on."
+                yield Problem(" ".join([message, *skipped[:1]]), next_step)
+        for check in self.checks:
+            fall = f"The {check.figure} of {check.pair.old.label} fell by {-check.change:.1%}"
+            if check.verdict == "noise_unknown" and not _is_spoiled(check):
+                yield Problem(f"{fall}, and its noise is not known.", _TO_KNOW_NOISE[check.figure])
+            elif check.verdict == "within_noise":
+                yield Problem(f"{fall}: beyond the limit, but within noise.", _to_decide(check))
 
     def _nothing_shared(self) -> str:
         shared = "no setting with a drafter" if self.pairs else "no setting"
-        old, new = (_described(one) for one in (self.only_old, self.only_new))
+        old, new = _described(self.only_old), _described(self.only_new)
         return f"The files share {shared}. The old one has {old}. The new one has {new}."
 
-    @property
-    def _see_report(self) -> str:
-        return f"See why with `specview report {self._new.file}`."
+
+def _unfinished(which: str, sides: Sequence[Side]) -> Iterator[Problem]:
+    if any(map(is_of_unfinished_sweep, sides)):
+        next_step = f"Run that sweep again with `--resume {sides[0].file}` to finish it."
+        yield Problem(f"The {which} file is of an unfinished sweep.", next_step)
 
 
-def _with_interval(check: Check, checks: int) -> Check:
-    found = FIGURES[check.figure].interval(check.pair, check.new / check.old, checks)
-    return check._replace(interval=found and (found[0] - 1, found[1] - 1))
+def _unfit(changes: Changes, figure: str) -> Iterator[Problem]:
+    """A missed SLO or a growing queue is a known speed, and counts only where it is new."""
+    (old, old_reasons), (new, new_reasons) = changes.unfit
+    found = [("old", old, reason) for reason in old_reasons if reason not in RULED_OUT]
+    for reason in new_reasons:
+        if reason not in RULED_OUT or reason not in old_reasons:
+            found.append(("new", new, reason))
+    for which, evidence, reason in found:
+        if figure == "speed" or reason in _SPOILS_LENGTH:
+            message = f"In the {which} file, {evidence.label} {UNFIT_WORDS[reason]}."
+            yield Problem(message, REMEDIES.get(reason) or _see_report(evidence.file))
+
+
+def _is_spoiled(check: Check) -> bool:
+    """An unfit measurement has no interval, and is a problem of its own."""
+    measured = [half.measured for half in check.pair if half.measured]
+    return check.figure == "speed" and not all(found.is_sound for found in measured)
+
+
+def _to_decide(check: Check) -> str:
+    """Noise shrinks with the square root of the evidence."""
+    assert check.found.bounds
+    fall = -math.log(check.found.ratio)
+    noise = math.log(check.found.bounds[1]) + fall
+    times = max((noise / fall) ** 2, 1.5)
+    old, new = (half.measured for half in check.pair)
+    if check.figure == "length":
+        return f"If the fall is real, about {math.ceil(times):,} times the prompts would show it."
+    if not (old and new) or new.conditions.engine == "bench":
+        return "Sweep both with `--launches 5`, which measures how two starts differ."
+    launches = math.ceil(times * min(old.launches, new.launches))
+    return f"If the fall is real, about `--launches {launches}` for both files would show it."
+
+
+def _has(evidence: Evidence, figure: str) -> bool:
+    if figure == "length":
+        return evidence.traffic.tally.mean_accepted_length is not None
+    return bool(evidence.untimed_speed)
+
+
+def _drafts(evidence: Evidence) -> bool:
+    return evidence.setting.drafting.method != "none"
 
 
 def _failed(launch: Launch | None) -> bool:
     return bool(launch and launch.ended and launch.ended.reason in ("failed", "died"))
 
 
-def _died(setting: Setting) -> bool:
-    last = setting.sides[-1]
-    return _failed(last.session.launch_of(last.segment))
+def _see_report(file: str) -> str:
+    return f"See why with `specview report {file}`."
 
 
-def _described(settings: Sequence[Setting]) -> str:
-    titles = [*dict.fromkeys(one.title for one in settings)]
-    more = [f"{len(titles) - _SETTINGS_NAMED:,} more"] * (len(titles) > _SETTINGS_NAMED)
-    models = ", ".join(filter(None, dict.fromkeys(one.settings.get("model") for one in settings)))
-    return "; ".join([*titles[:_SETTINGS_NAMED], *more] or ["no other"]) + (
-        models and f" on {models}"
-    )
+def _described(evidence: Sequence[Evidence]) -> str:
+    labels = list(dict.fromkeys(found.label for found in evidence))
+    if len(labels) > _SETTINGS_NAMED:
+        labels[_SETTINGS_NAMED:] = [f"{len(labels) - _SETTINGS_NAMED:,} more"]
+    text = "; ".join(labels) or "no other"
+    models = ", ".join(filter(None, dict.fromkeys(found.setting.model for found in evidence)))
+    return f"{text} on {models}" if models else text
 
 
 def _check_data(check: Check) -> dict[str, Any]:
     old, new = check.pair
-    started = old.sides[0].segment.started
     return {
-        "setting": old.title,
-        "method": started.drafting.method,
-        "k": started.drafting.k,
-        "concurrency": started.concurrency,
-        "old_segments": [side.segment.id for side in old.sides],
-        "new_segments": [side.segment.id for side in new.sides],
+        "setting": old.label,
+        **old.setting.as_json(),
+        "old_segments": list(old.segments),
+        "new_segments": list(new.segments),
         "figure": check.figure,
-        "old": check.old,
-        "new": check.new,
+        "old": check.found.old,
+        "new": check.found.new,
         "change": check.change,
         "interval": check.interval,
         "limit": check.limit,

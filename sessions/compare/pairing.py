@@ -1,101 +1,80 @@
 """Finds the settings that two files share, whatever their order or number of launches."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from specview.sessions.analysis.configuration import Settings, title_of
+from msgspec.structs import replace
+
+from specview.sessions.analysis.speed.measurement import grouped
 from specview.sessions.catalogue import same_model
+from specview.sessions.compare.evidence import Evidence, evidence_in
 from specview.sessions.compare.sides import Side
-from specview.sessions.request import Request
-from specview.sessions.tally import Tally
-
-# The drafter's checkpoint, the build and the flags are not among these: they are what is tested.
-_LIKE = (
-    *("method", "k", "sampling", "top k", "repetition penalty"),
-    *("concurrency", "request rate", "context", "variant"),
-)
-
-
-@dataclass(frozen=True)
-class Setting:
-    """All the segments that one file has of it."""
-
-    sides: Sequence[Side]
-
-    @property
-    def title(self) -> str:
-        return title_of(self.sides[0].segment)
-
-    @property
-    def settings(self) -> Settings:
-        return self.sides[0].settings
-
-    @property
-    def drafts(self) -> bool:
-        return self.sides[0].segment.drafting.method != "none"
-
-    @cached_property
-    def tally(self) -> Tally:
-        return Tally.total(side.segment.tally for side in self.sides)
-
-    @cached_property
-    def requests(self) -> list[Request]:
-        return [request for side in self.sides for request in side.requests]
+from specview.sessions.settings import Drafting, LoadLevel, Setting
 
 
 class Pair(NamedTuple):
-    old: Setting
-    new: Setting
+    old: Evidence
+    new: Evidence
 
 
 class Pairing(NamedTuple):
     pairs: list[Pair]
-    only_old: list[Setting]
-    only_new: list[Setting]
+    only_old: list[Evidence]
+    only_new: list[Evidence]
 
 
-def pair_up(old: Iterable[Side], new: Iterable[Side]) -> Pairing:
-    """By drafter and replica first. What is then left pairs where there is only one way to."""
-    found = Pairing([], _settings(old), _settings(new))
-    for key in (_identity, _kind):
-        olds, news = _grouped(found.only_old, key), _grouped(found.only_new, key)
-        for name, (ours, *others) in olds.items():
-            theirs = news.get(name, [])
-            if not others and len(theirs) == 1 and _one_target(ours, theirs[0]):
-                found.pairs.append(Pair(ours, theirs[0]))
-                found.only_old.remove(ours)
-                found.only_new.remove(theirs[0])
-    found.pairs.sort(key=lambda pair: pair.old.sides[0].segment.id)
-    return found
+def pair_up(old_sides: Iterable[Side], new_sides: Iterable[Side]) -> Pairing:
+    """By drafter and server first. What is then left pairs where there is only one way to."""
+    olds, news = evidence_in(old_sides), evidence_in(new_sides)
+    pairs: list[Pair] = []
+    for key in (_with_model, _with_drafter, _whatever_the_drafter):
+        new_groups = grouped(_unpaired(news, pairs), key)
+        for name, (old, *others) in grouped(_unpaired(olds, pairs), key).items():
+            candidates = new_groups.get(name, [])
+            if not others and len(candidates) == 1 and _share_a_target(old, candidates[0]):
+                pairs.append(Pair(old, candidates[0]))
+    # A plain run's clients set its concurrency, so it has none in common with a sweep.
+    plain_olds = [old for old in _unpaired(olds, pairs) if old.is_plain_run]
+    plain_news = [new for new in _unpaired(news, pairs) if new.is_plain_run]
+    pairs += [Pair(old, new) for old in plain_olds for new in _at_any_load(old, news)]
+    pairs += [Pair(old, new) for new in plain_news for old in _at_any_load(new, olds)]
+    pairs = sorted(dict.fromkeys(pairs), key=lambda pair: min(pair.old.segments))
+    return Pairing(pairs, _unpaired(olds, pairs), _unpaired(news, pairs))
 
 
-def _settings(sides: Iterable[Side]) -> list[Setting]:
-    groups = _grouped((Setting([side]) for side in sides), _identity).values()
-    return [Setting([one.sides[0] for one in group]) for group in groups]
+def _unpaired(evidence: Iterable[Evidence], pairs: Iterable[Pair]) -> list[Evidence]:
+    paired = {half for pair in pairs for half in pair}
+    return [found for found in evidence if found not in paired]
 
 
-def _kind(setting: Setting) -> Hashable:
-    return tuple(map(setting.settings.get, _LIKE))
+def _with_model(evidence: Evidence) -> Hashable:
+    return evidence.setting, evidence.traffic.replica
 
 
-def _identity(setting: Setting) -> Hashable:
-    options = sorted(setting.sides[0].segment.drafting.options.items())
-    names = map(setting.settings.get, ("model", "drafter", "replica", "launch kind"))
-    return _kind(setting), *names, repr(options)
+def _with_drafter(evidence: Evidence) -> Hashable:
+    return _whatever_the_drafter(evidence), evidence.setting.drafting, evidence.traffic.replica
 
 
-def _one_target(one: Setting, other: Setting) -> bool:
-    ours, theirs = one.settings.get("model"), other.settings.get("model")
+def _whatever_the_drafter(evidence: Evidence) -> Setting:
+    """The checkpoint and its options are what is tested, and a model has several names."""
+    setting = evidence.setting
+    drafting = Drafting(setting.drafting.method, k=setting.k)
+    return replace(setting, model="", drafting=drafting, against=None)
+
+
+def _at_any_load(run: Evidence, others: Sequence[Evidence]) -> list[Evidence]:
+    """The run's setting at each concurrency and rate that the other file has."""
+
+    def kind(evidence: Evidence) -> Setting:
+        return _whatever_the_drafter(evidence).at(LoadLevel(context=evidence.setting.load.context))
+
+    alike = [other for other in others if kind(other) == kind(run) and _share_a_target(run, other)]
+    by_drafter = grouped(alike, lambda other: other.setting.drafting)
+    if len(by_drafter) == 1:
+        return alike
+    return by_drafter.get(run.setting.drafting, [])
+
+
+def _share_a_target(first: Evidence, second: Evidence) -> bool:
+    ours, theirs = first.setting.model, second.setting.model
     return not (ours and theirs) or same_model(ours, theirs)
-
-
-def _grouped(
-    settings: Iterable[Setting], key: Callable[[Setting], Hashable]
-) -> dict[Hashable, list[Setting]]:
-    groups = defaultdict(list)
-    for setting in settings:
-        groups[key(setting)].append(setting)
-    return groups

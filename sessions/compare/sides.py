@@ -9,14 +9,7 @@ from pathlib import Path
 
 from specview.sessions.analysis.configuration import Settings, settings_of, title_of
 from specview.sessions.analysis.segment_figures import Figures, figures_of
-from specview.sessions.analysis.speed.measurement import (
-    Conditions,
-    Measurement,
-    Timing,
-    measurements,
-)
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.events import Trial
 from specview.sessions.examples import recording_named
 from specview.sessions.importers import load_file
 from specview.sessions.request import Request
@@ -52,19 +45,6 @@ class Side:
     def requests(self) -> list[Request]:
         """Those with at least one round here."""
         return [r for r in self.session.requests.values() if self.segment.id in r.segments]
-
-
-def timings_of(sides: Sequence[Side]) -> Measurement:
-    """Of one file's sides: their timed passes, or else their whole answers, each as a repeat."""
-    numbers = {side.segment.id for side in sides}
-    passes = (timing for found in measurements(sides[0].session) for timing in found.timings)
-    timings = [timing for timing in passes if timing.trial.segment in numbers] or [
-        Timing(Trial(0, side.segment.id, one.speed.tokens, one.speed.seconds), None, one.id)
-        for side in sides
-        for one in side.requests
-        if len(one.segments) == 1 and one.speed.per_second
-    ]
-    return Measurement(sides[0].session.setting_of(sides[0].segment), Conditions(), tuple(timings))
 
 
 def sides_of(argument: str, encoding: str | None = None) -> tuple[list[Side], list[str]]:

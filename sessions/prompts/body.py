@@ -1,6 +1,7 @@
 """The rest of a request, beside its messages: what is sent of it, and what cannot be."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
@@ -69,6 +70,7 @@ _USUAL = {
     **dict.fromkeys(("seed", "thinking_token_budget")),
 }
 _GUIDED = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")  # vLLM's old names
+_THOUSANDS_POINT = re.compile(r"[1-9]\d{0,2}\.000")  # in much of Europe, 2.000 is two thousand
 _JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}  # BFCL's
 
 
@@ -81,6 +83,8 @@ def body_in(fields: Mapping[str, Any]) -> tuple[Json, list[str]]:
         if value is None or value in ("", [], {}):
             continue
         try:
+            if key.endswith("_tokens") and _THOUSANDS_POINT.fullmatch(str(value)):
+                raise ValueError("a count that reads two ways")
             if name in _GUIDED:
                 key, value = "structured_outputs", {name.removeprefix("guided_"): value}
             body[key] = _converted(value, BODY_FIELDS[key])

@@ -5,7 +5,7 @@ import pytest
 from specview.inspector.app import SpecviewApp
 from specview.inspector.cli import main
 from specview.inspector.screens.compare import CompareScreen
-from specview.sessions.compare.comparison import Comparison
+from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.sides import load_sides
 from tests.sessions.export.support import HOSTILE, run_saying
 from tests.support.clock import Clock
@@ -14,7 +14,7 @@ from tests.support.screens import text_on, until
 
 
 def opened(*arguments, size=(80, 24), clock=None):
-    screen = CompareScreen(Comparison(load_sides(arguments)[0]), clock=clock or Clock())
+    screen = CompareScreen(SideBySide(load_sides(arguments)[0]), clock=clock or Clock())
     return SpecviewApp(screen).run_test(size=size)
 
 

@@ -1,6 +1,9 @@
 """Seeded sweeps of one set of prompts, whose true change is known, to try the gate on."""
 
+import math
 import random
+from collections import Counter
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -8,7 +11,7 @@ from specview.sessions import events as ev
 from specview.sessions.compare.gate import Gate
 from specview.sessions.compare.sides import Side
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
 from specview.sessions.tally import Tally
 
 LIMITS = {"length": 0.05, "speed": 0.05}
@@ -60,9 +63,68 @@ def gate_of(old, new, limits=LIMITS):
     return Gate(*sides, limits)
 
 
-def share_failed(runs, limits=LIMITS, worse=None, **options):
-    pairs = (
-        (swept(2 * run, **options), swept(2 * run + 1, **options | (worse or {})))
-        for run in range(runs)
-    )
-    return sum(gate_of(*pair, limits).result != "passed" for pair in pairs) / runs
+class Recipe(NamedTuple):
+    """The options of a sweep of one drafter at k=7 and two concurrencies, and of its gate."""
+
+    prompts: int
+    launches: int
+    speed_limit: float
+
+
+CI_RECIPE = Recipe(prompts=64, launches=3, speed_limit=0.08)
+START_SPREAD = 0.03
+K, ANSWER_TOKENS, PASSES = 7, 256, 3
+
+
+def swept_for_ci(recipe, seed, chance=0.75, slowdown=1.0):
+    """Totals only, as vLLM gives them. Its passes and launches repeat the same greedy answers.
+
+    Each file has other answers, since a new build's arithmetic soon leads a greedy answer astray.
+    """
+    rng = random.Random(seed)
+    answers = _answers_by_category(rng, recipe.prompts, chance)
+    drafter, launch, segment = Drafting("dflash", "d", K), 0, 0
+    for drafting in [NO_DRAFTER, drafter] * recipe.launches:
+        launch += 1
+        yield ev.LaunchStarted(0, launch, "vllm", "m", "measure", drafting)
+        yield ev.LaunchReady(0, launch, devices=("MI300X",))
+        round_seconds = 0.01 * (1 + drafting.k / 10) * rng.lognormvariate(0, START_SPREAD)
+        if drafting is drafter:
+            round_seconds *= slowdown
+        for concurrency in (1, 16):
+            segment += 1
+            yield ev.SegmentStarted(0, segment, launch, drafting, Sampling(), concurrency)
+            for repeat in range(PASSES):
+                seconds = round_seconds * rng.lognormvariate(0, PASS_SPREAD)
+                for category, tally in enumerate(answers):
+                    tokens = tally.rounds + tally.accepted
+                    rounds, counts = tokens, ()
+                    if drafting is drafter:
+                        rounds = tally.rounds
+                        counts = (rounds, tally.drafted, tally.accepted, tuple(tally.accepted_at))
+                    timed = (tokens, rounds * seconds, repeat)
+                    yield ev.Trial(0, segment, *timed, f"{category}", "w", *counts)
+        yield ev.LaunchEnded(0, launch)
+
+
+def _answers_by_category(rng, prompts, chance):
+    fixed = random.Random(0)
+    tallies = [Tally() for _ in range(CATEGORIES)]
+    for number in range(prompts):
+        hardness = fixed.lognormvariate(0, PROMPT_SPREAD) * rng.lognormvariate(0, ANSWER_SPREAD)
+        rate, tokens = chance**hardness, 0
+        while tokens < ANSWER_TOKENS:
+            accepted = min(int(math.log(1 - rng.random(), rate)), K)
+            tallies[number % CATEGORIES].add_round(ev.Round(0, number, 1, K, accepted))
+            tokens += accepted + 1
+    return tallies
+
+
+def share_of_results(recipe, runs, **change):
+    """How often the gate gives each result, where the new sweep has that change."""
+    limits = {"length": 0.05, "speed": recipe.speed_limit}
+    results = Counter()
+    for run in range(runs):
+        old, new = swept_for_ci(recipe, 2 * run), swept_for_ci(recipe, 2 * run + 1, **change)
+        results[gate_of(old, new, limits).result] += 1
+    return {result: results[result] / runs for result in ("passed", "undecided", "regressed")}

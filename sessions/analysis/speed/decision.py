@@ -26,7 +26,7 @@ UNFIT_WORDS: dict[Unfit, str] = {
     "missed_slo": "misses the SLO",
     "behind": "fell behind its arrivals",
 }
-_REMEDIES: dict[Unfit, str] = {
+REMEDIES: dict[Unfit, str] = {
     "died": "Fix the cause, and time it again.",
     "suspended": "Time it again.",
     "cold": "Run the benchmark again on the warm server, or with --num-warmups.",
@@ -254,9 +254,7 @@ def _without_rivals(
 
 
 def _why_unusable(rows: Sequence[SettingResult], names: SettingNames) -> str:
-    by_reason = grouped(
-        rows, lambda row: next((why for why in row.unfit if why in _REMEDIES), None)
-    )
+    by_reason = grouped(rows, lambda row: next((why for why in row.unfit if why in REMEDIES), None))
     sentences = []
     for reason, alike in by_reason.items():
         named = joined([names.rival_name(row.setting) for row in alike], _NAMED)
@@ -265,7 +263,7 @@ def _why_unusable(rows: Sequence[SettingResult], names: SettingNames) -> str:
             sentences.append(_UNFINISHED if unfinished else _NO_BASELINE)
         else:
             who = f"Each of {named}" if len(alike) > 1 else named
-            sentences.append(f"{who} {UNFIT_WORDS[reason]}. {_REMEDIES[reason]}")
+            sentences.append(f"{who} {UNFIT_WORDS[reason]}. {REMEDIES[reason]}")
     return " ".join(sentences)
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from specview.inspector.screens.compare import CompareScreen
 from specview.inspector.screens.watching.replay import ReplayScreen
-from specview.sessions.compare.comparison import Comparison
+from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.sides import load_sides
 from specview.sessions.examples import example
 from specview.sessions.recording.player import Player
@@ -40,5 +40,5 @@ def test_where_it_fails(looks_as_stored):
 
 
 def test_a_comparison(looks_as_stored):
-    screen = CompareScreen(Comparison(load_sides(["code-edit"])[0]), clock=Clock())
+    screen = CompareScreen(SideBySide(load_sides(["code-edit"])[0]), clock=Clock())
     assert looks_as_stored(screen, lambda pilot: until(pilot, "Acceptance by position"))

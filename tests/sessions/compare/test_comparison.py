@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from specview.sessions import events as ev
-from specview.sessions.compare.comparison import Comparison
+from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.sides import Side, load_sides
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.redact import without_text
@@ -21,7 +21,7 @@ def run(kind=None, changes=None, **options):
 
 def compared(*runs):
     sessions = map(Session, runs)
-    return Comparison([Side(n, n, s, s.segments[1]) for n, s in zip("AB", sessions, strict=True)])
+    return SideBySide([Side(n, n, s, s.segments[1]) for n, s in zip("AB", sessions, strict=True)])
 
 
 def codes(comparison):
@@ -39,7 +39,7 @@ def test_runs_that_differ_only_in_k_are_comparable():
     ("code", "kind", "changes"),
     [
         ("model", ev.LaunchStarted, {"model": "other"}),
-        ("launch_kind", ev.LaunchStarted, {"kind": "measure"}),
+        ("launch_kind", ev.LaunchStarted, {"kind": "observe"}),
         ("engine", ev.LaunchReady, {"versions": {"vllm": "0.1"}}),
         ("hardware", ev.LaunchReady, {"devices": ("MI300X", "MI300X")}),
         ("sampling", ev.SegmentStarted, {"sampling": Sampling(0.7)}),
@@ -91,7 +91,7 @@ def test_timed_repeats_give_a_fair_speed_ratio_with_an_interval():
 
     (found,) = compared(timed(10, 10.2, 9.8), timed(5, 5.1, 4.9)).differences
     assert found.speed_kind == "fair"
-    assert 1.8 < found.speed_ratio.low < found.speed_ratio.value == 2 < found.speed_ratio.high
+    assert 1.7 < found.speed_ratio.low < found.speed_ratio.value == 2 < found.speed_ratio.high
     assert compared(timed(10), timed(5)).differences[0].speed_ratio.beyond_noise is None
 
 
@@ -105,7 +105,7 @@ def test_the_race_runs_on_each_answers_own_decode_time():
 
 
 def test_parts_of_one_answer_do_not_race_and_are_warned_of():
-    comparison = Comparison(load_sides(["tour"])[0])
+    comparison = SideBySide(load_sides(["tour"])[0])
     assert comparison.races == [] and "partial_answers" in codes(comparison)
 
 

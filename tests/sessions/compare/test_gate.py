@@ -8,11 +8,12 @@ from specview.inspector.cli import main
 from specview.sessions import events as ev
 from specview.sessions.intervals import student_t
 from specview.sessions.redact import without_text
-from specview.sessions.settings import Drafting
-from tests.support.gating import gate_of, share_failed, swept
+from specview.sessions.settings import Drafting, Message, Prompt, Sampling
+from tests.support.gating import CI_RECIPE, gate_of, share_of_results, swept, swept_for_ci
 from tests.support.made_up import made_up_run, record
 
 LENGTH, SPEED = {"length": 0.05}, {"speed": 0.05}
+CASES = Path(__file__).with_name("cases")
 STORED_SWEEP = Path(__file__).parents[2] / "released" / "fixtures" / "sweep.jsonl.gz"
 
 
@@ -29,12 +30,120 @@ def compare(tmp_path, capsys):
 
 
 def verdicts(gate):
-    return {(check.pair.old.title, check.figure): check.verdict for check in gate.checks}
+    return {(check.pair.old.label, check.figure): check.verdict for check in gate.checks}
 
 
-def test_the_same_drafter_passes_19_times_in_20_and_a_worse_one_never():
-    assert share_failed(20, ks=(1, 3), counts=True) <= 1 / 20
-    assert share_failed(5, LENGTH, {"chance": 0.6}, ks=(3,)) == 1
+def test_the_recipe_for_ci_passes_the_same_drafter_19_times_in_20_and_a_worse_one_never():
+    assert share_of_results(CI_RECIPE, 20)["passed"] >= 19 / 20
+    assert share_of_results(CI_RECIPE, 3, chance=0.65)["regressed"] == 1
+    assert share_of_results(CI_RECIPE, 3, slowdown=1.3)["regressed"] == 1
+
+
+def test_a_fall_over_prompts_that_pair_up_is_a_regression_to_compare_too(compare):
+    files = CASES / "fall-old.jsonl.gz", CASES / "fall-new.jsonl.gz"
+    assert compare(*files, "--fail-on", "length=5%")[0] == 3
+    data = json.loads(compare(*files, "--json")[1])
+    for [difference] in (data["differences"], data["like_settings"]):
+        assert difference["mean_accepted_length"]["interval"][1] < 0
+    assert "▼ -0.30" in compare(*files)[1]
+
+
+def test_a_sweep_that_was_killed_is_undecided_in_either_file(compare):
+    whole, cut = CASES / "cut-old.jsonl.gz", CASES / "cut-new.jsonl.gz"
+    for files in ((whole, cut), (cut, whole)):
+        status, out, errors = compare(*files, "--fail-on", "length=5%")
+        assert status == 1 and "unfinished sweep" in out and f"--resume {cut}" in errors
+        assert json.loads(compare(*files, "--json")[1])["warnings"][0]["code"] == "unfinished"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_compare_and_the_gate_give_the_same_changes_and_intervals(compare, seed):
+    recipe = CI_RECIPE._replace(prompts=8, launches=1 + seed % 2)
+    files = list(swept_for_ci(recipe, seed)), list(swept_for_ci(recipe, seed + 9, chance=0.7))
+    data = json.loads(compare(*files, "--json")[1])
+    segments = {side["side"]: side["segment"] for side in data["sides"]}
+    shown = {tuple(map(segments.get, found["sides"])): found for found in data["like_settings"]}
+    for limits in ("length=0%", "speed=0%,length=0%"):
+        checks = json.loads(compare(*files, "--json", "--fail-on", limits)[1])["checks"]
+        assert len(checks) >= 2
+        for check in checks:
+            found = shown[tuple(check["new_segments"])]
+            if check["figure"] == "speed":
+                ends = [end - 1 for end in found["speed_ratio"]["interval"]]
+            else:
+                ends = [end / check["old"] for end in found["mean_accepted_length"]["interval"]]
+            assert ends == pytest.approx(check["interval"])
+
+
+def served(temperatures, accepted, seed=0):
+    """A plain run whose clients sent the prompts of `swept`, at each temperature in turn."""
+    drafting = Drafting("eagle3", "d", 3)
+    yield ev.LaunchStarted(0, 1, "vllm", "m", "inspect", drafting)
+    request = 0
+    for segment, temperature in enumerate(temperatures, 1):
+        yield ev.SegmentStarted(0, segment, 1, drafting, Sampling(temperature, seed=seed))
+        for number in range(8):
+            request += 1
+            # The probe decodes the chat template's own system prompt too.
+            prompt = Prompt((Message("system", "Help."), Message("user", f"Question {number}")))
+            yield ev.RequestStarted(0, request, prompt, 20 + number, external=True)
+            for round_number in range(30):
+                yield ev.Round(0, request, segment, 3, accepted[round_number % len(accepted)])
+            yield ev.RequestEnded(0, request, "length")
+
+
+def test_a_settings_traffic_is_one_check_whatever_its_sampling():
+    gate = gate_of(served((0, 0.7), (3, 2)), served((0.7, 0), (1, 0), seed=5), LENGTH)
+    [check] = gate.as_data()["checks"]
+    assert (check["setting"], check["new_segments"]) == ("eagle3 k=3", [1, 2])
+    assert (check["old"], check["new"], gate.result) == (3.5, 1.5, "regressed")
+
+
+@pytest.mark.parametrize("stored", [list, lambda events: map(without_text, events)])
+def test_the_same_prompts_under_other_sampling_are_not_like_requests(stored):
+    gate = gate_of(stored(served((0, 0.7), (3,))), stored(served((0.7, 1), (3,))), LENGTH)
+    assert gate.result == "undecided" and "differ in sampling" in gate.problems[0].message
+
+
+@pytest.mark.parametrize("stored", [list, lambda events: map(without_text, events)])
+def test_a_run_with_clients_is_held_to_a_sweep_by_length_whatever_the_concurrency(stored):
+    sweep = list(swept(0, ks=(1, 3)))
+    assert gate_of(sweep, stored(served((0.7,), (2,))), LENGTH).result == "passed"
+    assert gate_of(sweep, stored(served((0.7,), (1, 0))), LENGTH).result == "regressed"
+    assert gate_of(stored(served((0.7,), (3,))), sweep, LENGTH).result == "regressed"
+    assert gate_of(sweep, stored(served((0.7,), (2,))), SPEED).result == "undecided"
+
+
+def changed(events, kind, **fields):
+    return [replace(event, **fields) if isinstance(event, kind) else event for event in events]
+
+
+def test_two_sweeps_at_other_concurrencies_share_no_setting():
+    gate = gate_of(swept(0), changed(swept(0), ev.SegmentStarted, concurrency=8), LENGTH)
+    assert "share no setting" in gate.problems[0].message
+
+
+@pytest.mark.parametrize("slowdown", [1, 2])
+def test_a_disturbed_measurement_decides_no_speed_and_says_what_would(slowdown):
+    new = changed(swept(0, ks=(3,), slowdown=slowdown), ev.Trial, disturbed="suspended")
+    gate = gate_of(swept(0, ks=(3,)), new, SPEED)
+    [problem] = gate.problems
+    assert gate.result == "undecided" and "suspended" in problem.message
+    assert problem.next_step == "Time it again."
+    assert gate_of(swept(0, ks=(3,)), new, LENGTH).result == "passed"
+
+
+def test_a_setting_that_died_after_its_passes_is_undecided():
+    gate = gate_of(swept(0, ks=(3,)), changed(swept(0, ks=(3,)), ev.LaunchEnded, reason="died"))
+    assert [problem.message for problem in gate.problems] == [
+        "In the new file, eagle3 k=3, T=0.7 failed."
+    ]
+
+
+def test_a_fall_in_speed_within_noise_names_the_launches_that_would_show_it(compare):
+    old, new = swept(0, ks=(3,)), swept(0, ks=(3,), slowdown=1.1)
+    status, out, errors = compare(old, new, "--fail-on", "speed=5%")
+    assert status == 1 and "Undecided" in out and "--launches 3" in errors
 
 
 @pytest.mark.parametrize("counts", [False, True])
@@ -47,11 +156,11 @@ def test_settings_pair_in_any_order_with_a_new_checkpoint_and_only_the_one_that_
 
     gate = gate_of(swept(0, counts=counts), new(), LENGTH)
     assert verdicts(gate) == {
-        ("eagle3 k=1 T=0.7", "length"): "passed",
-        ("eagle3 k=5 T=0.7", "length"): "regressed",
+        ("eagle3 k=1, T=0.7", "length"): "passed",
+        ("eagle3 k=5, T=0.7", "length"): "regressed",
     }
     data = gate.as_data()
-    assert (data["only_old"], data["only_new"]) == (["eagle3 k=3 T=0.7"], ["eagle3 k=2 T=0.7"])
+    assert (data["only_old"], data["only_new"]) == (["eagle3 k=3, T=0.7"], ["eagle3 k=2, T=0.7"])
     assert data["changed"]["drafter"] == ["d", "next"]
 
 
@@ -64,7 +173,8 @@ def test_a_fall_must_pass_both_the_limit_and_the_noise():
     assert verdict(1.25, 0.3) == verdict(0.5, 0.05) == "passed"
     few = {"ks": (3,), "prompts": 1, "rounds": 3}
     gate = gate_of(swept(0, **few), swept(0, chance=0.65, **few), LENGTH)
-    assert (gate.checks[0].verdict, gate.result) == ("within_noise", "passed")
+    assert (gate.checks[0].verdict, gate.result) == ("within_noise", "undecided")
+    assert "times the prompts" in gate.problems[0].next_step
 
 
 def test_two_launches_of_a_setting_are_one_check():
@@ -87,7 +197,7 @@ def test_how_prompts_differ_is_no_noise_where_the_answers_are_the_same():
                 yield ev.Round(0, request, 1, 3, accepted, draft_ids=(7,) * 3, token_id=7)
 
     assert gate_of(run(3), run(0), LENGTH).result == "regressed"
-    assert gate_of(*(map(without_text, run(n)) for n in (3, 0)), LENGTH).result == "passed"
+    assert gate_of(*(map(without_text, run(n)) for n in (3, 0)), LENGTH).result == "undecided"
 
 
 def failed_launch():
@@ -104,12 +214,12 @@ def failed_launch():
         (swept(1, ks=(1, 3), asked="Other"), "No setting has a length"),
         (swept(1, ks=(1, 3), device="MI355X"), "No setting has a speed"),
         (swept(1, ks=(1, 3), slowdown=2, repeats=1), "noise is not known"),
-        (failed_launch(), "k=3 T=0.7 ran in the old file, and failed"),
+        (failed_launch(), "k=3, T=0.7 ran in the old file, and failed"),
     ],
 )
 def test_what_cannot_be_decided_is_an_error_and_no_pass(compare, new, cause):
     status, out, errors = compare(swept(0, ks=(1, 3)), new, "--fail-on", "length=20%,speed=20%")
-    assert status == 1 and cause in errors and "Not decided" in out
+    assert status == 1 and cause in errors and "Undecided" in out
 
 
 def test_a_regression_exits_3_and_is_named_first(compare):

@@ -146,6 +146,13 @@ def test_a_named_field_wins_and_may_be_nested(read):
     assert read("prompt,My Query\nno,yes\n", "my query")[0].text == "yes"
 
 
+def test_a_length_with_a_point_for_thousands_is_named_and_not_read_as_two(read):
+    warnings = []
+    first, second = read("prompt;max_tokens\na;2.000\nb;128.0\n", warn=warnings.append)
+    assert (first.max_tokens, second.max_tokens) == (None, 128)
+    assert "max_tokens (its value is not valid)" in warnings[0]
+
+
 def test_a_tsv_may_leave_its_quotes_unescaped(read):
     assert read('id\tprompt\n1\t"Hi" in French\n')[0].text == '"Hi" in French'
 

@@ -1,0 +1,175 @@
+"""How accepted length and speed changed between two files, for `compare` and the gate alike."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from specview.sessions import intervals
+from specview.sessions.analysis.speed.difference import Ratio, compare
+from specview.sessions.analysis.speed.measurement import Measurement, Unfit, reviewed
+from specview.sessions.compare.evidence import Evidence
+from specview.sessions.compare.like_requests import Names, RequestMatch, match_requests
+from specview.sessions.compare.pairing import Pair
+from specview.sessions.figures import counted
+from specview.sessions.tally import Tally
+
+FIGURE_LABELS = {"length": "accepted length", "speed": "tokens/s"}
+_FEWEST_PAIRS = 3
+_MANY_DEGREES = 1e6
+
+
+class Change(NamedTuple):
+    old: float
+    new: float
+    bounds: tuple[float, float] | None  # of new over old, at 95%; None if the noise is not known
+
+    @property
+    def ratio(self) -> float:
+        return self.new / self.old
+
+
+class Changes:
+    """`checks` is the number of pairs whose intervals must hold together."""
+
+    def __init__(self, pair: Pair, checks: int = 1) -> None:
+        self.pair, self._checks = pair, checks
+        self.old, self.new = pair
+
+    @cached_property
+    def length(self) -> Change | None:
+        old, new = (half.traffic.tally.mean_accepted_length for half in self.pair)
+        if old is None or new is None:
+            return None
+        # Each of the two holds, and a few prompts make the paired one very wide.
+        ratios = (self._paired_length(new / old), self._unpaired_length(new / old))
+        bounds = [ratio.bounds(self._checks) for ratio in ratios if ratio]
+        return Change(old, new, min(bounds, key=lambda ends: ends[1], default=None))
+
+    @cached_property
+    def speed(self) -> Change | None:
+        if self.measurements:
+            old, new = self.measurements
+            sound = old.is_sound and new.is_sound
+            return Change(
+                old.speed, new.speed, compare(new, old, self._checks).interval if sound else None
+            )
+        old_speed, new_speed = self.old.untimed_speed, self.new.untimed_speed
+        if not old_speed or not new_speed:
+            return None
+        before, after = (half.measured or half.timed_answers for half in self.pair)
+        comparison = compare(after, before) if before and after else None
+        if comparison is None or comparison.interval is None:
+            return Change(old_speed, new_speed, None)
+        # Under concurrency an answer's pace is not the server's, so only the spread carries over.
+        ratio = comparison.ratio._replace(value=new_speed / old_speed)
+        return Change(old_speed, new_speed, ratio.bounds(self._checks))
+
+    @cached_property
+    def measurements(self) -> Sequence[Measurement]:
+        """The old and the new on one basis, or none unless both were timed."""
+        old, new = self.old.measured, self.new.measured
+        return reviewed([old, new]) if old and new else ()
+
+    @property
+    def unfit(self) -> list[tuple[Evidence, tuple[Unfit, ...]]]:
+        """The old and the new, each with what is wrong with its measurement."""
+        found = self.measurements or [half.measured for half in self.pair]
+        return [
+            (half, measured.unfit if measured else ())
+            for half, measured in zip(self.pair, found, strict=True)
+        ]
+
+    @property
+    def unlike_requests(self) -> str | None:
+        """Why the lengths do not compare, if they do not."""
+        return self._requests.mismatch
+
+    @property
+    def unlike_speeds(self) -> str | None:
+        """Why the speeds do not compare, if they do not."""
+        if any(side.figures.speed_kind == "observed" for half in self.pair for side in half.sides):
+            return "a speed under a server's own traffic does not compare"
+        old_facts, new_facts = map(_what_sets_speed, self.pair)
+        for name, old in old_facts.items():
+            if old and new_facts[name] and old != new_facts[name]:
+                return f"the {name} differs ({old} against {new_facts[name]})"
+        return self.unlike_requests
+
+    @cached_property
+    def _requests(self) -> RequestMatch:
+        return match_requests(self.pair)
+
+    def _paired_length(self, ratio: float) -> Ratio | None:
+        """Prompts differ far more than two runs of one prompt do, and pairing takes that out."""
+        old = _by_request(self.old, self._requests.old)
+        new = _by_request(self.new, self._requests.new)
+        if not (old and new):
+            old, new = map(_by_category, self.pair)
+        if len(old.keys() & new.keys()) < _FEWEST_PAIRS:
+            return None
+        # How far each prompt moves the logarithm of the ratio, by the delta method.
+        pulls: dict[Hashable, float] = defaultdict(float)
+        for sign, parts in ((-1, old), (1, new)):
+            whole = Tally.total(parts.values())
+            for name, part in parts.items():
+                tokens = (part.rounds + part.accepted) / (whole.rounds + whole.accepted)
+                pulls[name] += sign * (tokens - part.rounds / whole.rounds)
+        degrees = len(pulls) - 1
+        return Ratio(ratio, math.hypot(*pulls.values()) * math.sqrt(1 + 1 / degrees), degrees)
+
+    def _unpaired_length(self, ratio: float) -> Ratio | None:
+        errors, same_text = [], _have_same_answers(self.pair)
+        for half in self.pair:
+            sample = half.traffic.whole
+            if sample.trials:  # another launch may repeat the same answers
+                sample = max(half.segments.values(), key=lambda segment: segment.tally.rounds)
+            length = intervals.accepted_length(sample)
+            if length is None:
+                return None
+            error = max(length.high - length.value, length.value - length.low) / intervals.Z
+            if same_text:  # then how answers differ from one another is no noise
+                rounds = sample.tally.rounds / intervals.copies(sample)
+                error = math.sqrt(intervals.round_variance(sample.tally) / rounds)
+            errors.append(error / length.value)
+        return Ratio(ratio, math.hypot(*errors), _MANY_DEGREES)
+
+
+def changes_of(pairs: Sequence[Pair]) -> list[Changes]:
+    """A larger grid must not show a fall more often by chance, so the intervals hold together."""
+    return [Changes(pair, len(pairs)) for pair in pairs]
+
+
+def _what_sets_speed(evidence: Evidence) -> dict[str, str]:
+    launch = evidence.launch
+    return {
+        "hardware": ", ".join(counted(evidence.conditions.devices)),
+        "engine": evidence.conditions.engine,
+        "launch kind": launch.started.kind if launch else "",
+        "load": evidence.setting.load.label or "as clients sent it",
+    }
+
+
+def _have_same_answers(pair: Pair) -> bool:
+    old, new = (
+        {hash(tuple(ids)) for request in half.requests if (ids := request.token_ids)}
+        for half in pair
+    )
+    return bool(old) and old == new
+
+
+def _by_request(evidence: Evidence, names: Names) -> dict[Hashable, Tally]:
+    parts: dict[Hashable, Tally] = defaultdict(Tally)
+    for request, answer in evidence.traffic.whole.counted_answers().items():
+        if answer.rounds and request in names:
+            parts[names[request]].add(answer)
+    return parts
+
+
+def _by_category(evidence: Evidence) -> dict[Hashable, Tally]:
+    parts: dict[Hashable, Tally] = defaultdict(Tally)
+    for trial in evidence.traffic.whole.trials:
+        if trial.rounds:
+            parts[trial.category].add(Tally.of_counts(trial))
+    return parts

@@ -1,0 +1,112 @@
+"""What one file shows of one setting: its pooled traffic, and its timed measurement."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from specview.sessions.analysis.configuration import Settings, settings_of
+from specview.sessions.analysis.speed.measurement import (
+    Conditions,
+    Measurement,
+    Timing,
+    conditions_of,
+    grouped,
+)
+from specview.sessions.analysis.speed.results import Contest, contests
+from specview.sessions.caching import weak_lru_cache
+from specview.sessions.compare.sides import LETTERS, Side
+from specview.sessions.events import Trial
+from specview.sessions.request import Request
+from specview.sessions.session import Launch, Session
+
+
+class Evidence:
+    """One or more sides of a file that ran under the same setting, whatever their sampling."""
+
+    def __init__(self, sides: Sequence[Side]) -> None:
+        self.sides = sides
+        self.file, self.session = sides[0].file, sides[0].session
+        self.segments = {side.segment.id: side.segment for side in sides}
+        traffic = self.session.traffic_of(sides[0].segment.id)
+        if traffic.segments.keys() != self.segments.keys():
+            traffic = traffic.part(self.segments)
+        self.traffic, self.setting = traffic, traffic.setting
+
+    @property
+    def label(self) -> str:
+        return self.traffic.label
+
+    @property
+    def launch(self) -> Launch | None:
+        """The last one."""
+        return self.session.launch_of(self.sides[-1].segment)
+
+    @cached_property
+    def configuration(self) -> Settings:
+        return settings_of(self.session, self.traffic.whole)
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        return conditions_of(self.session, self.traffic.whole)
+
+    @cached_property
+    def requests(self) -> list[Request]:
+        return list(
+            {request.id: request for side in self.sides for request in side.requests}.values()
+        )
+
+    @property
+    def is_plain_run(self) -> bool:
+        """Whether it answered known requests as they came, and not in timed passes."""
+        return not self.traffic.whole.trials and bool(self.requests)
+
+    @cached_property
+    def measured(self) -> Measurement | None:
+        """Its timed passes, if it has any."""
+        rows = (row for contest in _contests(self.session) for row in contest.rows)
+        parts = [row.measured for row in rows if row.measured]
+        parts = [part for part in parts if self.segments.keys() & part.segments]
+        if not parts:
+            return None
+        timings = (timing for part in parts for timing in part.timings)
+        return replace(
+            parts[0],
+            timings=tuple(timing for timing in timings if timing.trial.segment in self.segments),
+            unfit=tuple(dict.fromkeys(reason for part in parts for reason in part.unfit)),
+        )
+
+    @cached_property
+    def timed_answers(self) -> Measurement | None:
+        """Each whole answer as a pass. Where nothing was timed, these show how speed varies."""
+        timings = []
+        for request in self.requests:
+            if len(request.segments) == 1 and request.speed.per_second:
+                segment = self.segments[request.segments[0]]
+                trial = Trial(0, segment.id, request.speed.tokens, request.speed.seconds)
+                timings.append(Timing(trial, segment.started.launch, request.id))
+        return Measurement(self.setting, self.conditions, tuple(timings)) if timings else None
+
+    @property
+    def untimed_speed(self) -> float | None:
+        """Tokens a second by the stream or the counters. Segments that overlapped have no sum."""
+        largest = max(self.segments.values(), key=lambda segment: segment.tokens)
+        return self.traffic.whole.tokens_per_second or largest.tokens_per_second
+
+
+def evidence_in(sides: Iterable[Side]) -> list[Evidence]:
+    """One file's sides, by setting and server."""
+    groups = grouped(sides, lambda side: side.session.traffic_of(side.segment.id))
+    return [Evidence(group) for group in groups.values()]
+
+
+def is_of_unfinished_sweep(side: Side) -> bool:
+    if not side.segment.for_timing:
+        return False
+    found = _contests(side.session)
+    return not found or not all(contest.complete for contest in found)
+
+
+@weak_lru_cache(maxsize=len(LETTERS))
+def _contests(session: Session) -> list[Contest]:
+    """Files are compared once they are read whole, so a session does not change here."""
+    return contests(session)

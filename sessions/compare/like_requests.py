@@ -1,0 +1,112 @@
+"""Tells whether two files answered the same requests, and which answers belong together."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from specview.sessions.compare.evidence import Evidence
+from specview.sessions.compare.pairing import Pair
+from specview.sessions.request import Request
+from specview.sessions.served import Workloads
+from specview.sessions.settings import Sampling
+
+_SHARED_REQUESTS = 0.9  # of all: a few requests may fail
+
+Names = dict[int, Hashable]  # by request id; equal for like requests
+
+
+class RequestMatch(NamedTuple):
+    old: Names
+    new: Names
+    mismatch: str | None  # why the two files' requests are not alike
+
+
+def match_requests(pair: Pair) -> RequestMatch:
+    """Like requests have the same prompt and the same sampling. Their seeds may differ."""
+    old, new = max(_namings(pair), key=lambda names: _shared_share(*names))
+    if _shared_share(old, new) < _SHARED_REQUESTS:
+        return RequestMatch(old, new, f"the prompts differ ({_overlap(old, new)})")
+    old_sampling, new_sampling = _samplings(pair.old), _samplings(pair.new)
+    if old_sampling and new_sampling:
+        old = {request: (name, old_sampling[request]) for request, name in old.items()}
+        new = {request: (name, new_sampling[request]) for request, name in new.items()}
+        if _shared_share(old, new) < _SHARED_REQUESTS:
+            return RequestMatch(old, new, f"the requests differ in sampling ({_overlap(old, new)})")
+        return RequestMatch(old, new, _other_workload(pair))
+    return RequestMatch(old, new, _other_sampling(pair) or _other_workload(pair))
+
+
+def _namings(pair: Pair) -> Iterator[tuple[Names, Names]]:
+    """Each way to name a prompt that both files allow, the most exact first.
+
+    A capture knows token ids and the messages that they decode to, a sweep may know only the
+    messages that it sent, and a recording without text knows only a category and a length.
+    """
+    requests = [*pair.old.requests, *pair.new.requests]
+    ways: list[Callable[[Request], Hashable]] = []
+    if all(request.prompt_ids or request.prompt.ids for request in requests):
+        ways.append(lambda request: hash(request.prompt_ids or request.prompt.ids))
+    if all(request.prompt.messages for request in requests):
+        ways.append(lambda request: hash(request.prompt.messages))
+        if any(request.outline.external for request in requests):
+            ways.append(lambda request: (hash(request.prompt.text), request.outline.prompt_tokens))
+    if not ways and all(map(_has_categories, pair)):
+        ways.append(
+            lambda request: (request.outline.prompt.category, request.outline.prompt_tokens)
+        )
+    if not ways:
+        ways.append(lambda request: request.outline.prompt_tokens)
+    for name_of in ways:
+        old, new = ({request.id: name_of(request) for request in half.requests} for half in pair)
+        yield old, new
+
+
+def _has_categories(evidence: Evidence) -> bool:
+    return any(request.outline.prompt.category for request in evidence.requests)
+
+
+def _shared_share(old: Names, new: Names) -> float:
+    """A log or a benchmark has no requests, and so none that differ."""
+    if not (old and new):
+        return 1.0
+    ours, theirs = set(old.values()), set(new.values())
+    return len(ours & theirs) / len(ours | theirs)
+
+
+def _overlap(old: Names, new: Names) -> str:
+    ours, theirs = set(old.values()), set(new.values())
+    return f"{len(ours & theirs):,} of {len(ours | theirs):,} are in both files"
+
+
+def _samplings(evidence: Evidence) -> dict[int, Sampling]:
+    """By request id. Empty unless the sampling of every request is known."""
+    found = {}
+    for side in evidence.sides:
+        usual = side.segment.started.sampling
+        for request in side.requests:
+            if usual is None and "temperature" not in request.prompt.body:
+                return {}
+            found[request.id] = _as_it_acts(request.prompt.sampling(usual or Sampling()))
+    return found
+
+
+def _as_it_acts(sampling: Sampling) -> Sampling:
+    if sampling.temperature:
+        return replace(sampling, seed=None)
+    return Sampling(repetition_penalty=sampling.repetition_penalty)
+
+
+def _other_sampling(pair: Pair) -> str | None:
+    """For files that know a sampling, but not each request's."""
+    old, new = (half.traffic.whole.started.sampling for half in pair)
+    if old and new and _as_it_acts(old) != _as_it_acts(new):
+        return f"the sampling differs ({old.label} against {new.label})"
+    return None
+
+
+def _other_workload(pair: Pair) -> str | None:
+    workloads = Workloads()
+    trials = [trial for half in pair for trial in half.traffic.whole.trials]
+    names = dict.fromkeys(workloads.name(trial.served) for trial in trials if trial.served)
+    return f"the workloads differ ({' against '.join(names)})" if len(names) > 1 else None
