@@ -75,7 +75,8 @@ class Changes:
     @property
     def unfit(self) -> list[tuple[Evidence, tuple[Unfit, ...]]]:
         """The old and the new, each with what is wrong with its measurement."""
-        found = self.measurements or [half.measured for half in self.pair]
+        own = [half.measured for half in self.pair]
+        found: Sequence[Measurement | None] = self.measurements or own
         return [
             (half, measured.unfit if measured else ())
             for half, measured in zip(self.pair, found, strict=True)

@@ -83,9 +83,8 @@ def swept_for_ci(recipe, seed, chance=0.75, slowdown=1.0):
     """
     rng = random.Random(seed)
     answers = _answers_by_category(rng, recipe.prompts, chance)
-    drafter, launch, segment = Drafting("dflash", "d", K), 0, 0
-    for drafting in [NO_DRAFTER, drafter] * recipe.launches:
-        launch += 1
+    drafter, segment = Drafting("dflash", "d", K), 0
+    for launch, drafting in enumerate([NO_DRAFTER, drafter] * recipe.launches, 1):
         yield ev.LaunchStarted(0, launch, "vllm", "m", "measure", drafting)
         yield ev.LaunchReady(0, launch, devices=("MI300X",))
         round_seconds = 0.01 * (1 + drafting.k / 10) * rng.lognormvariate(0, START_SPREAD)

@@ -57,9 +57,10 @@ def test_a_sweep_that_was_killed_is_undecided_in_either_file(compare):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_compare_and_the_gate_give_the_same_changes_and_intervals(compare, seed):
+def test_compare_and_the_gate_give_the_same_changes_and_intervals(compare, tmp_path, seed):
     recipe = CI_RECIPE._replace(prompts=8, launches=1 + seed % 2)
-    files = list(swept_for_ci(recipe, seed)), list(swept_for_ci(recipe, seed + 9, chance=0.7))
+    old, new = swept_for_ci(recipe, seed), swept_for_ci(recipe, seed + 9, chance=0.7)
+    files = record(tmp_path / "old", old), record(tmp_path / "new", new)
     data = json.loads(compare(*files, "--json")[1])
     segments = {side["side"]: side["segment"] for side in data["sides"]}
     shown = {tuple(map(segments.get, found["sides"])): found for found in data["like_settings"]}
