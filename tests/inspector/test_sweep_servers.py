@@ -126,6 +126,29 @@ def test_a_server_that_is_down_is_named_before_anything_is_recorded(capsys, tmp_
     assert "cannot be reached: connection refused" in err and not path.exists()
 
 
+@pytest.mark.parametrize("buffered", [0, 8])
+def test_a_proxy_that_buffers_gives_no_speed_up_that_the_counts_rule_out(capsys, buffered):
+    """Of the 16 chunks at k=3, a proxy that holds back 8 hides half of the time."""
+    with (
+        stand_in(gap=0.02, buffered=buffered) as plain,
+        stand_in(gap=0.02, k=3, buffered=buffered) as drafting,
+    ):
+        urls = ("--url", f"plain={plain}", "--url", f"drafting={drafting}")
+        result, _ = sweep(capsys, *urls, PROMPTS[0], "--max-tokens", 61, "--json")
+    [decision], row = result["decisions"], result["settings"][1]
+    if buffered:
+        assert (decision["verdict"], decision["speedup"], row["speedup"]) == (
+            "undecided",
+            None,
+            None,
+        )
+        assert "buffers the stream" in decision["lacks"]
+    else:
+        assert decision["verdict"] == "speculate" and row["speedup"] == pytest.approx(4, rel=0.15)
+    assert main(["report", result["recording"], "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["decisions"] == result["decisions"]
+
+
 def test_a_server_that_sends_no_token_ids_is_told_so(capsys):
     with stand_in(token_ids=False) as url:
         _, err = sweep(capsys, "--url", url, *PROMPTS, status=1)

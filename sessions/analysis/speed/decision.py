@@ -177,7 +177,7 @@ def _ratio(row: SettingResult, other: SettingResult) -> Ratio:
     assert row.measured and other.measured
     if row.comparison and row.comparison.baseline is other.measured:
         return row.comparison.ratio
-    return compare(row.measured, other.measured).ratio
+    return compare(row.measured, other.measured, looks=max(row.looks, other.looks)).ratio
 
 
 def _may_pay(row: SettingResult, ratio: Ratio) -> bool:

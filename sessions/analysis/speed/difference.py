@@ -33,18 +33,18 @@ class Ratio(NamedTuple):
     value: float
     error: float
     degrees: float
+    looks: int = 1  # how often a sweep has weighed it, to see whether to launch again
 
     def bounds(self, checks: int = 1) -> tuple[float, float]:
-        """The 95% interval. For several checks, it holds for them all together."""
-        half = min(student_t(self.degrees, checks) * self.error, _WIDEST_LOG_RATIO)
+        """The 95% interval. For several checks, it holds for them all together.
+
+        A sweep stops at the first look that decides, so each look is one more check.
+        """
+        half = min(student_t(self.degrees, checks * self.looks) * self.error, _WIDEST_LOG_RATIO)
         return self.value * math.exp(-half), self.value * math.exp(half)
 
     def verdict(self, rivals: int = 1) -> Verdict:
-        """Each rival is one more chance of a lucky gain, so a gain must clear a higher bar.
-
-        That bar leaves 2.5% of false winners to one look at the evidence, and as much again to
-        the further looks that follow relaunches.
-        """
+        """Each rival is one more chance of a lucky gain, so a gain must clear a higher bar."""
         if self.bounds(rivals)[0] > 1:
             return "faster"
         return "slower" if self.bounds()[1] < 1 else "within_noise"
@@ -80,8 +80,15 @@ class Comparison:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """The 95% interval. None for a side that was timed once: all of its noise is assumed."""
-        return self.ratio.bounds(self.checks) if self.noise_from else None
+        """The 95% interval. None for a side that was timed once: all of its noise is assumed.
+
+        Chance flatters the best of several rivals, so the lower bound allows for their number.
+        """
+        if self.noise_from is None:
+            return None
+        low, _ = self.ratio.bounds(max(self.checks, self.rivals))
+        _, high = self.ratio.bounds(self.checks)
+        return low, high
 
     @property
     def verdict(self) -> Verdict:
@@ -130,7 +137,9 @@ class Comparison:
     def by_category(self) -> dict[str, "Comparison"]:
         ours, theirs = self.measured.by_category(), self.baseline.by_category()
         return {
-            name: replace(compare(ours[name], theirs[name]), rivals=self.rivals)
+            name: replace(
+                compare(ours[name], theirs[name], looks=self.ratio.looks), rivals=self.rivals
+            )
             for name in ours
             if name and name in theirs
         }
@@ -145,7 +154,9 @@ class _Variance(NamedTuple):
     degrees: float
 
 
-def compare(measured: Measurement, baseline: Measurement, checks: int = 1) -> Comparison:
+def compare(
+    measured: Measurement, baseline: Measurement, checks: int = 1, looks: int = 1
+) -> Comparison:
     """The baseline may be any other measurement on the same basis."""
     sides = [_log_speeds(measured), _log_speeds(baseline)]
     pass_noise = [_pass_noise(launches) for launches in sides]
@@ -169,7 +180,7 @@ def compare(measured: Measurement, baseline: Measurement, checks: int = 1) -> Co
     if relaunches:
         shown_share = 1 - sum(part.value for part in parts) / total
         doubt += max(observed_share, shown_share) ** 2 / relaunches
-    ratio = Ratio(measured.speed / baseline.speed, math.sqrt(total), 1 / doubt)
+    ratio = Ratio(measured.speed / baseline.speed, math.sqrt(total), 1 / doubt, looks)
     return Comparison(measured, baseline, ratio, checks)
 
 

@@ -26,6 +26,7 @@ class SettingResult:
     predicted: float | None = None  # what the advisor expected of its pick
     command: str = ""  # deploys it; empty for a server that already runs
     outputs: OutputSummary | None = None
+    looks: int = 1  # its first launch, and each further one that a close decision asked for
 
     @property
     def drafting(self) -> Drafting:
@@ -68,6 +69,10 @@ class Contest:
     def rivals(self) -> int:
         return max(sum(not row.setting.is_baseline for row in self.rows), 1)
 
+    @property
+    def looks(self) -> int:
+        return max(row.looks for row in self.rows)
+
 
 def contests(*sessions: Session) -> list[Contest]:
     planned = [entry for session in sessions if session.plan for entry in session.plan.settings]
@@ -84,7 +89,9 @@ def contests(*sessions: Session) -> list[Contest]:
         setting, workload = entry.setting, common_workload(entry.workload)
         place = _place_of(setting, workload, rows, workloads)
         row = rows[place].get(setting) or SettingResult(setting, failure=failures.get(setting))
-        rows[place][setting] = replace(row, predicted=entry.predicted, command=entry.command)
+        rows[place][setting] = replace(
+            row, predicted=entry.predicted, command=entry.command, looks=max(entry.launches, 1)
+        )
     for session in sessions:
         if session.plan is None:
             _add_failed_starts(session, rows)
@@ -228,7 +235,9 @@ def _compared(contest: Contest) -> Contest:
     for row in contest.rows:
         measured, baseline = row.measured, baselines.get(row.setting.baseline)
         if measured and baseline and measured is not baseline:
-            comparison = replace(compare(measured, baseline), rivals=contest.rivals)
+            comparison = replace(
+                compare(measured, baseline, looks=contest.looks), rivals=contest.rivals
+            )
             spoiled = {"suspended", "paced"}.intersection(measured.unfit + baseline.unfit)
             if not spoiled and comparison.is_impossible:
                 row = replace(row, measured=measured.marked("impossible"))

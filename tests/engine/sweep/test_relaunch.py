@@ -79,7 +79,7 @@ def test_the_advisors_pick_stands_through_the_relaunches():
 
 
 def test_seeded_sweeps_seldom_name_a_false_winner_and_cover_the_truth():
-    sweeps = seeded.seeded_sweeps([1.0] * 5, 0.03, runs=60)
+    sweeps = seeded.seeded_sweeps([1.0] * 2, 0.05, runs=200)
     assert seeded.share_with_a_winner(sweeps) <= 0.05
     assert seeded.share_of_all_covered(sweeps) >= 0.9
 
