@@ -134,8 +134,9 @@ def test_a_proxy_that_buffers_gives_no_speed_up_that_the_counts_rule_out(capsys,
         stand_in(gap=0.02, k=3, buffered=buffered) as drafting,
     ):
         urls = ("--url", f"plain={plain}", "--url", f"drafting={drafting}")
-        result, _ = sweep(capsys, *urls, PROMPTS[0], "--max-tokens", 61, "--json")
-    [decision], row = result["decisions"], result["settings"][1]
+        asked = (*urls, PROMPTS[0], "--max-tokens", 61, "--json")
+        result, _ = sweep(capsys, *asked, status=1 if buffered else 0)
+    decision, row = result["decisions"][0], result["settings"][1]
     if buffered:
         assert (decision["verdict"], decision["speedup"], row["speedup"]) == (
             "undecided",
