@@ -1,7 +1,7 @@
 """All that ran under one setting, whatever its sampling: what the server's own counters add up."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from specview.sessions.pool import Pool
 from specview.sessions.segment import Segment
@@ -38,6 +38,10 @@ class SettingTraffic:
     @property
     def tally(self) -> Tally:
         return self.whole.tally
+
+    def served(self, segments: Iterable[int]) -> bool:
+        """Whether a request that ran in those segments had a round under this setting."""
+        return any(number in self.segments for number in segments)
 
     def tally_by_sampling(self) -> dict[str, Tally]:
         """Acceptance for each sampling, the largest first. It is cheap enough for every frame."""

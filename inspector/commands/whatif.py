@@ -8,16 +8,24 @@ from pathlib import Path
 from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
 from specview.engine.methods import FORWARD_METHODS, METHODS, canonical_name
-from specview.inspector.printing.streams import load_with_warnings, print_json, say, stdout, tell
-from specview.inspector.printing.whatif import loading_shown, print_what_if, progress_shown
+from specview.inspector.printing.streams import (
+    load_with_warnings,
+    print_document,
+    print_json,
+    say,
+    tell,
+)
+from specview.inspector.printing.whatif import loading_shown, progress_shown
 from specview.inspector.values import add_encoding, text, whole_list
 from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.report.document import Document
+from specview.sessions.report.whatif import what_if_document
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
 from specview.sessions.whatif.answers import Answers, answers_of
 from specview.sessions.whatif.guesses import LONGEST_DRAFT
 from specview.sessions.whatif.settings import LONGEST_MATCH, Family, ngram_families, suffix_family
-from specview.sessions.whatif.table import WhatIf, what_if
+from specview.sessions.whatif.table import WhatIf, samplings_of, what_if
 
 _RECORD = (
     "Record some traffic with `specview run --save FILE` or `specview attach --probe`, without "
@@ -45,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the n of ngram, or a range such as 2-5; for suffix, the longest match; may repeat",
     )
+    add("--by-sampling", action="store_true", help="add a table for each sampling of the traffic")
     add("--json", action="store_true", help="print JSON; rates are fractions")
     add_encoding(parser)
     add = parser.add_argument_group("model drafters, which need torch").add_argument
@@ -76,19 +85,27 @@ def run(args: argparse.Namespace) -> int:
             errors.append(_not_known(args.file, missing, found))
         if wanted and not found.rows:
             found = what_if(session, answers, ks=args.k, progress=progress)
+        parts = [
+            what_if(session, answers, families, args.k, estimated, progress, sampling)
+            for sampling in (samplings_of(session) if args.by_sampling else ())
+        ]
     if found.rows:
-        _print(found, args)
+        _print(found, [part for part in parts if part.rows], args)
     for error in errors:
         tell(error)
     return max((error.exit_status for error in errors), default=0)
 
 
-def _print(found: WhatIf, args: argparse.Namespace) -> None:
+def _print(found: WhatIf, parts: list[WhatIf], args: argparse.Namespace) -> None:
     recording = str(args.file) if found.answers.answers and args.file != Path("-") else None
     if args.json:
-        print_json(found.as_json(recording))
+        data = found.as_json(recording)
+        if args.by_sampling:
+            data["by_sampling"] = {part.sampling: part.as_json(recording) for part in parts}
+        print_json(data)
     else:
-        print_what_if(stdout(), found, recording)
+        documents = [what_if_document(table, recording) for table in (found, *parts)]
+        print_document(Document([block for document in documents for block in document.blocks]))
 
 
 def _match_length(typed: str) -> tuple[int, int]:

@@ -8,22 +8,27 @@ from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.events import Resize
-from textual.widgets import DataTable, Static, Tab, Tabs
+from textual.widgets import Static, Tab, Tabs
 
-from specview.inspector.printing.report.breakdown import GROUP_COLUMNS, group_cells, no_match_note
-from specview.inspector.printing.report.segments import estimate_cells
+from specview.inspector.widgets.document_table import DocumentTable
 from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.sessions.analysis.breakdown import Breakdown, Split, traffic_with_drafts
-from specview.sessions.analysis.rejections import Kind, Miss, Place
-from specview.sessions.drawing.bars import bar
-from specview.sessions.drawing.stream import quoted
-from specview.sessions.figures import number, percent, plural
+from specview.sessions.analysis.rejections import Place
+from specview.sessions.figures import plural
+from specview.sessions.report.breakdown import (
+    ROWS_SHOWN,
+    PlacedTable,
+    kinds_table,
+    no_match_note,
+    rejections_table,
+    split_table,
+)
 from specview.sessions.session import Session
 from specview.sessions.text import one_line
 from specview.sessions.tokens import Fate
 
-_ROWS_SHOWN = 200
+_WIDE = 110
 _WORK_SECONDS = 0.01  # between two chances for keys and frames
 _REDRAW_SECONDS = 1.0
 _ROUNDS_BEFORE = 40
@@ -64,15 +69,6 @@ intervals overlap widely, their difference may be chance.
 Enter goes to the row's first rejection in the token stream.
 """
     DEFAULT_CSS = """
-    BreakdownScreen DataTable {
-        height: 1fr; overflow-x: hidden; scrollbar-size-vertical: 1; background: $background;
-        &:focus { background-tint: $foreground 0%; }
-        & > .datatable--header { background: $background; color: $text-muted; text-style: none; }
-        &:focus > .datatable--header { background-tint: $foreground 0%; }
-        & > .datatable--cursor, &:focus > .datatable--cursor {
-            background: $panel; color: $foreground; text-style: bold;
-        }
-    }
     BreakdownScreen #empty { height: 1fr; padding: 1 2; color: $text-muted; }
     BreakdownScreen #example { height: 2; padding: 0 1; background: $surface; }
     """
@@ -80,6 +76,12 @@ Enter goes to the row's first rejection in the token stream.
         Binding("enter", "jump", "Go to the tokens", priority=True),
         Binding("left,shift+tab", "turn(-1)", "Previous split", show=False, priority=True),
         Binding("right,tab", "turn(1)", "Split", key_display="←→", priority=True),
+        Binding("up", "move(-1)", "Previous row", show=False),
+        Binding("down", "move(1)", "Next row", show=False),
+        Binding("pageup", "page(-1)", "Page up", show=False),
+        Binding("pagedown", "page(1)", "Page down", show=False),
+        Binding("home", f"move(-{ROWS_SHOWN})", "First row", show=False),
+        Binding("end", f"move({ROWS_SHOWN})", "Last row", show=False),
         Binding("s", "next_setting", "Setting"),
         Binding("r", "read", "Refresh"),
         Binding("escape,q", "dismiss(None)", "Back"),
@@ -94,9 +96,7 @@ Enter goes to the row's first rejection in the token stream.
         self._breakdown: Breakdown | None = None
         self._reading = False
         self._places: list[Place] = []
-        self._table: DataTable[Text] = DataTable(
-            cursor_type="row", cursor_foreground_priority="renderable"
-        )
+        self._table = DocumentTable()
         self._tabs = Tabs(*(Tab(name, id=name) for name in _TABS))
         self._tabs.can_focus = False
 
@@ -135,13 +135,18 @@ Enter goes to the row's first rejection in the token stream.
         self.refresh_bindings()
         self._draw()
 
-    @on(DataTable.RowSelected)
+    def action_move(self, rows: int) -> None:
+        self._table.move_to(self._table.cursor + rows)
+
+    def action_page(self, pages: int) -> None:
+        self.action_move(pages * max(self._table.size.height - 2, 1))
+
     def action_jump(self) -> None:
         if self._places:
-            self.dismiss(self._places[self._table.cursor_row])
+            self.dismiss(self._places[self._table.cursor])
 
     def on_tabs_tab_activated(self) -> None:
-        self._table.move_cursor(row=0)
+        self._table.cursor = 0
         self._draw()
 
     @property
@@ -164,69 +169,24 @@ Enter goes to the row's first rejection in the token stream.
 
     @on(Resize)
     def _draw(self) -> None:
-        table, found, (split, _) = self._table, self._breakdown, _TABS[self._tab]
-        cursor = table.cursor_row
-        table.clear(columns=True)
-        self._places = []
-        if found and split:
-            self._fill_split(found, split)
-        elif found and self._tab == "Kinds":
-            self._fill_groups(found)
-        elif found:
-            self._fill_rejections(found)
-        table.display = bool(self._places)
+        placed = self._placed_table(self._breakdown) if self._breakdown else None
+        self._places = placed.places if placed else []
+        self._table.display = bool(self._places)
         empty = self.query_one("#empty", Static)
         empty.display = not self._places
         empty.update(self._why_empty())
-        if self._places:
-            table.move_cursor(row=cursor)
-            table.focus()
+        if placed:
+            self._table.show(placed.table, range(len(self._places)), self._table.cursor)
         self.query_one(Header).show([Part("Where it fails", "text"), *self._subject()])
         self._draw_example()
 
-    def _fill_split(self, found: Breakdown, split: Split) -> None:
-        rows, wide = found.rows(split), self.size.width >= 110
-        bar_width, palette = 24 if wide else 12, palette_of(self)
-        more = f" (the lowest {_ROWS_SHOWN})" * (len(rows) > _ROWS_SHOWN)
-        columns = [("accepted", bar_width), ("rate", 6), ("95%", 7), ("length", 6), ("rounds", 9)]
-        label_width = self._add_columns(split + more, columns, 90 if split is Split.PROMPT else 28)
-        for row in rows[:_ROWS_SHOWN]:
-            figures = (*estimate_cells(row.estimate), number(row.length, 2), f"{row.rounds:,}")
-            label = Text(one_line(row.label, label_width))
-            accepted = bar(row.rate, bar_width, palette.green, palette)
-            self._add_row(row.place, label, accepted, *figures)
-
-    def _fill_groups(self, found: Breakdown) -> None:
-        palette = palette_of(self)
-        columns = [("", 8), *((name, len(name)) for name in GROUP_COLUMNS)]
-        self._add_columns("how near; wanted", columns, 20)
-        for by, colour in ((Miss, palette.yellow), (Kind, palette.red)):
-            for group in found.groups(by):
-                share = bar(group.count / found.ranking.rejected, 8, colour, palette)
-                self._add_row(group.place, Text(group.label), share, *group_cells(found, group))
-
-    def _fill_rejections(self, found: Breakdown) -> None:
-        palette = palette_of(self)
-        columns = [("the target wanted", 24), ("answers", 7), ("times", 9), ("share", 6)]
-        self._add_columns("drafted", columns)
-        for pair in found.ranking.top(_ROWS_SHOWN):
-            drafted = Text(quoted(pair.drafted), palette.red)
-            wanted = Text(quoted(pair.wanted), palette.blue)
-            counts = (f"{pair.answers:,}", f"{pair.count:,}")
-            share = percent(pair.count / found.ranking.rejected, 1)
-            self._add_row(pair.place, drafted, wanted, *counts, share)
-
-    def _add_columns(self, title: str, columns: list[tuple[str, int]], widest: int = 28) -> int:
-        """Each is a title and a width. The first takes what they leave, and that is returned."""
-        spare = self.size.width - sum(width + 2 for _, width in columns) - 3
-        first = min(max(spare, 10), widest)
-        for at, (name, width) in enumerate([(title, first), *columns]):
-            self._table.add_column(Text(name, justify="left" if at < 2 else "right"), width=width)
-        return first
-
-    def _add_row(self, place: Place, label: Text, second: Text, *figures: str) -> None:
-        self._places.append(place)
-        self._table.add_row(label, second, *(Text(figure, justify="right") for figure in figures))
+    def _placed_table(self, found: Breakdown) -> PlacedTable:
+        split, _ = _TABS[self._tab]
+        if split:
+            return split_table(found, split, bar_width=24 if self.size.width >= _WIDE else 12)
+        if self._tab == "Kinds":
+            return kinds_table(found)
+        return rejections_table(found.ranking, found.ranking.top(ROWS_SHOWN))
 
     def _why_empty(self) -> str:
         found = self._breakdown
@@ -255,13 +215,13 @@ Enter goes to the row's first rejection in the token stream.
             state += f", {no_match:,} with no match"
         return [Part(traffic.label, "yellow"), Part(state, right=True)]
 
-    @on(DataTable.RowHighlighted)
+    @on(DocumentTable.Picked)
     def _draw_example(self) -> None:
         example, palette = self.query_one("#example", Static), palette_of(self)
         example.update("")
         if not self._places:
             return
-        request_id, index = self._places[self._table.cursor_row]
+        request_id, index = self._places[self._table.cursor]
         *before, round_ = self._session.requests[request_id].rounds[
             max(index - _ROUNDS_BEFORE, 0) : index + 1
         ]

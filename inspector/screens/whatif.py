@@ -8,13 +8,11 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container, Horizontal
-from textual.geometry import Size
-from textual.message import Message
 
 from specview.inspector.background import in_background
-from specview.inspector.printing.whatif import TO_MEASURE, Cells, subject
 from specview.inspector.widgets.cards.card import Box, Card, Room
-from specview.inspector.widgets.drawn import Shown, Table, retitle
+from specview.inspector.widgets.document_table import DocumentTable
+from specview.inspector.widgets.drawn import Shown, retitle
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.inspector.widgets.tokens.view import TokenView
 from specview.sessions.drawing.lines import wrapped
@@ -22,13 +20,16 @@ from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.positions import Curve, position_chart
 from specview.sessions.errors import SpecviewError
 from specview.sessions.figures import plural
+from specview.sessions.report.document import Document
+from specview.sessions.report.terminal import document_lines
+from specview.sessions.report.whatif import subject, what_if_notes, what_if_table
 from specview.sessions.request import Request
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting
 from specview.sessions.text import one_line
 from specview.sessions.whatif.rounds import imagined
 from specview.sessions.whatif.rows import Row
-from specview.sessions.whatif.table import WhatIf, what_if
+from specview.sessions.whatif.table import WhatIf, samplings_of, what_if
 
 _WIDE = 116
 _NOTHING = (
@@ -42,6 +43,7 @@ class _Left(Exception):
 
 
 class _Choice(NamedTuple):
+    sampling: str | None
     row: int
     request: int
 
@@ -59,6 +61,8 @@ so far. Nothing in the table ran, except the rows marked *recorded*. ★ marks t
   that had a draft. Neither is a speed-up.
 - An **exact** row has the very rounds that the engine would make. For an **estimated** one, the
   notes say what is not known.
+- Rows are ranked only over the same text, and get no ★ from too little of it. The others are
+  listed as *not ranked*.
 - A **speed-up** is a prediction, and shows only where that method's rounds were timed.
 
 In a what-if, ▪ is a rejected token whose text is not known. `specview whatif` also replays model
@@ -75,7 +79,7 @@ drafters, and takes any k.
         _Headline { padding: 0 1; }
         Horizontal, TokenView { height: 1fr; }
         #top { height: 36vh; display: none; }
-        _Settings { width: 2fr; }
+        DocumentTable { width: 2fr; }
     }
     """
     BINDINGS = [
@@ -85,6 +89,7 @@ drafters, and takes any k.
         Binding("right_square_bracket,right", "follow(1)", "Answer", key_display="←→"),
         Binding("left_square_bracket,left", "follow(-1)", "Previous answer", show=False),
         Binding("n", "notes", "Notes", tooltip="What is not known, and the sweep to run"),
+        Binding("s", "next_sampling", "Sampling", tooltip="Count only one sampling's traffic"),
         Binding("d", "toggle_drafts", "Drafts", tooltip="Hide or show the rejected tokens"),
         Binding("pagedown", "turn(1)", "Scroll down", show=False),
         Binding("pageup", "turn(-1)", "Scroll up", show=False),
@@ -99,10 +104,12 @@ drafters, and takes any k.
         self._session, self._request = session.fork(), request
         self._recording, self._live = recording, live
         self._found: WhatIf | None = None
+        self._samplings: list[str | None] = [None, *samplings_of(session)]  # None: all of them
+        self._sampling: str | None = None
         self._requests: list[Request] = []
         self._progress = ("reading the answers", 0.0)
         self._left = self._imagining = False
-        self._header, self._headline, self._settings = Header(), _Headline(), _Settings()
+        self._header, self._headline, self._settings = Header(), _Headline(), DocumentTable()
         self._chart = Box(classes="box")
         self._real, self._imagined = views = TokenView(), TokenView()
         for view in views:
@@ -128,6 +135,8 @@ drafters, and takes any k.
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "apply":
             return self._live and self._row is not None
+        if action == "next_sampling":
+            return len(self._samplings) > 2
         if action in ("follow", "notes", "toggle_drafts"):
             return len(self._requests) > (action == "follow")
         return action != "move" or self._row is not None
@@ -136,12 +145,20 @@ drafters, and takes any k.
         self.dismiss(self._row.drafting if self._row else None)
 
     def action_move(self, step: int) -> None:
-        self._settings.pick(self._settings.cursor + step)
+        self._settings.move_to(self._settings.cursor + step)
 
     def action_follow(self, step: int) -> None:
         ids = [request.id for request in self._requests]
         self._request = ids[(ids.index(self._request or 0) + step) % len(ids)]
         self._draw_answers()
+
+    def action_next_sampling(self) -> None:
+        if self._found is None or self._found.sampling != self._sampling:
+            return  # the last one is still being worked out
+        following = self._samplings.index(self._sampling) + 1
+        self._sampling = self._samplings[following % len(self._samplings)]
+        self._waiting.resume()
+        in_background(self, self._work_out, self._show, self._show_failure)
 
     def action_notes(self) -> None:
         self._answers.display, self._notes.display = self._notes.display, self._answers.display
@@ -157,7 +174,7 @@ drafters, and takes any k.
     def on_resize(self) -> None:
         self._chart.display = self.size.width >= _WIDE
 
-    def on__settings_picked(self) -> None:
+    def on_document_table_picked(self) -> None:
         if self._found and (row := self._row):
             self._chart.show(partial(_chart_card, self._found.name(row), row))
         self._draw_answers()
@@ -173,7 +190,7 @@ drafters, and takes any k.
                 raise _Left
 
         with contextlib.suppress(_Left):
-            return what_if(self._session, progress=progress)
+            return what_if(self._session, progress=progress, sampling=self._sampling)
         return None
 
     def _draw_progress(self) -> None:
@@ -190,23 +207,23 @@ drafters, and takes any k.
     def _show(self, found: WhatIf | None) -> None:
         if found is None:
             return
-        self._waiting.stop()
+        self._waiting.pause()
         self._found = found
         parts = [Part("What if", "text"), Part(found.answers.model, rank=1)]
         self._header.show([*parts, Part(subject(found), right=True)])
         self._notes.show(partial(_notes_card, found, self._recording))
+        answers = found.answers.answers if found.rows else []
+        self._requests = [answer.request for answer in answers]
+        self._answers.display, self._notes.display = bool(answers), not answers
+        self._headline.display = self.query_one("#top").display = bool(found.rows)
+        self.refresh_bindings()
         if not found.rows:
             return
         self._headline.show(*found.headline)
-        self._requests = [answer.request for answer in found.answers.answers]
-        source = found.picks[0].source  # a lower k can be drawn only where its drafter ran
-        drawn = [one for one in self._requests if source and source.id in one.segments]
-        if ids := [request.id for request in drawn or self._requests]:
+        if ids := list(found.sample.spans) or [request.id for request in self._requests]:
             self._request = self._request if self._request in ids else ids[-1]
-            self.action_notes()
-        self.query_one("#top").display = True
-        self._settings.show(found)
-        self.refresh_bindings()
+        table, places = what_if_table(found)
+        self._settings.show(table, places, found.rows.index(found.picks[0]) if found.picks else 0)
 
     def _draw_answers(self) -> None:
         row, found = self._row, self._found
@@ -225,11 +242,12 @@ drafters, and takes any k.
 
     @property
     def _choice(self) -> _Choice:
-        return _Choice(self._settings.cursor, self._request or 0)
+        sampling = self._found.sampling if self._found else None
+        return _Choice(sampling, self._settings.cursor, self._request or 0)
 
     def _imagine(self, choice: _Choice, session: Session | None) -> None:
         self._imagining = False
-        if choice != self._choice:
+        if choice != self._choice or self._row is None:
             self._draw_answers()
         else:
             self._draw_imagined(session)
@@ -245,12 +263,9 @@ drafters, and takes any k.
         self._boxes[1].display = True
         view.show(session or Session(), self._request)
         foot = plural(session.rounds, "round") if session else ""
-        if (
-            session
-            and row.source
-            and len(self._session.requests[self._choice.request].segments) > 1
-        ):
-            foot = f"only where {one_line(row.source.drafting.label)} ran"
+        ran_in = self._session.requests[self._choice.request].segments
+        if session and row.source and not row.source.segments.keys() >= set(ran_in):
+            foot = f"only where {one_line(row.source.setting.drafting.label)} ran"
         elif session:
             foot = f"would take {'about ' * (not row.exact)}{foot}"
         retitle(
@@ -267,52 +282,13 @@ def _chart_card(name: str, row: Row, room: Room) -> Card:
 def _notes_card(found: WhatIf, recording: str | None, room: Room) -> Card:
     if not found.rows:
         return Card("", room.note(_NOTHING))
-    rows = [
-        line for note in found.notes for line in wrapped(Text(one_line(f"• {note}")), room.width)
-    ]
-    if command := found.command(recording):
-        rows += [Text()] * bool(rows) + [Text(TO_MEASURE)]
-        rows += wrapped(Text.assemble((one_line(command), room.palette.accent)), room.width)
-    return Card("Notes", rows)
+    notes = Document(what_if_notes(found, recording))
+    lines = document_lines(notes, room.width, room.palette)
+    # A document leaves a command whole, but a box cannot scroll sideways.
+    return Card("Notes", [row for line in lines for row in wrapped(line, room.width)])
 
 
 class _Headline(Shown[str, str]):
     def picture(self, width: int, palette: Palette, answer: str, limit: str) -> list[Text]:
         words = Text.assemble((one_line(answer), "bold"), " ", (limit, palette.muted))
         return [*wrapped(words, width), Text()]
-
-
-class _Settings(Table):
-    class Picked(Message):
-        pass
-
-    cursor = 0
-    _found: WhatIf | None = None
-    _lines: tuple[int, list[str]] = (0, [])  # for that width, with the heading first
-
-    def show(self, found: WhatIf) -> None:
-        self._found = found
-        self.virtual_size = Size(0, len(Cells(found, 0).lines()))
-        self.refresh(layout=True)
-        self.call_after_refresh(self.pick, found.rows.index(found.picks[0]))
-
-    def pick(self, index: int) -> None:
-        if self._found:
-            self.cursor = min(max(index, 0), len(self._found.rows) - 1)
-            self.reveal(min(index, self.virtual_size.height - 2) if index > 0 else 0)
-            self.refresh()
-            self.post_message(self.Picked())
-
-    def row(self, index: int | None, width: int, palette: Palette) -> Text:
-        if self._found is None:
-            return Text()
-        if self._lines[0] != width:
-            self._lines = width, Cells(self._found, width + 1).lines()
-        line = self._lines[1][0 if index is None else index + 1]
-        if index is None or index >= len(self._found.rows):
-            return Text(f" {line}", palette.muted)
-        return (
-            Text(f"▸{line}", f"bold on {palette.panel}")
-            if index == self.cursor
-            else Text(f" {line}")
-        )

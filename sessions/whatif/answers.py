@@ -36,6 +36,7 @@ class Answer:
     tokens: str
     greedy: bool
     has_prompt: bool  # its very token ids
+    sampling: str  # the label of its first segment's
     templated: tuple[int, ...] = ()  # made from its messages, where the recording has no ids
 
     @property
@@ -88,7 +89,8 @@ def answers_of(
             left_out["of another model than the last"] += 1
         else:
             greedy, has_prompt = _is_greedy(session, request), bool(request.prompt_ids)
-            answers.append(Answer(request, as_string(ids), greedy, has_prompt))
+            sampling = session.segments[request.segments[0]].sampling_label
+            answers.append(Answer(request, as_string(ids), greedy, has_prompt, sampling))
     return Answers(answers, newest, left_out, newest.started.model if newest else "")
 
 

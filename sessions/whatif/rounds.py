@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from specview.sessions.events import Round, SegmentStarted
 from specview.sessions.request import Request
-from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.tokens import NO_TEXT, stream_of
+from specview.sessions.traffic import SettingTraffic
 from specview.sessions.whatif.answers import UNKNOWN_TOKEN, Answers
 from specview.sessions.whatif.guesses import Replayed
 from specview.sessions.whatif.rows import Row, lower_k_of
@@ -20,7 +20,7 @@ def replayed_rounds(row: Row, found: Answers, request: Request) -> list[Replayed
     """After the prefill's token. Empty where the row says nothing of this answer."""
     k = row.drafting.k or 0
     if row.source:
-        ran = row.source.id in request.segments
+        ran = row.source.served(request.segments)
         return list(_at_lower_k(row.source, k, request)) if ran else []
     assert row.family
     guesser = row.family.guesser()
@@ -32,12 +32,12 @@ def replayed_rounds(row: Row, found: Answers, request: Request) -> list[Replayed
     return []
 
 
-def _at_lower_k(source: Segment, k: int, request: Request) -> Iterator[Replayed]:
+def _at_lower_k(source: SettingTraffic, k: int, request: Request) -> Iterator[Replayed]:
     """What ran under another setting is left as plain tokens."""
     start = request.rounds[0].kept  # more than the prefill's token, if attached in mid-answer
     yield from (Replayed(at, "", 0) for at in range(1, start))
     for ours, run in groupby(
-        request.rounds[1:], lambda r: r.segment == source.id and not r.estimated
+        request.rounds[1:], lambda r: r.segment in source.segments and not r.estimated
     ):
         rounds = list(run)
         end = start + sum(one.kept for one in rounds)

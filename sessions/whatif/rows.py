@@ -1,7 +1,7 @@
 """The figures of settings that never ran: replayed over the answers, or estimated from rounds."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,11 @@ from specview.sessions.events import SegmentStarted
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Sampling
+from specview.sessions.traffic import SettingTraffic
 from specview.sessions.whatif.answers import Answer, Answers
 from specview.sessions.whatif.guesses import tally_of
 from specview.sessions.whatif.lower_k import LowerK, Outcome, made_up_rounds
+from specview.sessions.whatif.sample import RecordedRounds, TextSample
 from specview.sessions.whatif.settings import Family
 from specview.sessions.whatif.suffix import Suffix
 
@@ -39,9 +41,10 @@ class Row:
     figures: Figures
     doubts: tuple[str, ...]  # why it is an estimate; none where it is exact
     family: Family | None = None  # None: a lower k of `source`
-    source: Segment | None = None
+    source: SettingTraffic | None = None
     error: float | None = None  # of an estimate's accepted length, in tokens
     speedup: float | None = None  # a prediction
+    why_unranked: str = ""  # empty for the rows that are ranked against each other
 
     @property
     def exact(self) -> bool:
@@ -61,10 +64,11 @@ class Row:
 
     def as_json(self) -> dict[str, Any]:
         return self.figures.as_json() | {
-            "segment": self.source and self.source.id,
-            "launch": self.source and self.source.started.launch,
+            "segment": self.source and self.source.whole.id,
+            "launch": self.source and self.source.whole.started.launch,
             "options": self.drafting.options,
             "exact": self.exact,
+            "ranked": not self.why_unranked,
             "error": self.error,
             "predicted_speedup": self.speedup,
         }
@@ -73,17 +77,35 @@ class Row:
 class Replay:
     """One family at some ks. It is given the answers in order."""
 
-    def __init__(self, family: Family, found: Answers, ks: Sequence[int]) -> None:
-        self.family, self._answers, self._guesser = family, found.answers, family.guesser()
-        self._greedy = all(answer.greedy for answer in found.answers)
+    def __init__(
+        self, family: Family, found: Answers, ks: Sequence[int], sample: TextSample | None = None
+    ) -> None:
+        """Only the rounds that start inside `sample` are counted. The default is every answer."""
+        self.family, self._guesser = family, family.guesser()
+        self._spans = (sample or TextSample.of_whole(found.answers)).spans
+        self._answers = [answer for answer in found.answers if answer.request.id in self._spans]
+        self._greedy = all(answer.greedy for answer in self._answers)
         sampling = Sampling() if self._greedy else None
         self._segments = {
             k: _segment(replace(family.drafting, k=k), found.model, sampling) for k in ks
         }
 
     def add(self, answer: Answer) -> None:
+        request, spans = answer.request.id, self._spans.get(answer.request.id)
+        if spans is None:
+            if isinstance(self._guesser, Suffix):  # it copies from these answers too
+                self._guesser.hear(answer)
+            return
         for k, guesses in self._guesser(answer, list(self._segments)).items():
-            _add(self._segments[k], answer.request.id, guesses.outcomes(k), len(answer.tokens))
+            if spans == (range(len(answer.tokens)),):
+                _add(self._segments[k], request, guesses.outcomes(k), len(answer.tokens))
+                continue
+            outcomes = Counter(
+                (len(round_.draft), round_.accepted)
+                for round_ in guesses.rounds(k)
+                if any(round_.start in span for span in spans)
+            )
+            _add(self._segments[k], request, outcomes)
 
     def rows(self) -> list[Row]:
         doubts = (
@@ -98,17 +120,21 @@ class Replay:
         ]
 
 
-def lower_k_rows(session: Session, source: Segment, ks: Sequence[int]) -> Iterator[Row]:
-    estimator, answers, scale = lower_k_of(source), rounds_by_answer(session, source), 1.0
-    totals_alone = not answers
+def replays_exactly(family: Family, answers: Sequence[Answer]) -> bool:
+    """Whether a drafter that copies would be replayed with all that it saw."""
+    return not family.doubt and all(answer.greedy and answer.has_prompt for answer in answers)
+
+
+def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[Row]:
+    source, setting = recorded.traffic, recorded.traffic.setting
+    answers: Mapping[int, Sequence[Outcome]] = recorded.by_answer
+    estimator, scale, totals_alone = lower_k_of(source), 1.0, not answers
     if totals_alone:
         rounds, scale = made_up_rounds(source.tally)
         answers = {0: rounds}
     sample = [outcome for rounds in answers.values() for outcome in rounds]
-    launch = session.launch_of(source)
-    model = source.started.model or (launch.started.model if launch else "")
     for k in ks:
-        segment = _segment(replace(source.drafting, k=k), model, source.started.sampling)
+        segment = _segment(setting.with_k(k).drafting, setting.model, source.whole.started.sampling)
         for request, rounds in answers.items():
             counts = Counter(estimator.outcomes(rounds, k))
             outcomes = Counter({key: round(count * scale) for key, count in counts.items()})
@@ -117,23 +143,13 @@ def lower_k_rows(session: Session, source: Segment, ks: Sequence[int]) -> Iterat
         error = round(estimator.error(sample, k) * (figures.mean_accepted_length or 1), 3)
         what = "totals" if totals_alone else "rounds"
         doubt = f"A lower k of the recorded drafter is estimated from its {what}, to within the ±."
-        if totals_alone and source.drafting.copies:
+        if totals_alone and setting.drafting.copies:
             doubt += " Totals leave out the rounds with no draft, so tok/round may be far lower."
         yield Row(segment.drafting, figures, (doubt,), source=source, error=error)
 
 
-def lower_k_of(source: Segment) -> LowerK:
-    return LowerK(source.tally, source.drafting.method)
-
-
-def rounds_by_answer(session: Session, source: Segment) -> dict[int, Sequence[Outcome]]:
-    """Empty where only totals are known."""
-    answers = defaultdict[int, list[Outcome]](list)
-    for request in session.requests.values() if source.all_rounds else ():
-        for round_ in request.rounds if source.id in request.segments else ():
-            if round_.segment == source.id and not round_.estimated:
-                answers[request.id].append((round_.verified, round_.accepted))
-    return dict(answers)
+def lower_k_of(source: SettingTraffic) -> LowerK:
+    return LowerK(source.tally, source.setting.drafting.method)
 
 
 def _segment(drafting: Drafting, model: str, sampling: Sampling | None) -> Segment:

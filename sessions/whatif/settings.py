@@ -45,7 +45,7 @@ def ngram_families(
     session: Session, launch: Launch | None, lengths: Sequence[tuple[int, int]] = ()
 ) -> list[Family]:
     """With no `lengths`: those that ran, vLLM's default, and a range that finds more matches."""
-    drafted = (segment.drafting for segment in session.segments.values())
+    drafted = (traffic.setting.drafting for traffic in session.traffic)
     ran = [match_lengths(one, launch) for one in drafted if one.method == "ngram"]
     release = _release(launch)
     on_gpu = release >= _GPU_NGRAM_FROM
@@ -68,7 +68,7 @@ def ngram_families(
 
 def suffix_family(session: Session, launch: Launch | None, depth: int | None = None) -> Family:
     """With the options that it ran with, if it ran."""
-    drafted = (segment.drafting for segment in reversed(session.segments.values()))
+    drafted = (traffic.setting.drafting for traffic in reversed(session.traffic))
     ran = next((one.options for one in drafted if one.method == "suffix"), {})
     options = {
         key: value

@@ -2,6 +2,7 @@
 
 import itertools
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,21 +11,29 @@ import msgspec
 
 from specview.sessions.analysis.advice.model import Point, predict
 from specview.sessions.analysis.configuration import flags_of, runs_on_transformers
-from specview.sessions.analysis.segment_figures import Figures, figures_of
+from specview.sessions.analysis.segment_figures import Figures, setting_figures
 from specview.sessions.analysis.speed.speedups import speedups
 from specview.sessions.figures import plural
 from specview.sessions.redact import HIDDEN
-from specview.sessions.segment import Segment
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting
-from specview.sessions.tally import Tally
+from specview.sessions.settings import Drafting, Setting
+from specview.sessions.traffic import SettingTraffic
 from specview.sessions.whatif.answers import Answers, Progress, answers_of, no_progress
-from specview.sessions.whatif.rows import Replay, Row, lower_k_rows
+from specview.sessions.whatif.rows import Replay, Row, lower_k_rows, replays_exactly
+from specview.sessions.whatif.sample import (
+    FEWEST_TOKENS,
+    RecordedRounds,
+    TextSample,
+    longest_drafts,
+    recorded_rounds,
+    sample_to_rank,
+)
 from specview.sessions.whatif.settings import USUAL_KS, Family, ngram_families, suffix_family
 
 WORTH_MEASURING = 1.05  # tokens a round; below that, no drafter earns its cost
 _MOST_OF_THE_GAIN, _NO_GAIN = 0.9, 0.005
 _METHODS_CONFIRMED = 2
+_OTHER_ANSWERS, _TOO_FEW_ROUNDS = "from other answers", "from too few rounds"
 _SUFFIX_IN_A_SWEEP = (
     "A sweep may show less for suffix: it repeats its prompts, so it turns off the copying from "
     "earlier answers that a server, and this table, have."
@@ -33,10 +42,13 @@ _SUFFIX_IN_A_SWEEP = (
 
 @dataclass(frozen=True)
 class WhatIf:
-    rows: list[Row]  # the best first
+    rows: list[Row]  # the best first, and then those that are not ranked
     recorded: list[Figures]  # what really ran with a drafter
     answers: Answers
     notes: list[str]
+    sample: TextSample  # the text that the ranked rows are of
+    lacks: str  # why that is too little to choose by, if it is
+    sampling: str | None  # the only one that was looked at, if the traffic was split
 
     def name(self, of: Row | Figures) -> str:
         """Without k, and as short as tells it from the others."""
@@ -55,9 +67,21 @@ class WhatIf:
     @property
     def headline(self) -> tuple[str, str]:
         """The answer, and what it does not say."""
-        best = self.picks[0]
+        if not self.picks:
+            return "Undecided: there is too little text to choose a setting.", self.lacks
+        answer, limit = self._headline_of(self.picks[0])
+        unranked = [row for row in self.rows if row.why_unranked]
+        rival = max(unranked, key=lambda row: row.per_round, default=None)
+        if rival and rival.per_round > self.picks[0].per_round:
+            limit += f" The rows of {self.name(rival)} look better, but cannot be ranked."
+        return answer, limit
+
+    def _headline_of(self, best: Row) -> tuple[str, str]:
         name = f"{self.name(best)} at k={best.drafting.k}"
         among = "on this engine" if runs_on_transformers(self.answers.launch) else "of these"
+        these = "these"
+        if any(row.why_unranked for row in self.rows):
+            among, these = "of the ranked rows", "the ranked rows"
         gives = f"{'about ' * (not best.exact)}{best.per_round:.2f} tokens a round"
         if best.speedup:
             verdict = "" if best.speedup > 1 else ", so it would not pay"
@@ -65,7 +89,7 @@ class WhatIf:
             return f"The best {among} is {name}, with {gives}.", predicted
         if best.per_round < WORTH_MEASURING:
             return (
-                f"None of these would help: {name} gives only {gives}.",
+                f"None of {these} would help: {name} gives only {gives}.",
                 "Plain decoding gives 1.00.",
             )
         return (
@@ -78,7 +102,8 @@ class WhatIf:
         """Of each of the best methods: its fastest, or the least k that has most of its gain."""
         methods: dict[object, list[Row]] = {}
         for row in self.rows:
-            methods.setdefault(_drafter(row.drafting), []).append(row)
+            if not (self.lacks or row.why_unranked):
+                methods.setdefault(_drafter(row.drafting), []).append(row)
         picks = [_pick(rows) for rows in methods.values()]
         if runs_on_transformers(self.answers.launch):
             picks = [row for row in picks if row.drafting.method != "suffix"] or picks
@@ -86,17 +111,22 @@ class WhatIf:
         picks = picks[:_METHODS_CONFIRMED]
         return [row for row in picks if row.per_round >= WORTH_MEASURING] or picks[:1]
 
+    @property
+    def stars(self) -> list[Row]:
+        """The picks that are worth measuring."""
+        return [row for row in self.picks if row.per_round >= WORTH_MEASURING]
+
     def command(self, recording: str | None) -> str | None:
         """The sweep that would confirm the picks. `recording` is a file that has the requests."""
-        picks = [row.drafting for row in self.picks if row.drafting.method]
-        if not picks or self.picks[0].per_round < WORTH_MEASURING:
+        picks = [row.drafting for row in self.stars if row.drafting.method]
+        if not picks:
             return None
         model = self.answers.model.lstrip("-") or "MODEL"
         words = ["specview", "sweep", model]
         for pick in picks:
             words += ["--method", "=".join(filter(None, (pick.method, pick.drafter)))]
         ks = {k for pick in picks if pick.k for k in (pick.k, (pick.k + 1) // 2)}
-        ks |= {row.source.drafting.k for row in self.picks if row.source and row.source.drafting.k}
+        ks |= {row.source.setting.k for row in self.stars if row.source and row.source.setting.k}
         words += ["-k", ",".join(map(str, sorted(ks)))]
         if options := {key: value for pick in picks for key, value in pick.options.items()}:
             words += ["--speculative-config", msgspec.json.encode(options).decode()]
@@ -124,7 +154,8 @@ class WhatIf:
     def as_json(self, recording: str | None) -> dict[str, Any]:
         return {
             "model": self.answers.model or None,
-            "answers": len(self.answers.answers),
+            "answers": len(self.sample.spans),
+            "undecided": self.lacks or None,
             "settings": [row.as_json() for row in self.rows],
             "recorded": [figures.as_json() for figures in self.recorded],
             "notes": self.notes,
@@ -144,45 +175,155 @@ def what_if(
     ks: Sequence[int] = (),
     estimated: Callable[[Drafting], bool] = lambda _: True,
     progress: Progress = no_progress,
+    sampling: str | None = None,
 ) -> WhatIf:
-    """`estimated` picks the recorded drafters whose lower ks are wanted."""
+    """`estimated` picks the recorded drafters whose lower ks are wanted.
+
+    With `sampling`, one of `samplings_of`, only the traffic of that sampling is counted.
+    """
     answers = answers or answers_of(session, progress)
     families = usual_families(session, answers) if families is None else families
-    replays = [Replay(family, answers, ks or USUAL_KS) for family in families if answers.answers]
-    total, done, rows = len(replays) * answers.tokens, 0, list[Row]()
-    for answer, replay in itertools.product(answers.answers, replays):
-        progress("replaying", done / total)
-        replay.add(answer)
-        done += len(answer.tokens)
-    for replay in replays:
-        rows += replay.rows() if ks else _while_k_gains(replay.rows())
-    drafted = [one for one in session.segments.values() if one.tally.drafted]
-    replayed = {_drafter(row.drafting) for row in rows if row.exact or not row.drafting.copies}
-    too_high = []
-    for source in _longest_drafts(session):
-        drafting, top = source.drafting, len(source.tally.accepted_at)
+    counted = [answer for answer in answers.answers if sampling in (None, answer.sampling)]
+    drafted = _drafted_traffic(session, sampling)
+    replayable = TextSample.of_whole(counted if families else ())
+    # A replay of the recorded drafter is better than an estimate, unless it lacks the prompts.
+    replayed = {
+        _drafter(family.drafting)
+        for family in families
+        if counted and (not family.drafting.copies or replays_exactly(family, counted))
+    }
+    sources, too_high = [], []
+    for traffic in longest_drafts(drafted):
+        drafting = traffic.setting.drafting
         if estimated(drafting) and _drafter(drafting) not in replayed:
-            ran = {
-                one.drafting.k for one in drafted if _drafter(one.drafting) == _drafter(drafting)
-            }
-            lower = {k for k in ks or {*USUAL_KS, 2, top - 1} - ran if k and k < top}
-            rows += lower_k_rows(session, source, sorted(lower))
-            if ks and max(ks) >= top and not drafting.copies:
-                name = drafting.method or "the drafter"
-                too_high.append(
-                    f"The rounds of {name} tell only of a k below {top}. For another, replay it "
-                    "with --method M=DRAFTER."
-                )
+            if _lower_ks(traffic, drafted, ks):
+                sources.append(recorded_rounds(session, traffic, counted))
+            too_high += _on_a_higher_k(traffic, ks)
+    sample = sample_to_rank(replayable, sources)
+    lacks = _lacks(sample, sources)
+    rows = _replayed_rows(answers, families, ks, sample, progress) if replayable.spans else []
+    for source in sources:
+        why = _why_unranked(source, sample, lacks)
+        lower = lower_k_rows(source, _lower_ks(source.traffic, drafted, ks))
+        rows += [replace(row, why_unranked=why) for row in lower]
     rows, on_speed = _with_speedups(session, rows)
-    timed = all(row.speedup is not None for row in rows)
-    rows.sort(key=lambda row: (-(row.speedup or 0) * timed, -row.per_round, row.drafting.k))
     doubts = dict.fromkeys(doubt for row in rows for doubt in row.doubts)
-    notes = [*(answers.notes() if families else ()), *doubts, *too_high, *on_speed]
-    found = WhatIf(rows, [figures_of(session, one) for one in drafted], answers, notes)
+    notes = list(answers.notes()) if families else []
+    notes += [*_on_ranking(sample, replayable, sources, lacks), *doubts, *too_high, *on_speed]
+    recorded = [setting_figures(session, traffic) for traffic in drafted]
+    found = WhatIf(_in_order(rows), recorded, answers, notes, sample, lacks, sampling)
     if any(row.drafting.method == "suffix" and row.family for row in rows):
         notes.extend(_on_suffix(found))
     notes.extend(found.on_command())
     return found
+
+
+def samplings_of(session: Session) -> list[str]:
+    """The labels of the samplings that the session's traffic had, the busiest first."""
+    tokens = Counter[str]()
+    for segment in session.segments.values():
+        tokens[segment.sampling_label] += segment.stream_speed.tokens or segment.tally.drafted
+    return [label for label, _ in tokens.most_common()]
+
+
+def _drafted_traffic(session: Session, sampling: str | None) -> list[SettingTraffic]:
+    settings = session.traffic
+    if sampling:
+        splits = (traffic.split_by_sampling() for traffic in settings)
+        settings = [split[sampling] for split in splits if sampling in split]
+    return [traffic for traffic in settings if traffic.tally.drafted]
+
+
+def _replayed_rows(
+    answers: Answers,
+    families: Sequence[Family],
+    ks: Sequence[int],
+    sample: TextSample,
+    progress: Progress,
+) -> list[Row]:
+    replays = [Replay(family, answers, ks or USUAL_KS, sample) for family in families]
+    total, done = len(replays) * answers.tokens, 0
+    for answer, replay in itertools.product(answers.answers, replays):
+        progress("replaying", done / total)
+        replay.add(answer)
+        done += len(answer.tokens)
+    rows = []
+    for replay in replays:
+        rows += replay.rows() if ks else _while_k_gains(replay.rows())
+    return rows
+
+
+def _lower_ks(
+    source: SettingTraffic, drafted: list[SettingTraffic], ks: Sequence[int]
+) -> list[int]:
+    """Those that were asked for, or else the usual ones that did not run."""
+    top, drafter = len(source.tally.accepted_at), _drafter(source.setting.drafting)
+    settings = (traffic.setting for traffic in drafted)
+    ran = {setting.k for setting in settings if _drafter(setting.drafting) == drafter}
+    return sorted({k for k in ks or {*USUAL_KS, 2, top - 1} - ran if k and k < top})
+
+
+def _on_a_higher_k(source: SettingTraffic, ks: Sequence[int]) -> Iterator[str]:
+    top, drafting = len(source.tally.accepted_at), source.setting.drafting
+    if ks and max(ks) >= top and not drafting.copies:
+        yield (
+            f"The rounds of {drafting.method or 'the drafter'} tell only of a k below {top}. "
+            "For another, replay it with --method M=DRAFTER."
+        )
+
+
+def _lacks(sample: TextSample, sources: list[RecordedRounds]) -> str:
+    """What the ranked rows lack for one of them to be chosen. Empty if they lack nothing."""
+    more = "Record more answers, or longer ones."
+    if sample.is_too_short:
+        tokens = plural(sample.distinct_tokens, "token")
+        return f"Without repeats there are {tokens}, and a choice takes {FEWEST_TOKENS}. {more}"
+    for source in sources:
+        if source.sample is sample and not source.suffices:
+            return f"{_too_few_rounds(source)} {more}"
+    return ""
+
+
+def _too_few_rounds(source: RecordedRounds) -> str:
+    rounds = plural(source.distinct_rounds, "round")
+    return f"{source.traffic.label} has {rounds}, and a choice takes {source.rounds_needed}."
+
+
+def _why_unranked(source: RecordedRounds, sample: TextSample, lacks: str) -> str:
+    if source.sample.identity != sample.identity:
+        return _OTHER_ANSWERS
+    return "" if source.suffices or lacks else _TOO_FEW_ROUNDS
+
+
+def _on_ranking(
+    sample: TextSample, replayable: TextSample, sources: list[RecordedRounds], lacks: str
+) -> Iterator[str]:
+    for source in sources:
+        name, rounds = source.traffic.label, plural(source.traffic.tally.rounds, "round")
+        why = _why_unranked(source, sample, lacks)
+        if why == _OTHER_ANSWERS:
+            yield (
+                f"The lower ks of {name} come from its {rounds}, of other text than the ranked "
+                "rows. A sweep compares them on the same prompts."
+            )
+        elif why:
+            yield _too_few_rounds(source)
+        elif source.sample is sample and replayable.spans:
+            yield (
+                f"So that the rows compare, all are of the text that {name} ran on: "
+                f"{sample.tokens:,} of {plural(replayable.tokens, 'token')}."
+            )
+
+
+def _in_order(rows: list[Row]) -> list[Row]:
+    """The ranked rows, the best first. The others follow in the order in which they came."""
+    ranked = [row for row in rows if not row.why_unranked]
+    if all(row.speedup is not None for row in ranked):
+        ranked.sort(key=lambda row: (-(row.speedup or 0), -row.per_round, row.drafting.k))
+    else:
+        ranked.sort(key=lambda row: (-row.per_round, row.drafting.k))
+    unranked = [row for row in rows if row.why_unranked]
+    return ranked + sorted(unranked, key=lambda row: row.why_unranked)
 
 
 def _is_repeatable(flag: list[str]) -> bool:
@@ -191,7 +332,9 @@ def _is_repeatable(flag: list[str]) -> bool:
 
 
 def _on_suffix(found: WhatIf) -> Iterator[str]:
-    answers = found.answers.answers
+    answers = [
+        answer for answer in found.answers.answers if answer.request.id in found.sample.spans
+    ]
     if runs_on_transformers(found.answers.launch):
         yield "The built-in engine has no suffix drafter. Those rows are as vLLM would draft."
     if repeats := len(answers) - len({one.tokens for one in answers}):
@@ -213,29 +356,24 @@ def _pick(rows: list[Row]) -> Row:
     return min((row for row in rows if row.per_round >= enough), key=lambda r: r.drafting.k or 0)
 
 
-def _longest_drafts(session: Session) -> list[Segment]:
-    """For each recorded drafter, the segment with the largest k and, of those, the most rounds."""
-    known = [
-        segment
-        for segment in session.segments.values()
-        if segment.tally.rounds and segment.tally.rounds_known and segment.tally.positions_known
-    ]
-    known.sort(key=lambda segment: (len(segment.tally.accepted_at), segment.tally.rounds))
-    return list({_drafter(one.drafting): one for one in known}.values())
-
-
-def _timed(session: Session) -> list[tuple[Drafting, Point, Segment]]:
+def _timed(session: Session) -> list[tuple[Setting, Point]]:
     """The measured speed-ups. Of a sweep with several loads or variants, those of its first."""
-    found = []
-    for one in speedups(session):
-        segments = [session.segments[number] for number in one.segments]
-        tally = Tally.total(segment.tally for segment in segments)
-        rounds = sum(segment.tokens_and_rounds[1] for segment in segments) or tally.rounds
-        if one.drafting.k and tally.rounds and tally.positions_known:
-            rates = tuple(count / rounds for count in tally.accepted_at)
-            found.append((one.drafting, Point(one.drafting.k, one.value, rates), segments[0]))
-    found = [one for one in found if one[2].trials] or found  # clean launches are better evidence
-    return [one for one in found if one[2].started.point == found[0][2].started.point]
+    by_trials, by_plain_steps = [], []
+    for speedup in speedups(session):
+        traffic = session.traffic_of(speedup.segments[0])
+        setting, tally = traffic.setting, traffic.tally
+        if not (setting.k and tally.rounds and tally.positions_known):
+            continue
+        rounds = traffic.whole.tokens_and_rounds[1] or tally.rounds
+        point = Point(setting.k, speedup.value, tuple(hits / rounds for hits in tally.accepted_at))
+        if traffic.whole.trials:
+            by_trials.append((setting, point))
+        else:
+            by_plain_steps.append((setting, point))
+    found = by_trials or by_plain_steps  # clean launches are better evidence
+    return [
+        (setting, point) for setting, point in found if setting.baseline == found[0][0].baseline
+    ]
 
 
 def _with_speedups(session: Session, rows: list[Row]) -> tuple[list[Row], list[str]]:
@@ -243,7 +381,9 @@ def _with_speedups(session: Session, rows: list[Row]) -> tuple[list[Row], list[s
     timed, predicted = _timed(session), []
     for row in rows:
         points = (
-            point for drafting, point, _ in timed if _drafter(drafting) == _drafter(row.drafting)
+            point
+            for setting, point in timed
+            if _drafter(setting.drafting) == _drafter(row.drafting)
         )
         at = next((one for one in predict(points) if one.k == row.drafting.k), None)
         if at and at.speedup and at.accepted_length:
@@ -252,11 +392,12 @@ def _with_speedups(session: Session, rows: list[Row]) -> tuple[list[Row], list[s
         predicted.append(row)
     if not any(row.speedup for row in predicted):
         return rows, []
-    point = timed[0][2].started.point
-    where = ", ".join(filter(None, (point.variant, point.load, point.length)))
+    first, _ = timed[0]
+    where = ", ".join(filter(None, (first.variant, first.load.label)))
+    aside = f" ({where})" if where else ""
     note = (
         "A speed-up is a prediction, from what a round of that method was measured to cost"
-        f"{f' ({where})' * bool(where)}. There is none above the largest k that was timed."
+        f"{aside}. There is none above the largest k that was timed."
     )
     return predicted, [note]
 

@@ -1,10 +1,10 @@
 import pytest
 from textual.screen import Screen
-from textual.widgets import DataTable
 
 from specview.inspector.app import SpecviewApp
 from specview.inspector.screens import breakdown
 from specview.inspector.screens.breakdown import BreakdownScreen
+from specview.inspector.widgets.document_table import DocumentTable
 from specview.sessions import events as ev
 from specview.sessions.examples import example
 from specview.sessions.importers import load_file
@@ -29,8 +29,9 @@ def shown(pilot, widget):
 
 
 def first_column(pilot):
-    table = pilot.app.screen.query_one(DataTable)
-    return [table.get_row_at(row)[0].plain for row in range(table.row_count)]
+    table = pilot.app.screen.query_one(DocumentTable)
+    rows = [table.render_line(y).text for y in range(1, table.virtual_size.height)]
+    return [row[1:].split("  ")[0] for row in rows[: table.size.height - 1]]
 
 
 async def test_enter_on_a_rejection_gives_the_round_where_it_happened():
@@ -47,7 +48,7 @@ async def test_enter_on_a_rejection_gives_the_round_where_it_happened():
     assert round_.draft_text[round_.accepted].replace("\n", "↵") in drafted
 
 
-async def test_one_key_steps_through_the_segments_and_escape_gives_nothing():
+async def test_one_key_steps_through_the_settings_and_escape_gives_nothing():
     async with SpecviewApp(Screen()).run_test() as pilot:
         results = await opened(pilot, Session(made_up_run(answers=1, ks=(2, 5))))
         assert (first_column(pilot), "k=5" in text_on(pilot.app).splitlines()[0]) == (

@@ -11,9 +11,11 @@ from specview.sessions import events as ev
 from specview.sessions.settings import NO_DRAFTER, Drafting, Sampling
 from tests.sessions.whatif.support import plain_run
 from tests.support.made_up import made_up_run, record
+from tests.support.mixed_traffic import mixed_run
 
 LOG = "tests/sessions/importers/cases/real-vllm-0.35.txt"
 COPIED = [(range(100), range(20, 61))]  # the answer is a piece of the prompt
+COPIED_AT_LENGTH = [(range(200), range(20, 141))]
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ def test_a_recording_with_no_drafter_gives_the_figures_of_a_segment(whatif, save
 
 
 def test_it_ends_with_a_sweep_that_plans_those_settings_on_those_requests(whatif, saved, capsys):
-    path = saved(plain_run(COPIED))
+    path = saved(plain_run(COPIED_AT_LENGTH))
     command = whatif(path, "--json")["command"]
     assert whatif(path).endswith(command) and "not a speed-up" in whatif(path)
     assert main([*shlex.split(command)[1:], "--engine", "vllm", "--dry-run", "--json"]) == 0
@@ -60,13 +62,13 @@ def test_it_ends_with_a_sweep_that_plans_those_settings_on_those_requests(whatif
 
 
 def test_the_sweep_for_a_bundled_recording_finds_its_requests(whatif, capsys):
-    command = whatif("code-edit", "--json")["command"]
+    command = whatif("positions", "--json")["command"]
     assert main([*shlex.split(command)[1:], "--engine", "vllm", "--dry-run", "--json"]) == 0
-    assert "Add type hints" in str(json.loads(capsys.readouterr().out)["prompts"])
+    assert "Why is the sky blue?" in str(json.loads(capsys.readouterr().out)["prompts"])
 
 
 def test_the_sweep_keeps_the_recorded_flags_but_no_secret_and_no_trust(whatif, saved):
-    started, *rest = plain_run(COPIED)
+    started, *rest = plain_run(COPIED_AT_LENGTH)
     line = "vllm serve made-up/model -tp 8 --api-key hunter22 --trust-remote-code --uds /a.sock"
     found = whatif(saved([replace(started, command=tuple(line.split())), *rest]), "--json")
     assert found["command"].endswith(".jsonl' -- -tp 8")
@@ -108,7 +110,7 @@ def test_what_is_not_exact_says_why(whatif, saved, events, said):
 
 def test_a_log_and_a_redacted_recording_give_lower_ks_alone(whatif, saved, tmp_path, capsys):
     redacted = tmp_path / "redacted.jsonl"
-    main(["export", str(saved(made_up_run(ks=(5,)))), "--redact", "-o", str(redacted)])
+    main(["export", str(saved(made_up_run(tokens=150, ks=(5,)))), "--redact", "-o", str(redacted)])
     capsys.readouterr()
     for path in (LOG, redacted):
         found = whatif(path, "--json")
@@ -116,7 +118,10 @@ def test_a_log_and_a_redacted_recording_give_lower_ks_alone(whatif, saved, tmp_p
         assert {one["k"] for one in found["settings"]} == {1, 2, 3, 4}
         assert all(one["error"] > 0 for one in found["settings"])
         assert "no answer with its token ids" in found["notes"][0]
-        assert "--prompts" not in found["command"]
+        if path == LOG:
+            assert found["command"] is None and "a choice takes 100" in found["undecided"]
+        else:
+            assert "--prompts" not in found["command"]
         assert "no answer with its token ids" in whatif(path, "--method", "ngram", status=1)
 
 
@@ -141,3 +146,14 @@ def test_copying_methods_need_no_torch_and_no_hub():
         "sys.exit(bool({'torch', 'transformers', 'huggingface_hub', 'httpx'} & {*sys.modules}))"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_the_traffic_is_split_by_sampling_on_request(whatif, saved):
+    path = saved(mixed_run(ks=(4,)))
+    assert "by_sampling" not in whatif(path, "--json")
+    found = whatif(path, "--by-sampling", "--json")
+    greedy, sampled = found["by_sampling"]["greedy"], found["by_sampling"]["T=0.7"]
+    assert (found["answers"], greedy["answers"], sampled["answers"]) == (4, 2, 2)
+    accepted = [table["recorded"][0]["accepted"] for table in (found, greedy, sampled)]
+    assert accepted[0] == accepted[1] + accepted[2]
+    assert "T=0.7, 2 answers" in whatif(path, "--by-sampling")

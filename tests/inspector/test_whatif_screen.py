@@ -14,6 +14,7 @@ from specview.sessions.session import Session
 from specview.sessions.settings import NO_DRAFTER, Prompt
 from tests.engine.vllm.fake.options import fake_options
 from tests.sessions.whatif.support import plain_run
+from tests.support.mixed_traffic import mixed_run
 from tests.support.screens import answer_ended, live_app, text_on, until
 
 
@@ -24,15 +25,25 @@ async def test_a_replay_shows_the_whole_recordings_table_and_each_row_on_the_ans
         ) as pilot:
             await until(pilot, lambda: player.caught_up)
             await pilot.press("v")
-            await until(pilot, "What if: draft_model k=3")
+            await until(pilot, "What if: suffix k=8")
+            assert "Undecided" in text_on(pilot.app) and "★" not in text_on(pilot.app)
             assert "3 answers" in text_on(pilot.app) and "Apply" not in text_on(pilot.app)
-            await pilot.press("left", *["down"] * 3)
+            await pilot.press("right", *["down"] * 5)
             await until(pilot, "What if: ngram n=2–5 k=8")
             assert "Answer 2 as it ran: ngram k=6" in text_on(pilot.app)
             await pilot.press("n")
-            await until(pilot, "specview sweep")
+            await until(pilot, "had been given before")
             await pilot.press("escape")
             assert isinstance(pilot.app.screen, ReplayScreen)
+
+
+async def test_one_key_steps_through_the_samplings_and_back_to_all_of_them():
+    async with SpecviewApp(Screen()).run_test() as pilot:
+        await pilot.app.push_screen(WhatIfScreen(Session(mixed_run(ks=(4,))), 1, None, live=True))
+        await until(pilot, "4 answers")
+        for subject in ("greedy, 2 answers", "T=0.7, 2 answers", "4 answers"):
+            await pilot.press("s")
+            await until(pilot, subject)
 
 
 async def test_live_enter_applies_the_row(tmp_path):
@@ -51,7 +62,7 @@ async def test_live_enter_applies_the_row(tmp_path):
 async def test_keys_work_meanwhile_and_leaving_ends_the_work(monkeypatch):
     started, ended = threading.Event(), threading.Event()
 
-    def endless(session, progress):
+    def endless(session, progress, sampling):
         try:
             while not ended.wait(0.01):
                 progress("replaying ngram", 0.25)

@@ -7,14 +7,16 @@ from rich.text import Text
 
 from specview.engine.backends import BACKENDS
 from specview.inspector.printing.page import PALETTE, Page
-from specview.inspector.printing.report.breakdown import print_breakdown
 from specview.inspector.printing.report.segments import print_segments
+from specview.inspector.printing.streams import print_document
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.findings.failures import told
 from specview.sessions.analysis.speed.difference import Comparison
 from specview.sessions.analysis.speed.results import comparisons
 from specview.sessions.analysis.speed.speedups import between_rounds, speedups
 from specview.sessions.figures import counted, number, plural, span, speed
+from specview.sessions.report.breakdown import breakdown_blocks
+from specview.sessions.report.document import Document
 from specview.sessions.session import Launch, Session
 from specview.sessions.text import one_line
 
@@ -42,7 +44,9 @@ def print_report(console: Console, session: Session, *, everything: bool = False
     page = Page(console)
     _print_launches(page, session, everything)
     print_segments(page, session, everything)
-    print_breakdown(page, session)
+    if blocks := breakdown_blocks(session):
+        page.gap()
+        print_document(Document(blocks), console)
     _print_speedups(page, session)
     _print_problems(page, session)
     _print_findings(page, session, everything)

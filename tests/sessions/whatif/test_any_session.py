@@ -1,12 +1,12 @@
-import io
 import json
 
 from hypothesis import given
 from hypothesis import strategies as st
-from rich.console import Console
 
-from specview.inspector.printing.whatif import print_what_if
+from specview.inspector.terminal import preferred_palette
 from specview.sessions.events import Round
+from specview.sessions.report.terminal import document_lines
+from specview.sessions.report.whatif import what_if_document
 from specview.sessions.session import Session
 from specview.sessions.whatif.rounds import imagined
 from specview.sessions.whatif.table import what_if
@@ -18,7 +18,7 @@ def test_a_disorderly_recording_gives_a_table_and_each_answers_own_text(events, 
     found = what_if(Session(events), ks=ks)
     json.dumps(found.as_json(None), allow_nan=False)
     if found.rows:
-        print_what_if(Console(file=io.StringIO()), found, None)
+        assert document_lines(what_if_document(found, None), 80, preferred_palette())
     for row in found.rows:
         for answer in found.answers.answers:
             if session := imagined(row, found.answers, answer.request):

@@ -55,4 +55,4 @@ def test_every_row_draws_the_very_text_of_each_answer_that_it_knows(name):
         if session := imagined(row, found.answers, request):
             assert session.requests[request.id].text == request.text
         else:
-            assert row.source.id not in request.segments
+            assert not row.source.served(request.segments)

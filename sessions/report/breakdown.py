@@ -1,0 +1,141 @@
+"""Where a drafter fails, as tables. The report has their extremes, and the app has them whole."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from specview.sessions.analysis.breakdown import Breakdown, Row, Split, traffic_with_drafts
+from specview.sessions.analysis.rejections import Kind, Miss, Place, Ranking, Rejection
+from specview.sessions.drawing.stream import quoted
+from specview.sessions.figures import UNKNOWN, number, percent, plural
+from specview.sessions.report.document import (
+    Block,
+    Cell,
+    Phrase,
+    Sentence,
+    ShareBar,
+    Table,
+    TableColumn,
+    TableRow,
+    section,
+)
+from specview.sessions.session import Session
+from specview.sessions.tally import ratio
+from specview.sessions.text import one_line
+
+ROWS_SHOWN = 200
+_FEWEST_ROUNDS = 15  # in a row; fewer would put noise at the top
+_FEWEST_TO_GROUP = 10  # rejections
+_REJECTIONS_IN_A_REPORT = 5
+_ROUNDS_READ = 100_000  # about a second
+_LONGEST_LABEL = 90
+_RATE_COLUMNS = (
+    TableColumn("accepted", "<"),
+    TableColumn("rate"),
+    TableColumn("95%"),
+    TableColumn("length", optional=True),
+    TableColumn("rounds"),
+)
+
+
+class PlacedTable(NamedTuple):
+    table: Table
+    places: list[Place]  # for each row, the round that shows it
+
+
+def breakdown_blocks(session: Session) -> list[Block]:
+    """For the setting with the most rounds: each split's extremes, and the rejections."""
+    drafting = traffic_with_drafts(session)
+    if not drafting:
+        return []
+    busiest = max(drafting, key=lambda traffic: traffic.tally.rounds)
+    found, aside = Breakdown(session, busiest), busiest.label
+    for _ in found.steps():
+        if found.rounds > _ROUNDS_READ:
+            aside += f", its first {_ROUNDS_READ:,} rounds"
+            break
+    tables = [_extremes(found)]
+    if found.ranking.rejected >= _FEWEST_TO_GROUP:
+        tables.append(kinds_table(found).table)
+    repeated = [pair for pair in found.ranking.top(_REJECTIONS_IN_A_REPORT) if pair.fresh > 1]
+    tables.append(rejections_table(found.ranking, repeated).table)
+    blocks: list[Block] = []
+    if note := no_match_note(found.ranking):
+        blocks.append(Sentence(note))
+    blocks += [table for table in tables if table.rows]
+    return section("Where it fails", blocks, aside)
+
+
+def no_match_note(ranking: Ranking) -> str:
+    if not ranking.no_match:
+        return ""
+    return (
+        f"In {ranking.no_match:,} of {plural(ranking.rounds, 'round')} there was no match. vLLM "
+        "then drafts the last token again: that counts as drafted, but is no guess to rank."
+    )
+
+
+def split_table(found: Breakdown, split: Split, bar_width: int) -> PlacedTable:
+    rows = found.rows(split)
+    title = str(split)
+    if len(rows) > ROWS_SHOWN:
+        rows, title = rows[:ROWS_SHOWN], f"{split} (the lowest {ROWS_SHOWN})"
+    table = Table(
+        [TableColumn(title, "<", clip=True), *_RATE_COLUMNS],
+        [TableRow(_rate_cells(row, bar_width)) for row in rows],
+    )
+    return PlacedTable(table, [row.place for row in rows])
+
+
+def kinds_table(found: Breakdown) -> PlacedTable:
+    """The rejections by how near they came, then by the kind of token that the target wanted."""
+    columns = [TableColumn("how near; wanted", "<", clip=True), TableColumn("", "<", optional=True)]
+    columns += map(TableColumn, ("rejections", "share", "missed", "near-ties", "blunders"))
+    rows, places = [], []
+    for by in (Miss, Kind):
+        for group in found.groups(by):
+            share = group.count / found.ranking.rejected
+            bar = ShareBar(share, "caution" if by is Miss else "bad", 8)
+            cells: list[Cell] = [group.label, bar, f"{group.count:,}", percent(share)]
+            if missed := ratio(group.count, found.offered[group.label]):
+                cells += map(
+                    percent, (missed, group.share(Miss.NEAR_TIE), group.share(Miss.BLUNDER))
+                )
+            rows.append(TableRow(cells))
+            places.append(group.place)
+    return PlacedTable(Table(columns, rows), places)
+
+
+def rejections_table(ranking: Ranking, pairs: Sequence[Rejection]) -> PlacedTable:
+    columns = [TableColumn(title, "<", clip=True) for title in ("drafted", "the target wanted")]
+    columns += map(TableColumn, ("answers", "times", "share"))
+    rows = []
+    for pair in pairs:
+        drafted, wanted = Phrase(quoted(pair.drafted), "bad"), quoted(pair.wanted)
+        share = percent(pair.count / ranking.rejected, 1)
+        rows.append(TableRow([drafted, wanted, f"{pair.answers:,}", f"{pair.count:,}", share]))
+    return PlacedTable(Table(columns, rows), [pair.place for pair in pairs])
+
+
+def _extremes(found: Breakdown) -> Table:
+    rows = []
+    for split in Split:
+        enough = [row for row in found.rows(split) if row.rounds >= _FEWEST_ROUNDS]
+        if len(enough) > 1:
+            enough.sort(key=lambda row: row.rate)
+            rows.append(TableRow([split.name.lower(), *_rate_cells(enough[0])]))
+            rows.append(TableRow(["", *_rate_cells(enough[-1])]))
+    names = [TableColumn("by", "<"), TableColumn("lowest, then highest", "<", clip=True)]
+    return Table([*names, *_RATE_COLUMNS], rows)
+
+
+def _rate_cells(row: Row, bar_width: int = 10) -> list[Cell]:
+    estimate = row.estimate
+    interval = f"{100 * estimate.low:.0f}–{100 * estimate.high:.0f}" if estimate else UNKNOWN
+    return [
+        one_line(row.label, _LONGEST_LABEL),
+        ShareBar(row.rate, width=bar_width),
+        percent(row.rate, 1),
+        interval,
+        number(row.length, 2),
+        f"{row.rounds:,}",
+    ]

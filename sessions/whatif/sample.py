@@ -1,0 +1,154 @@
+"""Which text a what-if's row is of. Rows compare only where that is the same."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from specview.sessions.intervals import FEWEST_ROUNDS, copies, has_enough_rounds
+from specview.sessions.session import Session
+from specview.sessions.traffic import SettingTraffic
+from specview.sessions.whatif.answers import Answer
+from specview.sessions.whatif.lower_k import Outcome
+
+FEWEST_TOKENS = FEWEST_ROUNDS  # with no drafter, each token is a round
+FEWEST_RECORDED_ROUNDS = 30  # a long draft can cover those tokens in a handful
+_LEAST_SHARE = 0.25  # of the whole; a brief trial must not stand for a day's traffic
+
+Spans = tuple[range, ...]  # places in an answer's tokens
+
+
+@dataclass(frozen=True)
+class TextSample:
+    """Some answers, whole or in part. Two samples of the same text have the same `identity`."""
+
+    spans: dict[int, Spans]  # by request; empty where the text is not known
+    identity: frozenset[Hashable]
+    distinct_tokens: int = 0  # an answer that was given again counts once
+
+    @classmethod
+    def of_parts(cls, parts: dict[Answer, Spans]) -> "TextSample":
+        distinct = frozenset((answer.tokens, spans) for answer, spans in parts.items())
+        tokens = sum(len(span) for _, spans in distinct for span in spans)
+        return cls({answer.request.id: spans for answer, spans in parts.items()}, distinct, tokens)
+
+    @classmethod
+    def of_whole(cls, answers: Iterable[Answer]) -> "TextSample":
+        return cls.of_parts({answer: (range(len(answer.tokens)),) for answer in answers})
+
+    @property
+    def is_too_short(self) -> bool:
+        return bool(self.spans) and self.distinct_tokens < FEWEST_TOKENS
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(span) for spans in self.spans.values() for span in spans)
+
+
+@dataclass(frozen=True)
+class RecordedRounds:
+    """The rounds of one setting, from which a lower k is estimated."""
+
+    traffic: SettingTraffic
+    by_answer: dict[int, list[Outcome]]  # empty where only totals are known
+    sample: TextSample
+
+    @property
+    def rounds_needed(self) -> int:
+        return FEWEST_RECORDED_ROUNDS if self.sample.spans else FEWEST_ROUNDS
+
+    @property
+    def distinct_rounds(self) -> int:
+        return self.traffic.tally.rounds // copies(self.traffic.whole)
+
+    @property
+    def suffices(self) -> bool:
+        return not self.sample.is_too_short and self.distinct_rounds >= self.rounds_needed
+
+
+def longest_drafts(settings: Iterable[SettingTraffic]) -> list[SettingTraffic]:
+    """For each recorded drafter, the setting with the largest k of those that ran long enough."""
+    by_drafter: dict[object, list[SettingTraffic]] = {}
+    for traffic in settings:
+        tally, drafting = traffic.tally, traffic.setting.drafting
+        if tally.rounds and tally.rounds_known and tally.positions_known:
+            by_drafter.setdefault((drafting.method, drafting.drafter), []).append(traffic)
+    return [_longest(settings) for settings in by_drafter.values()]
+
+
+def recorded_rounds(
+    session: Session, traffic: SettingTraffic, answers: Sequence[Answer]
+) -> RecordedRounds:
+    by_answer, spans = _read_rounds(session, traffic)
+    timed, served = [], {}
+    for answer in answers:
+        first = session.segments[answer.request.segments[0]]
+        if first.for_timing or first.trials:
+            if first.started.context == traffic.setting.load.context:
+                timed.append(answer)
+        elif answer.request.id in spans:
+            served[answer] = spans[answer.request.id]
+    if served:
+        by_answer = {answer.request.id: by_answer[answer.request.id] for answer in served}
+        return RecordedRounds(traffic, by_answer, TextSample.of_parts(served))
+    # Every setting of a sweep gets the same prompts, so any one's answers stand for them all.
+    trials = traffic.whole.trials
+    if trials and timed:
+        return RecordedRounds(traffic, by_answer, TextSample.of_whole(timed))
+    workloads = frozenset((trial.workload, traffic.setting.load.context) for trial in trials)
+    return RecordedRounds(traffic, by_answer, TextSample({}, workloads or frozenset([traffic])))
+
+
+def sample_to_rank(everything: TextSample, sources: Sequence[RecordedRounds]) -> TextSample:
+    """The text over which rows are ranked. `everything` is all that a replay could cover.
+
+    A replay can be held to any text, but an estimate knows only the rounds that were recorded.
+    So the busiest recorded drafter sets the text, unless it saw too little of it.
+    """
+    by_size = sorted(
+        sources, key=lambda source: (not source.suffices, -source.traffic.tally.rounds)
+    )
+    if not everything.spans:
+        return by_size[0].sample if by_size else everything
+    for source in by_size:
+        if source.sample.identity == everything.identity:
+            return everything
+        share = source.sample.distinct_tokens / everything.distinct_tokens
+        if source.suffices and share >= _LEAST_SHARE:
+            return source.sample
+    return everything
+
+
+def _longest(settings: list[SettingTraffic]) -> SettingTraffic:
+    most_rounds = max(traffic.tally.rounds for traffic in settings)
+    first_context = settings[0].setting.load.context
+
+    def merit(traffic: SettingTraffic) -> tuple[bool, int, bool, int]:
+        tally = traffic.tally
+        telling = has_enough_rounds(traffic.whole) and tally.rounds >= _LEAST_SHARE * most_rounds
+        positions = len(tally.accepted_at)
+        same_context = traffic.setting.load.context == first_context
+        return telling and positions > 1, positions, same_context, tally.rounds
+
+    return max(settings, key=merit)
+
+
+def _read_rounds(
+    session: Session, traffic: SettingTraffic
+) -> tuple[dict[int, list[Outcome]], dict[int, Spans]]:
+    """The outcomes of the setting's rounds in each answer, and the tokens that they gave."""
+    by_answer: dict[int, list[Outcome]] = {}
+    spans_by_answer: dict[int, Spans] = {}
+    counted = traffic.whole.counted_answers() if traffic.whole.all_rounds else {}
+    for number in sorted(counted.keys() & session.requests.keys()):
+        outcomes: list[Outcome] = []
+        spans: list[range] = []
+        place = 0
+        for round_ in session.requests[number].rounds:
+            end = place + round_.kept
+            if round_.segment in traffic.segments and not round_.estimated:
+                outcomes.append((round_.verified, round_.accepted))
+                start = spans.pop().start if spans and spans[-1].stop == place else place
+                spans.append(range(start, end))
+            place = end
+        if outcomes:
+            by_answer[number], spans_by_answer[number] = outcomes, tuple(spans)
+    return by_answer, spans_by_answer
