@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from specview.engine.conductor import Conductor
 from specview.inspector.printing.headless import StreamPrinter
-from specview.inspector.printing.streams import say, stdout, tell, warn
+from specview.inspector.printing.streams import print_document, say, stdout, tell, warn
 from specview.inspector.terminal import preferred_palette, termination_interrupts
 from specview.sessions import events as ev
 from specview.sessions.figures import clock, percent
@@ -33,10 +33,12 @@ def watch(
         try:
             if headless:
                 return _run_headless(conductor, duration, progress)
-            return _run_app(conductor, duration)
+            status = _run_app(conductor, duration)
         finally:
             conductor.close()
             _settle_recording(conductor)
+    _print_recap(conductor)
+    return status
 
 
 def _run_app(conductor: Conductor, duration: float | None) -> int:
@@ -52,6 +54,13 @@ def _run_app(conductor: Conductor, duration: float | None) -> int:
     if errors:
         tell(errors[-1])  # the screen that showed it is gone
     return 1 if errors else 0
+
+
+def _print_recap(conductor: Conductor) -> None:
+    from specview.sessions.report.recap import recap
+
+    if path := conductor.feed.path:
+        print_document(recap(conductor.session, str(path), conductor.feed.records_text))
 
 
 def _run_headless(conductor: Conductor, duration: float | None, progress: Progress | None) -> int:

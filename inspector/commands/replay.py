@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from specview.inspector.printing.headless import StreamPrinter
-from specview.inspector.printing.streams import stdout, warn
+from specview.inspector.printing.streams import print_document, stdout, warn
 from specview.inspector.terminal import is_interactive, preferred_palette
 from specview.inspector.values import add_encoding, real
 from specview.sessions.examples import EXAMPLES, recording_named
@@ -46,9 +46,15 @@ def _play(path: Path, args: argparse.Namespace) -> None:
     with closing(Player(path, encoding=args.encoding)) as player:
         from specview.inspector.app import show
         from specview.inspector.screens.watching.replay import ReplayScreen
+        from specview.sessions.report.document import Document
+        from specview.sessions.report.recap import recap, report_next
 
         show(ReplayScreen(player, args.speed, playing=not args.paused))
         warn(*player.reader.warnings)
+        if player.caught_up:
+            print_document(recap(player.whole, args.file))
+        else:  # the figures of the part that was read would pass for those of the whole
+            print_document(Document(report_next(args.file)))
 
 
 def _print_recording(path: Path, encoding: str | None) -> None:

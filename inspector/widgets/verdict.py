@@ -1,8 +1,9 @@
-"""The answer to the app's question, and then the finding that matters most."""
+"""The top of the session screen: the speed-up, or else the best that is known in its place."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import NamedTuple
 
 from rich.text import Text
 
@@ -10,80 +11,175 @@ from specview.inspector.widgets.cards.trouble import advice, named
 from specview.inspector.widgets.drawn import Shown, retitle
 from specview.sessions.analysis.findings import Finding
 from specview.sessions.analysis.findings.health import Health
+from specview.sessions.analysis.segment_figures import Figures
 from specview.sessions.analysis.speed.difference import VERDICT_MARKS
 from specview.sessions.analysis.speed.speedups import Speedup
 from specview.sessions.drawing import digits
 from specview.sessions.drawing.lines import prose, wrapped
 from specview.sessions.drawing.palette import Palette
+from specview.sessions.figures import span
 from specview.sessions.text import one_line
 
 QUESTION = "Is this drafter making your model faster?"
 _FINDING_ROWS = 2
+_FIGURE_COLUMNS = 22  # about what a large figure takes
 
 
 @dataclass(frozen=True)
 class Answer:
+    """All of it is worked out elsewhere, and is about the setting in force unless it says not."""
+
     speedup: Speedup | None
-    unmeasured: tuple[str, str]  # where there is none: that, and how to get one
+    lacks: str  # where it was timed and is undecided: why, and what would decide it
+    unmeasured: tuple[str, str]  # where it was not timed: that, and how to time it
     other: Speedup | None  # the last one of another setting
-    findings: Sequence[Finding]
-    offered: Finding | None
+    figures: Figures | None
+    health: Health | None
     progress: tuple[int, int] | None  # the rounds so far, and those that a diagnosis takes
-    health: Health | None  # of the current setting's acceptance
+    findings: Sequence[Finding]  # of every setting on show, the weightiest first
+    leading: Finding | None  # the first of those that concerns this setting
+    offered: Finding | None  # the one whose experiment `x` runs
     missing: str  # how to get what this source does not give
+
+
+class _Lead(NamedTuple):
+    title: str
+    lines: list[Text]
+    tone: str = ""  # a class that colours the border
+    figure: str = ""  # drawn in large type, where there is room
+    ink: str = ""
 
 
 class VerdictPanel(Shown[Answer, bool]):
     def picture(self, width: int, palette: Palette, answer: Answer, large: bool) -> list[Text]:
-        speedup = answer.speedup
-        verdict = speedup.verdict if speedup else ""
-        inks = {"faster": palette.green, "slower": palette.red, "": palette.text}
-        ink = inks.get(verdict, palette.yellow)
-        self.set_class(verdict == "faster", "-faster")
-        self.set_class(verdict == "slower", "-slower")
-        lack, remedy = answer.unmeasured
-        words = f"{VERDICT_MARKS[speedup.verdict]} {speedup.sentence}" if speedup else lack
-        sentence = Text.assemble((one_line(words), f"bold {ink}"))
-        if not speedup:
-            sentence += " "
-            sentence += prose(remedy, "", palette)
-        missing = prose(answer.missing, palette.muted, palette)
-        if not large:
-            finding = _finding(answer, width, palette) if answer.findings else []
-            return wrapped(sentence, width) + finding + wrapped(missing, width) * bool(missing)
-        retitle(self, QUESTION)
-        glyphs = digits.large(f"{speedup.value:.2f}×" if speedup else "?")
-        figure = [Text(f" {row}   ", ink if speedup else palette.muted) for row in glyphs]
-        indent = figure[0].cell_len
-        aside = Text.assemble((one_line(_aside(answer)), palette.muted), missing)
-        rows = wrapped(sentence, width - indent) + wrapped(aside, width - indent) * bool(aside)
-        rows += _finding(answer, width - indent, palette)
+        lead = _lead(answer, width, palette, large)
+        for tone in ("-faster", "-slower", "-caution"):
+            self.set_class(lead.tone == tone, tone)
+        retitle(self, lead.title)
+        figure = []
+        if large:
+            glyphs = digits.large(lead.figure)
+            figure = [Text(f" {row}   " if row else " ", lead.ink) for row in glyphs]
+        indent = figure[0].cell_len if figure else 0
+        rows = [row for line in lead.lines if line for row in wrapped(line, width - indent)]
         pairs = zip_longest(figure, rows, fillvalue=Text(" " * indent))
         return [Text.assemble(*pair) for pair in pairs]
 
 
-def _aside(answer: Answer) -> str:
+def _lead(answer: Answer, width: int, palette: Palette, large: bool) -> _Lead:
     if answer.speedup:
-        undecided = answer.speedup.verdict == "within_noise"
-        return f"{answer.speedup.basis} " + "More would narrow it. " * undecided
-    return f"Before: {answer.other.sentence} " if answer.other else ""
+        return _speedup_first(answer, answer.speedup, width, palette, large)
+    if answer.leading:
+        return _finding_first(answer, width, palette, large)
+    if answer.figures and answer.figures.mean_accepted_length is not None:
+        return _length_first(answer, answer.figures, width, palette, large)
+    lines = [_how_to_measure(answer, palette, "bold"), _missing(answer, palette)]
+    if large:
+        lines += [_diagnosis(answer, width, palette), _measured_before(answer, palette)]
+    return _Lead(QUESTION, lines)
 
 
-def _finding(answer: Answer, width: int, palette: Palette) -> list[Text]:
-    if answer.findings:
-        first, more = answer.findings[0], len(answer.findings) - 1
-        text = named(first, palette)
-        step = Text(" ") + advice(first, answer.offered, palette)
-        pointer = f" (c: {more} more)" if more else " (c: more)"
-        if (text + step).cell_len < _FINDING_ROWS * (width - 12):
-            text, pointer = text + step, pointer * bool(more)
-        elif first is answer.offered:
-            text.append(" Press x to try its fix.", palette.accent)
-        return wrapped(text.append(pointer, palette.muted), width)[: _FINDING_ROWS + 1]
+def _speedup_first(
+    answer: Answer, speedup: Speedup, width: int, palette: Palette, large: bool
+) -> _Lead:
+    ink, tone, words = palette.yellow, "-caution", f"Undecided: {speedup.sentence}"
+    if speedup.verdict in ("faster", "slower"):
+        ink = palette.green if speedup.verdict == "faster" else palette.red
+        tone, words = f"-{speedup.verdict}", speedup.sentence
+    lines = [Text.assemble((one_line(f"{VERDICT_MARKS[speedup.verdict]} {words}"), f"bold {ink}"))]
+    if tone == "-caution":
+        lines.append(prose(answer.lacks, "", palette))
+    if large:
+        lines.append(Text.assemble((one_line(speedup.basis), palette.muted)))
+        lines.append(_diagnosis(answer, width - _FIGURE_COLUMNS, palette))
+    elif answer.findings:
+        lines.append(_finding(answer, answer.findings[0], width, palette))
+    return _Lead(QUESTION, lines, tone, f"{speedup.value:.2f}×", ink)
+
+
+def _finding_first(answer: Answer, width: int, palette: Palette, large: bool) -> _Lead:
+    finding = answer.leading
+    assert finding
+    if large:
+        lines = [named(finding, palette), advice(finding, answer.offered, palette)]
+        lines[1].append(_pointer(answer), palette.muted)
+    else:
+        lines = [_finding(answer, finding, width, palette)]
+    lines[0].stylize("bold", 0, len(named(finding, palette)))
+    lines += [_how_to_measure(answer, palette, palette.muted), _missing(answer, palette)]
+    return _Lead("Finding", lines, "-caution")
+
+
+def _length_first(
+    answer: Answer, figures: Figures, width: int, palette: Palette, large: bool
+) -> _Lead:
+    length, interval = f"{figures.mean_accepted_length:.2f}", figures.mean_accepted_length_interval
+    weak = answer.health is not None and answer.health.verdict == "weak"
+    ink = palette.yellow if weak else palette.text
+    words = f"{figures.label}: accepted length {length}"
+    if large:
+        words = f"{figures.label} yields {length} tokens for each draft"
+    headline = Text.assemble((one_line(words), f"bold {ink}"))
+    if interval:
+        headline.append(f" (95%: {span(interval)})", palette.muted)
+    lines = [headline]
+    if large or weak:
+        lines.append(_diagnosis(answer, width - _FIGURE_COLUMNS, palette))
+    elif answer.health and answer.health.verdict == "healthy":
+        headline.append(" · looks healthy", palette.muted)
+    lines += [_how_to_measure(answer, palette, ""), _missing(answer, palette)]
+    if large:
+        lines.append(_measured_before(answer, palette))
+    title = "Accepted length, not a speed-up"
+    if weak:
+        return _Lead(title, lines, "-caution", length, palette.yellow)
+    return _Lead(title, lines, "", length, palette.accent)
+
+
+def _how_to_measure(answer: Answer, palette: Palette, style: str) -> Text:
+    if answer.lacks:
+        return prose(f"The speed-up is undecided: {answer.lacks}", style, palette)
+    lack, remedy = answer.unmeasured
+    return Text.assemble((one_line(lack), style), " ", prose(remedy, "", palette))
+
+
+def _missing(answer: Answer, palette: Palette) -> Text:
+    return prose(answer.missing, palette.muted, palette)
+
+
+def _measured_before(answer: Answer, palette: Palette) -> Text:
+    if answer.other is None:
+        return Text()
+    return Text.assemble((one_line(f"Before: {answer.other.sentence}"), palette.muted))
+
+
+def _diagnosis(answer: Answer, width: int, palette: Palette) -> Text:
+    """This setting's finding, else its health, else how far a diagnosis is."""
+    if answer.leading:
+        return _finding(answer, answer.leading, width, palette)
+    text = Text()
     if answer.progress:
         have, need = answer.progress
-        return [Text(f"{have:,} of {need:,} rounds towards a diagnosis", palette.muted)]
-    if answer.health is None:
-        return [Text()]
-    ink = palette.yellow if answer.health.verdict == "weak" else palette.muted
-    return wrapped(Text(one_line(answer.health.sentence), ink), width)
+        text.append(f"{have:,} of {need:,} rounds towards a diagnosis.", palette.muted)
+    elif answer.health:
+        ink = palette.yellow if answer.health.verdict == "weak" else palette.muted
+        text.append(one_line(answer.health.sentence), ink)
+    if answer.findings:
+        text.append(" An earlier setting has a finding (c).", palette.yellow)
+    return text
+
+
+def _finding(answer: Answer, finding: Finding, width: int, palette: Palette) -> Text:
+    """With its next step, if both fit in a few rows."""
+    text = named(finding, palette)
+    step = Text(" ") + advice(finding, answer.offered, palette)
+    if (text + step).cell_len < _FINDING_ROWS * (width - 12):
+        text += step
+    elif finding is answer.offered:
+        text.append(" Press x to try its fix.", palette.accent)
+    return text.append(_pointer(answer), palette.muted)
+
+
+def _pointer(answer: Answer) -> str:
+    more = len(answer.findings) - 1
+    return f" (c: {more} more)" if more else " (c: more)"

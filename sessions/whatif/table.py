@@ -1,20 +1,17 @@
 """What `specview whatif` and the app show: the settings in order, and what to measure next."""
 
 import itertools
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import msgspec
-
 from specview.sessions.analysis.advice.model import Point, predict
-from specview.sessions.analysis.configuration import flags_of, runs_on_transformers
+from specview.sessions.analysis.configuration import runs_on_transformers
 from specview.sessions.analysis.segment_figures import Figures, setting_figures
 from specview.sessions.analysis.speed.speedups import speedups
+from specview.sessions.analysis.sweep_command import sweep_command, what_command_lacks
 from specview.sessions.figures import plural
-from specview.sessions.redact import HIDDEN
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Setting
 from specview.sessions.traffic import SettingTraffic
@@ -121,35 +118,13 @@ class WhatIf:
         picks = [row.drafting for row in self.stars if row.drafting.method]
         if not picks:
             return None
-        model = self.answers.model.lstrip("-") or "MODEL"
-        words = ["specview", "sweep", model]
-        for pick in picks:
-            words += ["--method", "=".join(filter(None, (pick.method, pick.drafter)))]
         ks = {k for pick in picks if pick.k for k in (pick.k, (pick.k + 1) // 2)}
         ks |= {row.source.setting.k for row in self.stars if row.source and row.source.setting.k}
-        words += ["-k", ",".join(map(str, sorted(ks)))]
-        if options := {key: value for pick in picks for key, value in pick.options.items()}:
-            words += ["--speculative-config", msgspec.json.encode(options).decode()]
-        words += ["--prompts", recording] if recording else []
-        flags = [word for flag in self._flags or () if _is_repeatable(flag) for word in flag]
-        return shlex.join([*words, "--", *flags] if flags else words)
-
-    @property
-    def _flags(self) -> list[list[str]] | None:
-        """The user's own, of the recorded launch. None for a server that specview did not start."""
-        launch = self.answers.launch
-        started_here = runs_on_transformers(launch) or (
-            launch and "serve" in launch.started.command
-        )
-        return flags_of(launch) if launch and started_here else None
+        return sweep_command(self.answers.model, picks, ks, self.answers.launch, recording)
 
     def on_command(self) -> Iterator[str]:
-        if not self.command(None):
-            return
-        if self._flags is None:
-            yield "To measure it as you serve it, add your vLLM's flags to the command, after --."
-        elif lost := [flag[0] for flag in self._flags if not _is_repeatable(flag)]:
-            yield f"The recorded launch also had {', '.join(lost)}: add that yourself."
+        if self.command(None) and (lacks := what_command_lacks(self.answers.launch)):
+            yield lacks
 
     def as_json(self, recording: str | None) -> dict[str, Any]:
         return {
@@ -324,11 +299,6 @@ def _in_order(rows: list[Row]) -> list[Row]:
         ranked.sort(key=lambda row: (-row.per_round, row.drafting.k))
     unranked = [row for row in rows if row.why_unranked]
     return ranked + sorted(unranked, key=lambda row: row.why_unranked)
-
-
-def _is_repeatable(flag: list[str]) -> bool:
-    """Not a hidden secret. And trust in a model's code is never taken over from a file."""
-    return HIDDEN not in " ".join(flag) and not flag[0].startswith("--tru")
 
 
 def _on_suffix(found: WhatIf) -> Iterator[str]:

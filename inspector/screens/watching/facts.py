@@ -8,10 +8,12 @@ from specview.sessions.analysis.findings import Finding, find, rounds_needed
 from specview.sessions.analysis.findings.health import health_of
 from specview.sessions.analysis.rejections import LiveRanking, Ranking
 from specview.sessions.analysis.segment_figures import setting_figures
+from specview.sessions.analysis.speed.decision import Decision, decisions
 from specview.sessions.analysis.speed.speedups import Speedup, speedup_for, speedups
 from specview.sessions.importers.log.startup import VLLM
 from specview.sessions.segment import Segment
 from specview.sessions.session import Session
+from specview.sessions.settings import Drafting
 from specview.sessions.traffic import SettingTraffic
 
 _EARLIER_SHOWN = 3
@@ -24,14 +26,14 @@ _ONLY_COUNTS = "This server gives only counts. `specview probe` adds every token
 
 class Facts:
     def __init__(self) -> None:
-        self.settings: list[
-            ShownSetting
-        ] = []  # the current one, then earlier ones, the newest first
+        # The current one, then earlier ones, the newest first.
+        self.settings: list[ShownSetting] = []
         self.findings: list[Finding] = []  # of those settings, the current one's first
         self.ranking: Ranking | None = None
         self._traffic: list[SettingTraffic] = []
         self._found: list[Finding] = []
         self._speedups: list[Speedup] = []
+        self._decisions: list[Decision] = []
         self._live_ranking = LiveRanking()
         self._rankings_left = 0
 
@@ -51,6 +53,8 @@ class Facts:
     def judge(self, session: Session) -> None:
         self._found = [found for found in find(session) if found.code not in _SHOWN_ELSEWHERE]
         self._speedups = speedups(session)
+        timed = self._speedups or any(traffic.whole.trials for traffic in session.traffic)
+        self._decisions = decisions(session) if timed else []
 
     def gather(self, session: Session, current: Segment | None) -> None:
         shown = _shown(session, session.traffic_of(current.id)) if current else {}
@@ -93,17 +97,43 @@ class Facts:
         counts_only = launch and launch.started.kind == "observe" and not launch.capabilities.timing
         server = launch.ready.details.get("server", VLLM) if launch and launch.ready else VLLM
         missing = _ONLY_COUNTS if server == VLLM else f"{server} gives only these figures."
-        health = health_of(self._traffic[0], self._found) if self._traffic else None
+        # Until a new setting's first round, the traffic on show is still that of the one before.
+        traffic = self._traffic[0] if self._traffic else None
+        if traffic and session.drafting.method and traffic.setting.drafting.label != drafting.label:
+            traffic = None
+        earlier = [shown for shown in self._traffic if shown is not traffic]
+        own_findings = [
+            finding
+            for finding in self.findings
+            if not any(finding.segment in shown.segments for shown in earlier)
+        ]
         return Answer(
-            speedup,
-            unmeasured,
-            other,
-            self.findings,
-            offered,
-            self.progress,
-            health=health,
+            speedup=speedup,
+            lacks=self._lacks(drafting, speedup),
+            unmeasured=unmeasured,
+            other=other,
+            figures=self.settings[0].figures if traffic else None,
+            health=health_of(traffic, self._found) if traffic else None,
+            progress=self.progress if traffic else None,
+            findings=self.findings,
+            leading=next(iter(own_findings), None),
+            offered=offered,
             missing=missing if counts_only else "",
         )
+
+    def _lacks(self, drafting: Drafting, speedup: Speedup | None) -> str:
+        """What an undecided decision still needs, if this setting was timed for it."""
+        for decision in self._decisions:
+            if speedup:
+                setting = speedup.setting
+                timed = (decision.model, decision.load) == (setting.model, setting.load)
+            else:
+                timed = drafting.label in [
+                    row.drafting.label for row in decision.rows if row.measured
+                ]
+            if timed and drafting.k and decision.verdict == "undecided":
+                return decision.lacks
+        return ""
 
 
 def _shown(session: Session, current: SettingTraffic) -> dict[SettingTraffic, int | None]:

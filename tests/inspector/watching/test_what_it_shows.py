@@ -7,12 +7,15 @@ import pytest
 from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions import events as ev
+from specview.sessions.analysis.speed.decision import decisions
+from specview.sessions.analysis.speed.speedups import speedups
 from specview.sessions.drawing.canvas import EIGHTHS
 from specview.sessions.drawing.palette import DARK
 from specview.sessions.drawing.positions import Curve, position_chart
 from specview.sessions.drawing.stream import pieces_by_round, plain
 from specview.sessions.drawing.strip import AXIS
 from specview.sessions.intervals import Estimate
+from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Prompt
 from tests.support import scenes
 from tests.support.made_up import EVERYTHING
@@ -26,6 +29,40 @@ async def test_the_verdict_comes_first_and_is_that_of_the_setting_in_force():
         assert re.search(r"eagle3 k=4 is slower than no drafter: 0\.\d\d× \(95%: ", first_line)
         screen.conductor.feed.emit(ev.Configured(9, Drafting("eagle3", "d", 2)))
         await until(pilot, "The speed-up is not measured. Press b")
+
+
+@pytest.mark.parametrize("size", [(80, 24), (140, 45)])
+async def test_with_no_speed_up_the_accepted_length_leads_and_how_to_measure_follows(size):
+    async with showing(scenes.serving(k=3, rounds=5), size) as (pilot, screen):
+        length = f"{screen.session.traffic[0].tally.mean_accepted_length:.2f}"
+        top = "\n".join(text_on(pilot.app).splitlines()[1:5])
+        assert "ccepted length" in top.splitlines()[0] and length in top
+        assert "Press b to measure it" in top and "×" not in top and "?" not in top
+        screen.conductor.feed.emit(ev.Configured(9, Drafting("ngram", None, 2)))
+        await until(pilot, lambda: length not in "".join(text_on(pilot.app).splitlines()[1:3]))
+
+
+@pytest.mark.parametrize("size", [(80, 24), (140, 45)])
+async def test_with_no_speed_up_a_finding_leads(size):
+    async with showing(scenes.serving(k=3, chances=(0.0,)), size) as (pilot, screen):
+        (finding,) = screen.facts.findings
+        top = "\n".join(text_on(pilot.app).splitlines()[1:6])
+        assert top.index(finding.message[:30]) < top.index("Press b to measure it")
+
+
+async def test_a_weak_drafter_is_called_so_on_a_small_screen_too():
+    async with showing(scenes.serving(k=1, chances=(0.12,)), (80, 24)) as (pilot, _):
+        assert "Acceptance is weak" in text_on(pilot.app) and "healthy" not in text_on(pilot.app)
+
+
+async def test_a_speed_up_within_noise_is_undecided_and_says_what_would_decide_it():
+    events = list(scenes.timed(round_cost=1))
+    (free,) = speedups(Session(events))
+    async with showing(scenes.timed(round_cost=free.value), (140, 45)) as (pilot, screen):
+        (decision,) = decisions(screen.session)
+        assert decision.verdict == "undecided"
+        assert "Undecided: eagle3 k=4" in text_on(pilot.app)
+        assert decision.lacks[:50] in text_on(pilot.app)
 
 
 async def test_clients_at_two_temperatures_give_one_total_and_its_parts():

@@ -1,0 +1,116 @@
+"""What stays in the terminal once the app has gone: the run's figures, and the next command."""
+
+import shlex
+
+from specview.sessions.analysis.findings import find
+from specview.sessions.analysis.findings.finding import TOO_FEW_ROUNDS
+from specview.sessions.analysis.findings.health import health_of
+from specview.sessions.analysis.segment_figures import LENGTH, RATE, ROUNDS, SPEED, setting_figures
+from specview.sessions.analysis.speed.results import comparisons
+from specview.sessions.analysis.speed.speedups import speedups
+from specview.sessions.analysis.sweep_command import sweep_command, what_command_lacks
+from specview.sessions.figures import plural
+from specview.sessions.report.document import (
+    Block,
+    Document,
+    Heading,
+    Sentence,
+    ShellCommand,
+    Table,
+    Tone,
+)
+from specview.sessions.session import Session
+from specview.sessions.traffic import SettingTraffic
+
+_SETTINGS_SHOWN = 6
+_COLUMNS = (ROUNDS, LENGTH, RATE, SPEED)
+_SPEEDUP_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad"}
+
+
+def recap(session: Session, recording: str, has_text: bool = True) -> Document:
+    """`has_text` is False where the recording lacks prompts that the session holds."""
+    ran = [
+        traffic for traffic in session.traffic if traffic.tally.drafted or traffic.whole.all_rounds
+    ]
+    if not ran:
+        return Document([])
+    drafting = [traffic for traffic in ran if traffic.tally.drafted]
+    blocks: list[Block] = [_figures(session, ran)]
+    if drafting:
+        blocks += [*_speedups(session), *_diagnosis(session, drafting[-1])]
+    prompts = recording if has_text and _has_prompts(session) else None
+    if drafting and not comparisons(session):
+        blocks += _measure_next(session, drafting, prompts)
+    elif prompts and not drafting:
+        blocks.append(Heading("Next", "see what a drafter would accept of these answers"))
+        blocks.append(ShellCommand(shlex.join(["specview", "whatif", recording])))
+    else:
+        blocks += report_next(recording)
+    return Document(blocks)
+
+
+def report_next(recording: str) -> list[Block]:
+    command = shlex.join(["specview", "report", recording])
+    return [Heading("Next", "read the whole report"), ShellCommand(command)]
+
+
+def _figures(session: Session, ran: list[SettingTraffic]) -> Table:
+    rows = []
+    for traffic in ran[-_SETTINGS_SHOWN:]:
+        figures = setting_figures(session, traffic)
+        rows.append([traffic.label, *(column.cell(figures) for column in _COLUMNS)])
+    heading = "setting"
+    if len(ran) > _SETTINGS_SHOWN:
+        heading = f"last {_SETTINGS_SHOWN} of {plural(len(ran), 'setting')}"
+    return Table.of([heading, *(column.label for column in _COLUMNS)], rows, "<>>>>")
+
+
+def _speedups(session: Session) -> list[Block]:
+    # Clean launches come last, so they replace the lesser evidence for the same setting.
+    measured = list({speedup.setting: speedup for speedup in speedups(session)}.values())
+    if not measured:
+        return [Sentence("The speed-up was not measured. Accepted length is not one.", "quiet")]
+    return [
+        Sentence(speedup.sentence, _SPEEDUP_TONES.get(speedup.verdict, "caution"))
+        for speedup in measured[-_SETTINGS_SHOWN:]
+    ]
+
+
+def _diagnosis(session: Session, last: SettingTraffic) -> list[Block]:
+    findings = find(session)
+    faults = [finding for finding in findings if finding.code != TOO_FEW_ROUNDS]
+    if faults:
+        return [Sentence(f"{faults[0].sentence} {faults[0].next_step}", "caution")]
+    health = health_of(last, findings)
+    if health is None:
+        return []
+    tone: Tone = "caution" if health.verdict == "weak" else "quiet"
+    return [Sentence(f"{last.label}: {health.sentence}", tone)]
+
+
+def _measure_next(
+    session: Session, drafting: list[SettingTraffic], prompts: str | None
+) -> list[Block]:
+    """Offers a sweep of the last drafter, at each k that it ran at."""
+    last = drafting[-1]
+    ks = {
+        traffic.setting.k or 1
+        for traffic in drafting
+        if traffic.setting.family == last.setting.family
+    }
+    launch, drafter = session.launch_of(last.whole), last.setting.drafting
+    command = sweep_command(last.setting.model, [drafter], ks, launch, prompts)
+    words = "time it against no drafter in clean launches"
+    if prompts:
+        words += ", on these requests"
+    if not drafter.method:
+        words += ", with your drafter as DRAFTER"
+    blocks: list[Block] = [Heading("Next", words), ShellCommand(command)]
+    if lacks := what_command_lacks(launch):
+        blocks.append(Sentence(lacks, "quiet"))
+    return blocks
+
+
+def _has_prompts(session: Session) -> bool:
+    newest = (session.requests[number] for number in session.requests.ids[-20:])
+    return any(request.prompt.messages or request.prompt_ids for request in newest)

@@ -1,0 +1,46 @@
+"""What quitting leaves in the terminal."""
+
+import shlex
+
+from specview.sessions import events as ev
+from specview.sessions.report.document import ShellCommand
+from specview.sessions.report.recap import recap
+from specview.sessions.session import Session
+from tests.support import scenes
+from tests.support.cli import specview
+from tests.support.made_up import made_up_run
+from tests.support.terminal import LEAVE_FULL_SCREEN, Terminal
+
+
+def next_command(events, **options):
+    blocks = recap(Session(events), "my run.jsonl", **options).blocks
+    (command,) = (block.text for block in blocks if isinstance(block, ShellCommand))
+    return shlex.split(command)
+
+
+def test_quitting_a_replay_prints_its_figures_and_a_command_that_specview_takes():
+    with Terminal("replay", "eagle3", "--paused") as terminal:
+        terminal.wait_for("0/54  ")
+        terminal.type("q")
+        assert terminal.wait_for_exit() == 0
+        terminal.output = terminal.output.rpartition(LEAVE_FULL_SCREEN)[2]
+    assert "eagle3 k=3" in terminal.text and "1.79" in terminal.text
+    (command,) = (line for line in terminal.text.splitlines() if "specview sweep" in line)
+    done = specview(*shlex.split(command)[1:], "--engine", "torch", "--dry-run")
+    assert done.returncode == 0 and "eagle3 k=3" in done.stdout, done.stderr
+
+
+def test_the_next_sweep_has_each_k_that_ran_and_the_recorded_requests():
+    command = next_command(made_up_run(1, 60, (2, 4)))
+    assert command[:2] == ["specview", "sweep"]
+    assert command[command.index("-k") + 1] == "2,4"
+    assert command[command.index("--prompts") + 1] == "my run.jsonl"
+
+
+def test_a_recording_without_text_is_not_offered_as_prompts():
+    assert "--prompts" not in next_command(made_up_run(1, 60, (2,)), has_text=False)
+    assert "--prompts" not in next_command(scenes.counts_alone(seconds=3))
+
+
+def test_a_run_that_never_answered_leaves_nothing():
+    assert not recap(Session([ev.LaunchStarted(0, 1, "vllm")]), "run.jsonl").blocks
