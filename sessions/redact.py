@@ -76,7 +76,13 @@ def without_text(event: ev.Event) -> ev.Event:
         case ev.Recounted():
             return replace(event, rounds=tuple(map(without_text, event.rounds)))
         case ev.RequestStarted():
-            return replace(event, prompt=Prompt((), event.prompt.category), prompt_ids=())
+            # A sweep's mixed temperatures show only in its prompts' own.
+            body = event.prompt.body
+            numbers = (
+                key for key in ("temperature", "top_p") if type(body.get(key)) in (int, float)
+            )
+            prompt = Prompt((), event.prompt.category, {key: body[key] for key in numbers})
+            return replace(event, prompt=prompt, prompt_ids=())
         case ev.OutputCheck():
             return replace(event, baseline_text="", text="")
         case ev.Notice() | ev.SettingFailed():  # an engine's own words can quote a prompt

@@ -41,6 +41,7 @@ class Session:
         self.traffic: list[SettingTraffic] = []  # the segments by setting, in order of first use
         self._traffic_places: dict[str | None, dict[Setting, int]] = {}  # by server
         self._traffic_of_segment: dict[int, int] = {}  # a place in `traffic`
+        self._timed_segments: set[int] = set()
         self.requests = Requests(self.spool)
         self.notices: History[ev.Notice] = History()
         self.output_checks: History[ev.OutputCheck] = History()
@@ -66,6 +67,11 @@ class Session:
     def launch(self) -> Launch | None:
         """The newest one."""
         return next(reversed(self.launches.values()), None)
+
+    @property
+    def timed_segments(self) -> list[Segment]:
+        """Those with a trial or a plain step, or launched for one: few, among many thousands."""
+        return [self.segments[number] for number in sorted(self._timed_segments)]
 
     def launch_of(self, segment: Segment) -> Launch | None:
         return self.launches.get(segment.started.launch)
@@ -93,6 +99,7 @@ class Session:
             case ev.Trial():
                 for segment in self._use_with_pool(event.segment):
                     segment.add_trial(event)
+                self._timed_segments.add(event.segment)
             case ev.RequestStarted():
                 self.requests.start(event)
             case ev.Recounted() if event.request in self.requests.running:
@@ -141,6 +148,7 @@ class Session:
                 self.loads[event.replica] = event
             case ev.PlainStep():
                 self._use_segment(event.segment).add_plain_step(event.seconds)
+                self._timed_segments.add(event.segment)
 
     def fork(self) -> "Session":
         """A cheap copy, valid for as long as both are fed the same stream of events."""
@@ -152,6 +160,7 @@ class Session:
             server: dict(places) for server, places in self._traffic_places.items()
         }
         fork._traffic_of_segment = dict(self._traffic_of_segment)
+        fork._timed_segments = set(self._timed_segments)
         fork.requests = self.requests.fork()
         fork.notices = self.notices.fork()
         fork.output_checks = self.output_checks.fork()
@@ -218,6 +227,8 @@ class Session:
         launch = self.launches.get(started.launch)
         for_timing = launch is not None and launch.started.kind == "measure"
         segment = self.segments[started.segment] = Segment(started, self.spool, for_timing)
+        if for_timing:
+            self._timed_segments.add(segment.id)
         setting = self.setting_of(segment)
         server = started.replica
         if launch and launch.started.engine == "log":

@@ -7,7 +7,7 @@ from specview.engine.backends import BACKENDS
 from specview.inspector.widgets.frame import Part
 from specview.sessions.figures import percent
 from specview.sessions.session import Session
-from specview.sessions.settings import Drafting
+from specview.sessions.settings import UNKNOWN_SAMPLING, Drafting
 from specview.sessions.text import one_line
 
 _ENGINES = {"attach": "attached"} | {name: backend.title for name, backend in BACKENDS.items()}
@@ -21,6 +21,7 @@ def drafting_in_force(session: Session) -> Drafting:
 
 
 def status_of(session: Session, sampling: str) -> Iterator[Part]:
+    """`sampling` is that of the user's next prompt."""
     drafting, launch = drafting_in_force(session), session.launch
     if launch:
         yield Part(_name(launch.started.model), "text", 3)
@@ -28,12 +29,21 @@ def status_of(session: Session, sampling: str) -> Iterator[Part]:
     if drafting.method or drafting.k is not None:
         yield Part(one_line(drafting.label, 30), "yellow")
     yield Part(_name(drafting.drafter or ""), rank=8)
-    yield Part(sampling, rank=6)
+    yield Part(_sampling_of_traffic(session, sampling), rank=6)
     yield Part(_gpus(session), rank=7, right=True)
     yield Part(
         address_of(session).removeprefix("http://") or _watched(session), "blue", 2, right=True
     )
     yield Part(_load(session), "text", 1, right=True)
+
+
+def _sampling_of_traffic(session: Session, own: str) -> str:
+    """The user's own sampling must not pass for that of the figures below it."""
+    current = session.current_segment
+    served = session.traffic_of(current.id).whole.sampling_label if current else UNKNOWN_SAMPLING
+    if served in (own, UNKNOWN_SAMPLING):
+        return own
+    return f"{served}, next {own}" if own else served
 
 
 def address_of(session: Session) -> str:
@@ -46,7 +56,7 @@ def address_of(session: Session) -> str:
 
 def _watched(session: Session) -> str:
     """A fleet's servers have their table."""
-    replicas = {segment.started.replica for segment in session.segments.values()}
+    replicas = {traffic.replica for traffic in session.traffic}
     return one_line(replicas.pop() or "", 32) if len(replicas) == 1 else ""
 
 

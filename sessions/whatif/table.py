@@ -167,7 +167,8 @@ def what_if(
         for family in families
         if counted and (not family.drafting.copies or replays_exactly(family, counted))
     }
-    sources, too_high = [], []
+    sources: list[RecordedRounds] = []
+    too_high: list[str] = []
     for traffic in longest_drafts(drafted):
         drafting = traffic.setting.drafting
         if estimated(drafting) and _drafter(drafting) not in replayed:

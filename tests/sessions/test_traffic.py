@@ -1,17 +1,20 @@
 """A setting's traffic is all of its segments, whatever their sampling."""
 
 import random
+from copy import copy
 
 import pytest
 from hypothesis import given
 from msgspec.structs import replace
 
 from specview.sessions import events as ev
+from specview.sessions.analysis.advice.advisor import advise
 from specview.sessions.analysis.breakdown import Split, breakdown
 from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.segment_figures import figures_by_sampling, setting_figures
 from specview.sessions.analysis.summary import summary
 from specview.sessions.intervals import copies
+from specview.sessions.redact import without_text
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Prompt, Sampling
 from specview.sessions.tally import Tally
@@ -55,6 +58,11 @@ def test_findings_are_of_the_whole_traffic_unless_a_split_is_asked_for():
     ]
 
 
+def test_mixed_traffic_gets_one_piece_of_advice():
+    [curve] = advise([("run", Session(mixed_run()))]).curves
+    assert curve.conditions.sampling is None
+
+
 def test_requests_that_share_their_time_count_it_once_in_the_speed():
     session = Session(mixed_run(rounds=20))
     whole = session.traffic[0].whole
@@ -69,12 +77,13 @@ def test_requests_with_a_seed_each_are_one_setting_that_keeps_their_temperature(
     assert len(traffic.segments) == len(traffic.whole.counted_answers()) == 30
 
 
-def test_a_timed_segment_of_several_temperatures_is_labelled_with_none():
+@pytest.mark.parametrize("saved", [copy, without_text])
+def test_a_timed_segment_of_several_temperatures_is_labelled_with_none(saved):
     rng = random.Random(0)
     session = Session([ev.SegmentStarted(0, 1, 1, Drafting("eagle3", "d", 3), Sampling(0.7))])
     for request, temperature in enumerate((0.7, 0)):
         prompt = replace(Prompt.of("?"), body={"temperature": temperature})
-        session.apply(ev.RequestStarted(0, request, prompt))
+        session.apply(saved(ev.RequestStarted(0, request, prompt)))
         session.apply(made_up_round(rng, 0, request, 1, 3, 0.5))
     [traffic] = session.traffic
     assert traffic.label == session.segments[1].label == "eagle3 k=3"

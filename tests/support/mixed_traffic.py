@@ -53,3 +53,15 @@ def seeded_run(requests, chance=0.7, rounds=5):
             t = round(t + 0.05, 6)
             yield made_up_round(rng, t, request, request, 4, chance, 0.05)
         yield ev.RequestEnded(t, request, "length")
+
+
+def metrics_page(tally):
+    """The /metrics page of a vLLM that counted those rounds."""
+    counters = {
+        "drafts_total": tally.rounds,
+        "draft_tokens_total": tally.drafted,
+        "accepted_tokens_total": tally.accepted,
+    }
+    for position, accepted in enumerate(tally.accepted_at):
+        counters[f'accepted_tokens_per_pos_total{{position="{position}"}}'] = accepted
+    return "".join(f"vllm:spec_decode_num_{name} {count}\n" for name, count in counters.items())

@@ -159,7 +159,7 @@ def watched_curves(
     """A curve for each drafter that ran with no timed passes, as in the app or a log."""
     groups: dict[tuple[Setting, Conditions, bool], list[Counted]] = {}
     for name, session in files:
-        for segment in session.segments.values():
+        for segment in _watched(session):
             if counted := _counted(name, segment):
                 setting, conditions = session.setting_of(segment), conditions_of(session, segment)
                 if not counted.seconds:  # the build moves speed, and none is known
@@ -238,6 +238,15 @@ def _with_pick(curve: Curve) -> Curve:
         untimed = [found.k for found in curve.by_k if found.k not in curve.ks]
         pick = best_k(curve.by_k, [pick, *untimed]) or pick
     return replace(curve, best_k=pick, likely_k=pick)
+
+
+def _watched(session: Session) -> Iterator[Segment]:
+    """Each setting's whole traffic. Where some of it was timed, its segments one by one."""
+    for traffic in session.traffic:
+        if traffic.whole.trials:
+            yield from traffic.segments.values()
+        else:
+            yield traffic.whole
 
 
 def _counted(file: str, segment: Segment) -> Counted | None:

@@ -272,9 +272,9 @@ def _without_launches(session: Session) -> Iterator[Decision]:
     timed = grouped(interleaved(session), lambda found: found.setting.baseline)
     for rivals in timed.values():
         yield _by_plain_steps(rivals)
-    for segment in session.segments.values():
-        if segment.tally.drafted or segment.tally.rates:
-            setting = session.setting_of(segment)
+    for traffic in session.traffic:
+        if traffic.tally.drafted or traffic.tally.rates:
+            setting = traffic.setting
             yield Decision(setting.model, setting.load, "undecided", lacks=_NOT_TIMED)
 
 

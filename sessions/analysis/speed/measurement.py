@@ -206,8 +206,11 @@ def is_drafted_baseline(session: Session, segment: Segment) -> bool:
 
 
 def drafted_baselines(session: Session) -> list[Segment]:
-    segments = session.segments.values()
-    return [segment for segment in segments if is_drafted_baseline(session, segment)]
+    suspects = {segment.id: segment for segment in session.timed_segments}
+    for traffic in session.traffic:
+        if traffic.setting.drafting.method == "none" and traffic.whole.seen.drafted:
+            suspects |= traffic.segments
+    return [segment for segment in suspects.values() if is_drafted_baseline(session, segment)]
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
@@ -221,7 +224,7 @@ def _pooled(sessions: Sequence[Session]) -> Iterator[Measurement]:
     workloads = Workloads()
     found: dict[tuple[Setting, Conditions], tuple[Setting, list[Timing]]] = {}
     for file, session in enumerate(sessions):
-        for segment in session.segments.values():
+        for segment in session.timed_segments:
             if not segment.trials or is_drafted_baseline(session, segment):
                 continue
             setting, conditions = session.setting_of(segment), conditions_of(session, segment)

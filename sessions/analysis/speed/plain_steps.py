@@ -34,7 +34,7 @@ class Interleaved(NamedTuple):
 
 def interleaved(session: Session) -> list[Interleaved]:
     """One for each setting under which the engine timed enough plain steps."""
-    timed = (segment for segment in session.segments.values() if segment.stretches)
+    timed = (segment for segment in session.timed_segments if segment.stretches)
     groups = grouped(timed, session.setting_of)
     found = (_against_plain_steps(setting, segments) for setting, segments in groups.items())
     return [timing for timing in found if timing]

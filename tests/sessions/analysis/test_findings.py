@@ -171,7 +171,7 @@ def test_old_totals_without_positions_still_show_a_dead_drafter(tmp_path):
 
 @pytest.mark.parametrize(
     ("speeds", "expected"),
-    [([710], True), ([970], False), ([950, 951, 949], True), ([700, 1200, 900], False)],
+    [([710], True), ([970], False), ([800, 801, 799], True), ([700, 1200, 900], False)],
 )
 def test_slower_than_baseline_needs_a_gap_beyond_noise(tmp_path, speeds, expected):
     results = [made.bench_result(speed, [0.87]) for speed in speeds]

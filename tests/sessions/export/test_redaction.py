@@ -20,7 +20,8 @@ def private_run(word, first_id):
     looping = replace(looping, target_top=top, drafter_top=top[:2])
     yield ev.LaunchStarted(0, 1, "vllm", "m", drafting=drafting)
     for number, accepted in ((1, 2), (2, 0)):
-        yield ev.SegmentStarted(number, number, 1, drafting, Sampling(), 1)
+        own = replace(drafting, drafter=f"d{number}")
+        yield ev.SegmentStarted(number, number, 1, own, Sampling(), 1)
         messages = tuple(Message(role, word) for role in ("system", "user", "assistant", "user"))
         yield ev.RequestStarted(number, number, Prompt(messages))
         for at in range(120):
