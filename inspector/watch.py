@@ -7,7 +7,14 @@ from collections.abc import Callable
 
 from specview.engine.conductor import Conductor
 from specview.inspector.printing.headless import StreamPrinter
-from specview.inspector.printing.streams import print_document, say, stdout, tell, warn
+from specview.inspector.printing.streams import (
+    print_document,
+    print_result,
+    say,
+    stdout,
+    tell,
+    warn,
+)
 from specview.inspector.terminal import preferred_palette, termination_interrupts
 from specview.sessions import events as ev
 from specview.sessions.figures import clock, percent
@@ -64,7 +71,8 @@ def _print_recap(conductor: Conductor) -> None:
 
 
 def _run_headless(conductor: Conductor, duration: float | None, progress: Progress | None) -> int:
-    from specview.inspector.printing.report import print_report
+    from specview.sessions.report.recap import has_prompts
+    from specview.sessions.report.recording import report_document
 
     console, session = stdout(), conductor.session
     printer = StreamPrinter(console, preferred_palette())
@@ -102,7 +110,10 @@ def _run_headless(conductor: Conductor, duration: float | None, progress: Progre
     for change in conductor.steering.script if session.tokens else ():
         warn(f"--at {change.after_tokens} was never reached.")
     if session.segments:
-        print_report(console, session)
+        console.print()
+        is_kept = conductor.feed.path and conductor.feed.records_text and has_prompts(session)
+        prompts_file = str(conductor.feed.path) if is_kept else ""
+        print_result(report_document(session, prompts_file=prompts_file), console)
     if interrupted:
         raise KeyboardInterrupt
     return int(any(notice.level == "error" for notice in session.notices))

@@ -20,9 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from specview.inspector.printing.advice import print_advice
-    from specview.inspector.printing.streams import load_with_warnings, print_json, stdout, warn
+    from specview.inspector.printing.streams import (
+        load_with_warnings,
+        print_document,
+        print_json,
+        warn,
+    )
     from specview.sessions.analysis.advice.advisor import advise
+    from specview.sessions.report.advice import advice_document
 
     paths = {path.resolve(): path for path in args.files}  # a file named twice is not a repeat
     advice = advise((str(path), load_with_warnings(path, args.encoding)) for path in paths.values())
@@ -30,5 +35,5 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(advice.as_json())
     else:
-        print_advice(stdout(), advice)
+        print_document(advice_document(advice))
     return 0

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from specview.inspector.printing.headless import StreamPrinter
-from specview.inspector.printing.streams import print_document, stdout, warn
+from specview.inspector.printing.streams import print_document, print_result, stdout, warn
 from specview.inspector.terminal import is_interactive, preferred_palette
 from specview.inspector.values import add_encoding, real
 from specview.sessions.examples import EXAMPLES, recording_named
@@ -58,14 +58,15 @@ def _play(path: Path, args: argparse.Namespace) -> None:
 
 
 def _print_recording(path: Path, encoding: str | None) -> None:
-    from specview.inspector.printing.report import print_report
+    from specview.sessions.report.recording import report_document
 
     with RecordingReader(path, encoding) as reader:
         session = Session(reader.events())
     warn(*reader.warnings)
     console = stdout()
     StreamPrinter(console, preferred_palette()).catch_up(session, final=True)
-    print_report(console, session)
+    console.print()
+    print_result(report_document(session), console)
 
 
 def _print_library() -> None:

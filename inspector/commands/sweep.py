@@ -15,14 +15,22 @@ from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import SweepState, vet
 from specview.inspector.commands.dry_run import preflight
 from specview.inspector.commands.sweep_plan import sweep_plan_from
-from specview.inspector.printing.streams import print_json, say, stdout, tell, warn
-from specview.inspector.printing.sweep import print_outcome, print_plan
+from specview.inspector.printing.streams import (
+    print_document,
+    print_json,
+    print_result,
+    say,
+    tell,
+    warn,
+)
 from specview.inspector.printing.sweep.data import outcome_json, plan_json
-from specview.inspector.printing.sweep.words import progress_words
+from specview.inspector.printing.sweep.plan import plan_document
+from specview.inspector.printing.sweep.progress import progress_words
 from specview.inspector.terminal import is_interactive, termination_interrupts
 from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
 from specview.sessions.events import Event, Notice
 from specview.sessions.recording.writer import Recorder
+from specview.sessions.report.recording import report_document
 from specview.sessions.session import Session
 
 _QUIET_SECONDS = 30  # between two lines about the same step
@@ -35,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     state = SweepState(plan, earlier)
     if args.dry_run:
         if not args.json:
-            print_plan(stdout(), plan, state)
+            print_document(plan_document(plan, state))
         problems = preflight(map(plan.options_for, plan.launched))
         if args.json:
             found = {"preflight": list(map(asdict, problems))}
@@ -126,7 +134,7 @@ def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:
     if args.json:
         print_json(outcome_json(running.plan, outcome, running.session, feed.path))
     elif any(row.measured for row in outcome.rows):
-        print_outcome(stdout(), outcome, running.session)
+        print_result(report_document(running.session))
     if running.error:
         raise running.error
     again = "run the same command"

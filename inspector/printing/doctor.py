@@ -6,41 +6,47 @@ from importlib.metadata import version
 from typing import Any
 
 import msgspec
-from rich.text import Text
 
 from specview.engine.doctor.facts import Facts
 from specview.engine.doctor.rules import problems, what_works
 from specview.engine.gpus.gpu import gibibytes
 from specview.engine.vllm.installation import Installation
-from specview.inspector.printing.page import Cell, Page
-from specview.inspector.printing.streams import stdout
+from specview.inspector.printing.streams import print_document
 from specview.sessions.figures import UNKNOWN, percent
+from specview.sessions.report.document import (
+    Block,
+    Callout,
+    Document,
+    FactList,
+    Sentence,
+    Table,
+    section,
+)
 
 
 def print_doctor(facts: Facts) -> None:
-    page = Page(stdout())
-    page.heading("vLLM")
-    page.facts(_vllm(facts.vllm) if facts.vllm else [("program", "none found")])
-    _print_gpus(page, facts)
-    if facts.env:
-        page.heading("Environment")
-        for name, value in facts.env.items():
-            page.say(f"{name}={value}")
-    page.heading("Problems")
-    found = problems(facts)
-    for problem in found:
-        page.problem("error" if problem.certain else "warning", problem.message)
-        page.say(problem.next_step, Text(f"{'fix':<9}", "dim"))
-        if problem is not found[-1]:
-            page.gap()
-    if not found:
-        page.say("None found.")
-    page.heading("What works here")
-    for line in what_works(facts):
-        page.say(line, "• ")
+    vllm = _vllm(facts.vllm) if facts.vllm else [("program", "none found")]
+    variables = [Sentence(f"{name}={value}") for name, value in facts.env.items()]
+    found: list[Block] = [
+        Callout(
+            problem.message,
+            "bad" if problem.certain else "caution",
+            "error" if problem.certain else "warning",
+            [("Fix", problem.next_step)],
+        )
+        for problem in problems(facts)
+    ]
+    blocks = [
+        *section("vLLM", [FactList(vllm)]),
+        *section("GPUs", _gpu_blocks(facts)),
+        *section("Environment", variables),
+        *section("Problems", found or [Sentence("None found.")]),
+        *section("What works here", [Sentence(line, bullet=True) for line in what_works(facts)]),
+    ]
+    print_document(Document(blocks))
 
 
-def _vllm(vllm: Installation) -> list[tuple[str, Cell]]:
+def _vllm(vllm: Installation) -> list[tuple[str, str]]:
     build = f"ROCm {vllm.hip}" if vllm.hip else f"CUDA {vllm.cuda}" if vllm.cuda else "CPU"
     seams = (f"{name.replace('_', ' ')} {_yes(has)}" for name, has in (vllm.seams or {}).items())
     rows = {
@@ -54,10 +60,10 @@ def _vllm(vllm: Installation) -> list[tuple[str, Cell]]:
     return [(name, value or UNKNOWN) for name, value in rows.items()]
 
 
-def _print_gpus(page: Page, facts: Facts) -> None:
-    page.heading("GPUs")
+def _gpu_blocks(facts: Facts) -> list[Block]:
+    blocks: list[Block] = []
     if not facts.gpus:
-        page.say("None found through amdsmi, amd-smi, rocm-smi or nvidia-smi.")
+        blocks.append(Sentence("None found through amdsmi, amd-smi, rocm-smi or nvidia-smi."))
     else:
         rows = [
             (
@@ -73,12 +79,15 @@ def _print_gpus(page: Page, facts: Facts) -> None:
             )
             for gpu in facts.gpus
         ]
-        page.table(("#", "name", "target", "free", "total", "load", "visible"), rows, "><<>>><")
+        blocks.append(
+            Table.of(("#", "name", "target", "free", "total", "load", "visible"), rows, "><<>>><")
+        )
     if files := facts.devices.files:
         usable = sum(file.usable for file in files)
-        page.say(f"Device files: {usable} of {len(files)} can be read and written.")
+        blocks.append(Sentence(f"Device files: {usable} of {len(files)} can be read and written."))
     if running := [f"{e.name} ({e.pid})" for e in facts.engines if not e.leftover]:
-        page.say(f"Engines running now: {', '.join(running)}.")
+        blocks.append(Sentence(f"Engines running now: {', '.join(running)}."))
+    return blocks
 
 
 def _yes(value: bool) -> str:

@@ -1,6 +1,7 @@
 """Results go to standard output, and warnings to standard error."""
 
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from specview.sessions.text import printable
 
 _STANDARD_INPUT = Path("/dev/stdin")
 _NARROWEST, _WIDEST = 40, 100
+_LINES_SPARED = 2  # for the shell's prompt
 
 
 def stdout() -> Console:
@@ -28,6 +30,27 @@ def print_document(document: Document, console: Console | None = None) -> None:
     console = console or stdout()
     for line in document_lines(document, page_width(console), preferred_palette()):
         console.print(line, soft_wrap=True)
+
+
+def print_result(document: Document, console: Console | None = None) -> None:
+    """The first section is the answer. In a terminal, what would push it off goes above it."""
+    console = console or stdout()
+    if not console.is_terminal:
+        print_document(document, console)
+        return
+    above: list[Document] = []
+    in_view: list[Document] = []
+    room = console.height - _LINES_SPARED
+    for section in document.sections():
+        lines = document_lines(section, page_width(console), preferred_palette())
+        height = 1 + sum(math.ceil(line.cell_len / console.width) or 1 for line in lines)
+        if in_view and height > room:
+            above.insert(0, section)
+        else:
+            in_view.append(section)
+            room -= height
+    blocks = [block for section in (*above, *in_view) for block in section.blocks]
+    print_document(Document(blocks), console)
 
 
 def page_width(console: Console) -> int:

@@ -1,7 +1,7 @@
 """A sweep as it runs: the verdict so far, the tables, and the pictures."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -13,16 +13,20 @@ from textual.widgets import Static
 
 from specview.engine.feed import Feed
 from specview.engine.sweep.runner import Sweep
-from specview.inspector.printing.sweep import pictures, words
-from specview.inspector.printing.sweep.pictures import Section
-from specview.inspector.printing.sweep.tables import latency_table, speed_table
+from specview.inspector.printing.sweep.progress import progress_words
 from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
+from specview.sessions.analysis.findings import find
 from specview.sessions.drawing.bars import bar
 from specview.sessions.drawing.lines import apart
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Notice
+from specview.sessions.report.document import Block, Document, section
+from specview.sessions.report.recording import sweep_findings
+from specview.sessions.report.sweep import answer_blocks, chart_blocks, limit_blocks, table_blocks
+from specview.sessions.report.sweep.details import detail_blocks
+from specview.sessions.report.terminal import document_text
 from specview.sessions.settings import LoadLevel
 from specview.sessions.text import one_line
 
@@ -82,8 +86,41 @@ class SweepingScreen(AppScreen[None]):
             self.query_one("#results", Static).update(Group(*parts))
             self.refresh_bindings()
 
+    @property
+    def view(self) -> LoadLevel:
+        """The load whose tables and charts are on show."""
+        return self.sweep.plan.loads[0]
+
+    def closing_blocks(self) -> list[Block]:
+        """What follows the evidence."""
+        return limit_blocks(self.sweep.outcome) if self.sweep.finished else []
+
     def results(self, width: int, palette: Palette) -> Iterator[RenderableType]:
-        raise NotImplementedError
+        """The same blocks that are printed on exit. A wide window has the charts at the side."""
+        finished, outcome = self.sweep.finished, self.sweep.outcome
+        running = None if finished else self.sweep.progress.setting
+        tables = table_blocks(outcome, self.view, running)
+        charts = chart_blocks(outcome, self.view)
+        answer = answer_blocks(outcome) if outcome.comparisons or finished else []
+        rest = detail_blocks(outcome)
+
+        def drawn(blocks: Sequence[Block], room: int = width) -> Text:
+            return document_text(Document(blocks), room, palette)
+
+        # The answer leads once it is final. Until then the table must stay in view.
+        if finished:
+            rest += sweep_findings(outcome, find(self.sweep.session))
+            yield from (drawn(answer), Text())
+        else:
+            rest += section("So far", answer)
+        if charts and width >= _TABLE_WIDTH + _NARROWEST_CHART:
+            chart_width = width - _TABLE_WIDTH - 2
+            side_by_side = Table.grid(Column(width=_TABLE_WIDTH + 2), Column(width=chart_width))
+            side_by_side.add_row(drawn(tables, _TABLE_WIDTH), drawn(charts, chart_width))
+            yield side_by_side
+        else:
+            yield drawn(tables + charts)
+        yield from (Text(), drawn(rest + self.closing_blocks()))
 
     def leave(self) -> None:
         """Called once the engine has gone."""
@@ -103,7 +140,7 @@ class SweepingScreen(AppScreen[None]):
 
     def _progress(self, width: int, palette: Palette) -> Text:
         sweep, progress = self.sweep, self.sweep.progress
-        step, aside = words.progress_words(sweep.plan, progress)
+        step, aside = progress_words(sweep.plan, progress)
         fraction, colour = progress.fraction, palette.accent
         if sweep.finished:
             failed = sweep.outcome.failures
@@ -126,15 +163,15 @@ as the no-drafter baseline. The warm-up is not timed.
 
 | column | meaning |
 | --- | --- |
-| % accepted | of the rounds with a draft, those that accepted that position |
 | speed-up | output tokens per second against the baseline's |
-| tok/s | output tokens a second while decoding. At a request rate it is that of one answer |
-| total | output tokens a second of all answers, with prefill included |
+| decoding | output tokens a second, without prefill. At a request rate it is that of one answer |
+| overall | output tokens a second of all answers, with prefill included |
 | KV cache | the tokens that it has room for |
 | goodput | requests a second that kept within the SLO |
-| length | mean accepted length, which is not a speed-up |
-| needs | the accepted length at which the setting would break even |
-| cost | the time of a round, in plain steps |
+| accepted length | tokens in a round with a draft, which is not a speed-up |
+| break-even | the accepted length at which the setting would be as fast as the baseline |
+| round cost | the time of a round, in plain steps |
+| % at position | of the rounds with a draft, those that accepted that position |
 
 Leaving early loses only the pass in progress: add `--resume` to the same command to go on. The
 results are printed again when you leave.
@@ -157,10 +194,12 @@ results are printed again when you leave.
         setting = None if self.sweep.finished else self.sweep.progress.setting
         return self._chosen or (setting.load if setting else self.sweep.plan.loads[0])
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        if action == "next_load":
-            return len(self.sweep.plan.loads) > 1
-        return action != "copy" or any(one.command for one in self.sweep.outcome.winners)
+    def why_not(self, action: str) -> str:
+        if action == "next_load" and len(self.sweep.plan.loads) < 2:
+            return "This sweep has only one load."
+        if action == "copy" and not any(row.command for row in self.sweep.outcome.winners):
+            return "There is no command to copy until a launched setting has won."
+        return ""
 
     def action_next_load(self) -> None:
         loads = self.sweep.plan.loads
@@ -170,15 +209,15 @@ results are printed again when you leave.
 
     def action_copy(self) -> None:
         outcome = self.sweep.outcome
-        chosen = [one for one in outcome.winners if one.setting.load == self._chosen]
-        winner = [*chosen, *outcome.busiest_within_slo, *outcome.winners][0]
-        self.app.copy_to_clipboard(winner.command or "")
+        chosen = [row for row in outcome.winners if row.setting.load == self._chosen]
+        winners = [*chosen, *outcome.busiest_within_slo, *outcome.winners]
+        self.app.copy_to_clipboard(next(row.command for row in winners if row.command))
         self.notify("Sent to the clipboard, if this terminal allows. It is printed on exit too.")
 
     def tick(self) -> None:
         for event in self._feed.drain():
             if isinstance(event, Notice) and event.level != "info":
-                if any(event.message == one.message for one in self.notices[-_TOLD_ONCE_IN:]):
+                if any(event.message == told.message for told in self.notices[-_TOLD_ONCE_IN:]):
                     continue
                 self.notices.append(event)
                 message = one_line(f"{event.message} {event.next_step}".strip())
@@ -187,39 +226,3 @@ results are printed again when you leave.
 
     def leave(self) -> None:
         self.app.exit()
-
-    def results(self, width: int, palette: Palette) -> Iterator[RenderableType]:
-        outcome, finished = self.sweep.outcome, self.sweep.finished
-        running = None if finished else self.sweep.progress.setting
-        beside = width >= _TABLE_WIDTH + _NARROWEST_CHART
-        left, right = (_TABLE_WIDTH, width - _TABLE_WIDTH - 2) if beside else (width, width)
-        load, speeds = self.view, speed_table(outcome, left, palette, running)
-        tables = [Section("Speed", "the fastest first", [speeds])]
-        if latency := latency_table(outcome, [load], left, palette):
-            tables.append(Section("Latency", load.label, [latency]))
-        tables += pictures.heatmap(outcome, load, left, palette, running)
-        tables += pictures.by_category(outcome, load, left, palette)
-        charts = [*pictures.across_loads(outcome, load, right, palette)]
-        charts += pictures.against_k(outcome, load, right, palette)
-        evidence: RenderableType = _stacked([*tables, *charts], palette)
-        if beside:
-            evidence = Table.grid(Column(width=left + 2), Column(width=right))
-            evidence.add_row(_stacked(tables, palette), _stacked(charts, palette))
-        verdict = list(words.verdict_lines(outcome, palette))
-        # The verdict leads once it is final. Until then the table must stay in view.
-        if finished and verdict:
-            yield from verdict if verdict[-1] == Text() else (*verdict, Text())
-        yield evidence
-        if details := list(words.detail_lines(outcome, palette)):
-            yield from (*details, Text())
-        if finished and (findings := list(words.finding_lines(self.sweep.session, palette))):
-            yield _stacked([Section("Findings", "", findings)], palette)
-        yield from words.limit_lines(outcome, palette) if finished else verdict
-
-
-def _stacked(sections: Iterable[Section], palette: Palette) -> Group:
-    parts: list[RenderableType] = []
-    for title, aside, body in sections:
-        heading = Text.assemble((title, f"bold {palette.accent}"), (f"  {aside}", palette.muted))
-        parts += [heading, *body, Text()]
-    return Group(*parts)

@@ -1,21 +1,22 @@
-"""Charts as SVG. Each series has its own marker as well as its own colour."""
+"""A Document's charts as SVG. Each series has its own marker as well as its own colour.
+
+Horizontal places are percentages, so that a chart fills any width and its text keeps its size.
+The labels of the y axis stand to the left of the box, where the caller leaves `MARGIN` for them.
+"""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
-from specview.sessions.analysis.segment_figures import figures_of
 from specview.sessions.drawing.palette import Palette
 from specview.sessions.drawing.terminal_svg import xml_text
-from specview.sessions.export.tables import name_of
-from specview.sessions.figures import clock, percent
+from specview.sessions.figures import percent
 from specview.sessions.intervals import Estimate
-from specview.sessions.segment import Segment
-from specview.sessions.session import Session
-from specview.sessions.tally import Tally
+from specview.sessions.report.document import LineChart, PositionChart, Stroke
+from specview.sessions.text import one_line
 
-WIDTH, HEIGHT = 340, 200
-_LEFT, _RIGHT, _TOP, _BOTTOM = 40, 14, 10, 36
+HEIGHT, MARGIN = 230, 56
+_TOP, _BOTTOM = 12, 44
 _DASHES = ("none", "7 3", "2 3", "9 3 2 3", "4 4", "12 3")
 _MARKERS = (
     "m-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0-7 0",
@@ -25,152 +26,150 @@ _MARKERS = (
     "m0 4.5 4-7.5h-8z",
     "m-1.3-4h2.6v2.7h2.7v2.6h-2.7v2.7h-2.6v-2.7h-2.7v-2.6h2.7z",
 )
-MOST_SERIES = len(_MARKERS)
-_MOST_MOMENTS = 60
-_MOST_MARKED = 24
-_WIDEST_COLUMN, _MARKER_WIDTH = 40, 7
-_PLACE = "draft position"
+_MOST_MARKED = 24  # points or columns
+_MOST_VALUED = 8  # positions whose value is written under them
+_MOST_TICKS = 12
+_WIDEST_COLUMN = 12  # percent
 
 
-class Point(NamedTuple):
-    x: float
-    y: float
-    low: float
-    high: float
-    note: str
+def position_svg(chart: PositionChart, palette: Palette) -> str:
+    """As in the terminal: columns filled to the value, with the interval as a whisker."""
+    depth = max(len(rates) for rates in chart.curves.values())
+    slot = 100 / depth
+    width = min(slot * 0.8 / len(chart.curves), _WIDEST_COLUMN)
+    is_alone = len(chart.curves) == 1
+    has_markers = not is_alone and depth * len(chart.curves) <= _MOST_MARKED
+    parts = [_grid([(share, percent(share)) for share in (0, 0.25, 0.5, 0.75, 1)], palette)]
+    for index, (name, rates) in enumerate(chart.curves.items()):
+        colour = palette.green if is_alone else palette.nth(index)
+        offset = (index - (len(chart.curves) - 1) / 2) * width
+        for at, rate in enumerate(rates):
+            if rate is None:
+                continue
+            x = (at + 0.5) * slot + offset
+            column = _column(rate, x, width * 0.92, palette)
+            if has_markers:
+                column += _marker(index, x, _y(rate.value))
+            figures = f"{rate.value:.0%} ({rate.low:.0%} to {rate.high:.0%})"
+            parts.append(_titled(column, f"{name}, position {at + 1}: {figures}", colour))
+    [first, *_] = chart.curves.values()
+    ticks = []
+    for at in range(0, depth, math.ceil(depth / _MOST_TICKS)):
+        label = str(at + 1)
+        if is_alone and depth <= _MOST_VALUED and (rate := first[at]):
+            parts.append(_value((at + 0.5) * slot, _y(rate.high) - 6, rate.value, palette))
+        ticks.append(((at + 0.5) * slot, label))
+    parts.append(_x_axis(ticks, "position in the draft", palette))
+    return "".join(parts)
 
 
-class Chart(NamedTuple):
-    title: str
-    explanation: str
-    drawing: str  # SVG elements in a WIDTH by HEIGHT box
+def line_svg(chart: LineChart, palette: Palette) -> str:
+    points = [point for strokes in chart.lines.values() for stroke in strokes for point in stroke]
+    xs = [*(x for x, _ in points), *(x for x, _ in chart.x_ticks)]
+    heights = [y for _, y in points]
+    if chart.rule:
+        heights.append(chart.rule[1])
+    left, right = min(xs), max(xs)
+    bottom, top = chart.y_range or (0, max(heights) * 1.05 or 1)
 
+    def across(x: float) -> float:
+        return 7 + 86 * (x - left) / (right - left) if right > left else 50
 
-def charted_segments(session: Session) -> list[Segment]:
-    """Those that drafted most, in their own order."""
-    drafting = [segment for segment in session.segments.values() if segment.tally.drafted]
-    largest = sorted(drafting, key=lambda segment: -segment.tally.drafted)[:MOST_SERIES]
-    return [segment for segment in drafting if segment in largest]
+    def up(y: float) -> float:
+        return (y - bottom) / (top - bottom)
 
-
-def charts_of(session: Session, segments: Sequence[Segment], palette: Palette) -> list[Chart]:
-    """Only those that the source has figures for."""
-    shown = [(name_of(segment), figures_of(session, segment)) for segment in segments]
-    by_position = [_by_position(name, one.position_estimates) for name, one in shown]
-    conditional = [_by_position(name, one.conditional_estimates) for name, one in shown]
-    over_time = [_over_time(segment) for segment in segments]
-    plans = (
-        ("Acceptance by position", "Of rounds with a draft; whiskers: 95%", by_position, _PLACE),
-        ("Conditional acceptance", "Of rounds that reached the position", conditional, _PLACE),
-        ("Acceptance over time", "Of the tokens drafted", over_time, "time"),
-    )
-    return [
-        Chart(title, explanation, "".join(_draw(series, axis, palette)))
-        for title, explanation, series, axis in plans
-        if any(len(points) > (axis == "time") for points in series)
-    ]
+    levels = [(share, chart.y_label(bottom + share * (top - bottom))) for share in (0, 0.5, 1)]
+    parts = [_grid(levels, palette)]
+    if chart.rule:
+        name, y = chart.rule[0], _y(up(chart.rule[1]))
+        parts.append(_segment((0, y), (100, y), f'stroke="{palette.muted}" stroke-dasharray="4 4"'))
+        parts.append(_labels([_label(100, y - 5, name, "end")], palette))
+    for index, (name, strokes) in enumerate(chart.lines.items()):
+        for stroke in strokes:
+            placed = [(across(x), _y(up(y))) for x, y in stroke]
+            notes = [f"{name}: {chart.y_label(y)}" for _, y in stroke]
+            parts += _curve(placed, notes, index, palette.nth(index))
+    ticks = chart.x_ticks[:: math.ceil(len(chart.x_ticks) / _MOST_TICKS)]
+    parts.append(_x_axis([(across(x), label) for x, label in ticks], "", palette))
+    return "".join(parts)
 
 
 def key_of(index: int, palette: Palette) -> str:
-    """A series' line and marker, in a 28 by 12 box."""
+    """A series' line and marker, in a box of 28 by 12."""
     colour = palette.nth(index)
-    return _line("M0 6h28", index, colour) + f'<path d="M14 6{_MARKERS[index]}" fill="{colour}"/>'
-
-
-def _by_position(name: str, estimates: Sequence[Estimate | None]) -> list[Point]:
-    note = "{}, position {}: {:.0%} ({:.0%} to {:.0%})"
-    return [
-        Point(at, *found, note.format(name, at, *found))
-        for at, found in enumerate(estimates, 1)
-        if found
-    ]
-
-
-def _over_time(segment: Segment) -> list[Point]:
-    windows = [window for window in segment.windows() if window.tally.drafted]
-    step, points = math.ceil(len(windows) / _MOST_MOMENTS) or 1, []
-    for start in range(0, len(windows), step):
-        merged = windows[start : start + step]
-        rate = min(Tally.total(window.tally for window in merged).acceptance_rate or 0, 1)
-        note = f"{name_of(segment)} at {clock(merged[-1].end)}: {percent(rate)}"
-        points.append(Point(merged[-1].end, rate, rate, rate, note))
-    return points
-
-
-def _draw(series: Sequence[Sequence[Point]], axis: str, palette: Palette) -> Iterator[str]:
-    xs = [point.x for points in series for point in points]
-    first, last = (min(xs), max(xs)) if axis == "time" else (0.5, max(xs) + 0.5)
-
-    def across(x: float) -> float:
-        return round(_LEFT + (x - first) / (last - first or 1) * (WIDTH - _LEFT - _RIGHT), 1)
-
-    def up(y: float) -> float:
-        return round(HEIGHT - _BOTTOM - y * (HEIGHT - _TOP - _BOTTOM), 1)
-
-    yield f'<g font-size="11" fill="{palette.muted}">'
-    for share in (0, 0.25, 0.5, 0.75, 1):
-        yield f'<path d="M{_LEFT} {up(share)}H{WIDTH - _RIGHT}" stroke="{palette.panel}"/>'
-        yield _label(_LEFT - 6, up(share) + 4, percent(share), "end")
-    for x, label in _ticks(first, last, axis).items():
-        yield _label(across(x), HEIGHT - _BOTTOM + 16, label)
-    yield _label((WIDTH + _LEFT - _RIGHT) / 2, HEIGHT - 4, axis) + "</g>"
-    drawn = [(index, points) for index, points in enumerate(series) if points]
-    width = min((across(2) - across(1)) * 0.82 / len(drawn), _WIDEST_COLUMN)
-    for place, (index, points) in enumerate(drawn):
-        if axis == "time":
-            yield from _curve(points, index, palette.nth(index), across, up)
-            continue
-        for point in points:
-            x = round(across(point.x) + (place - (len(drawn) - 1) / 2) * width, 1)
-            yield _column(point, index, x, width, up, palette.nth(index))
-
-
-def _column(
-    point: Point, index: int, x: float, width: float, up: Callable[[float], float], colour: str
-) -> str:
-    """As in the terminal: filled to the value, with the interval as a whisker."""
-    half, top = round(width * 0.45, 1), up(point.y)
-    cap = round(min(half / 2, 4), 1)
-    whisker = f"M{x} {up(point.low)}V{up(point.high)}" + "".join(
-        f"M{x - cap:.1f} {up(end)}h{2 * cap:g}" for end in (point.low, point.high)
-    )
-    marker = f'<path d="M{x} {top}{_MARKERS[index]}"/>' * (width >= _MARKER_WIDTH)
     return (
-        f'<g fill="{colour}"><title>{xml_text(point.note)}</title>'
-        f'<rect x="{x - half:.1f}" y="{top}" width="{2 * half:g}" height="{up(0) - top:.1f}" '
-        f'opacity=".55"/><path d="{whisker}" stroke="{colour}"/>{marker}</g>'
+        f'<path d="M0 6h28" {_pen(index, colour)}/>'
+        f'<path d="M14 6{_MARKERS[index % len(_MARKERS)]}" fill="{colour}"/>'
     )
 
 
-def _ticks(first: float, last: float, axis: str) -> dict[float, str]:
-    if axis == "time":
-        seconds = range(math.ceil(first), int(last) + 1, math.ceil((last - first) / 4) or 1)
-        return {second: clock(second) for second in seconds}
-    return {at: str(at) for at in range(1, int(last) + 1, math.ceil(last / 13))}
+def _y(share: float) -> float:
+    return round(HEIGHT - _BOTTOM - min(share, 1) * (HEIGHT - _TOP - _BOTTOM), 1)
 
 
-def _curve(
-    points: Sequence[Point],
-    index: int,
-    colour: str,
-    across: Callable[[float], float],
-    up: Callable[[float], float],
-) -> Iterator[str]:
-    yield _line("M" + "L".join(f"{across(p.x)} {up(p.y)}" for p in points), index, colour)
+def _grid(levels: Sequence[tuple[float, str]], palette: Palette) -> str:
+    lines, labels = [], []
+    for share, name in levels:
+        y = _y(share)
+        lines.append(_segment((0, y), (100, y), f'stroke="{palette.panel}"'))
+        labels.append(f'<text x="-8" y="{y + 4}" text-anchor="end">{xml_text(name)}</text>')
+    return "".join(lines) + _labels(labels, palette)
+
+
+def _x_axis(ticks: Sequence[tuple[float, str]], title: str, palette: Palette) -> str:
+    labels = [_label(x, HEIGHT - _BOTTOM + 18, name) for x, name in ticks]
+    if title:
+        labels.append(_label(50, HEIGHT - 6, title))
+    return _labels(labels, palette)
+
+
+def _column(rate: Estimate, x: float, width: float, palette: Palette) -> str:
+    top, low, high = _y(rate.value), _y(rate.low), _y(rate.high)
+    whisker = f'<path d="M0 {low}V{high}M-3 {low}h6M-3 {high}h6" stroke="{palette.text}"/>'
+    return (
+        f'<rect x="{x - width / 2:.2f}%" y="{top}" width="{width:.2f}%" '
+        f'height="{_y(0) - top:.1f}" rx="2" opacity=".75"/>{_at(x, whisker)}'
+    )
+
+
+def _curve(points: Stroke, notes: Sequence[str], index: int, colour: str) -> Iterator[str]:
+    for start, end in pairwise(points):
+        yield _segment(start, end, _pen(index, colour))
     fill = colour if len(points) <= _MOST_MARKED else "transparent"
-    for point in points:
-        yield (
-            f'<path d="M{across(point.x)} {up(point.y)}{_MARKERS[index]}" fill="{fill}">'
-            f"<title>{xml_text(point.note)}</title></path>"
-        )
+    for (x, y), note in zip(points, notes, strict=True):
+        yield _titled(_marker(index, x, y), note, fill)
 
 
-def _line(path: str, index: int, colour: str) -> str:
-    return (
-        f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="2" '
-        f'stroke-linejoin="round" stroke-dasharray="{_DASHES[index]}"/>'
-    )
+def _pen(index: int, colour: str) -> str:
+    dashes = _DASHES[index % len(_DASHES)]
+    return f'stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"'
+
+
+def _segment(start: tuple[float, float], end: tuple[float, float], pen: str) -> str:
+    return f'<line x1="{start[0]:.2f}%" y1="{start[1]}" x2="{end[0]:.2f}%" y2="{end[1]}" {pen}/>'
+
+
+def _marker(index: int, x: float, y: float) -> str:
+    return _at(x, f'<path d="M0 {y}{_MARKERS[index % len(_MARKERS)]}"/>')
+
+
+def _at(x: float, drawing: str) -> str:
+    """A path knows no percentages, so an inner picture moves it."""
+    return f'<svg x="{x:.2f}%" overflow="visible">{drawing}</svg>'
+
+
+def _titled(drawing: str, title: str, fill: str) -> str:
+    return f'<g fill="{fill}"><title>{xml_text(one_line(title))}</title>{drawing}</g>'
+
+
+def _value(x: float, y: float, share: float, palette: Palette) -> str:
+    label = _label(x, y, percent(share))
+    return f'<g font-size="13" font-weight="600" fill="{palette.text}">{label}</g>'
+
+
+def _labels(labels: Sequence[str], palette: Palette) -> str:
+    return f'<g font-size="12" fill="{palette.muted}">{"".join(labels)}</g>'
 
 
 def _label(x: float, y: float, text: str, anchor: str = "middle") -> str:
-    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{text}</text>'
+    return f'<text x="{x:.2f}%" y="{y}" text-anchor="{anchor}">{xml_text(one_line(text))}</text>'

@@ -20,7 +20,6 @@ from specview.sessions.redact import (
     without_text,
 )
 from specview.sessions.request import Request
-from specview.sessions.segment import Segment
 from specview.sessions.session import Session
 
 WITHHELD = "The evidence quotes the text, so it is left out."
@@ -125,10 +124,6 @@ class ExportSource:
             f"whatever could quote it, because {cause}. The figures cover them all. "
             "`specview export --with-text` includes it."
         )
-
-    @property
-    def segments(self) -> list[Segment]:
-        return list(self.session.segments.values())
 
     @cached_property
     def findings(self) -> list[Finding]:

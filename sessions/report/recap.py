@@ -38,9 +38,10 @@ def recap(session: Session, recording: str, has_text: bool = True) -> Document:
     blocks: list[Block] = [_figures(session, ran)]
     if drafting:
         blocks += [*_speedups(session), *_diagnosis(session, drafting[-1])]
-    prompts = recording if has_text and _has_prompts(session) else None
+    prompts = recording if has_text and has_prompts(session) else None
     if drafting and not comparisons(session):
-        blocks += _measure_next(session, drafting, prompts)
+        purpose, command = sweep_offer(session, drafting, prompts)
+        blocks += [Heading("Next", purpose), *command]
     elif prompts and not drafting:
         blocks.append(Heading("Next", "see what a drafter would accept of these answers"))
         blocks.append(ShellCommand(shlex.join(["specview", "whatif", recording])))
@@ -88,10 +89,10 @@ def _diagnosis(session: Session, last: SettingTraffic) -> list[Block]:
     return [Sentence(f"{last.label}: {health.sentence}", tone)]
 
 
-def _measure_next(
+def sweep_offer(
     session: Session, drafting: list[SettingTraffic], prompts: str | None
-) -> list[Block]:
-    """Offers a sweep of the last drafter, at each k that it ran at."""
+) -> tuple[str, list[Block]]:
+    """The purpose and the command of a sweep of the last drafter, at each k that it ran at."""
     last = drafting[-1]
     ks = {
         traffic.setting.k or 1
@@ -105,12 +106,12 @@ def _measure_next(
         words += ", on these requests"
     if not drafter.method:
         words += ", with your drafter as DRAFTER"
-    blocks: list[Block] = [Heading("Next", words), ShellCommand(command)]
+    blocks: list[Block] = [ShellCommand(command)]
     if lacks := what_command_lacks(launch):
         blocks.append(Sentence(lacks, "quiet"))
-    return blocks
+    return words, blocks
 
 
-def _has_prompts(session: Session) -> bool:
+def has_prompts(session: Session) -> bool:
     newest = (session.requests[number] for number in session.requests.ids[-20:])
     return any(request.prompt.messages or request.prompt_ids for request in newest)

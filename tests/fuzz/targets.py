@@ -18,7 +18,7 @@ from specview.engine.gpus.readers import parse_rocm_smi
 from specview.engine.vllm.probe.messages import Drafts, Step, framed
 from specview.engine.vllm.rounds.channel import parse_messages
 from specview.engine.vllm.rounds.tracker import Tracker
-from specview.inspector.printing.report import print_report
+from specview.inspector.printing.streams import print_document
 from specview.inspector.widgets.tokens.layout import TokenLayout
 from specview.sessions import events as ev
 from specview.sessions.analysis.summary import summary
@@ -27,6 +27,7 @@ from specview.sessions.importers import load_file
 from specview.sessions.importers.log.failures import explain
 from specview.sessions.prompts import read_prompts
 from specview.sessions.recording.player import Player
+from specview.sessions.report.recording import report_document
 from specview.sessions.settings import Prompt, Sampling
 from tests.engine.attach.test_recount import metrics as step_metrics
 from tests.engine.attach.test_recount import streamed
@@ -50,7 +51,7 @@ def imported(data):
         session = load_file(path).session
         json.dumps(summary(session), allow_nan=False)
         if len(data) % 8 == 0:  # printing is slow, and would starve the parser
-            print_report(Console(file=io.StringIO()), session)
+            print_document(report_document(session), Console(file=io.StringIO()))
 
 
 def logs(data):

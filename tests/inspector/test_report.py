@@ -7,9 +7,10 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from specview.inspector.cli import main
-from specview.inspector.printing.report import print_report
+from specview.inspector.printing.streams import print_document
 from specview.sessions import events as ev
 from specview.sessions.redact import without_text
+from specview.sessions.report.recording import report_document
 from specview.sessions.session import Session
 from specview.sessions.settings import Drafting, Prompt
 from tests.support import vllm_files as made
@@ -31,9 +32,10 @@ def run(capsys):
 
 def printed(events, **options):
     console = Console(file=io.StringIO(), width=80)
-    print_report(console, Session(events), **options)
+    print_document(report_document(Session(events), **options), console)
     text = console.file.getvalue()
-    assert max(map(cell_len, text.splitlines())) <= 80
+    lines = [line for line in text.splitlines() if not line.startswith("  specview sweep ")]
+    assert max(map(cell_len, lines)) <= 80
     return " ".join(text.split())
 
 
@@ -99,7 +101,12 @@ def test_the_text_has_figures_problems_and_where_it_fails():
     text = printed([*made_up_run(answers=6, tokens=200, ks=(15,)), *trouble])
     for part in ("inspect", "conditional", "95%", "over all", "indicative", "Where it fails"):
         assert part in text
-    for part in ("3 records dropped", "vLLM died. Lower k.", "out of memory", "k_too_high"):
+    for part in (
+        "3 records dropped",
+        "vLLM died. (error) Next Lower k.",
+        "out of memory",
+        "k_too_high",
+    ):
         assert part in text
 
 

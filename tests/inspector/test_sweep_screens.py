@@ -20,7 +20,7 @@ def words(screen):
     console = Console(file=io.StringIO(), width=400)
     for name in ("#progress", "#results"):
         console.print(screen.query_one(name).content)
-    return " ".join(console.file.getvalue().split())
+    return " ".join(console.file.getvalue().replace("─", "").split())
 
 
 async def until(condition):
@@ -47,7 +47,7 @@ async def test_a_sweep_ends_on_the_winner_and_both_pictures(size):
         await until(lambda: "Done, but 2 failed" in words(screen))
         for part in (
             "Winner at concurrency 1 and 2: ngram k=1",
-            "Acceptance and speed-up concurrency 1",
+            "Acceptance concurrency 1",
             "Speed-up against k",
             "By category",
             "Out of memory [bold]␛[2J.",
@@ -55,7 +55,7 @@ async def test_a_sweep_ends_on_the_winner_and_both_pictures(size):
         ):
             assert part in words(screen)
         await pilot.press("n", "c")
-        assert "Acceptance and speed-up concurrency 2" in words(screen)
+        assert "Acceptance concurrency 2" in words(screen)
         assert pilot.app.clipboard == screen.sweep.outcome.winners[1].command
 
 
@@ -77,8 +77,8 @@ async def test_measuring_shows_the_figures_repeats_launches_and_leaves_no_engine
     screen = measure_screen(script, feed)
     async with SpecviewApp(Screen()).run_test() as pilot:
         await pilot.app.push_screen(screen, lambda result: results.append(script.running))
-        await until(lambda: "press r" in words(screen))
-        for part in ("faster than the baseline", "95% interval", "Round cost 1.15", "Break-even"):
+        await until(lambda: "Press r" in words(screen))
+        for part in ("Winner: ngram k=3", "95% range", "break-even round cost", "1.50 1.15 1.15"):
             assert part in words(screen)
         await pilot.press("r")
         await until(lambda: "3 launches a side" in words(screen))
@@ -91,9 +91,9 @@ async def test_measuring_shows_the_figures_repeats_launches_and_leaves_no_engine
 @pytest.mark.parametrize(
     ("script", "expected"),
     [
-        (Script(cost=lambda k, concurrency: 1.5), "the difference is within noise"),
-        (Script(cost=lambda k, concurrency: 2.0), "slower than the baseline"),
-        (Script(cost=lambda k, concurrency: 0.7), "Doubt this gain: a round took only 0.70"),
+        (Script(cost=lambda k, concurrency: 1.5), "ngram k=3 is within noise of the baseline"),
+        (Script(cost=lambda k, concurrency: 2.0), "Do not speculate."),
+        (Script(cost=lambda k, concurrency: 0.7), "faster than its accepted tokens allow"),
         (Script(faults={3: "refuses"}), "ngram k=3 failed. Out of memory"),
     ],
 )

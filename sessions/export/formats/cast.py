@@ -7,8 +7,9 @@ from rich.text import Text
 
 from specview.sessions.drawing.lines import CONSOLE
 from specview.sessions.drawing.stream import legend, pieces_by_round, styled
-from specview.sessions.export import tables
+from specview.sessions.export import contents
 from specview.sessions.export.source import ExportSource
+from specview.sessions.report.terminal import document_lines
 from specview.sessions.text import one_line
 
 SUMMARY = "an asciicast, for asciinema"
@@ -41,16 +42,16 @@ def write(source: ExportSource) -> Iterator[str]:
 
 def _frames(source: ExportSource) -> Iterator[tuple[float, Text]]:
     palette = source.palette
-    yield 0, _lines(tables.heading(source, _COLUMNS))
+    yield 0, _lines(contents.heading_lines(source, _COLUMNS))
     if source.excerpts:
         yield 0, _lines([styled(legend(), palette), Text()])
     for request, rounds in source.excerpts:
-        yield _PAUSE, _lines(tables.prompt(source, request, _COLUMNS))
+        yield _PAUSE, _lines(contents.prompt_lines(source, request, _COLUMNS))
         for round_, pieces in zip(rounds, pieces_by_round(source.session, rounds), strict=True):
             wait = _UNTIMED_ROUND if round_.seconds is None else round_.seconds
             yield wait, styled(pieces, palette)
         yield 0, Text("\n\n")
-    yield _PAUSE, _lines(tables.closing(source, _COLUMNS))
+    yield _PAUSE, _lines(document_lines(contents.answer_and_warnings(source), _COLUMNS, palette))
 
 
 def _lines(lines: Iterable[Text]) -> Text:

@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import hashlib
-import re
 from collections.abc import Iterator
 
 import jinja2
@@ -12,10 +11,12 @@ from markupsafe import Markup, escape
 from specview.sessions.drawing import stream
 from specview.sessions.drawing.palette import DARK, LIGHT
 from specview.sessions.events import Round
-from specview.sessions.export import charts, tables
-from specview.sessions.export.conclusion import conclusion_of
+from specview.sessions.export import charts, contents, html_blocks
 from specview.sessions.export.source import ExportSource
 from specview.sessions.figures import percent, plural
+from specview.sessions.report.document import Document, phrases_of
+from specview.sessions.report.over_time import over_time_blocks
+from specview.sessions.report.recording import is_sweep
 from specview.sessions.text import one_line, printable, without_middle
 from specview.sessions.tokens import Fate, Token, probabilities_of
 
@@ -24,6 +25,8 @@ LIMIT = 20_000
 # The charts name their colours, so that they follow the theme.
 _THEMED = dataclasses.replace(
     DARK,
+    text="var(--text)",
+    green="var(--green)",
     muted="var(--muted)",
     panel="var(--panel)",
     series=tuple(f"var(--series{at})" for at in range(len(DARK.series))),
@@ -39,12 +42,31 @@ def write(source: ExportSource) -> Iterator[str]:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"lines": _lines, "prose": _prose, "digest": _digest, "plural": plural}
-    templates.filters |= {"without_middle": without_middle, "details": _details}
-    templates.globals |= {"charts": charts, "tables": tables, "stream": stream, "Fate": Fate}
-    templates.globals |= {"DARK": DARK, "LIGHT": LIGHT, "THEMED": _THEMED}
-    templates.globals["conclusion_of"] = conclusion_of
-    return templates.get_template("page.html").generate(source=source)
+    templates.filters |= {
+        "bar_scale": html_blocks.bar_scale,
+        "details": _details,
+        "digest": _digest,
+        "group_spans": html_blocks.group_spans,
+        "in_parts": html_blocks.in_parts,
+        "kind": lambda block: type(block).__name__,
+        "lines": _lines,
+        "percent": percent,
+        "plural": plural,
+        "prose": html_blocks.prose,
+        "without_middle": without_middle,
+    }
+    templates.globals |= {"charts": charts, "stream": stream, "phrases_of": phrases_of}
+    templates.globals |= {"Fate": Fate, "DARK": DARK, "LIGHT": LIGHT, "THEMED": _THEMED}
+    opening, *evidence = contents.report_of(source).sections()
+    appendix = [*over_time_blocks(source.session), *contents.configuration_blocks(source.session)]
+    return templates.get_template("page.html").generate(
+        source=source,
+        subtitle=contents.subtitle(source),
+        answer=opening.blocks[1:],  # the page's title takes the place of its heading
+        evidence=[*evidence, *Document(appendix).sections()],
+        notes=contents.export_notes(source),
+        folds_tokens=is_sweep(source.session),
+    )
 
 
 def _without_controls(value: object) -> object:
@@ -54,10 +76,6 @@ def _without_controls(value: object) -> object:
 
 def _lines(text: str) -> Markup:
     return escape(printable(text))
-
-
-def _prose(text: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(one_line(text))))
 
 
 def _digest(source: str) -> Markup:

@@ -63,7 +63,7 @@ def _needs_gap(previous: Block, block: Block) -> bool:
         return False
     if isinstance(previous, Sentence | FactList) and isinstance(block, Sentence | FactList):
         return False
-    return not (isinstance(previous, Headline) and isinstance(block, ShellCommand))
+    return not (isinstance(previous, Headline | Sentence) and isinstance(block, ShellCommand))
 
 
 def _block_lines(block: Block, width: int, palette: Palette) -> Sequence[Text]:

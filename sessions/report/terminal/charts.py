@@ -61,9 +61,10 @@ def line_chart_lines(chart: LineChart, width: int, palette: Palette) -> list[Tex
 def bar_lines(chart: BarChart, width: int, palette: Palette) -> list[Text]:
     """Characters are too coarse for an interval, so a bar's note should give it."""
     labels = [cell_len(one_line(bar.label)) for bar in chart.bars if not bar.is_subtitle]
-    label_width = min(max(labels, default=0), width // 3)
     drawn = [bar for bar in chart.bars if bar.value is not None]
     note_width = max((cell_len(one_line(bar.note)) for bar in drawn), default=0)
+    spare = max(width - note_width - _SHORTEST_BAR - 4, width // 3)
+    label_width = min(max(labels, default=0), spare)
     room = max(min(width - label_width - note_width - 4, _LONGEST_BAR), _SHORTEST_BAR)
     top = max([chart.rule or 0, *(bar.value or 0 for bar in drawn)]) or 1
     lines = []
@@ -72,8 +73,7 @@ def bar_lines(chart: BarChart, width: int, palette: Palette) -> list[Text]:
         if not bar.is_subtitle:
             line.truncate(label_width, overflow="ellipsis", pad=True)
             line.append("  ").append_text(_bar_with_note(bar, top, room, palette))
-        line.truncate(width, overflow="ellipsis")
-        lines.append(line)
+        lines += wrapped(line, width)
     if chart.caption:
         lines += wrapped(text_of(chart.caption, palette, "quiet"), width)
     return lines

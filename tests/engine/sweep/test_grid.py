@@ -14,11 +14,12 @@ from specview.engine.feed import Feed
 from specview.engine.sweep.plan import Variant
 from specview.engine.sweep.traffic import arrivals, filled
 from specview.inspector.cli import main
-from specview.inspector.printing.sweep import print_outcome
+from specview.inspector.printing.streams import print_result
 from specview.sessions.analysis.latency import Limit
 from specview.sessions.analysis.speed.cautions import doubts
 from specview.sessions.analysis.speed.conclusion import statements, where_it_pays
 from specview.sessions.recording.writer import Recorder
+from specview.sessions.report.recording import report_document
 from specview.sessions.settings import Message, Prompt
 from tests.engine.sweep.scripted import PROMPTS, Script, plan_of
 from tests.engine.sweep.test_resume import recorded, resume
@@ -145,10 +146,10 @@ def test_a_gain_that_a_slower_prefill_eats_is_doubted():
 def test_the_answer_comes_first_in_a_file_and_on_the_last_screen_of_a_terminal(terminal):
     sweep = Script().run(plan_of())
     console = Console(file=io.StringIO(), width=80, height=24, force_terminal=terminal)
-    print_outcome(console, sweep.outcome, sweep.session)
+    print_result(report_document(sweep.session), console)
     lines = Text.from_ansi(console.file.getvalue()).plain.splitlines()
     screen = "\n".join(lines[-22:] if terminal else lines[:22])
-    assert screen.index("Winner") < screen.index("vllm serve") < screen.index("★ ngram k=3")
+    assert screen.index("Winner") < screen.index("★ ngram k=3") < screen.index("vllm serve")
     assert len(lines) > 40 and any("first token" in line for line in lines)
 
 

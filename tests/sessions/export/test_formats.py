@@ -135,7 +135,7 @@ def test_json_keeps_hostile_text_exactly(hostile):
 
 def test_markdown_renders_hostile_text_as_text(hostile):
     page = MarkdownIt("commonmark").enable("table").render(exported(hostile, "md"))
-    tags = {"h3", "p", "ul", "li", "strong", "code", "pre", "details", "summary"}
+    tags = {"h3", "h4", "p", "ul", "li", "strong", "code", "pre", "details", "summary"}
     assert set(re.findall(r"<(\w+)", page)) <= tags | {"table", "thead", "tbody", "tr", "th", "td"}
     assert "&lt;/script&gt;" in page
     assert "@someone" not in re.sub("<pre>.*?</pre>", "", page, flags=re.S)
@@ -147,7 +147,7 @@ def assert_harmless(path):
     codes = re.sub(r"\x1b\[[\d;]*m|\r\n", "", played(exported(path, "cast")))
     assert not CONTROLS.search(codes)
     tags = {node.tag.partition("}")[2] for node in ElementTree.XML(exported(path, "svg")).iter()}
-    assert tags <= {"svg", "title", "g", "rect", "text", "path"}
+    assert tags <= {"svg", "title", "g", "rect", "line", "text", "path"}
     page = exported(path, "html")
     assert page.count("<script") == 1 and "<img" not in page
 
@@ -174,6 +174,6 @@ def test_a_picture_draws_each_position_to_its_value_with_its_interval_as_a_whisk
     )
     for group in groups:
         low, high = map(
-            float, re.match(r"M\S+ (.+?)V(.+?)M", group.find("{*}path").get("d")).groups()
+            float, re.match(r"M\S+ (.+?)V(.+?)M", group.find(".//{*}path").get("d")).groups()
         )
         assert high < float(group.find("{*}rect").get("y")) < low

@@ -41,7 +41,7 @@ def test_the_page_loads_nothing_and_raises_nothing(visit):
     page = visit()
     assert len(page.heard("Network.requestWillBeSent")) == 1
     assert not page.heard("Log.entryAdded", "Runtime.exceptionThrown")
-    assert page.value("document.querySelectorAll('.charts svg').length") == 3
+    assert page.value("document.querySelectorAll('svg.plot').length") == 2
 
 
 def test_the_policy_stops_any_other_script(visit):
@@ -66,7 +66,7 @@ def test_pointing_at_a_token_shows_its_details(visit):
 
 def test_the_keyboard_reaches_every_tokens_details(visit):
     page = visit()
-    page.press(*["Tab"] * 4)  # past the theme, the table of positions and the check box
+    page.press(*["Tab"] * 5)  # past the theme, two sections that fold, and the check box
     assert "round 1 " in page.value(DETAILS)
     page.press("ArrowRight")
     assert "round 2 " in page.value(DETAILS)

@@ -1,0 +1,139 @@
+"""The advisor's answer for each drafter: the best k, then every k that was timed or predicted."""
+
+from specview.sessions.analysis.advice.advisor import Advice
+from specview.sessions.analysis.advice.curves import Curve
+from specview.sessions.analysis.advice.model import Prediction
+from specview.sessions.analysis.advice.notes import is_doubtful, notes_on, speeds_disagree
+from specview.sessions.analysis.configuration import split_settings
+from specview.sessions.analysis.speed.measurement import Conditions
+from specview.sessions.figures import number, percent
+from specview.sessions.report.document import (
+    BarChart,
+    Block,
+    ChartBar,
+    Document,
+    Heading,
+    Headline,
+    Sentence,
+    ShareBar,
+    Table,
+)
+from specview.sessions.report.sweep.charts import speedup_bar
+
+
+def advice_document(advice: Advice) -> Document:
+    builds = _builds(advice)
+    blocks: list[Block] = []
+    for curve in advice.curves:
+        blocks.append(Heading(curve.setting.model or "Model not named", _where(curve)))
+        if about := _about(curve, builds[curve.conditions]):
+            blocks.append(Sentence(about))
+        blocks.append(_headline(curve))
+        blocks.append(_speedup_chart(curve) if curve.has_baseline else _acceptance_table(curve))
+        blocks += (Sentence(note, bullet=True) for note in notes_on(curve))
+    if sum(curve.best_k is not None for curve in advice.curves) > 1:
+        rows = [
+            (curve.drafter or "not named", _where(curve), _headline(curve).answer)
+            for curve in advice.curves
+        ]
+        blocks.append(Heading("Side by side", "fastest first, among runs that compare"))
+        blocks.append(Table.of(("drafter", "where", "advice"), rows, "<<<"))
+    return Document(blocks)
+
+
+def _about(curve: Curve, build: str) -> str:
+    conditions = curve.conditions
+    parts = [curve.drafter]
+    if conditions.engine == "bench":  # a sweep's workload is only a fingerprint
+        parts.append(conditions.workload)
+    if conditions.sampling:
+        parts.append(conditions.sampling.label)
+    return " · ".join(filter(None, [*parts, build]))
+
+
+def _where(curve: Curve) -> str:
+    return ", ".join(filter(None, (curve.setting.variant, curve.setting.load.label)))
+
+
+def _builds(advice: Advice) -> dict[Conditions, str]:
+    """The versions, flags and variables that set each one apart from the others."""
+    setups = list(dict.fromkeys(curve.conditions for curve in advice.curves))
+    _, differing = split_settings([dict(setup.build) for setup in setups])
+    return {
+        setup: ", ".join(f"{name}: {value}" for name, value in setup.build if name in differing)
+        for setup in setups
+    }
+
+
+def _headline(curve: Curve) -> Headline:
+    if curve.none_meets_slo:
+        return Headline("No k meets the sweep's SLO.", tone="caution")
+    if curve.best_k is None:
+        likely = f"k={curve.likely_k} looks best so far." if curve.likely_k else ""
+        return Headline("Undecided: the best k cannot be known yet.", likely, "caution")
+    best = curve.best
+    if best is None:
+        pick = "0, do not speculate"
+        if curve.evidence != "fair":
+            pick += " (indicative)"
+    elif best.speedup is None:
+        pick = f"{best.k}, if speculating pays at all"
+    else:
+        pick = f"{best.k}, at {best.speedup:.2f}× no drafter ({_source(curve, best)})"
+    if curve.basis != "throughput" or speeds_disagree(curve):
+        pick += f", by {curve.basis}"
+    doubt = "But these timings are in doubt." if is_doubtful(curve) else ""
+    return Headline(f"Best k: {pick}.", doubt, "good" if best else "bad")
+
+
+def _source(curve: Curve, found: Prediction) -> str:
+    if found.k not in curve.ks:
+        return "predicted"
+    return "measured" if found.measured else "indicative"
+
+
+def _speedup_chart(curve: Curve) -> BarChart:
+    """The same bars as a sweep's, in the order of k, with the untimed ones labelled."""
+    by_throughput = curve.basis == "throughput"
+    other_speeds = curve.answer_speeds if by_throughput else curve.throughputs
+    other_name = "each answer" if by_throughput else "throughput"
+    bars = {0: ChartBar("no drafter", 1.0, note="1.00×")}
+    for found in curve.by_k:
+        label = f"k={found.k}"
+        if compared := curve.comparisons.get(found.k):
+            bar = speedup_bar(label, compared.speedup, compared.interval, compared.verdict)
+        elif found.speedup:
+            bar = ChartBar(
+                label, found.speedup, note=f"{found.speedup:.2f}× {_source(curve, found)}"
+            )
+        else:
+            bar = ChartBar(label, note="not known")
+        notes = [bar.note, f"length {_length(curve, found)}"]
+        if found.k in other_speeds:
+            notes.append(f"{other_name} {other_speeds[found.k]:.2f}×")
+        bars[found.k] = bar._replace(note=", ".join(notes))
+    if curve.best_k is not None:
+        best = bars[curve.best_k]
+        bars[curve.best_k] = best._replace(label=f"★ {best.label}", strong=True)
+    caption = "Speed against no drafter, with its 95% interval, and the accepted length."
+    return BarChart(list(bars.values()), 1.0, caption)
+
+
+def _acceptance_table(curve: Curve) -> Table:
+    rates = dict(enumerate(curve.per_position, 1))
+    rows = [
+        (
+            str(found.k),
+            ShareBar(rates.get(found.k), width=24),
+            percent(rates.get(found.k)),
+            _length(curve, found),
+        )
+        for found in curve.by_k
+    ]
+    return Table.of(("k", "position k accepted", "", "accepted length"), rows, "><>>")
+
+
+def _length(curve: Curve, found: Prediction) -> str:
+    length = number(found.accepted_length, 2)
+    is_estimate = found.k not in curve.ks and found.accepted_length is not None
+    return f"≈{length}" if is_estimate else length

@@ -1,0 +1,43 @@
+"""Acceptance over the time of a run, for a page, which has room for it."""
+
+import math
+
+from specview.sessions.figures import clock, percent
+from specview.sessions.report.document import Block, Heading, LineChart, Stroke
+from specview.sessions.segment import Segment
+from specview.sessions.session import Session
+from specview.sessions.tally import Tally
+
+_MOST_SETTINGS = 6
+_MOST_MOMENTS = 60
+_TICKS = 4
+
+
+def over_time_blocks(session: Session) -> list[Block]:
+    """A sweep's settings take turns, so only traffic that was watched is drawn."""
+    watched = [traffic for traffic in session.traffic if not traffic.whole.trials]
+    largest = sorted(watched, key=lambda traffic: -traffic.tally.drafted)[:_MOST_SETTINGS]
+    strokes = {
+        traffic.label: stroke
+        for traffic in watched
+        if traffic in largest and len(stroke := _stroke(traffic.whole)) > 1
+    }
+    if not strokes:
+        return []
+    times = [t for stroke in strokes.values() for t, _ in stroke]
+    first, last = int(min(times)), math.ceil(max(times))
+    seconds = range(first, last + 1, math.ceil((last - first) / _TICKS) or 1)
+    ticks = [(second, clock(second)) for second in seconds]
+    chart = LineChart({name: [stroke] for name, stroke in strokes.items()}, ticks, percent, (0, 1))
+    return [Heading("Acceptance over time", "of the tokens drafted"), chart]
+
+
+def _stroke(segment: Segment) -> Stroke:
+    windows = [window for window in segment.windows() if window.tally.drafted]
+    step = math.ceil(len(windows) / _MOST_MOMENTS) or 1
+    points = []
+    for start in range(0, len(windows), step):
+        merged = windows[start : start + step]
+        rate = Tally.total(window.tally for window in merged).acceptance_rate or 0
+        points.append((merged[-1].end, min(rate, 1)))
+    return points

@@ -1,0 +1,134 @@
+"""A sweep's charts."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from specview.sessions.analysis.latency import TITLES, Limit
+from specview.sessions.analysis.speed.decision import UNFIT_WORDS
+from specview.sessions.analysis.speed.difference import Verdict
+from specview.sessions.analysis.speed.outcome import Outcome
+from specview.sessions.analysis.speed.results import SettingResult
+from specview.sessions.figures import duration, span, speed
+from specview.sessions.report.document import (
+    BarChart,
+    Block,
+    ChartBar,
+    LineChart,
+    Stroke,
+    section,
+)
+from specview.sessions.report.sweep.tables import VERDICT_TONES, contest_name, marked_name, ranked
+from specview.sessions.settings import LoadLevel, Setting
+
+_MOST_RIVALS = 6
+_SHORT_UNFIT_WORDS = {"missed_slo": "misses the SLO", "behind": "fell behind", "died": "failed"}
+
+
+def speedup_bars(outcome: Outcome) -> list[Block]:
+    """At one load, the fastest settings and their baseline. At several, each load's leader."""
+    if not any(row.comparison for row in outcome.rows):
+        return []
+    against = outcome.servers[0] if outcome.servers else "no drafter"
+    caption = f"Speed against {against}. In brackets: the 95% interval."
+    if len(outcome.contests) > 1:
+        caption = f"The leading setting's speed against {against}. In brackets: the 95% interval."
+        bars = []
+        for contest, decision in zip(outcome.contests, outcome.decisions, strict=True):
+            if (row := decision.row_of(decision.leader)) and row.comparison:
+                bar = _bar_of(outcome, row, contest_name(outcome, contest))
+                bars.append(bar._replace(note=f"{bar.note} {marked_name(outcome, row)}"))
+    else:
+        rows = ranked(outcome.contests[0])
+        rivals = [row for row in rows if row.comparison][:_MOST_RIVALS]
+        baselines = {row.setting.baseline for row in rivals}
+        shown = [r for r in rows if r in rivals or r in outcome.winners or r.setting in baselines]
+        bars = [_bar_of(outcome, row, marked_name(outcome, row)) for row in shown]
+        if len({row.setting.variant for row in shown}) > 1 and not outcome.servers:
+            caption += " Each variant has a baseline of its own."
+    return [BarChart(bars, 1.0, caption)] if bars else []
+
+
+def speedup_bar(
+    label: str, value: float, interval: tuple[float, float] | None, verdict: Verdict
+) -> ChartBar:
+    note = f"{value:.2f}× ({span(interval) if interval else 'timed once'})"
+    return ChartBar(label, value, interval, note, VERDICT_TONES[verdict])
+
+
+def against_k(outcome: Outcome, load: LoadLevel) -> list[Block]:
+    rows = [row for row in outcome.at(load) if row.comparison and row.setting.k]
+    ks = sorted({row.setting.k for row in rows if row.setting.k})
+    if len(ks) < 2:
+        return []
+    ticks = [(k, f"k={k}") for k in ks]
+    chart = _speedup_chart(rows, outcome.names.family_name, lambda setting: setting.k or 0, ticks)
+    return section("Speed-up against k", [chart], load.label)
+
+
+def against_context(outcome: Outcome, load: LoadLevel) -> list[Block]:
+    rows = [
+        row
+        for row in outcome.rows
+        if row.comparison and row.setting.load.traffic_label == load.traffic_label
+    ]
+    contexts = sorted({row.setting.load.context or 0 for row in rows})
+    if len(contexts) < 2:
+        return []
+    ticks = [(math.log2(context or 1), f"{context:,}") for context in contexts]
+    chart = _speedup_chart(
+        rows, outcome.names.rival_name, lambda setting: math.log2(setting.load.context or 1), ticks
+    )
+    return section("Speed-up against context", [chart], load.traffic_label)
+
+
+def against_latency(outcome: Outcome, load: LoadLevel) -> list[Block]:
+    """The latency is the SLO's first, else the median time per token."""
+    if len({each.traffic_label for each in outcome.loads}) < 2:
+        return []
+    limit = outcome.slo[0] if outcome.slo else Limit("tpot", 50, 0)
+    strokes: dict[str, dict[bool, list[tuple[float, float]]]] = {}
+    points = []
+    for row in outcome.rows:
+        if (latency := row.latency) and row.setting.load.context == load.context:
+            seconds = latency.distributions[limit.metric].percentile(limit.percent)
+            if seconds and latency.throughput:
+                own = strokes.setdefault(outcome.names.rival_name(row.setting), {})
+                own.setdefault(latency.open_loop, []).append((latency.throughput, seconds))
+                points.append((latency.throughput, seconds))
+    if not points:
+        return []
+    slowest, fastest = min(points)[0], max(points)[0]
+    ticks = [(x, f"{speed(x)} tok/s") for x in (slowest, (slowest + fastest) / 2, fastest)]
+    # A limit far above the points would squash them.
+    is_near = 0 < limit.seconds < 2 * max(seconds for _, seconds in points)
+    lines: dict[str, Sequence[Stroke]] = {name: [*own.values()] for name, own in strokes.items()}
+    chart = LineChart(lines, ticks, duration, rule=("SLO", limit.seconds) if is_near else None)
+    aside = (f"{TITLES[limit.metric]}, p{limit.percent:g}", load.context_label)
+    return section("Throughput against latency", [chart], ", ".join(filter(None, aside)))
+
+
+def _bar_of(outcome: Outcome, row: SettingResult, label: str) -> ChartBar:
+    bar = ChartBar(label, 1.0, note="1.00×")
+    if comparison := row.comparison:
+        bar = speedup_bar(label, comparison.speedup, comparison.interval, comparison.verdict)
+    if row.unfit:
+        why = _SHORT_UNFIT_WORDS.get(row.unfit[0]) or UNFIT_WORDS[row.unfit[0]].partition(",")[0]
+        bar = bar._replace(note=f"{bar.note}, {why}", tone="quiet")
+    return bar._replace(strong=row in outcome.winners)
+
+
+def _speedup_chart(
+    rows: Sequence[SettingResult],
+    name_of: Callable[[Setting], str],
+    x_of: Callable[[Setting], float],
+    ticks: Sequence[tuple[float, str]],
+) -> LineChart:
+    points: dict[str, list[tuple[float, float]]] = {}
+    speedups = [1.0]
+    for row in rows:
+        if row.comparison:
+            speedups.append(row.comparison.speedup)
+            points.setdefault(name_of(row.setting), []).append((x_of(row.setting), speedups[-1]))
+    y_range = (math.floor(min(speedups) * 10) / 10, math.floor(max(speedups) * 10 + 1) / 10)
+    lines: dict[str, Sequence[Stroke]] = {name: [sorted(own)] for name, own in points.items()}
+    return LineChart(lines, ticks, "{:.2f}×".format, y_range, ("baseline", 1.0))

@@ -1,0 +1,86 @@
+"""What else a sweep met: failures, refusals, the advisor's picks and the output check."""
+
+import json
+from collections.abc import Iterator
+
+from specview.sessions.analysis.speed.measurement import grouped
+from specview.sessions.analysis.speed.outcome import Outcome
+from specview.sessions.analysis.speed.outputs import Difference, OutputSummary
+from specview.sessions.figures import joined, plural
+from specview.sessions.report.document import Block, Callout, Phrase, Sentence, Words, section
+from specview.sessions.report.troubles import last_lines
+from specview.sessions.text import one_line
+
+_DIFFERENCES_SHOWN = 3
+_NAMED = 3
+_KINDS = {
+    "near_tie": "a near-tie, which rounding explains",
+    "fault": "no tie: a likely fault",
+    "unknown": "so a near-tie cannot be told from a fault",
+}
+
+
+def detail_blocks(outcome: Outcome) -> list[Block]:
+    blocks = list(_failures(outcome))
+    for refusal in dict.fromkeys(row.latency.refusal for row in outcome.rows if row.latency):
+        if refusal:
+            blocks.append(Callout("Some requests were refused.", quote=one_line(refusal)))
+    for row in outcome.rows:
+        name = outcome.names.name(row.setting)
+        if row.predicted is not None and row.comparison:
+            figures = f"predicted {row.predicted:.2f}×, measured {row.comparison.speedup:.2f}×"
+            blocks.append(
+                Sentence([Phrase(name, "strong"), f" was the advisor's pick: {figures}."])
+            )
+        if row.outputs:
+            blocks.append(_output_check(name, row.outputs))
+    return section("Details", blocks)
+
+
+def _failures(outcome: Outcome) -> Iterator[Block]:
+    """A cause is told once, however many settings it stopped."""
+    failed = [(row.setting, row.failure) for row in outcome.rows if row.failure]
+    for alike in grouped(failed, lambda pair: (pair[1].message, pair[1].detail)).values():
+        setting, failure = alike[0]
+        who = outcome.names.name(setting)
+        if len(alike) > 1:
+            names = dict.fromkeys(outcome.names.rival_name(setting) for setting, _ in alike)
+            who = joined(list(names), _NAMED)
+        facts = [("Next", failure.next_step)] if failure.next_step else []
+        title = f"{who} failed. {failure.message}"
+        yield Callout(title, "bad", facts=facts, quote=last_lines(failure.detail))
+
+
+def _output_check(name: str, outputs: OutputSummary) -> Block:
+    checked, differences = plural(outputs.checked, "answer"), outputs.differences
+    if not differences:
+        same = Phrase(f"same output as the baseline ({checked}).", "good")
+        return Sentence([Phrase(f"{name}: ", "strong"), same])
+    worst_first = sorted(differences, key=lambda found: -abs(found.check.margin or 0))
+    facts: list[tuple[str, Words]] = [
+        (f"Token {(found.check.index or 0) + 1}", _difference_words(found))
+        for found in worst_first[:_DIFFERENCES_SHOWN]
+    ]
+    if (more := len(differences) - _DIFFERENCES_SHOWN) > 0:
+        facts.append(("", f"and {more} more, none with a larger margin; --json has all"))
+    title = f"{name}: the output differs from the baseline's in {len(differences)} of {checked}."
+    return Callout(title, "bad" if outputs.has_fault else "caution", facts=facts)
+
+
+def _difference_words(difference: Difference) -> Words:
+    """Where the text is withheld, only the margin is left."""
+    check = difference.check
+    margin = "no margin" if check.margin is None else f"margin {check.margin:.3f}"
+    words = f"{margin}, {_KINDS[difference.kind]}"
+    if check.baseline_text or check.text:
+        words = f"baseline {_quoted(check.baseline_text)}, here {_quoted(check.text)}: {words}"
+    where = ""
+    if difference.prompt.text:
+        where += f" In the answer to {_quoted(difference.prompt.text, 40)}."
+    if difference.before:
+        where += f" It follows {_quoted(difference.before[-24:])}."
+    return [f"{words}.", Phrase(where, "quiet")]
+
+
+def _quoted(text: str, limit: int | None = None) -> str:
+    return json.dumps(one_line(text, limit), ensure_ascii=False)
