@@ -112,8 +112,10 @@ Enter goes to the row's first rejection in the token stream.
         self.app.theme_changed_signal.subscribe(self, lambda _: self._draw())
         self.action_read()
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return len(self._choices) > 1 if action == "next_setting" else True
+    def why_not(self, action: str) -> str:
+        if action == "next_setting" and len(self._choices) < 2:
+            return "No other setting has drafted."
+        return ""
 
     def action_turn(self, step: int) -> None:
         names = list(_TABS)

@@ -132,14 +132,18 @@ drafters, and takes any k.
     def on_unmount(self) -> None:
         self._left = True
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action == "apply":
-            return self._live and self._row is not None
-        if action == "next_sampling":
-            return len(self._samplings) > 2
-        if action in ("follow", "notes", "toggle_drafts"):
-            return len(self._requests) > (action == "follow")
-        return action != "move" or self._row is not None
+    def why_not(self, action: str) -> str:
+        if action == "apply" and not self._live:
+            return "No engine here can take another setting. The notes have the sweep to run."
+        if action in ("apply", "move") and self._row is None:
+            return "There is no setting to choose yet."
+        if action == "next_sampling" and len(self._samplings) <= 2:
+            return "All of this traffic has the same sampling."
+        if action in ("follow", "notes", "toggle_drafts") and not self._requests:
+            return "There is no answer to show."
+        if action == "follow" and len(self._requests) == 1:
+            return "There is no other answer."
+        return ""
 
     def action_apply(self) -> None:
         self.dismiss(self._row.drafting if self._row else None)
@@ -199,7 +203,12 @@ drafters, and takes any k.
         self._notes.show(lambda room: Card("", room.note("Replaying other drafters…")))
 
     def _show_failure(self, error: SpecviewError) -> None:
-        self._waiting.stop()
+        if self._found:  # only another sampling failed, so the table on show stays
+            self._sampling = self._found.sampling
+            self._show(self._found)
+            self.show_error(error)
+            return
+        self._waiting.pause()
         self._header.show([Part("What if", "text"), Part("failed", "red", right=True)])
         words = one_line(f"{error.message} {error.next_step}")
         self._notes.show(lambda room: Card("", room.note(words)))

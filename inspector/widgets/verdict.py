@@ -82,13 +82,16 @@ def _lead(answer: Answer, width: int, palette: Palette, large: bool) -> _Lead:
 def _speedup_first(
     answer: Answer, speedup: Speedup, width: int, palette: Palette, large: bool
 ) -> _Lead:
-    ink, tone, words = palette.yellow, "-caution", f"Undecided: {speedup.sentence}"
     if speedup.verdict in ("faster", "slower"):
         ink = palette.green if speedup.verdict == "faster" else palette.red
-        tone, words = f"-{speedup.verdict}", speedup.sentence
-    lines = [Text.assemble((one_line(f"{VERDICT_MARKS[speedup.verdict]} {words}"), f"bold {ink}"))]
-    if tone == "-caution":
-        lines.append(prose(answer.lacks, "", palette))
+        tone, words, lacks = f"-{speedup.verdict}", speedup.sentence, ""
+    else:
+        ink = palette.yellow
+        tone, words, lacks = "-caution", f"Undecided: {speedup.sentence}", answer.lacks
+    headline = Text.assemble((one_line(f"{VERDICT_MARKS[speedup.verdict]} {words}"), f"bold {ink}"))
+    lines = [headline, prose(lacks, "", palette)]
+    if lacks and not large:  # one paragraph takes a row less
+        lines = [Text(" ").join(lines)]
     if large:
         lines.append(Text.assemble((one_line(speedup.basis), palette.muted)))
         lines.append(_diagnosis(answer, width - _FIGURE_COLUMNS, palette))

@@ -6,14 +6,16 @@ from specview.sessions.analysis.findings import find
 from specview.sessions.analysis.findings.finding import TOO_FEW_ROUNDS
 from specview.sessions.analysis.findings.health import health_of
 from specview.sessions.analysis.segment_figures import LENGTH, RATE, ROUNDS, SPEED, setting_figures
-from specview.sessions.analysis.speed.results import comparisons
-from specview.sessions.analysis.speed.speedups import speedups
+from specview.sessions.analysis.speed.conclusion import statements
+from specview.sessions.analysis.speed.outcome import Outcome, outcome_of
+from specview.sessions.analysis.speed.speedups import between_rounds
 from specview.sessions.analysis.sweep_command import sweep_command, what_command_lacks
 from specview.sessions.figures import plural
 from specview.sessions.report.document import (
     Block,
     Document,
     Heading,
+    Headline,
     Sentence,
     ShellCommand,
     Table,
@@ -35,11 +37,13 @@ def recap(session: Session, recording: str, has_text: bool = True) -> Document:
     if not ran:
         return Document([])
     drafting = [traffic for traffic in ran if traffic.tally.drafted]
+    outcome = outcome_of(session)
     blocks: list[Block] = [_figures(session, ran)]
     if drafting:
-        blocks += [*_speedups(session), *_diagnosis(session, drafting[-1])]
+        blocks += _decided(outcome) if outcome.rows else _between_rounds(session)
+        blocks += _diagnosis(session, drafting[-1])
     prompts = recording if has_text and has_prompts(session) else None
-    if drafting and not comparisons(session):
+    if drafting and not outcome.rows:
         purpose, command = sweep_offer(session, drafting, prompts)
         blocks += [Heading("Next", purpose), *command]
     elif prompts and not drafting:
@@ -66,9 +70,12 @@ def _figures(session: Session, ran: list[SettingTraffic]) -> Table:
     return Table.of([heading, *(column.label for column in _COLUMNS)], rows, "<>>>>")
 
 
-def _speedups(session: Session) -> list[Block]:
-    # Clean launches come last, so they replace the lesser evidence for the same setting.
-    measured = list({speedup.setting: speedup for speedup in speedups(session)}.values())
+def _decided(outcome: Outcome) -> list[Block]:
+    return [Headline(statement.headline, statement.reason) for statement in statements(outcome)]
+
+
+def _between_rounds(session: Session) -> list[Block]:
+    measured = between_rounds(session)
     if not measured:
         return [Sentence("The speed-up was not measured. Accepted length is not one.", "quiet")]
     return [

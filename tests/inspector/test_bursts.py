@@ -12,7 +12,7 @@ from specview.inspector.screens.compare import CompareScreen
 from specview.inspector.screens.start.screen import StartScreen
 from specview.inspector.screens.watching.browser import BrowserScreen
 from specview.inspector.screens.watching.replay import ReplayScreen
-from specview.sessions.compare.comparison import Comparison
+from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.sides import load_sides
 from specview.sessions.examples import example
 from specview.sessions.recording.player import Player
@@ -41,7 +41,7 @@ SCREENS = {
     "failure": (lambda _: scenes.live_screen(scenes.failure()), "", "cwdl"),
     "start": (lambda _: StartScreen(), "md", "et"),
     "browser": (lambda _: BrowserScreen(), "", "t"),
-    "compare": (lambda _: CompareScreen(Comparison(load_sides(["code-edit"])[0])), "", "dt[]"),
+    "compare": (lambda _: CompareScreen(SideBySide(load_sides(["code-edit"])[0])), "", "dt[]"),
     "learn": (lambda _: LearnScreen(), "", "t+-"),
     "sweep": (lambda _: sweep_screen(Script(), ks=(1, 2), concurrencies=(1, 2)), "", "ncm+"),
     "measure": (lambda _: measure_screen(Script()), "", "tm"),

@@ -3,9 +3,12 @@
 import shlex
 
 from specview.sessions import events as ev
-from specview.sessions.report.document import ShellCommand
+from specview.sessions.analysis.speed.conclusion import statements
+from specview.sessions.analysis.speed.outcome import outcome_of
+from specview.sessions.report.document import Headline, ShellCommand
 from specview.sessions.report.recap import recap
 from specview.sessions.session import Session
+from tests.engine.sweep.scripted import Script, plan_of
 from tests.support import scenes
 from tests.support.cli import specview
 from tests.support.made_up import made_up_run
@@ -40,6 +43,14 @@ def test_the_next_sweep_has_each_k_that_ran_and_the_recorded_requests():
 def test_a_recording_without_text_is_not_offered_as_prompts():
     assert "--prompts" not in next_command(made_up_run(1, 60, (2,)), has_text=False)
     assert "--prompts" not in next_command(scenes.counts_alone(seconds=3))
+
+
+def test_a_measured_run_ends_with_the_decision_and_leads_to_the_report():
+    session = Script().run(plan_of()).session
+    blocks = recap(session, "sweep.jsonl").blocks
+    (statement,) = statements(outcome_of(session))
+    assert Headline(statement.headline, statement.reason) in blocks
+    assert blocks[-1] == ShellCommand("specview report sweep.jsonl")
 
 
 def test_a_run_that_never_answered_leaves_nothing():
