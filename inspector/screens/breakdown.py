@@ -43,7 +43,7 @@ _TABS: dict[str, tuple[Split | None, str]] = {
     "Thinking": (Split.THINKING, _NO_TEXT),
     "Code": (Split.CODE, _NO_TEXT),
     "Kinds": (None, "The rejected tokens' text and odds are not available from this source."),
-    "Rejections": (None, "The text of rejected tokens is not available from this source."),
+    "Pairs": (None, "The text of rejected tokens is not available from this source."),
 }
 
 
@@ -63,7 +63,7 @@ intervals overlap widely, their difference may be chance.
   sure, the draft was a *runner-up*, or a *blunder* if under a tenth as likely. Then come the kinds
   of token that the target wanted, where *missed* is the share of such tokens that the drafter
   got wrong.
-- **Rejections** pairs the token that was drafted with the one that the target wanted. Pairs that
+- **Pairs** puts the token that was drafted beside the one that the target wanted. Pairs that
   many answers share come first, and a loop's repeats count once in the order.
 
 Enter goes to the row's first rejection in the token stream.
@@ -143,6 +143,7 @@ Enter goes to the row's first rejection in the token stream.
     def action_page(self, pages: int) -> None:
         self.action_move(pages * max(self._table.size.height - 2, 1))
 
+    @on(DocumentTable.Chosen)
     def action_jump(self) -> None:
         if self._places:
             self.dismiss(self._places[self._table.cursor])

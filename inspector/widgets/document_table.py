@@ -18,7 +18,10 @@ class DocumentTable(Table):
     """Each row of its table must fit one line: the columns of words must `clip`."""
 
     class Picked(Message):
-        pass
+        """The cursor has moved."""
+
+    class Chosen(Message):
+        """The row under the cursor was clicked."""
 
     cursor = 0  # an index into the choices
     _table: document.Table | None = None
@@ -44,7 +47,9 @@ class DocumentTable(Table):
         self.post_message(self.Picked())
 
     def pick(self, index: int) -> None:
-        if index in self._choices:
+        if self._choices and index == self._choices[self.cursor]:
+            self.post_message(self.Chosen())
+        elif index in self._choices:
             self.move_to(self._choices.index(index))
 
     def row(self, index: int | None, width: int, palette: Palette) -> Text:
@@ -52,11 +57,11 @@ class DocumentTable(Table):
             return Text()
         if self._drawn_for != (width, palette):
             self._drawn_for = width, palette
-            self._lines = table_lines(self._table, max(width - 1, _NARROWEST), palette)
+            self._lines = table_lines(self._table, max(width - 3, _NARROWEST), palette)
         line = self._lines[0 if index is None else index + 1]
         if self._choices and index == self._choices[self.cursor]:
-            return Text.assemble("▸", line, style=f"bold on {palette.panel}")
-        return Text.assemble(" ", line)
+            return Text.assemble("▸ ", line, style=f"bold on {palette.panel}")
+        return Text.assemble("  ", line)
 
     def _reveal_cursor(self) -> None:
         if self._choices and self.size.height:

@@ -31,7 +31,7 @@ def shown(pilot, widget):
 def first_column(pilot):
     table = pilot.app.screen.query_one(DocumentTable)
     rows = [table.render_line(y).text for y in range(1, table.virtual_size.height)]
-    return [row[1:].split("  ")[0] for row in rows[: table.size.height - 1]]
+    return [row[2:].split("  ")[0] for row in rows[: table.size.height - 1]]
 
 
 async def test_enter_on_a_rejection_gives_the_round_where_it_happened():
@@ -46,6 +46,17 @@ async def test_enter_on_a_rejection_gives_the_round_where_it_happened():
     round_ = session.requests[request].rounds[index]
     assert round_.has_rejection
     assert round_.draft_text[round_.accepted].replace("\n", "↵") in drafted
+
+
+async def test_a_click_picks_a_row_and_another_goes_to_its_tokens():
+    async with SpecviewApp(Screen()).run_test() as pilot:
+        results = await opened(pilot, Session(made_up_run()))
+        prompt = first_column(pilot)[1]
+        await pilot.click(DocumentTable, offset=(4, 2))
+        assert results == []
+        await pilot.click(DocumentTable, offset=(4, 2))
+    ((request, _),) = results
+    assert prompt == f"Question {request}"
 
 
 async def test_one_key_steps_through_the_settings_and_escape_gives_nothing():
