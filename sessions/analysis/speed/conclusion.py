@@ -126,7 +126,8 @@ def _why_it_wins(outcome: Outcome, wins: Sequence[Decision]) -> Iterator[str]:
         seems = "is" if fastest.measured and fastest.measured.is_sound else "looks"
         yield f"{_name(outcome, fastest, wins)} {seems} faster{_obstacle(fastest)}."
     family = [other for other in wins[0].rows if other.setting.family == row.setting.family]
-    if outcome.complete and len(family) > 1 and row is family[-1]:
+    is_clear = outcome.complete and not any(win.ties for win in wins)
+    if is_clear and len(family) > 1 and row is family[-1]:
         yield "That is the largest k tried: a larger one may be faster still."
 
 

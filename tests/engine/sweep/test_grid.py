@@ -86,11 +86,11 @@ def test_the_advisor_keeps_to_the_sweeps_slo(seconds, said, capsys):
 
 
 def test_variants_are_ranked_by_absolute_speed_and_not_by_speed_up():
-    outcome = by_variable(2).run(with_variants(plan_of(ks=(3,)), slow=2, quick=1)).outcome
+    outcome = by_variable(1.1).run(with_variants(plan_of(ks=(3,)), slow=2, quick=1)).outcome
     ranked = [(outcome.names.name(row.setting), row) for row in outcome.ranked(outcome.loads[0])]
     names = ["ngram k=3 (quick)", "baseline (quick)", "ngram k=3 (slow)", "baseline (slow)"]
     assert [name for name, _ in ranked] == names
-    assert [one.speedup for one in outcome.comparisons] == pytest.approx([2.6, 1.3], rel=0.02)
+    assert [one.speedup for one in outcome.comparisons] == pytest.approx([1.4, 1.3], rel=0.02)
     [winner] = outcome.winners
     assert winner is ranked[0][1] and "SLOWDOWN=1 vllm serve" in winner.command
 
