@@ -13,7 +13,6 @@ from specview.sessions.settings import (
     Drafting,
     DraftLength,
     LoadLevel,
-    Point,
     Prompt,
     RequestRate,
     Sampling,
@@ -107,10 +106,6 @@ class SegmentStarted(Event, frozen=True, tag="segment"):
     @property
     def load(self) -> LoadLevel:
         return LoadLevel(self.concurrency, self.request_rate, self.context)
-
-    @property
-    def point(self) -> Point:
-        return Point(self.concurrency, self.request_rate, self.context, self.variant, self.against)
 
 
 class Shared(Struct, frozen=True, omit_defaults=True):

@@ -115,10 +115,10 @@ class Segment:
     def label(self) -> str:
         sampling = self.started.sampling
         sampled = sampling.label if sampling and sampling.temperature else None
-        point = self.started.point
-        name = (self.started.replica, point.variant, self.drafting.label, sampled)
-        where = (" ".join(filter(None, name)), point.request_rate and point.load, point.length)
-        return ", ".join(map(str, filter(None, where)))
+        started, load = self.started, self.started.load
+        name = (started.replica, started.variant, self.drafting.label, sampled)
+        rate = load.traffic_label if load.request_rate else ""
+        return ", ".join(filter(None, (" ".join(filter(None, name)), rate, load.context_label)))
 
     @property
     def tally(self) -> Tally:

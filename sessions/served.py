@@ -4,8 +4,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from msgspec.structs import replace
-
 from specview.sessions.events import Answered, Served, Trial
 
 _FAILURES_BORNE = 0.02
@@ -138,8 +136,3 @@ def time_per_token(trial: Trial) -> float | None:
     if answers:
         return fmean((one.last_token - one.first_token) / (one.tokens - 1) for one in answers)
     return trial.served.tpot if trial.served else None
-
-
-def at_answer_speed(trial: Trial) -> Trial:
-    """As if its answers had come one after another, with no wait for a first token."""
-    return replace(trial, seconds=trial.tokens * (time_per_token(trial) or 0))

@@ -155,28 +155,6 @@ class Setting(Struct, frozen=True, omit_defaults=True):
         }
 
 
-class Point(Struct, frozen=True):
-    """Where in a sweep's grid a drafting is measured."""
-
-    concurrency: int | None = None  # None at a request rate, where nothing limits it
-    request_rate: RequestRate | None = None  # arrivals a second
-    context: int | None = None  # tokens that each prompt is filled to
-    variant: str | None = None  # a named change of flags and variables, or a running server
-    against: str | None = None  # for a running server: the one that is its baseline
-
-    @property
-    def load(self) -> str:
-        if self.request_rate is None:
-            return f"concurrency {self.concurrency}" if self.concurrency else ""
-        if isinstance(self.request_rate, str):
-            return "recorded arrivals"
-        return f"{self.request_rate:g} request{'' if self.request_rate == 1 else 's'}/s"
-
-    @property
-    def length(self) -> str:
-        return f"context {self.context:,}" if self.context else ""
-
-
 class Message(Struct, frozen=True, omit_defaults=True):
     """As the chat API takes it."""
 

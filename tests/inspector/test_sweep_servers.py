@@ -115,7 +115,7 @@ def test_a_setting_that_falls_behind_loses_to_a_slower_one_that_keeps_up(capsys)
     with stand_in(gap=0.2) as roomy, stand_in(first_token=0.25, k=5, slots=1) as cramped:
         urls = ("--url", f"roomy={roomy}", "--url", f"cramped={cramped}")
         out, _ = sweep(capsys, *urls, *prompts, "--request-rate", 10, "--repeats", 1)
-    assert "Winner at 10 requests/s: roomy." in out and ", but fell behind." in " ".join(
+    assert "Winner at 10 requests/s: roomy." in out and ", but fell behind its" in " ".join(
         out.split()
     )
 

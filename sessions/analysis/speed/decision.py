@@ -120,7 +120,8 @@ def decide(contest: Contest, family: Setting | None = None) -> Decision:
             if row.setting.family == family.as_planned.family
             or row.setting.rival == family.baseline.rival
         )
-    first = rows[0].setting
+    # Only its measurement tells which model a running server has.
+    first = next((row.measured.setting for row in rows if row.measured), rows[0].setting)
     decision = _judge(Decision(first.model, first.load, "undecided", rows), contest)
     leader = decision.row_of(decision.leader)
     if leader and leader.comparison:
@@ -167,9 +168,16 @@ def _judge(decision: Decision, contest: Contest) -> Decision:
         )
     if not contest.complete:
         return replace(decision, lacks=_UNFINISHED)
-    tried = {row.setting.family for row in rivals} | {setting.family for setting in baselines}
-    if untried := [row for row in decision.rows if row.setting.family not in tried]:
-        return replace(decision, lacks=_why_unusable(untried, names))
+    # A k that fails is no choice, but a drafter that never ran may yet pay.
+    tried = {row.setting.family for row in rivals}
+    unknown = [
+        row
+        for row in decision.rows
+        if row not in rivals and row.setting not in baselines
+        if not (row.failure and row.setting.family in tried)
+    ]
+    if unknown:
+        return _blocked_by(decision, unknown, names)
     return _choose(decision, plain, [row for row in fit if row.setting.is_baseline])
 
 
@@ -245,11 +253,16 @@ def _without_rivals(
         return replace(decision, lacks=_NO_BASELINE)
     if all(row.setting.is_baseline for row in rows):
         return replace(decision, lacks=_NO_DRAFTER_TIMED)
-    unusable = [row for row in rows if row not in sound]
+    if unusable := [row for row in rows if row not in sound]:
+        return _blocked_by(decision, unusable, names)
+    return replace(decision, lacks=_NO_BASELINE)
+
+
+def _blocked_by(decision: Decision, rows: Sequence[SettingResult], names: SettingNames) -> Decision:
     # A slow start of the baseline also gives an impossible speed-up, and more launches show that.
     again = [row for row in rows if "impossible" in row.unfit and _can_relaunch(row)]
     hangs_on = [setting for row in again for setting in (row.setting.baseline, row.setting)]
-    lacks = _why_unusable(unusable, names) if unusable else _NO_BASELINE
+    lacks = _why_unusable(rows, names)
     return replace(decision, lacks=lacks, hangs_on=tuple(dict.fromkeys(hangs_on)))
 
 
@@ -273,8 +286,8 @@ def _without_launches(session: Session) -> Iterator[Decision]:
     for rivals in timed.values():
         yield _by_plain_steps(rivals)
     for traffic in session.traffic:
-        if traffic.tally.drafted or traffic.tally.rates:
-            setting = traffic.setting
+        setting = traffic.setting
+        if (traffic.tally.drafted or traffic.tally.rates) and not setting.against:
             yield Decision(setting.model, setting.load, "undecided", lacks=_NOT_TIMED)
 
 

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from specview.sessions.analysis.speed.decision import UNFIT_WORDS
 from specview.sessions.analysis.speed.difference import Comparison, Verdict
+from specview.sessions.analysis.speed.measurement import Unfit
 from specview.sessions.analysis.speed.plain_steps import interleaved
 from specview.sessions.analysis.speed.results import comparisons
 from specview.sessions.figures import plural, span
@@ -26,6 +28,7 @@ class Speedup(NamedTuple):
     verdict: Verdict
     basis: str  # how it was measured, as a sentence
     segments: tuple[int, ...]
+    unfit: tuple[Unfit, ...] = ()  # what rules it out, however fast it is
 
     @property
     def label(self) -> str:
@@ -38,7 +41,8 @@ class Speedup(NamedTuple):
     @property
     def sentence(self) -> str:
         interval = f" (95%: {span(self.interval)})" if self.interval else ""
-        return f"{self.label} {_WORDS[self.verdict]}: {self.value:.2f}×{interval}."
+        but = f" It {UNFIT_WORDS[self.unfit[0]]}." if self.unfit else ""
+        return f"{self.label} {_WORDS[self.verdict]}: {self.value:.2f}×{interval}.{but}"
 
 
 def speedups(session: Session) -> list[Speedup]:
@@ -86,6 +90,7 @@ def _from_trials(found: Comparison) -> Speedup:
         found.verdict,
         f"From {passes} with no drafter, on the same prompts.",
         tuple(found.measured.segments),
+        found.measured.unfit,
     )
 
 
