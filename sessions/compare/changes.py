@@ -3,12 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from specview.sessions import intervals
 from specview.sessions.analysis.speed.difference import Ratio, compare
 from specview.sessions.analysis.speed.measurement import Measurement, Unfit, reviewed
+from specview.sessions.analysis.speed.results import Contest
 from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.like_requests import Names, RequestMatch, match_requests
 from specview.sessions.compare.pairing import Pair
@@ -49,6 +51,11 @@ class Changes:
 
     @cached_property
     def speed(self) -> Change | None:
+        contest = self.new.contest
+        if contest and contest is self.old.contest:
+            wanted = self.new.setting.baseline
+            if wanted == self.old.setting.as_planned and not self.new.setting.is_baseline:
+                return self._speedup(contest)
         if self.measurements:
             old, new = self.measurements
             sound = old.is_sound and new.is_sound
@@ -65,6 +72,16 @@ class Changes:
         # Under concurrency an answer's pace is not the server's, so only the spread carries over.
         ratio = comparison.ratio._replace(value=new_speed / old_speed)
         return Change(old_speed, new_speed, ratio.bounds(self._checks))
+
+    def _speedup(self, contest: Contest) -> Change | None:
+        """A setting against its own baseline is judged as its sweep judges it."""
+        old, new, setting = self.old.measured, self.new.measured, self.new.setting.as_planned
+        pooled = next((row.comparison for row in contest.rows if row.setting == setting), None)
+        if not (old and new and pooled):
+            return None
+        comparison = replace(compare(new, old, looks=contest.looks), rivals=contest.rivals)
+        sound = old.is_sound and new.is_sound
+        return Change(old.speed, new.speed, comparison.interval if sound else None)
 
     @cached_property
     def measurements(self) -> Sequence[Measurement]:

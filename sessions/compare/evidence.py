@@ -76,6 +76,15 @@ class Evidence:
         )
 
     @cached_property
+    def contest(self) -> Contest | None:
+        """The settings that it competed with, if it was timed."""
+        for contest in _contests(self.session):
+            timed = (row.measured.segments for row in contest.rows if row.measured)
+            if any(self.segments.keys() & segments for segments in timed):
+                return contest
+        return None
+
+    @cached_property
     def timed_answers(self) -> Measurement | None:
         """Each whole answer as a pass. Where nothing was timed, these show how speed varies."""
         timings = []

@@ -138,19 +138,22 @@ def check_compare_and_the_gate(path, report):
         plain = segments.get((0, *name[1:]))
         if not (name[0] and plain and session.segments[numbers[0]].trials):
             continue
-        sides = ",".join(map(str, plain + numbers))
-        _, compared = run("compare", f"{path}:{sides}", "--json")
-        [ratio] = [each["speed_ratio"] for each in compared["differences"]][-1:]
+        _, compared = run("compare", f"{path}:{plain[0]},{numbers[0]}", "--json")
+        ratio = compared["differences"][0]["speed_ratio"]
         if name not in reported:
             assert ratio is None
-        elif not reported[name]["unfit"]:
+        elif len(plain + numbers) == 2:  # a side of a comparison is one launch
             assert ratio["value"] == pytest.approx(reported[name]["speedup"])
-            assert ratio["interval"] == pytest.approx(reported[name]["interval"])
-    status, gate = run("compare", path, path, "--fail-on", "speed=5%", "--json")
+            assert ratio["interval"] in (reported[name]["interval"], None)
+            assert ratio["beyond_noise"] in (reported[name]["verdict"] != "within_noise", None)
+    _, gate = run("compare", path, path, "--fail-on", "speed=5%", "--json")
     if any("died" in each["unfit"] for each in report["speedups"]):
         assert gate["result"] == "undecided"
-    elif all(decision["verdict"] != "undecided" for decision in report["decisions"]):
-        assert gate["result"] != "regressed"
+    speeds = {name_of(check): check["new"] for check in gate["checks"]}
+    for name, found in reported.items():
+        if name in speeds and not found["unfit"] and path.suffix == ".jsonl":
+            assert speeds[name] / speeds[(0, *name[1:])] == pytest.approx(found["speedup"])
+    assert gate["result"] != "regressed"
 
 
 @pytest.mark.parametrize("seed", range(SWEEPS))

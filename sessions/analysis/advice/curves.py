@@ -309,13 +309,17 @@ def _curve(
             length = found.accepted_length and 1 + (found.accepted_length - 1) / share
             shown = found if plain else found._replace(speedup=None, measured=False)
             by_k[found.k - 1] = shown._replace(accepted_length=length)
-        barren = {k for k, tally in tallies.items() if tally.drafted and not tally.accepted}
-        hopeful = [found for found in predicted if found.k not in barren and found.speedup]
-        if hopeful and len(barren) < len(tallies):
+        if hopeful := [f for f in predicted if f.speedup and _has_accepted(f.k, tallies)]:
             fastest = max(hopeful, key=lambda found: found.speedup or 0)
             likely_k = fastest.k if not plain or (fastest.speedup or 0) > 1 else None
     costs = {k: (1 + sum(over_all_rounds[k])) * (plain or 1) / speeds[k] for k in sorted(speeds)}
     return Curve(setting, conditions, evidence, counted, by_k, last, bool(plain), costs, likely_k)
+
+
+def _has_accepted(k: int, tallies: Mapping[int, Tally]) -> bool:
+    """Whether this k accepted any token. One that never ran is judged by the next larger."""
+    tally = tallies[min(ran for ran in tallies if ran >= k)]
+    return bool(tally.accepted or tally.rates)
 
 
 def _share_with_draft(setting: Setting, runs: Sequence[Counted]) -> float:
