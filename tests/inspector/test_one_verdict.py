@@ -13,6 +13,7 @@ from specview.inspector.printing.sweep.data import outcome_json
 from specview.inspector.screens.watching.facts import Facts
 from specview.sessions import load
 from specview.sessions.analysis.latency import Limit
+from specview.sessions.analysis.speed.measurement import measurements
 from tests.engine.sweep.scripted import Script, plan_of
 from tests.support.made_up import record
 from tests.support.vllm_files import bench_result, falling
@@ -129,14 +130,12 @@ def check_the_app(path, report):
 
 
 def check_compare_and_the_gate(path, report):
-    segments = {}
-    for segment in report["segments"]:
-        segments.setdefault(name_of(segment), []).append(segment["segment"])
+    timed = measurements(load(path).session)
+    segments = {name_of(measured.setting.as_json()): measured.segments for measured in timed}
     reported = {name_of(each): each for each in report["speedups"]}
-    session = load(path).session
     for name, numbers in segments.items():
         plain = segments.get((0, *name[1:]))
-        if not (name[0] and plain and session.segments[numbers[0]].trials):
+        if not (name[0] and plain):
             continue
         _, compared = run("compare", f"{path}:{plain[0]},{numbers[0]}", "--json")
         ratio = compared["differences"][0]["speed_ratio"]
