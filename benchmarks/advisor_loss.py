@@ -8,14 +8,14 @@ from functools import partial
 from itertools import product
 from statistics import mean
 
-from specview.sessions.analysis.advice.model import Point, k_by_acceptance, predict
+from specview.sessions.analysis.advice.model import MeasuredK, k_by_acceptance, predict
 from specview.sessions.catalogue import CREDIT, amd_sweeps
 
 GOAL = 0.01
 
 
 def _point(row):
-    return Point(row.k, row.tok_s / row.baseline_tok_s, tuple(row.per_position))
+    return MeasuredK(row.k, row.tok_s / row.baseline_tok_s, tuple(row.per_position))
 
 
 def _best_of(rows, *launched):

@@ -350,7 +350,7 @@ class Recommendation(Struct, frozen=True, omit_defaults=True):
 
 
 class Conclusion(Event, frozen=True, tag="conclusion"):
-    """What a sweep told its user to deploy. After a resume, the last one counts."""
+    """What a sweep without a plan told its user. Only its SLO is read: verdicts are made anew."""
 
     recommendations: tuple[Recommendation, ...] = ()
     notes: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from specview.sessions.analysis.advice.model import Point, predict
+from specview.sessions.analysis.advice.model import MeasuredK, predict
 from specview.sessions.analysis.configuration import runs_on_transformers
 from specview.sessions.analysis.segment_figures import Figures, setting_figures
 from specview.sessions.analysis.speed.speedups import speedups
@@ -327,7 +327,7 @@ def _pick(rows: list[Row]) -> Row:
     return min((row for row in rows if row.per_round >= enough), key=lambda r: r.drafting.k or 0)
 
 
-def _timed(session: Session) -> list[tuple[Setting, Point]]:
+def _timed(session: Session) -> list[tuple[Setting, MeasuredK]]:
     """The measured speed-ups. Of a sweep with several loads or variants, those of its first."""
     by_trials, by_plain_steps = [], []
     for speedup in speedups(session):
@@ -336,7 +336,9 @@ def _timed(session: Session) -> list[tuple[Setting, Point]]:
         if not (setting.k and tally.rounds and tally.positions_known):
             continue
         rounds = traffic.whole.tokens_and_rounds[1] or tally.rounds
-        point = Point(setting.k, speedup.value, tuple(hits / rounds for hits in tally.accepted_at))
+        point = MeasuredK(
+            setting.k, speedup.value, tuple(hits / rounds for hits in tally.accepted_at)
+        )
         if traffic.whole.trials:
             by_trials.append((setting, point))
         else:

@@ -7,7 +7,7 @@ from operator import mul
 from typing import Literal, NamedTuple
 
 from specview.sessions.analysis.advice.model import (
-    Point,
+    MeasuredK,
     Prediction,
     best_k,
     k_by_acceptance,
@@ -211,13 +211,17 @@ def _timed_curve(rows: Mapping[int, SettingResult], files: Sequence[str]) -> Cur
     curve = _curve(
         first.setting.with_k(None), first.conditions, "fair", counted, speeds, plain_speed
     )
-    # A k that ran, but whose timing is void, gets no prediction in its place.
+    # A k that ran, but whose timing is void, gets no prediction in its place. Nor does any
+    # prediction rest on a run that skipped prompts or started cold.
+    unfair = any({"refused", "cold"}.intersection(row.unfit) for row in rows.values())
     by_k = [
-        found._replace(speedup=None) if found.k in timed and found.k not in speeds else found
+        found._replace(speedup=None)
+        if found.k not in speeds and (found.k in timed or unfair)
+        else found
         for found in curve.by_k
     ]
     curve = replace(curve, by_k=by_k, rows=rows, files=files)
-    return replace(curve, likely_k=None) if _is_unfit(curve, curve.likely_k) else curve
+    return replace(curve, likely_k=None) if unfair or _is_unfit(curve, curve.likely_k) else curve
 
 
 def _is_unfit(curve: Curve, k: int | None) -> bool:
@@ -304,7 +308,7 @@ def _curve(
     if speeds and (plain or len(speeds) > 1):
         # Without a baseline, the ks still rank among themselves: the cheapest round is the unit.
         unit = plain or speeds[min(speeds)] / (1 + sum(over_all_rounds[min(speeds)]))
-        predicted = predict(Point(k, speeds[k] / unit, over_all_rounds[k]) for k in speeds)
+        predicted = predict(MeasuredK(k, speeds[k] / unit, over_all_rounds[k]) for k in speeds)
         for found in predicted:
             length = found.accepted_length and 1 + (found.accepted_length - 1) / share
             shown = found if plain else found._replace(speedup=None, measured=False)

@@ -13,7 +13,7 @@ WORTH_DRAFTING = 0.30
 _FIXED_SHARE = 0.5
 
 
-class Point(NamedTuple):
+class MeasuredK(NamedTuple):
     k: int
     speedup: float
     per_position: tuple[float, ...]
@@ -39,7 +39,7 @@ def ks_to_launch(ks: Collection[int]) -> list[int]:
     return sorted({min(ks), max(ks)}) if ks else []
 
 
-def predict(points: Iterable[Point]) -> list[Prediction]:
+def predict(points: Iterable[MeasuredK]) -> list[Prediction]:
     """For k from 1 to the largest measured, from one point for each k."""
     at = {point.k: point for point in points if point.k > 0 and point.speedup > 0}
     curves = [at[k] for k in sorted(at) if at[k].per_position]
@@ -65,7 +65,7 @@ def k_by_acceptance(per_position: Sequence[float]) -> int:
     return max(sum(rate >= WORTH_DRAFTING for rate in per_position), 1)
 
 
-def _predict_one(k: int, points: Sequence[Point]) -> Prediction:
+def _predict_one(k: int, points: Sequence[MeasuredK]) -> Prediction:
     above = [point for point in points if point.k > k]
     if not above:
         return Prediction(k, None, False, None)
@@ -82,5 +82,5 @@ def _predict_one(k: int, points: Sequence[Point]) -> Prediction:
     return Prediction(k, length / cost, False, length)
 
 
-def _cost_on_line(k: int, low: Point, high: Point) -> float:
+def _cost_on_line(k: int, low: MeasuredK, high: MeasuredK) -> float:
     return low.cost + (high.cost - low.cost) * (k - low.k) / (high.k - low.k)

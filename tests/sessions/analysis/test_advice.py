@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from specview.sessions import events as ev
 from specview.sessions.analysis.advice.advisor import advise
-from specview.sessions.analysis.advice.model import Point, best_k, ks_to_launch, predict
+from specview.sessions.analysis.advice.model import MeasuredK, best_k, ks_to_launch, predict
 from specview.sessions.catalogue import amd_sweeps
 from specview.sessions.errors import SpecviewError
 from specview.sessions.importers import events_of, load_file
@@ -84,9 +84,9 @@ def test_the_order_and_grouping_of_results_do_not_matter(advice):
 
 
 def test_a_measured_k_overrules_the_prediction():
-    points = [Point(k, true_speedup(k), tuple(falling(0.7, k))) for k in (1, 8)]
+    points = [MeasuredK(k, true_speedup(k), tuple(falling(0.7, k))) for k in (1, 8)]
     pick = best_k(predict(points))
-    points.append(Point(pick, 0.5, tuple(falling(0.7, pick))))
+    points.append(MeasuredK(pick, 0.5, tuple(falling(0.7, pick))))
     assert best_k(predict(points)) != pick
     assert best_k(predict(points), among=[pick]) == 0
 

@@ -201,6 +201,11 @@ def test_the_advisor_says_why_the_fastest_k_is_not_its_pick(name, told):
     assert advice["best_k"] == 1 and told in json.dumps(advice["notes"])
 
 
+def test_no_k_is_predicted_from_one_that_refused_prompts():
+    advice = advise([("file", load(STORED / "refuses.jsonl.gz").session)]).as_json()
+    assert [row["speedup"] is None for row in advice["by_k"]] == [False, True, False]
+
+
 def test_an_older_sweep_gives_its_latencies_and_the_cause_of_a_failed_start():
     plain, _, failed = outcome_of(load(STORED / "unstarted.jsonl.gz").session).rows
     assert plain.latency.distributions["ttft"].percentile(50) == pytest.approx(5, rel=0.01)
