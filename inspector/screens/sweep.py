@@ -44,6 +44,12 @@ class SweepingScreen(AppScreen[None]):
     SweepingScreen #body { padding: 1 0 0 1; scrollbar-size-vertical: 1; scrollbar-gutter: stable; }
     """
 
+    KEYS_OF_OTHER_SCREENS = {
+        "plus,equals_sign,minus,m,x,o,i,b": "What is timed here is fixed from the start.",
+        "space,full_stop,s": "A timed pass cannot pause. Press q to leave it.",
+        "w,v,d": "Timed launches show no tokens, since watching them would slow the engine.",
+    }
+
     def __init__(self, sweep: Sweep, heading: str) -> None:
         super().__init__()
         self.sweep = sweep

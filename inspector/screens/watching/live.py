@@ -144,7 +144,10 @@ class LiveScreen(SessionScreen):
             return "Nothing is drafted, so there is no speed-up.", "Press `m` to pick a drafter."
         if self._times_itself:
             return "The speed-up is not measured yet.", "A few rounds of an answer will tell."
-        how = "Once it runs, `b` measures it." if self.opening else "Press `b` to measure it."
+        keys = "`esc` and then `b`" if self.box.has_focus else "`b`"
+        how = f"Press {keys} to measure it."
+        if self.opening:
+            how = "Once it runs, `b` measures it."
         return "The speed-up is not measured.", how
 
     def bar_keys(self) -> tuple[Keys, Keys]:
@@ -181,6 +184,8 @@ class LiveScreen(SessionScreen):
 
     def on_descendant_focus(self) -> None:
         self.draw_status()
+        self.pacer.behind.add(self._draw_figures)  # the keys that they name depend on the focus
+        self._frames.resume()
 
     def on_paste(self, event: events.Paste) -> None:
         """Wherever the focus is. Else a pasted prompt would be lost without a word."""

@@ -9,6 +9,8 @@ from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.sessions import events as ev
 from specview.sessions.examples import example
 from specview.sessions.recording.player import Player
+from tests.engine.sweep.scripted import Script
+from tests.inspector.test_sweep_screens import sweep_screen
 from tests.support import scenes
 from tests.support.scenes import showing
 from tests.support.screens import burst, text_on, until
@@ -57,6 +59,21 @@ async def test_the_keys_of_a_live_run_say_why_they_cannot_work_in_a_replay():
             for key in ("m", "b", "enter", "s"):
                 (said,) = await said_after(pilot, key, key, key)  # a held key says it once
                 assert said.startswith("A recording")
+
+
+async def test_the_keys_of_a_live_run_say_why_they_cannot_work_in_a_sweep():
+    async with SpecviewApp(sweep_screen(Script())).run_test(notifications=True) as pilot:
+        for key, reason in {"+": "fixed", "space": "cannot pause", "n": "only one load"}.items():
+            (said,) = await said_after(pilot, key)
+            assert reason in said
+
+
+async def test_how_to_measure_allows_for_a_prompt_that_is_being_typed():
+    async with showing(scenes.serving(k=3, rounds=2)) as (pilot, _):
+        await burst(pilot, "enter")
+        await until(pilot, "Press esc and then b to measure it.")
+        await burst(pilot, "escape")
+        await until(pilot, "Press b to measure it.")
 
 
 async def test_typing_a_prompt_explains_nothing():
