@@ -20,6 +20,7 @@ from specview.sessions.report.document import (
     Table,
     section,
 )
+from specview.sessions.report.origin import source_name
 from specview.sessions.report.recording import is_sweep, report_document
 from specview.sessions.request import Request
 from specview.sessions.segment import Segment
@@ -48,7 +49,7 @@ def subtitle(source: ExportSource) -> str:
     parts = []
     if launch := session.launch:
         parts += [
-            launch.started.engine,
+            source_name(launch),
             *dict.fromkeys(launch.ready.devices if launch.ready else ()),
         ]
     if session.requests:

@@ -109,8 +109,9 @@ def _speedup_chart(curve: Curve) -> BarChart:
         else:
             bar = ChartBar(label, note="not known")
         notes = [bar.note, f"length {_length(curve, found)}"]
-        if found.k in other_speeds:
-            notes.append(f"{other_name} {other_speeds[found.k]:.2f}×")
+        other = other_speeds.get(found.k)
+        if other and round(other, 2) != round(bar.value or 0, 2):
+            notes.append(f"{other_name} {other:.2f}×")
         bars[found.k] = bar._replace(note=", ".join(notes))
     if curve.best_k is not None:
         best = bars[curve.best_k]

@@ -39,7 +39,7 @@ def origin_blocks(session: Session, *, with_launches: bool, everything: bool) ->
     launches = list(session.launches.values())
     if not launches:
         return []
-    sources = ", ".join(dict.fromkeys(map(_source, launches)))
+    sources = ", ".join(dict.fromkeys(map(source_name, launches)))
     facts = [("From", " · ".join([sources, *_platform(launches)]))]
     if not with_launches:
         return section("How it ran", [FactList([*facts, ("Launches", f"{len(launches):,}")])])
@@ -52,7 +52,7 @@ def origin_blocks(session: Session, *, with_launches: bool, everything: bool) ->
     return section("How it ran", [FactList(facts)])
 
 
-def _source(launch: Launch) -> str:
+def source_name(launch: Launch) -> str:
     server = launch.ready.details.get("server") if launch.ready else None
     source = _SOURCES.get(launch.started.engine)
     return source.format(server or "vLLM") if source else launch.started.engine

@@ -110,7 +110,7 @@ def _watched_answer(
     else:
         blocks = [_what_is_known(session, busiest, faults, findings)]
         if decided:
-            blocks.append(Sentence(f"Speed-up is undecided. {decided[0].lacks}"))
+            blocks.append(Sentence(f"The speed-up is undecided. {decided[0].lacks}"))
         blocks += _position_chart(session)
     if busiest:
         alike = [each for each in drafting if each.setting.family == busiest.setting.family]
@@ -138,9 +138,9 @@ def _what_is_known(
     if figures.mean_accepted_length is None:
         answer = f"{figures.label}: {percent(figures.acceptance_rate)} of drafted tokens accepted."
     else:
-        interval = figures.mean_accepted_length_interval
-        spread = f" (95%: {span(interval)})" if interval else ""
-        answer = f"{figures.label}: accepted length {figures.mean_accepted_length:.2f}{spread}."
+        answer = f"{figures.label}: accepted length {figures.mean_accepted_length:.2f}."
+        if interval := figures.mean_accepted_length_interval:
+            reasons.insert(0, f"Its 95% interval is {span(interval)}.")
         reasons.append(_NOT_A_SPEEDUP)
     return Headline(answer, " ".join(reasons))
 
@@ -168,4 +168,6 @@ def _against_plain_steps(decided: Sequence[Decision], timed: Sequence[Speedup]) 
 
 def _position_chart(session: Session) -> list[Block]:
     shown = [setting_figures(session, traffic) for traffic in session.traffic]
-    return acceptance.position_chart(shown)
+    chart = acceptance.position_chart(shown)
+    caption = "The share of rounds that accepted each position, with its 95% interval."
+    return [*chart, Sentence(caption, "quiet")] if chart else []

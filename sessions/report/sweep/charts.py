@@ -17,16 +17,21 @@ from specview.sessions.report.document import (
     Stroke,
     section,
 )
-from specview.sessions.report.sweep.tables import VERDICT_TONES, contest_name, marked_name, ranked
+from specview.sessions.report.sweep.tables import (
+    VERDICT_TONES,
+    contest_name,
+    marked_name,
+    ranked,
+    sound_comparison,
+)
 from specview.sessions.settings import LoadLevel, Setting
 
 _MOST_RIVALS = 6
-_SHORT_UNFIT_WORDS = {"missed_slo": "misses the SLO", "behind": "fell behind", "died": "failed"}
 
 
 def speedup_bars(outcome: Outcome) -> list[Block]:
     """At one load, the fastest settings and their baseline. At several, each load's leader."""
-    if not any(row.comparison for row in outcome.rows):
+    if not any(map(sound_comparison, outcome.rows)):
         return []
     against = outcome.servers[0] if outcome.servers else "no drafter"
     caption = f"Speed against {against}. In brackets: the 95% interval."
@@ -34,12 +39,12 @@ def speedup_bars(outcome: Outcome) -> list[Block]:
         caption = f"The leading setting's speed against {against}. In brackets: the 95% interval."
         bars = []
         for contest, decision in zip(outcome.contests, outcome.decisions, strict=True):
-            if (row := decision.row_of(decision.leader)) and row.comparison:
+            if (row := decision.row_of(decision.leader)) and sound_comparison(row):
                 bar = _bar_of(outcome, row, contest_name(outcome, contest))
                 bars.append(bar._replace(note=f"{bar.note} {marked_name(outcome, row)}"))
     else:
         rows = ranked(outcome.contests[0])
-        rivals = [row for row in rows if row.comparison][:_MOST_RIVALS]
+        rivals = [row for row in rows if sound_comparison(row)][:_MOST_RIVALS]
         baselines = {row.setting.baseline for row in rivals}
         shown = [r for r in rows if r in rivals or r in outcome.winners or r.setting in baselines]
         bars = [_bar_of(outcome, row, marked_name(outcome, row)) for row in shown]
@@ -56,7 +61,7 @@ def speedup_bar(
 
 
 def against_k(outcome: Outcome, load: LoadLevel) -> list[Block]:
-    rows = [row for row in outcome.at(load) if row.comparison and row.setting.k]
+    rows = [row for row in outcome.at(load) if sound_comparison(row) and row.setting.k]
     ks = sorted({row.setting.k for row in rows if row.setting.k})
     if len(ks) < 2:
         return []
@@ -69,7 +74,7 @@ def against_context(outcome: Outcome, load: LoadLevel) -> list[Block]:
     rows = [
         row
         for row in outcome.rows
-        if row.comparison and row.setting.load.traffic_label == load.traffic_label
+        if sound_comparison(row) and row.setting.load.traffic_label == load.traffic_label
     ]
     contexts = sorted({row.setting.load.context or 0 for row in rows})
     if len(contexts) < 2:
@@ -112,8 +117,7 @@ def _bar_of(outcome: Outcome, row: SettingResult, label: str) -> ChartBar:
     if comparison := row.comparison:
         bar = speedup_bar(label, comparison.speedup, comparison.interval, comparison.verdict)
     if row.unfit:
-        why = _SHORT_UNFIT_WORDS.get(row.unfit[0]) or UNFIT_WORDS[row.unfit[0]].partition(",")[0]
-        bar = bar._replace(note=f"{bar.note}, {why}", tone="quiet")
+        bar = bar._replace(note=f"{bar.note}, {UNFIT_WORDS[row.unfit[0]]}", tone="quiet")
     return bar._replace(strong=row in outcome.winners)
 
 

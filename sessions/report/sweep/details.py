@@ -32,8 +32,13 @@ def detail_blocks(outcome: Outcome) -> list[Block]:
             blocks.append(
                 Sentence([Phrase(name, "strong"), f" was the advisor's pick: {figures}."])
             )
-        if row.outputs:
-            blocks.append(_output_check(name, row.outputs))
+        if row.outputs and row.outputs.differences:
+            blocks.append(_output_differences(name, row.outputs))
+    same = [row for row in outcome.rows if row.outputs and not row.outputs.differences]
+    if same:
+        names = joined([outcome.names.name(row.setting) for row in same])
+        checked = plural(sum(row.outputs.checked for row in same if row.outputs), "answer")
+        blocks.append(Sentence(f"{names}: same output as the baseline ({checked}).", "good"))
     return section("Details", blocks)
 
 
@@ -51,11 +56,8 @@ def _failures(outcome: Outcome) -> Iterator[Block]:
         yield Callout(title, "bad", facts=facts, quote=last_lines(failure.detail))
 
 
-def _output_check(name: str, outputs: OutputSummary) -> Block:
+def _output_differences(name: str, outputs: OutputSummary) -> Block:
     checked, differences = plural(outputs.checked, "answer"), outputs.differences
-    if not differences:
-        same = Phrase(f"same output as the baseline ({checked}).", "good")
-        return Sentence([Phrase(f"{name}: ", "strong"), same])
     worst_first = sorted(differences, key=lambda found: -abs(found.check.margin or 0))
     facts: list[tuple[str, Words]] = [
         (f"Token {(found.check.index or 0) + 1}", _difference_words(found))

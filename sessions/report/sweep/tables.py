@@ -6,7 +6,7 @@ from typing import NamedTuple
 from specview.sessions.analysis.latency import METRICS, PERCENTILES, TITLES, Latency, Limit
 from specview.sessions.analysis.speed.decision import UNFIT_WORDS
 from specview.sessions.analysis.speed.difference import VERDICT_MARKS, Comparison, Verdict
-from specview.sessions.analysis.speed.measurement import Basis
+from specview.sessions.analysis.speed.measurement import RULED_OUT, Basis
 from specview.sessions.analysis.speed.outcome import Outcome
 from specview.sessions.analysis.speed.results import Contest, SettingResult
 from specview.sessions.figures import UNKNOWN, duration, number, percent, significant, span, speed
@@ -31,7 +31,12 @@ VERDICT_TONES: dict[Verdict, Tone] = {
 }
 _TOO_FEW = "*"
 _LONGEST_MILLISECONDS = 9.9995  # seconds
-_MARKS_KEY = "★ winner · ▲ faster · ▼ slower · ≈ within noise · ? timed once"
+_VERDICT_WORDS: dict[Verdict, str] = {
+    "faster": "faster",
+    "slower": "slower",
+    "within_noise": "within noise",
+    "noise_unknown": "timed once",
+}
 _SPEED_TITLES: dict[Basis, str] = {
     "decode speed": "decoding",
     "time per token": "per answer",
@@ -80,6 +85,12 @@ def ranked(contest: Contest) -> list[SettingResult]:
     return sorted(contest.rows, key=lambda row: (bool(row.failure), -row.speed))
 
 
+def sound_comparison(row: SettingResult) -> Comparison | None:
+    """A speed-up is shown only where the speeds on both its sides can be believed."""
+    found = row.comparison
+    return found if found and found.measured.is_sound and found.baseline.is_sound else None
+
+
 def marked_name(outcome: Outcome, row: SettingResult) -> str:
     name = outcome.names.rival_name(row.setting)
     return f"★ {name}" if row in outcome.winners else name
@@ -104,12 +115,21 @@ def speed_table(outcome: Outcome, running: Setting | None) -> list[Block]:
 
     rows = _by_contest(outcome, outcome.contests, lambda contest: map(table_row, ranked(contest)))
     columns = [TableColumn("", "<"), *(figure.column for figure in figures)]
-    key = [_MARKS_KEY]
-    if meanings := [_SPEED_MEANINGS[c.title] for c in columns if c.title in _SPEED_MEANINGS]:
-        key.append(f"Of tokens/s, {', and '.join(meanings)}.")
-    if any(row.setting.load.request_rate for row in measured) and "decoding" in key[-1]:
+    return [Table(columns, rows, _speed_key(outcome, columns))] if rows else []
+
+
+def _speed_key(outcome: Outcome, columns: Sequence[TableColumn]) -> list[str]:
+    """Explains only the marks and the speeds that the table has."""
+    verdicts = {found.verdict for found in map(sound_comparison, outcome.rows) if found}
+    marks = ["★ winner"] if outcome.winners else []
+    marks += [f"{VERDICT_MARKS[v]} {words}" for v, words in _VERDICT_WORDS.items() if v in verdicts]
+    key = [" · ".join(marks)] if marks else []
+    titles = [column.title for column in columns if column.title in _SPEED_MEANINGS]
+    if titles:
+        key.append(f"Of tokens/s, {', and '.join(_SPEED_MEANINGS[title] for title in titles)}.")
+    if "decoding" in titles and any(load.request_rate for load in outcome.loads):
         key.append("At a request rate, “decoding” is the pace of one answer.")
-    return [Table(columns, rows, key)] if rows else []
+    return key
 
 
 def latency_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Block]:
@@ -148,7 +168,7 @@ def acceptance_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Bloc
     def rows_of(contest: Contest) -> Iterator[TableRow]:
         for row in contest.rows:
             if row in tallies:
-                comparison = row.comparison
+                comparison = sound_comparison(row)
                 worth = [
                     number(tallies[row].mean_accepted_length, 2),
                     number(comparison.break_even if comparison else None, 2),
@@ -172,7 +192,7 @@ def category_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Block]
         row: parts
         for contest in contests
         for row in contest.rows
-        if row.comparison and (parts := row.comparison.by_category())
+        if (found := sound_comparison(row)) and (parts := found.by_category())
     }
     categories = list(dict.fromkeys(name for parts in split.values() for name in parts))
     if len(categories) < 2:
@@ -211,8 +231,9 @@ def _by_contest(
 def _instead_of_figures(row: SettingResult, running: Setting | None) -> Words:
     if row.failure:
         return Phrase(f"failed: {row.failure.message}", "bad")
-    if "impossible" in row.unfit:
-        return Phrase(UNFIT_WORDS["impossible"], "caution")
+    if row.measured and not row.measured.is_sound:
+        reason = next(reason for reason in row.unfit if reason not in RULED_OUT)
+        return Phrase(UNFIT_WORDS[reason], "caution")
     if row.measured:
         return ""
     if row.setting == running:
@@ -227,12 +248,13 @@ def _speedup_cell(comparison: Comparison) -> Phrase:
 
 def _speedup_figures() -> Iterator[_Figure]:
     def speedup(row: SettingResult) -> Cell:
-        if row.comparison:
-            return _speedup_cell(row.comparison)
+        if found := sound_comparison(row):
+            return _speedup_cell(found)
         return "1.00×  " if row.setting.is_baseline else f"{UNKNOWN}  "
 
     def interval(row: SettingResult) -> Cell:
-        return Phrase(span(row.comparison.interval), "quiet") if row.comparison else ""
+        found = sound_comparison(row)
+        return Phrase(span(found.interval), "quiet") if found else ""
 
     yield _Figure(TableColumn("speed-up"), speedup)
     yield _Figure(TableColumn("95% range"), interval)

@@ -72,19 +72,24 @@ def bar_lines(chart: BarChart, width: int, palette: Palette) -> list[Text]:
         line = text_of(bar.label, palette, "strong" if bar.strong or bar.is_subtitle else "plain")
         if not bar.is_subtitle:
             line.truncate(label_width, overflow="ellipsis", pad=True)
-            line.append("  ").append_text(_bar_with_note(bar, top, room, palette))
+            line.append("  ").append_text(_bar_with_note(bar, chart.rule, top, room, palette))
         lines += wrapped(line, width)
     if chart.caption:
         lines += wrapped(text_of(chart.caption, palette, "quiet"), width)
     return lines
 
 
-def _bar_with_note(bar: ChartBar, top: float, room: int, palette: Palette) -> Text:
+def _bar_with_note(
+    bar: ChartBar, rule: float | None, top: float, room: int, palette: Palette
+) -> Text:
     note = text_of(bar.note, palette, bar.tone)
     if bar.value is None:
         return note
-    filled = "▇" * round(bar.value / top * room)
-    return Text.assemble((filled.ljust(room), colour_of(bar.tone, palette)), "  ", note)
+    drawn = Text.assemble(("▇" * round(bar.value / top * room), colour_of(bar.tone, palette)))
+    if rule and (short_by := round(rule / top * room) - len(drawn)) > 0:
+        drawn.append("┊".rjust(short_by), palette.muted)
+    drawn.pad_right(room + 2 - len(drawn))
+    return Text.assemble(drawn, note)
 
 
 def _legend(keys: Sequence[Text], width: int) -> list[Text]:

@@ -1,7 +1,11 @@
+from specview.engine.feed import Feed
+from specview.engine.sweep.runner import Sweep
 from specview.sessions import events as ev
 from specview.sessions.export.formats import FORMATS
 from specview.sessions.export.source import ExportSource
+from specview.sessions.recording.writer import Recorder
 from specview.sessions.settings import Drafting, Prompt, Sampling
+from tests.engine.sweep.scripted import Script, plan_of
 
 REPORTS = [name for name, format_ in FORMATS.items() if not format_.picks_answers]
 HOSTILE = (
@@ -48,3 +52,13 @@ def run_saying(texts, label=None):
             target_top=top,
         )
     yield ev.RequestEnded(len(texts), 1)
+
+
+def recorded_sweep(path, script=None, **plan):
+    """A whole sweep of the scripted engine."""
+    feed = Feed(Recorder.create(path))
+    sweep = Sweep(plan_of(**plan), feed, build=script or Script())
+    sweep.start()
+    sweep.wait()
+    feed.close()
+    return path

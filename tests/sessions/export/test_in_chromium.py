@@ -7,7 +7,7 @@ from scripts import make_demo
 from specview.sessions.drawing.palette import DARK, LIGHT
 from specview.sessions.examples import example
 from specview.sessions.importers import load_file
-from tests.sessions.export.support import HOSTILE, exported, run_saying
+from tests.sessions.export.support import HOSTILE, exported, recorded_sweep, run_saying
 from tests.support import scenes
 from tests.support.browser import Browser
 from tests.support.made_up import record
@@ -129,3 +129,34 @@ def test_the_demo_shows_each_frame_in_its_turn(browser, tmp_path):
         )
         assert visible == len(frame.shapes) > 20
         clock += frame.seconds
+
+
+@pytest.fixture(scope="module")
+def wide_sweep(tmp_path_factory):
+    """Latencies, twenty positions and two loads."""
+    path = tmp_path_factory.mktemp("sweep") / "sweep.jsonl"
+    return recorded_sweep(path, ks=(1, 20), concurrencies=(1, 2), repeats=2)
+
+
+def test_a_sweeps_page_has_the_answer_a_chart_the_command_and_then_the_evidence(visit, wide_sweep):
+    page = visit(wide_sweep)
+    tops = page.value(
+        "['.headline', '.bars', '.command', 'table']"
+        ".map(part => document.querySelector(part).getBoundingClientRect().top)"
+    )
+    assert tops == sorted(tops) and tops[2] < 800
+    assert "vllm serve" in page.value("document.querySelector('.command').innerText")
+
+
+def test_no_table_is_cut_at_1200_pixels_and_a_phone_scrolls_only_tables(visit, wide_sweep):
+    overflows = "[...document.querySelectorAll('.scroll')].map(s => s.scrollWidth - s.clientWidth)"
+    page = visit(wide_sweep)
+    page.value("document.querySelectorAll('details').forEach(part => part.open = true)")
+    assert len(page.value(overflows)) >= 4 and not any(page.value(overflows))
+    assert visit(wide_sweep, size=(360, 700)).value("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_command_in_a_sentence_is_code_and_no_tag_shows(visit):
+    page = visit()
+    assert "specview sweep" in page.value("document.querySelector('main code').innerText")
+    assert "<code>" not in page.value("document.body.innerText")
