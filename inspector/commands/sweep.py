@@ -71,8 +71,10 @@ def _path_to_resume(args: argparse.Namespace, plan: SweepPlan) -> Path | None:
         if args.save and args.save.resolve() != args.resume.resolve():
             raise UsageError("A resumed sweep goes on in its own file.", "Leave out --save.")
         return args.resume
+    if args.resume and args.save:  # a job that may be restarted gives both from its first run
+        return args.save if resume.holds_recording(args.save) else None
     if args.resume:
-        return args.save or resume.latest_recording(plan)
+        return resume.latest_recording(plan)
     if args.save and not args.dry_run and resume.holds_recording(args.save):
         raise SpecviewError(
             f"{args.save} already exists, and a recording never overwrites a file.",
@@ -144,9 +146,10 @@ def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:
         say(f"The sweep was stopped early. To go on, {again}")
         return INTERRUPTED
     if not outcome.has_result:
-        raise SpecviewError(
-            "No setting could be compared with its baseline.", f"Fix the cause above, then {again}"
-        )
+        next_step = f"Fix the cause above, then {again}"
+        if not outcome.failures:  # resuming would find nothing to measure
+            next_step = outcome.decisions[0].lacks
+        raise SpecviewError("No setting could be compared with its baseline.", next_step)
     if outcome.failures:
         say(f"To try the failed settings again, {again}")
     return 1 if feed.recording_failed else 0

@@ -40,7 +40,12 @@ def script(monkeypatch):
 
 
 def test_a_new_back_end_is_swept_checked_and_deployed(script, capsys):
-    assert main(["sweep", *BRIEF, "--method", "ngram", "-k", "2,6", "--repeats", "2"]) == 0
+    assert (
+        main(
+            ["sweep", *BRIEF, "--method", "ngram", "-k", "2,6", "--repeats", "2", "--launches", "1"]
+        )
+        == 0
+    )
     assert script.started == [(0, 1), (2, 1)]
     printed = capsys.readouterr()
     assert "The abacus is too short" in printed.err and "abacus --beads 0" in printed.out

@@ -116,7 +116,7 @@ def test_only_resume_resumes_and_only_on_the_same_engine(tmp_path):
     saved = tmp_path / "sweep.jsonl"
     quick = ("--save", saved, "--repeats", "2", "--launches", "1", "--max-tokens", "12")
     arguments, env = on_the_fake(tmp_path, *quick)
-    assert specview(*arguments, env=env).returncode == 0
+    assert specview(*arguments, "--resume", env=env).returncode == 0  # with no file yet, it starts
     recorded = saved.read_bytes()
 
     def refusal(*more, **variables):
@@ -134,6 +134,20 @@ def test_only_resume_resumes_and_only_on_the_same_engine(tmp_path):
     fake_options(tmp_path)
     done = specview(*arguments, "--resume", env=env)
     assert done.returncode == 0 and "Nothing is left to measure" in done.stderr
+
+
+def test_a_new_version_behind_a_launcher_is_refused_once_it_has_started(tmp_path):
+    options, saved = fake_options(tmp_path), tmp_path / "sweep.jsonl"
+    arguments = ["sweep", options.model, "--launcher", f"PATH={tmp_path}:$PATH", "--method=ngram"]
+    arguments += ["--prompt=Go", "--max-tokens=12", "--repeats=1", "--launches=1", "--resume"]
+    arguments += ["--save", saved]
+    env = os.environ | options.env
+    for ks in ("1", "1,2"):
+        done = specview(*arguments, "-k", ks, env=env)
+        assert done.returncode == 0, done.stderr
+    saved.write_text(saved.read_text().replace('"vllm":"0.35.0"', '"vllm":"0.34.0"'))
+    done = specview(*arguments, "-k", "1,2,3", env=env)
+    assert done.returncode == 1 and "vllm was 0.34.0 and is now 0.35.0" in done.stderr
 
 
 def test_an_interrupted_sweep_resumes_past_a_failed_setting_to_a_command(tmp_path):
@@ -170,6 +184,9 @@ def sweep_for_real(tmp_path, *arguments, vllm_args=(), env=None):
         assert list(row["categories"]) == ["copying", "prose"]
         assert 0 < row["latency"]["ttft"]["p50"] < row["latency"]["end_to_end"]["p50"]
     assert f"vllm serve {SMALL}" in result["winners"][0]["command"]
+
+    resumed = specview("sweep", SMALL, *shared, *arguments, "--resume", "--", *vllm_args, env=env)
+    assert resumed.returncode == 0 and json.loads(resumed.stdout) == result, resumed.stderr
 
     report = json.loads(specview("report", saved, "--json").stdout)
     assert [one["speedup"] for one in report["speedups"]] == [row["speedup"] for row in drafted]

@@ -135,7 +135,7 @@ def test_a_proxy_that_buffers_gives_no_speed_up_that_the_counts_rule_out(capsys,
     ):
         urls = ("--url", f"plain={plain}", "--url", f"drafting={drafting}")
         asked = (*urls, PROMPTS[0], "--max-tokens", 61, "--json")
-        result, _ = sweep(capsys, *asked, status=1 if buffered else 0)
+        result, err = sweep(capsys, *asked, status=1 if buffered else 0)
     decision, row = result["decisions"][0], result["settings"][1]
     if buffered:
         assert (decision["verdict"], decision["speedup"], row["speedup"]) == (
@@ -143,7 +143,7 @@ def test_a_proxy_that_buffers_gives_no_speed_up_that_the_counts_rule_out(capsys,
             None,
             None,
         )
-        assert "buffers the stream" in decision["lacks"]
+        assert "buffers the stream" in decision["lacks"] and "buffers the stream" in err
     else:
         assert decision["verdict"] == "speculate" and row["speedup"] == pytest.approx(4, rel=0.15)
     assert main(["report", result["recording"], "--json"]) == 0

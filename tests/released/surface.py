@@ -59,7 +59,16 @@ def json_keys(folder):
     (drafted := folder / "k3.json").write_text(bench_result(1500, falling(0.7, 3)))
     fake = fake_options(folder)
     sweep = ["sweep", fake.model, "--vllm", fake.vllm, "--method", "eagle3=drafter", "-k", "3"]
-    sweep += ["--prompt", "Hello", "--max-tokens", "40", "--check-output", "--json"]
+    sweep += [
+        "--prompt",
+        "Hello",
+        "--max-tokens",
+        "40",
+        "--check-output",
+        "--launches",
+        "1",
+        "--json",
+    ]
     commands = {
         "report": ["report", "tour", "--json"],
         "report of a sweep": ["report", SWEEP, "--json"],

@@ -105,7 +105,7 @@ def test_a_sweep_measures_behind_it_with_no_vllm_here(tmp_path, capsys):
     options = fake_options(tmp_path)
     prefix = f"PATH={shlex.quote(str(tmp_path))}:$PATH"
     words = ["sweep", options.model, "--launcher", prefix, "--method", "ngram", "-k", "2"]
-    words += ["--prompt", "Go", "--max-tokens", "20", "--repeats", "1", "--json"]
+    words += ["--prompt", "Go", "--max-tokens", "20", "--repeats", "1", "--launches", "1", "--json"]
     words += ["--save", str(tmp_path / "sweep.jsonl"), "--"]
     assert main([*words, *(f"{name}={value}" for name, value in options.env.items())]) == 0
     settings = json.loads(capsys.readouterr().out)["settings"]

@@ -87,7 +87,7 @@ def test_a_prompt_file_runs_as_the_agents_own_requests_did(served):
 def test_a_sweep_of_the_recording_gives_the_same_prompt_ids_and_answers(served, tmp_path):
     recording, _ = served
     command = ["sweep", SMALL, "--vllm", rig_vllm(), "--dtype", "float32", "--method", "ngram"]
-    command += ["-k", "2", "--repeats", "1", "--prompts", recording, "--json"]
+    command += ["-k", "2", "--repeats", "1", "--launches", "1", "--prompts", recording, "--json"]
     env = os.environ | RIG_ENV
     ran = specview(*command, "--save", tmp_path / "sweep.jsonl", "--", *RIG_FLAGS, env=env)
     assert ran.returncode == 0 and "4 of 4 recorded requests can be sent again" in ran.stderr
