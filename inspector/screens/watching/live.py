@@ -87,7 +87,7 @@ class LiveScreen(SessionScreen):
         self._duration = duration
         self.conductor = conductor
         self.box = PromptBox(prompt.text for prompt in conductor.plan.prompts[-100:])
-        self.box.disabled = conductor.source.read_only
+        self.box.can_focus = not conductor.source.read_only
         self._may_change_k = bool(conductor.plan.changes)  # --at is consent already
         self._new_chat = False
         self._measuring = False
@@ -153,7 +153,8 @@ class LiveScreen(SessionScreen):
     def bar_keys(self) -> tuple[Keys, Keys]:
         if self.focused is not self.box:
             keys, always = super().bar_keys()
-            idle = ("stop", "regenerate") if self.counts_only else ()
+            only_watches = self.counts_only or self.conductor.source.read_only
+            idle = ("stop", "regenerate") if only_watches else ()
             return [key for key in keys if key[1].action not in idle], always
         typing = [(self.app.get_key_display(binding), binding) for binding in _TYPING_KEYS]
         return typing[:-2], typing[-2:]
@@ -189,7 +190,9 @@ class LiveScreen(SessionScreen):
 
     def on_paste(self, event: events.Paste) -> None:
         """Wherever the focus is. Else a pasted prompt would be lost without a word."""
-        if not (self.box.has_focus or self.box.disabled):
+        if reason := self.why_not("type"):
+            self.explain(reason)
+        elif not self.box.has_focus:
             self.set_focus(self.box)
             self.box.post_message(events.Paste(event.text).stop())
 

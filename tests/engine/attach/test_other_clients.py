@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 from msgspec.structs import replace
+from textual import events
 
 from specview.engine.api.address import server_addresses
 from specview.engine.attach.fleet import AttachOptions
@@ -76,7 +77,9 @@ async def test_at_is_consent_already(server):
 async def test_no_key_changes_k_or_sends_a_prompt_when_read_only(server):
     async with attached_app(server, read_only=True) as (pilot, conductor):
         await pilot.press("-", "enter", "a", "enter", "r")
+        pilot.app.post_message(events.Paste("Hello"))
         await settled(pilot)
+        assert not pilot.app.screen.box.text
         assert "Read-only" in text_on(pilot.app)
         assert k_of(server) == 3 and not conductor.asked
 

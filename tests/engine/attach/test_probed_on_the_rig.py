@@ -91,3 +91,14 @@ def test_specview_comes_changes_k_is_killed_and_comes_again(server, tmp_path):
     assert second.session.drafting == session.launch.started.drafting
     assert second.session.drafting.method == "eagle3"
     assert len(second.session.launch.ready.devices) == server.ranks
+
+
+def test_a_read_only_visit_sends_no_request_and_counts_a_clients_exactly(tmp_path):
+    with Served(rig_options("eagle3", K), tmp_path / "probe") as server:
+        with server.attach(read_only=True) as driver:
+            assert '"POST /v1/' not in server.log.read_text()
+            ids = ask(server, 14)
+            answer = driver.finish(1)
+            wait_until(lambda: our_totals(driver) == server.totals() != {})
+        assert server.log.read_text().count('"POST /v1/') == 1
+    assert answer.token_ids == ids and answer.rounds[-2].draft_text
