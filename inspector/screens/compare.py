@@ -225,8 +225,11 @@ length is not a speed-up.
         self._showing, self._last_tick = event.tabbed_content.active, self._clock()
         self.refresh_bindings()
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return _ONLY_ON.get(action, self._showing) == self._showing
+    def why_not(self, action: str) -> str:
+        page = _ONLY_ON.get(action, self._showing)
+        if page == self._showing:
+            return ""
+        return f"That key works on the {page.title()} page: press {list(self._panels).index(page) + 1}."
 
     def action_page(self, name: str) -> None:
         self._showing, self._last_tick = name, self._clock()

@@ -61,7 +61,7 @@ class Gap(NamedTuple):
         return not self.low <= self.neutral <= self.high
 
 
-class Difference:
+class SideDifference:
     """The changes from one or more sides to others, as a comparison shows them."""
 
     def __init__(self, changes: Changes) -> None:
@@ -109,30 +109,30 @@ class SideBySide:
         self._files = list(grouped(sides, lambda side: side.file).values())
         self.caveats = [*self._measurement_caveats(), *_caveats(sides)]
         self._alone = {side: Evidence([side]) for side in sides}
-        self._differences: dict[tuple[Side, Side], Difference] = {}
+        self._differences: dict[tuple[Side, Side], SideDifference] = {}
 
     @property
-    def differences(self) -> list[Difference]:
+    def differences(self) -> list[SideDifference]:
         others = (side for side in self.sides if side is not self.reference)
         return [self._between(side, self.reference) for side in others]
 
     @cached_property
-    def like_settings(self) -> list[Difference]:
+    def like_settings(self) -> list[SideDifference]:
         """Each later file's settings against the same ones in the first, as the gate has them."""
         first, *later = self._files
         return [
-            Difference(changes)
+            SideDifference(changes)
             for sides in later
             for changes in changes_of(pair_up(first, sides).pairs)
         ]
 
-    def _between(self, side: Side, reference: Side) -> Difference:
+    def _between(self, side: Side, reference: Side) -> SideDifference:
         for found in self.like_settings:
             if (found.sides, found.references) == ([side], [reference]):
                 return found
         if (side, reference) not in self._differences:
             pair = Pair(self._alone[reference], self._alone[side])
-            self._differences[side, reference] = Difference(Changes(pair))
+            self._differences[side, reference] = SideDifference(Changes(pair))
         return self._differences[side, reference]
 
     def _measurement_caveats(self) -> Iterator[Caveat]:
@@ -174,7 +174,7 @@ def _minus(ours: Estimate | None, theirs: Estimate | None) -> Gap | None:
     return Gap(gap, gap - down, gap + up)
 
 
-def _difference_data(found: Difference) -> dict[str, Any]:
+def _difference_data(found: SideDifference) -> dict[str, Any]:
     return {
         "side": found.side.letter,
         "against": found.reference.letter,

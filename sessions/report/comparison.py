@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from specview.sessions.analysis.configuration import title_of
 from specview.sessions.analysis.segment_figures import COLUMNS, RATE
-from specview.sessions.compare.comparison import Difference, Gap, SideBySide
+from specview.sessions.compare.comparison import Gap, SideBySide, SideDifference
 from specview.sessions.compare.race import Race
 from specview.sessions.compare.sides import Side
 from specview.sessions.figures import UNKNOWN, number, percent
@@ -143,7 +143,7 @@ def _letters(sides: Iterable[Side]) -> str:
     return " ".join(side.letter for side in sides)
 
 
-def _difference_cells(found: Difference) -> list[Cell]:
+def _difference_cells(found: SideDifference) -> list[Cell]:
     speed = _gap_words(found.speed_ratio, "{:.2f}", "×")
     if found.speed_ratio:
         speed.append(Phrase(f" {found.speed_kind}", "quiet"))

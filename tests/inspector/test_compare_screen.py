@@ -15,7 +15,7 @@ from tests.support.screens import text_on, until
 
 def opened(*arguments, size=(80, 24), clock=None):
     screen = CompareScreen(SideBySide(load_sides(arguments)[0]), clock=clock or Clock())
-    return SpecviewApp(screen).run_test(size=size)
+    return SpecviewApp(screen).run_test(size=size, notifications=True)
 
 
 async def test_keys_change_the_curve_the_reference_and_the_page():
@@ -29,6 +29,9 @@ async def test_keys_change_the_curve_the_reference_and_the_page():
         await until(pilot, "By position")
         await pilot.press("tab")
         await until(pilot, "No race")
+        await pilot.press("c")
+        await until(pilot, "works on the Curves page")
+        pilot.app.clear_notifications()
         await pilot.press("space", "n", "3")
         await until(pilot, "C: ngram")
         await pilot.press("q")
