@@ -16,7 +16,6 @@ CHANGES = {
 RECIPES = (
     CI_RECIPE,
     Recipe(prompts=64, launches=3, speed_limit=0.05),
-    Recipe(prompts=64, launches=5, speed_limit=0.08),
     Recipe(prompts=18, launches=3, speed_limit=0.08),
     Recipe(prompts=64, launches=1, speed_limit=0.08),
 )

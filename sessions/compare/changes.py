@@ -19,6 +19,7 @@ from specview.sessions.tally import Tally
 
 FIGURE_LABELS = {"length": "accepted length", "speed": "tokens/s"}
 _FEWEST_PAIRS = 3
+_ENOUGH_PAIRS = 8  # for a paired interval that is not much wider than its error
 _MANY_DEGREES = 1e6
 
 
@@ -44,8 +45,14 @@ class Changes:
         old, new = (half.traffic.tally.mean_accepted_length for half in self.pair)
         if old is None or new is None:
             return None
-        # Each of the two holds, and a few prompts make the paired one very wide.
-        ratios = (self._paired_length(new / old), self._unpaired_length(new / old))
+        answers = self._answers
+        ratios = [_paired(new / old, *answers)]
+        # Each interval holds, and a few prompts make the paired one very wide. But totals do not
+        # show how an answer changes when its text does, so alone they are only a last resort.
+        same_text = _have_same_answers(self.pair)
+        counted = all(half.traffic.whole.counted_answers() for half in self.pair)
+        if counted or same_text or min(map(len, answers)) < _ENOUGH_PAIRS:
+            ratios.append(self._unpaired_length(new / old, same_text))
         bounds = [ratio.bounds(self._checks) for ratio in ratios if ratio]
         return Change(old, new, min(bounds, key=lambda ends: ends[1], default=None))
 
@@ -119,26 +126,17 @@ class Changes:
     def _requests(self) -> RequestMatch:
         return match_requests(self.pair)
 
-    def _paired_length(self, ratio: float) -> Ratio | None:
-        """Prompts differ far more than two runs of one prompt do, and pairing takes that out."""
+    @property
+    def _answers(self) -> tuple[dict[Hashable, Tally], dict[Hashable, Tally]]:
+        """The old and the new acceptance of each prompt, or else of each category."""
         old = _by_request(self.old, self._requests.old)
         new = _by_request(self.new, self._requests.new)
-        if not (old and new):
-            old, new = map(_by_category, self.pair)
-        if len(old.keys() & new.keys()) < _FEWEST_PAIRS:
-            return None
-        # How far each prompt moves the logarithm of the ratio, by the delta method.
-        pulls: dict[Hashable, float] = defaultdict(float)
-        for sign, parts in ((-1, old), (1, new)):
-            whole = Tally.total(parts.values())
-            for name, part in parts.items():
-                tokens = (part.rounds + part.accepted) / (whole.rounds + whole.accepted)
-                pulls[name] += sign * (tokens - part.rounds / whole.rounds)
-        degrees = len(pulls) - 1
-        return Ratio(ratio, math.hypot(*pulls.values()) * math.sqrt(1 + 1 / degrees), degrees)
+        if old and new:
+            return old, new
+        return _by_category(self.old), _by_category(self.new)
 
-    def _unpaired_length(self, ratio: float) -> Ratio | None:
-        errors, same_text = [], _have_same_answers(self.pair)
+    def _unpaired_length(self, ratio: float, same_text: bool) -> Ratio | None:
+        errors = []
         for half in self.pair:
             sample = half.traffic.whole
             if sample.trials:  # another launch may repeat the same answers
@@ -157,6 +155,21 @@ class Changes:
 def changes_of(pairs: Sequence[Pair]) -> list[Changes]:
     """A larger grid must not show a fall more often by chance, so the intervals hold together."""
     return [Changes(pair, len(pairs)) for pair in pairs]
+
+
+def _paired(ratio: float, old: dict[Hashable, Tally], new: dict[Hashable, Tally]) -> Ratio | None:
+    """Prompts differ far more than two runs of one prompt do, and pairing takes that out."""
+    if len(old.keys() & new.keys()) < _FEWEST_PAIRS:
+        return None
+    # How far each prompt moves the logarithm of the ratio, by the delta method.
+    pulls: dict[Hashable, float] = defaultdict(float)
+    for sign, parts in ((-1, old), (1, new)):
+        whole = Tally.total(parts.values())
+        for name, part in parts.items():
+            tokens = (part.rounds + part.accepted) / (whole.rounds + whole.accepted)
+            pulls[name] += sign * (tokens - part.rounds / whole.rounds)
+    degrees = len(pulls) - 1
+    return Ratio(ratio, math.hypot(*pulls.values()) * math.sqrt(1 + 1 / degrees), degrees)
 
 
 def _what_sets_speed(evidence: Evidence) -> dict[str, str]:
@@ -182,6 +195,13 @@ def _by_request(evidence: Evidence, names: Names) -> dict[Hashable, Tally]:
     for request, answer in evidence.traffic.whole.counted_answers().items():
         if answer.rounds and request in names:
             parts[names[request]].add(answer)
+    if parts or evidence.setting.drafting.copies:
+        return parts
+    # A sweep of vLLM counts only totals. With a draft in every round, though, the chunks of each
+    # stream are close enough to its rounds to show the noise.
+    for request in evidence.requests:
+        if chunks := len(request.rounds):
+            parts[names[request.id]].add(Tally(rounds=chunks, accepted=request.tokens - chunks))
     return parts
 
 

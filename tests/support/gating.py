@@ -77,12 +77,16 @@ K, ANSWER_TOKENS, PASSES = 7, 256, 3
 
 
 def swept_for_ci(recipe, seed, chance=0.75, slowdown=1.0):
-    """Totals only, as vLLM gives them. Its passes and launches repeat the same greedy answers.
+    """Totals and streams, as vLLM gives them. Passes and launches repeat the same greedy answers.
 
     Each file has other answers, since a new build's arithmetic soon leads a greedy answer astray.
     """
     rng = random.Random(seed)
-    answers = _answers_by_category(rng, recipe.prompts, chance)
+    streams = _streams(rng, recipe.prompts, chance)
+    answers = [Tally() for _ in range(CATEGORIES)]
+    for number, stream in enumerate(streams):
+        for accepted in stream:
+            answers[number % CATEGORIES].add_round(ev.Round(0, number, 1, K, accepted))
     drafter, segment = Drafting("dflash", "d", K), 0
     for launch, drafting in enumerate([NO_DRAFTER, drafter] * recipe.launches, 1):
         yield ev.LaunchStarted(0, launch, "vllm", "m", "measure", drafting)
@@ -93,6 +97,8 @@ def swept_for_ci(recipe, seed, chance=0.75, slowdown=1.0):
         for concurrency in (1, 16):
             segment += 1
             yield ev.SegmentStarted(0, segment, launch, drafting, Sampling(), concurrency)
+            if drafting is drafter and launch == 2:  # the later passes would only repeat them
+                yield from _streamed(streams, segment)
             for repeat in range(PASSES):
                 seconds = round_seconds * rng.lognormvariate(0, PASS_SPREAD)
                 for category, tally in enumerate(answers):
@@ -106,17 +112,26 @@ def swept_for_ci(recipe, seed, chance=0.75, slowdown=1.0):
         yield ev.LaunchEnded(0, launch)
 
 
-def _answers_by_category(rng, prompts, chance):
-    fixed = random.Random(0)
-    tallies = [Tally() for _ in range(CATEGORIES)]
-    for number in range(prompts):
+def _streams(rng, prompts, chance):
+    """For each answer, the tokens that each of its rounds accepted."""
+    fixed, streams = random.Random(0), []
+    for _ in range(prompts):
         hardness = fixed.lognormvariate(0, PROMPT_SPREAD) * rng.lognormvariate(0, ANSWER_SPREAD)
-        rate, tokens = chance**hardness, 0
+        stream, tokens = [], 0
         while tokens < ANSWER_TOKENS:
-            accepted = min(int(math.log(1 - rng.random(), rate)), K)
-            tallies[number % CATEGORIES].add_round(ev.Round(0, number, 1, K, accepted))
-            tokens += accepted + 1
-    return tallies
+            stream.append(min(int(math.log(1 - rng.random(), chance**hardness)), K))
+            tokens += stream[-1] + 1
+        streams.append(stream)
+    return streams
+
+
+def _streamed(streams, segment):
+    for number, stream in enumerate(streams):
+        request = segment * len(streams) + number
+        yield ev.RequestStarted(0, request, Prompt.of(f"Question {number}"))
+        for accepted in stream:
+            yield ev.Round(0, request, segment, accepted, accepted, estimated=True)
+        yield ev.RequestEnded(0, request, "length")
 
 
 def share_of_results(recipe, runs, **change):

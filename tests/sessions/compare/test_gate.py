@@ -39,6 +39,12 @@ def test_the_recipe_for_ci_passes_the_same_drafter_19_times_in_20_and_a_worse_on
     assert share_of_results(CI_RECIPE, 3, slowdown=1.3)["regressed"] == 1
 
 
+def test_a_sweep_with_only_totals_pairs_its_prompts_by_their_streams():
+    recipe = CI_RECIPE._replace(prompts=12, launches=1)
+    gate = gate_of(swept_for_ci(recipe, 0), swept_for_ci(recipe, 0), LENGTH)
+    assert [check.interval for check in gate.checks] == [(0, 0), (0, 0)]
+
+
 def test_a_fall_over_prompts_that_pair_up_is_a_regression_to_compare_too(compare):
     files = CASES / "fall-old.jsonl.gz", CASES / "fall-new.jsonl.gz"
     assert compare(*files, "--fail-on", "length=5%")[0] == 3
