@@ -229,7 +229,8 @@ length is not a speed-up.
         page = _ONLY_ON.get(action, self._showing)
         if page == self._showing:
             return ""
-        return f"That key works on the {page.title()} page: press {list(self._panels).index(page) + 1}."
+        number = list(self._panels).index(page) + 1
+        return f"That key works on the {page.title()} page: press {number}."
 
     def action_page(self, name: str) -> None:
         self._showing, self._last_tick = name, self._clock()

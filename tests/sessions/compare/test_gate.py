@@ -33,10 +33,11 @@ def verdicts(gate):
     return {(check.pair.old.label, check.figure): check.verdict for check in gate.checks}
 
 
-def test_the_recipe_for_ci_passes_the_same_drafter_19_times_in_20_and_a_worse_one_never():
-    assert share_of_results(CI_RECIPE, 20)["passed"] >= 19 / 20
-    assert share_of_results(CI_RECIPE, 3, chance=0.65)["regressed"] == 1
-    assert share_of_results(CI_RECIPE, 3, slowdown=1.3)["regressed"] == 1
+def test_the_recipe_for_ci_passes_the_same_drafter_and_fails_a_worse_or_slower_one():
+    """benchmarks/gate.py measures how often."""
+    assert share_of_results(CI_RECIPE, 2)["passed"] == 1
+    assert share_of_results(CI_RECIPE, 1, chance=0.65)["regressed"] == 1
+    assert share_of_results(CI_RECIPE, 1, slowdown=1.3)["regressed"] == 1
 
 
 def test_a_sweep_with_only_totals_pairs_its_prompts_by_their_streams():
