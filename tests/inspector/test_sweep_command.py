@@ -151,7 +151,7 @@ def test_a_new_version_behind_a_launcher_is_refused_once_it_has_started(tmp_path
 
 
 def test_an_interrupted_sweep_resumes_past_a_failed_setting_to_a_command(tmp_path):
-    arguments, env = on_the_fake(tmp_path, "--method", "dflash=broken")
+    arguments, env = on_the_fake(tmp_path, "--method", "dflash=broken", "--launches", "1")
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*SPECVIEW, *arguments], env=env, text=True, **pipes) as first:
         assert any("launch 2 of 3" in line for line in first.stderr)
@@ -159,7 +159,7 @@ def test_an_interrupted_sweep_resumes_past_a_failed_setting_to_a_command(tmp_pat
         assert "--resume" in first.communicate()[1] and first.returncode == 130
     done = specview(*arguments, "--resume", env=env)
     assert done.returncode == 0 and "· baseline" not in done.stderr, done.stderr
-    for part in ("% accepted at position", "Speed-up against k", "dflash k=3 failed", "Verdict"):
+    for part in ("% at position", "dflash k=3 failed", "To deploy it"):
         assert part in done.stdout
     [command] = [line for line in done.stdout.splitlines() if "vllm serve " in line]
     assert arguments[1] in shlex.split(command)

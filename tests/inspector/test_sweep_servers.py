@@ -136,7 +136,7 @@ def test_a_proxy_that_buffers_gives_no_speed_up_that_the_counts_rule_out(capsys,
         urls = ("--url", f"plain={plain}", "--url", f"drafting={drafting}")
         asked = (*urls, PROMPTS[0], "--max-tokens", 61, "--json")
         result, err = sweep(capsys, *asked, status=1 if buffered else 0)
-    decision, row = result["decisions"][0], result["settings"][1]
+    [decision], row = result["decisions"], result["settings"][1]
     if buffered:
         assert (decision["verdict"], decision["speedup"], row["speedup"]) == (
             "undecided",
