@@ -6,29 +6,24 @@ SPECVIEW_RIG ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/specview-rig/0.36.0
 export SPECVIEW_RIG
 BIN := .venv/bin
 
-.PHONY: run test test-off-rig test-on-rig test-fast test-whatif test-older test-lowest lint format \
+.PHONY: run test test-fast test-all test-whatif test-older test-lowest lint format \
 	rig bench fuzz check-gpu check-wheel check-install drafters examples pictures
 
 run: .venv/app
 	@$(BIN)/specview $(ARGS)
 
-# vLLM's tests mostly wait on one core, so the others run beside them. LANES=1 takes turns.
+# tests/tiers.py says what each target runs. LANES=0 runs one test at a time.
 LANES ?= 2
+PYTEST = $(BIN)/pytest --numprocesses=$(LANES) --dist=loadgroup
+
+test-fast: .venv/tools
+	$(PYTEST) --tier=fast $(ARGS)
+
 test: .venv/dev rig
-ifdef ARGS
-	$(BIN)/pytest $(ARGS)
-else
-	$(MAKE) --no-print-directory --keep-going --jobs=$(LANES) test-off-rig test-on-rig
-endif
+	$(PYTEST) --tier=main $(ARGS)
 
-test-off-rig: .venv/dev
-	$(BIN)/pytest -m "not rig"
-
-test-on-rig: .venv/dev rig
-	$(BIN)/pytest -m rig
-
-test-fast: .venv/dev
-	$(BIN)/pytest -m "not engine" $(ARGS)
+test-all: test
+	$(PYTEST) --tier=rest $(ARGS)
 
 test-older: .venv/dev
 	$(BIN)/python -m tests.rig.check_release 0.23.0 0.27.1 0.35.0
@@ -53,7 +48,7 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-format: .venv/dev
+format: .venv/tools
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
@@ -91,6 +86,9 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[torch]"
 	@touch $@
 
-.venv/dev: .venv/app
+.venv/tools: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	@touch $@
+
+.venv/dev: .venv/app .venv/tools
 	@touch $@

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from specview.engine.vllm.command import behaviour_variables
+from tests import tiers
 
 settings.register_profile(
     "quick",
@@ -41,11 +42,35 @@ def no_inherited_tuning(request, monkeypatch):
             monkeypatch.delenv(name)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--tier", choices=tiers.TIERS, help="see tests/tiers.py")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("tier") != "fast":
+        return None
+    path = collection_path.relative_to(config.rootpath).as_posix()
+    return tiers.is_among(path, tiers.NOT_FAST) or None  # False would override pytest's own rules
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    tier = config.getoption("tier")
+    selected, deselected = [], []
     for item in items:
-        if item.get_closest_marker("rig"):
+        path = item.nodeid.partition("::")[0]
+        on_rig = item.get_closest_marker("rig") is not None
+        if on_rig:
             item.add_marker(pytest.mark.engine)
+        # With several workers, one of them runs every vLLM, and a file's fixtures are built once.
+        item.add_marker(pytest.mark.xdist_group("rig" if on_rig else path))
+        needs_models = item.get_closest_marker("engine") is not None
+        if tier is None or tiers.belongs(tier, path, needs_models):
+            selected.append(item)
+        else:
+            deselected.append(item)
+    config.hook.pytest_deselected(items=deselected)
+    items[:] = selected
 
 
 @pytest.hookimpl(wrapper=True)
