@@ -46,13 +46,14 @@ class Speedup(NamedTuple):
 
 
 def speedups(session: Session) -> list[Speedup]:
-    """All that can be believed. Those from clean launches come last, as the better evidence."""
+    """All that can be believed. Clean launches are the better evidence, and come last."""
     launched = [
         _from_trials(found)
         for found in comparisons(session)
         if found.measured.is_sound and found.baseline.is_sound
     ]
-    return between_rounds(session) + launched
+    settings = {found.setting for found in launched}
+    return [found for found in between_rounds(session) if found.setting not in settings] + launched
 
 
 def between_rounds(session: Session) -> list[Speedup]:

@@ -2,9 +2,12 @@
 
 import pytest
 
+from specview.sessions import events as ev
+from specview.sessions.analysis.advice.advisor import advise
 from specview.sessions.analysis.speed.speedups import speedups
 from specview.sessions.analysis.summary import summary
 from specview.sessions.session import Session
+from specview.sessions.settings import NO_DRAFTER
 from tests.support.scenes import timed
 
 LENGTH = sum(0.7**at for at in range(5))  # the true accepted length of the made-up runs
@@ -40,3 +43,29 @@ def test_the_json_has_the_speedup_of_the_printed_report():
         (k, found.value, list(found.interval), "faster", "plain_steps")
         for k, found in zip((2, 5), speedups(session), strict=True)
     ]
+
+
+@pytest.mark.parametrize(
+    ("truth", "verdict", "k"),
+    [(1.6, "speculate", 4), (0.6, "do_not_speculate", 0), (1.0, "undecided", None)],
+)
+def test_the_report_and_the_advisor_decide_as_the_app_shows(truth, verdict, k):
+    session = Session(timed(LENGTH / truth, tokens=1000))
+    [decision], advice = summary(session)["decisions"], advise([("run", session)]).as_json()
+    assert (decision["verdict"], decision["k"], advice["best_k"]) == (verdict, k, k)
+    assert advice["by_k"][3]["speedup"] == pytest.approx(decision["speedup"])
+    assert decision["speedup"] == speedups(session)[0].value
+
+
+def test_clean_launches_overrule_plain_steps_in_the_app_as_in_the_decision():
+    session = Session(timed(LENGTH / 1.6, tokens=1000))
+    setting = speedups(session)[0].setting
+    for number, (drafting, seconds) in enumerate([(NO_DRAFTER, 1), (setting.drafting, 2)], 50):
+        session.apply(ev.LaunchStarted(0, number, "torch", setting.model, "measure", drafting))
+        session.apply(
+            ev.SegmentStarted(0, number, number, drafting, None, setting.load.concurrency)
+        )
+        session.apply(ev.Trial(0, number, 100, seconds))
+        session.apply(ev.LaunchEnded(0, number))
+    [shown], [decision] = speedups(session), summary(session)["decisions"]
+    assert (shown.value, decision["speedup"], decision["verdict"]) == (0.5, 0.5, "do_not_speculate")
