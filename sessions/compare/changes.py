@@ -192,9 +192,9 @@ def _have_same_answers(pair: Pair) -> bool:
 
 def _by_request(evidence: Evidence, names: Names) -> dict[Hashable, Tally]:
     parts: dict[Hashable, Tally] = defaultdict(Tally)
-    for request, answer in evidence.traffic.whole.counted_answers().items():
-        if answer.rounds and request in names:
-            parts[names[request]].add(answer)
+    for number, answer in evidence.traffic.whole.counted_answers().items():
+        if answer.rounds and number in names:
+            parts[names[number]].add(answer)
     if parts or evidence.setting.drafting.copies:
         return parts
     # A sweep of vLLM counts only totals. With a draft in every round, though, the chunks of each
