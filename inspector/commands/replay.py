@@ -58,6 +58,7 @@ def _play(path: Path, args: argparse.Namespace) -> None:
 
 
 def _print_recording(path: Path, encoding: str | None) -> None:
+    from specview.sessions.report.recap import has_prompts
     from specview.sessions.report.recording import report_document
 
     with RecordingReader(path, encoding) as reader:
@@ -66,7 +67,8 @@ def _print_recording(path: Path, encoding: str | None) -> None:
     console = stdout()
     StreamPrinter(console, preferred_palette()).catch_up(session, final=True)
     console.print()
-    print_result(report_document(session), console)
+    prompts_file = str(path) if has_prompts(session) else ""
+    print_result(report_document(session, prompts_file=prompts_file), console)
 
 
 def _print_library() -> None:

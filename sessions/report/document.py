@@ -135,7 +135,7 @@ class PositionChart:
 
 
 class ChartBar(NamedTuple):
-    """One with no `value` has only its `note`. With no note either, it is a subtitle."""
+    """One with no `value` has only its `note`."""
 
     label: str
     value: float | None = None
@@ -143,10 +143,6 @@ class ChartBar(NamedTuple):
     note: str = ""  # follows the bar, and gives its value in words
     tone: Tone = "quiet"
     strong: bool = False
-
-    @property
-    def is_subtitle(self) -> bool:
-        return self.value is None and not self.note
 
 
 @dataclass(frozen=True)

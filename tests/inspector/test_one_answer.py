@@ -117,9 +117,9 @@ def test_the_rounds_of_an_estimated_segment_are_unknown_everywhere(out, tmp_path
     path = record(tmp_path / "run", events)
     out("export", path, "-o", tmp_path / "summary.md")
     assert {one["rounds"] for one in out("report", path, "--json")["segments"]} == {None}
-    assert "1 eagle3 k=1 – –" in " ".join(out("report", path).split())
+    assert "eagle3 k=1 – –" in " ".join(out("report", path).split())
     assert "A eagle3 k=1 – –" in " ".join(out("compare", path, "--headless").split())
-    assert "| 1. eagle3 k=1 | – | – |" in (tmp_path / "summary.md").read_text()
+    assert "| eagle3 k=1 | – | – |" in (tmp_path / "summary.md").read_text()
 
 
 def test_figures_follow_a_growing_segment():

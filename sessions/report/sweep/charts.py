@@ -42,6 +42,8 @@ def speedup_bars(outcome: Outcome) -> list[Block]:
             if (row := decision.row_of(decision.leader)) and sound_comparison(row):
                 bar = _bar_of(outcome, row, contest_name(outcome, contest))
                 bars.append(bar._replace(note=f"{bar.note} {marked_name(outcome, row)}"))
+        if bars:
+            bars.append(ChartBar(against, 1.0, note="1.00×"))
     else:
         rows = ranked(outcome.contests[0])
         rivals = [row for row in rows if sound_comparison(row)][:_MOST_RIVALS]

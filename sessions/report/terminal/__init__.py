@@ -52,8 +52,14 @@ def document_lines(document: Document, width: int, palette: Palette) -> list[Tex
 
 
 def document_text(document: Document, width: int, palette: Palette) -> Text:
-    """The same lines as one renderable, for a widget."""
-    return Text("\n").join(document_lines(document, width, palette))
+    """The same lines as one renderable, for a widget, where even a command has to wrap."""
+    lines = []
+    for line in document_lines(document, width, palette):
+        if line.cell_len > width:
+            lines += _hanging(line[:_INDENT], line[_INDENT:], width)
+        else:
+            lines.append(line)
+    return Text("\n").join(lines)
 
 
 def _needs_gap(previous: Block, block: Block) -> bool:

@@ -60,7 +60,7 @@ def line_chart_lines(chart: LineChart, width: int, palette: Palette) -> list[Tex
 
 def bar_lines(chart: BarChart, width: int, palette: Palette) -> list[Text]:
     """Characters are too coarse for an interval, so a bar's note should give it."""
-    labels = [cell_len(one_line(bar.label)) for bar in chart.bars if not bar.is_subtitle]
+    labels = [cell_len(one_line(bar.label)) for bar in chart.bars]
     drawn = [bar for bar in chart.bars if bar.value is not None]
     note_width = max((cell_len(one_line(bar.note)) for bar in drawn), default=0)
     spare = max(width - note_width - _SHORTEST_BAR - 4, width // 3)
@@ -69,10 +69,9 @@ def bar_lines(chart: BarChart, width: int, palette: Palette) -> list[Text]:
     top = max([chart.rule or 0, *(bar.value or 0 for bar in drawn)]) or 1
     lines = []
     for bar in chart.bars:
-        line = text_of(bar.label, palette, "strong" if bar.strong or bar.is_subtitle else "plain")
-        if not bar.is_subtitle:
-            line.truncate(label_width, overflow="ellipsis", pad=True)
-            line.append("  ").append_text(_bar_with_note(bar, chart.rule, top, room, palette))
+        line = text_of(bar.label, palette, "strong" if bar.strong else "plain")
+        line.truncate(label_width, overflow="ellipsis", pad=True)
+        line.append("  ").append_text(_bar_with_note(bar, chart.rule, top, room, palette))
         lines += wrapped(line, width)
     if chart.caption:
         lines += wrapped(text_of(chart.caption, palette, "quiet"), width)
