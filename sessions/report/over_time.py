@@ -20,9 +20,9 @@ def over_time_blocks(session: Session) -> list[Block]:
     strokes = {
         traffic.label: stroke
         for traffic in watched
-        if traffic in largest and len(stroke := _stroke(traffic.whole)) > 1
+        if traffic in largest and (stroke := _stroke(traffic.whole))
     }
-    if not strokes:
+    if not any(len(stroke) > 1 for stroke in strokes.values()):
         return []
     times = [t for stroke in strokes.values() for t, _ in stroke]
     first, last = int(min(times)), math.ceil(max(times))
