@@ -8,13 +8,10 @@ from specview.engine.sweep import sameness
 from specview.engine.sweep.plan import SweepPlan
 from specview.sessions.errors import SpecviewError
 from specview.sessions.events import Event, LaunchEnded, RequestEnded
-from specview.sessions.figures import joined
 from specview.sessions.recording.reader import RecordingReader, is_recording
 from specview.sessions.recording.writer import Recorder, saved_recordings
 from specview.sessions.session import Session
 from specview.sessions.textfile import TextFile
-
-_CHANGES_NAMED = 6
 
 
 def recording_name(plan: SweepPlan) -> str:
@@ -75,9 +72,7 @@ def check_installation(path: Path, plan: SweepPlan, earlier: Session) -> None:
 
 def _refuse_any(path: Path, changes: list[str]) -> None:
     if changes:
-        raise SpecviewError(
-            f"{path} cannot be resumed: {joined(changes, _CHANGES_NAMED)}.", sameness.NEXT_STEP
-        )
+        raise SpecviewError(f"{path} cannot be resumed: {'; '.join(changes)}.", sameness.NEXT_STEP)
 
 
 def reopen(path: Path, earlier: Session) -> Feed:

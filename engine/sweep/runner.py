@@ -214,8 +214,8 @@ class Sweep(threading.Thread):
 
     def _check_same_engine(self, variant: str | None) -> None:
         """Behind a launcher, a new image shows only once it has started."""
-        if changes := changed_since_last_launch(self.plan, self.session, variant):
-            message = f"The engine is not the one that this sweep began with: {joined(changes)}."
+        if changes := "; ".join(changed_since_last_launch(self.plan, self.session, variant)):
+            message = f"The engine is not the one that this sweep began with: {changes}."
             raise EngineChanged(message, NEXT_STEP)
 
     def _measure(self, one: Pass, launch: TimedLaunch, warm: bool) -> None:
@@ -269,6 +269,7 @@ class Sweep(threading.Thread):
         """Times the pass again while it is disturbed, and at last records it so and gives up."""
         repeat, name = pass_.repeat or 0, self.plan.name(pass_.setting)
         for attempt in range(1, TRIES_OF_A_PASS + 1):
+            launch.answers, launch.sent = [], 0
             self._pace.restart_clock()
             self._say(f"pass {repeat % self.plan.repeats + 1} of {self.plan.repeats}")
             trials = launch.timed_pass(pass_.setting, repeat, parts, numbers)

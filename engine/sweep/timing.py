@@ -119,8 +119,8 @@ class SessionWaiter:
 class TimedLaunch:
     def __init__(self, plan: SweepPlan, source: Source, waiter: SessionWaiter) -> None:
         self.source = source
-        self.answers: list[Request] = []  # the whole ones of the latest pass
-        self.sent = 0  # requests of the latest pass
+        self.answers: list[Request] = []  # the whole ones, since the caller last emptied it
+        self.sent = 0  # likewise
         self._plan, self._waiter, self._session = plan, waiter, waiter.session
         self._earlier_launches = set(self._session.launches)
         self._number: int | None = None  # of its launch, once that is ready
@@ -163,7 +163,6 @@ class TimedLaunch:
         `numbers` names the prompts that get refused.
         """
         notices, compiles = len(self._session.notices), self._waiter.compiles
-        self.answers, self.sent = [], 0
         self._copies, self._salt = Counter(), secrets.token_hex(16)
         with self._watch.watching() as suspension:
             trials = [self._trial(setting, repeat, *batch, numbers) for batch in batches.items()]
