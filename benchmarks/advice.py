@@ -9,12 +9,12 @@ import time
 
 from msgspec.structs import replace
 
-from specview.sessions import events as ev
-from specview.sessions.analysis.advice.advisor import advise
-from specview.sessions.analysis.breakdown import breakdown
-from specview.sessions.analysis.findings import find
-from specview.sessions.session import Session
-from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt
+from specview.sessions.acceptance.breakdown import breakdown
+from specview.sessions.advice.advisor import advise
+from specview.sessions.findings import find
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt
 from tests.support.made_up import made_up_round
 
 GOAL_SECONDS = 1.0

@@ -8,8 +8,8 @@ from functools import partial
 from itertools import product
 from statistics import mean
 
-from specview.sessions.analysis.advice.model import MeasuredK, k_by_acceptance, predict
-from specview.sessions.catalogue import CREDIT, amd_sweeps
+from specview.sessions.acceptance.catalogue import CREDIT, amd_sweeps
+from specview.sessions.advice.model import MeasuredK, k_by_acceptance, predict
 
 GOAL = 0.01
 

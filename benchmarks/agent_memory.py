@@ -19,17 +19,17 @@ from pathlib import Path
 
 from benchmarks.memory import GOAL_MB, Bystander
 from specview.engine.conductor import Conductor, RunPlan
-from specview.engine.feed import Feed, Segmenter
+from specview.engine.live.feed import Feed, Segmenter
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.probe_folder import release
 from specview.engine.vllm.rounds.channel import Channel
 from specview.engine.vllm.rounds.tracker import Tracker
-from specview.inspector.app import SpecviewApp
-from specview.inspector.cli import favour_latency
+from specview.inspector.cli.main import favour_latency
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.live import LiveScreen
-from specview.sessions import events as ev
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import Drafting
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting
+from specview.sessions.store.writer import Recorder
 
 PROMPT_TOKENS, LAST_TURN_TOKENS, VOCABULARY = 20_000, 500, 150_000
 BATCH, ROUNDS, K = 8, 20, 3

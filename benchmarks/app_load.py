@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from specview.sessions.recording.reader import RecordingReader
-from specview.sessions.session import Session
+from specview.sessions.model.session import Session
+from specview.sessions.store.reader import RecordingReader
 from tests.support.terminal import Terminal
 
 RATE = 10_000

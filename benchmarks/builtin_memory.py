@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.source import EngineOptions
-from specview.sessions.prompts import bundled_prompts
-from specview.sessions.settings import Drafting
+from specview.engine.live.source import EngineOptions
+from specview.sessions.inputs.prompts import bundled_prompts
+from specview.sessions.model.settings import Drafting
 from tests.support.driver import Driver
 
 GOAL_GB, GOAL_GROWTH = 4.0, 1.05

@@ -19,10 +19,10 @@ import torch
 import transformers
 
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.source import EngineOptions
-from specview.sessions.prompts import bundled_prompts
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.engine.live.source import EngineOptions
+from specview.sessions.inputs.prompts import bundled_prompts
+from specview.sessions.model.settings import NO_DRAFTER, Drafting
+from specview.sessions.store.writer import Recorder
 from tests.support.driver import Driver
 
 GOAL = 1.2

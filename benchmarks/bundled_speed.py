@@ -13,9 +13,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.builtin_memory import watching_memory
-from specview.engine import bundled
-from specview.engine.source import EngineOptions
-from specview.sessions.settings import NO_DRAFTER
+from specview.engine.drafters import bundled
+from specview.engine.live.source import EngineOptions
+from specview.sessions.model.settings import NO_DRAFTER
 from tests.support.driver import Driver
 
 GOAL, GOAL_GB = 1.2, 2.0

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import msgspec
 
-from specview.sessions import events as ev
-from specview.sessions.prompts import read_prompts
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import Message, Prompt
+from specview.sessions.inputs.prompts import read_prompts
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Message, Prompt
+from specview.sessions.store.writer import Recorder
 
 GOAL_MB = 20
 _SHARED, _OWN = 20_000, 300  # tokens

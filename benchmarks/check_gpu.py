@@ -19,12 +19,12 @@ import msgspec
 
 from specview.engine.vllm.command import deploy_command
 from specview.engine.vllm.installation import find_vllm
-from specview.inspector.commands.options import add_shared_arguments
-from specview.inspector.commands.plan import plan_from
-from specview.inspector.printing.streams import tell
+from specview.inspector.cli.commands.options import add_shared_arguments
+from specview.inspector.cli.commands.plan import plan_from
 from specview.inspector.profiles import parse_launch
+from specview.inspector.terminal.streams import tell
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import Sampling
+from specview.sessions.model.settings import Sampling
 from tests.engine.vllm.truth import after_rounds, client_for, settled_totals
 from tests.support.driver import Driver
 

@@ -23,8 +23,8 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from specview.sessions.importers import load_file
-from tests.engine.attach.fake_vllm import Engine, FakeServer, page
+from specview.sessions.inputs import load_file
+from tests.engine.vllm.attach.fake_vllm import Engine, FakeServer, page
 from tests.support.cli import SPECVIEW
 
 GOAL_CORES = 0.25

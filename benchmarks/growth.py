@@ -7,10 +7,10 @@ import time
 
 from benchmarks.load_source import LoadSource
 from specview.engine.conductor import Conductor, RunPlan
-from specview.engine.feed import Feed
-from specview.engine.source import EngineOptions
-from specview.inspector.app import SpecviewApp
-from specview.inspector.cli import favour_latency
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import EngineOptions
+from specview.inspector.cli.main import favour_latency
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.live import LiveScreen
 from tests.support.made_up import made_up_run
 

@@ -12,15 +12,15 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from specview.engine.api.address import server_addresses
-from specview.engine.feed import Feed
-from specview.engine.source import EngineOptions
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.plan import SweepPlan, Variant
 from specview.engine.sweep.runner import Sweep
-from specview.inspector.cli import favour_latency
-from specview.sessions.analysis.latency import Distribution
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import Prompt, Sampling
+from specview.engine.vllm.client.address import server_addresses
+from specview.inspector.cli.main import favour_latency
+from specview.sessions.model.settings import Prompt, Sampling
+from specview.sessions.speed.latency import Distribution
+from specview.sessions.store.writer import Recorder
 from tests.engine.sweep.stand_in import seen_by, stand_in
 
 STREAMS, TOKENS_A_SECOND, GOAL_LATE_MS, GOAL_ERROR = 256, 10_000, 5, 0.02

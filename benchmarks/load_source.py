@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from specview.engine.conductor import Conductor, RunPlan
-from specview.engine.feed import Feed
-from specview.engine.source import EngineOptions, Source
-from specview.inspector.cli import favour_latency
-from specview.inspector.watch import watch
-from specview.sessions import events as ev
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import EngineOptions, Source
+from specview.inspector.cli.main import favour_latency
+from specview.inspector.cli.watch import watch
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
+from specview.sessions.store.writer import Recorder
 from tests.support.made_up import EVERYTHING, made_up_round
 
 REQUESTS, K, ANSWER_TOKENS = 64, 7, 1000

@@ -17,16 +17,16 @@ from pathlib import Path
 
 from benchmarks.load_source import LoadSource
 from specview.engine.conductor import Conductor, RunPlan
-from specview.engine.feed import Feed
-from specview.engine.source import EngineOptions
-from specview.inspector.app import SpecviewApp
-from specview.inspector.cli import favour_latency
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import EngineOptions
+from specview.inspector.cli.main import favour_latency
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.live import LiveScreen
 from specview.inspector.screens.watching.replay import ReplayScreen
-from specview.sessions import events as ev
-from specview.sessions.recording.player import Player
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import Drafting
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting
+from specview.sessions.store.player import Player
+from specview.sessions.store.writer import Recorder
 from tests.support.made_up import made_up_run
 
 GOAL_MB = 300

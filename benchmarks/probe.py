@@ -12,12 +12,12 @@ from pathlib import Path
 
 import torch
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.vllm.probe.messages import Added, Engine, SchedulerReady
 from specview.engine.vllm.rounds.channel import parse_messages
 from specview.engine.vllm.rounds.tracker import Tracker
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.session import Session
+from specview.sessions.model.session import Session
+from specview.sessions.store.writer import Recorder
 from tests.engine.vllm.fake.step import DecodeStep
 from tests.engine.vllm.processes import wait_until
 

@@ -13,11 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from specview.inspector.app import SpecviewApp
-from specview.inspector.cli import favour_latency
+from specview.inspector.cli.main import favour_latency
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.replay import ReplayScreen
-from specview.sessions.recording.player import Player
-from specview.sessions.recording.writer import Recorder
+from specview.sessions.store.player import Player
+from specview.sessions.store.writer import Recorder
 from tests.support.made_up import made_up_run
 from tests.support.terminal import Terminal
 

@@ -2,11 +2,11 @@
 
 import time
 
-from specview.engine.source import EngineOptions
+from specview.engine.live.source import EngineOptions
 from specview.inspector.screens.start.menu import Setup
-from specview.sessions.analysis.speed.speedups import speedups
-from specview.sessions.prompts import bundled_prompts
-from specview.sessions.settings import NO_DRAFTER
+from specview.sessions.inputs.prompts import bundled_prompts
+from specview.sessions.model.settings import NO_DRAFTER
+from specview.sessions.speed.speedups import speedups
 from tests.support.driver import Driver
 
 TOKENS, TURNS = 64, 3

@@ -9,8 +9,8 @@ import sys
 import threading
 import time
 
-from specview.inspector.cli import favour_latency
-from specview.sessions.session import Session
+from specview.inspector.cli.main import favour_latency
+from specview.sessions.model.session import Session
 from specview.sessions.whatif.answers import answers_of
 from specview.sessions.whatif.settings import ngram_families, suffix_family
 from specview.sessions.whatif.table import what_if

@@ -9,13 +9,13 @@ from typing import Any
 
 from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
-from specview.engine.feed import Feed
-from specview.engine.methods import METHODS, method_named
-from specview.engine.source import EngineOptions, Source
+from specview.engine.drafters.methods import METHODS, method_named
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import EngineOptions, Source
 from specview.engine.vllm import command
 from specview.engine.vllm.installation import find_vllm, installed_version
 from specview.sessions.errors import Problem, SpecviewError, UsageError
-from specview.sessions.settings import Drafting
+from specview.sessions.model.settings import Drafting
 
 
 def _late(name: str) -> Callable[..., Any]:

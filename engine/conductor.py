@@ -7,17 +7,17 @@ from typing import NamedTuple
 from msgspec import structs
 
 from specview.engine.backends import create_source
-from specview.engine.source import EngineOptions, Source
-from specview.engine.steering import Change, Steering
-from specview.sessions import events as ev
-from specview.sessions.figures import plural
-from specview.sessions.prompts import bundled_prompts
-from specview.sessions.prompts.body import with_sampling
-from specview.sessions.prompts.recorded import is_from_client, traffic_of
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Message, Prompt, Sampling
-from specview.sessions.spool import spool_folder
+from specview.engine.live.source import EngineOptions, Source
+from specview.engine.live.steering import Change, Steering
+from specview.sessions.inputs.prompts import bundled_prompts
+from specview.sessions.inputs.prompts.body import with_sampling
+from specview.sessions.inputs.prompts.recorded import is_from_client, traffic_of
+from specview.sessions.model import events as ev
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Message, Prompt, Sampling
+from specview.sessions.model.spool import spool_folder
+from specview.sessions.text.figures import plural
 
 _REQUESTS_MEASURED = 64  # `sweep --prompts RECORDING` takes them all
 _REQUESTS_READ_BACK = 256  # to find those in; all of a long run's would not fit in memory

@@ -13,10 +13,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from specview.engine.methods import canonical_name
+from specview.engine.drafters.methods import canonical_name
 from specview.sessions.errors import UsageError
-from specview.sessions.redact import hide_secrets
-from specview.sessions.settings import MAX_K
+from specview.sessions.model.settings import MAX_K
+from specview.sessions.store.redact import hide_secrets
 
 SPECULATIVE_CONFIG = "--speculative-config"
 K_KEY = "num_speculative_tokens"

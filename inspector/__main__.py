@@ -1,5 +1,5 @@
 import sys
 
-from specview.inspector.cli import main
+from specview.inspector.cli.main import main
 
 sys.exit(main())

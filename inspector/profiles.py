@@ -25,15 +25,15 @@ from specview.engine.vllm_arguments import (
 )
 from specview.inspector.values import text
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.redact import (
+from specview.sessions.store.redact import (
     HIDDEN,
     command_without_secrets,
     env_without_secrets,
     hide_secrets,
     launcher_without_secrets,
 )
-from specview.sessions.text import one_line
-from specview.sessions.textfile import decode_exactly, read_bytes, replacing
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.files import decode_exactly, read_bytes, replacing
 
 _MODEL = ""  # it has no flag
 _FREE_TEXT = ("--prompt", "--system")  # prose may say "token: x" and hold no secret

@@ -6,8 +6,8 @@ import math
 import re
 from collections.abc import Callable
 
-from specview.sessions.analysis.latency import METRICS, Limit
-from specview.sessions.settings import RequestRate
+from specview.sessions.model.settings import RequestRate
+from specview.sessions.speed.latency import METRICS, Limit
 
 MAX_CONTEXT = 1_100_000
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([kKmM]?)", re.ASCII)

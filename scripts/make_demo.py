@@ -17,16 +17,16 @@ from typing import NamedTuple
 from scripts import make_examples
 from specview.engine.builtin.source import BuiltinSource
 from specview.engine.conductor import Conductor, RunPlan
-from specview.engine.feed import Feed
-from specview.engine.source import EngineOptions
-from specview.inspector.app import SpecviewApp, theme_of
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import EngineOptions
+from specview.inspector.screens.app import SpecviewApp, theme_of
 from specview.inspector.screens.watching.base import SessionScreen
 from specview.inspector.screens.watching.live import LiveScreen
-from specview.sessions import events as ev
-from specview.sessions.drawing.palette import DARK
-from specview.sessions.drawing.terminal_svg import CELL, FONT, ROW, row_svg
 from specview.sessions.export.output import save
-from specview.sessions.settings import Prompt
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Prompt
+from specview.sessions.report.drawing.palette import DARK
+from specview.sessions.report.drawing.terminal_svg import CELL, FONT, ROW, row_svg
 
 COLUMNS, ROWS = 132, 43
 LONGEST_FILM = 16  # seconds of rounds; a slower run is played faster

@@ -15,17 +15,17 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from specview.engine import bundled
 from specview.engine.backends import create_source
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.feed import Feed
-from specview.engine.source import EngineOptions
-from specview.sessions import events as ev
-from specview.sessions.examples import EXAMPLES, example
-from specview.sessions.prompts import bundled_prompts
-from specview.sessions.recording.reader import Header
-from specview.sessions.session import Session
-from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from specview.engine.drafters import bundled
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import EngineOptions
+from specview.sessions.inputs.prompts import bundled_prompts
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from specview.sessions.store.examples import EXAMPLES, example
+from specview.sessions.store.reader import Header
 from tests.rig import bundled_options
 
 GREEDY = Sampling()

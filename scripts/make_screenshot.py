@@ -5,12 +5,12 @@ from contextlib import closing
 from pathlib import Path
 
 from scripts.make_demo import CLOSING, COLUMNS, ROWS, Frame, frame_of, opening
-from specview.inspector.app import SpecviewApp, theme_of
+from specview.inspector.screens.app import SpecviewApp, theme_of
 from specview.inspector.screens.watching.replay import ReplayScreen
-from specview.sessions.drawing.palette import DARK
-from specview.sessions.examples import example
 from specview.sessions.export.output import save
-from specview.sessions.recording.player import Player
+from specview.sessions.report.drawing.palette import DARK
+from specview.sessions.store.examples import example
+from specview.sessions.store.player import Player
 
 ROOT = Path(__file__).parents[1]
 RECORDING = example("eagle3")

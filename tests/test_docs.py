@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from specview.inspector.cli import parse
+from specview.inspector.cli.main import parse
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"

@@ -75,6 +75,7 @@ def test_every_import_is_declared():
 
 @pytest.mark.parametrize("argv", [[], ["run"], ["sweep"], ["replay"], ["attach"], ["doctor"]])
 def test_reading_the_command_line_imports_nothing_heavy(argv):
-    code = f"import sys, specview.inspector.cli as c; c.build_parser({argv}); print(*sys.modules)"
+    code = "import sys; from specview.inspector.cli.main import build_parser;"
+    code += f"build_parser({argv}); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"textual", "plotext", "torch", "httpx", "huggingface_hub"} & set(loaded)

@@ -16,7 +16,7 @@ specview: vLLM did not start.
 """
 CRASHES = [
     "from specview.engine.vllm_arguments import Arguments; Arguments.parse(3)",
-    "from specview.sessions.examples import example; example('vllm')",
+    "from specview.sessions.store.examples import example; example('vllm')",
     "import threading; threading.Thread(target=int, args=['vllm']).start()",
 ]
 

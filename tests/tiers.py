@@ -11,8 +11,8 @@ TIERS = ("fast", "main", "rest")
 
 # The fast tier does not even import these. They need torch, or take many seconds.
 NOT_FAST = (
-    "tests/engine/attach/test_probed.py",
-    "tests/engine/attach/test_prometheus.py",
+    "tests/engine/vllm/attach/test_probed.py",
+    "tests/engine/vllm/attach/test_prometheus.py",
     "tests/engine/builtin",
     "tests/engine/test_gate.py",
     "tests/engine/vllm/rig",
@@ -31,7 +31,7 @@ NOT_FAST = (
 
 # Of the tests that need real models, `make test` runs these: watch, capture, attach and sweep.
 MAIN_JOB = (
-    "tests/engine/attach/test_probed_on_the_rig.py",
+    "tests/engine/vllm/attach/test_probed_on_the_rig.py",
     "tests/engine/builtin/test_contract.py",
     "tests/engine/vllm/rig/test_captured.py",
     "tests/inspector/test_sweep_command.py",

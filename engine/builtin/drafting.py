@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from specview.engine import bundled
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.methods import METHODS
+from specview.engine.drafters import bundled
+from specview.engine.drafters.methods import METHODS
 from specview.sessions.errors import UsageError
-from specview.sessions.settings import MAX_K, NO_DRAFTER, Drafting
+from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting
 
 DEFAULT_MATCH_LENGTHS = range(2, 6)
 LONGEST_MATCH = 64

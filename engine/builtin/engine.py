@@ -7,7 +7,6 @@ from typing import Literal
 import torch
 import transformers
 
-from specview.engine import bundled
 from specview.engine.builtin.checkpoints.checkpoint import UNLIMITED, Checkpoint, cannot_roll_back
 from specview.engine.builtin.checkpoints.device import (
     best_device,
@@ -21,11 +20,12 @@ from specview.engine.builtin.decoding.text import Vocabulary
 from specview.engine.builtin.loaded_drafters import Described, LoadedDrafters
 from specview.engine.builtin.models.reader import Model
 from specview.engine.builtin.models.threads import ThreadGovernor
-from specview.engine.hub import Report
-from specview.engine.source import DEFAULT_MAX_TOKENS, EngineOptions
-from specview.sessions import events as ev
+from specview.engine.drafters import bundled
+from specview.engine.live.source import DEFAULT_MAX_TOKENS, EngineOptions
+from specview.engine.machine.hub import Report
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import MAX_K, Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import MAX_K, Drafting, Prompt, Sampling
 
 TRANSCRIPTS_KEPT = 4096
 

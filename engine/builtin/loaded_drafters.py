@@ -10,9 +10,9 @@ from specview.engine.builtin.decoding.drafters import Drafter, ModelDrafter, Ngr
 from specview.engine.builtin.drafting import match_lengths
 from specview.engine.builtin.heads.head import Head, HeadDrafter
 from specview.engine.builtin.models.reader import Model, Reader
-from specview.engine.hub import Report
-from specview.sessions.events import Notice, Stage
-from specview.sessions.settings import Drafting
+from specview.engine.machine.hub import Report
+from specview.sessions.model.events import Notice, Stage
+from specview.sessions.model.settings import Drafting
 
 Described = Checkpoint | HeadCheckpoint
 _Key = tuple[str | None, str | None]  # the method and the drafter

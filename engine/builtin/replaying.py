@@ -23,10 +23,10 @@ from specview.engine.builtin.heads.head import Head, HeadDrafter
 from specview.engine.builtin.loaded_drafters import LoadedDrafters
 from specview.engine.builtin.models.reader import Model, Reader
 from specview.engine.builtin.models.threads import ThreadGovernor
-from specview.engine.hub import Report
-from specview.sessions.catalogue import same_model
+from specview.engine.machine.hub import Report
+from specview.sessions.acceptance.catalogue import same_model
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import Drafting, Sampling
+from specview.sessions.model.settings import Drafting, Sampling
 from specview.sessions.whatif.answers import UNKNOWN_TOKEN, Answer, Answers, as_string
 from specview.sessions.whatif.guesses import Guesses, right_tokens
 from specview.sessions.whatif.settings import Family

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
 from specview.engine.builtin.process.child import Abandoned, Child, ChildGone
-from specview.engine.feed import Feed, Segmenter
-from specview.engine.requests import Ending, Job, QueuedSource
-from specview.engine.source import EngineOptions
-from specview.engine.suspension import SuspensionWatch
-from specview.sessions import events as ev
+from specview.engine.live.feed import Feed, Segmenter
+from specview.engine.live.requests import Ending, Job, QueuedSource
+from specview.engine.live.source import EngineOptions
+from specview.engine.live.suspension import SuspensionWatch
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
 
 _MOST_ROUNDS_BETWEEN_STEPS = 16
 _STEPS_AT_EACH_GAP = 6

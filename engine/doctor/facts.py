@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from specview.engine.gpus.gpu import Gpu, visible
-from specview.engine.gpus.readers import amdsmi_reader, readers
+from specview.engine.machine.gpus.gpu import Gpu, visible
+from specview.engine.machine.gpus.readers import amdsmi_reader, readers
 from specview.engine.vllm.command import behaviour_variables
 from specview.engine.vllm.inside_script import version
 from specview.engine.vllm.installation import Installation, examine, find_vllm, vllm_python

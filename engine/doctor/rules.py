@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from specview.engine.doctor.facts import Facts
-from specview.engine.gpus.gpu import VARIABLES
+from specview.engine.machine.gpus.gpu import VARIABLES
 from specview.engine.vllm.checks import busy_gpus
 from specview.engine.vllm.installation import NEWEST, OLDEST, Installation, parse_version
 from specview.sessions.errors import Problem

@@ -8,21 +8,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from specview.engine import bundled
-from specview.engine.hub import is_hub_id, read_json
-from specview.engine.methods import (
+from specview.engine.drafters import bundled
+from specview.engine.drafters.methods import (
     FORWARD_METHODS,
     SPECULATOR_OPTIONS,
     SUBFOLDER,
     method_named,
     subfolder_of,
 )
-from specview.engine.source import EngineOptions
-from specview.engine.tools import dig
+from specview.engine.live.source import EngineOptions
+from specview.engine.machine.hub import is_hub_id, read_json
+from specview.engine.machine.tools import dig
 from specview.engine.vllm_arguments import K_KEY
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import MAX_K, Drafting
-from specview.sessions.text import one_line
+from specview.sessions.model.settings import MAX_K, Drafting
+from specview.sessions.text.escapes import one_line
 
 _MTP_LAYER_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers")
 _ASSISTANTS = ("gemma4_assistant", "gemma4_unified_assistant")

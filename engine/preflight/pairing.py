@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from specview.engine.hub import cached_models, is_hub_id
-from specview.engine.methods import FORWARD_METHODS
+from specview.engine.drafters.methods import FORWARD_METHODS
+from specview.engine.machine.hub import cached_models, is_hub_id
 from specview.engine.preflight.config import Config, default_k
-from specview.sessions.catalogue import pairs, pairs_for, same_model
+from specview.sessions.acceptance.catalogue import pairs, pairs_for, same_model
 from specview.sessions.errors import Problem
-from specview.sessions.settings import Drafting
+from specview.sessions.model.settings import Drafting
 
 _FED_BY_TARGET = ("eagle", "eagle3", "dflash", "dspark", "mtp")
 # Drafters whose input layer we have read: llama_eagle3.py, qwen3_dflash.py, gemma4_mtp.py.

@@ -2,10 +2,10 @@
 
 from weakref import WeakKeyDictionary
 
-from specview.engine.methods import METHODS
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Setting
+from specview.engine.drafters.methods import METHODS
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Setting
 from specview.sessions.whatif.answers import answers_of
 from specview.sessions.whatif.guesses import LONGEST_DRAFT
 from specview.sessions.whatif.rows import OVERLAPPED, SAMPLED, Replay

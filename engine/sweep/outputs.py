@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from specview.engine.source import Source
-from specview.sessions.analysis.speed.outputs import kept_text
-from specview.sessions.events import OutputCheck
-from specview.sessions.prompts.body import without
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.settings import Prompt
+from specview.engine.live.source import Source
+from specview.sessions.inputs.prompts.body import without
+from specview.sessions.model.events import OutputCheck
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Prompt
+from specview.sessions.speed.outputs import kept_text
 
 
 def check_outputs(

@@ -8,17 +8,10 @@ from functools import cached_property
 
 import msgspec
 
-from specview.engine.api.address import Address
 from specview.engine.backends import BACKENDS, Backend
-from specview.engine.source import EngineOptions
-from specview.sessions.analysis.latency import Limit
-from specview.sessions.redact import (
-    command_without_secrets,
-    drafting_without_secrets,
-    env_without_secrets,
-    hide_secrets,
-)
-from specview.sessions.settings import (
+from specview.engine.live.source import EngineOptions
+from specview.engine.vllm.client.address import Address
+from specview.sessions.model.settings import (
     AS_IT_RUNS,
     NO_DRAFTER,
     Drafting,
@@ -27,6 +20,13 @@ from specview.sessions.settings import (
     RequestRate,
     Sampling,
     Setting,
+)
+from specview.sessions.speed.latency import Limit
+from specview.sessions.store.redact import (
+    command_without_secrets,
+    drafting_without_secrets,
+    env_without_secrets,
+    hide_secrets,
 )
 
 DEFAULT_REPEATS = 3

@@ -12,9 +12,9 @@ from specview.engine.sweep.plan import (
     families,
 )
 from specview.engine.sweep.state import SweepState
-from specview.sessions.events import PlannedSetting, SweepPlanned
-from specview.sessions.figures import joined, plural
-from specview.sessions.settings import Setting
+from specview.sessions.model.events import PlannedSetting, SweepPlanned
+from specview.sessions.model.settings import Setting
+from specview.sessions.text.figures import joined, plural
 
 _SETTINGS_NAMED = 3
 

@@ -7,9 +7,9 @@ in rounds: every setting on which a decision hangs is launched once more, and th
 from collections.abc import Collection, Mapping
 
 from specview.engine.sweep.plan import SweepPlan, as_recorded
-from specview.sessions.analysis.speed.decision import decisions
-from specview.sessions.session import Session
-from specview.sessions.settings import Setting
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Setting
+from specview.sessions.speed.decision import decisions
 
 MOST_LAUNCHES_OF_A_SETTING = 5
 _SMALLEST_BUDGET = 12  # four rounds of a baseline and two rivals

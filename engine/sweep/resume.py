@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.sweep import sameness
 from specview.engine.sweep.plan import SweepPlan
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event, LaunchEnded, RequestEnded
-from specview.sessions.recording.reader import RecordingReader, is_recording
-from specview.sessions.recording.writer import Recorder, saved_recordings
-from specview.sessions.session import Session
-from specview.sessions.textfile import TextFile
+from specview.sessions.model.events import Event, LaunchEnded, RequestEnded
+from specview.sessions.model.session import Session
+from specview.sessions.store.reader import RecordingReader, is_recording
+from specview.sessions.store.writer import Recorder, saved_recordings
+from specview.sessions.text.files import TextFile
 
 
 def recording_name(plan: SweepPlan) -> str:

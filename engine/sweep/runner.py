@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from msgspec.structs import replace
 
 from specview.engine.backends import create_source
-from specview.engine.feed import Feed
-from specview.engine.requests import NOT_RUNNING
-from specview.engine.source import EngineOptions, Source
+from specview.engine.live.feed import Feed
+from specview.engine.live.requests import NOT_RUNNING
+from specview.engine.live.source import EngineOptions, Source
 from specview.engine.sweep.outputs import check_outputs
 from specview.engine.sweep.plan import SweepPlan, as_recorded, batches
 from specview.engine.sweep.record import planned_event
@@ -25,13 +25,13 @@ from specview.engine.sweep.timing import (
     Untimeable,
 )
 from specview.engine.sweep.traffic import filled
-from specview.sessions.analysis.speed.measurement import Measurement
-from specview.sessions.analysis.speed.outcome import Outcome, outcome_of
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import SettingFailed, Trial
-from specview.sessions.figures import joined, listed
-from specview.sessions.session import Session
-from specview.sessions.settings import Prompt, Setting
+from specview.sessions.model.events import SettingFailed, Trial
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Prompt, Setting
+from specview.sessions.speed.measurement import Measurement
+from specview.sessions.speed.outcome import Outcome, outcome_of
+from specview.sessions.text.figures import joined, listed
 
 Build = Callable[[EngineOptions, Feed], Source]
 _FAILURES_BEFORE_GIVING_UP = 2  # with no engine working yet: the model or the flags are at fault

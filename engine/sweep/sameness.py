@@ -10,9 +10,9 @@ from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.server import identify
 from specview.engine.vllm.command import behaviour_variables
 from specview.engine.vllm.installation import installation_for
-from specview.sessions.redact import hide_secrets
-from specview.sessions.session import Launch, Session
-from specview.sessions.text import one_line
+from specview.sessions.model.session import Launch, Session
+from specview.sessions.store.redact import hide_secrets
+from specview.sessions.text.escapes import one_line
 
 NEXT_STEP = "Speeds from before and after would not compare: start a new sweep in another file."
 _BUILTIN_PACKAGES = ("torch", "transformers")

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import msgspec
 
-from specview.engine.api.address import Address, api_key
-from specview.engine.api.client import Client
-from specview.engine.attach.fleet import AttachOptions
-from specview.engine.attach.source import Attachment
-from specview.engine.feed import Feed
-from specview.engine.requests import as_failure
-from specview.engine.source import CacheFacts, EngineOptions
+from specview.engine.live.feed import Feed
+from specview.engine.live.requests import as_failure
+from specview.engine.live.source import CacheFacts, EngineOptions
+from specview.engine.vllm.attach.fleet import AttachOptions
+from specview.engine.vllm.attach.source import Attachment
+from specview.engine.vllm.client.address import Address, api_key
+from specview.engine.vllm.client.api import Client
 from specview.engine.vllm.probe.messages import Orders
 from specview.engine.vllm.running.answers import LEAD_SECONDS, VllmRequests
 from specview.engine.vllm.running.engine import RunningVllm
-from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
-from specview.sessions.importers.metrics import model_id
-from specview.sessions.redact import hide_secrets
-from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt
+from specview.sessions.inputs.metrics import model_id
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt
+from specview.sessions.store.redact import hide_secrets
 
 _REPLY_SECONDS = 30
 _OTHERS_SHARE, _OTHERS_TOKENS = 0.1, 100  # a stop string also leaves a few tokens unsent

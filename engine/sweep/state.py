@@ -8,13 +8,13 @@ from typing import NamedTuple
 from specview.engine.sweep.hopeless import is_hopeless
 from specview.engine.sweep.plan import SweepPlan, as_recorded, families
 from specview.engine.sweep.relaunch import relaunch_budget, relaunches_in, with_next_round
-from specview.sessions.analysis.advice.curves import predict_from
-from specview.sessions.analysis.advice.model import best_k, ks_to_launch
-from specview.sessions.analysis.speed.measurement import Measurement, measurements
+from specview.sessions.advice.curves import predict_from
+from specview.sessions.advice.model import best_k, ks_to_launch
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import PlannedSetting
-from specview.sessions.session import Session
-from specview.sessions.settings import LoadLevel, Setting
+from specview.sessions.model.events import PlannedSetting
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import LoadLevel, Setting
+from specview.sessions.speed.measurement import Measurement, measurements
 
 Failures = dict[Setting, SpecviewError]
 

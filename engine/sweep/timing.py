@@ -9,15 +9,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from specview.engine.feed import Feed
-from specview.engine.source import Source
-from specview.engine.suspension import SuspensionWatch
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import Source
+from specview.engine.live.suspension import SuspensionWatch
 from specview.engine.sweep.plan import SweepPlan, cycled
 from specview.engine.sweep.traffic import arrivals
-from specview.sessions.analysis.latency import Distribution
-from specview.sessions.analysis.speed.measurement import is_drafted_baseline
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import (
+from specview.sessions.inputs.prompts.body import without
+from specview.sessions.model.events import (
     Answered,
     Event,
     GpuSample,
@@ -27,13 +26,14 @@ from specview.sessions.events import (
     Trial,
     Waits,
 )
-from specview.sessions.prompts.body import without
-from specview.sessions.request import Request
-from specview.sessions.segment import Segment
-from specview.sessions.session import Launch, Session
-from specview.sessions.settings import Prompt, Setting
-from specview.sessions.tally import Speed, Tally
-from specview.sessions.text import one_line
+from specview.sessions.model.request import Request
+from specview.sessions.model.segment import Segment
+from specview.sessions.model.session import Launch, Session
+from specview.sessions.model.settings import Prompt, Setting
+from specview.sessions.model.tally import Speed, Tally
+from specview.sessions.speed.latency import Distribution
+from specview.sessions.speed.measurement import is_drafted_baseline
+from specview.sessions.text.escapes import one_line
 
 WARM_UP_TOKENS = 32
 STALL_SECONDS = 900.0

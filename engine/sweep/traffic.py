@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from specview.sessions.settings import Message, Prompt, RequestRate
+from specview.sessions.model.settings import Message, Prompt, RequestRate
 
 _CHARACTERS_A_TOKEN = 4.0  # a first guess
 _MOST_CHARACTERS_A_TOKEN = 8

@@ -8,14 +8,14 @@ from dataclasses import replace
 from msgspec import structs
 
 from specview.engine.backends import BACKENDS
-from specview.engine.methods import method_named
-from specview.engine.source import EngineOptions
+from specview.engine.drafters.methods import method_named
+from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.plan import Variant
 from specview.engine.vllm.reading import changed
 from specview.engine.vllm_arguments import SPECULATIVE_CONFIG, Arguments
 from specview.sessions.errors import UsageError
-from specview.sessions.redact import command_without_secrets
-from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.sessions.model.settings import NO_DRAFTER, Drafting
+from specview.sessions.store.redact import command_without_secrets
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_][\w.]*)=(.*)", re.ASCII | re.DOTALL)
 _VARIABLE = re.compile(r"[A-Z_][A-Z\d_]*=")  # which a flag of many values would swallow

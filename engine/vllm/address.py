@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from specview.engine.source import EngineOptions
+from specview.engine.live.source import EngineOptions
 from specview.sessions.errors import SpecviewError, UsageError
 
 ADDRESS_FLAGS = ("--host", "--port", "--uds")

@@ -5,24 +5,24 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from specview.engine import bundled
-from specview.engine.gpus.gpu import Gpu, amount, gibibytes, select, visible
-from specview.engine.gpus.readers import first_working
-from specview.engine.hub import file_sizes, read_json
-from specview.engine.methods import (
+from specview.engine.drafters import bundled
+from specview.engine.drafters.methods import (
     FORWARD_METHODS,
     SCHEDULE,
     method_named,
     refused_keys,
     subfolder_of,
 )
+from specview.engine.live.source import EngineOptions
+from specview.engine.machine.gpus.gpu import Gpu, amount, gibibytes, select, visible
+from specview.engine.machine.gpus.readers import first_working
+from specview.engine.machine.hub import file_sizes, read_json
+from specview.engine.machine.tools import dig
 from specview.engine.preflight import pairing
 from specview.engine.preflight.config import Config, drafter_config, infer, launch_k
-from specview.engine.source import EngineOptions
-from specview.engine.tools import dig
 from specview.engine.vllm.installation import vllm_python
 from specview.sessions.errors import Problem
-from specview.sessions.settings import Drafting
+from specview.sessions.model.settings import Drafting
 
 # With these, vLLM does not see the configs that we read.
 _OVERRIDING_FLAGS = ("--hf-overrides", "--hf-config-path", "--config", "--revision")

@@ -6,19 +6,19 @@ import shlex
 from collections.abc import Container, Mapping
 from typing import Any
 
-from specview.engine import bundled
-from specview.engine.methods import (
+from specview.engine.drafters import bundled
+from specview.engine.drafters.methods import (
     PINNED_LENGTH,
     SUBFOLDER,
     method_named,
     options_for_method,
     subfolder_of,
 )
-from specview.engine.source import EngineOptions
+from specview.engine.live.source import EngineOptions
 from specview.engine.vllm_arguments import K_KEY, Arguments, flag_named
-from specview.sessions.redact import HIDDEN, command_without_secrets, env_without_secrets
-from specview.sessions.settings import Drafting
-from specview.sessions.shell import shell_assignments
+from specview.sessions.model.settings import Drafting
+from specview.sessions.store.redact import HIDDEN, command_without_secrets, env_without_secrets
+from specview.sessions.text.shell import shell_assignments
 
 _FLAG_VARIABLES = {"--api-key": "VLLM_API_KEY"}
 _SHORTEST_SECRET = 6  # hiding every "1" would ruin the log

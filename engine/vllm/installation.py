@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from specview.engine.source import EngineOptions
-from specview.engine.tools import ask, json_in
+from specview.engine.live.source import EngineOptions
+from specview.engine.machine.tools import ask, json_in
 from specview.engine.vllm import inside_script
 from specview.sessions.errors import SpecviewError
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import msgspec
 
-from specview.engine.methods import PINNED_LENGTH, SCHEDULE
+from specview.engine.drafters.methods import PINNED_LENGTH, SCHEDULE
+from specview.engine.live.source import EngineOptions
 from specview.engine.preflight.config import infer, launch_k
-from specview.engine.source import EngineOptions
 from specview.engine.vllm import command
 from specview.engine.vllm.address import ADDRESS_FLAGS, Address
 from specview.engine.vllm.installation import Installation
 from specview.engine.vllm.probe.messages import PACKAGE
 from specview.engine.vllm_arguments import Arguments
-from specview.sessions.importers.log.failures import NO_PROBE
-from specview.sessions.settings import Drafting
+from specview.sessions.inputs.log.failures import NO_PROBE
+from specview.sessions.model.settings import Drafting
 
 
 @dataclass(frozen=True)

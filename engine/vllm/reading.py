@@ -11,11 +11,11 @@ from typing import Any
 
 import msgspec
 
-from specview.engine.source import EngineOptions
+from specview.engine.live.source import EngineOptions
 from specview.engine.vllm_arguments import K_KEY, SPECULATIVE_FLAGS, Arguments, split_variables
 from specview.sessions.errors import UsageError
-from specview.sessions.redact import command_without_secrets, hide_secrets
-from specview.sessions.textfile import decode_exactly, read_bytes
+from specview.sessions.store.redact import command_without_secrets, hide_secrets
+from specview.sessions.text.files import decode_exactly, read_bytes
 
 Warn = Callable[[str], None]
 

@@ -9,21 +9,21 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from specview.engine import bundled
-from specview.engine.bundled.building import build
-from specview.engine.feed import Feed
-from specview.engine.methods import PINNED_LENGTH, method_named
-from specview.engine.requests import LoopThread, QueuedSource, as_failure
-from specview.engine.source import CacheFacts, EngineOptions
+from specview.engine.drafters import bundled
+from specview.engine.drafters.bundled.building import build
+from specview.engine.drafters.methods import PINNED_LENGTH, method_named
+from specview.engine.live.feed import Feed
+from specview.engine.live.requests import LoopThread, QueuedSource, as_failure
+from specview.engine.live.source import CacheFacts, EngineOptions
 from specview.engine.vllm.address import Address
 from specview.engine.vllm.installation import Installation, find_vllm, installation_for
 from specview.engine.vllm.plan import Plan, plan_launch
 from specview.engine.vllm.running.answers import LEAD_SECONDS, VllmRequests
 from specview.engine.vllm.running.launch import Unsuitable, VllmLaunch
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.events import EndReason, Event
-from specview.sessions.redact import with_secrets_of
-from specview.sessions.settings import MAX_K, Drafting, Prompt
+from specview.sessions.model.events import EndReason, Event
+from specview.sessions.model.settings import MAX_K, Drafting, Prompt
+from specview.sessions.store.redact import with_secrets_of
 
 Result = TypeVar("Result")
 

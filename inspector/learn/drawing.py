@@ -7,8 +7,8 @@ from rich.cells import set_cell_size
 from rich.style import Style
 from rich.text import Text
 
-from specview.sessions.events import Round
-from specview.sessions.text import one_line
+from specview.sessions.model.events import Round
+from specview.sessions.text.escapes import one_line
 
 
 def word(token: str) -> str:

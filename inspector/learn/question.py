@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from specview.sessions.drawing.palette import Palette
+from specview.sessions.report.drawing.palette import Palette
 
 
 @dataclass

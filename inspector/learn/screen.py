@@ -11,8 +11,8 @@ from specview.inspector.learn.chapters import CHAPTERS
 from specview.inspector.learn.tour import Tour
 from specview.inspector.widgets.drawn import Shown
 from specview.inspector.widgets.frame import AppScreen, KeyBar
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.palette import Palette
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
 
 _FRAME_SECONDS = 1 / 15
 _PRESENTED_PACE = 0.4

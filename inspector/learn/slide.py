@@ -6,12 +6,12 @@ from typing import ClassVar, NamedTuple
 
 from rich.text import Text
 
-from specview.engine import bundled
+from specview.engine.drafters import bundled
 from specview.inspector.learn.question import Question
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.examples import example
-from specview.sessions.importers import load_file
-from specview.sessions.session import Session
+from specview.sessions.inputs import load_file
+from specview.sessions.model.session import Session
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.store.examples import example
 
 
 class Stage(NamedTuple):

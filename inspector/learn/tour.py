@@ -5,8 +5,8 @@ from rich.text import Text
 from specview.inspector.learn.chapters import CHAPTERS
 from specview.inspector.learn.question import Question
 from specview.inspector.learn.slide import Chapter, Slide, Stage
-from specview.sessions.drawing.lines import apart, wrapped
-from specview.sessions.drawing.palette import Palette
+from specview.sessions.report.drawing.lines import apart, wrapped
+from specview.sessions.report.drawing.palette import Palette
 
 _WIDEST, _WIDEST_PRESENTED = 104, 132
 _TALLEST = 38

@@ -13,9 +13,10 @@ from textual.widgets import Static, Tab, Tabs
 from specview.inspector.widgets.document_table import DocumentTable
 from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
-from specview.sessions.analysis.breakdown import Breakdown, Split, traffic_with_drafts
-from specview.sessions.analysis.rejections import Place
-from specview.sessions.figures import plural
+from specview.sessions.acceptance.breakdown import Breakdown, Split, traffic_with_drafts
+from specview.sessions.acceptance.rejections import Place
+from specview.sessions.model.session import Session
+from specview.sessions.model.tokens import Fate
 from specview.sessions.report.breakdown import (
     ROWS_SHOWN,
     PlacedTable,
@@ -24,9 +25,8 @@ from specview.sessions.report.breakdown import (
     rejections_table,
     split_table,
 )
-from specview.sessions.session import Session
-from specview.sessions.text import one_line
-from specview.sessions.tokens import Fate
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import plural
 
 _WIDE = 110
 _WORK_SECONDS = 0.01  # between two chances for keys and frames

@@ -11,15 +11,10 @@ from textual.widgets import TabbedContent, TabPane
 
 from specview.inspector.widgets.drawn import Drawn
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
-from specview.sessions.analysis.configuration import title_of
+from specview.sessions.acceptance.configuration import title_of
 from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.race import Race
 from specview.sessions.compare.sides import Side
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.positions import Curve, position_chart
-from specview.sessions.drawing.race import race_rows
-from specview.sessions.figures import plural
 from specview.sessions.report.comparison import (
     HOW_TO_READ,
     difference_tables,
@@ -29,8 +24,13 @@ from specview.sessions.report.comparison import (
     warning_blocks,
 )
 from specview.sessions.report.document import Block, Document, FactList, Heading, Sentence, section
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.positions import Curve, position_chart
+from specview.sessions.report.drawing.race import race_rows
 from specview.sessions.report.terminal import document_lines
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import plural
 
 _WARNINGS_ON_TOP = 3
 _NARROWEST = 40

@@ -9,7 +9,7 @@ from textual.widgets import Markdown, Static
 
 from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import Dialog
-from specview.sessions.drawing.stream import MEANINGS
+from specview.sessions.report.drawing.stream import MEANINGS
 
 
 class HelpScreen(Dialog[None]):

@@ -6,15 +6,15 @@ from dataclasses import replace
 from textual.binding import Binding
 
 from specview.engine.backends import create_source
-from specview.engine.feed import Feed
-from specview.engine.source import EngineOptions
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Build, Sweep
 from specview.inspector.screens.sweep import SweepingScreen
-from specview.sessions.analysis.speed.difference import Comparison
-from specview.sessions.figures import plural
+from specview.sessions.model.settings import Prompt, Sampling
 from specview.sessions.report.document import Block, Sentence
-from specview.sessions.settings import Prompt, Sampling
+from specview.sessions.speed.difference import Comparison
+from specview.sessions.text.figures import plural
 
 _LAUNCHES_FOR_AN_INTERVAL = 3  # two give one so wide that it says nothing
 

@@ -11,24 +11,24 @@ from textual.binding import Binding
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.sweep.runner import Sweep
-from specview.inspector.printing.sweep.progress import progress_words
+from specview.inspector.terminal.sweep.progress import progress_words
 from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
-from specview.sessions.analysis.findings import find
-from specview.sessions.drawing.bars import bar
-from specview.sessions.drawing.lines import apart
-from specview.sessions.drawing.palette import Palette
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Notice
+from specview.sessions.findings import find
+from specview.sessions.model.events import Notice
+from specview.sessions.model.settings import LoadLevel
 from specview.sessions.report.document import Block, Document, section
+from specview.sessions.report.drawing.bars import bar
+from specview.sessions.report.drawing.lines import apart
+from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.report.recording import sweep_findings
 from specview.sessions.report.sweep import answer_blocks, chart_blocks, limit_blocks, table_blocks
 from specview.sessions.report.sweep.details import detail_blocks
 from specview.sessions.report.terminal import document_text
-from specview.sessions.settings import LoadLevel
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
 
 _REFRESH_SECONDS = 0.25  # slow on purpose: the screen shares the machine with what is being timed
 _TABLE_WIDTH = 86

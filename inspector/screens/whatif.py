@@ -9,24 +9,24 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container, Horizontal
 
-from specview.inspector.background import in_background
+from specview.inspector.screens.background import in_background
 from specview.inspector.widgets.cards.card import Box, Card, Room
 from specview.inspector.widgets.document_table import DocumentTable
 from specview.inspector.widgets.drawn import Shown, retitle
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.inspector.widgets.tokens.view import TokenView
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.positions import Curve, position_chart
 from specview.sessions.errors import SpecviewError
-from specview.sessions.figures import plural
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting
 from specview.sessions.report.document import Document
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.positions import Curve, position_chart
 from specview.sessions.report.terminal import document_lines
 from specview.sessions.report.whatif import subject, what_if_notes, what_if_table
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import plural
 from specview.sessions.whatif.rounds import imagined
 from specview.sessions.whatif.rows import Row
 from specview.sessions.whatif.table import WhatIf, samplings_of, what_if

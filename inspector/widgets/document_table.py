@@ -7,8 +7,8 @@ from textual.geometry import Size
 from textual.message import Message
 
 from specview.inspector.widgets.drawn import Table
-from specview.sessions.drawing.palette import Palette
 from specview.sessions.report import document
+from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.report.terminal.table import table_lines
 
 _NARROWEST = 60  # under this a row could take several lines, so its end is cut off instead

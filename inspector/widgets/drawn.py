@@ -12,7 +12,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
-from specview.sessions.drawing.palette import DARK, LIGHT, Palette
+from specview.sessions.report.drawing.palette import DARK, LIGHT, Palette
 
 Facts = TypeVarTuple("Facts")
 _FIGURE = "0123456789.,%/–"

@@ -12,12 +12,12 @@ from textual.await_complete import AwaitComplete
 from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
 
-from specview.inspector.key_order import key_order_of
 from specview.inspector.widgets.drawn import Drawn, Shown
-from specview.sessions.drawing.lines import apart
-from specview.sessions.drawing.palette import Palette
+from specview.inspector.widgets.key_order import key_order_of
 from specview.sessions.errors import SpecviewError
-from specview.sessions.text import one_line, printable
+from specview.sessions.report.drawing.lines import apart
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.text.escapes import one_line, printable
 
 Result = TypeVar("Result")
 Keys = Sequence[tuple[str, Binding]]

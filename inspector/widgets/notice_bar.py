@@ -3,12 +3,12 @@
 from rich.text import Text
 
 from specview.inspector.widgets.drawn import Drawn
-from specview.sessions.drawing.lines import apart, prose, wrapped
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.events import Notice
-from specview.sessions.notices import still_true
-from specview.sessions.session import Session
-from specview.sessions.text import one_line, printable
+from specview.sessions.model.events import Notice
+from specview.sessions.model.notices import still_true
+from specview.sessions.model.session import Session
+from specview.sessions.report.drawing.lines import apart, prose, wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.text.escapes import one_line, printable
 
 _GRAVITY = {"info": 0, "warning": 1, "error": 2}
 _MARKS = {"info": "ℹ", "warning": "⚠", "error": "✗"}

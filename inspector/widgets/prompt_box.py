@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.message import Message
 from textual.widgets import TextArea
 
-from specview.sessions.text import printable
+from specview.sessions.text.escapes import printable
 
 
 class PromptBox(TextArea):

@@ -5,11 +5,11 @@ from textual import events
 
 from specview.inspector.widgets.cards.card import PlacePicked, Room
 from specview.inspector.widgets.drawn import Drawn, retitle
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.strip import AXIS, pitch_of, round_strip
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.text import one_line
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.strip import AXIS, pitch_of, round_strip
+from specview.sessions.text.escapes import one_line
 
 
 class RoundStrip(Drawn):

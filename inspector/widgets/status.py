@@ -5,10 +5,10 @@ from pathlib import PurePath
 
 from specview.engine.backends import BACKENDS
 from specview.inspector.widgets.frame import Part
-from specview.sessions.figures import percent
-from specview.sessions.session import Session
-from specview.sessions.settings import UNKNOWN_SAMPLING, Drafting
-from specview.sessions.text import one_line
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import UNKNOWN_SAMPLING, Drafting
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import percent
 
 _ENGINES = {"attach": "attached"} | {name: backend.title for name, backend in BACKENDS.items()}
 _GIB = 1 << 30

@@ -13,14 +13,14 @@ from textual.geometry import Size
 from textual.message import Message
 
 from specview.inspector.widgets.drawn import Table, retitle, set_rows
-from specview.sessions import figures
-from specview.sessions.analysis.fleet import Standing, headline, standings
-from specview.sessions.drawing.bars import bar
-from specview.sessions.drawing.palette import DARK, Palette
-from specview.sessions.figures import number, percent, plural, speed
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.text import one_line, short_name
+from specview.sessions.acceptance.fleet import Standing, headline, standings
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.report.drawing.bars import bar
+from specview.sessions.report.drawing.palette import DARK, Palette
+from specview.sessions.text import figures
+from specview.sessions.text.escapes import one_line, short_name
+from specview.sessions.text.figures import number, percent, plural, speed
 
 _BAR_WIDTH = 12
 _VERDICT_WIDTH = len("below the rest")

@@ -9,16 +9,16 @@ from rich.text import Text
 
 from specview.inspector.widgets.cards.trouble import advice, named
 from specview.inspector.widgets.drawn import Shown, retitle
-from specview.sessions.analysis.findings import Finding
-from specview.sessions.analysis.findings.health import Health
-from specview.sessions.analysis.segment_figures import Figures
-from specview.sessions.analysis.speed.difference import VERDICT_MARKS
-from specview.sessions.analysis.speed.speedups import Speedup
-from specview.sessions.drawing import digits
-from specview.sessions.drawing.lines import prose, wrapped
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.figures import span
-from specview.sessions.text import one_line
+from specview.sessions.acceptance.figures import Figures
+from specview.sessions.findings import Finding
+from specview.sessions.findings.health import Health
+from specview.sessions.report.drawing import digits
+from specview.sessions.report.drawing.lines import prose, wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.speed.difference import VERDICT_MARKS
+from specview.sessions.speed.speedups import Speedup
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import span
 
 QUESTION = "Is this drafter making your model faster?"
 _FINDING_ROWS = 2

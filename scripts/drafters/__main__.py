@@ -14,7 +14,7 @@ from scripts.drafters.distil import Recipe, distil
 from scripts.drafters.networks import NETWORKS, Network
 from scripts.drafters.pack import pack
 from scripts.drafters.start import start
-from specview.engine.hub import ModelFiles
+from specview.engine.machine.hub import ModelFiles
 
 BATCHES = 24  # of answers
 # One named METHOD-STAGE is an early stage, which a gentler one goes on from.

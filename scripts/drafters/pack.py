@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from scripts.drafters.networks import NETWORKS
-from specview.engine import bundled
+from specview.engine.drafters import bundled
 
 VOCABULARY = 12_288  # of the target's 49,152 tokens
 MIMO = {"architectures": ["MiMoForCausalLM"], "model_type": "qwen2", "num_nextn_predict_layers": 1}

@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from specview.sessions import intervals
-from specview.sessions.analysis.speed.difference import Ratio, compare
-from specview.sessions.analysis.speed.measurement import Measurement, Unfit, reviewed
-from specview.sessions.analysis.speed.results import Contest
+from specview.sessions.acceptance import intervals
 from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.like_requests import Names, RequestMatch, match_requests
 from specview.sessions.compare.pairing import Pair
-from specview.sessions.figures import counted
-from specview.sessions.tally import Tally
+from specview.sessions.model.tally import Tally
+from specview.sessions.speed.difference import Ratio, compare
+from specview.sessions.speed.measurement import Measurement, Unfit, reviewed
+from specview.sessions.speed.results import Contest
+from specview.sessions.text.figures import counted
 
 FIGURE_LABELS = {"length": "accepted length", "speed": "tokens/s"}
 _FEWEST_PAIRS = 3

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from specview.sessions.analysis.configuration import split_settings
-from specview.sessions.analysis.speed.decision import UNFIT_WORDS
-from specview.sessions.analysis.speed.measurement import grouped
+from specview.sessions.acceptance.configuration import split_settings
+from specview.sessions.acceptance.intervals import Estimate, has_enough_rounds, per_position
 from specview.sessions.compare.changes import Changes, changes_of
 from specview.sessions.compare.evidence import Evidence, evidence_in, is_of_unfinished_sweep
 from specview.sessions.compare.pairing import Pair, pair_up
 from specview.sessions.compare.race import Race, races_between
 from specview.sessions.compare.sides import Side
-from specview.sessions.figures import plural
-from specview.sessions.intervals import Estimate, has_enough_rounds, per_position
+from specview.sessions.speed.decision import UNFIT_WORDS
+from specview.sessions.speed.measurement import grouped
+from specview.sessions.text.figures import plural
 
 
 class Caveat(NamedTuple):

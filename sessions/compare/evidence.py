@@ -4,20 +4,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from specview.sessions.analysis.configuration import Settings, settings_of
-from specview.sessions.analysis.speed.measurement import (
+from specview.sessions.acceptance.configuration import Settings, settings_of
+from specview.sessions.compare.sides import LETTERS, Side
+from specview.sessions.model.caching import weak_lru_cache
+from specview.sessions.model.events import Trial
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Launch, Session
+from specview.sessions.speed.measurement import (
     Conditions,
     Measurement,
     Timing,
     conditions_of,
     grouped,
 )
-from specview.sessions.analysis.speed.results import Contest, contests
-from specview.sessions.caching import weak_lru_cache
-from specview.sessions.compare.sides import LETTERS, Side
-from specview.sessions.events import Trial
-from specview.sessions.request import Request
-from specview.sessions.session import Launch, Session
+from specview.sessions.speed.results import Contest, contests
 
 
 class Evidence:

@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from specview.sessions.analysis.configuration import split_settings
-from specview.sessions.analysis.speed.decision import REMEDIES, UNFIT_WORDS
-from specview.sessions.analysis.speed.measurement import RULED_OUT, Unfit
+from specview.sessions.acceptance.configuration import split_settings
 from specview.sessions.compare.changes import Change, Changes, changes_of
 from specview.sessions.compare.evidence import Evidence, is_of_unfinished_sweep
 from specview.sessions.compare.pairing import Pair, pair_up
 from specview.sessions.compare.sides import Side
 from specview.sessions.errors import Problem
-from specview.sessions.session import Launch
+from specview.sessions.model.session import Launch
+from specview.sessions.speed.decision import REMEDIES, UNFIT_WORDS
+from specview.sessions.speed.measurement import RULED_OUT, Unfit
 
 # within_noise and noise_unknown are falls beyond the limit, which leave the gate undecided.
 CheckVerdict = Literal["passed", "regressed", "within_noise", "noise_unknown"]

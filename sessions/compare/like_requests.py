@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.pairing import Pair
-from specview.sessions.request import Request
-from specview.sessions.served import Workloads
-from specview.sessions.settings import Sampling
+from specview.sessions.model.bench_stats import Workloads
+from specview.sessions.model.request import Request
+from specview.sessions.model.settings import Sampling
 
 _SHARED_REQUESTS = 0.9  # of all: a few requests may fail
 

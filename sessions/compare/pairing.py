@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from specview.sessions.analysis.speed.measurement import grouped
-from specview.sessions.catalogue import same_model
+from specview.sessions.acceptance.catalogue import same_model
 from specview.sessions.compare.evidence import Evidence, evidence_in
 from specview.sessions.compare.sides import Side
-from specview.sessions.settings import Drafting, LoadLevel, Setting
+from specview.sessions.model.settings import Drafting, LoadLevel, Setting
+from specview.sessions.speed.measurement import grouped
 
 
 class Pair(NamedTuple):

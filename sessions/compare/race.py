@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import accumulate
 
 from specview.sessions.compare.sides import Side
-from specview.sessions.request import Request
-from specview.sessions.settings import Message, Prompt
+from specview.sessions.model.request import Request
+from specview.sessions.model.settings import Message, Prompt
 
 
 @dataclass(frozen=True)

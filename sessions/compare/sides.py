@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from specview.sessions.analysis.configuration import Settings, settings_of, title_of
-from specview.sessions.analysis.segment_figures import Figures, figures_of
+from specview.sessions.acceptance.configuration import Settings, settings_of, title_of
+from specview.sessions.acceptance.figures import Figures, figures_of
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.examples import recording_named
-from specview.sessions.importers import load_file
-from specview.sessions.request import Request
-from specview.sessions.segment import Segment
-from specview.sessions.session import Session
+from specview.sessions.inputs import load_file
+from specview.sessions.model.request import Request
+from specview.sessions.model.segment import Segment
+from specview.sessions.model.session import Session
+from specview.sessions.store.examples import recording_named
 
 LETTERS = string.ascii_uppercase
 _WITH_SEGMENTS = re.compile(r"(?P<file>.+):(?P<numbers>\d{1,16}(?:,\d{1,16})*)", re.S)

@@ -8,12 +8,12 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.terminal_svg import xml_text
-from specview.sessions.figures import percent
-from specview.sessions.intervals import Estimate
+from specview.sessions.acceptance.intervals import Estimate
 from specview.sessions.report.document import LineChart, PositionChart, Stroke
-from specview.sessions.text import one_line
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.terminal_svg import xml_text
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import percent
 
 HEIGHT, MARGIN = 230, 56
 _TOP, _BOTTOM = 12, 44

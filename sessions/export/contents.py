@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from specview.sessions.analysis.configuration import settings_of, split_settings
-from specview.sessions.analysis.segment_figures import setting_figures
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.events import SegmentStarted
+from specview.sessions.acceptance.configuration import settings_of, split_settings
+from specview.sessions.acceptance.figures import setting_figures
 from specview.sessions.export.source import ExportSource
-from specview.sessions.figures import UNKNOWN, plural
+from specview.sessions.model.events import SegmentStarted
+from specview.sessions.model.request import Request
+from specview.sessions.model.segment import Segment
+from specview.sessions.model.session import Session
 from specview.sessions.report.acceptance import figures_table
 from specview.sessions.report.document import (
     Block,
@@ -20,12 +21,11 @@ from specview.sessions.report.document import (
     Table,
     section,
 )
+from specview.sessions.report.drawing.lines import wrapped
 from specview.sessions.report.origin import source_name
 from specview.sessions.report.recording import is_sweep, report_document
-from specview.sessions.request import Request
-from specview.sessions.segment import Segment
-from specview.sessions.session import Session
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import UNKNOWN, plural
 
 ESTIMATED = "Token colours are estimated from the stream's chunks, and count in no figure."
 _PROMPT_ROWS = 3

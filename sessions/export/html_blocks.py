@@ -14,7 +14,7 @@ from specview.sessions.report.document import (
     Table,
     phrases_of,
 )
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
 
 _TABLE_CHARACTERS = 112  # fit the page's full width
 _CELL_PADDING = 2

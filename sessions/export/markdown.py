@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from specview.sessions.drawing.palette import DARK
-from specview.sessions.figures import percent
 from specview.sessions.report.document import (
     Block,
     Callout,
@@ -22,8 +20,10 @@ from specview.sessions.report.document import (
     Words,
     phrases_of,
 )
+from specview.sessions.report.drawing.palette import DARK
 from specview.sessions.report.terminal import document_lines
-from specview.sessions.text import one_line, printable
+from specview.sessions.text.escapes import one_line, printable
+from specview.sessions.text.figures import percent
 
 _ROWS = 40
 _CHART_WIDTH = 84

@@ -11,7 +11,7 @@ from typing import IO
 
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.export.source import header_of
-from specview.sessions.textfile import replacing
+from specview.sessions.text.files import replacing
 
 
 def refuse_overwriting(source: Path, target: Path) -> None:

@@ -7,20 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from specview.sessions.analysis.findings import Finding, find
-from specview.sessions.drawing.palette import DARK, LIGHT, Palette
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event, Round
-from specview.sessions.figures import plural
-from specview.sessions.importers import events_of
-from specview.sessions.prompts.recorded import is_from_client
-from specview.sessions.recording.reader import Header, RecordingReader
-from specview.sessions.redact import (
-    without_secrets,
-    without_text,
-)
-from specview.sessions.request import Request
-from specview.sessions.session import Session
+from specview.sessions.findings import Finding, find
+from specview.sessions.inputs import events_of
+from specview.sessions.inputs.prompts.recorded import is_from_client
+from specview.sessions.model.events import Event, Round
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.report.drawing.palette import DARK, LIGHT, Palette
+from specview.sessions.store.reader import Header, RecordingReader
+from specview.sessions.store.redact import without_secrets, without_text
+from specview.sessions.text.figures import plural
 
 WITHHELD = "The evidence quotes the text, so it is left out."
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from specview.sessions.analysis.findings import Finding
-from specview.sessions.analysis.findings.health import health_of
-from specview.sessions.analysis.segment_figures import (
+from specview.sessions.acceptance.catalogue import CREDIT
+from specview.sessions.acceptance.figures import (
     COLUMNS,
     PER_ROUND,
     SPEED,
@@ -14,9 +13,11 @@ from specview.sessions.analysis.segment_figures import (
     figures_of,
     setting_figures,
 )
-from specview.sessions.catalogue import CREDIT
-from specview.sessions.figures import UNKNOWN, percent, plural, span, speed
-from specview.sessions.intervals import Estimate
+from specview.sessions.acceptance.intervals import Estimate
+from specview.sessions.findings import Finding
+from specview.sessions.findings.health import health_of
+from specview.sessions.model.session import Session
+from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.report.document import (
     Block,
     Cell,
@@ -32,8 +33,7 @@ from specview.sessions.report.document import (
     Tone,
     Words,
 )
-from specview.sessions.session import Session
-from specview.sessions.traffic import SettingTraffic
+from specview.sessions.text.figures import UNKNOWN, percent, plural, span, speed
 
 HEALTH_TONES: dict[str, Tone] = {
     "healthy": "good",

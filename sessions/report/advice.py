@@ -1,12 +1,10 @@
 """The advisor's answer for each drafter: the best k, then every k that was timed or predicted."""
 
-from specview.sessions.analysis.advice.advisor import Advice
-from specview.sessions.analysis.advice.curves import Curve
-from specview.sessions.analysis.advice.model import Prediction
-from specview.sessions.analysis.advice.notes import is_doubtful, notes_on, speeds_disagree
-from specview.sessions.analysis.configuration import split_settings
-from specview.sessions.analysis.speed.measurement import Conditions
-from specview.sessions.figures import number, percent
+from specview.sessions.acceptance.configuration import split_settings
+from specview.sessions.advice.advisor import Advice
+from specview.sessions.advice.curves import Curve
+from specview.sessions.advice.model import Prediction
+from specview.sessions.advice.notes import is_doubtful, notes_on, speeds_disagree
 from specview.sessions.report.document import (
     BarChart,
     Block,
@@ -19,6 +17,8 @@ from specview.sessions.report.document import (
     Table,
 )
 from specview.sessions.report.sweep.charts import speedup_bar
+from specview.sessions.speed.measurement import Conditions
+from specview.sessions.text.figures import number, percent
 
 
 def advice_document(advice: Advice) -> Document:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from specview.sessions.analysis.breakdown import Breakdown, Row, Split, traffic_with_drafts
-from specview.sessions.analysis.rejections import Kind, Miss, Place, Ranking, Rejection
-from specview.sessions.drawing.stream import quoted
-from specview.sessions.figures import UNKNOWN, number, percent, plural
+from specview.sessions.acceptance.breakdown import Breakdown, Row, Split, traffic_with_drafts
+from specview.sessions.acceptance.rejections import Kind, Miss, Place, Ranking, Rejection
+from specview.sessions.model.session import Session
+from specview.sessions.model.tally import ratio
 from specview.sessions.report.document import (
     Block,
     Cell,
@@ -18,9 +18,9 @@ from specview.sessions.report.document import (
     TableRow,
     section,
 )
-from specview.sessions.session import Session
-from specview.sessions.tally import ratio
-from specview.sessions.text import one_line
+from specview.sessions.report.drawing.stream import quoted
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import UNKNOWN, number, percent, plural
 
 ROWS_SHOWN = 200
 _FEWEST_ROUNDS = 15  # in a row; fewer would put noise at the top

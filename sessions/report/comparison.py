@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-from specview.sessions.analysis.configuration import title_of
-from specview.sessions.analysis.segment_figures import COLUMNS, RATE
+from specview.sessions.acceptance.configuration import title_of
+from specview.sessions.acceptance.figures import COLUMNS, RATE
 from specview.sessions.compare.comparison import Gap, SideBySide, SideDifference
 from specview.sessions.compare.race import Race
 from specview.sessions.compare.sides import Side
-from specview.sessions.figures import UNKNOWN, number, percent
 from specview.sessions.report.document import (
     Block,
     Cell,
@@ -20,7 +19,8 @@ from specview.sessions.report.document import (
     Words,
     section,
 )
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import UNKNOWN, number, percent
 
 HOW_TO_READ = Sentence(
     "In brackets: 95% intervals. ▲ ▼ beyond noise, ≈ within it, ? noise unknown. Accepted length "

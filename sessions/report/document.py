@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from specview.sessions.intervals import Estimate
+from specview.sessions.acceptance.intervals import Estimate
 
 Tone = Literal["plain", "strong", "quiet", "good", "caution", "bad"]
 

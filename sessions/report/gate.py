@@ -2,7 +2,6 @@
 
 from specview.sessions.compare.changes import FIGURE_LABELS
 from specview.sessions.compare.gate import Check, Gate
-from specview.sessions.figures import UNKNOWN, number, plural, speed
 from specview.sessions.report.document import (
     Block,
     Cell,
@@ -15,7 +14,8 @@ from specview.sessions.report.document import (
     Table,
     section,
 )
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import UNKNOWN, number, plural, speed
 
 _MARKS = {
     "passed": Phrase("ok", "good"),

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from specview.sessions.figures import counted, plural
+from specview.sessions.model.session import Launch, Session
 from specview.sessions.report.document import Block, FactList, Heading, section
-from specview.sessions.session import Launch, Session
+from specview.sessions.text.figures import counted, plural
 
 _LAUNCHES_SHOWN = 12
 _SOURCES = {

@@ -2,11 +2,11 @@
 
 import math
 
-from specview.sessions.figures import clock, percent
+from specview.sessions.model.segment import Segment
+from specview.sessions.model.session import Session
+from specview.sessions.model.tally import Tally
 from specview.sessions.report.document import Block, Heading, LineChart, Stroke
-from specview.sessions.segment import Segment
-from specview.sessions.session import Session
-from specview.sessions.tally import Tally
+from specview.sessions.text.figures import clock, percent
 
 _MOST_SETTINGS = 6
 _MOST_MOMENTS = 60

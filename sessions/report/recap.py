@@ -2,15 +2,12 @@
 
 import shlex
 
-from specview.sessions.analysis.findings import find
-from specview.sessions.analysis.findings.finding import TOO_FEW_ROUNDS
-from specview.sessions.analysis.findings.health import health_of
-from specview.sessions.analysis.segment_figures import LENGTH, RATE, ROUNDS, SPEED, setting_figures
-from specview.sessions.analysis.speed.conclusion import statements
-from specview.sessions.analysis.speed.outcome import Outcome, outcome_of
-from specview.sessions.analysis.speed.speedups import between_rounds
-from specview.sessions.analysis.sweep_command import sweep_command, what_command_lacks
-from specview.sessions.figures import plural
+from specview.sessions.acceptance.figures import LENGTH, RATE, ROUNDS, SPEED, setting_figures
+from specview.sessions.findings import find
+from specview.sessions.findings.finding import TOO_FEW_ROUNDS
+from specview.sessions.findings.health import health_of
+from specview.sessions.model.session import Session
+from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.report.document import (
     Block,
     Document,
@@ -21,8 +18,11 @@ from specview.sessions.report.document import (
     Table,
     Tone,
 )
-from specview.sessions.session import Session
-from specview.sessions.traffic import SettingTraffic
+from specview.sessions.speed.conclusion import statements
+from specview.sessions.speed.outcome import Outcome, outcome_of
+from specview.sessions.speed.speedups import between_rounds
+from specview.sessions.speed.sweep_command import sweep_command, what_command_lacks
+from specview.sessions.text.figures import plural
 
 _SETTINGS_SHOWN = 6
 _COLUMNS = (ROUNDS, LENGTH, RATE, SPEED)

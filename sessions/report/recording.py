@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-from specview.sessions.analysis.findings import Finding, find
-from specview.sessions.analysis.findings.finding import TOO_FEW_ROUNDS
-from specview.sessions.analysis.findings.health import health_of
-from specview.sessions.analysis.segment_figures import setting_figures
-from specview.sessions.analysis.speed.decision import Decision, decisions
-from specview.sessions.analysis.speed.outcome import Outcome, outcome_of
-from specview.sessions.analysis.speed.speedups import Speedup, between_rounds
-from specview.sessions.figures import percent, span
+from specview.sessions.acceptance.figures import setting_figures
+from specview.sessions.findings import Finding, find
+from specview.sessions.findings.finding import TOO_FEW_ROUNDS
+from specview.sessions.findings.health import health_of
+from specview.sessions.model.session import Session
+from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.report import acceptance, sweep
 from specview.sessions.report.breakdown import breakdown_blocks
 from specview.sessions.report.document import (
@@ -25,8 +23,10 @@ from specview.sessions.report.recap import sweep_offer
 from specview.sessions.report.sweep.charts import speedup_bar
 from specview.sessions.report.sweep.details import detail_blocks
 from specview.sessions.report.troubles import finding_blocks, problem_blocks
-from specview.sessions.session import Session
-from specview.sessions.traffic import SettingTraffic
+from specview.sessions.speed.decision import Decision, decisions
+from specview.sessions.speed.outcome import Outcome, outcome_of
+from specview.sessions.speed.speedups import Speedup, between_rounds
+from specview.sessions.text.figures import percent, span
 
 _TOLD_BY_THE_TABLES = (TOO_FEW_ROUNDS, "k_too_high", "slower_than_baseline")
 _NOT_A_SPEEDUP = "Accepted length is not a speed-up, since it leaves out what drafting costs."

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from specview.sessions.analysis.findings import Finding
-from specview.sessions.analysis.findings.failures import told
-from specview.sessions.figures import plural
+from specview.sessions.findings import Finding
+from specview.sessions.findings.failures import told
+from specview.sessions.model.session import Session
 from specview.sessions.report.document import Block, Callout, Sentence, Words, section
-from specview.sessions.session import Session
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import plural
 
 _FINDINGS_SHOWN = 12
 _PROBLEMS_SHOWN = 10

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from specview.sessions.analysis.segment_figures import Figures
-from specview.sessions.figures import UNKNOWN, number, plural
+from specview.sessions.acceptance.figures import Figures
 from specview.sessions.report.document import (
     Block,
     Document,
@@ -16,6 +15,7 @@ from specview.sessions.report.document import (
     TableColumn,
     TableRow,
 )
+from specview.sessions.text.figures import UNKNOWN, number, plural
 from specview.sessions.whatif.rows import Row
 from specview.sessions.whatif.table import WhatIf
 

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from specview.sessions.figures import plural
-from specview.sessions.prompts.recorded import launch_of, requests_served
-from specview.sessions.request import Request
-from specview.sessions.session import Launch, Session
+from specview.sessions.inputs.prompts.recorded import launch_of, requests_served
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Launch, Session
+from specview.sessions.text.figures import plural
 
 UNKNOWN_TOKEN = chr(0x10FFFF)  # no vocabulary is that large
 NO_ANSWERS = (

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from specview.sessions.tally import Tally
+from specview.sessions.model.tally import Tally
 from specview.sessions.whatif.answers import Answer
 
 LONGEST_DRAFT = 255  # a length is kept in a byte

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
-from specview.sessions.tally import Tally
+from specview.sessions.model.tally import Tally
 
 Outcome = tuple[int, int]  # of a round: the tokens verified, and those accepted
 _Token = tuple[int, bool | None]  # its depth in the draft, and whether it was guessed

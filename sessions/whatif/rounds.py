@@ -5,11 +5,11 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from specview.sessions.events import Round, SegmentStarted
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.tokens import NO_TEXT, stream_of
-from specview.sessions.traffic import SettingTraffic
+from specview.sessions.model.events import Round, SegmentStarted
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.tokens import NO_TEXT, stream_of
+from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.whatif.answers import UNKNOWN_TOKEN, Answers
 from specview.sessions.whatif.guesses import Replayed
 from specview.sessions.whatif.rows import Row, lower_k_of

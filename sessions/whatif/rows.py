@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from specview.sessions.analysis.segment_figures import Figures, figures_of
-from specview.sessions.events import SegmentStarted
-from specview.sessions.segment import Segment
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Sampling
-from specview.sessions.traffic import SettingTraffic
+from specview.sessions.acceptance.figures import Figures, figures_of
+from specview.sessions.model.events import SegmentStarted
+from specview.sessions.model.segment import Segment
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Sampling
+from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.whatif.answers import Answer, Answers
 from specview.sessions.whatif.guesses import tally_of
 from specview.sessions.whatif.lower_k import LowerK, Outcome, made_up_rounds

@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from specview.sessions.intervals import FEWEST_ROUNDS, copies, has_enough_rounds
-from specview.sessions.session import Session
-from specview.sessions.traffic import SettingTraffic
+from specview.sessions.acceptance.intervals import FEWEST_ROUNDS, copies, has_enough_rounds
+from specview.sessions.model.session import Session
+from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.whatif.answers import Answer
 from specview.sessions.whatif.lower_k import Outcome
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from specview.sessions.analysis.configuration import runs_on_transformers
-from specview.sessions.session import Launch, Session
-from specview.sessions.settings import Drafting
+from specview.sessions.acceptance.configuration import runs_on_transformers
+from specview.sessions.model.session import Launch, Session
+from specview.sessions.model.settings import Drafting
 from specview.sessions.whatif.guesses import Guesser
 from specview.sessions.whatif.ngram import Ngram
 from specview.sessions.whatif.suffix import DEPTH, MEMORY_TOKENS, Suffix

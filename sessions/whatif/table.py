@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from specview.sessions.analysis.advice.model import MeasuredK, predict
-from specview.sessions.analysis.configuration import runs_on_transformers
-from specview.sessions.analysis.segment_figures import Figures, setting_figures
-from specview.sessions.analysis.speed.speedups import speedups
-from specview.sessions.analysis.sweep_command import sweep_command, what_command_lacks
-from specview.sessions.figures import plural
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Setting
-from specview.sessions.traffic import SettingTraffic
+from specview.sessions.acceptance.configuration import runs_on_transformers
+from specview.sessions.acceptance.figures import Figures, setting_figures
+from specview.sessions.advice.model import MeasuredK, predict
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Setting
+from specview.sessions.model.traffic import SettingTraffic
+from specview.sessions.speed.speedups import speedups
+from specview.sessions.speed.sweep_command import sweep_command, what_command_lacks
+from specview.sessions.text.figures import plural
 from specview.sessions.whatif.answers import Answers, Progress, answers_of, no_progress
 from specview.sessions.whatif.rows import Replay, Row, lower_k_rows, replays_exactly
 from specview.sessions.whatif.sample import (

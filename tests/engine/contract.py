@@ -8,8 +8,8 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from specview.sessions import events as ev
-from specview.sessions.settings import Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Sampling
 
 PROMPT = "Repeat this: one two three four five six, one two three four five six, one two three"
 TOKENS = 12

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from specview.engine.backends import BACKENDS, Backend
-from specview.inspector.app import SpecviewApp
-from specview.inspector.cli import main
+from specview.inspector.cli.main import main
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.start.screen import StartScreen
 from specview.sessions.errors import Problem
-from specview.sessions.recording.writer import saved_recordings
+from specview.sessions.store.writer import saved_recordings
 from tests.engine.preflight.models import hub_cache  # noqa: F401
 from tests.engine.sweep.scripted import Script
 from tests.inspector.test_picker import shown, until

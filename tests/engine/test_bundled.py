@@ -5,11 +5,11 @@ import shlex
 
 import pytest
 
-from specview.engine import bundled
-from specview.engine.steering import parse_change
-from specview.inspector.cli import main, parse
-from specview.inspector.commands.plan import plan_from
-from specview.sessions.recording.writer import saved_recordings
+from specview.engine.drafters import bundled
+from specview.engine.live.steering import parse_change
+from specview.inspector.cli.commands.plan import plan_from
+from specview.inspector.cli.main import main, parse
+from specview.sessions.store.writer import saved_recordings
 from tests.engine.preflight.models import TARGET, folder, hub_cache  # noqa: F401
 
 PAIR = f"{bundled.TARGET} --method eagle3 --drafter bundled"

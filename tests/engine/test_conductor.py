@@ -3,12 +3,12 @@ import threading
 import pytest
 
 from specview.engine.conductor import Conductor, RunPlan
-from specview.engine.feed import Feed
-from specview.engine.source import Source
-from specview.engine.steering import Change
-from specview.sessions import events as ev
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import Source
+from specview.engine.live.steering import Change
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import Drafting, Prompt
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Prompt
 
 EAGLE = Drafting("eagle3", "e", 3)
 TWO_TOKENS = ev.Round(0, 1, 1, drafted=1, accepted=1)

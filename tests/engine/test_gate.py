@@ -2,10 +2,10 @@
 
 import pytest
 
-from specview.engine.source import EngineOptions
-from specview.inspector.cli import main
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import Drafting, Sampling
+from specview.engine.live.source import EngineOptions
+from specview.inspector.cli.main import main
+from specview.sessions.model.settings import Drafting, Sampling
+from specview.sessions.store.writer import Recorder
 from tests.rig import SMALL
 from tests.support.driver import Driver
 

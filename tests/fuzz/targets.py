@@ -11,30 +11,30 @@ from pathlib import Path
 import msgspec
 from rich.console import Console
 
-from specview.engine.api.asking import request_for
-from specview.engine.attach.recount import recount
-from specview.engine.feed import Feed
-from specview.engine.gpus.readers import parse_rocm_smi
+from specview.engine.live.feed import Feed
+from specview.engine.machine.gpus.readers import parse_rocm_smi
+from specview.engine.vllm.attach.recount import recount
+from specview.engine.vllm.client.asking import request_for
 from specview.engine.vllm.probe.messages import Drafts, Step, framed
 from specview.engine.vllm.rounds.channel import parse_messages
 from specview.engine.vllm.rounds.tracker import Tracker
-from specview.inspector.printing.streams import print_document
+from specview.inspector.terminal.streams import print_document
 from specview.inspector.widgets.tokens.layout import TokenLayout
-from specview.sessions import events as ev
-from specview.sessions.analysis.summary import summary
 from specview.sessions.errors import SpecviewError
-from specview.sessions.importers import load_file
-from specview.sessions.importers.log.failures import explain
-from specview.sessions.prompts import read_prompts
-from specview.sessions.recording.player import Player
+from specview.sessions.inputs import load_file
+from specview.sessions.inputs.log.failures import explain
+from specview.sessions.inputs.prompts import read_prompts
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Prompt, Sampling
 from specview.sessions.report.recording import report_document
-from specview.sessions.settings import Prompt, Sampling
-from tests.engine.attach.test_recount import metrics as step_metrics
-from tests.engine.attach.test_recount import streamed
+from specview.sessions.report.summary import summary
+from specview.sessions.store.player import Player
+from tests.engine.vllm.attach.test_recount import metrics as step_metrics
+from tests.engine.vllm.attach.test_recount import streamed
 from tests.engine.vllm.test_rounds import OPENING
 from tests.support.made_up import made_up_run, record
 
-CASES = Path(__file__).parents[1] / "sessions" / "importers" / "cases"
+CASES = Path(__file__).parents[1] / "sessions" / "inputs" / "cases"
 PASTED = CASES.with_name("pasted")
 
 

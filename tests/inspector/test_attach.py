@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from specview.inspector.cli import main
-from specview.sessions.recording.writer import saved_recordings
-from tests.engine.attach.fake_vllm import Engine, FakeServer, chunk
+from specview.inspector.cli.main import main
+from specview.sessions.store.writer import saved_recordings
+from tests.engine.vllm.attach.fake_vllm import Engine, FakeServer, chunk
 from tests.support.cli import SPECVIEW
 
 

@@ -1,14 +1,14 @@
 """A background job that raises: its screen stops waiting, says why, and goes on."""
 
-from specview.engine import hub
 from specview.engine.backends import BACKENDS
-from specview.inspector.app import SpecviewApp
+from specview.engine.machine import hub
 from specview.inspector.screens import whatif
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.picker import drafters, models
 from specview.inspector.screens.start import screen as start
 from specview.sessions.errors import SpecviewError
-from specview.sessions.examples import example
-from specview.sessions.importers import load_file
+from specview.sessions.inputs import load_file
+from specview.sessions.store.examples import example
 from tests.support import scenes
 from tests.support.screens import burst, text_on, until
 

@@ -1,16 +1,16 @@
 import pytest
 from textual.screen import Screen
 
-from specview.inspector.app import SpecviewApp
 from specview.inspector.screens import breakdown
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.breakdown import BreakdownScreen
 from specview.inspector.widgets.document_table import DocumentTable
-from specview.sessions import events as ev
-from specview.sessions.examples import example
-from specview.sessions.importers import load_file
-from specview.sessions.redact import without_text
-from specview.sessions.session import Session
-from specview.sessions.settings import Prompt
+from specview.sessions.inputs import load_file
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Prompt
+from specview.sessions.store.examples import example
+from specview.sessions.store.redact import without_text
 from tests.support.made_up import made_up_run
 from tests.support.screens import text_on
 

@@ -5,17 +5,17 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from specview.engine import hub
-from specview.inspector.app import SpecviewApp
+from specview.engine.machine import hub
 from specview.inspector.learn.screen import LearnScreen
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.compare import CompareScreen
 from specview.inspector.screens.start.screen import StartScreen
 from specview.inspector.screens.watching.browser import BrowserScreen
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.sides import load_sides
-from specview.sessions.examples import example
-from specview.sessions.recording.player import Player
+from specview.sessions.store.examples import example
+from specview.sessions.store.player import Player
 from tests.engine.sweep.scripted import Script
 from tests.inspector.test_sweep_screens import measure_screen, sweep_screen
 from tests.support import scenes

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from specview.inspector.app import SpecviewApp
-from specview.inspector.cli import main
+from specview.inspector.cli.main import main
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.compare import CompareScreen
 from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.sides import load_sides

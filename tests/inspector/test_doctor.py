@@ -4,8 +4,13 @@ import sys
 import pytest
 
 from specview.engine.vllm import installation
-from tests.engine.gpus import samples
-from tests.engine.gpus.samples import amd_card, amd_smi, program, tools  # noqa: F401
+from tests.engine.machine.gpus import samples
+from tests.engine.machine.gpus.samples import (
+    amd_card,
+    amd_smi,
+    program,
+    tools,  # noqa: F401
+)
 from tests.rig import rig_vllm
 from tests.support.cli import specview
 

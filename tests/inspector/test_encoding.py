@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from specview.inspector.cli import main, parse
-from specview.sessions import events as ev
-from specview.sessions.settings import Prompt
+from specview.inspector.cli.main import main, parse
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Prompt
 from tests.support.made_up import made_up_run, record
 
 POEM = "请写一首关于春天的诗。"

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from specview.inspector.cli import main
+from specview.inspector.cli.main import main
 from specview.sessions.errors import SpecviewError
-from specview.sessions.examples import example
 from specview.sessions.export.output import save
-from specview.sessions.importers import load_file
+from specview.sessions.inputs import load_file
+from specview.sessions.store.examples import example
 from tests.support.made_up import made_up_run, record
 
 
@@ -97,7 +97,8 @@ def test_a_cut_recording_and_a_reached_limit_warn_and_still_export(export, tmp_p
 
 def test_export_compare_and_the_tour_import_no_engine_and_no_network_client(tmp_path):
     program = (
-        "import sys, specview.inspector.learn.screen; from specview.inspector.cli import main\n"
+        "import sys, specview.inspector.learn.screen\n"
+        "from specview.inspector.cli.main import main\n"
         "assert main(['export', 'tour', '-o', 'a.html']) == main(['compare', 'tour']) == 0\n"
         "assert not {'torch', 'transformers', 'vllm', 'httpx', 'huggingface_hub'} & {*sys.modules}"
     )

@@ -1,10 +1,10 @@
 from textual.screen import Screen
 
-from specview.inspector.app import SpecviewApp
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.widgets.tables import FleetTable
-from specview.sessions import events as ev
-from specview.sessions.session import Session
-from tests.engine.attach.made_up_fleet import MadeUpFleet
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from tests.engine.vllm.attach.made_up_fleet import MadeUpFleet
 
 
 class Host(Screen):

@@ -2,16 +2,16 @@ import re
 
 import pytest
 
-from specview.inspector.app import SpecviewApp
-from specview.inspector.cli import main
+from specview.inspector.cli.main import main
 from specview.inspector.learn.chapters.draft_length import predicted_speedup, tokens_a_round
 from specview.inspector.learn.chapters.positions import recorded_tally
 from specview.inspector.learn.chapters.unchanged import moments
 from specview.inspector.learn.screen import LearnScreen
 from specview.inspector.learn.slide import recorded
 from specview.inspector.learn.tour import Tour
-from specview.sessions.catalogue import amd_sweeps
-from specview.sessions.drawing.palette import DARK
+from specview.inspector.screens.app import SpecviewApp
+from specview.sessions.acceptance.catalogue import amd_sweeps
+from specview.sessions.report.drawing.palette import DARK
 from tests.support.clock import Clock
 from tests.support.screens import text_on, until
 

@@ -4,15 +4,15 @@ from statistics import median
 
 import pytest
 
-from specview.inspector.app import SpecviewApp
 from specview.inspector.learn.chapters.methods import contests
 from specview.inspector.learn.chapters.methods.recording import NAMES, meetings
 from specview.inspector.learn.drawing import word
 from specview.inspector.learn.screen import LearnScreen
 from specview.inspector.learn.slide import recorded
 from specview.inspector.learn.tour import Tour
-from specview.sessions.drawing.palette import DARK
-from specview.sessions.figures import duration
+from specview.inspector.screens.app import SpecviewApp
+from specview.sessions.report.drawing.palette import DARK
+from specview.sessions.text.figures import duration
 from tests.inspector.test_learn import words_on
 from tests.support.clock import Clock
 from tests.support.screens import text_on, until

@@ -3,7 +3,7 @@
 import json
 import os
 
-from specview.inspector.cli import main
+from specview.inspector.cli.main import main
 from specview.sessions import load
 from tests.engine.vllm.fake.options import fake_options
 from tests.support.cli import specview

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from specview.engine.feed import Feed
-from specview.inspector.cli import main
-from specview.sessions import events as ev
+from specview.engine.live.feed import Feed
+from specview.inspector.cli.main import main
 from specview.sessions import load
-from specview.sessions.analysis.segment_figures import figures_of
-from specview.sessions.analysis.speed.results import comparisons
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Prompt
+from specview.sessions.acceptance.figures import figures_of
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Prompt
+from specview.sessions.speed.results import comparisons
 from tests.engine.sweep.scripted import Script, plan_of
 from tests.support.made_up import made_up_run, record
 

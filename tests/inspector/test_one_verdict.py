@@ -7,13 +7,13 @@ import random
 
 import pytest
 
-from specview.engine.feed import Feed
-from specview.inspector.cli import main
-from specview.inspector.printing.sweep.data import outcome_json
+from specview.engine.live.feed import Feed
+from specview.inspector.cli.main import main
 from specview.inspector.screens.watching.facts import Facts
+from specview.inspector.terminal.sweep.data import outcome_json
 from specview.sessions import load
-from specview.sessions.analysis.latency import Limit
-from specview.sessions.analysis.speed.measurement import measurements
+from specview.sessions.speed.latency import Limit
+from specview.sessions.speed.measurement import measurements
 from tests.engine.sweep.scripted import Script, plan_of
 from tests.support.made_up import record
 from tests.support.vllm_files import bench_result, falling

@@ -12,10 +12,10 @@ from huggingface_hub import constants
 from specview.engine.backends import VLLM
 from specview.engine.preflight.config import launch_k
 from specview.engine.vllm.reading import changed
-from specview.inspector.cli import main, parse
-from specview.inspector.commands.plan import plan_from
-from specview.sessions.events import LaunchStarted
-from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.inspector.cli.commands.plan import plan_from
+from specview.inspector.cli.main import main, parse
+from specview.sessions.model.events import LaunchStarted
+from specview.sessions.model.settings import NO_DRAFTER, Drafting
 from tests.support.made_up import made_up_run, record
 
 CASES = Path(__file__).with_name("command_cases")

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from textual.screen import Screen
 
-from specview.engine import bundled
-from specview.inspector.app import SpecviewApp
+from specview.engine.drafters import bundled
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.picker import drafters
 from specview.inspector.screens.picker.drafters import DrafterPicker, parse_drafting, split_k
 from specview.sessions.errors import UsageError
-from specview.sessions.settings import MAX_K, NO_DRAFTER, Drafting
+from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting
 from tests.engine.preflight.models import DFLASH, EAGLE3, TARGET, cache_model, folder, hub_cache  # noqa: F401
 
 QWEN = "Qwen/Qwen3-8B"

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.inspector.cli import parse
-from specview.inspector.commands import options
-from specview.inspector.commands.plan import plan_from
-from specview.inspector.commands.sweep_plan import sweep_plan_from
+from specview.inspector.cli.commands import options
+from specview.inspector.cli.commands.plan import plan_from
+from specview.inspector.cli.commands.sweep_plan import sweep_plan_from
+from specview.inspector.cli.main import parse
 from specview.inspector.profiles import load_profile, profiles_path, save_profile
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
 
 ARGS = ["Qwen/Qwen3-8B", "--method", "dflash", "--max-tokens", "64", "--", "-tp", "2"]
 

@@ -2,12 +2,12 @@
 
 import shlex
 
-from specview.sessions import events as ev
-from specview.sessions.analysis.speed.conclusion import statements
-from specview.sessions.analysis.speed.outcome import outcome_of
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
 from specview.sessions.report.document import Headline, ShellCommand
 from specview.sessions.report.recap import recap
-from specview.sessions.session import Session
+from specview.sessions.speed.conclusion import statements
+from specview.sessions.speed.outcome import outcome_of
 from tests.engine.sweep.scripted import Script, plan_of
 from tests.support import scenes
 from tests.support.cli import specview

@@ -6,18 +6,18 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from specview.inspector.cli import main
-from specview.inspector.printing.streams import print_document
-from specview.sessions import events as ev
-from specview.sessions.redact import without_text
+from specview.inspector.cli.main import main
+from specview.inspector.terminal.streams import print_document
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Prompt
 from specview.sessions.report.recording import report_document
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Prompt
+from specview.sessions.store.redact import without_text
 from tests.support import vllm_files as made
 from tests.support.cli import specview
 from tests.support.made_up import made_up_run, record
 
-CASES = Path(__file__).parents[1] / "sessions" / "importers" / "cases"
+CASES = Path(__file__).parents[1] / "sessions" / "inputs" / "cases"
 SEGMENT_KEYS = {"method", "drafter", "k", "rounds", "drafted", "accepted", "mean_accepted_length"}
 SEGMENT_KEYS |= {"acceptance_rate", "per_position", "conditional", "tokens_per_second"}
 

@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
-from specview.inspector.cli import main
-from specview.sessions.recording.reader import RecordingReader
-from specview.sessions.recording.writer import saved_recordings
-from specview.sessions.session import Session
+from specview.inspector.cli.main import main
+from specview.sessions.model.session import Session
+from specview.sessions.store.reader import RecordingReader
+from specview.sessions.store.writer import saved_recordings
 from tests.engine.vllm.fake.options import fake_options
 from tests.engine.vllm.processes import marked, wait_until
 from tests.support.cli import SPECVIEW, specview

@@ -3,17 +3,22 @@ import threading
 
 import pytest
 
-from specview.engine import hub
 from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.inspector.app import SpecviewApp
-from specview.inspector.cli import parse
+from specview.engine.machine import hub
+from specview.inspector.cli.main import parse
 from specview.inspector.profiles import profiles_path, save_profile
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.start import screen
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import LaunchStarted
-from specview.sessions.recording.writer import Recorder, recordings_folder
-from tests.engine.gpus.samples import R9700, amd_card, amd_smi, tools  # noqa: F401
+from specview.sessions.model.events import LaunchStarted
+from specview.sessions.store.writer import Recorder, recordings_folder
+from tests.engine.machine.gpus.samples import (
+    R9700,
+    amd_card,
+    amd_smi,
+    tools,  # noqa: F401
+)
 from tests.engine.preflight.models import TARGET, cache_model, hub_cache  # noqa: F401
 from tests.inspector.test_picker import shown, until
 from tests.support.cli import specview

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from specview.inspector.cli import main
-from specview.sessions.importers import load_file
+from specview.inspector.cli.main import main
+from specview.sessions.inputs import load_file
 from tests.engine.vllm.fake.options import fake_options
 from tests.rig import RIG_ENV, SMALL, rig_options
 from tests.support.cli import SPECVIEW, specview
@@ -38,7 +38,7 @@ def test_a_dry_run_lists_prompts_and_launches_and_loads_no_engine(tmp_path):
     arguments += ["--concurrency", "1,2", "--prompts", "p.csv", "--prompt-field", "ask"]
     arguments += ["--system", "Be brief.", "--dry-run", "--json", "--", "--api-key", "hunter22"]
     script = (
-        "import sys; from specview.inspector.cli import main; main(sys.argv[1:]);"
+        "import sys; from specview.inspector.cli.main import main; main(sys.argv[1:]);"
         "assert not {'torch', 'vllm', 'textual'} & set(sys.modules)"
     )
     env = os.environ | {"HF_HUB_OFFLINE": "1", "PATH": ""}

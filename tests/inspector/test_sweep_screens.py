@@ -5,14 +5,14 @@ import pytest
 from rich.console import Console
 from textual.screen import Screen
 
-from specview.engine.feed import Feed
-from specview.engine.source import EngineOptions
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.runner import Sweep
-from specview.inspector.app import SpecviewApp
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.measure import MeasureScreen
 from specview.inspector.screens.sweep import SweepScreen
-from specview.sessions.events import Trial
-from specview.sessions.settings import Drafting, Sampling
+from specview.sessions.model.events import Trial
+from specview.sessions.model.settings import Drafting, Sampling
 from tests.engine.sweep.scripted import PROMPTS, Script, plan_of
 
 

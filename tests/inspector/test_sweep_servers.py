@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.inspector import values
-from specview.inspector.cli import main
+from specview.inspector.cli.main import main
 from specview.inspector.profiles import profiles_path
-from specview.sessions import events as ev
-from specview.sessions.importers import load_file
-from specview.sessions.settings import Prompt
+from specview.sessions.inputs import load_file
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Prompt
 from tests.engine.sweep.stand_in import REFUSED_WORD, seen_by, stand_in
 from tests.engine.vllm.processes import free_port
 from tests.inspector.test_sweep_command import dry_run, on_the_fake

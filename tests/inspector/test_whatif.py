@@ -6,14 +6,14 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from specview.inspector.cli import main
-from specview.sessions import events as ev
-from specview.sessions.settings import NO_DRAFTER, Drafting, Sampling
+from specview.inspector.cli.main import main
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Sampling
 from tests.sessions.whatif.support import plain_run
 from tests.support.made_up import made_up_run, record
 from tests.support.mixed_traffic import mixed_run
 
-LOG = "tests/sessions/importers/cases/real-vllm-0.35.txt"
+LOG = "tests/sessions/inputs/cases/real-vllm-0.35.txt"
 COPIED = [(range(100), range(20, 61))]  # the answer is a piece of the prompt
 COPIED_AT_LENGTH = [(range(200), range(20, 141))]
 
@@ -142,7 +142,7 @@ def test_wrong_options_are_refused(whatif, words, said):
 
 def test_copying_methods_need_no_torch_and_no_hub():
     script = (
-        "import sys; from specview.inspector.cli import main; main(['whatif', 'positions']);"
+        "import sys; from specview.inspector.cli.main import main; main(['whatif', 'positions']);"
         "sys.exit(bool({'torch', 'transformers', 'huggingface_hub', 'httpx'} & {*sys.modules}))"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

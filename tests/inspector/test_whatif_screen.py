@@ -4,14 +4,14 @@ from contextlib import closing
 import pytest
 from textual.screen import Screen
 
-from specview.inspector.app import SpecviewApp
 from specview.inspector.screens import whatif
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.inspector.screens.whatif import WhatIfScreen
-from specview.sessions.examples import example
-from specview.sessions.recording.player import Player
-from specview.sessions.session import Session
-from specview.sessions.settings import NO_DRAFTER, Prompt
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import NO_DRAFTER, Prompt
+from specview.sessions.store.examples import example
+from specview.sessions.store.player import Player
 from tests.engine.vllm.fake.options import fake_options
 from tests.sessions.whatif.support import plain_run
 from tests.support.mixed_traffic import mixed_run

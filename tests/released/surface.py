@@ -16,8 +16,8 @@ from pathlib import Path
 from textual.binding import Binding
 
 import specview.inspector
-from specview.inspector.app import SpecviewApp
-from specview.inspector.cli import build_parser
+from specview.inspector.cli.main import build_parser
+from specview.inspector.screens.app import SpecviewApp
 from specview.sessions import load
 from tests.engine.vllm.fake.options import fake_options
 from tests.support.cli import specview as command

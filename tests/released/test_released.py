@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from specview.inspector.cli import main
+from specview.inspector.cli.main import main
 from tests.released.surface import HERE, KINDS, SWEEP, promised
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from specview.engine import bundled
-from specview.engine.source import EngineOptions
-from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.engine.drafters import bundled
+from specview.engine.live.source import EngineOptions
+from specview.sessions.model.settings import NO_DRAFTER, Drafting
 from tests.rig.tiny_checkpoints import tiny_checkpoint
 
 RIG = Path(os.environ.get("SPECVIEW_RIG") or Path.home() / ".cache/specview-rig/0.36.0")

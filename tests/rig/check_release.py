@@ -13,7 +13,10 @@ from specview.engine.vllm.installation import parse_version
 from tests.rig import RIG
 
 ROOT = Path(__file__).parents[2]
-TESTS = ("tests/engine/vllm/rig/test_methods.py", "tests/engine/attach/test_probed_on_the_rig.py")
+TESTS = (
+    "tests/engine/vllm/rig/test_methods.py",
+    "tests/engine/vllm/attach/test_probed_on_the_rig.py",
+)
 # Which of them, by the value of VLLM_USE_V2_MODEL_RUNNER.
 TWO_RUNNERS = {"0": ("eagle3", "ngram", "plain"), "1": ("eagle3", "sandbox")}
 ONE_RUNNER = {"1": ("eagle3", "ngram", "suffix", "plain", "sandbox")}

@@ -7,14 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.inspector.cli import main
-from specview.sessions import events as ev
+from specview.inspector.cli.main import main
 from specview.sessions.errors import SpecviewError
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.redact import command_without_secrets, env_without_secrets, hide_secrets
-from specview.sessions.settings import Drafting
-from specview.sessions.text import one_line, printable
-from specview.sessions.textfile import decode, read_bytes
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting
+from specview.sessions.store.redact import (
+    command_without_secrets,
+    env_without_secrets,
+    hide_secrets,
+)
+from specview.sessions.store.writer import Recorder
+from specview.sessions.text.escapes import one_line, printable
+from specview.sessions.text.files import decode, read_bytes
 
 
 @given(st.text(st.characters(max_codepoint=0x2100)))

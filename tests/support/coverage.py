@@ -4,9 +4,9 @@ import random
 from itertools import accumulate
 from operator import mul
 
-from specview.sessions import events as ev
-from specview.sessions import intervals
-from specview.sessions.segment import Segment
+from specview.sessions.acceptance import intervals
+from specview.sessions.model import events as ev
+from specview.sessions.model.segment import Segment
 
 K = 4
 

@@ -3,9 +3,9 @@
 import time
 
 from specview.engine.backends import create_source
-from specview.engine.feed import Feed
-from specview.sessions.session import Session
-from specview.sessions.settings import Prompt, Sampling
+from specview.engine.live.feed import Feed
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Prompt, Sampling
 
 GREEDY = Sampling()
 

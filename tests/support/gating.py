@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from specview.sessions import events as ev
 from specview.sessions.compare.gate import Gate
 from specview.sessions.compare.sides import Side
-from specview.sessions.session import Session
-from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
-from specview.sessions.tally import Tally
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from specview.sessions.model.tally import Tally
 
 LIMITS = {"length": 0.05, "speed": 0.05}
 # As powers of the chance of acceptance: how prompts differ, and two answers to one prompt.

@@ -3,12 +3,12 @@
 import random
 from functools import cache
 
-from specview.sessions import events as ev
-from specview.sessions.analysis.findings import find
-from specview.sessions.catalogue import amd_sweeps
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Prompt
-from specview.sessions.tally import Tally
+from specview.sessions.acceptance.catalogue import amd_sweeps
+from specview.sessions.findings import find
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Prompt
+from specview.sessions.model.tally import Tally
 
 # How much harder than usual an answer and a passage in it are, as powers of each rate.
 ANSWER_SPREAD, PASSAGE_SPREAD, ROUNDS_A_PASSAGE = 0.3, 0.3, 10

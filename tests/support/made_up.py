@@ -2,9 +2,9 @@
 
 import random
 
-from specview.sessions import events as ev
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
+from specview.sessions.store.writer import Recorder
 
 WORDS = [" the", " draft", " model", " token", " is", " fast", ",", ".", " and", " 你好", "\n", "s"]
 EVERYTHING = ev.Capabilities(draft_text=True, probabilities=True, timing=True, live_k=True)

@@ -2,8 +2,8 @@
 
 import random
 
-from specview.sessions import events as ev
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
 from tests.support.made_up import EVERYTHING, made_up_round
 
 _SAMPLINGS = (Sampling(), Sampling(0.7), Sampling(), Sampling(0.7, seed=1))

@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager
 from msgspec.structs import replace
 
 from specview.engine.conductor import Conductor, RunPlan
-from specview.engine.feed import Feed
-from specview.engine.source import EngineOptions, Source
-from specview.inspector.app import SpecviewApp
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import EngineOptions, Source
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.live import LiveScreen
-from specview.sessions import events as ev
-from specview.sessions.examples import example
-from specview.sessions.recording.reader import RecordingReader
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
+from specview.sessions.store.examples import example
+from specview.sessions.store.reader import RecordingReader
 from tests.support.made_up import EVERYTHING, made_up_round, made_up_run
 from tests.support.screens import settled, until
 

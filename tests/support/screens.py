@@ -9,8 +9,8 @@ from textual.keys import _character_to_key
 
 from specview.engine.backends import create_source
 from specview.engine.conductor import Conductor, RunPlan
-from specview.engine.feed import Feed
-from specview.inspector.app import SpecviewApp
+from specview.engine.live.feed import Feed
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.base import SessionScreen
 from specview.inspector.screens.watching.live import LiveScreen
 

@@ -7,14 +7,14 @@ import math
 import random
 from typing import NamedTuple
 
-from specview.engine.source import EngineOptions
+from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.record import planned_event
 from specview.engine.sweep.state import SweepState
-from specview.sessions import events as ev
-from specview.sessions.analysis.speed.decision import Decision, decisions
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
+from specview.sessions.speed.decision import Decision, decisions
 
 PASS_SPREAD = 0.02
 _ROUNDS, _PLAIN_TOKENS_A_SECOND = 1000, 100

@@ -2,8 +2,8 @@
 
 from hypothesis import strategies as st
 
-from specview.sessions import events as ev
-from specview.sessions.settings import Drafting, Prompt
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Prompt
 
 texts = st.text(max_size=4)
 ids = st.integers(1, 3)

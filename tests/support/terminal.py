@@ -8,7 +8,7 @@ import subprocess
 import termios
 import time
 
-from specview.sessions.text import strip_colours
+from specview.sessions.text.escapes import strip_colours
 from tests.support.cli import SPECVIEW, own_traceback
 
 ENTER_FULL_SCREEN, LEAVE_FULL_SCREEN = b"\x1b[?1049h", b"\x1b[?1049l"

@@ -10,7 +10,6 @@ import torch
 from safetensors import safe_open
 from transformers import LlamaConfig
 
-from specview.engine import bundled
 from specview.engine.builtin.checkpoints.checkpoint import Checkpoint, explained
 from specview.engine.builtin.heads.dflash import DFlash
 from specview.engine.builtin.heads.dspark import DSpark
@@ -19,13 +18,14 @@ from specview.engine.builtin.heads.head import Head, HeadDrafter
 from specview.engine.builtin.heads.mtp import Mtp
 from specview.engine.builtin.models.layer import Weights
 from specview.engine.builtin.models.reader import Model
-from specview.engine.bundled.building import build
-from specview.engine.hub import ModelFiles, Report
+from specview.engine.drafters import bundled
+from specview.engine.drafters.bundled.building import build
+from specview.engine.machine.hub import ModelFiles, Report
 from specview.engine.preflight.config import Config
 from specview.engine.preflight.pairing import method_problems, other_drafters, pairing_problems
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Stage
-from specview.sessions.settings import Drafting
+from specview.sessions.model.events import Stage
+from specview.sessions.model.settings import Drafting
 
 HEADS: dict[str, type[Head]] = {"mtp": Mtp, "eagle3": Eagle3, "dflash": DFlash, "dspark": DSpark}
 

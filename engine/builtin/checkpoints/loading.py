@@ -13,9 +13,9 @@ from specview.engine.builtin.models.general import GeneralReader
 from specview.engine.builtin.models.llama import Llama, LlamaReader, is_llama
 from specview.engine.builtin.models.products import Product, speed_up_linears
 from specview.engine.builtin.models.reader import Model, Reader
-from specview.engine.hub import Report, gigabytes
+from specview.engine.machine.hub import Report, gigabytes
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Stage
+from specview.sessions.model.events import Stage
 
 _GENERAL = "transformers"
 _ROUNDING = {4: 1e-3, 2: 0.2}  # how far logits may differ by rounding alone, by bytes a number

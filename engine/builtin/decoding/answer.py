@@ -11,8 +11,8 @@ from specview.engine.builtin.decoding.round import Outcome, run_round
 from specview.engine.builtin.decoding.sampler import Sampler
 from specview.engine.builtin.decoding.text import Vocabulary
 from specview.engine.builtin.models.reader import Model
-from specview.sessions.events import Alternative, Round
-from specview.sessions.settings import Sampling
+from specview.sessions.model.events import Alternative, Round
+from specview.sessions.model.settings import Sampling
 
 ALTERNATIVES = 5
 

@@ -5,7 +5,7 @@ import random
 import torch
 from torch import Tensor
 
-from specview.sessions.settings import Sampling
+from specview.sessions.model.settings import Sampling
 
 _LIKELY_NUCLEUS = 256  # sorting a whole vocabulary costs milliseconds, and is seldom needed
 

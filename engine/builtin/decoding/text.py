@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import Message, Prompt
+from specview.sessions.model.settings import Message, Prompt
 
 _INCOMPLETE = "\ufffd"  # what a tokenizer gives for part of a character
 _LONGEST_WAIT = 16  # tokens; then the text really is that broken

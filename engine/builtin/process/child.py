@@ -17,10 +17,10 @@ from typing import IO, Any
 
 from msgspec.structs import replace
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event, LogLine
-from specview.sessions.text import strip_colours
+from specview.sessions.model.events import Event, LogLine
+from specview.sessions.text.escapes import strip_colours
 
 ABANDON = "abandon"
 _ENV = {

@@ -10,7 +10,7 @@ from typing import Any
 
 from specview.engine.builtin.process.child import ABANDON, Abandoned
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event
+from specview.sessions.model.events import Event
 
 
 class CallServer:

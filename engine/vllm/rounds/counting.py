@@ -5,12 +5,12 @@ import re
 import time
 from collections.abc import Callable
 
-from specview.engine.api.client import Client
-from specview.engine.feed import Feed
-from specview.engine.source import CacheFacts
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import CacheFacts
+from specview.engine.vllm.client.api import Client
 from specview.sessions.errors import SpecviewError
-from specview.sessions.importers.counters import Counters
-from specview.sessions.importers.metrics import parse_metrics
+from specview.sessions.inputs.counters import Counters
+from specview.sessions.inputs.metrics import parse_metrics
 
 _SETTLE_SECONDS = 3.0
 # One for each engine. Blocks times their size would be wrong for hybrid models.

@@ -9,16 +9,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from specview.engine.api.completions import ending_for
-from specview.engine.feed import Feed
-from specview.engine.requests import Ending
+from specview.engine.live.feed import Feed
+from specview.engine.live.requests import Ending
+from specview.engine.vllm.client.completions import ending_for
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.rounds.channel import Pairing
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
-from specview.sessions import events as ev
-from specview.sessions.prompts.body import is_idle
-from specview.sessions.settings import Prompt, Sampling
+from specview.sessions.inputs.prompts.body import is_idle
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Prompt, Sampling
 
 
 @dataclass(slots=True, eq=False)

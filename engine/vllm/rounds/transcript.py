@@ -4,11 +4,11 @@ import codecs
 import math
 from collections.abc import Sequence
 
-from specview.engine.api.completions import estimate_rounds, share_out
+from specview.engine.vllm.client.completions import estimate_rounds, share_out
 from specview.engine.vllm.probe.messages import TOP, Counted, Drafts
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
-from specview.sessions.events import Alternative, Round
-from specview.sessions.settings import Sampling
+from specview.sessions.model.events import Alternative, Round
+from specview.sessions.model.settings import Sampling
 
 _WORTH_SHOWING = 0.001
 

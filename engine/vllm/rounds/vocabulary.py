@@ -11,8 +11,8 @@ from itertools import pairwise
 import msgspec
 from msgspec import Struct
 
-from specview.engine.hub import local_file
-from specview.sessions.settings import Message
+from specview.engine.machine.hub import local_file
+from specview.sessions.model.settings import Message
 
 _BYTE = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 _MAX_TOKEN_ID = 1 << 22

@@ -11,25 +11,25 @@ from weakref import WeakKeyDictionary
 import msgspec
 from msgspec.structs import replace
 
-from specview.engine.api.asking import request_for
-from specview.engine.api.client import Refused
-from specview.engine.api.completions import Choice, ending_for
-from specview.engine.api.transport import Departure
-from specview.engine.feed import Feed
-from specview.engine.requests import Ending, Job, RequestQueue, RequestTasks
-from specview.engine.source import DEFAULT_MAX_TOKENS, CacheFacts, EngineOptions
+from specview.engine.live.feed import Feed
+from specview.engine.live.requests import Ending, Job, RequestQueue, RequestTasks
+from specview.engine.live.source import DEFAULT_MAX_TOKENS, CacheFacts, EngineOptions
+from specview.engine.vllm.client.api import Refused
+from specview.engine.vllm.client.asking import request_for
+from specview.engine.vllm.client.completions import Choice, ending_for
+from specview.engine.vllm.client.transport import Departure
 from specview.engine.vllm.rounds.tracker import Run
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.running.engine import PROBE_TICKS, TICK_SECONDS, RunningVllm
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Dropped
-from specview.sessions.prompts.body import (
+from specview.sessions.inputs.prompts.body import (
     GRAMMAR_FIELDS,
     TEMPLATE_FIELDS,
     forces_a_tool,
     without,
 )
-from specview.sessions.settings import Prompt
+from specview.sessions.model.events import Dropped
+from specview.sessions.model.settings import Prompt
 
 LEAD_SECONDS = 0.25  # to write a request out and connect, before it is due
 _ANSWERS_REMEMBERED = 10_000

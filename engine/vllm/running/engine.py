@@ -8,18 +8,18 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from specview.engine.api.client import Client, Unavailable
-from specview.engine.feed import Feed, Segmenter
-from specview.engine.methods import method_named
+from specview.engine.drafters.methods import method_named
+from specview.engine.live.feed import Feed, Segmenter
+from specview.engine.vllm.client.api import Client, Unavailable
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.rounds.channel import Channel
 from specview.engine.vllm.rounds.counting import Counting
 from specview.engine.vllm.rounds.tracker import Tracker
-from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
-from specview.sessions.importers.metrics import model_id
-from specview.sessions.redact import drafting_without_secrets
-from specview.sessions.settings import NO_DRAFTER, Drafting, Sampling
+from specview.sessions.inputs.metrics import model_id
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Sampling
+from specview.sessions.store.redact import drafting_without_secrets
 
 # Waits are counted in ticks, which do not pass while specview itself is held up.
 TICK_SECONDS = 0.25

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from specview.engine.feed import Feed
-from specview.engine.source import CacheFacts
+from specview.engine.live.feed import Feed
+from specview.engine.live.source import CacheFacts
 from specview.engine.vllm.command import behaviour_variables
 from specview.engine.vllm.plan import Plan
 from specview.engine.vllm.probe.messages import Orders
@@ -19,16 +19,16 @@ from specview.engine.vllm.running.engine import (
     as_named,
 )
 from specview.engine.vllm.running.server import VllmServer
-from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError
-from specview.sessions.importers.log.failures import explain
-from specview.sessions.importers.metrics import model_id
-from specview.sessions.redact import (
+from specview.sessions.inputs.log.failures import explain
+from specview.sessions.inputs.metrics import model_id
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting
+from specview.sessions.store.redact import (
     command_without_secrets,
     drafting_without_secrets,
     launcher_without_secrets,
 )
-from specview.sessions.settings import Drafting
 
 STALL_WARNING_TICKS = 60 * 4
 STALL_LIMIT_TICKS = 600 * 4

@@ -17,26 +17,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from specview.engine.api import address as api
-from specview.engine.api.client import Client
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.vllm.address import SHARE_THE_SOCKET, Address
+from specview.engine.vllm.client import address as api
+from specview.engine.vllm.client.api import Client
 from specview.engine.vllm.command import secret_values
 from specview.engine.vllm.plan import Plan
 from specview.engine.vllm.probe_folder import write_probe
 from specview.engine.vllm.running import guard
 from specview.engine.vllm.running.launcher import Launcher
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event, LogLine, Stage
-from specview.sessions.importers.log.failures import slow_path
-from specview.sessions.importers.log.startup import (
-    AttentionBackends,
-    Startup,
-    read_startup,
-    stage_of,
-)
-from specview.sessions.redact import HIDDEN, hide_secrets
-from specview.sessions.text import strip_colours
+from specview.sessions.inputs.log.failures import slow_path
+from specview.sessions.inputs.log.startup import AttentionBackends, Startup, read_startup, stage_of
+from specview.sessions.model.events import Event, LogLine, Stage
+from specview.sessions.store.redact import HIDDEN, hide_secrets
+from specview.sessions.text.escapes import strip_colours
 
 _REPLY_SECONDS = 10
 _LONGEST_FOLDER = 64  # a socket's path holds 107 bytes, and vLLM names its own with 36

@@ -5,8 +5,8 @@ import math
 from rich.text import Text
 
 from specview.inspector.learn.slide import Chapter, Slide, Stage
-from specview.sessions.catalogue import CREDIT, SweepRow, amd_sweeps
-from specview.sessions.drawing.plot import Series, line_chart
+from specview.sessions.acceptance.catalogue import CREDIT, SweepRow, amd_sweeps
+from specview.sessions.report.drawing.plot import Series, line_chart
 
 _TARGETS = ("google/gemma-4-26B-A4B-it", "Qwen/Qwen3-8B", "Qwen/Qwen3.5-27B")
 _NAMES = {"mtp": "MTP", "eagle3": "EAGLE-3", "dflash": "DFlash", "dspark": "DSpark"}

@@ -5,9 +5,9 @@ from itertools import accumulate, takewhile
 from rich.text import Text
 
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.stream import legend, styled, styled_answer
-from specview.sessions.figures import plural
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.stream import legend, styled, styled_answer
+from specview.sessions.text.figures import plural
 
 _SECONDS_A_ROUND = 0.5
 _TOKENS_SHOWN = 84

@@ -5,8 +5,8 @@ from rich.text import Text
 from specview.inspector.learn.chapters.positions import recorded_tally
 from specview.inspector.learn.drawing import label, spaced
 from specview.inspector.learn.slide import Chapter, Slide, Stage, recorded
-from specview.sessions.drawing.bars import block
-from specview.sessions.figures import percent
+from specview.sessions.report.drawing.bars import block
+from specview.sessions.text.figures import percent
 
 LARGEST_K = 10
 _COST_STEP = 0.05

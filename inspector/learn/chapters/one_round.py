@@ -16,9 +16,9 @@ from specview.inspector.learn.drawing import (
     word,
 )
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
-from specview.sessions.events import Round
-from specview.sessions.figures import plural
-from specview.sessions.tokens import Fate, tokens_of
+from specview.sessions.model.events import Round
+from specview.sessions.model.tokens import Fate, tokens_of
+from specview.sessions.text.figures import plural
 
 _MARGIN = 9
 _WIDEST_CELL = 17

@@ -6,11 +6,11 @@ from rich.text import Text
 
 from specview.inspector.learn.drawing import label, spaced
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
-from specview.sessions.drawing.positions import Curve, position_chart
-from specview.sessions.figures import percent
-from specview.sessions.intervals import Estimate, per_position
-from specview.sessions.segment import Segment
-from specview.sessions.tally import Tally
+from specview.sessions.acceptance.intervals import Estimate, per_position
+from specview.sessions.model.segment import Segment
+from specview.sessions.model.tally import Tally
+from specview.sessions.report.drawing.positions import Curve, position_chart
+from specview.sessions.text.figures import percent
 
 _SECONDS_A_ROW = 0.6
 _TABLE = 38  # columns

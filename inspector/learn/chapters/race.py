@@ -7,7 +7,7 @@ from rich.text import Text
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by
 from specview.sessions.compare.race import Race, races_between
 from specview.sessions.compare.sides import load_sides
-from specview.sessions.drawing.race import race_rows
+from specview.sessions.report.drawing.race import race_rows
 
 COUNTDOWN = 1.0
 

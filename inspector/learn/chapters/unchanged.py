@@ -7,10 +7,10 @@ from rich.text import Text
 
 from specview.inspector.learn.drawing import label, spaced, text_before, word
 from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
-from specview.sessions.drawing.bars import stacked
-from specview.sessions.figures import percent
-from specview.sessions.text import one_line
-from specview.sessions.tokens import Fate
+from specview.sessions.model.tokens import Fate
+from specview.sessions.report.drawing.bars import stacked
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import percent
 
 _NAME = 16
 _MOMENTS_OFFERED = 6

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from specview.engine import bundled
 from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.methods import METHODS, method_named
+from specview.engine.drafters import bundled
+from specview.engine.drafters.methods import METHODS, method_named
+from specview.engine.live.source import EngineOptions
 from specview.engine.preflight.pairing import local_drafters
-from specview.engine.source import EngineOptions
-from specview.inspector.background import in_background
+from specview.inspector.screens.background import in_background
 from specview.inspector.screens.picker.modal import Picker, Row
 from specview.inspector.widgets.drawn import palette_of
-from specview.sessions.catalogue import CREDIT, Pair, pairs_for
+from specview.sessions.acceptance.catalogue import CREDIT, Pair, pairs_for
 from specview.sessions.errors import UsageError
-from specview.sessions.settings import MAX_K, NO_DRAFTER, Drafting
+from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting
 
 _K = re.compile(r"(?:k=)(.*)|(-?\d+)", re.IGNORECASE | re.DOTALL)
 _METHOD_NAME = re.compile(r"\w+", re.ASCII)

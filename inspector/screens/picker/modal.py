@@ -17,7 +17,7 @@ from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import Dialog
 from specview.inspector.widgets.lists import ChoiceList
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
 
 Value = TypeVar("Value")
 _MAX_TYPED = 1000

@@ -2,13 +2,13 @@
 
 import os
 
-from specview.engine import bundled
 from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_TARGET
+from specview.engine.drafters import bundled
 from specview.engine.preflight.pairing import local_targets
-from specview.inspector.background import in_background
+from specview.inspector.screens.background import in_background
 from specview.inspector.screens.picker.modal import Picker, Row
-from specview.sessions.catalogue import pairs, pairs_for
+from specview.sessions.acceptance.catalogue import pairs, pairs_for
 from specview.sessions.errors import UsageError
 
 _DETAILS = {

@@ -6,9 +6,9 @@ from rich.text import Text
 
 from specview.engine.backends import BACKENDS
 from specview.inspector.screens.start.menu import Found, Offer, Setup, command_line
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.text import one_line
-from specview.sessions.tokens import Fate
+from specview.sessions.model.tokens import Fate
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.text.escapes import one_line
 
 TAGLINE = "Is this drafter making your model faster?"
 _WORDMARK = (

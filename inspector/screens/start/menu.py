@@ -8,22 +8,22 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from specview.engine import bundled
 from specview.engine.backends import BACKENDS, BUILTIN
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.gpus.gpu import visible
-from specview.engine.gpus.readers import first_working
-from specview.engine.methods import METHODS
+from specview.engine.drafters import bundled
+from specview.engine.drafters.methods import METHODS
+from specview.engine.machine.gpus.gpu import visible
+from specview.engine.machine.gpus.readers import first_working
 from specview.inspector.profiles import saved_profiles
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import LaunchStarted
-from specview.sessions.examples import EXAMPLES
-from specview.sessions.figures import counted
-from specview.sessions.prompts import bundled_prompts
-from specview.sessions.recording.reader import RecordingReader
-from specview.sessions.recording.writer import saved_recordings
-from specview.sessions.redact import command_without_secrets
-from specview.sessions.settings import Drafting
+from specview.sessions.inputs.prompts import bundled_prompts
+from specview.sessions.model.events import LaunchStarted
+from specview.sessions.model.settings import Drafting
+from specview.sessions.store.examples import EXAMPLES
+from specview.sessions.store.reader import RecordingReader
+from specview.sessions.store.redact import command_without_secrets
+from specview.sessions.store.writer import saved_recordings
+from specview.sessions.text.figures import counted
 
 Found = list[tuple[bool, str]]  # whether each thing is there, and the words for it
 NO_GPU = (False, "no AMD or NVIDIA GPU")

@@ -10,11 +10,12 @@ from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.widgets import OptionList, Static
 
-from specview.engine import bundled, hub
 from specview.engine.backends import BACKENDS, default_backend
 from specview.engine.builtin.defaults import DEFAULT_TARGET
-from specview.engine.source import EngineOptions
-from specview.inspector.background import in_background
+from specview.engine.drafters import bundled
+from specview.engine.live.source import EngineOptions
+from specview.engine.machine import hub
+from specview.inspector.screens.background import in_background
 from specview.inspector.screens.picker.drafters import DrafterPicker
 from specview.inspector.screens.picker.models import ModelPicker
 from specview.inspector.screens.start import drawing
@@ -32,8 +33,8 @@ from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.inspector.widgets.lists import ChoiceList
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import Drafting
-from specview.sessions.text import one_line, printable
+from specview.sessions.model.settings import Drafting
+from specview.sessions.text.escapes import one_line, printable
 
 
 class _Offers(ChoiceList):

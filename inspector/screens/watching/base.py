@@ -7,7 +7,6 @@ from textual import events
 from textual.binding import Binding
 from textual.timer import Timer
 
-from specview.inspector.key_order import key_order_of
 from specview.inspector.screens.watching.dialogs import LogScreen
 from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.screens.watching.pacer import Pacer
@@ -19,14 +18,15 @@ from specview.inspector.widgets.cards.one_round import round_card
 from specview.inspector.widgets.cards.startup import failed_start_card, startup_card
 from specview.inspector.widgets.cards.trouble import findings_card, rejections_card
 from specview.inspector.widgets.frame import Keys, Part
+from specview.inspector.widgets.key_order import key_order_of
 from specview.inspector.widgets.status import status_of
 from specview.inspector.widgets.tables import RequestList
 from specview.inspector.widgets.tokens.layout import Spot
-from specview.sessions.analysis.findings import Finding
-from specview.sessions.analysis.rejections import Place
-from specview.sessions.events import Capabilities
-from specview.sessions.request import Request
-from specview.sessions.session import Session
+from specview.sessions.acceptance.rejections import Place
+from specview.sessions.findings import Finding
+from specview.sessions.model.events import Capabilities
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
 
 FRAME_SECONDS = 1 / 30
 

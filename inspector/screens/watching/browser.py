@@ -12,12 +12,12 @@ from textual.widgets import DataTable
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
 from specview.sessions.errors import SpecviewError
-from specview.sessions.examples import EXAMPLES, example
-from specview.sessions.recording.player import Player
-from specview.sessions.recording.reader import RecordingReader
-from specview.sessions.recording.writer import recordings_folder, saved_recordings
-from specview.sessions.session import Session
-from specview.sessions.text import one_line, printable
+from specview.sessions.model.session import Session
+from specview.sessions.store.examples import EXAMPLES, example
+from specview.sessions.store.player import Player
+from specview.sessions.store.reader import RecordingReader
+from specview.sessions.store.writer import recordings_folder, saved_recordings
+from specview.sessions.text.escapes import one_line, printable
 
 _LISTED = 200
 _EVENTS_SKIMMED = 200

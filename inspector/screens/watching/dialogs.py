@@ -15,12 +15,12 @@ from specview.inspector import values
 from specview.inspector.widgets.drawn import Shown
 from specview.inspector.widgets.frame import Dialog
 from specview.inspector.widgets.notice_bar import notice_text
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.session import Session
-from specview.sessions.settings import Sampling
-from specview.sessions.shell import shell_command
-from specview.sessions.text import printable, strip_colours
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Sampling
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.text.escapes import printable, strip_colours
+from specview.sessions.text.shell import shell_command
 
 Answer = TypeVar("Answer")
 _LOG_LINES = 400

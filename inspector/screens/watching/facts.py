@@ -4,17 +4,17 @@ from specview.inspector.widgets.cards.acceptance import ShownSetting
 from specview.inspector.widgets.cards.over_time import Moment
 from specview.inspector.widgets.status import drafting_in_force
 from specview.inspector.widgets.verdict import Answer
-from specview.sessions.analysis.findings import Finding, find, rounds_needed
-from specview.sessions.analysis.findings.health import health_of
-from specview.sessions.analysis.rejections import LiveRanking, Ranking
-from specview.sessions.analysis.segment_figures import setting_figures
-from specview.sessions.analysis.speed.decision import Decision, decisions
-from specview.sessions.analysis.speed.speedups import Speedup, speedup_for, speedups
-from specview.sessions.importers.log.startup import VLLM
-from specview.sessions.segment import Segment
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting
-from specview.sessions.traffic import SettingTraffic
+from specview.sessions.acceptance.figures import setting_figures
+from specview.sessions.acceptance.rejections import LiveRanking, Ranking
+from specview.sessions.findings import Finding, find, rounds_needed
+from specview.sessions.findings.health import health_of
+from specview.sessions.inputs.log.startup import VLLM
+from specview.sessions.model.segment import Segment
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting
+from specview.sessions.model.traffic import SettingTraffic
+from specview.sessions.speed.decision import Decision, decisions
+from specview.sessions.speed.speedups import Speedup, speedup_for, speedups
 
 _EARLIER_SHOWN = 3
 _WINDOWS = 120

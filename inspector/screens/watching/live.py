@@ -13,18 +13,18 @@ from textual.binding import Binding
 from textual.widget import Widget
 
 from specview.engine.conductor import Conductor, Workload
-from specview.inspector.background import in_background
+from specview.inspector.screens.background import in_background
 from specview.inspector.screens.watching.base import READING_HELP, SessionScreen
 from specview.inspector.screens.watching.dialogs import Confirm, SamplingDialog
 from specview.inspector.widgets.frame import Keys
 from specview.inspector.widgets.prompt_box import PromptBox
 from specview.inspector.widgets.status import address_of
-from specview.sessions.analysis.findings import Finding
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Event
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.settings import MAX_K, Drafting, Sampling
+from specview.sessions.findings import Finding
+from specview.sessions.model.events import Event
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import MAX_K, Drafting, Sampling
 from specview.sessions.whatif.settings import as_change_from
 
 _NEED_OUR_ENGINE = {

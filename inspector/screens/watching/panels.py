@@ -13,8 +13,8 @@ from specview.inspector.widgets.rounds import RoundStrip
 from specview.inspector.widgets.tables import FleetTable, RequestList
 from specview.inspector.widgets.tokens.view import AnswerBox, TokenView
 from specview.inspector.widgets.verdict import VerdictPanel
-from specview.sessions.drawing.strip import strip_rows
-from specview.sessions.session import Session
+from specview.sessions.model.session import Session
+from specview.sessions.report.drawing.strip import strip_rows
 
 _WIDE, _TALL = 116, 34
 _BORDERS = 2

@@ -12,12 +12,12 @@ from textual.widget import Widget
 from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP, SessionScreen
 from specview.inspector.screens.watching.dialogs import SearchDialog
 from specview.inspector.widgets.drawn import Drawn
-from specview.sessions.drawing.bars import level
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.figures import clock
-from specview.sessions.recording.player import CHUNK_EVENTS, Player
-from specview.sessions.session import Session
-from specview.sessions.text import one_line, printable
+from specview.sessions.model.session import Session
+from specview.sessions.report.drawing.bars import level
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.store.player import CHUNK_EVENTS, Player
+from specview.sessions.text.escapes import one_line, printable
+from specview.sessions.text.figures import clock
 
 SPEEDS = (0.01, 0.03, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
 _GROWTH_SECONDS = 0.5  # how often to look whether the file has grown

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from specview.inspector.widgets.cards.card import Card, Room
-from specview.sessions.analysis.segment_figures import LENGTH, PER_ROUND, SPEED, Figures
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.positions import Curve, position_chart
-from specview.sessions.figures import UNKNOWN, number, percent, span
-from specview.sessions.intervals import Estimate
-from specview.sessions.tally import Tally
-from specview.sessions.text import one_line
+from specview.sessions.acceptance.figures import LENGTH, PER_ROUND, SPEED, Figures
+from specview.sessions.acceptance.intervals import Estimate
+from specview.sessions.model.tally import Tally
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.positions import Curve, position_chart
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import UNKNOWN, number, percent, span
 
 TITLE = "Acceptance by position"
 _ROOMY = 14  # rows; under that, the figures stand in the box's foot

@@ -9,9 +9,9 @@ from textual.geometry import Region
 from textual.message import Message
 
 from specview.inspector.widgets.drawn import Drawn, retitle
-from specview.sessions.analysis.rejections import Place
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.palette import Palette
+from specview.sessions.acceptance.rejections import Place
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
 
 
 class Room(NamedTuple):

@@ -5,17 +5,17 @@ from rich.text import Text
 
 from specview.inspector.widgets.cards.card import Card, Room
 from specview.inspector.widgets.tokens.layout import Spot
-from specview.sessions.analysis.rejections import Miss, is_filler, miss_of
-from specview.sessions.drawing.bars import bar
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.stream import outcome_of
-from specview.sessions.events import Alternative, Round
-from specview.sessions.figures import percent
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.text import one_line
-from specview.sessions.tokens import NO_TEXT, Fate, Token, probabilities_of, tokens_of
+from specview.sessions.acceptance.rejections import Miss, is_filler, miss_of
+from specview.sessions.model.events import Alternative, Round
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.tokens import NO_TEXT, Fate, Token, probabilities_of, tokens_of
+from specview.sessions.report.drawing.bars import bar
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.stream import outcome_of
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import percent
 
 _TOKEN_WIDTH = 14
 _BAR_WIDTH = 8

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from specview.inspector.widgets.cards.card import Card, Room
-from specview.sessions.drawing.trend import AXIS, filled_chart
-from specview.sessions.figures import clock, number, speed
-from specview.sessions.segment import Window
+from specview.sessions.model.segment import Window
+from specview.sessions.report.drawing.trend import AXIS, filled_chart
+from specview.sessions.text.figures import clock, number, speed
 
 Moment = tuple[Window, int | None]  # with its setting's colour; None for the current one
 

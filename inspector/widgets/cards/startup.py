@@ -4,11 +4,11 @@ from rich.text import Text
 
 from specview.engine.backends import BACKENDS
 from specview.inspector.widgets.cards.card import Card, Room
-from specview.sessions.drawing.bars import bar
-from specview.sessions.drawing.stream import MEANINGS
-from specview.sessions.figures import clock, percent
-from specview.sessions.session import Session
-from specview.sessions.text import one_line, strip_colours
+from specview.sessions.model.session import Session
+from specview.sessions.report.drawing.bars import bar
+from specview.sessions.report.drawing.stream import MEANINGS
+from specview.sessions.text.escapes import one_line, strip_colours
+from specview.sessions.text.figures import clock, percent
 
 _SPINNER = "◐◓◑◒"
 _ROOMY = 12  # rows

@@ -6,14 +6,14 @@ from rich.style import Style
 from rich.text import Text
 
 from specview.inspector.widgets.cards.card import Card, Room
-from specview.sessions.analysis.findings import Finding
-from specview.sessions.analysis.rejections import Ranking
-from specview.sessions.drawing.bars import block
-from specview.sessions.drawing.lines import prose, wrapped
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.stream import quoted
-from specview.sessions.figures import plural
-from specview.sessions.text import printable
+from specview.sessions.acceptance.rejections import Ranking
+from specview.sessions.findings import Finding
+from specview.sessions.report.drawing.bars import block
+from specview.sessions.report.drawing.lines import prose, wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.stream import quoted
+from specview.sessions.text.escapes import printable
+from specview.sessions.text.figures import plural
 
 _FINDINGS_SHOWN = 12
 _COUNTS = len("   times  answers ")

@@ -13,10 +13,10 @@ from textual.color import Color
 from textual.filter import LineFilter
 from textual.strip import Strip
 
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.stream import pieces_of
-from specview.sessions.events import Round
-from specview.sessions.tokens import NO_TEXT, Fate
+from specview.sessions.model.events import Round
+from specview.sessions.model.tokens import NO_TEXT, Fate
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.stream import pieces_of
 
 _LONGEST_WORD = 24  # cells that may move to the next row to keep a word whole
 _JOINER = "\u200d"

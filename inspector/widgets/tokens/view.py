@@ -12,14 +12,14 @@ from textual.strip import Strip
 
 from specview.inspector.widgets.drawn import palette_of, retitle, set_rows
 from specview.inspector.widgets.tokens.layout import Placed, Spot, TokenLayout, TokenPainter
-from specview.sessions.analysis.rejections import is_filler
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.stream import ENDINGS, Piece, change_to, legend, styled
-from specview.sessions.figures import plural
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.text import one_line, printable, without_middle
-from specview.sessions.tokens import Fate, stream_of
+from specview.sessions.acceptance.rejections import is_filler
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.tokens import Fate, stream_of
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.stream import ENDINGS, Piece, change_to, legend, styled
+from specview.sessions.text.escapes import one_line, printable, without_middle
+from specview.sessions.text.figures import plural
 
 # Only a window of rounds is laid out, so a frame costs the same however long the answer is.
 _WINDOW_PAGES = 8

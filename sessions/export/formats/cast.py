@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from specview.sessions.drawing.lines import CONSOLE
-from specview.sessions.drawing.stream import legend, pieces_by_round, styled
 from specview.sessions.export import contents
 from specview.sessions.export.source import ExportSource
+from specview.sessions.report.drawing.lines import CONSOLE
+from specview.sessions.report.drawing.stream import legend, pieces_by_round, styled
 from specview.sessions.report.terminal import document_lines
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
 
 SUMMARY = "an asciicast, for asciinema"
 LIMIT = 20_000

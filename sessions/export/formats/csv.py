@@ -10,8 +10,8 @@ import msgspec
 
 from specview.sessions.export.formats.json import numbered_rounds, round_record
 from specview.sessions.export.source import ExportSource
-from specview.sessions.session import Session
-from specview.sessions.text import one_line
+from specview.sessions.model.session import Session
+from specview.sessions.text.escapes import one_line
 
 SUMMARY = "a row for each round"
 # At the start of a cell, or where a spreadsheet that splits at semicolons would start one.

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 import jinja2
 from markupsafe import Markup, escape
 
-from specview.sessions.drawing import stream
-from specview.sessions.drawing.palette import DARK, LIGHT
-from specview.sessions.events import Round
 from specview.sessions.export import charts, contents, html_blocks
 from specview.sessions.export.source import ExportSource
-from specview.sessions.figures import percent, plural
+from specview.sessions.model.events import Round
+from specview.sessions.model.tokens import Fate, Token, probabilities_of
 from specview.sessions.report.document import Document, phrases_of
+from specview.sessions.report.drawing import stream
+from specview.sessions.report.drawing.palette import DARK, LIGHT
 from specview.sessions.report.over_time import over_time_blocks
 from specview.sessions.report.recording import is_sweep
-from specview.sessions.text import one_line, printable, without_middle
-from specview.sessions.tokens import Fate, Token, probabilities_of
+from specview.sessions.text.escapes import one_line, printable, without_middle
+from specview.sessions.text.figures import percent, plural
 
 SUMMARY = "one self-contained page"
 LIMIT = 20_000

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from specview.sessions.analysis.summary import summary
-from specview.sessions.events import Round
 from specview.sessions.export.source import ExportSource
-from specview.sessions.session import Session
+from specview.sessions.model.events import Round
+from specview.sessions.model.session import Session
+from specview.sessions.report.summary import summary
 
 SUMMARY = "the report and every round"
 

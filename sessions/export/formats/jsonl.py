@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from specview.sessions.events import LogLine
 from specview.sessions.export.source import ExportSource
-from specview.sessions.recording.reader import Header
-from specview.sessions.recording.sharing import Shortener
+from specview.sessions.model.events import LogLine
+from specview.sessions.store.reader import Header
+from specview.sessions.store.sharing import Shortener
 
 SUMMARY = "a copy of the recording, to attach to a bug report"
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from specview.sessions.drawing.stream import pieces_by_round, plain, plain_legend
 from specview.sessions.export import contents, markdown
 from specview.sessions.export.source import ExportSource
 from specview.sessions.report.document import Document
-from specview.sessions.text import one_line
+from specview.sessions.report.drawing.stream import pieces_by_round, plain, plain_legend
+from specview.sessions.text.escapes import one_line
 
 SUMMARY = "a summary to paste in an issue"
 LIMIT = 300

@@ -5,15 +5,15 @@ from itertools import groupby
 
 from rich.text import Text
 
-from specview.sessions.drawing.lines import CONSOLE, wrapped
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.stream import legend, styled, styled_answer
-from specview.sessions.drawing.terminal_svg import CELL, FONT, ROW, row_svg, xml_text
 from specview.sessions.export import charts, contents
 from specview.sessions.export.source import ExportSource
 from specview.sessions.report.document import Document, PositionChart
+from specview.sessions.report.drawing.lines import CONSOLE, wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.stream import legend, styled, styled_answer
+from specview.sessions.report.drawing.terminal_svg import CELL, FONT, ROW, row_svg, xml_text
 from specview.sessions.report.terminal import document_lines
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
 
 SUMMARY = "a picture for a slide or a post"
 LIMIT = 600

@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
-from specview.sessions.catalogue import same_model
+from specview.sessions.acceptance.catalogue import same_model
 from specview.sessions.errors import SpecviewError
 from specview.sessions.export.source import ExportSource
-from specview.sessions.figures import plural
-from specview.sessions.prompts.recorded import launch_of
-from specview.sessions.request import Request
-from specview.sessions.session import Session
-from specview.sessions.text import one_line
+from specview.sessions.inputs.prompts.recorded import launch_of
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import plural
 
 SUMMARY = "requests and answers as input_ids and loss_mask, to train a drafter on"
 PICKS_ANSWERS = True

@@ -1,9 +1,6 @@
 """A sweep's result, or that of benchmark runs: the answer, one chart, the command, the evidence."""
 
-from specview.sessions.analysis.speed.cautions import doubts, limits
-from specview.sessions.analysis.speed.conclusion import Statement, statements, where_it_pays
-from specview.sessions.analysis.speed.decision import Answer
-from specview.sessions.analysis.speed.outcome import Outcome
+from specview.sessions.model.settings import LoadLevel, Setting
 from specview.sessions.report.document import (
     Block,
     Headline,
@@ -13,7 +10,10 @@ from specview.sessions.report.document import (
     section,
 )
 from specview.sessions.report.sweep import charts, tables
-from specview.sessions.settings import LoadLevel, Setting
+from specview.sessions.speed.cautions import doubts, limits
+from specview.sessions.speed.conclusion import Statement, statements, where_it_pays
+from specview.sessions.speed.decision import Answer
+from specview.sessions.speed.outcome import Outcome
 
 ANSWER_TONES: dict[Answer, Tone] = {
     "speculate": "good",

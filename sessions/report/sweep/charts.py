@@ -3,12 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from specview.sessions.analysis.latency import TITLES, Limit
-from specview.sessions.analysis.speed.decision import UNFIT_WORDS
-from specview.sessions.analysis.speed.difference import Verdict
-from specview.sessions.analysis.speed.outcome import Outcome
-from specview.sessions.analysis.speed.results import SettingResult
-from specview.sessions.figures import duration, span, speed
+from specview.sessions.model.settings import LoadLevel, Setting
 from specview.sessions.report.document import (
     BarChart,
     Block,
@@ -24,7 +19,12 @@ from specview.sessions.report.sweep.tables import (
     ranked,
     sound_comparison,
 )
-from specview.sessions.settings import LoadLevel, Setting
+from specview.sessions.speed.decision import UNFIT_WORDS
+from specview.sessions.speed.difference import Verdict
+from specview.sessions.speed.latency import TITLES, Limit
+from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.results import SettingResult
+from specview.sessions.text.figures import duration, span, speed
 
 _MOST_RIVALS = 6
 

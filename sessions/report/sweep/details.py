@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 
-from specview.sessions.analysis.speed.measurement import grouped
-from specview.sessions.analysis.speed.outcome import Outcome
-from specview.sessions.analysis.speed.outputs import Difference, OutputSummary
-from specview.sessions.figures import joined, plural
 from specview.sessions.report.document import Block, Callout, Phrase, Sentence, Words, section
 from specview.sessions.report.troubles import last_lines
-from specview.sessions.text import one_line
+from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.outputs import Difference, OutputSummary
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import joined, plural
 
 _DIFFERENCES_SHOWN = 3
 _NAMED = 3

@@ -3,13 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from specview.sessions.analysis.latency import METRICS, PERCENTILES, TITLES, Latency, Limit
-from specview.sessions.analysis.speed.decision import UNFIT_WORDS
-from specview.sessions.analysis.speed.difference import VERDICT_MARKS, Comparison, Verdict
-from specview.sessions.analysis.speed.measurement import RULED_OUT, Basis
-from specview.sessions.analysis.speed.outcome import Outcome
-from specview.sessions.analysis.speed.results import Contest, SettingResult
-from specview.sessions.figures import UNKNOWN, duration, number, percent, significant, span, speed
+from specview.sessions.model.settings import LoadLevel, Setting
 from specview.sessions.report.acceptance import shaded_positions
 from specview.sessions.report.document import (
     Block,
@@ -21,7 +15,21 @@ from specview.sessions.report.document import (
     Tone,
     Words,
 )
-from specview.sessions.settings import LoadLevel, Setting
+from specview.sessions.speed.decision import UNFIT_WORDS
+from specview.sessions.speed.difference import VERDICT_MARKS, Comparison, Verdict
+from specview.sessions.speed.latency import METRICS, PERCENTILES, TITLES, Latency, Limit
+from specview.sessions.speed.measurement import RULED_OUT, Basis
+from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.results import Contest, SettingResult
+from specview.sessions.text.figures import (
+    UNKNOWN,
+    duration,
+    number,
+    percent,
+    significant,
+    span,
+    speed,
+)
 
 VERDICT_TONES: dict[Verdict, Tone] = {
     "faster": "good",

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.palette import Palette
 from specview.sessions.report.document import (
     BarChart,
     Block,
@@ -25,10 +23,12 @@ from specview.sessions.report.document import (
     Table,
     Words,
 )
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.report.terminal import charts
 from specview.sessions.report.terminal.table import table_lines
 from specview.sessions.report.terminal.words import style_of, text_of
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
 
 _INDENT = 2
 

@@ -6,13 +6,13 @@ from string import ascii_uppercase
 from rich.cells import cell_len
 from rich.text import Text
 
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.palette import Palette
-from specview.sessions.drawing.plot import Series, line_chart
-from specview.sessions.drawing.positions import Curve, position_chart
 from specview.sessions.report.document import BarChart, ChartBar, LineChart, PositionChart
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.plot import Series, line_chart
+from specview.sessions.report.drawing.positions import Curve, position_chart
 from specview.sessions.report.terminal.words import colour_of, text_of
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
 
 _MARKERS = "●◆■▲✚○"
 _POSITION_WIDTH, _POSITION_ROWS = 60, 7

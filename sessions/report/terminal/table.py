@@ -11,9 +11,6 @@ from itertools import groupby, zip_longest
 from rich.cells import cell_len
 from rich.text import Text
 
-from specview.sessions.drawing.bars import bar
-from specview.sessions.drawing.lines import wrapped
-from specview.sessions.drawing.palette import Palette
 from specview.sessions.report.document import (
     Cell,
     ShareBar,
@@ -22,8 +19,11 @@ from specview.sessions.report.document import (
     TableColumn,
     TableRow,
 )
+from specview.sessions.report.drawing.bars import bar
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.report.terminal.words import colour_of, text_of
-from specview.sessions.text import one_line
+from specview.sessions.text.escapes import one_line
 
 _GAP = 2
 _NARROWEST_WORDS = 16

@@ -2,9 +2,9 @@
 
 from rich.text import Text
 
-from specview.sessions.drawing.palette import Palette
 from specview.sessions.report.document import Tone, Words, phrases_of
-from specview.sessions.text import one_line
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.text.escapes import one_line
 
 
 def style_of(tone: Tone, palette: Palette) -> str:

@@ -7,11 +7,11 @@ import pytest
 import torch
 from msgspec.structs import replace
 
-from specview.engine import bundled
 from specview.engine.builtin.decoding import round as round_module
 from specview.engine.builtin.decoding.drafters import Drafter
 from specview.engine.builtin.decoding.sampler import Sampler
-from specview.sessions.settings import Drafting, Sampling
+from specview.engine.drafters import bundled
+from specview.sessions.model.settings import Drafting, Sampling
 from tests.engine.builtin.test_sampling import SETTING, p_value, warped
 from tests.engine.builtin.tiny import generated, loaded, rounds_of, tokens_of
 

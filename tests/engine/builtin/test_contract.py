@@ -1,8 +1,8 @@
 import pytest
 
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
-from specview.engine.source import EngineOptions
-from specview.sessions.settings import Drafting
+from specview.engine.live.source import EngineOptions
+from specview.sessions.model.settings import Drafting
 from tests.engine.contract import SourceContract
 from tests.support.driver import Driver
 

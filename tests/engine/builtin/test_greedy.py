@@ -6,7 +6,7 @@ import torch
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.builtin.models import reader
 from specview.engine.builtin.models.llama import LlamaReader
-from specview.sessions.settings import NO_DRAFTER, Drafting, Sampling
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Sampling
 from tests.engine.builtin import tiny
 from tests.engine.builtin.tiny import generated, loaded, rounds_of, save_model, tokens_of
 

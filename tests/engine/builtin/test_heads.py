@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from specview.engine.builtin.heads import head as head_module
 from specview.engine.builtin.models.llama import LlamaReader
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.sessions.model.settings import NO_DRAFTER, Drafting
 from tests.engine.builtin.tiny import (
     SIZES,
     edit_config,

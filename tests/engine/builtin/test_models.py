@@ -3,7 +3,7 @@ import torch
 
 from specview.engine.builtin.models import layer, products
 from specview.engine.builtin.models.threads import threads_for
-from specview.sessions.settings import NO_DRAFTER
+from specview.sessions.model.settings import NO_DRAFTER
 from tests.engine.builtin.tiny import generated, loaded, rounds_of, tokens_of
 
 

@@ -14,10 +14,10 @@ from huggingface_hub import constants, file_download, hf_hub_url
 
 from specview.engine.builtin import defaults
 from specview.engine.builtin.drafting import settle
-from specview.engine.hub import ModelFiles
+from specview.engine.machine.hub import ModelFiles
 from specview.sessions.errors import SpecviewError
-from specview.sessions.events import Stage
-from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.sessions.model.events import Stage
+from specview.sessions.model.settings import NO_DRAFTER, Drafting
 from tests.engine.builtin.fake_hub import FakeHub
 from tests.engine.builtin.tiny import (
     CONTEXT,
@@ -95,7 +95,7 @@ def test_a_download_with_two_bars_and_a_part_fetched_twice_never_passes_its_size
     stages = []
     files = ModelFiles("tiny/target", stages.append)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr("specview.engine.hub._SECONDS_BETWEEN_REPORTS", -1)
+    monkeypatch.setattr("specview.engine.machine.hub._SECONDS_BETWEEN_REPORTS", -1)
     files.download_weights()
     assert [round(stage.fraction, 1) for stage in stages[1:]] == [0, 0.5, 0.5, 1, 1, 1, 1]
 

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from specview.engine.builtin import replaying
 from specview.engine.builtin.models.llama import LlamaReader
 from specview.engine.builtin.replaying import Replayer
-from specview.inspector.cli import main
-from specview.sessions import events as ev
-from specview.sessions.session import Session
-from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from specview.inspector.cli.main import main
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Sampling
 from specview.sessions.whatif.answers import UNKNOWN_TOKEN, answers_of, as_string
 from specview.sessions.whatif.rounds import replayed_rounds
 from specview.sessions.whatif.table import what_if

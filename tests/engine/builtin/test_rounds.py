@@ -10,7 +10,7 @@ from specview.engine.builtin.decoding.drafters import NgramDrafter
 from specview.engine.builtin.decoding.text import Vocabulary
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import NO_DRAFTER, Drafting, Message, Prompt, Sampling
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Message, Prompt, Sampling
 from tests.engine.builtin.tiny import (
     END,
     PROMPT,

@@ -9,7 +9,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 
 from specview.engine.builtin.decoding import round as round_module
 from specview.engine.builtin.decoding.sampler import Sampler
-from specview.sessions.settings import Drafting, Sampling
+from specview.sessions.model.settings import Drafting, Sampling
 from tests.engine.builtin.tiny import PROMPT, loaded, reference, rounds_of, save_model, tokens_of
 
 ANSWERS = 600

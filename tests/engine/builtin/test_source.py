@@ -11,13 +11,13 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from specview.engine import suspension
 from specview.engine.builtin import source as builtin_source
-from specview.engine.source import EngineOptions
-from specview.sessions import events as ev
-from specview.sessions.analysis.speed.speedups import speedups
+from specview.engine.live import suspension
+from specview.engine.live.source import EngineOptions
 from specview.sessions.errors import UsageError
-from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from specview.sessions.speed.speedups import speedups
 from tests.engine.builtin.fake_hub import FakeHub
 from tests.engine.builtin.tiny import PROMPT, generated
 from tests.engine.contract import assert_whole, configure
@@ -240,8 +240,8 @@ def test_close_straight_after_start_leaves_nothing(target):
 
 def test_the_engine_ends_when_the_app_is_killed(target):
     code = (
-        "import sys; from specview.engine.source import EngineOptions;"
-        "from specview.engine.feed import Feed;"
+        "import sys; from specview.engine.live.source import EngineOptions;"
+        "from specview.engine.live.feed import Feed;"
         "from specview.engine.backends import create_source;"
         "create_source(EngineOptions('torch', sys.argv[1]), Feed()).start(); input()"
     )

@@ -6,8 +6,8 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from specview.engine.builtin.engine import Engine
-from specview.engine.source import EngineOptions
-from specview.sessions.settings import NO_DRAFTER, Prompt, Sampling
+from specview.engine.live.source import EngineOptions
+from specview.sessions.model.settings import NO_DRAFTER, Prompt, Sampling
 
 END = 256
 CONTEXT = 400

@@ -5,7 +5,7 @@ import json
 import torch
 from safetensors.torch import save_file
 
-from specview.sessions.settings import Drafting
+from specview.sessions.model.settings import Drafting
 
 FORMATS = (
     *("eagle3", "eagle3-speculators", "mtp"),

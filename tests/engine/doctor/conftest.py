@@ -1,1 +1,1 @@
-from tests.engine.gpus.samples import tools  # noqa: F401
+from tests.engine.machine.gpus.samples import tools  # noqa: F401

@@ -5,9 +5,9 @@ import pytest
 
 from specview.engine.doctor.facts import DeviceFile, Devices, EngineProcess, Facts
 from specview.engine.doctor.rules import problems, what_works
-from specview.engine.gpus.gpu import Gpu
+from specview.engine.machine.gpus.gpu import Gpu
 from specview.engine.vllm.installation import Installation
-from tests.engine.gpus.samples import GIB
+from tests.engine.machine.gpus.samples import GIB
 
 R9700 = Gpu("amd", 0, "AMD Radeon AI PRO R9700", "gfx1201", GIB, 32 * GIB)
 BUILT_IN_GRAPHICS = Gpu("amd", 1, "AMD Radeon Graphics", "gfx1036", 0, GIB)

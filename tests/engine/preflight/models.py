@@ -5,8 +5,8 @@ import json
 import pytest
 from huggingface_hub import constants
 
-from specview.engine.source import EngineOptions
-from specview.sessions.settings import Drafting
+from specview.engine.live.source import EngineOptions
+from specview.sessions.model.settings import Drafting
 
 TARGET = {
     "architectures": ["Qwen3ForCausalLM"],

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.engine.backends import BACKENDS
+from specview.engine.live.source import EngineOptions
 from specview.engine.preflight.config import infer, launch_k
-from specview.engine.source import EngineOptions
-from specview.sessions.settings import MAX_K, Drafting
-from tests.engine.gpus.samples import GIB, R9700, amd_card, amd_smi
+from specview.sessions.model.settings import MAX_K, Drafting
+from tests.engine.machine.gpus.samples import GIB, R9700, amd_card, amd_smi
 from tests.engine.preflight import models
 from tests.engine.preflight.models import DFLASH, DSPARK, EAGLE3, TARGET, launch, speculators
 

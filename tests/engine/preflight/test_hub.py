@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants, file_download, hf_hub_url
 
-from specview.engine import hub
+from specview.engine.machine import hub
 from tests.engine.preflight.models import TARGET, cache_model
 
 

@@ -2,12 +2,12 @@ import pytest
 from msgspec.structs import replace
 
 from specview.engine.backends import BACKENDS
+from specview.engine.live.source import EngineOptions
 from specview.engine.preflight.config import infer, launch_k, sweep_ks
 from specview.engine.preflight.pairing import local_drafters
-from specview.engine.source import EngineOptions
 from specview.engine.vllm.checks import check
 from specview.engine.vllm.command import speculative_config
-from specview.sessions.settings import Drafting
+from specview.sessions.model.settings import Drafting
 from tests.engine.preflight.models import DFLASH, DSPARK, EAGLE3, TARGET, launch, speculators
 from tests.rig.tiny_checkpoints import CONFIGS
 

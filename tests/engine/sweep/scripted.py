@@ -3,12 +3,12 @@
 import random
 import threading
 
-from specview.engine.feed import Feed, Segmenter
-from specview.engine.source import EngineOptions, Source
+from specview.engine.live.feed import Feed, Segmenter
+from specview.engine.live.source import EngineOptions, Source
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Sweep
-from specview.sessions import events as ev
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
 
 STEP_SECONDS = 0.01
 PROMPTS = [Prompt.of(f"{kind} {n}", kind) for kind in ("code", "prose") for n in (1, 2)]

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from specview.engine import suspension
+from specview.engine.live import suspension
 from specview.engine.sweep.runner import TRIES_OF_A_PASS
-from specview.sessions import events as ev
+from specview.sessions.model import events as ev
 from tests.engine.sweep.scripted import Script, plan_of
 from tests.engine.sweep.stand_in import seen_by, stand_in
 from tests.support.cli import SPECVIEW

@@ -10,17 +10,17 @@ from msgspec import structs
 from rich.console import Console
 from rich.text import Text
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.sweep.plan import Variant
 from specview.engine.sweep.traffic import arrivals, filled
-from specview.inspector.cli import main
-from specview.inspector.printing.streams import print_result
-from specview.sessions.analysis.latency import Limit
-from specview.sessions.analysis.speed.cautions import doubts
-from specview.sessions.analysis.speed.conclusion import statements, where_it_pays
-from specview.sessions.recording.writer import Recorder
+from specview.inspector.cli.main import main
+from specview.inspector.terminal.streams import print_result
+from specview.sessions.model.settings import Message, Prompt
 from specview.sessions.report.recording import report_document
-from specview.sessions.settings import Message, Prompt
+from specview.sessions.speed.cautions import doubts
+from specview.sessions.speed.conclusion import statements, where_it_pays
+from specview.sessions.speed.latency import Limit
+from specview.sessions.store.writer import Recorder
 from tests.engine.sweep.scripted import PROMPTS, Script, plan_of
 from tests.engine.sweep.test_resume import recorded, resume
 

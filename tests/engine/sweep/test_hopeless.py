@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from specview.engine.feed import Feed
-from specview.sessions import events as ev
-from specview.sessions.analysis.speed.cautions import limits
+from specview.engine.live.feed import Feed
+from specview.sessions.model import events as ev
+from specview.sessions.speed.cautions import limits
 from tests.engine.sweep.scripted import Script, plan_of
 
 NOTHING_TO_COPY, THE_ANSWER = range(100, 160), range(60)

@@ -11,8 +11,8 @@ from statistics import fmean, median, variance
 
 import pytest
 
-from specview.inspector.cli import main
-from specview.sessions.importers import load_file
+from specview.inspector.cli.main import main
+from specview.sessions.inputs import load_file
 from tests.engine.vllm.served import Served
 from tests.rig import RIG_ENV, SMALL, rig_options, rig_vllm
 

@@ -1,10 +1,10 @@
 import pytest
 
-from specview.engine.source import EngineOptions
+from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.outputs import check_outputs
-from specview.sessions.analysis.speed.outputs import summarise_outputs
-from specview.sessions.events import Trial
-from specview.sessions.settings import Sampling
+from specview.sessions.model.events import Trial
+from specview.sessions.model.settings import Sampling
+from specview.sessions.speed.outputs import summarise_outputs
 from tests.rig import SMALL
 from tests.support.driver import Driver
 

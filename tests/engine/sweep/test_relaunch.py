@@ -4,11 +4,11 @@ from itertools import pairwise
 
 import pytest
 
-from specview.engine.feed import Feed
-from specview.sessions import events as ev
-from specview.sessions.analysis.speed.decision import decisions
-from specview.sessions.analysis.speed.outcome import outcome_of
-from specview.sessions.session import Session
+from specview.engine.live.feed import Feed
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.speed.decision import decisions
+from specview.sessions.speed.outcome import outcome_of
 from tests.engine.sweep.scripted import Script, plan_of
 from tests.support import seeded_sweeps as seeded
 

@@ -1,12 +1,12 @@
 import pytest
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.sweep.resume import latest_recording, read_earlier, recording_name, reopen
 from specview.engine.sweep.runner import Sweep
-from specview.sessions.analysis.speed.results import comparisons
 from specview.sessions.errors import SpecviewError
-from specview.sessions.importers import load_file
-from specview.sessions.recording.writer import Recorder
+from specview.sessions.inputs import load_file
+from specview.sessions.speed.results import comparisons
+from specview.sessions.store.writer import Recorder
 from tests.engine.sweep.scripted import Script, plan_of
 from tests.support.made_up import made_up_run, record
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.sweep import timing
 from specview.engine.sweep.plan import batches
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import vet
-from specview.sessions.analysis.speed.results import comparisons
 from specview.sessions.errors import Problem, SpecviewError
-from specview.sessions.session import Session
+from specview.sessions.model.session import Session
+from specview.sessions.speed.results import comparisons
 from tests.engine.sweep.scripted import Script, plan_of
 
 

@@ -4,7 +4,7 @@ import pickle
 import sys
 from pathlib import Path
 
-from specview.sessions.recording.writer import Recorder
+from specview.sessions.store.writer import Recorder
 from tests.support.driver import Driver
 
 options = pickle.loads(Path(sys.argv[1]).read_bytes())

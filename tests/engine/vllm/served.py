@@ -14,9 +14,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from specview.engine.api.address import server_addresses
-from specview.engine.attach.fleet import AttachOptions
-from specview.engine.attach.probed import ProbedSource
+from specview.engine.vllm.attach.fleet import AttachOptions
+from specview.engine.vllm.attach.probed import ProbedSource
+from specview.engine.vllm.client.address import server_addresses
 from specview.engine.vllm.command import speculative_config
 from specview.engine.vllm.probe_folder import prepare
 from specview.engine.vllm.running import guard

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.engine.methods import SCHEDULE
-from specview.engine.source import EngineOptions
+from specview.engine.drafters.methods import SCHEDULE
+from specview.engine.live.source import EngineOptions
 from specview.engine.vllm.address import Address
 from specview.engine.vllm.command import deploy_command, speculative_config
 from specview.engine.vllm.installation import (
@@ -22,7 +22,7 @@ from specview.engine.vllm.installation import (
 from specview.engine.vllm.plan import plan_launch
 from specview.engine.vllm_arguments import Arguments
 from specview.sessions.errors import SpecviewError
-from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.sessions.model.settings import NO_DRAFTER, Drafting
 
 NGRAM = Drafting("ngram", None, 3)
 

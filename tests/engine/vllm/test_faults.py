@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from specview.engine.vllm.running import launch
 from specview.engine.vllm_arguments import Arguments
-from specview.sessions import events as ev
-from specview.sessions.importers import load_file
-from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.sessions.inputs import load_file
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import NO_DRAFTER, Drafting
 from tests.engine.vllm.fake.model import is_recited
 from tests.engine.vllm.fake.options import DRAFTING, fake_options
 from tests.engine.vllm.processes import family, has_recorded, marked, start_host, wait_until

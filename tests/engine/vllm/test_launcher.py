@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from specview.engine.vllm.address import Address
 from specview.engine.vllm.running import launch
-from specview.inspector.cli import main
-from specview.sessions.importers import load_file
-from specview.sessions.settings import Drafting
+from specview.inspector.cli.main import main
+from specview.sessions.inputs import load_file
+from specview.sessions.model.settings import Drafting
 from tests.engine.vllm.fake.model import is_recited
 from tests.engine.vllm.fake.options import DRAFTING, fake_options
 from tests.engine.vllm.processes import (

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.vllm.running.server import Log
-from specview.sessions.analysis.findings import find
-from specview.sessions.importers.log.failures import explain
-from specview.sessions.importers.log.startup import stage_of
-from specview.sessions.session import Session
+from specview.sessions.findings import find
+from specview.sessions.inputs.log.failures import explain
+from specview.sessions.inputs.log.startup import stage_of
+from specview.sessions.model.session import Session
 
 CORE = "(EngineCore pid=7) ERROR 01-02 03:04:05 [core.py:99] "
 START = [

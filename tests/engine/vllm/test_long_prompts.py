@@ -3,11 +3,11 @@
 import gc
 import tracemalloc
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.rounds import vocabulary
 from specview.engine.vllm.rounds.tracker import Tracker
-from specview.sessions.events import RequestStarted
+from specview.sessions.model.events import RequestStarted
 
 
 def test_the_tracker_keeps_no_prompt_once_its_request_has_ended(monkeypatch):

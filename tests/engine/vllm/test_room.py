@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from specview.sessions.analysis.findings import find
-from specview.sessions.analysis.speed.measurement import drafted_baselines
-from specview.sessions.settings import NO_DRAFTER
+from specview.sessions.findings import find
+from specview.sessions.model.settings import NO_DRAFTER
+from specview.sessions.speed.measurement import drafted_baselines
 from tests.engine.vllm.fake.options import DRAFTING
 
 NARROW = replace(DRAFTING, drafter="narrow")  # starts at k = 3, and no higher

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.vllm.probe.messages import (
     Added,
     Drafts,
@@ -23,8 +23,8 @@ from specview.engine.vllm.probe.messages import (
 from specview.engine.vllm.rounds.channel import parse_messages
 from specview.engine.vllm.rounds.tracker import Tracker
 from specview.engine.vllm.rounds.vocabulary import Vocabulary, read_vocabulary
-from specview.sessions import events as ev
-from specview.sessions.session import Session
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
 
 PIECES = ["a", "b", "▁c", "<0xE4>", "<0xBD>", "<0xA0>", "<end>"]
 A, B, C, NI_1, NI_2, NI_3, END = range(7)

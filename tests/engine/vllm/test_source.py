@@ -6,12 +6,12 @@ import socket
 import pytest
 from msgspec.structs import replace
 
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.vllm.source import VllmSource
-from specview.sessions import events as ev
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Sampling
+from specview.sessions.store.writer import Recorder
 from tests.engine.vllm.fake.model import is_recited
 from tests.engine.vllm.fake.options import DRAFTING, fake_options
 from tests.engine.vllm.processes import free_port

@@ -9,8 +9,8 @@ from collections import Counter
 import httpx
 
 from specview.engine.vllm_arguments import Arguments
-from specview.sessions import events as ev
-from specview.sessions.importers.metrics import parse_metrics
+from specview.sessions.inputs.metrics import parse_metrics
+from specview.sessions.model import events as ev
 
 
 def client_for(driver):

@@ -1,6 +1,6 @@
 import pytest
 
-from specview.inspector.app import SpecviewApp
+from specview.inspector.screens.app import SpecviewApp
 from tests.support.screens import settled
 
 LOOKS = (

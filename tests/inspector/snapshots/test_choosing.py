@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from specview.engine import bundled
+from specview.engine.drafters import bundled
 from specview.inspector.screens.picker import drafters
 from specview.inspector.screens.watching import browser
-from specview.sessions.examples import EXAMPLES, example
-from specview.sessions.recording.writer import recordings_folder
+from specview.sessions.store.examples import EXAMPLES, example
+from specview.sessions.store.writer import recordings_folder
 from tests.support import scenes
 from tests.support.screens import settled, until
 

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.parametrize(
 @pytest.fixture(autouse=True)
 def only_scripted_time_passes(monkeypatch):
     still = SimpleNamespace(monotonic=Clock(), process_time=Clock())
-    monkeypatch.setattr("specview.engine.feed.time", still)
+    monkeypatch.setattr("specview.engine.live.feed.time", still)
     monkeypatch.setattr("specview.engine.sweep.runner.time", still)
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from specview.engine import hub
 from specview.engine.backends import BACKENDS
+from specview.engine.machine import hub
 from specview.inspector.learn.screen import LearnScreen
 from specview.inspector.screens.start import screen as start
 from specview.inspector.screens.start.menu import NO_GPU

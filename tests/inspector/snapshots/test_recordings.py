@@ -6,8 +6,8 @@ from specview.inspector.screens.compare import CompareScreen
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.sides import load_sides
-from specview.sessions.examples import example
-from specview.sessions.recording.player import Player
+from specview.sessions.store.examples import example
+from specview.sessions.store.player import Player
 from tests.support.clock import Clock
 from tests.support.screens import until
 

@@ -8,12 +8,12 @@ import pytest
 from textual import events
 from textual.widgets import Static
 
-from specview.inspector.app import SpecviewApp
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.inspector.widgets.frame import AppScreen
-from specview.sessions.examples import example
-from specview.sessions.recording.player import Player
-from specview.sessions.settings import Drafting, Prompt
+from specview.sessions.model.settings import Drafting, Prompt
+from specview.sessions.store.examples import example
+from specview.sessions.store.player import Player
 from tests.engine.vllm.fake.options import DRAFTING, fake_options
 from tests.support import scenes
 from tests.support.cli import SPECVIEW

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from specview.engine.source import EngineOptions
-from specview.sessions.settings import Drafting, Sampling
+from specview.engine.live.source import EngineOptions
+from specview.sessions.model.settings import Drafting, Sampling
 from tests.engine.builtin.tiny import generated
 from tests.rig import LARGE, SMALL, bundled_options, rig_options
 from tests.support.screens import answer_ended, live_app, text_on, until

@@ -2,12 +2,12 @@
 
 import random
 
-from specview.sessions.events import Capabilities, LaunchReady
-from specview.sessions.recording.reader import RecordingReader
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Prompt
-from tests.engine.test_feed import StuckDisk
+from specview.sessions.model.events import Capabilities, LaunchReady
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Prompt
+from specview.sessions.store.reader import RecordingReader
+from specview.sessions.store.writer import Recorder
+from tests.engine.live.test_feed import StuckDisk
 from tests.engine.vllm.fake.options import DRAFTING, fake_options
 from tests.support.screens import answer_ended, live_app, text_on, until
 from tests.support.strategies import state_of

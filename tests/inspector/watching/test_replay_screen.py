@@ -3,15 +3,15 @@ from contextlib import asynccontextmanager, closing
 import pytest
 from msgspec.structs import replace
 
-from specview.inspector.app import SpecviewApp
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.browser import BrowserScreen
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.inspector.widgets.tokens.layout import Spot
-from specview.sessions import events as ev
-from specview.sessions.examples import example
-from specview.sessions.recording.player import Player
-from specview.sessions.recording.writer import Recorder, recordings_folder
-from specview.sessions.settings import Drafting, Prompt
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Prompt
+from specview.sessions.store.examples import example
+from specview.sessions.store.player import Player
+from specview.sessions.store.writer import Recorder, recordings_folder
 from tests.support.made_up import made_up_run, record
 from tests.support.screens import text_on, until
 

@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from specview.inspector.app import SpecviewApp
+from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.replay import ReplayScreen
-from specview.sessions import events as ev
-from specview.sessions.examples import example
-from specview.sessions.recording.player import Player
+from specview.sessions.model import events as ev
+from specview.sessions.store.examples import example
+from specview.sessions.store.player import Player
 from tests.engine.sweep.scripted import Script
 from tests.inspector.test_sweep_screens import sweep_screen
 from tests.support import scenes

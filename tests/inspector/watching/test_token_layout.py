@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from specview.inspector.widgets.tokens.layout import TokenLayout
-from specview.sessions.events import Round
+from specview.sessions.model.events import Round
 from tests.support.strategies import rounds
 
 

@@ -6,17 +6,17 @@ import pytest
 
 from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.widgets.tokens.layout import Spot
-from specview.sessions import events as ev
-from specview.sessions.analysis.speed.decision import decisions
-from specview.sessions.analysis.speed.speedups import speedups
-from specview.sessions.drawing.canvas import EIGHTHS
-from specview.sessions.drawing.palette import DARK
-from specview.sessions.drawing.positions import Curve, position_chart
-from specview.sessions.drawing.stream import pieces_by_round, plain
-from specview.sessions.drawing.strip import AXIS
-from specview.sessions.intervals import Estimate
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Prompt
+from specview.sessions.acceptance.intervals import Estimate
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Prompt
+from specview.sessions.report.drawing.canvas import EIGHTHS
+from specview.sessions.report.drawing.palette import DARK
+from specview.sessions.report.drawing.positions import Curve, position_chart
+from specview.sessions.report.drawing.stream import pieces_by_round, plain
+from specview.sessions.report.drawing.strip import AXIS
+from specview.sessions.speed.decision import decisions
+from specview.sessions.speed.speedups import speedups
 from tests.support import scenes
 from tests.support.made_up import EVERYTHING
 from tests.support.scenes import showing

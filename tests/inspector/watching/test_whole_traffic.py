@@ -7,7 +7,7 @@ import pytest
 from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.widgets.status import status_of
 from specview.sessions import load
-from specview.sessions.session import Session
+from specview.sessions.model.session import Session
 from tests.support.made_up import record
 from tests.support.mixed_traffic import metrics_page, mixed_run, seeded_run
 

@@ -1,13 +1,13 @@
 import pytest
 from msgspec.structs import replace
 
-from specview.sessions import events as ev
 from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.sides import Side, load_sides
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.redact import without_text
-from specview.sessions.session import Session
-from specview.sessions.settings import Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Prompt, Sampling
+from specview.sessions.store.redact import without_text
 from tests.support.made_up import made_up_run, record
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from specview.inspector.cli import main
-from specview.sessions import events as ev
-from specview.sessions.intervals import student_t
-from specview.sessions.redact import without_text
-from specview.sessions.settings import Drafting, Message, Prompt, Sampling
+from specview.inspector.cli.main import main
+from specview.sessions.acceptance.intervals import student_t
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Message, Prompt, Sampling
+from specview.sessions.store.redact import without_text
 from tests.support.gating import CI_RECIPE, gate_of, share_of_results, swept, swept_for_ci
 from tests.support.made_up import made_up_run, record
 

@@ -1,10 +1,10 @@
-from specview.engine.feed import Feed
+from specview.engine.live.feed import Feed
 from specview.engine.sweep.runner import Sweep
-from specview.sessions import events as ev
 from specview.sessions.export.formats import FORMATS
 from specview.sessions.export.source import ExportSource
-from specview.sessions.recording.writer import Recorder
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
+from specview.sessions.store.writer import Recorder
 from tests.engine.sweep.scripted import Script, plan_of
 
 REPORTS = [name for name, format_ in FORMATS.items() if not format_.picks_answers]

@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from specview.sessions import events as ev
-from specview.sessions.analysis.summary import summary
-from specview.sessions.examples import example
 from specview.sessions.export.formats import FORMATS
-from specview.sessions.importers import load_file
-from specview.sessions.settings import Drafting
-from specview.sessions.text import strip_colours
+from specview.sessions.inputs import load_file
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting
+from specview.sessions.report.summary import summary
+from specview.sessions.store.examples import example
+from specview.sessions.text.escapes import strip_colours
 from tests.sessions.export.support import HOSTILE, REPORTS, exported, run_saying
 from tests.support.made_up import made_up_run, record
 

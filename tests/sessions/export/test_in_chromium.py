@@ -4,9 +4,9 @@ from contextlib import closing
 import pytest
 
 from scripts import make_demo
-from specview.sessions.drawing.palette import DARK, LIGHT
-from specview.sessions.examples import example
-from specview.sessions.importers import load_file
+from specview.sessions.inputs import load_file
+from specview.sessions.report.drawing.palette import DARK, LIGHT
+from specview.sessions.store.examples import example
 from tests.sessions.export.support import HOSTILE, exported, recorded_sweep, run_saying
 from tests.support import scenes
 from tests.support.browser import Browser

@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from specview.engine.feed import Feed
-from specview.engine.requests import Job, RequestQueue
+from specview.engine.live.feed import Feed
+from specview.engine.live.requests import Job, RequestQueue
 from specview.engine.sweep.traffic import filled
-from specview.inspector.cli import main
-from specview.sessions import events as ev
+from specview.inspector.cli.main import main
 from specview.sessions.export.formats import FORMATS
 from specview.sessions.export.output import save
-from specview.sessions.prompts import read_prompts
-from specview.sessions.settings import Prompt, Sampling
+from specview.sessions.inputs.prompts import read_prompts
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Prompt, Sampling
 from tests.sessions.export.test_redaction import private_run
 from tests.support.made_up import record
 

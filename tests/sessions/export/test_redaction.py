@@ -3,10 +3,10 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from specview.sessions import events as ev
-from specview.sessions.examples import example
-from specview.sessions.importers import load_file
-from specview.sessions.settings import Drafting, Message, Prompt, Sampling
+from specview.sessions.inputs import load_file
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting, Message, Prompt, Sampling
+from specview.sessions.store.examples import example
 from tests.sessions.export.support import REPORTS, exported
 from tests.support.made_up import record
 

@@ -3,10 +3,10 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from specview.inspector.cli import main
-from specview.sessions import events as ev
-from specview.sessions.redact import without_text
-from specview.sessions.settings import Drafting
+from specview.inspector.cli.main import main
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Drafting
+from specview.sessions.store.redact import without_text
 from tests.support.made_up import record
 
 

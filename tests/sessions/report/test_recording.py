@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from specview.inspector.cli import main
-from specview.sessions import events as ev
-from specview.sessions.importers import load_file
+from specview.inspector.cli.main import main
+from specview.sessions.inputs import load_file
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Sampling
 from specview.sessions.report.document import BarChart, Heading, PositionChart, Table, phrases_of
 from specview.sessions.report.recording import report_document
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Sampling
 from tests.engine.sweep.scripted import Script
 from tests.sessions.export.support import recorded_sweep
 from tests.support.made_up import record

@@ -1,9 +1,9 @@
 import pytest
 
-from specview.sessions.drawing.palette import DARK
-from specview.sessions.intervals import Estimate
+from specview.sessions.acceptance.intervals import Estimate
 from specview.sessions.report import document as blocks
 from specview.sessions.report.document import Document, Table, TableColumn, TableRow
+from specview.sessions.report.drawing.palette import DARK
 from specview.sessions.report.terminal import document_lines
 
 HOSTILE = "\x1b]0;x\x07[bold]<script>|\n"

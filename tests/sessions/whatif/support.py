@@ -1,7 +1,7 @@
 """Recordings with no drafter, of texts that a test chooses."""
 
-from specview.sessions import events as ev
-from specview.sessions.settings import NO_DRAFTER, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import NO_DRAFTER, Prompt, Sampling
 
 GREEDY = Sampling()
 

@@ -3,11 +3,11 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.inspector.terminal import preferred_palette
-from specview.sessions.events import Round
+from specview.inspector.terminal.capabilities import preferred_palette
+from specview.sessions.model.events import Round
+from specview.sessions.model.session import Session
 from specview.sessions.report.terminal import document_lines
 from specview.sessions.report.whatif import what_if_document
-from specview.sessions.session import Session
 from specview.sessions.whatif.rounds import imagined
 from specview.sessions.whatif.table import what_if
 from tests.support.strategies import streams

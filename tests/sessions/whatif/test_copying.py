@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.sessions.examples import example
-from specview.sessions.importers import load_file
-from specview.sessions.session import Session
+from specview.sessions.inputs import load_file
+from specview.sessions.model.session import Session
+from specview.sessions.store.examples import example
 from specview.sessions.whatif.answers import answers_of, as_string
 from specview.sessions.whatif.ngram import Ngram
 from specview.sessions.whatif.rounds import imagined, replayed_rounds

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.sessions import events as ev
-from specview.sessions.catalogue import amd_sweeps
-from specview.sessions.examples import EXAMPLES, example
-from specview.sessions.importers import load_file
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting
+from specview.sessions.acceptance.catalogue import amd_sweeps
+from specview.sessions.inputs import load_file
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting
+from specview.sessions.store.examples import EXAMPLES, example
 from specview.sessions.whatif.lower_k import ERROR_IN_TURN, ERROR_OF_A_BLOCK
 from specview.sessions.whatif.rounds import imagined
 from specview.sessions.whatif.table import what_if

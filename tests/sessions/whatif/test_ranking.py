@@ -2,9 +2,9 @@
 
 import random
 
-from specview.sessions import events as ev
-from specview.sessions.session import Session
-from specview.sessions.settings import Drafting, Prompt, Sampling
+from specview.sessions.model import events as ev
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
 from specview.sessions.whatif.table import what_if
 from tests.support.made_up import made_up_round
 from tests.support.mixed_traffic import mixed_run, seeded_run

@@ -19,8 +19,8 @@ from specview.inspector.learn.drawing import label, spaced
 from specview.inspector.learn.question import Question
 from specview.inspector.learn.slide import Slide, Stage
 from specview.sessions.compare.race import Race
-from specview.sessions.drawing.bars import block
-from specview.sessions.figures import duration
+from specview.sessions.report.drawing.bars import block
+from specview.sessions.text.figures import duration
 
 GROWTHS = (
     "less than twice as long as for one",

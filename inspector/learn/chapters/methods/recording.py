@@ -8,7 +8,7 @@ from specview.inspector.learn.drawing import is_whole_word
 from specview.inspector.learn.slide import made_by
 from specview.sessions.compare.race import Lane, races_between
 from specview.sessions.compare.sides import load_sides
-from specview.sessions.events import Round
+from specview.sessions.model.events import Round
 
 SHORT, LONG = 1, 4
 PLAIN = "none"

@@ -6,9 +6,9 @@ from specview.inspector.learn.chapters.methods import recording
 from specview.inspector.learn.chapters.methods.recording import LONG, NAMES, Meeting
 from specview.inspector.learn.drawing import beside, boxed, centred, label, text_before, word
 from specview.inspector.learn.slide import Slide, Stage
-from specview.sessions.drawing.bars import block
-from specview.sessions.figures import duration
-from specview.sessions.tokens import Fate, Token, tokens_of
+from specview.sessions.model.tokens import Fate, Token, tokens_of
+from specview.sessions.report.drawing.bars import block
+from specview.sessions.text.figures import duration
 
 CREDIT = "Draft times are medians, in slow motion."
 _MARGIN = 9

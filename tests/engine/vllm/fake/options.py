@@ -4,8 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from specview.engine.source import EngineOptions
-from specview.sessions.settings import Drafting
+from specview.engine.live.source import EngineOptions
+from specview.sessions.model.settings import Drafting
 from tests.engine.vllm.fake.model import PIECES, SPECIAL
 
 ROOT = Path(__file__).parents[4]

@@ -6,13 +6,13 @@ import os
 import openai
 import pytest
 
-from specview.sessions import events as ev
 from specview.sessions import load
-from specview.sessions.prompts import read_prompts
-from specview.sessions.settings import Sampling
+from specview.sessions.inputs.prompts import read_prompts
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Sampling
 from tests.engine.vllm.processes import free_port
 from tests.rig import RIG_ENV, RIG_FLAGS, SMALL, rig_options, rig_vllm
-from tests.sessions.recording.test_sharing import save
+from tests.sessions.store.test_sharing import save
 from tests.support.cli import specview
 from tests.support.driver import Driver
 

@@ -6,9 +6,9 @@ Each launch is at the very k that is compared: at a lowered k a block drafter dr
 import pytest
 import torch
 
-from specview.engine import bundled
 from specview.engine.builtin.decoding.sampler import Sampler
-from specview.sessions.settings import Sampling
+from specview.engine.drafters import bundled
+from specview.sessions.model.settings import Sampling
 from tests.engine.builtin.tiny import SIZES, loaded, save_model
 from tests.engine.builtin.tiny_heads import save_head
 from tests.engine.vllm.rig.test_methods import check_counts_while_k_changes

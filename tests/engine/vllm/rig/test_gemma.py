@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from specview.sessions.settings import Drafting
+from specview.sessions.model.settings import Drafting
 from tests.engine.vllm.rig.test_methods import check_counts_while_k_changes
 from tests.engine.vllm.truth import assert_counts_equal_vllms
 from tests.rig import rig_options

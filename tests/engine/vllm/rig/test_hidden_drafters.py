@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from specview.sessions.importers import load_file
+from specview.sessions.inputs import load_file
 from tests.engine.builtin.tiny import SIZES, save_model
 from tests.engine.builtin.tiny_heads import save_head
 from tests.rig import RIG_ENV, RIG_FLAGS, rig_vllm

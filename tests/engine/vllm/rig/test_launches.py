@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from specview.sessions import events as ev
-from specview.sessions.settings import NO_DRAFTER
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import NO_DRAFTER
 from tests.engine.vllm.truth import (
     after_rounds,
     assert_counts_equal_vllms,

@@ -12,16 +12,16 @@ import pytest
 from huggingface_hub import constants
 
 from specview.engine import vllm_arguments
-from specview.engine.methods import METHODS, SCHEDULE, refused_keys
+from specview.engine.drafters.methods import METHODS, SCHEDULE, refused_keys
 from specview.engine.vllm.address import Address
 from specview.engine.vllm.command import serve_arguments, speculative_config
 from specview.engine.vllm.installation import Installation
 from specview.engine.vllm.plan import plan_launch
 from specview.engine.vllm_arguments import flag_named, known_flags
-from specview.inspector.cli import parse
-from specview.inspector.commands.plan import plan_from
+from specview.inspector.cli.commands.plan import plan_from
+from specview.inspector.cli.main import parse
 from specview.sessions.errors import UsageError
-from specview.sessions.settings import Drafting
+from specview.sessions.model.settings import Drafting
 from tests.rig import RIG_ENV, rig_vllm, tiny
 
 pytestmark = pytest.mark.rig

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from specview.sessions import load
-from specview.sessions.analysis.summary import summary
-from specview.sessions.settings import Sampling
+from specview.sessions.model.settings import Sampling
+from specview.sessions.report.summary import summary
 from tests.engine.vllm.truth import assert_counts_equal_vllms, client_for
 from tests.rig import rig_options
 from tests.support.driver import Driver

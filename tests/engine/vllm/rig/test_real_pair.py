@@ -2,7 +2,7 @@
 
 import pytest
 
-from specview.engine.source import EngineOptions
+from specview.engine.live.source import EngineOptions
 from tests.engine.contract import SourceContract
 from tests.engine.vllm.rig.replays import assert_what_if_gives
 from tests.engine.vllm.truth import assert_counts_equal_vllms

@@ -4,7 +4,7 @@ import openai
 import psutil
 import pytest
 
-from specview.sessions.settings import Sampling
+from specview.sessions.model.settings import Sampling
 from tests.engine.vllm.processes import free_port
 from tests.engine.vllm.truth import after_rounds, assert_counts_equal_vllms, assert_nothing_amiss
 from tests.rig import rig_options

@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from specview.sessions import load
-from specview.sessions.settings import NO_DRAFTER, Drafting
+from specview.sessions.model.settings import NO_DRAFTER, Drafting
 from specview.sessions.whatif.settings import ngram_options
 from specview.sessions.whatif.table import what_if
 from tests.engine.vllm.rig.replays import assert_what_if_gives

@@ -1,0 +1,1 @@
+"""The drafting methods, and the tiny drafters that come with specview."""

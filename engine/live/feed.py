@@ -1,0 +1,203 @@
+"""The one path that events take from a source to the recording and the screen."""
+
+import atexit
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
+
+import msgspec
+
+from specview.sessions.errors import SpecviewError
+from specview.sessions.model.events import Event, Level, Notice, SegmentStarted
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, LoadLevel, Sampling, Setting
+from specview.sessions.store.writer import Recorder
+
+Listener = Callable[[Sequence[Event]], None]
+_Inbox = SimpleQueue[Sequence[Event]]  # for one reader, on a thread of its own
+
+SLOW_DISK_EVENTS = 10_000  # waiting for the disk: the user is warned
+MAX_UNSAVED_EVENTS = 200_000  # and here the recording ends, so that memory stays bounded
+_SECONDS_BETWEEN_WRITES = 0.02  # a write for each round would take the interpreter from the screen
+
+
+class Feed:
+    """Gives every listener the same events in the same order.
+
+    Safe from any thread. Several sources may share one, as in a sweep.
+    """
+
+    def __init__(self, recorder: Recorder | None = None, resume: Session | None = None) -> None:
+        self.path = recorder.path if recorder else None
+        self._keeps_text = bool(recorder and recorder.keeps_text)
+        resume = resume or Session()
+        self._origin = time.monotonic() - resume.t
+        self.new_launch = itertools.count(max(resume.launches, default=0) + 1).__next__
+        self.new_segment = itertools.count(max(resume.segments, default=0) + 1).__next__
+        self.new_request = itertools.count(max(resume.requests, default=0) + 1).__next__
+        # Set by a sweep: what it measures now, and the sampling if all its prompts have the same.
+        self.measuring: tuple[Setting, Sampling | None] | None = None
+        self.lock = threading.RLock()  # held while listeners run, so it guards their state too
+        self._undelivered: deque[Sequence[Event]] = deque()
+        self._delivering = False
+        self._inbox = _Inbox()
+        self._saver = _Saver(recorder, self) if recorder else None
+        self._listeners: tuple[Listener, ...] = (self._inbox.put,)
+        if self._saver:
+            self.listen(self._saver.put)
+
+    @property
+    def recording_failed(self) -> bool:
+        return bool(self._saver and self._saver.failed)
+
+    @property
+    def records_text(self) -> bool:
+        return self._keeps_text and not self.recording_failed
+
+    def now(self) -> float:
+        return self.at(time.monotonic())
+
+    def at(self, monotonic: float) -> float:
+        """The run's time for a `time.monotonic()` reading taken on this machine."""
+        return max(round(monotonic - self._origin, 6), 0.0)
+
+    def monotonic(self, t: float) -> float:
+        return self._origin + t
+
+    def emit(self, *events: Event) -> None:
+        """Listeners may command a source: never call this under a lock that a command takes."""
+        with self.lock:
+            self._undelivered.append(events)
+            if self._delivering:  # a listener emits: the others must first hear what it heard
+                return
+            try:
+                self._delivering = True
+                while self._undelivered:
+                    batch = self._undelivered.popleft()
+                    for listener in self._listeners:
+                        listener(batch)
+            finally:
+                self._delivering = False
+
+    def notice(self, level: Level, message: str, next_step: str = "", detail: str = "") -> None:
+        self.emit(Notice(self.now(), level, message, next_step, detail))
+
+    def fail(self, error: SpecviewError) -> None:
+        self.notice("error", error.message, error.next_step, error.detail)
+
+    def listen(self, listener: Listener) -> Callable[[], None]:
+        """The listener runs on the emitting thread, and must not block. Returns how to stop it."""
+
+        def stop() -> None:
+            with self.lock:
+                self._listeners = tuple(each for each in self._listeners if each is not listener)
+
+        with self.lock:
+            self._listeners += (listener,)
+        return stop
+
+    def drain(self, wait: float = 0) -> list[Event]:
+        """Takes from the feed's own inbox, which has heard everything from the start."""
+        return _take(self._inbox, wait)
+
+    def close(self) -> None:
+        """Returns once the recording is on the disk."""
+        if self._saver:
+            self._saver.close()
+
+
+class Segmenter:
+    """Gives each round its segment: one for each sampling, anew when the setting changes."""
+
+    def __init__(self, feed: Feed, concurrency: int | None) -> None:
+        self._feed = feed
+        self._usual = Setting(load=LoadLevel(concurrency))
+        self._setting: tuple[int, Drafting, Setting] | None = None
+        self._segments: dict[Sampling | None, int] = {}
+
+    def segment(self, launch: int, drafting: Drafting, sampling: Sampling | None) -> int:
+        """Pass what the engine really did in the round, not what was last asked for."""
+        planned, sampling = self._feed.measuring or (self._usual, sampling)
+        if self._setting != (launch, drafting, planned):
+            self._setting, self._segments = (launch, drafting, planned), {}
+        if sampling not in self._segments:
+            number = self._segments[sampling] = self._feed.new_segment()
+            now = self._feed.now()
+            where = msgspec.structs.asdict(planned.load)
+            where |= {"variant": planned.variant, "against": planned.against}
+            self._feed.emit(SegmentStarted(now, number, launch, drafting, sampling, **where))
+        return self._segments[sampling]
+
+
+def _take(inbox: _Inbox, wait: float = 0) -> list[Event]:
+    """The events so far, waiting up to `wait` seconds for the first. An empty batch ends a wait."""
+    try:
+        batches = [inbox.get(timeout=wait), *(inbox.get_nowait() for _ in range(inbox.qsize()))]
+    except Empty:
+        return []
+    return [event for batch in batches for event in batch]
+
+
+class _Saver:
+    """Writes the recording on its own thread, so that only that thread waits for the disk."""
+
+    def __init__(self, recorder: Recorder, feed: Feed) -> None:
+        self.failed = False
+        self._recorder, self._feed = recorder, feed
+        self._inbox = _Inbox()
+        self._heard = self._saved = 0
+        self._warned = self._ending = False
+        self._thread = threading.Thread(target=self._run, name="specview-saver", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+
+    def put(self, events: Sequence[Event]) -> None:
+        if self._ending:
+            return
+        unsaved, path = self._heard - self._saved, self._recorder.path
+        if unsaved >= MAX_UNSAVED_EVENTS:
+            message = f"The disk under {path} is {unsaved:,} events behind."
+            self._give_up(SpecviewError(message, "Record to a faster one with --save FILE."))
+            return
+        self._heard += len(events)
+        self._inbox.put(events)
+        if unsaved >= SLOW_DISK_EVENTS and not self._warned:
+            self._warned = True
+            message = f"The disk under {path} is slow, and the recording is behind the screen."
+            self._tell("warning", message, "Quitting will wait for it.")
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        with self._feed.lock:
+            self._ending = True
+        self._inbox.put(())
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            while not self._ending:
+                self._save(_take(self._inbox, wait=1))
+                time.sleep(_SECONDS_BETWEEN_WRITES)
+            self._save(_take(self._inbox))
+        except SpecviewError as error:
+            self._give_up(error)
+        finally:
+            self._recorder.close()
+
+    def _save(self, events: Sequence[Event]) -> None:
+        self._recorder.write(events)
+        self._saved += len(events)
+        if self._warned and self._saved == self._heard and not self._ending:
+            self._warned = False
+            self._tell("info", "The recording has caught up.")
+
+    def _give_up(self, error: SpecviewError) -> None:
+        self.failed = self._ending = True
+        message = f"{error.message} The recording is whole up to here, and ends here."
+        self._tell("error", message, error.next_step)
+
+    def _tell(self, level: Level, message: str, next_step: str = "") -> None:
+        self._feed.emit(Notice(self._feed.now(), level, message, next_step, topic="recording"))

@@ -1,0 +1,131 @@
+"""Changes of k or method: by a key, or given ahead of time with `--at`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from specview.engine.drafters import bundled
+from specview.engine.drafters.methods import canonical_name, method_named
+from specview.engine.live.source import Source
+from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting
+
+_FORM = "Write it as --at 40:k=2, or --at 40:method=eagle3,drafter=ID,k=3."
+
+
+@dataclass(frozen=True)
+class Change:
+    after_tokens: int
+    method: str | None = None
+    drafter: str | None = None
+    k: int | None = None
+
+    def applied_to(self, current: Drafting, known: Sequence[Drafting] = ()) -> Drafting:
+        """A method named without its drafter takes the one that it has among `known`."""
+        method = self.method or current.method or "none"
+        if method == "none":
+            if self.k or self.drafter:
+                raise UsageError("There is no drafter, so no k to change.", "Name a method too.")
+            return NO_DRAFTER
+        if any(map(bundled.drafting_like, (current, *known))):
+            known = (*known, *bundled.DRAFTINGS.values())
+        drafters = (d.drafter for d in (current, *known) if d.method == method)
+        drafter = self.drafter or next(drafters, None)
+        k = (current.k or method_named(method).default_k) if self.k is None else self.k
+        options = next((d.options for d in (current, *known) if d.options), {})
+        return Drafting(method, drafter, k, options)
+
+
+def parse_change(text: str) -> Change:
+    count, _, settings = text.partition(":")
+    values: dict[str, str] = {}
+    for setting in settings.split(","):
+        name, _, value = (part.strip() for part in setting.partition("="))
+        if name.lower() not in ("method", "drafter", "k") or not value:
+            raise UsageError(f"Cannot read --at {text}.", _FORM)
+        values[name.lower()] = value
+    k = _whole_number(values["k"], text) if "k" in values else None
+    if k is not None and k > MAX_K:
+        raise UsageError(f"In --at {text}, k is out of range.", f"Use 0 to {MAX_K}.")
+    method = canonical_name(values["method"].lower()) if "method" in values else None
+    return Change(_whole_number(count, text), method, values.get("drafter"), k)
+
+
+def _whole_number(digits: str, text: str) -> int:
+    digits = digits.strip()
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 16):
+        raise UsageError(f"In --at {text}, '{digits}' is not a whole number from 0 up.", _FORM)
+    return int(digits)
+
+
+class Steering:
+    """The setting that was last asked for, by a key or by `--at`.
+
+    It listens to the feed, so that a scripted change is made between two rounds however slow the
+    screen is. The feed's lock guards all of its state.
+    """
+
+    def __init__(self, source: Source, changes: Sequence[Change], choices: list[Drafting]) -> None:
+        self.source, self.feed = source, source.feed
+        self.script = sorted(changes, key=lambda change: change.after_tokens)
+        self.released: Source | None = None  # it cannot be started again
+        self._choices = choices
+        self._tokens = 0
+        self._in_force = Drafting()
+        self._pending: Drafting | None = None
+        self._error_since_asked = False
+        source.feed.listen(self._hear)
+
+    @property
+    def drafting(self) -> Drafting:
+        """The newest setting asked for, which the engine may not have reached yet."""
+        return self._pending or self._in_force
+
+    def configure(self, drafting: Drafting) -> None:
+        with self.feed.lock:
+            previous, self._pending = self._pending, drafting
+            self._error_since_asked = False
+            try:
+                self.source.configure(drafting)
+            except SpecviewError:
+                self._pending = previous
+                raise
+
+    def cancel_launch(self) -> None:
+        with self.feed.lock:
+            self._pending = None
+            self.source.cancel_launch()
+
+    def release_engine(self) -> bool:
+        """Closes the source, which blocks. If that fails, it says why and returns False."""
+        with self.feed.lock:
+            self._pending, self.script, self.released = None, [], self.source
+        try:
+            self.source.close()
+        except Exception as error:
+            cause = error.message if isinstance(error, SpecviewError) else f"{error!r}."
+            next_step = "Quit specview if the engine still holds the GPU's memory."
+            self.feed.notice("error", f"The engine did not stop. {cause}", next_step)
+            return False
+        return True
+
+    def _hear(self, events: Sequence[ev.Event]) -> None:
+        for event in events:
+            if isinstance(event, ev.Round):
+                self._tokens += event.kept
+            elif isinstance(event, ev.Configured | ev.LaunchStarted):
+                self._settle(event.drafting)
+            elif isinstance(event, ev.Notice) and event.level == "error":
+                self._error_since_asked = True
+        while self.script and self._tokens and self.script[0].after_tokens <= self._tokens:
+            try:
+                self.configure(self.script.pop(0).applied_to(self.drafting, self._choices))
+            except SpecviewError as error:
+                self.feed.fail(error)
+
+    def _settle(self, announced: Drafting) -> None:
+        """An error alone may be about anything: a refusal is one, and then another setting."""
+        self._in_force, pending = announced, self.drafting
+        reached = (announced.method, announced.k) == (pending.method, pending.k)
+        if reached or self._error_since_asked:
+            self._pending = None

@@ -1,0 +1,1 @@
+"""This machine: its GPUs, its programs and its model files."""

@@ -1,0 +1,185 @@
+"""Reads this machine's GPUs through the vendors' tools."""
+
+import importlib.util
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from specview.engine.machine.gpus.gpu import Gpu, amount, load_from, words
+from specview.engine.machine.tools import ask, dig, json_in
+
+SECONDS = 10
+_ROCM_SMI = ("--showproductname", "--showuniqueid", "--showuse", "--showmeminfo", "vram", "--json")
+_NVIDIA_SMI = (
+    "--query-gpu=index,uuid,memory.used,memory.total,utilization.gpu,name",
+    "--format=csv,noheader,nounits",
+)
+_UNITS = {"B": 1, "KB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30}  # amd-smi's MB is a MiB
+# For drivers that give a PCI id in place of a name, or nothing.
+_NAMES = {
+    "0x74a0": "AMD Instinct MI300A",
+    "0x74a1": "AMD Instinct MI300X",
+    "0x74a2": "AMD Instinct MI308X",
+    "0x74a5": "AMD Instinct MI325X",
+    "0x74b5": "AMD Instinct MI300X VF",
+    "0x744c": "AMD Radeon RX 7900",
+    "0x7550": "AMD Radeon RX 9070",
+    "0x7551": "AMD Radeon AI PRO R9700",
+}
+
+
+@dataclass
+class Reader:
+    name: str
+    parse: Callable[..., list[Gpu]]
+    command: tuple[str, ...]
+    once: tuple[tuple[str, ...], ...] = ()  # commands whose answers never change
+    failure: str | None = None  # of the last read
+    _unchanging: list[str] = field(default_factory=list)
+
+    @property
+    def vendor(self) -> str:
+        return "nvidia" if self.name == "nvidia-smi" else "amd"
+
+    def read(self) -> list[Gpu]:
+        answer = ask(self.command, SECONDS)
+        self.failure = answer.failure
+        if not self.parse(answer.output):
+            return []
+        self._unchanging = self._unchanging or [ask(c, SECONDS).output for c in self.once]
+        return self.parse(*self._unchanging, answer.output)
+
+
+def amdsmi_reader(python: str) -> Reader:
+    script = str(Path(__file__).with_name("amdsmi_script.py"))
+    return Reader("amdsmi", parse_amd_smi, (python, script))
+
+
+def readers() -> Iterator[Reader]:
+    """Those that are installed, the cheapest and most exact first. Starts no process."""
+    if importlib.util.find_spec("amdsmi"):
+        yield amdsmi_reader(sys.executable)
+    if tool := _rocm_tool("amd-smi"):
+        yield Reader(
+            "amd-smi",
+            parse_amd_smi,
+            (tool, "metric", "--usage", "--mem-usage", "--json"),
+            ((tool, "static", "--asic", "--json"), (tool, "list", "-e", "--json")),
+        )
+    if tool := _rocm_tool("rocm-smi"):
+        yield Reader("rocm-smi", parse_rocm_smi, (tool, *_ROCM_SMI))
+    if tool := shutil.which("nvidia-smi"):
+        yield Reader("nvidia-smi", parse_nvidia_smi, (tool, *_NVIDIA_SMI))
+
+
+def first_working() -> tuple[Reader | None, list[Gpu]]:
+    """A processor's built-in graphics count only where no reader finds a card."""
+    fallback: tuple[Reader | None, list[Gpu]] = (None, [])
+    for reader in readers():
+        gpus = reader.read()
+        if any(not gpu.shares_memory for gpu in gpus):
+            return reader, gpus
+        if gpus and not fallback[0]:
+            fallback = (reader, gpus)
+    return fallback
+
+
+def _rocm_tool(name: str) -> str | None:
+    folder = os.path.join(os.environ.get("ROCM_PATH") or "/opt/rocm", "bin")
+    return shutil.which(name) or shutil.which(name, path=folder)
+
+
+def parse_amd_smi(*outputs: str) -> list[Gpu]:
+    """Joins the outputs of `list`, `static` and `metric` by GPU."""
+    joined: dict[int, dict[str, Any]] = {}
+    for output in outputs:
+        document = json_in(output)
+        entries = document.get("gpu_data") if isinstance(document, dict) else document  # 7.0 wraps
+        for entry in entries if isinstance(entries, list) else ():
+            if (index := amount(dig(entry, "gpu"))) is not None:
+                joined.setdefault(index, {}).update(entry)
+    return [
+        Gpu(
+            "amd",
+            index,
+            _name(dig(entry, "asic", "market_name"), dig(entry, "asic", "device_id")),
+            _gfx(dig(entry, "asic", "target_graphics_version")),
+            _size(dig(entry, "mem_usage", "used_vram")),
+            _size(dig(entry, "mem_usage", "total_vram")),
+            load_from(_bare(dig(entry, "usage", "gfx_activity"))),
+            words(entry.get("hip_uuid")),
+            amount(entry.get("hip_id")),
+        )
+        for index, entry in sorted(joined.items())
+    ]
+
+
+def parse_rocm_smi(output: str) -> list[Gpu]:
+    document = json_in(output)
+    gpus = []
+    for card, fields in document.items() if isinstance(document, dict) else ():
+        number = re.fullmatch(r"card([0-9]{1,4})", card)
+        if not number or not isinstance(fields, dict):
+            continue
+        field = {key.lower(): value for key, value in fields.items()}.get  # the case varies
+        unique = words(field("unique id"))
+        gpus.append(
+            Gpu(
+                "amd",
+                int(number[1]),
+                _name(field("card series"), field("card model")),
+                _gfx(field("gfx version")),
+                amount(field("vram total used memory (b)")),
+                amount(field("vram total memory (b)")),
+                load_from(field("gpu use (%)")),
+                unique and f"GPU-{unique.removeprefix('0x').zfill(16)}",
+            )
+        )
+    return sorted(gpus, key=lambda gpu: gpu.index)
+
+
+def _bare(value: object) -> object:
+    return value.get("value") if isinstance(value, dict) else value
+
+
+def _size(value: object) -> int | None:
+    scale = _UNITS.get(str(dig(value, "unit") or "MB"))
+    return amount(_bare(value), scale) if scale else None
+
+
+def _name(name: object, device_id: object) -> str:
+    given = words(name)
+    if given and not given.startswith("0x") and given != "AMD Radeon Graphics":
+        return given
+    return _NAMES.get(str(device_id).lower()) or _NAMES.get(given or "") or given or "AMD GPU"
+
+
+def _gfx(value: object) -> str | None:
+    """Some releases print the stepping in decimal: gfx9010 is gfx90a, gfx11003 gfx1103."""
+    found = re.match(r"gfx(?:(90|1[0-2]0)([01][0-9])|[0-9a-f]{3,4})\b", words(value) or "")
+    return found and (f"gfx{found[1]}{int(found[2]):x}" if found[1] else found[0])
+
+
+def parse_nvidia_smi(output: str) -> list[Gpu]:
+    gpus = []
+    for line in output.splitlines():
+        fields = line.split(",", 5)  # the name is last, since it may hold a comma
+        if len(fields) == 6 and (index := amount(fields[0])) is not None:
+            _, uuid, used, total, load, name = fields
+            gpus.append(
+                Gpu(
+                    "nvidia",
+                    index,
+                    words(name) or "NVIDIA GPU",
+                    used_bytes=amount(used, _UNITS["MB"]),
+                    total_bytes=amount(total, _UNITS["MB"]),
+                    load=load_from(load),
+                    uuid=words(uuid),
+                )
+            )
+    return gpus

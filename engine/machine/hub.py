@@ -1,0 +1,319 @@
+"""A model's files, from its folder, the Hugging Face cache or the hub."""
+
+import inspect
+import json
+import os
+import re
+import shutil
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub import constants
+
+from specview.sessions.errors import SpecviewError
+from specview.sessions.model.events import Event, Stage
+
+Report = Callable[[Event], None]
+
+MAX_BYTES = 64 << 20  # the weight index of a large mixture of experts has tens of MB
+HUB_SECONDS = 4.0  # for a file that can be done without
+_TIMEOUT = 15
+_SECONDS_BETWEEN_REPORTS = 0.2
+_HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
+_SMALL = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
+_IF_DENIED = "Check the spelling, and your access with `hf auth login`."
+_IF_OFFLINE = (
+    "Go online once, or name a local folder. "
+    "`specview replay` plays a bundled recording with no network."
+)
+_silent_hubs: set[str] = set()  # asked once, so that being offline costs one wait
+_left_alone = ContextVar("left_alone", default=False)
+
+
+@contextmanager
+def left_alone(wanted: bool = True) -> Iterator[None]:
+    """Inside it, a file that is not on this machine reads as missing."""
+    token = _left_alone.set(wanted or _left_alone.get())
+    try:
+        yield
+    finally:
+        _left_alone.reset(token)
+
+
+def is_hub_id(model: str) -> bool:
+    return bool(_HUB_ID.fullmatch(model)) and not os.path.exists(model)
+
+
+def local_file(model: str, name: str, revision: str | None = None) -> Path | None:
+    path: object = os.path.join(os.path.expanduser(model), name) if model else None
+    if is_hub_id(model):
+        with suppress(OSError, ValueError):
+            path = hub.try_to_load_from_cache(model, name, revision=revision)
+    return Path(path) if isinstance(path, str) and os.path.isfile(path) else None
+
+
+def read_json(model: str, name: str) -> dict[str, Any] | None:
+    """Writes nothing. What cannot be read is None: the engine reports that in its own words."""
+    with suppress(OSError, ValueError, RecursionError):
+        if path := local_file(model, name):
+            with path.open("rb") as file:
+                content = file.read(MAX_BYTES)
+        else:
+            content = _peek(model, name) if _can_ask(model) else b""
+        if isinstance(document := json.loads(content), dict):
+            return document
+    return None
+
+
+def file_sizes(model: str, names: Collection[str]) -> list[int] | None:
+    """None unless every one is on this machine, or listed by the hub."""
+    paths = [local_file(model, name) for name in names]
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        if all(paths):
+            return [path.stat().st_size for path in paths if path]
+        if _can_ask(model):
+            listing = json.loads(_fetch(f"{constants.ENDPOINT}/api/models/{model}/tree/main"))
+            listed = {file["path"]: file["size"] for file in listing}
+            return [int(listed[name]) for name in names]
+    return None
+
+
+def has_weights(model: str) -> bool:
+    """On this machine, that is."""
+    config = local_file(model, "config.json")
+    patterns = ("*.safetensors", "*.bin")
+    return config is not None and any(any(config.parent.glob(pattern)) for pattern in patterns)
+
+
+def can_be_had(model: str) -> bool:
+    """It is here already, or the hub answers for it."""
+    return has_weights(model) or (is_hub_id(model) and bool(_peek(model, "config.json")))
+
+
+def cached_models() -> list[str]:
+    """The hub ids whose weights are in the Hugging Face cache."""
+    folders = sorted(Path(constants.HF_HUB_CACHE).glob("models--*"))
+    ids = (folder.name.removeprefix("models--").replace("--", "/", 1) for folder in folders)
+    return [model for model in ids if has_weights(model)]
+
+
+def _can_ask(model: str) -> bool:
+    return is_hub_id(model) and not _left_alone.get()
+
+
+def _peek(model: str, name: str) -> bytes:
+    """Past the cache, where a download could move `main` to a snapshot that has no weights."""
+    try:
+        return _fetch(hub.hf_hub_url(model, name))
+    except ValueError:  # not an id that the hub allows
+        return b""
+
+
+@cache
+def _fetch(url: str) -> bytes:
+    """In a thread, since no timeout covers a name look-up or a reply that trickles."""
+    if constants.HF_HUB_OFFLINE or constants.ENDPOINT in _silent_hubs:
+        return b""
+    try:
+        token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else hub.get_token()
+    except (OSError, ValueError):  # an unreadable token
+        return b""
+    headers = {"Range": f"bytes=0-{MAX_BYTES}"}
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+    replies: list[bytes] = []
+
+    def fetch() -> None:
+        with suppress(Exception):  # the hub's HTTP library differs from one version to the next
+            response = hub.get_session().get(url, headers=headers, timeout=HUB_SECONDS)
+            replies.append(response.content if response.status_code < 300 else b"")
+
+    thread = threading.Thread(target=fetch, daemon=True)
+    thread.start()
+    thread.join(HUB_SECONDS)
+    if not replies:
+        _silent_hubs.add(constants.ENDPOINT)
+    return replies[0] if replies else b""
+
+
+class ModelFiles:
+    """Gets the small files first, so that a model can be refused before its weights are fetched.
+
+    One that is in the cache already needs no network.
+    """
+
+    def __init__(self, name: str, report: Report, tokenizer: bool = True) -> None:
+        """`tokenizer` tells whether a whole download has one, which a drafter head lacks."""
+        self.name, self._report = name, report
+        self._missing: list[str] = []
+        self.folder = _whole_folder(name, tokenizer) or self._download_small_files()
+        self.has_tokenizer = _has_tokenizer(self.folder)
+
+    def config(self) -> Any:
+        return json.loads((self.folder / "config.json").read_bytes())
+
+    def download_weights(self) -> None:
+        if not self._missing:
+            return
+        with _explained(self.name):
+            urls = [hub.hf_hub_url(self.name, file) for file in self._missing]
+            sizes = [hub.get_hf_file_metadata(url, timeout=_TIMEOUT).size or 0 for url in urls]
+            total, free = sum(sizes), shutil.disk_usage(self.folder).free
+            if total > free:
+                raise SpecviewError(
+                    f"{self.name} is a download of {gigabytes(total)}, and the disk has "
+                    f"{gigabytes(free)} free.",
+                    "Make room, or point HF_HOME at a larger disk.",
+                )
+            # Before huggingface_hub 1.1 the bar can only move a file at a time.
+            tracks = "tqdm_class" in inspect.signature(hub.hf_hub_download).parameters
+            for done, file in enumerate(self._missing):
+                before = sum(sizes[:done])
+                self._tell(before, total)
+                bar: dict[str, Any] = {"tqdm_class": self._bar(before, sizes[done], total)}
+                hub.hf_hub_download(self.name, file, **bar if tracks else {})
+            self._tell(total, total)
+        self._missing = []
+
+    def _download_small_files(self) -> Path:
+        self._report(Stage(0, "download", f"{self.name}: config and tokenizer"))
+        with _explained(self.name):
+            siblings = hub.HfApi().model_info(self.name, timeout=_TIMEOUT).siblings or []
+            listed = [file.rfilename for file in siblings if "/" not in file.rfilename]
+            if "config.json" not in listed:
+                raise _no_config(self.name)
+            small = [file for file in listed if file.endswith(_SMALL)]
+            paths = [hub.hf_hub_download(self.name, file) for file in small]
+        folder = Path(paths[0]).parent
+        weights = _weight_files(folder, listed)
+        if not weights:
+            raise _no_weights(self.name)
+        self._missing = [file for file in weights if not (folder / file).exists()]
+        return folder
+
+    def _tell(self, done: int, total: int) -> None:
+        self._told = time.monotonic()
+        detail = f"{self.name}: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB"
+        fraction = round(done / total, 4) if total else None
+        self._report(Stage(0, "download", detail, fraction))
+
+    def _bar(self, before: int, size: int, total: int) -> type:
+        """Xet moves two bars for a file, and may fetch a part twice: the further one counts."""
+        files, furthest = self, 0
+
+        from huggingface_hub import utils  # slow to import
+
+        class Bar(utils.tqdm):  # type: ignore[name-defined,misc]
+            def __init__(self, *args: Any, **options: Any) -> None:
+                super().__init__(*args, **{**options, "disable": True})
+                self.done = int(options.get("initial") or 0)
+
+            def update(self, n: float | None = 1) -> None:
+                nonlocal furthest
+                self.done += int(n or 0)
+                furthest = min(max(furthest, self.done), size)
+                if time.monotonic() - files._told > _SECONDS_BETWEEN_REPORTS:
+                    files._tell(before + furthest, total)
+
+        return Bar
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB"
+
+
+def _whole_folder(name: str, tokenizer: bool) -> Path | None:
+    """None for a hub model that the cache does not hold whole."""
+    path, config = Path(name).expanduser(), local_file(name, "config.json")
+    if path.is_dir():
+        if config is None:
+            raise _no_config(name)
+        if not _has_every_weight(path):
+            raise _no_weights(name)
+        return path
+    if path.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise SpecviewError(
+            f"{name} is not a folder.", "Give the folder that holds config.json, or a hub id."
+        )
+    folder = config and config.parent
+    whole = folder and _has_every_weight(folder) and (_has_tokenizer(folder) or not tokenizer)
+    return folder if whole else None
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    return any((folder / file).exists() for file in _TOKENIZERS)
+
+
+def _has_every_weight(folder: Path) -> bool:
+    weights = _weight_files(folder, [path.name for path in folder.iterdir()])
+    return bool(weights) and all((folder / file).exists() for file in weights)
+
+
+def _weight_files(folder: Path, listed: list[str]) -> list[str]:
+    for file in _WEIGHTS:
+        if file in listed:
+            return [file]
+        if (index := f"{file}.index.json") in listed:
+            try:
+                return sorted(set(json.loads((folder / index).read_bytes())["weight_map"].values()))
+            except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+                raise SpecviewError(f"{folder / index} is damaged.", "Fetch it again.") from error
+    return []
+
+
+def _no_config(name: str) -> SpecviewError:
+    return SpecviewError(
+        f"{name} has no config.json, so it is not a transformers model.",
+        "Name the original model, not a GGUF file or an adapter.",
+    )
+
+
+def _no_weights(name: str) -> SpecviewError:
+    return SpecviewError(
+        f"{name} lacks some or all of its weights (model.safetensors or its shards).",
+        "Fetch them again, or name another model.",
+    )
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    from huggingface_hub import errors  # slow to import
+
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise SpecviewError(
+            f"{name} is gated, and you have no access to it yet.",
+            f"Accept its terms at {constants.ENDPOINT}/{name}, then run `hf auth login`.",
+        ) from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise SpecviewError(
+            f"There is no folder or hub model named {name}.",
+            "Check the spelling (owner/name). For a private model, run `hf auth login`.",
+        ) from error
+    except Exception as error:
+        responses = (getattr(one, "response", None) for one in (error, error.__cause__))
+        library = type(error).__module__.startswith(("httpx", "httpcore", "requests", "urllib3"))
+        unreachable = ConnectionError | TimeoutError | errors.LocalEntryNotFoundError
+        if status := next((r.status_code for r in responses if r is not None), None):
+            message = f"The hub does not give out {name} (HTTP {status})."
+            next_step = _IF_DENIED if status in (401, 403, 404) else "Try again in a while."
+        elif library or isinstance(error, unreachable):
+            offline = isinstance(error, errors.OfflineModeIsEnabled)
+            why = "HF_HUB_OFFLINE is set" if offline else "the hub cannot be reached"
+            message, next_step = f"{name} is not downloaded yet, and {why}.", _IF_OFFLINE
+        elif isinstance(error, OSError):
+            message = f"Cannot download {name}: {error}"
+            next_step = "Try again, or point HF_HOME at another folder."
+        else:
+            raise
+        raise SpecviewError(message, next_step, str(error)) from error

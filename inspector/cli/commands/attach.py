@@ -1,0 +1,141 @@
+"""`specview attach`: watches servers that already run."""
+
+import argparse
+import math
+import os
+import sys
+from pathlib import Path
+
+from specview.engine.live.steering import Change, parse_change
+from specview.engine.vllm.attach.fleet import AttachOptions
+from specview.engine.vllm.client.address import (
+    API_KEY_VARIABLE,
+    api_key,
+    prometheus_address,
+    server_addresses,
+)
+from specview.inspector import values
+from specview.sessions.errors import UsageError
+from specview.sessions.inputs.metrics import model_id
+
+_YEAR = 365 * 24 * 3600
+_PROMETHEUS_INTERVAL = 5.0  # it has news only as often as it scrapes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s (URL... | URL --probe DIR | --prometheus URL) [OPTIONS]"
+    vars(parser)["first_flags"] = ["--no-text"]  # which --no has always meant
+    parser.epilog = (
+        f"A server's API key is read from {API_KEY_VARIABLE}. "
+        "What a server counted before specview attached is left out."
+    )
+    add, text = parser.add_argument, values.text
+    add("urls", nargs="*", type=text, metavar="URL", help="a vLLM server, as in localhost:8000")
+    add("--prometheus", type=text, metavar="URL", help="read a fleet's counters from Prometheus")
+    add("--match", type=text, default="", metavar="LABELS", help="""with it: as in 'job="vllm"'""")
+    add("--model", type=text, metavar="NAME", help="default: every model that has a drafter")
+    add("--read-only", action="store_true", help="never change k, and send no prompt")
+    add = parser.add_argument_group("on a server that has loaded `specview probe DIR`").add_argument
+    add("--probe", type=text, metavar="DIR", help="every client's tokens, rejected text and live k")
+    add("--at", action="append", default=[], metavar="N:k=K", help="once N tokens are out; repeats")
+    add("--no-probabilities", action="store_true", help="leave them out, for the least overhead")
+    add = parser.add_argument_group("timing, in seconds").add_argument
+    add("--interval", type=values.real(0.01, 3600), metavar="S", help="default: 1; Prometheus: 5")
+    add("--duration", type=values.real(0, _YEAR, above=True), metavar="S", help="then stop")
+    add("--wait", type=values.real(0, _YEAR), metavar="S", help="for a server that is starting")
+    add = parser.add_argument_group("prompts").add_argument
+    add("--prompt", action="append", type=text, default=[], metavar="TEXT", help="may repeat")
+    add("--max-tokens", type=values.max_tokens, metavar="N", help="default: 512")
+    add = parser.add_argument_group("output").add_argument
+    add("--save", type=Path, metavar="FILE", help="where to record (default: the data folder)")
+    add("--no-text", action="store_true", help="record figures alone: no prompts, output or ids")
+    add("--headless", action="store_true", help="no app: print the report at the end or on Ctrl-C")
+
+
+def run(args: argparse.Namespace) -> int:
+    from specview.engine.conductor import Conductor, RunPlan
+    from specview.engine.live.feed import Feed
+    from specview.engine.vllm.attach.probed import ProbedSource
+    from specview.engine.vllm.attach.source import Attachment, AttachSource
+    from specview.inspector.cli.watch import watch
+    from specview.inspector.terminal.capabilities import termination_interrupts
+    from specview.inspector.terminal.headless import progress
+    from specview.sessions.model.settings import Prompt
+    from specview.sessions.store.writer import Recorder
+
+    wanted = _attach_options(args)
+    prompts = [Prompt.of(text) for text in args.prompt]
+    plan = RunPlan(prompts=prompts, max_tokens=args.max_tokens, changes=_changes_of_k(args))
+    recorder = Recorder.create(args.save, "attach", redact=args.no_text)
+    if args.probe is None:
+        source: Attachment = AttachSource(wanted, Feed(recorder))
+    else:
+        folder = Path(os.path.abspath(os.path.expanduser(args.probe)))
+        source = ProbedSource(wanted, folder, not args.no_probabilities, Feed(recorder))
+    conductor = Conductor(source, plan)
+    try:  # before the app opens, so that a wrong URL is a message in the shell
+        with termination_interrupts():
+            if args.wait:
+                print(f"Waiting up to {args.wait:g} s for a server…", file=sys.stderr)
+            source.start()
+            source.wait_until_attached()
+    except BaseException:
+        conductor.close()
+        recorder.path.unlink(missing_ok=True)
+        raise
+    duration = args.duration or (None if args.prompt else math.inf)
+    return watch(
+        conductor,
+        headless=args.headless,
+        duration=duration,
+        progress=None if args.probe else progress,
+    )
+
+
+def _attach_options(args: argparse.Namespace) -> AttachOptions:
+    servers = server_addresses(args.urls)
+    if bool(servers) == bool(args.prometheus):
+        raise UsageError(
+            "Give either the servers' URLs or --prometheus URL.",
+            "For example: specview attach localhost:8000",
+        )
+    if args.read_only and args.at:
+        raise UsageError("--read-only never changes k, and --at would.", "Leave one of them out.")
+    if args.read_only and (args.prompt or args.max_tokens):
+        flag = "--prompt" if args.prompt else "--max-tokens"
+        raise UsageError(
+            f"--read-only sends no prompt, so it takes no {flag}.", "Leave one of them out."
+        )
+    if args.probe is None and (args.at or args.no_probabilities):
+        flag = "--at" if args.at else "--no-probabilities"
+        raise UsageError(
+            f"{flag} needs the probe.", "See `specview probe --help`, and add --probe."
+        )
+    if args.probe is not None and (len(servers) != 1 or args.model or args.interval):
+        raise UsageError(
+            "--probe follows one server, round by round.",
+            "Give one URL, and no --prometheus, --model or --interval.",
+        )
+    if args.prometheus and args.prompt:
+        raise UsageError("Prometheus takes no prompts.", "Attach to a server's own URL.")
+    if args.match and not args.prometheus:
+        raise UsageError("--match selects series in Prometheus.", "Add --prometheus URL.")
+    if not all(text.strip() for text in args.prompt):
+        raise UsageError("A --prompt is empty.", "Give it some text.")
+    return AttachOptions(
+        servers,
+        prometheus_address(args.prometheus) if args.prometheus else None,
+        args.match,
+        args.model and model_id(args.model),
+        args.interval or (AttachOptions.interval if servers else _PROMETHEUS_INTERVAL),
+        wait=AttachOptions.wait if args.wait is None else args.wait,
+        api_key=api_key() if servers else None,
+        read_only=args.read_only,
+    )
+
+
+def _changes_of_k(args: argparse.Namespace) -> list[Change]:
+    changes = [parse_change(text) for text in args.at]
+    if any(change.method or change.drafter for change in changes):
+        raise UsageError("On a server that runs, only k can change.", "Write it as --at 40:k=2.")
+    return changes

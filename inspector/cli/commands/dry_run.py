@@ -1,0 +1,54 @@
+"""A dry run: what would be launched, and what pre-flight says from the files on this machine."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from msgspec import structs
+
+from specview.engine.backends import BACKENDS
+from specview.engine.drafters import bundled
+from specview.engine.live.source import EngineOptions
+from specview.engine.machine import hub
+from specview.engine.preflight.config import launch_k
+from specview.inspector.terminal.streams import say
+from specview.sessions.errors import Problem
+from specview.sessions.store.redact import hide_secrets, launcher_without_secrets
+from specview.sessions.text.escapes import printable
+
+
+def print_launch(options: EngineOptions) -> None:
+    backend, drafting = BACKENDS[options.engine], options.drafting
+    print(printable(hide_secrets(f"{options.model} with {drafting.label}, on {backend.title}.")))
+    if backend.serves:
+        with hub.left_alone():
+            k = max(options.max_k or launch_k(options), drafting.k or 0)
+        if drafting.method != "none" and k != drafting.k:
+            print(f"It is launched at k={k}, so that k can go up with no restart.")
+            options = replace(options, drafting=structs.replace(drafting, k=k))
+        if bundled.drafting_like(drafting):
+            print("specview writes the bundled drafter's folder the first time that it runs it.")
+        if options.launcher:
+            print(printable(f"It is started behind: {launcher_without_secrets(options.launcher)}"))
+        print(printable(backend.deploy_command(options)))
+    if not preflight([options]):
+        say("Pre-flight finds nothing against it.")
+
+
+def preflight(launches: Iterable[EngineOptions]) -> list[Problem]:
+    """Each problem once. It is also printed, on standard error."""
+    problems: dict[Problem, None] = {}
+    unseen: dict[str, None] = {}
+    with hub.left_alone():
+        for options in launches:
+            backend = BACKENDS[options.engine]
+            problems |= dict.fromkeys(backend.check(options))
+            for model in filter(None, (options.model, bundled.unless_ours(options.drafting))):
+                absent = hub.is_hub_id(model) and not hub.local_file(model, "config.json")
+                if absent and backend.serves:
+                    unseen[model] = None
+    for problem in problems:
+        verdict = "refuse" if problem.certain else "warn"
+        say(hide_secrets(f"Pre-flight would {verdict}: {problem.message} {problem.next_step}"))
+    if unseen:
+        say(f"Not on this machine, so checked only at a real launch: {', '.join(unseen)}.")
+    return list(problems)

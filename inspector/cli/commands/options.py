@@ -1,0 +1,194 @@
+"""The options of `run` and `sweep`, apart from those commands so that --help stays quick."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from specview.engine.backends import BACKENDS
+from specview.engine.drafters.methods import METHODS
+from specview.engine.sweep.plan import DEFAULT_REPEATS, MAX_CONCURRENCY
+from specview.inspector import values
+from specview.inspector.values import text, whole, whole_list
+from specview.sessions.model.settings import MAX_K
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shared_arguments(parser)
+    add = parser.add_argument_group("while it runs").add_argument
+    add(
+        "--at",
+        action="append",
+        default=[],
+        metavar="N:CHANGE",
+        help="once N tokens are out: 40:k=2, or 40:method=eagle3,drafter=ID,k=3; may repeat",
+    )
+    add("--port", type=whole(1, 65535), help="also serve vLLM's OpenAI API there")
+    add("--host", help="the address for --port (default: 127.0.0.1)")
+    add("--no-probabilities", action="store_true", help="leave them out, for the least overhead")
+    add("--dry-run", action="store_true", help="print the launch and pre-flight, and start nothing")
+
+
+def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shared_arguments(parser, sweep=True)
+    _add_grid(parser.add_argument_group("load and variants"))
+    add = parser.add_argument_group("sweep").add_argument
+    add(
+        "--repeats",
+        type=whole(1, 1000),
+        default=DEFAULT_REPEATS,
+        metavar="N",
+        help=f"timed passes over the prompts in each launch (default: {DEFAULT_REPEATS})",
+    )
+    add(
+        "--launches",
+        type=whole(1, 100),
+        metavar="N",
+        help="launches of each setting (default: 1, and more where the decision is close)",
+    )
+    add("--limit", type=whole(1, 10**9), metavar="N", help="at most N prompts, across categories")
+    add("--fast", action="store_true", help="launch only what the advisor needs, then its pick")
+    add("--check-output", action="store_true", help="compare greedy output with the baseline's")
+    add(
+        "--resume",
+        nargs="?",
+        const=True,
+        type=Path,
+        metavar="FILE",
+        help="go on with an interrupted sweep (default: the newest that has these options)",
+    )
+    add("--dry-run", action="store_true", help="list the prompts and launches, and start nothing")
+    add("--json", action="store_true", help="print JSON; implies --headless")
+
+
+def _add_grid(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--request-rate",
+        action="append",
+        type=values.request_rates,
+        default=[],
+        metavar="LIST",
+        help="Poisson arrivals a second, or the recorded ones, as in 1,4,recorded",
+    )
+    add(
+        "--context",
+        action="append",
+        type=values.contexts,
+        default=[],
+        metavar="LIST",
+        help="prompt lengths, as in 1k,8k,32k",
+    )
+    add(
+        "--slo",
+        action="append",
+        type=values.slo,
+        default=[],
+        metavar="LIST",
+        help="what the winner must meet, as in ttft.p99=500ms,tpot.p50=20ms",
+    )
+    add(
+        "--variant",
+        action="append",
+        type=values.variant,
+        default=[],
+        metavar="NAME=CHANGE",
+        help="variables, vLLM flags or speculative keys, as in a='VAR=1 --flag x'; may repeat",
+    )
+    add(
+        "--url",
+        action="append",
+        type=values.url,
+        default=[],
+        metavar="NAME=URL",
+        help="measure a running server in place of launching; the first is the baseline",
+    )
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser, sweep: bool = False) -> None:
+    parser.usage = "%(prog)s [MODEL] [OPTIONS] [-- [vllm serve] [MODEL] VLLM_ARGS...]"
+    parser.add_argument("model", nargs="?", type=text, metavar="MODEL", help="hub id or folder")
+    _add_engine(parser.add_argument_group("engine"))
+    _add_drafting(parser.add_argument_group("drafting"), sweep)
+    _add_prompts(parser.add_argument_group("prompts"), sweep)
+    add = parser.add_argument_group("output").add_argument
+    add("--save", type=Path, metavar="FILE", help="where to record (default: the data folder)")
+    add("--no-text", action="store_true", help="record figures alone: no prompts, output or ids")
+    add("--headless", action="store_true", help="no app: run the prompts, print, exit")
+    add("--profile", metavar="NAME", help="start from saved options; those given here win")
+    add("--save-profile", metavar="NAME", help="save these options under a name, and go on")
+
+
+def _add_engine(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add("--engine", choices=tuple(BACKENDS), help="default: vLLM where one is found, else torch")
+    add("--vllm", metavar="PATH", help="the vllm program to launch (default: the one on PATH)")
+    add(
+        "--launcher",
+        type=_shell_prefix,
+        metavar="'PREFIX'",
+        help="start vLLM behind this command, as in a container; {folder} is the folder to share",
+    )
+    add("--dtype", help="such as float32 or bfloat16")
+    add("--trust-remote-code", action="store_true", help="let the model's own code run")
+    add("--force", action="store_true", help="launch even if the pre-flight check refuses")
+
+
+def _shell_prefix(value: str) -> str:
+    """Words for a shell, which further words will follow."""
+    prefix = text(value).strip().removesuffix("\\").strip()
+    try:
+        words = shlex.split(prefix)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"a shell cannot read it: {str(error).lower()}") from None
+    if not words:
+        raise argparse.ArgumentTypeError("it is empty")
+    if "vllm serve" in prefix:
+        raise argparse.ArgumentTypeError("end it before `vllm serve`, and put that after --")
+    return prefix
+
+
+def _add_drafting(group: argparse._ArgumentGroup, sweep: bool) -> None:
+    add = group.add_argument
+    add(
+        "--method",
+        action="append",
+        type=text,
+        default=[],
+        metavar="M[=DRAFTER]",
+        help=f"{', '.join(METHODS)}, or any other that your vLLM has; may repeat",
+    )
+    add("--drafter", type=text, metavar="ID", help="hub id, folder, or bundled: our tiny ones")
+    if sweep:
+        add("-k", type=whole_list(0, MAX_K), metavar="LIST", help="draft lengths, as in 1,3,7")
+    else:
+        add("-k", type=whole(0, MAX_K), metavar="N", help="draft length")
+    add("--max-k", type=whole(1, MAX_K), metavar="N", help="the largest k that needs no restart")
+    add("--speculative-config", metavar="JSON", help="vLLM's own; the options above override it")
+
+
+def _add_prompts(group: argparse._ArgumentGroup, sweep: bool) -> None:
+    add = group.add_argument
+    add("--prompt", action="append", type=text, default=[], metavar="TEXT", help="may repeat")
+    add("--prompts", type=Path, metavar="FILE", help="a recording, text, JSON, CSV or Parquet")
+    add("--prompt-field", metavar="NAME", help="the field of FILE that holds the prompt")
+    values.add_encoding(group)
+    add("--system", type=text, metavar="TEXT", help="a system prompt")
+    add("--thinking", choices=("on", "off"), help="the chat template's thinking switch")
+    add("--raw", action="store_true", help="no chat template")
+    add(
+        "--max-tokens",
+        type=values.max_tokens,
+        metavar="N",
+        help="default: 512, or what context is left",
+    )
+    add(
+        "--temperature",
+        type=values.temperature,
+        default=0.0,
+        metavar="T",
+        help="default: 0, greedy",
+    )
+    add("--top-p", type=values.top_p, default=1.0, metavar="P", help="default: 1")
+    add("--seed", type=values.seed, metavar="N", help="for sampling")
+    parse = (whole_list if sweep else whole)(1, MAX_CONCURRENCY)
+    add("--concurrency", type=parse, metavar="LIST" if sweep else "N", help="requests at once")

@@ -1,0 +1,54 @@
+"""The prompts of `run` and `sweep`. An option that was typed beats a request's own field."""
+
+import argparse
+
+from specview.engine.conductor import with_system
+from specview.inspector.terminal.streams import warn
+from specview.sessions.errors import UsageError
+from specview.sessions.inputs.prompts import bundled_prompts, read_prompts
+from specview.sessions.inputs.prompts.body import TEMPLATE_FIELDS, with_sampling, without
+from specview.sessions.model.settings import Prompt, Sampling
+from specview.sessions.store.examples import recording_named
+from specview.sessions.text.figures import plural
+
+_FIELDS_OF = {
+    "--temperature": ("temperature",),
+    "--top-p": ("top_p",),
+    "--seed": ("seed",),
+    "--max-tokens": ("max_tokens",),
+    "--raw": (*TEMPLATE_FIELDS, "tool_choice"),
+}
+
+
+def prompts_from(
+    args: argparse.Namespace, model: str, sweep: bool
+) -> tuple[list[Prompt], Sampling]:
+    if not all(text.strip() for text in args.prompt):
+        raise UsageError("--prompt is empty.", "Give it some text.")
+    prompts = [Prompt.of(text) for text in args.prompt]
+    if args.prompts:
+        made_for = None if args.force else model
+        path = recording_named(args.prompts)
+        from_file = read_prompts(path, args.prompt_field, warn, args.encoding, made_for)
+        prompts += _under_the_options(from_file, args)
+    elif args.encoding:
+        warn("--encoding is not used, since there is no --prompts FILE.")
+    if sweep and not prompts:
+        prompts = bundled_prompts()
+    prompts = [with_system(prompt, args.system) for prompt in prompts]
+    sampling = Sampling(args.temperature, args.top_p, args.seed)
+    return with_sampling(prompts, sampling) if sweep else (prompts, sampling)
+
+
+def _under_the_options(prompts: list[Prompt], args: argparse.Namespace) -> list[Prompt]:
+    for flag, keys in _FIELDS_OF.items():
+        if flag in args.given.options:
+            own = [found for prompt in prompts if (found := prompt.body.keys() & keys)]
+            if own:
+                names = ", ".join(sorted(set[str]().union(*own)))
+                warn(f"{flag} overrules the {names} of {plural(len(own), 'request')}.")
+            prompts = [without(prompt, keys) for prompt in prompts]
+    if templated := sum(bool(prompt.ids) for prompt in prompts):
+        for flag in sorted(args.given.options.keys() & {"--system", "--thinking", "--raw"}):
+            warn(f"{flag} does not apply to the {plural(templated, 'request')} sent as token ids.")
+    return prompts

@@ -1,0 +1,79 @@
+"""specview replay"""
+
+import argparse
+from contextlib import closing
+from pathlib import Path
+
+from specview.inspector.terminal.capabilities import is_interactive, preferred_palette
+from specview.inspector.terminal.headless import StreamPrinter
+from specview.inspector.terminal.streams import print_document, print_result, stdout, warn
+from specview.inspector.values import add_encoding, real
+from specview.sessions.model.session import Session
+from specview.sessions.store.examples import EXAMPLES, recording_named
+from specview.sessions.store.player import Player
+from specview.sessions.store.reader import RecordingReader
+from specview.sessions.store.writer import saved_recordings
+from specview.sessions.text.escapes import one_line
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", nargs="?", metavar="FILE", help="a recording, or a bundled one such as 'tour'")
+    add("--speed", type=real(0, 1000, above=True), default=1.0, help="default: 1, as recorded")
+    add("--paused", action="store_true", help="wait at the start")
+    add("--headless", action="store_true", help="no app: print the stream and the summary")
+    add_encoding(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+
+    path = recording_named(args.file) if args.file else None
+    if args.headless or not is_interactive():
+        _print_recording(path, args.encoding) if path else _print_library()
+    elif path:
+        _play(path, args)
+    else:
+        from specview.inspector.screens.app import show
+        from specview.inspector.screens.watching.browser import BrowserScreen
+
+        show(BrowserScreen())
+    return 0
+
+
+def _play(path: Path, args: argparse.Namespace) -> None:
+
+    # Before Textual is imported, so that a bad file is refused at once.
+    with closing(Player(path, encoding=args.encoding)) as player:
+        from specview.inspector.screens.app import show
+        from specview.inspector.screens.watching.replay import ReplayScreen
+        from specview.sessions.report.document import Document
+        from specview.sessions.report.recap import recap, report_next
+
+        show(ReplayScreen(player, args.speed, playing=not args.paused))
+        warn(*player.reader.warnings)
+        if player.caught_up:
+            print_document(recap(player.whole, args.file))
+        else:  # the figures of the part that was read would pass for those of the whole
+            print_document(Document(report_next(args.file)))
+
+
+def _print_recording(path: Path, encoding: str | None) -> None:
+    from specview.sessions.report.recap import has_prompts
+    from specview.sessions.report.recording import report_document
+
+    with RecordingReader(path, encoding) as reader:
+        session = Session(reader.events())
+    warn(*reader.warnings)
+    console = stdout()
+    StreamPrinter(console, preferred_palette()).catch_up(session, final=True)
+    console.print()
+    prompts_file = str(path) if has_prompts(session) else ""
+    print_result(report_document(session, prompts_file=prompts_file), console)
+
+
+def _print_library() -> None:
+
+    for path in saved_recordings():
+        print(one_line(str(path)))
+    for name, description in EXAMPLES.items():
+        print(f"{name}  (bundled: {description})")

@@ -1,0 +1,71 @@
+"""specview run"""
+
+import argparse
+import math
+from dataclasses import replace
+
+from specview.engine.backends import BACKENDS
+from specview.engine.conductor import Conductor, RunPlan
+from specview.engine.live.feed import Feed
+from specview.engine.live.gpu_monitor import GpuMonitor
+from specview.engine.live.source import EngineOptions
+from specview.engine.live.steering import parse_change
+from specview.inspector.cli.commands.plan import plan_from
+from specview.inspector.cli.watch import watch
+from specview.inspector.terminal.capabilities import is_interactive
+from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.store.writer import Recorder
+
+
+def run(args: argparse.Namespace) -> int:
+    headless = args.headless or not is_interactive()
+    plan, options = _plan(args)
+    if args.dry_run:
+        from specview.inspector.cli.commands.dry_run import print_launch
+
+        print_launch(options)
+        return 0
+    serving = options.port is not None or options.arguments.has("--port")
+    if headless and not plan.prompts and not serving:
+        why = "--headless" if args.headless else "With no interactive terminal, specview"
+        raise UsageError(f"{why} needs prompts to run.", "Add --prompt TEXT or --prompts FILE.")
+    backend = BACKENDS[options.engine]
+    backend.require_for(options)
+    warnings = backend.vet(options, args.force)
+    feed = Feed(Recorder.create(args.save, options.model, redact=args.no_text))
+    try:
+        source = backend.create(options, feed)
+    except SpecviewError:
+        feed.close()
+        if feed.path:
+            feed.path.unlink(missing_ok=True)
+        raise
+    for warning in warnings:
+        feed.notice("warning", warning.message, warning.next_step)
+    monitor = GpuMonitor(feed)
+    monitor.start()
+    try:
+        open_ended = serving and not plan.prompts
+        return watch(Conductor(source, plan), headless, math.inf if open_ended else None)
+    finally:
+        monitor.close()
+
+
+def _plan(args: argparse.Namespace) -> tuple[RunPlan, EngineOptions]:
+    changes = [parse_change(text) for text in args.at]
+    if args.host and args.port is None:
+        raise UsageError("--host needs --port.", "Add --port 8000, or leave --host out.")
+    if args.max_k is not None and (args.k or 0) > args.max_k:
+        raise UsageError(
+            f"-k {args.k} is above --max-k {args.max_k}.", "Raise --max-k, or lower -k."
+        )
+    plan = plan_from(args)
+    assert plan.options
+    drafting = plan.options.drafting
+    for change in sorted(changes, key=lambda change: change.after_tokens):
+        drafting = change.applied_to(drafting, plan.choices)
+        BACKENDS[plan.options.engine].check_drafting(drafting)
+    options = replace(
+        plan.options, host=args.host, port=args.port, probabilities=not args.no_probabilities
+    )
+    return replace(plan, options=options, changes=changes), options

@@ -1,0 +1,143 @@
+"""Turns the options of `sweep` into its grid, refusing what cannot work."""
+
+import argparse
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+from specview.engine.backends import BACKENDS, VLLM
+from specview.engine.conductor import RunPlan
+from specview.engine.live.source import EngineOptions
+from specview.engine.preflight.config import sweep_ks
+from specview.engine.sweep.plan import SweepPlan, Variant, spread, with_k
+from specview.engine.sweep.server import identify
+from specview.engine.sweep.variants import variant_of
+from specview.engine.vllm.client.address import server_addresses
+from specview.inspector.cli.commands.plan import plan_from, save_given
+from specview.inspector.cli.commands.prompts import prompts_from
+from specview.inspector.terminal.streams import warn
+from specview.sessions.acceptance.catalogue import same_model
+from specview.sessions.errors import UsageError
+from specview.sessions.model.settings import Drafting
+from specview.sessions.text.figures import joined, plural
+
+MAX_LAUNCHES = 1000
+MAX_SETTINGS = 2000
+_FOR_A_LAUNCH = """
+    --method --drafter -k --max-k --speculative-config --variant --engine --vllm --launcher --dtype
+    --trust-remote-code --launches --fast
+""".split()  # noqa: SIM905
+
+
+def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
+    for flag, pairs in (("--variant", args.variant), ("--url", args.url)):
+        if twice := [
+            name for name, n in Counter(name for name, _ in pairs).items() if name and n > 1
+        ]:
+            raise UsageError(f"{flag} has the name {twice[0]} twice.", "Give each its own name.")
+    shared, draftings, named = _running(args) if args.url else _launched(args)
+    assert shared.options is not None
+    if args.check_output and shared.sampling.temperature:
+        raise UsageError(
+            "--check-output compares greedy output, and sampled answers differ by chance.",
+            "Give --temperature 0.",
+        )
+    rates = list(dict.fromkeys(chain(*args.request_rate)))
+    plan = SweepPlan(
+        shared.options,
+        draftings,
+        args.concurrency or ([] if rates else [1]),
+        spread(shared.prompts, args.limit) if args.limit else shared.prompts,
+        shared.sampling,
+        shared.max_tokens,
+        args.repeats,
+        args.launches or 1,
+        args.fast,
+        args.check_output,
+        rates,
+        sorted({*chain(*args.context)}),
+        named,
+        list(dict.fromkeys(chain(*args.slo))),
+        relaunches=args.launches is None and not args.url,
+    )
+    _check_size(plan)
+    if "recorded" in rates and (timeless := sum(one.arrival is None for one in plan.prompts)):
+        raise UsageError(
+            f"--request-rate recorded needs arrival times, and {plural(timeless, 'prompt')} "
+            f"of {len(plan.prompts):,} came without one.",
+            "Give --prompts a recording of `run` or `attach --probe`, or a rate such as 4.",
+        )
+    if args.save_profile:
+        save_given(args.save_profile, args.given)
+    return plan
+
+
+def _launched(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting], list[Variant]]:
+    if any(text.lstrip().startswith("-") or " -" in text for _, text in args.variant):
+        args.engine = args.engine or VLLM.name
+    shared = plan_from(args, sweep=True)
+    assert shared.options is not None
+    draftings: list[Drafting] = []
+    for choice in shared.choices:
+        options = replace(shared.options, drafting=choice)
+        for k in (args.k or sweep_ks(options)) if choice.method != "none" else ():
+            drafting = BACKENDS[options.engine].settle(with_k(choice, k), options.model)
+            if k and drafting not in draftings:
+                draftings.append(drafting)
+    if not draftings:
+        raise UsageError(
+            "There is nothing to compare with the baseline, which every sweep includes.",
+            "Name a method that drafts, and a k above 0.",
+        )
+    named = [variant_of(name, text, shared.options, draftings) for name, text in args.variant]
+    if len(named) == 1 and args.variant[0][1].strip():  # one change is compared with none
+        named.insert(0, Variant(None, shared.options, draftings))
+    return shared, draftings, named
+
+
+def _running(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting], list[Variant]]:
+    given = args.given
+    unusable = [flag for flag in _FOR_A_LAUNCH if flag in given.options]
+    if unusable := unusable + ["what follows --"] * bool(given.vllm.words or given.variables):
+        raise UsageError(
+            f"--url measures servers as they run, so {joined(unusable)} cannot apply.",
+            "Leave that out, or leave out --url to have the servers launched.",
+        )
+    servers = {}
+    for name, url in args.url:
+        if len(found := server_addresses([url])) != 1:
+            raise UsageError(f"--url {name or ''}= needs one URL.", "Repeat --url for each server.")
+        servers[name or found[0].name] = found[0]
+    if len(servers) < len(args.url):
+        raise UsageError("--url has one server twice.", "Name each, as in --url a=URL --url b=URL.")
+    models = {}
+    if not args.dry_run:
+        models = {name: identify(address).model for name, address in servers.items()}
+    model = next(iter(models.values()), args.model or "")
+    _warn_of_other_models(args.model or model, list(models.items()))
+    thinking = None if args.thinking is None else args.thinking == "on"
+    options = EngineOptions(VLLM.name, model, raw=args.raw, thinking=thinking)
+    prompts, sampling = prompts_from(args, args.model or model, sweep=True)
+    shared = RunPlan(options, prompts=prompts, sampling=sampling, max_tokens=args.max_tokens)
+    return shared, [], [Variant(name, options, server=one) for name, one in servers.items()]
+
+
+def _warn_of_other_models(expected: str, models: Sequence[tuple[str, str]]) -> None:
+    for name, model in models:
+        if not same_model(expected, model):
+            warn(f"{name} serves {model}, not {expected}. It is measured all the same.")
+
+
+def _check_size(plan: SweepPlan) -> None:
+    """By arithmetic, since a grid past the limit would be slow even to list."""
+    rivals = sum(1 + len(variant.draftings) for variant in plan.variants.values())
+    launches = rivals * (len(plan.concurrencies) + bool(plan.request_rates)) * plan.launches
+    loads = (len(plan.concurrencies) + len(plan.request_rates)) * max(len(plan.contexts), 1)
+    sizes = (launches, "launches", MAX_LAUNCHES), (rivals * loads, "settings", MAX_SETTINGS)
+    for count, what, limit in sizes:
+        if count > limit:
+            raise UsageError(
+                f"That is {count:,} {what}, and the limit is {limit:,}.",
+                "Give fewer values to -k, --concurrency, --request-rate, --context or --variant.",
+            )

@@ -1,0 +1,134 @@
+"""The `specview` command. It imports only the subcommand that runs, to start quickly."""
+
+import argparse
+import gc
+import importlib
+import io
+import os
+import sys
+from collections.abc import Collection, Sequence
+from typing import Any, NoReturn
+
+from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
+
+COMMANDS = {
+    "run": "watch a drafter live, on vLLM or the built-in engine",
+    "sweep": "measure speed and latency against a no-drafter baseline, at your load",
+    "attach": "watch servers that already run, through /metrics or the probe",
+    "probe": "write the plugin that lets `attach` see every token of a server",
+    "replay": "play a recording, or browse the saved ones",
+    "compare": "put recordings or segments side by side",
+    "report": "print the figures and findings of a recording, log, /metrics dump or benchmark",
+    "advise": "pick the best k from recordings or `vllm bench serve` results",
+    "whatif": "try another drafter or k on a recording, with no server",
+    "export": "write a recording as HTML, SVG, CSV, JSON, an asciicast or Markdown",
+    "learn": "take a ten-minute tour of speculative decoding",
+    "doctor": "check vLLM, ROCm and the GPUs",
+    "completion": "print a shell completion script",
+}
+_LAUNCHING = ("run", "sweep")
+# Scripts and stored profiles abbreviate these, so a newer flag must not make that ambiguous.
+_FIRST_FLAGS = """
+    --at --check-output --concurrency --drafter --dry-run --dtype --engine --fast --force --headless
+    --help --host --json --launches --limit --max-k --max-tokens --method --no-probabilities
+    --no-text --port --profile --prompt --prompt-field --prompts --raw --repeats --resume --save
+    --save-profile --seed --speculative-config --system --temperature --thinking --top-p
+    --trust-remote-code --vllm
+""".split()  # noqa: SIM905
+
+
+class _Parser(argparse.ArgumentParser):
+    first_flags: Collection[str] = ()
+
+    def _get_option_tuples(self, option_string: str) -> Any:
+        matches = super()._get_option_tuples(option_string)
+        return [match for match in matches if match[1] in self.first_flags] or matches
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, f"See `{self.prog} --help`.")
+
+
+def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="specview",
+        description="See what speculative decoding accepts and rejects, and whether it pays. "
+        "With no command, opens the start screen.",
+    )
+    parser.set_defaults(build_parser=build_parser)  # for the completion scripts
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name in loaded:
+            _add_arguments(subparser, name)
+    return parser
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    if not argv or argv[0] not in _LAUNCHING:
+        return build_parser(argv[:1]).parse_args(argv)
+    from specview.inspector.profiles import parse_launch
+
+    parser = _Parser(prog=f"specview {argv[0]}", description=COMMANDS[argv[0]])
+    parser.set_defaults(command=argv[0], version=False)
+    newer = {"--dry-run"} if argv[0] == "run" else set()
+    parser.first_flags = set(_FIRST_FLAGS) - newer
+    _add_arguments(parser, argv[0])
+    return parse_launch(parser, argv[1:])
+
+
+def _add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
+    if command in _LAUNCHING:
+        from specview.inspector.cli.commands import options
+
+        (options.add_run_arguments if command == "run" else options.add_sweep_arguments)(parser)
+    else:
+        importlib.import_module(f"specview.inspector.cli.commands.{command}").add_arguments(parser)
+
+
+def favour_latency() -> None:
+    """Keeps a key's repaint prompt (benchmarks/app_load.py). Call before Textual is imported."""
+    # Young collections stay short, and a full one, which stalls the screen, comes once in minutes.
+    gc.set_threshold(2000, 1, 500)
+    # Keys and repaints each pass through a thread, which waits this long for the GIL.
+    sys.setswitchinterval(0.001)
+    # The least time between two repaints. Nothing is painted unless it has changed.
+    os.environ.setdefault("TEXTUAL_FPS", "240")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    favour_latency()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # an ASCII locale must not crash us
+    try:
+        status = _dispatch(parse(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except SpecviewError as error:
+        return _fail(error)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # as under `| head`; keeps Python from complaining at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        return _fail(SpecviewError(str(error), "Check the disk's space and the permissions."))
+    return status
+
+
+def _fail(error: SpecviewError) -> int:
+    from specview.inspector.terminal.streams import tell
+
+    tell(error)
+    return error.exit_status
+
+
+def _dispatch(args: argparse.Namespace) -> int:
+    if args.version:
+        from importlib.metadata import version
+
+        print("specview", version("specview"))
+        return 0
+    command = importlib.import_module(f"specview.inspector.cli.commands.{args.command or 'start'}")
+    result: int | list[str] = command.run(args)  # the start screen ends in another command
+    return result if isinstance(result, int) else _dispatch(parse(result))

@@ -1,0 +1,102 @@
+"""What a headless run prints as it goes: answers one after another, and a fleet's progress."""
+
+from collections.abc import Iterable
+
+from rich.console import COLOR_SYSTEMS, Console
+from rich.style import Style
+
+from specview.sessions.acceptance.fleet import Standing, headline, standings
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.tokens import Fate
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.stream import (
+    Piece,
+    legend,
+    pieces_by_round,
+    plain,
+    plain_legend,
+)
+from specview.sessions.text import figures
+from specview.sessions.text.escapes import one_line
+
+_PROMPT_CHARACTERS = 200
+_REPLICAS_NAMED = 3
+
+
+class StreamPrinter:
+    """In colour on a terminal, and with marks in place of colour anywhere else."""
+
+    def __init__(self, console: Console, palette: Palette) -> None:
+        self._file = console.file
+        self._colours = None if console.no_color else COLOR_SYSTEMS.get(console.color_system or "")
+        self._styles = palette.styles | {Fate.PLAIN: Style(bold=True)}  # in the terminal's own ink
+        self._place = 0  # of the request being printed
+        self._round: int | None = None  # the next to print; None before the prompt
+        self._request: Request | None = None
+        self._estimated = False  # whether its latest rounds are
+
+    @property
+    def mid_answer(self) -> bool:
+        return self._round is not None
+
+    def catch_up(self, session: Session, final: bool = False) -> None:
+        requests, parts = session.requests, []
+        while self._place < len(requests):
+            request = requests[requests.ids[self._place]]
+            if self._round is None:
+                if self._place == 0:
+                    parts += [self._paint(legend()) if self._colours else plain_legend(), "\n\n"]
+                prompt = f"> {one_line(request.prompt.text, _PROMPT_CHARACTERS)}"
+                parts += [self._paint([Piece(prompt, "prompt")]), "\n"]
+            if request is not self._request and self._round and self._estimated:
+                parts += ["\n\n", self._paint([Piece("As the server counted it:", "prompt")]), "\n"]
+                self._round = 0
+            self._request = request
+            before = request.rounds[self._round - 1] if self._round else None
+            fresh = request.rounds[self._round or 0 :]
+            self._estimated = any(one.estimated for one in fresh) if fresh else self._estimated
+            if self._estimated and not (self._colours or request.ended or final):
+                self._round = self._round or 0
+                break  # a file can wait for the server's own count, and have the answer once
+            parts += map(self._paint, pieces_by_round(session, fresh, before))
+            self._round = len(request.rounds)
+            if not (request.ended or final):
+                break
+            parts.append("\n\n")
+            self._place, self._round = self._place + 1, None
+        if parts:
+            self._file.write("".join(parts))
+            self._file.flush()
+
+    def _paint(self, pieces: Iterable[Piece]) -> str:
+        if not self._colours:
+            return plain(pieces)
+        return "".join(
+            self._styles[piece.kind].render(piece.text, color_system=self._colours)
+            for piece in pieces
+        )
+
+
+def progress(session: Session) -> str:
+    """Of recent traffic, so that a change shows however long the run has been."""
+    rows = standings(session, recent=True)
+    if len(rows) == 1:
+        parts = _alone(rows[0])
+    else:
+        parts = [headline(rows), *[row.explanation for row in rows if row.low][:_REPLICAS_NAMED]]
+    rounds = sum(segment.tally.rounds for segment in session.segments.values())
+    if not any(row.tally.rates for row in rows):
+        parts.insert(0, f"{figures.plural(rounds, 'round')} so far")
+    return one_line(" · ".join(parts))
+
+
+def _alone(row: Standing) -> list[str]:
+    if row.trouble or not (row.tally.rounds or row.tally.rates):
+        return [row.verdict]
+    positions = " ".join(map(figures.percent, row.tally.per_position or ()))
+    length = figures.number(row.tally.mean_accepted_length, 2)
+    parts = [f"lately: accepted length {length}", positions]
+    if row.speed is not None:
+        parts.append(f"{figures.speed(row.speed)} tok/s (observed)")
+    return [part for part in parts if part]

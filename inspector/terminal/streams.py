@@ -1,0 +1,84 @@
+"""Results go to standard output, and warnings to standard error."""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+from specview.inspector.terminal.capabilities import preferred_palette
+from specview.sessions.errors import SpecviewError
+from specview.sessions.inputs import load_file
+from specview.sessions.model.events import Notice
+from specview.sessions.model.session import Session
+from specview.sessions.report.document import Document
+from specview.sessions.report.terminal import document_lines
+from specview.sessions.store.examples import recording_named
+from specview.sessions.text.escapes import printable
+
+_STANDARD_INPUT = Path("/dev/stdin")
+_NARROWEST, _WIDEST = 40, 100
+_LINES_SPARED = 2  # for the shell's prompt
+
+
+def stdout() -> Console:
+    return Console(highlight=False, markup=False, emoji=False)
+
+
+def print_document(document: Document, console: Console | None = None) -> None:
+    console = console or stdout()
+    for line in document_lines(document, page_width(console), preferred_palette()):
+        console.print(line, soft_wrap=True)
+
+
+def print_result(document: Document, console: Console | None = None) -> None:
+    """The first section is the answer. In a terminal, what would push it off goes above it."""
+    console = console or stdout()
+    if not console.is_terminal:
+        print_document(document, console)
+        return
+    above: list[Document] = []
+    in_view: list[Document] = []
+    room = console.height - _LINES_SPARED
+    for section in document.sections():
+        lines = document_lines(section, page_width(console), preferred_palette())
+        height = 1 + sum(math.ceil(line.cell_len / console.width) or 1 for line in lines)
+        if in_view and height > room:
+            above.insert(0, section)
+        else:
+            in_view.append(section)
+            room -= height
+    blocks = [block for section in (*above, *in_view) for block in section.blocks]
+    print_document(Document(blocks), console)
+
+
+def page_width(console: Console) -> int:
+    return min(max(console.width, _NARROWEST), _WIDEST)
+
+
+def print_json(data: object) -> None:
+    """In ASCII, so that no character in it can act on a terminal."""
+    print(json.dumps(data))
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def tell(notice: Notice | SpecviewError) -> None:
+    """The engine's own words come first, so that the cause and the next step stay in view."""
+    level = "warning: " if isinstance(notice, Notice) and notice.level == "warning" else ""
+    parts = (notice.detail.rstrip(), f"specview: {level}{notice.message}", notice.next_step)
+    say("\n".join(filter(None, parts)))
+
+
+def warn(*messages: str) -> None:
+    for message in messages:
+        tell(Notice(0, "warning", message))
+
+
+def load_with_warnings(path: Path, encoding: str | None = None) -> Session:
+    loaded = load_file(_STANDARD_INPUT if path == Path("-") else recording_named(path), encoding)
+    warn(*loaded.warnings)
+    return loaded.session

@@ -1,0 +1,200 @@
+"""A sweep's plan and its result, as JSON."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from specview.engine.sweep.plan import SweepPlan
+from specview.engine.sweep.state import Job, SweepState
+from specview.sessions.findings import find
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting, LoadLevel
+from specview.sessions.speed.cautions import doubts
+from specview.sessions.speed.crossings import Crossing
+from specview.sessions.speed.decision import Decision, decisions_json
+from specview.sessions.speed.difference import COMPARISON_KEYS, Comparison
+from specview.sessions.speed.latency import PERCENTILES, Distribution, Latency, Limit
+from specview.sessions.speed.measurement import Measurement
+from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.outputs import OutputSummary
+from specview.sessions.speed.results import SettingResult
+
+Json = dict[str, Any]
+
+
+def plan_json(plan: SweepPlan, state: SweepState) -> Json:
+    jobs = state.jobs
+    prompts = [
+        {
+            "messages": msgspec.to_builtins(prompt.messages),
+            "category": prompt.category,
+            "body": prompt.body | ({"prompt": prompt.ids} if prompt.ids else {}),
+        }
+        for prompt in plan.prompts
+    ]
+    settings = dict.fromkeys(one.setting for job in jobs for one in job)
+    return {
+        "prompts": prompts,
+        "launches": [] if plan.servers else [_launch(plan, job) for job in jobs],
+        "settings": [setting.as_json() for setting in settings],
+        "servers": {name: address.root for name, address in plan.servers.items()},
+        "advisor_picks": state.undecided,
+        "most_relaunches": state.relaunches_left if jobs else 0,
+    }
+
+
+def outcome_json(
+    plan: SweepPlan, outcome: Outcome, session: Session, recording: Path | None
+) -> Json:
+    winners = (_winner(outcome, decision) for decision in outcome.decisions)
+    return {
+        "model": plan.options.model,
+        "engine": plan.options.engine,
+        "complete": outcome.complete,
+        "recording": recording and str(recording),
+        "decisions": decisions_json(session),
+        "settings": [_row(row, outcome.slo) for row in outcome.rows],
+        "winners": [winner for winner in winners if winner],
+        "nearest_misses": [
+            _named(row) | {"misses": _misses(row)} for row in outcome.nearest_misses
+        ],
+        "crossings": [_crossing(crossing) for crossing in outcome.crossings],
+        "schedule": None,  # no sweep measures a schedule of k
+        "doubts": list(doubts(outcome)),
+        "findings": msgspec.to_builtins(find(session)),
+    }
+
+
+def _launch(plan: SweepPlan, job: Job) -> Json:
+    """A rate or a context needs no restart, so one launch may serve several."""
+    settings = list(dict.fromkeys(one.setting for one in job))
+    first, *others = (setting.as_json() for setting in settings)
+    return {
+        **{key: first[key] if all(o[key] == first[key] for o in others) else None for key in first},
+        "loads": [_load(setting.load) for setting in settings],
+        "repeats": len({one.repeat for one in job} - {None}),
+        "command": plan.launch_command(settings[0]),
+    }
+
+
+def _drafting(drafting: Drafting) -> Json:
+    return {"method": drafting.method, "drafter": drafting.drafter, "k": drafting.k}
+
+
+def _load(point: LoadLevel) -> Json:
+    return {key: getattr(point, key) for key in ("concurrency", "request_rate", "context")}
+
+
+def _setting(row: SettingResult) -> Json:
+    return row.setting.as_json() | _drafting(row.drafting)
+
+
+def _named(row: SettingResult) -> Json:
+    return row.setting.as_json() | _drafting(row.drafting)
+
+
+def _row(row: SettingResult, slo: Sequence[Limit]) -> Json:
+    categories = row.comparison.by_category() if row.comparison else {}
+    failure = row.failure
+    return {
+        **_named(row),
+        **_figures(row.measured, row.comparison),
+        **_waits(row.latency, slo),
+        "unfit": list(row.unfit),
+        "meets_slo": row.meets_slo,
+        "misses": _misses(row),
+        "repeats": row.measured.repeats if row.measured else 0,
+        "launches": row.measured.launches if row.measured else 0,
+        "predicted_speedup": row.predicted,
+        "categories": {name: _figures(part.measured, part) for name, part in categories.items()},
+        "output_check": row.outputs and _outputs(row.outputs),
+        "failure": failure and {"message": failure.message, "next_step": failure.next_step},
+    }
+
+
+def _figures(measured: Measurement | None, comparison: Comparison | None) -> Json:
+    tally = measured.tally if measured else None
+    return {
+        "tokens_per_second": measured and measured.speed,
+        **(comparison.as_json() if comparison else dict.fromkeys(COMPARISON_KEYS)),
+        "mean_accepted_length": tally and tally.mean_accepted_length,
+        "acceptance_rate": tally and tally.acceptance_rate,
+        "per_position": (tally and tally.per_position) or None,
+    }
+
+
+def _waits(latency: Latency | None, slo: Sequence[Limit]) -> Json:
+    return {
+        "latency": latency and {name: _spread(one) for name, one in latency.distributions.items()},
+        "throughput": latency and latency.throughput,
+        "goodput": latency and latency.goodput(slo),
+        "answered": latency and len(latency.answers),
+        "refused": latency and latency.refusals,
+        "refused_prompts": latency and latency.refused,
+        "refusal": (latency and latency.refusal) or None,
+        "fell_behind": latency and latency.fell_behind,
+        "sent_late": latency and latency.late,
+        "kv_cache_tokens": latency and latency.kv_cache_tokens,
+        "preemptions": latency and latency.preemptions,
+    }
+
+
+def _spread(one: Distribution) -> Json:
+    return {
+        **{f"p{percent}": one.percentile(percent) for percent in PERCENTILES},
+        "samples": one.samples,
+        "too_few": [f"p{percent}" for percent in PERCENTILES if one.too_few_for(percent)],
+    }
+
+
+def _misses(row: SettingResult) -> list[Json]:
+    return [
+        {"name": limit.name, "limit": limit.seconds, "measured": seconds}
+        for limit, seconds in row.misses
+    ]
+
+
+def _crossing(crossing: Crossing) -> Json:
+    family = crossing.family.at(crossing.held).as_json()
+    return {
+        **{key: value for key, value in family.items() if key != "k"},
+        "axis": crossing.axis,
+        "between": crossing.ranges,
+        "points": [{"at": value, "pays": pays} for value, pays in crossing.pays.items()],
+    }
+
+
+def _outputs(outputs: OutputSummary) -> Json:
+    keys = ("index", "baseline_text", "text", "margin")
+    differences = [
+        {
+            "prompt": one.prompt.text,
+            **{key: getattr(one.check, key) for key in keys},
+            "kind": one.kind,
+        }
+        for one in outputs.differences
+    ]
+    return {"checked": outputs.checked, "differences": differences}
+
+
+def _winner(outcome: Outcome, decision: Decision) -> Json | None:
+    """Where a load is undecided, the baseline stands until a drafter is shown to beat it."""
+    row = decision.row_of(decision.chosen)
+    if row is None and decision.leader and decision.comparison:
+        baseline = decision.row_of(decision.leader.baseline)
+        row = baseline if baseline and not baseline.misses else None
+    if row is None:
+        return None
+    ties = [tie for tie in decision.rows if tie.setting in decision.ties]
+    return {
+        **_named(row),
+        "speculate": decision.speculate,
+        "speedup": row.comparison and row.comparison.speedup,
+        "within_noise_of": [
+            _drafting(tie.drafting) | {"variant": tie.setting.variant} for tie in ties
+        ],
+        "most_within_slo": row in outcome.busiest_within_slo if outcome.slo else None,
+        "command": row.command or None,
+    }

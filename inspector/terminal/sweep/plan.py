@@ -1,0 +1,99 @@
+"""What a sweep would do, for --dry-run."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from specview.engine.sweep.plan import SweepPlan
+from specview.engine.sweep.record import batch_cautions
+from specview.engine.sweep.state import Job, Pass, SweepState
+from specview.engine.sweep.traffic import arrivals
+from specview.sessions.inputs.prompts.body import is_idle
+from specview.sessions.model.settings import LoadLevel, Prompt
+from specview.sessions.report.document import (
+    Block,
+    Document,
+    Heading,
+    Sentence,
+    ShellCommand,
+    Table,
+    TableColumn,
+    TableRow,
+)
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import clock, plural
+
+_PROMPTS_LISTED = 200
+
+
+def plan_document(plan: SweepPlan, state: SweepState) -> Document:
+    blocks = [Heading("Prompts", f"{len(plan.prompts):,}"), _prompt_table(plan)]
+    blocks.append(Heading("Servers" if plan.servers else "Launches", plan.options.engine))
+    return Document([*blocks, *_launches(plan, state), *map(Sentence, _totals(plan, state))])
+
+
+def _prompt_table(plan: SweepPlan) -> Block:
+    rows = []
+    for number, prompt in enumerate(plan.prompts[:_PROMPTS_LISTED], 1):
+        text = " ".join(filter(None, (_with(prompt), prompt.text)))
+        rows.append(
+            TableRow([str(number), one_line(prompt.category or "", 20), one_line(text, 200)])
+        )
+    key = []
+    if (more := len(plan.prompts) - _PROMPTS_LISTED) > 0:
+        key.append(f"and {more:,} more; --json lists them all, and --limit takes fewer")
+    columns = [TableColumn(""), TableColumn("category", "<"), TableColumn("prompt", "<", clip=True)]
+    return Table(columns, rows, key)
+
+
+def _launches(plan: SweepPlan, state: SweepState) -> Iterator[Block]:
+    for name, address in plan.servers.items():
+        yield Sentence(f"{name}: {address.root}")
+    for number, job in enumerate(() if plan.servers else state.jobs, 1):
+        yield Sentence(f"{number}. {_launch_words(plan, job)}")
+        if command := plan.launch_command(job[0].setting):
+            yield ShellCommand(command)
+
+
+def _totals(plan: SweepPlan, state: SweepState) -> Iterator[str]:
+    jobs = state.jobs
+    settings = {planned.setting for job in jobs for planned in job}
+    launches = "1 launch" if len(jobs) == 1 else f"{len(jobs):,} launches"
+    if plan.servers:
+        launches = "No launch"
+    yield f"{launches}: {plural(len(settings), 'setting')}, {_passes(chain(*jobs))}."
+    if state.undecided:
+        more = plural(state.undecided, "more setting")
+        yield f"Then up to {more}, to confirm the advisor's picks."
+    if jobs and state.relaunches_left:
+        yield (
+            f"If a decision is close, up to {state.relaunches_left:,} more launches follow, of the "
+            "baseline and the settings on which it hangs. --launches 1 rules them out."
+        )
+    for rate in plan.request_rates:
+        seconds = arrivals(plan.prompts, rate, 0)[-1][0]
+        yield f"At {LoadLevel(None, rate).label}, a pass's arrivals take {clock(seconds)}."
+    yield from batch_cautions(plan)
+
+
+def _launch_words(plan: SweepPlan, job: Job) -> str:
+    first, loads = job[0].setting, list(dict.fromkeys(planned.setting.load for planned in job))
+    check = ", output check" if any(planned.check_output for planned in job) else ""
+    if len(loads) == 1:
+        return f"{plan.name(first)}: {_passes(job)}{check}"
+    where = "; ".join(load.label for load in loads)
+    return f"{plan.rival_name(first)}: {_passes(job)}{check}, at {where}"
+
+
+def _passes(job: Iterable[Pass]) -> str:
+    count = sum(planned.repeat is not None for planned in job)
+    return "1 timed pass" if count == 1 else f"{count:,} timed passes"
+
+
+def _with(prompt: Prompt) -> str:
+    """What a request has beside its messages, in short."""
+    functions = (tool.get("function") for tool in prompt.body.get("tools", ()))
+    tools = [str(function.get("name")) for function in functions if isinstance(function, dict)]
+    fields = [key for key, value in prompt.body.items() if not is_idle(key, value)]
+    parts = [plural(len(prompt.ids), "token id")] if prompt.ids else []
+    parts += [f"tools {one_line(' '.join(tools), 30)}" if key == "tools" else key for key in fields]
+    return f"[{', '.join(parts)}]" if parts else ""

@@ -1,0 +1,1 @@
+"""How well a drafter guesses: intervals, figures, splits, rejections and fleets."""

@@ -1,0 +1,269 @@
+"""What an advice does not know or has reason to doubt, and the run that would tell."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+
+from specview.sessions.acceptance.catalogue import CREDIT, published
+from specview.sessions.acceptance.intervals import FEWEST_ROUNDS
+from specview.sessions.advice.curves import Counted, Curve
+from specview.sessions.advice.model import WORTH_DRAFTING
+from specview.sessions.model.bench_stats import answer_length, kept_up, queue_seconds
+from specview.sessions.speed.decision import UNFIT_WORDS
+from specview.sessions.speed.measurement import Timing
+from specview.sessions.text.figures import number, percent, plural
+
+_SWEEP = "`specview sweep --fast` measures it."
+# How far one drafter's first position moves between runs: at one k, and from one k to another.
+_DRIFT_AT_ONE_K, _DRIFT_OVER_K = 0.05, 0.12
+_ROUNDS_TO_TELL_DRAFTERS = 1000
+_COST_NOISE = 1.05  # in AMD's sweeps, no round costs this much more than one at a larger k
+_CHEAPEST_ROUND = 0.9  # in plain steps
+_WORTH_GOING_ON = 0.1  # the last position's acceptance
+_APART = 1.15
+_UNLIKE_ANSWERS = 1.1
+_COLD_RUNS_NAMED = 4
+_RUN_AGAIN = "Run the benchmark again on the warm server, or with --num-warmups."
+
+
+def notes_on(curve: Curve) -> Iterator[str]:
+    ks, best, decision = curve.ks, curve.best, curve.decision
+    yield from _doubts(curve)
+    yield from _about_the_basis(curve)
+    yield from _both_speeds(curve)
+    if not curve.has_baseline and len(curve.costs) < 2 and 0 not in curve.rows:
+        yield from _without_speed(curve)
+    elif not curve.has_baseline and 0 not in curve.rows:
+        yield (
+            "There is no baseline that compares, so the speed-up is not known and no drafter at "
+            "all may be faster. Add a run of the same prompts without a drafter."
+        )
+    elif len(curve.costs) == 1 and (timed := min(curve.costs)) > 1:
+        yield (
+            f"Only k={timed} was timed, so how a round's cost grows with k is a guess, and the "
+            "other rows are rough. Add a run at a small k."
+        )
+    if any(found.measured for found in curve.by_k) or 0 in curve.rows:
+        if decision and decision.lacks:
+            yield decision.lacks
+        if curve.evidence != "fair":
+            yield "These were timed against plain steps, and hold for the recorded answers only."
+    elif curve.evidence == "indicative" and (curve.has_baseline or curve.likely_k):
+        yield f"These speeds are from inspect launches, so they are only indicative. {_SWEEP}"
+    if best and best.k not in ks and decision and decision.chosen:
+        yield (
+            f"k={best.k} is a prediction: time it to confirm it. "
+            f"Of those timed, k={decision.chosen.k} wins."
+        )
+    if best and best.k == ks[-1] and _may_go_on(curve):
+        yield f"k={best.k} is the largest that was tried, and a larger one may be faster still."
+    elif curve.has_baseline and not best:
+        yield from _what_may_yet_pay(curve)
+    yield from _unfit(curve)
+    rounds = sum(run.tally.rounds for run in curve.counted if run.k == ks[-1])
+    if 0 < rounds < FEWEST_ROUNDS:
+        yield f"k={ks[-1]} has only {plural(rounds, 'round')}, too few to rely on."
+    yield from _published(curve)
+
+
+def is_doubtful(curve: Curve) -> bool:
+    paced = any("paced" in row.unfit for row in curve.rows.values())
+    return paced or any(_doubts(curve)) or any(mixed_drafters(curve))
+
+
+def speeds_disagree(curve: Curve) -> list[int]:
+    """The ks at which throughput and the speed of each answer tell different stories."""
+    return [
+        k
+        for k, answer in curve.answer_speeds.items()
+        if (total := curve.throughputs.get(k)) and max(answer / total, total / answer) > _APART
+    ]
+
+
+def _doubts(curve: Curve) -> Iterator[str]:
+    if curve.evidence != "fair":
+        return
+    yield from _unlike_answers(curve)
+    for k, measured in curve.measured.items():
+        if "cold" in measured.unfit:
+            yield f"{_cold(curve, {k: measured.cold})} That lowers throughput. {_RUN_AGAIN}"
+        if "impossible" in measured.unfit:
+            yield (
+                f"k={k} {UNFIT_WORDS['impossible']}, and no speed-up is given. The baseline was "
+                "cold or disturbed, or had other flags, or a proxy buffers the stream."
+            )
+    costs = curve.costs
+    falls = [(costs[low] / costs[high], low, high) for low, high in combinations(costs, 2)]
+    if falls and (fall := max(falls))[0] > _COST_NOISE:
+        times, low, high = fall
+        yield (
+            f"A round at k={low} costs {times:.2f} times as much as one at k={high}, though it "
+            f"does less. So the run at k={low} was cold or disturbed, or had other flags: time it "
+            "again."
+        )
+    if (
+        curve.has_baseline
+        and costs
+        and not curve.setting.load.request_rate
+        and (k := min(costs, key=costs.__getitem__))
+        and costs[k] < _CHEAPEST_ROUND
+    ):
+        yield (
+            f"A round at k={k} costs {costs[k]:.2f} plain steps, though it does all that one does. "
+            "So the baseline was cold or disturbed, or had other flags: time it again."
+        )
+
+
+def _unfit(curve: Curve) -> Iterator[str]:
+    """Why a k cannot be picked, whatever its speed. The doubts tell of cold and void timings."""
+    for k, row in sorted(curve.rows.items()):
+        who = f"k={k}" if k else "The baseline"
+        for reason in row.unfit:
+            if reason == "died":
+                where = f"at k={k}" if k else "with no drafter"
+                yield f"The engine died {where}: find the cause before you deploy it."
+            elif reason not in ("cold", "impossible", "paced"):
+                yield f"{who} {UNFIT_WORDS[reason]}."
+
+
+def _about_the_basis(curve: Curve) -> Iterator[str]:
+    measured, instead = curve.measured, "The speed-ups here are by time per token"
+    still_cold = {k: found.cold for k, found in measured.items() if found.cold == found.timings}
+    for k, found in measured.items():
+        if found.cold and k not in still_cold:
+            yield f"{_cold(curve, {k: found.cold})} The warm repeats count without it."
+    if curve.basis != "time per token":
+        return
+    if still_cold:
+        yield f"{_cold(curve, still_cold)} {instead}, which that hardly moves. {_RUN_AGAIN}"
+    if all(kept_up(trial) for found in measured.values() for trial in found.trials):
+        paced = "Every run kept up with its arrivals, so throughput shows only their rate."
+        yield f"{paced} {instead}."
+
+
+def _cold(curve: Curve, cold: Mapping[int, Sequence[Timing]]) -> str:
+    runs = [
+        f"{_run_name(curve, k, timing)} "
+        f"({served.p99_ttft:.1f} s, against a median of {1000 * served.median_ttft:,.0f} ms)"
+        for k, timings in cold.items()
+        for timing in timings
+        if (served := timing.trial.served) and served.median_ttft
+    ]
+    named = " and ".join(runs[:_COLD_RUNS_NAMED])
+    return f"By the p99 time to first token, the server was cold in {named}."
+
+
+def _unlike_answers(curve: Curve) -> Iterator[str]:
+    lengths = sorted(
+        (length, _run_name(curve, k, timing))
+        for k, measured in curve.measured.items()
+        for timing in measured.timings
+        if timing.trial.served and (length := answer_length(timing.trial.served))
+    )
+    if lengths and lengths[-1][0] > _UNLIKE_ANSWERS * lengths[0][0]:
+        (short, first), (long, second) = lengths[0], lengths[-1]
+        yield (
+            f"Answers average {short:,.0f} tokens in {first} and {long:,.0f} in {second}, and "
+            "longer ones spread the cost of prefill. Run both with one output length and "
+            "--ignore-eos."
+        )
+
+
+def _run_name(curve: Curve, k: int, timing: Timing) -> str:
+    file = curve.files[timing.file]
+    return f"{file} at k={k}" if k else file
+
+
+def _both_speeds(curve: Curve) -> Iterator[str]:
+    """A queue always gets both, since there a drafter can help the one and hurt the other."""
+    trials = [trial for measured in curve.measured.values() for trial in measured.trials]
+    waits = [wait for trial in trials if (wait := queue_seconds(trial))]
+    ks = (
+        [k for k in curve.answer_speeds if k in curve.throughputs]
+        if waits
+        else speeds_disagree(curve)
+    )
+    if not ks or curve.basis == "time per token":
+        return
+    k = max(ks, key=curve.answer_speeds.__getitem__)
+    total, answer = curve.throughputs[k], curve.answer_speeds[k]
+    causes = ["Throughput also counts prefill, which a drafter does not speed up."]
+    if waits:
+        most = f"{max(waits):,.1f} s"
+        causes = [f"The server was bound by its queue: the median first token took up to {most}."]
+    if waits and answer > _APART * total:
+        causes.append(
+            "Fewer run at once, as when the drafter takes room from the KV cache. Give the cache "
+            "more room, or measure at a load that the server keeps up with."
+        )
+    yield (
+        f"At k={k}, throughput is {total:.2f}× that of no drafter, and each answer is "
+        f"{answer:.2f}× as fast. {' '.join(causes)}"
+    )
+
+
+def _may_go_on(curve: Curve) -> bool:
+    """A larger k adds only positions that are accepted less often than the last."""
+    alive = not curve.per_position or curve.per_position[-1] >= _WORTH_GOING_ON
+    return alive and not is_doubtful(curve)
+
+
+def _published(curve: Curve) -> Iterator[str]:
+    """At the pick if it was run, else at the largest k."""
+    drafting = curve.drafting
+    for k in sorted(curve.ks, key=lambda k: (k != curve.best_k, -k)):
+        if found := published(curve.setting.model, drafting.method, drafting.drafter, k):
+            ours = number(curve.by_k[k - 1].accepted_length, 2)
+            yield f"Your accepted length at k={k} is {ours}. {found.sentence} {CREDIT}"
+            return
+
+
+def _what_may_yet_pay(curve: Curve) -> Iterator[str]:
+    fastest = max(curve.by_k, key=lambda one: one.speedup or 0)
+    rises = (
+        fastest.speedup and fastest.k == curve.ks[-1] and (len(curve.ks) > 1 or fastest.k == 1)
+    )  # else a guess
+    if rises and _may_go_on(curve):
+        yield f"Speed is still highest at k={fastest.k}, the largest tried: a larger one may pay."
+    elif fastest.k not in curve.ks and (fastest.speedup or 0) > 1:
+        yield f"k={fastest.k} was not timed, and is predicted at {fastest.speedup:.2f}×: time it."
+
+
+def _without_speed(curve: Curve) -> Iterator[str]:
+    what = "One run alone shows" if len(curve.counted) == 1 else "These runs show"
+    yield (
+        f"{what} how much is accepted at each position, but not what a round costs. So neither "
+        "the speed-up nor the best k can be known: that takes a baseline without a drafter, and "
+        f"timed runs at a small and a large k, all on the same prompts. {_SWEEP}"
+    )
+    if curve.per_position and curve.per_position[0] >= WORTH_DRAFTING:
+        yield (
+            f"As a rule of thumb, start from k={curve.k_by_acceptance}, the last position "
+            f"accepted at least {WORTH_DRAFTING:.0%} of the time."
+        )
+    elif curve.per_position:
+        yield (
+            f"Even the first position is accepted only {percent(curve.per_position[0])} of the "
+            "time, so this drafter is unlikely to pay. `specview report` looks for the cause."
+        )
+
+
+def mixed_drafters(curve: Curve) -> Iterator[str]:
+    """A benchmark result does not name its method, but its first position gives it away."""
+    if curve.drafting.method is not None:
+        return
+    runs = [run for run in curve.counted if run.tally.rounds >= _ROUNDS_TO_TELL_DRAFTERS]
+    groups = [(_DRIFT_AT_ONE_K, [run for run in runs if run.k == k]) for k in curve.ks]
+    for drift, group in [*groups, (_DRIFT_OVER_K, runs)]:
+        firsts = _first_positions(group)
+        if firsts and firsts[-1][0] - firsts[0][0] > drift:
+            (low, one), (high, other) = firsts[0], firsts[-1]
+            yield (
+                f"{one} and {other} seem to have different drafters or prompts (first position "
+                f"{percent(low)} against {percent(high)}), yet are taken as one, so do not trust "
+                "this advice. Pass one drafter's results, or save them with --metadata method=NAME."
+            )
+            return
+
+
+def _first_positions(runs: Sequence[Counted]) -> list[tuple[float, str]]:
+    return sorted((rates[0], run.file) for run in runs if (rates := run.tally.per_position))

@@ -1,1 +1,0 @@
-"""What the figures mean: findings, advice, breakdowns and speed-up."""

@@ -1,0 +1,121 @@
+"""Diagnoses. Each rule looks at a bounded sample, so `find` can run live."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from specview.sessions.acceptance.intervals import (
+    FEWEST_ROUNDS,
+    copies,
+    has_enough_rounds,
+    rounds_of,
+)
+from specview.sessions.findings.answers import context_decay, repetitive_output
+from specview.sessions.findings.collapse import collapse
+from specview.sessions.findings.failures import failures
+from specview.sessions.findings.finding import TOO_FEW_ROUNDS, Finding
+from specview.sessions.findings.positions import cliff, dead_by_its_rates, dead_drafter, k_too_high
+from specview.sessions.findings.rivals import baseline_drafts, odd_replica, slower_than_baseline
+from specview.sessions.model.segment import Segment
+from specview.sessions.model.session import Session
+from specview.sessions.model.traffic import SettingTraffic
+from specview.sessions.text.figures import plural
+
+__all__ = ["Finding", "find", "rounds_needed"]
+
+# A setting gets only the first of these that fits: each would also set off the ones after it.
+_SETTING_RULES: tuple[Callable[[Session, Segment], Finding | None], ...] = (
+    collapse,
+    dead_drafter,
+    cliff,
+    k_too_high,
+)
+_SESSION_RULES: tuple[Callable[[Session], Iterable[Finding]], ...] = (
+    baseline_drafts,
+    dead_by_its_rates,
+    slower_than_baseline,
+    odd_replica,
+    context_decay,
+    repetitive_output,
+)
+
+
+def find(session: Session, *, by_sampling: bool = False) -> list[Finding]:
+    """The findings of each setting's whole traffic, the weightiest first.
+
+    With `by_sampling`, the acceptance of each sampling of a setting is judged apart.
+    """
+    judged = session.traffic
+    if by_sampling:
+        judged = [part for traffic in judged for part in traffic.split_by_sampling().values()]
+    found = list(failures(session))
+    undiagnosed = []
+    for traffic in judged:
+        if finding := _diagnosis(session, traffic):
+            found.append(_named(finding, traffic, by_sampling))
+        else:
+            undiagnosed.append(traffic)
+    for rule in _SESSION_RULES:
+        for finding in rule(session):
+            if finding.segment is not None:
+                finding = _named(finding, session.traffic_of(finding.segment), False)
+            found.append(finding)
+    if small := _too_small(judged, undiagnosed):
+        newest = next((traffic for traffic in reversed(small) if traffic.tally.drafted), small[-1])
+        found.append(_named(_too_few_rounds(newest.whole, len(small) - 1), newest, by_sampling))
+    return found
+
+
+def rounds_needed(segment: Segment) -> tuple[int, int] | None:
+    """The rounds that it has, and how many it takes before no finding means no known fault."""
+    if segment.drafting.k == 0 or segment.tally.rates or has_enough_rounds(segment):
+        return None
+    return int(_rounds(segment) / copies(segment)), FEWEST_ROUNDS
+
+
+def _rounds(segment: Segment) -> float:
+    return rounds_of(segment.tally, segment.drafting.k)
+
+
+def _diagnosis(session: Session, traffic: SettingTraffic) -> Finding | None:
+    if _rounds(traffic.whole):
+        for rule in _SETTING_RULES:
+            if finding := rule(session, traffic.whole):
+                return finding
+    return None
+
+
+def _named(finding: Finding, traffic: SettingTraffic, by_sampling: bool) -> Finding:
+    return replace(finding, setting=traffic.label_with_sampling if by_sampling else traffic.label)
+
+
+def _too_small(
+    judged: list[SettingTraffic], undiagnosed: list[SettingTraffic]
+) -> list[SettingTraffic]:
+    """The settings with too few rounds. An idle replica or setting counts only if all are small."""
+    small = [traffic for traffic in undiagnosed if rounds_needed(traffic.whole)]
+    drafting = [traffic for traffic in judged if traffic.setting.k != 0 and not traffic.tally.rates]
+    if len(small) == len(drafting):
+        return small
+    return [traffic for traffic in small if traffic.tally.drafted]
+
+
+def _too_few_rounds(whole: Segment, other_settings: int) -> Finding:
+    tally = whole.tally
+    if tally.rounds_known:
+        size = f"{plural(tally.rounds, 'round')} with a draft"
+    else:
+        size = plural(tally.drafted, "drafted token")
+    if whole.all_rounds > 2 * tally.rounds + FEWEST_ROUNDS:
+        size += f" in {whole.all_rounds:,} (it seldom has one)"
+    if (times := copies(whole)) > 1:
+        size += f", from {times} passes that repeat the same answers"
+    evidence = f"It has {size}. A full diagnosis takes {FEWEST_ROUNDS}."
+    if other_settings:
+        evidence += f" So far the same goes for {plural(other_settings, 'other setting')}."
+    return Finding(
+        TOO_FEW_ROUNDS,
+        "There are too few rounds so far to rule out a fault.",
+        "Run more prompts, or longer answers.",
+        evidence,
+        whole.id,
+    )

@@ -1,0 +1,164 @@
+"""What single answers show: acceptance that falls as the context grows, or that a loop inflates."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from specview.sessions.acceptance.intervals import (
+    FEWEST_ROUNDS,
+    Estimate,
+    has_enough_rounds,
+    proportion,
+    wilson,
+)
+from specview.sessions.findings.finding import Finding, some_requests, spread
+from specview.sessions.model.caching import weak_lru_cache
+from specview.sessions.model.events import Round
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.traffic import SettingTraffic
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import percent, plural
+
+_REQUESTS, _LAST_REQUESTS = 48, 4
+_ROUNDS = 3000  # in all, shared between the requests
+_LEAST_GROWTH = 1000  # tokens; over less, a fall says more of the text than of its length
+_FALLEN = 0.8
+_FEWEST_ANSWERS = 3
+_ENDINGS_READ = 16
+_LOOKED_AT = 512  # tokens, from the answer's end
+_ENDING = 48
+_PHRASE = 6
+_LOOPING = 0.8  # of the ending's phrases were said twice before
+_SHARE_OF_ANSWERS = 0.1
+_HIGH_ACCEPTANCE = 0.6
+
+
+class _Sample(NamedTuple):
+    context: int
+    request: int
+    segment: int
+    hit: bool  # the first position, which hardly depends on k
+
+
+def context_decay(session: Session) -> Iterator[Finding]:
+    requests = some_requests(session, _REQUESTS, _LAST_REQUESTS)
+    requests = [request for request in requests if request.outline.prompt_tokens is not None]
+    if all((r.outline.prompt_tokens or 0) + r.tokens < _LEAST_GROWTH for r in requests):
+        return
+    share = _ROUNDS >> (len(requests) - 1).bit_length()
+    alike: dict[object, list[_Sample]] = defaultdict(list)
+    for request in requests:
+        for sample in _samples(request, len(request.rounds), share):
+            # Long prompts that are also hotter, or of another kind, must not pass for a decay.
+            family = session.traffic_of(sample.segment).setting.family
+            sampling = session.segments[sample.segment].sampling_label
+            alike[family, sampling, request.outline.prompt.category].append(sample)
+    found: dict[SettingTraffic, Finding] = {}
+    for samples in alike.values():
+        if (finding := _judge(samples)) and finding.segment is not None:
+            found[session.traffic_of(finding.segment)] = finding
+    yield from found.values()
+
+
+@weak_lru_cache(maxsize=2 * _REQUESTS)
+def _samples(request: Request, length: int, count: int) -> list[_Sample]:
+    """A round's context is estimated from its place, which saves reading those before it."""
+    start, step = request.outline.prompt_tokens or 0, request.tokens / max(length, 1)
+    rounds = ((at, request.rounds[at]) for at in spread(range(length), count))
+    return [
+        _Sample(start + round(at * step), request.id, round_.segment, round_.accepted > 0)
+        for at, round_ in rounds
+        if round_.verified and not round_.estimated
+    ]
+
+
+def _judge(samples: list[_Sample]) -> Finding | None:
+    samples.sort()
+    third = len(samples) // 3
+    if third < FEWEST_ROUNDS:
+        return None
+    short, middle, long = samples[:third], samples[third:-third], samples[-third:]
+    near, far = short[third // 2].context, long[third // 2].context
+    answers = [{sample.request for sample in part} for part in (short, long)]
+    if far < max(2 * near, near + _LEAST_GROWTH):
+        return None
+    if answers[0] != answers[1] and min(map(len, answers)) < _FEWEST_ANSWERS:
+        return None  # one hard prompt that happens to be long
+    early, between, late = _rate(short), _rate(middle), _rate(long)
+    if late.value > early.value * _FALLEN or late.high >= early.low or between.high < late.low:
+        return None
+    return Finding(
+        "context_decay",
+        "Acceptance falls as the context grows.",
+        "Check the drafter's max_position_embeddings and rope settings against the target's: many "
+        "drafters are trained on short texts. Measure with prompts as long as your real ones.",
+        f"Position 1 was accepted in {percent(early.value)} of sampled rounds near {near:,} "
+        f"tokens of context, and in {percent(late.value)} near {far:,} ({third:,} rounds each).",
+        long[-1].segment,
+    )
+
+
+def _rate(samples: list[_Sample]) -> Estimate:
+    answers: dict[int, list[bool]] = defaultdict(list)
+    for sample in samples:
+        answers[sample.request].append(sample.hit)
+    groups = [(sum(hits), len(hits)) for hits in answers.values()]
+    return proportion(sum(hits for hits, _ in groups), len(samples), groups) or wilson(0, 1)
+
+
+class _Loop(NamedTuple):
+    segment: int
+    drafted: int
+    accepted: int
+    text: str
+
+
+def repetitive_output(session: Session) -> Iterator[Finding]:
+    requests = some_requests(session, _ENDINGS_READ, _LAST_REQUESTS)
+    loops = [loop for request in requests if (loop := _loop(request, len(request.rounds)))]
+    if not loops or len(loops) < _SHARE_OF_ANSWERS * len(requests):
+        return
+    rate = sum(loop.accepted for loop in loops) / sum(loop.drafted for loop in loops)
+    segment = session.traffic_of(loops[-1].segment).whole
+    usual = (segment.tally.acceptance_rate or 0) if has_enough_rounds(segment) else 1
+    if rate < min(_HIGH_ACCEPTANCE, usual * 1.25):
+        return
+    yield Finding(
+        "repetitive_output",
+        "The text loops, and a loop is easy to draft: acceptance is higher than real answers "
+        "would give.",
+        "Read the answers. Use the model's chat template and its recommended sampling, or lower "
+        "--max-tokens, then measure again.",
+        f"A loop ends {len(loops)} of {plural(len(requests), 'answer')} checked, with "
+        f"{percent(rate)} of its drafts accepted: “{one_line(loops[-1].text.strip(), 60)}”",
+        segment.id,
+    )
+
+
+@weak_lru_cache(maxsize=4 * _ENDINGS_READ)
+def _loop(request: Request, length: int) -> _Loop | None:
+    if request.tokens < _ENDING + 2 * _PHRASE:
+        return None
+    ending: list[Round] = []
+    backwards: list[int] = []
+    for at in range(length - 1, max(length - _LOOKED_AT, 0) - 1, -1):
+        round_ = request.rounds[at]
+        if len(backwards) < _ENDING:
+            ending.append(round_)
+        backwards += reversed(round_.kept_ids)
+        if len(backwards) >= _LOOKED_AT:
+            break
+    phrases = list(zip(*(backwards[at:] for at in range(_PHRASE)), strict=False))
+    counts = Counter(phrases)
+    if sum(counts[phrase] > 2 for phrase in phrases[:_ENDING]) < _LOOPING * _ENDING:
+        return None
+    counted = [round_ for round_ in ending if round_.drafted and not round_.estimated]
+    if not counted:
+        return None
+    return _Loop(
+        counted[0].segment,
+        sum(round_.drafted for round_ in counted),
+        sum(round_.accepted for round_ in counted),
+        "".join(round_.kept_text for round_ in reversed(ending)),
+    )

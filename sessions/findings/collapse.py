@@ -1,0 +1,159 @@
+"""The acceptance rate was sound, then fell to half or less and stayed there."""
+
+from collections import defaultdict
+from itertools import accumulate
+
+from specview.sessions.acceptance.intervals import FEWEST_ROUNDS, Estimate, rounds_of, wilson
+from specview.sessions.findings.finding import (
+    BACKEND_STEP,
+    Finding,
+    backend_experiment,
+    some_requests,
+    spread,
+)
+from specview.sessions.model.segment import Segment, Window
+from specview.sessions.model.session import Session
+from specview.sessions.model.tally import Tally
+from specview.sessions.text.figures import clock, percent
+
+_WINDOWS, _LAST_WINDOWS = 256, 32
+_SOUND_GAIN = 0.25  # accepted tokens a round
+_FALLEN = 0.5
+_RECOVERED = 0.7
+_NEAR_ZERO = 0.15
+_FEWEST_ANSWERS = 5
+_ROUNDS_TO_STAY = 20  # outside the largest low window
+_DECISIVE = 0.25  # the top of the later interval, over the bottom of the earlier one
+_FEWEST_TO_DECIDE = 20  # rounds, on each side of a decisive fall
+_STEP = (
+    "Restart the server and send the same prompts. If acceptance comes back, the fault is in the "
+    "engine: report it with this file. If not, the traffic changed."
+)
+
+
+def collapse(session: Session, segment: Segment) -> Finding | None:
+    evidence = _between_passes(segment) if segment.trials else _over_time(session, segment)
+    if evidence is None:
+        return None
+    experiment = backend_experiment(session, segment)
+    return Finding(
+        "collapse",
+        "Acceptance was sound, then fell to half or less and stayed there.",
+        f"{_STEP} {BACKEND_STEP}" if experiment else _STEP,
+        evidence,
+        segment.id,
+        experiment,
+    )
+
+
+def _between_passes(segment: Segment) -> str | None:
+    """A sweep runs its categories in turn, so only the same prompts, repeated, compare."""
+    by_category: dict[tuple[str, str | None], list[Tally]] = defaultdict(list)
+    for trial in segment.trials:
+        by_category[trial.workload, trial.category].append(Tally.of_counts(trial))
+    repeated = [tallies for tallies in by_category.values() if len(tallies) > 1]
+    first, last = (Tally.total(tallies[at] for tallies in repeated) for at in (0, -1))
+    fewest = min(first.rounds, last.rounds)
+    if fewest < _FEWEST_TO_DECIDE or first.accepted < _SOUND_GAIN * first.rounds:
+        return None
+    before, after = first.acceptance_rate or 0, last.acceptance_rate or 0
+    decisive = wilson(after, last.rounds).high <= wilson(before, first.rounds).low * _DECISIVE
+    if after > before * _FALLEN or not (fewest >= FEWEST_ROUNDS or decisive):
+        return None
+    return (
+        f"{percent(before, 1)} of drafted tokens were accepted in the first pass, and "
+        f"{percent(after, 1)} in the last pass over the same prompts."
+    )
+
+
+def _over_time(session: Session, segment: Segment) -> str | None:
+    sampled = spread(segment.closed_windows, _WINDOWS, _LAST_WINDOWS)
+    windows = [window for window in sampled if window.tally.drafted]
+    rounds = [rounds_of(window.tally, segment.drafting.k) for window in windows]
+    split = _decisive_fall(segment, windows, rounds) or _lasting_fall(windows, rounds)
+    if split is None:
+        return None
+    before, after = _rate(windows[:split]), _rate(windows[split:])
+    gain = sum(window.tally.accepted for window in windows[:split]) / sum(rounds[:split])
+    if gain < _SOUND_GAIN or after > before * _FALLEN + 1e-9:
+        return None
+    if _latest_rate(windows[split:], rounds[split:]) > before * _RECOVERED:
+        return None
+    since = windows[split - 1].end
+    broken = after <= before * _NEAR_ZERO and not segment.drafting.copies
+    if segment.all_rounds and not broken and _prompts_explain_it(session, segment, since):
+        return None
+    early = f"until {clock(since)} into the run" if since >= 1 else "at first"
+    return (
+        f"{percent(before, 1)} of drafted tokens were accepted {early}, and "
+        f"{percent(after, 1)} from then to {clock(windows[-1].end)}."
+    )
+
+
+def _rate(windows: list[Window]) -> float:
+    return sum(w.tally.accepted for w in windows) / sum(w.tally.drafted for w in windows)
+
+
+def _lasting_fall(windows: list[Window], rounds: list[float]) -> int | None:
+    """To half in one window may be a single hard answer."""
+    split = _sharpest_fall(windows, rounds, FEWEST_ROUNDS)
+    if split is None or sum(rounds[split:]) - max(rounds[split:]) < _ROUNDS_TO_STAY:
+        return None
+    return split
+
+
+def _decisive_fall(segment: Segment, windows: list[Window], rounds: list[float]) -> int | None:
+    """However brief, if it is deep beyond doubt and acceptance has not come back from one before.
+
+    A method that copies finds nothing for long stretches of a healthy answer.
+    """
+    split = None if segment.drafting.copies else _sharpest_fall(windows, rounds, _FEWEST_TO_DECIDE)
+    if split is None:
+        return None
+
+    def estimate(start: int, end: int) -> Estimate:
+        return wilson(_rate(windows[start:end]), max(sum(rounds[start:end]), 1))
+
+    line = estimate(0, split).low * _DECISIVE
+    if estimate(split, len(windows)).high > line:
+        return None
+    return None if any(estimate(at, at + 1).high <= line for at in range(1, split)) else split
+
+
+def _sharpest_fall(windows: list[Window], rounds: list[float], fewest: int) -> int | None:
+    """The split that best explains the rates as two levels, with enough rounds on each side."""
+    accepted = [0, *accumulate(window.tally.accepted for window in windows)]
+    drafted = [0, *accumulate(window.tally.drafted for window in windows)]
+    rounds_before = [0, *accumulate(rounds)]
+    best, best_score = None, 0.0
+    for split in range(1, len(windows)):
+        if min(rounds_before[split], rounds_before[-1] - rounds_before[split]) < fewest:
+            continue
+        early, late = drafted[split], drafted[-1] - drafted[split]
+        fall = accepted[split] / early - (accepted[-1] - accepted[split]) / late
+        if fall > 0 and (score := fall * fall * early * late) > best_score:
+            best, best_score = split, score
+    return best
+
+
+def _latest_rate(windows: list[Window], rounds: list[float]) -> float:
+    """Over the fewest last windows that hold enough rounds to tell."""
+    totals = enumerate(accumulate(reversed(rounds)), 1)
+    count = next((count for count, total in totals if total >= FEWEST_ROUNDS), len(windows))
+    return _rate(windows[-count:])
+
+
+def _prompts_explain_it(session: Session, segment: Segment, since: float) -> bool:
+    """Prose after code, or sampling after greedy text, can halve acceptance with nothing wrong."""
+    traffic = session.traffic_of(segment.id)
+    earlier, later = set(), []
+    for request in some_requests(session, _WINDOWS, _LAST_WINDOWS):
+        ours = [number for number in request.segments if number in traffic.segments]
+        if not ours:
+            continue
+        kind = request.outline.prompt.category, traffic.segments[ours[0]].sampling_label
+        if request.ended and request.ended.t <= since:
+            earlier.add(kind)
+        if request.outline.t >= since:
+            later.append(kind)
+    return sum(kind in earlier for kind in later) < _FEWEST_ANSWERS

@@ -1,0 +1,131 @@
+"""What the acceptance at each position shows of a drafter and its k."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from specview.sessions.acceptance.intervals import copies, has_enough_rounds, rounds_of, wilson
+from specview.sessions.advice.model import WORTH_DRAFTING, k_by_acceptance
+from specview.sessions.findings.finding import BACKEND_STEP, Finding, backend_experiment
+from specview.sessions.model.segment import Segment
+from specview.sessions.model.session import Session
+from specview.sessions.text.figures import percent
+
+DEAD_BELOW = 0.10
+_DEAD = "Almost no draft is accepted, even at the first position: the drafter only costs time."
+_WRONG_PAIR = (
+    "Check that the drafter was trained for exactly this target: a quantised, fine-tuned or "
+    "wrapped target can break the pair. Then read the rejected text in `specview run`: nonsense "
+    "means a loading fault, sensible text a mismatch."
+)
+_NOTHING_TO_COPY = (
+    "This method only copies from the context, and these answers repeat too little of it. "
+    "Try a trained drafter, or none."
+)
+_NEAR_ZERO, _NEXT_TO_FIRST = 0.06, 1 / 8
+# A merely weak drafter does about as well at its second token as at its first.
+_SHARE_OF_FIRST = 1 / 3
+_ALMOST_NEVER, _SURELY_SELDOM = 0.03, 0.04  # a position's rate, and the top of its interval
+
+
+def dead_drafter(session: Session, segment: Segment) -> Finding | None:
+    """Under 10% accepted even at the first position. With few rounds, its whole interval is."""
+    tally = segment.tally
+    rounds = rounds_of(tally, segment.drafting.k)
+    by_position = tally.positions_known and bool(tally.accepted_at)
+    # Without positions, the first cannot have had more than all the accepted tokens.
+    first = tally.accepted_at[0] if by_position else tally.accepted
+    rate = wilson(first / rounds, rounds / copies(segment))
+    if (rate.value if has_enough_rounds(segment) else rate.high) >= DEAD_BELOW:
+        return None
+    evidence = (
+        f"Position 1 was accepted in {first:,} of {tally.rounds:,} rounds "
+        f"({percent(first / rounds, 1)})."
+        if by_position
+        else f"{tally.accepted:,} of {tally.drafted:,} drafted tokens were accepted "
+        f"({percent(tally.acceptance_rate, 1)}); this source has no positions."
+    )
+    experiment = backend_experiment(session, segment)
+    step = _NOTHING_TO_COPY if segment.drafting.copies else _WRONG_PAIR
+    return Finding(
+        "dead_drafter",
+        _DEAD,
+        f"{BACKEND_STEP} If that does not help: {step}" if experiment else step,
+        evidence,
+        segment.id,
+        experiment,
+    )
+
+
+def dead_by_its_rates(session: Session) -> Iterator[Finding]:
+    """For a source with no counts, where several windows must agree in place of an interval."""
+    for traffic in session.traffic:
+        segment = traffic.whole
+        rates = segment.tally.rates
+        length = rates and (rates.length or (rates.per_position and 1 + sum(rates.per_position)))
+        if length and length < 1 + DEAD_BELOW and len(segment.windows(2)) > 1:
+            evidence = f"Its rates give a mean accepted length of {length:.2f}. It has no counts."
+            step = _NOTHING_TO_COPY if segment.drafting.copies else _WRONG_PAIR
+            yield Finding("dead_drafter", _DEAD, step, evidence, segment.id)
+
+
+def cliff(session: Session, segment: Segment) -> Finding | None:
+    """The first position works, and the later ones are at or near zero."""
+    tally = segment.tally
+    if not tally.positions_known or len(tally.accepted_at) < 2:
+        return None
+    first, second = tally.accepted_at[:2]
+    mostly_single_drafts = tally.drafted < 1.5 * tally.rounds
+    if not tally.reached_at[1] or (mostly_single_drafts and not tally.reached_known):
+        return None
+    first_rate = first / tally.rounds
+    after_first = wilson(second / tally.reached_at[1], tally.reached_at[1] / copies(segment))
+    surely_first = wilson(first_rate, tally.rounds / copies(segment)).low
+    if (
+        second > max(_NEAR_ZERO * tally.rounds, _NEXT_TO_FIRST * first)
+        or after_first.value > first_rate * _SHARE_OF_FIRST
+        or after_first.high >= first_rate * 2 * _SHARE_OF_FIRST
+        or (not has_enough_rounds(segment) and after_first.high > surely_first * _SHARE_OF_FIRST)
+    ):
+        return None
+    cause = (
+        "Matches in the context seldom go on for a second token."
+        if segment.drafting.copies
+        else "If that pays, the fault is in how later tokens are drafted: check that the method "
+        "fits the checkpoint, that it was trained for more than one token, and its block size."
+    )
+    return Finding(
+        "cliff",
+        "The first draft token works, but the later ones are almost never accepted.",
+        f"Try k=1. {cause}",
+        f"Position 1 was accepted in {percent(first_rate, 1)} of {tally.rounds:,} rounds; "
+        f"position 2 in {second:,} of the {tally.reached_at[1]:,} that reached it.",
+        segment.id,
+        replace(segment.drafting, k=1),
+    )
+
+
+def k_too_high(session: Session, segment: Segment) -> Finding | None:
+    """The last positions are almost never accepted."""
+    tally = segment.tally
+    rates = tally.per_position or []
+    # A position that is seldom drafted, as with n-gram or a k schedule, wastes nothing.
+    usual_length = min(round(tally.drafted / max(tally.rounds, 1)), len(rates))
+    if usual_length < 2 or rates[0] < DEAD_BELOW:
+        return None
+    last = wilson(rates[usual_length - 1], tally.rounds / copies(segment))
+    if last.value >= _ALMOST_NEVER or last.high >= _SURELY_SELDOM:
+        return None
+    first_idle = next(at for at, rate in enumerate(rates) if rate < _ALMOST_NEVER)
+    k = k_by_acceptance(rates)
+    return Finding(
+        "k_too_high",
+        f"From position {k + 1} on, drafts are accepted too seldom to be worth their time.",
+        f"Try k={k}: as a rule of thumb a position pays if it is accepted {WORTH_DRAFTING:.0%} of "
+        f"the time, and position {k + 1} has {percent(rates[k])}. "
+        "`specview sweep --fast` measures the best k.",
+        f"Position {first_idle + 1} was accepted in only {tally.accepted_at[first_idle]:,} of "
+        f"{tally.rounds:,} rounds ({percent(rates[first_idle], 1)}).",
+        segment.id,
+        replace(segment.drafting, k=k),
+    )

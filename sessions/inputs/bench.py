@@ -1,0 +1,214 @@
+"""Results of `vllm bench serve`: each is a launch that was timed as deployed."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from specview.sessions.errors import SpecviewError
+from specview.sessions.model import events as ev
+from specview.sessions.model.bench_stats import Workloads, failures_borne
+from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Count, Drafting
+from specview.sessions.model.tally import drafted_k
+from specview.sessions.text.files import decode, joined
+from specview.sessions.text.json_values import json_values, next_value
+
+MAX_RESULT_BYTES = 256 << 20  # with --save-detailed, a result holds every token's latency
+MAX_RESULTS = 5000
+_SIGN = re.compile(rb'"(?:output_throughput|spec_decode_\w+|num_prompts)"\s*:')
+_TITLE = re.compile(r"\A(?:(?![ \t]*[\[{])[^\n]{0,300}\n){1,4}")
+_SAVE_AGAIN = "Pass the result as `vllm bench serve` saved or printed it."
+
+
+class _Result(Struct):
+    output_throughput: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    model_id: str | None = None
+    method: str | None = None  # only with `--metadata method=NAME`
+    max_concurrency: Count | None = None
+    request_rate: float | None = None
+    num_prompts: Annotated[int, Meta(ge=-1, le=2**53)] | None = None  # -1: the whole data set
+    completed: Count | None = None
+    failed: Count | None = None
+    duration: Annotated[float, Meta(ge=0, le=1e6)] | None = None
+    total_input_tokens: Count | None = None
+    total_output_tokens: Count | None = None
+    median_ttft_ms: float | None = None
+    p99_ttft_ms: float | None = None
+    mean_tpot_ms: float | None = None
+    median_tpot_ms: float | None = None
+    spec_decode_acceptance_rate: float | None = None  # percent
+    spec_decode_acceptance_length: float | None = None
+    spec_decode_num_drafts: Count | None = None
+    spec_decode_draft_tokens: Count | None = None
+    spec_decode_accepted_tokens: Count | None = None
+    spec_decode_verified_tokens: Count | None = None
+    spec_decode_per_position_acceptance_rates: (
+        Annotated[tuple[ev.Fraction, ...], Meta(max_length=MAX_K)] | None
+    ) = None
+
+    @property
+    def served(self) -> ev.Served:
+        rate = self.request_rate or 0
+        milliseconds = (
+            self.median_ttft_ms,
+            self.p99_ttft_ms,
+            self.mean_tpot_ms or self.median_tpot_ms,
+        )
+        return ev.Served(
+            self.sent,
+            self.sent if self.completed is None else self.completed,
+            rate if 0 < rate < math.inf else None,
+            self.total_input_tokens,
+            self.total_output_tokens,
+            *(time / 1000 if time and 0 < time < 1e12 else None for time in milliseconds),
+        )
+
+    @property
+    def sent(self) -> int:
+        """A data set can have fewer prompts than were asked for."""
+        if self.completed is not None and self.failed is not None:
+            return self.completed + self.failed
+        return max(self.num_prompts or 0, self.completed or 0)
+
+
+def is_bench(head: bytes) -> bool:
+    start = _untitled(head[:4096].decode("latin-1"))
+    return (
+        start.startswith(("{", "["), next_value(start))
+        and _SIGN.search(head, 0, 1 << 16) is not None
+    )
+
+
+def _untitled(text: str) -> str:
+    """Blanks the lines that somebody wrote above a result, so that the rest keep their numbers."""
+    return _TITLE.sub(lambda title: "\n" * title[0].count("\n"), text, count=1)
+
+
+def bench_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[ev.Event]:
+    return result_events(path, _results(path, blocks, warnings), warnings)
+
+
+def result_events(path: Path, results: Iterable[Any], warnings: list[str]) -> Iterator[ev.Event]:
+    workloads = Workloads()
+    for number, found in enumerate(results, 1):
+        name = f"{path}, result {number}" if number > 1 else str(path)
+        if number > MAX_RESULTS:
+            message = f"{path} holds more than {MAX_RESULTS:,} results, the limit."
+            raise SpecviewError(message, "Pass a part of it.")
+        try:
+            result = msgspec.convert(found, _Result, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise SpecviewError(f"{name} is not a usable result: {error}.", _SAVE_AGAIN) from None
+        speculates = any(key.startswith("spec_decode_") and found[key] is not None for key in found)
+        if result.output_throughput is None and not speculates:
+            raise SpecviewError(f"{name} has no output_throughput.", _SAVE_AGAIN)
+        counts = _counts(name, number, result, warnings) if speculates else ev.Counts(0, number)
+        method = None if result.method == "none" else result.method
+        drafting = Drafting(method, k=_k(counts)) if speculates else NO_DRAFTER
+        model, workload = (result.model_id or "").strip(), workloads.name(result.served)
+        yield ev.LaunchStarted(0, number, "bench", model, "measure", drafting)
+        yield ev.LaunchReady(0, number, details={"workload": workload})
+        concurrency, rate = result.max_concurrency, result.served.rate
+        yield ev.SegmentStarted(0, number, number, drafting, None, concurrency, request_rate=rate)
+        yield counts
+        if _has_speed(name, result, warnings):
+            yield _trial(result, counts, workload)
+        yield ev.LaunchEnded(0, number)
+
+
+def _results(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[Any]:
+    content = joined(path, blocks, MAX_RESULT_BYTES, "Save it without --save-detailed.")
+    text = _untitled(decode(content))
+    any_read = False
+    try:
+        for _, _, found in json_values(text):
+            any_read = True
+            yield found
+    except json.JSONDecodeError as error:
+        damage = f"{path} is cut or damaged at line {error.lineno}"
+        if not any_read:
+            raise SpecviewError(f"{damage}: it is not whole JSON.", _SAVE_AGAIN) from None
+        warnings.append(f"{damage}: it is read up to there.")
+
+
+def _has_speed(name: str, result: _Result, warnings: list[str]) -> bool:
+    failed = 0 if result.completed is None else result.sent - result.completed
+    spoilt = failed > failures_borne(result.sent)
+    if failed:
+        warnings.append(
+            f"{name}: only {result.completed} of {result.sent} requests completed"
+            + (", so its speed does not compare and is left out." if spoilt else ".")
+        )
+    if result.output_throughput is None:  # the printed table's last block, alone
+        return False
+    if result.output_throughput < 1e-3:
+        warnings.append(f"{name}: no token was generated, so it has no speed.")
+        return False
+    return not spoilt
+
+
+def _counts(name: str, segment: int, result: _Result, warnings: list[str]) -> ev.Counts:
+    rates = result.spec_decode_per_position_acceptance_rates or ()
+    rounds, drafted = result.spec_decode_num_drafts, result.spec_decode_draft_tokens
+    accepted = result.spec_decode_accepted_tokens
+    if rounds is None and drafted is not None and rates:
+        rounds = round(drafted / len(rates))
+    if rounds is None or (not rates and None in (drafted, accepted)):
+        return ev.Counts(0, segment, rates=_rates_alone(name, result))
+    accepted_at = tuple(min(round(rate * rounds), rounds) for rate in rates)
+    drafted = rounds * len(rates) if drafted is None else drafted
+    accepted = sum(accepted_at) if accepted is None else accepted
+    if accepted > drafted:
+        raise SpecviewError(f"{name} has more accepted tokens than drafted ones.", _SAVE_AGAIN)
+    stated = result.spec_decode_acceptance_rate
+    if stated is not None and not rates and abs(100 * accepted - stated * drafted) > drafted:
+        warnings.append(
+            f"{name} is cut or edited: its counts do not give its rate, and are left out."
+        )
+        return ev.Counts(0, segment, rates=_rates_alone(name, result))
+    k = drafted_k(rounds, drafted, accepted_at)
+    short = drafted > rounds * len(rates) > 0
+    if short or (rates and abs(sum(accepted_at) - accepted) > 0.01 * accepted + len(rates)):
+        warnings.append(f"{name} is cut or edited: its positions do not add up, and are left out.")
+        accepted_at = ()
+    verified = result.spec_decode_verified_tokens
+    unverified = 0 if verified is None else max(drafted - verified, 0)
+    return ev.Counts(
+        0, segment, rounds, drafted, accepted, accepted_at[:k] or None, unverified=unverified
+    )
+
+
+def _rates_alone(name: str, result: _Result) -> ev.Rates:
+    length, percent = result.spec_decode_acceptance_length, result.spec_decode_acceptance_rate
+    if length is None or not 1 <= length <= MAX_K + 1 or not 0 <= (percent or 0) <= 100:
+        raise SpecviewError(f"{name} lacks vLLM's spec_decode counts.", _SAVE_AGAIN)
+    rates = result.spec_decode_per_position_acceptance_rates or ()
+    return ev.Rates(length, percent and percent / 100, rates)
+
+
+def _k(counts: ev.Counts) -> int | None:
+    positions = counts.rates.per_position if counts.rates else counts.accepted_at
+    return len(positions or ()) or drafted_k(counts.rounds or 0, counts.drafted, ())
+
+
+def _trial(result: _Result, counts: ev.Counts, workload: str) -> ev.Trial:
+    speed = result.output_throughput or 1.0
+    tokens = max(round(speed * (result.duration or 1)), 1)
+    return ev.Trial(
+        0,
+        counts.segment,
+        tokens,
+        tokens / speed,
+        workload=workload,
+        rounds=counts.rounds or 0,
+        drafted=counts.drafted,
+        accepted=counts.accepted,
+        accepted_at=counts.accepted_at or (),
+        unverified=counts.unverified,
+        served=result.served,
+    )

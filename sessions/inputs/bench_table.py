@@ -1,0 +1,119 @@
+"""The table that `vllm bench serve` prints, read into the keys of its saved result."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from specview.sessions.errors import SpecviewError
+from specview.sessions.store.redact import hide_secrets
+from specview.sessions.text.escapes import strip_colours
+from specview.sessions.text.figures import plural
+
+_ROWS = {
+    "Successful requests": "completed",
+    "Failed requests": "failed",
+    "Maximum request concurrency": "max_concurrency",
+    "Request rate configured (RPS)": "request_rate",
+    "Traffic request rate": "request_rate",
+    "Benchmark duration (s)": "duration",
+    "Total input tokens": "total_input_tokens",
+    "Total generated tokens": "total_output_tokens",
+    "Output token throughput (tok/s)": "output_throughput",
+    **{
+        f"{statistic} {latency} (ms)": f"{statistic}_{latency}_ms".lower()
+        for statistic in ("Mean", "Median", "P99")
+        for latency in ("TTFT", "TPOT", "ITL", "E2EL")
+    },
+    "Acceptance rate (%)": "spec_decode_acceptance_rate",
+    "Acceptance length": "spec_decode_acceptance_length",
+    "Drafts": "spec_decode_num_drafts",
+    "Draft tokens": "spec_decode_draft_tokens",
+    "Accepted tokens": "spec_decode_accepted_tokens",
+    "Verified tokens": "spec_decode_verified_tokens",
+    "Max request concurrency": "max_concurrency",  # this and the next are SGLang's
+    "Accept length": "spec_decode_acceptance_length",
+}
+_POSITIONS = "spec_decode_per_position_acceptance_rates"
+_SETTINGS = {"model_id", "max_concurrency", "request_rate"}  # printed above the table too
+_SIGNS = ("(tok/s)", "Acceptance ")  # only text near one is searched for rows
+_LONGEST_TABLE = 1 << 14
+_NUMBER = r"\d{1,15}(?:,\d{3})*(?:\.\d{1,9})?(?![.,]?\d)"
+_LABELS = "|".join(re.escape(label).replace(r"\ ", " +") for label in _ROWS)
+_ROW = re.compile(
+    rf"(?P<label>{_LABELS}|Position \d{{1,3}})[*`]*[:|\t ][ \t|*`:]*+"
+    rf"(?P<value>{_NUMBER})(?P<beside>[%*`]*[ \t|]+[*`]*(?:{_NUMBER}[ \t%*`]*(?:\||$)|(?P=label)))?"
+    r"|(?P<rule>={20}=*+|Serving Benchmark Result)"
+    r"|Namespace\((?=[^\n]{0,4000}num_prompts=)[^\n]{0,4000}?\bmodel='(?P<model>[^'\n]{1,300})'",
+    re.M,
+)
+
+
+class Tables:
+    """Takes rows from text as it passes, since a table is often pasted beside a server's log."""
+
+    def __init__(self, limit: int) -> None:
+        self._results: list[dict[str, Any]] = []
+        self._side_by_side = False
+        self._unclosed = 0  # tables that end before it shows whether there was a drafter
+        self._limit = limit
+        self._rows: dict[str, Any] = {}
+
+    def watch(self, blocks: Iterable[str]) -> Iterator[str]:
+        near, before = False, ""
+        for text in blocks:
+            was_near, near = near, len(text) < _LONGEST_TABLE or any(s in text for s in _SIGNS)
+            if (near or was_near) and len(self._results) <= self._limit:
+                for row in _ROW.finditer(strip_colours(text if was_near else before + text)):
+                    self._add(row)
+            before = text[-_LONGEST_TABLE:]
+            yield text
+        self._close()
+
+    @property
+    def seen(self) -> bool:
+        return bool(self._results)
+
+    def results(self, path: Path, beside_log: bool, warnings: list[str]) -> list[dict[str, Any]]:
+        if self._side_by_side and self._results:
+            message = f"{path} has benchmark results side by side, with several values in a row."
+            next_step = "Paste each table as `vllm bench serve` printed it, one below the other."
+            if not beside_log:
+                raise SpecviewError(message, next_step)
+            warnings.append(f"{message} They are left out. {next_step}")
+            return []
+        if self._unclosed:
+            warnings.append(
+                f"{path}: {plural(self._unclosed, 'table')} cut before any Speculative Decoding "
+                "block would stand, and taken as having no drafter."
+            )
+        return self._results
+
+    def _add(self, row: re.Match[str]) -> None:
+        if row["rule"]:
+            self._close(whole=row["rule"].startswith("="))
+            return
+        if row["model"]:
+            self._close()
+            self._rows = {"model_id": hide_secrets(row["model"])}
+            return
+        self._side_by_side |= bool(row["beside"])
+        label, value = " ".join(row["label"].split()), float(row["value"].replace(",", ""))
+        key = _ROWS.get(label)
+        if key is None:
+            if self._rows.keys() - _SETTINGS:
+                self._rows.setdefault(_POSITIONS, []).append(value / 100)
+            return
+        if key in self._rows and (key not in _SETTINGS or "output_throughput" in self._rows):
+            self._close()
+        self._rows[key] = int(value) if value.is_integer() else value
+
+    def _close(self, whole: bool = False) -> None:
+        rows = self._rows
+        drafts = "spec_decode_acceptance_length" in rows or "spec_decode_num_drafts" in rows
+        # One such row can be a line of somebody's notes.
+        if (drafts or "output_throughput" in rows) and len(rows) > 1:
+            self._results.append(rows)
+            self._unclosed += not (drafts or whole)
+        if rows.keys() - _SETTINGS:
+            self._rows = {}

@@ -1,0 +1,138 @@
+"""What a server had counted at one reading of its metrics, and the growth between two."""
+
+import math
+from itertools import chain, repeat
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from specview.sessions.inputs.log.startup import LLAMA_CPP, VLLM
+from specview.sessions.model import events as ev
+from specview.sessions.model.tally import drafted_k
+
+_BUSY_SHARE = 0.8
+_SCALARS = (
+    *("rounds", "drafted", "accepted", "verified", "tokens", "first_tokens"),
+    *("steps", "waits", "wait_seconds", "answer_seconds"),
+)
+
+
+class Gauges(Struct, frozen=True):
+    """Of SGLang's last few dozen steps."""
+
+    rates: ev.Rates | None
+    k: int | None
+    tokens_per_second: float
+
+    def is_news(self, earlier: "Gauges | None") -> bool:
+        """An idle server keeps its last rates, and sets its throughput to zero."""
+        if earlier and self.rates == earlier.rates:
+            return self.tokens_per_second not in (0, earlier.tokens_per_second)
+        return True
+
+
+class Counters(Struct, frozen=True):
+    """One model's counters, summed over its engines."""
+
+    rounds: int = 0
+    drafted: int = 0
+    accepted: int = 0
+    accepted_at: tuple[int, ...] = ()
+    verified: int | None = None  # vLLM 0.35 and later
+    verified_at: tuple[int, ...] = ()
+    tokens: int = 0
+    first_tokens: int = 0  # one for each answer, made by its prefill
+    steps: int = 0  # of the engines, each for a whole batch
+    waits: int = 0  # one for each request in each decode step
+    wait_seconds: float = 0.0
+    engines: int = 1
+    speculates: bool = False  # the server has a drafter
+    rounds_known: bool = True  # old releases do not count them
+    server: str = VLLM
+    sparse: bool = False  # a position's series appears only once it has counted something
+    answer_seconds: float = 0.0  # llama.cpp's decode time, which counts each answer's apart
+    gauges: "Gauges | None" = None  # all that SGLang gives
+    running: int | None = None  # requests, at this moment
+    waiting: int = 0
+    kv_used: float | None = None  # summed over the engines
+
+    @property
+    def k(self) -> int | None:
+        """The k given at launch."""
+        return self.gauges.k if self.gauges else len(self.accepted_at) or None
+
+    @property
+    def even_k(self) -> int | None:
+        """The length of every draft, where the counts point to a single one."""
+        k = drafted_k(self.rounds, self.drafted, self.accepted_at)
+        return k if k and k <= len(self.accepted_at) and not any(self.verified_at[k:]) else None
+
+    @property
+    def has_drafts(self) -> bool:
+        return bool(self.drafted or (self.gauges and self.gauges.rates))
+
+    def restarted_since(self, earlier: "Counters") -> bool:
+        if not self.sparse and (self.k, self.speculates) != (earlier.k, earlier.speculates):
+            return True
+        return any((getattr(self, name) or 0) < (getattr(earlier, name) or 0) for name in _SCALARS)
+
+    def since(self, earlier: "Counters") -> "Counters":
+        """What was counted after `earlier`: after a restart, that is everything."""
+        if self.restarted_since(earlier):
+            return self
+        growth = {
+            name: now - (getattr(earlier, name) or 0)
+            for name in _SCALARS
+            if (now := getattr(self, name)) is not None
+        }
+        return replace(
+            self,
+            accepted_at=_growth(self.accepted_at, earlier.accepted_at),
+            verified_at=_growth(self.verified_at, earlier.verified_at),
+            gauges=self.gauges if self.gauges and self.gauges.is_news(earlier.gauges) else None,
+            **growth,
+        )
+
+    def decode_seconds(self, elapsed: float) -> float | None:
+        """How much of `elapsed` went on decoding, overlaps counted once: steps times step time."""
+        if self.server == LLAMA_CPP:
+            return self.answer_seconds or None
+        if not (self.waits and self.steps and self.wait_seconds and elapsed > 0):
+            return None
+        step = self.wait_seconds / self.waits
+        seconds = step * min(self.steps, self.waits)
+        if self.engines > 1:  # how far they overlapped is known only when all were busy
+            return elapsed if seconds >= _BUSY_SHARE * self.engines * elapsed else None
+        return elapsed if seconds > elapsed + step else seconds  # one step may have begun earlier
+
+    def as_load(self, t: float, replica: str) -> ev.Load | None:
+        if self.running is None:
+            return None
+        used = None if self.kv_used is None else round(min(self.kv_used / self.engines, 1.0), 2)
+        return ev.Load(t, self.running, self.waiting, used, replica)
+
+    def as_counts(
+        self, t: float, segment: int, elapsed: float | None = None, k: int | None = None
+    ) -> ev.Counts:
+        """vLLM has a speed only given the seconds between two readings. `k` cuts the positions."""
+        if self.gauges:
+            pace = self.gauges.tokens_per_second  # each reading stands for about a second
+            tokens = math.ceil(pace) if pace > 0.01 else None
+            seconds = tokens / pace if tokens else None
+            return ev.Counts(t, segment, tokens=tokens, seconds=seconds, rates=self.gauges.rates)
+        seconds = self.decode_seconds(elapsed or 0)
+        return ev.Counts(
+            t,
+            segment,
+            rounds=self.rounds if self.rounds_known else None,
+            drafted=self.drafted,
+            accepted=self.accepted,
+            accepted_at=self.accepted_at[:k] or None,
+            unverified=0 if self.verified is None else max(self.drafted - self.verified, 0),
+            tokens=max(self.tokens - self.first_tokens, 0) if seconds else None,
+            seconds=round(seconds, 6) if seconds else None,
+        )
+
+
+def _growth(now: tuple[int, ...], earlier: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(max(a - b, 0) for a, b in zip(now, chain(earlier, repeat(0)), strict=False))

@@ -1,0 +1,248 @@
+"""Finds the lines that matter in a server log of any size, whatever stands before them."""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from specview.sessions.errors import SpecviewError
+from specview.sessions.inputs.log import trouble
+from specview.sessions.inputs.log.lines import as_written
+from specview.sessions.inputs.log.processes import Processes, source_of
+from specview.sessions.inputs.log.readings import DIGITS
+from specview.sessions.inputs.log.server import STARTS_KEPT_APART, ServerLog, Timeline
+from specview.sessions.inputs.log.startup import LLAMA_CPP, SGLANG, VLLM, read_startup
+from specview.sessions.model import events as ev
+from specview.sessions.text.figures import plural
+from specview.sessions.text.files import decode
+
+_REQUEST = " HTTP/1.1"
+_SPEC = " metrics:"
+_METRICS = ("SpecDecoding", "Speculative")
+_THROUGHPUT = "Avg generation throughput: "
+_RUST_THROUGHPUT = "Avg generation tput: "  # as vLLM's Rust frontend writes it
+_ARGUMENTS = re.compile(r"non-default args: |\] args: (?=Namespace\()")
+_ENGINE = re.compile(r"Initializing an? (?:V\d )?LLM engine")
+_LLAMA_CPP_START = re.compile(r"(?:load_model: |: (?=loading draft))loading (draft )?model '")
+_QUOTED = re.compile(
+    r"(?:Mean acceptance length|Per-position acceptance rate|(?:Avg )?Draft acceptance rate)"
+    r": ?\d+\.\d+%?(?=,|[A-Z]|[\s`]*$)"
+)
+_ANSWER_TIME = re.compile(r" *(\d{1,9}\.\d+) ms / *(\d{1,9}) ")
+_ROCM = ("platform rocm", "rocm.py", "+rocm", "/opt/rocm", "ROCM_ATTN", "ROCM_AITER", "VLLM_ROCM_")
+_WITHOUT_DIGITS = dict.fromkeys(DIGITS)
+_LINES_OF_A_START, _LINES_AFTER_AN_ERROR = 5000, 6
+
+
+class NothingFound(SpecviewError):
+    """The file holds no figure and no failure of a server's log."""
+
+
+def log_events(path: Path, blocks: Iterable[str], warnings: list[str]) -> list[ev.Event]:
+    """Takes the blocks of `whole_lines`."""
+    timeline = Timeline(path)
+    reader = _Reader(timeline)
+    for text in as_written(iter(blocks)):
+        reader.read(text)
+    reader.processes.finish()
+    timeline.add_speeds()
+    if not timeline.tells_something:
+        raise reader.nothing_found()
+    if timeline.damaged:
+        warnings.append(
+            f"{path}: skipped {plural(timeline.damaged, 'cut or damaged metrics line')}."
+        )
+    if timeline.merged_restarts:
+        warnings.append(
+            f"{path}: after {STARTS_KEPT_APART:,} starts, a restart with unchanged settings is "
+            "counted with the start before it."
+        )
+    if timeline.doubt:
+        warnings.append(
+            f"{path} is ambiguous: {timeline.doubt}. It is read as one server; if it holds two, "
+            "the figures are mixed and a collapse may be false, so pass each server's log alone."
+        )
+    return timeline.events
+
+
+def _number(text: str) -> float | None:
+    try:
+        value = float(text)
+    except ValueError:
+        return None
+    return value if 0 <= value < 1e9 else None
+
+
+class _Reader:
+    def __init__(self, timeline: Timeline) -> None:
+        self.processes = Processes(timeline)
+        self._timeline = timeline
+        self._last_metrics = ""
+        self._watching = _LINES_OF_A_START  # how many more ordinary lines may explain an error
+        # What a line holds, and what reads it. vLLM's two most frequent lines have a faster path.
+        self._shapes: tuple[tuple[str, Callable[[str], bool]], ...] = (
+            ("args: ", self._read_vllm_start),
+            ("LLM engine", self._read_vllm_start),
+            ("Mean acceptance length:", self._read_bare_metrics),
+            ("acceptance rate:", self._read_bare_metrics),
+            ("Decode batch", self._read_sglang_window),
+            ("server_args=", self._read_sglang_start),
+            ("draft acceptance ", self._read_llama_cpp_answer),
+            ("acc per pos", self._read_llama_cpp_positions),
+            ("eval time =", self._read_llama_cpp_time),
+            (": loading ", self._read_llama_cpp_start),
+        )
+
+    def read(self, text: str) -> None:
+        lines = text.replace(_RUST_THROUGHPUT, _THROUGHPUT).split("\n")
+        unended = lines.pop()
+        self._read_lines(lines)
+        if self._is_cut(unended):
+            self._timeline.damaged += 1
+        elif unended:
+            self._read_lines([unended])
+
+    def _read_lines(self, lines: list[str]) -> None:
+        if not self._watching:  # most of a busy server's log
+            lines = [line for line in lines if _REQUEST not in line]
+        # Each sign takes a pass over the text, so the frequent lines are taken out first, and
+        # those that differ only in their digits count once.
+        rest = "\n".join([one for one in lines if _SPEC not in one and _THROUGHPUT not in one])
+        distinct = set(rest.encode("latin-1").translate(None, DIGITS).split(b"\n"))
+        rest = b"\n".join(distinct).decode("latin-1")
+        shapes = [(sign, read) for sign, read in self._shapes if sign in rest]
+        troubled = any(sign in rest for sign in trouble.SIGNS)
+        if not self._timeline.on_rocm and ("rocm" in rest or "ROCM" in rest):
+            self._timeline.on_rocm = any(sign in rest for sign in _ROCM)
+        heard = self.processes.heard
+        for line in lines:
+            head, found, body = line.partition(_SPEC)
+            if found and head.endswith(_METRICS):
+                if "prompt: " not in head:
+                    self._last_metrics = body
+                    heard(head)[0].add_metrics(head, body)
+            elif _THROUGHPUT in line:
+                self._read_throughput(line)
+            elif line:
+                for sign, read in shapes:
+                    if sign in line and "prompt: " not in line and read(line):
+                        break
+                else:
+                    if troubled or self._watching:
+                        self._read_other(line)
+
+    def _is_cut(self, last_line: str) -> bool:
+        """A last line without a line break is cut if it is only the start of the one before."""
+        body = last_line.partition(_SPEC)[2].translate(_WITHOUT_DIGITS)
+        before = self._last_metrics.translate(_WITHOUT_DIGITS)
+        return bool(body) and body != before and before.startswith(body)
+
+    def _read_other(self, line: str) -> None:
+        ordinary = "INFO" in line and "rror" not in line and "hut" not in line
+        if ordinary and not self._watching:
+            return
+        watched = self.processes.parent_of(source_of(line[:300])).trouble
+        watched.add(line)
+        if watched.served:
+            self._watching = min(self._watching, _LINES_AFTER_AN_ERROR)
+        if "rror" in line:
+            self._watching = max(self._watching, _LINES_AFTER_AN_ERROR)
+        elif self._watching:
+            self._watching -= 1
+
+    def _read_throughput(self, line: str) -> None:
+        head, _, body = line.partition(_THROUGHPUT)
+        tokens_per_second = _number(body[:20].partition("t")[0])
+        if tokens_per_second is not None and "prompt: " not in head:
+            server, pid = self.processes.heard(head)
+            _, named, engine = head.rpartition("Engine ")
+            stream = pid + engine[:3] if named else pid
+            server.add_throughput(stream, tokens_per_second, "Running: 0" not in body)
+
+    def _read_vllm_start(self, line: str) -> bool:
+        arguments = _ARGUMENTS.search(line)
+        if found := arguments or _ENGINE.search(line):
+            self._start(line, found.start(), later=not arguments)
+        return bool(found)
+
+    def _read_bare_metrics(self, line: str) -> bool:
+        """As people quote a line, without its beginning."""
+        if found := _QUOTED.search(line):
+            head = line[: found.start()]
+            self._server(head, VLLM).add_metrics(head, f" {line[found.start() :]}")
+        return bool(found)
+
+    def _read_sglang_start(self, line: str) -> bool:
+        if "model_path" in line:
+            self._start(line, line.index("server_args="), program=SGLANG)
+        return True
+
+    def _read_sglang_window(self, line: str) -> bool:
+        head, _, body = line.partition("Decode batch")
+        prefix, _, own = head.rpartition("[")
+        server = self._server(prefix, SGLANG)
+        acceptance, _, speed = body.partition("(token/s):")
+        if (tokens_per_second := _number(speed.partition(",")[0])) is not None:
+            rank = own.partition("DP")[2][:2] if "DP" in own else ""
+            server.add_throughput(rank, tokens_per_second, True)
+        if "accept" in acceptance:
+            server.add_metrics(head, acceptance)
+        return True
+
+    def _read_llama_cpp_start(self, line: str) -> bool:
+        if found := _LLAMA_CPP_START.search(line):
+            self._start(line, found.start(), later=bool(found[1]), program=LLAMA_CPP)
+        return bool(found)
+
+    def _read_llama_cpp_answer(self, line: str) -> bool:
+        head, _, body = line.partition("draft acceptance ")
+        if counted := "generated" in body:
+            # Its padding would make many shapes.
+            self._llama_cpp(head).add_metrics(head, body.replace(" ", ""))
+        return counted
+
+    def _read_llama_cpp_positions(self, line: str) -> bool:
+        head, sign, body = line.partition("acc per pos")
+        self._llama_cpp(head).extend_metrics(f", {sign}{body}")
+        return True
+
+    def _read_llama_cpp_time(self, line: str) -> bool:
+        head, _, body = line.partition("eval time =")
+        if not head.endswith("prompt ") and (found := _ANSWER_TIME.match(body)):
+            self._llama_cpp(head).add_answer(int(found[2]), float(found[1]) / 1000)
+        return True
+
+    def _llama_cpp(self, head: str) -> ServerLog:
+        """Without its own time and task, a prefix is one that was seen before."""
+        return self._server(head.partition("slot ")[0].rstrip("0123456789. I"), LLAMA_CPP)
+
+    def _server(self, head: str, program: str) -> ServerLog:
+        server = self.processes.heard(head)[0]
+        server.program = program
+        return server
+
+    def _start(self, line: str, at: int, later: bool = False, program: str = VLLM) -> None:
+        """`later`: not the first line of a start, but one that adds to it."""
+        startup = read_startup(decode(line[at:].encode("latin-1")))
+        server = self.processes.start(line[:at], startup, later)
+        server.program = program
+        self._watching = _LINES_OF_A_START
+
+    def nothing_found(self) -> SpecviewError:
+        path = self._timeline.path
+        if damaged := self._timeline.damaged:
+            return NothingFound(
+                f"{path} has {plural(damaged, 'speculative metrics line')}, but none with whole "
+                "counts or a whole accepted length.",
+                "Pass the log as the server wrote it, with no line cut.",
+            )
+        if self._timeline.numbered["launch"] or self._last_metrics:
+            return NothingFound(
+                f"{path} is a server's log, but shows no drafted token and no failure.",
+                "vLLM logs `SpecDecoding metrics` every 10 s while it serves requests with "
+                "--speculative-config, unless it was started with --disable-log-stats.",
+            )
+        return NothingFound(
+            f"{path} holds no speculative decoding figures in a form that specview reads.",
+            "Pass a specview recording, a log or a /metrics page of vLLM, llama.cpp or SGLang, "
+            "what `vllm bench serve` printed or saved, or a response with per-request metrics.",
+        )

@@ -1,0 +1,137 @@
+"""What a server prints as it starts: its settings, how far it has come, and its back ends.
+
+Only named values are taken from those lines, since others can hold keys and tokens.
+"""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from specview.sessions.model.settings import MAX_K, Drafting
+from specview.sessions.store.redact import hide_secrets
+
+VLLM, LLAMA_CPP, SGLANG = "vLLM", "llama.cpp", "SGLang"
+_MAX_CHARACTERS = 1 << 16
+_SPECULATIVE = re.compile(
+    r"""speculative_config['"]?\s*[:=]\s*['"]?"""
+    r"(\{(?:[^{}]|\{[^{}]*\})*+\}|SpeculativeConfig\([^()]*\))"
+)
+_VERSION = re.compile(r"LLM engine \(v([\w.+-]{1,60})\)")
+_DETAILS = (
+    *("tensor_parallel_size", "data_parallel_size", "api_server_count"),
+    *("quantization", "attention_backend", "port"),
+)
+_LOADING_GGUF = re.compile(r"\w*: loading (draft )?model '([^']{1,300})'")
+_STAGES = (
+    ("capture", r"Capturing|[Pp]rofiling CUDA graph", "capturing graphs"),
+    (
+        "compile",
+        r"Dynamo bytecode|Compiling a graph|torch\.compile takes|\[aiter\].*build",
+        "compiling",
+    ),
+    ("compile", r"Model loading took|Warming up model", "profiling and compiling"),
+    ("load", r"Loading (draft|speculat)|Loading .*drafter", "loading the drafter"),
+    ("load", r"Loading \w+ checkpoint|Starting to load model|Loading model", "loading weights"),
+    ("load", r"Time spent downloading", "loading weights"),
+    ("download", r"Downloading|Fetching \d+ files|\.safetensors: +\d+%", "downloading"),
+    ("download", r"Using model weights format", "downloading any weights that are not cached"),
+)
+_PERCENT = re.compile(r"(\d{1,3})%(?:\|| Completed)")
+_BACKEND_ROW = re.compile(r"\] +attention +\| +\d+ \| (\w+)")
+_BACKEND = re.compile(
+    r"(?:Using|Overriding with) (?:\w+\.)?([A-Z][A-Z_0-9]{3,})\b(?: attention)? ?(?:backend|out of)"
+)
+
+
+class Startup(NamedTuple):
+    model: str = ""
+    drafting: Drafting = Drafting()
+    version: str = ""
+    details: tuple[tuple[str, str], ...] = ()
+
+    def filled_from(self, later: "Startup") -> "Startup":
+        """The engine's own line comes after the arguments, and has what vLLM inferred."""
+        ours, theirs = self.drafting, later.drafting
+        method, drafter = ours.method or theirs.method, ours.drafter or theirs.drafter
+        model = self.model or later.model
+        return Startup(
+            model,
+            Drafting(
+                method, None if drafter == model else drafter, ours.k or theirs.k, ours.options
+            ),
+            self.version or later.version,
+            self.details or later.details,
+        )
+
+
+@lru_cache(maxsize=64)
+def read_startup(text: str) -> Startup:
+    text = text[:_MAX_CHARACTERS].replace("\\", "")  # quotes are escaped inside a JSON line
+    if loaded := _LOADING_GGUF.match(text):
+        path = hide_secrets(loaded[2])
+        return Startup("", Drafting(drafter=path)) if loaded[1] else Startup(path)
+    if text.startswith("server_args="):
+        return _sglang_startup(text)
+    config = _SPECULATIVE.search(text)
+    rest = text.replace(config[0], "") if config else text
+    inside = config[1] if config else ""
+    k = _value("num_spec(?:ulative)?_tokens", inside or rest) or ""
+    backend = _value("attention_backend", inside)
+    drafting = Drafting(
+        _value("method", inside),
+        _value("(?:draft_)?model", inside) or _value("speculative_model", rest),
+        int(k) if k.isdecimal() and 0 < int(k) <= MAX_K else None,
+        {"attention_backend": backend} if backend else {},
+    )
+    version = _VERSION.search(rest)
+    details = {name: _value(name, rest) for name in _DETAILS}
+    return Startup(
+        _value("model_tag", rest) or _value("model", rest) or "",
+        drafting,
+        version[1] if version else "",
+        tuple((name, value) for name, value in details.items() if value and value != "1"),
+    )
+
+
+def _sglang_startup(text: str) -> Startup:
+    method = _value("speculative_algorithm", text)
+    tokens = _value("speculative_num_draft_tokens", text) or ""  # with the target's own
+    k = int(tokens) - 1 if tokens.isdecimal() and 1 < int(tokens) <= MAX_K else None
+    drafter = _value("speculative_draft_model_path", text)
+    drafting = Drafting(method.lower(), drafter, k) if method else Drafting()
+    return Startup(_value("model_path", text) or "", drafting)
+
+
+def _value(name: str, text: str) -> str | None:
+    found = re.search(
+        rf"""(?<![\w.-]){name}['"]?\s*[:=]\s*(?:['"]([^'"]{{1,300}})['"]|([\w.]{{1,40}}))""", text
+    )
+    if not found or found[2] in ("None", "null"):
+        return None
+    return hide_secrets(found[1] or found[2])
+
+
+def stage_of(line: str) -> tuple[str, str, float | None] | None:
+    if "non-default args" in line or "with config:" in line:
+        return None
+    for stage, sign, detail in _STAGES:
+        if re.search(sign, line):
+            percent = _PERCENT.search(line)
+            return stage, detail, min(int(percent[1]) / 100, 1.0) if percent else None
+    return None
+
+
+class AttentionBackends:
+    def __init__(self) -> None:
+        self.named: dict[str, str] = {}
+        self._tables = 0
+
+    def read(self, line: str) -> None:
+        """From 0.35, each model's back ends are in a table, the target's first."""
+        if row := _BACKEND_ROW.search(line):
+            self.named.setdefault("attention" if self._tables < 2 else "drafter attention", row[1])
+        elif "Backends selected for" in line:
+            self._tables += 1
+        elif not self._tables and (chosen := _BACKEND.search(line)):
+            named = self.named.get("attention in the log", "").split()
+            self.named["attention in the log"] = " ".join(dict.fromkeys([*named, chosen[1]]))

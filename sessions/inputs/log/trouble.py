@@ -1,0 +1,125 @@
+"""Tells from a pasted log whether a launch crashed, and whether it had served by then."""
+
+import re
+
+from specview.sessions.inputs.log import failures
+from specview.sessions.model import events as ev
+from specview.sessions.store.redact import hide_secrets
+from specview.sessions.text.escapes import strip_colours
+from specview.sessions.text.files import decode
+
+# Once a server is up, text with none of these is not searched line by line.
+SIGNS = (
+    *("rror", "ERROR", "WARNING", "CRITICAL", "Traceback", " fault", "Exception", "ASSERT"),
+    *("illed", "dumped", "with code"),
+)
+_LINES_KEPT = 1500  # with several ranks, the first error is followed by many tracebacks
+_WARNINGS_READ = 2000
+_SERVING = re.compile(r'startup complete|HTTP/1\.1\\?" \d|server is listening|fired up and ready')
+_STOPPED = re.compile(
+    r"KeyboardInterrupt|received signal=SIG|shutdown trig|Shutting down FastAPI|Gracefully [Ss]top"
+)
+_IN_A_STEP = re.compile(r", in (?:run_busy_loop|_process_engine_step|event_loop_\w+)\b")
+_IN_A_WORKER = re.compile(r", in (?:execute_model|sample_tokens|propose\w*)\b")  # warm-up too
+_IN_A_REQUEST = re.compile(r"ASGI application|, in create_(?:chat_)?completion\b|vllm/benchmarks/")
+_IN_A_START = re.compile(r"Capturing|, in (?:load_\w+|profile_run|_initialize_kv_caches)\b")
+_OF_A_SERVER = re.compile(r"vllm|pid=\d|sglang|ggml|\.py:\d+\]")
+_IMPORT = re.compile(r"ImportError|ModuleNotFoundError")
+_IN_JSON = re.compile(r'"(?:log|message|msg|textPayload|MESSAGE|line)": ?"((?:[^"\\]|\\.)*+)')
+_UNKNOWN = {"failed": "The server failed to start.", "died": "The engine died while it served."}
+_IF_UNKNOWN = "Its own error is the evidence. Try without the drafter, to see if that is the cause."
+
+
+class Trouble:
+    """What one launch logged since it last showed that it was serving."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.served = False
+        self._fatal = self._closed = self._ended = False
+        self._outlived = ""  # the first error that did not stop it
+        self._slow_paths: dict[str, ev.Notice] = {}
+        self._warnings = 0
+
+    @property
+    def raised(self) -> bool:
+        return self._is_fatal() or any("Traceback" in line for line in self.lines)
+
+    def add(self, line: str) -> None:
+        if self._closed or "prompt: " in line:
+            return
+        if "WARNING" in line and "unexpectedly" not in line:
+            self._add_warning(line)
+        elif not self.served and _SERVING.search(line):
+            self.serving()
+        elif ("hut" in line or "Keyb" in line or "Grace" in line) and _STOPPED.search(line):
+            self._closed = True  # a server that is told to stop goes on to log a dead engine
+        else:
+            self.lines.append(line[: failures.LONGEST_LINE])
+            if len(self.lines) >= 2 * _LINES_KEPT:
+                self._closed = self._is_fatal()
+                del self.lines[: 0 if self._closed else _LINES_KEPT]
+
+    def serving(self) -> None:
+        if self.lines and self._is_fatal():
+            return
+        if self.lines and self.served and not self._outlived and self.raised:
+            self._outlived = self._first_error()
+        self.lines.clear()
+        self.served = True
+
+    def take_notices(self) -> list[ev.Notice]:
+        """Call it after `ending`."""
+        if self.served and not self._ended:
+            self.serving()
+        notices = list(self._slow_paths.values())
+        if self._outlived:
+            message = "The log holds errors, but no sign that they stopped the server. The first:"
+            notices.append(ev.Notice(0, "warning", message, "", self._outlived))
+        self._slow_paths, self._outlived = {}, ""
+        return notices
+
+    def ending(
+        self, started: bool, superseded: bool, is_vllm: bool
+    ) -> tuple[ev.EndReason, ev.Notice] | None:
+        """`started`: the log holds the launch's arguments. `superseded`: another start follows."""
+        lines = list(map(_plain, self.lines))
+        text, fatal = "\n".join(lines), self._is_fatal()
+        found = failures.diagnose(lines)
+        if not found or not (fatal or any(map(failures.EXCEPTION.search, lines))):
+            return None
+        in_a_step = _IN_A_STEP.search(text) or any(sign in text for sign in failures.DIED)
+        if not (fatal or in_a_step or (self.served and _IN_A_WORKER.search(text))):
+            of_a_server = started or found.cause or _OF_A_SERVER.search(text)
+            # Before its arguments, vLLM prints tracebacks of optional imports.
+            optional = superseded and not started and _IMPORT.search(found.evidence)
+            if self.served or optional or not of_a_server or _IN_A_REQUEST.search(text):
+                return None
+        self._ended = True
+        reason: ev.EndReason = "failed"
+        if not any(sign in text for sign in failures.FAILED_START):
+            in_a_start = started or not fatal or _IN_A_START.search(text)
+            reason = "died" if self.served or in_a_step or not in_a_start else "failed"
+        is_vllm = is_vllm and not re.search("sglang|ggml", text, re.I)  # the fixes name its flags
+        fix = found.fix if found.cause and is_vllm else _IF_UNKNOWN
+        return reason, ev.Notice(0, "error", found.cause or _UNKNOWN[reason], fix, found.evidence)
+
+    def _add_warning(self, line: str) -> None:
+        self._warnings += 1
+        if self._warnings <= _WARNINGS_READ and (found := failures.slow_path(_plain(line), 0)):
+            self._slow_paths.setdefault(found.message, found)
+
+    def _is_fatal(self) -> bool:
+        self._fatal = self._fatal or failures.is_fatal("\n".join(self.lines))
+        return self._fatal
+
+    def _first_error(self) -> str:
+        found = failures.diagnose(_plain(line) for line in self.lines if "INFO" not in line)
+        return found.evidence if found else "a traceback"
+
+
+def _plain(line: str) -> str:
+    line = decode(line[: failures.LONGEST_LINE].encode("latin-1"))
+    if message := _IN_JSON.search(line):
+        line = message[1]
+    return hide_secrets(strip_colours(line.replace("\\u001b", "\x1b").replace('\\"', '"')))

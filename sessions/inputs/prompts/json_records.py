@@ -1,0 +1,131 @@
+"""Tells JSON from prose, and finds its records."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any
+
+from specview.sessions.inputs.prompts.records import (
+    FIELDS,
+    TURN_FIELDS,
+    Record,
+    by_name,
+    field_name,
+    is_message,
+    prompt_field,
+)
+from specview.sessions.inputs.prompts.request import is_token_ids
+from specview.sessions.text.json_values import next_value
+
+_LISTS = ("stop", "stop_token_ids", "tools", "function", "functions", "choices", "options")
+_OPENING = re.compile(r"""\{\s*(?:["'}]|\w+"?\s*:|\Z)|\[\s*(?:[{"\]]|\[\s*[{"\[]|\Z)""")
+_PROSE_AFTER_LIST = re.compile(r"\[[^\n{]*\][ \t]*[^\W\d][^\n\]\"]*$", re.M)
+_STRING_LINE = re.compile(r'"(?:[^"\\]|\\["\\/bfnrtu])*+"')
+_RECORD_LINE = re.compile(rf'\{{\s*(?=.*"(?:{"|".join(FIELDS)})")".*\}},?')
+
+
+def is_json(text: str, first_lines: list[str]) -> bool:
+    start = next_value(text)
+    if _OPENING.match(text, start):
+        return not _PROSE_AFTER_LIST.match(text[start : start + 1000])
+    # JSON Lines whose first line is damaged must not pass for plain text.
+    records = list(filter(_RECORD_LINE.fullmatch, first_lines))
+    return 2 * len(records) >= len(first_lines) or all(map(_STRING_LINE.fullmatch, first_lines))
+
+
+def json_records(
+    values: Iterator[tuple[int, int | None, Any]], field: str | None
+) -> Iterator[Record]:
+    """The records among the values that `json_values` or `yaml_values` gives."""
+    first = list(itertools.islice(values, 2))
+    for opened, group in itertools.groupby(itertools.chain(first, values), itemgetter(1)):
+        records = (Record(line, value) for line, _, value in group)
+        for line, value in records:
+            if opened is None:
+                entries = _unwrapped(value, field, alone=len(first) == 1)
+                yield from (Record(line, entry) for entry in entries)
+            elif is_message(value) and not _has_prompt(value, None):  # the list is one chat
+                yield Record(line, [value, *(later.value for later in records)])
+            else:
+                yield Record(line, value)
+                yield from records
+
+
+def each_prompt(record: Record, field: str | None) -> Iterator[Record]:
+    """A completion request may list several prompts, which share the rest of it."""
+    line, value = record
+    fields = by_name(value) if isinstance(value, dict) else {}
+    holder, name = prompt_field(fields, field) or ({}, "")
+    several = holder.get(name) if name in ("prompt", "prompts") else None
+    if not (isinstance(several, list) and several and all(map(_is_whole_prompt, several))):
+        yield record
+    elif holder is fields:
+        yield from (Record(line, row) for row in _rows(fields, len(several), name))
+    else:
+        above = field_name(field).partition(".")[0] if field else "body"
+        yield from (Record(line, fields | {above: holder | {name: one}}) for one in several)
+
+
+def _is_whole_prompt(value: Any) -> bool:
+    return isinstance(value, str) or is_token_ids(value)
+
+
+def _unwrapped(value: Any, field: str | None, *, alone: bool) -> list[Any]:
+    """Takes the entries out of a wrapper such as {"data": [...]}, or out of a file's columns."""
+    if not isinstance(value, dict):
+        return [value]
+    fields = by_name(value)
+    if _has_prompt(value, field):
+        return (_columns(fields, field) if alone else None) or [value]
+    lists = {name: item for name, item in fields.items() if isinstance(item, list)}
+    if all(isinstance(row, list) for row in lists.get("data", [0])) and "columns" in lists:
+        names = list(map(str, lists["columns"]))  # pandas' "split"
+        return [dict(zip(names, row, strict=False)) for row in lists["data"]]
+    for name, items in lists.items():
+        if name == "rows":  # as the hub's viewer gives them
+            items = [row.get("row", row) if isinstance(row, dict) else row for row in items]
+        if any(_has_prompt(item, field) for item in items[:1]):
+            return items
+        if name in ("prompts", "questions"):
+            others = {key: item for key, item in fields.items() if key != name}
+            as_column = items and not field and all(isinstance(item, str) for item in items)
+            return _rows(others | {"prompt": items}, len(items), "prompt") if as_column else items
+    return [value]
+
+
+def _columns(fields: dict[str, Any], field: str | None) -> list[dict[str, Any]] | None:
+    """The rows of an object that has a list for each column or, from pandas, one by row number."""
+    holder, name = prompt_field(fields, field) or ({}, "")
+    column = holder.get(name) if holder is fields else None
+    if isinstance(column, dict) and column and all(key.isdigit() for key in column):
+        cells = {key: item for key, item in fields.items() if isinstance(item, dict)}
+        return [{key: cells[key].get(row) for key in cells} for row in column]
+    if not isinstance(column, list) or not column or any(map(is_message, column)):
+        return None
+    of_lists = all(isinstance(cell, list) for cell in column)
+    beside = [item for key, item in fields.items() if key != name and key not in _LISTS]
+    if name in TURN_FIELDS:
+        is_column = of_lists
+    elif of_lists:  # BFCL's turns, unless all the other fields are columns too
+        is_column = all(isinstance(item, list) and len(item) == len(column) for item in beside)
+    else:
+        is_column = not is_token_ids(column)
+    return _rows(fields, len(column), name) if is_column else None
+
+
+def _rows(fields: dict[str, Any], count: int, name: str) -> list[dict[str, Any]]:
+    """A field that is no column belongs to every row."""
+
+    def is_column(key: str, item: Any) -> bool:
+        if not isinstance(item, list) or len(item) != count:
+            return False
+        return key == name or key not in _LISTS or all(isinstance(one, list) for one in item)
+
+    columns = {key: item for key, item in fields.items() if is_column(key, item)}
+    return [fields | {key: columns[key][row] for key in columns} for row in range(count)]
+
+
+def _has_prompt(value: Any, field: str | None) -> bool:
+    names = {name.partition(".")[0] for name in ([field_name(field)] if field else FIELDS)}
+    return isinstance(value, dict) and any(field_name(key) in names for key in value)

@@ -1,0 +1,117 @@
+"""A session's requests, as prompts to send again."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from msgspec.structs import asdict, replace
+
+from specview.sessions.acceptance.catalogue import same_model
+from specview.sessions.inputs.prompts.body import TOKEN_FIELDS, body_in, without
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Launch, Session
+from specview.sessions.model.settings import Prompt
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import plural
+
+_VARIED = ("cache_salt", "min_tokens")  # between the passes of a measurement, and its warm-up
+
+
+@dataclass
+class Traffic:
+    prompts: list[Prompt] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)  # by cause
+    changed: Counter[str] = field(default_factory=Counter)  # by what is not as it was
+
+    @property
+    def notes(self) -> list[str]:
+        """How many can be sent, which cannot, and which will differ."""
+        total = len(self.prompts) + self.left_out.total()
+        count = f"{len(self.prompts):,} of {plural(total, 'recorded request')} can be sent again."
+        return [
+            count,
+            *(f"Left out {plural(n, 'request')} that {why}." for why, n in self.left_out.items()),
+            *(f"For {plural(n, 'request')}, {how}." for how, n in self.changed.items()),
+        ]
+
+
+def requests_served(session: Session) -> list[Request]:
+    """Each once: a measurement repeats its prompts, and starts with a short warm-up."""
+    served, measured = [], dict[Prompt, Request]()
+    for request in session.requests.values():
+        launch = launch_of(session, request)
+        if not (launch and launch.started.kind == "measure"):
+            served.append(request)
+            continue
+        prompt = replace(without(request.prompt, _VARIED), ids=request.prompt_ids)
+        first = measured.setdefault(prompt, request)
+        if (request.started.max_tokens or request.tokens) > (
+            first.started.max_tokens or first.tokens
+        ):
+            measured[prompt] = request
+    return served if any(request.rounds for request in served) else [*measured.values()] or served
+
+
+def launch_of(session: Session, request: Request) -> Launch | None:
+    return session.launch_of(session.segments[request.segments[0]]) if request.segments else None
+
+
+def is_from_client(session: Session, request: Request) -> bool:
+    """Whether its text came from another client of a server, directly or through a capture."""
+    started = request.outline
+    if started.external or started.author:
+        return started.external or started.author == "client"
+    # An older sweep does not say whose prompts it sent, and they may be those of a capture.
+    launch = launch_of(session, request) or session.launch
+    return launch is not None and launch.started.kind == "measure"
+
+
+def traffic_of(session: Session, requests: list[Request], model: str | None = None) -> Traffic:
+    """Token ids are for one tokenizer, so another `model` gets the messages."""
+    traffic = Traffic()
+    first = None
+    for request in sorted(requests, key=lambda request: request.started.t):
+        if cause := _why_not(request):
+            traffic.left_out[cause] += 1
+            continue
+        prompt, changes = _again(session, request, model)
+        first = request.started.t if first is None else first
+        launch = launch_of(session, request)
+        if not (launch and launch.started.kind == "measure"):
+            prompt = replace(prompt, arrival=round(request.started.t - first, 6))
+        traffic.prompts.append(prompt)
+        traffic.changed.update(changes)
+    return traffic
+
+
+def _why_not(request: Request) -> str | None:
+    if lacks := request.started.lacks:
+        return f"the recording holds without {one_line(' and '.join(lacks), 200)}"
+    if not (request.prompt.messages or request.prompt_ids):
+        return "the recording holds without a prompt"
+    if request.ended and not request.rounds:
+        return "got no answer"
+    return None
+
+
+def _again(session: Session, request: Request, model: str | None) -> tuple[Prompt, list[str]]:
+    started, launch = request.started, launch_of(session, request) or session.launch
+    sampling = session.segments[request.segments[0]].started.sampling if request.segments else None
+    fields = (asdict(sampling) if sampling else {}) | request.prompt.body
+    ending, changes = request.ended.reason if request.ended else None, []
+    if started.external and ending == "cancelled":
+        fields["max_tokens"] = request.tokens
+        changes.append("the answer ends where its client gave up")
+    elif started.max_tokens or ending == "length":
+        fields["max_tokens"] = started.max_tokens or request.tokens
+    body, unknown = body_in({key: fields[key] for key in fields if key != "cache_salt"})
+    changes += [f"{one_line(name, 60)} is not sent" for name in unknown]
+    prompt = Prompt(request.prompt.messages, request.prompt.category, body, request.prompt_ids)
+    prompt = replace(prompt, from_client=is_from_client(session, request))
+    ran_on = launch.started.model if launch else ""
+    if prompt.ids and prompt.messages and model and ran_on and not same_model(ran_on, model):
+        prompt = replace(without(prompt, TOKEN_FIELDS), ids=())
+        name = one_line(ran_on, 200)
+        changes.append(f"the messages are sent, since the token ids are those of {name}")
+    elif not prompt.ids and started.external:
+        changes.append("only the messages were recorded: no exact prompt, schema or stop")
+    return prompt, changes

@@ -1,0 +1,162 @@
+"""Reads CSV and TSV, whatever the separator, and under whatever title."""
+
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from specview.sessions.inputs.prompts.records import (
+    FIELDS,
+    BadRecord,
+    Record,
+    field_name,
+    no_such_field,
+)
+
+_ONE_COLUMN = "\0"  # no text has it, so a lone column keeps its commas
+_SEPARATORS = _ONE_COLUMN + ",\t;|"
+TITLE_LINES = 8
+_ROWS_SAMPLED = 20
+_LONGEST_HEADER = 10_000
+_COLUMN_NAME = re.compile(r"(?:[^\s?!]{1,40}(?: +[^\s?!]{1,40}){0,3})?")
+_ID = re.compile(r"[A-Za-z_/-]{0,20}\d{1,20}")
+_LABEL = re.compile(r"[\w-]{1,40}")
+_LIKELY_HEADERS = {
+    *("query", "queries", "input", "inputs", "prompts", "questions", "instructions", "request"),
+    *("content", "message", "sentence", "task", "user", "user_input", "user_message", "0"),
+    *("user_prompt", "user_query", "prompt_text", "question_text", "input_text"),
+}
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    names: list[str]
+    spaced: bool  # people put a space after a comma, and programs do not
+
+
+def find_header(text: str, first_lines: list[Record], field: str | None) -> Header | None:
+    """None for text that is no table. A table without a column of prompts is an error."""
+    wanted = {field_name(field)} if field else set(FIELDS)
+    headers = [header for line in first_lines[: TITLE_LINES + 1] for header in _headers(line)]
+    for header in headers:
+        named = wanted.intersection(map(field_name, header.names))
+        prose = header.spaced and any(" " in name or name.endswith(".") for name in header.names)
+        if named and (not prose or _rows_fit(text, header)):
+            return header
+    for header in headers:
+        if len(header.names) > 1 and not header.spaced and _rows_fit(text, header):
+            raise no_such_field(header.line, field, header.names)
+    return None
+
+
+def refuse_unnamed_columns(text: str, first_lines: list[Record]) -> None:
+    """Read as plain text, a table would send its header, its ids and its quotes as prompts."""
+    first = first_lines[0]
+    if len(first_lines) > 1 and field_name(first.value.strip('"')) in _LIKELY_HEADERS:
+        raise no_such_field(first.line, None, [first.value.strip('"')])
+    if _has_no_header(text, first_lines):
+        raise BadRecord(
+            first.line,
+            "this looks like a table, and no header names a column of prompts",
+            "Name the column with --prompt-field, or add a header that calls it `prompt`. For a "
+            "prompt on each line, put the word `prompt` on a line above them.",
+        )
+
+
+def _has_no_header(text: str, first_lines: list[Record]) -> bool:
+    for separator in _SEPARATORS:
+        rows = _sample(text, Header(first_lines[0].line - 1, separator, [], False))
+        if len(rows) < 2 or len(set(map(len, rows))) > 1:
+            continue
+        if any("\n" in cell for row in rows for cell in row):
+            return True
+        if len(rows[0]) > 1:
+            columns = list(zip(*rows, strict=True))
+            # People put a space after a comma, and programs do not.
+            by_hand = separator != "\t" and all(f"{separator} " in x.value for x in first_lines)
+            has_ids = any(all(map(_ID.fullmatch, column)) for column in (columns[0], columns[-1]))
+            labels = any(all(map(_LABEL.fullmatch, column)) for column in (columns[0], columns[-1]))
+            quoted = any(separator in cell for row in rows for cell in row)
+            tabbed = separator == "\t" and all(columns[0])
+            if quoted or tabbed or (not by_hand and (has_ids or (labels and len(rows) > 2))):
+                return not all(_ID.fullmatch(cell) for row in rows for cell in row)
+    return False
+
+
+def table_records(text: str, header: Header) -> Iterator[Record]:
+    names = [field_name(name) for name in header.names]
+    next_step = f"Put double quotes around text that contains {header.separator!r}."
+    return named_cells(header.line, names, _rows(text, header), next_step)
+
+
+def named_cells(
+    header_line: int, names: list[str], rows: Iterable[tuple[int, list[str]]], if_too_wide: str
+) -> Iterator[Record]:
+    """Each row as a record. `if_too_wide` is the next step for a row with too many cells."""
+    for name in set(names).intersection(FIELDS):
+        if names.count(name) > 1:
+            raise BadRecord(header_line, f"two columns are named {name!r}", "Rename one of them.")
+    for line, cells in rows:
+        if any(cells[len(names) :]):
+            cause = f"the row has {len(cells)} cells, and the header {len(names)}"
+            raise BadRecord(line, cause, if_too_wide)
+        if list(map(field_name, cells)) != names:  # joined files repeat the header
+            yield Record(line, dict(itertools.zip_longest(names, cells[: len(names)])))
+
+
+def lone_column(text: str) -> Iterator[Record]:
+    """The rows of a table with no header, without the quotes that a spreadsheet adds."""
+    rows = _rows(text, Header(0, _ONE_COLUMN, [], False))
+    return (Record(line, cells[0]) for line, cells in rows)
+
+
+def _headers(first_line: Record) -> Iterator[Header]:
+    """The ways to read the line as a header, those with the most columns first."""
+    line, content = first_line.line, first_line.value.removeprefix("#")
+    for separator in sorted(_SEPARATORS, key=content.count, reverse=True):
+        reader = csv.reader([content[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
+        names = [cell.strip() for cell in next(reader)]
+        divides = len(names) > 1 or separator == _ONE_COLUMN
+        if divides and any(names) and all(map(_COLUMN_NAME.fullmatch, names)):
+            yield Header(line, separator, names, separator != "\t" and f"{separator} " in content)
+
+
+def _rows_fit(text: str, header: Header) -> bool:
+    return {len(cells) for cells in _sample(text, header)} == {len(header.names)}
+
+
+def _sample(text: str, header: Header) -> list[list[str]]:
+    with contextlib.suppress(BadRecord):
+        return [cells for _, cells in itertools.islice(_rows(text, header), _ROWS_SAMPLED)]
+    return []
+
+
+def _rows(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Those that are not empty, each with its line."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = enumerate((found[0] for found in _LINE.finditer(text)), 1)
+    for line, first in itertools.islice(lines, header.line, None):
+        row = _cells(line, first, (later for _, later in lines), header.separator)
+        if any(cells := [cell if "\n" in cell else cell.strip() for cell in row]):
+            yield line, cells
+
+
+def _cells(line: int, first: str, later: Iterable[str], separator: str) -> list[str]:
+    """The row that starts with the line `first`. A quoted line break takes `later` ones too."""
+    unpadded = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', first)
+    for lines in (itertools.chain([first], later), [unpadded]):
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            return next(reader)
+        except csv.Error as error:
+            text_after_quote = reader.line_num == 1 and "expected after" in str(error)
+        if not text_after_quote:
+            break
+    if text_after_quote and separator in ("\t", _ONE_COLUMN):  # these often escape no quotes
+        return first.rstrip("\n").split(separator)
+    next_step = 'Put the whole cell in double quotes, and write each quote inside it as "".'
+    raise BadRecord(line, "a double quote here is not closed, or has text after it", next_step)

@@ -1,0 +1,133 @@
+"""The counts that a server adds to its responses: whole, streamed, or cut out with jq."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from specview.sessions.errors import SpecviewError
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import MAX_K, Count, Drafting
+from specview.sessions.model.tally import Tally, drafted_k
+from specview.sessions.text.files import decode, joined
+
+MAX_BYTES = 256 << 20
+MAX_MODELS = 200
+
+
+class _Keys(NamedTuple):
+    server: str
+    drafted: str
+    accepted: str
+    rounds: str = ""
+    histogram: str = ""  # rounds, by the number of tokens that they accepted
+    verified: str = ""
+    running: bool = False  # each chunk of a stream may repeat the totals so far
+
+
+_SERVERS = (
+    _Keys(
+        "vLLM",
+        "num_draft_tokens",
+        "num_accepted_draft_tokens",
+        "num_spec_steps",
+        "acceptance_histogram",
+        "num_verified_draft_tokens",
+    ),
+    _Keys("llama.cpp", "draft_n", "draft_n_accepted", running=True),
+    _Keys(
+        "SGLang",
+        "spec_num_proposed_drafts",
+        "spec_num_correct_drafts",
+        "spec_verify_ct",
+        "spec_correct_drafts_histogram",
+    ),
+)
+_BY_SIGN = {keys.accepted: keys for keys in _SERVERS}
+_SIGN = rf"""(?<!\\)["']({"|".join(_BY_SIGN)})["']\s*:"""
+_FOUND = re.compile(rf"""{_SIGN}|["'](id|model)["']\s*:\s*["']([^"'\n]{{1,300}})""")
+_FIELD = re.compile(
+    r"""["'](\w{1,40})["']\s*:\s*("?\d{1,15}(?:\.0)?"?(?=\s*[,}])|\[[\d\s,."]*+\])"""
+)
+_BRACE = re.compile(r"[{}]")
+_FARTHEST_FIELD = 1 << 12
+
+
+class _Answer(msgspec.Struct):
+    drafted: Count
+    accepted: Count
+    rounds: Count | None = None
+    histogram: list[Count] = []
+    verified: Count | None = None
+
+
+def is_responses(head: bytes) -> bool:
+    return any(sign.encode() in head for sign in _BY_SIGN) and bool(re.search(_SIGN.encode(), head))
+
+
+def response_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[ev.Event]:
+    text = decode(joined(path, blocks, MAX_BYTES, "Pass a part of it."))
+    groups: dict[tuple[str, str, int], dict[object, ev.Counts]] = {}
+    named, damaged = {"id": "", "model": ""}, 0
+    for found in _FOUND.finditer(text):
+        if found[2]:
+            named[found[2]] = found[3]
+            continue
+        keys = _BY_SIGN[found[1]]
+        try:
+            counts = _counts(keys, _fields_around(text, found.start()))
+        except (msgspec.ValidationError, ValueError):
+            damaged += 1
+            continue
+        # SGLang's histogram ends at the longest draft that was accepted.
+        launched = len(counts.accepted_at or ()) * (keys.server == "vLLM")
+        answers = groups.setdefault((keys.server, named["model"], launched), {})
+        answers[(keys.running and named["id"]) or found.start()] = counts
+    if not groups:
+        message = f"{path} holds responses, but their draft counts are cut or do not add up."
+        raise SpecviewError(message, "Save the whole response.")
+    if len(groups) > MAX_MODELS:
+        message = f"{path} holds responses of more than {MAX_MODELS} models, the limit."
+        raise SpecviewError(message, "Pass a part of it.")
+    if damaged:
+        warnings.append(f"{path}: skipped {damaged:,} whose draft counts are cut or do not add up.")
+    for number, ((server, model, launched), answers) in enumerate(groups.items(), 1):
+        total = Tally.total(map(Tally.of_counts, answers.values()))
+        k = drafted_k(total.rounds, total.drafted, total.accepted_at) or launched or None
+        yield ev.LaunchStarted(0, number, "responses", model, "observe", Drafting(k=k))
+        yield ev.LaunchReady(0, number, details={"server": server})
+        yield ev.SegmentStarted(0, number, number, Drafting(k=k))
+        for counts in answers.values():
+            accepted_at = counts.accepted_at
+            if k and accepted_at is not None:
+                accepted_at = (*accepted_at, *[0] * k)[:k]
+            yield msgspec.structs.replace(counts, segment=number, accepted_at=accepted_at)
+        yield ev.LaunchEnded(0, number)
+
+
+def _fields_around(text: str, at: int) -> dict[str, Any]:
+    """The whole numbers between the nearest braces. Python's own spelling of a dict reads too."""
+    start = max(
+        at - _FARTHEST_FIELD, 0, *(text.rfind(b, max(at - _FARTHEST_FIELD, 0), at) for b in "{}")
+    )
+    brace = _BRACE.search(text, at, at + _FARTHEST_FIELD)
+    end = brace.end() if brace else at + _FARTHEST_FIELD
+    return {name: json.loads(value) for name, value in _FIELD.findall(text, start, end)}
+
+
+def _counts(keys: _Keys, fields: dict[str, Any]) -> ev.Counts:
+    named = {ours: fields[key] for ours, key in keys._asdict().items() if key in fields}
+    answer = msgspec.convert(named, _Answer, strict=False)
+    histogram = answer.histogram
+    accepted_at = tuple(sum(histogram[at:]) for at in range(1, min(len(histogram), MAX_K + 1)))
+    rounds = sum(histogram) if histogram else answer.rounds
+    if answer.accepted > answer.drafted or (histogram and sum(accepted_at) != answer.accepted):
+        raise ValueError("the counts contradict each other")
+    unverified = 0 if answer.verified is None else max(answer.drafted - answer.verified, 0)
+    positions = accepted_at if histogram else None
+    return ev.Counts(
+        0, 0, rounds, answer.drafted, answer.accepted, positions, unverified=unverified
+    )

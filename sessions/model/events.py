@@ -1,0 +1,425 @@
+"""Everything that a source can report. A recording is these, one to a line.
+
+Launches, segments and requests are numbered by the source. `t` is seconds since the run began.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from specview.sessions.model.settings import (
+    MAX_K,
+    Count,
+    Drafting,
+    DraftLength,
+    LoadLevel,
+    Prompt,
+    RequestRate,
+    Sampling,
+    Setting,
+)
+
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Fraction = Annotated[float, Meta(ge=0, le=1.001)]
+PerPosition = Annotated[tuple[Count, ...], Meta(max_length=MAX_K)]
+
+# inspect: with the probe, so acceptance is exact and speed indicative. measure: exactly as it
+# would be deployed, so speed is fair. observe: somebody else's server, or its log.
+LaunchKind = Literal["inspect", "measure", "observe"]
+EndReason = Literal["stopped", "cancelled", "failed", "died"]
+Level = Literal["info", "warning", "error"]
+
+
+class Event(Struct, frozen=True, omit_defaults=True, tag_field="event"):
+    t: Seconds
+
+
+class Capabilities(Struct, frozen=True):
+    """What a source can show or do. The screen says so where one is missing."""
+
+    draft_text: bool = False
+    probabilities: bool = False
+    timing: bool = False
+    live_k: bool = False
+    stepping: bool = False
+
+
+class LaunchStarted(Event, frozen=True, tag="launch"):
+    launch: Count
+    engine: str  # vllm, torch, attach, log, metrics, bench, responses
+    model: str = ""
+    kind: LaunchKind = "inspect"
+    drafting: Drafting = Drafting()
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+
+
+class Stage(Event, frozen=True, tag="stage"):
+    """How far the newest launch is: start, download, load, compile, capture."""
+
+    stage: str
+    detail: str = ""
+    fraction: Fraction | None = None
+
+
+class LogLine(Event, frozen=True, tag="log"):
+    """A line of the engine's log. Shown, never recorded: logs can hold prompts and keys."""
+
+    text: str
+
+
+class LaunchReady(Event, frozen=True, tag="ready"):
+    launch: Count
+    capabilities: Capabilities = Capabilities()
+    max_k: DraftLength | None = None  # the largest k that needs no restart
+    context_length: Count | None = None
+    versions: dict[str, str] = {}  # vllm, torch, rocm, cuda, transformers, python
+    devices: tuple[str, ...] = ()
+    details: dict[str, str] = {}  # dtype, attention back ends, the address being served
+
+
+class LaunchEnded(Event, frozen=True, tag="exit"):
+    launch: Count
+    reason: EndReason = "stopped"
+
+
+class Configured(Event, frozen=True, tag="configured"):
+    """The source took this setting. Its segment starts when a round really uses it."""
+
+    drafting: Drafting
+    paused: bool = False
+
+
+class SegmentStarted(Event, frozen=True, tag="segment"):
+    segment: Count
+    launch: Count
+    drafting: Drafting = Drafting()
+    sampling: Sampling | None = None
+    concurrency: Count | None = None
+    replica: str | None = None  # which server of several
+    model: str | None = None  # where the launch covers several
+    request_rate: RequestRate | None = None  # these four are a sweep's: see Setting
+    context: Count | None = None
+    variant: str | None = None
+    against: str | None = None
+
+    @property
+    def load(self) -> LoadLevel:
+        return LoadLevel(self.concurrency, self.request_rate, self.context)
+
+
+class Shared(Struct, frozen=True, omit_defaults=True):
+    """In a file: what a request leaves out, since the earlier request of that number has it."""
+
+    ids: tuple[Count, Count] | None = None  # the request, and how many of its first ids
+    messages: tuple[Count, Count, Count] | None = None  # whole messages, then characters
+    body: dict[str, Count] = {}  # the request, for each key
+
+
+class RequestStarted(Event, frozen=True, tag="request"):
+    request: Count
+    prompt: Prompt = Prompt()
+    prompt_tokens: Count | None = None
+    external: bool = False  # sent by another client of the served API
+    thinking: bool = False  # the chat template already opened a thinking block
+    prompt_ids: tuple[Count, ...] = ()  # as the engine ran it
+    max_tokens: Count | None = None
+    lacks: tuple[str, ...] = ()  # what it had and this does not hold, such as images or LoRA
+    shared: Shared | None = None  # only ever set inside a file
+    # Who wrote a prompt that specview itself sent. Older recordings do not say.
+    author: Literal["user", "client"] | None = None
+
+
+class Alternative(Struct, frozen=True, array_like=True):
+    token_id: Count
+    text: str
+    probability: Fraction
+
+
+class Round(Event, frozen=True, tag="round"):
+    """One verification pass for one request.
+
+    The texts of kept tokens join up to the answer, so a token that ends inside a character has
+    only the characters that it completes, perhaps none. Ids and texts cover the whole draft, its
+    accepted part where no more is known, or nothing when redacted.
+    """
+
+    request: Count
+    segment: Count
+    drafted: DraftLength = 0
+    accepted: DraftLength = 0
+    unverified: DraftLength = 0  # the draft's tail that never reached the target
+    cut: Annotated[int, Meta(ge=0, le=MAX_K + 1)] = 0  # emitted, but past the answer's end
+    seconds: Seconds | None = None  # decode time since the request's last round; None: prefill
+    draft_ids: tuple[Count, ...] = ()
+    draft_text: tuple[str, ...] = ()
+    token_id: Count | None = None  # the target's own token
+    token_text: str = ""
+    special: tuple[DraftLength, ...] = ()  # positions of special tokens; the target's is `drafted`
+    target_probs: tuple[Fraction | None, ...] = ()  # of each draft token, before temperature
+    drafter_probs: tuple[Fraction | None, ...] = ()
+    token_prob: Fraction | None = None
+    target_top: tuple[tuple[Alternative, ...], ...] = ()  # by position; the last is the bonus's
+    drafter_top: tuple[tuple[Alternative, ...], ...] = ()
+    draft_seconds: Seconds | None = None
+    verify_seconds: Seconds | None = None
+    empty_draft: bool = False  # draft slots with nothing in them, which vLLM counts as a draft
+    estimated: bool = False  # a stream chunk taken for a round: its acceptance is never counted
+
+    def __post_init__(self) -> None:
+        if self.accepted + self.unverified > self.drafted or self.cut > self.accepted + 1:
+            raise ValueError("the round's counts contradict each other")
+        lengths = (self.drafted, self.accepted, min(self.accepted, self.kept), 0)
+        if len(self.draft_ids) not in lengths or len(self.draft_text) not in lengths:
+            raise ValueError("the draft's ids or texts do not match its length")
+
+    @property
+    def verified(self) -> int:
+        return self.drafted - self.unverified
+
+    @property
+    def kept(self) -> int:
+        return self.accepted + 1 - self.cut
+
+    @property
+    def has_rejection(self) -> bool:
+        return self.accepted < self.verified
+
+    @property
+    def kept_ids(self) -> tuple[int, ...]:
+        if self.token_id is None:
+            return self.draft_ids[: self.kept] if self.cut else ()
+        return (*self.draft_ids[: self.accepted], self.token_id)[: self.kept]
+
+    @property
+    def kept_text(self) -> str:
+        """This round's share of the answer, without special tokens."""
+        pieces = [*enumerate(self.draft_text[: self.accepted]), (self.drafted, self.token_text)]
+        return "".join(text for at, text in pieces[: self.kept] if at not in self.special)
+
+
+class Recounted(Event, frozen=True, tag="recounted"):
+    """A running request's rounds as its server counted them, in place of the estimated ones.
+
+    They add nothing to a segment, which has them from the server's counters.
+    """
+
+    request: Count
+    rounds: tuple[Round, ...]
+
+
+class RequestEnded(Event, frozen=True, tag="done"):
+    request: Count
+    reason: Literal["stop", "length", "cancelled", "error"] = "stop"
+
+
+class Rates(Struct, frozen=True, omit_defaults=True):
+    """Acceptance as a source states it, without the counts behind it."""
+
+    length: Annotated[float, Meta(ge=1, le=MAX_K + 1)] | None = None
+    acceptance: Fraction | None = None
+    per_position: Annotated[tuple[Fraction, ...], Meta(max_length=MAX_K)] = ()
+    weight: Annotated[float, Meta(gt=0, le=1e18)] = 1.0  # against others of its segment
+
+
+class Counts(Event, frozen=True, tag="counts"):
+    """What happened since the segment's last Counts, from a source that sees no single round."""
+
+    segment: Count
+    rounds: Count | None = None
+    drafted: Count = 0
+    accepted: Count = 0
+    accepted_at: PerPosition | None = None
+    tokens: Count | None = None
+    seconds: Seconds | None = None
+    unverified: Count = 0
+    rates: Rates | None = None  # in place of the counts
+
+
+class CountsWithdrawn(Event, frozen=True, tag="withdrawn"):
+    """What was counted so far for the segment's setting on its server was false.
+
+    Counters that were read through a load balancer give such counts.
+    """
+
+    segment: Count
+
+
+class Answered(Struct, frozen=True, array_like=True):
+    """One request of a trial, as its client saw it."""
+
+    arrived: Seconds  # since the trial began
+    first_token: Seconds  # since it arrived
+    last_token: Seconds
+    tokens: Count
+
+
+class Waits(Struct, frozen=True, omit_defaults=True):
+    """How long a trial's requests waited, and what they met on the server."""
+
+    answers: tuple[Answered, ...] = ()
+    gaps: tuple[tuple[Seconds, Count], ...] = ()  # between updates, to 3 digits, with how many
+    refused: tuple[Count, ...] = ()  # the numbers of those prompts, from 1
+    refusal: str = ""  # the first cause, in the server's own words
+    late: Seconds | None = None  # how long after its time an arrival was sent, at p99
+    kv_cache_tokens: Count | None = None
+    preemptions: Count | None = None
+
+
+class Served(Struct, frozen=True, omit_defaults=True):
+    """What a result of `vllm bench serve` says of its requests."""
+
+    sent: Count = 0
+    completed: Count = 0
+    rate: Annotated[float, Meta(gt=0)] | None = None  # arrivals a second; None: all at once
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    median_ttft: Seconds | None = None
+    p99_ttft: Seconds | None = None
+    tpot: Seconds | None = None
+
+
+class Trial(Event, frozen=True, tag="trial"):
+    """One timed pass over some prompts, without warm-up or prefill.
+
+    Its acceptance counts repeat what rounds or Counts already told the segment.
+    """
+
+    segment: Count
+    tokens: Count
+    seconds: Seconds
+    repeat: Count = 0
+    category: str | None = None
+    workload: str = ""  # equal for trials of the same prompts
+    rounds: Count = 0
+    drafted: Count = 0
+    accepted: Count = 0
+    accepted_at: PerPosition = ()
+    unverified: Count = 0
+    waits: Waits | None = None  # at a request rate, `seconds` adds up those of every answer
+    served: Served | None = None
+    disturbed: str = ""  # "suspended" or "compiled": the pass is in no figure of speed
+
+
+class OutputCheck(Event, frozen=True, tag="output_check"):
+    """One greedy answer against the baseline's. `index` is None where they are the same."""
+
+    segment: Count
+    request: Count
+    index: Count | None = None
+    baseline_text: str = ""
+    text: str = ""
+    margin: float | None = None  # the target's log-probability of the one less that of the other
+
+
+ServiceLevel = tuple[tuple[str, float, float], ...]  # each limit's metric, percentile and seconds
+
+
+class PlannedSetting(Struct, frozen=True, omit_defaults=True):
+    setting: Setting
+    workload: str = ""  # that of its trials; any others are left over from an earlier plan
+    command: str = ""  # deploys it, with no secrets; empty for a server that already runs
+    predicted: float | None = None  # the speed-up that the advisor expected, if it picked it
+    launches: Count = 0  # where a close decision asks for more than the plan's
+
+
+class SweepPlanned(Event, frozen=True, tag="plan"):
+    """What a sweep means to measure. It is told again when that changes, and the last counts."""
+
+    settings: tuple[PlannedSetting, ...] = ()
+    repeats: Count = 1  # timed passes in each launch
+    launches: Count = 1  # of each setting, at least
+    slo: ServiceLevel = ()
+    pending: Count = 0  # settings that the advisor has yet to pick
+    limits: tuple[str, ...] = ()  # sentences on how far the plan reaches; only ever shown
+
+
+class SettingFailed(Event, frozen=True, tag="setting_failed"):
+    """A sweep gave up on a setting. A later trial of it, after a resume, overrules this."""
+
+    setting: Setting
+    message: str
+    next_step: str = ""
+    detail: str = ""  # another program's own words
+
+
+class Recommendation(Struct, frozen=True, omit_defaults=True):
+    headline: str
+    reason: str = ""
+    command: str = ""
+
+
+class Conclusion(Event, frozen=True, tag="conclusion"):
+    """What a sweep without a plan told its user. Only its SLO is read: verdicts are made anew."""
+
+    recommendations: tuple[Recommendation, ...] = ()
+    notes: tuple[str, ...] = ()
+    slo: ServiceLevel = ()
+
+
+class Notice(Event, frozen=True, tag="notice"):
+    level: Level
+    message: str
+    next_step: str = ""
+    detail: str = ""  # another program's own words
+    replica: str | None = None  # the server that was lost, or is back
+    launch: Count | None = None  # the one that it is about, where several overlap
+    code: str = ""  # the finding that it is the evidence for
+    topic: str = ""  # a newer notice on it replaces this one; with no `launch`, nothing else does
+
+
+class Dropped(Event, frozen=True, tag="dropped"):
+    """Records that were lost because specview fell behind the engine."""
+
+    count: Count
+
+
+class GpuSample(Event, frozen=True, tag="gpu"):
+    index: Count
+    name: str = ""
+    used_bytes: Count | None = None
+    total_bytes: Count | None = None
+    load: Fraction | None = None
+
+
+class Load(Event, frozen=True, tag="load"):
+    """What a server is working on, whoever sent it. Told when it changes."""
+
+    running: Count
+    waiting: Count
+    kv_used: Fraction | None = None  # of the KV cache
+    replica: str | None = None
+
+
+class PlainStep(Event, frozen=True, tag="plain_step"):
+    """A step with no drafter, timed between two rounds of the segment and then undone."""
+
+    segment: Count
+    seconds: Seconds
+
+
+AnyEvent = (
+    LaunchStarted
+    | Stage
+    | LogLine
+    | LaunchReady
+    | LaunchEnded
+    | Configured
+    | SegmentStarted
+    | RequestStarted
+    | Round
+    | Recounted
+    | RequestEnded
+    | Counts
+    | CountsWithdrawn
+    | Trial
+    | OutputCheck
+    | SweepPlanned
+    | SettingFailed
+    | Conclusion
+    | Notice
+    | Dropped
+    | GpuSample
+    | Load
+    | PlainStep
+)

@@ -1,0 +1,273 @@
+"""The rounds made under one configuration."""
+
+import copy
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+
+from specview.sessions.model.events import Counts, Round, SegmentStarted, Trial
+from specview.sessions.model.history import History
+from specview.sessions.model.settings import MIXED_SAMPLING, UNKNOWN_SAMPLING, Drafting, Prompt
+from specview.sessions.model.spool import Spool, SpooledList, pack_tuple, tuple_unpacker
+from specview.sessions.model.tally import Speed, Tally, ratio
+
+WINDOW_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class Window:
+    """About a second of rounds, or one Counts event."""
+
+    start: float
+    end: float
+    tally: Tally = field(default_factory=Tally)
+    speed: Speed = field(default_factory=Speed)
+
+    def copy(self) -> "Window":
+        return Window(self.start, self.end, self.tally.copy(), self.speed.copy())
+
+
+_tally_values = attrgetter(*(one.name for one in fields(Tally)))
+_TALLY_TYPES = [one.type for one in fields(Tally)]
+_unpack_window = tuple_unpacker(float, float, int, float, *_TALLY_TYPES)
+_unpack_answer = tuple_unpacker(int, *_TALLY_TYPES)
+_LOOKED_AT = 768  # more windows or answers than the screen and the findings read together
+
+
+class _Windows(SpooledList[Window]):
+    __slots__ = ()
+    OBJECTS_KEPT = _LOOKED_AT
+
+    def pack(self, item: Window) -> bytes:
+        span = (item.start, item.end, item.speed.tokens, item.speed.seconds)
+        return pack_tuple((*span, *_tally_values(item.tally)))
+
+    def unpack(self, packed: bytes) -> Window:
+        start, end, tokens, seconds, *tally = _unpack_window(packed)
+        return Window(start, end, Tally(*tally), Speed(tokens, seconds))
+
+
+class _Answers(SpooledList[tuple[int, Tally]]):
+    """Each with its request."""
+
+    __slots__ = ()
+    OBJECTS_KEPT = _LOOKED_AT
+
+    def pack(self, item: tuple[int, Tally]) -> bytes:
+        return pack_tuple((item[0], *_tally_values(item[1])))
+
+    def unpack(self, packed: bytes) -> tuple[int, Tally]:
+        request, *tally = _unpack_answer(packed)
+        return request, Tally(*tally)
+
+
+class Timed(NamedTuple):
+    """What a segment's trials cover: neither the warm-up nor a pass that was cut short."""
+
+    tally: Tally
+    answers: dict[int, Tally]  # by request; empty where only counts are known
+
+
+class Stretch(NamedTuple):
+    """The rounds between two timed plain steps."""
+
+    tokens: int
+    seconds: float  # to draft and verify them
+    plain_seconds: float  # of the step that followed
+
+
+class Segment:
+    def __init__(
+        self, started: SegmentStarted, spool: Spool | None = None, for_timing: bool = False
+    ) -> None:
+        """A segment outside any session has a spool of its own."""
+        spool = spool or Spool()
+        self.started = started
+        self.id = started.segment
+        self.for_timing = for_timing  # its launch serves nothing but a warm-up and timed passes
+        self.sampling_label = started.sampling.label if started.sampling else UNKNOWN_SAMPLING
+        self.revision = 0  # grows with every change
+        self.seen = Tally()  # everything, even a sweep's warm-up
+        self.all_rounds = 0  # with or without a draft
+        self.tokens = 0  # kept by those rounds
+        self.stream_speed = Speed()
+        self.counter_speed = Speed()
+        self.draft_seconds = 0.0
+        self.verify_seconds = 0.0
+        self._timed_tokens = 0  # kept by the rounds that those seconds cover
+        self.trials: History[Trial] = History()
+        self.stretches: History[Stretch] = History()
+        self._at_plain_step: tuple[int, float] | None = None  # the tokens and seconds until then
+        self.closed_windows: History[Window] = History(partial(_Windows, spool))
+        self._window: Window | None = None
+        self._ended_answers: History[tuple[int, Tally]] = History(partial(_Answers, spool))
+        self._open_answers: dict[int, Tally] = {}
+        self._answers_at_last_trial = 0
+
+    @property
+    def drafting(self) -> Drafting:
+        return self.started.drafting
+
+    @property
+    def label(self) -> str:
+        sampling = self.started.sampling
+        sampled = sampling.label if sampling and sampling.temperature else None
+        started, load = self.started, self.started.load
+        name = (started.replica, started.variant, self.drafting.label, sampled)
+        rate = load.traffic_label if load.request_rate else ""
+        return ", ".join(filter(None, (" ".join(filter(None, name)), rate, load.context_label)))
+
+    @property
+    def tally(self) -> Tally:
+        """What every figure of acceptance comes from."""
+        return self.timed.tally if self.timed else self.seen
+
+    @cached_property
+    def timed(self) -> Timed | None:
+        total = Tally.total(map(Tally.of_counts, self.trials))
+        if not total.rounds:
+            return None
+        # The answers behind the trials also tell which positions each round reached.
+        answers, missing = {}, total.rounds
+        for request, answer in reversed(self._ended_answers[: self._answers_at_last_trial]):
+            if missing > 0:
+                answers[request] = answer
+                missing -= answer.rounds
+        return Timed(total, {}) if missing else Timed(Tally.total(answers.values()), answers)
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """From the best evidence: timed trials, else the server's counters, else the stream."""
+        if self.trials:
+            return ratio(sum(t.tokens for t in self.trials), sum(t.seconds for t in self.trials))
+        return (self.counter_speed if self.counter_speed.seconds else self.stream_speed).per_second
+
+    @property
+    def tokens_and_rounds(self) -> tuple[int, int]:
+        """With or without a draft. Each round ends in one token of the target's."""
+        if self.timed and self.all_rounds:
+            tokens = sum(trial.tokens for trial in self.trials)
+            return tokens, max(self.tally.rounds, tokens - self.tally.accepted)
+        return self.tokens, self.all_rounds
+
+    @property
+    def tokens_per_round(self) -> float | None:
+        """Over all rounds: unlike accepted length, it counts those in which nothing was drafted."""
+        return ratio(*self.tokens_and_rounds)
+
+    @property
+    def passes(self) -> int:
+        """How many times the same prompts were sent."""
+        return max(len({trial.repeat for trial in self.trials}), 1)
+
+    def windows(self, last: int | None = None) -> list[Window]:
+        closed = self.closed_windows[-last if last else 0 :]
+        return [*closed, self._window] if self._window else closed
+
+    def answers(self, last: int | None = None) -> list[Tally]:
+        """This segment's share of each answer. Empty where only counts are known."""
+        if self.timed and self.timed.answers:
+            return list(self.timed.answers.values())[:last]
+        ended = (answer for _, answer in self._ended_answers[-last if last else 0 :])
+        return [*ended, *self._open_answers.values()]
+
+    def counted_answers(self) -> dict[int, Tally]:
+        """Those behind `tally`, by request."""
+        return self.timed.answers if self.timed else dict(self._ended_answers) | self._open_answers
+
+    def check_sampling(self, prompt: Prompt) -> bool:
+        """A sweep times prompts of several temperatures as one segment, which then has none.
+
+        Returns whether this prompt is the first to show that.
+        """
+        sampling = self.started.sampling
+        if sampling is None:
+            return False
+        own = prompt.sampling(sampling)
+        same_top_p = own.top_p == sampling.top_p or not sampling.temperature
+        if own.temperature == sampling.temperature and same_top_p:
+            return False
+        self.revision += 1
+        self.started, self.sampling_label = replace(self.started, sampling=None), MIXED_SAMPLING
+        return True
+
+    def add_round(self, round_: Round) -> None:
+        self.revision += 1
+        t, kept = round_.t, round_.kept
+        window = self._window
+        if window is None or t - window.start >= WINDOW_SECONDS:
+            self._close_window()
+            window = self._window = Window(t, t)
+        window.end = t
+        if round_.seconds is not None:
+            window.speed.add(kept, self.stream_speed.add_span(kept, t - round_.seconds, t))
+        if round_.estimated:
+            return
+        self.all_rounds += 1
+        self.tokens += kept
+        self._timed_tokens += kept if round_.verify_seconds else 0
+        self.draft_seconds += round_.draft_seconds or 0.0
+        self.verify_seconds += round_.verify_seconds or 0.0
+        answer = self._open_answers.get(round_.request)
+        if answer is None:
+            answer = self._open_answers[round_.request] = Tally()
+        answer.add_round(round_)
+        window.tally.add_round(round_)
+        self.seen.add_round(round_)
+
+    def add_counts(self, counts: Counts) -> None:
+        self.revision += 1
+        self._close_window()
+        window = Window(counts.t - (counts.seconds or 0), counts.t, Tally.of_counts(counts))
+        self.seen.add(window.tally)
+        if counts.tokens is not None and counts.seconds:
+            window.speed.add(counts.tokens, counts.seconds)
+            self.counter_speed.add(counts.tokens, counts.seconds)
+        self.closed_windows.append(window)
+
+    def add_answer(self, request: int, tally: Tally, rounds: int, tokens: int) -> None:
+        """A whole answer at once, as a what-if has it."""
+        self.revision += 1
+        self.seen.add(tally)
+        self.all_rounds += rounds
+        self.tokens += tokens
+        self._ended_answers.append((request, tally))
+
+    def add_trial(self, trial: Trial) -> None:
+        self.revision += 1
+        self.trials.append(trial)
+        self._answers_at_last_trial = len(self._ended_answers)
+        vars(self).pop("timed", None)
+
+    def add_plain_step(self, seconds: float) -> None:
+        """The rounds before the first are a warm-up, in which a drafter catches up."""
+        now = self._timed_tokens, self.draft_seconds + self.verify_seconds
+        before, self._at_plain_step = self._at_plain_step, now
+        if before and now[0] > before[0] and now[1] > before[1]:
+            self.stretches.append(Stretch(now[0] - before[0], now[1] - before[1], seconds))
+
+    def end_answer(self, request: int) -> None:
+        self.revision += 1
+        if answer := self._open_answers.pop(request, None):
+            self._ended_answers.append((request, answer))
+
+    def fork(self) -> Self:
+        fork = copy.copy(self)
+        fork.seen = self.seen.copy()
+        fork.stream_speed = self.stream_speed.copy()
+        fork.counter_speed = self.counter_speed.copy()
+        fork.trials = self.trials.fork()
+        fork.stretches = self.stretches.fork()
+        fork.closed_windows = self.closed_windows.fork()
+        fork._window = self._window.copy() if self._window else None
+        fork._ended_answers = self._ended_answers.fork()
+        fork._open_answers = {key: tally.copy() for key, tally in self._open_answers.items()}
+        return fork
+
+    def _close_window(self) -> None:
+        if self._window:
+            self.closed_windows.append(self._window)
+            self._window = None

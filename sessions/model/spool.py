@@ -1,0 +1,236 @@
+"""Lists that keep memory flat however long a run lasts: what is old goes to a temporary file.
+
+The recording cannot serve for this. It may be gzipped, hold no text, or be behind the screen.
+"""
+
+import io
+import os
+import pickle
+import tempfile
+import threading
+import weakref
+from array import array
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from typing import IO, Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from specview.sessions.model.disk import has_room, reserve_bytes
+
+T = TypeVar("T")
+
+BLOCK_BYTES = 8 << 10
+IN_MEMORY_BYTES = 8 << 20  # a short run never touches the disk
+_BLOCKS_CACHED = 8
+_LARGE_BYTES = 32 << 10
+_END_BYTES = array("Q").itemsize
+
+
+class Spool:
+    """A session's storage: bytes that are written once.
+
+    Its file has no name. The file is closed, and so freed, once no list refers to the spool.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.full = False  # lists then grow in memory
+        self._head = bytearray()
+        self._file: IO[bytes] | None = None
+        self._size = 0
+        self._cached: dict[int, bytes] = {}  # by offset; the block last read comes last
+        _OPEN_SPOOLS.add(self)
+
+    def write(self, block: bytes) -> int | None:
+        """Returns the block's offset, or None where there is no room."""
+        offset = self._size
+        if self._file is None and offset + len(block) <= IN_MEMORY_BYTES:
+            self._head += block
+        elif self.full or not self._write_to_disk(block):
+            self.full = True
+            return None
+        self._size += len(block)
+        return offset
+
+    def read(self, offset: int, size: int) -> bytes:
+        block = self._cached.pop(offset, None) or self._read_anew(offset, size)
+        self._cached[offset] = block
+        if len(self._cached) > _BLOCKS_CACHED:
+            del self._cached[next(iter(self._cached))]
+        return block
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spool is pickled empty: each list brings its own items."""
+        return Spool, ()
+
+    def _write_to_disk(self, block: bytes) -> bool:
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=spool_folder(), buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close).atexit = False
+            descriptor = self._file.fileno()
+            # The spool stops a whole reserve early, which leaves that room to the recording.
+            if not has_room(descriptor, len(block) + reserve_bytes(descriptor)):
+                return False
+            return os.pwrite(descriptor, block, self._size - len(self._head)) == len(block)
+        except OSError:
+            return False
+
+    def _read_anew(self, offset: int, size: int) -> bytes:
+        if self._file is None or offset < len(self._head):
+            return bytes(self._head[offset : offset + size])
+        return os.pread(self._file.fileno(), size, offset - len(self._head))
+
+
+def spool_folder() -> str:
+    """/var/tmp is the first choice, since /tmp is often memory."""
+    if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
+        return "/var/tmp"
+    return tempfile.gettempdir()
+
+
+_OPEN_SPOOLS: weakref.WeakSet[Spool] = weakref.WeakSet()
+
+
+def _leave_the_files_to_the_parent() -> None:
+    for spool in _OPEN_SPOOLS:
+        spool.full, spool.lock = True, threading.RLock()
+
+
+os.register_at_fork(after_in_child=_leave_the_files_to_the_parent)
+
+
+class SpooledList(Generic[T]):
+    """One thread appends, and any may read. An item must not change once it is in."""
+
+    __slots__ = ("_ends", "_firsts", "_objects", "_places", "_tail", "_weight", "spool")
+    OBJECTS_KEPT: ClassVar[int] = 0  # of the items last used. A large one counts as several.
+
+    def __init__(self, spool: Spool) -> None:
+        self.spool = spool
+        self._tail = bytearray()  # the items that are not yet in a block
+        self._ends = array("Q")  # of each of them
+        self._firsts = array("Q", [0])  # each block's first item, and then the tail's
+        self._places = array("Q")  # each block's offset and size
+        self._objects: OrderedDict[int, tuple[T, int]] = OrderedDict()  # each with its weight
+        self._weight = 0
+
+    def pack(self, item: T) -> bytes:
+        raise NotImplementedError
+
+    def unpack(self, packed: bytes) -> T:
+        raise NotImplementedError
+
+    def append(self, item: T) -> None:
+        packed = self.pack(item)
+        if self.OBJECTS_KEPT:
+            self._keep(len(self), item, packed)
+        self._tail += packed
+        self._ends.append(size := len(self._tail))
+        if size >= BLOCK_BYTES and not self.spool.full:
+            with self.spool.lock:
+                self._write_block()
+
+    def extend(self, items: Iterable[T]) -> None:
+        for item in items:
+            self.append(item)
+
+    def __len__(self) -> int:
+        return self._firsts[-1] + len(self._ends)
+
+    def __getitem__(self, index: int) -> T:
+        with self.spool.lock:
+            if kept := self._objects.get(index):
+                self._objects.move_to_end(index)
+                return kept[0]
+            item = self.unpack(packed := self._packed(index))
+            if self.OBJECTS_KEPT:
+                self._keep(index, item, packed)
+            return item
+
+    def all_packed(self) -> Iterator[bytes]:
+        """Every item as it is stored. A block at a time is several times quicker."""
+        with self.spool.lock:
+            firsts, ends, tail = self._firsts[:], self._ends[:], bytes(self._tail)
+        for number, (first, after) in enumerate(pairwise(firsts)):
+            with self.spool.lock:
+                block = self.spool.read(*self._places[2 * number : 2 * number + 2])
+            start = (after - first) * _END_BYTES
+            yield from _cut(block[start:], memoryview(block)[:start].cast("Q"))
+        yield from _cut(tail, ends)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With every item, since another process has another spool."""
+        return type(self), (self.spool,), None, map(self.__getitem__, range(len(self)))
+
+    def by_reference(self) -> tuple[Any, ...]:
+        """Pickles the list without reading its blocks. Whoever unpickles it must set `spool`."""
+        state = {name: getattr(self, name) for name in ("_tail", "_ends", "_firsts", "_places")}
+        return type(self), (None,), (None, state)
+
+    def _keep(self, index: int, item: T, packed: bytes) -> None:
+        weight = 1 + len(packed) // _LARGE_BYTES
+        with self.spool.lock:
+            self._objects[index] = item, weight
+            self._weight += weight
+            while self._weight > self.OBJECTS_KEPT and len(self._objects) > 1:
+                self._weight -= self._objects.popitem(last=False)[1][1]
+
+    def _write_block(self) -> None:
+        block = self._ends.tobytes() + self._tail
+        if (offset := self.spool.write(block)) is not None:
+            self._places.extend((offset, len(block)))
+            self._firsts.append(len(self))
+            self._tail, self._ends = bytearray(), array("Q")
+
+    def _packed(self, index: int) -> bytes:
+        firsts = self._firsts
+        if (at := index - firsts[-1]) >= 0:
+            return bytes(self._tail[self._ends[at - 1] if at else 0 : self._ends[at]])
+        number = bisect_right(firsts, index) - 1
+        block = self.spool.read(*self._places[2 * number : 2 * number + 2])
+        at, start = index - firsts[number], (firsts[number + 1] - firsts[number]) * _END_BYTES
+        ends = memoryview(block)[:start].cast("Q")
+        return block[start + (ends[at - 1] if at else 0) : start + ends[at]]
+
+
+def _cut(items: bytes, ends: Iterable[int]) -> list[bytes]:
+    return [items[start:end] for start, end in pairwise((0, *ends))]
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, obj: object) -> Any:
+        return obj.by_reference() if isinstance(obj, SpooledList) else NotImplemented
+
+
+class PickledList(SpooledList[T]):
+    """For items of any shape. Only what this process pickled is ever unpickled."""
+
+    __slots__ = ("_too_deep",)
+    OBJECTS_KEPT = 192
+
+    def __init__(self, spool: Spool) -> None:
+        super().__init__(spool)
+        self._too_deep: list[T] = []
+
+    def pack(self, item: T) -> bytes:
+        try:
+            _Pickler(packed := io.BytesIO()).dump(item)
+        except RecursionError:  # a request's body may be nested as deeply as JSON allows
+            self._too_deep.append(item)
+            return b"%d" % (len(self._too_deep) - 1)
+        return packed.getvalue()
+
+    def unpack(self, packed: bytes) -> T:
+        item: T = self._too_deep[int(packed)] if packed.isdigit() else pickle.loads(packed)
+        return item
+
+
+pack_tuple = msgspec.msgpack.Encoder().encode
+
+
+def tuple_unpacker(*types: object) -> Callable[[bytes], tuple[Any, ...]]:
+    return msgspec.msgpack.Decoder(tuple.__class_getitem__(types)).decode

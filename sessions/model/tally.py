@@ -1,0 +1,174 @@
+"""What rounds add up to: acceptance, by vLLM's definitions, and speed."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from specview.sessions.model.events import Counts, Rates, Round, Trial
+from specview.sessions.model.settings import MAX_K
+
+_SPANS_KEPT = 32  # a round can reach back over older spans only if its request was preempted
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole > 1e-9 else None
+
+
+def drafted_k(rounds: int, drafted: int, accepted_at: Sequence[int]) -> int | None:
+    """The length of every draft, where the counts point to one. It can be below the launched k."""
+    k, rest = divmod(drafted, rounds) if rounds else (0, 0)
+    return k if 0 < k <= MAX_K and not rest and not any(accepted_at[k:]) else None
+
+
+def _pooled(one: Rates, other: Rates) -> Rates:
+    weight = one.weight + other.weight
+
+    def mean(ours: float, theirs: float) -> float:
+        return ours + (theirs - ours) * other.weight / weight
+
+    alike = len(one.per_position) == len(other.per_position)
+    return Rates(
+        one.length and other.length and mean(one.length, other.length),
+        None
+        if one.acceptance is None or other.acceptance is None
+        else mean(one.acceptance, other.acceptance),
+        tuple(map(mean, one.per_position, other.per_position)) if alike else (),
+        weight,
+    )
+
+
+@dataclass(slots=True)
+class Tally:
+    rounds: int = 0  # those that had a draft
+    drafted: int = 0
+    accepted: int = 0
+    accepted_at: list[int] = field(default_factory=list)
+    # Rounds that verified the position and accepted the one before it.
+    reached_at: list[int] = field(default_factory=list)
+    # Counters and logs leave some of these out, and then the figures that need them are None.
+    rounds_known: bool = True
+    positions_known: bool = True
+    reached_known: bool = True
+    rates: Rates | None = None  # from a source with no counts at all
+
+    @classmethod
+    def of_counts(cls, counts: Counts | Trial) -> "Tally":
+        if isinstance(counts, Counts) and counts.rates:
+            return cls(
+                rounds_known=False, positions_known=False, reached_known=False, rates=counts.rates
+            )
+        rounds, accepted_at = counts.rounds or 0, list(counts.accepted_at or ())
+        idle = counts.drafted == 0
+        rounds_known = idle or counts.rounds is not None
+        positions_known = idle or (rounds_known and bool(accepted_at))
+        every_draft_is_full = counts.drafted - counts.unverified == rounds * len(accepted_at)
+        return cls(
+            rounds,
+            counts.drafted,
+            counts.accepted,
+            accepted_at,
+            [rounds, *accepted_at][: len(accepted_at)],
+            rounds_known,
+            positions_known,
+            idle or (positions_known and every_draft_is_full),
+        )
+
+    @classmethod
+    def total(cls, tallies: Iterable["Tally"]) -> "Tally":
+        total = cls()
+        for tally in tallies:
+            total.add(tally)
+        return total
+
+    def add_round(self, round_: Round) -> None:
+        drafted, accepted = round_.drafted, round_.accepted
+        if not (drafted or round_.empty_draft):
+            return
+        self.rounds += 1
+        self.drafted += drafted
+        self.accepted += accepted
+        accepted_at, reached_at = self.accepted_at, self.reached_at
+        if drafted > len(accepted_at):
+            self.widen(drafted)
+        for position in range(accepted):
+            accepted_at[position] += 1
+            reached_at[position] += 1
+        if accepted < drafted - round_.unverified:
+            reached_at[accepted] += 1
+
+    def add(self, other: "Tally") -> None:
+        self.rounds += other.rounds
+        self.drafted += other.drafted
+        self.accepted += other.accepted
+        self.widen(len(other.accepted_at))
+        for position, accepted in enumerate(other.accepted_at):
+            self.accepted_at[position] += accepted
+            self.reached_at[position] += other.reached_at[position]
+        self.rounds_known &= other.rounds_known
+        self.positions_known &= other.positions_known
+        self.reached_known &= other.reached_known
+        if other.rates:
+            self.rates = _pooled(self.rates, other.rates) if self.rates else other.rates
+
+    def widen(self, positions: int) -> None:
+        padding = [0] * (positions - len(self.accepted_at))
+        self.accepted_at += padding
+        self.reached_at += padding
+
+    def copy(self) -> "Tally":
+        return replace(self, accepted_at=self.accepted_at[:], reached_at=self.reached_at[:])
+
+    @property
+    def mean_accepted_length(self) -> float | None:
+        if self.rates:
+            return self.rates.length
+        return 1 + self.accepted / self.rounds if self.rounds and self.rounds_known else None
+
+    @property
+    def acceptance_rate(self) -> float | None:
+        return self.rates.acceptance if self.rates else ratio(self.accepted, self.drafted)
+
+    @property
+    def per_position(self) -> list[float] | None:
+        if not self.positions_known:
+            return list(self.rates.per_position) if self.rates and self.rates.per_position else None
+        return [count / self.rounds for count in self.accepted_at] if self.rounds else []
+
+    @property
+    def conditional(self) -> Sequence[float | None] | None:
+        if not self.reached_known:
+            return None
+        return list(map(ratio, self.accepted_at, self.reached_at)) if self.rounds else []
+
+
+@dataclass(slots=True)
+class Speed:
+    """Tokens over decode time."""
+
+    tokens: int = 0
+    seconds: float = 0.0
+    _spans: list[tuple[float, float]] = field(default_factory=list, compare=False, repr=False)
+
+    def add(self, tokens: int, seconds: float) -> None:
+        self.tokens += tokens
+        self.seconds += seconds
+
+    def add_span(self, tokens: int, start: float, end: float) -> float:
+        """Counts time that concurrent requests share once. Returns the seconds that were new."""
+        spans, covered = self._spans, 0.0
+        while spans and spans[-1][1] >= start:
+            earlier_start, earlier_end = spans.pop()
+            covered += earlier_end - earlier_start
+            start, end = min(start, earlier_start), max(end, earlier_end)
+        spans.append((start, end))
+        if len(spans) > _SPANS_KEPT:
+            del spans[0]
+        new_seconds = max(end - start - covered, 0.0)
+        self.add(tokens, new_seconds)
+        return new_seconds
+
+    def copy(self) -> "Speed":
+        return replace(self, _spans=self._spans[:])
+
+    @property
+    def per_second(self) -> float | None:
+        return ratio(self.tokens, self.seconds)

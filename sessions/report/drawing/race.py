@@ -1,0 +1,46 @@
+"""One moment of a race, as rows of text."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from specview.sessions.compare.race import Lane, Race
+from specview.sessions.report.drawing.bars import bar
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.stream import styled_answer
+
+_NAME = 22
+_FIGURES = 35
+
+
+def race_rows(
+    race: Race, names: Sequence[Text], seconds: float, width: int, height: int, palette: Palette
+) -> list[Text]:
+    """Each lane's progress, over as much of its newest text as there is room for."""
+    room = height // len(race.lanes) - 1
+    room -= room > 4  # a blank row between lanes
+    rows = []
+    for lane, name in zip(race.lanes, names, strict=True):
+        done = lane.rounds_at(seconds)
+        rows.append(_progress(race, lane, name, done, width, palette))
+        if room > 0:
+            newest = lane.request.rounds[max(done - room * width // 2, 0) : done]
+            text = wrapped(styled_answer(lane.side.session, newest, palette), width - 2)[-room:]
+            text += [Text()] * (room - len(text))
+            rows += [Text.assemble(("│ ", palette.faint), row) for row in text]
+            rows += [Text()] * (height // len(race.lanes) - 1 - room)
+    return rows
+
+
+def _progress(race: Race, lane: Lane, name: Text, done: int, width: int, palette: Palette) -> Text:
+    tokens = lane.tokens[done - 1] if done else 0
+    longest = max(other.request.tokens for other in race.lanes)
+    row = name.copy()
+    row.truncate(_NAME, overflow="ellipsis", pad=True)
+    row += bar(tokens / longest, max(width - _NAME - _FIGURES, 4), palette.accent, palette)
+    row.append(f" {tokens:>4} tokens {done:>4} passes")
+    if done == len(lane.times):
+        first = lane.seconds == min(other.seconds for other in race.lanes)
+        row.append(f" {'★' if first else ' '}{lane.seconds:6.2f} s", f"bold {palette.yellow}")
+    return row

@@ -1,0 +1,153 @@
+"""What a reader must know before trusting a sweep's figures."""
+
+from collections.abc import Callable, Iterator
+
+from specview.sessions.model.tally import Tally
+from specview.sessions.speed.difference import START_SPREAD, Comparison
+from specview.sessions.speed.latency import Latency
+from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.results import SettingResult
+from specview.sessions.text.figures import duration, joined, listed, plural
+
+_LOWEST_LIKELY_COST = 0.9  # 1, less some noise
+_LATE_SECONDS, _LATE_SHARE = 0.01, 0.1  # the share is of the median time to a first token
+_CLEARLY_LESS, _CLEARLY_MORE = 0.97, 1.25
+_SETTINGS_NAMED = 3
+
+
+def doubts(outcome: Outcome) -> Iterator[str]:
+    """What may change the answer. They quote no prompt and no server."""
+    yield from _about_winners(outcome)
+    if named := _named(outcome, lambda row: "impossible" in row.unfit):
+        yield (
+            f"No speed-up is given for {named}, since the timing shows more than the accepted "
+            "tokens allow. A proxy may buffer the stream, or the baseline was disturbed."
+        )
+    if named := _named(outcome, lambda row: "suspended" in row.unfit):
+        yield f"No speed-up is given for {named}, since every pass was suspended or disturbed."
+    yield from _about_the_load(outcome)
+    if outcome.servers:
+        yield from _about_servers(outcome)
+
+
+def limits(outcome: Outcome) -> Iterator[str]:
+    """How far the method reaches."""
+    yield from outcome.plan_limits
+    leaders = [decision.comparison for decision in outcome.decisions if decision.comparison]
+    if leaders:
+        yield noise_words(min(leaders, key=lambda found: found.measured.launches))
+
+
+def noise_words(comparison: Comparison) -> str:
+    allowance = f"{START_SPREAD:.0%} between two starts"
+    if comparison.noise_from is None:
+        return f"One timing a side shows no noise, so the verdict allows for {allowance}."
+    if comparison.noise_from == "launches":
+        starts = min(comparison.measured.launches, comparison.baseline.launches)
+        source = f"The leader's interval comes from {starts} launches a side"
+        return f"{source}. Intervals include how starts differ, and hold for these prompts only."
+    source = "pairs of passes" if comparison.setting.against else "repeats in one launch"
+    return f"Intervals come from {source}, allow for {allowance}, and hold for these prompts only."
+
+
+def _about_winners(outcome: Outcome) -> Iterator[str]:
+    for row in outcome.winners:
+        found = row.comparison
+        if not found or found.ceiling is None or row.setting.against:
+            continue
+        # A round does all that a plain step does, so a cheaper one shows an unfair baseline.
+        if (cost := found.ceiling / found.speedup) < _LOWEST_LIKELY_COST:
+            yield (
+                f"Doubt this gain: a round took only {cost:.2f} plain steps, though it does more "
+                "work. The baseline probably had a slow start or a busier machine: repeat the "
+                "launches."
+            )
+            break
+    if losing := _named(outcome, lambda row: row in outcome.winners and _loses_in_all(row)):
+        yield f"With prefill included, {losing} gave fewer tokens a second than its baseline."
+
+
+def _about_the_load(outcome: Outcome) -> Iterator[str]:
+    latencies = [row.latency for row in outcome.rows if row.latency]
+
+    def where(holds: Callable[[Latency], object]) -> str:
+        return _named(outcome, lambda row: row.latency and holds(row.latency))
+
+    if refusals := sum(latency.refusals for latency in latencies):
+        asked = refusals + sum(len(latency.answers) for latency in latencies)
+        numbers = sorted({number for latency in latencies for number in latency.refused})
+        yield (
+            f"{refusals:,} of {plural(asked, 'request')} were refused, and are in no figure: "
+            f"{listed('prompt', numbers)}, for {where(lambda latency: latency.refusals)}."
+        )
+    if behind := where(lambda latency: latency.fell_behind):
+        yield f"The server fell behind for {behind}: its queue grew throughout."
+    if short := where(lambda latency: latency.too_short and not latency.fell_behind):
+        yield (
+            f"The arrivals ended before most answers had, for {short}, so the load was never "
+            "steady: use more prompts."
+        )
+    if late := where(_sent_late):
+        worst = duration(max(latency.late or 0 for latency in latencies))
+        yield f"specview sent requests up to {worst} late for {late}, which their latency includes."
+    for limit in outcome.slo:
+        spreads = [latency.distributions[limit.metric] for latency in latencies]
+        if few := [spread.samples for spread in spreads if spread.too_few_for(limit.percent)]:
+            yield (
+                f"{limit.name} rests on only {plural(min(few), 'sample')}: "
+                "add prompts or --repeats before you rely on it."
+            )
+
+
+def _about_servers(outcome: Outcome) -> Iterator[str]:
+    if rising := _named(outcome, _acceptance_rises):
+        yield (
+            f"Acceptance rose from pass to pass for {rising}, as when suffix decoding remembers "
+            "its answers. New traffic would be slower."
+        )
+    first = next((row for row in outcome.rows if row.setting.is_baseline and row.measured), None)
+    if len(outcome.servers) > 1 and first and first.drafting.method != "none":
+        drafts = f"drafts at k={first.drafting.k}" if first.drafting.k else "may draft"
+        yield (
+            f"{first.setting.variant} {drafts} itself, so the ratios to it are not "
+            "speed-ups over no drafter."
+        )
+
+
+def _named(outcome: Outcome, holds: Callable[[SettingResult], object]) -> str:
+    """The settings for which it holds. A load at which it holds for all is named in their place."""
+    rows = [row for row in outcome.rows if holds(row)]
+    if not rows:
+        return ""
+    if len(rows) == sum(bool(row.measured) for row in outcome.rows) > 1:
+        return "every setting"
+    names = []
+    for load in outcome.loads:
+        here = [row for row in rows if row.setting.load == load]
+        if len(here) == len(outcome.at(load)) > 1:
+            names.append(f"every setting{outcome.names.at(load)}")
+        else:
+            names += [outcome.names.name(row.setting) for row in here]
+    return joined(names, _SETTINGS_NAMED)
+
+
+def _loses_in_all(row: SettingResult) -> bool:
+    """At a request rate this never holds, since the arrivals fix the throughput."""
+    plain = row.comparison.baseline.latency if row.comparison else None
+    if not (row.latency and plain and row.setting.load.concurrency):
+        return False
+    ours, theirs = row.latency.throughput, plain.throughput
+    return bool(ours and theirs and ours < _CLEARLY_LESS * theirs)
+
+
+def _acceptance_rises(row: SettingResult) -> bool:
+    trials = row.measured.trials if row.measured else []
+    first = Tally.total(Tally.of_counts(trial) for trial in trials if not trial.repeat)
+    later = Tally.total(Tally.of_counts(trial) for trial in trials if trial.repeat)
+    before, after = first.mean_accepted_length, later.mean_accepted_length
+    return bool(before and after and after > _CLEARLY_MORE * before)
+
+
+def _sent_late(latency: Latency) -> bool:
+    usual = latency.distributions["ttft"].percentile(50) or 0
+    return (latency.late or 0) > max(_LATE_SECONDS, _LATE_SHARE * usual)

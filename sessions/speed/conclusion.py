@@ -1,0 +1,253 @@
+"""A sweep's decisions in sentences, which the terminal, the app and the exports all get."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from specview.sessions.model.settings import LoadLevel
+from specview.sessions.speed.crossings import Crossing
+from specview.sessions.speed.decision import UNFIT_WORDS, Answer, Decision
+from specview.sessions.speed.difference import Comparison
+from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.results import SettingResult
+from specview.sessions.text.figures import duration, joined, speed
+
+_TIES_NAMED = 4
+_LOADS_NAMED = 3
+_AXES = {"concurrency": "concurrency {}", "request_rate": "{} requests/s", "context": "context {}"}
+
+
+class Statement(NamedTuple):
+    """What to tell of the loads that have the same answer."""
+
+    verdict: Answer
+    headline: str
+    reason: str
+    command: str = ""
+
+
+def statements(outcome: Outcome) -> Iterator[Statement]:
+    """One for each setting that wins somewhere, then those of the loads where none does."""
+    busiest = outcome.busiest_within_slo
+    won = [decision for decision in outcome.decisions if decision.chosen]
+    by_winner = grouped(won, lambda decision: _chosen(decision).setting.rival).values()
+    for alike in sorted(by_winner, key=lambda alike: not any(_chosen(d) in busiest for d in alike)):
+        yield _of_winner(outcome, alike)
+    if outcome.nearest_misses:
+        yield _nearest_miss(outcome)
+    left = [
+        decision
+        for decision in outcome.decisions
+        if not decision.chosen and not any(row in decision.rows for row in outcome.nearest_misses)
+    ]
+    for alike in grouped(left, lambda decision: decision.lacks).values():
+        yield _undecided(outcome, alike)
+
+
+def where_it_pays(outcome: Outcome) -> Iterator[str]:
+    """A sentence for each drafter and axis. What several have in common is said once."""
+    lines = grouped(outcome.crossings, lambda crossing: (crossing.family, crossing.axis))
+    drafters: dict[str, list[str]] = {}
+    for (family, _), every in lines.items():
+        telling = [crossing for crossing in every if crossing.ranges] or every
+        parts = []
+        for words, alike in grouped(telling, _crosses).items():
+            if len(alike) < len(every):
+                words += f" at {_loads([crossing.held for crossing in alike])}"
+            parts.append(words)
+        drafters.setdefault("; ".join(parts), []).append(outcome.names.family_name(family))
+    for words, names in drafters.items():
+        lead = ""
+        if outcome.servers:
+            lead = f"Against {outcome.servers[0]}, "
+        elif len(names) > 1:
+            lead = "Each of "
+        yield f"{lead}{joined(names)} {words}."
+
+
+def speedup_words(outcome: Outcome, comparison: Comparison) -> str:
+    spread = "timed once: noise unknown"
+    if comparison.interval:
+        spread = "95%: {:.2f} to {:.2f}".format(*comparison.interval)
+    words = f"{comparison.speedup:.2f}× {_baseline(outcome)} ({spread})"
+    if comparison.measured.basis != "decode speed" and comparison.measured.trials[0].served:
+        words += f", by {comparison.measured.basis}"
+    return words
+
+
+def _chosen(decision: Decision) -> SettingResult:
+    row = decision.row_of(decision.chosen)
+    assert row
+    return row
+
+
+def _baseline(outcome: Outcome) -> str:
+    if outcome.servers:
+        return f"the speed of {outcome.servers[0]}"
+    variants = {row.setting.variant for row in outcome.rows}
+    return "its own baseline's speed" if len(variants) > 1 else "the baseline's speed"
+
+
+def _of_winner(outcome: Outcome, wins: Sequence[Decision]) -> Statement:
+    rows = [_chosen(decision) for decision in wins]
+    setting, verdict = rows[0].setting, wins[0].verdict
+    at, name = _at(outcome, [win.load for win in wins]), outcome.names.rival_name(setting)
+    if len(outcome.servers) == 1:
+        headline, reasons = f"Measured{at}: {name}.", ["It meets the SLO."] if outcome.slo else []
+    elif setting.is_baseline and not setting.against:
+        variant = f": use {setting.variant}" if setting.variant else ""
+        headline, reasons = f"Do not speculate{at}{variant}.", [*_why_no_other(outcome, wins)]
+    else:
+        headline = f"{'Winner' if outcome.complete else 'Best so far'}{at}: {name}."
+        explain = _why_no_other if setting.is_baseline else _why_it_wins
+        reasons = [*explain(outcome, wins)]
+    reasons += [*_ties(outcome, wins), wins[0].lacks]
+    if len(outcome.loads) > 1:
+        reasons += [_busiest(row) for row in rows if row in outcome.busiest_within_slo]
+    if any(row.outputs and row.outputs.has_fault for row in rows):
+        reasons.append("Its output differs from the baseline's beyond a tie: check that first.")
+    return Statement(verdict, headline, " ".join(filter(None, reasons)), rows[0].command)
+
+
+def _why_it_wins(outcome: Outcome, wins: Sequence[Decision]) -> Iterator[str]:
+    row = _chosen(wins[0])
+    gains = [win.comparison for win in wins if win.comparison]
+    meets = ", and meets the SLO" if outcome.slo else ""
+    if len(gains) == 1:
+        yield f"It runs at {speedup_words(outcome, gains[0])}{meets}."
+    else:
+        speedups = [gain.speedup for gain in gains]
+        ends = dict.fromkeys(f"{end:.2f}" for end in (min(speedups), max(speedups)))
+        yield f"It runs at {' to '.join(ends)}× {_baseline(outcome)}{meets}."
+    if reasons := [reason for gain in gains for reason in gain.baseline.unfit]:
+        yield f"The baseline {UNFIT_WORDS[reasons[0]]}."
+    fastest = max(wins[0].rows, key=lambda other: other.speed)
+    if fastest.unfit and not fastest.setting.is_baseline and fastest is not row:
+        seems = "is" if fastest.measured and fastest.measured.is_sound else "looks"
+        yield f"{_name(outcome, fastest, wins)} {seems} faster{_obstacle(fastest)}."
+    family = [other for other in wins[0].rows if other.setting.family == row.setting.family]
+    is_clear = outcome.complete and not any(win.ties for win in wins)
+    if is_clear and len(family) > 1 and row is family[-1]:
+        yield "That is the largest k tried: a larger one may be faster still."
+
+
+def _why_no_other(outcome: Outcome, wins: Sequence[Decision]) -> Iterator[str]:
+    best = max(wins, key=lambda decision: decision.speedup or 0)
+    row = best.row_of(best.leader)
+    if row and row.comparison:
+        kind = "other server" if outcome.servers else "setting"
+        but = _obstacle(row) if row.comparison.ratio.verdict() != "slower" else ""
+        ran = f"ran at {speedup_words(outcome, row.comparison)}"
+        yield f"The best {kind}, {_name(outcome, row, wins)}, {ran}{but}."
+
+
+def _undecided(outcome: Outcome, alike: Sequence[Decision]) -> Statement:
+    best = max(alike, key=lambda decision: decision.speedup or 0)
+    row, reason = best.row_of(best.leader), best.lacks
+    if row and row.comparison:
+        ran = f"ran at {speedup_words(outcome, row.comparison)}"
+        reason = f"The best setting, {_name(outcome, row, alike)}, {ran}. {reason}"
+    at = _at(outcome, [decision.load for decision in alike])
+    return Statement("undecided", f"Undecided{at}.", reason)
+
+
+def _name(outcome: Outcome, row: SettingResult, among: Sequence[object]) -> str:
+    """With its load, if the sentence is about several."""
+    names = outcome.names
+    return names.name(row.setting) if len(among) > 1 else names.rival_name(row.setting)
+
+
+def _obstacle(row: SettingResult) -> str:
+    """Why a setting that may be faster than the winner did not win."""
+    if row.misses and row.unfit[0] == "missed_slo":
+        return f", but its {_miss(row)}"
+    if row.unfit:
+        return f", but {UNFIT_WORDS[row.unfit[0]]}"
+    if row.comparison and row.comparison.accepts_too_little:
+        return ", and accepts too little to gain"
+    return ", but its variant is the slower"
+
+
+def _ties(outcome: Outcome, wins: Sequence[Decision]) -> Iterator[str]:
+    """Only those that tie wherever it wins."""
+    first, *others = ([outcome.names.rival_name(tie) for tie in win.ties] for win in wins)
+    if names := [name for name in first if all(name in ties for ties in others)]:
+        yield f"Within noise of it: {joined(names, _TIES_NAMED)}."
+
+
+def _busiest(row: SettingResult) -> str:
+    rate = speed(row.latency.throughput if row.latency else None)
+    return f"The most within the SLO is {rate} tokens/s, at {row.setting.load.label}."
+
+
+def _nearest_miss(outcome: Outcome) -> Statement:
+    rows = outcome.nearest_misses
+    nearest = min(rows, key=lambda row: row.misses[0].factor)
+    at = _at(outcome, [row.setting.load for row in rows], every="any")
+    reason = f"The nearest miss is {_name(outcome, nearest, rows)}: its {_miss(nearest)}."
+    return Statement("undecided", f"No setting meets the SLO{at}.", reason)
+
+
+def _miss(row: SettingResult) -> str:
+    return joined(
+        [
+            f"{limit.name} is {duration(seconds)} against a limit of {duration(limit.seconds)}"
+            for limit, seconds in row.misses
+        ]
+    )
+
+
+def _crosses(crossing: Crossing) -> str:
+    def values(*ends: float, between: str = " to ") -> str:
+        return _AXES[crossing.axis].format(between.join(f"{end:,.10g}" for end in sorted({*ends})))
+
+    pays = crossing.pays
+    if crossing.ranges:
+        return ", and ".join(
+            f"{'stops' if pays[low] else 'starts'} paying between "
+            + values(low, high, between=" and ")
+            for low, high in crossing.ranges
+        )
+    decided = [value for value in pays if pays[value] is not None]
+    if not decided:
+        return f"is within noise of 1.0× over {values(min(pays), max(pays))}"
+    verb = "pays" if pays[decided[0]] else "does not pay"
+    if len(decided) == len(pays):
+        return f"{verb} {'throughout' if pays[decided[0]] else 'at'} {values(min(pays), max(pays))}"
+    return f"{verb} at {values(*decided, between=' and ')}, and is otherwise within noise of 1.0×"
+
+
+def _at(outcome: Outcome, loads: Sequence[LoadLevel], every: str = "every") -> str:
+    loads = list(dict.fromkeys(loads))
+    if len(loads) == 1:
+        return outcome.names.at(loads[0])
+    if len(loads) == len(outcome.loads) > _LOADS_NAMED:
+        return f" at {every} load"
+    # The context lengths go unsaid where all of them are covered.
+    traffics = {load.traffic_label for load in loads}
+    covered = [load for load in outcome.loads if load.traffic_label in traffics]
+    if len(loads) == len(covered) < len(outcome.loads):
+        return f" at {_traffic(loads)}"
+    return f" at {_loads(loads)}"
+
+
+def _loads(loads: Sequence[LoadLevel]) -> str:
+    """Loads with the same context lengths stand together."""
+    by_contexts: dict[str, list[LoadLevel]] = {}
+    for alike in grouped(loads, lambda load: load.traffic_label).values():
+        lengths = [f"{load.context:,}" for load in alike if load.context]
+        by_contexts.setdefault(f"context {joined(lengths)}" if lengths else "", []).append(alike[0])
+    parts = ((_traffic(alike), contexts) for contexts, alike in by_contexts.items())
+    return "; ".join(", ".join(filter(None, part)) for part in parts)
+
+
+def _traffic(loads: Sequence[LoadLevel]) -> str:
+    sizes = dict.fromkeys(str(load.concurrency) for load in loads if load.concurrency)
+    rates = dict.fromkeys(load.request_rate for load in loads if load.request_rate)
+    numbers = [f"{rate:g}" for rate in rates if rate != "recorded"]
+    parts = [f"concurrency {joined(list(sizes))}"] if sizes else []
+    if numbers:
+        parts.append(f"{joined(numbers)} requests/s")
+    if "recorded" in rates:
+        parts.append("recorded arrivals")
+    return joined(parts) if parts else ""

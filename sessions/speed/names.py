@@ -1,0 +1,49 @@
+"""Names for settings that are as short as tells them from the others of a sweep."""
+
+from collections.abc import Iterable
+
+from specview.sessions.model.settings import Drafting, LoadLevel, Setting
+
+
+class SettingNames:
+    def __init__(self, settings: Iterable[Setting]) -> None:
+        settings = list(settings)
+        self._traffics = {setting.load.traffic_label for setting in settings}
+        self._drafters: dict[str | None, set[str | None]] = {}
+        for setting in settings:
+            drafting = setting.drafting
+            self._drafters.setdefault(drafting.method, set()).add(drafting.drafter)
+
+    def name(self, setting: Setting) -> str:
+        return self.rival_name(setting) + self.at(setting.load)
+
+    def rival_name(self, setting: Setting) -> str:
+        """The setting's name among those at its load."""
+        if setting.against:
+            return str(setting.variant)
+        name = "baseline"
+        if not setting.is_baseline:
+            k = "" if setting.k is None else f"k={setting.k}"
+            name = f"{self._method_name(setting.drafting)} {k}".strip() or "the drafter"
+        return f"{name} ({setting.variant})" if setting.variant else name
+
+    def family_name(self, setting: Setting) -> str:
+        """The drafter's name, without k."""
+        return self.rival_name(setting.with_k(None))
+
+    def at(self, load: LoadLevel) -> str:
+        """The end of a sentence. It is empty where there is only the usual one load."""
+        words = load.label if load.request_rate or len(self._traffics) > 1 else load.context_label
+        return f" at {words}" if words else ""
+
+    def _method_name(self, drafting: Drafting) -> str:
+        method, drafters = drafting.method or "", self._drafters.get(drafting.method, set())
+        if len(drafters) < 2 or not drafting.drafter:
+            return method
+        if len({_last_part(drafter or "") for drafter in drafters}) < len(drafters):
+            return f"{method} {drafting.drafter}"
+        return f"{method} {_last_part(drafting.drafter)}"
+
+
+def _last_part(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]

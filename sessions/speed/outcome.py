@@ -1,0 +1,141 @@
+"""A sweep's whole result, from its recording alone: each setting's row, and the decisions."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from specview.sessions.model.segment import Segment
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import LoadLevel
+from specview.sessions.speed.crossings import Crossing, crossings
+from specview.sessions.speed.decision import Decision, decide
+from specview.sessions.speed.difference import Comparison
+from specview.sessions.speed.latency import Limit
+from specview.sessions.speed.measurement import grouped, slo_of
+from specview.sessions.speed.names import SettingNames
+from specview.sessions.speed.outputs import summarise_outputs
+from specview.sessions.speed.results import Contest, SettingResult, contests
+from specview.sessions.text.shell import shell_command
+
+_OUR_FLAGS = ("--uds",)  # with which a sweep reaches its launch
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    contests: tuple[Contest, ...]
+    slo: tuple[Limit, ...] = ()
+    plan_limits: tuple[str, ...] = ()  # the plan's own sentences on how far it reaches
+
+    @cached_property
+    def decisions(self) -> list[Decision]:
+        return [decide(contest) for contest in self.contests]
+
+    @cached_property
+    def rows(self) -> list[SettingResult]:
+        return [row for contest in self.contests for row in contest.rows]
+
+    @cached_property
+    def names(self) -> SettingNames:
+        return SettingNames(row.setting for row in self.rows)
+
+    @cached_property
+    def loads(self) -> list[LoadLevel]:
+        return list(dict.fromkeys(row.setting.load for row in self.rows))
+
+    @cached_property
+    def servers(self) -> list[str]:
+        """The names of the running servers, if it measured any. The first is the baseline."""
+        settings = [row.setting for row in self.rows if row.setting.against]
+        names = (name for setting in settings for name in (setting.against, setting.variant))
+        return [name for name in dict.fromkeys(names) if name]
+
+    @property
+    def complete(self) -> bool:
+        return all(contest.complete for contest in self.contests)
+
+    @property
+    def failures(self) -> int:
+        return sum(row.failure is not None for row in self.rows)
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [row.comparison for row in self.rows if row.comparison]
+
+    @property
+    def has_result(self) -> bool:
+        """Whether anything that still ran at its end was compared, or a lone server measured."""
+        compared = any(row.comparison and not row.failure for row in self.rows)
+        return compared or bool(self.winners or self.nearest_misses)
+
+    def at(self, load: LoadLevel) -> list[SettingResult]:
+        return [row for row in self.rows if row.setting.load == load]
+
+    def ranked(self, load: LoadLevel) -> list[SettingResult]:
+        return sorted(self.at(load), key=lambda row: (bool(row.failure), -row.speed))
+
+    @cached_property
+    def winners(self) -> list[SettingResult]:
+        """The row to deploy at each load that has one. It may be a baseline."""
+        rows = (decision.row_of(decision.chosen) for decision in self.decisions)
+        return [row for row in rows if row]
+
+    @cached_property
+    def busiest_within_slo(self) -> list[SettingResult]:
+        """For each context, the winner at the load that gave the most tokens a second."""
+        steady = [row for row in self.winners if row.meets_slo and "behind" not in row.unfit]
+        by_context = grouped(steady, lambda row: row.setting.load.context)
+        return [max(rows, key=_throughput) for rows in by_context.values()]
+
+    @cached_property
+    def nearest_misses(self) -> list[SettingResult]:
+        """One for each load at which no setting meets the SLO."""
+        nearest = []
+        for contest in self.contests:
+            sound = [row for row in contest.rows if row.measured and row.measured.is_sound]
+            if sound and all(row.misses for row in sound):
+                nearest.append(min(sound, key=lambda row: row.misses[0].factor))
+        return nearest
+
+    @cached_property
+    def crossings(self) -> list[Crossing]:
+        return list(crossings(self.contests))
+
+
+def outcome_of(session: Session) -> Outcome:
+    """It has no rows where the session holds no sweep and no benchmark results."""
+    segments = grouped(session.segments.values(), lambda part: session.setting_of(part).as_planned)
+    found = []
+    for contest in contests(session):
+        rows = (_completed(session, row, segments.get(row.setting, [])) for row in contest.rows)
+        found.append(replace(contest, rows=tuple(rows)))
+    plan = session.plan
+    if plan:  # whatever has been measured so far, the loads keep the plan's order
+        loads = dict.fromkeys(entry.setting.load for entry in plan.settings)
+        order = {load: place for place, load in enumerate(loads)}
+        found.sort(key=lambda contest: order.get(contest.rows[0].setting.load, -1))
+    return Outcome(tuple(found), slo_of(session), plan.limits if plan else ())
+
+
+def _completed(session: Session, row: SettingResult, segments: list[Segment]) -> SettingResult:
+    """Adds what no decision rests on. A segment with no trial may have checked the output."""
+    if row.measured is None:
+        return row
+    timed = row.measured.segments
+    own = {segment.id for segment in segments if segment.id in timed or not segment.trials}
+    command = row.command or _launch_command(session, session.segments[timed[-1]])
+    return replace(row, outputs=summarise_outputs(session, own), command=command)
+
+
+def _launch_command(session: Session, segment: Segment) -> str:
+    """For a recording without a plan. The built-in engine has no command."""
+    launch = session.launch_of(segment)
+    if launch is None or "serve" not in launch.started.command:
+        return ""
+    command = launch.started.command
+    words = command[command.index("serve") :]
+    ours = {at + step for at, word in enumerate(words) if word in _OUR_FLAGS for step in (0, 1)}
+    kept = [word for at, word in enumerate(words) if at not in ours]
+    return shell_command(launch.started.env, ["vllm", *kept])
+
+
+def _throughput(row: SettingResult) -> float:
+    return (row.latency and row.latency.throughput) or 0.0

@@ -1,0 +1,63 @@
+"""What a sweep's output checks found: where greedy answers left the baseline's, and why."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from specview.sessions.model.events import OutputCheck
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Prompt
+from specview.sessions.model.tokens import tokens_of
+
+# In log-probability. A bfloat16 logit between 16 and 32 moves in steps of 0.125, and checking
+# several tokens at once rounds differently from making them one by one.
+NEAR_TIE = 0.3
+NEAR_TIE_IN_FLOAT32 = 0.01
+_CONTEXT_TOKENS = 8
+_FLOAT32 = {"float32", "torch.float32", "--dtype=float32"}
+
+
+@dataclass(frozen=True)
+class Difference:
+    prompt: Prompt
+    before: str
+    check: OutputCheck
+    kind: Literal["near_tie", "fault", "unknown"]
+
+
+@dataclass(frozen=True)
+class OutputSummary:
+    checked: int
+    differences: tuple[Difference, ...]
+
+    @property
+    def has_fault(self) -> bool:
+        return any(difference.kind == "fault" for difference in self.differences)
+
+
+def summarise_outputs(session: Session, segments: Collection[int]) -> OutputSummary | None:
+    checks = [check for check in session.output_checks if check.segment in segments]
+    differences = [_difference(session, check) for check in checks if check.index is not None]
+    return OutputSummary(len(checks), tuple(differences)) if checks else None
+
+
+def _difference(session: Session, check: OutputCheck) -> Difference:
+    request, segment = session.requests.get(check.request), session.segments.get(check.segment)
+    launch = session.launch_of(segment) if segment else None
+    facts = (
+        (*launch.started.command, *launch.ready.details.values()) if launch and launch.ready else ()
+    )
+    limit = NEAR_TIE_IN_FLOAT32 if _FLOAT32.intersection(facts) else NEAR_TIE
+    index, margin = check.index or 0, check.margin
+    return Difference(
+        request.prompt if request else Prompt(),
+        kept_text(request, max(index - _CONTEXT_TOKENS, 0), index) if request else "",
+        check,
+        "unknown" if margin is None else "near_tie" if abs(margin) <= limit else "fault",
+    )
+
+
+def kept_text(request: Request, start: int, end: int) -> str:
+    kept = [token for round_ in request.rounds for token in tokens_of(round_) if token.kept]
+    return "".join(token.text or "" for token in kept[start:end])

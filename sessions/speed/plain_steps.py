@@ -1,0 +1,70 @@
+"""Speed-up from an engine that times a plain step now and then, between a drafter's rounds."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from specview.sessions.model.segment import Segment, Stretch
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Setting
+from specview.sessions.model.tally import Tally
+from specview.sessions.speed.difference import Ratio, Verdict
+from specview.sessions.speed.measurement import grouped
+
+FEWEST_STRETCHES = 5
+_BATCHES = 12  # neighbouring stretches are alike, so longer runs of them are the sample
+_STRETCHES_KEPT = 2000
+
+
+class Interleaved(NamedTuple):
+    """Both sides ran in one launch and on the same text, so how starts differ plays no part."""
+
+    setting: Setting
+    ratio: Ratio
+    tokens: int
+    segments: tuple[int, ...]
+    accepted: int
+
+    def verdict(self, rivals: int) -> Verdict:
+        verdict = self.ratio.verdict(rivals)
+        if verdict == "faster" and not self.accepted:  # only a disturbed timing can show this
+            return "within_noise"
+        return verdict
+
+
+def interleaved(session: Session) -> list[Interleaved]:
+    """One for each setting under which the engine timed enough plain steps."""
+    timed = (segment for segment in session.timed_segments if segment.stretches)
+    groups = grouped(timed, session.setting_of)
+    found = (_against_plain_steps(setting, segments) for setting, segments in groups.items())
+    return [timing for timing in found if timing]
+
+
+def _against_plain_steps(setting: Setting, segments: Sequence[Segment]) -> Interleaved | None:
+    """The time that plain steps would have taken for the same tokens, over the time taken."""
+    stretches = [stretch for part in segments for stretch in part.stretches[-_STRETCHES_KEPT:]]
+    plain, taken = _times(stretches)
+    if len(stretches) < FEWEST_STRETCHES or min(plain, taken) < 1e-9:
+        return None
+    count, size = min(len(stretches), _BATCHES), len(stretches)
+    batches = [
+        _times(stretches[at * size // count : (at + 1) * size // count]) for at in range(count)
+    ]
+    speedup = plain / taken
+    residuals = sum((own_plain - speedup * own) ** 2 for own_plain, own in batches)
+    error = math.sqrt(residuals * count / (count - 1)) / plain
+    return Interleaved(
+        setting,
+        Ratio(speedup, error, count - 1),
+        sum(stretch.tokens for stretch in stretches),
+        tuple(segment.id for segment in segments),
+        Tally.total(segment.tally for segment in segments).accepted,
+    )
+
+
+def _times(stretches: Iterable[Stretch]) -> tuple[float, float]:
+    plain = taken = 0.0
+    for stretch in stretches:
+        plain += stretch.tokens * stretch.plain_seconds
+        taken += stretch.seconds
+    return plain, taken

@@ -1,0 +1,242 @@
+"""Lines up what was planned, measured and failed: a result for each setting, by contest."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from specview.sessions.model.events import PlannedSetting, SettingFailed
+from specview.sessions.model.session import Launch, Session
+from specview.sessions.model.settings import Drafting, Setting
+from specview.sessions.speed.difference import Comparison, compare
+from specview.sessions.speed.latency import Latency, Miss
+from specview.sessions.speed.measurement import Measurement, Unfit, common_workload, rival_groups
+from specview.sessions.speed.outputs import OutputSummary
+
+
+@dataclass(frozen=True, eq=False)
+class SettingResult:
+    setting: Setting  # as planned: a running server by its name alone
+    measured: Measurement | None = None
+    comparison: Comparison | None = None  # with its own baseline
+    failure: SettingFailed | None = None
+    predicted: float | None = None  # what the advisor expected of its pick
+    command: str = ""  # deploys it; empty for a server that already runs
+    outputs: OutputSummary | None = None
+    looks: int = 1  # its first launch, and each further one that a close decision asked for
+
+    @property
+    def drafting(self) -> Drafting:
+        """For a running server, its drafting as far as it tells."""
+        return self.measured.drafting if self.measured else self.setting.drafting
+
+    @property
+    def speed(self) -> float:
+        return self.measured.speed if self.measured else 0.0
+
+    @property
+    def unfit(self) -> tuple[Unfit, ...]:
+        if self.measured:
+            return self.measured.unfit
+        return ("died",) if self.failure else ()
+
+    @property
+    def latency(self) -> Latency | None:
+        return self.measured.latency if self.measured else None
+
+    @property
+    def misses(self) -> list[Miss]:
+        return self.measured.misses if self.measured else []
+
+    @property
+    def meets_slo(self) -> bool | None:
+        if self.measured and self.measured.slo and self.latency:
+            return not self.misses
+        return None
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The settings that compete at one load, on the same prompts."""
+
+    rows: tuple[SettingResult, ...]
+    complete: bool  # False if its sweep was stopped early
+
+    @property
+    def rivals(self) -> int:
+        return max(sum(not row.setting.is_baseline for row in self.rows), 1)
+
+    @property
+    def looks(self) -> int:
+        return max(row.looks for row in self.rows)
+
+
+def contests(*sessions: Session) -> list[Contest]:
+    planned = [entry for session in sessions if session.plan for entry in session.plan.settings]
+    groups = [_current(rivals, planned) for rivals in rival_groups(*sessions)]
+    tables = [{found.setting.as_planned: found for found in rivals} for rivals in groups if rivals]
+    complete = all(_is_complete(session, file, tables) for file, session in enumerate(sessions))
+    failures = {setting: why for session in sessions for setting, why in session.failures.items()}
+    rows = [
+        {setting: _measured_row(found, sessions) for setting, found in table.items()}
+        for table in tables
+    ]
+    workloads = [_workload_of(table.values()) for table in tables]
+    for entry in planned:
+        setting, workload = entry.setting, common_workload(entry.workload)
+        place = _place_of(setting, workload, rows, workloads)
+        row = rows[place].get(setting) or SettingResult(setting, failure=failures.get(setting))
+        rows[place][setting] = replace(
+            row, predicted=entry.predicted, command=entry.command, looks=max(entry.launches, 1)
+        )
+    for session in sessions:
+        if session.plan is None:
+            _add_failed_starts(session, rows)
+    return [_compared(Contest(_in_order(table.values(), planned), complete)) for table in rows]
+
+
+def comparisons(*sessions: Session) -> list[Comparison]:
+    """One for each measured setting that has a baseline under the same conditions."""
+    rows = (row for contest in contests(*sessions) for row in contest.rows)
+    return [row.comparison for row in rows if row.comparison]
+
+
+def _current(rivals: list[Measurement], planned: Sequence[PlannedSetting]) -> list[Measurement]:
+    """Leaves out a variant that has kept its name, but changed its meaning since."""
+    wanted = {
+        (entry.setting.variant, common_workload(entry.workload)): entry.workload
+        for entry in planned
+    }
+    known = {entry.workload for entry in planned}
+    return [
+        rival
+        for rival in rivals
+        if rival.conditions.workload in known
+        or (rival.setting.variant, common_workload(rival.conditions.workload)) not in wanted
+    ]
+
+
+def _workload_of(rivals: Iterable[Measurement]) -> str:
+    return common_workload(next(iter(rivals)).conditions.workload)
+
+
+def _place_of(
+    setting: Setting, workload: str, rows: list[dict[Setting, SettingResult]], workloads: list[str]
+) -> int:
+    """The number of a planned setting's contest, which is added if nothing of it was measured."""
+    for place in reversed(range(len(rows))):
+        other = next(iter(rows[place]))
+        same_load = (other.model, other.load) == (setting.model, setting.load)
+        if same_load and workload in ("", workloads[place]):
+            return place
+    rows.append({})
+    workloads.append(workload)
+    return len(rows) - 1
+
+
+def _measured_row(measured: Measurement, sessions: Sequence[Session]) -> SettingResult:
+    setting, last = measured.setting.as_planned, measured.timings[-1]
+    session, failure = sessions[last.file], None
+    if "died" in measured.unfit:
+        launch = session.launches.get(session.segments[last.trial.segment].started.launch)
+        failure = session.failures.get(setting) or _failure_of(session, launch, setting)
+    return SettingResult(setting, measured, failure=failure)
+
+
+def _failure_of(session: Session, launch: Launch | None, setting: Setting) -> SettingFailed:
+    """For a recording that has only the engine's own notices: the last before the next launch."""
+    began = launch.started.t if launch else 0.0
+    later = (other.started.t for other in session.launches.values() if other.started.t > began)
+    until = min(later, default=session.t)
+    for notice in reversed(session.notices[:]):
+        if notice.level == "error" and began <= notice.t <= until:
+            return SettingFailed(notice.t, setting, notice.message, notice.next_step, notice.detail)
+    return SettingFailed(until, setting, "The engine stopped without saying why.")
+
+
+def _add_failed_starts(session: Session, rows: list[dict[Setting, SettingResult]]) -> None:
+    """Without a plan, only its launch tells of a setting that was never timed."""
+    for launch in session.launches.values():
+        started, ended = launch.started, launch.ended
+        if started.kind != "measure" or not ended or ended.reason not in ("failed", "died"):
+            continue
+        for table in rows:
+            first = next(iter(table))
+            timed = any(setting.drafting == started.drafting for setting in table)
+            if first.model == started.model and not timed:
+                setting = Setting(started.model, started.drafting, first.load)
+                failure = _failure_of(session, launch, setting)
+                table[setting] = SettingResult(setting, failure=failure)
+
+
+def _is_complete(session: Session, file: int, tables: list[dict[Setting, Measurement]]) -> bool:
+    own = [
+        measured
+        for table in tables
+        for measured in table.values()
+        if any(timing.file == file for timing in measured.timings)
+    ]
+    if plan := session.plan:
+        return not plan.pending and all(_is_done(session, entry, own) for entry in plan.settings)
+    return _ran_to_its_end(session, file, own)
+
+
+def _is_done(session: Session, entry: PlannedSetting, own: Sequence[Measurement]) -> bool:
+    assert session.plan
+    for measured in own:
+        same_work = entry.workload in ("", measured.conditions.workload)
+        if same_work and measured.setting.as_planned == entry.setting:
+            wanted = session.plan.repeats * max(session.plan.launches, entry.launches)
+            return "died" in measured.unfit or measured.repeats >= wanted
+    return entry.setting in session.failures
+
+
+def _ran_to_its_end(session: Session, file: int, own: Sequence[Measurement]) -> bool:
+    """A sweep without a plan was cut short if its last launch never ended, or timed too little."""
+    launches = [
+        launch
+        for launch in session.launches.values()
+        if launch.started.kind == "measure" and launch.started.engine != "bench"
+    ]
+    if not launches:
+        return True
+    last = launches[-1]
+    if last.ended is None or last.ended.reason == "cancelled":
+        return False
+    if last.ended.reason != "stopped":
+        return True
+    timed = {timing.launch for measured in own for timing in measured.timings}
+    passes = {
+        len({timing.repeat for timing in measured.timings if timing.file == file})
+        for measured in own
+        if "died" not in measured.unfit
+    }
+    return (file, last.started.launch) in timed and len(passes) < 2
+
+
+def _in_order(
+    rows: Iterable[SettingResult], planned: Sequence[PlannedSetting]
+) -> tuple[SettingResult, ...]:
+    """Each drafter's settings stand together by k, and the drafters in the plan's order."""
+    rows = list(rows)
+    settings = [entry.setting for entry in planned] + [row.setting for row in rows]
+    families = list(dict.fromkeys(setting.family for setting in settings))
+    rows.sort(key=lambda row: (families.index(row.setting.family), row.setting.k or 0))
+    return tuple(rows)
+
+
+def _compared(contest: Contest) -> Contest:
+    """Gives each row its comparison, unless that would be a speed-up that cannot be true."""
+    baselines = {row.setting: row.measured for row in contest.rows if row.setting.is_baseline}
+    rows = []
+    for row in contest.rows:
+        measured, baseline = row.measured, baselines.get(row.setting.baseline)
+        if measured and baseline and measured is not baseline:
+            comparison = replace(
+                compare(measured, baseline, looks=contest.looks), rivals=contest.rivals
+            )
+            spoiled = {"suspended", "paced"}.intersection(measured.unfit + baseline.unfit)
+            if not spoiled and comparison.is_impossible:
+                row = replace(row, measured=measured.marked("impossible"))
+            elif not spoiled:
+                row = replace(row, comparison=comparison)
+        rows.append(row)
+    return replace(contest, rows=tuple(rows))

@@ -1,0 +1,128 @@
+"""Stores once what requests have in common: an agent sends the same long beginning every time."""
+
+import hashlib
+from array import array
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from specview.sessions.model.events import Event, RequestStarted, Shared
+from specview.sessions.model.settings import Message
+from specview.sessions.model.spool import Spool
+from specview.sessions.model.starts import Starts
+
+# Only whole blocks are shared, so a short prompt is always written out.
+BLOCK_IDS = 256
+BLOCK_CHARACTERS = 2048
+BLOCKS_REMEMBERED = 100_000  # over ten million tokens of beginnings, in 20 MB
+DAMAGED = "its beginning, which was on a damaged line"
+
+Place = TypeVar("Place")
+
+
+class Shortener:
+    """Remembers a digest of each beginning, and the first request that had it."""
+
+    def __init__(self) -> None:
+        self._first: OrderedDict[bytes, int] = OrderedDict()  # the last used comes last
+
+    def __call__(self, event: Event) -> Event:
+        if not isinstance(event, RequestStarted):
+            return event
+        prompt, ids, messages = event.prompt, event.prompt_ids, event.prompt.messages
+        if same_ids := self._longest(event.request, b"ids", _id_blocks(ids)):
+            ids = ids[same_ids[1] :]
+        if same_text := self._longest(event.request, b"text", _text_blocks(messages)):
+            whole, characters = same_text[1]
+            messages = messages[whole:]
+            if characters:
+                cut = replace(messages[0], content=messages[0].content[characters:])
+                messages = (cut, *messages[1:])
+        same_fields = {}
+        for key, value in prompt.body.items():
+            field = msgspec.json.encode((key, value))
+            blocks = [(None, field)] if len(field) >= BLOCK_CHARACTERS else []
+            if same := self._longest(event.request, b"body", blocks):
+                same_fields[key] = same[0]
+        if not (same_ids or same_text or same_fields):
+            return event
+        body = {key: None if key in same_fields else value for key, value in prompt.body.items()}
+        return replace(
+            event,
+            prompt=replace(prompt, messages=messages, body=body),
+            prompt_ids=ids,
+            shared=Shared(same_ids, same_text and (same_text[0], *same_text[1]), same_fields),
+        )
+
+    def _longest(
+        self, request: int, kind: bytes, blocks: Iterable[tuple[Place, bytes]]
+    ) -> tuple[int, Place] | None:
+        """The earlier request that began with the most of these blocks, and where they end."""
+        so_far, found = hashlib.blake2b(person=kind, digest_size=16), None
+        for place, block in blocks:
+            so_far.update(block)
+            if (first := self._first.setdefault(digest := so_far.digest(), request)) != request:
+                found = first, place
+                self._first.move_to_end(digest)
+        while len(self._first) > BLOCKS_REMEMBERED:
+            self._first.popitem(last=False)
+        return found
+
+
+def _id_blocks(ids: tuple[int, ...]) -> Iterator[tuple[int, bytes]]:
+    packed = array("Q", ids)
+    for end in range(BLOCK_IDS, len(ids) + 1, BLOCK_IDS):
+        yield end, packed[end - BLOCK_IDS : end].tobytes()
+
+
+def _text_blocks(messages: tuple[Message, ...]) -> Iterator[tuple[tuple[int, int], bytes]]:
+    """A block ends inside a long message, or after the message that fills it."""
+    pending = b""
+    for number, message in enumerate(messages):
+        content, done = message.content, 0
+        while done + BLOCK_CHARACTERS <= len(content):
+            start, done = done, done + BLOCK_CHARACTERS
+            yield (number, done), pending + msgspec.json.encode(content[start:done])
+            pending = b""
+        pending += msgspec.json.encode(replace(message, content=content[done:]))
+        if len(pending) >= BLOCK_CHARACTERS:
+            yield (number + 1, 0), pending
+            pending = b""
+
+
+class Restorer:
+    """Undoes a Shortener."""
+
+    def __init__(self) -> None:
+        self._earlier = Starts(Spool())
+
+    def __call__(self, started: RequestStarted) -> RequestStarted:
+        if started.shared:
+            try:
+                started = self._whole(started, started.shared)
+            except LookupError:
+                prompt = replace(started.prompt, body={})
+                return replace(started, prompt=prompt, prompt_ids=(), lacks=(DAMAGED,), shared=None)
+        self._earlier.add(started)
+        return started
+
+    def _whole(self, started: RequestStarted, shared: Shared) -> RequestStarted:
+        prompt, ids, messages = started.prompt, started.prompt_ids, started.prompt.messages
+        if shared.ids:
+            request, count = shared.ids
+            ids = self._earlier.of(request).prompt_ids[:count] + ids
+        if shared.messages:
+            request, whole, characters = shared.messages
+            theirs = self._earlier.of(request).prompt.messages
+            if characters:
+                content = theirs[whole].content[:characters] + messages[0].content
+                messages = (replace(messages[0], content=content), *messages[1:])
+            messages = theirs[:whole] + messages
+        fields = {
+            key: self._earlier.of(first).prompt.body[key] for key, first in shared.body.items()
+        }
+        prompt = replace(prompt, messages=messages, body=prompt.body | fields)
+        return replace(started, prompt=prompt, prompt_ids=ids, shared=None)

@@ -1,1 +1,0 @@
-from tests.engine.gpus.samples import tools  # noqa: F401

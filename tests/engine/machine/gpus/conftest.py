@@ -1,0 +1,1 @@
+from tests.engine.machine.gpus.samples import tools  # noqa: F401

@@ -1,0 +1,98 @@
+import json
+from contextlib import closing
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from specview.inspector.cli.main import main
+from specview.sessions.model import events as ev
+from specview.sessions.model.settings import Message, Prompt
+from specview.sessions.store import sharing
+from specview.sessions.store.player import Player
+from specview.sessions.store.reader import RecordingReader
+from specview.sessions.store.writer import Recorder
+
+TOOLS = [{"type": "function", "function": {"name": "look", "description": "Looks. " * 1000}}]
+RULES = "".join(f"Rule {number}: be brief. " for number in range(2000))
+
+
+def agent(number):
+    messages = Message("system", RULES), Message("user", f"{RULES} Question {number}")
+    prompt = Prompt(messages, body={"tools": TOOLS, "stop": [f"End {number}"]})
+    return ev.RequestStarted(number, number, prompt, prompt_ids=(*range(20_000), number))
+
+
+def save(path, events, **options):
+    with closing(Recorder.create(path, **options)) as recorder:
+        recorder.write(events)
+    return path
+
+
+def read(path):
+    with RecordingReader(path) as reader:
+        return list(reader.events())
+
+
+def test_a_shared_beginning_is_stored_once_and_comes_back_whole(tmp_path, capsys):
+    events = [agent(number) for number in range(1, 21)]
+    path = save(tmp_path / "run.jsonl", events)
+    _, first, *later = path.read_bytes().splitlines()
+    assert len(first) > 150_000 and max(map(len, later)) < 4000
+    assert read(path) == events
+    assert main(["export", str(path), "--format", "jsonl"]) == 0
+    (copy := tmp_path / "copy.jsonl").write_text(capsys.readouterr().out)
+    assert read(copy) == events and copy.stat().st_size < 1.1 * path.stat().st_size
+
+
+def test_a_short_prompt_is_always_written_out(tmp_path):
+    events = [ev.RequestStarted(0, n, Prompt.of("Hello"), prompt_ids=(1, 2)) for n in (1, 2)]
+    last = json.loads(save(tmp_path / "run.jsonl", events).read_bytes().splitlines()[-1])
+    assert last["prompt"] == {"messages": [{"role": "user", "content": "Hello"}]}
+
+
+def test_a_request_whose_beginning_was_on_a_damaged_line_says_so(tmp_path):
+    path = save(tmp_path / "run.jsonl", [agent(1), agent(2)])
+    header, first, second = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(header + first[100:] + second)
+    [started] = read(path)
+    assert started.lacks == (sharing.DAMAGED,) and not started.prompt_ids
+
+
+def test_a_seek_backwards_finds_whole_prompts(tmp_path):
+    events = [event for n in (1, 2, 3) for event in (agent(n), ev.Round(n, n, 1))]
+    with closing(Player(save(tmp_path / "run.jsonl", events), chunk_events=4)) as player:
+        player.index()
+        player.seek(3)
+        player.seek(2)
+        assert [request.started for request in player.session.requests.values()] == events[:4:2]
+
+
+def test_no_text_and_redact_keep_nothing_of_a_request(tmp_path, capsys):
+    events = [agent(1), agent(2)]
+    bare = save(tmp_path / "bare.jsonl", events, redact=True).read_text()
+    whole = save(tmp_path / "run.jsonl", events)
+    assert main(["export", str(whole), "--format", "jsonl", "--redact"]) == 0
+    for text in (bare, capsys.readouterr().out):
+        lines = [json.loads(line) for line in text.splitlines()[1:]]
+        assert [line.keys() for line in lines] == [{"event", "t", "request", "prompt"}] * 2
+        assert [line["prompt"] for line in lines] == [{}, {}]
+
+
+SHORT = st.text("ab", max_size=9)
+MESSAGES = st.builds(Message, st.sampled_from(["user", "tool"]), SHORT, st.none() | SHORT)
+REQUESTS = st.tuples(
+    st.lists(MESSAGES, max_size=3),
+    st.lists(st.integers(0, 1), max_size=9),
+    st.dictionaries(st.sampled_from(["stop", "tools"]), SHORT),
+)
+
+
+@given(st.lists(REQUESTS, max_size=8), st.sampled_from([2, 50]))
+def test_any_requests_come_back_as_they_were(monkeypatch, requests, block):
+    monkeypatch.setattr(sharing, "BLOCK_IDS", 2)
+    monkeypatch.setattr(sharing, "BLOCK_CHARACTERS", block)
+    shorten, restore = sharing.Shortener(), sharing.Restorer()
+    for number, (messages, ids, body) in enumerate(requests * 2):
+        prompt = Prompt(tuple(messages), body=body)
+        started = ev.RequestStarted(0, number, prompt, prompt_ids=tuple(ids))
+        assert restore(shorten(started)) == started
