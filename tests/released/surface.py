@@ -1,12 +1,11 @@
-"""Lists what programs can depend on, a promise to a line.
+"""Lists what the user docs let a program depend on, a promise to a line.
 
-At a release, `python -m tests.released.surface` adds that release's promises to promises/.
-None is ever taken out.
+At a release, `python -m tests.released.surface` adds that release's promises to promises/. A Python
+name that the docs do not show is no promise, and may change freely.
 """
 
 import argparse
 import importlib
-import inspect
 import json
 import os
 import pkgutil
@@ -19,6 +18,7 @@ import specview.inspector
 from specview.inspector.cli.main import build_parser
 from specview.inspector.screens.app import SpecviewApp
 from specview.sessions import load
+from specview.sessions.errors import SpecviewError
 from tests.engine.vllm.fake.options import fake_options
 from tests.support.cli import specview as command
 from tests.support.vllm_files import bench_result, falling, windows_log
@@ -88,7 +88,7 @@ def json_keys(folder):
     yield from (f"csv: {at} {column}" for at, column in enumerate(header.split(",")))
 
 
-def python_names(_folder):
+def python_names(folder):
     run = load("tour")
     tables = {name: getattr(run, name) for name in ("segments", "requests", "findings", "summary")}
     tables |= {name: getattr(run, name) for name in ("kind", "warnings")}
@@ -97,29 +97,12 @@ def python_names(_folder):
     for by in ("prompt", "category", "position", "context", "thinking", "code"):
         tables[f"breakdown({by})"] = run.breakdown(by)
     yield from (f"load: {path}" for path in paths(tables))
-    for name in (*MODULES, "sessions.errors"):
-        module = importlib.import_module(f"specview.{name}")
-        for kind in vars(module).values():
-            if inspect.isclass(kind) and kind.__module__ == module.__name__:
-                yield from members(f"{name}.{kind.__name__}", kind)
-
-
-def members(name, kind):
-    yield name
-    if not issubclass(kind, Exception):
-        yield from parameters(name, kind)
-    for attribute in dir(kind):
-        if not attribute.startswith("_"):
-            yield f"{name}.{attribute}"
-            if inspect.isfunction(method := getattr(kind, attribute)):
-                yield from parameters(f"{name}.{attribute}", method)
-
-
-def parameters(name, function):
-    """The place and the count of required ones are promises too: callers pass by position."""
-    found = inspect.signature(function).parameters.values()
-    yield from (f"{name} takes {one.name} at {at}" for at, one in enumerate(found))
-    yield f"{name} requires {sum(one.default is one.empty for one in found)}"
+    try:
+        load(folder / "no-such-file")
+    except SpecviewError as error:
+        for attribute in ("message", "next_step"):
+            if hasattr(error, attribute):
+                yield f"SpecviewError.{attribute}"
 
 
 def paths(value, above=""):

@@ -34,7 +34,7 @@ def test_a_stored_sweep_gives_the_speed_ups_that_it_measured(capsys):
     assert main(["report", str(SWEEP), "--json"]) == 0
     speedups = json.loads(capsys.readouterr().out)["speedups"]
     measured = {1: 1.0866, 3: 0.8272}
-    assert {one["k"]: one["speedup"] for one in speedups} == pytest.approx(measured, abs=1e-4)
+    assert {row["k"]: row["speedup"] for row in speedups} == pytest.approx(measured, abs=1e-4)
 
 
 def test_a_stored_profile_opens_whole(capsys, monkeypatch, tmp_path):
@@ -47,6 +47,6 @@ def test_a_stored_profile_opens_whole(capsys, monkeypatch, tmp_path):
     plan = json.loads(capsys.readouterr().out)
     system, user = plan["prompts"][0]["messages"]
     assert (system["content"], user["content"]) == ("Be brief.", "Hello")
-    assert [(one["method"], one["k"]) for one in plan["launches"]] == [("none", 0), ("eagle3", 3)]
+    assert [(row["method"], row["k"]) for row in plan["launches"]] == [("none", 0), ("eagle3", 3)]
     for part in ("vllm serve target", "--tensor-parallel-size 8", "--max-model-len 8192"):
         assert part in plan["launches"][1]["command"]
