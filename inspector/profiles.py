@@ -40,6 +40,14 @@ _FREE_TEXT = ("--prompt", "--system")  # prose may say "token: x" and hold no se
 _VLLM_HAS_TOO = ("--dtype", "--host", "--port")
 MAX_BYTES = 4 << 20
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
+# Early releases saved flags as typed, so a stored profile may abbreviate any of these. Where a
+# newer flag starts with the same letters, the abbreviation still means the flag listed here.
+_FLAGS_OF_EARLY_PROFILES = """
+    --at --check-output --concurrency --drafter --dtype --engine --fast --force --headless --host
+    --json --launches --limit --max-k --max-tokens --method --no-probabilities --no-text --port
+    --profile --prompt --prompt-field --prompts --raw --repeats --resume --save --save-profile
+    --seed --speculative-config --system --temperature --thinking --top-p --trust-remote-code --vllm
+""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -144,7 +152,7 @@ def parse_launch(parser: argparse.ArgumentParser, words: Sequence[str]) -> argpa
 
 
 def _profile(parser: argparse.ArgumentParser, name: str) -> Given:
-    words = load_profile(name)
+    words = _with_flags_in_full(parser, load_profile(name))
     try:
         # A stored profile may hold the abbreviated --save-profile that saved it.
         return Given.parse(parser, words).without("--save-profile")
@@ -155,16 +163,39 @@ def _profile(parser: argparse.ArgumentParser, name: str) -> Given:
         ) from error
 
 
+def _with_flags_in_full(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
+    """Writes out the abbreviated flags of a stored profile. vLLM's, after `--`, are left alone."""
+    end = words.index("--") if "--" in words else len(words)
+    expanded = []
+    for word in words[:end]:
+        typed, equals, value = word.partition("=")
+        matches = _flags_starting_with(parser, typed)
+        if len(matches) > 1 and typed not in matches:
+            matches = [flag for flag in matches if flag in _FLAGS_OF_EARLY_PROFILES]
+        if len(matches) == 1:
+            word = matches[0] + equals + value
+        expanded.append(word)
+    return expanded + words[end:]
+
+
+def _flags_starting_with(parser: argparse.ArgumentParser, typed: str) -> list[str]:
+    if not typed.startswith("--"):
+        return []
+    return [flag for flag in parser._option_string_actions if flag.startswith(typed)]
+
+
 def _unknown(
     parser: argparse.ArgumentParser, unknown: Sequence[str], words: Sequence[str]
 ) -> UsageError:
     """People type vLLM's flags, or its whole command, where ours belong."""
     flag = next((word.partition("=")[0] for word in unknown if word.startswith("-")), "")
-    close = difflib.get_close_matches(flag, parser._option_string_actions, 1, 0.8)
+    close = _flags_starting_with(parser, flag)
+    if not close:
+        close = difflib.get_close_matches(flag, parser._option_string_actions, n=1, cutoff=0.8)
     if "serve" in words:
         hint = f"vLLM's command goes after --, as in `{parser.prog} -- vllm serve MODEL`."
     elif close and flag not in known_flags():
-        hint = f"Did you mean {close[0]}?"
+        hint = f"Did you mean {' or '.join(close)}?"
     elif flag:
         whose = "is vLLM's" if flag_named(flag.partition(".")[0]) else "may be vLLM's"
         hint = f"{flag} {whose}, and those go after --, as in `{parser.prog} MODEL -- {flag}`."

@@ -27,22 +27,13 @@ COMMANDS = {
     "completion": "print a shell completion script",
 }
 _LAUNCHING = ("run", "sweep")
-# Scripts and stored profiles abbreviate these, so a newer flag must not make that ambiguous.
-_FIRST_FLAGS = """
-    --at --check-output --concurrency --drafter --dry-run --dtype --engine --fast --force --headless
-    --help --host --json --launches --limit --max-k --max-tokens --method --no-probabilities
-    --no-text --port --profile --prompt --prompt-field --prompts --raw --repeats --resume --save
-    --save-profile --seed --speculative-config --system --temperature --thinking --top-p
-    --trust-remote-code --vllm
-""".split()  # noqa: SIM905
 
 
 class _Parser(argparse.ArgumentParser):
-    first_flags: Collection[str] = ()
+    """A parser that raises UsageError and takes no abbreviations, which a new flag could break."""
 
-    def _get_option_tuples(self, option_string: str) -> Any:
-        matches = super()._get_option_tuples(option_string)
-        return [match for match in matches if match[1] in self.first_flags] or matches
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, f"See `{self.prog} --help`.")
@@ -71,8 +62,6 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     parser = _Parser(prog=f"specview {argv[0]}", description=COMMANDS[argv[0]])
     parser.set_defaults(command=argv[0], version=False)
-    newer = {"--dry-run"} if argv[0] == "run" else set()
-    parser.first_flags = set(_FIRST_FLAGS) - newer
     _add_arguments(parser, argv[0])
     return parse_launch(parser, argv[1:])
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from specview.inspector.cli.main import main, parse
+from specview.inspector.cli.main import main
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import Prompt
 from tests.support.made_up import made_up_run, record
@@ -70,8 +70,3 @@ def test_an_unknown_encoding_is_a_usage_error(capsys, name):
 def test_a_wrong_encoding_is_an_error_that_names_the_flag(recording, capsys):
     assert main(["report", recording, "--encoding", "utf-16"]) == 1
     assert "--encoding" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("flag", ["--e", "--en", "--eng"])
-def test_what_abbreviated_engine_still_does(flag):
-    assert parse(["run", flag, "torch", "--enc", "gbk"]).engine == "torch"

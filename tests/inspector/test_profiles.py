@@ -51,7 +51,7 @@ def test_vllm_arguments_replace_only_their_own_kind_in_a_profile(stored, given, 
     assert planned(f"--profile p -- {given}").options.vllm_args == tuple(expected.split())
 
 
-@pytest.mark.parametrize("given", ["--temp 0", "--temperature=0", "--te=0.0"])
+@pytest.mark.parametrize("given", ["--temperature 0", "--temperature=0.0"])
 def test_a_given_default_beats_the_profile_however_it_is_spelled(given):
     saved("--temperature 0.7 --top-p 0.5")
     assert planned(f"--profile p {given}").sampling == Sampling(0.0, 0.5)
@@ -71,8 +71,9 @@ def test_our_option_beats_the_same_one_after_the_dashes_of_a_profile():
     assert options.drafting == Drafting("ngram", None, 2)
 
 
-def test_abbreviated_flags_are_saved_in_full_and_those_for_one_run_not_at_all():
-    line = "sweep --engine vllm --save-prof q --dry --resu --temp=0.5 -k1,3 --save=f /m"
+def test_flags_for_one_run_are_not_saved():
+    line = "sweep --engine vllm --save-profile q --dry-run --resume"
+    line += " --temperature=0.5 -k1,3 --save=f /m"
     sweep_plan_from(parse(line.split()))
     assert load_profile("q") == ["/m", "--engine", "vllm", "-k", "1,3", "--temperature", "0.5"]
     assert planned("--profile q", "sweep").sampling.temperature == 0.5
@@ -87,14 +88,24 @@ def test_a_stored_profile_with_abbreviations_and_its_own_saving_flag_opens_whole
     assert load_profile("q") == words
 
 
-def test_a_newer_flag_leaves_abbreviations_their_meaning(monkeypatch):
+def test_a_newer_flag_leaves_a_stored_abbreviation_its_meaning(monkeypatch):
     def with_another(parser, add=options.add_run_arguments):
         add(parser)
         parser.add_argument("--tempo")
 
     monkeypatch.setattr(options, "add_run_arguments", with_another)
-    args = parse(["run", "--temp", "0.5", "--tempo", "quick"])
+    save_profile("p", ["--temp", "0.5", "--tempo", "quick", "--dr", "small", "--enc=gbk"])
+    args = parse(["run", "--profile", "p"])
     assert (args.temperature, args.tempo) == (0.5, "quick")
+    assert (args.drafter, args.encoding) == ("small", "gbk")
+
+
+def test_an_abbreviation_on_the_command_line_is_refused_with_the_full_flag():
+    with pytest.raises(UsageError) as refusal:
+        parse(["run", "/m", "--temp=0.5"])
+    assert refusal.value.next_step == "Did you mean --temperature?"
+    with pytest.raises(UsageError, match="unrecognized arguments: --js"):
+        parse(["report", "tour", "--js"])
 
 
 def test_a_profile_can_be_saved_from_another():

@@ -24,7 +24,6 @@ _PROMETHEUS_INTERVAL = 5.0  # it has news only as often as it scrapes
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s (URL... | URL --probe DIR | --prometheus URL) [OPTIONS]"
-    vars(parser)["first_flags"] = ["--no-text"]  # which --no has always meant
     parser.epilog = (
         f"A server's API key is read from {API_KEY_VARIABLE}. "
         "What a server counted before specview attached is left out."
