@@ -233,6 +233,11 @@ def _too_close(row: SettingResult, ratio: Ratio, contest: Contest, names: Settin
         why += f", as the best of {contest.rivals} settings"
     if not contest.complete:
         return f"{why}. {_UNFINISHED}"
+    if ratio.has_noisy_passes:
+        return (
+            f"{why}, since speed varied widely from pass to pass. Time both again with nothing "
+            "else on the machine, and with more prompts or repeats."
+        )
     if row.comparison and row.comparison.noise_from != "launches":
         why += f", since two starts can differ by {START_SPREAD:.0%}"
     if not _can_relaunch(row):

@@ -34,6 +34,7 @@ class Ratio(NamedTuple):
     error: float
     degrees: float
     looks: int = 1  # how often a sweep has weighed it, to see whether to launch again
+    has_noisy_passes: bool = False  # most of the error is from passes, and not from starts
 
     def bounds(self, checks: int = 1) -> tuple[float, float]:
         """The 95% interval. For several checks, it holds for them all together.
@@ -180,7 +181,10 @@ def compare(
     if relaunches:
         shown_share = 1 - sum(part.value for part in parts) / total
         doubt += max(observed_share, shown_share) ** 2 / relaunches
-    ratio = Ratio(measured.speed / baseline.speed, math.sqrt(total), 1 / doubt, looks)
+    pass_variance = sum(part.value for part in pass_noise)
+    has_noisy_passes = pass_variance > max(START_SPREAD**2 * per_start, total / 2)
+    speedup = measured.speed / baseline.speed
+    ratio = Ratio(speedup, math.sqrt(total), 1 / doubt, looks, has_noisy_passes)
     return Comparison(measured, baseline, ratio, checks)
 
 

@@ -210,3 +210,13 @@ def test_an_older_sweep_gives_its_latencies_and_the_cause_of_a_failed_start():
     plain, _, failed = outcome_of(load(STORED / "unstarted.jsonl.gz").session).rows
     assert plain.latency.distributions["ttft"].percentile(50) == pytest.approx(5, rel=0.01)
     assert failed.setting.k == 3 and "Out of memory" in failed.failure.message
+
+
+def test_noisy_passes_are_named_as_the_cause_and_not_how_starts_differ():
+    session = swept({2: 105})
+    assert "two starts can differ" in decision_of(session).lacks
+    session.apply(ev.Trial(1, 1, 1000, 10, repeat=3))
+    session.apply(ev.Trial(2, 2, 1000, 20, repeat=3, rounds=400, drafted=800, accepted=600))
+    lacks = decision_of(session).lacks
+    assert "from pass to pass" in lacks and "more prompts or repeats" in lacks
+    assert "starts" not in lacks and "--launches" not in lacks
