@@ -74,6 +74,13 @@ class Curve:
         return self.by_k[self.best_k - 1] if self.best_k else None
 
     @property
+    def decided_k(self) -> int | None:
+        """The k that the decision chose. `best_k` may instead be one that was never timed."""
+        if self.best_k and self.decision and self.decision.chosen:
+            return self.decision.chosen.k
+        return self.best_k
+
+    @property
     def measured(self) -> dict[int, Measurement]:
         return {k: row.measured for k, row in self.rows.items() if row.measured}
 

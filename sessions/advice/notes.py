@@ -49,10 +49,10 @@ def notes_on(curve: Curve) -> Iterator[str]:
             yield "These were timed against plain steps, and hold for the recorded answers only."
     elif curve.evidence == "indicative" and (curve.has_baseline or curve.likely_k):
         yield f"These speeds are from inspect launches, so they are only indicative. {_SWEEP}"
-    if best and best.k not in ks and decision and decision.chosen:
+    if best and best.k != curve.decided_k:
         yield (
-            f"k={best.k} is a prediction: time it to confirm it. "
-            f"Of those timed, k={decision.chosen.k} wins."
+            f"Of those timed, k={curve.decided_k} wins. Measure k={best.k} next: "
+            f"its {number(best.speedup, 2)}× is a prediction."
         )
     if best and best.k == ks[-1] and _may_go_on(curve):
         yield f"k={best.k} is the largest that was tried, and a larger one may be faster still."

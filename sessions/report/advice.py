@@ -71,7 +71,7 @@ def _headline(curve: Curve) -> Headline:
     if curve.best_k is None:
         likely = f"k={curve.likely_k} looks best so far." if curve.likely_k else ""
         return Headline("Undecided: the best k cannot be known yet.", likely, "caution")
-    best = curve.best
+    best = curve.by_k[curve.decided_k - 1] if curve.decided_k else None
     if best is None:
         pick = "0, do not speculate"
         if curve.evidence != "fair":
@@ -113,9 +113,9 @@ def _speedup_chart(curve: Curve) -> BarChart:
         if other and round(other, 2) != round(bar.value or 0, 2):
             notes.append(f"{other_name} {other:.2f}×")
         bars[found.k] = bar._replace(note=", ".join(notes))
-    if curve.best_k is not None:
-        best = bars[curve.best_k]
-        bars[curve.best_k] = best._replace(label=f"★ {best.label}", strong=True)
+    if curve.decided_k is not None:
+        best = bars[curve.decided_k]
+        bars[curve.decided_k] = best._replace(label=f"★ {best.label}", strong=True)
     caption = "Speed against no drafter, with its 95% interval, and the accepted length."
     return BarChart(list(bars.values()), 1.0, caption)
 

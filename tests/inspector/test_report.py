@@ -147,6 +147,7 @@ def test_advise_prints_the_pick_and_warns_of_a_run_that_does_not_compare(run, tm
         (tmp_path / name).write_text(text)
     paths = [tmp_path / name for name in results]
     status, out, err = run("advise", *paths)
-    assert status == 0 and "Best k: 3, at 1.65× no drafter (predicted)." in out
+    assert status == 0 and "Best k: 1, at 1.40× no drafter (measured)." in out
+    assert "★ k=1" in out and "Measure k=3 next: its 1.65× is a prediction." in out
     assert "concurrency (256 against 16)" in err
     assert json.loads(run("advise", *paths, "--json")[1])["best_k"] == 3
