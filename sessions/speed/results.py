@@ -199,6 +199,8 @@ def _ran_to_its_end(session: Session, file: int, own: Sequence[Measurement]) -> 
     if not launches:
         return True
     last = launches[-1]
+    if len(launches) == len(session.launches) and _did_not_conclude(session, last, own):
+        return False
     if last.ended is None or last.ended.reason == "cancelled":
         return False
     if last.ended.reason != "stopped":
@@ -210,6 +212,21 @@ def _ran_to_its_end(session: Session, file: int, own: Sequence[Measurement]) -> 
         if "died" not in measured.unfit
     }
     return (file, last.started.launch) in timed and len(passes) < 2
+
+
+def _did_not_conclude(session: Session, last: Launch, own: Sequence[Measurement]) -> bool:
+    """Whether a sweep without a plan shows that it was stopped between two launches.
+
+    The release that records latencies but no plan ends a sweep with a conclusion, once a drafter
+    and a baseline have run. The release before it records neither, so its files cannot tell.
+    """
+    conclusion = session.conclusion
+    if conclusion and conclusion.t >= last.started.t:
+        return any(" so far" in told.headline for told in conclusion.recommendations)
+    usable = [measured for measured in own if measured.latency and measured.is_sound]
+    has_baseline = any(measured.setting.is_baseline for measured in usable)
+    has_rival = any(not measured.setting.is_baseline for measured in usable)
+    return has_baseline and has_rival
 
 
 def _in_order(

@@ -1,3 +1,4 @@
+import gzip
 import json
 from pathlib import Path
 
@@ -284,3 +285,22 @@ def test_a_malformed_limit_is_refused(compare, limits):
 @pytest.mark.parametrize(("degrees", "exact"), [(2, 9.925), (4, 4.604), (10, 3.169), (1e6, 2.576)])
 def test_five_checks_together_take_the_99_percent_quantile(degrees, exact):
     assert exact * 0.995 < student_t(degrees, 5) < exact * 1.15
+
+
+@pytest.mark.parametrize("headline", [None, "Best so far: ngram k=1."])
+def test_a_sweep_without_a_plan_that_stopped_between_launches_is_undecided(
+    compare, tmp_path, headline
+):
+    """If it was killed it has no conclusion. If it was interrupted, its conclusion says so."""
+    whole = CASES.parents[1] / "speed" / "verdicts" / "close.jsonl.gz"
+    assert compare(whole, whole, "--fail-on", "length=5%")[0] == 0
+    lines = gzip.decompress(whole.read_bytes()).decode().splitlines()
+    exits = [at for at, line in enumerate(lines) if json.loads(line).get("event") == "exit"]
+    lines = lines[: exits[1] + 1]
+    if headline:
+        told = {"event": "conclusion", "t": 999, "recommendations": [{"headline": headline}]}
+        lines.append(json.dumps(told))
+    cut = tmp_path / "cut.jsonl"
+    cut.write_text("\n".join(lines) + "\n")
+    status, out, _ = compare(whole, cut, "--fail-on", "length=5%")
+    assert status == 1 and "unfinished sweep" in out
