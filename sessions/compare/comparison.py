@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 from specview.sessions.acceptance.configuration import split_settings
 from specview.sessions.acceptance.intervals import Estimate, has_enough_rounds, per_position
 from specview.sessions.compare.changes import Changes, changes_of
-from specview.sessions.compare.evidence import Evidence, evidence_in, is_of_unfinished_sweep
+from specview.sessions.compare.evidence import (
+    Evidence,
+    evidence_in,
+    is_of_unfinished_sweep,
+    launches_timed_with,
+)
 from specview.sessions.compare.pairing import Pair, pair_up
 from specview.sessions.compare.race import Race, races_between
 from specview.sessions.compare.sides import Side
@@ -64,10 +69,14 @@ class Gap(NamedTuple):
 class SideDifference:
     """The changes from one or more sides to others, as a comparison shows them."""
 
-    def __init__(self, changes: Changes) -> None:
+    def __init__(self, changes: Changes, shown: Pair | None = None) -> None:
+        """`shown` has the two sides that it stands beside, if `changes` pools more launches."""
         self.changes = changes
-        self.sides, self.references = changes.new.sides, changes.old.sides
-        self.side, self.reference = self.sides[0], self.references[0]
+        self.sides = changes.new.sides
+        self.references = changes.old.sides
+        self._shown = shown or changes.pair
+        self.side = self._shown.new.sides[0]
+        self.reference = self._shown.old.sides[0]
 
     @property
     def accepted_length(self) -> Gap | None:
@@ -80,7 +89,7 @@ class SideDifference:
     @cached_property
     def per_position(self) -> list[Gap | None]:
         """Over the positions that both drafted."""
-        old, new = (per_position(half.traffic.whole) for half in self.changes.pair)
+        old, new = (per_position(half.traffic.whole) for half in self._shown)
         return list(map(_minus, new, old))
 
     @property
@@ -107,8 +116,7 @@ class SideBySide:
         self.shared, self.differing = split_settings([side.settings for side in sides])
         self.races = races_between(sides)
         self._files = list(grouped(sides, lambda side: side.file).values())
-        self.caveats = [*self._measurement_caveats(), *_caveats(sides)]
-        self._alone = {side: Evidence([side]) for side in sides}
+        self.caveats = [*self._measurement_caveats(), *self._launches_left_out(), *_caveats(sides)]
         self._differences: dict[tuple[Side, Side], SideDifference] = {}
 
     @property
@@ -127,13 +135,41 @@ class SideBySide:
         ]
 
     def _between(self, side: Side, reference: Side) -> SideDifference:
-        for found in self.like_settings:
-            if (found.sides, found.references) == ([side], [reference]):
-                return found
         if (side, reference) not in self._differences:
-            pair = Pair(self._alone[reference], self._alone[side])
-            self._differences[side, reference] = SideDifference(Changes(pair))
+            shown = Pair(Evidence([reference]), Evidence([side]))
+            changes = self._pooled_changes(side, reference)
+            self._differences[side, reference] = SideDifference(changes, shown)
         return self._differences[side, reference]
+
+    def _pooled_changes(self, side: Side, reference: Side) -> Changes:
+        """A setting's launches count together, as they do in `report` and the gate."""
+        sides = self.launches_of(side)
+        references = self.launches_of(reference)
+        if reference in sides:  # two launches of one setting, against each other
+            sides, references = [side], [reference]
+        for like in self.like_settings:
+            if like.sides == sides and like.references == references:
+                return like.changes
+        return Changes(Pair(Evidence(references), Evidence(sides)))
+
+    def launches_of(self, side: Side) -> list[Side]:
+        """This side, and the others of its file that timed the same setting."""
+        segments = launches_timed_with(side)
+        same_file = [other for other in self.sides if other.session is side.session]
+        return [other for other in same_file if other.segment.id in segments] or [side]
+
+    def _launches_left_out(self) -> Iterator[Caveat]:
+        partial = []
+        for side in self.sides:
+            picked = {other.segment.id for other in self.launches_of(side)}
+            if not picked.issuperset(launches_timed_with(side)):
+                partial.append(side.letter)
+        if partial:
+            yield Caveat(
+                "some_launches",
+                f"Other launches of the same setting are left out for {', '.join(partial)}, so "
+                "`specview report` may give another speed-up. Name the whole file to count them.",
+            )
 
     def _measurement_caveats(self) -> Iterator[Caveat]:
         for sides in self._files:

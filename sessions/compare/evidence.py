@@ -108,6 +108,15 @@ def evidence_in(sides: Iterable[Side]) -> list[Evidence]:
     return [Evidence(group) for group in groups.values()]
 
 
+def launches_timed_with(side: Side) -> list[int]:
+    """The segments that `report` pools with this side, itself included. Empty if it is untimed."""
+    for contest in _contests(side.session):
+        for row in contest.rows:
+            if row.measured and side.segment.id in row.measured.segments:
+                return row.measured.segments
+    return []
+
+
 def is_of_unfinished_sweep(side: Side) -> bool:
     if not side.segment.for_timing:
         return False

@@ -79,13 +79,19 @@ def difference_tables(comparison: SideBySide) -> list[Block]:
     tables: list[Block] = []
     if rows:
         tables.append(Table.of(["the same setting", "accepted length", "speed"], rows, "<<<"))
-    rows = [
-        [_name(found.side), *_difference_cells(found)]
-        for found in comparison.differences
-        if found.side not in judged
-    ]
+    rows = []
+    references = comparison.launches_of(reference)
+    if len(references) == len(comparison.sides):  # its launches are all that there is to compare
+        references = [reference]
+    for found in comparison.differences:
+        if found.side not in judged and found.side not in references:
+            title = f" {title_of(found.side.segment)}"
+            rows.append(
+                [[Phrase(_letters(found.sides), "strong"), title], *_difference_cells(found)]
+            )
+            judged += found.sides  # a setting's launches share one row
     if rows:
-        titles = [f"against {reference.letter}", "accepted length", "speed"]
+        titles = [f"against {_letters(references)}", "accepted length", "speed"]
         tables.append(Table.of(titles, rows, "<<<"))
     return tables
 

@@ -137,11 +137,12 @@ def check_compare_and_the_gate(path, report):
         plain = segments.get((0, *name[1:]))
         if not (name[0] and plain):
             continue
-        _, compared = run("compare", f"{path}:{plain[0]},{numbers[0]}", "--json")
-        ratio = compared["differences"][0]["speed_ratio"]
+        picked = ",".join(map(str, plain + numbers))
+        _, compared = run("compare", f"{path}:{picked}", "--json")
+        ratio = compared["differences"][-1]["speed_ratio"]
         if name not in reported:
             assert ratio is None
-        elif len(plain + numbers) == 2:  # a side of a comparison is one launch
+        else:
             assert ratio["value"] == pytest.approx(reported[name]["speedup"])
             assert ratio["interval"] in (reported[name]["interval"], None)
             assert ratio["beyond_noise"] in (reported[name]["verdict"] != "within_noise", None)

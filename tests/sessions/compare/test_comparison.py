@@ -7,7 +7,10 @@ from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Prompt, Sampling
+from specview.sessions.report.comparison import difference_tables
+from specview.sessions.speed.decision import decisions
 from specview.sessions.store.redact import without_text
+from tests.sessions.speed.test_decision import launch, swept
 from tests.support.made_up import made_up_run, record
 
 
@@ -129,3 +132,20 @@ def test_segments_are_picked_by_number_even_beside_a_name_with_a_colon(tmp_path)
 def test_too_little_or_too_much_is_refused(tmp_path, events, cause):
     with pytest.raises(SpecviewError, match=cause):
         load_sides([str(record(tmp_path / "run", events))])
+
+
+def test_a_relaunched_setting_has_the_pooled_ratio_of_the_decision_in_one_row():
+    session = launch(launch(swept({2: 150}), 0, 104), 2, 130)
+    sides = [
+        Side(n, "f", session, s) for n, s in zip("ABCD", session.segments.values(), strict=True)
+    ]
+    [decision] = decisions(session)
+    comparison = SideBySide(sides)
+    first, relaunched_baseline, second = comparison.differences
+    for difference in (first, second):
+        assert difference.speed_ratio[:3] == (decision.speedup, *decision.interval)
+    assert (first.side.letter, second.side.letter) == ("B", "D")
+    assert relaunched_baseline.speed_ratio.value == pytest.approx(1.04)
+    [table] = difference_tables(comparison)
+    assert len(table.rows) == 1 and "some_launches" not in codes(comparison)
+    assert "some_launches" in codes(SideBySide(sides[:2]))
