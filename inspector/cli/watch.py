@@ -18,6 +18,8 @@ from specview.inspector.terminal.streams import (
 )
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
+from specview.sessions.speed.sweep_command import LiveStart
+from specview.sessions.store.redact import HIDDEN
 from specview.sessions.text.figures import clock, percent
 
 Progress = Callable[[Session], str]
@@ -67,7 +69,19 @@ def _print_recap(conductor: Conductor) -> None:
     from specview.sessions.report.recap import recap
 
     if path := conductor.feed.path:
-        print_document(recap(conductor.session, str(path), conductor.feed.records_text))
+        has_text = conductor.feed.records_text
+        print_document(recap(conductor.session, str(path), has_text, _live_start(conductor)))
+
+
+def _live_start(conductor: Conductor) -> LiveStart | None:
+    """How this run started its engine, for the sweep that is offered next."""
+    from specview.engine.vllm.command import behaviour_variables
+
+    options = conductor.plan.options
+    if options is None:
+        return None
+    shown = behaviour_variables(options.variables, also=options.env)
+    return LiveStart(options.vllm, options.launcher, dict.fromkeys(options.env, HIDDEN) | shown)
 
 
 def _run_headless(conductor: Conductor, duration: float | None, progress: Progress | None) -> int:
@@ -113,7 +127,8 @@ def _run_headless(conductor: Conductor, duration: float | None, progress: Progre
         console.print()
         is_kept = conductor.feed.path and conductor.feed.records_text and has_prompts(session)
         prompts_file = str(conductor.feed.path) if is_kept else ""
-        print_result(report_document(session, prompts_file=prompts_file), console)
+        report = report_document(session, prompts_file=prompts_file, live=_live_start(conductor))
+        print_result(report, console)
     if interrupted:
         raise KeyboardInterrupt
     return int(any(notice.level == "error" for notice in session.notices))

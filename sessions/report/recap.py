@@ -21,7 +21,7 @@ from specview.sessions.report.document import (
 from specview.sessions.speed.conclusion import statements
 from specview.sessions.speed.outcome import Outcome, outcome_of
 from specview.sessions.speed.speedups import between_rounds
-from specview.sessions.speed.sweep_command import sweep_command, what_command_lacks
+from specview.sessions.speed.sweep_command import LiveStart, sweep_command, what_command_lacks
 from specview.sessions.text.figures import plural
 
 _SETTINGS_SHOWN = 6
@@ -29,7 +29,9 @@ _COLUMNS = (ROUNDS, LENGTH, RATE, SPEED)
 _SPEEDUP_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad"}
 
 
-def recap(session: Session, recording: str, has_text: bool = True) -> Document:
+def recap(
+    session: Session, recording: str, has_text: bool = True, live: LiveStart | None = None
+) -> Document:
     """`has_text` is False where the recording lacks prompts that the session holds."""
     ran = [
         traffic for traffic in session.traffic if traffic.tally.drafted or traffic.whole.all_rounds
@@ -44,7 +46,7 @@ def recap(session: Session, recording: str, has_text: bool = True) -> Document:
         blocks += _diagnosis(session, drafting[-1])
     prompts = recording if has_text and has_prompts(session) else None
     if drafting and not outcome.rows:
-        purpose, command = sweep_offer(session, drafting, prompts)
+        purpose, command = sweep_offer(session, drafting, prompts, live)
         blocks += [Heading("Next", purpose), *command]
     elif prompts and not drafting:
         blocks.append(Heading("Next", "see what a drafter would accept of these answers"))
@@ -97,7 +99,7 @@ def _diagnosis(session: Session, last: SettingTraffic) -> list[Block]:
 
 
 def sweep_offer(
-    session: Session, drafting: list[SettingTraffic], prompts: str | None
+    session: Session, drafting: list[SettingTraffic], prompts: str | None, live: LiveStart | None
 ) -> tuple[str, list[Block]]:
     """The purpose and the command of a sweep of the last drafter, at each k that it ran at."""
     last = drafting[-1]
@@ -107,14 +109,14 @@ def sweep_offer(
         if traffic.setting.family == last.setting.family
     }
     launch, drafter = session.launch_of(last.whole), last.setting.drafting
-    command = sweep_command(last.setting.model, [drafter], ks, launch, prompts)
+    command = sweep_command(last.setting.model, [drafter], ks, launch, prompts, live)
     words = "time it against no drafter in clean launches"
     if prompts:
         words += ", on these requests"
     if not drafter.method:
         words += ", with your drafter as DRAFTER"
     blocks: list[Block] = [ShellCommand(command)]
-    if lacks := what_command_lacks(launch):
+    if lacks := what_command_lacks(launch, live):
         blocks.append(Sentence(lacks, "quiet"))
     return words, blocks
 

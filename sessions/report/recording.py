@@ -26,6 +26,7 @@ from specview.sessions.report.troubles import finding_blocks, problem_blocks
 from specview.sessions.speed.decision import Decision, decisions
 from specview.sessions.speed.outcome import Outcome, outcome_of
 from specview.sessions.speed.speedups import Speedup, between_rounds
+from specview.sessions.speed.sweep_command import LiveStart
 from specview.sessions.text.figures import percent, span
 
 _TOLD_BY_THE_TABLES = (TOO_FEW_ROUNDS, "k_too_high", "slower_than_baseline")
@@ -40,6 +41,7 @@ def report_document(
     everything: bool = False,
     by_sampling: bool = False,
     with_breakdown: bool = True,
+    live: LiveStart | None = None,
 ) -> Document:
     """The answer, one chart and the command come first, and then the evidence.
 
@@ -55,7 +57,7 @@ def report_document(
     if is_timed:
         blocks += sweep.answer_blocks(outcome) + sweep.table_blocks(outcome)
     else:
-        blocks += _watched_answer(session, findings, prompts_file)
+        blocks += _watched_answer(session, findings, prompts_file, live)
     blocks += detail_blocks(outcome)
     if is_brief:
         blocks += sweep_findings(outcome, findings)
@@ -98,7 +100,7 @@ def sweep_findings(outcome: Outcome, findings: Sequence[Finding]) -> list[Block]
 
 
 def _watched_answer(
-    session: Session, findings: Sequence[Finding], prompts_file: str
+    session: Session, findings: Sequence[Finding], prompts_file: str, live: LiveStart | None
 ) -> list[Block]:
     """With no clean launches it leads with what is known, and ends with how to measure."""
     drafting = [each for each in session.traffic if each.tally.drafted or each.tally.rates]
@@ -114,7 +116,7 @@ def _watched_answer(
         blocks += _position_chart(session)
     if busiest:
         alike = [each for each in drafting if each.setting.family == busiest.setting.family]
-        purpose, command = sweep_offer(session, alike, prompts_file or None)
+        purpose, command = sweep_offer(session, alike, prompts_file or None, live)
         blocks += [Sentence(f"Next, {purpose}:", "quiet"), *command]
     return blocks
 

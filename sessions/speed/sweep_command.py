@@ -1,14 +1,27 @@
 """The `specview sweep` that would time what a recording shows, as its server was launched."""
 
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from specview.sessions.acceptance.configuration import flags_of, runs_on_transformers
 from specview.sessions.model.session import Launch
 from specview.sessions.model.settings import Drafting
-from specview.sessions.store.redact import HIDDEN
+from specview.sessions.store.redact import HIDDEN, launcher_without_secrets
+from specview.sessions.text.shell import shell_command
+
+
+class LiveStart(NamedTuple):
+    """How the user has just started the engine.
+
+    These decide which program runs, so they are repeated only from the user's own command line,
+    and never from a file.
+    """
+
+    vllm: str | None
+    launcher: str | None
+    variables: Mapping[str, str]  # a secret's value is HIDDEN
 
 
 def sweep_command(
@@ -17,9 +30,11 @@ def sweep_command(
     ks: Iterable[int],
     launch: Launch | None,
     recording: str | None,
+    live: LiveStart | None = None,
 ) -> str:
     """`recording` is a file that has the requests to send."""
-    words = ["specview", "sweep", model.lstrip("-") or "MODEL"]
+    model = model.lstrip("-") or "MODEL"
+    words = ["specview", "sweep", model]
     for drafting in draftings:
         if drafting.method:
             words += ["--method", "=".join(filter(None, (drafting.method, drafting.drafter)))]
@@ -31,18 +46,42 @@ def sweep_command(
         words += ["--speculative-config", msgspec.json.encode(options).decode()]
     if recording:
         words += ["--prompts", recording]
-    flags = [word for flag in _own_flags(launch) or () if _is_repeatable(flag) for word in flag]
+    flags = []
+    for flag in _own_flags(launch) or ():
+        if _is_repeatable(flag):
+            flags += flag
+    variables = {}
+    if live:
+        variables = {name: value for name, value in live.variables.items() if HIDDEN not in value}
+        if live.vllm:
+            words += ["--vllm", live.vllm]
+        if live.launcher:
+            words += ["--launcher", launcher_without_secrets(live.launcher)]
+        if live.launcher and variables:
+            # A launcher need not pass our own variables on, but those of a vLLM command reach it.
+            assignments = [f"{name}={value}" for name, value in variables.items()]
+            flags = [*assignments, live.vllm or "vllm", "serve", model, *flags]
+            variables = {}
     if flags:
         words += ["--", *flags]
-    return shlex.join(words)
+    return shell_command(variables, words)
 
 
-def what_command_lacks(launch: Launch | None) -> str:
+def what_command_lacks(launch: Launch | None, live: LiveStart | None = None) -> str:
     """A sentence on what the user must add to the command, or "" if it is whole."""
     flags = _own_flags(launch)
-    if flags is None:
+    if launch is None or flags is None:
         return "To measure it as you serve it, add your vLLM's flags to the command, after --."
-    if lost := [flag[0] for flag in flags if not _is_repeatable(flag)]:
+    lost = [flag[0] for flag in flags if not _is_repeatable(flag)]
+    if live:
+        lost += [name for name, value in live.variables.items() if HIDDEN in value]
+        if live.launcher and launcher_without_secrets(live.launcher) != live.launcher:
+            lost.append("a secret in its --launcher")
+    else:
+        lost += launch.started.env
+        if launch.ready and "launcher" in launch.ready.details:
+            lost.append("--launcher")
+    if lost:
         return f"The recorded launch also had {', '.join(lost)}: add that yourself."
     return ""
 

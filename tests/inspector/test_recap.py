@@ -2,12 +2,16 @@
 
 import shlex
 
+from msgspec.structs import replace
+
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from specview.sessions.report.document import Headline, ShellCommand
 from specview.sessions.report.recap import recap
 from specview.sessions.speed.conclusion import statements
 from specview.sessions.speed.outcome import outcome_of
+from specview.sessions.speed.sweep_command import LiveStart
+from specview.sessions.store.redact import HIDDEN
 from tests.engine.sweep.scripted import Script, plan_of
 from tests.support import scenes
 from tests.support.cli import specview
@@ -55,3 +59,32 @@ def test_a_measured_run_ends_with_the_decision_and_leads_to_the_report():
 
 def test_a_run_that_never_answered_leaves_nothing():
     assert not recap(Session([ev.LaunchStarted(0, 1, "vllm")]), "run.jsonl").blocks
+
+
+def served_with(variables):
+    for event in made_up_run(1, 60, (2,)):
+        if isinstance(event, ev.LaunchStarted):
+            event = replace(event, command=("vllm", "serve", "m", "-tp", "2"), env=variables)
+        yield event
+
+
+def test_the_next_sweep_starts_vllm_as_the_live_run_did():
+    variables = {"VLLM_ROCM_USE_AITER": "1", "HF_TOKEN": HIDDEN}
+    command = next_command(served_with({}), live=LiveStart("/opt/my vllm", None, variables))
+    assert command[:3] == ["VLLM_ROCM_USE_AITER=1", "specview", "sweep"]
+    assert command[-5:] == ["--vllm", "/opt/my vllm", "--", "-tp", "2"]
+
+
+def test_the_next_sweep_takes_its_variables_behind_the_launcher():
+    live = LiveStart("/opt/vllm", "nice -n 5", {"VLLM_ROCM_USE_AITER": "1"})
+    command = next_command(served_with({}), live=live, has_text=False)
+    done = specview(*command[1:2], "--dry-run", *command[2:])
+    assert done.returncode == 0, done.stderr
+    assert command[command.index("--launcher") + 1] == "nice -n 5"
+    assert "VLLM_ROCM_USE_AITER=1" in done.stdout
+
+
+def test_a_files_variables_are_named_but_never_put_in_a_command():
+    events = list(served_with({"LD_PRELOAD": "/tmp/x.so"}))
+    assert next_command(events)[0] == "specview"
+    assert "also had LD_PRELOAD" in recap(Session(events), "run.jsonl").blocks[-1].words
