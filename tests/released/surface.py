@@ -25,7 +25,6 @@ from tests.support.vllm_files import bench_result, falling, windows_log
 
 HERE = Path(__file__).parent
 SWEEP = HERE / "fixtures" / "sweep.jsonl.gz"
-MODULES = ("sessions.events", "sessions.session", "sessions.settings", "engine.source")
 SCREENS = ("Live", "Replay", "Compare", "Breakdown", "Learn", "Start", "Sweep", "Browser")
 # Their keys are the user's or the machine's, not ours.
 OPEN_OBJECTS = {"env", "versions", "categories", "options", "variables", "vllm", "gpus"}
