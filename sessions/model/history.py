@@ -6,6 +6,7 @@ session is fed the same events: what one appends, another has already stored or 
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any, Self, TypeVar, overload
 
 T = TypeVar("T")
@@ -46,7 +47,7 @@ class History(Sequence[T]):
         return self._length
 
     def __iter__(self) -> Iterator[T]:
-        return map(self._items.__getitem__, range(self._length))
+        return islice(self._items, self._length)
 
     @overload
     def __getitem__(self, index: int) -> T: ...

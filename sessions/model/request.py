@@ -2,11 +2,9 @@
 
 import copy
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import islice
 from numbers import Integral
-from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -26,15 +24,6 @@ from specview.sessions.model.starts import Starts
 from specview.sessions.model.tally import Speed, Tally
 
 _unpack_round = tuple_unpacker(*(field.type for field in msgspec.structs.fields(Round)))
-_unpack_ids: Callable[[bytes], Any] = (
-    msgspec.msgpack.Decoder(  # the fields as far as the target's token
-        msgspec.defstruct(
-            "RoundIds",
-            Round.__struct_fields__[: Round.__struct_fields__.index("token_id") + 1],
-            array_like=True,
-        )
-    ).decode
-)
 
 
 class _Rounds(SpooledList[Round]):
@@ -79,13 +68,9 @@ class Request:
 
     @property
     def token_ids(self) -> list[int]:
-        """Each round's `kept_ids`, without making a million Rounds for a what-if."""
         ids: list[int] = []
-        for one in map(_unpack_ids, islice(self.rounds.storage.all_packed(), len(self.rounds))):
-            if one.token_id is not None:
-                ids += (*one.draft_ids[: one.accepted], one.token_id)[: one.accepted + 1 - one.cut]
-            elif one.cut:
-                ids += one.draft_ids[: one.accepted + 1 - one.cut]
+        for round_ in self.rounds:
+            ids += round_.kept_ids
         return ids
 
     def add_round(self, round_: Round) -> None:

@@ -151,8 +151,13 @@ class SpooledList(Generic[T]):
                 self._keep(index, item, packed)
             return item
 
-    def all_packed(self) -> Iterator[bytes]:
-        """Every item as it is stored. A block at a time is several times quicker."""
+    def __iter__(self) -> Iterator[T]:
+        if self.OBJECTS_KEPT:  # some items are still in memory as objects
+            return map(self.__getitem__, range(len(self)))
+        return map(self.unpack, self._all_packed())
+
+    def _all_packed(self) -> Iterator[bytes]:
+        """Every item as it is stored. Reading a block at a time is several times quicker."""
         with self.spool.lock:
             firsts, ends, tail = self._firsts[:], self._ends[:], bytes(self._tail)
         for number, (first, after) in enumerate(pairwise(firsts)):
