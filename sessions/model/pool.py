@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -17,9 +16,10 @@ _OTHER_SAMPLING = "other sampling"
 
 
 class Pool(Segment):
-    """A pool is fed the same events as its parts, so reading it costs no more than reading one.
+    """A pool is fed the same events as its parts, so it is as quick to read as one segment.
 
-    It takes the id and the launch of its newest part.
+    It takes the id and the launch of its newest part. It reads running answers from its parts,
+    which spares tallying each round again, and so must be told of an answer's end before they are.
     """
 
     def __init__(self, parts: Mapping[int, Segment], spool: Spool | None = None) -> None:
@@ -27,8 +27,10 @@ class Pool(Segment):
         first = next(iter(parts.values()))
         super().__init__(first.started, spool, first.for_timing)
         self.parts = parts
+        self._timed_at: tuple[int, Timed | None] | None = None  # with its revision
         self.sampling_label = first.sampling_label
-        self._by_sampling: dict[str, Tally] = {}
+        self._by_sampling: dict[str, Tally] = {}  # without the running answers
+        self._running_in: dict[int, tuple[int, ...]] = {}  # the parts of each running answer
         for part in parts.values():
             self.admit(part)
             self._add_totals(part)
@@ -43,7 +45,7 @@ class Pool(Segment):
 
     def admit(self, part: Segment) -> None:
         """Keeps only as much of the sampling as that part shares with the others."""
-        self._changed()
+        self.revision += 1
         sampling = _shared_sampling(self.started.sampling, part.started.sampling)
         if part.sampling_label != self.sampling_label:
             self.sampling_label = MIXED_SAMPLING
@@ -58,8 +60,14 @@ class Pool(Segment):
             return list(parts)
         return [part for part in parts if part.trials or not part.for_timing]
 
-    @cached_property
+    @property
     def timed(self) -> Timed | None:
+        """Unlike a single segment's, it also changes with the rounds that come after a trial."""
+        if self._timed_at is None or self._timed_at[0] != self.revision:
+            self._timed_at = self.revision, self._add_up_timed_parts()
+        return self._timed_at[1]
+
+    def _add_up_timed_parts(self) -> Timed | None:
         if not any(trial.rounds for trial in self.trials):
             return None
         parts = self.counted_parts
@@ -89,46 +97,63 @@ class Pool(Segment):
         return max(round(self.tally.rounds / distinct_rounds), 1)
 
     def tally_by_sampling(self) -> dict[str, Tally]:
-        if not self.timed:
-            return self._by_sampling
         tallies: dict[str, Tally] = {}
-        for part in self.counted_parts:
-            tallies.setdefault(part.sampling_label, Tally()).add(part.tally)
+        if self.timed:
+            for part in self.counted_parts:
+                tallies.setdefault(part.sampling_label, Tally()).add(part.tally)
+            return tallies
+        for label, tally in self._by_sampling.items():
+            tallies[label] = tally.copy()
+        for request in self._running_in:
+            for part, share in self._shares_of(request):
+                _tally_for_sampling(tallies, part).add(share)
         return tallies
 
-    def add_round(self, round_: Round) -> None:
-        super().add_round(round_)
-        self._changed()
-        if not round_.estimated:
-            self._tally_like(self.parts[round_.segment]).add_round(round_)
+    def running_answers(self) -> dict[int, Tally]:
+        return {request: self._running_answer(request) for request in self._running_in}
+
+    def end_answer(self, request: int) -> None:
+        if request in self._running_in:
+            for part, share in self._shares_of(request):
+                _tally_for_sampling(self._by_sampling, part).add(share)
+            answer = self._running_answer(request)
+            self._settled.add(answer)
+            self._ended_answers.append((request, answer))
+            del self._running_in[request]
+        self.revision += 1
 
     def add_counts(self, counts: Counts) -> None:
         super().add_counts(counts)
-        self._changed()
-        self._tally_like(self.parts[counts.segment]).add(Tally.of_counts(counts))
+        part = self.parts[counts.segment]
+        _tally_for_sampling(self._by_sampling, part).add(Tally.of_counts(counts))
 
     def fork_over(self, parts: Mapping[int, Segment]) -> "Pool":
         """A fork that reads the given forks of the pool's parts."""
         fork = self.fork()
         fork.parts = parts
+        fork._running_in = dict(self._running_in)
         fork._by_sampling = {label: tally.copy() for label, tally in self._by_sampling.items()}
         return fork
 
-    def _changed(self) -> None:
-        self.revision += 1
-        vars(self).pop("timed", None)
+    def _add_to_answer(self, round_: Round) -> None:
+        parts = self._running_in.get(round_.request, ())
+        if round_.segment not in parts:
+            self._running_in[round_.request] = (*parts, round_.segment)
 
-    def _tally_like(self, part: Segment) -> Tally:
-        label = part.sampling_label
-        if label not in self._by_sampling and len(self._by_sampling) >= _MOST_SAMPLINGS:
-            label = _OTHER_SAMPLING
-        if label not in self._by_sampling:
-            self._by_sampling[label] = Tally()
-        return self._by_sampling[label]
+    def _shares_of(self, request: int) -> list[tuple[Segment, Tally]]:
+        """Each part that a running answer has rounds in, with the tally of those rounds."""
+        parts = [self.parts[number] for number in self._running_in[request]]
+        return [(part, part.running_answers()[request]) for part in parts]
+
+    def _running_answer(self, request: int) -> Tally:
+        shares = self._shares_of(request)
+        if len(shares) == 1:
+            return shares[0][1]
+        return Tally.total(share for _, share in shares)
 
     def _add_totals(self, part: Segment) -> None:
-        self.seen.add(part.seen)
-        self._tally_like(part).add(part.seen)
+        self._settled.add(part._settled)
+        _tally_for_sampling(self._by_sampling, part).add(part._settled)
         self.all_rounds += part.all_rounds
         self.tokens += part.tokens
         self.draft_seconds += part.draft_seconds
@@ -142,10 +167,18 @@ class Pool(Segment):
         for part in parts:
             for request, answer in part._ended_answers:
                 ended.setdefault(request, Tally()).add(answer)
-            for request, answer in part._open_answers.items():
-                self._open_answers.setdefault(request, Tally()).add(answer)
+            for request in part.running_answers():
+                self._running_in[request] = (*self._running_in.get(request, ()), part.id)
         for request, answer in ended.items():
             self._ended_answers.append((request, answer))
+
+
+def _tally_for_sampling(tallies: dict[str, Tally], part: Segment) -> Tally:
+    """The entry for the part's sampling, which is made if it is missing."""
+    label = part.sampling_label
+    if label not in tallies and len(tallies) >= _MOST_SAMPLINGS:
+        label = _OTHER_SAMPLING
+    return tallies.setdefault(label, Tally())
 
 
 def _shared_sampling(ours: Sampling | None, theirs: Sampling | None) -> Sampling | None:

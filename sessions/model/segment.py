@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -13,6 +13,8 @@ from specview.sessions.model.history import History
 from specview.sessions.model.settings import MIXED_SAMPLING, UNKNOWN_SAMPLING, Drafting, Prompt
 from specview.sessions.model.spool import Spool, SpooledList, pack_tuple, tuple_unpacker
 from specview.sessions.model.tally import Speed, Tally, ratio
+
+T = TypeVar("T")
 
 WINDOW_SECONDS = 1.0
 
@@ -90,7 +92,8 @@ class Segment:
         self.for_timing = for_timing  # its launch serves nothing but a warm-up and timed passes
         self.sampling_label = started.sampling.label if started.sampling else UNKNOWN_SAMPLING
         self.revision = 0  # grows with every change
-        self.seen = Tally()  # everything, even a sweep's warm-up
+        self._settled = Tally()  # of the Counts and the answers that have ended
+        self._seen_at: tuple[int, Tally] | None = None  # the last `seen`, with its revision
         self.all_rounds = 0  # with or without a draft
         self.tokens = 0  # kept by those rounds
         self.stream_speed = Speed()
@@ -121,12 +124,28 @@ class Segment:
         return ", ".join(filter(None, (" ".join(filter(None, name)), rate, load.context_label)))
 
     @property
+    def seen(self) -> Tally:
+        """The acceptance of everything, even a sweep's warm-up.
+
+        It is added up when it is read, since rounds come far more often than frames.
+        """
+        if self._seen_at is None or self._seen_at[0] != self.revision:
+            total = Tally.total([self._settled, *self.running_answers().values()])
+            self._seen_at = self.revision, total
+        return self._seen_at[1]
+
+    @property
     def tally(self) -> Tally:
         """What every figure of acceptance comes from."""
         return self.timed.tally if self.timed else self.seen
 
-    @cached_property
+    @property
     def timed(self) -> Timed | None:
+        """What the trials cover, or None if there is no trial with a draft."""
+        return self._covered_by_trials
+
+    @cached_property
+    def _covered_by_trials(self) -> Timed | None:
         total = Tally.total(map(Tally.of_counts, self.trials))
         if not total.rounds:
             return None
@@ -164,19 +183,28 @@ class Segment:
         return max(len({trial.repeat for trial in self.trials}), 1)
 
     def windows(self, last: int | None = None) -> list[Window]:
-        closed = self.closed_windows[-last if last else 0 :]
-        return [*closed, self._window] if self._window else closed
+        """The closed windows, or only the `last` few of them, and then the open one."""
+        windows = _newest(self.closed_windows, last)
+        if self._window:
+            windows.append(self._window)
+        return windows
 
     def answers(self, last: int | None = None) -> list[Tally]:
         """This segment's share of each answer. Empty where only counts are known."""
         if self.timed and self.timed.answers:
             return list(self.timed.answers.values())[:last]
-        ended = (answer for _, answer in self._ended_answers[-last if last else 0 :])
-        return [*ended, *self._open_answers.values()]
+        ended = [answer for _, answer in _newest(self._ended_answers, last)]
+        return [*ended, *self.running_answers().values()]
+
+    def running_answers(self) -> dict[int, Tally]:
+        """This segment's share of each answer that has not ended, by request."""
+        return self._open_answers
 
     def counted_answers(self) -> dict[int, Tally]:
-        """Those behind `tally`, by request."""
-        return self.timed.answers if self.timed else dict(self._ended_answers) | self._open_answers
+        """The answers that `tally` adds up, by request."""
+        if self.timed:
+            return self.timed.answers
+        return dict(self._ended_answers) | self.running_answers()
 
     def check_sampling(self, prompt: Prompt) -> bool:
         """A sweep times prompts of several temperatures as one segment, which then has none.
@@ -196,33 +224,38 @@ class Segment:
 
     def add_round(self, round_: Round) -> None:
         self.revision += 1
-        t, kept = round_.t, round_.kept
+        t = round_.t
+        tokens = round_.kept
         window = self._window
         if window is None or t - window.start >= WINDOW_SECONDS:
             self._close_window()
             window = self._window = Window(t, t)
         window.end = t
         if round_.seconds is not None:
-            window.speed.add(kept, self.stream_speed.add_span(kept, t - round_.seconds, t))
+            window.speed.add(tokens, self.stream_speed.add_span(tokens, t - round_.seconds, t))
         if round_.estimated:
             return
         self.all_rounds += 1
-        self.tokens += kept
-        self._timed_tokens += kept if round_.verify_seconds else 0
-        self.draft_seconds += round_.draft_seconds or 0.0
-        self.verify_seconds += round_.verify_seconds or 0.0
+        self.tokens += tokens
+        if round_.draft_seconds:
+            self.draft_seconds += round_.draft_seconds
+        if round_.verify_seconds:
+            self.verify_seconds += round_.verify_seconds
+            self._timed_tokens += tokens
+        window.tally.add_round(round_)
+        self._add_to_answer(round_)
+
+    def _add_to_answer(self, round_: Round) -> None:
         answer = self._open_answers.get(round_.request)
         if answer is None:
             answer = self._open_answers[round_.request] = Tally()
         answer.add_round(round_)
-        window.tally.add_round(round_)
-        self.seen.add_round(round_)
 
     def add_counts(self, counts: Counts) -> None:
         self.revision += 1
         self._close_window()
         window = Window(counts.t - (counts.seconds or 0), counts.t, Tally.of_counts(counts))
-        self.seen.add(window.tally)
+        self._settled.add(window.tally)
         if counts.tokens is not None and counts.seconds:
             window.speed.add(counts.tokens, counts.seconds)
             self.counter_speed.add(counts.tokens, counts.seconds)
@@ -231,7 +264,7 @@ class Segment:
     def add_answer(self, request: int, tally: Tally, rounds: int, tokens: int) -> None:
         """A whole answer at once, as a what-if has it."""
         self.revision += 1
-        self.seen.add(tally)
+        self._settled.add(tally)
         self.all_rounds += rounds
         self.tokens += tokens
         self._ended_answers.append((request, tally))
@@ -240,7 +273,7 @@ class Segment:
         self.revision += 1
         self.trials.append(trial)
         self._answers_at_last_trial = len(self._ended_answers)
-        vars(self).pop("timed", None)
+        vars(self).pop("_covered_by_trials", None)
 
     def add_plain_step(self, seconds: float) -> None:
         """The rounds before the first are a warm-up, in which a drafter catches up."""
@@ -252,11 +285,12 @@ class Segment:
     def end_answer(self, request: int) -> None:
         self.revision += 1
         if answer := self._open_answers.pop(request, None):
+            self._settled.add(answer)
             self._ended_answers.append((request, answer))
 
     def fork(self) -> Self:
         fork = copy.copy(self)
-        fork.seen = self.seen.copy()
+        fork._settled = self._settled.copy()
         fork.stream_speed = self.stream_speed.copy()
         fork.counter_speed = self.counter_speed.copy()
         fork.trials = self.trials.fork()
@@ -271,3 +305,8 @@ class Segment:
         if self._window:
             self.closed_windows.append(self._window)
             self._window = None
+
+
+def _newest(history: History[T], count: int | None) -> list[T]:
+    """The last `count` items, or all of them for None."""
+    return history[-count:] if count else history[:]

@@ -176,15 +176,18 @@ class Session:
         self.rounds += 1
         self.tokens += round_.kept
         self.last_round = round_
-        for segment in self._use_with_pool(round_.segment):
-            segment.add_round(round_)
+        segment = self._use_segment(round_.segment)
+        segment.add_round(round_)
+        whole = self.traffic_of(segment.id).whole
+        if whole is not segment:
+            whole.add_round(round_)
         request = self.requests.running.get(round_.request)
         if request is None:  # its start was on a damaged line, or it has ended
             self.requests.start(ev.RequestStarted(round_.t, round_.request))
             request = self.requests.running.get(round_.request)
         if request:
             if not request.segments and not request.outline.external:
-                self._check_sampling(self.segments[round_.segment], request.prompt)
+                self._check_sampling(segment, request.prompt)
             request.add_round(round_)
 
     def _check_sampling(self, segment: Segment, prompt: Prompt) -> None:
@@ -204,10 +207,13 @@ class Session:
         self.current_segment = self.segments[number]
 
     def _end_request(self, ended: ev.RequestEnded) -> None:
-        if request := self.requests.end(ended):
-            for segment in request.segments:
-                self.segments[segment].end_answer(request.id)
-                self.traffic_of(segment).whole.end_answer(request.id)
+        request = self.requests.end(ended)
+        if request is None:
+            return
+        for number in request.segments:
+            # The setting comes first, since a pool reads the running answer from its parts.
+            self.traffic_of(number).whole.end_answer(request.id)
+            self.segments[number].end_answer(request.id)
 
     def _use_segment(self, number: int) -> Segment:
         segment = self.segments.get(number)

@@ -154,16 +154,24 @@ class Speed:
 
     def add_span(self, tokens: int, start: float, end: float) -> float:
         """Counts time that concurrent requests share once. Returns the seconds that were new."""
-        spans, covered = self._spans, 0.0
+        spans = self._spans
+        covered = 0.0
+        # This runs for every round, and min() and max() would double its cost.
         while spans and spans[-1][1] >= start:
             earlier_start, earlier_end = spans.pop()
             covered += earlier_end - earlier_start
-            start, end = min(start, earlier_start), max(end, earlier_end)
+            if earlier_start < start:
+                start = earlier_start
+            if earlier_end > end:
+                end = earlier_end
         spans.append((start, end))
         if len(spans) > _SPANS_KEPT:
             del spans[0]
-        new_seconds = max(end - start - covered, 0.0)
-        self.add(tokens, new_seconds)
+        self.tokens += tokens
+        new_seconds = end - start - covered
+        if new_seconds <= 0:
+            return 0.0
+        self.seconds += new_seconds
         return new_seconds
 
     def copy(self) -> "Speed":

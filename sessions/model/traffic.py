@@ -81,5 +81,7 @@ class SettingTraffic:
         """The traffic of some of its segments, as it stands now."""
         part = SettingTraffic(self.setting, next(iter(segments.values())))
         if len(segments) > 1:
-            part.segments, part.whole = segments, Pool(segments)
+            part.segments = segments
+            # No event reaches this pool, so its parts must not move on without it.
+            part.whole = Pool({number: segment.fork() for number, segment in segments.items()})
         return part

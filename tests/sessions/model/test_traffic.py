@@ -125,3 +125,6 @@ def test_a_pool_adds_up_its_segments_in_a_fork_too(events):
             assert traffic.whole.tokens == sum(part.tokens for part in parts)
             split = Tally.total(traffic.tally_by_sampling().values())
             assert split.accepted == traffic.tally.accepted
+            in_parts = Tally.total(answer for part in parts for answer in part.answers())
+            if not traffic.whole.trials:
+                assert Tally.total(traffic.whole.answers()) == in_parts
