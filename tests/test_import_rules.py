@@ -78,4 +78,4 @@ def test_reading_the_command_line_imports_nothing_heavy(argv):
     code = "import sys; from specview.inspector.cli.main import build_parser;"
     code += f"build_parser({argv}); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"textual", "plotext", "torch", "httpx", "huggingface_hub"} & set(loaded)
+    assert not {"textual", "plotext", "torch", "httpx", "aiohttp", "huggingface_hub"} & set(loaded)

@@ -47,7 +47,8 @@ class Server:
         try:
             self.head = await reader.readuntil(b"\r\n\r\n")
             self.asked = time.monotonic()
-            await reader.readuntil(b"}")
+            if self.head.startswith(b"POST"):
+                await reader.readuntil(b"}")
             for piece in self.pieces:
                 if piece is None:
                     await reader.read()
@@ -155,6 +156,7 @@ async def test_closing_a_stream_hangs_up():
         async with aclosing(client.stream(COMPLETIONS, {})) as stream:
             assert (await anext(stream)).token_ids == [1]
         await asyncio.wait_for(server.hung_up.wait(), 10)
+        await client.close()
 
 
 async def test_a_key_with_a_line_break_is_not_sent():
@@ -162,7 +164,7 @@ async def test_a_key_with_a_line_break_is_not_sent():
     async with server.running() as url:
         with pytest.raises(SpecviewError) as refusal:
             await follow(url, key="hush\r\nX-Other: 1")
-    assert not server.connected and "line break" in refusal.value.detail
+    assert not server.connected and "line break" in refusal.value.message
 
 
 async def test_a_certificate_is_checked_unless_the_server_is_ours(tmp_path):
@@ -187,3 +189,59 @@ async def test_a_proxy_carries_it_and_it_still_waits_for_its_time(monkeypatch):
         taken = await follow("http://server.invalid", Departure(due, lambda: sent.append(1)))
     assert proxy.head.startswith(b"POST http://server.invalid/v1/completions ")
     assert len(taken) == 3 and sent == [1] and proxy.asked >= due
+
+
+def redirect(status, location):
+    return b"HTTP/1.1 %d Moved\r\nContent-Length: 0\r\nLocation: %s\r\n\r\n" % (
+        status,
+        location.encode(),
+    )
+
+
+@pytest.mark.parametrize("status", [301, 302, 307, 308])
+async def test_a_prompt_and_its_key_follow_a_redirect_within_the_server(status):
+    server, sent = Server(redirect(status, "/moved")), []
+    answer = server.answer
+
+    async def redirect_once(reader, writer):
+        await answer(reader, writer)
+        server.pieces = [UNSIZED + BODY]
+
+    server.answer = redirect_once
+    async with server.running() as url:
+        taken = await follow(url, Departure(time.monotonic(), lambda: sent.append(1)), "hush")
+    assert len(taken) == 3 and sent == [1]
+    assert server.head.startswith(b"POST /moved ") and b"Bearer hush" in server.head
+
+
+async def test_a_prompt_is_not_redirected_to_another_origin():
+    other = Server(UNSIZED + BODY)
+    async with other.running() as elsewhere:
+        server = Server(redirect(307, f"{elsewhere}/taken?sig=s3cr3t"))
+        async with server.running() as url:
+            with pytest.raises(SpecviewError) as refusal:
+                await follow(url, key="hush")
+    assert not other.connected
+    assert f"redirects to {elsewhere}/taken:" in refusal.value.next_step
+
+
+async def test_a_unix_socket_carries_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # a socket's path must be short
+    async with await asyncio.start_unix_server(Server(UNSIZED + BODY).answer, "api.sock"):
+        client = Client(Address("http://localhost", "vLLM", ours=True, socket_path="api.sock"), 5)
+        tokens = [chunk.token_ids async for chunk in client.stream(COMPLETIONS, {})]
+        await client.close()
+    assert tokens == [[1], [2], [3]]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "words"), [("http", "through the proxy"), ("socks5", "not an http")]
+)
+async def test_a_proxy_that_fails_is_named_without_its_password(monkeypatch, scheme, words):
+    async with Server(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n").running() as url:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("https_proxy", url.replace("http://", f"{scheme}://ann:hunter2@"))
+        with pytest.raises(SpecviewError, match=words) as refusal:
+            await follow("https://server.invalid")
+    assert "hunter2" not in f"{refusal.value.message} {refusal.value.detail}"

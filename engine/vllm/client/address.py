@@ -19,6 +19,8 @@ _PROMETHEUS_TAIL = re.compile(r"(?:/api/v1(?:/query)?|/graph|/query|/targets|/me
 
 @dataclass(frozen=True)
 class Address:
+    """Where a server is, with what is safe to show kept apart from what is secret."""
+
     root: str  # scheme, host, port and path prefix: safe to show and to record
     name: str
     query: str = field(default="", repr=False)  # can hold a token
@@ -27,16 +29,21 @@ class Address:
     socket_path: str | None = None
 
     def url(self, path: str) -> str:
-        return self.root + path + (f"?{self.query}" if self.query else "")
+        if self.query:
+            return f"{self.root}{path}?{self.query}"
+        return self.root + path
 
     @property
     def is_loopback(self) -> bool:
-        host = urlsplit(self.root).hostname or ""
-        try:
-            address = ipaddress.ip_address(host)
-        except ValueError:
-            return host == "localhost"
-        return address.is_loopback or address.is_unspecified
+        return is_loopback_host(urlsplit(self.root).hostname or "")
+
+
+def is_loopback_host(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified
 
 
 def api_key() -> str | None:
@@ -50,19 +57,24 @@ def api_key() -> str | None:
 
 
 def server_addresses(texts: Iterable[str]) -> tuple[Address, ...]:
-    """Each server once, however it was spelled. One argument may list several."""
-    words = [word for text in texts for word in _split(text)]
-    found = {address.root: address for address in (_parse(word, _VLLM_TAIL) for word in words)}
-    if len(found) > MAX_SERVERS:
+    """Returns each server once, however it was spelled. One argument may list several."""
+    by_root = {}
+    for text in texts:
+        for url in _split(text):
+            address = _parse(url, _VLLM_TAIL)
+            by_root[address.root] = address
+    if len(by_root) > MAX_SERVERS:
         raise UsageError(
-            f"{len(found):,} servers are more than the limit of {MAX_SERVERS:,}.",
+            f"{len(by_root):,} servers are more than the limit of {MAX_SERVERS:,}.",
             "Read a fleet of that size through --prometheus URL.",
         )
-    names = [address.name for address in found.values()]
-    return tuple(
-        replace(address, name=root) if names.count(address.name) > 1 else address
-        for root, address in found.items()
-    )
+    names = [address.name for address in by_root.values()]
+    addresses = []
+    for address in by_root.values():
+        if names.count(address.name) > 1:  # only the scheme tells them apart
+            address = replace(address, name=address.root)
+        addresses.append(address)
+    return tuple(addresses)
 
 
 def prometheus_address(text: str) -> Address:
@@ -76,29 +88,31 @@ def _split(text: str) -> list[str]:
 
 
 def _parse(text: str, tail: re.Pattern[str]) -> Address:
+    """Reads a URL or a bare port. `tail` matches the page that a pasted URL may end with."""
     spelled = text.strip("<>\"'")
     if re.fullmatch(r":?\d{2,5}", spelled):
         spelled = f"localhost:{spelled.lstrip(':')}"
     try:
         parts = urlsplit(spelled if "://" in spelled else f"http://{spelled}")
         if "@" in parts.path + parts.query + parts.fragment:
-            raise _wrong(text, "write / ? # and @ in a password as %2F %3F %23 and %40")
+            raise _bad_url(text, "write / ? # and @ in a password as %2F %3F %23 and %40")
         port, host = parts.port, parts.hostname or ""
         host.encode("idna")
     except ValueError:
-        raise _wrong(text, "its host or port is not valid") from None
+        raise _bad_url(text, "its host or port is not valid") from None
     if parts.scheme not in ("http", "https"):
-        raise _wrong(text, "only http and https are supported")
+        raise _bad_url(text, "only http and https are supported")
     if not re.fullmatch(r"[\w.:%-]+", host) or not spelled.isprintable():
-        raise _wrong(text, "it has no valid host")
+        raise _bad_url(text, "it has no valid host")
     name = f"[{host}]" if ":" in host else host
-    name += "" if port is None else f":{port}"
+    if port is not None:
+        name += f":{port}"
     name += tail.sub("", parts.path.rstrip("/"), count=1)
     login = (unquote(parts.username or ""), unquote(parts.password or ""))
     return Address(f"{parts.scheme}://{name}", name, parts.query, login if any(login) else None)
 
 
-def _wrong(text: str, why: str) -> UsageError:
+def _bad_url(text: str, why: str) -> UsageError:
     without_secrets = text.rpartition("@")[2].partition("?")[0]
     return UsageError(
         f"Cannot use {without_secrets[:200]!r} as a URL: {why}.",

@@ -15,9 +15,11 @@ _FROM_ARGUMENTS = {"max_tokens", *Sampling.__struct_fields__}
 def request_for(
     prompt: Prompt, sampling: Sampling, max_tokens: int | None, *, chat: bool = True
 ) -> tuple[str, dict[str, Any]]:
-    """The path and the body. With no `max_tokens`, the server's own limit holds."""
-    usual = request_body(prompt.sampling(sampling), max_tokens)
-    body = usual | {key: prompt.body[key] for key in prompt.body if key not in _FROM_ARGUMENTS}
+    """Returns the path and the body. With no `max_tokens`, the server's own limit holds."""
+    body = request_body(prompt.sampling(sampling), max_tokens)
+    for field, value in prompt.body.items():
+        if field not in _FROM_ARGUMENTS:
+            body[field] = value
     if chat and prompt.messages and (forces_a_tool(body) or not prompt.ids):
         return CHAT, body | {"messages": msgspec.to_builtins(prompt.messages)}
     body = {key: value for key, value in body.items() if key not in CHAT_FIELDS}

@@ -31,19 +31,19 @@ def ending_for(finish_reason: str | None) -> Ending:
     return _ENDINGS.get(finish_reason, "stop")
 
 
-class _Delta(Struct):
+class _ChatDelta(Struct):
     content: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None  # its older name
 
 
-class _Token(Struct):
+class _TokenLogprob(Struct):
     token: str = ""
     logprob: float | None = None
 
 
 class _Logprobs(Struct):
-    content: list[_Token] | None = None  # chat
+    content: list[_TokenLogprob] | None = None  # chat
     tokens: list[str] | None = None  # completions
     top_logprobs: list[dict[str, float] | None] | None = None
 
@@ -51,40 +51,51 @@ class _Logprobs(Struct):
 class Choice(Struct):
     """A whole answer, or one chunk of a stream."""
 
-    delta: _Delta | None = None
+    delta: _ChatDelta | None = None
     text: str | None = None
     token_ids: list[int] | None = None
     logprobs: _Logprobs | None = None
-    prompt_logprobs: list[dict[str, _Token] | None] | None = None
+    prompt_logprobs: list[dict[str, _TokenLogprob] | None] | None = None
     finish_reason: str | None = None
     metrics: object = None  # the response's per-request metrics
 
     @property
     def words(self) -> str:
-        if (delta := self.delta) is None:
+        """The text, with any reasoning first."""
+        delta = self.delta
+        if delta is None:
             return self.text or ""
-        return (delta.reasoning or delta.reasoning_content or "") + (delta.content or "")
+        reasoning = delta.reasoning or delta.reasoning_content or ""
+        return reasoning + (delta.content or "")
 
     @property
     def pieces(self) -> list[str]:
-        """One for each token: its own text, where log-probabilities tell it."""
+        """The text of each token, or "" for each where no log-probabilities spell them out."""
         logprobs = self.logprobs or _Logprobs()
-        told = logprobs.tokens or [entry.token for entry in logprobs.content or ()]
-        count = len(self.token_ids or told)
-        return told if len(told) == count else [""] * count
+        texts = logprobs.tokens or [entry.token for entry in logprobs.content or ()]
+        if self.token_ids and len(self.token_ids) != len(texts):
+            return [""] * len(self.token_ids)
+        return texts
 
 
 def share_out(words: str, pieces: Sequence[str]) -> list[str]:
-    """Cuts `words` at the pieces. A special token or half a character is not found in them."""
+    """Cuts a chunk's text into a share for each token, by finding the tokens' pieces in it.
+
+    A special token or half a character is not found, and gets an empty share.
+    """
     if len(pieces) < 2:
         return [words]
-    shares, done = [], 0
+    shares = []
+    position = 0
     for piece in pieces:
-        at = words.find(piece, done)
-        end = done if at < 0 else at + len(piece)
-        shares.append(words[done:end])
-        done = end
-    shares[-1 if done else 0] += words[done:]
+        start = words.find(piece, position)
+        end = position if start < 0 else start + len(piece)
+        shares.append(words[position:end])
+        position = end
+    if position == 0:  # no piece was found
+        shares[0] = words
+    else:
+        shares[-1] += words[position:]
     return shares
 
 
@@ -103,37 +114,28 @@ def estimate_rounds(
     `seconds` is None for an answer's first chunk, which starts with the prefill's token.
     A chunk that no one round can have made gives its tokens singly, with no draft.
     """
-    if len(texts) == 1:  # the commonest by far, and under load the dearest
-        token = ids[0] if ids else None
-        marks = (0,) if token in special else ()
-        return [
+    longest_round = 1 if seconds is None else k + 1
+    size = len(texts) if 0 < len(texts) <= longest_round else 1
+    rounds = []
+    for start in range(0, len(texts), size):
+        last = start + size - 1
+        round_ids = ids[start : last + 1]
+        rounds.append(
             Round(
                 t,
                 request,
                 segment,
+                drafted=size - 1,
+                accepted=size - 1,
                 seconds=seconds,
-                token_id=token,
-                token_text=texts[0],
-                special=marks,
+                draft_ids=tuple(ids[start:last]),
+                draft_text=tuple(texts[start:last]),
+                token_id=ids[last] if ids else None,
+                token_text=texts[last],
+                special=tuple([at for at, token in enumerate(round_ids) if token in special]),
                 estimated=True,
             )
-        ]
-    merged = len(texts) > (1 if seconds is None else k + 1)
-    size = 1 if merged else max(len(texts), 1)
-    return [
-        Round(
-            t,
-            request,
-            segment,
-            drafted=size - 1,
-            accepted=size - 1,
-            seconds=0.0 if seconds and start else seconds,
-            draft_ids=tuple(ids[start : start + size - 1]),
-            draft_text=tuple(texts[start : start + size - 1]),
-            token_id=ids[start + size - 1] if ids else None,
-            token_text=texts[start + size - 1],
-            special=tuple(at for at, one in enumerate(ids[start : start + size]) if one in special),
-            estimated=True,
         )
-        for start in range(0, len(texts), size)
-    ]
+        if seconds:
+            seconds = 0.0  # the chunk's time is counted once
+    return rounds

@@ -61,7 +61,7 @@ class StandIn:
                 self.reply(writer, {"error": "Unauthorized"}, 401)
             elif path != "/v1/completions":
                 self.reply(writer, *self.page(path, body))
-            elif ids_of(REFUSED_WORD)[0] in body["prompt"]:
+            elif ids_of(REFUSED_WORD)[0] in list(body["prompt"]):  # ids, or text
                 self.reply(writer, {"error": {"message": "That word is [bold]not allowed."}}, 400)
             else:
                 self.seen.append((arrived, body))
@@ -72,7 +72,10 @@ class StandIn:
 
     def page(self, path, body):
         if path == "/tokenize":
-            texts = [body.get("prompt", ""), *(one["content"] for one in body.get("messages", ()))]
+            texts = [
+                body.get("prompt", ""),
+                *(message["content"] for message in body.get("messages", ())),
+            ]
             return {"tokens": ids_of(" ".join(texts)), "max_model_len": CONTEXT}, 200
         pages = {
             "/health": "",

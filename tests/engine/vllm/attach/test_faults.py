@@ -139,7 +139,7 @@ def test_a_failed_start_can_be_tried_again(serve):
 
 
 @pytest.mark.parametrize("login", ["", "ann:hunter2@"])
-def test_credentials_do_not_follow_a_redirect(serve, attach, login):
+def test_credentials_do_not_follow_a_redirect_to_another_origin(serve, attach, login):
     server, other = serve(), serve()
     server.routes["/metrics"] = saying("", 307, Location="/moved")
     server.routes["/moved"] = saying("", 307, Location=f"{other.url}/metrics")
@@ -149,7 +149,7 @@ def test_credentials_do_not_follow_a_redirect(serve, attach, login):
     sent = "Basic YW5uOmh1bnRlcjI=" if login else f"Bearer {KEY}"
     assert {(path, header) for path, header, _ in server.seen + other.seen} == {
         ("/metrics", sent),
-        ("/moved", None),
+        ("/moved", sent),
         ("/metrics", None),
         ("/v1/chat/completions", sent),
     }
