@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its commands are ones that specview takes."""
+"""The manual's links and paths lead somewhere, and its commands and options are specview's."""
 
 import re
 import shlex
@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from specview.inspector.cli.main import parse
+from specview.inspector.cli.main import COMMANDS, parse
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = ROOT / "docs" / "reference.md"
+PAGES = [README, ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -45,6 +46,23 @@ def test_links_lead_somewhere(page):
     for path, anchor in links(page):
         assert path.exists()
         assert not anchor or anchor in anchors(path), f"{path.name}#{anchor}"
+
+
+@every_page
+def test_source_paths_exist(page):
+    paths = re.findall(r"`((?:engine|inspector|sessions|tests)/[\w/.]*)`", page.read_text())
+    # A column of test folders leaves out their common `tests/`.
+    missing = [p for p in paths if not (ROOT / p).exists() and not (ROOT / "tests" / p).exists()]
+    assert missing == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_reference_names_every_option(command, capsys):
+    with pytest.raises(SystemExit):
+        parse([command, "--help"])
+    options = set(re.findall(r"^  (?:-\w[^,\n]*, )?(--[\w-]+)", capsys.readouterr().out, re.M))
+    assert "--help" in options
+    assert options <= set(re.findall(r"--[\w-]+", REFERENCE.read_text()))
 
 
 def test_the_readme_links_to_every_page():

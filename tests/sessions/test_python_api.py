@@ -35,7 +35,7 @@ def test_advice_takes_several_files(tmp_path):
 
 
 def test_the_documented_example_runs(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "python-api.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
     assert "draft_model" in capsys.readouterr().out
 
