@@ -1,4 +1,9 @@
-"""Reads recordings, logs, /metrics pages and benchmark results as events, known by content."""
+"""Reads the files that people bring, and turns each into the events of a session.
+
+`load_file` tells the kind of a file from its content, and picks its reader in `_FORMATS`:
+bench.py and bench_table.py for `vllm bench serve`, metrics.py for a /metrics page, responses.py
+for API responses, and log/ for server logs. prompts/ reads the files that --prompts takes.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +15,7 @@ from msgspec.structs import replace
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.bench import MAX_RESULTS, bench_events, is_bench, result_events
-from specview.sessions.inputs.bench_table import Tables
+from specview.sessions.inputs.bench_table import BenchTables
 from specview.sessions.inputs.log.lines import whole_lines
 from specview.sessions.inputs.log.reader import NothingFound, log_events
 from specview.sessions.inputs.metrics import is_metrics, metrics_events
@@ -21,17 +26,19 @@ from specview.sessions.store.reader import RecordingReader, is_recording
 from specview.sessions.store.redact import with_secrets_hidden_anew
 from specview.sessions.text.files import TextFile
 
-_HEAD_BYTES = 1 << 20  # a response has its metrics at the end
-# Before any quote on its line, since a response may only be talking of a log.
+_HEAD_BYTES = 1 << 20  # read to tell the kind; this much, since a response ends in its metrics
+# A sign of a log line. It must come before any quote, since a response may quote a log.
 _LOG_LINE = re.compile(
     rb'^[^"\n]{0,300}?(?:pid=\d+\) |\.py:\d+\] |Decode batch|print_timing|Successful requests)',
     re.M,
 )
-_Reader = Callable[[Path, Iterator[bytes], list[str]], Iterator[Event]]
+_ReadEvents = Callable[[Path, Iterator[bytes], list[str]], Iterator[Event]]
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedFile:
+    """A file that was read."""
+
     session: Session
     warnings: list[str]  # what was cut, damaged or left out
     kind: str  # recording, bench, metrics, responses or log
@@ -39,7 +46,7 @@ class Loaded:
 
 def _pasted_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[Event]:
     """A server's log, the tables that `vllm bench serve` prints, or both."""
-    tables = Tables(MAX_RESULTS)
+    tables = BenchTables(MAX_RESULTS)
     try:
         events = log_events(path, tables.watch(whole_lines(path, blocks, warnings)), warnings)
     except NothingFound:
@@ -48,11 +55,11 @@ def _pasted_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> 
         events = []
     yield from events
     results = tables.results(path, bool(events), warnings)
-    yield from _after(events, result_events(path, results, warnings))
+    yield from _numbered_after(events, result_events(path, results, warnings))
 
 
-def _beside_a_log(read: _Reader) -> _Reader:
-    """A page or a response that was pasted with a log must not hide that log's crash."""
+def _beside_a_log(read: _ReadEvents) -> _ReadEvents:
+    """Wraps a reader so that a log pasted in the same file, and any crash in it, is read too."""
 
     def both(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[Event]:
         head = next(blocks)
@@ -64,7 +71,7 @@ def _beside_a_log(read: _Reader) -> _Reader:
         if len(head) >= _HEAD_BYTES:
             warnings.append(f"{path}: metrics and responses are read in its first megabyte alone.")
         try:
-            yield from _after(events, list(read(path, iter([head]), warnings)))
+            yield from _numbered_after(events, list(read(path, iter([head]), warnings)))
         except SpecviewError as error:
             if not events:
                 raise
@@ -73,20 +80,23 @@ def _beside_a_log(read: _Reader) -> _Reader:
     return both
 
 
-def _after(earlier: list[Event], events: Iterable[Event]) -> Iterator[Event]:
-    """With launches and segments numbered on from the earlier ones."""
-    last = {
-        key: max((getattr(event, key, None) or 0 for event in earlier), default=0)
-        for key in ("launch", "segment")
-    }
+def _numbered_after(earlier: list[Event], events: Iterable[Event]) -> Iterator[Event]:
+    """`events`, with their launches and segments renumbered to follow the `earlier` ones."""
+    highest = {"launch": 0, "segment": 0}
+    for event in earlier:
+        for field in highest:
+            highest[field] = max(highest[field], getattr(event, field, None) or 0)
     for event in events:
-        numbers = {key: own + last[key] for key in last if (own := getattr(event, key, None))}
-        yield replace(event, **numbers)
+        renumbered = {}
+        for field, offset in highest.items():
+            if number := getattr(event, field, None):
+                renumbered[field] = number + offset
+        yield replace(event, **renumbered)
 
 
-# The kind, its sign and its reader. The first that matches reads the file. A log has no sign at
-# its top, so it comes last.
-_FORMATS: tuple[tuple[str, Callable[[bytes], bool], _Reader], ...] = (
+# Each kind's name, a test of the file's head, and its reader. The first that matches reads the
+# file. A log can start with anything, so it comes last.
+_FORMATS: tuple[tuple[str, Callable[[bytes], bool], _ReadEvents], ...] = (
     ("bench", is_bench, bench_events),
     ("metrics", is_metrics, lambda path, blocks, _: metrics_events(path, blocks)),
     ("responses", is_responses, response_events),
@@ -94,25 +104,35 @@ _FORMATS: tuple[tuple[str, Callable[[bytes], bool], _Reader], ...] = (
 )
 
 
-def load_file(path: Path, encoding: str | None = None) -> Loaded:
+def load_file(path: Path, encoding: str | None = None) -> LoadedFile:
+    """Reads a file of any kind into a session."""
     warnings: list[str] = []
     with TextFile(path, encoding) as file:
         kind, events = _open(file, warnings)
-        session = Session(map(with_secrets_hidden_anew, events) if kind == "recording" else events)
+        if kind == "recording":
+            events = map(with_secrets_hidden_anew, events)
+        session = Session(events)
     only_tables = all(launch.started.engine == "bench" for launch in session.launches.values())
-    return Loaded(session, warnings, "bench" if kind == "log" and only_tables else kind)
+    if kind == "log" and only_tables:
+        kind = "bench"
+    return LoadedFile(session, warnings, kind)
 
 
 def events_of(
     path: Path, warnings: list[str] | None = None, encoding: str | None = None
 ) -> Iterator[Event]:
-    """By the end, `warnings` has gained what was wrong with the file."""
+    """The events of a file of any kind. What is wrong with the file is added to `warnings`."""
+    if warnings is None:
+        warnings = []
     with TextFile(path, encoding) as file:
-        yield from _open(file, [] if warnings is None else warnings)[1]
+        _, events = _open(file, warnings)
+        yield from events
 
 
 def _open(file: TextFile, warnings: list[str]) -> tuple[str, Iterator[Event]]:
-    blocks, head = file.blocks(), b""
+    """The file's kind, and its events."""
+    blocks = file.blocks()
+    head = b""
     for block in blocks:
         head += block
         if len(head) >= _HEAD_BYTES:

@@ -1,4 +1,4 @@
-"""Results of `vllm bench serve`: each is a launch that was timed as deployed."""
+"""Reads the results of `vllm bench serve`. Each becomes a launch with one timed trial."""
 
 import json
 import math
@@ -25,7 +25,9 @@ _TITLE = re.compile(r"\A(?:(?![ \t]*[\[{])[^\n]{0,300}\n){1,4}")
 _SAVE_AGAIN = "Pass the result as `vllm bench serve` saved or printed it."
 
 
-class _Result(Struct):
+class _BenchResult(Struct):
+    """The keys that we read of a saved result."""
+
     output_throughput: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     model_id: str | None = None
     method: str | None = None  # only with `--metadata method=NAME`
@@ -54,26 +56,30 @@ class _Result(Struct):
     @property
     def served(self) -> ev.Served:
         rate = self.request_rate or 0
-        milliseconds = (
-            self.median_ttft_ms,
-            self.p99_ttft_ms,
-            self.mean_tpot_ms or self.median_tpot_ms,
-        )
         return ev.Served(
             self.sent,
             self.sent if self.completed is None else self.completed,
             rate if 0 < rate < math.inf else None,
             self.total_input_tokens,
             self.total_output_tokens,
-            *(time / 1000 if time and 0 < time < 1e12 else None for time in milliseconds),
+            _seconds(self.median_ttft_ms),
+            _seconds(self.p99_ttft_ms),
+            _seconds(self.mean_tpot_ms or self.median_tpot_ms),
         )
 
     @property
     def sent(self) -> int:
-        """A data set can have fewer prompts than were asked for."""
+        """How many requests were sent, which is below `num_prompts` if the data set ran out."""
         if self.completed is not None and self.failed is not None:
             return self.completed + self.failed
         return max(self.num_prompts or 0, self.completed or 0)
+
+
+def _seconds(milliseconds: float | None) -> float | None:
+    """A latency in seconds, or None if it is missing or impossible."""
+    if milliseconds and 0 < milliseconds < 1e12:
+        return milliseconds / 1000
+    return None
 
 
 def is_bench(head: bytes) -> bool:
@@ -95,22 +101,29 @@ def bench_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> It
 
 def result_events(path: Path, results: Iterable[Any], warnings: list[str]) -> Iterator[ev.Event]:
     workloads = Workloads()
-    for number, found in enumerate(results, 1):
+    for number, fields in enumerate(results, 1):
         name = f"{path}, result {number}" if number > 1 else str(path)
         if number > MAX_RESULTS:
             message = f"{path} holds more than {MAX_RESULTS:,} results, the limit."
             raise SpecviewError(message, "Pass a part of it.")
         try:
-            result = msgspec.convert(found, _Result, strict=False)
+            result = msgspec.convert(fields, _BenchResult, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise SpecviewError(f"{name} is not a usable result: {error}.", _SAVE_AGAIN) from None
-        speculates = any(key.startswith("spec_decode_") and found[key] is not None for key in found)
+        speculates = any(
+            key.startswith("spec_decode_") and fields[key] is not None for key in fields
+        )
         if result.output_throughput is None and not speculates:
             raise SpecviewError(f"{name} has no output_throughput.", _SAVE_AGAIN)
-        counts = _counts(name, number, result, warnings) if speculates else ev.Counts(0, number)
-        method = None if result.method == "none" else result.method
-        drafting = Drafting(method, k=_k(counts)) if speculates else NO_DRAFTER
-        model, workload = (result.model_id or "").strip(), workloads.name(result.served)
+        if speculates:
+            counts = _counts(name, number, result, warnings)
+            method = None if result.method == "none" else result.method
+            drafting = Drafting(method, k=_k(counts))
+        else:
+            counts = ev.Counts(0, number)
+            drafting = NO_DRAFTER
+        model = (result.model_id or "").strip()
+        workload = workloads.name(result.served)
         yield ev.LaunchStarted(0, number, "bench", model, "measure", drafting)
         yield ev.LaunchReady(0, number, details={"workload": workload})
         concurrency, rate = result.max_concurrency, result.served.rate
@@ -126,9 +139,9 @@ def _results(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterat
     text = _untitled(decode(content))
     any_read = False
     try:
-        for _, _, found in json_values(text):
+        for _, _, value in json_values(text):
             any_read = True
-            yield found
+            yield value
     except json.JSONDecodeError as error:
         damage = f"{path} is cut or damaged at line {error.lineno}"
         if not any_read:
@@ -136,44 +149,51 @@ def _results(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterat
         warnings.append(f"{damage}: it is read up to there.")
 
 
-def _has_speed(name: str, result: _Result, warnings: list[str]) -> bool:
+def _has_speed(name: str, result: _BenchResult, warnings: list[str]) -> bool:
+    """Whether the result has a throughput that can be compared. Warns of failed requests."""
     failed = 0 if result.completed is None else result.sent - result.completed
-    spoilt = failed > failures_borne(result.sent)
+    too_many_failed = failed > failures_borne(result.sent)
     if failed:
-        warnings.append(
-            f"{name}: only {result.completed} of {result.sent} requests completed"
-            + (", so its speed does not compare and is left out." if spoilt else ".")
-        )
+        warning = f"{name}: only {result.completed} of {result.sent} requests completed"
+        if too_many_failed:
+            warning += ", so its speed does not compare and is left out"
+        warnings.append(f"{warning}.")
     if result.output_throughput is None:  # the printed table's last block, alone
         return False
     if result.output_throughput < 1e-3:
         warnings.append(f"{name}: no token was generated, so it has no speed.")
         return False
-    return not spoilt
+    return not too_many_failed
 
 
-def _counts(name: str, segment: int, result: _Result, warnings: list[str]) -> ev.Counts:
+def _counts(name: str, segment: int, result: _BenchResult, warnings: list[str]) -> ev.Counts:
+    """The result's draft counts, with missing ones worked out from its per-position rates."""
     rates = result.spec_decode_per_position_acceptance_rates or ()
-    rounds, drafted = result.spec_decode_num_drafts, result.spec_decode_draft_tokens
+    rounds = result.spec_decode_num_drafts
+    drafted = result.spec_decode_draft_tokens
     accepted = result.spec_decode_accepted_tokens
     if rounds is None and drafted is not None and rates:
         rounds = round(drafted / len(rates))
     if rounds is None or (not rates and None in (drafted, accepted)):
         return ev.Counts(0, segment, rates=_rates_alone(name, result))
     accepted_at = tuple(min(round(rate * rounds), rounds) for rate in rates)
-    drafted = rounds * len(rates) if drafted is None else drafted
-    accepted = sum(accepted_at) if accepted is None else accepted
+    if drafted is None:
+        drafted = rounds * len(rates)
+    if accepted is None:
+        accepted = sum(accepted_at)
     if accepted > drafted:
         raise SpecviewError(f"{name} has more accepted tokens than drafted ones.", _SAVE_AGAIN)
-    stated = result.spec_decode_acceptance_rate
-    if stated is not None and not rates and abs(100 * accepted - stated * drafted) > drafted:
+    percent = result.spec_decode_acceptance_rate
+    # The stated rate may be off by one percentage point.
+    if percent is not None and not rates and abs(100 * accepted - percent * drafted) > drafted:
         warnings.append(
             f"{name} is cut or edited: its counts do not give its rate, and are left out."
         )
         return ev.Counts(0, segment, rates=_rates_alone(name, result))
     k = drafted_k(rounds, drafted, accepted_at)
-    short = drafted > rounds * len(rates) > 0
-    if short or (rates and abs(sum(accepted_at) - accepted) > 0.01 * accepted + len(rates)):
+    lacks_positions = drafted > rounds * len(rates) > 0
+    rounding = 0.01 * accepted + len(rates)
+    if lacks_positions or (rates and abs(sum(accepted_at) - accepted) > rounding):
         warnings.append(f"{name} is cut or edited: its positions do not add up, and are left out.")
         accepted_at = ()
     verified = result.spec_decode_verified_tokens
@@ -183,8 +203,10 @@ def _counts(name: str, segment: int, result: _Result, warnings: list[str]) -> ev
     )
 
 
-def _rates_alone(name: str, result: _Result) -> ev.Rates:
-    length, percent = result.spec_decode_acceptance_length, result.spec_decode_acceptance_rate
+def _rates_alone(name: str, result: _BenchResult) -> ev.Rates:
+    """The rates of a result that has no usable counts."""
+    length = result.spec_decode_acceptance_length
+    percent = result.spec_decode_acceptance_rate
     if length is None or not 1 <= length <= MAX_K + 1 or not 0 <= (percent or 0) <= 100:
         raise SpecviewError(f"{name} lacks vLLM's spec_decode counts.", _SAVE_AGAIN)
     rates = result.spec_decode_per_position_acceptance_rates or ()
@@ -196,7 +218,7 @@ def _k(counts: ev.Counts) -> int | None:
     return len(positions or ()) or drafted_k(counts.rounds or 0, counts.drafted, ())
 
 
-def _trial(result: _Result, counts: ev.Counts, workload: str) -> ev.Trial:
+def _trial(result: _BenchResult, counts: ev.Counts, workload: str) -> ev.Trial:
     speed = result.output_throughput or 1.0
     tokens = max(round(speed * (result.duration or 1)), 1)
     return ev.Trial(

@@ -36,10 +36,12 @@ _ROWS = {
 }
 _POSITIONS = "spec_decode_per_position_acceptance_rates"
 _SETTINGS = {"model_id", "max_concurrency", "request_rate"}  # printed above the table too
-_SIGNS = ("(tok/s)", "Acceptance ")  # only text near one is searched for rows
-_LONGEST_TABLE = 1 << 14
+_SIGNS = ("(tok/s)", "Acceptance ")  # rows are looked for only in and beside a block with one
+_LONGEST_TABLE = 1 << 14  # characters
 _NUMBER = r"\d{1,15}(?:,\d{3})*(?:\.\d{1,9})?(?![.,]?\d)"
 _LABELS = "|".join(re.escape(label).replace(r"\ ", " +") for label in _ROWS)
+# A row's label and value, and `beside` if a second value follows; or the rule at either end of a
+# table; or the benchmark's printed arguments, which name the model.
 _ROW = re.compile(
     rf"(?P<label>{_LABELS}|Position \d{{1,3}})[*`]*[:|\t ][ \t|*`:]*+"
     rf"(?P<value>{_NUMBER})(?P<beside>[%*`]*[ \t|]+[*`]*(?:{_NUMBER}[ \t%*`]*(?:\||$)|(?P=label)))?"
@@ -49,24 +51,29 @@ _ROW = re.compile(
 )
 
 
-class Tables:
-    """Takes rows from text as it passes, since a table is often pasted beside a server's log."""
+class BenchTables:
+    """Collects the tables in text as it passes, since one is often pasted beside a server's log."""
 
     def __init__(self, limit: int) -> None:
         self._results: list[dict[str, Any]] = []
         self._side_by_side = False
-        self._unclosed = 0  # tables that end before it shows whether there was a drafter
+        self._unclosed = 0  # tables that are cut before it shows whether there was a drafter
         self._limit = limit
         self._rows: dict[str, Any] = {}
 
     def watch(self, blocks: Iterable[str]) -> Iterator[str]:
-        near, before = False, ""
+        """Passes the blocks on unchanged, and takes the rows out of them."""
+        may_hold_rows = False
+        previous_tail = ""
         for text in blocks:
-            was_near, near = near, len(text) < _LONGEST_TABLE or any(s in text for s in _SIGNS)
-            if (near or was_near) and len(self._results) <= self._limit:
-                for row in _ROW.finditer(strip_colours(text if was_near else before + text)):
+            previous_held_rows = may_hold_rows
+            may_hold_rows = len(text) < _LONGEST_TABLE or any(sign in text for sign in _SIGNS)
+            if (may_hold_rows or previous_held_rows) and len(self._results) <= self._limit:
+                # A table can begin in the tail of a block that was not searched.
+                searched = text if previous_held_rows else previous_tail + text
+                for row in _ROW.finditer(strip_colours(searched)):
                     self._add(row)
-            before = text[-_LONGEST_TABLE:]
+            previous_tail = text[-_LONGEST_TABLE:]
             yield text
         self._close()
 
@@ -97,23 +104,27 @@ class Tables:
             self._close()
             self._rows = {"model_id": hide_secrets(row["model"])}
             return
-        self._side_by_side |= bool(row["beside"])
-        label, value = " ".join(row["label"].split()), float(row["value"].replace(",", ""))
+        if row["beside"]:
+            self._side_by_side = True
+        label = " ".join(row["label"].split())
+        value = float(row["value"].replace(",", ""))
         key = _ROWS.get(label)
-        if key is None:
+        if key is None:  # a "Position N" row, in percent
             if self._rows.keys() - _SETTINGS:
                 self._rows.setdefault(_POSITIONS, []).append(value / 100)
             return
         if key in self._rows and (key not in _SETTINGS or "output_throughput" in self._rows):
-            self._close()
+            self._close()  # a repeated row starts the next table
         self._rows[key] = int(value) if value.is_integer() else value
 
     def _close(self, whole: bool = False) -> None:
+        """Ends the current table. `whole` means that its closing rule was seen."""
         rows = self._rows
-        drafts = "spec_decode_acceptance_length" in rows or "spec_decode_num_drafts" in rows
-        # One such row can be a line of somebody's notes.
-        if (drafts or "output_throughput" in rows) and len(rows) > 1:
+        has_drafts = "spec_decode_acceptance_length" in rows or "spec_decode_num_drafts" in rows
+        # A single row is no table: it can be a line of somebody's notes.
+        if (has_drafts or "output_throughput" in rows) and len(rows) > 1:
             self._results.append(rows)
-            self._unclosed += not (drafts or whole)
+            if not (has_drafts or whole):
+                self._unclosed += 1
         if rows.keys() - _SETTINGS:
             self._rows = {}

@@ -10,7 +10,7 @@ from specview.sessions.inputs.log.startup import LLAMA_CPP, VLLM
 from specview.sessions.model import events as ev
 from specview.sessions.model.tally import drafted_k
 
-_BUSY_SHARE = 0.8
+_BUSY_SHARE = 0.8  # engines that decoded for this share of the time count as always busy
 _SCALARS = (
     *("rounds", "drafted", "accepted", "verified", "tokens", "first_tokens"),
     *("steps", "waits", "wait_seconds", "answer_seconds"),
@@ -18,14 +18,14 @@ _SCALARS = (
 
 
 class Gauges(Struct, frozen=True):
-    """Of SGLang's last few dozen steps."""
+    """SGLang's figures, which cover its last few dozen steps and are no running totals."""
 
     rates: ev.Rates | None
     k: int | None
     tokens_per_second: float
 
     def is_news(self, earlier: "Gauges | None") -> bool:
-        """An idle server keeps its last rates, and sets its throughput to zero."""
+        """Whether the server has worked since. An idle one keeps its rates, at zero throughput."""
         if earlier and self.rates == earlier.rates:
             return self.tokens_per_second not in (0, earlier.tokens_per_second)
         return True
@@ -42,8 +42,8 @@ class Counters(Struct, frozen=True):
     verified_at: tuple[int, ...] = ()
     tokens: int = 0
     first_tokens: int = 0  # one for each answer, made by its prefill
-    steps: int = 0  # of the engines, each for a whole batch
-    waits: int = 0  # one for each request in each decode step
+    steps: int = 0  # engine steps, each for a whole batch
+    waits: int = 0  # inter-token latencies: one for each request in each decode step
     wait_seconds: float = 0.0
     engines: int = 1
     speculates: bool = False  # the server has a drafter
@@ -80,11 +80,11 @@ class Counters(Struct, frozen=True):
         """What was counted after `earlier`: after a restart, that is everything."""
         if self.restarted_since(earlier):
             return self
-        growth = {
-            name: now - (getattr(earlier, name) or 0)
-            for name in _SCALARS
-            if (now := getattr(self, name)) is not None
-        }
+        growth = {}
+        for name in _SCALARS:
+            now = getattr(self, name)
+            if now is not None:
+                growth[name] = now - (getattr(earlier, name) or 0)
         return replace(
             self,
             accepted_at=_growth(self.accepted_at, earlier.accepted_at),
@@ -99,11 +99,13 @@ class Counters(Struct, frozen=True):
             return self.answer_seconds or None
         if not (self.waits and self.steps and self.wait_seconds and elapsed > 0):
             return None
-        step = self.wait_seconds / self.waits
-        seconds = step * min(self.steps, self.waits)
+        step_seconds = self.wait_seconds / self.waits
+        seconds = step_seconds * min(self.steps, self.waits)
         if self.engines > 1:  # how far they overlapped is known only when all were busy
             return elapsed if seconds >= _BUSY_SHARE * self.engines * elapsed else None
-        return elapsed if seconds > elapsed + step else seconds  # one step may have begun earlier
+        if seconds > elapsed + step_seconds:  # one step may have begun before the interval
+            return elapsed
+        return seconds
 
     def as_load(self, t: float, replica: str) -> ev.Load | None:
         if self.running is None:
@@ -114,12 +116,18 @@ class Counters(Struct, frozen=True):
     def as_counts(
         self, t: float, segment: int, elapsed: float | None = None, k: int | None = None
     ) -> ev.Counts:
-        """vLLM has a speed only given the seconds between two readings. `k` cuts the positions."""
+        """The counters as an event, with at most `k` positions.
+
+        vLLM's have a speed only if `elapsed` gives the seconds between two readings.
+        """
         if self.gauges:
-            pace = self.gauges.tokens_per_second  # each reading stands for about a second
-            tokens = math.ceil(pace) if pace > 0.01 else None
-            seconds = tokens / pace if tokens else None
-            return ev.Counts(t, segment, tokens=tokens, seconds=seconds, rates=self.gauges.rates)
+            speed = self.gauges.tokens_per_second
+            if speed <= 0.01:  # idle
+                return ev.Counts(t, segment, rates=self.gauges.rates)
+            tokens = math.ceil(speed)  # each reading stands for about a second
+            return ev.Counts(
+                t, segment, tokens=tokens, seconds=tokens / speed, rates=self.gauges.rates
+            )
         seconds = self.decode_seconds(elapsed or 0)
         return ev.Counts(
             t,

@@ -54,7 +54,7 @@ _SGLANG_GAUGES = {
     "spec_accept_length": "length",
     "spec_accept_rate": "rate",
     "spec_num_draft_tokens": "width",  # with the target's own token
-    "gen_throughput": "pace",
+    "gen_throughput": "throughput",
     "num_running_reqs": "running",
     "num_queue_reqs": "waiting",
 }
@@ -91,11 +91,12 @@ _PAGE_START = re.compile(
 )
 _CACHED_MODEL = re.compile(r"/models--([^/]+)/snapshots/[0-9a-f]+/?$")
 
-Sample = tuple[str, Mapping[str, str], float]
+Sample = tuple[str, Mapping[str, str], float]  # a series' name, its labels and its value
+_Sums = dict[int, float]  # one field's values: by draft position, or by rank for SGLang
 
 
 def parse_metrics(text: str) -> dict[str, Counters]:
-    """By model; empty for a page of another program. A repeated series has its last value."""
+    """Each model's counters; none for another program's page. A repeated series counts once."""
     samples: list[Sample] = []
     lines = dict(_LINE.findall("\n" + text))
     if len(lines) > MAX_SERIES or max(map(len, lines), default=0) > _MAX_SERIES_LENGTH:
@@ -113,8 +114,8 @@ def parse_metrics(text: str) -> dict[str, Counters]:
 
 
 def counters_of(samples: Iterable[Sample]) -> dict[str, Counters]:
-    """Takes samples whose names match NAME_PATTERN."""
-    sums: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
+    """Each model's counters, from samples whose names match NAME_PATTERN."""
+    sums: dict[str, dict[str, _Sums]] = defaultdict(lambda: defaultdict(dict))  # by model, field
     engines: dict[str, int] = defaultdict(int)
     prefixes: dict[str, str] = {}
     for name, labels, value in samples:
@@ -123,29 +124,36 @@ def counters_of(samples: Iterable[Sample]) -> dict[str, Counters]:
         if prefixes.setdefault(model, prefix) != prefix:  # the pages of two kinds of server
             model = f"{model} ({prefix})".lstrip()
             prefixes[model] = prefix
+        field_sums = sums[model][field]
         if prefix == "sglang":  # each tensor-parallel rank may repeat its group's figures
-            ranks, rank = sums[model][field], hash(labels.get("dp_rank"))
-            ranks[rank] = max(ranks.get(rank, 0), value if 0 <= value < 1e9 else 0)
-            continue
-        position = labels.get("position", "") if field.endswith("_at") else "0"
-        at = int(position) if position.isdecimal() and len(position) < 9 else MAX_K
-        if field == "kv_used":  # a release can have both names
-            at = hash(name)
-            sums[model][field][at] = sums[model][field].get(at, 0) + (
-                value if 0 <= value <= 1 else 0
-            )
-            continue
-        total = sums[model][field].get(at, 0) + value
-        if at >= MAX_K or not 0 <= value <= total <= _MAX_COUNT:
-            raise _damaged(f"{name} {dict(labels)} {value}")
-        sums[model][field][at] = total
-        engines[model] += field == "tokens"
-    return {
-        model: _gauges(fields)
-        if prefixes[model] == "sglang"
-        else _counters(fields, engines[model], prefixes[model])
-        for model, fields in sums.items()
-    }
+            rank = hash(labels.get("dp_rank"))
+            field_sums[rank] = max(field_sums.get(rank, 0), value if 0 <= value < 1e9 else 0)
+        elif field == "kv_used":  # a release can have both of its names, so they are kept apart
+            key = hash(name)
+            field_sums[key] = field_sums.get(key, 0) + (value if 0 <= value <= 1 else 0)
+        else:
+            position = _position(labels) if field.endswith("_at") else 0
+            total = field_sums.get(position, 0) + value
+            if position >= MAX_K or not 0 <= value <= total <= _MAX_COUNT:
+                raise _damaged(f"{name} {dict(labels)} {value}")
+            field_sums[position] = total
+            if field == "tokens":  # each engine has one such series
+                engines[model] += 1
+    models = {}
+    for model, fields in sums.items():
+        if prefixes[model] == "sglang":
+            models[model] = _gauges(fields)
+        else:
+            models[model] = _counters(fields, engines[model], prefixes[model])
+    return models
+
+
+def _position(labels: Mapping[str, str]) -> int:
+    """A series' draft position, or MAX_K, which is out of range, if it has no usable one."""
+    label = labels.get("position", "")
+    if label.isdecimal() and len(label) < 9:
+        return int(label)
+    return MAX_K
 
 
 def no_drafter(name: str, models: Mapping[str, Counters]) -> SpecviewError:
@@ -158,7 +166,7 @@ def no_drafter(name: str, models: Mapping[str, Counters]) -> SpecviewError:
 
 @lru_cache(maxsize=256)
 def model_id(name: str) -> str:
-    """An offline vLLM labels its counters with the model's folder in the Hugging Face cache."""
+    """The model's hub id. An offline vLLM names it by its folder in the Hugging Face cache."""
     cached = _CACHED_MODEL.search(name)
     return cached[1].replace("--", "/") if cached else name
 
@@ -168,7 +176,7 @@ def is_metrics(head: bytes) -> bool:
 
 
 def metrics_events(path: Path, blocks: Iterator[bytes]) -> Iterator[ev.Event]:
-    """Totals since the server started. SGLang has only its latest steps."""
+    """The events of a saved page: totals since the server started, or SGLang's latest steps."""
     page = joined(path, blocks, MAX_PAGE_BYTES, "Use the page of one server.")
     models = parse_metrics(decode(page).replace("\r", "\n"))
     if not models:
@@ -176,9 +184,7 @@ def metrics_events(path: Path, blocks: Iterator[bytes]) -> Iterator[ev.Event]:
             f"{path} is a metrics page without vLLM's counters, or llama.cpp's or SGLang's.",
             "Save /metrics from vLLM's own port, started without --disable-log-stats.",
         )
-    if not any(
-        one.speculates and (one.server == VLLM or one.has_drafts) for one in models.values()
-    ):
+    if not any(map(_shows_a_drafter, models.values())):
         raise no_drafter(str(path), models)
     yield ev.LaunchStarted(0, 1, "metrics", ", ".join(models), "observe")
     yield ev.LaunchReady(0, 1, details={"server": next(iter(models.values())).server})
@@ -198,24 +204,31 @@ def metrics_events(path: Path, blocks: Iterator[bytes]) -> Iterator[ev.Event]:
     yield ev.LaunchEnded(0, 1)
 
 
+def _shows_a_drafter(counters: Counters) -> bool:
+    """Whether there is a drafter. Only vLLM's page shows one before its first draft."""
+    return counters.speculates and (counters.server == VLLM or counters.has_drafts)
+
+
 @lru_cache(maxsize=1 << 16)
 def _parse_series(series: str) -> tuple[str, Mapping[str, str]]:
-    """Only values change from one poll to the next, so the parser sees each series once."""
+    """A series' name and labels. Cached, since only values change from one poll to the next."""
     from prometheus_client.parser import text_string_to_metric_families  # slow to import
 
     (family,) = text_string_to_metric_families(f"{series} 0\n")
     return family.samples[0].name, family.samples[0].labels
 
 
-def _counters(fields: Mapping[str, Mapping[int, float]], engines: int, prefix: str) -> Counters:
+def _counters(fields: Mapping[str, _Sums], engines: int, prefix: str) -> Counters:
     values: dict[str, Any] = {}
     for field, sums in fields.items():
         if field.endswith("_at"):
             values[field] = tuple(round(sums.get(at, 0)) for at in range(max(sums) + 1))
         elif field == "kv_used":
             values[field] = max(sums.values())
+        elif field.endswith("_seconds"):
+            values[field] = sums[0]
         else:
-            values[field] = sums[0] if field.endswith("_seconds") else round(sums[0])
+            values[field] = round(sums[0])
     sparse = prefix in _SPARSE
     counters = Counters(
         **values,
@@ -225,34 +238,46 @@ def _counters(fields: Mapping[str, Mapping[int, float]], engines: int, prefix: s
         server=_SERVERS[prefix][0],
         sparse=sparse,
     )
-    if not (sparse and counters.rounds and (counters.accepted_at or not counters.accepted)):
-        return counters
-    # Large totals are rounded to six digits there, and positions are not.
+    has_positions = counters.accepted_at or not counters.accepted
+    if sparse and counters.rounds and has_positions:
+        return _with_every_position(counters)
+    return counters
+
+
+def _with_every_position(counters: Counters) -> Counters:
+    """Adds a zero for each drafted position that has no series, since it accepted nothing yet."""
+    # llama.cpp rounds large totals to six digits, so the sum of the positions is more exact.
     accepted = sum(counters.accepted_at)
     if counters.server == LLAMA_CPP and abs(accepted - counters.accepted) < 1e-5 * accepted:
         counters = replace(counters, accepted=accepted)
-    unseen = min(math.ceil(counters.drafted / counters.rounds - 1e-4), MAX_K) - len(
-        counters.accepted_at
-    )
-    return replace(counters, accepted_at=(*counters.accepted_at, *[0] * unseen))
+    k = min(math.ceil(counters.drafted / counters.rounds - 1e-4), MAX_K)
+    zeros = (0,) * (k - len(counters.accepted_at))
+    return replace(counters, accepted_at=counters.accepted_at + zeros)
 
 
-def _gauges(fields: Mapping[str, Mapping[int, float]]) -> Counters:
-    lengths = {rank: one for rank, one in fields.get("length", {}).items() if 1 <= one <= MAX_K}
+def _gauges(fields: Mapping[str, _Sums]) -> Counters:
+    """SGLang's figures, over its data-parallel ranks."""
+    lengths = {
+        rank: length for rank, length in fields.get("length", {}).items() if 1 <= length <= MAX_K
+    }
     width = round(max(fields.get("width", {}).values(), default=0))
-    pairs = [(one, fields.get("rate", {}).get(rank, -1)) for rank, one in lengths.items()]
-    k = width - 1 if 1 < width <= MAX_K else sglang_k(pairs)
-    pace, rates = sum(fields.get("pace", {}).values()), None
+    if 1 < width <= MAX_K:
+        k: int | None = width - 1
+    else:
+        rate_of_rank = fields.get("rate", {})
+        k = sglang_k((length, rate_of_rank.get(rank, -1)) for rank, length in lengths.items())
+    throughput = sum(fields.get("throughput", {}).values())
+    rates = None
     if lengths:
         length = fmean(lengths.values())
         rates = ev.Rates(length, min((length - 1) / k, 1.0) if k else None)
     # Before its first steps, the gauges of a server with a drafter are zero too.
-    speculates = "length" in fields and bool(lengths or not pace)
+    speculates = "length" in fields and bool(lengths or not throughput)
     return Counters(
         speculates=speculates,
         server=SGLANG,
         sparse=True,
-        gauges=Gauges(rates, k, pace),
+        gauges=Gauges(rates, k, throughput),
         running=round(sum(fields["running"].values())) if "running" in fields else None,
         waiting=round(sum(fields.get("waiting", {}).values())),
     )

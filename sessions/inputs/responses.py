@@ -1,4 +1,4 @@
-"""The counts that a server adds to its responses: whole, streamed, or cut out with jq."""
+"""Reads the draft counts in a server's API responses: whole, streamed, or cut out with jq."""
 
 import json
 import re
@@ -18,7 +18,9 @@ MAX_BYTES = 256 << 20
 MAX_MODELS = 200
 
 
-class _Keys(NamedTuple):
+class _ResponseKeys(NamedTuple):
+    """What one kind of server calls each count in a response."""
+
     server: str
     drafted: str
     accepted: str
@@ -29,7 +31,7 @@ class _Keys(NamedTuple):
 
 
 _SERVERS = (
-    _Keys(
+    _ResponseKeys(
         "vLLM",
         "num_draft_tokens",
         "num_accepted_draft_tokens",
@@ -37,8 +39,8 @@ _SERVERS = (
         "acceptance_histogram",
         "num_verified_draft_tokens",
     ),
-    _Keys("llama.cpp", "draft_n", "draft_n_accepted", running=True),
-    _Keys(
+    _ResponseKeys("llama.cpp", "draft_n", "draft_n_accepted", running=True),
+    _ResponseKeys(
         "SGLang",
         "spec_num_proposed_drafts",
         "spec_num_correct_drafts",
@@ -48,15 +50,19 @@ _SERVERS = (
 )
 _BY_SIGN = {keys.accepted: keys for keys in _SERVERS}
 _SIGN = rf"""(?<!\\)["']({"|".join(_BY_SIGN)})["']\s*:"""
-_FOUND = re.compile(rf"""{_SIGN}|["'](id|model)["']\s*:\s*["']([^"'\n]{{1,300}})""")
+_SIGN_OR_NAME = re.compile(
+    rf"""{_SIGN}|["'](?P<key>id|model)["']\s*:\s*["'](?P<value>[^"'\n]{{1,300}})"""
+)
 _FIELD = re.compile(
     r"""["'](\w{1,40})["']\s*:\s*("?\d{1,15}(?:\.0)?"?(?=\s*[,}])|\[[\d\s,."]*+\])"""
 )
 _BRACE = re.compile(r"[{}]")
-_FARTHEST_FIELD = 1 << 12
+_FARTHEST_FIELD = 1 << 12  # characters from the sign
 
 
-class _Answer(msgspec.Struct):
+class _ResponseCounts(msgspec.Struct):
+    """The counts of one response, under our own names."""
+
     drafted: Count
     accepted: Count
     rounds: Count | None = None
@@ -70,22 +76,29 @@ def is_responses(head: bytes) -> bool:
 
 def response_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[ev.Event]:
     text = decode(joined(path, blocks, MAX_BYTES, "Pass a part of it."))
+    # By server, model and launched k; then by response.
     groups: dict[tuple[str, str, int], dict[object, ev.Counts]] = {}
-    named, damaged = {"id": "", "model": ""}, 0
-    for found in _FOUND.finditer(text):
-        if found[2]:
-            named[found[2]] = found[3]
+    latest = {"id": "", "model": ""}
+    damaged = 0
+    for match in _SIGN_OR_NAME.finditer(text):
+        if match["key"]:
+            latest[match["key"]] = match["value"]
             continue
-        keys = _BY_SIGN[found[1]]
+        keys = _BY_SIGN[match[1]]
         try:
-            counts = _counts(keys, _fields_around(text, found.start()))
+            counts = _counts(keys, _fields_around(text, match.start()))
         except (msgspec.ValidationError, ValueError):
             damaged += 1
             continue
-        # SGLang's histogram ends at the longest draft that was accepted.
-        launched = len(counts.accepted_at or ()) * (keys.server == "vLLM")
-        answers = groups.setdefault((keys.server, named["model"], launched), {})
-        answers[(keys.running and named["id"]) or found.start()] = counts
+        # Only vLLM's histogram tells k. SGLang's ends at the longest draft that was accepted.
+        launched_k = 0
+        if keys.server == "vLLM":
+            launched_k = len(counts.accepted_at or ())
+        answers = groups.setdefault((keys.server, latest["model"], launched_k), {})
+        if keys.running and latest["id"]:
+            answers[latest["id"]] = counts  # a later chunk's totals replace the earlier ones
+        else:
+            answers[match.start()] = counts
     if not groups:
         message = f"{path} holds responses, but their draft counts are cut or do not add up."
         raise SpecviewError(message, "Save the whole response.")
@@ -94,33 +107,32 @@ def response_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) ->
         raise SpecviewError(message, "Pass a part of it.")
     if damaged:
         warnings.append(f"{path}: skipped {damaged:,} whose draft counts are cut or do not add up.")
-    for number, ((server, model, launched), answers) in enumerate(groups.items(), 1):
+    for number, ((server, model, launched_k), answers) in enumerate(groups.items(), 1):
         total = Tally.total(map(Tally.of_counts, answers.values()))
-        k = drafted_k(total.rounds, total.drafted, total.accepted_at) or launched or None
+        k = drafted_k(total.rounds, total.drafted, total.accepted_at) or launched_k or None
         yield ev.LaunchStarted(0, number, "responses", model, "observe", Drafting(k=k))
         yield ev.LaunchReady(0, number, details={"server": server})
         yield ev.SegmentStarted(0, number, number, Drafting(k=k))
         for counts in answers.values():
             accepted_at = counts.accepted_at
             if k and accepted_at is not None:
-                accepted_at = (*accepted_at, *[0] * k)[:k]
+                accepted_at = (accepted_at + (0,) * k)[:k]  # exactly k positions
             yield msgspec.structs.replace(counts, segment=number, accepted_at=accepted_at)
         yield ev.LaunchEnded(0, number)
 
 
 def _fields_around(text: str, at: int) -> dict[str, Any]:
     """The whole numbers between the nearest braces. Python's own spelling of a dict reads too."""
-    start = max(
-        at - _FARTHEST_FIELD, 0, *(text.rfind(b, max(at - _FARTHEST_FIELD, 0), at) for b in "{}")
-    )
+    earliest = max(at - _FARTHEST_FIELD, 0)
+    start = max(earliest, text.rfind("{", earliest, at), text.rfind("}", earliest, at))
     brace = _BRACE.search(text, at, at + _FARTHEST_FIELD)
     end = brace.end() if brace else at + _FARTHEST_FIELD
     return {name: json.loads(value) for name, value in _FIELD.findall(text, start, end)}
 
 
-def _counts(keys: _Keys, fields: dict[str, Any]) -> ev.Counts:
-    named = {ours: fields[key] for ours, key in keys._asdict().items() if key in fields}
-    answer = msgspec.convert(named, _Answer, strict=False)
+def _counts(keys: _ResponseKeys, fields: dict[str, Any]) -> ev.Counts:
+    named = {name: fields[key] for name, key in keys._asdict().items() if key in fields}
+    answer = msgspec.convert(named, _ResponseCounts, strict=False)
     histogram = answer.histogram
     accepted_at = tuple(sum(histogram[at:]) for at in range(1, min(len(histogram), MAX_K + 1)))
     rounds = sum(histogram) if histogram else answer.rounds

@@ -1,4 +1,9 @@
-"""Prompt files, recognised by their content, and the bundled prompts."""
+"""Reads a file of prompts, in whatever format its content shows, and the bundled prompts.
+
+Start at `read_prompts`. A reader (the *_records.py files) cuts the file into records, and
+request.py makes a prompt of each, with messages.py and body.py. recorded.py takes the prompts out
+of a recording, and other_formats.py refuses the files that hold none.
+"""
 
 import itertools
 import json
@@ -68,17 +73,20 @@ def read_prompts(
     encoding: str | None = None,
     model: str | None = None,
 ) -> list[Prompt]:
-    """`field` names the field or column that holds the prompt. `warn` hears what is not sent.
+    """The prompts of a file. `warn` is told what of the file is not sent.
 
-    A recording's token ids are used only if they are for `model`, where one is named.
+    `field` names the field or column that holds the prompt. A recording's token ids are used only
+    if they are for `model`, where one is named.
     """
     warn = warn or (lambda _: None)
     if _is_recording(path, encoding):
         return _recorded(path, field, warn, encoding, model)
-    content, warnings = read_bytes(path, MAX_BYTES), list[str]()
-    unit = "row" if content.startswith(MAGIC) else "line"
+    content = read_bytes(path, MAX_BYTES)
+    warnings: list[str] = []
+    is_parquet = content.startswith(MAGIC)
+    unit = "row" if is_parquet else "line"
     try:
-        if unit == "row":
+        if is_parquet:
             records: Iterable[Record] = parquet_records(content, MAX_BYTES)
         else:
             text = _unfenced(_text_of(path, content, encoding))
@@ -92,8 +100,12 @@ def read_prompts(
         raise SpecviewError(f"{path}, line {error.lineno}: {error.msg}.", next_step) from None
     empty = notes.pop(_EMPTY, [])
     if not prompts:
-        cause = f"{unit} {empty[0]} has no text from the user" if empty else "it has no entries"
-        cause = cause if unit == "row" or text.strip() else "it is empty"
+        if not is_parquet and not text.strip():
+            cause = "it is empty"
+        elif empty:
+            cause = f"{unit} {empty[0]} has no text from the user"
+        else:
+            cause = "it has no entries"
         raise SpecviewError(
             f"{path} holds no prompts: {cause}.", "Put one prompt on each line, or use --prompt."
         )
@@ -112,7 +124,7 @@ def read_prompts(
 
 
 def bundled_prompts() -> list[Prompt]:
-    """The first of each category is the shortest and easiest."""
+    """The prompts that ship with specview. Each category starts with its shortest and easiest."""
     return read_prompts(Path(__file__).with_name("bundled.jsonl"))
 
 
@@ -149,20 +161,25 @@ def _recorded(
 def _prompts_in(
     records: Iterable[Record], field: str | None
 ) -> tuple[list[Prompt], dict[str, list[int]]]:
-    """Also what was not sent, each with its lines."""
-    prompts, notes = list[Prompt](), defaultdict[str, list[int]](list)
-    spellings: dict[str, str] = {}  # of each category, the first that was seen
-    singles = (single for record in records for single in each_prompt(record, field))
+    """The prompts, and each note on what is not sent with the lines that it applies to."""
+    prompts: list[Prompt] = []
+    notes: dict[str, list[int]] = defaultdict(list)
+    spellings: dict[str, str] = {}  # the first spelling of each category
+    singles = itertools.chain.from_iterable(each_prompt(record, field) for record in records)
     for count, record in enumerate(singles, 1):
         if count > MAX_PROMPTS:
             cause = f"more than {MAX_PROMPTS:,} prompts, which is the limit"
             raise BadRecord(record.line, cause, "Pass a part of the file.")
-        noted: list[str] = []
-        if prompt := prompt_in(record, field, noted.append):
-            category = prompt.category
-            category = category and spellings.setdefault(keyword(category), category)
-            prompts.append(replace(prompt, category=category))
-        for note in noted if prompt else [_EMPTY]:
+        record_notes: list[str] = []
+        prompt = prompt_in(record, field, record_notes.append)
+        if not prompt:
+            notes[_EMPTY].append(record.line)
+            continue
+        if prompt.category:
+            spelling = spellings.setdefault(keyword(prompt.category), prompt.category)
+            prompt = replace(prompt, category=spelling)
+        prompts.append(prompt)
+        for note in record_notes:
             notes[note].append(record.line)
     return prompts, notes
 
@@ -174,7 +191,7 @@ def _text_of(path: Path, content: bytes, encoding: str | None) -> str:
 
 
 def _unfenced(text: str) -> str:
-    """Without the Markdown fence around a file that was pasted from a chat."""
+    """The text without the Markdown fence that a file pasted from a chat has around it."""
     opening = re.match(r"\s*```\w*(?=\n)", text)
     if not (opening and text.rstrip().endswith("\n```")):
         return text
@@ -182,7 +199,7 @@ def _unfenced(text: str) -> str:
 
 
 def _suffix(path: Path) -> str:
-    """It decides where the content cannot, as between one unknown column and plain text."""
+    """The file's extension, which settles what the content cannot, such as one column or text."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
@@ -195,7 +212,9 @@ def _is_yaml(text: str, suffix: str) -> bool:
 
 
 def _records(text: str, field: str | None, warn: Warn, suffix: str) -> Iterable[Record]:
-    if (zero := text.find("\0")) >= 0:
+    """Tells the format of the text, and cuts it into records."""
+    zero = text.find("\0")
+    if zero >= 0:
         next_step = f"{EXPORT} If it is UTF-16 text, pass --encoding utf-16-le."
         raise BadRecord(text.count("\n", 0, zero) + 1, "a NUL byte, so this is not text", next_step)
     first_lines = list(itertools.islice(_filled_lines(text), _LINES_SAMPLED))
@@ -206,12 +225,15 @@ def _records(text: str, field: str | None, warn: Warn, suffix: str) -> Iterable[
         from specview.sessions.inputs.prompts.yaml_records import yaml_values  # slow to import
 
         return json_records(yaml_values(text), field)
-    if not looks_like_json and (above_dashes := markdown_header(first_lines)):
+    above_dashes = None if looks_like_json else markdown_header(first_lines)
+    if above_dashes:
         _warn_of_title(above_dashes.line, first_lines, warn)
         return markdown_records(_filled_lines(text), above_dashes)
     # A quoted header over quoted cells is also a row of JSON strings, and is a table.
     quoted = first_lines[0].value.startswith('"')
-    header = find_header(text, first_lines, field) if quoted or not looks_like_json else None
+    header = None
+    if quoted or not looks_like_json:
+        header = find_header(text, first_lines, field)
     if header:
         refuse_drawn_table(first_lines, header.line)
         _warn_of_title(header.line, first_lines, warn)
@@ -241,8 +263,10 @@ def _warn_of_title(header_line: int, first_lines: list[Record], warn: Warn) -> N
 
 
 def _filled_lines(text: str) -> Iterator[Record]:
-    line, counted = 1, 0
-    for found in _FILLED_LINE.finditer(text):
-        line += text.count("\n", counted, found.start())
-        counted = found.start()
-        yield Record(line, found[0].rstrip())
+    """The lines that are not blank, each with its number."""
+    line = 1
+    counted_to = 0
+    for match in _FILLED_LINE.finditer(text):
+        line += text.count("\n", counted_to, match.start())
+        counted_to = match.start()
+        yield Record(line, match[0].rstrip())

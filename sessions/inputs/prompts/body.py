@@ -56,18 +56,28 @@ BODY_FIELDS = {
     "repetition_detection": Json,
     "vllm_xargs": Json,
 }
+# What data sets and other APIs call some of those fields.
 _OTHER_NAMES = {
-    **dict.fromkeys(("function", "functions"), "tools"),
-    **dict.fromkeys(("stop_sequences", "stop_tokens"), "stop"),
-    **dict.fromkeys(("max_completion_tokens", "max_output_tokens"), "max_tokens"),
-    **dict.fromkeys(("max_new_tokens", "output_tokens"), "max_tokens"),
+    "function": "tools",
+    "functions": "tools",
+    "stop_sequences": "stop",
+    "stop_tokens": "stop",
+    "max_completion_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "max_new_tokens": "max_tokens",
+    "output_tokens": "max_tokens",
 }
-_USUAL = {
-    **dict.fromkeys(("skip_special_tokens", "spaces_between_special_tokens"), True),
-    **dict.fromkeys(("add_generation_prompt", "parallel_tool_calls"), True),
-    **dict.fromkeys(("top_p", "repetition_penalty"), 1.0),
+# The value that changes nothing, for the fields where that is not zero, false or empty.
+_NEUTRAL_VALUES = {
+    "skip_special_tokens": True,
+    "spaces_between_special_tokens": True,
+    "add_generation_prompt": True,
+    "parallel_tool_calls": True,
+    "top_p": 1.0,
+    "repetition_penalty": 1.0,
     "tool_choice": "auto",
-    **dict.fromkeys(("seed", "thinking_token_budget")),
+    "seed": None,
+    "thinking_token_budget": None,
 }
 _GUIDED = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")  # vLLM's old names
 _THOUSANDS_POINT = re.compile(r"[1-9]\d{0,2}\.000")  # in much of Europe, 2.000 is two thousand
@@ -75,7 +85,7 @@ _JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "st
 
 
 def body_in(fields: Mapping[str, Any]) -> tuple[Json, list[str]]:
-    """Those that belong to a request, and the names of the others. A cell's text is converted."""
+    """The fields that belong in a request, converted to their types, and the others' names."""
     body: Json = {}
     others = []
     for name, value in fields.items():
@@ -100,30 +110,40 @@ def body_in(fields: Mapping[str, Any]) -> tuple[Json, list[str]]:
 
 
 def forces_a_tool(body: Json) -> bool:
-    """The server then makes a grammar of the tools, and only its chat API does that."""
+    """Whether a tool must be called. That takes a grammar, which only the chat API builds."""
     return "tools" in body and body.get("tool_choice", "auto") not in ("auto", "none")
 
 
 def is_idle(key: str, value: Any) -> bool:
     """Whether the field has the value that changes nothing."""
-    return value == _USUAL[key] if key in _USUAL else not value
+    if key in _NEUTRAL_VALUES:
+        return bool(value == _NEUTRAL_VALUES[key])
+    return not value
 
 
 def without(prompt: Prompt, keys: Iterable[str]) -> Prompt:
+    """The prompt without these fields in its body."""
     unwanted = prompt.body.keys() & keys
+    if not unwanted:
+        return prompt
     body = {key: value for key, value in prompt.body.items() if key not in unwanted}
-    return replace(prompt, body=body) if unwanted else prompt
+    return replace(prompt, body=body)
 
 
 def with_sampling(prompts: list[Prompt], usual: Sampling) -> tuple[list[Prompt], Sampling]:
-    """A measurement has one sampling to its name: the hottest, so that none passes for greedy."""
-    if all(prompt.sampling(usual) == usual for prompt in prompts):
+    """The prompts, each with its sampling filled in, and the sampling that labels them all.
+
+    Where they differ, the label is the highest temperature, so that none passes for greedy.
+    """
+    samplings = [prompt.sampling(usual) for prompt in prompts]
+    if all(sampling == usual for sampling in samplings):
         return prompts, usual
-    hottest = max((prompt.sampling(usual) for prompt in prompts), key=lambda one: one.temperature)
+    hottest = max(samplings, key=lambda sampling: sampling.temperature)
     return [replace(prompt, body=asdict(usual) | prompt.body) for prompt in prompts], hottest
 
 
 def _converted(value: Any, kind: Any) -> Any:
+    """The value as the type `kind`. A table's cell holds a list or an object as JSON text."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
             return _converted(json.loads(value), kind)
@@ -134,7 +154,7 @@ def _converted(value: Any, kind: Any) -> Any:
 
 
 def _as_tool(tool: Json) -> Json:
-    """Data sets list bare functions, and Anthropic's API has another name for their schema."""
+    """The tool in OpenAI's form. Data sets list bare functions, and Anthropic's has other keys."""
     if "function" in tool or "name" not in tool:
         return tool
     function: Json = {key: tool[key] for key in ("name", "description", "strict") if key in tool}
@@ -144,11 +164,13 @@ def _as_tool(tool: Json) -> Json:
 
 
 def _with_json_types(schema: Any, depth: int = 0) -> Any:
+    """The schema with Python's names of types replaced by those of JSON Schema."""
     if not isinstance(schema, dict) or depth > 100:
         return schema
-    return {
-        key: _JSON_TYPES.get(value, value)
-        if key == "type" and isinstance(value, str)
-        else _with_json_types(value, depth + 1)
-        for key, value in schema.items()
-    }
+    converted = {}
+    for key, value in schema.items():
+        if key == "type" and isinstance(value, str):
+            converted[key] = _JSON_TYPES.get(value, value)
+        else:
+            converted[key] = _with_json_types(value, depth + 1)
+    return converted

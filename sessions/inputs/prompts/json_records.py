@@ -18,6 +18,7 @@ from specview.sessions.inputs.prompts.records import (
 from specview.sessions.inputs.prompts.request import is_token_ids
 from specview.sessions.text.json_values import next_value
 
+# These are lists in a single request, so a list there is not by itself a column.
 _LISTS = ("stop", "stop_token_ids", "tools", "function", "functions", "choices", "options")
 _OPENING = re.compile(r"""\{\s*(?:["'}]|\w+"?\s*:|\Z)|\[\s*(?:[{"\]]|\[\s*[{"\[]|\Z)""")
 _PROSE_AFTER_LIST = re.compile(r"\[[^\n{]*\][ \t]*[^\W\d][^\n\]\"]*$", re.M)
@@ -38,12 +39,13 @@ def json_records(
     values: Iterator[tuple[int, int | None, Any]], field: str | None
 ) -> Iterator[Record]:
     """The records among the values that `json_values` or `yaml_values` gives."""
-    first = list(itertools.islice(values, 2))
-    for opened, group in itertools.groupby(itertools.chain(first, values), itemgetter(1)):
+    first_two = list(itertools.islice(values, 2))
+    # The values of one top-level list share the offset at which it opens; others have None.
+    for list_start, group in itertools.groupby(itertools.chain(first_two, values), itemgetter(1)):
         records = (Record(line, value) for line, _, value in group)
         for line, value in records:
-            if opened is None:
-                entries = _unwrapped(value, field, alone=len(first) == 1)
+            if list_start is None:
+                entries = _unwrapped(value, field, alone=len(first_two) == 1)
                 yield from (Record(line, entry) for entry in entries)
             elif is_message(value) and not _has_prompt(value, None):  # the list is one chat
                 yield Record(line, [value, *(later.value for later in records)])
@@ -53,7 +55,7 @@ def json_records(
 
 
 def each_prompt(record: Record, field: str | None) -> Iterator[Record]:
-    """A completion request may list several prompts, which share the rest of it."""
+    """A record for each prompt. A completion request may list several, which share its fields."""
     line, value = record
     fields = by_name(value) if isinstance(value, dict) else {}
     holder, name = prompt_field(fields, field) or ({}, "")
@@ -63,8 +65,9 @@ def each_prompt(record: Record, field: str | None) -> Iterator[Record]:
     elif holder is fields:
         yield from (Record(line, row) for row in _rows(fields, len(several), name))
     else:
-        above = field_name(field).partition(".")[0] if field else "body"
-        yield from (Record(line, fields | {above: holder | {name: one}}) for one in several)
+        outer_key = field_name(field).partition(".")[0] if field else "body"
+        for prompt in several:
+            yield Record(line, fields | {outer_key: holder | {name: prompt}})
 
 
 def _is_whole_prompt(value: Any) -> bool:
@@ -77,20 +80,26 @@ def _unwrapped(value: Any, field: str | None, *, alone: bool) -> list[Any]:
         return [value]
     fields = by_name(value)
     if _has_prompt(value, field):
-        return (_columns(fields, field) if alone else None) or [value]
+        rows = _columns(fields, field) if alone else None
+        return rows or [value]
     lists = {name: item for name, item in fields.items() if isinstance(item, list)}
-    if all(isinstance(row, list) for row in lists.get("data", [0])) and "columns" in lists:
+    if (
+        "columns" in lists
+        and "data" in lists
+        and all(isinstance(row, list) for row in lists["data"])
+    ):
         names = list(map(str, lists["columns"]))  # pandas' "split"
         return [dict(zip(names, row, strict=False)) for row in lists["data"]]
     for name, items in lists.items():
         if name == "rows":  # as the hub's viewer gives them
             items = [row.get("row", row) if isinstance(row, dict) else row for row in items]
-        if any(_has_prompt(item, field) for item in items[:1]):
+        if items and _has_prompt(items[0], field):
             return items
         if name in ("prompts", "questions"):
-            others = {key: item for key, item in fields.items() if key != name}
-            as_column = items and not field and all(isinstance(item, str) for item in items)
-            return _rows(others | {"prompt": items}, len(items), "prompt") if as_column else items
+            if items and not field and all(isinstance(item, str) for item in items):
+                others = {key: item for key, item in fields.items() if key != name}
+                return _rows(others | {"prompt": items}, len(items), "prompt")
+            return items
     return [value]
 
 
@@ -115,17 +124,20 @@ def _columns(fields: dict[str, Any], field: str | None) -> list[dict[str, Any]] 
 
 
 def _rows(fields: dict[str, Any], count: int, name: str) -> list[dict[str, Any]]:
-    """A field that is no column belongs to every row."""
+    """Turns columns of `count` cells into rows. A field that is no column goes into every row."""
 
     def is_column(key: str, item: Any) -> bool:
         if not isinstance(item, list) or len(item) != count:
             return False
-        return key == name or key not in _LISTS or all(isinstance(one, list) for one in item)
+        return key == name or key not in _LISTS or all(isinstance(cell, list) for cell in item)
 
     columns = {key: item for key, item in fields.items() if is_column(key, item)}
     return [fields | {key: columns[key][row] for key in columns} for row in range(count)]
 
 
 def _has_prompt(value: Any, field: str | None) -> bool:
-    names = {name.partition(".")[0] for name in ([field_name(field)] if field else FIELDS)}
-    return isinstance(value, dict) and any(field_name(key) in names for key in value)
+    if not isinstance(value, dict):
+        return False
+    paths = [field_name(field)] if field else FIELDS
+    outer_names = {path.partition(".")[0] for path in paths}
+    return any(field_name(key) in outer_names for key in value)

@@ -16,8 +16,12 @@ MAX_PROMPT_CHARACTERS = 16_000_000
 LATER_TURNS = "only the first turn is sent, since later ones need the model's own answer"
 _MAX_PYTHON_CHARACTERS = 1_000_000  # Python's parser takes a hundred times that in memory
 _ROLES = {
-    **dict.fromkeys(("human", "user"), "user"),
-    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "assistant"), "assistant"),
+    "human": "user",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bing": "assistant",
+    "bard": "assistant",
+    "model": "assistant",
     "developer": "system",
 }
 _KEYS = {"role", "from", "content", "value", "reasoning_content", *Message.__struct_fields__}
@@ -28,7 +32,7 @@ Note = Callable[[str], None]
 
 
 def from_cell(line: int, name: str, value: Any, *, is_list: bool) -> Any:
-    """A table holds a list as text: in JSON, or from pandas as Python writes it."""
+    """Parses a list that a table holds as text: in JSON, or from pandas as Python writes it."""
     if not isinstance(value, str):
         return value
     if not (_MESSAGES_AS_TEXT.match(value) or (is_list and value.lstrip().startswith("["))):
@@ -41,14 +45,16 @@ def from_cell(line: int, name: str, value: Any, *, is_list: bool) -> Any:
     try:
         # NumPy puts a line break where the comma belongs.
         text = re.sub(r"""(?<=[}'"])\n (?=[{'"])""", ",", value.strip())
-        found = ast.literal_eval(text if len(text) <= _MAX_PYTHON_CHARACTERS else "")
-        return msgspec.json.decode(msgspec.json.encode(found))
+        if len(text) > _MAX_PYTHON_CHARACTERS:
+            raise ValueError("too long to parse as Python")
+        return msgspec.json.decode(msgspec.json.encode(ast.literal_eval(text)))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError):
         next_step = "Save the data as JSON Lines instead."
         raise BadRecord(line, f"`{name}` is not a JSON list", next_step) from None
 
 
 def messages_in(line: int, value: Any, what: str, note: Note) -> list[Message]:
+    """The messages in a text, a conversation or a list of turns. An error calls it `what`."""
     if value is None or value in ("", []):
         return []
     if isinstance(value, str):
@@ -70,6 +76,7 @@ def checked_text(line: int, text: str) -> str:
 
 
 def content_of(line: int, content: Any) -> str:
+    """A message's content as one text. It may be given as a list of parts."""
     parts = content if isinstance(content, list) else [content or ""]
     texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
     if not all(isinstance(text, str) for text in texts):
@@ -82,7 +89,7 @@ def content_of(line: int, content: Any) -> str:
 
 
 def _is_turn(value: Any) -> bool:
-    """MT-Bench's is a text, and BFCL's a list of messages."""
+    """Whether the value is a turn: a text, as in MT-Bench, or a list of messages, as in BFCL."""
     return isinstance(value, str) or (isinstance(value, list) and all(map(is_message, value)))
 
 
@@ -104,7 +111,8 @@ def _message(line: int, turn: dict[str, Any]) -> Message:
     speaker = turn.get("role", turn.get("from"))
     if not isinstance(speaker, str):
         raise BadRecord(line, "a message's role is not text")
-    role = _ROLES.get(name := keyword(checked_text(line, speaker)), name)
+    name = keyword(checked_text(line, speaker))
+    role = _ROLES.get(name, name)
     if role not in ("user", "assistant", "system", "tool", "function"):
         cause = f"the role {one_line(speaker, 40)!r} is not user, assistant, system or tool"
         raise BadRecord(line, cause)
@@ -112,13 +120,14 @@ def _message(line: int, turn: dict[str, Any]) -> Message:
         raise BadRecord(line, "a user message has neither `content` nor `value`")
     content = content_of(line, turn.get("content", turn.get("value")))
     try:
-        more = {
+        message = {
+            "role": role,
+            "content": content,
             "name": turn.get("name"),
-            "tool_calls": [_call(call) for call in turn.get("tool_calls") or ()],
+            "tool_calls": [_tool_call(call) for call in turn.get("tool_calls") or ()],
             "tool_call_id": turn.get("tool_call_id"),
             "reasoning": turn.get("reasoning") or turn.get("reasoning_content"),
         }
-        message = {"role": role, "content": content, **more}
         return msgspec.json.decode(msgspec.json.encode(message), type=Message)
     except (
         ValueError,
@@ -132,10 +141,14 @@ def _message(line: int, turn: dict[str, Any]) -> Message:
         raise BadRecord(line, cause) from None
 
 
-def _call(call: Any) -> dict[str, Any]:
-    """Data sets often give the arguments as an object, and no id. The API refuses both."""
+def _tool_call(call: Any) -> dict[str, Any]:
+    """The call as the chat API takes it. Data sets often give arguments as an object, and no id."""
     function = call.get("function", call)
-    name, arguments = function["name"], function.get("arguments", {})
-    arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    identity = {"id": call.get("id") or "call00000", "type": "function"}
-    return {**identity, "function": {"name": name, "arguments": arguments}}
+    arguments = function.get("arguments", {})
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments)
+    return {
+        "id": call.get("id") or "call00000",
+        "type": "function",
+        "function": {"name": function["name"], "arguments": arguments},
+    }

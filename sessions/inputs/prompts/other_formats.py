@@ -49,7 +49,7 @@ _MARKDOWN_MARK = re.compile(r"^ *(?:#{1,6}|[-*+>]|\d+[.)]) ", re.M)
 
 
 def refuse_other_files(path: Path, content: bytes) -> None:
-    """By its first bytes, so that a binary file is not blamed on its encoding."""
+    """Refuses a file by its first bytes, so that a binary one is not blamed on its encoding."""
     for signature, kind, next_step in _BY_SIGNATURE:
         if re.match(signature, content):
             raise SpecviewError(f"{path} is {kind}, not a prompt file.", next_step)
@@ -60,22 +60,22 @@ def refuse_other_files(path: Path, content: bytes) -> None:
 
 
 def refuse_markup(text: str, first_lines: list[Record], suffix: str) -> None:
-    """For text that is about to be read as one prompt on each line."""
+    """Refuses code or markup in a text that is about to be read as one prompt on each line."""
     for line, content in first_lines:
         for pattern, kind in _BY_FIRST_LINES:
             if re.fullmatch(pattern, content[:10_000]):
                 cause = f"this looks like {kind}, from which no prompts are read"
                 raise BadRecord(line, cause, _OR_ONE_A_LINE)
-    if found := _RULE_OR_FENCE.search(text):
+    if match := _RULE_OR_FENCE.search(text):
         cause = "this line is a rule or a code fence, so the lines are not one prompt each"
-        raise BadRecord(text.count("\n", 0, found.start()) + 1, cause, _OR_ONE_A_LINE)
-    if suffix in (".md", ".markdown") and (found := _MARKDOWN_MARK.search(text)):
+        raise BadRecord(text.count("\n", 0, match.start()) + 1, cause, _OR_ONE_A_LINE)
+    if suffix in (".md", ".markdown") and (match := _MARKDOWN_MARK.search(text)):
         cause = "this is a heading or a list, and of Markdown only a table is read"
-        raise BadRecord(text.count("\n", 0, found.start()) + 1, cause, _OR_ONE_A_LINE)
+        raise BadRecord(text.count("\n", 0, match.start()) + 1, cause, _OR_ONE_A_LINE)
 
 
 def refuse_drawn_table(first_lines: list[Record], header_line: int) -> None:
-    """A database's console pads, wraps and cuts the cells under its ruled header."""
+    """Refuses a table from a database's console, which pads, wraps and cuts the cells."""
     below = [record for record in first_lines if record.line > header_line]
     if below and re.fullmatch(_RULE, below[0].value[:10_000]):
         cause = "this is a table drawn for a terminal, whose cells may be wrapped or cut"

@@ -17,21 +17,26 @@ def parquet_records(content: bytes, max_bytes: int) -> Iterator[Record]:
         next_step = "Install it with `pip install pyarrow`: specview's `parquet` extra."
         raise BadRecord(0, "reading a Parquet file needs pyarrow", next_step) from None
     row = 0
+    unpacked_bytes = 0
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
         for batch in file.iter_batches(_ROWS_AT_ONCE, use_threads=False):
-            if (max_bytes := max_bytes - batch.nbytes) < 0:
+            unpacked_bytes += batch.nbytes
+            if unpacked_bytes > max_bytes:
                 raise BadRecord(row + 1, "unpacked, the file is too large", "Pass a part of it.")
             for value in batch.to_pylist():
                 row += 1
                 yield Record(row, {key: _without_nulls(item) for key, item in value.items()})
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError):
         cause = "the Parquet file is cut or damaged"
-        raise BadRecord(row and row + 1, cause, "Download it again.") from None
+        where = row + 1 if row else 0  # 0 blames the whole file
+        raise BadRecord(where, cause, "Download it again.") from None
 
 
 def _without_nulls(value: Any) -> Any:
-    """Every message and every schema in a column has the keys of all the others, as nulls."""
+    """The value without nulls. Parquet gives each object the keys of all others in its column."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    return value

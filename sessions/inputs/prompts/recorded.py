@@ -13,11 +13,13 @@ from specview.sessions.model.settings import Prompt
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import plural
 
-_VARIED = ("cache_salt", "min_tokens")  # between the passes of a measurement, and its warm-up
+_VARIED = ("cache_salt", "min_tokens")  # these differ between a measurement's passes and warm-up
 
 
 @dataclass
 class Traffic:
+    """The recorded requests that can be sent again, and a count of those that cannot."""
+
     prompts: list[Prompt] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # by cause
     changed: Counter[str] = field(default_factory=Counter)  # by what is not as it was
@@ -35,20 +37,31 @@ class Traffic:
 
 
 def requests_served(session: Session) -> list[Request]:
-    """Each once: a measurement repeats its prompts, and starts with a short warm-up."""
-    served, measured = [], dict[Prompt, Request]()
+    """The session's real traffic or, if it has none, the requests of its measurements.
+
+    A measurement repeats its prompts after a short warm-up, so each prompt is taken once, from the
+    request that allowed the longest answer.
+    """
+    served = []
+    measured: dict[Prompt, Request] = {}
     for request in session.requests.values():
-        launch = launch_of(session, request)
-        if not (launch and launch.started.kind == "measure"):
+        if not _is_measurement(launch_of(session, request)):
             served.append(request)
             continue
         prompt = replace(without(request.prompt, _VARIED), ids=request.prompt_ids)
-        first = measured.setdefault(prompt, request)
-        if (request.started.max_tokens or request.tokens) > (
-            first.started.max_tokens or first.tokens
-        ):
+        if prompt not in measured or _allowed_tokens(request) > _allowed_tokens(measured[prompt]):
             measured[prompt] = request
-    return served if any(request.rounds for request in served) else [*measured.values()] or served
+    if measured and not any(request.rounds for request in served):
+        return list(measured.values())
+    return served
+
+
+def _is_measurement(launch: Launch | None) -> bool:
+    return launch is not None and launch.started.kind == "measure"
+
+
+def _allowed_tokens(request: Request) -> int:
+    return request.started.max_tokens or request.tokens
 
 
 def launch_of(session: Session, request: Request) -> Launch | None:
@@ -61,29 +74,28 @@ def is_from_client(session: Session, request: Request) -> bool:
     if started.external or started.author:
         return started.external or started.author == "client"
     # An older sweep does not say whose prompts it sent, and they may be those of a capture.
-    launch = launch_of(session, request) or session.launch
-    return launch is not None and launch.started.kind == "measure"
+    return _is_measurement(launch_of(session, request) or session.launch)
 
 
 def traffic_of(session: Session, requests: list[Request], model: str | None = None) -> Traffic:
-    """Token ids are for one tokenizer, so another `model` gets the messages."""
+    """The requests as prompts. Token ids suit one tokenizer, so another `model` gets messages."""
     traffic = Traffic()
-    first = None
+    first_arrival = None
     for request in sorted(requests, key=lambda request: request.started.t):
-        if cause := _why_not(request):
+        if cause := _why_left_out(request):
             traffic.left_out[cause] += 1
             continue
-        prompt, changes = _again(session, request, model)
-        first = request.started.t if first is None else first
-        launch = launch_of(session, request)
-        if not (launch and launch.started.kind == "measure"):
-            prompt = replace(prompt, arrival=round(request.started.t - first, 6))
+        prompt, changes = _as_prompt(session, request, model)
+        if first_arrival is None:
+            first_arrival = request.started.t
+        if not _is_measurement(launch_of(session, request)):
+            prompt = replace(prompt, arrival=round(request.started.t - first_arrival, 6))
         traffic.prompts.append(prompt)
         traffic.changed.update(changes)
     return traffic
 
 
-def _why_not(request: Request) -> str | None:
+def _why_left_out(request: Request) -> str | None:
     if lacks := request.started.lacks:
         return f"the recording holds without {one_line(' and '.join(lacks), 200)}"
     if not (request.prompt.messages or request.prompt_ids):
@@ -93,17 +105,22 @@ def _why_not(request: Request) -> str | None:
     return None
 
 
-def _again(session: Session, request: Request, model: str | None) -> tuple[Prompt, list[str]]:
-    started, launch = request.started, launch_of(session, request) or session.launch
+def _as_prompt(session: Session, request: Request, model: str | None) -> tuple[Prompt, list[str]]:
+    """The prompt that repeats a request, and the ways in which it differs from the original."""
+    started = request.started
+    launch = launch_of(session, request) or session.launch
     sampling = session.segments[request.segments[0]].started.sampling if request.segments else None
-    fields = (asdict(sampling) if sampling else {}) | request.prompt.body
-    ending, changes = request.ended.reason if request.ended else None, []
+    fields = asdict(sampling) if sampling else {}
+    fields |= request.prompt.body
+    fields.pop("cache_salt", None)
+    ending = request.ended.reason if request.ended else None
+    changes = []
     if started.external and ending == "cancelled":
         fields["max_tokens"] = request.tokens
         changes.append("the answer ends where its client gave up")
     elif started.max_tokens or ending == "length":
-        fields["max_tokens"] = started.max_tokens or request.tokens
-    body, unknown = body_in({key: fields[key] for key in fields if key != "cache_salt"})
+        fields["max_tokens"] = _allowed_tokens(request)
+    body, unknown = body_in(fields)
     changes += [f"{one_line(name, 60)} is not sent" for name in unknown]
     prompt = Prompt(request.prompt.messages, request.prompt.category, body, request.prompt_ids)
     prompt = replace(prompt, from_client=is_from_client(session, request))

@@ -6,12 +6,17 @@ from typing import Any, NamedTuple
 
 from specview.sessions.text.escapes import one_line
 
-# The first one present wins. Alpaca's `text` holds the answer too, so it comes last.
-FIELDS = (
-    *("messages", "body.messages", "request.messages", "conversations", "conversation", "turns"),
-    *("prompt", "body.prompt", "question", "problem", "instruction", "text"),
+# The fields that may hold a prompt. The first one present wins, and Alpaca's `text` comes last,
+# since it holds the answer too.
+TURN_FIELDS = (  # a list in one of these is one conversation
+    "messages",
+    "body.messages",
+    "request.messages",
+    "conversations",
+    "conversation",
+    "turns",
 )
-TURN_FIELDS = FIELDS[:6]  # a list there is one conversation
+FIELDS = (*TURN_FIELDS, "prompt", "body.prompt", "question", "problem", "instruction", "text")
 
 
 class Record(NamedTuple):
@@ -20,18 +25,22 @@ class Record(NamedTuple):
 
 
 class BadRecord(Exception):
+    """A fault in a prompt file. `line` is 0 if it concerns the whole file."""
+
     def __init__(self, line: int, cause: str, next_step: str = "Fix or remove that line.") -> None:
         super().__init__(cause)
-        self.line, self.cause, self.next_step = line, cause, next_step
+        self.line = line
+        self.cause = cause
+        self.next_step = next_step
 
 
 def field_name(name: str) -> str:
-    """As it is compared: people change case and spacing."""
+    """The name in the form in which names are compared, since people change case and spacing."""
     return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("-", " ").split())
 
 
 def keyword(text: str) -> str:
-    """As a role or a category is compared."""
+    """A role or a category in the form in which those are compared."""
     return field_name(text).rstrip(".:")
 
 
@@ -56,18 +65,27 @@ def by_name(value: dict[str, Any]) -> dict[str, Any]:
 
 
 def look_up(fields: dict[str, Any], name: str) -> tuple[dict[str, Any], str] | None:
-    """The fields that hold it, and its name among them. A dot in `name` goes one level down."""
+    """The object that holds the field, and its key there. A dot in `name` goes one level down."""
     if name in fields:
         return fields, name
-    above, _, rest = name.partition(".")
-    inner = fields.get(above)
-    return look_up(by_name(inner), rest) if rest and isinstance(inner, dict) else None
+    outer_key, _, rest = name.partition(".")
+    inner = fields.get(outer_key)
+    if rest and isinstance(inner, dict):
+        return look_up(by_name(inner), rest)
+    return None
 
 
 def prompt_field(fields: dict[str, Any], field: str | None) -> tuple[dict[str, Any], str] | None:
-    """Where the prompt is. An empty field gives way to a later one."""
+    """The object that holds the prompt, and its key. An empty field gives way to a later one."""
     names = (field_name(field),) if field else FIELDS
-    present = [found for name in names if (found := look_up(fields, name))]
-    # An empty `instruction` must not fall through to Alpaca's `text`, which has the answer.
-    filled = (at for at in present if at[1] == "instruction" or at[0][at[1]] not in (None, "", []))
-    return next(filled, present[0] if present else None)
+    first_empty = None
+    for name in names:
+        place = look_up(fields, name)
+        if place is None:
+            continue
+        holder, key = place
+        # An empty `instruction` must not fall through to Alpaca's `text`, which has the answer.
+        if key == "instruction" or holder[key] not in (None, "", []):
+            return place
+        first_empty = first_empty or place
+    return first_empty

@@ -36,7 +36,7 @@ _OF_NO_EFFECT = re.compile(
 
 
 def prompt_in(record: Record, field: str | None, note: Note) -> Prompt | None:
-    """None for a record that is sound but asks nothing. `note` hears what is not sent."""
+    """The record's prompt, or None if it asks nothing. `note` is told what is not sent."""
     line, value = record
     if isinstance(value, dict):
         prompt = _prompt_in_fields(line, value, field, note)
@@ -48,29 +48,35 @@ def prompt_in(record: Record, field: str | None, note: Note) -> Prompt | None:
     if not prompt.body.get("continue_final_message"):
         while messages and messages[-1].role == "assistant":
             messages.pop()
-    if not (prompt.ids or any(one.role == "user" and one.content.strip() for one in messages)):
+    asks = any(message.role == "user" and message.content.strip() for message in messages)
+    if not (prompt.ids or asks):
         return None
     return replace(prompt, messages=tuple(messages))
 
 
 def _prompt_in_fields(line: int, value: dict[str, Any], field: str | None, note: Note) -> Prompt:
     fields = by_name(value)
-    if not (found := prompt_field(fields, field)):
+    place = prompt_field(fields, field)
+    if not place:
         raise no_such_field(line, field, value)
-    holder, name = found
+    holder, name = place
     asked = from_cell(line, name, holder[name], is_list=name in TURN_FIELDS)
     rest = _other_fields(fields, holder, name)
-    ids = tuple(asked) if is_token_ids(asked) else ()
-    if isinstance(asked, str) and asked.strip():
-        asked = _with_its_parts(asked, name, rest)
-    messages = [] if ids else messages_in(line, asked, f"`{name}`", note)
-    if not (ids or any(message.role == "system" for message in messages)):
-        systems = (rest.pop(key, None) for key in ("system", "system_prompt"))
-        messages[:0] = [Message("system", content_of(line, text)) for text in systems if text]
+    ids: tuple[int, ...] = ()
+    messages: list[Message] = []
+    if is_token_ids(asked):
+        ids = tuple(asked)
+    else:
+        if isinstance(asked, str) and asked.strip():
+            asked = _with_its_parts(asked, name, rest)
+        messages = messages_in(line, asked, f"`{name}`", note)
+        if not any(message.role == "system" for message in messages):
+            messages = _take_system_messages(line, rest) + messages
     if rest.get("url") == "/v1/completions" and not ids:
         note("a request to /v1/completions gets the chat template, unless you add --raw")
     category = None
-    if isinstance(label := rest.get("category"), str | int | float):
+    label = rest.get("category")
+    if isinstance(label, str | int | float):
         category = " ".join(checked_text(line, str(label)).split()) or None
     body, others = body_in(rest)
     for other in others:
@@ -79,13 +85,23 @@ def _prompt_in_fields(line: int, value: dict[str, Any], field: str | None, note:
     return Prompt(tuple(messages), category, body, ids)
 
 
+def _take_system_messages(line: int, fields: dict[str, Any]) -> list[Message]:
+    """Removes the fields that hold a system prompt, and returns them as messages."""
+    messages = []
+    for key in ("system", "system_prompt"):
+        if text := fields.pop(key, None):
+            messages.append(Message("system", content_of(line, text)))
+    return messages
+
+
 def is_token_ids(value: Any) -> bool:
-    ids = value if isinstance(value, list) else []
-    return bool(ids) and all(type(one) is int and 0 <= one < 2**31 for one in ids)
+    if not isinstance(value, list) or not value:
+        return False
+    return all(type(token) is int and 0 <= token < 2**31 for token in value)
 
 
 def _other_fields(fields: dict[str, Any], holder: dict[str, Any], name: str) -> dict[str, Any]:
-    """Those of the record, of the request inside it, and of that request's extras."""
+    """Every field but the prompt: of the record, of the request inside it, and of its extras."""
     outer = {key: item for key, item in fields.items() if not _holds(item, holder)}
     rest = outer | holder
     del rest[name]
@@ -118,6 +134,7 @@ def _with_its_parts(text: str, name: str, rest: dict[str, Any]) -> str:
 
 
 def _lettered(choices: Any) -> str:
+    """A question's choices as lines "A. …", or "" if the value is no list of choices."""
     if isinstance(choices, dict):  # ARC's and CommonsenseQA's
         choices = choices.get("text")
     if not (isinstance(choices, list) and all(isinstance(choice, str) for choice in choices)):

@@ -31,15 +31,17 @@ _LIKELY_HEADERS = {
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
+    """One way to read a line as a table's header."""
+
     line: int
     separator: str
     names: list[str]
     spaced: bool  # people put a space after a comma, and programs do not
 
 
-def find_header(text: str, first_lines: list[Record], field: str | None) -> Header | None:
-    """None for text that is no table. A table without a column of prompts is an error."""
+def find_header(text: str, first_lines: list[Record], field: str | None) -> TableHeader | None:
+    """The header, or None if the text is no table. One with no column of prompts is an error."""
     wanted = {field_name(field)} if field else set(FIELDS)
     headers = [header for line in first_lines[: TITLE_LINES + 1] for header in _headers(line)]
     for header in headers:
@@ -54,7 +56,7 @@ def find_header(text: str, first_lines: list[Record], field: str | None) -> Head
 
 
 def refuse_unnamed_columns(text: str, first_lines: list[Record]) -> None:
-    """Read as plain text, a table would send its header, its ids and its quotes as prompts."""
+    """Refuses a table that, read as plain text, would send its header and ids as prompts."""
     first = first_lines[0]
     if len(first_lines) > 1 and field_name(first.value.strip('"')) in _LIKELY_HEADERS:
         raise no_such_field(first.line, None, [first.value.strip('"')])
@@ -68,26 +70,38 @@ def refuse_unnamed_columns(text: str, first_lines: list[Record]) -> None:
 
 
 def _has_no_header(text: str, first_lines: list[Record]) -> bool:
+    """Whether the text is a table without a header, under any of the separators."""
     for separator in _SEPARATORS:
-        rows = _sample(text, Header(first_lines[0].line - 1, separator, [], False))
+        rows = _sample(text, TableHeader(first_lines[0].line - 1, separator, [], False))
         if len(rows) < 2 or len(set(map(len, rows))) > 1:
             continue
         if any("\n" in cell for row in rows for cell in row):
             return True
-        if len(rows[0]) > 1:
-            columns = list(zip(*rows, strict=True))
-            # People put a space after a comma, and programs do not.
-            by_hand = separator != "\t" and all(f"{separator} " in x.value for x in first_lines)
-            has_ids = any(all(map(_ID.fullmatch, column)) for column in (columns[0], columns[-1]))
-            labels = any(all(map(_LABEL.fullmatch, column)) for column in (columns[0], columns[-1]))
-            quoted = any(separator in cell for row in rows for cell in row)
-            tabbed = separator == "\t" and all(columns[0])
-            if quoted or tabbed or (not by_hand and (has_ids or (labels and len(rows) > 2))):
-                return not all(_ID.fullmatch(cell) for row in rows for cell in row)
+        if len(rows[0]) > 1 and _has_real_columns(rows, separator, first_lines):
+            # A file of bare numbers is left alone.
+            return not all(_ID.fullmatch(cell) for row in rows for cell in row)
     return False
 
 
-def table_records(text: str, header: Header) -> Iterator[Record]:
+def _has_real_columns(rows: list[list[str]], separator: str, first_lines: list[Record]) -> bool:
+    """Tells a table from prose that happens to have as many separators on each line."""
+    columns = list(zip(*rows, strict=True))
+    if any(separator in cell for row in rows for cell in row):  # so that cell was quoted
+        return True
+    if separator == "\t":
+        if all(columns[0]):  # the tabs are no indentation
+            return True
+    elif all(f"{separator} " in record.value for record in first_lines):
+        return False  # people put a space after a comma, and programs do not
+    for column in (columns[0], columns[-1]):
+        has_ids = all(map(_ID.fullmatch, column))
+        has_labels = len(rows) > 2 and all(map(_LABEL.fullmatch, column))
+        if has_ids or has_labels:
+            return True
+    return False
+
+
+def table_records(text: str, header: TableHeader) -> Iterator[Record]:
     names = [field_name(name) for name in header.names]
     next_step = f"Put double quotes around text that contains {header.separator!r}."
     return named_cells(header.line, names, _rows(text, header), next_step)
@@ -110,43 +124,46 @@ def named_cells(
 
 def lone_column(text: str) -> Iterator[Record]:
     """The rows of a table with no header, without the quotes that a spreadsheet adds."""
-    rows = _rows(text, Header(0, _ONE_COLUMN, [], False))
+    rows = _rows(text, TableHeader(0, _ONE_COLUMN, [], False))
     return (Record(line, cells[0]) for line, cells in rows)
 
 
-def _headers(first_line: Record) -> Iterator[Header]:
+def _headers(first_line: Record) -> Iterator[TableHeader]:
     """The ways to read the line as a header, those with the most columns first."""
-    line, content = first_line.line, first_line.value.removeprefix("#")
+    content = first_line.value.removeprefix("#")
     for separator in sorted(_SEPARATORS, key=content.count, reverse=True):
         reader = csv.reader([content[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
         names = [cell.strip() for cell in next(reader)]
         divides = len(names) > 1 or separator == _ONE_COLUMN
         if divides and any(names) and all(map(_COLUMN_NAME.fullmatch, names)):
-            yield Header(line, separator, names, separator != "\t" and f"{separator} " in content)
+            spaced = separator != "\t" and f"{separator} " in content
+            yield TableHeader(first_line.line, separator, names, spaced)
 
 
-def _rows_fit(text: str, header: Header) -> bool:
+def _rows_fit(text: str, header: TableHeader) -> bool:
     return {len(cells) for cells in _sample(text, header)} == {len(header.names)}
 
 
-def _sample(text: str, header: Header) -> list[list[str]]:
+def _sample(text: str, header: TableHeader) -> list[list[str]]:
     with contextlib.suppress(BadRecord):
         return [cells for _, cells in itertools.islice(_rows(text, header), _ROWS_SAMPLED)]
     return []
 
 
-def _rows(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not empty, each with its line."""
+def _rows(text: str, header: TableHeader) -> Iterator[tuple[int, list[str]]]:
+    """The rows below the header that are not empty, each with its line number."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    lines = enumerate((found[0] for found in _LINE.finditer(text)), 1)
+    lines = enumerate((match[0] for match in _LINE.finditer(text)), 1)
     for line, first in itertools.islice(lines, header.line, None):
         row = _cells(line, first, (later for _, later in lines), header.separator)
-        if any(cells := [cell if "\n" in cell else cell.strip() for cell in row]):
+        cells = [cell if "\n" in cell else cell.strip() for cell in row]
+        if any(cells):
             yield line, cells
 
 
 def _cells(line: int, first: str, later: Iterable[str], separator: str) -> list[str]:
     """The row that starts with the line `first`. A quoted line break takes `later` ones too."""
+    # If text follows a closing quote, a second try drops any spaces between it and the separator.
     unpadded = re.sub(rf'" +(?={re.escape(separator)}|$)', '"', first)
     for lines in (itertools.chain([first], later), [unpadded]):
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)

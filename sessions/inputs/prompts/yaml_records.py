@@ -50,7 +50,7 @@ def _values(text: str) -> Iterator[tuple[int, int | None, Any]]:
 
 
 def _as_json(node: yaml.Node) -> Any:
-    """A request is sent as JSON, which has no dates and only text for keys."""
+    """The node's value as JSON holds it, with dates and keys as text."""
     value = yaml.SafeLoader("").construct_document(node)
     return json.loads(json.dumps(value, default=str))
 
