@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Cause(NamedTuple):
+    """A known error or warning: how to recognise it, what it means, and what to do."""
+
     sign: str  # a pattern, in one line of the log
     message: str
     fix: str  # {0} is the sign's group

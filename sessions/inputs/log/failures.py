@@ -11,7 +11,8 @@ from specview.sessions.model import events as ev
 
 NO_PROBE = "SPECVIEW_NO_PROBE"
 LONGEST_LINE = 4000
-# An error that the server outlives by this many ordinary lines did not stop it.
+_LONGEST_QUOTE = 600  # characters of a line that is shown as evidence
+# An error did not stop the server if this many ordinary lines follow it.
 _LINES_OUTLIVED = 4
 
 FAILED_START = (
@@ -50,6 +51,8 @@ _CONSEQUENCE = re.compile(
 
 
 class Diagnosis(NamedTuple):
+    """What a log shows of a failure."""
+
     cause: str  # empty, with the fix, where it is not a known one
     fix: str
     evidence: str
@@ -57,40 +60,44 @@ class Diagnosis(NamedTuple):
 
 
 def explain(log: Iterable[str], status: int | None, fallback: str) -> SpecviewError:
-    """For a launch of our own. `fallback` is the message where the cause is not a known one."""
-    everything = list(log)
+    """The error for a failed launch of ours. `fallback` is its message if the cause is unknown."""
+    lines = list(log)
     # Before its arguments, vLLM prints tracebacks of optional imports that it does not need.
-    parsed = [at for at, line in enumerate(everything) if "non-default args:" in line]
-    everything = everything[parsed[0] + 1 :] if parsed else everything
-    found = diagnose(everything) or diagnose(one for one in everything if "INFO" not in one)
-    if found and found.cause:
-        return SpecviewError(found.cause, found.fix, found.evidence)
-    last = "\n".join(map(unprefixed, everything[-8:]))
+    for index, line in enumerate(lines):
+        if "non-default args:" in line:
+            lines = lines[index + 1 :]
+            break
+    diagnosis = diagnose(lines) or diagnose(line for line in lines if "INFO" not in line)
+    if diagnosis and diagnosis.cause:
+        return SpecviewError(diagnosis.cause, diagnosis.fix, diagnosis.evidence)
+    last = "\n".join(map(unprefixed, lines[-8:]))
     if status == 128 + signal.SIGKILL:
         fix = "If you did not kill it, the machine ran out of memory: see `dmesg`."
         return SpecviewError(f"{fallback} It was killed.", fix, last)
-    if not found:
+    if not diagnosis:
         return SpecviewError(fallback, "Read its last words, and try `specview doctor`.", last)
     fix = "Read its own error. If it works without a drafter, report that error to vLLM."
-    if "specview_probe" in found.innermost_frame:
+    if "specview_probe" in diagnosis.innermost_frame:
         fix = f"The error arose in the probe. Set {NO_PROBE}=1 to run without it, and report this."
-    return SpecviewError(fallback, fix, found.evidence)
+    return SpecviewError(fallback, fix, diagnosis.evidence)
 
 
 def diagnose(log: Iterable[str]) -> Diagnosis | None:
-    """Of the first error that the server did not outlive. None where there is no error."""
+    """Diagnoses the first error that stopped the server. None if there is no such error."""
     lines = _first_incident([unprefixed(line[:LONGEST_LINE]) for line in _last_trouble(log)])
-    whole, said = "\n".join(lines), list(_without_source(lines))
-    # A wrapper can quote its cause, so it counts, but last.
-    likeliest = sorted(said, key=lambda at: (bool(_CONSEQUENCE.search(lines[at])), -at))
+    text = "\n".join(lines)
+    messages = list(_message_indices(lines))
+    # Later lines come first. A follow-on error can quote its cause, so it counts, but last.
+    likeliest = sorted(messages, key=lambda at: (bool(_CONSEQUENCE.search(lines[at])), -at))
     for cause in FAILURES:
-        if re.search(cause.within, whole):
+        if re.search(cause.within, text):
             for at in likeliest:
-                if found := re.search(cause.sign, lines[at]):
-                    fix = cause.fix.format(*found.groups())
+                if match := re.search(cause.sign, lines[at]):
+                    fix = cause.fix.format(*match.groups())
                     return Diagnosis(cause.message, fix, _excerpt(lines, at))
-    errors = [at for at in said if _is_error(lines[at])]
-    errors = errors or [at for at in said if is_fatal(lines[at])][:1]
+    errors = [at for at in messages if _is_error(lines[at])]
+    if not errors:
+        errors = [at for at in messages if is_fatal(lines[at])][:1]
     if not errors:
         return None
     frames = [line for line in lines[: errors[0]] if _FRAME.search(line)]
@@ -99,11 +106,12 @@ def diagnose(log: Iterable[str]) -> Diagnosis | None:
 
 
 def slow_path(line: str, t: float) -> ev.Notice | None:
+    """A notice, if the line is a warning that vLLM fell back to something slow."""
     if "WARNING" in line:
         for cause in SLOW_PATHS:
             if re.search(cause.sign, line[:LONGEST_LINE]):
-                said = unprefixed(line).strip()[:600]
-                return ev.Notice(t, "info", cause.message, cause.fix, said, code="slow_path")
+                warning = unprefixed(line).strip()[:_LONGEST_QUOTE]
+                return ev.Notice(t, "info", cause.message, cause.fix, warning, code="slow_path")
     return None
 
 
@@ -111,36 +119,55 @@ def is_fatal(text: str) -> bool:
     return any(sign in text for sign in (*FAILED_START, *DIED, *_CRASHED))
 
 
+def mentions_error(line: str) -> bool:
+    """Whether the line names an error. The log level ERROR alone does not count."""
+    return "Error" in line or "error" in line
+
+
+def mentions_shutdown(line: str) -> bool:
+    return "Shut" in line or "shut" in line
+
+
 def unprefixed(line: str) -> str:
+    """The line without the logger's, the process's or the container's prefix."""
     return _PREFIX.sub("", line, count=1)
 
 
 def _last_trouble(log: Iterable[str]) -> list[str]:
-    """Without the ordinary lines, and without the errors that the server outlived."""
+    """The log without its ordinary lines, and without the errors that the server outlived."""
     lines: list[str] = []
-    fatal, since = False, 0
+    fatal = False
+    ordinary_since_error = 0
     for line in log:
         if _HARMLESS.search(line):
-            since += "INFO" in line and "hut" not in line  # not of a shutdown
-            if since == _LINES_OUTLIVED and not fatal:
+            if "INFO" in line and not mentions_shutdown(line):
+                ordinary_since_error += 1
+            if ordinary_since_error == _LINES_OUTLIVED and not fatal:
                 lines.clear()
         else:
             lines.append(line)
-            since = 0 if "rror" in line or "Traceback" in line else since
+            if mentions_error(line) or "Traceback" in line:
+                ordinary_since_error = 0
             fatal = fatal or is_fatal(line)
     return lines
 
 
 def _first_incident(lines: list[str]) -> list[str]:
-    """Up to the first traceback that follows an error and is not chained to it."""
-    start, raised = 0, False
+    """The lines up to the first traceback that follows an error and is not chained to it."""
+    start = 0
+    raised = False
     for at, line in enumerate(lines):
         if "Traceback (most recent" in line and raised:
             earlier = "\n".join(lines[start:at])
             if not re.search(r"ImportError|ModuleNotFoundError", earlier) or is_fatal(earlier):
                 return lines[start:at]
-            start, raised = at, False  # of something optional, since more followed
-        raised = not _CHAINED.search(line) and (raised or _is_error(line))
+            # The import that failed was optional, since the server went on.
+            start = at
+            raised = False
+        if _CHAINED.search(line):
+            raised = False
+        elif not raised:
+            raised = _is_error(line)
     return lines[start:]
 
 
@@ -148,8 +175,8 @@ def _is_error(line: str) -> bool:
     return bool(EXCEPTION.search(line)) and not _CONSEQUENCE.search(line)
 
 
-def _without_source(lines: list[str]) -> Iterator[int]:
-    """A traceback quotes code, which can hold the words of an error that was never raised."""
+def _message_indices(lines: list[str]) -> Iterator[int]:
+    """Which lines are not quoted source code, which can name an error that was never raised."""
     column = None  # of the frame above, under which its code is indented
     for at, line in enumerate(lines):
         if frame := _FRAME.search(line):
@@ -161,14 +188,14 @@ def _without_source(lines: list[str]) -> Iterator[int]:
 
 
 def _excerpt(lines: list[str], at: int) -> str:
-    """The line, and the indented ones that go on from it."""
+    """Line `at`, from its exception on, and the indented lines that continue it."""
     raised = EXCEPTION.search(lines[at])
     column = raised.start() if raised and "error: " not in raised[0] else 0
     taken = [lines[at][column:].strip()]
-    names_field = "validation error" in taken[0]  # pydantic may, on the next line
+    names_field = "validation error" in taken[0]  # pydantic names the field on the next line
     for offset, line in enumerate(lines[at + 1 : at + 4]):
         goes_on = line.startswith("  ", column) or (names_field and offset == 0)
         if not goes_on or _FRAME.search(line):
             break
         taken.append(line[column:].strip())
-    return "\n".join(line[:600] for line in taken if line)
+    return "\n".join(line[:_LONGEST_QUOTE] for line in taken if line)

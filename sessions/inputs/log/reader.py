@@ -6,10 +6,11 @@ from pathlib import Path
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.log import trouble
+from specview.sessions.inputs.log.failures import mentions_error, mentions_shutdown
 from specview.sessions.inputs.log.lines import as_written
-from specview.sessions.inputs.log.processes import Processes, source_of
+from specview.sessions.inputs.log.processes import LogProcesses, source_of
 from specview.sessions.inputs.log.readings import DIGITS
-from specview.sessions.inputs.log.server import STARTS_KEPT_APART, ServerLog, Timeline
+from specview.sessions.inputs.log.server import STARTS_KEPT_APART, LogTimeline, ServerLog
 from specview.sessions.inputs.log.startup import LLAMA_CPP, SGLANG, VLLM, read_startup
 from specview.sessions.model import events as ev
 from specview.sessions.text.figures import plural
@@ -30,7 +31,9 @@ _QUOTED = re.compile(
 _ANSWER_TIME = re.compile(r" *(\d{1,9}\.\d+) ms / *(\d{1,9}) ")
 _ROCM = ("platform rocm", "rocm.py", "+rocm", "/opt/rocm", "ROCM_ATTN", "ROCM_AITER", "VLLM_ROCM_")
 _WITHOUT_DIGITS = dict.fromkeys(DIGITS)
-_LINES_OF_A_START, _LINES_AFTER_AN_ERROR = 5000, 6
+# How many ordinary lines are watched, since they may explain an error or show that it was outlived.
+_LINES_OF_A_START = 5000
+_LINES_AFTER_AN_ERROR = 6
 
 
 class NothingFound(SpecviewError):
@@ -38,9 +41,9 @@ class NothingFound(SpecviewError):
 
 
 def log_events(path: Path, blocks: Iterable[str], warnings: list[str]) -> list[ev.Event]:
-    """Takes the blocks of `whole_lines`."""
-    timeline = Timeline(path)
-    reader = _Reader(timeline)
+    """The events of a log, from the blocks that `whole_lines` gives."""
+    timeline = LogTimeline(path)
+    reader = _LogReader(timeline)
     for text in as_written(iter(blocks)):
         reader.read(text)
     reader.processes.finish()
@@ -72,9 +75,15 @@ def _number(text: str) -> float | None:
     return value if 0 <= value < 1e9 else None
 
 
-class _Reader:
-    def __init__(self, timeline: Timeline) -> None:
-        self.processes = Processes(timeline)
+class _LogReader:
+    """Hands each line that matters to its launch.
+
+    A line's `head` is what stands before its sign, such as a prefix and a time, and its `body`
+    is what follows. Each reader in `_shapes` returns whether it took the line.
+    """
+
+    def __init__(self, timeline: LogTimeline) -> None:
+        self.processes = LogProcesses(timeline)
         self._timeline = timeline
         self._last_metrics = ""
         self._watching = _LINES_OF_A_START  # how many more ordinary lines may explain an error
@@ -104,22 +113,22 @@ class _Reader:
     def _read_lines(self, lines: list[str]) -> None:
         if not self._watching:  # most of a busy server's log
             lines = [line for line in lines if _REQUEST not in line]
-        # Each sign takes a pass over the text, so the frequent lines are taken out first, and
-        # those that differ only in their digits count once.
-        rest = "\n".join([one for one in lines if _SPEC not in one and _THROUGHPUT not in one])
+        # Looking for a sign takes a pass over the text. So the frequent lines are taken out first,
+        # and those that differ only in their digits count once.
+        rest = "\n".join([line for line in lines if _SPEC not in line and _THROUGHPUT not in line])
         distinct = set(rest.encode("latin-1").translate(None, DIGITS).split(b"\n"))
         rest = b"\n".join(distinct).decode("latin-1")
         shapes = [(sign, read) for sign, read in self._shapes if sign in rest]
         troubled = any(sign in rest for sign in trouble.SIGNS)
-        if not self._timeline.on_rocm and ("rocm" in rest or "ROCM" in rest):
+        if not self._timeline.on_rocm:
             self._timeline.on_rocm = any(sign in rest for sign in _ROCM)
-        heard = self.processes.heard
         for line in lines:
-            head, found, body = line.partition(_SPEC)
-            if found and head.endswith(_METRICS):
-                if "prompt: " not in head:
+            head, has_metrics, body = line.partition(_SPEC)
+            if has_metrics and head.endswith(_METRICS):
+                if "prompt: " not in head:  # a logged request may quote such a line
                     self._last_metrics = body
-                    heard(head)[0].add_metrics(head, body)
+                    server, _ = self.processes.heard(head)
+                    server.add_metrics(head, body)
             elif _THROUGHPUT in line:
                 self._read_throughput(line)
             elif line:
@@ -137,14 +146,14 @@ class _Reader:
         return bool(body) and body != before and before.startswith(body)
 
     def _read_other(self, line: str) -> None:
-        ordinary = "INFO" in line and "rror" not in line and "hut" not in line
+        ordinary = "INFO" in line and not mentions_error(line) and not mentions_shutdown(line)
         if ordinary and not self._watching:
             return
         watched = self.processes.parent_of(source_of(line[:300])).trouble
         watched.add(line)
         if watched.served:
             self._watching = min(self._watching, _LINES_AFTER_AN_ERROR)
-        if "rror" in line:
+        if mentions_error(line):
             self._watching = max(self._watching, _LINES_AFTER_AN_ERROR)
         elif self._watching:
             self._watching -= 1
@@ -154,22 +163,22 @@ class _Reader:
         tokens_per_second = _number(body[:20].partition("t")[0])
         if tokens_per_second is not None and "prompt: " not in head:
             server, pid = self.processes.heard(head)
-            _, named, engine = head.rpartition("Engine ")
-            stream = pid + engine[:3] if named else pid
+            _, names_engine, engine = head.rpartition("Engine ")
+            stream = pid + engine[:3] if names_engine else pid  # as in "Engine 001"
             server.add_throughput(stream, tokens_per_second, "Running: 0" not in body)
 
     def _read_vllm_start(self, line: str) -> bool:
         arguments = _ARGUMENTS.search(line)
-        if found := arguments or _ENGINE.search(line):
-            self._start(line, found.start(), later=not arguments)
-        return bool(found)
+        if match := arguments or _ENGINE.search(line):
+            self._start(line, match.start(), later=not arguments)
+        return bool(match)
 
     def _read_bare_metrics(self, line: str) -> bool:
-        """As people quote a line, without its beginning."""
-        if found := _QUOTED.search(line):
-            head = line[: found.start()]
-            self._server(head, VLLM).add_metrics(head, f" {line[found.start() :]}")
-        return bool(found)
+        """Reads a metrics line as people quote it, without its beginning."""
+        if match := _QUOTED.search(line):
+            head = line[: match.start()]
+            self._server(head, VLLM).add_metrics(head, f" {line[match.start() :]}")
+        return bool(match)
 
     def _read_sglang_start(self, line: str) -> bool:
         if "model_path" in line:
@@ -178,27 +187,29 @@ class _Reader:
 
     def _read_sglang_window(self, line: str) -> bool:
         head, _, body = line.partition("Decode batch")
-        prefix, _, own = head.rpartition("[")
+        prefix, _, own_prefix = head.rpartition("[")  # SGLang's own is [time DP0 TP0]
         server = self._server(prefix, SGLANG)
         acceptance, _, speed = body.partition("(token/s):")
-        if (tokens_per_second := _number(speed.partition(",")[0])) is not None:
-            rank = own.partition("DP")[2][:2] if "DP" in own else ""
+        tokens_per_second = _number(speed.partition(",")[0])
+        if tokens_per_second is not None:
+            rank = own_prefix.partition("DP")[2][:2]
             server.add_throughput(rank, tokens_per_second, True)
         if "accept" in acceptance:
             server.add_metrics(head, acceptance)
         return True
 
     def _read_llama_cpp_start(self, line: str) -> bool:
-        if found := _LLAMA_CPP_START.search(line):
-            self._start(line, found.start(), later=bool(found[1]), program=LLAMA_CPP)
-        return bool(found)
+        if match := _LLAMA_CPP_START.search(line):
+            self._start(line, match.start(), later=bool(match[1]), program=LLAMA_CPP)
+        return bool(match)
 
     def _read_llama_cpp_answer(self, line: str) -> bool:
         head, _, body = line.partition("draft acceptance ")
-        if counted := "generated" in body:
-            # Its padding would make many shapes.
-            self._llama_cpp(head).add_metrics(head, body.replace(" ", ""))
-        return counted
+        if "generated" not in body:
+            return False
+        # Without the padding of its numbers, every such line has the same shape.
+        self._llama_cpp(head).add_metrics(head, body.replace(" ", ""))
+        return True
 
     def _read_llama_cpp_positions(self, line: str) -> bool:
         head, sign, body = line.partition("acc per pos")
@@ -207,12 +218,12 @@ class _Reader:
 
     def _read_llama_cpp_time(self, line: str) -> bool:
         head, _, body = line.partition("eval time =")
-        if not head.endswith("prompt ") and (found := _ANSWER_TIME.match(body)):
-            self._llama_cpp(head).add_answer(int(found[2]), float(found[1]) / 1000)
+        if not head.endswith("prompt ") and (match := _ANSWER_TIME.match(body)):
+            self._llama_cpp(head).add_answer(int(match[2]), float(match[1]) / 1000)
         return True
 
     def _llama_cpp(self, head: str) -> ServerLog:
-        """Without its own time and task, a prefix is one that was seen before."""
+        """The line's launch. Its time and task are cut off, so that its prefix repeats."""
         return self._server(head.partition("slot ")[0].rstrip("0123456789. I"), LLAMA_CPP)
 
     def _server(self, head: str, program: str) -> ServerLog:
@@ -221,7 +232,7 @@ class _Reader:
         return server
 
     def _start(self, line: str, at: int, later: bool = False, program: str = VLLM) -> None:
-        """`later`: not the first line of a start, but one that adds to it."""
+        """Reads the settings from offset `at`. A `later` line adds to the first of a start."""
         startup = read_startup(decode(line[at:].encode("latin-1")))
         server = self.processes.start(line[:at], startup, later)
         server.program = program

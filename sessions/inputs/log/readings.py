@@ -27,11 +27,14 @@ _ONLY_NUMBERS = bytes(byte if byte in DIGITS + b"." else 0x20 for byte in range(
 _WHOLE = rb":\s*(\d+)(?!\d|[,.]\d)"
 _WORD = rb"(?:\b|(?<=\d)|(?<=tokens)|(?<=/s))"  # lines of one field are joined without a comma
 _DECIMAL = rb"\s*[:=]\s*(\d+\.\d\d+|\d+\.?\d*(?=[,%]))"
+# vLLM prints rates to three decimals and lengths to two, so they are off by at most this much.
+_RATE_ROUNDING = 0.0005
+_LENGTH_ROUNDING = 0.0051
 _ROUNDS_TO_TRUST_A_K = 20  # fewer drafts of mixed lengths too often average to a whole number
 
 
 def _field(*spellings: bytes) -> re.Pattern[bytes]:
-    """Spaces are optional, since those at which a line was wrapped are lost."""
+    """A field's pattern. Spaces are optional, since those at which a line was wrapped are lost."""
     return re.compile(b"|".join(spellings).replace(b" ", b" ?"), re.I)
 
 
@@ -55,8 +58,8 @@ _SGLANG = re.compile(r"accept len: ?(\d{1,3}\.\d+), ?accept rate: ?(\d\.\d+)")
 _decode = msgspec.json.Decoder(list[float]).decode  # several times as fast as float()
 
 
-class Reading(NamedTuple):
-    """One line, or the sum of several."""
+class LogReading(NamedTuple):
+    """The figures of one metrics line, or the sum of several."""
 
     k: int | None
     drafted: int
@@ -68,35 +71,39 @@ class Reading(NamedTuple):
     rates: Rates | None = None  # in place of the counts
 
 
-class _Layout(NamedTuple):
+class _LineLayout(NamedTuple):
     """Where each field stands among the numbers of a line."""
 
-    width: int
+    width: int  # how many numbers the line has
     accepted: int | None
     drafted: int | None
     verified: int | None
     k: int | None
-    length: int | None
-    rates: range
-    running: bool
-    may_be_cut: bool
-    rate: int | None
-    rate_scale: int
-    weight: int | None
+    length: int | None  # the mean accepted length
+    rates: range  # the per-position acceptance rates
+    running: bool  # the counts are totals since the server started
+    may_be_cut: bool  # the line lacks the field that ends a whole one
+    rate: int | None  # the overall acceptance rate
+    rate_scale: int  # 100 if that is in percent
+    weight: int | None  # how busy the server was, for averaging rates that have no counts
 
 
-def read_lines(lines: Sequence[bytes], k: int | None) -> Iterator[Reading | None]:
-    """Takes what follows `metrics:` on each line. Windows of one shape come back summed, and a
-    damaged line as None. `k` is that of the window before."""
-    alike = defaultdict(list)
+def read_lines(lines: Sequence[bytes], k: int | None) -> Iterator[LogReading | None]:
+    """Reads what follows `metrics:` on each line. `k` is that of the window before.
+
+    The lines of one shape come back summed, and each damaged line as None.
+    """
+    by_shape = defaultdict(list)
     shapes = b"\n".join(lines).translate(None, DIGITS).split(b"\n")
     for shape, line in zip(shapes, lines, strict=True):
-        alike[shape].append(line)
-    return chain.from_iterable(_read_alike(some, k) for some in alike.values())
+        by_shape[shape].append(line)
+    return chain.from_iterable(_read_alike(alike, k) for alike in by_shape.values())
 
 
-def _read_alike(lines: Sequence[bytes], k: int | None) -> Sequence[Reading | None]:
-    first, last = (line[:_LONGEST_LINE].translate(_ZEROED) for line in (lines[0], lines[-1]))
+def _read_alike(lines: Sequence[bytes], k: int | None) -> Sequence[LogReading | None]:
+    """Reads lines that differ only in their digits."""
+    first = lines[0][:_LONGEST_LINE].translate(_ZEROED)
+    last = lines[-1][:_LONGEST_LINE].translate(_ZEROED)
     layout = _layout_of(first) or _layout_of(last)
     if layout:
         with suppress(ValueError, msgspec.DecodeError):
@@ -108,27 +115,34 @@ def _read_alike(lines: Sequence[bytes], k: int | None) -> Sequence[Reading | Non
 
 
 def draft_length_in(lines: Iterable[str]) -> float | None:
-    """The mean over the lines whose rounds are known."""
-    readings = read_lines([line.encode("latin-1") for line in lines], None)
-    known = [(one.drafted, one.rounds) for one in readings if one and one.rounds]
-    return ratio(sum(drafted for drafted, _ in known), sum(rounds for _, rounds in known))
+    """The mean draft length, over the lines whose rounds are known."""
+    drafted = rounds = 0
+    for reading in read_lines([line.encode("latin-1") for line in lines], None):
+        if reading and reading.rounds:
+            drafted += reading.drafted
+            rounds += reading.rounds
+    return ratio(drafted, rounds)
 
 
 def sglang_k(readings: Iterable[tuple[float, float]]) -> int | None:
-    """From accepted lengths and rates. Older releases counted the target's token in the rate."""
+    """The only k that fits every pair of accepted length and rate, or None."""
     ks = set(range(1, 65))
     for length, rate in readings:
-        ks = {
-            k
-            for k in ks
-            if abs((length - 1) / k - rate) <= 0.00501 * (1 + 1 / k)
-            or abs(length / (k + 1) - rate) <= 0.00501 * (1 + 1 / (k + 1))
-        }
+        ks = {k for k in ks if _fits_sglang_rate(k, length, rate)}
     return ks.pop() if len(ks) == 1 else None
 
 
+def _fits_sglang_rate(k: int, length: float, rate: float) -> bool:
+    rounding = 0.00501  # both have two decimals
+    if abs((length - 1) / k - rate) <= rounding * (1 + 1 / k):
+        return True
+    # Older releases counted the target's own token in the rate.
+    return abs(length / (k + 1) - rate) <= rounding * (1 + 1 / (k + 1))
+
+
 def sglang_k_in(lines: Iterable[str]) -> int | None:
-    return sglang_k((float(one[1]), float(one[2])) for one in map(_SGLANG.search, lines) if one)
+    matches = filter(None, map(_SGLANG.search, lines))
+    return sglang_k((float(match[1]), float(match[2])) for match in matches)
 
 
 def _numbers(text: bytes) -> list[bytes]:
@@ -136,22 +150,33 @@ def _numbers(text: bytes) -> list[bytes]:
 
 
 @lru_cache(maxsize=256)
-def _layout_of(line: bytes) -> _Layout | None:
-    def place(found: re.Match[bytes] | None) -> int | None:
-        return len(_numbers(line[: found.start(found.lastindex or 0)])) if found else None
+def _layout_of(line: bytes) -> _LineLayout | None:
+    """Finds the fields of a line by their names. None if it has no usable figure."""
 
-    accepted, drafted, rates = _ACCEPTED.search(line), _DRAFTED.search(line), _RATES.search(line)
+    def place(match: re.Match[bytes] | None) -> int | None:
+        """How many numbers stand before the field's own."""
+        if not match:
+            return None
+        return len(_numbers(line[: match.start(match.lastindex or 0)]))
+
+    accepted = _ACCEPTED.search(line)
+    drafted = _DRAFTED.search(line)
+    rates = _RATES.search(line)
     length = _LENGTH.search(line)
     # Where one count has its unit and the other none, the line was cut inside a number.
     if not (accepted and drafted) or (
         bool(_UNIT.match(line, accepted.end())) != bool(_UNIT.match(line, drafted.end()))
     ):
         accepted = drafted = None
-    rate, weight = (None, None) if accepted else (_RATE.search(line), _WEIGHT.search(line))
-    first, k = place(rates) or 0, len(_numbers(rates[1])) if rates else 0
+    rate = weight = None
+    if not accepted:
+        rate = _RATE.search(line)
+        weight = _WEIGHT.search(line)
+    first = place(rates) or 0
+    k = len(_numbers(rates[1])) if rates else 0
     if k > MAX_K or not (accepted or length or rate or rates):
         return None
-    return _Layout(
+    return _LineLayout(
         len(_numbers(line)),
         place(accepted),
         place(drafted),
@@ -167,19 +192,22 @@ def _layout_of(line: bytes) -> _Layout | None:
     )
 
 
-def _readings(layout: _Layout, lines: Sequence[bytes], earlier_k: int | None) -> list[Reading]:
+def _readings(
+    layout: _LineLayout, lines: Sequence[bytes], earlier_k: int | None
+) -> list[LogReading]:
+    """Reads lines of one layout together. Raises ValueError if any of them is damaged."""
     numbers = _numbers(b" ".join(lines))
     if len(numbers) != layout.width * len(lines):
         raise ValueError("a number is missing")
 
     def column(place: int) -> list[float]:
-        found = b",".join(numbers[place :: layout.width])
-        if found.endswith(b"."):  # the full stop that ends the line
-            found = found.replace(b".,", b",")[:-1]
-        return _decode(b"[%b]" % found)
+        values = b",".join(numbers[place :: layout.width])
+        if values.endswith(b"."):  # the full stop that ends the line
+            values = values.replace(b".,", b",")[:-1]
+        return _decode(b"[%b]" % values)
 
     if layout.accepted is None or layout.drafted is None:
-        return [Reading(None, 0, 0, rates=_rates_alone(layout, column, len(lines)))]
+        return [LogReading(None, 0, 0, rates=_rates_alone(layout, column, len(lines)))]
     accepted, drafted = column(layout.accepted), column(layout.drafted)
     if max(drafted) > _MAX_COUNT or any(map(gt, accepted, drafted)):
         raise ValueError("impossible counts")
@@ -187,8 +215,10 @@ def _readings(layout: _Layout, lines: Sequence[bytes], earlier_k: int | None) ->
         ks = column(layout.k) if layout.k is not None else [0.0] * len(lines)
         return _last_of_each_run(ks, drafted, accepted)
     total = int(sum(drafted))
-    verified = total if layout.verified is None else int(min(sum(column(layout.verified)), total))
-    reading = Reading(None, total, int(sum(accepted)), unverified=total - verified)
+    verified = total
+    if layout.verified is not None:
+        verified = int(min(sum(column(layout.verified)), total))
+    reading = LogReading(None, total, int(sum(accepted)), unverified=total - verified)
     lengths = None if layout.length is None else column(layout.length)
     if not layout.rates:
         by_length = _rounds_by_length(drafted, accepted, lengths) if lengths else None
@@ -201,9 +231,10 @@ def _readings(layout: _Layout, lines: Sequence[bytes], earlier_k: int | None) ->
     # A server can draft less than its launched k, and then prints zeros for the rest.
     k = round(total / sum(rounds)) if total and any(accepted) else earlier_k
     trusted = k == earlier_k or sum(rounds) >= _ROUNDS_TO_TRUST_A_K
-    shorter = k and k < len(rates) and trusted and not any(map(any, rates[k:]))
-    if k and shorter and _all_fit(k, drafted, accepted, gains):
-        rates, rounds = rates[:k], [offered / k for offered in drafted]
+    ends_in_zeros = k and k < len(rates) and not any(map(any, rates[k:]))
+    if k and ends_in_zeros and trusted and _all_fit(k, drafted, accepted, gains):
+        rates = rates[:k]
+        rounds = [offered / k for offered in drafted]
     accepted_at = tuple(round(sum(map(mul, position, rounds))) for position in rates)
     if max(gains) > len(rates) or max(accepted_at) > sum(rounds) + 1:
         raise ValueError("impossible rates")
@@ -218,8 +249,11 @@ def _all_fit(k: int, drafted: list[float], accepted: list[float], gains: list[fl
     )
 
 
-def _rates_alone(layout: _Layout, column: Callable[[int], list[float]], lines: int) -> Rates:
-    weights = [1.0] * lines if layout.weight is None else [w or 0.01 for w in column(layout.weight)]
+def _rates_alone(layout: _LineLayout, column: Callable[[int], list[float]], lines: int) -> Rates:
+    """The weighted mean of the rates, for lines that have no counts."""
+    weights = [1.0] * lines
+    if layout.weight is not None:
+        weights = [value or 0.01 for value in column(layout.weight)]  # an idle line counts a little
     weight = sum(weights)
 
     def mean(place: int, low: float, high: float) -> float:
@@ -238,15 +272,16 @@ def _rates_alone(layout: _Layout, column: Callable[[int], list[float]], lines: i
 
 def _last_of_each_run(
     ks: list[float], drafted: list[float], accepted: list[float]
-) -> list[Reading]:
-    """Running totals matter only just before they fall, which is a restart, and at the end."""
+) -> list[LogReading]:
+    """The running totals that matter: the first, the last, and those around each restart."""
     if max(ks) > MAX_K:
         raise ValueError("impossible k")
     last = len(ks) - 1
-    before_falls = compress(range(last), map(gt, drafted, drafted[1:]))
-    places = {0, last}.union(*((at, at + 1) for at in before_falls))
+    places = {0, last}
+    for before_restart in compress(range(last), map(gt, drafted, drafted[1:])):  # totals fall there
+        places |= {before_restart, before_restart + 1}
     return [
-        Reading(int(ks[at]) or None, int(drafted[at]), int(accepted[at]), running=True)
+        LogReading(int(ks[at]) or None, int(drafted[at]), int(accepted[at]), running=True)
         for at in sorted(places)
     ]
 
@@ -254,12 +289,18 @@ def _last_of_each_run(
 def _rounds_by_length(
     drafted: list[float], accepted: list[float], lengths: list[float]
 ) -> int | None:
-    """A length of 1 says nothing of the rounds, so those drafts are taken to be like the rest."""
-    told = [one for one in zip(drafted, accepted, lengths, strict=True) if one[1] and one[2] > 1]
-    if not told:
+    """The number of rounds, from the accepted lengths.
+
+    A length of 1 says nothing of the rounds, so those drafts are taken to be like the rest.
+    """
+    known_rounds = known_drafted = 0.0
+    for offered, taken, length in zip(drafted, accepted, lengths, strict=True):
+        if taken and length > 1:
+            known_rounds += taken / (length - 1)
+            known_drafted += offered
+    if not known_rounds:
         return None
-    rounds = sum(taken / (length - 1) for _, taken, length in told)
-    return round(rounds * sum(drafted) / sum(offered for offered, _, _ in told))
+    return round(known_rounds * sum(drafted) / known_drafted)
 
 
 def _rounds_by_position(
@@ -269,20 +310,21 @@ def _rounds_by_position(
     gains: list[float],
     lengths: list[float] | None,
 ) -> list[float]:
-    """Drafted / k where that fits the line, within its rounding. Else drafts vary in length."""
-    slack = 0.0005 * k + 1e-9
-    return [
-        offered / k
-        if not (taken and gain)
-        or (
-            not offered % k
-            and (
-                -slack <= taken * k / offered - gain <= slack
-                or -0.0051 <= taken * k / offered + 1 - length <= 0.0051
-            )
+    """Each line's number of rounds, from its accepted tokens a round, which is its `gain`."""
+    lengths = lengths or [0.0] * len(gains)
+    gain_rounding = _RATE_ROUNDING * k + 1e-9
+    rounds = []
+    for offered, taken, gain, length in zip(drafted, accepted, gains, lengths, strict=True):
+        if not (taken and gain):  # nothing tells the drafts' length, so it is taken to be k
+            rounds.append(offered / k)
+            continue
+        gain_at_k = taken * k / offered
+        fits = (
+            abs(gain_at_k - gain) <= gain_rounding
+            or abs(gain_at_k + 1 - length) <= _LENGTH_ROUNDING
         )
-        else min(max(taken / gain, offered / k), _MAX_COUNT)
-        for offered, taken, gain, length in zip(
-            drafted, accepted, gains, lengths or [0.0] * len(gains), strict=True
-        )
-    ]
+        if fits and offered % k == 0:
+            rounds.append(offered / k)
+        else:  # the drafts vary in length
+            rounds.append(min(max(taken / gain, offered / k), _MAX_COUNT))
+    return rounds

@@ -1,4 +1,7 @@
-"""Turns the lines of one launch into its segments, its counts and its ending."""
+"""Turns the lines of one launch into its segments, its counts and its ending.
+
+A window is the stretch of time that one metrics line, or a run of merged ones, reports on.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -8,25 +11,31 @@ from msgspec.structs import replace
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.log.lines import stamp_of
-from specview.sessions.inputs.log.readings import Reading, draft_length_in, read_lines, sglang_k_in
+from specview.sessions.inputs.log.readings import (
+    LogReading,
+    draft_length_in,
+    read_lines,
+    sglang_k_in,
+)
 from specview.sessions.inputs.log.speeds import LOG_INTERVAL, Speeds
 from specview.sessions.inputs.log.startup import LLAMA_CPP, SGLANG, VLLM, Startup
-from specview.sessions.inputs.log.trouble import Trouble
+from specview.sessions.inputs.log.trouble import TroubleLog
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
 
 STARTS_KEPT_APART = 1000
 MAX_SEGMENTS = 5000
-_FULL_DETAIL = 500  # windows; after them, ever more lines share one
+_FULL_DETAIL = 500  # windows; after these, more and more lines are merged into each
 _LAST_LINES_APART = 16  # a launch's last windows are never merged, so a late collapse shows
-_NEW_YEAR = 300 * 86400  # seconds: stamps have no year, so January seems to lie before December
+_DAY = 86400  # seconds
+_NEW_YEAR = 300 * _DAY  # stamps have no year, so January seems to lie this far before December
 _ESCAPES = ("\x1b", "\\u001b", "\\u001B", "#033")
 # As a terminal, a JSON line and syslog spell them.
 _COLOURS = {start: re.compile(re.escape(start) + r"\[[\d;]*m") for start in _ESCAPES}
-_NOTHING_YET = Reading(None, 0, 0)
+_NOTHING_YET = LogReading(None, 0, 0)
 
 
-class Timeline:
+class LogTimeline:
     """What the launches of one log share: its clock, its numbering and its limits."""
 
     def __init__(self, path: Path) -> None:
@@ -45,6 +54,7 @@ class Timeline:
 
     @property
     def is_crowded(self) -> bool:
+        """Whether there are so many launches that restarts are no longer kept apart."""
         return self.numbered["launch"] >= STARTS_KEPT_APART
 
     @property
@@ -52,14 +62,16 @@ class Timeline:
         return any(isinstance(event, ev.Counts | ev.Notice) for event in self.events)
 
     def advance(self, stamp: int | None, lines: int) -> None:
-        """To the time on a line, or by the usual interval where there is none."""
+        """Moves the clock to a line's time or, if it has none, on by the usual interval."""
         if stamp is None:
             self.t += LOG_INTERVAL * lines
             return
-        step = stamp - (stamp if self._latest_stamp is None else self._latest_stamp)
-        if not -86400 < step <= 0 or self._latest_stamp is None:  # servers' lines can interleave
+        if self._latest_stamp is not None:
+            step = stamp - self._latest_stamp
+            if -_DAY < step <= 0:  # the lines of several servers can interleave
+                return
             self.t += max(step, 0)
-            self._latest_stamp = stamp
+        self._latest_stamp = stamp
 
     def add_window(self, counts: ev.Counts, speeds: Speeds, throughputs: int) -> None:
         self._windows[speeds][len(self.events)] = throughputs
@@ -68,7 +80,7 @@ class Timeline:
         self.lines_per_window = 1 + (self.numbered["window"] // _FULL_DETAIL) ** 2
 
     def add_speeds(self) -> None:
-        """Last, since it takes the whole log to tell which windows were part idle."""
+        """Adds each window's speed. Only the whole log tells which windows were partly idle."""
         for speeds, windows in self._windows.items():
             spans = speeds.spans(list(windows.values()))
             for at, (tokens, seconds) in zip(windows, spans, strict=True):
@@ -78,6 +90,7 @@ class Timeline:
                     )
 
     def number(self, kind: str) -> int:
+        """The number of the next launch or segment."""
         self.numbered[kind] += 1
         if self.numbered[kind] > MAX_SEGMENTS:
             raise SpecviewError(
@@ -88,12 +101,14 @@ class Timeline:
 
 
 class ServerLog:
-    def __init__(self, timeline: Timeline, name: str | None, startup: Startup | None) -> None:
+    """One launch of a server, as its log shows it."""
+
+    def __init__(self, timeline: LogTimeline, name: str | None, startup: Startup | None) -> None:
         self.program = VLLM
         self.pid = 0  # of the first process that logged figures
         self.starter = 0  # the process that printed the arguments
         self.engine_started = False
-        self.trouble = Trouble()
+        self.trouble = TroubleLog()
         self._timeline = timeline
         self._name = name
         self._startup = startup
@@ -136,10 +151,14 @@ class ServerLog:
         self.trouble.serving()
 
     def awaits_engine(self, startup: Startup) -> bool:
+        """Whether this launch is still starting, and with the engine's model."""
         return bool(self._startup and self._startup.model == startup.model and not self._served)
 
     def continues_with(self, startup: Startup, later: bool) -> bool:
-        """A start prints its arguments, then each engine its configuration."""
+        """Whether these settings belong to this launch, which then takes them in.
+
+        A start prints its arguments first, and `later` each engine prints its configuration.
+        """
         known = self._startup
         if known and not self._served:
             if later and not (self.engine_started and self.trouble.raised):
@@ -150,7 +169,10 @@ class ServerLog:
         return bool(known and known.filled_from(startup) == known and self._merges(startup))
 
     def finish(self, superseded: bool = False) -> None:
-        """More lines may follow, where the start that `superseded` it was another server's."""
+        """Writes out what is left. `superseded` means that another start follows.
+
+        More lines may still come, if that start turns out to be another server's.
+        """
         if len(self._waiting) > _LAST_LINES_APART:
             self._read(len(self._waiting) - _LAST_LINES_APART)
         while self._waiting:
@@ -172,31 +194,39 @@ class ServerLog:
         return self._startup.drafting if self._startup else Drafting()
 
     def _tell_trouble(self, superseded: bool) -> None:
-        t, events = self._timeline.t, self._timeline.events
+        t = self._timeline.t
         ending = self.trouble.ending(self._startup is not None, superseded, self.program == VLLM)
-        for notice in [*self.trouble.take_notices(), *(ending[1:] if ending else ())]:
-            launch = self._announce()
-            events.append(replace(notice, t=t, launch=launch))
+        for notice in self.trouble.take_notices():
+            self._add_notice(notice)
         if ending:
+            reason, notice = ending
+            self._add_notice(notice)
             self._ended = True
-            events.append(ev.LaunchEnded(t, self._announce(), ending[0]))
+            self._timeline.events.append(ev.LaunchEnded(t, self._announce(), reason))
+
+    def _add_notice(self, notice: ev.Notice) -> None:
+        launch = self._announce()
+        self._timeline.events.append(replace(notice, t=self._timeline.t, launch=launch))
 
     def _merges(self, startup: Startup) -> bool:
-        merges = self._timeline.is_crowded and self._drafting.k == startup.drafting.k
-        self._timeline.merged_restarts += merges
-        return merges
+        """Whether a restart is merged into this launch, as in a crowded log. Counts it if so."""
+        if not (self._timeline.is_crowded and self._drafting.k == startup.drafting.k):
+            return False
+        self._timeline.merged_restarts += 1
+        return True
 
     def _read(self, count: int) -> None:
+        """Turns the first `count` waiting lines into one window."""
         if self.program == SGLANG and not (self._segments or self._k):
             self._k = self._drafting.k or sglang_k_in(body for _, body, _ in self._waiting)
         if self.program == LLAMA_CPP and not self._draft_length:
-            self._draft_length = draft_length_in(
-                one[1] for one in self._waiting[-_LAST_LINES_APART:]
-            )
+            latest = self._waiting[-_LAST_LINES_APART:]
+            self._draft_length = draft_length_in(body for _, body, _ in latest)
         lines, self._waiting = self._waiting[:count], self._waiting[count:]
-        text = "\n".join([line[1].partition('"')[0] for line in lines])  # a JSON line goes on
+        # In a JSON line, other fields follow the quote that closes the message.
+        text = "\n".join([body.partition('"')[0] for _, body, _ in lines])
         for start, colour in _COLOURS.items():
-            if start[0] in text and start in text:
+            if start[0] in text and start in text:  # one character is far quicker to look for
                 text = colour.sub("", text)
         head, _, throughputs = lines[-1]
         self._advance(stamp_of(head), count)
@@ -218,29 +248,34 @@ class ServerLog:
         self._stamp = stamp
         self._timeline.advance(stamp, lines)
 
-    def _carry(self, carried: Reading, totals: Reading, throughputs: int) -> Reading:
+    def _carry(self, carried: LogReading, totals: LogReading, throughputs: int) -> LogReading:
         """Adds the growth of running totals. Where they fall, the server was restarted."""
         if totals.drafted < self._totals.drafted or totals.accepted < self._totals.accepted:
             self._totals = _NOTHING_YET
             if not self._merges(self._startup or Startup()):
                 self._count(carried, throughputs)
-                carried, self._launch, self._segments = _NOTHING_YET, None, {}
+                carried = _NOTHING_YET
+                self._launch = None
+                self._segments = {}
         drafted = carried.drafted + totals.drafted - self._totals.drafted
         accepted = carried.accepted + totals.accepted - self._totals.accepted
         self._totals = totals
-        return Reading(totals.k, drafted, min(accepted, drafted))
+        return LogReading(totals.k, drafted, min(accepted, drafted))
 
-    def _count(self, reading: Reading, throughputs: int) -> None:
+    def _count(self, reading: LogReading, throughputs: int) -> None:
         if not reading.drafted:
             return
-        drafting, self._k = self._drafting, reading.k
-        k, rounds = reading.k or drafting.k, reading.rounds
+        drafting = self._drafting
+        self._k = reading.k
+        k = reading.k or drafting.k
+        rounds = reading.rounds
         if rounds is None and self._draft_length:  # an answer in which nothing was accepted
             rounds = max(round(reading.drafted / self._draft_length), 1)
         if k and not reading.accepted_at and reading.drafted % k == 0:
-            even = reading.drafted // k
-            if not drafting.copies and (rounds or even) <= even * 1.05:
-                rounds = even
+            # A model drafter always drafts k tokens, which is more exact than a rounded length.
+            rounds_at_k = reading.drafted // k
+            if not drafting.copies and (rounds is None or rounds <= rounds_at_k * 1.05):
+                rounds = rounds_at_k
         known = "positions" if reading.accepted_at else "counts"
         counts = ev.Counts(
             self._timeline.t,
@@ -265,7 +300,9 @@ class ServerLog:
         self._timeline.add_window(counts, self._speeds, throughputs)
 
     def _segment(self, drafting: Drafting, known: str) -> int:
-        key, timeline = (drafting.k, known), self._timeline
+        """The number of the segment for this k and this level of detail, started if it is new."""
+        timeline = self._timeline
+        key = (drafting.k, known)
         if key not in self._segments:
             launch = self._announce()
             number = self._segments[key] = timeline.number("segment")
@@ -278,11 +315,15 @@ class ServerLog:
         return self._segments[key]
 
     def _announce(self) -> int:
+        """The launch's number. The first call adds the events that start it."""
         if self._launch is None:
-            timeline, startup = self._timeline, self._startup or Startup()
+            timeline = self._timeline
+            startup = self._startup or Startup()
             launch = self._launch = timeline.number("launch")
             versions = {"vllm": startup.version} if startup.version else {}
-            details = dict(startup.details) | ({"platform": "ROCm"} if timeline.on_rocm else {})
+            details = dict(startup.details)
+            if timeline.on_rocm:
+                details["platform"] = "ROCm"
             details["server"] = self.program
             timeline.events += (
                 ev.LaunchStarted(

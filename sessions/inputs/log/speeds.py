@@ -4,10 +4,12 @@ from array import array
 from collections.abc import Iterator, Sequence
 
 LOG_INTERVAL = 10.0  # vLLM's default, in seconds
-_ALMOST_IDLE = 0.1  # of the throughput at which most tokens were made
+_ALMOST_IDLE = 0.1  # a window below this share of the typical throughput counts as idle
 
 
 class Speeds:
+    """The tokens and the seconds of each window of one launch."""
+
     def __init__(self) -> None:
         self.tokens = array("d")  # of each window
         self._seconds = array("d")
@@ -15,7 +17,10 @@ class Speeds:
         self._engines: set[object] = set()  # those heard in the newest window
 
     def add_throughput(self, engine: object, tokens_per_second: float, running: bool) -> None:
-        """Engines and API servers log in turn at a steady interval, and add up."""
+        """Adds an engine's throughput to the newest window, or starts the next window with it.
+
+        Engines and API servers log in turn at a steady interval, so one that repeats starts it.
+        """
         if engine in self._engines or not self._engines:
             if len(self._engines) != 1:
                 self._engines = {engine}
@@ -28,7 +33,7 @@ class Speeds:
             self._running[-1] |= running
 
     def add_answer(self, tokens: int, seconds: float) -> None:
-        """llama.cpp times each answer, which leaves no idle time to take out."""
+        """Adds an answer of llama.cpp's, which is timed by itself and so holds no idle time."""
         self.tokens.append(tokens)
         self._seconds.append(seconds)
 
@@ -42,12 +47,16 @@ class Speeds:
             start = max(start, end)
 
     def _full_windows(self) -> Sequence[int]:
-        """A window beside an idle one, or at an end of the log, was busy for an unknown time.
+        """For each window, whether it was busy throughout. If none was, the busy ones stand in.
 
-        Where that leaves none, the busy ones stand in.
+        A window beside an idle one, or at an end of the log, was busy for an unknown time.
         """
-        floor = _ALMOST_IDLE * sum(count * count for count in self.tokens) / (sum(self.tokens) or 1)
-        busy = bytes(count > floor for count in self.tokens)
+        # Weighting each window by its tokens keeps idle ones from lowering the mean.
+        typical = sum(count * count for count in self.tokens) / (sum(self.tokens) or 1)
+        # Each of these holds a byte for each window, 0 or 1, so `min` is a logical and.
+        busy = bytes(count > _ALMOST_IDLE * typical for count in self.tokens)
         ends_busy = bytes(map(min, busy, self._running))
-        full = bytes(map(min, b"\0" + ends_busy, ends_busy, busy[1:] + b"\0"))
+        starts_busy = b"\0" + ends_busy
+        next_is_busy = busy[1:] + b"\0"
+        full = bytes(map(min, starts_busy, ends_busy, next_is_busy))
         return full if any(full) else busy

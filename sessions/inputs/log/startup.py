@@ -22,6 +22,7 @@ _DETAILS = (
     *("quantization", "attention_backend", "port"),
 )
 _LOADING_GGUF = re.compile(r"\w*: loading (draft )?model '([^']{1,300})'")
+# The stage, its sign in a line, and the detail to show. The first that matches wins.
 _STAGES = (
     ("capture", r"Capturing|[Pp]rofiling CUDA graph", "capturing graphs"),
     (
@@ -44,21 +45,24 @@ _BACKEND = re.compile(
 
 
 class Startup(NamedTuple):
+    """The settings that a server printed as it started."""
+
     model: str = ""
     drafting: Drafting = Drafting()
     version: str = ""
     details: tuple[tuple[str, str], ...] = ()
 
     def filled_from(self, later: "Startup") -> "Startup":
-        """The engine's own line comes after the arguments, and has what vLLM inferred."""
-        ours, theirs = self.drafting, later.drafting
-        method, drafter = ours.method or theirs.method, ours.drafter or theirs.drafter
+        """These settings, with gaps filled from the engine's line, which has what vLLM inferred."""
         model = self.model or later.model
+        method = self.drafting.method or later.drafting.method
+        drafter = self.drafting.drafter or later.drafting.drafter
+        if drafter == model:
+            drafter = None
+        k = self.drafting.k or later.drafting.k
         return Startup(
             model,
-            Drafting(
-                method, None if drafter == model else drafter, ours.k or theirs.k, ours.options
-            ),
+            Drafting(method, drafter, k, self.drafting.options),
             self.version or later.version,
             self.details or later.details,
         )
@@ -69,12 +73,16 @@ def read_startup(text: str) -> Startup:
     text = text[:_MAX_CHARACTERS].replace("\\", "")  # quotes are escaped inside a JSON line
     if loaded := _LOADING_GGUF.match(text):
         path = hide_secrets(loaded[2])
-        return Startup("", Drafting(drafter=path)) if loaded[1] else Startup(path)
+        if loaded[1]:
+            return Startup(drafting=Drafting(drafter=path))
+        return Startup(path)
     if text.startswith("server_args="):
         return _sglang_startup(text)
-    config = _SPECULATIVE.search(text)
-    rest = text.replace(config[0], "") if config else text
-    inside = config[1] if config else ""
+    inside = ""  # the speculative config
+    rest = text
+    if config := _SPECULATIVE.search(text):
+        inside = config[1]
+        rest = text.replace(config[0], "")
     k = _value("num_spec(?:ulative)?_tokens", inside or rest) or ""
     backend = _value("attention_backend", inside)
     drafting = Drafting(
@@ -103,31 +111,36 @@ def _sglang_startup(text: str) -> Startup:
 
 
 def _value(name: str, text: str) -> str | None:
-    found = re.search(
+    """The value of a setting, whether it is printed as JSON, a dict or keyword arguments."""
+    match = re.search(
         rf"""(?<![\w.-]){name}['"]?\s*[:=]\s*(?:['"]([^'"]{{1,300}})['"]|([\w.]{{1,40}}))""", text
     )
-    if not found or found[2] in ("None", "null"):
+    if not match or match[2] in ("None", "null"):
         return None
-    return hide_secrets(found[1] or found[2])
+    return hide_secrets(match[1] or match[2])
 
 
 def stage_of(line: str) -> tuple[str, str, float | None] | None:
+    """The loading stage that a line shows, its detail, and the fraction done if that is given."""
     if "non-default args" in line or "with config:" in line:
         return None
     for stage, sign, detail in _STAGES:
         if re.search(sign, line):
             percent = _PERCENT.search(line)
-            return stage, detail, min(int(percent[1]) / 100, 1.0) if percent else None
+            fraction = min(int(percent[1]) / 100, 1.0) if percent else None
+            return stage, detail, fraction
     return None
 
 
 class AttentionBackends:
+    """Collects the attention back ends that vLLM names as it starts."""
+
     def __init__(self) -> None:
         self.named: dict[str, str] = {}
         self._tables = 0
 
     def read(self, line: str) -> None:
-        """From 0.35, each model's back ends are in a table, the target's first."""
+        """Reads a line. From vLLM 0.35, each model has a table of them, the target's first."""
         if row := _BACKEND_ROW.search(line):
             self.named.setdefault("attention" if self._tables < 2 else "drafter attention", row[1])
         elif "Backends selected for" in line:

@@ -10,8 +10,8 @@ from specview.sessions.text.files import decode
 
 # Once a server is up, text with none of these is not searched line by line.
 SIGNS = (
-    *("rror", "ERROR", "WARNING", "CRITICAL", "Traceback", " fault", "Exception", "ASSERT"),
-    *("illed", "dumped", "with code"),
+    *("Error", "error", "ERROR", "WARNING", "CRITICAL", "Traceback", " fault", "Exception"),
+    *("ASSERT", "Killed", "killed", "dumped", "with code"),
 )
 _LINES_KEPT = 1500  # with several ranks, the first error is followed by many tracebacks
 _WARNINGS_READ = 2000
@@ -30,13 +30,15 @@ _UNKNOWN = {"failed": "The server failed to start.", "died": "The engine died wh
 _IF_UNKNOWN = "Its own error is the evidence. Try without the drafter, to see if that is the cause."
 
 
-class Trouble:
+class TroubleLog:
     """What one launch logged since it last showed that it was serving."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.served = False
-        self._fatal = self._closed = self._ended = False
+        self._fatal = False
+        self._closed = False  # later lines are ignored
+        self._ended = False
         self._outlived = ""  # the first error that did not stop it
         self._slow_paths: dict[str, ev.Notice] = {}
         self._warnings = 0
@@ -52,15 +54,18 @@ class Trouble:
             self._add_warning(line)
         elif not self.served and _SERVING.search(line):
             self.serving()
-        elif ("hut" in line or "Keyb" in line or "Grace" in line) and _STOPPED.search(line):
+        elif _STOPPED.search(line):
             self._closed = True  # a server that is told to stop goes on to log a dead engine
         else:
             self.lines.append(line[: failures.LONGEST_LINE])
             if len(self.lines) >= 2 * _LINES_KEPT:
-                self._closed = self._is_fatal()
-                del self.lines[: 0 if self._closed else _LINES_KEPT]
+                if self._is_fatal():
+                    self._closed = True
+                else:
+                    del self.lines[:_LINES_KEPT]
 
     def serving(self) -> None:
+        """Notes that the server is serving, so it outlived any error that was not fatal."""
         if self.lines and self._is_fatal():
             return
         if self.lines and self.served and not self._outlived and self.raised:
@@ -69,56 +74,68 @@ class Trouble:
         self.served = True
 
     def take_notices(self) -> list[ev.Notice]:
-        """Call it after `ending`."""
+        """Hands over the notices of slow paths and outlived errors. Call it after `ending`."""
         if self.served and not self._ended:
             self.serving()
         notices = list(self._slow_paths.values())
         if self._outlived:
             message = "The log holds errors, but no sign that they stopped the server. The first:"
             notices.append(ev.Notice(0, "warning", message, "", self._outlived))
-        self._slow_paths, self._outlived = {}, ""
+        self._slow_paths = {}
+        self._outlived = ""
         return notices
 
     def ending(
         self, started: bool, superseded: bool, is_vllm: bool
     ) -> tuple[ev.EndReason, ev.Notice] | None:
-        """`started`: the log holds the launch's arguments. `superseded`: another start follows."""
+        """How the launch crashed, or None if the log shows no crash.
+
+        `started` means that the log holds its arguments, and `superseded` that a start follows.
+        """
         lines = list(map(_plain, self.lines))
-        text, fatal = "\n".join(lines), self._is_fatal()
-        found = failures.diagnose(lines)
-        if not found or not (fatal or any(map(failures.EXCEPTION.search, lines))):
+        text = "\n".join(lines)
+        fatal = self._is_fatal()
+        diagnosis = failures.diagnose(lines)
+        if not diagnosis or not (fatal or any(map(failures.EXCEPTION.search, lines))):
             return None
         in_a_step = _IN_A_STEP.search(text) or any(sign in text for sign in failures.DIED)
         if not (fatal or in_a_step or (self.served and _IN_A_WORKER.search(text))):
-            of_a_server = started or found.cause or _OF_A_SERVER.search(text)
+            # Any other error counts only if it stopped a server from starting.
+            of_a_server = started or diagnosis.cause or _OF_A_SERVER.search(text)
             # Before its arguments, vLLM prints tracebacks of optional imports.
-            optional = superseded and not started and _IMPORT.search(found.evidence)
+            optional = superseded and not started and _IMPORT.search(diagnosis.evidence)
             if self.served or optional or not of_a_server or _IN_A_REQUEST.search(text):
                 return None
         self._ended = True
         reason: ev.EndReason = "failed"
         if not any(sign in text for sign in failures.FAILED_START):
             in_a_start = started or not fatal or _IN_A_START.search(text)
-            reason = "died" if self.served or in_a_step or not in_a_start else "failed"
-        is_vllm = is_vllm and not re.search("sglang|ggml", text, re.I)  # the fixes name its flags
-        fix = found.fix if found.cause and is_vllm else _IF_UNKNOWN
-        return reason, ev.Notice(0, "error", found.cause or _UNKNOWN[reason], fix, found.evidence)
+            if self.served or in_a_step or not in_a_start:
+                reason = "died"
+        fix = _IF_UNKNOWN
+        if diagnosis.cause and is_vllm and not re.search("sglang|ggml", text, re.I):
+            fix = diagnosis.fix  # the known fixes name vLLM's flags
+        message = diagnosis.cause or _UNKNOWN[reason]
+        return reason, ev.Notice(0, "error", message, fix, diagnosis.evidence)
 
     def _add_warning(self, line: str) -> None:
         self._warnings += 1
-        if self._warnings <= _WARNINGS_READ and (found := failures.slow_path(_plain(line), 0)):
-            self._slow_paths.setdefault(found.message, found)
+        if self._warnings > _WARNINGS_READ:
+            return
+        if notice := failures.slow_path(_plain(line), 0):
+            self._slow_paths.setdefault(notice.message, notice)
 
     def _is_fatal(self) -> bool:
         self._fatal = self._fatal or failures.is_fatal("\n".join(self.lines))
         return self._fatal
 
     def _first_error(self) -> str:
-        found = failures.diagnose(_plain(line) for line in self.lines if "INFO" not in line)
-        return found.evidence if found else "a traceback"
+        diagnosis = failures.diagnose(_plain(line) for line in self.lines if "INFO" not in line)
+        return diagnosis.evidence if diagnosis else "a traceback"
 
 
 def _plain(line: str) -> str:
+    """The line's message as text, without JSON wrapping, colours or secrets."""
     line = decode(line[: failures.LONGEST_LINE].encode("latin-1"))
     if message := _IN_JSON.search(line):
         line = message[1]
