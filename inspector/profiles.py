@@ -1,4 +1,4 @@
-"""Saved command lines, and the options that were really given, which is what a profile keeps."""
+"""Profiles, which are saved command lines, and the explicit options that a profile keeps."""
 
 import argparse
 import copy
@@ -35,7 +35,7 @@ from specview.sessions.store.redact import (
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.files import decode_exactly, read_bytes, replacing
 
-_MODEL = ""  # it has no flag
+_MODEL = ""  # the key of the positional MODEL, which has no flag
 _FREE_TEXT = ("--prompt", "--system")  # prose may say "token: x" and hold no secret
 _VLLM_HAS_TOO = ("--dtype", "--host", "--port")
 MAX_BYTES = 4 << 20
@@ -51,30 +51,34 @@ _FLAGS_OF_EARLY_PROFILES = """
 
 
 @dataclass(frozen=True)
-class Given:
-    options: dict[str, list[str]]  # each full flag's values as typed; a switch has none
-    vllm: Arguments
-    variables: dict[str, str]
+class ExplicitOptions:
+    """What a command line or a profile really says, as typed and with no default filled in."""
+
+    options: dict[str, list[str]]  # each flag's values as typed; a switch has none
+    vllm: Arguments  # what follows `--`
+    variables: dict[str, str]  # environment variables for vLLM
     pasted: bool = False  # `vllm serve` was named, so no default model may stand in
-    repeated: tuple[str, ...] = ()  # of the flags that people expect to add up
+    repeated: tuple[str, ...] = ()  # flags given twice, of which only the last counts
 
     @classmethod
-    def parse(cls, parser: argparse.ArgumentParser, words: Sequence[str]) -> "Given":
-        """By a copy of the parser that fills in no default and converts no value."""
+    def parse(cls, parser: argparse.ArgumentParser, words: Sequence[str]) -> "ExplicitOptions":
+        """Parses with a copy of the parser that fills in no default and converts no value."""
         verbatim = copy.deepcopy(parser)
         for action in verbatim._actions:
             action.type, action.default = None, argparse.SUPPRESS
         split = words.index("--") if "--" in words else len(words)
         parsed, unknown = verbatim.parse_known_args(words[:split])
         if unknown:
-            raise _unknown(parser, unknown, words[:split])
-        found, options = vars(parsed), {}
+            raise _unknown_arguments_error(parser, unknown, words[:split])
+        options = {}
         for action in verbatim._actions:
-            if (value := found.get(action.dest)) is not None:
-                flag = action.option_strings[0] if action.option_strings else _MODEL
-                options[flag] = _values(value)
-                if [] in options[flag]:  # all that argparse leaves of --prompt=--
-                    parser.error(f"argument {flag}: expected one argument")
+            value = getattr(parsed, action.dest, None)
+            if value is None:
+                continue
+            flag = action.option_strings[0] if action.option_strings else _MODEL
+            options[flag] = _values(value)
+            if [] in options[flag]:  # all that argparse leaves of --prompt=--
+                parser.error(f"argument {flag}: expected one argument")
         command = Command.parse([text(word) for word in words[split + 1 :]])
         if command.model and options.setdefault(_MODEL, [command.model]) != [command.model]:
             both = hide_secrets(f"{options[_MODEL][0]} and, after --, {command.model}")
@@ -89,27 +93,40 @@ class Given:
 
     @property
     def own_words(self) -> list[str]:
+        """specview's own options, as the words of a command line."""
         words = [*self.options.get(_MODEL, ())]
         for flag, values in self.without(_MODEL).options.items():
             if not values:
                 words.append(flag)
             for value in values:
-                words += [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+                if value.startswith("-"):  # on its own, it would be taken for a flag
+                    words.append(f"{flag}={value}")
+                else:
+                    words += [flag, value]
         return words
 
     @property
     def words(self) -> list[str]:
-        after = [*(f"{name}={value}" for name, value in self.variables.items()), *self.vllm.words]
-        return [*self.own_words, "--", *after] if after else self.own_words
+        """The whole command line, with vLLM's variables and flags after `--`."""
+        for_vllm = [f"{name}={value}" for name, value in self.variables.items()]
+        for_vllm += self.vllm.words
+        if not for_vllm:
+            return self.own_words
+        return [*self.own_words, "--", *for_vllm]
 
     @property
     def overruled(self) -> list[str]:
-        """vLLM's flags for which one of ours was given, which wins over a profile or a file."""
+        """The vLLM flags to drop from a profile or a config file, since our option was given."""
         flags = [flag for flag in _VLLM_HAS_TOO if flag in self.options]
-        return [*flags, *SPECULATIVE_FLAGS] if SPECULATIVE_CONFIG in self.options else flags
+        if SPECULATIVE_CONFIG in self.options:
+            flags += SPECULATIVE_FLAGS
+        return flags
 
-    def over(self, saved: "Given") -> "Given":
-        """What follows `--` beats our own flags, but not where it is the profile's."""
+    def over(self, saved: "ExplicitOptions") -> "ExplicitOptions":
+        """These options on top of a profile's.
+
+        A vLLM flag typed after `--` beats our option of the same name, but a profile's does not.
+        """
         return replace(
             self,
             options=saved.options | self.options,
@@ -117,33 +134,36 @@ class Given:
             variables=saved.variables | self.variables,
         )
 
-    def without(self, *flags: str) -> "Given":
-        return replace(self, options={f: v for f, v in self.options.items() if f not in flags})
+    def without(self, *flags: str) -> "ExplicitOptions":
+        options = {flag: values for flag, values in self.options.items() if flag not in flags}
+        return replace(self, options=options)
 
-    def without_secrets(self) -> "Given":
+    def without_secrets(self) -> "ExplicitOptions":
         options = {}
         for flag, values in self.options.items():
-            kept = [value for value in values if not _holds_a_secret(flag, value)]
-            if kept or not values:
-                options[flag] = kept
+            harmless = [value for value in values if not _holds_a_secret(flag, value)]
+            if harmless or not values:
+                options[flag] = harmless
         shown = env_without_secrets(self.variables)
         variables = {name: value for name, value in shown.items() if value == self.variables[name]}
-        return Given(options, Arguments(filter(_is_harmless, self.vllm)), variables)
+        return ExplicitOptions(options, Arguments(filter(_is_harmless, self.vllm)), variables)
 
     @property
     def secret_names(self) -> list[str]:
-        """Of the options, flags and variables that `without_secrets` leaves out."""
-        kept = self.without_secrets()
-        return [
-            *(f or "MODEL" for f, values in self.options.items() if kept.options.get(f) != values),
-            *(argument.flag for argument in self.vllm if not _is_harmless(argument)),
-            *(name for name in self.variables if name not in kept.variables),
-        ]
+        """The names of the options, flags and variables that `without_secrets` leaves out."""
+        public = self.without_secrets()
+        names = []
+        for flag, values in self.options.items():
+            if public.options.get(flag) != values:
+                names.append(flag or "MODEL")
+        names += [argument.flag for argument in self.vllm if not _is_harmless(argument)]
+        names += [name for name in self.variables if name not in public.variables]
+        return names
 
 
 def parse_launch(parser: argparse.ArgumentParser, words: Sequence[str]) -> argparse.Namespace:
-    """A profile fills in what was not given. Adds the whole of it as `given`."""
-    given = Given.parse(parser, words)
+    """Parses `run` or `sweep`, with --profile filling in. `args.given` has the explicit options."""
+    given = ExplicitOptions.parse(parser, words)
     for name in filter(None, given.options.get("--profile", ())):
         given = given.over(_profile(parser, name))
     args = parser.parse_args(given.own_words)
@@ -151,11 +171,11 @@ def parse_launch(parser: argparse.ArgumentParser, words: Sequence[str]) -> argpa
     return args
 
 
-def _profile(parser: argparse.ArgumentParser, name: str) -> Given:
+def _profile(parser: argparse.ArgumentParser, name: str) -> ExplicitOptions:
     words = _with_flags_in_full(parser, load_profile(name))
     try:
         # A stored profile may hold the abbreviated --save-profile that saved it.
-        return Given.parse(parser, words).without("--save-profile")
+        return ExplicitOptions.parse(parser, words).without("--save-profile")
     except UsageError as error:
         raise UsageError(
             f"The profile {name} does not suit `{parser.prog}`: {error.message}",
@@ -184,10 +204,10 @@ def _flags_starting_with(parser: argparse.ArgumentParser, typed: str) -> list[st
     return [flag for flag in parser._option_string_actions if flag.startswith(typed)]
 
 
-def _unknown(
+def _unknown_arguments_error(
     parser: argparse.ArgumentParser, unknown: Sequence[str], words: Sequence[str]
 ) -> UsageError:
-    """People type vLLM's flags, or its whole command, where ours belong."""
+    """The error for unknown arguments, which are often vLLM's flags or its whole command."""
     flag = next((word.partition("=")[0] for word in unknown if word.startswith("-")), "")
     close = _flags_starting_with(parser, flag)
     if not close:
@@ -211,13 +231,14 @@ def _values(parsed: Any) -> list[Any]:
 
 
 def _holds_a_secret(flag: str, value: str) -> bool:
-    """A variant has flags and variables of its own."""
     if flag == "--launcher":
         return launcher_without_secrets(value) != value
-    words = tuple(value.partition("=")[2].split()) if flag == "--variant" else ()
-    variables = dict(word.split("=", 1) for word in words if "=" in word and word[0] != "-")
-    nested = command_without_secrets(words) != words or env_without_secrets(variables) != variables
-    return nested or (flag not in _FREE_TEXT and hide_secrets(value) != value)
+    if flag == "--variant":  # it has flags and variables of its own
+        words = tuple(value.partition("=")[2].split())
+        variables = dict(word.split("=", 1) for word in words if "=" in word and word[0] != "-")
+        if command_without_secrets(words) != words or env_without_secrets(variables) != variables:
+            return True
+    return flag not in _FREE_TEXT and hide_secrets(value) != value
 
 
 def _is_harmless(argument: Argument) -> bool:
@@ -232,7 +253,9 @@ def profiles_path() -> Path:
 
 def saved_profiles() -> dict[str, list[str]]:
     """Each name's arguments, without the subcommand."""
-    return {name: table["args"] for name, table in _read().get("profiles", {}).items()}
+    return {
+        name: table["args"] for name, table in _read_profiles_file().get("profiles", {}).items()
+    }
 
 
 def load_profile(name: str) -> list[str]:
@@ -247,13 +270,13 @@ def load_profile(name: str) -> list[str]:
 
 
 def save_profile(name: str, argv: Sequence[str]) -> Path:
-    """Replaces a profile of that name."""
+    """Saves the arguments, replacing any profile of that name. Returns the file's path."""
     if not _NAME.fullmatch(name):
         raise UsageError(
             f"'{one_line(name, 64)}' cannot name a profile.",
             "Use up to 64 letters, digits, dots, dashes and underscores.",
         )
-    document = _read()
+    document = _read_profiles_file()
     document.setdefault("profiles", {}).setdefault(name, {})["args"] = list(argv)
     path = profiles_path()
     try:
@@ -270,7 +293,7 @@ def save_profile(name: str, argv: Sequence[str]) -> Path:
     return path
 
 
-def _read() -> dict[str, Any]:
+def _read_profiles_file() -> dict[str, Any]:
     path = profiles_path()
     if not path.exists():
         return {}

@@ -18,6 +18,8 @@ _NAME = re.compile(r"\w[\w.+-]{0,39}")
 
 
 def whole(low: int, high: int) -> Callable[[str], int]:
+    """A parser of one whole number from `low` to `high`."""
+
     def parse(text: str) -> int:
         try:
             value = int(text)
@@ -31,14 +33,17 @@ def whole(low: int, high: int) -> Callable[[str], int]:
 
 
 def whole_list(low: int, high: int) -> Callable[[str], list[int]]:
-    """As in 1,3,7 or 1-4,8."""
-    one = whole(low, high)
+    """A parser of whole numbers and ranges, as in 1,3,7 or 1-4,8."""
+    parse_number = whole(low, high)
 
     def parse(text: str) -> list[int]:
         values: set[int] = set()
         for part in text.split(","):
             first, dash, last = part.partition("-")
-            span = range(one(first), one(last) + 1) if dash and first else [one(part)]
+            if not (first and dash):
+                values.add(parse_number(part))
+                continue
+            span = range(parse_number(first), parse_number(last) + 1)
             if not span:
                 raise argparse.ArgumentTypeError(f"'{part}' runs backwards")
             values.update(span)
@@ -48,6 +53,8 @@ def whole_list(low: int, high: int) -> Callable[[str], list[int]]:
 
 
 def real(low: float, high: float, *, above: bool = False) -> Callable[[str], float]:
+    """A parser of a number from `low` to `high`. With `above`, `low` itself is refused."""
+
     def parse(text: str) -> float:
         try:
             value = float(text)
@@ -62,7 +69,7 @@ def real(low: float, high: float, *, above: bool = False) -> Callable[[str], flo
 
 
 def text(value: str) -> str:
-    """Bytes that the locale could not decode are taken as UTF-8."""
+    """The argument as valid text. Bytes that the locale could not decode are taken as UTF-8."""
     return value.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 
@@ -73,22 +80,26 @@ max_tokens = whole(1, 100_000_000)
 
 
 def request_rates(typed: str) -> list[RequestRate]:
-    """As in 0.5,4,recorded."""
+    """Parses request rates, as in 0.5,4,recorded."""
     parts = {part.strip().lower() for part in typed.split(",")}
     if "inf" in parts:
         raise argparse.ArgumentTypeError("for requests that never wait, use --concurrency")
-    rates: list[RequestRate] = [*sorted({*map(real(0.001, 100_000), parts - {"recorded"})})]
-    return [*rates, "recorded"] if "recorded" in parts else rates
+    parse_rate = real(0.001, 100_000)
+    rates: list[RequestRate] = []
+    rates += sorted({parse_rate(part) for part in parts - {"recorded"}})
+    if "recorded" in parts:
+        rates.append("recorded")
+    return rates
 
 
 def contexts(typed: str) -> list[int]:
-    """As in 500,8k,32K."""
+    """Parses prompt lengths, as in 500,8k,32K."""
     lengths = set()
     for part in typed.split(","):
         size = _SIZE.fullmatch(part.strip())
-        length = (
-            round(float(size[1]) * _SIZES[size[2]]) if size and (size[2] or "." not in part) else 0
-        )
+        length = 0
+        if size and (size[2] or "." not in part):  # a fraction needs a suffix, as in 1.5k
+            length = round(float(size[1]) * _SIZES[size[2]])
         if not 16 <= length <= MAX_CONTEXT:
             message = f"'{part}' is not a number of tokens from 16 to {MAX_CONTEXT:,}, such as 8k"
             raise argparse.ArgumentTypeError(message)
@@ -97,14 +108,17 @@ def contexts(typed: str) -> list[int]:
 
 
 def slo(typed: str) -> list[Limit]:
-    """As in ttft.p99=500ms,tpot.p50=20ms."""
+    """Parses latency limits, as in ttft.p99=500ms,tpot.p50=20ms."""
     limits = []
     for part in typed.split(","):
-        if not (found := _LIMIT.fullmatch(part.strip().lower())):
+        match = _LIMIT.fullmatch(part.strip().lower())
+        if not match:
             message = f"'{part}' is not a limit such as ttft.p99=500ms, with ms or s as its unit"
             raise argparse.ArgumentTypeError(message)
-        metric, percent = _METRIC_NAMES.get(found[1], found[1]), float(found[2])
-        seconds = float(found[3]) / (1000 if found[4] == "ms" else 1)
+        name, percentile, amount, unit = match.groups()
+        metric = _METRIC_NAMES.get(name, name)
+        percent = float(percentile)
+        seconds = float(amount) / 1000 if unit == "ms" else float(amount)
         if metric not in METRICS:
             raise argparse.ArgumentTypeError(f"'{metric}' is not one of {', '.join(METRICS)}")
         if not (percent and 1e-6 <= seconds <= 1e6):
@@ -115,7 +129,7 @@ def slo(typed: str) -> list[Limit]:
 
 
 def variant(typed: str) -> tuple[str, str]:
-    """Its text may hold a secret, so no message quotes it."""
+    """Parses NAME=CHANGE. The change may hold a secret, so no message quotes it."""
     name, equals, change = text(typed).partition("=")
     if not (equals and _NAME.fullmatch(name)):
         message = "it needs a short name first, as in aiter='VLLM_ROCM_USE_AITER=1'"
@@ -124,9 +138,11 @@ def variant(typed: str) -> tuple[str, str]:
 
 
 def url(typed: str) -> tuple[str | None, str]:
-    """The name may be left out."""
-    name, equals, rest = text(typed).partition("=")
-    return (name, rest) if equals and _NAME.fullmatch(name) else (None, text(typed))
+    """Parses NAME=URL, or a bare URL, whose name is then None."""
+    name, equals, address = text(typed).partition("=")
+    if equals and _NAME.fullmatch(name):
+        return name, address
+    return None, text(typed)
 
 
 def add_encoding(parser: argparse._ActionsContainer) -> None:
@@ -134,7 +150,7 @@ def add_encoding(parser: argparse._ActionsContainer) -> None:
         "--encoding",
         type=_codec,
         metavar="NAME",
-        help="of FILE, where it is not Unicode: cp1252 (Excel), gbk, shift_jis and so on",
+        help="FILE's encoding, if it is not Unicode: cp1252 (Excel), gbk, shift_jis and so on",
     )
 
 

@@ -29,7 +29,7 @@ COMMANDS = {
 _LAUNCHING = ("run", "sweep")
 
 
-class _Parser(argparse.ArgumentParser):
+class _CommandParser(argparse.ArgumentParser):
     """A parser that raises UsageError and takes no abbreviations, which a new flag could break."""
 
     def __init__(self, **settings: Any) -> None:
@@ -40,7 +40,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
-    parser = _Parser(
+    """The whole parser. Only the `loaded` subcommands are imported and get their arguments."""
+    parser = _CommandParser(
         prog="specview",
         description="See what speculative decoding accepts and rejects, and whether it pays. "
         "With no command, opens the start screen.",
@@ -60,7 +61,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         return build_parser(argv[:1]).parse_args(argv)
     from specview.inspector.profiles import parse_launch
 
-    parser = _Parser(prog=f"specview {argv[0]}", description=COMMANDS[argv[0]])
+    parser = _CommandParser(prog=f"specview {argv[0]}", description=COMMANDS[argv[0]])
     parser.set_defaults(command=argv[0], version=False)
     _add_arguments(parser, argv[0])
     return parse_launch(parser, argv[1:])
@@ -70,7 +71,10 @@ def _add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
     if command in _LAUNCHING:
         from specview.inspector.cli.commands import options
 
-        (options.add_run_arguments if command == "run" else options.add_sweep_arguments)(parser)
+        if command == "run":
+            options.add_run_arguments(parser)
+        else:
+            options.add_sweep_arguments(parser)
     else:
         importlib.import_module(f"specview.inspector.cli.commands.{command}").add_arguments(parser)
 

@@ -90,15 +90,19 @@ def _run_headless(conductor: Conductor, duration: float | None, progress: Progre
 
     console, session = stdout(), conductor.session
     printer = StreamPrinter(console, preferred_palette())
-    interrupted, step = False, ""
+    interrupted = False
+    stage_detail = ""
 
     def is_news(event: ev.Event) -> bool:
-        nonlocal step
+        """False for a loading stage that only repeats the last one or updates its progress."""
+        nonlocal stage_detail
+        if isinstance(event, ev.LaunchStarted):
+            stage_detail = ""
         if not isinstance(event, ev.Stage):
-            step = "" if isinstance(event, ev.LaunchStarted) else step
             return True
-        before, step = step, event.detail
-        return not event.fraction and step != before
+        changed = event.detail != stage_detail
+        stage_detail = event.detail
+        return changed and not event.fraction
 
     def catch_up(wait: float = 0) -> None:
         events = conductor.pump(wait)
@@ -109,24 +113,30 @@ def _run_headless(conductor: Conductor, duration: float | None, progress: Progre
                 _say(_RECORDS_CLIENTS, printer)
 
     conductor.start()
-    deadline, progress_at = time.monotonic() + (duration or 0), time.monotonic()
+    progress_at = time.monotonic()
+    deadline = progress_at + (duration or 0)
     try:
         while conductor.busy or (time.monotonic() < deadline and not _gave_up(session)):
             catch_up(0.1)
             if time.monotonic() - progress_at >= _PROGRESS_SECONDS:
                 progress_at = time.monotonic()
-                if line := _still_loading(conductor) or (progress and progress(session)):
+                line = _still_loading(conductor)
+                if not line and progress:
+                    line = progress(session)
+                if line:
                     _say(line, printer)
     except KeyboardInterrupt:
         interrupted = duration != math.inf  # an open-ended watch can end no other way
     conductor.close()
     catch_up()
-    for change in conductor.steering.script if session.tokens else ():
-        warn(f"--at {change.after_tokens} was never reached.")
+    if session.tokens:
+        for change in conductor.steering.script:
+            warn(f"--at {change.after_tokens} was never reached.")
     if session.segments:
         console.print()
-        is_kept = conductor.feed.path and conductor.feed.records_text and has_prompts(session)
-        prompts_file = str(conductor.feed.path) if is_kept else ""
+        prompts_file = ""
+        if conductor.feed.path and conductor.feed.records_text and has_prompts(session):
+            prompts_file = str(conductor.feed.path)
         report = report_document(session, prompts_file=prompts_file, live=_live_start(conductor))
         print_result(report, console)
     if interrupted:
@@ -140,11 +150,15 @@ def _gave_up(session: Session) -> bool:
 
 
 def _still_loading(conductor: Conductor) -> str:
-    since, stage = conductor.session.loading_since, conductor.session.stage
+    """A line with the loading stage and the time so far, or "" if nothing is loading."""
+    since = conductor.session.loading_since
     if since is None:
         return ""
-    done = f" {percent(stage.fraction)}" if stage and stage.fraction is not None else ""
-    return f"  {stage.stage if stage else 'start'}{done}, {clock(conductor.feed.now() - since)}"
+    stage = conductor.session.stage
+    words = stage.stage if stage else "start"
+    if stage and stage.fraction is not None:
+        words += f" {percent(stage.fraction)}"
+    return f"  {words}, {clock(conductor.feed.now() - since)}"
 
 
 def _narrate(event: ev.Event, printer: StreamPrinter) -> None:
@@ -162,10 +176,14 @@ def _narrate(event: ev.Event, printer: StreamPrinter) -> None:
 def _say(news: str | ev.Notice, printer: StreamPrinter) -> None:
     if printer.mid_answer and sys.stdout.isatty() and sys.stderr.isatty():
         say("")  # the answer's line is open on the same terminal
-    say(news) if isinstance(news, str) else tell(news)
+    if isinstance(news, str):
+        say(news)
+    else:
+        tell(news)
 
 
 def _settle_recording(conductor: Conductor) -> None:
+    """Prints any last errors, then names the recording, or deletes it if it holds no launch."""
     path = conductor.feed.path
     for event in conductor.pump():
         if isinstance(event, ev.Notice) and event.level == "error":

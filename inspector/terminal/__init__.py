@@ -1,1 +1,1 @@
-"""Results as text, for a terminal or a pipe."""
+"""Results and progress as text, for a terminal or a pipe. Start at streams.py."""

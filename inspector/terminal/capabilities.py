@@ -14,18 +14,25 @@ from specview.sessions.report.drawing.palette import DARK, LIGHT, Palette
 def is_interactive() -> bool:
     """Whether a full-screen app can run here."""
     streams = (sys.stdin, sys.stdout, sys.stderr)
-    return all(s and s.isatty() for s in streams) and os.environ.get("TERM") != "dumb"
+    return (
+        all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM") != "dumb"
+    )
 
 
 def preferred_palette() -> Palette:
     """SPECVIEW_THEME decides, else the background that some terminals report in COLORFGBG."""
     wanted = os.environ.get("SPECVIEW_THEME", "").lower()
-    if wanted in ("dark", "light"):
-        return DARK if wanted == "dark" else LIGHT
-    return LIGHT if os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15") else DARK
+    if wanted == "dark":
+        return DARK
+    background = os.environ.get("COLORFGBG", "").rpartition(";")[2]
+    if wanted == "light" or background in ("7", "15"):  # ANSI's two whites
+        return LIGHT
+    return DARK
 
 
-class _Forgiving(io.FileIO):
+class _ForgivingFile(io.FileIO):
+    """A file that ignores failed writes."""
+
     def write(self, data: Any, /) -> int:
         try:
             return super().write(data)
@@ -35,10 +42,10 @@ class _Forgiving(io.FileIO):
 
 @contextmanager
 def forgiving_output() -> Iterator[None]:
-    """A failed write to a closed terminal would end Textual's writer, and so block the app."""
+    """Ignores failed writes to a closed terminal, which would end Textual's writer and hang it."""
     original = sys.__stderr__
     assert original
-    raw = _Forgiving(original.fileno(), "w", closefd=False)
+    raw = _ForgivingFile(original.fileno(), "w", closefd=False)
     with io.TextIOWrapper(io.BufferedWriter(raw), original.encoding, "replace") as stream:
         vars(sys)["__stderr__"] = stream  # where Textual paints
         try:

@@ -27,33 +27,36 @@ from specview.sessions.text.figures import UNKNOWN, percent
 def print_doctor(facts: Facts) -> None:
     vllm = _vllm(facts.vllm) if facts.vllm else [("program", "none found")]
     variables = [Sentence(f"{name}={value}") for name, value in facts.env.items()]
-    found: list[Block] = [
-        Callout(
-            problem.message,
-            "bad" if problem.certain else "caution",
-            "error" if problem.certain else "warning",
-            [("Fix", problem.next_step)],
-        )
-        for problem in problems(facts)
-    ]
+    callouts: list[Block] = []
+    for problem in problems(facts):
+        fix = [("Fix", problem.next_step)]
+        if problem.certain:
+            callouts.append(Callout(problem.message, "bad", "error", fix))
+        else:
+            callouts.append(Callout(problem.message, "caution", "warning", fix))
     blocks = [
         *section("vLLM", [FactList(vllm)]),
         *section("GPUs", _gpu_blocks(facts)),
         *section("Environment", variables),
-        *section("Problems", found or [Sentence("None found.")]),
+        *section("Problems", callouts or [Sentence("None found.")]),
         *section("What works here", [Sentence(line, bullet=True) for line in what_works(facts)]),
     ]
     print_document(Document(blocks))
 
 
 def _vllm(vllm: Installation) -> list[tuple[str, str]]:
-    build = f"ROCm {vllm.hip}" if vllm.hip else f"CUDA {vllm.cuda}" if vllm.cuda else "CPU"
-    seams = (f"{name.replace('_', ' ')} {_yes(has)}" for name, has in (vllm.seams or {}).items())
+    if vllm.hip:
+        build = f"ROCm {vllm.hip}"
+    elif vllm.cuda:
+        build = f"CUDA {vllm.cuda}"
+    else:
+        build = "CPU"
+    hooks = [f"{name.replace('_', ' ')} {_yes(has)}" for name, has in (vllm.seams or {}).items()]
     rows = {
         "program": vllm.program,
         "version": vllm.version,
-        "gives": vllm.supports,
-        "seams": ", ".join(seams),
+        "supports": vllm.supports,
+        "hook points": ", ".join(hooks),
         "python": vllm.python,
         "torch": vllm.torch and f"{vllm.torch}, a {build} build",
     }
@@ -70,10 +73,8 @@ def _gpu_blocks(facts: Facts) -> list[Block]:
                 str(gpu.index),
                 gpu.name,
                 gpu.gfx or UNKNOWN,
-                *(
-                    UNKNOWN if size is None else gibibytes(size)
-                    for size in (gpu.free_bytes, gpu.total_bytes)
-                ),
+                _memory(gpu.free_bytes),
+                _memory(gpu.total_bytes),
                 percent(gpu.load),
                 _yes(gpu in facts.visible_gpus),
             )
@@ -85,9 +86,14 @@ def _gpu_blocks(facts: Facts) -> list[Block]:
     if files := facts.devices.files:
         usable = sum(file.usable for file in files)
         blocks.append(Sentence(f"Device files: {usable} of {len(files)} can be read and written."))
-    if running := [f"{e.name} ({e.pid})" for e in facts.engines if not e.leftover]:
+    running = [f"{engine.name} ({engine.pid})" for engine in facts.engines if not engine.leftover]
+    if running:
         blocks.append(Sentence(f"Engines running now: {', '.join(running)}."))
     return blocks
+
+
+def _memory(size: int | None) -> str:
+    return UNKNOWN if size is None else gibibytes(size)
 
 
 def _yes(value: bool) -> str:
@@ -95,7 +101,7 @@ def _yes(value: bool) -> str:
 
 
 def as_json(facts: Facts) -> dict[str, Any]:
-    """Fit for a public bug report: no secrets, command lines or serial numbers."""
+    """The facts, fit for a public bug report: no secrets, command lines or serial numbers."""
     gpus = [
         {**asdict(gpu), "free_bytes": gpu.free_bytes, "visible": gpu in facts.visible_gpus}
         for gpu in facts.gpus

@@ -25,37 +25,41 @@ _REPLICAS_NAMED = 3
 
 
 class StreamPrinter:
-    """In colour on a terminal, and with marks in place of colour anywhere else."""
+    """Prints answers as they grow: in colour on a terminal, and with marks anywhere else."""
 
     def __init__(self, console: Console, palette: Palette) -> None:
         self._file = console.file
         self._colours = None if console.no_color else COLOR_SYSTEMS.get(console.color_system or "")
         self._styles = palette.styles | {Fate.PLAIN: Style(bold=True)}  # in the terminal's own ink
-        self._place = 0  # of the request being printed
-        self._round: int | None = None  # the next to print; None before the prompt
+        self._request_index = 0  # the index of the request being printed
+        self._round: int | None = None  # the next round to print; None before the prompt
         self._request: Request | None = None
-        self._estimated = False  # whether its latest rounds are
+        self._estimated = False  # whether the request's latest rounds are estimates
 
     @property
     def mid_answer(self) -> bool:
         return self._round is not None
 
     def catch_up(self, session: Session, final: bool = False) -> None:
-        requests, parts = session.requests, []
-        while self._place < len(requests):
-            request = requests[requests.ids[self._place]]
+        """Prints what is new. With `final`, an unfinished answer does not hold up the next."""
+        requests = session.requests
+        parts = []
+        while self._request_index < len(requests):
+            request = requests[requests.ids[self._request_index]]
             if self._round is None:
-                if self._place == 0:
+                if self._request_index == 0:
                     parts += [self._paint(legend()) if self._colours else plain_legend(), "\n\n"]
                 prompt = f"> {one_line(request.prompt.text, _PROMPT_CHARACTERS)}"
                 parts += [self._paint([Piece(prompt, "prompt")]), "\n"]
             if request is not self._request and self._round and self._estimated:
+                # The server's exact counts have replaced the estimate, so print the answer again.
                 parts += ["\n\n", self._paint([Piece("As the server counted it:", "prompt")]), "\n"]
                 self._round = 0
             self._request = request
             before = request.rounds[self._round - 1] if self._round else None
             fresh = request.rounds[self._round or 0 :]
-            self._estimated = any(one.estimated for one in fresh) if fresh else self._estimated
+            if fresh:
+                self._estimated = any(round_.estimated for round_ in fresh)
             if self._estimated and not (self._colours or request.ended or final):
                 self._round = self._round or 0
                 break  # a file can wait for the server's own count, and have the answer once
@@ -64,7 +68,8 @@ class StreamPrinter:
             if not (request.ended or final):
                 break
             parts.append("\n\n")
-            self._place, self._round = self._place + 1, None
+            self._request_index += 1
+            self._round = None
         if parts:
             self._file.write("".join(parts))
             self._file.flush()
@@ -79,19 +84,20 @@ class StreamPrinter:
 
 
 def progress(session: Session) -> str:
-    """Of recent traffic, so that a change shows however long the run has been."""
+    """A line about recent traffic only, so that a change shows however long the run has been."""
     rows = standings(session, recent=True)
     if len(rows) == 1:
-        parts = _alone(rows[0])
+        parts = _single_server_words(rows[0])
     else:
-        parts = [headline(rows), *[row.explanation for row in rows if row.low][:_REPLICAS_NAMED]]
+        lagging = [row.explanation for row in rows if row.low]
+        parts = [headline(rows), *lagging[:_REPLICAS_NAMED]]
     rounds = sum(segment.tally.rounds for segment in session.segments.values())
     if not any(row.tally.rates for row in rows):
         parts.insert(0, f"{figures.plural(rounds, 'round')} so far")
     return one_line(" · ".join(parts))
 
 
-def _alone(row: Standing) -> list[str]:
+def _single_server_words(row: Standing) -> list[str]:
     if row.trouble or not (row.tally.rounds or row.tally.rates):
         return [row.verdict]
     positions = " ".join(map(figures.percent, row.tally.per_position or ()))

@@ -33,22 +33,25 @@ def print_document(document: Document, console: Console | None = None) -> None:
 
 
 def print_result(document: Document, console: Console | None = None) -> None:
-    """The first section is the answer. In a terminal, what would push it off goes above it."""
+    """Prints a report whose first section is the answer.
+
+    In a terminal, sections that would scroll the answer out of view are printed above it.
+    """
     console = console or stdout()
     if not console.is_terminal:
         print_document(document, console)
         return
     above: list[Document] = []
     in_view: list[Document] = []
-    room = console.height - _LINES_SPARED
+    free_lines = console.height - _LINES_SPARED
     for section in document.sections():
         lines = document_lines(section, page_width(console), preferred_palette())
         height = 1 + sum(math.ceil(line.cell_len / console.width) or 1 for line in lines)
-        if in_view and height > room:
+        if in_view and height > free_lines:
             above.insert(0, section)
         else:
             in_view.append(section)
-            room -= height
+            free_lines -= height
     blocks = [block for section in (*above, *in_view) for block in section.blocks]
     print_document(Document(blocks), console)
 
@@ -58,16 +61,17 @@ def page_width(console: Console) -> int:
 
 
 def print_json(data: object) -> None:
-    """In ASCII, so that no character in it can act on a terminal."""
+    """Prints JSON in ASCII, so that no character in it can act on a terminal."""
     print(json.dumps(data))
 
 
 def say(text: str) -> None:
+    """Prints a line on standard error, without control characters."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def tell(notice: Notice | SpecviewError) -> None:
-    """The engine's own words come first, so that the cause and the next step stay in view."""
+    """Prints a notice or an error. Its detail comes first, so the cause and fix stay in view."""
     level = "warning: " if isinstance(notice, Notice) and notice.level == "warning" else ""
     parts = (notice.detail.rstrip(), f"specview: {level}{notice.message}", notice.next_step)
     say("\n".join(filter(None, parts)))

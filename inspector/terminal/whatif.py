@@ -16,32 +16,33 @@ _QUIET_SECONDS = 10  # between two lines of progress, where there is no terminal
 
 @contextmanager
 def progress_shown() -> Iterator[Progress]:
-    """On standard error: a bar in a terminal, else a line now and then."""
-    console, said = Console(stderr=True), time.monotonic()
+    """Shows progress on standard error: a bar in a terminal, else a line now and then."""
+    console = Console(stderr=True)
+    printed_at = time.monotonic()
     with Bar(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("replaying", total=1)
 
         def show(what: str, share: float) -> None:
-            nonlocal said
+            nonlocal printed_at
             bar.update(task, description=what, completed=share)
-            if bar.disable and time.monotonic() - said > _QUIET_SECONDS:
-                said = time.monotonic()
+            if bar.disable and time.monotonic() - printed_at > _QUIET_SECONDS:
+                printed_at = time.monotonic()
                 say(f"{what}: {share:.0%}")
 
         yield show
 
 
 def loading_shown() -> Callable[[Event], None]:
-    """A line for each model that is fetched or loaded, and now and then how far it is."""
-    said: dict[str, float] = {}
+    """A listener that prints a line for each model that is fetched or loaded, and its progress."""
+    printed_at: dict[str, float] = {}
 
     def show(event: Event) -> None:
         if isinstance(event, Notice):
             tell(event)
         elif isinstance(event, Stage):
             step = f"{event.stage}: {event.detail.partition(' ')[0]}"
-            if step not in said or time.monotonic() - said[step] > _QUIET_SECONDS:
-                said[step] = time.monotonic()
+            if step not in printed_at or time.monotonic() - printed_at[step] > _QUIET_SECONDS:
+                printed_at[step] = time.monotonic()
                 say(f"  {event.stage}: {event.detail}")
 
     return show

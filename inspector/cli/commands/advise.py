@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         nargs="+",
         type=Path,
-        help="recordings or `vllm bench serve` results, in any order. Enough are a baseline "
-        "without a drafter, a small k and a large k, all on the same prompts",
+        help="recordings or `vllm bench serve` results, in any order. Three runs on the same "
+        "prompts are enough: no drafter, a small k and a large k",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_encoding(parser)

@@ -19,7 +19,7 @@ from specview.sessions.errors import UsageError
 from specview.sessions.inputs.metrics import model_id
 
 _YEAR = 365 * 24 * 3600
-_PROMETHEUS_INTERVAL = 5.0  # it has news only as often as it scrapes
+_PROMETHEUS_INTERVAL = 5.0  # seconds; its values change only as often as it scrapes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,27 +28,108 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"A server's API key is read from {API_KEY_VARIABLE}. "
         "What a server counted before specview attached is left out."
     )
+    _add_servers(parser)
+    _add_probe(parser.add_argument_group("on a server that has loaded `specview probe DIR`"))
+    _add_timing(parser.add_argument_group("timing, in seconds"))
+    _add_prompts(parser.add_argument_group("prompts"))
+    _add_output(parser.add_argument_group("output"))
+
+
+def _add_servers(parser: argparse.ArgumentParser) -> None:
     add, text = parser.add_argument, values.text
     add("urls", nargs="*", type=text, metavar="URL", help="a vLLM server, as in localhost:8000")
     add("--prometheus", type=text, metavar="URL", help="read a fleet's counters from Prometheus")
-    add("--match", type=text, default="", metavar="LABELS", help="""with it: as in 'job="vllm"'""")
-    add("--model", type=text, metavar="NAME", help="default: every model that has a drafter")
+    add(
+        "--match",
+        type=text,
+        default="",
+        metavar="LABELS",
+        help="""select series in Prometheus, as in 'job="vllm"'""",
+    )
+    add(
+        "--model",
+        type=text,
+        metavar="NAME",
+        help="the model to watch (default: every model that has a drafter)",
+    )
     add("--read-only", action="store_true", help="never change k, and send no prompt")
-    add = parser.add_argument_group("on a server that has loaded `specview probe DIR`").add_argument
-    add("--probe", type=text, metavar="DIR", help="every client's tokens, rejected text and live k")
-    add("--at", action="append", default=[], metavar="N:k=K", help="once N tokens are out; repeats")
-    add("--no-probabilities", action="store_true", help="leave them out, for the least overhead")
-    add = parser.add_argument_group("timing, in seconds").add_argument
-    add("--interval", type=values.real(0.01, 3600), metavar="S", help="default: 1; Prometheus: 5")
-    add("--duration", type=values.real(0, _YEAR, above=True), metavar="S", help="then stop")
-    add("--wait", type=values.real(0, _YEAR), metavar="S", help="for a server that is starting")
-    add = parser.add_argument_group("prompts").add_argument
-    add("--prompt", action="append", type=text, default=[], metavar="TEXT", help="may repeat")
-    add("--max-tokens", type=values.max_tokens, metavar="N", help="default: 512")
-    add = parser.add_argument_group("output").add_argument
+
+
+def _add_probe(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--probe",
+        type=values.text,
+        metavar="DIR",
+        help="the probe's folder; adds every client's tokens, rejected drafts and live k",
+    )
+    add(
+        "--at",
+        action="append",
+        default=[],
+        metavar="N:k=K",
+        help="change k after N output tokens; may repeat",
+    )
+    add(
+        "--no-probabilities",
+        action="store_true",
+        help="record no token probabilities, for the least overhead",
+    )
+
+
+def _add_timing(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--interval",
+        type=values.real(0.01, 3600),
+        metavar="S",
+        help="time between two polls (default: 1, or 5 for Prometheus)",
+    )
+    add(
+        "--duration",
+        type=values.real(0, _YEAR, above=True),
+        metavar="S",
+        help="stop after this long",
+    )
+    add(
+        "--wait",
+        type=values.real(0, _YEAR),
+        metavar="S",
+        help="wait this long for a server that is starting",
+    )
+
+
+def _add_prompts(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add(
+        "--prompt",
+        action="append",
+        type=values.text,
+        default=[],
+        metavar="TEXT",
+        help="a prompt to send; may repeat",
+    )
+    add(
+        "--max-tokens",
+        type=values.max_tokens,
+        metavar="N",
+        help="the longest answer, in tokens (default: 512)",
+    )
+
+
+def _add_output(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
     add("--save", type=Path, metavar="FILE", help="where to record (default: the data folder)")
-    add("--no-text", action="store_true", help="record figures alone: no prompts, output or ids")
-    add("--headless", action="store_true", help="no app: print the report at the end or on Ctrl-C")
+    add(
+        "--no-text",
+        action="store_true",
+        help="record only figures: no prompts, output or token ids",
+    )
+    add(
+        "--headless",
+        action="store_true",
+        help="open no app; print the report at the end or on Ctrl-C",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -62,15 +143,15 @@ def run(args: argparse.Namespace) -> int:
     from specview.sessions.model.settings import Prompt
     from specview.sessions.store.writer import Recorder
 
-    wanted = _attach_options(args)
+    options = _attach_options(args)
     prompts = [Prompt.of(text) for text in args.prompt]
     plan = RunPlan(prompts=prompts, max_tokens=args.max_tokens, changes=_changes_of_k(args))
     recorder = Recorder.create(args.save, "attach", redact=args.no_text)
     if args.probe is None:
-        source: Attachment = AttachSource(wanted, Feed(recorder))
+        source: Attachment = AttachSource(options, Feed(recorder))
     else:
         folder = Path(os.path.abspath(os.path.expanduser(args.probe)))
-        source = ProbedSource(wanted, folder, not args.no_probabilities, Feed(recorder))
+        source = ProbedSource(options, folder, not args.no_probabilities, Feed(recorder))
     conductor = Conductor(source, plan)
     try:  # before the app opens, so that a wrong URL is a message in the shell
         with termination_interrupts():
@@ -82,7 +163,9 @@ def run(args: argparse.Namespace) -> int:
         conductor.close()
         recorder.path.unlink(missing_ok=True)
         raise
-    duration = args.duration or (None if args.prompt else math.inf)
+    duration = args.duration
+    if duration is None and not args.prompt:
+        duration = math.inf  # with no last answer to end on, watch until the user stops
     return watch(
         conductor,
         headless=args.headless,
@@ -121,12 +204,13 @@ def _attach_options(args: argparse.Namespace) -> AttachOptions:
         raise UsageError("--match selects series in Prometheus.", "Add --prometheus URL.")
     if not all(text.strip() for text in args.prompt):
         raise UsageError("A --prompt is empty.", "Give it some text.")
+    default_interval = AttachOptions.interval if servers else _PROMETHEUS_INTERVAL
     return AttachOptions(
         servers,
         prometheus_address(args.prometheus) if args.prometheus else None,
         args.match,
         args.model and model_id(args.model),
-        args.interval or (AttachOptions.interval if servers else _PROMETHEUS_INTERVAL),
+        args.interval or default_interval,
         wait=AttachOptions.wait if args.wait is None else args.wait,
         api_key=api_key() if servers else None,
         read_only=args.read_only,

@@ -23,10 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_limits,
         action="extend",
         help=f"a gate for CI on two files, OLD and NEW, such as {_EXAMPLE.replace('%', '%%')}: "
-        f"exit {REGRESSED} if a setting's accepted length or speed fell by more, and beyond noise; "
-        "exit 1 if the files do not decide it",
+        f"exit {REGRESSED} if a setting's accepted length or speed fell by more than its limit "
+        "and by more than noise; exit 1 if the files hold too little to decide",
     )
-    parser.add_argument("--headless", action="store_true", help="print, even in a terminal")
+    parser.add_argument("--headless", action="store_true", help="open no app; print the comparison")
     parser.add_argument("--json", action="store_true", help="print JSON; rates are fractions")
     add_encoding(parser)
 
@@ -66,9 +66,11 @@ def _run_gate(args: argparse.Namespace) -> int:
             f"--fail-on compares two files, and got {len(args.files)}.",
             f"Use `specview compare OLD NEW --fail-on {_EXAMPLE}`.",
         )
-    if len(limits := dict(args.fail_on)) < len(args.fail_on):
+    limits = dict(args.fail_on)
+    if len(limits) < len(args.fail_on):
         raise UsageError("--fail-on names a figure twice.", "Give each figure one limit.")
-    (old, old_warnings), (new, new_warnings) = (sides_of(f, args.encoding) for f in args.files)
+    old, old_warnings = sides_of(args.files[0], args.encoding)
+    new, new_warnings = sides_of(args.files[1], args.encoding)
     warn(*old_warnings, *new_warnings)
     gate = Gate(old, new, limits)
     if args.json:
@@ -81,6 +83,7 @@ def _run_gate(args: argparse.Namespace) -> int:
 
 
 def _limits(text: str) -> list[tuple[str, float]]:
+    """Parses --fail-on into each figure's name and the fraction by which it may fall."""
     from specview.sessions.compare.changes import FIGURE_LABELS
 
     limits = []

@@ -1,10 +1,10 @@
-"""specview completion"""
+"""specview completion: prints a completion script for a shell."""
 
 import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", choices=("bash", "zsh", "tcsh", "fish"))
+    parser.add_argument("shell", choices=("bash", "zsh", "tcsh", "fish"), help="your shell")
     parser.epilog = 'For bash, put this in ~/.bashrc: eval "$(specview completion bash)"'
 
 
@@ -18,6 +18,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _complete_files(parser: argparse.ArgumentParser, files: object) -> None:
+    """Tells shtab which arguments are file names, going by their metavars."""
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for subparser in action.choices.values():

@@ -1,4 +1,4 @@
-"""`specview doctor`. It exits 0 whatever it finds."""
+"""specview doctor: checks vLLM and the GPUs. It exits 0 whatever it finds."""
 
 import argparse
 import sys

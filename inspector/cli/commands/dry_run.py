@@ -17,7 +17,8 @@ from specview.sessions.text.escapes import printable
 
 
 def print_launch(options: EngineOptions) -> None:
-    backend, drafting = BACKENDS[options.engine], options.drafting
+    backend = BACKENDS[options.engine]
+    drafting = options.drafting
     print(printable(hide_secrets(f"{options.model} with {drafting.label}, on {backend.title}.")))
     if backend.serves:
         with hub.left_alone():
@@ -35,9 +36,9 @@ def print_launch(options: EngineOptions) -> None:
 
 
 def preflight(launches: Iterable[EngineOptions]) -> list[Problem]:
-    """Each problem once. It is also printed, on standard error."""
-    problems: dict[Problem, None] = {}
-    unseen: dict[str, None] = {}
+    """Checks the launches offline, prints each distinct problem on stderr, and returns them."""
+    problems: dict[Problem, None] = {}  # these two are ordered sets
+    not_downloaded: dict[str, None] = {}
     with hub.left_alone():
         for options in launches:
             backend = BACKENDS[options.engine]
@@ -45,10 +46,10 @@ def preflight(launches: Iterable[EngineOptions]) -> list[Problem]:
             for model in filter(None, (options.model, bundled.unless_ours(options.drafting))):
                 absent = hub.is_hub_id(model) and not hub.local_file(model, "config.json")
                 if absent and backend.serves:
-                    unseen[model] = None
+                    not_downloaded[model] = None
     for problem in problems:
         verdict = "refuse" if problem.certain else "warn"
         say(hide_secrets(f"Pre-flight would {verdict}: {problem.message} {problem.next_step}"))
-    if unseen:
-        say(f"Not on this machine, so checked only at a real launch: {', '.join(unseen)}.")
+    if not_downloaded:
+        say(f"Not on this machine, so checked only at a real launch: {', '.join(not_downloaded)}.")
     return list(problems)

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=tuple(FORMATS),
         type=str.lower,
         help="; ".join(f"{name}: {format_.summary}" for name, format_ in FORMATS.items())
-        + " (default: by OUT's ending)",
+        + " (default: by OUT's extension)",
     )
     parser.add_argument(
         "-o",
@@ -51,13 +51,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         action="append",
         default=[],
-        help="draw, or train on, only this request; may repeat",
+        help="draw or train on only this request; may repeat",
     )
     parser.add_argument(
         "--worst",
         metavar="N",
         type=_worst,
-        help="for train: only the answers that were drafted worst, such as 200 or 10%%",
+        help="for train: only the answers with the lowest acceptance, such as 200 or 10%%",
     )
     parser.add_argument(
         "--theme",
@@ -69,7 +69,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     format_ = _chosen_format(args)
-    path, target = recording_named(args.file), Path(args.output)
+    path = recording_named(args.file)
+    target = Path(args.output)
     if args.output != "-":
         output.refuse_overwriting(path, target)
     source = ExportSource(
@@ -82,7 +83,8 @@ def run(args: argparse.Namespace) -> int:
         worst=args.worst,
         hide_clients=format_.is_for_people and not args.with_text,
     )
-    omission = source.omission if format_.limit else ""  # refuses a bad --request before output
+    # Reading the omission refuses a bad --request, so it comes before any output.
+    omission = source.omission if format_.limit else ""
     chunks = format_.write(source)
     if args.output == "-":
         output.write_to_stdout(chunks, source.permissions)
@@ -94,6 +96,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _chosen_format(args: argparse.Namespace) -> Format:
+    """The format that --format or -o names. Refuses the options that do not apply to it."""
     format_ = FORMATS[args.format] if args.format else format_for(Path(args.output))
     if format_ is None:
         raise UsageError(

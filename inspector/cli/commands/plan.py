@@ -15,25 +15,27 @@ from specview.engine.live.source import EngineOptions
 from specview.engine.vllm.reading import with_config_file
 from specview.engine.vllm_arguments import K_KEY, SPECULATIVE_CONFIG, SPECULATIVE_FLAGS, Arguments
 from specview.inspector.cli.commands.prompts import prompts_from
-from specview.inspector.profiles import Given, save_profile
+from specview.inspector.profiles import ExplicitOptions, save_profile
 from specview.inspector.terminal.streams import warn
 from specview.sessions.errors import UsageError
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
 from specview.sessions.store.redact import command_without_secrets
 
-_FOR_ONE_RUN = ("--profile", "--save-profile", "--save", "--resume", "--dry-run")
+_FOR_ONE_RUN = ("--profile", "--save-profile", "--save", "--resume", "--dry-run")  # never saved
 
 
 def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
-    given: Given = args.given
+    given: ExplicitOptions = args.given
     backend = _backend(args)
     for flag in given.repeated:
         warn(f"{flag} is given more than once, and the last one counts.")
     arguments = with_config_file(given.vllm, given.overruled, warn)
     model, config = _model_and_config(args, arguments, backend)
     vllm_args = arguments.without("--model", *SPECULATIVE_FLAGS).words
-    # The user's own config is launched as it is. One that names no k leaves a sweep its range.
-    own_k = K_KEY in config or (not sweep and args.k is None and _names_a_drafter(config))
+    # The user's own config is launched as it is, with no headroom for a larger k. A config that
+    # names no k leaves a sweep free to choose its range.
+    k_is_left_to_vllm = not sweep and args.k is None and _names_a_drafter(config)
+    own_k = K_KEY in config or k_is_left_to_vllm
     options = EngineOptions(
         engine=backend.name,
         model=model,
@@ -60,7 +62,9 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
     prompts, sampling = prompts_from(args, options.model, sweep)
     config_k = config.get(K_KEY) or 0
     if args.drafter == bundled.NAME and not args.method and "method" not in config:
-        args.method = [*bundled.DRAFTINGS, *(() if sweep else ("ngram",))]
+        args.method = list(bundled.DRAFTINGS)
+        if not sweep:
+            args.method.append("ngram")
     choices = _choices(args, options, config, None if sweep else args.k)
     if args.k is None and args.max_k is not None and config_k > args.max_k and not sweep:
         warn(f"The config's k of {config_k} is above --max-k {args.max_k}, and is kept.")
@@ -70,7 +74,7 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
             f"Name yours with --vllm PATH, or choose this one with --engine {backend.name}."
         )
     if args.save_profile and not sweep:  # a sweep has more to check first
-        save_given(args.save_profile, args.given)
+        save_as_profile(args.save_profile, args.given)
     return RunPlan(
         options=replace(options, drafting=choices[0]),
         choices=choices,
@@ -85,26 +89,26 @@ def _model_and_config(
     args: argparse.Namespace, arguments: Arguments, backend: Backend
 ) -> tuple[str, dict[str, Any]]:
     """The target, and the speculative config, which may stand before `--` or after it."""
-    own = Arguments.parse([f"{SPECULATIVE_CONFIG}={args.speculative_config or ''}"])
-    config = own.speculative_config() | arguments.speculative_config(warn)
+    before_dashes = Arguments.parse([f"{SPECULATIVE_CONFIG}={args.speculative_config or ''}"])
+    config = before_dashes.speculative_config() | arguments.speculative_config(warn)
     model = args.model or arguments.value("--model")
     if not model and (args.given.pasted or arguments.has("--config")):
         unread = arguments.value("--config")
         why = f", and there is no file {unread} here" if unread else ""
         raise UsageError(f"The command after -- names no model{why}.", "Put MODEL after `serve`.")
-    drafters = args.drafter, config.get("model"), *(text.partition("=")[2] for text in args.method)
+    drafters = [text.partition("=")[2] for text in args.method]
+    drafters += [args.drafter, config.get("model")]
     if not model and bundled.NAME in drafters:
         return bundled.TARGET, config
     if not model or not backend.serves:
         return model or DEFAULT_TARGET, config
-    from specview.engine.machine import (
-        hub,  # slow to import, and the built-in engine starts without
-    )
+    # These are slow to import, and the built-in engine starts without them.
+    from specview.engine.machine import hub
     from specview.engine.preflight.config import unfold_speculator
 
     # A dry run asks the hub only for what it has to infer.
-    planned = getattr(args, "dry_run", False) and (args.method or _names_a_drafter(config))
-    with hub.left_alone(bool(planned)):
+    names_drafter = bool(args.method) or _names_a_drafter(config)
+    with hub.left_alone(args.dry_run and names_drafter):
         return unfold_speculator(model, config, warn)
 
 
@@ -116,12 +120,14 @@ def _backend(args: argparse.Namespace) -> Backend:
     if args.engine or args.vllm or args.launcher or args.given.vllm.words:
         return BACKENDS[args.engine or VLLM.name]
     backend = default_backend()
-    has_all = all(backend.has(method.partition("=")[0]) for method in args.method)
-    dry_run = getattr(args, "dry_run", False)  # planned here, perhaps to run elsewhere
-    return VLLM if dry_run and not has_all else backend
+    has_every_method = all(backend.has(method.partition("=")[0]) for method in args.method)
+    if args.dry_run and not has_every_method:
+        return VLLM  # a dry run may plan for another machine
+    return backend
 
 
-def save_given(name: str, given: Given) -> None:
+def save_as_profile(name: str, given: ExplicitOptions) -> None:
+    """Saves the options as a profile, and names the secrets that it leaves out."""
     lasting = given.without(*_FOR_ONE_RUN)
     path = save_profile(name, lasting.without_secrets().words)
     secrets = ", ".join(lasting.secret_names)
@@ -132,26 +138,32 @@ def save_given(name: str, given: Given) -> None:
 def _choices(
     args: argparse.Namespace, options: EngineOptions, config: dict[str, Any], k: int | None
 ) -> list[Drafting]:
-    """One for each --method. A pasted config's drafter belongs to that config's method."""
-    pasted_method, pasted_drafter = config.pop("method", None), config.pop("model", None)
+    """The drafting of each --method. A pasted config's drafter belongs to that config's method.
+
+    The method, the drafter and k are taken out of `config`, and the rest of it is shared.
+    """
+    pasted_method = config.pop("method", None)
+    pasted_drafter = config.pop("model", None)
     pasted_k = config.pop(K_KEY, None)
-    k = pasted_k if k is None else k
-    backend, choices = BACKENDS[options.engine], []
+    if k is None:
+        k = pasted_k
+    backend = BACKENDS[options.engine]
+    choices = []
     for text in args.method or [pasted_method or ""]:
         name, _, drafter = text.partition("=")
         name = canonical_name(name.strip().lower())
         if name == "none":
             choices.append(NO_DRAFTER)
             continue
-        takes_one = method_named(name).drafter != "never"
-        if not drafter and (takes_one or len(args.method) <= 1):
+        takes_drafter = method_named(name).drafter != "never"
+        if not drafter and (takes_drafter or len(args.method) <= 1):
             drafter = args.drafter or ""
-        if not drafter and takes_one and pasted_method in (None, name):
+        if not drafter and takes_drafter and pasted_method in (None, name):
             drafter = pasted_drafter or ""
         if not drafter and name in ("", "draft_model") and options.model == DEFAULT_TARGET:
             name, drafter = "draft_model", DEFAULT_DRAFTER
         drafting = Drafting(name or None, drafter or None, k, config)
-        if takes_one:
+        if takes_drafter:
             bundled.check(drafting, options.model)
         drafting = backend.find_drafter(options.model, drafting)
         if name:
@@ -160,7 +172,7 @@ def _choices(
             drafting = backend.infer(replace(options, drafting=drafting))
             backend.check_drafting(drafting)
         if backend.serves and pasted_drafter and not name and drafting.method == "draft_model":
-            # That is also our guess for a checkpoint that we cannot read, and vLLM can.
+            # draft_model is also our guess for a checkpoint that we cannot read, so let vLLM infer.
             drafting = structs.replace(drafting, options={**drafting.options, "method": None})
         choices.append(drafting)
     return choices

@@ -27,7 +27,7 @@ def prompts_from(
         raise UsageError("--prompt is empty.", "Give it some text.")
     prompts = [Prompt.of(text) for text in args.prompt]
     if args.prompts:
-        made_for = None if args.force else model
+        made_for = None if args.force else model  # --force sends another model's token ids too
         path = recording_named(args.prompts)
         from_file = read_prompts(path, args.prompt_field, warn, args.encoding, made_for)
         prompts += _under_the_options(from_file, args)
@@ -37,18 +37,24 @@ def prompts_from(
         prompts = bundled_prompts()
     prompts = [with_system(prompt, args.system) for prompt in prompts]
     sampling = Sampling(args.temperature, args.top_p, args.seed)
-    return with_sampling(prompts, sampling) if sweep else (prompts, sampling)
+    if sweep:
+        return with_sampling(prompts, sampling)
+    return prompts, sampling
 
 
 def _under_the_options(prompts: list[Prompt], args: argparse.Namespace) -> list[Prompt]:
+    """Removes the request fields that a typed option overrules, and warns of each."""
     for flag, keys in _FIELDS_OF.items():
-        if flag in args.given.options:
-            own = [found for prompt in prompts if (found := prompt.body.keys() & keys)]
-            if own:
-                names = ", ".join(sorted(set[str]().union(*own)))
-                warn(f"{flag} overrules the {names} of {plural(len(own), 'request')}.")
-            prompts = [without(prompt, keys) for prompt in prompts]
-    if templated := sum(bool(prompt.ids) for prompt in prompts):
+        if flag not in args.given.options:
+            continue
+        affected = [prompt for prompt in prompts if prompt.body.keys() & keys]
+        if affected:
+            overruled = [key for key in keys if any(key in prompt.body for prompt in affected)]
+            names = ", ".join(sorted(overruled))
+            warn(f"{flag} overrules the {names} of {plural(len(affected), 'request')}.")
+        prompts = [without(prompt, keys) for prompt in prompts]
+    tokenized = sum(bool(prompt.ids) for prompt in prompts)
+    if tokenized:
         for flag in sorted(args.given.options.keys() & {"--system", "--thinking", "--raw"}):
-            warn(f"{flag} does not apply to the {plural(templated, 'request')} sent as token ids.")
+            warn(f"{flag} does not apply to the {plural(tokenized, 'request')} sent as token ids.")
     return prompts

@@ -1,4 +1,4 @@
-"""specview replay"""
+"""specview replay: plays a recording, or lists the saved ones."""
 
 import argparse
 from contextlib import closing
@@ -19,19 +19,26 @@ from specview.sessions.text.escapes import one_line
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", nargs="?", metavar="FILE", help="a recording, or a bundled one such as 'tour'")
-    add("--speed", type=real(0, 1000, above=True), default=1.0, help="default: 1, as recorded")
-    add("--paused", action="store_true", help="wait at the start")
-    add("--headless", action="store_true", help="no app: print the stream and the summary")
+    add(
+        "--speed",
+        type=real(0, 1000, above=True),
+        default=1.0,
+        help="the playback speed (default: 1, as recorded)",
+    )
+    add("--paused", action="store_true", help="start paused")
+    add("--headless", action="store_true", help="open no app; print the answers and the report")
     add_encoding(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-
     path = recording_named(args.file) if args.file else None
-    if args.headless or not is_interactive():
-        _print_recording(path, args.encoding) if path else _print_library()
+    headless = args.headless or not is_interactive()
+    if path and headless:
+        _print_recording(path, args.encoding)
     elif path:
         _play(path, args)
+    elif headless:
+        _print_library()
     else:
         from specview.inspector.screens.app import show
         from specview.inspector.screens.watching.browser import BrowserScreen
@@ -41,8 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _play(path: Path, args: argparse.Namespace) -> None:
-
-    # Before Textual is imported, so that a bad file is refused at once.
+    # The file is opened before Textual is imported, so that a bad one is refused at once.
     with closing(Player(path, encoding=args.encoding)) as player:
         from specview.inspector.screens.app import show
         from specview.inspector.screens.watching.replay import ReplayScreen
@@ -72,7 +78,6 @@ def _print_recording(path: Path, encoding: str | None) -> None:
 
 
 def _print_library() -> None:
-
     for path in saved_recordings():
         print(one_line(str(path)))
     for name, description in EXAMPLES.items():

@@ -1,4 +1,4 @@
-"""specview run"""
+"""specview run: launches an engine with a drafter, and watches it live."""
 
 import argparse
 import math
@@ -45,8 +45,10 @@ def run(args: argparse.Namespace) -> int:
     monitor = GpuMonitor(feed)
     monitor.start()
     try:
-        open_ended = serving and not plan.prompts
-        return watch(Conductor(source, plan), headless, math.inf if open_ended else None)
+        duration = None
+        if serving and not plan.prompts:
+            duration = math.inf  # a server runs until the user stops it
+        return watch(Conductor(source, plan), headless, duration)
     finally:
         monitor.close()
 
@@ -62,6 +64,7 @@ def _plan(args: argparse.Namespace) -> tuple[RunPlan, EngineOptions]:
     plan = plan_from(args)
     assert plan.options
     drafting = plan.options.drafting
+    # Every --at is checked now, so that none fails in mid-answer.
     for change in sorted(changes, key=lambda change: change.after_tokens):
         drafting = change.applied_to(drafting, plan.choices)
         BACKENDS[plan.options.engine].check_drafting(drafting)

@@ -16,6 +16,7 @@ from specview.sessions.text.escapes import printable
 
 
 def run(args: argparse.Namespace) -> int | list[str]:
+    """Returns an exit status, or the arguments of the command that the user chose."""
     if not is_interactive():
         print(printable(_without_a_terminal()))
         return 0

@@ -46,8 +46,7 @@ def run(args: argparse.Namespace) -> int:
             print_document(plan_document(plan, state))
         problems = preflight(map(plan.options_for, plan.launched))
         if args.json:
-            found = {"preflight": list(map(asdict, problems))}
-            print_json(plan_json(plan, state) | found)
+            print_json(plan_json(plan, state) | {"preflight": list(map(asdict, problems))})
         return 0
     if plan.launched:
         plan.backend.require_for(plan.options)
@@ -58,12 +57,13 @@ def run(args: argparse.Namespace) -> int:
     left_out = vet(plan, warn, force=args.force) if state.jobs else {}
     if path:
         feed = resume.reopen(path, earlier)
+        say(f"Resuming {feed.path}")
     else:
         feed = Feed(Recorder.create(args.save, resume.recording_name(plan), redact=args.no_text))
-    say(f"{'Resuming' if path else 'Recording to'} {feed.path}")
-    running = Sweep(plan, feed, earlier, left_out=left_out)
-    _follow(running, feed, headless=args.headless or args.json or not is_interactive())
-    return _report(running, feed, args)
+        say(f"Recording to {feed.path}")
+    sweep = Sweep(plan, feed, earlier, left_out=left_out)
+    _follow(sweep, feed, headless=args.headless or args.json or not is_interactive())
+    return _report(sweep, feed, args)
 
 
 def _path_to_resume(args: argparse.Namespace, plan: SweepPlan) -> Path | None:
@@ -84,64 +84,74 @@ def _path_to_resume(args: argparse.Namespace, plan: SweepPlan) -> Path | None:
     return None
 
 
-def _follow(running: Sweep, feed: Feed, *, headless: bool) -> None:
-    heard: list[Event] = []
+def _follow(sweep: Sweep, feed: Feed, *, headless: bool) -> None:
+    """Runs the sweep until it ends or is interrupted, and prints its notices."""
+    shown_in_app: list[Event] = []
     told: set[Notice] = set()
     try:
         if headless:
             with termination_interrupts():
-                running.start()
-                _tell_progress(running, feed, told)
+                sweep.start()
+                _tell_progress(sweep, feed, told)
         else:
             from specview.inspector.screens.app import show
             from specview.inspector.screens.sweep import SweepScreen
 
-            show(screen := SweepScreen(running, feed))
-            heard += screen.notices
+            screen = SweepScreen(sweep, feed)
+            show(screen)
+            shown_in_app += screen.notices
     except KeyboardInterrupt:
         say("Stopping the engine.")
     finally:
-        running.close()
+        sweep.close()
         feed.close()
-    _tell_notices(heard + feed.drain(), told)
+    _tell_notices(shown_in_app + feed.drain(), told)
 
 
-def _tell_progress(running: Sweep, feed: Feed, told: set[Notice]) -> None:
-    said: object = None
-    said_at = 0.0
-    while not running.wait(0.25):
+def _tell_progress(sweep: Sweep, feed: Feed, told: set[Notice]) -> None:
+    last_step: object = None
+    printed_at = 0.0
+    while not sweep.wait(0.25):
         _tell_notices(feed.drain(), told)
-        progress = running.progress
+        progress = sweep.progress
         step = (
             progress.launch,
             progress.setting,
             progress.activity,
             progress.detail.partition(" ")[0],
         )
-        if progress.setting and (step != said or time.monotonic() - said_at > _QUIET_SECONDS):
-            said, said_at = step, time.monotonic()
-            say(" · ".join(filter(None, progress_words(running.plan, progress))))
+        is_due = step != last_step or time.monotonic() - printed_at > _QUIET_SECONDS
+        if progress.setting and is_due:
+            last_step = step
+            printed_at = time.monotonic()
+            say(" · ".join(filter(None, progress_words(sweep.plan, progress))))
 
 
 def _tell_notices(events: list[Event], told: set[Notice]) -> None:
-    """Each once: a prompt that is refused is refused in every pass."""
+    """Prints each distinct notice once, since a refused prompt is refused in every pass."""
     for event in events:
-        if isinstance(event, Notice) and (timeless := replace(event, t=0)) not in told:
+        if not isinstance(event, Notice):
+            continue
+        timeless = replace(event, t=0)
+        if timeless not in told:
             told.add(timeless)
             tell(event)
 
 
-def _report(running: Sweep, feed: Feed, args: argparse.Namespace) -> int:
-    outcome = running.outcome
+def _report(sweep: Sweep, feed: Feed, args: argparse.Namespace) -> int:
+    """Prints the results and what to do next. Returns the exit status."""
+    outcome = sweep.outcome
     if args.json:
-        print_json(outcome_json(running.plan, outcome, running.session, feed.path))
+        print_json(outcome_json(sweep.plan, outcome, sweep.session, feed.path))
     elif any(row.measured for row in outcome.rows):
-        print_result(report_document(running.session))
-    if running.error:
-        raise running.error
+        print_result(report_document(sweep.session))
+    if sweep.error:
+        raise sweep.error
     again = "run the same command"
     if not args.resume:
-        again += " with --resume" if args.save else f" with --resume {shlex.quote(str(feed.path))}"
+        again += " with --resume"
+        if not args.save:
+            again += f" {shlex.quote(str(feed.path))}"
     if not outcome.complete:
         say(f"The sweep was stopped early. To go on, {again}")
         return INTERRUPTED

@@ -14,7 +14,7 @@ from specview.engine.sweep.plan import SweepPlan, Variant, spread, with_k
 from specview.engine.sweep.server import identify
 from specview.engine.sweep.variants import variant_of
 from specview.engine.vllm.client.address import server_addresses
-from specview.inspector.cli.commands.plan import plan_from, save_given
+from specview.inspector.cli.commands.plan import plan_from, save_as_profile
 from specview.inspector.cli.commands.prompts import prompts_from
 from specview.inspector.terminal.streams import warn
 from specview.sessions.acceptance.catalogue import same_model
@@ -31,12 +31,12 @@ _FOR_A_LAUNCH = """
 
 
 def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
-    for flag, pairs in (("--variant", args.variant), ("--url", args.url)):
-        if twice := [
-            name for name, n in Counter(name for name, _ in pairs).items() if name and n > 1
-        ]:
-            raise UsageError(f"{flag} has the name {twice[0]} twice.", "Give each its own name.")
-    shared, draftings, named = _running(args) if args.url else _launched(args)
+    _refuse_repeated_names("--variant", args.variant)
+    _refuse_repeated_names("--url", args.url)
+    if args.url:
+        shared, draftings, variants = _running_servers(args)
+    else:
+        shared, draftings, variants = _servers_to_launch(args)
     assert shared.options is not None
     if args.check_output and shared.sampling.temperature:
         raise UsageError(
@@ -44,11 +44,17 @@ def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
             "Give --temperature 0.",
         )
     rates = list(dict.fromkeys(chain(*args.request_rate)))
+    concurrencies = args.concurrency or []
+    if not concurrencies and not rates:
+        concurrencies = [1]
+    prompts = shared.prompts
+    if args.limit:
+        prompts = spread(prompts, args.limit)
     plan = SweepPlan(
         shared.options,
         draftings,
-        args.concurrency or ([] if rates else [1]),
-        spread(shared.prompts, args.limit) if args.limit else shared.prompts,
+        concurrencies,
+        prompts,
         shared.sampling,
         shared.max_tokens,
         args.repeats,
@@ -57,31 +63,42 @@ def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
         args.check_output,
         rates,
         sorted({*chain(*args.context)}),
-        named,
+        variants,
         list(dict.fromkeys(chain(*args.slo))),
         relaunches=args.launches is None and not args.url,
     )
     _check_size(plan)
-    if "recorded" in rates and (timeless := sum(one.arrival is None for one in plan.prompts)):
+    timeless = sum(prompt.arrival is None for prompt in plan.prompts)
+    if "recorded" in rates and timeless:
         raise UsageError(
             f"--request-rate recorded needs arrival times, and {plural(timeless, 'prompt')} "
             f"of {len(plan.prompts):,} came without one.",
             "Give --prompts a recording of `run` or `attach --probe`, or a rate such as 4.",
         )
     if args.save_profile:
-        save_given(args.save_profile, args.given)
+        save_as_profile(args.save_profile, args.given)
     return plan
 
 
-def _launched(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting], list[Variant]]:
-    if any(text.lstrip().startswith("-") or " -" in text for _, text in args.variant):
+def _refuse_repeated_names(flag: str, pairs: Sequence[tuple[str | None, str]]) -> None:
+    for name, count in Counter(name for name, _ in pairs).items():
+        if name and count > 1:
+            raise UsageError(f"{flag} has the name {name} twice.", "Give each its own name.")
+
+
+def _servers_to_launch(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting], list[Variant]]:
+    """What the launches share, each method at each k, and the variants."""
+    has_vllm_flags = any(text.lstrip().startswith("-") or " -" in text for _, text in args.variant)
+    if has_vllm_flags:
         args.engine = args.engine or VLLM.name
     shared = plan_from(args, sweep=True)
     assert shared.options is not None
     draftings: list[Drafting] = []
     for choice in shared.choices:
+        if choice.method == "none":
+            continue
         options = replace(shared.options, drafting=choice)
-        for k in (args.k or sweep_ks(options)) if choice.method != "none" else ():
+        for k in args.k or sweep_ks(options):
             drafting = BACKENDS[options.engine].settle(with_k(choice, k), options.model)
             if k and drafting not in draftings:
                 draftings.append(drafting)
@@ -90,25 +107,30 @@ def _launched(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting], list[V
             "There is nothing to compare with the baseline, which every sweep includes.",
             "Name a method that drafts, and a k above 0.",
         )
-    named = [variant_of(name, text, shared.options, draftings) for name, text in args.variant]
-    if len(named) == 1 and args.variant[0][1].strip():  # one change is compared with none
-        named.insert(0, Variant(None, shared.options, draftings))
-    return shared, draftings, named
+    variants = [variant_of(name, text, shared.options, draftings) for name, text in args.variant]
+    if len(variants) == 1 and args.variant[0][1].strip():
+        # A lone variant is compared with the unchanged launch.
+        variants.insert(0, Variant(None, shared.options, draftings))
+    return shared, draftings, variants
 
 
-def _running(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting], list[Variant]]:
+def _running_servers(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting], list[Variant]]:
+    """For --url: what the servers share, no drafting to launch, and a variant for each server."""
     given = args.given
     unusable = [flag for flag in _FOR_A_LAUNCH if flag in given.options]
-    if unusable := unusable + ["what follows --"] * bool(given.vllm.words or given.variables):
+    if given.vllm.words or given.variables:
+        unusable.append("what follows --")
+    if unusable:
         raise UsageError(
             f"--url measures servers as they run, so {joined(unusable)} cannot apply.",
             "Leave that out, or leave out --url to have the servers launched.",
         )
     servers = {}
     for name, url in args.url:
-        if len(found := server_addresses([url])) != 1:
+        addresses = server_addresses([url])
+        if len(addresses) != 1:
             raise UsageError(f"--url {name or ''}= needs one URL.", "Repeat --url for each server.")
-        servers[name or found[0].name] = found[0]
+        servers[name or addresses[0].name] = addresses[0]
     if len(servers) < len(args.url):
         raise UsageError("--url has one server twice.", "Name each, as in --url a=URL --url b=URL.")
     models = {}
@@ -120,7 +142,8 @@ def _running(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting], list[Va
     options = EngineOptions(VLLM.name, model, raw=args.raw, thinking=thinking)
     prompts, sampling = prompts_from(args, args.model or model, sweep=True)
     shared = RunPlan(options, prompts=prompts, sampling=sampling, max_tokens=args.max_tokens)
-    return shared, [], [Variant(name, options, server=one) for name, one in servers.items()]
+    variants = [Variant(name, options, server=address) for name, address in servers.items()]
+    return shared, [], variants
 
 
 def _warn_of_other_models(expected: str, models: Sequence[tuple[str, str]]) -> None:
@@ -130,9 +153,12 @@ def _warn_of_other_models(expected: str, models: Sequence[tuple[str, str]]) -> N
 
 
 def _check_size(plan: SweepPlan) -> None:
-    """By arithmetic, since a grid past the limit would be slow even to list."""
+    """Refuses too large a grid. The sizes are computed, since such a grid is slow even to list."""
     rivals = sum(1 + len(variant.draftings) for variant in plan.variants.values())
-    launches = rivals * (len(plan.concurrencies) + bool(plan.request_rates)) * plan.launches
+    launches_per_rival = len(plan.concurrencies)
+    if plan.request_rates:
+        launches_per_rival += 1  # one launch serves every rate
+    launches = rivals * launches_per_rival * plan.launches
     loads = (len(plan.concurrencies) + len(plan.request_rates)) * max(len(plan.contexts), 1)
     sizes = (launches, "launches", MAX_LAUNCHES), (rivals * loads, "settings", MAX_SETTINGS)
     for count, what, limit in sizes:

@@ -20,7 +20,7 @@ from specview.inspector.values import add_encoding, text, whole_list
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting
-from specview.sessions.report.document import Document
+from specview.sessions.report.document import Block, Document
 from specview.sessions.report.whatif import what_if_document
 from specview.sessions.whatif.answers import Answers, answers_of
 from specview.sessions.whatif.guesses import LONGEST_DRAFT
@@ -35,16 +35,27 @@ _RECORD = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", type=Path, help="a recording; a log gives only lower ks")
+    add(
+        "file",
+        metavar="FILE",
+        type=Path,
+        help="a recording, or a log, from which only lower values of k can be estimated",
+    )
     add(
         "--method",
         action="append",
         type=text,
         default=[],
         metavar="M[=DRAFTER]",
-        help="default: ngram, suffix, and lower ks of what ran; may repeat",
+        help="a method to try; may repeat (default: ngram, suffix, and what ran, at lower k)",
     )
-    add("-k", type=whole_list(1, LONGEST_DRAFT), default=[], metavar="LIST", help="as in 1,3,7")
+    add(
+        "-k",
+        type=whole_list(1, LONGEST_DRAFT),
+        default=[],
+        metavar="LIST",
+        help="draft lengths, as in 1,3,7",
+    )
     add(
         "--match-length",
         type=_match_length,
@@ -53,59 +64,85 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the n of ngram, or a range such as 2-5; for suffix, the longest match; may repeat",
     )
-    add("--by-sampling", action="store_true", help="add a table for each sampling of the traffic")
+    add(
+        "--by-sampling",
+        action="store_true",
+        help="add a table for each temperature and top-p in the traffic",
+    )
     add("--json", action="store_true", help="print JSON; rates are fractions")
     add_encoding(parser)
     add = parser.add_argument_group("model drafters, which need torch").add_argument
-    add("--drafter", type=text, metavar="ID", help="hub id, folder or `bundled`")
+    add(
+        "--drafter",
+        type=text,
+        metavar="ID",
+        help="the drafter: a Hugging Face id, a folder or `bundled`",
+    )
     add("--model", type=text, metavar="M", help="the target (default: the recording's)")
-    add("--dtype", help="such as float32 or bfloat16")
+    add("--dtype", help="the models' data type, such as float32 or bfloat16")
     add("--trust-remote-code", action="store_true", help="let the models' own code run")
 
 
 def run(args: argparse.Namespace) -> int:
-    """What cannot be tried is an error, after the table of what can."""
+    """Prints the table of what could be tried, then an error for each drafter that could not."""
     wanted = _wanted(args)
+    wanted_methods = {drafting.method for drafting in wanted}
     session = load_with_warnings(args.file, args.encoding)
     with progress_shown() as progress:
         answers = answers_of(session, progress)
     answers = replace(answers, model=args.model or answers.model)
-    ran = {one.drafting.method for one in session.segments.values() if one.tally.drafted}
-    models = [one for one in wanted if one.drafter or not (one.copies or one.method in ran)]
-    answers, families, errors = _model_families(args, models, answers)
+    answers, families, errors = _model_families(args, _needing_a_model(wanted, session), answers)
     families += _copying(args, wanted, session, answers)
 
     def estimated(drafting: Drafting) -> bool:
-        return not wanted or any(one.method == drafting.method for one in wanted)
+        return not wanted or drafting.method in wanted_methods
 
     with progress_shown() as progress:
-        found = what_if(session, answers, families, args.k, estimated, progress)
-        missing = {one.method for one in wanted} - {row.drafting.method for row in found.rows}
-        if not errors and (missing or not found.rows):
-            errors.append(_not_known(args.file, missing, found))
-        if wanted and not found.rows:
-            found = what_if(session, answers, ks=args.k, progress=progress)
-        parts = [
-            what_if(session, answers, families, args.k, estimated, progress, sampling)
-            for sampling in (samplings_of(session) if args.by_sampling else ())
-        ]
-    if found.rows:
-        _print(found, [part for part in parts if part.rows], args)
+        table = what_if(session, answers, families, args.k, estimated, progress)
+        missing = wanted_methods - {row.drafting.method for row in table.rows}
+        if not errors and (missing or not table.rows):
+            errors.append(_not_known(args.file, missing, table))
+        if wanted and not table.rows:
+            table = what_if(session, answers, ks=args.k, progress=progress)
+        parts = []
+        if args.by_sampling:
+            for sampling in samplings_of(session):
+                part = what_if(session, answers, families, args.k, estimated, progress, sampling)
+                if part.rows:
+                    parts.append(part)
+    if table.rows:
+        _print(table, parts, args)
     for error in errors:
         tell(error)
     return max((error.exit_status for error in errors), default=0)
 
 
-def _print(found: WhatIf, parts: list[WhatIf], args: argparse.Namespace) -> None:
-    recording = str(args.file) if found.answers.answers and args.file != Path("-") else None
+def _needing_a_model(wanted: list[Drafting], session: Session) -> list[Drafting]:
+    """The draftings that neither copy text nor can be estimated from the recorded rounds."""
+    recorded_methods = {
+        segment.drafting.method for segment in session.segments.values() if segment.tally.drafted
+    }
+    return [
+        drafting
+        for drafting in wanted
+        if drafting.drafter or not (drafting.copies or drafting.method in recorded_methods)
+    ]
+
+
+def _print(whole: WhatIf, parts: list[WhatIf], args: argparse.Namespace) -> None:
+    recording = None
+    if whole.answers.answers and args.file != Path("-"):
+        recording = str(args.file)
     if args.json:
-        data = found.as_json(recording)
+        data = whole.as_json(recording)
         if args.by_sampling:
             data["by_sampling"] = {part.sampling: part.as_json(recording) for part in parts}
         print_json(data)
     else:
-        documents = [what_if_document(table, recording) for table in (found, *parts)]
-        print_document(Document([block for document in documents for block in document.blocks]))
+        blocks: list[Block] = []
+        for table in (whole, *parts):
+            blocks += what_if_document(table, recording).blocks
+        print_document(Document(blocks))
 
 
 def _match_length(typed: str) -> tuple[int, int]:
@@ -116,6 +153,7 @@ def _match_length(typed: str) -> tuple[int, int]:
 
 
 def _wanted(args: argparse.Namespace) -> list[Drafting]:
+    """The drafting that each --method names, without k."""
     wanted = []
     for typed in dict.fromkeys(args.method):
         name, _, drafter = typed.partition("=")
@@ -127,12 +165,15 @@ def _wanted(args: argparse.Namespace) -> list[Drafting]:
             raise UsageError(f"The method '{name}' cannot be replayed.", advice)
         if drafter and METHODS[name].drafter == "never":
             raise UsageError(f"{name} takes no drafter.", "Leave it out, or pick another method.")
-        wanted.append(Drafting(name, None if Drafting(name).copies else drafter or args.drafter))
-    if args.drafter and not any(one.drafter == args.drafter for one in wanted):
+        if Drafting(name).copies:
+            wanted.append(Drafting(name))
+        else:
+            wanted.append(Drafting(name, drafter or args.drafter))
+    if args.drafter and not any(drafting.drafter == args.drafter for drafting in wanted):
         raise UsageError(
             "No method takes that --drafter.", "Name its method, as in --method eagle3."
         )
-    if args.match_length and wanted and not any(one.copies for one in wanted):
+    if args.match_length and wanted and not any(drafting.copies for drafting in wanted):
         raise UsageError("--match-length is for ngram and suffix.", "Add --method ngram.")
     return wanted
 
@@ -140,29 +181,34 @@ def _wanted(args: argparse.Namespace) -> list[Drafting]:
 def _copying(
     args: argparse.Namespace, wanted: list[Drafting], session: Session, answers: Answers
 ) -> list[Family]:
-    methods, families = {one.method for one in wanted} or {"ngram", "suffix"}, []
+    """The families of ngram and suffix, which draft by copying text and need no model."""
+    methods = {drafting.method for drafting in wanted} or {"ngram", "suffix"}
+    families = []
     if "ngram" in methods:
         families += ngram_families(session, answers.launch, args.match_length)
     if "suffix" in methods:
-        depths = {longest for _, longest in args.match_length if wanted}
-        families += [suffix_family(session, answers.launch, n) for n in sorted(depths) or [None]]
+        if wanted and args.match_length:
+            for depth in sorted({longest for _, longest in args.match_length}):
+                families.append(suffix_family(session, answers.launch, depth))
+        else:
+            families.append(suffix_family(session, answers.launch, None))
     return families
 
 
 def _model_families(
     args: argparse.Namespace, wanted: list[Drafting], answers: Answers
 ) -> tuple[Answers, list[Family], list[SpecviewError]]:
-    """With the answers that those can read, and why any drafter was refused."""
+    """Loads the model drafters. Returns the answers they can read, their families and refusals."""
     if not (wanted and answers.answers):
         return answers, [], []
     families, errors = [], []
     try:
         if not answers.model:
             raise UsageError("The recording does not name its model.", "Give it with --model.")
-        wanted = [settle(one, answers.model) for one in wanted]
+        wanted = [settle(drafting, answers.model) for drafting in wanted]
         require_torch()
-        heads = any(one.method != "draft_model" for one in wanted)
-        what = "the target" if heads else "the config and tokenizer of the target"
+        needs_target = any(drafting.method != "draft_model" for drafting in wanted)
+        what = "the target" if needs_target else "the config and tokenizer of the target"
         say(f"A model drafter also loads {what}, {answers.model}. --model names another.")
         from specview.engine.builtin.replaying import Replayer
 
@@ -177,10 +223,10 @@ def _model_families(
     return replayer.answers, families, errors
 
 
-def _not_known(file: Path, methods: set[str | None], found: WhatIf) -> SpecviewError:
+def _not_known(file: Path, methods: set[str | None], table: WhatIf) -> SpecviewError:
     what = " or ".join(sorted(map(str, methods))) or "another drafter or k"
-    if found.answers.answers:
+    if table.answers.answers:
         next_step = "Replay the drafter itself: --method M=DRAFTER."
         return SpecviewError(f"{file} has no rounds of {what} above that k.", next_step)
-    why = " ".join([*found.answers.notes(), "There are no rounds to estimate from either."])
+    why = " ".join([*table.answers.notes(), "There are no rounds to estimate from either."])
     return SpecviewError(f"{file} tells nothing of {what}. {why}", _RECORD)

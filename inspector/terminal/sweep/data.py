@@ -34,7 +34,7 @@ def plan_json(plan: SweepPlan, state: SweepState) -> Json:
         }
         for prompt in plan.prompts
     ]
-    settings = dict.fromkeys(one.setting for job in jobs for one in job)
+    settings = dict.fromkeys(planned.setting for job in jobs for planned in job)
     return {
         "prompts": prompts,
         "launches": [] if plan.servers else [_launch(plan, job) for job in jobs],
@@ -58,7 +58,7 @@ def outcome_json(
         "settings": [_row(row, outcome.slo) for row in outcome.rows],
         "winners": [winner for winner in winners if winner],
         "nearest_misses": [
-            _named(row) | {"misses": _misses(row)} for row in outcome.nearest_misses
+            _setting(row) | {"misses": _misses(row)} for row in outcome.nearest_misses
         ],
         "crossings": [_crossing(crossing) for crossing in outcome.crossings],
         "schedule": None,  # no sweep measures a schedule of k
@@ -68,13 +68,17 @@ def outcome_json(
 
 
 def _launch(plan: SweepPlan, job: Job) -> Json:
-    """A rate or a context needs no restart, so one launch may serve several."""
-    settings = list(dict.fromkeys(one.setting for one in job))
-    first, *others = (setting.as_json() for setting in settings)
+    """One launch, which may serve several loads. A key in which its settings differ is null."""
+    settings = list(dict.fromkeys(planned.setting for planned in job))
+    shared = settings[0].as_json()
+    for setting in settings[1:]:
+        for key, value in setting.as_json().items():
+            if value != shared[key]:
+                shared[key] = None
     return {
-        **{key: first[key] if all(o[key] == first[key] for o in others) else None for key in first},
+        **shared,
         "loads": [_load(setting.load) for setting in settings],
-        "repeats": len({one.repeat for one in job} - {None}),
+        "repeats": len({planned.repeat for planned in job} - {None}),
         "command": plan.launch_command(settings[0]),
     }
 
@@ -91,17 +95,13 @@ def _setting(row: SettingResult) -> Json:
     return row.setting.as_json() | _drafting(row.drafting)
 
 
-def _named(row: SettingResult) -> Json:
-    return row.setting.as_json() | _drafting(row.drafting)
-
-
 def _row(row: SettingResult, slo: Sequence[Limit]) -> Json:
     categories = row.comparison.by_category() if row.comparison else {}
     failure = row.failure
     return {
-        **_named(row),
+        **_setting(row),
         **_figures(row.measured, row.comparison),
-        **_waits(row.latency, slo),
+        **_latency(row.latency, slo),
         "unfit": list(row.unfit),
         "meets_slo": row.meets_slo,
         "misses": _misses(row),
@@ -125,9 +125,12 @@ def _figures(measured: Measurement | None, comparison: Comparison | None) -> Jso
     }
 
 
-def _waits(latency: Latency | None, slo: Sequence[Limit]) -> Json:
+def _latency(latency: Latency | None, slo: Sequence[Limit]) -> Json:
+    distributions = None
+    if latency:
+        distributions = {name: _percentiles(times) for name, times in latency.distributions.items()}
     return {
-        "latency": latency and {name: _spread(one) for name, one in latency.distributions.items()},
+        "latency": distributions,
         "throughput": latency and latency.throughput,
         "goodput": latency and latency.goodput(slo),
         "answered": latency and len(latency.answers),
@@ -141,11 +144,11 @@ def _waits(latency: Latency | None, slo: Sequence[Limit]) -> Json:
     }
 
 
-def _spread(one: Distribution) -> Json:
+def _percentiles(times: Distribution) -> Json:
     return {
-        **{f"p{percent}": one.percentile(percent) for percent in PERCENTILES},
-        "samples": one.samples,
-        "too_few": [f"p{percent}" for percent in PERCENTILES if one.too_few_for(percent)],
+        **{f"p{percent}": times.percentile(percent) for percent in PERCENTILES},
+        "samples": times.samples,
+        "too_few": [f"p{percent}" for percent in PERCENTILES if times.too_few_for(percent)],
     }
 
 
@@ -167,29 +170,32 @@ def _crossing(crossing: Crossing) -> Json:
 
 
 def _outputs(outputs: OutputSummary) -> Json:
-    keys = ("index", "baseline_text", "text", "margin")
     differences = [
         {
-            "prompt": one.prompt.text,
-            **{key: getattr(one.check, key) for key in keys},
-            "kind": one.kind,
+            "prompt": difference.prompt.text,
+            "index": difference.check.index,
+            "baseline_text": difference.check.baseline_text,
+            "text": difference.check.text,
+            "margin": difference.check.margin,
+            "kind": difference.kind,
         }
-        for one in outputs.differences
+        for difference in outputs.differences
     ]
     return {"checked": outputs.checked, "differences": differences}
 
 
 def _winner(outcome: Outcome, decision: Decision) -> Json | None:
-    """Where a load is undecided, the baseline stands until a drafter is shown to beat it."""
+    """The winner at one load. If that is undecided, it is the baseline, if that meets the SLO."""
     row = decision.row_of(decision.chosen)
     if row is None and decision.leader and decision.comparison:
         baseline = decision.row_of(decision.leader.baseline)
-        row = baseline if baseline and not baseline.misses else None
+        if baseline and not baseline.misses:
+            row = baseline
     if row is None:
         return None
     ties = [tie for tie in decision.rows if tie.setting in decision.ties]
     return {
-        **_named(row),
+        **_setting(row),
         "speculate": decision.speculate,
         "speedup": row.comparison and row.comparison.speedup,
         "within_noise_of": [

@@ -34,21 +34,24 @@ def plan_document(plan: SweepPlan, state: SweepState) -> Document:
 def _prompt_table(plan: SweepPlan) -> Block:
     rows = []
     for number, prompt in enumerate(plan.prompts[:_PROMPTS_LISTED], 1):
-        text = " ".join(filter(None, (_with(prompt), prompt.text)))
+        text = " ".join(filter(None, (_request_extras(prompt), prompt.text)))
         rows.append(
             TableRow([str(number), one_line(prompt.category or "", 20), one_line(text, 200)])
         )
-    key = []
-    if (more := len(plan.prompts) - _PROMPTS_LISTED) > 0:
-        key.append(f"and {more:,} more; --json lists them all, and --limit takes fewer")
+    notes = []
+    unlisted = len(plan.prompts) - _PROMPTS_LISTED
+    if unlisted > 0:
+        notes.append(f"and {unlisted:,} more; --json lists them all, and --limit takes fewer")
     columns = [TableColumn(""), TableColumn("category", "<"), TableColumn("prompt", "<", clip=True)]
-    return Table(columns, rows, key)
+    return Table(columns, rows, notes)
 
 
 def _launches(plan: SweepPlan, state: SweepState) -> Iterator[Block]:
-    for name, address in plan.servers.items():
-        yield Sentence(f"{name}: {address.root}")
-    for number, job in enumerate(() if plan.servers else state.jobs, 1):
+    if plan.servers:
+        for name, address in plan.servers.items():
+            yield Sentence(f"{name}: {address.root}")
+        return
+    for number, job in enumerate(state.jobs, 1):
         yield Sentence(f"{number}. {_launch_words(plan, job)}")
         if command := plan.launch_command(job[0].setting):
             yield ShellCommand(command)
@@ -76,7 +79,8 @@ def _totals(plan: SweepPlan, state: SweepState) -> Iterator[str]:
 
 
 def _launch_words(plan: SweepPlan, job: Job) -> str:
-    first, loads = job[0].setting, list(dict.fromkeys(planned.setting.load for planned in job))
+    first = job[0].setting
+    loads = list(dict.fromkeys(planned.setting.load for planned in job))
     check = ", output check" if any(planned.check_output for planned in job) else ""
     if len(loads) == 1:
         return f"{plan.name(first)}: {_passes(job)}{check}"
@@ -89,11 +93,20 @@ def _passes(job: Iterable[Pass]) -> str:
     return "1 timed pass" if count == 1 else f"{count:,} timed passes"
 
 
-def _with(prompt: Prompt) -> str:
-    """What a request has beside its messages, in short."""
-    functions = (tool.get("function") for tool in prompt.body.get("tools", ()))
-    tools = [str(function.get("name")) for function in functions if isinstance(function, dict)]
-    fields = [key for key, value in prompt.body.items() if not is_idle(key, value)]
-    parts = [plural(len(prompt.ids), "token id")] if prompt.ids else []
-    parts += [f"tools {one_line(' '.join(tools), 30)}" if key == "tools" else key for key in fields]
+def _request_extras(prompt: Prompt) -> str:
+    """A short list, in brackets, of what a request holds beside its messages."""
+    parts = []
+    if prompt.ids:
+        parts.append(plural(len(prompt.ids), "token id"))
+    for key, value in prompt.body.items():
+        if is_idle(key, value):
+            continue
+        if key == "tools":
+            functions = [tool.get("function") for tool in value]
+            names = [
+                str(function.get("name")) for function in functions if isinstance(function, dict)
+            ]
+            parts.append(f"tools {one_line(' '.join(names), 30)}")
+        else:
+            parts.append(key)
     return f"[{', '.join(parts)}]" if parts else ""

@@ -11,9 +11,12 @@ def progress_words(plan: SweepPlan, progress: Progress) -> tuple[str, str]:
     if progress.setting is None:
         return progress.activity, ""
     step = "stage" if plan.servers else "launch"
-    budget = f" (close, at most {progress.most_launches})" if progress.most_launches else ""
-    launch = f"{step} {progress.launch} of {progress.launches}{budget}"
-    launch += f" · {plan.name(progress.setting)}"
-    detail = f" ({progress.detail})" if progress.detail else ""
-    left = "" if progress.seconds_left is None else f"about {clock(progress.seconds_left)} left"
-    return one_line(f"{launch} · {progress.activity}{detail}"), left
+    words = f"{step} {progress.launch} of {progress.launches}"
+    if progress.most_launches:
+        words += f" (close, at most {progress.most_launches})"
+    words += f" · {plan.name(progress.setting)} · {progress.activity}"
+    if progress.detail:
+        words += f" ({progress.detail})"
+    if progress.seconds_left is None:
+        return one_line(words), ""
+    return one_line(words), f"about {clock(progress.seconds_left)} left"
