@@ -1,4 +1,9 @@
-"""Events, recordings and everything that is computed from them."""
+"""Events, recordings and everything that is computed from them. Start at model/session.py.
+
+model/ folds events into state, store/ saves and replays them, and inputs/ reads other programs'
+files. acceptance/, speed/, findings/, advice/, whatif/ and compare/ judge a session. report/ and
+export/ lay the results out, and text/ has what they share for reading and writing text.
+"""
 
 from os import PathLike
 from typing import TYPE_CHECKING

@@ -7,13 +7,15 @@ INTERRUPTED = 130  # the exit status after Ctrl-C
 
 @dataclass(frozen=True)
 class Problem:
+    """Something that a check found wrong before a launch."""
+
     message: str
     next_step: str
     certain: bool = False  # a launch cannot work; otherwise a warning
 
 
 class SpecviewError(Exception):
-    """Shown as its cause and next step, never as a traceback."""
+    """An error that the user sees as a cause and a next step, never as a traceback."""
 
     exit_status = 1
 

@@ -26,17 +26,21 @@ _NOT_REJECTED: Record = dict.fromkeys(
 
 
 class Results:
+    """What `specview.sessions.load` returns for one file."""
+
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = recording_named(Path(path).expanduser())
         loaded = load_file(self.path)
-        self.kind, self.session, self.warnings = loaded.kind, loaded.session, loaded.warnings
+        self.kind = loaded.kind
+        self.session = loaded.session
+        self.warnings = loaded.warnings
         for warning in self.warnings:
             warnings.warn(warning, stacklevel=3)
 
     def __repr__(self) -> str:
-        sizes = {"segment": self.session.segments, "request": self.session.requests}
-        counts = ", ".join(plural(len(found), noun) for noun, found in sizes.items())
-        return f"<specview {self.kind} {self.path.name}: {counts}>"
+        segments = plural(len(self.session.segments), "segment")
+        requests = plural(len(self.session.requests), "request")
+        return f"<specview {self.kind} {self.path.name}: {segments}, {requests}>"
 
     @cached_property
     def summary(self) -> Record:
@@ -61,7 +65,7 @@ class Results:
         return list(self.summary["findings"])
 
     def rounds(self) -> Iterator[Record]:
-        """Request by request, with every field that a recording has for a round."""
+        """Yields every round, request by request, with the fields of a recording."""
         for request in self.session.requests.values():
             for index, round_ in enumerate(request.rounds):
                 yield {"round": index, **asdict(round_)}
@@ -76,8 +80,11 @@ class Results:
                     target, drafter = probabilities_of(token, round_)
                     record = {**where, **token._asdict(), "fate": token.fate.value}
                     record |= {"target_prob": target, "drafter_prob": drafter}
-                    rejected = token.fate is Fate.REJECTED
-                    yield record | (self._rejection(reader, round_) if rejected else _NOT_REJECTED)
+                    if token.fate is Fate.REJECTED:
+                        record |= self._rejection(reader, round_)
+                    else:
+                        record |= _NOT_REJECTED
+                    yield record
                 reader.move_past(round_)
 
     def breakdown(self, by: str) -> list[Record]:
@@ -88,31 +95,35 @@ class Results:
         splits = {split.name.lower(): split for split in Split}
         if by not in splits:
             raise ValueError(f"cannot split by {by!r}: choose from {', '.join(splits)}")
-        return [
-            {
-                "segment": traffic.whole.id,
-                "setting": traffic.label,
-                by: row.label,
-                "rounds": row.rounds,
-                "drafted": row.drafted,
-                "accepted": row.accepted,
-                "acceptance_rate": row.rate,
-            }
-            for traffic in traffic_with_drafts(self.session)
-            for row in breakdown(self.session, traffic).rows(splits[by])
-        ]
+        records = []
+        for traffic in traffic_with_drafts(self.session):
+            for row in breakdown(self.session, traffic).rows(splits[by]):
+                records.append(
+                    {
+                        "segment": traffic.whole.id,
+                        "setting": traffic.label,
+                        by: row.label,
+                        "rounds": row.rounds,
+                        "drafted": row.drafted,
+                        "accepted": row.accepted,
+                        "acceptance_rate": row.rate,
+                    }
+                )
+        return records
 
     def advice(self, *others: "Results") -> Record:
         """What `specview advise --json` prints for this file and the others."""
-        return advise((str(one.path), one.session) for one in (self, *others)).as_json()
+        return advise((str(results.path), results.session) for results in (self, *others)).as_json()
 
     def _rejection(self, reader: Reader, round_: Round) -> Record:
-        wanted, kind, miss = tokens_of(round_)[-1], reader.wanted_kind(round_), miss_of(round_)
+        wanted = tokens_of(round_)[-1]
+        kind = reader.wanted_kind(round_)
+        miss = miss_of(round_)
         return {
             "wanted_text": wanted.text,
             "wanted_id": wanted.token_id,
             "wanted_prob": round_.token_prob,
-            "wanted_kind": kind and kind.value,
-            "miss": miss and miss.value,
+            "wanted_kind": kind.value if kind else None,
+            "miss": miss.value if miss else None,
             "filler": is_filler(self.session, round_, reader.previous),
         }

@@ -6,13 +6,14 @@ from statistics import fmean, median
 
 from specview.sessions.model.events import Answered, Served, Trial
 
-_FAILURES_BORNE = 0.02
-_FEWEST_TO_BEAR_ONE = 10
+_ALLOWED_FAILURE_SHARE = 0.02
+_FEWEST_TO_ALLOW_A_FAILURE = 10
 _SAME_PROMPTS = 1.05  # the mean lengths of two draws from one data set
 _LOST_WITH_FAILURES = 0.25  # of all input tokens: what fails is often the longest prompt
 _SAME_ANSWERS = 1.5
 _WORKLOADS_SEARCHED = 100
-_STALL_SECONDS, _STALL_SHARE = 1.0, 0.05  # the second is of the whole run
+_STALL_SECONDS = 1.0
+_STALL_SHARE = 0.05  # of the whole run
 _QUEUED_SHARE = 0.1
 _QUEUED_WAIT = 2  # times the shortest wait, which shows what prefill alone takes
 _SHORTEST_QUEUE = 2
@@ -20,27 +21,36 @@ _KEEPS_UP = 0.7  # of the arrival rate: a run also waits for its last answers
 
 
 def failures_borne(sent: int) -> float:
-    """With more, a run did other work than it was given."""
-    return max(_FAILURES_BORNE * sent, sent >= _FEWEST_TO_BEAR_ONE)
+    """How many requests may fail before a run no longer counts as the workload it was given."""
+    if sent < _FEWEST_TO_ALLOW_A_FAILURE:
+        return _ALLOWED_FAILURE_SHARE * sent
+    return max(_ALLOWED_FAILURE_SHARE * sent, 1)
 
 
 def answer_length(served: Served) -> float | None:
-    return (
-        served.output_tokens / served.completed
-        if served.output_tokens and served.completed
-        else None
-    )
+    """The mean number of output tokens of a completed request."""
+    if not (served.output_tokens and served.completed):
+        return None
+    return served.output_tokens / served.completed
 
 
 def workload_of(served: Served) -> str:
-    each = (served.input_tokens or 0) / (served.completed or 1)
-    parts = (
-        served.sent and f"{served.sent:,} prompts",
-        each and f"about {float(f'{each:.2g}'):,.0f} input tokens each",
-        (length := answer_length(served)) and f"answers of {length:,.0f} tokens",
-        served.rate and f"{served.rate:g} requests a second",
-    )
-    return ", ".join(part for part in parts if part)
+    """Describes the run's prompts, answers and arrival rate in words."""
+    parts = []
+    if served.sent:
+        parts.append(f"{served.sent:,} prompts")
+    if prompt_length := _prompt_length(served):
+        two_digits = float(f"{prompt_length:.2g}")
+        parts.append(f"about {two_digits:,.0f} input tokens each")
+    if length := answer_length(served):
+        parts.append(f"answers of {length:,.0f} tokens")
+    if served.rate:
+        parts.append(f"{served.rate:g} requests a second")
+    return ", ".join(parts)
+
+
+def _prompt_length(served: Served) -> float:
+    return (served.input_tokens or 0) / (served.completed or 1)
 
 
 class Workloads:
@@ -51,38 +61,40 @@ class Workloads:
 
     def name(self, served: Served) -> str:
         for known in self._known[-_WORKLOADS_SEARCHED:]:
-            if _alike(known, served):
+            if _same_workload(known, served):
                 return workload_of(known)
         self._known.append(served)
         return workload_of(served)
 
 
-def _alike(one: Served, other: Served) -> bool:
-    """An older table does not count failures, so there they show only as fewer prompts."""
-    fewer, more = sorted((one, other), key=lambda served: served.completed)
-    if one.rate != other.rate or abs(one.sent - other.sent) > failures_borne(more.sent):
+def _same_workload(first: Served, second: Served) -> bool:
+    """Whether two runs sent the same prompts, allowing for a few failed requests.
+
+    An older table does not count failures, so there they show only as fewer prompts.
+    """
+    fewer, more = sorted((first, second), key=lambda served: served.completed)
+    if first.rate != second.rate or abs(first.sent - second.sent) > failures_borne(more.sent):
         return False
-    lengths = answer_length(one), answer_length(other)
-    if lengths[0] and lengths[1] and not _near(lengths[0], lengths[1], _SAME_ANSWERS):
+    length, other_length = answer_length(first), answer_length(second)
+    if length and other_length and not _within_factor(length, other_length, _SAME_ANSWERS):
         return False
     if not (fewer.input_tokens and more.input_tokens):
         return True
     lost = 1 - fewer.input_tokens / more.input_tokens
     if fewer.completed < more.completed and 0 <= lost <= _LOST_WITH_FAILURES:
         return True
-    means = fewer.input_tokens / (fewer.completed or 1), more.input_tokens / (more.completed or 1)
-    return _near(*means, _SAME_PROMPTS)
+    return _within_factor(_prompt_length(fewer), _prompt_length(more), _SAME_PROMPTS)
 
 
-def _near(one: float, other: float, factor: float) -> bool:
-    return max(one, other) <= factor * min(one, other)
+def _within_factor(first: float, second: float, factor: float) -> bool:
+    return max(first, second) <= factor * min(first, second)
 
 
 def is_cold(trial: Trial, concurrency: int | None, usual_p99: float | None = None) -> bool:
-    """A few requests stalled for long before their first token, as when kernels are compiled.
+    """Whether a few requests stalled before their first token, as when kernels are compiled.
 
-    The first requests also wait for one another's prefill. A like run's p99 shows how long that
-    takes; without one, it is allowed for twice over.
+    The first requests also wait for one another's prefill. `usual_p99`, the time to first token of
+    a similar run, shows how long that takes. Without it, twice that prefill is allowed for.
     """
     served = trial.served
     if not (served and served.median_ttft and served.p99_ttft):
@@ -95,7 +107,7 @@ def is_cold(trial: Trial, concurrency: int | None, usual_p99: float | None = Non
 
 
 def kept_up(trial: Trial) -> bool:
-    """With a set arrival rate, which then is all that its throughput shows."""
+    """Whether the server kept up with a set arrival rate, which then bounds its throughput."""
     served = trial.served
     if not (served and served.rate) or queue_seconds(trial):
         return False
@@ -110,14 +122,17 @@ def queue_seconds(trial: Trial) -> float | None:
     if trial.waits and (answers := trial.waits.answers):
         wait = median(answer.first_token for answer in answers)
         seconds = max(answer.arrived + answer.last_token for answer in answers)
-        queued = wait > _QUEUED_WAIT * min(a.first_token for a in answers) and _took_turns(answers)
+        shortest_wait = min(answer.first_token for answer in answers)
+        queued = wait > _QUEUED_WAIT * shortest_wait and _took_turns(answers)
     elif trial.served and trial.served.median_ttft:
         wait, seconds = trial.served.median_ttft, trial.seconds
         # By Little's law, this many were waiting at a time on average.
         queued = trial.served.completed * wait >= _SHORTEST_QUEUE * seconds
     else:
         return None
-    return wait if queued and wait > max(_STALL_SECONDS, _QUEUED_SHARE * seconds) else None
+    if queued and wait > max(_STALL_SECONDS, _QUEUED_SHARE * seconds):
+        return wait
+    return None
 
 
 def _took_turns(answers: Sequence[Answered]) -> bool:
@@ -131,8 +146,12 @@ def _took_turns(answers: Sequence[Answered]) -> bool:
 
 
 def time_per_token(trial: Trial) -> float | None:
-    """The mean over its answers, after each one's first token."""
-    answers = [one for one in trial.waits.answers if one.tokens > 1] if trial.waits else []
-    if answers:
-        return fmean((one.last_token - one.first_token) / (one.tokens - 1) for one in answers)
+    """The trial's mean time per output token (TPOT), which leaves out each first token."""
+    times = []
+    if trial.waits:
+        for answer in trial.waits.answers:
+            if answer.tokens > 1:
+                times.append((answer.last_token - answer.first_token) / (answer.tokens - 1))
+    if times:
+        return fmean(times)
     return trial.served.tpot if trial.served else None

@@ -55,7 +55,7 @@ class LaunchStarted(Event, frozen=True, tag="launch"):
 
 
 class Stage(Event, frozen=True, tag="stage"):
-    """How far the newest launch is: start, download, load, compile, capture."""
+    """How far the newest launch has come: start, download, load, compile or capture."""
 
     stage: str
     detail: str = ""
@@ -91,6 +91,8 @@ class Configured(Event, frozen=True, tag="configured"):
 
 
 class SegmentStarted(Event, frozen=True, tag="segment"):
+    """A stretch of rounds begins, all under one drafting, sampling and load."""
+
     segment: Count
     launch: Count
     drafting: Drafting = Drafting()
@@ -109,7 +111,7 @@ class SegmentStarted(Event, frozen=True, tag="segment"):
 
 
 class Shared(Struct, frozen=True, omit_defaults=True):
-    """In a file: what a request leaves out, since the earlier request of that number has it."""
+    """The parts that a stored request leaves out, because an earlier request has them."""
 
     ids: tuple[Count, Count] | None = None  # the request, and how many of its first ids
     messages: tuple[Count, Count, Count] | None = None  # whole messages, then characters
@@ -131,6 +133,8 @@ class RequestStarted(Event, frozen=True, tag="request"):
 
 
 class Alternative(Struct, frozen=True, array_like=True):
+    """One of a model's likeliest tokens at a position."""
+
     token_id: Count
     text: str
     probability: Fraction
@@ -175,10 +179,12 @@ class Round(Event, frozen=True, tag="round"):
 
     @property
     def verified(self) -> int:
+        """How many draft tokens the target scored."""
         return self.drafted - self.unverified
 
     @property
     def kept(self) -> int:
+        """How many tokens the round added to the answer."""
         return self.accepted + 1 - self.cut
 
     @property
@@ -187,15 +193,21 @@ class Round(Event, frozen=True, tag="round"):
 
     @property
     def kept_ids(self) -> tuple[int, ...]:
-        if self.token_id is None:
-            return self.draft_ids[: self.kept] if self.cut else ()
-        return (*self.draft_ids[: self.accepted], self.token_id)[: self.kept]
+        """The ids that the round added to the answer. Empty if they were not recorded."""
+        if self.token_id is not None:
+            emitted = (*self.draft_ids[: self.accepted], self.token_id)
+            return emitted[: self.kept]
+        if self.cut:  # the answer ended before the target's own token
+            return self.draft_ids[: self.kept]
+        return ()
 
     @property
     def kept_text(self) -> str:
         """This round's share of the answer, without special tokens."""
         pieces = [*enumerate(self.draft_text[: self.accepted]), (self.drafted, self.token_text)]
-        return "".join(text for at, text in pieces[: self.kept] if at not in self.special)
+        return "".join(
+            text for position, text in pieces[: self.kept] if position not in self.special
+        )
 
 
 class Recounted(Event, frozen=True, tag="recounted"):
@@ -255,10 +267,10 @@ class Answered(Struct, frozen=True, array_like=True):
 
 
 class Waits(Struct, frozen=True, omit_defaults=True):
-    """How long a trial's requests waited, and what they met on the server."""
+    """The latencies of a trial's requests, with the server's refusals and KV cache figures."""
 
     answers: tuple[Answered, ...] = ()
-    gaps: tuple[tuple[Seconds, Count], ...] = ()  # between updates, to 3 digits, with how many
+    gaps: tuple[tuple[Seconds, Count], ...] = ()  # inter-token latencies to 3 digits, with counts
     refused: tuple[Count, ...] = ()  # the numbers of those prompts, from 1
     refusal: str = ""  # the first cause, in the server's own words
     late: Seconds | None = None  # how long after its time an arrival was sent, at p99
@@ -309,7 +321,7 @@ class OutputCheck(Event, frozen=True, tag="output_check"):
     index: Count | None = None
     baseline_text: str = ""
     text: str = ""
-    margin: float | None = None  # the target's log-probability of the one less that of the other
+    margin: float | None = None  # the difference in the target's log-probability of the two tokens
 
 
 ServiceLevel = tuple[tuple[str, float, float], ...]  # each limit's metric, percentile and seconds
@@ -324,7 +336,7 @@ class PlannedSetting(Struct, frozen=True, omit_defaults=True):
 
 
 class SweepPlanned(Event, frozen=True, tag="plan"):
-    """What a sweep means to measure. It is told again when that changes, and the last counts."""
+    """What a sweep means to measure. It is sent again on a change, and the last one counts."""
 
     settings: tuple[PlannedSetting, ...] = ()
     repeats: Count = 1  # timed passes in each launch
@@ -350,7 +362,7 @@ class Recommendation(Struct, frozen=True, omit_defaults=True):
 
 
 class Conclusion(Event, frozen=True, tag="conclusion"):
-    """What a sweep without a plan told its user. Only its SLO is read: verdicts are made anew."""
+    """The verdict of an older sweep, which has no plan. Only its SLO is still read."""
 
     recommendations: tuple[Recommendation, ...] = ()
     notes: tuple[str, ...] = ()
@@ -358,6 +370,8 @@ class Conclusion(Event, frozen=True, tag="conclusion"):
 
 
 class Notice(Event, frozen=True, tag="notice"):
+    """A message for the user, with what to do about it."""
+
     level: Level
     message: str
     next_step: str = ""
@@ -365,7 +379,7 @@ class Notice(Event, frozen=True, tag="notice"):
     replica: str | None = None  # the server that was lost, or is back
     launch: Count | None = None  # the one that it is about, where several overlap
     code: str = ""  # the finding that it is the evidence for
-    topic: str = ""  # a newer notice on it replaces this one; with no `launch`, nothing else does
+    topic: str = ""  # a newer notice on this topic replaces it; with no `launch`, only that does
 
 
 class Dropped(Event, frozen=True, tag="dropped"):
@@ -383,7 +397,7 @@ class GpuSample(Event, frozen=True, tag="gpu"):
 
 
 class Load(Event, frozen=True, tag="load"):
-    """What a server is working on, whoever sent it. Told when it changes."""
+    """The requests that a server is working on, whoever sent them. It is sent on a change."""
 
     running: Count
     waiting: Count
@@ -392,7 +406,7 @@ class Load(Event, frozen=True, tag="load"):
 
 
 class PlainStep(Event, frozen=True, tag="plain_step"):
-    """A step with no drafter, timed between two rounds of the segment and then undone."""
+    """A decode step with no drafter, timed between two rounds of the segment and undone."""
 
     segment: Count
     seconds: Seconds

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class History(Sequence[T]):
+    """A list that only grows, and that shares its storage with its forks."""
+
     __slots__ = ("_items", "_length")
 
     def __init__(self, storage: Callable[[], Any] = list) -> None:
@@ -28,19 +30,19 @@ class History(Sequence[T]):
         return copy.copy(self)
 
     def until(self, length: int) -> Self:
-        """The fork that had that many items."""
+        """Returns the fork as it was when it had that many items."""
         fork = self.fork()
         fork._length = length
         return fork
 
     @property
     def storage(self) -> Any:
-        """It may hold more items than this fork does."""
+        """The shared list, which may hold more items than this fork does."""
         return self._items
 
     @property
     def storage_id(self) -> int:
-        """Equal for all its forks."""
+        """A number that is the same for all forks of one history."""
         return id(self._items)
 
     def __len__(self) -> int:
@@ -54,8 +56,9 @@ class History(Sequence[T]):
     @overload
     def __getitem__(self, index: slice) -> list[T]: ...
     def __getitem__(self, index: int | slice) -> T | list[T]:
-        found = range(self._length)[index]
-        if isinstance(found, range):
-            return [self._items[at] for at in found]
-        item: T = self._items[found]
+        # A range resolves negative indices and slices against this fork's own length.
+        selected = range(self._length)[index]
+        if isinstance(selected, range):
+            return [self._items[position] for position in selected]
+        item: T = self._items[selected]
         return item

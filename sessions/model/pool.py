@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from specview.sessions.model.events import Counts, Round
-from specview.sessions.model.segment import Segment, Timed
+from specview.sessions.model.segment import Segment, TimedTallies
 from specview.sessions.model.settings import MIXED_SAMPLING, Sampling
 from specview.sessions.model.spool import Spool
 from specview.sessions.model.tally import Tally
@@ -27,7 +27,7 @@ class Pool(Segment):
         first = next(iter(parts.values()))
         super().__init__(first.started, spool, first.for_timing)
         self.parts = parts
-        self._timed_at: tuple[int, Timed | None] | None = None  # with its revision
+        self._timed_at: tuple[int, TimedTallies | None] | None = None  # with its revision
         self.sampling_label = first.sampling_label
         self._by_sampling: dict[str, Tally] = {}  # without the running answers
         self._running_in: dict[int, tuple[int, ...]] = {}  # the parts of each running answer
@@ -44,7 +44,7 @@ class Pool(Segment):
             self.counter_speed = first.counter_speed.copy()
 
     def admit(self, part: Segment) -> None:
-        """Keeps only as much of the sampling as that part shares with the others."""
+        """Takes in a new or changed part. The pool keeps only the sampling that all share."""
         self.revision += 1
         sampling = _shared_sampling(self.started.sampling, part.started.sampling)
         if part.sampling_label != self.sampling_label:
@@ -54,20 +54,23 @@ class Pool(Segment):
 
     @property
     def counted_parts(self) -> list[Segment]:
-        """Once a setting has been timed, a launch that got no further than its warm-up is out."""
+        """The parts behind the figures.
+
+        Once a setting has been timed, a launch that got no further than its warm-up is left out.
+        """
         parts = self.parts.values()
         if not self.trials:
             return list(parts)
         return [part for part in parts if part.trials or not part.for_timing]
 
     @property
-    def timed(self) -> Timed | None:
+    def timed(self) -> TimedTallies | None:
         """Unlike a single segment's, it also changes with the rounds that come after a trial."""
         if self._timed_at is None or self._timed_at[0] != self.revision:
             self._timed_at = self.revision, self._add_up_timed_parts()
         return self._timed_at[1]
 
-    def _add_up_timed_parts(self) -> Timed | None:
+    def _add_up_timed_parts(self) -> TimedTallies | None:
         if not any(trial.rounds for trial in self.trials):
             return None
         parts = self.counted_parts
@@ -75,7 +78,7 @@ class Pool(Segment):
         for part in parts:
             for request, answer in part.counted_answers().items():
                 answers.setdefault(request, Tally()).add(answer)
-        return Timed(Tally.total(part.tally for part in parts), answers)
+        return TimedTallies(Tally.total(part.tally for part in parts), answers)
 
     @property
     def tokens_and_rounds(self) -> tuple[int, int]:
@@ -86,7 +89,10 @@ class Pool(Segment):
 
     @property
     def passes(self) -> int:
-        """Each launch repeats the timed prompts, while the traffic that was served came once."""
+        """How many times the same prompts were sent, on average over the rounds.
+
+        Each launch repeats the timed prompts, while the traffic that was served came once.
+        """
         if not self.timed:
             return 1
         passes = {(trial.workload, trial.segment, trial.repeat) for trial in self.trials}
@@ -162,7 +168,7 @@ class Pool(Segment):
             self.trials.append(trial)
 
     def _add_answers(self, parts: Iterable[Segment]) -> None:
-        """An answer that ran in several parts is still one answer."""
+        """Takes over the parts' answers, and joins those that ran in several parts."""
         ended: dict[int, Tally] = {}
         for part in parts:
             for request, answer in part._ended_answers:
@@ -181,10 +187,11 @@ def _tally_for_sampling(tallies: dict[str, Tally], part: Segment) -> Tally:
     return tallies.setdefault(label, Tally())
 
 
-def _shared_sampling(ours: Sampling | None, theirs: Sampling | None) -> Sampling | None:
-    if ours is None or theirs is None:
+def _shared_sampling(first: Sampling | None, second: Sampling | None) -> Sampling | None:
+    """The sampling that both have, apart from a seed. None if they differ."""
+    if first is None or second is None:
         return None
-    if ours == theirs:
-        return ours
-    unseeded = replace(ours, seed=None)
-    return unseeded if unseeded == replace(theirs, seed=None) else None
+    if first == second:
+        return first
+    unseeded = replace(first, seed=None)
+    return unseeded if unseeded == replace(second, seed=None) else None

@@ -20,13 +20,13 @@ from specview.sessions.model.spool import (
     pack_tuple,
     tuple_unpacker,
 )
-from specview.sessions.model.starts import Starts
+from specview.sessions.model.starts import RequestStarts
 from specview.sessions.model.tally import Speed, Tally
 
 _unpack_round = tuple_unpacker(*(field.type for field in msgspec.structs.fields(Round)))
 
 
-class _Rounds(SpooledList[Round]):
+class _SpooledRounds(SpooledList[Round]):
     __slots__ = ()
 
     def pack(self, item: Round) -> bytes:
@@ -37,14 +37,16 @@ class _Rounds(SpooledList[Round]):
 
 
 class Request:
-    def __init__(self, started: RequestStarted, starts: Starts) -> None:
+    """One prompt, with the rounds of its answer so far."""
+
+    def __init__(self, started: RequestStarted, starts: RequestStarts) -> None:
         self.starts = starts
-        # Without the prompt's text and ids, which may have to be read back: for many at a time.
+        # The start without the prompt's text and ids, which may be on disk. It is cheap to read.
         self.outline = replace(started, prompt=Prompt((), started.prompt.category), prompt_ids=())
         self.id = started.request
         self.ended: RequestEnded | None = None
-        self.rounds: History[Round] = History(partial(_Rounds, starts.spool))
-        self.superseded: tuple[History[Round], ...] = ()  # by recounts; a seek back needs them
+        self.rounds: History[Round] = History(partial(_SpooledRounds, starts.spool))
+        self.superseded: tuple[History[Round], ...] = ()  # from before each recount, for a seek
         self.segments: tuple[int, ...] = ()  # those that it ran under, in order
         self.tokens = 0
         self.tally = Tally()
@@ -91,8 +93,11 @@ class Request:
         return fork
 
 
-class _Ended(PickledList[Request]):
-    """A request that somebody still holds is given out again, since screens go by identity."""
+class _EndedRequests(PickledList[Request]):
+    """The requests that have ended, most of them on disk.
+
+    A request that somebody still holds is given out again, since screens compare by identity.
+    """
 
     __slots__ = ("_held", "_starts")
     OBJECTS_KEPT = 512  # more than the screen and the findings read together
@@ -102,7 +107,8 @@ class _Ended(PickledList[Request]):
         self._held: WeakValueDictionary[int, Request] = WeakValueDictionary()
 
     def append(self, item: Request) -> None:
-        self._held[len(self)], self._starts = item, item.starts
+        self._held[len(self)] = item
+        self._starts = item.starts
         super().append(item)
 
     def pack(self, item: Request) -> bytes:
@@ -118,17 +124,18 @@ class _Ended(PickledList[Request]):
         return request
 
     def __getitem__(self, index: int) -> Request:
-        if (request := self._held.get(index)) is None:
+        request = self._held.get(index)
+        if request is None:
             request = self._held[index] = super().__getitem__(index)
         return request
 
 
-class Ledger:
-    """What all forks of a session share: an ended request never changes."""
+class RequestLedger:
+    """The starts and the ended requests. They never change, so all forks share them."""
 
     def __init__(self, spool: Spool) -> None:
-        self.starts = Starts(spool)
-        self._ended = _Ended(spool)
+        self.starts = RequestStarts(spool)
+        self._ended = _EndedRequests(spool)
         self._ended_at = array("q")  # by the place of its start; -1 while it runs
 
     def start(self, started: RequestStarted) -> None:
@@ -136,7 +143,8 @@ class Ledger:
             self._ended_at.append(-1)
 
     def end(self, request: Request) -> None:
-        if self._ended_at[place := self.starts.place(request.id)] < 0:
+        place = self.starts.place(request.id)
+        if self._ended_at[place] < 0:
             self._ended_at[place] = len(self._ended)
             self._ended.append(request)
 
@@ -145,10 +153,10 @@ class Ledger:
 
 
 class Requests(Mapping[int, Request]):
-    """By id, in the order of their start."""
+    """A session's requests by id, in the order of their start."""
 
     def __init__(self, spool: Spool) -> None:
-        self.ledger = Ledger(spool)
+        self.ledger = RequestLedger(spool)
         self.ids: History[int] = History(partial(array, "Q"))
         self.running: dict[int, Request] = {}
 
@@ -159,7 +167,10 @@ class Requests(Mapping[int, Request]):
             self.running[started.request] = Request(started, self.ledger.starts)
 
     def recount(self, number: int, rounds: Iterable[Round]) -> None:
-        """Makes a new Request, by which whatever has drawn the old one knows to draw again."""
+        """Replaces a running request's rounds.
+
+        It makes a new Request, so that screens see the change and draw it again.
+        """
         old = self.running[number]
         request = self.running[number] = Request(old.started, old.starts)
         request.superseded = (*old.superseded, old.rounds)
@@ -174,6 +185,7 @@ class Requests(Mapping[int, Request]):
         return request
 
     def place(self, request: int) -> int:
+        """How many requests started before that one."""
         return self.ledger.starts.place(request)
 
     def fork(self) -> "Requests":
@@ -190,7 +202,10 @@ class Requests(Mapping[int, Request]):
         return self.ledger.ended(self.place(request))
 
     def __contains__(self, request: object) -> bool:
-        place = self.ledger.starts.find(int(request)) if isinstance(request, Integral) else None
+        if not isinstance(request, Integral):
+            return False
+        place = self.ledger.starts.find(int(request))
+        # The ledger also has the requests that only a later fork has seen.
         return place is not None and place < len(self.ids)
 
     def __iter__(self) -> Iterator[int]:

@@ -32,16 +32,16 @@ class Window:
         return Window(self.start, self.end, self.tally.copy(), self.speed.copy())
 
 
-_tally_values = attrgetter(*(one.name for one in fields(Tally)))
-_TALLY_TYPES = [one.type for one in fields(Tally)]
+_tally_values = attrgetter(*(column.name for column in fields(Tally)))
+_TALLY_TYPES = [column.type for column in fields(Tally)]
 _unpack_window = tuple_unpacker(float, float, int, float, *_TALLY_TYPES)
 _unpack_answer = tuple_unpacker(int, *_TALLY_TYPES)
-_LOOKED_AT = 768  # more windows or answers than the screen and the findings read together
+_OBJECTS_IN_MEMORY = 768  # more windows or answers than the screen and the findings read together
 
 
-class _Windows(SpooledList[Window]):
+class _SpooledWindows(SpooledList[Window]):
     __slots__ = ()
-    OBJECTS_KEPT = _LOOKED_AT
+    OBJECTS_KEPT = _OBJECTS_IN_MEMORY
 
     def pack(self, item: Window) -> bytes:
         span = (item.start, item.end, item.speed.tokens, item.speed.seconds)
@@ -52,11 +52,11 @@ class _Windows(SpooledList[Window]):
         return Window(start, end, Tally(*tally), Speed(tokens, seconds))
 
 
-class _Answers(SpooledList[tuple[int, Tally]]):
-    """Each with its request."""
+class _SpooledAnswers(SpooledList[tuple[int, Tally]]):
+    """The tally of each ended answer, with the id of its request."""
 
     __slots__ = ()
-    OBJECTS_KEPT = _LOOKED_AT
+    OBJECTS_KEPT = _OBJECTS_IN_MEMORY
 
     def pack(self, item: tuple[int, Tally]) -> bytes:
         return pack_tuple((item[0], *_tally_values(item[1])))
@@ -66,7 +66,7 @@ class _Answers(SpooledList[tuple[int, Tally]]):
         return request, Tally(*tally)
 
 
-class Timed(NamedTuple):
+class TimedTallies(NamedTuple):
     """What a segment's trials cover: neither the warm-up nor a pass that was cut short."""
 
     tally: Tally
@@ -74,14 +74,16 @@ class Timed(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """The rounds between two timed plain steps."""
+    """The rounds between two decode steps that were timed with no drafter."""
 
     tokens: int
     seconds: float  # to draft and verify them
-    plain_seconds: float  # of the step that followed
+    plain_seconds: float  # of the decode step that followed
 
 
 class Segment:
+    """The totals of the rounds that one launch made under one drafting, sampling and load."""
+
     def __init__(
         self, started: SegmentStarted, spool: Spool | None = None, for_timing: bool = False
     ) -> None:
@@ -104,9 +106,9 @@ class Segment:
         self.trials: History[Trial] = History()
         self.stretches: History[Stretch] = History()
         self._at_plain_step: tuple[int, float] | None = None  # the tokens and seconds until then
-        self.closed_windows: History[Window] = History(partial(_Windows, spool))
+        self.closed_windows: History[Window] = History(partial(_SpooledWindows, spool))
         self._window: Window | None = None
-        self._ended_answers: History[tuple[int, Tally]] = History(partial(_Answers, spool))
+        self._ended_answers: History[tuple[int, Tally]] = History(partial(_SpooledAnswers, spool))
         self._open_answers: dict[int, Tally] = {}
         self._answers_at_last_trial = 0
 
@@ -116,12 +118,16 @@ class Segment:
 
     @property
     def label(self) -> str:
-        sampling = self.started.sampling
-        sampled = sampling.label if sampling and sampling.temperature else None
-        started, load = self.started, self.started.load
-        name = (started.replica, started.variant, self.drafting.label, sampled)
-        rate = load.traffic_label if load.request_rate else ""
-        return ", ".join(filter(None, (" ".join(filter(None, name)), rate, load.context_label)))
+        started = self.started
+        words = [started.replica, started.variant, self.drafting.label]
+        if started.sampling and started.sampling.temperature:
+            words.append(started.sampling.label)
+        parts = [" ".join(filter(None, words))]
+        if started.request_rate:
+            parts.append(started.load.traffic_label)
+        if started.context:
+            parts.append(started.load.context_label)
+        return ", ".join(parts)
 
     @property
     def seen(self) -> Tally:
@@ -136,45 +142,52 @@ class Segment:
 
     @property
     def tally(self) -> Tally:
-        """What every figure of acceptance comes from."""
+        """The counts behind every figure of acceptance: the trials', else all that was seen."""
         return self.timed.tally if self.timed else self.seen
 
     @property
-    def timed(self) -> Timed | None:
+    def timed(self) -> TimedTallies | None:
         """What the trials cover, or None if there is no trial with a draft."""
         return self._covered_by_trials
 
     @cached_property
-    def _covered_by_trials(self) -> Timed | None:
+    def _covered_by_trials(self) -> TimedTallies | None:
         total = Tally.total(map(Tally.of_counts, self.trials))
         if not total.rounds:
             return None
         # The answers behind the trials also tell which positions each round reached.
-        answers, missing = {}, total.rounds
+        answers = {}
+        missing = total.rounds
         for request, answer in reversed(self._ended_answers[: self._answers_at_last_trial]):
             if missing > 0:
                 answers[request] = answer
                 missing -= answer.rounds
-        return Timed(total, {}) if missing else Timed(Tally.total(answers.values()), answers)
+        if missing:  # the answers do not add up to the trials
+            return TimedTallies(total, {})
+        return TimedTallies(Tally.total(answers.values()), answers)
 
     @property
     def tokens_per_second(self) -> float | None:
-        """From the best evidence: timed trials, else the server's counters, else the stream."""
+        """The speed by the best evidence: timed trials, the server's counters, or the stream."""
         if self.trials:
-            return ratio(sum(t.tokens for t in self.trials), sum(t.seconds for t in self.trials))
-        return (self.counter_speed if self.counter_speed.seconds else self.stream_speed).per_second
+            tokens = sum(trial.tokens for trial in self.trials)
+            return ratio(tokens, sum(trial.seconds for trial in self.trials))
+        if self.counter_speed.seconds:
+            return self.counter_speed.per_second
+        return self.stream_speed.per_second
 
     @property
     def tokens_and_rounds(self) -> tuple[int, int]:
-        """With or without a draft. Each round ends in one token of the target's."""
+        """The tokens made, and the rounds that made them, with or without a draft."""
         if self.timed and self.all_rounds:
             tokens = sum(trial.tokens for trial in self.trials)
+            # Each round ends in one token of the target's.
             return tokens, max(self.tally.rounds, tokens - self.tally.accepted)
         return self.tokens, self.all_rounds
 
     @property
     def tokens_per_round(self) -> float | None:
-        """Over all rounds: unlike accepted length, it counts those in which nothing was drafted."""
+        """Tokens a round. Unlike accepted length, it counts rounds with no draft."""
         return ratio(*self.tokens_and_rounds)
 
     @property
@@ -207,9 +220,9 @@ class Segment:
         return dict(self._ended_answers) | self.running_answers()
 
     def check_sampling(self, prompt: Prompt) -> bool:
-        """A sweep times prompts of several temperatures as one segment, which then has none.
+        """Marks the sampling as mixed if the prompt has its own, and returns whether it did.
 
-        Returns whether this prompt is the first to show that.
+        A sweep times prompts of several temperatures as one segment.
         """
         sampling = self.started.sampling
         if sampling is None:
@@ -219,7 +232,8 @@ class Segment:
         if own.temperature == sampling.temperature and same_top_p:
             return False
         self.revision += 1
-        self.started, self.sampling_label = replace(self.started, sampling=None), MIXED_SAMPLING
+        self.started = replace(self.started, sampling=None)
+        self.sampling_label = MIXED_SAMPLING
         return True
 
     def add_round(self, round_: Round) -> None:
@@ -262,7 +276,7 @@ class Segment:
         self.closed_windows.append(window)
 
     def add_answer(self, request: int, tally: Tally, rounds: int, tokens: int) -> None:
-        """A whole answer at once, as a what-if has it."""
+        """Adds a whole answer at once, as a what-if does."""
         self.revision += 1
         self._settled.add(tally)
         self.all_rounds += rounds
@@ -276,11 +290,19 @@ class Segment:
         vars(self).pop("_covered_by_trials", None)
 
     def add_plain_step(self, seconds: float) -> None:
-        """The rounds before the first are a warm-up, in which a drafter catches up."""
-        now = self._timed_tokens, self.draft_seconds + self.verify_seconds
-        before, self._at_plain_step = self._at_plain_step, now
-        if before and now[0] > before[0] and now[1] > before[1]:
-            self.stretches.append(Stretch(now[0] - before[0], now[1] - before[1], seconds))
+        """Pairs a timed decode step with the rounds since the one before it.
+
+        The rounds before the first are left out, as a warm-up in which the drafter catches up.
+        """
+        round_seconds = self.draft_seconds + self.verify_seconds
+        if self._at_plain_step:
+            tokens_before, seconds_before = self._at_plain_step
+            stretch = Stretch(
+                self._timed_tokens - tokens_before, round_seconds - seconds_before, seconds
+            )
+            if stretch.tokens > 0 and stretch.seconds > 0:
+                self.stretches.append(stretch)
+        self._at_plain_step = self._timed_tokens, round_seconds
 
     def end_answer(self, request: int) -> None:
         self.revision += 1

@@ -19,6 +19,8 @@ LOG_LINES_KEPT = 2000
 
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """One start of an engine, with the events that it has come to so far."""
+
     started: ev.LaunchStarted
     ready: ev.LaunchReady | None = None
     ended: ev.LaunchEnded | None = None
@@ -33,6 +35,8 @@ class Launch:
 
 
 class Session:
+    """The state of a run after the events that it was given. `apply` takes the next one."""
+
     def __init__(self, events: Iterable[ev.Event] = ()) -> None:
         self.spool = Spool()  # shared with its forks, and freed with the last of them
         self.t = 0.0
@@ -65,12 +69,12 @@ class Session:
 
     @property
     def launch(self) -> Launch | None:
-        """The newest one."""
+        """The newest launch."""
         return next(reversed(self.launches.values()), None)
 
     @property
     def timed_segments(self) -> list[Segment]:
-        """Those with a trial or a plain step, or launched for one: few, among many thousands."""
+        """The few segments that have a timing, or were launched to get one."""
         return [self.segments[number] for number in sorted(self._timed_segments)]
 
     def launch_of(self, segment: Segment) -> Launch | None:
@@ -103,23 +107,29 @@ class Session:
             case ev.RequestStarted():
                 self.requests.start(event)
             case ev.Recounted() if event.request in self.requests.running:
-                rounds = [one for one in event.rounds if one.segment in self.segments]
+                rounds = [round_ for round_ in event.rounds if round_.segment in self.segments]
                 self.requests.recount(event.request, rounds)
-                self.last_round = rounds[-1] if rounds else self.last_round
+                if rounds:
+                    self.last_round = rounds[-1]
             case ev.RequestEnded():
                 self._end_request(event)
             case ev.SegmentStarted():
-                self.current_segment = self.segments.get(event.segment) or self._start(event)
+                if event.segment not in self.segments:
+                    self._start(event)
+                self.current_segment = self.segments[event.segment]
             case ev.LaunchStarted():
                 self.launches[event.launch] = Launch(event)
-                self.drafting, self.stage, self.loading_since = event.drafting, None, event.t
+                self.drafting = event.drafting
+                self.stage = None
+                self.loading_since = event.t
             case ev.LaunchReady() if event.launch in self.launches:
                 self.launches[event.launch] = replace(self.launches[event.launch], ready=event)
                 self.loading_since = None
             case ev.LaunchEnded() if event.launch in self.launches:
                 self.launches[event.launch] = replace(self.launches[event.launch], ended=event)
                 if self.launches[event.launch] is self.launch:
-                    self.loading_since, self.loads = None, {}
+                    self.loading_since = None
+                    self.loads = {}
             case ev.Configured():
                 self.drafting, self.paused = event.drafting, event.paused
                 if not (self.launch and self.launch.starting):

@@ -12,6 +12,8 @@ DraftLength = Annotated[int, Meta(ge=0, le=MAX_K)]
 
 
 class Drafting(Struct, frozen=True, omit_defaults=True):
+    """How a server drafts: its method, its drafter and its k."""
+
     method: str | None = None  # vLLM's name, "none" for no drafter, None where it is not known
     drafter: str | None = None
     k: DraftLength | None = None
@@ -24,12 +26,19 @@ class Drafting(Struct, frozen=True, omit_defaults=True):
     def label(self) -> str:
         if self.method == "none":
             return "no drafter"
-        parts = [self.method, None if self.k is None else f"k={self.k}"]
-        return " ".join(part for part in parts if part) or "unknown drafter"
+        words = []
+        if self.method:
+            words.append(self.method)
+        if self.k is not None:
+            words.append(f"k={self.k}")
+        return " ".join(words) or "unknown drafter"
 
     @property
     def copies(self) -> bool:
-        """From earlier text: with no network and no attention, and in drafts of varying length."""
+        """Whether the method copies its drafts from earlier text.
+
+        Such a method has no network and no attention, and its drafts vary in length.
+        """
         return self.method in ("ngram", "ngram_gpu", "suffix")
 
 
@@ -48,7 +57,9 @@ class Sampling(Struct, frozen=True):
     def label(self) -> str:
         if self.temperature == 0:
             return "greedy"
-        return f"T={self.temperature:g}" + (f" p={self.top_p:g}" if self.top_p < 1 else "")
+        if self.top_p < 1:
+            return f"T={self.temperature:g} p={self.top_p:g}"
+        return f"T={self.temperature:g}"
 
 
 MIXED_SAMPLING, UNKNOWN_SAMPLING = "mixed sampling", "unknown sampling"  # in place of a label
@@ -156,7 +167,7 @@ class Setting(Struct, frozen=True, omit_defaults=True):
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
-    """As the chat API takes it."""
+    """One message of a conversation, as the chat API takes it."""
 
     role: str
     content: str
@@ -187,10 +198,14 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     @property
     def text(self) -> str:
         """What the user said last."""
-        return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
+        for message in reversed(self.messages):
+            if message.role == "user":
+                return message.content
+        return ""
 
     @property
     def untemplated(self) -> str:
+        """The messages as one text, for a model without a chat template."""
         return "\n\n".join(message.content for message in self.messages)
 
     @property
@@ -198,5 +213,6 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
         return self.body.get("max_tokens")
 
     def sampling(self, otherwise: Sampling) -> Sampling:
+        """The given sampling, with whatever the prompt's own request overrides."""
         own = {name: self.body[name] for name in Sampling.__struct_fields__ if name in self.body}
         return replace(otherwise, **own)

@@ -12,7 +12,7 @@ import weakref
 from array import array
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import IO, Any, ClassVar, Generic, TypeVar
 
@@ -45,7 +45,7 @@ class Spool:
         _OPEN_SPOOLS.add(self)
 
     def write(self, block: bytes) -> int | None:
-        """Returns the block's offset, or None where there is no room."""
+        """Stores a block and returns its offset, or None if the disk has no space for it."""
         offset = self._size
         if self._file is None and offset + len(block) <= IN_MEMORY_BYTES:
             self._head += block
@@ -86,7 +86,7 @@ class Spool:
 
 
 def spool_folder() -> str:
-    """/var/tmp is the first choice, since /tmp is often memory."""
+    """The folder for spools. /var/tmp is the first choice, since /tmp is often memory."""
     if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
         return "/var/tmp"
     return tempfile.gettempdir()
@@ -104,7 +104,11 @@ os.register_at_fork(after_in_child=_leave_the_files_to_the_parent)
 
 
 class SpooledList(Generic[T]):
-    """One thread appends, and any may read. An item must not change once it is in."""
+    """A list that packs its items to bytes, and writes them to a spool in blocks.
+
+    One thread appends, and any may read. An item must not change once it is in. A block holds the
+    end offset of each of its items, and then the items.
+    """
 
     __slots__ = ("_ends", "_firsts", "_objects", "_places", "_tail", "_weight", "spool")
     OBJECTS_KEPT: ClassVar[int] = 0  # of the items last used. A large one counts as several.
@@ -129,7 +133,8 @@ class SpooledList(Generic[T]):
         if self.OBJECTS_KEPT:
             self._keep(len(self), item, packed)
         self._tail += packed
-        self._ends.append(size := len(self._tail))
+        size = len(self._tail)
+        self._ends.append(size)
         if size >= BLOCK_BYTES and not self.spool.full:
             with self.spool.lock:
                 self._write_block()
@@ -143,10 +148,12 @@ class SpooledList(Generic[T]):
 
     def __getitem__(self, index: int) -> T:
         with self.spool.lock:
-            if kept := self._objects.get(index):
+            if index in self._objects:
                 self._objects.move_to_end(index)
-                return kept[0]
-            item = self.unpack(packed := self._packed(index))
+                item, _ = self._objects[index]
+                return item
+            packed = self._packed(index)
+            item = self.unpack(packed)
             if self.OBJECTS_KEPT:
                 self._keep(index, item, packed)
             return item
@@ -159,16 +166,16 @@ class SpooledList(Generic[T]):
     def _all_packed(self) -> Iterator[bytes]:
         """Every item as it is stored. Reading a block at a time is several times quicker."""
         with self.spool.lock:
-            firsts, ends, tail = self._firsts[:], self._ends[:], bytes(self._tail)
-        for number, (first, after) in enumerate(pairwise(firsts)):
+            block_count = len(self._firsts) - 1
+            ends, tail = self._ends[:], bytes(self._tail)
+        for number in range(block_count):
             with self.spool.lock:
-                block = self.spool.read(*self._places[2 * number : 2 * number + 2])
-            start = (after - first) * _END_BYTES
-            yield from _cut(block[start:], memoryview(block)[:start].cast("Q"))
+                block_ends, items = self._read_block(number)
+            yield from _cut(bytes(items), block_ends)
         yield from _cut(tail, ends)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """With every item, since another process has another spool."""
+        """Pickles the list with every item, since another process has another spool."""
         return type(self), (self.spool,), None, map(self.__getitem__, range(len(self)))
 
     def by_reference(self) -> tuple[Any, ...]:
@@ -182,37 +189,50 @@ class SpooledList(Generic[T]):
             self._objects[index] = item, weight
             self._weight += weight
             while self._weight > self.OBJECTS_KEPT and len(self._objects) > 1:
-                self._weight -= self._objects.popitem(last=False)[1][1]
+                _, (_, oldest_weight) = self._objects.popitem(last=False)
+                self._weight -= oldest_weight
 
     def _write_block(self) -> None:
         block = self._ends.tobytes() + self._tail
-        if (offset := self.spool.write(block)) is not None:
+        offset = self.spool.write(block)
+        if offset is not None:
             self._places.extend((offset, len(block)))
             self._firsts.append(len(self))
             self._tail, self._ends = bytearray(), array("Q")
 
     def _packed(self, index: int) -> bytes:
-        firsts = self._firsts
-        if (at := index - firsts[-1]) >= 0:
-            return bytes(self._tail[self._ends[at - 1] if at else 0 : self._ends[at]])
-        number = bisect_right(firsts, index) - 1
-        block = self.spool.read(*self._places[2 * number : 2 * number + 2])
-        at, start = index - firsts[number], (firsts[number + 1] - firsts[number]) * _END_BYTES
-        ends = memoryview(block)[:start].cast("Q")
-        return block[start + (ends[at - 1] if at else 0) : start + ends[at]]
+        number = bisect_right(self._firsts, index) - 1
+        position = index - self._firsts[number]
+        if number == len(self._firsts) - 1:
+            return _item_at(self._tail, self._ends, position)
+        ends, items = self._read_block(number)
+        return _item_at(items, ends, position)
+
+    def _read_block(self, number: int) -> tuple[Sequence[int], memoryview]:
+        """Returns the end offset of each item of a block, and the items' bytes."""
+        offset, size = self._places[2 * number : 2 * number + 2]
+        block = memoryview(self.spool.read(offset, size))
+        count = self._firsts[number + 1] - self._firsts[number]
+        header_size = count * _END_BYTES
+        return block[:header_size].cast("Q"), block[header_size:]
+
+
+def _item_at(items: bytearray | memoryview, ends: Sequence[int], position: int) -> bytes:
+    start = ends[position - 1] if position else 0
+    return bytes(items[start : ends[position]])
 
 
 def _cut(items: bytes, ends: Iterable[int]) -> list[bytes]:
     return [items[start:end] for start, end in pairwise((0, *ends))]
 
 
-class _Pickler(pickle.Pickler):
+class _ByReferencePickler(pickle.Pickler):
     def reducer_override(self, obj: object) -> Any:
         return obj.by_reference() if isinstance(obj, SpooledList) else NotImplemented
 
 
 class PickledList(SpooledList[T]):
-    """For items of any shape. Only what this process pickled is ever unpickled."""
+    """A spooled list for items of any shape. It unpickles only what this process pickled."""
 
     __slots__ = ("_too_deep",)
     OBJECTS_KEPT = 192
@@ -222,15 +242,18 @@ class PickledList(SpooledList[T]):
         self._too_deep: list[T] = []
 
     def pack(self, item: T) -> bytes:
+        packed = io.BytesIO()
         try:
-            _Pickler(packed := io.BytesIO()).dump(item)
+            _ByReferencePickler(packed).dump(item)
         except RecursionError:  # a request's body may be nested as deeply as JSON allows
             self._too_deep.append(item)
             return b"%d" % (len(self._too_deep) - 1)
         return packed.getvalue()
 
     def unpack(self, packed: bytes) -> T:
-        item: T = self._too_deep[int(packed)] if packed.isdigit() else pickle.loads(packed)
+        if packed.isdigit():
+            return self._too_deep[int(packed)]
+        item: T = pickle.loads(packed)
         return item
 
 

@@ -11,33 +11,34 @@ from specview.sessions.model.spool import PickledList, Spool
 _LONG_PROMPT = 1000  # tokens
 
 
-class _Events(PickledList[RequestStarted]):
+class _SpooledStarts(PickledList[RequestStarted]):
     __slots__ = ("_token_ids",)
 
     def __init__(self, spool: Spool) -> None:
         super().__init__(spool)
-        # A sweep of a capture holds many prompts. With one object for each id, it takes 8 bytes.
+        # A sweep holds many long prompts. If equal ids share one int, a token takes only 8 bytes.
         self._token_ids: dict[int, int] = {}
 
     def unpack(self, packed: bytes) -> RequestStarted:
         started = super().unpack(packed)
-        if len(ids := started.prompt_ids) < _LONG_PROMPT:
+        ids = started.prompt_ids
+        if len(ids) < _LONG_PROMPT:
             return started
         return replace(started, prompt_ids=tuple(map(self._token_ids.setdefault, ids, ids)))
 
 
-class Starts:
-    """Each request's first. An id that is not here raises KeyError."""
+class RequestStarts:
+    """The first RequestStarted of each request. An unknown id raises KeyError."""
 
     def __init__(self, spool: Spool) -> None:
         self.spool = spool
-        self._events = _Events(spool)
+        self._events = _SpooledStarts(spool)
         # Ids nearly always rise, and two arrays take a sixth of a dict's memory.
         self._rising_ids, self._rising_places = array("Q"), array("Q")
         self._late_places: dict[int, int] = {}
 
     def add(self, started: RequestStarted) -> bool:
-        """False if its request has started before."""
+        """Stores the start. Returns False if its request has started before."""
         request, place = started.request, len(self._events)
         if self.find(request) is not None:
             return False
@@ -50,8 +51,9 @@ class Starts:
         return True
 
     def place(self, request: int) -> int:
-        """How many started before it."""
-        if (place := self.find(request)) is None:
+        """How many requests started before that one."""
+        place = self.find(request)
+        if place is None:
             raise KeyError(request)
         return place
 
@@ -59,7 +61,7 @@ class Starts:
         return self._events[self.place(request)]
 
     def find(self, request: int) -> int | None:
-        """Its place, if it has started."""
+        """The request's place, or None if it has not started."""
         at = bisect_left(self._rising_ids, request)
         if at < len(self._rising_ids) and self._rising_ids[at] == request:
             return self._rising_places[at]

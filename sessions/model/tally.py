@@ -15,29 +15,37 @@ def ratio(part: float, whole: float) -> float | None:
 
 def drafted_k(rounds: int, drafted: int, accepted_at: Sequence[int]) -> int | None:
     """The length of every draft, where the counts point to one. It can be below the launched k."""
-    k, rest = divmod(drafted, rounds) if rounds else (0, 0)
-    return k if 0 < k <= MAX_K and not rest and not any(accepted_at[k:]) else None
+    if not rounds:
+        return None
+    k, remainder = divmod(drafted, rounds)
+    if remainder or not 0 < k <= MAX_K or any(accepted_at[k:]):
+        return None
+    return k
 
 
-def _pooled(one: Rates, other: Rates) -> Rates:
-    weight = one.weight + other.weight
+def _pooled(first: Rates, second: Rates) -> Rates:
+    """The weighted mean of the figures that both state."""
+    weight = first.weight + second.weight
 
-    def mean(ours: float, theirs: float) -> float:
-        return ours + (theirs - ours) * other.weight / weight
+    def mean(of_first: float, of_second: float) -> float:
+        return of_first + (of_second - of_first) * second.weight / weight
 
-    alike = len(one.per_position) == len(other.per_position)
-    return Rates(
-        one.length and other.length and mean(one.length, other.length),
-        None
-        if one.acceptance is None or other.acceptance is None
-        else mean(one.acceptance, other.acceptance),
-        tuple(map(mean, one.per_position, other.per_position)) if alike else (),
-        weight,
-    )
+    length = None
+    if first.length and second.length:
+        length = mean(first.length, second.length)
+    acceptance = None
+    if first.acceptance is not None and second.acceptance is not None:
+        acceptance = mean(first.acceptance, second.acceptance)
+    per_position: tuple[float, ...] = ()
+    if len(first.per_position) == len(second.per_position):
+        per_position = tuple(map(mean, first.per_position, second.per_position))
+    return Rates(length, acceptance, per_position, weight)
 
 
 @dataclass(slots=True)
 class Tally:
+    """Counts of drafted and accepted tokens, in all and by position in the draft."""
+
     rounds: int = 0  # those that had a draft
     drafted: int = 0
     accepted: int = 0
@@ -62,14 +70,15 @@ class Tally:
         positions_known = idle or (rounds_known and bool(accepted_at))
         every_draft_is_full = counts.drafted - counts.unverified == rounds * len(accepted_at)
         return cls(
-            rounds,
-            counts.drafted,
-            counts.accepted,
-            accepted_at,
-            [rounds, *accepted_at][: len(accepted_at)],
-            rounds_known,
-            positions_known,
-            idle or (positions_known and every_draft_is_full),
+            rounds=rounds,
+            drafted=counts.drafted,
+            accepted=counts.accepted,
+            accepted_at=accepted_at,
+            # If every draft is full, a position is reached whenever the one before is accepted.
+            reached_at=[rounds, *accepted_at][: len(accepted_at)],
+            rounds_known=rounds_known,
+            positions_known=positions_known,
+            reached_known=idle or (positions_known and every_draft_is_full),
         )
 
     @classmethod
@@ -110,6 +119,7 @@ class Tally:
             self.rates = _pooled(self.rates, other.rates) if self.rates else other.rates
 
     def widen(self, positions: int) -> None:
+        """Makes the counts by position cover at least that many positions."""
         padding = [0] * (positions - len(self.accepted_at))
         self.accepted_at += padding
         self.reached_at += padding
@@ -121,7 +131,9 @@ class Tally:
     def mean_accepted_length(self) -> float | None:
         if self.rates:
             return self.rates.length
-        return 1 + self.accepted / self.rounds if self.rounds and self.rounds_known else None
+        if not (self.rounds and self.rounds_known):
+            return None
+        return 1 + self.accepted / self.rounds
 
     @property
     def acceptance_rate(self) -> float | None:
@@ -129,12 +141,18 @@ class Tally:
 
     @property
     def per_position(self) -> list[float] | None:
+        """For each position, the share of all rounds that accepted it."""
         if not self.positions_known:
-            return list(self.rates.per_position) if self.rates and self.rates.per_position else None
-        return [count / self.rounds for count in self.accepted_at] if self.rounds else []
+            if self.rates and self.rates.per_position:
+                return list(self.rates.per_position)
+            return None
+        if not self.rounds:
+            return []
+        return [count / self.rounds for count in self.accepted_at]
 
     @property
     def conditional(self) -> Sequence[float | None] | None:
+        """For each position, the share that accepted it of the rounds that reached it."""
         if not self.reached_known:
             return None
         return list(map(ratio, self.accepted_at, self.reached_at)) if self.rounds else []

@@ -1,10 +1,12 @@
 """A round as the tokens that a reader sees, each with what became of it."""
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from specview.sessions.model.events import Round
 from specview.sessions.text.escapes import one_line, printable
+
+T = TypeVar("T")
 
 NO_TEXT = "▪"
 
@@ -33,13 +35,15 @@ class Token(NamedTuple):
 
     @property
     def shown(self) -> str:
-        """Safe for a terminal. A token that was not kept stays on one line and is never blank."""
+        """The text, safe for a terminal. One that was not kept is one line, and never blank."""
         if self.text is None:
             return NO_TEXT
         if self.kept:
             return printable(self.text)
         text = one_line(self.text)
-        return "·" * len(text) if text.isspace() else text or "\ufffd"
+        if text.isspace():
+            return "·" * len(text)
+        return text or "\ufffd"
 
 
 def tokens_of(round_: Round) -> list[Token]:
@@ -51,30 +55,41 @@ def tokens_of(round_: Round) -> list[Token]:
             fate = Fate.ACCEPTED
         elif position >= verified:
             fate = Fate.UNVERIFIED
+        elif position == accepted:
+            fate = Fate.REJECTED
         else:
-            fate = Fate.REJECTED if position == accepted else Fate.DISCARDED
-        text = round_.draft_text[position] if position < len(round_.draft_text) else None
-        token_id = round_.draft_ids[position] if position < len(round_.draft_ids) else None
+            fate = Fate.DISCARDED
+        text = _at(round_.draft_text, position)
+        token_id = _at(round_.draft_ids, position)
         is_kept = position < accepted and position < kept
         tokens.append(Token(fate, position, text, token_id, is_kept, position in round_.special))
-    fate = Fate.CORRECTION if accepted < verified else Fate.BONUS if verified else Fate.PLAIN
-    if round_.estimated:  # the stream does not tell whether a draft token was refused
-        fate = Fate.PLAIN
-    text = None if round_.token_id is None and not round_.token_text else round_.token_text
-    special = round_.drafted in round_.special
-    tokens.append(Token(fate, accepted, text, round_.token_id, round_.cut == 0, special))
+    tokens.append(_target_token(round_))
     return tokens
 
 
+def _target_token(round_: Round) -> Token:
+    # A stream does not tell whether a draft token was rejected, so an estimate's token is plain.
+    if round_.estimated or not round_.verified:
+        fate = Fate.PLAIN
+    elif round_.has_rejection:
+        fate = Fate.CORRECTION
+    else:
+        fate = Fate.BONUS
+    is_recorded = round_.token_id is not None or round_.token_text
+    text = round_.token_text if is_recorded else None
+    special = round_.drafted in round_.special
+    return Token(fate, round_.accepted, text, round_.token_id, round_.cut == 0, special)
+
+
+def _at(values: tuple[T, ...], position: int) -> T | None:
+    return values[position] if position < len(values) else None
+
+
 def probabilities_of(token: Token, round_: Round) -> tuple[float | None, float | None]:
-    """The target's and the drafter's, where they were recorded."""
+    """The token's probability for the target and for the drafter, where they were recorded."""
     if token.from_target:
         return round_.token_prob, None
-    target, drafter = (
-        values[token.position] if token.position < len(values) else None
-        for values in (round_.target_probs, round_.drafter_probs)
-    )
-    return target, drafter
+    return _at(round_.target_probs, token.position), _at(round_.drafter_probs, token.position)
 
 
 def stream_of(round_: Round) -> list[Token]:

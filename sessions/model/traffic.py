@@ -17,7 +17,7 @@ class SettingTraffic:
         self.setting = setting
         self.replica = first.started.replica
         self.segments = {first.id: first}  # by id, in the order of their start
-        self.whole = first  # has the figures of them all, and reads like any segment
+        self.whole = first  # the only segment, or else a Pool of them all
 
     @property
     def label(self) -> str:
@@ -62,7 +62,7 @@ class SettingTraffic:
         return dict(sorted(parts.items(), key=lambda item: -item[1].tally.drafted))
 
     def add_segment(self, segment: Segment, spool: Spool) -> None:
-        # Most settings have one segment, and are spared the cost of folding each round twice.
+        # Most settings have one segment, and need no pool.
         if not isinstance(self.whole, Pool):
             self.whole = Pool(self.segments, spool)
         self.segments[segment.id] = segment

@@ -1,4 +1,4 @@
-"""The moments of a replay from which a seek sets out."""
+"""Snapshots of a replayed session, from which a seek sets out."""
 
 import io
 import pickle
@@ -6,19 +6,22 @@ import zlib
 from typing import Any
 
 from specview.sessions.model.history import History
-from specview.sessions.model.request import Ledger
+from specview.sessions.model.request import RequestLedger
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting
 from specview.sessions.model.spool import Spool, SpooledList
-from specview.sessions.model.starts import Starts
+from specview.sessions.model.starts import RequestStarts
 
 _Name = tuple[str | int, ...]  # its kind, and what finds it
 # Forks share the first three, and a drafting may be nested too deeply to pickle.
-_HELD_AS_THEY_ARE = (Ledger, Spool, Starts, Drafting)
+_HELD_AS_THEY_ARE = (RequestLedger, Spool, RequestStarts, Drafting)
 
 
 class Checkpoints(SpooledList[Session]):
-    """Moments of `whole`, with only a name for what forks share. Each read gives a new fork."""
+    """Pickled snapshots of `whole`. Each read gives a new fork of it.
+
+    What all forks share is not pickled. A snapshot holds only a name by which to find it again.
+    """
 
     def __init__(self, whole: Session) -> None:
         super().__init__(whole.spool)
@@ -29,10 +32,11 @@ class Checkpoints(SpooledList[Session]):
         owners = {id(request.rounds): request for request in item.requests.running.values()}
         held = self._held
 
-        class Pickler(pickle.Pickler):
+        class SnapshotPickler(pickle.Pickler):
             def persistent_id(self, obj: object) -> _Name | None:
                 if type(obj) is History:
-                    if owner := owners.get(id(obj)):  # held, every answer would stay in memory
+                    # Rounds are found through their request, or every answer would stay in memory.
+                    if owner := owners.get(id(obj)):
                         return "rounds", owner.id, len(owner.superseded), len(obj)
                     held[obj.storage_id] = obj
                     return "history", obj.storage_id, len(obj)
@@ -41,13 +45,14 @@ class Checkpoints(SpooledList[Session]):
                     return "itself", id(obj)
                 return None
 
-        Pickler(packed := io.BytesIO()).dump(item)
+        packed = io.BytesIO()
+        SnapshotPickler(packed).dump(item)
         return zlib.compress(packed.getvalue(), 1)
 
     def unpack(self, packed: bytes) -> Session:
         requests, held = self._requests, self._held
 
-        class Unpickler(pickle.Unpickler):
+        class SnapshotUnpickler(pickle.Unpickler):
             def persistent_load(self, pid: _Name) -> object:
                 match pid:
                     case "rounds", int(number), int(recounts), int(length):
@@ -57,5 +62,5 @@ class Checkpoints(SpooledList[Session]):
                         return held[key].until(length)
                 return held[int(pid[1])]
 
-        session: Session = Unpickler(io.BytesIO(zlib.decompress(packed))).load()
+        session: Session = SnapshotUnpickler(io.BytesIO(zlib.decompress(packed))).load()
         return session

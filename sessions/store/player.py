@@ -27,11 +27,17 @@ from specview.sessions.store.reader import RecordingReader
 CHUNK_EVENTS = 1000  # between checkpoints: the most that a seek has to fold
 LONGEST_PAUSE = 1.5  # seconds; start-up and thinking time are skipped
 
+_NO_DRAFT = -1
+_SAMPLES_A_COLUMN = 97
+
 _decode_chunk = msgspec.json.Decoder(list[AnyEvent]).decode
 
 
 class Player:
-    """A step is a round, or one reading of the counters. `session` is the state at `step`."""
+    """Plays a recording. `session` is its state after `step` steps.
+
+    A step is a round, a reading of the counters or a trial.
+    """
 
     def __init__(
         self, path: Path, chunk_events: int = CHUNK_EVENTS, encoding: str | None = None
@@ -47,7 +53,7 @@ class Player:
         self._chunks = _Chunks(self.whole)
         self._tail: list[Event] = []
         self._step_events = array("I")
-        self._step_rates = array("b")  # percent accepted; -1 with no draft
+        self._step_rates = array("b")  # percent accepted, or _NO_DRAFT
         self._step_rejections = bytearray()
         self._position = 0  # events folded into `session`
         self._clock = 0.0
@@ -84,15 +90,18 @@ class Player:
     def seek(self, step: int) -> None:
         if step >= self.steps:
             target = self._events
+        elif step > 0:
+            target = self._step_events[step - 1] + 1
         else:
-            target = self._step_events[step - 1] + 1 if step > 0 else self._step_events[0]
+            target = self._step_events[0]
         chunk = target // self._chunk_events
         if not chunk * self._chunk_events <= self._position <= target:
             self.session = self._checkpoints[chunk]
             self._position = chunk * self._chunk_events
         for event in itertools.islice(self._events_from(self._position), target - self._position):
             self.session.apply(event)
-        self._position, self._clock = target, self.session.t
+        self._position = target
+        self._clock = self.session.t
 
     def play(self, seconds: float) -> None:
         """Lets that much recorded time pass, as far as one chunk of events goes."""
@@ -106,14 +115,18 @@ class Player:
         self._clock = self.session.t
 
     def next_rejection(self, backwards: bool = False) -> int | None:
-        flags, step = self._step_rejections, self.step
-        found = flags.rfind(1, 0, max(step - 1, 0)) if backwards else flags.find(1, step)
-        return found + 1 if found >= 0 else None
+        """The nearest other step that has a rejection, or None."""
+        if backwards:
+            index = self._step_rejections.rfind(1, 0, max(self.step - 1, 0))
+        else:
+            index = self._step_rejections.find(1, self.step)
+        return index + 1 if index >= 0 else None
 
     def search(self, text: str) -> Iterator[int | None]:
-        """The steps that complete `text` in an answer, ignoring case, from here and around.
+        """Yields the steps that complete `text` in an answer, ignoring case.
 
-        Gives None now and then, so that a caller can stay responsive.
+        The search starts at the present step and wraps around. It also yields None now and then, so
+        that the caller can stay responsive.
         """
         wanted, start = text.casefold(), self._position
         lead_in = max(start - self._chunk_events, 0)  # a match may begin before this step
@@ -129,12 +142,13 @@ class Player:
                     tails[event.request] = recent[max(len(recent) - len(wanted) + 1, 0) :]
 
     def acceptance(self, columns: int) -> list[float | None]:
-        """For a timeline: the mean acceptance of each stretch, sampled where it is long."""
+        """The mean acceptance in each column of a timeline, sampled where it is long."""
         means: list[float | None] = []
         for column in range(columns):
             start = column * self.steps // columns
             end = max((column + 1) * self.steps // columns, start + 1)
-            rates = [r for r in self._step_rates[start : end : (end - start) // 97 + 1] if r >= 0]
+            stride = (end - start) // _SAMPLES_A_COLUMN + 1
+            rates = [rate for rate in self._step_rates[start:end:stride] if rate != _NO_DRAFT]
             means.append(sum(rates) / len(rates) / 100 if rates else None)
         return means
 
@@ -146,22 +160,24 @@ class Player:
         first, skipped = divmod(position, self._chunk_events)
         for chunk in range(first, len(self._chunks) + 1):
             events = self._chunks[chunk] if chunk < len(self._chunks) else self._tail
-            yield from events[skipped if chunk == first else 0 :]
+            yield from events[skipped:]
+            skipped = 0
 
     def _note_step(self, event: Event) -> None:
         if isinstance(event, Round | Counts | Trial):
-            counted = event.drafted and not (isinstance(event, Round) and event.estimated)
+            is_estimate = isinstance(event, Round) and event.estimated
+            rate = _NO_DRAFT
+            if event.drafted and not is_estimate:
+                rate = min(100 * event.accepted // event.drafted, 100)
             self._step_events.append(self._events)
-            self._step_rates.append(
-                min(100 * event.accepted // event.drafted, 100) if counted else -1
-            )
+            self._step_rates.append(rate)
             self._step_rejections.append(isinstance(event, Round) and event.has_rejection)
         elif isinstance(event, SegmentStarted):
             self.segment_starts.append(self.steps)
 
 
 class _Chunks(SpooledList[list[Event]]):
-    """Packed without the prompts, which may be long, and which `whole` holds anyway."""
+    """The events between checkpoints. Prompts are left out, since `whole` holds them."""
 
     OBJECTS_KEPT = 1
 
@@ -170,15 +186,17 @@ class _Chunks(SpooledList[list[Event]]):
         self._starts = whole.requests.ledger.starts
 
     def pack(self, item: list[Event]) -> bytes:
-        bare = [
-            RequestStarted(e.t, e.request) if isinstance(e, RequestStarted) else e for e in item
-        ]
-        return zlib.compress(msgspec.json.encode(bare), 1)
+        events = []
+        for event in item:
+            if isinstance(event, RequestStarted):
+                event = RequestStarted(event.t, event.request)
+            events.append(event)
+        return zlib.compress(msgspec.json.encode(events), 1)
 
     def unpack(self, packed: bytes) -> list[Event]:
-        return [
-            replace(self._starts.of(event.request), t=event.t)
-            if isinstance(event, RequestStarted)
-            else event
-            for event in _decode_chunk(zlib.decompress(packed))
-        ]
+        events: list[Event] = []
+        for event in _decode_chunk(zlib.decompress(packed)):
+            if isinstance(event, RequestStarted):
+                event = replace(self._starts.of(event.request), t=event.t)
+            events.append(event)
+        return events

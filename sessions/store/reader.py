@@ -26,7 +26,7 @@ _BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Header(msgspec.Struct, frozen=True):
-    """The first line."""
+    """The first line of a recording."""
 
     format: str
     version: int
@@ -59,7 +59,7 @@ def parse_header(line: bytes) -> Header | None:
 
 
 def is_recording(head: bytes) -> bool:
-    """Tells from the first block of a file, which may be cut inside its header."""
+    """Whether a file's first block starts a recording, even one cut inside its header."""
     lines = [line.strip() for line in head[:_MAX_HEADER_BYTES].splitlines() if line.strip()]
     opening = f'{{"format":"{FORMAT}"'.encode()
     is_cut = len(lines) == 1 and opening.startswith(lines[0][: len(opening)])
@@ -83,44 +83,52 @@ class RecordingReader(TextFile):
             raise
 
     def events(self) -> Iterator[Event]:
-        """Those not yet read. Call again to follow a file that is still being written."""
+        """Yields the events not yet read. Call it again to follow a growing file."""
         while self._second_header is None and (line := self._next_line(MAX_LINE_BYTES)):
             try:
                 event: Event | None = _decode_event(line)
             except _BAD_JSON:
                 event = self._salvage(line)
-            if event:
-                yield self._restore(event) if isinstance(event, RequestStarted) else event
+            if isinstance(event, RequestStarted):
+                yield self._restore(event)
+            elif event:
+                yield event
 
     @property
     def warnings(self) -> list[str]:
         """What was wrong with the part that has been read."""
-        found = []
+        warnings = []
         if self._damaged:
             named, more = self._damaged[:_DAMAGED_LINES_NAMED], self._damaged[_DAMAGED_LINES_NAMED:]
-            numbers = ", ".join(map(str, named)) + (f" and {len(more)} more" if more else "")
+            numbers = ", ".join(map(str, named))
+            if more:
+                numbers += f" and {len(more)} more"
             lines = "line" if len(named) == 1 else "lines"
-            found.append(f"{self.path}: skipped damaged {lines} {numbers}.")
+            warnings.append(f"{self.path}: skipped damaged {lines} {numbers}.")
         if self.first_garbled_line:
-            found.append(
+            warnings.append(
                 f"{self.path}, line {self.first_garbled_line}: this is not UTF-8 text, so some "
                 "characters are lost. Pass --encoding NAME."
             )
         if self._second_header:
-            found.append(
+            warnings.append(
                 f"{self.path}: another recording starts at line {self._second_header} and is "
                 "left out. Split the file there to open it."
             )
         elif self.cut_short or (self._partial.strip() and not self._waiting):
-            found.append(f"{self.path} is cut short: it is shown up to its last whole event.")
-        return found
+            warnings.append(f"{self.path} is cut short: it is shown up to its last whole event.")
+        return warnings
 
     def _read_header(self) -> Header:
         line = self._next_line(_MAX_HEADER_BYTES)
         if line is None and is_recording(bytes(self._partial)):
             return Header(FORMAT, VERSION)  # cut inside its first line
-        empty, header = line is None and not self._partial.strip(), None
-        while line and not (header := parse_header(line)) and len(self._damaged) < _TITLE_LINES:
+        empty = line is None and not self._partial.strip()
+        header = None
+        while line:
+            header = parse_header(line)
+            if header or len(self._damaged) >= _TITLE_LINES:
+                break
             self._damaged.append(self._line_number)
             line = self._next_line(_MAX_HEADER_BYTES)
         if header is None:
@@ -145,12 +153,16 @@ class RecordingReader(TextFile):
         return self._unterminated_line()
 
     def _refill(self, max_bytes: int) -> bool:
+        """Reads on until there are whole lines. Returns False if none are left."""
         for block in self.blocks():
             *lines, rest = block.split(b"\n" if b"\n" in block else b"\r")
             if lines:
-                overlong = len(self._partial) > max_bytes
-                lines[0] = b"(too long)" if overlong else bytes(self._partial) + lines[0]
-                self._waiting, self._partial = lines[::-1], bytearray(rest)
+                if len(self._partial) > max_bytes:
+                    lines[0] = b"(too long)"  # it is then counted as a damaged line
+                else:
+                    lines[0] = bytes(self._partial) + lines[0]
+                self._waiting = lines[::-1]
+                self._partial = bytearray(rest)
                 return True
             if len(self._partial) <= max_bytes:  # the rest of an overlong line is let go
                 self._partial += rest
@@ -159,7 +171,7 @@ class RecordingReader(TextFile):
         return False
 
     def _unterminated_line(self) -> bytes | None:
-        """A last line that lacks only its line break is whole."""
+        """Returns the last line if all that it lacks is its line break."""
         if len(self._partial) > MAX_LINE_BYTES or not self._partial.rstrip().endswith(b"}"):
             return None
         line = bytes(self._partial)
@@ -171,6 +183,7 @@ class RecordingReader(TextFile):
         return line
 
     def _salvage(self, line: bytes) -> Event | None:
+        """Makes what it can of a line that is no valid event, and notes the damage."""
         try:
             name = _decode_tag(line).event
             if name not in _KNOWN_EVENTS and _EVENT_NAME.fullmatch(name):

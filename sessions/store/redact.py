@@ -77,11 +77,11 @@ def without_text(event: ev.Event) -> ev.Event:
             return replace(event, rounds=tuple(map(without_text, event.rounds)))
         case ev.RequestStarted():
             # A sweep's mixed temperatures show only in its prompts' own.
-            body = event.prompt.body
-            numbers = (
-                key for key in ("temperature", "top_p") if type(body.get(key)) in (int, float)
-            )
-            prompt = Prompt((), event.prompt.category, {key: body[key] for key in numbers})
+            sampling = {}
+            for key in ("temperature", "top_p"):
+                if type(event.prompt.body.get(key)) in (int, float):
+                    sampling[key] = event.prompt.body[key]
+            prompt = Prompt((), event.prompt.category, sampling)
             return replace(event, prompt=prompt, prompt_ids=())
         case ev.OutputCheck():
             return replace(event, baseline_text="", text="")
@@ -95,8 +95,11 @@ def without_text(event: ev.Event) -> ev.Event:
 
 
 def without_secrets(event: ev.Event) -> ev.Event:
-    """For what is exported: our own sentences too, at the risk of hiding a harmless word."""
-    match event := with_secrets_hidden_anew(event):
+    """Hides secrets for an export: also in specview's own messages, at the risk of hiding a
+    harmless word.
+    """
+    event = with_secrets_hidden_anew(event)
+    match event:
         case ev.Stage():
             return replace(event, detail=hide_secrets(event.detail))
         case ev.Notice() | ev.SettingFailed():
@@ -106,7 +109,7 @@ def without_secrets(event: ev.Event) -> ev.Event:
 
 
 def with_secrets_hidden_anew(event: ev.Event) -> ev.Event:
-    """An older recording may hold what was not yet taken for a secret."""
+    """Hides secrets by today's rules, which an older recording was not written under."""
     match event:
         case ev.Round() | ev.Counts():  # nearly all events
             return event
@@ -142,35 +145,47 @@ def with_secrets_hidden_anew(event: ev.Event) -> ev.Event:
 
 
 def hide_secrets(text: str) -> str:
-    def hidden(found: re.Match[str]) -> str:
-        kept = found["url"] or found["lead"] or found["bearer"] or found["scheme"] or ""
-        return f'{kept}"{HIDDEN}"' if found["quote"] else kept + HIDDEN
+    """Hides keys, tokens, passwords and signed URLs in running text."""
+
+    def hidden(match: re.Match[str]) -> str:
+        prefix = match["url"] or match["lead"] or match["bearer"] or match["scheme"] or ""
+        return f'{prefix}"{HIDDEN}"' if match["quote"] else prefix + HIDDEN
 
     return _SECRET_IN_TEXT.sub(hidden, _with_variables_hidden(text))
 
 
 def launcher_without_secrets(prefix: str) -> str:
-    """A launcher is a line for a shell, so it has flags as well as variables."""
+    """Hides the secrets of a launcher, a shell line with flags as well as variables."""
 
-    def hidden(found: re.Match[str]) -> str:
-        return found["flag"] + found["gap"] + HIDDEN if _is_secret(found["flag"]) else found[0]
+    def hidden(match: re.Match[str]) -> str:
+        if _is_secret(match["flag"]):
+            return match["flag"] + match["gap"] + HIDDEN
+        return match[0]
 
     return hide_secrets(_FLAG_AND_VALUE.sub(hidden, prefix))
 
 
 def command_without_secrets(command: Iterable[str]) -> tuple[str, ...]:
-    """Word for word. A value that was JSON still is."""
-    words, hiding, takes_one = [], False, False
+    """Hides the secrets of a command, word for word. A value that was JSON stays valid JSON."""
+    words = []
+    hiding = False  # the words that follow are the values of a secret flag
+    takes_one_value = False
     for word in command:
-        if found := _FLAG.match(word):
-            flag, equals = found.groups()
-            secret, takes_one = _is_secret(flag), flag.startswith("--hf")
-            hiding = secret and not equals  # until the next flag: --api-key takes several
-            value = word[found.end() :]
-            words.append(found[0] + (HIDDEN if secret and equals else _hidden_word(value)))
+        if match := _FLAG.match(word):
+            flag, equals = match.groups()
+            value = word[match.end() :]
+            secret = _is_secret(flag)
+            takes_one_value = flag.startswith("--hf")  # --api-key takes several
+            hiding = secret and not equals
+            if secret and equals:
+                words.append(match[0] + HIDDEN)
+            else:
+                words.append(match[0] + _hidden_word(value))
+        elif hiding:
+            words.append(HIDDEN)
+            hiding = not takes_one_value
         else:
-            words.append(HIDDEN if hiding else _hidden_word(word))
-            hiding = hiding and not takes_one
+            words.append(_hidden_word(word))
     return tuple(words)
 
 
@@ -190,13 +205,13 @@ def setting_without_secrets(setting: Setting) -> Setting:
 
 
 def with_secrets_of(known: Drafting, drafting: Drafting) -> Drafting:
-    """A new setting is often a copy of one that was shown: puts its secrets back."""
-    visible = drafting_without_secrets(known)
-    options = {
-        key: known.options[key] if visible.options.get(key, ...) == value else value
-        for key, value in drafting.options.items()
-    }
-    drafter = known.drafter if drafting.drafter == visible.drafter else drafting.drafter
+    """Puts the secrets of `known` back into a setting that was copied from how it is shown."""
+    shown = drafting_without_secrets(known)
+    options = dict(drafting.options)
+    for key, value in drafting.options.items():
+        if key in shown.options and shown.options[key] == value:
+            options[key] = known.options[key]
+    drafter = known.drafter if drafting.drafter == shown.drafter else drafting.drafter
     return replace(drafting, drafter=drafter, options=options)
 
 
@@ -209,12 +224,12 @@ def _is_secret(name: str) -> bool:
 def _with_variables_hidden(text: str) -> str:
     """Hides the value of each NAME=VALUE that `env_without_secrets` would leave out."""
     pieces, done = [], 0
-    for found in _ASSIGNMENT.finditer(text):
-        if found.start() < done or not _is_secret(found["name"]):
+    for assignment in _ASSIGNMENT.finditer(text):
+        if assignment.start() < done or not _is_secret(assignment["name"]):
             continue
-        value = _VALUE_INSIDE[found["quote"]].match(text, found.end())
+        value = _VALUE_INSIDE[assignment["quote"]].match(text, assignment.end())
         if value and not _REFERENCE.fullmatch(value[0]):
-            pieces += [text[done : found.end()], HIDDEN]
+            pieces += [text[done : assignment.end()], HIDDEN]
             done = value.end()
     return "".join(pieces) + text[done:]
 
@@ -222,7 +237,8 @@ def _with_variables_hidden(text: str) -> str:
 def _hidden_word(word: str) -> str:
     if word.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            hidden = _hidden(value := json.loads(word))
+            value = json.loads(word)
+            hidden = _hidden(value)
             return word if hidden == value else json.dumps(hidden)
     name, _, assigned = word.partition("=")
     if assigned and name.isidentifier() and _is_secret(name):
@@ -231,8 +247,9 @@ def _hidden_word(word: str) -> str:
 
 
 def _hidden(value: Any, secret: bool = False) -> Any:
+    """Hides the secrets in a JSON value: every string under a secret key, and any in text."""
     if isinstance(value, dict):
-        return {key: _hidden(v, secret or _is_secret(str(key))) for key, v in value.items()}
+        return {key: _hidden(inner, secret or _is_secret(str(key))) for key, inner in value.items()}
     if isinstance(value, list):
         return [_hidden(inner, secret) for inner in value]
     if isinstance(value, str):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from specview.sessions.model.events import Event, RequestStarted, Shared
 from specview.sessions.model.settings import Message
 from specview.sessions.model.spool import Spool
-from specview.sessions.model.starts import Starts
+from specview.sessions.model.starts import RequestStarts
 
 # Only whole blocks are shared, so a short prompt is always written out.
 BLOCK_IDS = 256
@@ -24,7 +24,10 @@ Place = TypeVar("Place")
 
 
 class Shortener:
-    """Remembers a digest of each beginning, and the first request that had it."""
+    """Cuts from each request the prefix that an earlier one had.
+
+    It remembers a digest of each prefix, with the first request that had it.
+    """
 
     def __init__(self) -> None:
         self._first: OrderedDict[bytes, int] = OrderedDict()  # the last used comes last
@@ -32,44 +35,62 @@ class Shortener:
     def __call__(self, event: Event) -> Event:
         if not isinstance(event, RequestStarted):
             return event
-        prompt, ids, messages = event.prompt, event.prompt_ids, event.prompt.messages
-        if same_ids := self._longest(event.request, b"ids", _id_blocks(ids)):
-            ids = ids[same_ids[1] :]
-        if same_text := self._longest(event.request, b"text", _text_blocks(messages)):
-            whole, characters = same_text[1]
+        prompt = event.prompt
+
+        ids = event.prompt_ids
+        shared_ids = self._longest(event.request, b"ids", _id_blocks(ids))
+        if shared_ids:
+            _, count = shared_ids
+            ids = ids[count:]
+
+        messages = prompt.messages
+        shared_text = None
+        if longest := self._longest(event.request, b"text", _text_blocks(messages)):
+            earlier, (whole, characters) = longest
+            shared_text = earlier, whole, characters
             messages = messages[whole:]
             if characters:
                 cut = replace(messages[0], content=messages[0].content[characters:])
                 messages = (cut, *messages[1:])
-        same_fields = {}
-        for key, value in prompt.body.items():
-            field = msgspec.json.encode((key, value))
-            blocks = [(None, field)] if len(field) >= BLOCK_CHARACTERS else []
-            if same := self._longest(event.request, b"body", blocks):
-                same_fields[key] = same[0]
-        if not (same_ids or same_text or same_fields):
+
+        shared_fields = self._shared_fields(event)
+        if not (shared_ids or shared_text or shared_fields):
             return event
-        body = {key: None if key in same_fields else value for key, value in prompt.body.items()}
+        body = prompt.body | dict.fromkeys(shared_fields)  # a null keeps the order of the keys
         return replace(
             event,
             prompt=replace(prompt, messages=messages, body=body),
             prompt_ids=ids,
-            shared=Shared(same_ids, same_text and (same_text[0], *same_text[1]), same_fields),
+            shared=Shared(shared_ids, shared_text, shared_fields),
         )
+
+    def _shared_fields(self, started: RequestStarted) -> dict[str, int]:
+        """For each long field of the body, such as `tools`, an earlier request that had it."""
+        shared = {}
+        for key, value in started.prompt.body.items():
+            field = msgspec.json.encode((key, value))
+            if len(field) < BLOCK_CHARACTERS:
+                continue
+            if longest := self._longest(started.request, b"body", [(None, field)]):
+                shared[key], _ = longest
+        return shared
 
     def _longest(
         self, request: int, kind: bytes, blocks: Iterable[tuple[Place, bytes]]
     ) -> tuple[int, Place] | None:
         """The earlier request that began with the most of these blocks, and where they end."""
-        so_far, found = hashlib.blake2b(person=kind, digest_size=16), None
+        prefix = hashlib.blake2b(person=kind, digest_size=16)
+        longest = None
         for place, block in blocks:
-            so_far.update(block)
-            if (first := self._first.setdefault(digest := so_far.digest(), request)) != request:
-                found = first, place
+            prefix.update(block)
+            digest = prefix.digest()
+            first = self._first.setdefault(digest, request)
+            if first != request:
+                longest = first, place
                 self._first.move_to_end(digest)
         while len(self._first) > BLOCKS_REMEMBERED:
             self._first.popitem(last=False)
-        return found
+        return longest
 
 
 def _id_blocks(ids: tuple[int, ...]) -> Iterator[tuple[int, bytes]]:
@@ -79,7 +100,10 @@ def _id_blocks(ids: tuple[int, ...]) -> Iterator[tuple[int, bytes]]:
 
 
 def _text_blocks(messages: tuple[Message, ...]) -> Iterator[tuple[tuple[int, int], bytes]]:
-    """A block ends inside a long message, or after the message that fills it."""
+    """Yields blocks of the messages, each with its end: whole messages, then characters.
+
+    A block ends inside a long message, or after the message that fills it.
+    """
     pending = b""
     for number, message in enumerate(messages):
         content, done = message.content, 0
@@ -97,7 +121,7 @@ class Restorer:
     """Undoes a Shortener."""
 
     def __init__(self) -> None:
-        self._earlier = Starts(Spool())
+        self._earlier = RequestStarts(Spool())
 
     def __call__(self, started: RequestStarted) -> RequestStarted:
         if started.shared:
@@ -116,11 +140,11 @@ class Restorer:
             ids = self._earlier.of(request).prompt_ids[:count] + ids
         if shared.messages:
             request, whole, characters = shared.messages
-            theirs = self._earlier.of(request).prompt.messages
+            earlier = self._earlier.of(request).prompt.messages
             if characters:
-                content = theirs[whole].content[:characters] + messages[0].content
+                content = earlier[whole].content[:characters] + messages[0].content
                 messages = (replace(messages[0], content=content), *messages[1:])
-            messages = theirs[:whole] + messages
+            messages = earlier[:whole] + messages
         fields = {
             key: self._earlier.of(first).prompt.body[key] for key, first in shared.body.items()
         }

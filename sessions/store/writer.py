@@ -26,7 +26,7 @@ _ENDED_EARLY = "The recording ends here, before the run did, because its disk wa
 
 
 class Recorder:
-    """Unbuffered, so that even a SIGKILL loses nothing that was written."""
+    """Writes a recording. It has no buffer, so that even a SIGKILL loses nothing."""
 
     def __init__(self, path: Path, mode: str, *, redact: bool = False) -> None:
         self.path = path
@@ -43,11 +43,12 @@ class Recorder:
 
     @classmethod
     def create(cls, path: Path | None, name: str = "run", *, redact: bool = False) -> "Recorder":
-        """At `path`, or under a new name in the data folder. Never over another file."""
+        """Starts a recording at `path`, or else in the data folder. It overwrites nothing."""
         where = path.parent if path else recordings_folder()
         try:
             where.mkdir(parents=True, exist_ok=True, mode=0o700)
-            for candidate in [path] if path else _names_in(where, name):
+            candidates = [path] if path else _names_in(where, name)
+            for candidate in candidates:
                 with contextlib.suppress(FileExistsError):
                     recorder = cls(candidate, "x", redact=redact)
                     break
@@ -67,7 +68,7 @@ class Recorder:
 
     @classmethod
     def reopen(cls, path: Path) -> "Recorder":
-        """Goes on at the end of a recording."""
+        """Opens a recording to add to its end."""
         try:
             with path.open("rb") as file:
                 header = parse_header(file.readline(1 << 16))
@@ -86,15 +87,15 @@ class Recorder:
         return recorder
 
     def write(self, events: Iterable[Event]) -> None:
-        kept = [event for event in events if not isinstance(event, LogLine)]
-        if not kept:
+        recorded = [event for event in events if not isinstance(event, LogLine)]
+        if not recorded:
             return
-        lines = _encode_lines(map(self._stored, kept))
+        lines = _encode_lines(map(self._stored, recorded))
         try:
             self._keep_reserve(len(lines))
         except SpecviewError:
             # Whoever opens the file later must learn that the run went on without it.
-            self._append(_encode_lines([Notice(kept[0].t, "warning", _ENDED_EARLY)]))
+            self._append(_encode_lines([Notice(recorded[0].t, "warning", _ENDED_EARLY)]))
             raise
         self._append(lines)
 
@@ -133,14 +134,14 @@ def recordings_folder() -> Path:
 
 
 def saved_recordings() -> list[Path]:
-    """Newest first."""
-    found = []
+    """The recordings in the data folder, the newest first."""
+    dated = []
     for path in recordings_folder().glob("*.jsonl*"):
         try:
-            found.append((path.stat().st_mtime, path))
+            dated.append((path.stat().st_mtime, path))
         except OSError:  # deleted meanwhile, or a dangling link
             continue
-    return [path for _, path in sorted(found, reverse=True)]
+    return [path for _, path in sorted(dated, reverse=True)]
 
 
 def _names_in(folder: Path, name: str) -> Iterable[Path]:

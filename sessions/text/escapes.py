@@ -16,12 +16,15 @@ _ONE_LINE = {
     ord("\n"): "↵",
     ord("\t"): "⇥",
 }
+_FEWEST_WORTH_HIDING = 40  # characters: the line that says so takes about as many
 _MANY_LINES = {**_ONE_LINE, ord("\n"): "\n", ord("\t"): "    "}
 
 
 def printable(text: str) -> str:
-    """Control characters become their pictures; line breaks stay."""
-    return text if text.isprintable() else text.replace("\r\n", "\n").translate(_MANY_LINES)
+    """Replaces control characters with symbols for them. Line breaks stay."""
+    if text.isprintable():
+        return text
+    return text.replace("\r\n", "\n").translate(_MANY_LINES)
 
 
 def one_line(text: str, limit: int | None = None) -> str:
@@ -32,19 +35,22 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 
 def short_name(name: str, width: int) -> str:
-    """Cut in the middle, since the names of checkpoints and replicas differ at their ends."""
+    """Cuts a long name in the middle, since checkpoints and replicas differ at their ends."""
+    if len(name) <= width:
+        return name
     head = width // 3
-    return name if len(name) <= width else f"{name[:head]}…{name[head + 1 - width :]}"
+    tail = width - head - 1
+    return f"{name[:head]}…{name[-tail:]}"
 
 
 def without_middle(text: str, limit: int) -> str:
     """As `printable`, with the middle of a text well over `limit` characters left out."""
     half, hidden = limit // 2, len(text) - limit
-    if hidden > 40:
+    if hidden > _FEWEST_WORTH_HIDING:
         text = f"{text[:half]}\n… {hidden:,} characters left out …\n{text[-half:]}"
     return printable(text)
 
 
 def strip_colours(text: str) -> str:
-    """For logs, whose escape codes carry no meaning."""
+    """Removes the escape codes from a log, where they carry no meaning."""
     return _ESCAPE_SEQUENCE.sub("", text)

@@ -19,8 +19,10 @@ def speed(tokens_per_second: float | None) -> str:
 
 
 def span(interval: tuple[float, float] | None) -> str:
-    """A very wide one loses its decimals, and so stays in its column."""
-    return "–".join(f"{end:.{2 * (end < 100)}f}" for end in interval) if interval else UNKNOWN
+    """Writes an interval. A large end loses its decimals, so that it stays in its column."""
+    if not interval:
+        return UNKNOWN
+    return "–".join(f"{end:.2f}" if end < 100 else f"{end:.0f}" for end in interval)
 
 
 def clock(seconds: float) -> str:
@@ -32,28 +34,39 @@ def clock(seconds: float) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN
-    return f"{significant(seconds * 1000)} ms" if seconds < 0.9995 else f"{significant(seconds)} s"
+    if seconds < 0.9995:
+        return f"{significant(seconds * 1000)} ms"
+    return f"{significant(seconds)} s"
 
 
 def significant(value: float | None) -> str:
-    """To three digits, or to whole units or hundredths."""
+    """Writes three digits, but never rounds whole units or goes past hundredths."""
     if value is None:
         return UNKNOWN
-    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+    if value >= 99.95:
+        return f"{value:.0f}"
+    if value >= 9.995:
+        return f"{value:.1f}"
+    return f"{value:.2f}"
 
 
 def joined(words: Sequence[str], most: int = 8) -> str:
+    """Writes a list as "a, b and c". Past `most` items, the rest are only counted."""
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
 def listed(noun: str, numbers: Sequence[int]) -> str:
-    return f"{noun}{'s' * (len(numbers) != 1)} {joined([str(number) for number in numbers])}"
+    """Writes numbered things, as in "lines 3 and 7"."""
+    if len(numbers) != 1:
+        noun += "s"
+    return f"{noun} {joined([str(number) for number in numbers])}"
 
 
 def counted(names: Iterable[str]) -> list[str]:
-    return [f"{n} × {name}" if n > 1 else name for name, n in Counter(names).items()]
+    """Gives each name once, with how often it came, as in "8 × MI300X"."""
+    return [f"{count} × {name}" if count > 1 else name for name, count in Counter(names).items()]
 
 
 def plural(count: int, noun: str) -> str:

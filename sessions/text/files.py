@@ -19,7 +19,10 @@ _UNMEASURED_BYTES = 16 << 20  # more than this is held only of a file known to b
 
 
 class TextFile:
-    """Reading again after the end gives what was appended since."""
+    """A file that may be gzipped, read in blocks.
+
+    Reading again after the end gives what was appended since.
+    """
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path, self.encoding = path, encoding
@@ -44,7 +47,7 @@ class TextFile:
         self._file.close()
 
     def blocks(self) -> Iterator[bytes]:
-        """The content in UTF-8, without a BOM. A file that is UTF-8 comes as it is, damage too."""
+        """Yields the content in UTF-8, without a BOM. UTF-8 passes unchecked, damage too."""
         for block in self.raw_blocks():
             if self._decoder is None:
                 self.encoding = encoding_of(block, self.encoding)
@@ -66,10 +69,12 @@ class TextFile:
 
 
 def encoding_of(content: bytes, named: str | None = None) -> str:
-    """By its byte-order mark, else the name that the user gave, else its first bytes."""
+    """Names the codec: by a byte-order mark, else as the user did, else by the first bytes."""
     # NULs say nothing: a log that was emptied under its writer starts with them.
-    found = json.detect_encoding(content) if any(content[:4]) else "utf-8"
-    return found if not named or found in _MARKED else named
+    detected = json.detect_encoding(content) if any(content[:4]) else "utf-8"
+    if named and detected not in _MARKED:
+        return named
+    return detected
 
 
 def joined(path: Path, blocks: Iterable[bytes], max_bytes: int, next_step: str) -> bytes:
@@ -89,7 +94,7 @@ def joined(path: Path, blocks: Iterable[bytes], max_bytes: int, next_step: str) 
 
 
 def _holds_more_than(path: Path, max_bytes: int) -> bool:
-    """Counts and keeps nothing. The size that a gzip file states is only of its last part."""
+    """Reads the file only to count it, since a gzip file states just its last part's size."""
     size = 0
     with TextFile(path) as file:
         for block in file.raw_blocks():
@@ -108,14 +113,14 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def decode(content: bytes) -> str:
-    """For text in which a wrong character changes no figure: it is replaced, never refused."""
+    """Decodes text in which a wrong character changes no figure. Bad bytes are replaced."""
     return content.decode(encoding_of(content), "replace")
 
 
 def decode_exactly(
     path: Path, content: bytes, encoding: str | None = None, next_step: str = "Save it as UTF-8."
 ) -> str:
-    """For text that a model or a command will get: every character is right, or it is refused."""
+    """Decodes text that a model or a command will get. Any bad byte is an error."""
     codec = encoding_of(content, encoding)
     try:
         return content.decode(codec)
@@ -133,7 +138,10 @@ def _unreadable(path: Path, error: OSError) -> SpecviewError:
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
-    """A full disk or a crash leaves the old file whole. `mode` is for a new one."""
+    """Writes a file so that a full disk or a crash leaves the old one whole.
+
+    An existing file keeps its permissions, and a new one gets `mode`.
+    """
     unfinished = path.with_name(f".specview-{secrets.token_hex(6)}.part")
     try:
         unfinished.touch(mode, exist_ok=False)

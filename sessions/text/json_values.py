@@ -11,6 +11,7 @@ _LINE_THEN_ANOTHER = re.compile(r'\{ *"[^\n]*+(?<!\[)\n++\{')
 
 
 def next_value(text: str, at: int = 0) -> int:
+    """The offset of the next value from `at` on, past white space, commas and comments."""
     between = _BETWEEN.match(text, at)
     return between.end() if between else at
 
@@ -20,9 +21,14 @@ def json_values(text: str) -> Iterator[tuple[int, int | None, Any]]:
 
     Raises JSONDecodeError, whose `msg` is a cause for the user.
     """
-    line, counted, opened, end = 1, 0, None, 0
+    line = 1
+    lines_counted_to = 0
+    opened = None  # the offset of the bracket of the list that is being read
+    end = 0
     while (at := next_value(text, end)) < len(text):
-        line, counted, end = line + text.count("\n", counted, at), at, at + 1
+        line += text.count("\n", lines_counted_to, at)
+        lines_counted_to = at
+        end = at + 1  # past a bracket; a value moves it further
         if opened is None and text[at] == "[":
             opened = at
         elif opened is not None and text[at] == "]":
@@ -45,7 +51,8 @@ def _value_at(text: str, at: int, line: int) -> tuple[Any, int]:
             cause = "not valid JSON: the file ends inside this entry"
         else:
             words = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-            cause, at = f"not valid JSON: {words} at column {error.colno}", error.pos
+            cause = f"not valid JSON: {words} at column {error.colno}"
+            at = error.pos
     except RecursionError:
         cause = "the JSON is nested too deeply, past about 900 levels"
     except ValueError:

@@ -20,7 +20,7 @@ _PROMPT_TOKENS_KEPT = 3
 _MULTIPLIER = 0x9E3779B97F4A7C15
 
 
-class _Place(NamedTuple):
+class _Occurrence(NamedTuple):
     """In an earlier answer. The newest is the greatest."""
 
     written: int  # the tokens remembered before that answer
@@ -43,7 +43,7 @@ class Suffix:
         self._own = Ngram(1, depth, padded=padded)
         self._memory = memory if depth > 1 else 0
         self._mask = (1 << (max(16, memory // 4) - 1).bit_length()) - 1
-        self._buckets: dict[int, dict[int, _Place]] = {}
+        self._buckets: dict[int, dict[int, _Occurrence]] = {}
         self._remembered = self._written = 0
         self._running: list[tuple[float, str]] = []  # answers not yet ended, with their texts
         self.overlapped = False  # an answer ended while another ran, which is not replayed
@@ -83,7 +83,7 @@ class Suffix:
             _, text = self._running.pop(0)
             text, slot = text[1 - self._memory :], self._remembered % _SLOTS
             for at in range(_KEY_LENGTHS[0], len(text)):
-                place = _Place(self._written, at, text)
+                place = _Occurrence(self._written, at, text)
                 for _, bucket in self._buckets_of(text[max(at - _KEY_LENGTHS[-1], 0) : at]):
                     self._buckets.setdefault(bucket, {})[slot] = place
             self._remembered += 1
@@ -118,7 +118,7 @@ class Suffix:
         ]
 
 
-def _match(place: _Place, tail: str) -> int:
+def _match(place: _Occurrence, tail: str) -> int:
     if place.text.endswith(tail, 0, place.at):
         return len(tail)
     length = 0

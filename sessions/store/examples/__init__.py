@@ -24,4 +24,6 @@ def example(name: str) -> Path:
 def recording_named(argument: str | Path) -> Path:
     """The file of that name, or else the bundled example."""
     path = Path(argument)
-    return example(str(argument)) if str(argument) in EXAMPLES and not path.is_file() else path
+    if str(argument) in EXAMPLES and not path.is_file():
+        return example(str(argument))
+    return path
