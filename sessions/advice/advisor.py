@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from specview.sessions.acceptance.configuration import split_settings
-from specview.sessions.advice.curves import Curve, timed_curves, watched_curves
+from specview.sessions.advice.curves import SpeedupCurve, timed_curves, watched_curves
 from specview.sessions.advice.notes import is_doubtful, mixed_drafters, notes_on
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.session import Session
@@ -21,7 +21,7 @@ _MISMATCHES_NAMED = 5
 
 @dataclass(frozen=True)
 class Advice:
-    curves: list[Curve]  # the best founded first, and of those the fastest
+    curves: list[SpeedupCurve]  # those with the best evidence first, and of those the fastest
     decisions: list[Decision]
     warnings: list[str]
 
@@ -36,42 +36,55 @@ class Advice:
 
 
 def advise(files: Iterable[tuple[str, Session]]) -> Advice:
-    """Takes each file's name and its session."""
+    """Advises on every drafter in the files, each given as its name and its session."""
     files = sorted(files, key=lambda file: file[0])
-    names, sessions = [name for name, _ in files], [session for _, session in files]
-    timed, decided = contests(*sessions), decisions(*sessions)
-    every = [curve for contest in timed for curve in timed_curves(contest, names)]
-    every += watched_curves(files, decided)
-    if not every:
+    names = [name for name, _ in files]
+    sessions = [session for _, session in files]
+    timed = contests(*sessions)
+    decided = decisions(*sessions)
+    all_curves: list[SpeedupCurve] = []
+    for contest in timed:
+        all_curves += timed_curves(contest, names)
+    all_curves += watched_curves(files, decided)
+    if not all_curves:
         raise SpecviewError(
             "These files hold no run with a drafter and a known k, so there is no k to choose.",
             "Add a recording or a `vllm bench serve` result made with speculative decoding.",
         )
-    strongest = {_pair(c): _strength(c) for c in sorted(every, key=_strength, reverse=True)}
-    kept = [curve for curve in every if _strength(curve) == strongest[_pair(curve)]]
-    outdone = [curve for curve in every if _strength(curve) > strongest[_pair(curve)]]
-    curves = _ranked(kept, decided)
+    # Of each drafter's curves, only those with its best kind of evidence are used.
+    used, outdone = [], []
+    for curve in all_curves:
+        alike = [
+            other for other in all_curves if _model_and_drafter(other) == _model_and_drafter(curve)
+        ]
+        if _evidence_rank(curve) == min(map(_evidence_rank, alike)):
+            used.append(curve)
+        else:
+            outdone.append(curve)
+    curves = _ranked(used, decided)
     warnings = [
         f"{file}: runs that were not timed as well as others of the same drafter are left out."
         for file in dict.fromkeys(run.file for curve in outdone for run in curve.counted)
     ]
     warnings += _mismatches(curves, timed, names)
-    warnings += [warning for curve in curves for warning in mixed_drafters(curve)]
+    for curve in curves:
+        warnings += mixed_drafters(curve)
     return Advice(curves, decided, warnings)
 
 
-def _pair(curve: Curve) -> tuple[str, str]:
+def _model_and_drafter(curve: SpeedupCurve) -> tuple[str, str]:
     return curve.setting.model, curve.drafter
 
 
-def _strength(curve: Curve) -> int:
+def _evidence_rank(curve: SpeedupCurve) -> int:
+    """0 for the best evidence."""
     return _STRONGEST_FIRST.index(curve.evidence)
 
 
-def _ranked(curves: list[Curve], decided: Sequence[Decision]) -> list[Curve]:
-    """Loads by how much they show; at one load, the winner and then the fastest drafter first."""
+def _ranked(curves: list[SpeedupCurve], decided: Sequence[Decision]) -> list[SpeedupCurve]:
+    """Puts the loads with the most evidence first. At each, the winner leads, then the fastest."""
 
-    def place(curve: Curve) -> Hashable:
+    def place(curve: SpeedupCurve) -> Hashable:
         setting, conditions = curve.setting, curve.conditions
         workload = common_workload(conditions.workload)
         return setting.model, workload, setting.load, conditions.sampling, curve.evidence
@@ -81,12 +94,13 @@ def _ranked(curves: list[Curve], decided: Sequence[Decision]) -> list[Curve]:
         depth[place(curve)] = max(depth[place(curve)], min(len(curve.ks), 2))
     winners = {decision.chosen.with_k(None) for decision in decided if decision.chosen}
 
-    def rank(curve: Curve) -> tuple[object, ...]:
-        fastest = max(found.speedup or 0 for found in ([curve.best] if curve.best else curve.by_k))
-        founded = (_strength(curve), not curve.has_baseline, -depth[place(curve)])
+    def rank(curve: SpeedupCurve) -> tuple[object, ...]:
+        candidates = [curve.best] if curve.best else curve.by_k
+        fastest = max(prediction.speedup or 0 for prediction in candidates)
+        evidence = (_evidence_rank(curve), not curve.has_baseline, -depth[place(curve)])
         load = (curve.setting.load.concurrency or 0, repr(place(curve)))
         # Variants and builds have their own baselines, so only their absolute speeds rank them.
-        return *founded, *load, curve.setting not in winners, -curve.best_speed, -fastest
+        return *evidence, *load, curve.setting not in winners, -curve.best_speed, -fastest
 
     return sorted(curves, key=rank)
 
@@ -115,7 +129,7 @@ def _origin(file: str, setting: Setting, conditions: Conditions, evidence: str) 
     return _Origin(file, facts | dict(conditions.build))
 
 
-def _origin_of(curve: Curve) -> _Origin:
+def _origin_of(curve: SpeedupCurve) -> _Origin:
     return _origin(curve.counted[0].file, curve.setting, curve.conditions, curve.evidence)
 
 
@@ -128,8 +142,10 @@ def _unused_baselines(timed: Sequence[Contest], names: Sequence[str]) -> Iterato
                 yield _origin(file, row.setting, row.measured.conditions, "fair")
 
 
-def _mismatches(curves: list[Curve], timed: Sequence[Contest], names: Sequence[str]) -> list[str]:
-    """Runs with their own baseline are a study of their own. Others were meant for the first."""
+def _mismatches(
+    curves: list[SpeedupCurve], timed: Sequence[Contest], names: Sequence[str]
+) -> list[str]:
+    """Warns of runs that have no partner, since they were likely meant to join the first curve."""
     lead = _origin_of(curves[0])
     alone = [curve for curve in curves[1:] if not curve.has_baseline and curve.evidence != "none"]
     strays = [*map(_origin_of, alone), *_unused_baselines(timed, names)]
@@ -143,24 +159,24 @@ def _mismatch(stray: _Origin, lead: _Origin) -> str:
     files = " and ".join(dict.fromkeys((stray.file, lead.file)))
     _, differing = split_settings([stray.facts, lead.facts])
     differences = "; ".join(
-        f"{name} ({ours or 'not set'} against {theirs or 'not set'})"
-        for name, (ours, theirs) in differing.items()
-        if ours or theirs
+        f"{name} ({its_value or 'not set'} against {lead_value or 'not set'})"
+        for name, (its_value, lead_value) in differing.items()
+        if its_value or lead_value
     )
     return f"Runs in {files} do not compare, and are kept apart: they differ in {differences}."
 
 
-def _curve_json(curve: Curve) -> dict[str, Any]:
-    intervals = {k: found.interval for k, found in curve.comparisons.items()}
+def _curve_json(curve: SpeedupCurve) -> dict[str, Any]:
+    intervals = {k: comparison.interval for k, comparison in curve.comparisons.items()}
     throughputs, answer_speeds = curve.throughputs, curve.answer_speeds
     rows = [
         {
-            **found._asdict(),
-            "interval": intervals.get(found.k),
-            "throughput_speedup": throughputs.get(found.k),
-            "answer_speedup": answer_speeds.get(found.k),
+            **prediction._asdict(),
+            "interval": intervals.get(prediction.k),
+            "throughput_speedup": throughputs.get(prediction.k),
+            "answer_speedup": answer_speeds.get(prediction.k),
         }
-        for found in curve.by_k
+        for prediction in curve.by_k
     ]
     setting = {key: value for key, value in curve.setting.as_json().items() if key != "k"}
     return {

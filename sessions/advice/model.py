@@ -8,7 +8,7 @@ as more of its rounds start inside easy text. The next smaller k shows by how mu
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-WORTH_DRAFTING = 0.30
+WORTH_DRAFTING = 0.30  # the acceptance rate at which a position usually pays for itself
 # With one k measured, what a round costs beyond a plain step may be all fixed or all per token.
 _FIXED_SHARE = 0.5
 
@@ -23,7 +23,7 @@ class MeasuredK(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """Of one round, in plain steps."""
+        """The time of one round, in plain steps."""
         return self.length_at(self.k) / self.speedup
 
 
@@ -35,33 +35,36 @@ class Prediction(NamedTuple):
 
 
 def ks_to_launch(ks: Collection[int]) -> list[int]:
-    """Besides the baseline, these are all that a prediction needs."""
+    """The smallest and the largest k. With the baseline, they are all that a prediction needs."""
     return sorted({min(ks), max(ks)}) if ks else []
 
 
 def predict(points: Iterable[MeasuredK]) -> list[Prediction]:
-    """For k from 1 to the largest measured, from one point for each k."""
-    at = {point.k: point for point in points if point.k > 0 and point.speedup > 0}
-    curves = [at[k] for k in sorted(at) if at[k].per_position]
-    return [
-        Prediction(k, at[k].speedup, True, at[k].length_at(k) if at[k].per_position else None)
-        if k in at
-        else _predict_one(k, curves)
-        for k in range(1, max(at, default=0) + 1)
-    ]
+    """A prediction for each k from 1 to the largest measured. Takes one point for each k."""
+    measured = {point.k: point for point in points if point.k > 0 and point.speedup > 0}
+    with_rates = [measured[k] for k in sorted(measured) if measured[k].per_position]
+    predictions = []
+    for k in range(1, max(measured, default=0) + 1):
+        point = measured.get(k)
+        if point is None:
+            predictions.append(_predict_one(k, with_rates))
+        else:
+            length = point.length_at(k) if point.per_position else None
+            predictions.append(Prediction(k, point.speedup, True, length))
+    return predictions
 
 
 def best_k(predictions: Iterable[Prediction], among: Collection[int] | None = None) -> int:
-    """0 means: do not speculate. Of equals, the smallest k."""
-    speedups = {
-        0: 1.0,
-        **{p.k: p.speedup for p in predictions if p.speedup and (among is None or p.k in among)},
-    }
-    return max(sorted(speedups), key=speedups.__getitem__)
+    """The fastest k, or 0 if none beats the baseline. The smallest k wins a tie."""
+    speedups = {0: 1.0}
+    for prediction in predictions:
+        if prediction.speedup and (among is None or prediction.k in among):
+            speedups[prediction.k] = prediction.speedup
+    return max(sorted(speedups), key=lambda k: speedups[k])
 
 
 def k_by_acceptance(per_position: Sequence[float]) -> int:
-    """A rule of thumb for when no speed is known."""
+    """The number of positions worth drafting: a rule of thumb for when no speed is known."""
     return max(sum(rate >= WORTH_DRAFTING for rate in per_position), 1)
 
 
@@ -69,12 +72,17 @@ def _predict_one(k: int, points: Sequence[MeasuredK]) -> Prediction:
     above = [point for point in points if point.k > k]
     if not above:
         return Prediction(k, None, False, None)
-    high, length = above[0], above[0].length_at(k)
-    if low := next((point for point in reversed(points) if point.k < k), None):
+    below = [point for point in points if point.k < k]
+    high = above[0]
+    length = high.length_at(k)
+    if below:
+        low = below[-1]
         nearness = (high.k - k) / (high.k - low.k)
         length *= 1 + nearness * (low.length_at(low.k) / high.length_at(low.k) - 1)
         cost = _cost_on_line(k, low, high)
-    elif len(above) > 1:
+    elif (
+        len(above) > 1
+    ):  # extend the line downwards, but no lower than a cost that is all per token
         without_fixed_cost = 1 + (high.cost - 1) * k / high.k
         cost = max(_cost_on_line(k, high, above[1]), min(without_fixed_cost, high.cost))
     else:

@@ -5,7 +5,7 @@ from itertools import combinations
 
 from specview.sessions.acceptance.catalogue import CREDIT, published
 from specview.sessions.acceptance.intervals import FEWEST_ROUNDS
-from specview.sessions.advice.curves import Counted, Curve
+from specview.sessions.advice.curves import CountedRun, SpeedupCurve
 from specview.sessions.advice.model import WORTH_DRAFTING
 from specview.sessions.model.bench_stats import answer_length, kept_up, queue_seconds
 from specview.sessions.speed.decision import UNFIT_WORDS
@@ -18,14 +18,15 @@ _DRIFT_AT_ONE_K, _DRIFT_OVER_K = 0.05, 0.12
 _ROUNDS_TO_TELL_DRAFTERS = 1000
 _COST_NOISE = 1.05  # in AMD's sweeps, no round costs this much more than one at a larger k
 _CHEAPEST_ROUND = 0.9  # in plain steps
-_WORTH_GOING_ON = 0.1  # the last position's acceptance
-_APART = 1.15
-_UNLIKE_ANSWERS = 1.1
+_WORTH_A_LARGER_K = 0.1  # the last position's acceptance
+_APART = 1.15  # throughput and per-answer speed-ups that differ by more are both shown
+_UNLIKE_ANSWERS = 1.1  # the longest mean answer over the shortest
 _COLD_RUNS_NAMED = 4
 _RUN_AGAIN = "Run the benchmark again on the warm server, or with --num-warmups."
 
 
-def notes_on(curve: Curve) -> Iterator[str]:
+def notes_on(curve: SpeedupCurve) -> Iterator[str]:
+    """The sentences that go under a curve, with the doubts first."""
     ks, best, decision = curve.ks, curve.best, curve.decision
     yield from _doubts(curve)
     yield from _about_the_basis(curve)
@@ -37,12 +38,12 @@ def notes_on(curve: Curve) -> Iterator[str]:
             "There is no baseline that compares, so the speed-up is not known and no drafter at "
             "all may be faster. Add a run of the same prompts without a drafter."
         )
-    elif len(curve.costs) == 1 and (timed := min(curve.costs)) > 1:
+    elif len(curve.costs) == 1 and min(curve.costs) > 1:
         yield (
-            f"Only k={timed} was timed, so how a round's cost grows with k is a guess, and the "
-            "other rows are rough. Add a run at a small k."
+            f"Only k={min(curve.costs)} was timed, so how a round's cost grows with k is a guess, "
+            "and the other rows are rough. Add a run at a small k."
         )
-    if any(found.measured for found in curve.by_k) or 0 in curve.rows:
+    if any(prediction.measured for prediction in curve.by_k) or 0 in curve.rows:
         if decision and decision.lacks:
             yield decision.lacks
         if curve.evidence != "fair":
@@ -54,7 +55,7 @@ def notes_on(curve: Curve) -> Iterator[str]:
             f"Of those timed, k={curve.decided_k} wins. Measure k={best.k} next: "
             f"its {number(best.speedup, 2)}× is a prediction."
         )
-    if best and best.k == ks[-1] and _may_go_on(curve):
+    if best and best.k == ks[-1] and _larger_k_may_help(curve):
         yield f"k={best.k} is the largest that was tried, and a larger one may be faster still."
     elif curve.has_baseline and not best:
         yield from _what_may_yet_pay(curve)
@@ -65,21 +66,22 @@ def notes_on(curve: Curve) -> Iterator[str]:
     yield from _published(curve)
 
 
-def is_doubtful(curve: Curve) -> bool:
+def is_doubtful(curve: SpeedupCurve) -> bool:
     paced = any("paced" in row.unfit for row in curve.rows.values())
     return paced or any(_doubts(curve)) or any(mixed_drafters(curve))
 
 
-def speeds_disagree(curve: Curve) -> list[int]:
-    """The ks at which throughput and the speed of each answer tell different stories."""
-    return [
-        k
-        for k, answer in curve.answer_speeds.items()
-        if (total := curve.throughputs.get(k)) and max(answer / total, total / answer) > _APART
-    ]
+def speeds_disagree(curve: SpeedupCurve) -> list[int]:
+    """The ks at which the speed-up in throughput is far from that of each answer."""
+    ks = []
+    for k, answer in curve.answer_speeds.items():
+        total = curve.throughputs.get(k)
+        if total and max(answer / total, total / answer) > _APART:
+            ks.append(k)
+    return ks
 
 
-def _doubts(curve: Curve) -> Iterator[str]:
+def _doubts(curve: SpeedupCurve) -> Iterator[str]:
     if curve.evidence != "fair":
         return
     yield from _unlike_answers(curve)
@@ -93,27 +95,24 @@ def _doubts(curve: Curve) -> Iterator[str]:
             )
     costs = curve.costs
     falls = [(costs[low] / costs[high], low, high) for low, high in combinations(costs, 2)]
-    if falls and (fall := max(falls))[0] > _COST_NOISE:
-        times, low, high = fall
+    times, low, high = max(falls, default=(1.0, 0, 0))
+    if times > _COST_NOISE:
         yield (
             f"A round at k={low} costs {times:.2f} times as much as one at k={high}, though it "
             f"does less. So the run at k={low} was cold or disturbed, or had other flags: time it "
             "again."
         )
-    if (
-        curve.has_baseline
-        and costs
-        and not curve.setting.load.request_rate
-        and (k := min(costs, key=costs.__getitem__))
-        and costs[k] < _CHEAPEST_ROUND
-    ):
+    if not curve.has_baseline or not costs or curve.setting.load.request_rate:
+        return
+    k = min(costs, key=lambda k: costs[k])
+    if costs[k] < _CHEAPEST_ROUND:
         yield (
             f"A round at k={k} costs {costs[k]:.2f} plain steps, though it does all that one does. "
             "So the baseline was cold or disturbed, or had other flags: time it again."
         )
 
 
-def _unfit(curve: Curve) -> Iterator[str]:
+def _unfit(curve: SpeedupCurve) -> Iterator[str]:
     """Why a k cannot be picked, whatever its speed. The doubts tell of cold and void timings."""
     for k, row in sorted(curve.rows.items()):
         who = f"k={k}" if k else "The baseline"
@@ -125,42 +124,50 @@ def _unfit(curve: Curve) -> Iterator[str]:
                 yield f"{who} {UNFIT_WORDS[reason]}."
 
 
-def _about_the_basis(curve: Curve) -> Iterator[str]:
-    measured, instead = curve.measured, "The speed-ups here are by time per token"
-    still_cold = {k: found.cold for k, found in measured.items() if found.cold == found.timings}
-    for k, found in measured.items():
-        if found.cold and k not in still_cold:
-            yield f"{_cold(curve, {k: found.cold})} The warm repeats count without it."
+def _about_the_basis(curve: SpeedupCurve) -> Iterator[str]:
+    measured = curve.measured
+    instead = "The speed-ups here are by time per token"
+    still_cold = {
+        k: measurement.cold
+        for k, measurement in measured.items()
+        if measurement.cold == measurement.timings
+    }
+    for k, measurement in measured.items():
+        if measurement.cold and k not in still_cold:
+            yield f"{_cold(curve, {k: measurement.cold})} The warm repeats count without it."
     if curve.basis != "time per token":
         return
     if still_cold:
         yield f"{_cold(curve, still_cold)} {instead}, which that hardly moves. {_RUN_AGAIN}"
-    if all(kept_up(trial) for found in measured.values() for trial in found.trials):
+    if all(kept_up(trial) for measurement in measured.values() for trial in measurement.trials):
         paced = "Every run kept up with its arrivals, so throughput shows only their rate."
         yield f"{paced} {instead}."
 
 
-def _cold(curve: Curve, cold: Mapping[int, Sequence[Timing]]) -> str:
-    runs = [
-        f"{_run_name(curve, k, timing)} "
-        f"({served.p99_ttft:.1f} s, against a median of {1000 * served.median_ttft:,.0f} ms)"
-        for k, timings in cold.items()
-        for timing in timings
-        if (served := timing.trial.served) and served.median_ttft
-    ]
+def _cold(curve: SpeedupCurve, cold: Mapping[int, Sequence[Timing]]) -> str:
+    runs = []
+    for k, timings in cold.items():
+        for timing in timings:
+            served = timing.trial.served
+            if served and served.median_ttft:
+                median = f"against a median of {1000 * served.median_ttft:,.0f} ms"
+                runs.append(f"{_run_name(curve, k, timing)} ({served.p99_ttft:.1f} s, {median})")
     named = " and ".join(runs[:_COLD_RUNS_NAMED])
     return f"By the p99 time to first token, the server was cold in {named}."
 
 
-def _unlike_answers(curve: Curve) -> Iterator[str]:
-    lengths = sorted(
-        (length, _run_name(curve, k, timing))
-        for k, measured in curve.measured.items()
-        for timing in measured.timings
-        if timing.trial.served and (length := answer_length(timing.trial.served))
-    )
-    if lengths and lengths[-1][0] > _UNLIKE_ANSWERS * lengths[0][0]:
-        (short, first), (long, second) = lengths[0], lengths[-1]
+def _unlike_answers(curve: SpeedupCurve) -> Iterator[str]:
+    lengths = []
+    for k, measured in curve.measured.items():
+        for timing in measured.timings:
+            length = timing.trial.served and answer_length(timing.trial.served)
+            if length:
+                lengths.append((length, _run_name(curve, k, timing)))
+    if not lengths:
+        return
+    short, first = min(lengths)
+    long, second = max(lengths)
+    if long > _UNLIKE_ANSWERS * short:
         yield (
             f"Answers average {short:,.0f} tokens in {first} and {long:,.0f} in {second}, and "
             "longer ones spread the cost of prefill. Run both with one output length and "
@@ -168,23 +175,25 @@ def _unlike_answers(curve: Curve) -> Iterator[str]:
         )
 
 
-def _run_name(curve: Curve, k: int, timing: Timing) -> str:
+def _run_name(curve: SpeedupCurve, k: int, timing: Timing) -> str:
     file = curve.files[timing.file]
     return f"{file} at k={k}" if k else file
 
 
-def _both_speeds(curve: Curve) -> Iterator[str]:
-    """A queue always gets both, since there a drafter can help the one and hurt the other."""
+def _both_speeds(curve: SpeedupCurve) -> Iterator[str]:
+    """Gives both throughput and per-answer speed if they disagree, or if requests queued.
+
+    With a queue, a drafter can raise one of them and lower the other.
+    """
     trials = [trial for measured in curve.measured.values() for trial in measured.trials]
     waits = [wait for trial in trials if (wait := queue_seconds(trial))]
-    ks = (
-        [k for k in curve.answer_speeds if k in curve.throughputs]
-        if waits
-        else speeds_disagree(curve)
-    )
+    if waits:
+        ks = [k for k in curve.answer_speeds if k in curve.throughputs]
+    else:
+        ks = speeds_disagree(curve)
     if not ks or curve.basis == "time per token":
         return
-    k = max(ks, key=curve.answer_speeds.__getitem__)
+    k = max(ks, key=lambda k: curve.answer_speeds[k])
     total, answer = curve.throughputs[k], curve.answer_speeds[k]
     causes = ["Throughput also counts prefill, which a drafter does not speed up."]
     if waits:
@@ -201,34 +210,33 @@ def _both_speeds(curve: Curve) -> Iterator[str]:
     )
 
 
-def _may_go_on(curve: Curve) -> bool:
-    """A larger k adds only positions that are accepted less often than the last."""
-    alive = not curve.per_position or curve.per_position[-1] >= _WORTH_GOING_ON
+def _larger_k_may_help(curve: SpeedupCurve) -> bool:
+    """Whether a larger k could help. Its new positions are accepted less often than the last."""
+    alive = not curve.per_position or curve.per_position[-1] >= _WORTH_A_LARGER_K
     return alive and not is_doubtful(curve)
 
 
-def _published(curve: Curve) -> Iterator[str]:
-    """At the pick if it was run, else at the largest k."""
+def _published(curve: SpeedupCurve) -> Iterator[str]:
+    """Compares the accepted length with a published one: at the best k, or else the largest."""
     drafting = curve.drafting
     for k in sorted(curve.ks, key=lambda k: (k != curve.best_k, -k)):
-        if found := published(curve.setting.model, drafting.method, drafting.drafter, k):
-            ours = number(curve.by_k[k - 1].accepted_length, 2)
-            yield f"Your accepted length at k={k} is {ours}. {found.sentence} {CREDIT}"
+        if reference := published(curve.setting.model, drafting.method, drafting.drafter, k):
+            length = number(curve.by_k[k - 1].accepted_length, 2)
+            yield f"Your accepted length at k={k} is {length}. {reference.sentence} {CREDIT}"
             return
 
 
-def _what_may_yet_pay(curve: Curve) -> Iterator[str]:
-    fastest = max(curve.by_k, key=lambda one: one.speedup or 0)
-    rises = (
-        fastest.speedup and fastest.k == curve.ks[-1] and (len(curve.ks) > 1 or fastest.k == 1)
-    )  # else a guess
-    if rises and _may_go_on(curve):
+def _what_may_yet_pay(curve: SpeedupCurve) -> Iterator[str]:
+    fastest = max(curve.by_k, key=lambda prediction: prediction.speedup or 0)
+    # With a single k above 1, the speed at the smaller ks is only a guess.
+    has_trend = len(curve.ks) > 1 or fastest.k == 1
+    if fastest.speedup and fastest.k == curve.ks[-1] and has_trend and _larger_k_may_help(curve):
         yield f"Speed is still highest at k={fastest.k}, the largest tried: a larger one may pay."
     elif fastest.k not in curve.ks and (fastest.speedup or 0) > 1:
         yield f"k={fastest.k} was not timed, and is predicted at {fastest.speedup:.2f}×: time it."
 
 
-def _without_speed(curve: Curve) -> Iterator[str]:
+def _without_speed(curve: SpeedupCurve) -> Iterator[str]:
     what = "One run alone shows" if len(curve.counted) == 1 else "These runs show"
     yield (
         f"{what} how much is accepted at each position, but not what a round costs. So neither "
@@ -247,8 +255,8 @@ def _without_speed(curve: Curve) -> Iterator[str]:
         )
 
 
-def mixed_drafters(curve: Curve) -> Iterator[str]:
-    """A benchmark result does not name its method, but its first position gives it away."""
+def mixed_drafters(curve: SpeedupCurve) -> Iterator[str]:
+    """Warns if benchmark results, which name no method, seem to come from different drafters."""
     if curve.drafting.method is not None:
         return
     runs = [run for run in curve.counted if run.tally.rounds >= _ROUNDS_TO_TELL_DRAFTERS]
@@ -256,14 +264,16 @@ def mixed_drafters(curve: Curve) -> Iterator[str]:
     for drift, group in [*groups, (_DRIFT_OVER_K, runs)]:
         firsts = _first_positions(group)
         if firsts and firsts[-1][0] - firsts[0][0] > drift:
-            (low, one), (high, other) = firsts[0], firsts[-1]
+            low, low_file = firsts[0]
+            high, high_file = firsts[-1]
             yield (
-                f"{one} and {other} seem to have different drafters or prompts (first position "
-                f"{percent(low)} against {percent(high)}), yet are taken as one, so do not trust "
-                "this advice. Pass one drafter's results, or save them with --metadata method=NAME."
+                f"{low_file} and {high_file} seem to have different drafters or prompts (first "
+                f"position {percent(low)} against {percent(high)}), yet are taken as one, so do "
+                "not trust this advice. "
+                "Pass one drafter's results, or save them with --metadata method=NAME."
             )
             return
 
 
-def _first_positions(runs: Sequence[Counted]) -> list[tuple[float, str]]:
+def _first_positions(runs: Sequence[CountedRun]) -> list[tuple[float, str]]:
     return sorted((rates[0], run.file) for run in runs if (rates := run.tally.per_position))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from specview.sessions.acceptance import intervals
 from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.like_requests import Names, RequestMatch, match_requests
-from specview.sessions.compare.pairing import Pair
+from specview.sessions.compare.pairing import EvidencePair
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import Ratio, compare
 from specview.sessions.speed.measurement import Measurement, Unfit, reviewed
@@ -23,7 +23,7 @@ _ENOUGH_PAIRS = 8  # for a paired interval that is not much wider than its error
 _MANY_DEGREES = 1e6
 
 
-class Change(NamedTuple):
+class FigureChange(NamedTuple):
     old: float
     new: float
     bounds: tuple[float, float] | None  # of new over old, at 95%; None if the noise is not known
@@ -33,31 +33,34 @@ class Change(NamedTuple):
         return self.new / self.old
 
 
-class Changes:
-    """`checks` is the number of pairs whose intervals must hold together."""
+class PairChanges:
+    """How one setting's accepted length and speed changed from the old evidence to the new."""
 
-    def __init__(self, pair: Pair, checks: int = 1) -> None:
-        self.pair, self._checks = pair, checks
+    def __init__(self, pair: EvidencePair, checks: int = 1) -> None:
+        """`checks` is the number of pairs whose intervals must hold together."""
+        self.pair = pair
+        self._checks = checks
         self.old, self.new = pair
 
     @cached_property
-    def length(self) -> Change | None:
-        old, new = (half.traffic.tally.mean_accepted_length for half in self.pair)
+    def length(self) -> FigureChange | None:
+        old, new = (evidence.traffic.tally.mean_accepted_length for evidence in self.pair)
         if old is None or new is None:
             return None
         answers = self._answers
         ratios = [_paired(new / old, *answers)]
-        # Each interval holds, and a few prompts make the paired one very wide. But totals do not
-        # show how an answer changes when its text does, so alone they are only a last resort.
+        # Both intervals are valid, so the tighter is used: with few prompts the paired one is very
+        # wide. But an unpaired interval from totals alone misses the noise of answers whose text
+        # changed, so it is used then only if too few prompts pair up.
         same_text = _have_same_answers(self.pair)
-        counted = all(half.traffic.whole.counted_answers() for half in self.pair)
+        counted = all(evidence.traffic.whole.counted_answers() for evidence in self.pair)
         if counted or same_text or min(map(len, answers)) < _ENOUGH_PAIRS:
             ratios.append(self._unpaired_length(new / old, same_text))
         bounds = [ratio.bounds(self._checks) for ratio in ratios if ratio]
-        return Change(old, new, min(bounds, key=lambda ends: ends[1], default=None))
+        return FigureChange(old, new, min(bounds, key=lambda ends: ends[1], default=None))
 
     @cached_property
-    def speed(self) -> Change | None:
+    def speed(self) -> FigureChange | None:
         contest = self.new.contest
         if contest and contest is self.old.contest:
             wanted = self.new.setting.baseline
@@ -65,30 +68,31 @@ class Changes:
                 return self._speedup(contest)
         if self.measurements:
             old, new = self.measurements
-            sound = old.is_sound and new.is_sound
-            return Change(
-                old.speed, new.speed, compare(new, old, self._checks).interval if sound else None
-            )
+            if not (old.is_sound and new.is_sound):
+                return FigureChange(old.speed, new.speed, None)
+            return FigureChange(old.speed, new.speed, compare(new, old, self._checks).interval)
         old_speed, new_speed = self.old.untimed_speed, self.new.untimed_speed
         if not old_speed or not new_speed:
             return None
-        before, after = (half.measured or half.timed_answers for half in self.pair)
+        before, after = (evidence.measured or evidence.timed_answers for evidence in self.pair)
         comparison = compare(after, before) if before and after else None
         if comparison is None or comparison.interval is None:
-            return Change(old_speed, new_speed, None)
-        # Under concurrency an answer's pace is not the server's, so only the spread carries over.
+            return FigureChange(old_speed, new_speed, None)
+        # Under concurrency one answer is slower than the whole server, so the answers give only
+        # the width of the interval, and not its centre.
         ratio = comparison.ratio._replace(value=new_speed / old_speed)
-        return Change(old_speed, new_speed, ratio.bounds(self._checks))
+        return FigureChange(old_speed, new_speed, ratio.bounds(self._checks))
 
-    def _speedup(self, contest: Contest) -> Change | None:
+    def _speedup(self, contest: Contest) -> FigureChange | None:
         """A setting against its own baseline is judged as its sweep judges it."""
-        old, new, setting = self.old.measured, self.new.measured, self.new.setting.as_planned
+        old, new = self.old.measured, self.new.measured
+        setting = self.new.setting.as_planned
         pooled = next((row.comparison for row in contest.rows if row.setting == setting), None)
         if not (old and new and pooled):
             return None
         comparison = replace(compare(new, old, looks=contest.looks), rivals=contest.rivals)
         sound = old.is_sound and new.is_sound
-        return Change(old.speed, new.speed, comparison.interval if sound else None)
+        return FigureChange(old.speed, new.speed, comparison.interval if sound else None)
 
     @cached_property
     def measurements(self) -> Sequence[Measurement]:
@@ -98,13 +102,9 @@ class Changes:
 
     @property
     def unfit(self) -> list[tuple[Evidence, tuple[Unfit, ...]]]:
-        """The old and the new, each with what is wrong with its measurement."""
-        own = [half.measured for half in self.pair]
-        found: Sequence[Measurement | None] = self.measurements or own
-        return [
-            (half, measured.unfit if measured else ())
-            for half, measured in zip(self.pair, found, strict=True)
-        ]
+        """The old and the new evidence, each with what is wrong with its measurement."""
+        old, new = self.measurements or (self.old.measured, self.new.measured)
+        return [(self.old, old.unfit if old else ()), (self.new, new.unfit if new else ())]
 
     @property
     def unlike_requests(self) -> str | None:
@@ -114,7 +114,11 @@ class Changes:
     @property
     def unlike_speeds(self) -> str | None:
         """Why the speeds do not compare, if they do not."""
-        if any(side.figures.speed_kind == "observed" for half in self.pair for side in half.sides):
+        if any(
+            side.figures.speed_kind == "observed"
+            for evidence in self.pair
+            for side in evidence.sides
+        ):
             return "a speed under a server's own traffic does not compare"
         old_facts, new_facts = map(_what_sets_speed, self.pair)
         for name, old in old_facts.items():
@@ -137,10 +141,10 @@ class Changes:
 
     def _unpaired_length(self, ratio: float, same_text: bool) -> Ratio | None:
         errors = []
-        for half in self.pair:
-            sample = half.traffic.whole
+        for evidence in self.pair:
+            sample = evidence.traffic.whole
             if sample.trials:  # another launch may repeat the same answers
-                sample = max(half.segments.values(), key=lambda segment: segment.tally.rounds)
+                sample = max(evidence.segments.values(), key=lambda segment: segment.tally.rounds)
             length = intervals.accepted_length(sample)
             if length is None:
                 return None
@@ -152,24 +156,24 @@ class Changes:
         return Ratio(ratio, math.hypot(*errors), _MANY_DEGREES)
 
 
-def changes_of(pairs: Sequence[Pair]) -> list[Changes]:
-    """A larger grid must not show a fall more often by chance, so the intervals hold together."""
-    return [Changes(pair, len(pairs)) for pair in pairs]
+def changes_of(pairs: Sequence[EvidencePair]) -> list[PairChanges]:
+    """Each pair's changes. The intervals hold together, so more pairs add no false alarms."""
+    return [PairChanges(pair, len(pairs)) for pair in pairs]
 
 
 def _paired(ratio: float, old: dict[Hashable, Tally], new: dict[Hashable, Tally]) -> Ratio | None:
-    """Prompts differ far more than two runs of one prompt do, and pairing takes that out."""
+    """The ratio with an error from paired prompts, which leaves out how much prompts differ."""
     if len(old.keys() & new.keys()) < _FEWEST_PAIRS:
         return None
     # How far each prompt moves the logarithm of the ratio, by the delta method.
-    pulls: dict[Hashable, float] = defaultdict(float)
+    influences: dict[Hashable, float] = defaultdict(float)
     for sign, parts in ((-1, old), (1, new)):
         whole = Tally.total(parts.values())
         for name, part in parts.items():
             tokens = (part.rounds + part.accepted) / (whole.rounds + whole.accepted)
-            pulls[name] += sign * (tokens - part.rounds / whole.rounds)
-    degrees = len(pulls) - 1
-    return Ratio(ratio, math.hypot(*pulls.values()) * math.sqrt(1 + 1 / degrees), degrees)
+            influences[name] += sign * (tokens - part.rounds / whole.rounds)
+    degrees = len(influences) - 1
+    return Ratio(ratio, math.hypot(*influences.values()) * math.sqrt(1 + 1 / degrees), degrees)
 
 
 def _what_sets_speed(evidence: Evidence) -> dict[str, str]:
@@ -182,12 +186,14 @@ def _what_sets_speed(evidence: Evidence) -> dict[str, str]:
     }
 
 
-def _have_same_answers(pair: Pair) -> bool:
-    old, new = (
-        {hash(tuple(ids)) for request in half.requests if (ids := request.token_ids)}
-        for half in pair
-    )
-    return bool(old) and old == new
+def _have_same_answers(pair: EvidencePair) -> bool:
+    old = _answer_hashes(pair.old)
+    return bool(old) and old == _answer_hashes(pair.new)
+
+
+def _answer_hashes(evidence: Evidence) -> set[int]:
+    answers = (request.token_ids for request in evidence.requests)
+    return {hash(tuple(token_ids)) for token_ids in answers if token_ids}
 
 
 def _by_request(evidence: Evidence, names: Names) -> dict[Hashable, Tally]:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from specview.sessions.acceptance.configuration import split_settings
 from specview.sessions.acceptance.intervals import Estimate, has_enough_rounds, per_position
-from specview.sessions.compare.changes import Changes, changes_of
+from specview.sessions.compare.changes import PairChanges, changes_of
 from specview.sessions.compare.evidence import (
     Evidence,
     evidence_in,
     is_of_unfinished_sweep,
     launches_timed_with,
 )
-from specview.sessions.compare.pairing import Pair, pair_up
+from specview.sessions.compare.pairing import EvidencePair, pair_up
 from specview.sessions.compare.race import Race, races_between
 from specview.sessions.compare.sides import Side
 from specview.sessions.speed.decision import UNFIT_WORDS
@@ -27,7 +27,9 @@ class Caveat(NamedTuple):
     message: str
 
 
-class _Check(NamedTuple):
+class _SharedSetting(NamedTuple):
+    """Settings that all sides must share, and what follows if they do not."""
+
     code: str
     settings: tuple[str, ...]
     what: str
@@ -36,18 +38,22 @@ class _Check(NamedTuple):
 
 
 _CHECKS = (
-    _Check("model", ("model",), "models", "Neither acceptance nor speed carries over."),
-    _Check(
+    _SharedSetting("model", ("model",), "models", "Neither acceptance nor speed carries over."),
+    _SharedSetting(
         "sampling",
         ("sampling", "top k", "repetition penalty"),
         "sampling",
         "Sampling changes acceptance by itself.",
     ),
-    _Check("hardware", ("hardware",), "hardware", "Speeds do not compare."),
-    _Check("launch_kind", ("launch kind",), "launch kinds", "Speeds do not compare."),
-    _Check("concurrency", ("concurrency",), "concurrency", "Speeds do not compare."),
-    _Check("engine", ("engine", "vllm version"), "engines", "Speeds may differ by that alone."),
-    _Check("dtype", ("dtype",), "precision", "Speed and text may differ by that alone.", False),
+    _SharedSetting("hardware", ("hardware",), "hardware", "Speeds do not compare."),
+    _SharedSetting("launch_kind", ("launch kind",), "launch kinds", "Speeds do not compare."),
+    _SharedSetting("concurrency", ("concurrency",), "concurrency", "Speeds do not compare."),
+    _SharedSetting(
+        "engine", ("engine", "vllm version"), "engines", "Speeds may differ by that alone."
+    ),
+    _SharedSetting(
+        "dtype", ("dtype",), "precision", "Speed and text may differ by that alone.", False
+    ),
 )
 
 
@@ -69,7 +75,7 @@ class Gap(NamedTuple):
 class SideDifference:
     """The changes from one or more sides to others, as a comparison shows them."""
 
-    def __init__(self, changes: Changes, shown: Pair | None = None) -> None:
+    def __init__(self, changes: PairChanges, shown: EvidencePair | None = None) -> None:
         """`shown` has the two sides that it stands beside, if `changes` pools more launches."""
         self.changes = changes
         self.sides = changes.new.sides
@@ -88,8 +94,8 @@ class SideDifference:
 
     @cached_property
     def per_position(self) -> list[Gap | None]:
-        """Over the positions that both drafted."""
-        old, new = (per_position(half.traffic.whole) for half in self._shown)
+        """The difference in acceptance rate at each position that both sides drafted."""
+        old, new = (per_position(evidence.traffic.whole) for evidence in self._shown)
         return list(map(_minus, new, old))
 
     @property
@@ -102,7 +108,7 @@ class SideDifference:
 
     @cached_property
     def speed_kind(self) -> str | None:
-        """Fair only if both speeds are, and they were taken under the same conditions."""
+        """How far to trust the ratio: "fair" only if both speeds are, under the same conditions."""
         if not _alike(self.side, self.reference):
             return "unlike runs"
         kinds = {self.side.figures.speed_kind, self.reference.figures.speed_kind}
@@ -110,6 +116,8 @@ class SideDifference:
 
 
 class SideBySide:
+    """Two or more sides, each compared with the reference, which is the first."""
+
     def __init__(self, sides: Sequence[Side]) -> None:
         self.sides = sides
         self.reference = sides[0]
@@ -128,20 +136,19 @@ class SideBySide:
     def like_settings(self) -> list[SideDifference]:
         """Each later file's settings against the same ones in the first, as the gate has them."""
         first, *later = self._files
-        return [
-            SideDifference(changes)
-            for sides in later
-            for changes in changes_of(pair_up(first, sides).pairs)
-        ]
+        differences: list[SideDifference] = []
+        for sides in later:
+            differences += map(SideDifference, changes_of(pair_up(first, sides).pairs))
+        return differences
 
     def _between(self, side: Side, reference: Side) -> SideDifference:
         if (side, reference) not in self._differences:
-            shown = Pair(Evidence([reference]), Evidence([side]))
+            shown = EvidencePair(Evidence([reference]), Evidence([side]))
             changes = self._pooled_changes(side, reference)
             self._differences[side, reference] = SideDifference(changes, shown)
         return self._differences[side, reference]
 
-    def _pooled_changes(self, side: Side, reference: Side) -> Changes:
+    def _pooled_changes(self, side: Side, reference: Side) -> PairChanges:
         """A setting's launches count together, as they do in `report` and the gate."""
         sides = self.launches_of(side)
         references = self.launches_of(reference)
@@ -150,7 +157,7 @@ class SideBySide:
         for like in self.like_settings:
             if like.sides == sides and like.references == references:
                 return like.changes
-        return Changes(Pair(Evidence(references), Evidence(sides)))
+        return PairChanges(EvidencePair(Evidence(references), Evidence(sides)))
 
     def launches_of(self, side: Side) -> list[Side]:
         """This side, and the others of its file that timed the same setting."""
@@ -175,14 +182,17 @@ class SideBySide:
         for sides in self._files:
             if any(map(is_of_unfinished_sweep, sides)):
                 yield Caveat("unfinished", f"{sides[0].file} is of an unfinished sweep.")
-        judged = [evidence for sides in self._files for evidence in evidence_in(sides)]
-        unfit = [(found, found.measured.unfit) for found in judged if found.measured]
-        unfit += [half for found in self.like_settings for half in found.changes.unfit]
-        messages = [
-            f"{', '.join(side.letter for side in evidence.sides)} {UNFIT_WORDS[reason]}."
-            for evidence, reasons in unfit
-            for reason in reasons
-        ]
+        unfit = []
+        for sides in self._files:
+            for evidence in evidence_in(sides):
+                if evidence.measured:
+                    unfit.append((evidence, evidence.measured.unfit))
+        for difference in self.like_settings:
+            unfit += difference.changes.unfit
+        messages = []
+        for evidence, reasons in unfit:
+            letters = ", ".join(side.letter for side in evidence.sides)
+            messages += [f"{letters} {UNFIT_WORDS[reason]}." for reason in reasons]
         for message in dict.fromkeys(messages):
             yield Caveat("unfit", message)
 
@@ -200,26 +210,26 @@ class SideBySide:
         }
 
 
-def _minus(ours: Estimate | None, theirs: Estimate | None) -> Gap | None:
-    """Newcombe's method, which keeps the two intervals' skew. It takes them as independent."""
-    if ours is None or theirs is None:
+def _minus(new: Estimate | None, old: Estimate | None) -> Gap | None:
+    """The difference of two independent rates, by Newcombe's method, which keeps their skew."""
+    if new is None or old is None:
         return None
-    gap = ours.value - theirs.value
-    down = math.hypot(ours.value - ours.low, theirs.high - theirs.value)
-    up = math.hypot(ours.high - ours.value, theirs.value - theirs.low)
-    return Gap(gap, gap - down, gap + up)
+    difference = new.value - old.value
+    down = math.hypot(new.value - new.low, old.high - old.value)
+    up = math.hypot(new.high - new.value, old.value - old.low)
+    return Gap(difference, difference - down, difference + up)
 
 
-def _difference_data(found: SideDifference) -> dict[str, Any]:
+def _difference_data(difference: SideDifference) -> dict[str, Any]:
     return {
-        "side": found.side.letter,
-        "against": found.reference.letter,
-        "sides": [side.letter for side in found.sides],
-        "against_sides": [side.letter for side in found.references],
-        "mean_accepted_length": _gap_data(found.accepted_length),
-        "per_position": list(map(_gap_data, found.per_position)),
-        "speed_ratio": _gap_data(found.speed_ratio),
-        "speed_kind": found.speed_kind if found.speed_ratio else None,
+        "side": difference.side.letter,
+        "against": difference.reference.letter,
+        "sides": [side.letter for side in difference.sides],
+        "against_sides": [side.letter for side in difference.references],
+        "mean_accepted_length": _gap_data(difference.accepted_length),
+        "per_position": list(map(_gap_data, difference.per_position)),
+        "speed_ratio": _gap_data(difference.speed_ratio),
+        "speed_kind": difference.speed_kind if difference.speed_ratio else None,
     }
 
 
@@ -274,7 +284,7 @@ def _alike(side: Side, other: Side) -> bool:
     return not any(caveat.code in spoilers for caveat in _caveats([side, other]))
 
 
-def _value(side: Side, check: _Check) -> str:
+def _value(side: Side, check: _SharedSetting) -> str:
     return " ".join(side.settings[name] for name in check.settings if name in side.settings)
 
 
@@ -287,7 +297,8 @@ def _by_value(values: dict[str, str]) -> str:
 
 def _prompts(side: Side) -> set[object]:
     """The prompts themselves, or else the fingerprints that timed trials keep of them."""
-    asked: set[object] = {r.prompt.messages for r in side.requests if r.prompt.messages}
+    asked: set[object] = {request.prompt.messages for request in side.requests}
+    asked.discard(())
     return asked or {trial.workload for trial in side.segment.trials if trial.workload}
 
 
@@ -300,7 +311,10 @@ def _prompt_caveats(sides: Sequence[Side]) -> Iterator[Caveat]:
             f"Different prompts ({shared} of {total} on every side). "
             "Acceptance depends on the prompt as much as on the drafter.",
         )
-    partial = [s.letter for s in sides if any(len(r.segments) > 1 for r in s.requests)]
+    partial = []
+    for side in sides:
+        if any(len(request.segments) > 1 for request in side.requests):
+            partial.append(side.letter)
     if partial:
         yield Caveat(
             "partial_answers",

@@ -25,12 +25,14 @@ class Evidence:
 
     def __init__(self, sides: Sequence[Side]) -> None:
         self.sides = sides
-        self.file, self.session = sides[0].file, sides[0].session
+        self.file = sides[0].file
+        self.session = sides[0].session
         self.segments = {side.segment.id: side.segment for side in sides}
         traffic = self.session.traffic_of(sides[0].segment.id)
         if traffic.segments.keys() != self.segments.keys():
             traffic = traffic.part(self.segments)
-        self.traffic, self.setting = traffic, traffic.setting
+        self.traffic = traffic
+        self.setting = traffic.setting
 
     @property
     def label(self) -> str:
@@ -38,7 +40,7 @@ class Evidence:
 
     @property
     def launch(self) -> Launch | None:
-        """The last one."""
+        """The launch of its last side."""
         return self.session.launch_of(self.sides[-1].segment)
 
     @cached_property
@@ -51,9 +53,11 @@ class Evidence:
 
     @cached_property
     def requests(self) -> list[Request]:
-        return list(
-            {request.id: request for side in self.sides for request in side.requests}.values()
-        )
+        by_id = {}
+        for side in self.sides:
+            for request in side.requests:
+                by_id[request.id] = request
+        return list(by_id.values())
 
     @property
     def is_plain_run(self) -> bool:
@@ -62,7 +66,7 @@ class Evidence:
 
     @cached_property
     def measured(self) -> Measurement | None:
-        """Its timed passes, if it has any."""
+        """The measurement made of these sides' timed passes, or None if there are none."""
         rows = (row for contest in _contests(self.session) for row in contest.rows)
         parts = [row.measured for row in rows if row.measured]
         parts = [part for part in parts if self.segments.keys() & part.segments]
@@ -86,7 +90,7 @@ class Evidence:
 
     @cached_property
     def timed_answers(self) -> Measurement | None:
-        """Each whole answer as a pass. Where nothing was timed, these show how speed varies."""
+        """A measurement that takes each whole answer as a pass, to show an untimed run's noise."""
         timings = []
         for request in self.requests:
             if len(request.segments) == 1 and request.speed.per_second:
@@ -120,8 +124,8 @@ def launches_timed_with(side: Side) -> list[int]:
 def is_of_unfinished_sweep(side: Side) -> bool:
     if not side.segment.for_timing:
         return False
-    found = _contests(side.session)
-    return not found or not all(contest.complete for contest in found)
+    its_contests = _contests(side.session)
+    return not its_contests or not all(contest.complete for contest in its_contests)
 
 
 @weak_lru_cache(maxsize=len(LETTERS))

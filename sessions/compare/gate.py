@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from specview.sessions.acceptance.configuration import split_settings
-from specview.sessions.compare.changes import Change, Changes, changes_of
+from specview.sessions.compare.changes import FigureChange, PairChanges, changes_of
 from specview.sessions.compare.evidence import Evidence, is_of_unfinished_sweep
-from specview.sessions.compare.pairing import Pair, pair_up
+from specview.sessions.compare.pairing import EvidencePair, pair_up
 from specview.sessions.compare.sides import Side
 from specview.sessions.errors import Problem
 from specview.sessions.model.session import Launch
@@ -27,11 +27,13 @@ _SETTINGS_NAMED = 6
 _ROUNDING = 1e-9
 
 
-class Check(NamedTuple):
-    pair: Pair
+class GateCheck(NamedTuple):
+    """One figure of one setting, held against the largest fall that is allowed."""
+
+    pair: EvidencePair
     figure: str
     limit: float
-    found: Change
+    found: FigureChange
 
     @property
     def change(self) -> float:
@@ -52,10 +54,13 @@ class Check(NamedTuple):
 
 
 class Gate:
+    """The checks between two files. `problems` are what leaves the result undecided."""
+
     def __init__(self, old: Sequence[Side], new: Sequence[Side], limits: Mapping[str, float]):
-        self.limits, self._new = limits, new[0]
+        self.limits = limits
+        self._new = new[0]
         self.pairs, self.only_old, self.only_new = pair_up(old, new)
-        self.checks: list[Check] = []
+        self.checks: list[GateCheck] = []
         self.problems = [*_unfinished("old", old), *_unfinished("new", new), *self._crashes()]
         self._skipped: dict[str, list[str]] = {figure: [] for figure in limits}
         for changes in changes_of(self.pairs):
@@ -97,26 +102,26 @@ class Gate:
             "changed": self.changed,
         }
 
-    def _check(self, changes: Changes, figure: str) -> None:
+    def _check(self, changes: PairChanges, figure: str) -> None:
         label = changes.old.label
         if not _has(changes.old, figure):
             return
         if figure == "length":
-            found, obstacle = changes.length, changes.unlike_requests
+            change, obstacle = changes.length, changes.unlike_requests
         else:
-            found, obstacle = changes.speed, changes.unlike_speeds
-        if found is None:
+            change, obstacle = changes.speed, changes.unlike_speeds
+        if change is None:
             message = f"{label} had a {figure} in the old file, and has none in the new one."
             self.problems.append(Problem(message, _see_report(changes.new.file)))
         elif obstacle:
             self._skipped[figure].append(f"The {figure} of {label} is not compared: {obstacle}.")
         else:
-            self.checks.append(Check(changes.pair, figure, self.limits[figure], found))
-        if not (obstacle and found):
+            self.checks.append(GateCheck(changes.pair, figure, self.limits[figure], change))
+        if change is None or not obstacle:  # a skipped figure's measurements do not matter
             self.problems += _unfit(changes, figure)
 
     def _crashes(self) -> Iterator[Problem]:
-        """A setting that no longer runs has not passed, whatever the others did."""
+        """The settings that ran in the old file and fail in the new. They keep it from passing."""
         session = self._new.session
         failed = [setting.drafting for setting in session.failures]
         failed += [
@@ -163,32 +168,32 @@ def _unfinished(which: str, sides: Sequence[Side]) -> Iterator[Problem]:
         yield Problem(f"The {which} file is of an unfinished sweep.", next_step)
 
 
-def _unfit(changes: Changes, figure: str) -> Iterator[Problem]:
-    """A missed SLO or a growing queue is a known speed, and counts only where it is new."""
+def _unfit(changes: PairChanges, figure: str) -> Iterator[Problem]:
+    """Problems with either measurement. A missed SLO or a growing queue counts only if new."""
     (old, old_reasons), (new, new_reasons) = changes.unfit
-    found = [("old", old, reason) for reason in old_reasons if reason not in RULED_OUT]
+    unfit = [("old", old, reason) for reason in old_reasons if reason not in RULED_OUT]
     for reason in new_reasons:
         if reason not in RULED_OUT or reason not in old_reasons:
-            found.append(("new", new, reason))
-    for which, evidence, reason in found:
+            unfit.append(("new", new, reason))
+    for which, evidence, reason in unfit:
         if figure == "speed" or reason in _SPOILS_LENGTH:
             message = f"In the {which} file, {evidence.label} {UNFIT_WORDS[reason]}."
             yield Problem(message, REMEDIES.get(reason) or _see_report(evidence.file))
 
 
-def _is_spoiled(check: Check) -> bool:
-    """An unfit measurement has no interval, and is a problem of its own."""
-    measured = [half.measured for half in check.pair if half.measured]
-    return check.figure == "speed" and not all(found.is_sound for found in measured)
+def _is_spoiled(check: GateCheck) -> bool:
+    """Whether a speed has no interval because it is unfit, which is reported by itself."""
+    measured = [evidence.measured for evidence in check.pair if evidence.measured]
+    return check.figure == "speed" and not all(measurement.is_sound for measurement in measured)
 
 
-def _to_decide(check: Check) -> str:
-    """Noise shrinks with the square root of the evidence."""
+def _to_decide(check: GateCheck) -> str:
+    """How much more evidence would decide a fall. Noise shrinks with its square root."""
     assert check.found.bounds
     fall = -math.log(check.found.ratio)
     noise = math.log(check.found.bounds[1]) + fall
     times = max((noise / fall) ** 2, 1.5)
-    old, new = (half.measured for half in check.pair)
+    old, new = (evidence.measured for evidence in check.pair)
     if check.figure == "length":
         return f"If the fall is real, about {math.ceil(times):,} times the prompts would show it."
     if not (old and new) or new.conditions.engine == "bench":
@@ -215,16 +220,16 @@ def _see_report(file: str) -> str:
     return f"See why with `specview report {file}`."
 
 
-def _described(evidence: Sequence[Evidence]) -> str:
-    labels = list(dict.fromkeys(found.label for found in evidence))
+def _described(settings: Sequence[Evidence]) -> str:
+    labels = list(dict.fromkeys(evidence.label for evidence in settings))
     if len(labels) > _SETTINGS_NAMED:
         labels[_SETTINGS_NAMED:] = [f"{len(labels) - _SETTINGS_NAMED:,} more"]
     text = "; ".join(labels) or "no other"
-    models = ", ".join(filter(None, dict.fromkeys(found.setting.model for found in evidence)))
+    models = ", ".join(filter(None, dict.fromkeys(evidence.setting.model for evidence in settings)))
     return f"{text} on {models}" if models else text
 
 
-def _check_data(check: Check) -> dict[str, Any]:
+def _check_data(check: GateCheck) -> dict[str, Any]:
     old, new = check.pair
     return {
         "setting": old.label,

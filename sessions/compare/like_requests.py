@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from specview.sessions.compare.evidence import Evidence
-from specview.sessions.compare.pairing import Pair
+from specview.sessions.compare.pairing import EvidencePair
 from specview.sessions.model.bench_stats import Workloads
 from specview.sessions.model.request import Request
 from specview.sessions.model.settings import Sampling
@@ -22,12 +22,13 @@ class RequestMatch(NamedTuple):
     mismatch: str | None  # why the two files' requests are not alike
 
 
-def match_requests(pair: Pair) -> RequestMatch:
+def match_requests(pair: EvidencePair) -> RequestMatch:
     """Like requests have the same prompt and the same sampling. Their seeds may differ."""
     old, new = max(_namings(pair), key=lambda names: _shared_share(*names))
     if _shared_share(old, new) < _SHARED_REQUESTS:
         return RequestMatch(old, new, f"the prompts differ ({_overlap(old, new)})")
-    old_sampling, new_sampling = _samplings(pair.old), _samplings(pair.new)
+    old_sampling = _samplings(pair.old)
+    new_sampling = _samplings(pair.new)
     if old_sampling and new_sampling:
         old = {request: (name, old_sampling[request]) for request, name in old.items()}
         new = {request: (name, new_sampling[request]) for request, name in new.items()}
@@ -37,7 +38,7 @@ def match_requests(pair: Pair) -> RequestMatch:
     return RequestMatch(old, new, _other_sampling(pair) or _other_workload(pair))
 
 
-def _namings(pair: Pair) -> Iterator[tuple[Names, Names]]:
+def _namings(pair: EvidencePair) -> Iterator[tuple[Names, Names]]:
     """Each way to name a prompt that both files allow, the most exact first.
 
     A capture knows token ids and the messages that they decode to, a sweep may know only the
@@ -58,7 +59,9 @@ def _namings(pair: Pair) -> Iterator[tuple[Names, Names]]:
     if not ways:
         ways.append(lambda request: request.outline.prompt_tokens)
     for name_of in ways:
-        old, new = ({request.id: name_of(request) for request in half.requests} for half in pair)
+        old, new = (
+            {request.id: name_of(request) for request in evidence.requests} for evidence in pair
+        )
         yield old, new
 
 
@@ -67,46 +70,47 @@ def _has_categories(evidence: Evidence) -> bool:
 
 
 def _shared_share(old: Names, new: Names) -> float:
-    """A log or a benchmark has no requests, and so none that differ."""
+    """The share of requests that both have. A log or a benchmark has none, so none differ."""
     if not (old and new):
         return 1.0
-    ours, theirs = set(old.values()), set(new.values())
-    return len(ours & theirs) / len(ours | theirs)
+    old_names, new_names = set(old.values()), set(new.values())
+    return len(old_names & new_names) / len(old_names | new_names)
 
 
 def _overlap(old: Names, new: Names) -> str:
-    ours, theirs = set(old.values()), set(new.values())
-    return f"{len(ours & theirs):,} of {len(ours | theirs):,} are in both files"
+    old_names, new_names = set(old.values()), set(new.values())
+    return f"{len(old_names & new_names):,} of {len(old_names | new_names):,} are in both files"
 
 
 def _samplings(evidence: Evidence) -> dict[int, Sampling]:
-    """By request id. Empty unless the sampling of every request is known."""
-    found = {}
+    """Each request's sampling, by its id. Empty unless the sampling of every request is known."""
+    samplings = {}
     for side in evidence.sides:
         usual = side.segment.started.sampling
         for request in side.requests:
             if usual is None and "temperature" not in request.prompt.body:
                 return {}
-            found[request.id] = _as_it_acts(request.prompt.sampling(usual or Sampling()))
-    return found
+            samplings[request.id] = _effective(request.prompt.sampling(usual or Sampling()))
+    return samplings
 
 
-def _as_it_acts(sampling: Sampling) -> Sampling:
+def _effective(sampling: Sampling) -> Sampling:
+    """The sampling without its seed, and without the options that greedy decoding ignores."""
     if sampling.temperature:
         return replace(sampling, seed=None)
     return Sampling(repetition_penalty=sampling.repetition_penalty)
 
 
-def _other_sampling(pair: Pair) -> str | None:
-    """For files that know a sampling, but not each request's."""
-    old, new = (half.traffic.whole.started.sampling for half in pair)
-    if old and new and _as_it_acts(old) != _as_it_acts(new):
+def _other_sampling(pair: EvidencePair) -> str | None:
+    """How the sampling differs, for files that know it only for a whole segment."""
+    old, new = (evidence.traffic.whole.started.sampling for evidence in pair)
+    if old and new and _effective(old) != _effective(new):
         return f"the sampling differs ({old.label} against {new.label})"
     return None
 
 
-def _other_workload(pair: Pair) -> str | None:
+def _other_workload(pair: EvidencePair) -> str | None:
     workloads = Workloads()
-    trials = [trial for half in pair for trial in half.traffic.whole.trials]
+    trials = [trial for evidence in pair for trial in evidence.traffic.whole.trials]
     names = dict.fromkeys(workloads.name(trial.served) for trial in trials if trial.served)
     return f"the workloads differ ({' against '.join(names)})" if len(names) > 1 else None

@@ -12,39 +12,39 @@ from specview.sessions.model.settings import Drafting, LoadLevel, Setting
 from specview.sessions.speed.measurement import grouped
 
 
-class Pair(NamedTuple):
+class EvidencePair(NamedTuple):
     old: Evidence
     new: Evidence
 
 
-class Pairing(NamedTuple):
-    pairs: list[Pair]
+class MatchedSettings(NamedTuple):
+    pairs: list[EvidencePair]
     only_old: list[Evidence]
     only_new: list[Evidence]
 
 
-def pair_up(old_sides: Iterable[Side], new_sides: Iterable[Side]) -> Pairing:
-    """By drafter and server first. What is then left pairs where there is only one way to."""
+def pair_up(old_sides: Iterable[Side], new_sides: Iterable[Side]) -> MatchedSettings:
+    """Pairs the settings that match exactly, then more loosely while a match is unambiguous."""
     olds, news = evidence_in(old_sides), evidence_in(new_sides)
-    pairs: list[Pair] = []
+    pairs: list[EvidencePair] = []
     for key in (_with_model, _with_drafter, _whatever_the_drafter):
         new_groups = grouped(_unpaired(news, pairs), key)
         for name, (old, *others) in grouped(_unpaired(olds, pairs), key).items():
             candidates = new_groups.get(name, [])
             if not others and len(candidates) == 1 and _share_a_target(old, candidates[0]):
-                pairs.append(Pair(old, candidates[0]))
+                pairs.append(EvidencePair(old, candidates[0]))
     # A plain run's clients set its concurrency, so it has none in common with a sweep.
     plain_olds = [old for old in _unpaired(olds, pairs) if old.is_plain_run]
     plain_news = [new for new in _unpaired(news, pairs) if new.is_plain_run]
-    pairs += [Pair(old, new) for old in plain_olds for new in _at_any_load(old, news)]
-    pairs += [Pair(old, new) for new in plain_news for old in _at_any_load(new, olds)]
+    pairs += [EvidencePair(old, new) for old in plain_olds for new in _at_any_load(old, news)]
+    pairs += [EvidencePair(old, new) for new in plain_news for old in _at_any_load(new, olds)]
     pairs = sorted(dict.fromkeys(pairs), key=lambda pair: min(pair.old.segments))
-    return Pairing(pairs, _unpaired(olds, pairs), _unpaired(news, pairs))
+    return MatchedSettings(pairs, _unpaired(olds, pairs), _unpaired(news, pairs))
 
 
-def _unpaired(evidence: Iterable[Evidence], pairs: Iterable[Pair]) -> list[Evidence]:
-    paired = {half for pair in pairs for half in pair}
-    return [found for found in evidence if found not in paired]
+def _unpaired(candidates: Iterable[Evidence], pairs: Iterable[EvidencePair]) -> list[Evidence]:
+    paired = {evidence for pair in pairs for evidence in pair}
+    return [evidence for evidence in candidates if evidence not in paired]
 
 
 def _with_model(evidence: Evidence) -> Hashable:
@@ -56,7 +56,10 @@ def _with_drafter(evidence: Evidence) -> Hashable:
 
 
 def _whatever_the_drafter(evidence: Evidence) -> Setting:
-    """The checkpoint and its options are what is tested, and a model has several names."""
+    """The setting without its model and its drafter's checkpoint and options.
+
+    A new checkpoint is often what is being tested, and one model can have several names.
+    """
     setting = evidence.setting
     drafting = Drafting(setting.drafting.method, k=setting.k)
     return replace(setting, model="", drafting=drafting, against=None)
@@ -76,5 +79,7 @@ def _at_any_load(run: Evidence, others: Sequence[Evidence]) -> list[Evidence]:
 
 
 def _share_a_target(first: Evidence, second: Evidence) -> bool:
-    ours, theirs = first.setting.model, second.setting.model
-    return not (ours and theirs) or same_model(ours, theirs)
+    """Whether both have the same target model. One that is not named matches any."""
+    if not first.setting.model or not second.setting.model:
+        return True
+    return same_model(first.setting.model, second.setting.model)

@@ -13,6 +13,8 @@ from specview.sessions.model.settings import Message, Prompt
 
 @dataclass(frozen=True)
 class Lane:
+    """One side's answer in a race."""
+
     side: Side
     request: Request
 
@@ -32,7 +34,7 @@ class Lane:
 
     @cached_property
     def estimated(self) -> bool:
-        """Its rounds are the stream's chunks, which need not be the target's passes."""
+        """Whether its rounds are the stream's chunks, which need not be the target's passes."""
         return any(round_.estimated for round_ in self.request.rounds)
 
     def rounds_at(self, seconds: float) -> int:
@@ -54,14 +56,17 @@ class Race:
 
     @property
     def remark(self) -> str:
-        guessed = " Rounds are estimated." * any(lane.estimated for lane in self.lanes)
         if self.same_text:
-            return f"All wrote the same text.{guessed}"
-        return f"The texts differ, so the work did too.{guessed}"
+            remark = "All wrote the same text."
+        else:
+            remark = "The texts differ, so the work did too."
+        if any(lane.estimated for lane in self.lanes):
+            remark += " Rounds are estimated."
+        return remark
 
 
 def races_between(sides: Sequence[Side]) -> list[Race]:
-    """One for each prompt that two or more sides answered, with timing, from start to end."""
+    """A race for each prompt that two or more sides answered, with timing, from start to end."""
     lanes: dict[tuple[Message, ...], dict[str, Lane]] = {}
     for side in sides:
         for request in side.requests:
@@ -69,7 +74,8 @@ def races_between(sides: Sequence[Side]) -> list[Race]:
                 entrants = lanes.setdefault(request.prompt.messages, {})
                 entrants[side.letter] = Lane(side, request)  # the last: the first may be a warm-up
     races = [Race(Prompt(asked), tuple(by_side.values())) for asked, by_side in lanes.items()]
-    return sorted((r for r in races if len(r.lanes) > 1), key=lambda race: -len(race.lanes))
+    contested = [race for race in races if len(race.lanes) > 1]
+    return sorted(contested, key=lambda race: -len(race.lanes))
 
 
 def _ran_whole(request: Request) -> bool:

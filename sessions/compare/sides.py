@@ -23,6 +23,8 @@ _SEGMENTS_LISTED = 40
 
 @dataclass(frozen=True)
 class Side:
+    """One segment of one file, with the letter that names it in a comparison."""
+
     letter: str
     file: str
     session: Session
@@ -43,12 +45,13 @@ class Side:
 
     @cached_property
     def requests(self) -> list[Request]:
-        """Those with at least one round here."""
-        return [r for r in self.session.requests.values() if self.segment.id in r.segments]
+        """The requests with at least one round in this segment."""
+        requests = self.session.requests.values()
+        return [request for request in requests if self.segment.id in request.segments]
 
 
 def sides_of(argument: str, encoding: str | None = None) -> tuple[list[Side], list[str]]:
-    """However many one FILE or FILE:N has, without letters, and what was wrong with the file."""
+    """The sides of one FILE or FILE:N, without letters, and the warnings about the file."""
     file, numbers = _split(argument)
     loaded = load_file(recording_named(file), encoding)
     picked = _pick(file, loaded.session, numbers)
@@ -79,15 +82,17 @@ def load_sides(
             f"That is {len(picked):,} segments, and a comparison takes at most {len(LETTERS)}.",
             f"Pick some, as FILE:1,2. The first are:\n{_listing(picked)}",
         )
-    lettered = zip(LETTERS, picked, strict=False)
-    return [Side(letter, f, sessions[f], segment) for letter, (f, segment) in lettered], warnings
+    sides = []
+    for letter, (file, segment) in zip(LETTERS, picked, strict=False):
+        sides.append(Side(letter, file, sessions[file], segment))
+    return sides, warnings
 
 
 def _split(argument: str) -> tuple[str, list[int]]:
-    found = _WITH_SEGMENTS.fullmatch(argument)
-    if found is None or Path(argument).exists():  # a file's own name may end in :30
+    match = _WITH_SEGMENTS.fullmatch(argument)
+    if match is None or Path(argument).exists():  # a file's own name may end in :30
         return argument, []
-    return found["file"], [int(number) for number in found["numbers"].split(",")]
+    return match["file"], [int(number) for number in match["numbers"].split(",")]
 
 
 def _pick(file: str, session: Session, numbers: Sequence[int]) -> list[Segment]:

@@ -2,7 +2,7 @@
 
 from specview.sessions.acceptance.configuration import split_settings
 from specview.sessions.advice.advisor import Advice
-from specview.sessions.advice.curves import Curve
+from specview.sessions.advice.curves import SpeedupCurve
 from specview.sessions.advice.model import Prediction
 from specview.sessions.advice.notes import is_doubtful, notes_on, speeds_disagree
 from specview.sessions.report.document import (
@@ -41,7 +41,7 @@ def advice_document(advice: Advice) -> Document:
     return Document(blocks)
 
 
-def _about(curve: Curve, build: str) -> str:
+def _about(curve: SpeedupCurve, build: str) -> str:
     conditions = curve.conditions
     parts = [curve.drafter]
     if conditions.engine == "bench":  # a sweep's workload is only a fingerprint
@@ -51,7 +51,7 @@ def _about(curve: Curve, build: str) -> str:
     return " · ".join(filter(None, [*parts, build]))
 
 
-def _where(curve: Curve) -> str:
+def _where(curve: SpeedupCurve) -> str:
     return ", ".join(filter(None, (curve.setting.variant, curve.setting.load.label)))
 
 
@@ -65,7 +65,7 @@ def _builds(advice: Advice) -> dict[Conditions, str]:
     }
 
 
-def _headline(curve: Curve) -> Headline:
+def _headline(curve: SpeedupCurve) -> Headline:
     if curve.none_meets_slo:
         return Headline("No k meets the sweep's SLO.", tone="caution")
     if curve.best_k is None:
@@ -86,33 +86,35 @@ def _headline(curve: Curve) -> Headline:
     return Headline(f"Best k: {pick}.", doubt, "good" if best else "bad")
 
 
-def _source(curve: Curve, found: Prediction) -> str:
-    if found.k not in curve.ks:
+def _source(curve: SpeedupCurve, prediction: Prediction) -> str:
+    if prediction.k not in curve.ks:
         return "predicted"
-    return "measured" if found.measured else "indicative"
+    return "measured" if prediction.measured else "indicative"
 
 
-def _speedup_chart(curve: Curve) -> BarChart:
+def _speedup_chart(curve: SpeedupCurve) -> BarChart:
     """The same bars as a sweep's, in the order of k, with the untimed ones labelled."""
     by_throughput = curve.basis == "throughput"
     other_speeds = curve.answer_speeds if by_throughput else curve.throughputs
     other_name = "each answer" if by_throughput else "throughput"
     bars = {0: ChartBar("no drafter", 1.0, note="1.00×")}
-    for found in curve.by_k:
-        label = f"k={found.k}"
-        if compared := curve.comparisons.get(found.k):
+    for prediction in curve.by_k:
+        label = f"k={prediction.k}"
+        if compared := curve.comparisons.get(prediction.k):
             bar = speedup_bar(label, compared.speedup, compared.interval, compared.verdict)
-        elif found.speedup:
+        elif prediction.speedup:
             bar = ChartBar(
-                label, found.speedup, note=f"{found.speedup:.2f}× {_source(curve, found)}"
+                label,
+                prediction.speedup,
+                note=f"{prediction.speedup:.2f}× {_source(curve, prediction)}",
             )
         else:
             bar = ChartBar(label, note="not known")
-        notes = [bar.note, f"length {_length(curve, found)}"]
-        other = other_speeds.get(found.k)
+        notes = [bar.note, f"length {_length(curve, prediction)}"]
+        other = other_speeds.get(prediction.k)
         if other and round(other, 2) != round(bar.value or 0, 2):
             notes.append(f"{other_name} {other:.2f}×")
-        bars[found.k] = bar._replace(note=", ".join(notes))
+        bars[prediction.k] = bar._replace(note=", ".join(notes))
     if curve.decided_k is not None:
         best = bars[curve.decided_k]
         bars[curve.decided_k] = best._replace(label=f"★ {best.label}", strong=True)
@@ -120,21 +122,21 @@ def _speedup_chart(curve: Curve) -> BarChart:
     return BarChart(list(bars.values()), 1.0, caption)
 
 
-def _acceptance_table(curve: Curve) -> Table:
+def _acceptance_table(curve: SpeedupCurve) -> Table:
     rates = dict(enumerate(curve.per_position, 1))
     rows = [
         (
-            str(found.k),
-            ShareBar(rates.get(found.k), width=24),
-            percent(rates.get(found.k)),
-            _length(curve, found),
+            str(prediction.k),
+            ShareBar(rates.get(prediction.k), width=24),
+            percent(rates.get(prediction.k)),
+            _length(curve, prediction),
         )
-        for found in curve.by_k
+        for prediction in curve.by_k
     ]
     return Table.of(("k", "position k accepted", "", "accepted length"), rows, "><>>")
 
 
-def _length(curve: Curve, found: Prediction) -> str:
-    length = number(found.accepted_length, 2)
-    is_estimate = found.k not in curve.ks and found.accepted_length is not None
+def _length(curve: SpeedupCurve, prediction: Prediction) -> str:
+    length = number(prediction.accepted_length, 2)
+    is_estimate = prediction.k not in curve.ks and prediction.accepted_length is not None
     return f"≈{length}" if is_estimate else length

@@ -71,11 +71,11 @@ def difference_tables(comparison: SideBySide) -> list[Block]:
     reference, alike = comparison.reference, comparison.like_settings
     rows: list[list[Cell]] = []
     judged: list[Side] = []  # against the reference, with all the launches of both
-    for found in alike:
-        name = f"{_letters(found.sides)} against {_letters(found.references)}"
-        rows.append([Phrase(name, "strong"), *_difference_cells(found)])
-        if reference in found.references:
-            judged += found.sides
+    for difference in alike:
+        name = f"{_letters(difference.sides)} against {_letters(difference.references)}"
+        rows.append([Phrase(name, "strong"), *_difference_cells(difference)])
+        if reference in difference.references:
+            judged += difference.sides
     tables: list[Block] = []
     if rows:
         tables.append(Table.of(["the same setting", "accepted length", "speed"], rows, "<<<"))
@@ -83,13 +83,16 @@ def difference_tables(comparison: SideBySide) -> list[Block]:
     references = comparison.launches_of(reference)
     if len(references) == len(comparison.sides):  # its launches are all that there is to compare
         references = [reference]
-    for found in comparison.differences:
-        if found.side not in judged and found.side not in references:
-            title = f" {title_of(found.side.segment)}"
+    for difference in comparison.differences:
+        if difference.side not in judged and difference.side not in references:
+            title = f" {title_of(difference.side.segment)}"
             rows.append(
-                [[Phrase(_letters(found.sides), "strong"), title], *_difference_cells(found)]
+                [
+                    [Phrase(_letters(difference.sides), "strong"), title],
+                    *_difference_cells(difference),
+                ]
             )
-            judged += found.sides  # a setting's launches share one row
+            judged += difference.sides  # a setting's launches share one row
     if rows:
         titles = [f"against {_letters(references)}", "accepted length", "speed"]
         tables.append(Table.of(titles, rows, "<<<"))
@@ -98,7 +101,9 @@ def difference_tables(comparison: SideBySide) -> list[Block]:
 
 def position_tables(comparison: SideBySide) -> list[Block]:
     """A row for each side and position, so that any k and any number of sides fit."""
-    gaps = {found.side.letter: found.per_position for found in comparison.differences}
+    gaps = {
+        difference.side.letter: difference.per_position for difference in comparison.differences
+    }
     curves = [(side, side.figures.position_estimates) for side in comparison.sides]
     rows: list[list[Cell]] = []
     for at in range(max(len(curve) for _, curve in curves)):
@@ -149,11 +154,11 @@ def _letters(sides: Iterable[Side]) -> str:
     return " ".join(side.letter for side in sides)
 
 
-def _difference_cells(found: SideDifference) -> list[Cell]:
-    speed = _gap_words(found.speed_ratio, "{:.2f}", "×")
-    if found.speed_ratio:
-        speed.append(Phrase(f" {found.speed_kind}", "quiet"))
-    return [_gap_words(found.accepted_length, "{:+.2f}"), speed]
+def _difference_cells(difference: SideDifference) -> list[Cell]:
+    speed = _gap_words(difference.speed_ratio, "{:.2f}", "×")
+    if difference.speed_ratio:
+        speed.append(Phrase(f" {difference.speed_kind}", "quiet"))
+    return [_gap_words(difference.accepted_length, "{:+.2f}"), speed]
 
 
 def _gap_words(gap: Gap | None, pattern: str, unit: str = "") -> list[str | Phrase]:

@@ -1,7 +1,7 @@
 """A gate's result, to be read in a CI log: the answer first, then every check."""
 
 from specview.sessions.compare.changes import FIGURE_LABELS
-from specview.sessions.compare.gate import Check, Gate
+from specview.sessions.compare.gate import Gate, GateCheck
 from specview.sessions.report.document import (
     Block,
     Cell,
@@ -62,7 +62,7 @@ def _headline(gate: Gate) -> Headline:
     return Headline("Passed:", f"in {checks}, nothing fell beyond its limit.", "good")
 
 
-def _row(check: Check) -> list[Cell]:
+def _row(check: GateCheck) -> list[Cell]:
     old, new, _ = check.found
     values = (
         [speed(old), speed(new)] if check.figure == "speed" else [number(old, 2), number(new, 2)]

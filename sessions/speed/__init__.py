@@ -1,1 +1,5 @@
-"""Measured speed: the evidence for each setting, their differences, and the decision."""
+"""Measured speed, and the one decision that rests on it.
+
+Read in this order: `measurement` pools a setting's trials, `difference` compares two of them,
+`results` lines up the rivals at each load, `decision` chooses, and `conclusion` puts it in words.
+"""

@@ -10,8 +10,10 @@ from specview.sessions.speed.results import SettingResult
 from specview.sessions.text.figures import duration, joined, listed, plural
 
 _LOWEST_LIKELY_COST = 0.9  # 1, less some noise
-_LATE_SECONDS, _LATE_SHARE = 0.01, 0.1  # the share is of the median time to a first token
-_CLEARLY_LESS, _CLEARLY_MORE = 0.97, 1.25
+_LATE_SECONDS = 0.01
+_LATE_SHARE = 0.1  # of the median time to a first token
+_CLEARLY_LESS = 0.97  # of the baseline's throughput
+_CLEARLY_MORE = 1.25  # of the first pass's accepted length
 _SETTINGS_NAMED = 3
 
 
@@ -35,7 +37,7 @@ def limits(outcome: Outcome) -> Iterator[str]:
     yield from outcome.plan_limits
     leaders = [decision.comparison for decision in outcome.decisions if decision.comparison]
     if leaders:
-        yield noise_words(min(leaders, key=lambda found: found.measured.launches))
+        yield noise_words(min(leaders, key=lambda comparison: comparison.measured.launches))
 
 
 def noise_words(comparison: Comparison) -> str:
@@ -52,18 +54,19 @@ def noise_words(comparison: Comparison) -> str:
 
 def _about_winners(outcome: Outcome) -> Iterator[str]:
     for row in outcome.winners:
-        found = row.comparison
-        if not found or found.ceiling is None or row.setting.against:
+        comparison = row.comparison
+        if not comparison or comparison.ceiling is None or row.setting.against:
             continue
         # A round does all that a plain step does, so a cheaper one shows an unfair baseline.
-        if (cost := found.ceiling / found.speedup) < _LOWEST_LIKELY_COST:
+        cost = comparison.ceiling / comparison.speedup
+        if cost < _LOWEST_LIKELY_COST:
             yield (
                 f"Doubt this gain: a round took only {cost:.2f} plain steps, though it does more "
                 "work. The baseline probably had a slow start or a busier machine: repeat the "
                 "launches."
             )
             break
-    if losing := _named(outcome, lambda row: row in outcome.winners and _loses_in_all(row)):
+    if losing := _named(outcome, lambda row: row in outcome.winners and _loses_with_prefill(row)):
         yield f"With prefill included, {losing} gave fewer tokens a second than its baseline."
 
 
@@ -131,13 +134,15 @@ def _named(outcome: Outcome, holds: Callable[[SettingResult], object]) -> str:
     return joined(names, _SETTINGS_NAMED)
 
 
-def _loses_in_all(row: SettingResult) -> bool:
-    """At a request rate this never holds, since the arrivals fix the throughput."""
-    plain = row.comparison.baseline.latency if row.comparison else None
-    if not (row.latency and plain and row.setting.load.concurrency):
+def _loses_with_prefill(row: SettingResult) -> bool:
+    """Whether throughput with prefill fell. Never at a request rate, which fixes throughput."""
+    baseline = row.comparison.baseline.latency if row.comparison else None
+    if not (row.latency and baseline and row.setting.load.concurrency):
         return False
-    ours, theirs = row.latency.throughput, plain.throughput
-    return bool(ours and theirs and ours < _CLEARLY_LESS * theirs)
+    throughput, baseline_throughput = row.latency.throughput, baseline.throughput
+    return bool(
+        throughput and baseline_throughput and throughput < _CLEARLY_LESS * baseline_throughput
+    )
 
 
 def _acceptance_rises(row: SettingResult) -> bool:

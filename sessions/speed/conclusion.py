@@ -27,7 +27,7 @@ class Statement(NamedTuple):
 
 
 def statements(outcome: Outcome) -> Iterator[Statement]:
-    """One for each setting that wins somewhere, then those of the loads where none does."""
+    """A statement for each setting that wins somewhere, then those of the loads where none does."""
     busiest = outcome.busiest_within_slo
     won = [decision for decision in outcome.decisions if decision.chosen]
     by_winner = grouped(won, lambda decision: _chosen(decision).setting.rival).values()
@@ -152,7 +152,7 @@ def _undecided(outcome: Outcome, alike: Sequence[Decision]) -> Statement:
 
 
 def _name(outcome: Outcome, row: SettingResult, among: Sequence[object]) -> str:
-    """With its load, if the sentence is about several."""
+    """The setting's name, with its load if the sentence is about several loads."""
     names = outcome.names
     return names.name(row.setting) if len(among) > 1 else names.rival_name(row.setting)
 
@@ -169,7 +169,7 @@ def _obstacle(row: SettingResult) -> str:
 
 
 def _ties(outcome: Outcome, wins: Sequence[Decision]) -> Iterator[str]:
-    """Only those that tie wherever it wins."""
+    """Names the settings that tie with the winner at every load where it wins."""
     first, *others = ([outcome.names.rival_name(tie) for tie in win.ties] for win in wins)
     if names := [name for name in first if all(name in ties for ties in others)]:
         yield f"Within noise of it: {joined(names, _TIES_NAMED)}."
@@ -232,7 +232,7 @@ def _at(outcome: Outcome, loads: Sequence[LoadLevel], every: str = "every") -> s
 
 
 def _loads(loads: Sequence[LoadLevel]) -> str:
-    """Loads with the same context lengths stand together."""
+    """Names the loads, grouping those that have the same context lengths."""
     by_contexts: dict[str, list[LoadLevel]] = {}
     for alike in grouped(loads, lambda load: load.traffic_label).values():
         lengths = [f"{load.context:,}" for load in alike if load.context]

@@ -23,25 +23,29 @@ class Crossing(NamedTuple):
 
     @property
     def ranges(self) -> list[tuple[float, float]]:
-        """Each from the last value on one side of 1.0 to the first on the other, beyond noise."""
+        """The pairs of neighbouring values between which the speed-up clearly crosses 1.0."""
         decided = [(value, pays) for value, pays in self.pays.items() if pays is not None]
         pairs = pairwise(decided)
         return [(low, high) for (low, before), (high, after) in pairs if before != after]
 
 
 def crossings(contests: Sequence[Contest]) -> Iterator[Crossing]:
-    """A drafter pays at a load where any of its ks does."""
+    """A crossing for each drafter and axis. A drafter pays at a load if any of its ks does."""
     drafters: dict[Setting, dict[LoadLevel, list[Verdict]]] = {}
     for contest in contests:
         for row in contest.rows:
-            if (found := row.comparison) and found.measured.is_sound and found.baseline.is_sound:
+            comparison = row.comparison
+            if comparison and comparison.measured.is_sound and comparison.baseline.is_sound:
                 loads = drafters.setdefault(row.setting.family, {})
-                loads.setdefault(row.setting.load, []).append(found.ratio.verdict(found.rivals))
+                loads.setdefault(row.setting.load, []).append(
+                    comparison.ratio.verdict(comparison.rivals)
+                )
     for family, loads in drafters.items():
         for axis in AXES:
             lines: dict[LoadLevel, dict[float, bool | None]] = {}
             for load, verdicts in loads.items():
-                if isinstance(value := getattr(load, axis), int | float):
+                value = getattr(load, axis)
+                if isinstance(value, int | float):
                     lines.setdefault(replace(load, **{axis: None}), {})[value] = _pays(verdicts)
             for held, line in lines.items():
                 if len(line) > 1:

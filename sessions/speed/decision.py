@@ -95,15 +95,15 @@ class Decision:
 
 
 def decisions(*sessions: Session) -> list[Decision]:
-    """One for each load. Clean launches decide where there are any, as the best evidence."""
-    found = [decide(contest) for contest in contests(*sessions)]
-    decided = {(decision.model, decision.load) for decision in found}
+    """A decision for each load. Clean launches decide where there are any, as the best evidence."""
+    made = [decide(contest) for contest in contests(*sessions)]
+    decided = {(decision.model, decision.load) for decision in made}
     for session in sessions:
         for decision in _without_launches(session):
             if (decision.model, decision.load) not in decided:
                 decided.add((decision.model, decision.load))
-                found.append(decision)
-    return found
+                made.append(decision)
+    return made
 
 
 def decisions_json(*sessions: Session) -> list[dict[str, Any]]:
@@ -111,7 +111,10 @@ def decisions_json(*sessions: Session) -> list[dict[str, Any]]:
 
 
 def decide(contest: Contest, family: Setting | None = None) -> Decision:
-    """With a `family`, only that drafter competes, though against the bar of the whole contest."""
+    """Decides one contest.
+
+    With a `family`, only that drafter competes. Its gain must still allow for all the rivals.
+    """
     rows = contest.rows
     if family:
         rows = tuple(
@@ -146,25 +149,25 @@ def _judge(decision: Decision, contest: Contest) -> Decision:
     fit = [row for row in fit if "behind" not in row.unfit] or fit
     if not fit:
         return replace(decision, lacks="No setting meets the SLO. Try a lower load.")
-    plain = next((row for row in fit if row.setting.is_baseline), None)
-    if plain is None:  # only a drafter can carry this load
+    baseline = next((row for row in fit if row.setting.is_baseline), None)
+    if baseline is None:  # only a drafter can carry this load
         return _choose(decision, fit[0], fit)
 
     # Variants have baselines of their own, and the fastest of those is the one to beat.
-    ratios = {row: _ratio(row, plain) for row in fit if row in rivals}
+    ratios = {row: _ratio(row, baseline) for row in fit if row in rivals}
     for row, ratio in ratios.items():
         if ratio.verdict(contest.rivals) == "faster":
-            return _choose(decision, row, [other for other in fit if other is not plain])
+            return _choose(decision, row, [other for other in fit if other is not baseline])
     close = [row for row, ratio in ratios.items() if _may_pay(row, ratio)]
     if close:
         # One gain would decide it. Where none is in sight, all must be shown to lose.
         ahead = [row for row in close if ratios[row].value > 1][:_LEADERS_RELAUNCHED]
-        hangs_on = (plain.setting, *(row.setting for row in ahead or close))
+        hangs_on = (baseline.setting, *(row.setting for row in ahead or close))
         return replace(
             decision,
             leader=_as_measured(close[0]),
             lacks=_too_close(close[0], ratios[close[0]], contest, names),
-            hangs_on=hangs_on if _can_relaunch(plain) else (),
+            hangs_on=hangs_on if _can_relaunch(baseline) else (),
         )
     if not contest.complete:
         return replace(decision, lacks=_UNFINISHED)
@@ -178,7 +181,7 @@ def _judge(decision: Decision, contest: Contest) -> Decision:
     ]
     if unknown:
         return _blocked_by(decision, unknown, names)
-    return _choose(decision, plain, [row for row in fit if row.setting.is_baseline])
+    return _choose(decision, baseline, [row for row in fit if row.setting.is_baseline])
 
 
 def _ratio(row: SettingResult, other: SettingResult) -> Ratio:
@@ -287,7 +290,7 @@ def _why_unusable(rows: Sequence[SettingResult], names: SettingNames) -> str:
 
 def _without_launches(session: Session) -> Iterator[Decision]:
     """The decisions of a run that was only watched."""
-    timed = grouped(interleaved(session), lambda found: found.setting.baseline)
+    timed = grouped(interleaved(session), lambda timing: timing.setting.baseline)
     for rivals in timed.values():
         yield _by_plain_steps(rivals)
     for traffic in session.traffic:
@@ -297,8 +300,8 @@ def _without_launches(session: Session) -> Iterator[Decision]:
 
 
 def _by_plain_steps(rivals: Sequence[Interleaved]) -> Decision:
-    ranked = sorted(rivals, key=lambda found: -found.ratio.value)
-    verdicts = [found.verdict(len(rivals)) for found in ranked]
+    ranked = sorted(rivals, key=lambda timing: -timing.ratio.value)
+    verdicts = [timing.verdict(len(rivals)) for timing in ranked]
     leader = ranked[verdicts.index("faster")] if "faster" in verdicts else ranked[0]
     setting, ratio = leader.setting, leader.ratio
     decision = Decision(setting.model, setting.load, "undecided", leader=setting)

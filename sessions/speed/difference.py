@@ -136,13 +136,13 @@ class Comparison:
         return max(1 + (cost - 1) * self.measured.all_rounds / tally.rounds, 1.0)
 
     def by_category(self) -> dict[str, "Comparison"]:
-        ours, theirs = self.measured.by_category(), self.baseline.by_category()
+        own, baselines = self.measured.by_category(), self.baseline.by_category()
         return {
             name: replace(
-                compare(ours[name], theirs[name], looks=self.ratio.looks), rivals=self.rivals
+                compare(own[name], baselines[name], looks=self.ratio.looks), rivals=self.rivals
             )
-            for name in ours
-            if name and name in theirs
+            for name in own
+            if name and name in baselines
         }
 
     def as_json(self) -> dict[str, Any]:
@@ -210,12 +210,12 @@ def _paired_noise(measured: Measurement, baseline: Measurement) -> _Variance | N
     """Running servers take turns, so a drift that both passes of a pair share cancels."""
     if not measured.setting.against or measured.setting.variant == baseline.setting.variant:
         return None
-    ours = grouped(measured.timings, lambda timing: timing.trial.repeat)
-    theirs = grouped(baseline.timings, lambda timing: timing.trial.repeat)
+    own = grouped(measured.timings, lambda timing: timing.trial.repeat)
+    baselines = grouped(baseline.timings, lambda timing: timing.trial.repeat)
     differences = [
-        math.log(measured.speed_of(ours[repeat]) / baseline.speed_of(theirs[repeat]))
-        for repeat in ours
-        if repeat in theirs
+        math.log(measured.speed_of(own[repeat]) / baseline.speed_of(baselines[repeat]))
+        for repeat in own
+        if repeat in baselines
     ]
     if len(differences) < 2:
         return None

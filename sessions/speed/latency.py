@@ -21,33 +21,36 @@ TITLES = {
 METRICS = tuple(TITLES)
 PERCENTILES = (50, 90, 99)
 _OF_AN_ANSWER: dict[str, Callable[[Answered], float | None]] = {
-    "ttft": lambda one: one.first_token,
-    "tpot": lambda one: ratio(one.last_token - one.first_token, one.tokens - 1),
-    "end_to_end": lambda one: one.last_token,
+    "ttft": lambda answer: answer.first_token,
+    "tpot": lambda answer: ratio(answer.last_token - answer.first_token, answer.tokens - 1),
+    "end_to_end": lambda answer: answer.last_token,
 }
 _BACKLOG = 0.1  # seconds that the wait for a first token grows in each second of arrivals
 _LEAST_BACKLOG = 0.25  # seconds in all: less is only the step from idle to busy
 
 
 class Distribution:
+    """The samples of one latency metric, given as a count for each value."""
+
     def __init__(self, counts: Counter[float]) -> None:
         self._values = sorted(value for value in counts if counts[value])
         self._ranks = list(accumulate(counts[value] for value in self._values))
         self.samples = self._ranks[-1] if self._ranks else 0
 
     def percentile(self, percent: float) -> float | None:
-        """Between the two nearest samples, as `vllm bench serve` has it."""
+        """Interpolates between the two nearest samples, as `vllm bench serve` does."""
         if not self.samples:
             return None
         rank, share = divmod((self.samples - 1) * percent / 100, 1)
-        low, high = (
-            self._values[bisect_right(self._ranks, min(at, self.samples - 1))]
-            for at in (rank, rank + 1)
-        )
+        low = self._value_at(rank)
+        high = self._value_at(rank + 1)
         return low + (high - low) * share
 
+    def _value_at(self, rank: float) -> float:
+        return self._values[bisect_right(self._ranks, min(rank, self.samples - 1))]
+
     def too_few_for(self, percent: float) -> bool:
-        """With not one whole sample beyond it, a percentile is only the slowest that was seen."""
+        """Whether no sample lies beyond this percentile, so that it is just the slowest seen."""
         return round(self.samples * (100 - percent), 6) < 100
 
 
@@ -63,7 +66,9 @@ class Limit(NamedTuple):
         return f"{self.metric}.p{self.percent:g}"
 
 
-class Miss(NamedTuple):
+class SloMiss(NamedTuple):
+    """A limit that was exceeded, and the latency that was measured."""
+
     limit: Limit
     seconds: float
 
@@ -74,7 +79,7 @@ class Miss(NamedTuple):
 
 @dataclass(frozen=True)
 class Latency:
-    """Of all the trials of one setting."""
+    """The latencies of all the trials of one setting."""
 
     trials: Sequence[Waits]
     open_loop: bool
@@ -85,25 +90,24 @@ class Latency:
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:
-        counts = {
-            metric: Counter(value for one in self.answers if (value := figure(one)) is not None)
-            for metric, figure in _OF_AN_ANSWER.items()
-        }
-        gaps = counts["gap"] = Counter()
+        counts: dict[str, Counter[float]] = {metric: Counter() for metric in METRICS}
+        for metric, figure in _OF_AN_ANSWER.items():
+            values = map(figure, self.answers)
+            counts[metric].update(value for value in values if value is not None)
         for trial in self.trials:
-            gaps.update(dict(trial.gaps))
+            counts["gap"].update(dict(trial.gaps))
         return {metric: Distribution(counts[metric]) for metric in METRICS}
 
     @cached_property
     def seconds(self) -> float:
-        """Between arrivals a server may idle. In a closed loop, a pause would be our own."""
+        """The time under load. Idle time counts only at a request rate: else the client paused."""
         measure = _until_the_end if self.open_loop else _busy
         return sum(measure(trial.answers) for trial in self.trials if trial.answers)
 
     @property
     def throughput(self) -> float | None:
         """Output tokens a second, with prefill included."""
-        return ratio(sum(one.tokens for one in self.answers), self.seconds)
+        return ratio(sum(answer.tokens for answer in self.answers), self.seconds)
 
     @property
     def refused(self) -> list[int]:
@@ -140,26 +144,26 @@ class Latency:
 
     @property
     def too_short(self) -> bool:
-        """Arrivals ended before most answers had, so the load never became steady."""
+        """Whether arrivals ended before most answers had, so the load never became steady."""
         return self.open_loop and self._mostly(_mostly_unfinished)
 
-    def misses(self, slo: Iterable[Limit]) -> list[Miss]:
-        """The worst first."""
-        found = [
-            Miss(limit, seconds)
-            for limit in slo
-            if (seconds := self.distributions[limit.metric].percentile(limit.percent)) is not None
-            and seconds > limit.seconds
-        ]
-        return sorted(found, key=lambda miss: -miss.factor)
+    def misses(self, slo: Iterable[Limit]) -> list[SloMiss]:
+        """The limits that were exceeded, the worst first."""
+        misses = []
+        for limit in slo:
+            seconds = self.distributions[limit.metric].percentile(limit.percent)
+            if seconds is not None and seconds > limit.seconds:
+                misses.append(SloMiss(limit, seconds))
+        return sorted(misses, key=lambda miss: -miss.factor)
 
     def goodput(self, slo: Iterable[Limit]) -> float | None:
-        """Requests a second that were each within every limit. A gap belongs to no one request."""
-        limits = [(_OF_AN_ANSWER[one.metric], one.seconds) for one in slo if one.metric != "gap"]
-        good = sum(
-            all((figure(one) or 0) <= most for figure, most in limits) for one in self.answers
-        )
-        return ratio(good, self.seconds) if limits else None
+        """Requests a second that were each within every limit."""
+        # Inter-token latency is recorded for a whole trial, and not for each request.
+        limits = [limit for limit in slo if limit.metric != "gap"]
+        if not limits:
+            return None
+        good = sum(_is_within(answer, limits) for answer in self.answers)
+        return ratio(good, self.seconds)
 
     def _mostly(self, holds: Callable[[Sequence[Answered]], bool]) -> bool:
         passes = [trial.answers for trial in self.trials if trial.answers]
@@ -167,29 +171,38 @@ class Latency:
 
 
 def _until_the_end(answers: Sequence[Answered]) -> float:
-    return max(one.arrived + one.last_token for one in answers)
+    return max(answer.arrived + answer.last_token for answer in answers)
 
 
 def _busy(answers: Sequence[Answered]) -> float:
     seconds = covered = 0.0
-    for start, end in sorted((one.arrived, one.arrived + one.last_token) for one in answers):
+    for start, end in sorted(
+        (answer.arrived, answer.arrived + answer.last_token) for answer in answers
+    ):
         seconds += max(end - max(start, covered), 0)
         covered = max(covered, end)
     return seconds
 
 
+def _is_within(answer: Answered, limits: Iterable[Limit]) -> bool:
+    return all((_OF_AN_ANSWER[limit.metric](answer) or 0) <= limit.seconds for limit in limits)
+
+
 def _queue_grew(answers: Sequence[Answered]) -> bool:
-    """The last third of the arrivals against the first."""
-    ordered, third = sorted(answers, key=lambda one: one.arrived), len(answers) // 3
+    """Whether the last third of the arrivals waited much longer than the first third."""
+    third = len(answers) // 3
     if third < 2:
         return False
-    (began, early), (ended, late) = (
-        (median(one.arrived for one in part), median(one.first_token for one in part))
-        for part in (ordered[:third], ordered[-third:])
-    )
-    return late > 2 * early and late - early > max(_BACKLOG * (ended - began), _LEAST_BACKLOG)
+    ordered = sorted(answers, key=lambda answer: answer.arrived)
+    first, last = ordered[:third], ordered[-third:]
+    early_wait = median(answer.first_token for answer in first)
+    late_wait = median(answer.first_token for answer in last)
+    began = median(answer.arrived for answer in first)
+    ended = median(answer.arrived for answer in last)
+    least_growth = max(_BACKLOG * (ended - began), _LEAST_BACKLOG)
+    return late_wait > 2 * early_wait and late_wait - early_wait > least_growth
 
 
 def _mostly_unfinished(answers: Sequence[Answered]) -> bool:
-    last = max(one.arrived for one in answers)
-    return 2 * sum(one.arrived + one.last_token > last for one in answers) > len(answers)
+    last = max(answer.arrived for answer in answers)
+    return 2 * sum(answer.arrived + answer.last_token > last for answer in answers) > len(answers)

@@ -16,7 +16,7 @@ from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Sampling, Setting
 from specview.sessions.model.tally import Tally
-from specview.sessions.speed.latency import Latency, Limit, Miss
+from specview.sessions.speed.latency import Latency, Limit, SloMiss
 
 Basis = Literal["decode speed", "throughput", "time per token"]
 Unfit = Literal[
@@ -130,7 +130,7 @@ class Measurement:
         return len({timing.launch for timing in self.timings})
 
     @cached_property
-    def misses(self) -> list[Miss]:
+    def misses(self) -> list[SloMiss]:
         return self.latency.misses(self.slo) if self.latency else []
 
     @property
@@ -222,7 +222,7 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
 
 def _pooled(sessions: Sequence[Session]) -> Iterator[Measurement]:
     workloads = Workloads()
-    found: dict[tuple[Setting, Conditions], tuple[Setting, list[Timing]]] = {}
+    groups: dict[tuple[Setting, Conditions], tuple[Setting, list[Timing]]] = {}
     for file, session in enumerate(sessions):
         for segment in session.timed_segments:
             if not segment.trials or is_drafted_baseline(session, segment):
@@ -238,8 +238,8 @@ def _pooled(sessions: Sequence[Session]) -> Iterator[Measurement]:
                 if served and len(sessions) > 1:  # each file has named its workloads alone
                     workload = workloads.name(served)
                 key = setting.as_planned, conditions._replace(workload=workload)
-                found.setdefault(key, (setting, []))[1].append(timing)
-    for (_, conditions), (setting, timings) in found.items():
+                groups.setdefault(key, (setting, []))[1].append(timing)
+    for (_, conditions), (setting, timings) in groups.items():
         if measured := _measurement(sessions[timings[-1].file], setting, conditions, timings):
             yield measured
 
@@ -269,7 +269,11 @@ def _measurement(
     disturbed = {timing.repeat for timing in passes if timing.trial.disturbed}
     calm = [timing for timing in passes if timing.repeat not in disturbed]
     passes = calm or passes
-    timed = [t for t in passes if t.trial.tokens and t.trial.seconds >= _SHORTEST_TRIAL]
+    timed = [
+        timing
+        for timing in passes
+        if timing.trial.tokens and timing.trial.seconds >= _SHORTEST_TRIAL
+    ]
     if not timed:
         return None
     basis: Basis = "decode speed"
@@ -306,15 +310,17 @@ def _has_failed(session: Session, setting: Setting, last: Trial) -> bool:
 def _without_cold_passes(rivals: Sequence[Measurement]) -> list[Measurement]:
     served = [trial.served for rival in rivals for trial in rival.trials if trial.served]
     usual_p99 = min((result.p99_ttft for result in served if result.p99_ttft), default=None)
-    kept = []
+    results = []
     for rival in rivals:
         concurrency = rival.setting.load.concurrency
-        cold = tuple(t for t in rival.timings if is_cold(t.trial, concurrency, usual_p99))
+        cold = tuple(
+            timing for timing in rival.timings if is_cold(timing.trial, concurrency, usual_p99)
+        )
         if cold:
             warm = tuple(timing for timing in rival.timings if timing not in cold)
             rival = replace(rival, timings=warm or cold, cold=cold)
-        kept.append(rival)
-    return kept
+        results.append(rival)
+    return results
 
 
 def _on_one_basis(rivals: list[Measurement]) -> list[Measurement]:

@@ -16,7 +16,7 @@ from specview.sessions.speed.outputs import summarise_outputs
 from specview.sessions.speed.results import Contest, SettingResult, contests
 from specview.sessions.text.shell import shell_command
 
-_OUR_FLAGS = ("--uds",)  # with which a sweep reaches its launch
+_SOCKET_FLAG = "--uds"  # with which a sweep reaches its launch
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ class Outcome:
 
     @cached_property
     def nearest_misses(self) -> list[SettingResult]:
-        """One for each load at which no setting meets the SLO."""
+        """The closest setting at each load at which no setting meets the SLO."""
         nearest = []
         for contest in self.contests:
             sound = [row for row in contest.rows if row.measured and row.measured.is_sound]
@@ -101,18 +101,18 @@ class Outcome:
 
 
 def outcome_of(session: Session) -> Outcome:
-    """It has no rows where the session holds no sweep and no benchmark results."""
+    """The session's outcome. It has no rows without a sweep or benchmark results."""
     segments = grouped(session.segments.values(), lambda part: session.setting_of(part).as_planned)
-    found = []
+    completed = []
     for contest in contests(session):
         rows = (_completed(session, row, segments.get(row.setting, [])) for row in contest.rows)
-        found.append(replace(contest, rows=tuple(rows)))
+        completed.append(replace(contest, rows=tuple(rows)))
     plan = session.plan
     if plan:  # whatever has been measured so far, the loads keep the plan's order
         loads = dict.fromkeys(entry.setting.load for entry in plan.settings)
         order = {load: place for place, load in enumerate(loads)}
-        found.sort(key=lambda contest: order.get(contest.rows[0].setting.load, -1))
-    return Outcome(tuple(found), slo_of(session), plan.limits if plan else ())
+        completed.sort(key=lambda contest: order.get(contest.rows[0].setting.load, -1))
+    return Outcome(tuple(completed), slo_of(session), plan.limits if plan else ())
 
 
 def _completed(session: Session, row: SettingResult, segments: list[Segment]) -> SettingResult:
@@ -126,15 +126,16 @@ def _completed(session: Session, row: SettingResult, segments: list[Segment]) ->
 
 
 def _launch_command(session: Session, segment: Segment) -> str:
-    """For a recording without a plan. The built-in engine has no command."""
+    """The command to deploy, for a recording without a plan. The built-in engine has none."""
     launch = session.launch_of(segment)
     if launch is None or "serve" not in launch.started.command:
         return ""
     command = launch.started.command
     words = command[command.index("serve") :]
-    ours = {at + step for at, word in enumerate(words) if word in _OUR_FLAGS for step in (0, 1)}
-    kept = [word for at, word in enumerate(words) if at not in ours]
-    return shell_command(launch.started.env, ["vllm", *kept])
+    while _SOCKET_FLAG in words:
+        at = words.index(_SOCKET_FLAG)
+        words = words[:at] + words[at + 2 :]
+    return shell_command(launch.started.env, ["vllm", *words])
 
 
 def _throughput(row: SettingResult) -> float:

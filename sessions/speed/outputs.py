@@ -17,13 +17,17 @@ NEAR_TIE_IN_FLOAT32 = 0.01
 _CONTEXT_TOKENS = 8
 _FLOAT32 = {"float32", "torch.float32", "--dtype=float32"}
 
+DifferenceKind = Literal["near_tie", "fault", "unknown"]
+
 
 @dataclass(frozen=True)
 class Difference:
+    """Where an answer left the baseline's. `before` is the text that leads up to it."""
+
     prompt: Prompt
     before: str
     check: OutputCheck
-    kind: Literal["near_tie", "fault", "unknown"]
+    kind: DifferenceKind
 
 
 @dataclass(frozen=True)
@@ -43,19 +47,28 @@ def summarise_outputs(session: Session, segments: Collection[int]) -> OutputSumm
 
 
 def _difference(session: Session, check: OutputCheck) -> Difference:
-    request, segment = session.requests.get(check.request), session.segments.get(check.segment)
-    launch = session.launch_of(segment) if segment else None
-    facts = (
-        (*launch.started.command, *launch.ready.details.values()) if launch and launch.ready else ()
-    )
-    limit = NEAR_TIE_IN_FLOAT32 if _FLOAT32.intersection(facts) else NEAR_TIE
-    index, margin = check.index or 0, check.margin
-    return Difference(
-        request.prompt if request else Prompt(),
-        kept_text(request, max(index - _CONTEXT_TOKENS, 0), index) if request else "",
-        check,
-        "unknown" if margin is None else "near_tie" if abs(margin) <= limit else "fault",
-    )
+    index = check.index or 0
+    kind = _kind_of(session, check)
+    request = session.requests.get(check.request)
+    if request is None:
+        return Difference(Prompt(), "", check, kind)
+    before = kept_text(request, max(index - _CONTEXT_TOKENS, 0), index)
+    return Difference(request.prompt, before, check, kind)
+
+
+def _kind_of(session: Session, check: OutputCheck) -> DifferenceKind:
+    if check.margin is None:
+        return "unknown"
+    limit = NEAR_TIE_IN_FLOAT32 if _ran_in_float32(session, check) else NEAR_TIE
+    return "near_tie" if abs(check.margin) <= limit else "fault"
+
+
+def _ran_in_float32(session: Session, check: OutputCheck) -> bool:
+    segment = session.segments.get(check.segment)
+    launch = segment and session.launch_of(segment)
+    if not launch or not launch.ready:
+        return False
+    return not _FLOAT32.isdisjoint([*launch.started.command, *launch.ready.details.values()])
 
 
 def kept_text(request: Request, start: int, end: int) -> str:

@@ -17,7 +17,7 @@ _STRETCHES_KEPT = 2000
 
 
 class Interleaved(NamedTuple):
-    """Both sides ran in one launch and on the same text, so how starts differ plays no part."""
+    """A speed-up measured inside one launch, so how two starts differ plays no part."""
 
     setting: Setting
     ratio: Ratio
@@ -33,11 +33,11 @@ class Interleaved(NamedTuple):
 
 
 def interleaved(session: Session) -> list[Interleaved]:
-    """One for each setting under which the engine timed enough plain steps."""
+    """A speed-up for each setting under which the engine timed enough plain steps."""
     timed = (segment for segment in session.timed_segments if segment.stretches)
     groups = grouped(timed, session.setting_of)
-    found = (_against_plain_steps(setting, segments) for setting, segments in groups.items())
-    return [timing for timing in found if timing]
+    timings = (_against_plain_steps(setting, segments) for setting, segments in groups.items())
+    return [timing for timing in timings if timing]
 
 
 def _against_plain_steps(setting: Setting, segments: Sequence[Segment]) -> Interleaved | None:
@@ -46,7 +46,8 @@ def _against_plain_steps(setting: Setting, segments: Sequence[Segment]) -> Inter
     plain, taken = _times(stretches)
     if len(stretches) < FEWEST_STRETCHES or min(plain, taken) < 1e-9:
         return None
-    count, size = min(len(stretches), _BATCHES), len(stretches)
+    size = len(stretches)
+    count = min(size, _BATCHES)
     batches = [
         _times(stretches[at * size // count : (at + 1) * size // count]) for at in range(count)
     ]
@@ -63,6 +64,7 @@ def _against_plain_steps(setting: Setting, segments: Sequence[Segment]) -> Inter
 
 
 def _times(stretches: Iterable[Stretch]) -> tuple[float, float]:
+    """The seconds that the tokens would have taken with no drafter, and the seconds they took."""
     plain = taken = 0.0
     for stretch in stretches:
         plain += stretch.tokens * stretch.plain_seconds

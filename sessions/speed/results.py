@@ -7,7 +7,7 @@ from specview.sessions.model.events import PlannedSetting, SettingFailed
 from specview.sessions.model.session import Launch, Session
 from specview.sessions.model.settings import Drafting, Setting
 from specview.sessions.speed.difference import Comparison, compare
-from specview.sessions.speed.latency import Latency, Miss
+from specview.sessions.speed.latency import Latency, SloMiss
 from specview.sessions.speed.measurement import Measurement, Unfit, common_workload, rival_groups
 from specview.sessions.speed.outputs import OutputSummary
 
@@ -43,7 +43,7 @@ class SettingResult:
         return self.measured.latency if self.measured else None
 
     @property
-    def misses(self) -> list[Miss]:
+    def misses(self) -> list[SloMiss]:
         return self.measured.misses if self.measured else []
 
     @property
@@ -72,11 +72,15 @@ class Contest:
 def contests(*sessions: Session) -> list[Contest]:
     planned = [entry for session in sessions if session.plan for entry in session.plan.settings]
     groups = [_current(rivals, planned) for rivals in rival_groups(*sessions)]
-    tables = [{found.setting.as_planned: found for found in rivals} for rivals in groups if rivals]
+    tables = [
+        {measured.setting.as_planned: measured for measured in rivals}
+        for rivals in groups
+        if rivals
+    ]
     complete = all(_is_complete(session, file, tables) for file, session in enumerate(sessions))
     failures = {setting: why for session in sessions for setting, why in session.failures.items()}
     rows = [
-        {setting: _measured_row(found, sessions) for setting, found in table.items()}
+        {setting: _measured_row(measured, sessions) for setting, measured in table.items()}
         for table in tables
     ]
     workloads = [_workload_of(table.values()) for table in tables]
@@ -94,7 +98,7 @@ def contests(*sessions: Session) -> list[Contest]:
 
 
 def comparisons(*sessions: Session) -> list[Comparison]:
-    """One for each measured setting that has a baseline under the same conditions."""
+    """A comparison for each measured setting that has a baseline under the same conditions."""
     rows = (row for contest in contests(*sessions) for row in contest.rows)
     return [row.comparison for row in rows if row.comparison]
 

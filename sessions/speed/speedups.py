@@ -46,52 +46,56 @@ class Speedup(NamedTuple):
 
 
 def speedups(session: Session) -> list[Speedup]:
-    """All that can be believed. Clean launches are the better evidence, and come last."""
+    """Every sound speed-up. Clean launches are the better evidence, and come last."""
     launched = [
-        _from_trials(found)
-        for found in comparisons(session)
-        if found.measured.is_sound and found.baseline.is_sound
+        _from_trials(comparison)
+        for comparison in comparisons(session)
+        if comparison.measured.is_sound and comparison.baseline.is_sound
     ]
-    settings = {found.setting for found in launched}
-    return [found for found in between_rounds(session) if found.setting not in settings] + launched
+    settings = {speedup.setting for speedup in launched}
+    return [
+        speedup for speedup in between_rounds(session) if speedup.setting not in settings
+    ] + launched
 
 
 def between_rounds(session: Session) -> list[Speedup]:
-    """One for each setting under which the engine timed enough plain steps."""
+    """A speed-up for each setting under which the engine timed enough plain steps."""
     timed = interleaved(session)
-    rivals = Counter(found.setting.baseline for found in timed)
+    rivals = Counter(timing.setting.baseline for timing in timed)
     return [
         Speedup(
-            found.setting,
-            found.ratio.value,
-            found.ratio.bounds(),
-            found.verdict(rivals[found.setting.baseline]),
-            f"Timed against plain steps between the rounds, over {plural(found.tokens, 'token')}. "
+            timing.setting,
+            timing.ratio.value,
+            timing.ratio.bounds(),
+            timing.verdict(rivals[timing.setting.baseline]),
+            f"Timed against plain steps between the rounds, over {plural(timing.tokens, 'token')}. "
             "It holds for these answers only.",
-            found.segments,
+            timing.segments,
         )
-        for found in timed
+        for timing in timed
     ]
 
 
 def speedup_for(
-    found: Sequence[Speedup], drafting: Drafting, segment: int | None
+    speedups: Sequence[Speedup], drafting: Drafting, segment: int | None
 ) -> Speedup | None:
-    """The one measured in that segment, else the last of that drafter and k."""
-    same = [speedup for speedup in found if _name(speedup.drafting) == _name(drafting)]
+    """The speed-up measured in that segment, else the last of that drafter and k."""
+    same = [speedup for speedup in speedups if _name(speedup.drafting) == _name(drafting)]
     return max(reversed(same), key=lambda speedup: segment in speedup.segments, default=None)
 
 
-def _from_trials(found: Comparison) -> Speedup:
-    passes = f"{plural(found.measured.repeats, 'timed run')} against {found.baseline.repeats}"
+def _from_trials(comparison: Comparison) -> Speedup:
+    passes = (
+        f"{plural(comparison.measured.repeats, 'timed run')} against {comparison.baseline.repeats}"
+    )
     return Speedup(
-        found.setting,
-        found.speedup,
-        found.interval,
-        found.verdict,
+        comparison.setting,
+        comparison.speedup,
+        comparison.interval,
+        comparison.verdict,
         f"From {passes} with no drafter, on the same prompts.",
-        tuple(found.measured.segments),
-        found.measured.unfit,
+        tuple(comparison.measured.segments),
+        comparison.measured.unfit,
     )
 
 
