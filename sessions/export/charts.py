@@ -81,7 +81,8 @@ def line_svg(chart: LineChart, palette: Palette) -> str:
     levels = [(share, chart.y_label(bottom + share * (top - bottom))) for share in (0, 0.5, 1)]
     parts = [_grid(levels, palette)]
     if chart.rule:
-        name, y = chart.rule[0], _y(up(chart.rule[1]))
+        name, level = chart.rule
+        y = _y(up(level))
         parts.append(_segment((0, y), (100, y), f'stroke="{palette.muted}" stroke-dasharray="4 4"'))
         parts.append(_labels([_label(100, y - 5, name, "end")], palette))
     for index, (name, strokes) in enumerate(chart.lines.items()):
@@ -154,7 +155,7 @@ def _marker(index: int, x: float, y: float) -> str:
 
 
 def _at(x: float, drawing: str) -> str:
-    """A path knows no percentages, so an inner picture moves it."""
+    """Places a drawing at x percent. A path takes no percentages, so it is nested in an <svg>."""
     return f'<svg x="{x:.2f}%" overflow="visible">{drawing}</svg>'
 
 

@@ -95,7 +95,9 @@ def answer_and_warnings(source: ExportSource) -> Document:
     opening, *sections = report_of(source).sections()
     blocks = list(opening.blocks[1:])
     if session.traffic and not is_sweep(session):
-        shown = [setting_figures(session, each) for each in session.traffic[:_SETTINGS_PICTURED]]
+        shown = [
+            setting_figures(session, traffic) for traffic in session.traffic[:_SETTINGS_PICTURED]
+        ]
         aside = f"the first {len(shown)}" if len(shown) < len(session.traffic) else ""
         blocks += section("Settings", [figures_table(shown)], aside)
     for part in sections:

@@ -17,7 +17,8 @@ from specview.sessions.text.files import replacing
 def refuse_overwriting(source: Path, target: Path) -> None:
     if source.exists() and target.exists() and source.samefile(target):
         raise UsageError(f"{target} is the file being exported.", "Give -o another name.")
-    if (header := header_of(target)) and header.specview:  # a lone brace also opens as one
+    header = header_of(target)
+    if header and header.specview:  # other JSON can also be read as a header, but has no version
         raise UsageError(
             f"{target} is a recording, and an export never replaces one.",
             "Give -o another name, or remove that file.",
@@ -60,7 +61,7 @@ def write_to_stdout(chunks: Iterable[str], source: os.stat_result) -> None:
 
 
 def save(path: Path, chunks: Iterable[str], source: os.stat_result | None = None) -> None:
-    """Gzipped where the name ends in .gz. It is never more readable than `source`."""
+    """Writes a file that is never more readable than `source`, gzipped if its name ends in .gz."""
     try:
         if path.exists() and not path.is_file():  # a pipe or a device must not be renamed over
             with path.open("wb") as stream:

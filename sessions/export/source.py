@@ -48,6 +48,8 @@ class Worst(NamedTuple):
 
 @dataclass
 class ExportSource:
+    """The file to export, and the options that say how much of it to show."""
+
     path: Path
     redact: bool = False
     limit: int | None = None  # on the tokens drawn, thrown-away drafts included
@@ -60,7 +62,7 @@ class ExportSource:
 
     @cached_property
     def header(self) -> Header | None:
-        """None for a log, a /metrics page or a benchmark result."""
+        """The recording's header. None for a log, a /metrics page or a benchmark result."""
         return header_of(self.path, self.encoding)
 
     @property
@@ -84,7 +86,7 @@ class ExportSource:
 
     @cached_property
     def session(self) -> Session:
-        """It holds no text that this export must not show."""
+        """The file's session, without any text that this export must not show."""
         if self.client_requests:
             # Only a recording has requests, and a recording is never a pipe, so it reads twice.
             events = map(without_secrets, events_of(self.path, [], self.encoding))
@@ -128,10 +130,10 @@ class ExportSource:
         if self.session is self._whole_session:
             return findings
         # A loop shows only in the text. Leaving that finding out would flatter the figures.
-        safe = {(found.code, found.segment): found for found in find(self.session)}
+        safe = {(finding.code, finding.segment): finding for finding in find(self.session)}
         return [
-            safe.get((found.code, found.segment)) or replace(found, evidence=WITHHELD)
-            for found in findings
+            safe.get((finding.code, finding.segment)) or replace(finding, evidence=WITHHELD)
+            for finding in findings
         ]
 
     @property
@@ -141,18 +143,19 @@ class ExportSource:
 
     @cached_property
     def excerpts(self) -> list[Excerpt]:
-        """From the first, until the limit is reached."""
-        excerpts, room = [], self.limit or float("inf")
+        """The answers to draw, from the first until the token limit is reached."""
+        excerpts = []
+        tokens_left = self.limit or float("inf")
         for request in self.wanted:
             rounds = []
             for round_ in request.rounds:
-                if room <= 0:
+                if tokens_left <= 0:
                     break
                 rounds.append(round_)
-                room -= round_.drafted + 1
+                tokens_left -= round_.drafted + 1
             if rounds:
                 excerpts.append(Excerpt(request, rounds))
-            if room <= 0:
+            if tokens_left <= 0:
                 break
         return excerpts
 
@@ -161,7 +164,9 @@ class ExportSource:
         """Says so if not every token is drawn."""
         drawn = sum(round_.kept for _, rounds in self.excerpts for round_ in rounds)
         requests = self.session.requests.values()
-        if drawn >= sum(r.tokens for r in requests if r.id not in self.client_requests):
+        if drawn >= sum(
+            request.tokens for request in requests if request.id not in self.client_requests
+        ):
             return ""
         return (
             f"Only {drawn:,} of {plural(self.session.tokens, 'output token')} are drawn "
@@ -177,7 +182,7 @@ class ExportSource:
                     f"{self.path} has no request {number}.",
                     "`specview report --json` lists the requests and their numbers.",
                 )
-        numbers = self.only or (n for n in requests if n not in self.client_requests)
+        numbers = self.only or (number for number in requests if number not in self.client_requests)
         return (requests[number] for number in numbers)
 
     @cached_property

@@ -26,7 +26,9 @@ def summary(session: Session) -> dict[str, Any]:
         "launches": None if launches and not starts else len(starts),
         "engines": [_launch(launch) for launch in launches],
         "settings": [_setting(session, traffic, findings) for traffic in session.traffic],
-        "segments": [figures_of(session, one).as_json() for one in session.segments.values()],
+        "segments": [
+            figures_of(session, segment).as_json() for segment in session.segments.values()
+        ],
         "requests": [_request(request) for request in session.requests.values()],
         "decisions": decisions_json(session),
         "speedups": [
@@ -83,18 +85,22 @@ def _request(request: Request) -> dict[str, Any]:
     }
 
 
-def _comparison(found: Comparison) -> dict[str, Any]:
-    unfit = list(found.measured.unfit)
-    return found.setting.as_json() | found.as_json() | {"unfit": unfit, "against": "baseline"}
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    unfit = list(comparison.measured.unfit)
+    return (
+        comparison.setting.as_json()
+        | comparison.as_json()
+        | {"unfit": unfit, "against": "baseline"}
+    )
 
 
-def _between_rounds(found: Speedup) -> dict[str, Any]:
+def _between_rounds(speedup: Speedup) -> dict[str, Any]:
     return {
-        **found.setting.as_json(),
+        **speedup.setting.as_json(),
         **dict.fromkeys(COMPARISON_KEYS),
-        "speedup": found.value,
-        "interval": found.interval and list(found.interval),
-        "verdict": found.verdict,
+        "speedup": speedup.value,
+        "interval": speedup.interval and list(speedup.interval),
+        "verdict": speedup.verdict,
         "unfit": [],
         "against": "plain_steps",
     }

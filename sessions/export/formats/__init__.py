@@ -22,14 +22,14 @@ class Format(NamedTuple):
 
     @property
     def is_for_people(self) -> bool:
-        """A page or a picture gets passed around, where the other formats are data."""
+        """Whether it is a page or a picture, which gets passed around, and not data."""
         return self.limit is not None
 
 
 def _format(name: str) -> Format:
     module = importlib.import_module(f"{__name__}.{name}")
-    limit, picks = getattr(module, "LIMIT", None), hasattr(module, "PICKS_ANSWERS")
-    return Format(module.write, module.SUMMARY, limit, picks)
+    limit = getattr(module, "LIMIT", None)
+    return Format(module.write, module.SUMMARY, limit, hasattr(module, "PICKS_ANSWERS"))
 
 
 FORMATS = {module.name: _format(module.name) for module in pkgutil.iter_modules(__path__)}

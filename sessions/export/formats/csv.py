@@ -38,15 +38,16 @@ def write(source: ExportSource) -> Iterator[str]:
 
 def _round_rows(session: Session) -> Iterator[dict[str, Any]]:
     for number, round_ in numbered_rounds(session):
-        drafting, texts = session.segments[round_.segment].drafting, round_.draft_text
-        after = round_.accepted + round_.has_rejection
+        drafting = session.segments[round_.segment].drafting
+        texts = round_.draft_text
+        first_discarded = round_.accepted + 1 if round_.has_rejection else round_.accepted
         yield round_record(number, round_) | {
             "method": drafting.method,
             "drafter": drafting.drafter,
             "k": drafting.k,
             "accepted_text": "".join(texts[: round_.accepted]),
-            "rejected_text": "".join(texts[round_.accepted : after]),
-            "discarded_text": "".join(texts[after:]),
+            "rejected_text": "".join(texts[round_.accepted : first_discarded]),
+            "discarded_text": "".join(texts[first_discarded:]),
         }
 
 

@@ -22,6 +22,7 @@ from specview.sessions.text.figures import percent, plural
 
 SUMMARY = "one self-contained page"
 LIMIT = 20_000
+_CHOICES_SHOWN = 5
 # The charts name their colours, so that they follow the theme.
 _THEMED = dataclasses.replace(
     DARK,
@@ -85,18 +86,25 @@ def _digest(source: str) -> Markup:
 
 def _details(token: Token, round_: Round, number: int, label: str) -> str:
     """A token's title, which page.js shows as a card."""
-    at = token.position
+    position = token.position
     name = [] if token.text is None else [stream.quoted(token.text)]
-    name.append(token.fate if token.from_target else f"{token.fate} at position {at + 1}")
+    name.append(token.fate if token.from_target else f"{token.fate} at position {position + 1}")
     where = [f"round {number}", one_line(label), stream.outcome_of(round_)]
     if round_.seconds is not None:
         where.append(f"{round_.seconds * 1000:.1f} ms")
     chances = zip(("target", "drafter"), probabilities_of(token, round_), strict=True)
-    facts = [f"{who} p {percent(p, 1)}" for who, p in chances if p is not None]
+    facts = [
+        f"{who} p {percent(probability, 1)}"
+        for who, probability in chances
+        if probability is not None
+    ]
     if token.token_id is not None:
         facts.append(f"id {token.token_id}")
     lines = [" ".join(name), " · ".join(where), " · ".join(facts)]
-    if at < len(round_.target_top) and (top := round_.target_top[at][:5]):
+    if position < len(round_.target_top) and round_.target_top[position]:
+        top = round_.target_top[position][:_CHOICES_SHOWN]
         lines.append("The target's choices, before temperature:")
-        lines += [f"{percent(one.probability, 1):>6}  {stream.quoted(one.text)}" for one in top]
+        lines += [
+            f"{percent(choice.probability, 1):>6}  {stream.quoted(choice.text)}" for choice in top
+        ]
     return "\n".join(filter(None, lines))

@@ -15,7 +15,7 @@ SUMMARY = "the report and every round"
 
 
 def write(source: ExportSource) -> Iterator[str]:
-    """In ASCII, so that no character in it can act on a terminal."""
+    """Writes only ASCII, so that no character in it can act on a terminal."""
     report = summary(source.session) | {
         "findings": msgspec.to_builtins(source.findings),
         "redacted": source.redacted,
@@ -33,7 +33,8 @@ def numbered_rounds(session: Session) -> Iterator[tuple[int, Round]]:
 
 def round_record(number: int, round_: Round) -> dict[str, Any]:
     """The record that CSV also writes."""
-    counted, drafted = not round_.estimated, round_.drafted
+    counted = not round_.estimated
+    drafted = round_.drafted
     has_text = round_.token_id is not None or bool(round_.token_text)
     return {
         "request": round_.request,

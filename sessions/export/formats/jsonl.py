@@ -25,5 +25,5 @@ def write(source: ExportSource) -> Iterator[str]:
 
 
 def _line(record: msgspec.Struct) -> str:
-    """In ASCII, so that no character in it can act on a terminal."""
+    """One line of ASCII, so that no character in it can act on a terminal."""
     return json.dumps(msgspec.to_builtins(record), separators=(",", ":")) + "\n"

@@ -30,8 +30,9 @@ def write(source: ExportSource) -> Iterator[str]:
     if source.worst:
         answers = _worst(source.session, answers, left_out)
     answers = _distinct(answers, left_out)
-    if worst := source.worst:
-        answers = answers[: worst.number or math.ceil(round(worst.share * len(answers), 9))]
+    if source.worst:
+        by_share = math.ceil(round(source.worst.share * len(answers), 9))
+        answers = answers[: source.worst.number or by_share]
     causes = [f"Left out {plural(count, 'request')} {why}." for why, count in left_out.items()]
     if not answers:
         message = " ".join([f"{source.path} has no answer to train on.", *causes])
@@ -50,15 +51,16 @@ def _row(request: Request) -> str:
 
 
 def _whole_answers(source: ExportSource, left_out: Counter[str]) -> list[Request]:
-    """Of one target, since token ids mean nothing to another."""
-    session, whole = source.session, []
+    """The usable answers of the most common target. Token ids mean nothing to another model."""
+    session = source.session
+    whole = []
     for request in source.wanted:
         if why := _why_not(request):
             left_out[why] += 1
         else:
             whole.append((request, _target(session, request)))
     targets = Counter(target for _, target in whole)
-    usual = max(targets, key=targets.__getitem__, default="")
+    usual = max(targets, key=lambda target: targets[target], default="")
     for target, count in targets.items():
         if not same_model(target, usual):
             left_out[f"answered by another model, {one_line(target, 200)}"] = count
@@ -81,10 +83,12 @@ def _target(session: Session, request: Request) -> str:
 
 
 def _worst(session: Session, answers: list[Request], left_out: Counter[str]) -> list[Request]:
-    """By accepted tokens against what is usual for its settings, so that k does not decide."""
+    """Sorts by accepted tokens over what is usual for the setting, so that k does not decide."""
 
     def against_usual(request: Request) -> float:
-        tallies = (session.segments[one.segment].tally for one in request.rounds if one.drafted)
+        tallies = (
+            session.segments[round_.segment].tally for round_ in request.rounds if round_.drafted
+        )
         usual = [tally.accepted / tally.rounds for tally in tallies if tally.rounds]
         prior = _USUAL_ROUNDS * sum(usual) / max(len(usual), 1)
         return (request.tally.accepted + prior) / (sum(usual) + prior) if prior else 0.0
@@ -96,12 +100,12 @@ def _worst(session: Session, answers: list[Request], left_out: Counter[str]) -> 
 
 
 def _distinct(answers: list[Request], left_out: Counter[str]) -> list[Request]:
-    """A sweep repeats its answers, and its warm-up is their beginning. The first copy stays."""
+    """Drops repeated answers, and those that only begin another, as a sweep's warm-up does."""
     first: dict[tuple[int, bytes], Request] = {}
     for request in answers:
-        first.setdefault(
-            (hash(request.prompt_ids), array("q", request.token_ids).tobytes()), request
-        )
+        answer = array("q", request.token_ids).tobytes()
+        first.setdefault((hash(request.prompt_ids), answer), request)
+    # In sorted order, an answer comes directly before one that it begins.
     for (prompt, answer), (next_prompt, next_answer) in pairwise(sorted(first)):
         if prompt == next_prompt and next_answer.startswith(answer):
             del first[prompt, answer]

@@ -9,7 +9,7 @@ _LEVELS = EIGHTHS[1:]
 
 
 def stacked(width: int, *parts: tuple[float, str, str]) -> Text:
-    """Parts from left to right, each as the share at which it ends, its character and colour."""
+    """A bar of parts, each given as the share at which it ends, a character and a colour."""
     text = Text()
     for end, character, colour in parts:
         cells = round(min(end, 1) * width) - len(text)
@@ -23,7 +23,7 @@ def bar(share: float | None, width: int, colour: str, palette: Palette) -> Text:
 
 
 def block(share: float, width: int, colour: str) -> Text:
-    """With no track, for a quantity that has no natural whole, such as a speed."""
+    """A bar with no track, for a quantity that has no natural whole, such as a speed."""
     return stacked(width, (share, "▇", colour))
 
 

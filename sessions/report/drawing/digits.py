@@ -9,5 +9,10 @@ _GLYPHS = (
 
 
 def large(figure: str) -> list[str]:
-    places = [_CHARACTERS.index(one if one in _CHARACTERS else "?") for one in figure]
-    return [" ".join(row.split("|")[at] for at in places) for row in _GLYPHS]
+    """The three rows of the figure. A character with no glyph is drawn as a question mark."""
+    known = [character if character in _CHARACTERS else "?" for character in figure]
+    rows = []
+    for row in _GLYPHS:
+        glyphs = dict(zip(_CHARACTERS, row.split("|"), strict=True))
+        rows.append(" ".join(glyphs[character] for character in known))
+    return rows

@@ -16,7 +16,7 @@ def wrapped(text: Text, width: int) -> list[Text]:
 
 
 def apart(left: Text, right: Text, width: int) -> Text:
-    """At the two ends of one line. The left gives way."""
+    """Puts two texts at the ends of one line, and cuts the left one if they do not fit."""
     line = left.copy()
     line.truncate(max(width - right.cell_len, 1), overflow="ellipsis", pad=True)
     return Text.assemble(line, right)
@@ -24,7 +24,8 @@ def apart(left: Text, right: Text, width: int) -> Text:
 
 def prose(words: str, style: str, palette: Palette) -> Text:
     """Our own sentences, with what stands in backticks shown as a command."""
-    parts = printable(words).split("`")
-    return Text.assemble(
-        *((part, palette.accent if at % 2 else style) for at, part in enumerate(parts))
-    )
+    text = Text()
+    for index, part in enumerate(printable(words).split("`")):
+        is_command = index % 2 == 1
+        text.append(part, palette.accent if is_command else style)
+    return text

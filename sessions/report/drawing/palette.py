@@ -27,7 +27,7 @@ class Palette:
 
     @cached_property
     def styles(self) -> dict[str, Style]:
-        """For each kind of text in a token stream.
+        """The style of each kind of text in a token stream.
 
         Without colour, the target's tokens are bold, and refused ones are struck or slanted.
         """
@@ -61,17 +61,17 @@ class Palette:
         return self.series[index % len(self.series)]
 
     def heat(self, share: float) -> str:
-        """A ground that is greener for a larger share."""
+        """A background colour that is greener for a larger share."""
         return _blend(self.panel, self.green, share)
 
     def faded(self, colour: str, share: float) -> str:
-        """That share of the way to the background."""
+        """The colour, blended that share of the way into the background."""
         return _blend(colour, self.background, share)
 
 
 @lru_cache(maxsize=1024)
-def _blend(one: str, other: str, share: float) -> str:
-    start, end = (Color.parse(colour).get_truecolor() for colour in (one, other))
+def _blend(first: str, second: str, share: float) -> str:
+    start, end = (Color.parse(colour).get_truecolor() for colour in (first, second))
     return blend_rgb(start, end, share).hex
 
 

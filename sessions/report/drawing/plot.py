@@ -38,19 +38,20 @@ def line_chart(
     x_label: Callable[[float], str] = "{:g}".format,
     y_label: Callable[[float], str] = "{:.3g}".format,
 ) -> list[Text]:
-    """Without a legend or title: the caller has its own words. The y axis starts at 0."""
+    """Draws the series, with no legend or title. The y axis starts at 0 unless a range is given."""
     import plotext  # late: it is slow to import, and the first frame has no chart
 
     # A NaN aborts the whole process inside plotext.
-    lines = [
-        (one, [(x, y) for x, y in one.points if y is not None and math.isfinite(x + y)])
-        for one in series
-    ]
+    lines = []
+    for curve in series:
+        finite = [(x, y) for x, y in curve.points if y is not None and math.isfinite(x + y)]
+        lines.append((curve, finite))
     everything = [point for _, points in lines for point in points]
     if not everything or width < 12 or height < 3:
         return [Text()]
     xs, ys = zip(*everything, strict=True)
-    left, right = min(xs), max(max(xs), min(xs) + 1e-3)
+    left = min(xs)
+    right = max(max(xs), left + 1e-3)
     bottom, top = y_range or (0.0, max(ys) * 1.05)
     top = max(top, bottom + 1e-3)
 
@@ -60,8 +61,10 @@ def line_chart(
     figure.theme("colorless")
     figure.plot_size(width, height)
     figure.axes(False)
-    strokes = [(one.line, True, one.colour, points) for one, points in lines]
-    strokes += [(one.marker, False, one.colour, points) for one, points in lines]  # over all lines
+    strokes = [(curve.line, True, curve.colour, points) for curve, points in lines]
+    strokes += [
+        (curve.marker, False, curve.colour, points) for curve, points in lines
+    ]  # over all lines
     for character, joined, colour, points in strokes:
         if character and points:
             pixel = plotext.pixel(tuple(Color.parse(colour).get_truecolor()))

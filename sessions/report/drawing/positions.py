@@ -10,18 +10,19 @@ from specview.sessions.report.drawing.canvas import Canvas
 from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.text.figures import percent
 
-_AXIS = 5
-_WIDEST_SLOT = 16
+_AXIS = 5  # the width of the y axis
+_WIDEST_SLOT = 16  # a slot is the width that one position gets
 _NARROWEST_LABELLED = 3  # two digits and a space
 _ONE_LINE_LABEL = 8  # "12 100%" and a space
-_LOW = 8  # rows
+_LOW = 8  # a chart with fewer rows has its labels on one line
 _EARLIER_FADE = 0.25
 
 
 class Curve(NamedTuple):
     rates: Sequence[Estimate | None]
     colour: str
-    letter: str = ""  # curves with letters are peers; else the first leads, and the rest are thin
+    # Curves with letters are peers, and equally wide. Otherwise all but the first are thin.
+    letter: str = ""
 
 
 def position_chart(
@@ -34,52 +35,81 @@ def position_chart(
     curves = [curve for curve in curves if curve.rates or not curve.letter]
     if not curves:
         return []
-    peers, wanted = bool(curves[0].letter), max(len(curve.rates) for curve in curves)
+    peers = bool(curves[0].letter)
+    wanted = max(len(curve.rates) for curve in curves)
     narrowest = len(curves) + 1 if peers else 1
-    axis = _AXIS if (width - _AXIS) // max(wanted, 1) > max(narrowest, _NARROWEST_LABELLED) else 0
+    slot_beside_axis = (width - _AXIS) // max(wanted, 1)
+    axis = _AXIS if slot_beside_axis > max(narrowest, _NARROWEST_LABELLED) else 0
     depth = min(wanted, (width - axis) // narrowest)
     if depth < 1:
         return []
-    slot = min((width - axis) // depth, _WIDEST_SLOT + 2 * len(curves) * peers)
+    widest_slot = _WIDEST_SLOT
+    if peers:
+        widest_slot += 2 * len(curves)
+    slot = min((width - axis) // depth, widest_slot)
     widths = _widths(slot, len(curves), peers)
-    # It sets the first apart where there is no colour.
-    gap = int(not peers and len(widths) > 1 and slot - sum(widths) > 2)
-    cut = [Text(f"The first {depth} of {wanted} positions.", palette.muted)] * (depth < wanted)
+    gap = 0
+    if not peers and len(widths) > 1 and slot - sum(widths) > 2:
+        gap = 1  # sets the first curve apart where there is no colour
+    cut = []
+    if depth < wanted:
+        cut.append(Text(f"The first {depth} of {wanted} positions.", palette.muted))
     one_line = height < _LOW and slot >= _ONE_LINE_LABEL and not peers
     labels = Canvas(width, 1 if one_line else 2, palette)
     plot = Canvas(width, max(height - labels.height - len(cut), 1), palette)
     left = axis + (width - axis - slot * depth + slot - sum(widths) - gap + 1) // 2
     if axis:
         _draw_axis(plot, left - _AXIS, palette)
-    for at in range(depth):
-        x = start = left + at * slot
-        for curve, own in zip(curves, widths, strict=False):
-            rate = curve.rates[at] if at < len(curve.rates) else None
+    for index in range(depth):
+        x = start = left + index * slot
+        for curve, column_width in zip(curves, widths, strict=False):
+            rate = _rate_at(curve, index)
             if rate:
-                leads = peers or curve is curves[0]
-                ink = curve.colour if leads else palette.faded(curve.colour, _EARLIER_FADE)
-                filled = plot.column(x, own, rate.value, ink, track * leads)
-                if leads:
-                    _draw_whisker(plot, x + own // 2, rate, filled, curve.colour, palette, track)
-                labels.write(x + own // 2, 1, curve.letter, f"bold {curve.colour}")
-            x += own + gap * (curve is curves[0] and not peers)
-        lead = curves[0].rates[at] if at < len(curves[0].rates) and not peers else None
-        middle = start + (sum(widths) if peers else widths[0]) // 2
-        _draw_labels(labels, middle, at + 1, lead, slot, palette)
+                if peers or curve is curves[0]:
+                    filled = plot.column(x, column_width, rate.value, curve.colour, track)
+                    _draw_whisker(
+                        plot, x + column_width // 2, rate, filled, curve.colour, palette, track
+                    )
+                else:
+                    plot.column(
+                        x, column_width, rate.value, palette.faded(curve.colour, _EARLIER_FADE)
+                    )
+                labels.write(x + column_width // 2, 1, curve.letter, f"bold {curve.colour}")
+            x += column_width
+            if curve is curves[0]:
+                x += gap
+        if peers:
+            _draw_labels(labels, start + sum(widths) // 2, index + 1, None, slot, palette)
+        else:
+            rate = _rate_at(curves[0], index)
+            _draw_labels(labels, start + widths[0] // 2, index + 1, rate, slot, palette)
     return [*plot.rows(), *labels.rows(), *cut]
 
 
+def _rate_at(curve: Curve, index: int) -> Estimate | None:
+    return curve.rates[index] if index < len(curve.rates) else None
+
+
 def _widths(slot: int, curves: int, peers: bool) -> list[int]:
-    """Of the columns at one position. A whisker is central only in an odd width."""
-    room = slot - (slot > 1) - slot // 7 - (slot > 7 and curves > 1 and not peers)
+    """The width of each curve's column at one position."""
+    spacing = slot // 7
+    if slot > 1:
+        spacing += 1
+    if slot > 7 and curves > 1 and not peers:
+        spacing += 1
+    available = slot - spacing
     if peers:
-        return [_odd(max(room // curves, 1))] * curves
-    thin = [1 + (room > 11)] * min(curves - 1, room // 2)
-    return [_odd(room - sum(thin)), *thin]
+        return [_odd(max(available // curves, 1))] * curves
+    thin_width = 2 if available > 11 else 1
+    thin = [thin_width] * min(curves - 1, available // 2)
+    return [_odd(available - sum(thin)), *thin]
 
 
 def _odd(width: int) -> int:
-    return width - (width > 2 and width % 2 == 0)
+    """Rounds a wide column down to an odd width, so that its whisker is in the middle."""
+    if width > 2 and width % 2 == 0:
+        return width - 1
+    return width
 
 
 def _draw_axis(plot: Canvas, x: int, palette: Palette) -> None:
@@ -93,10 +123,14 @@ def _draw_axis(plot: Canvas, x: int, palette: Palette) -> None:
 def _draw_whisker(
     plot: Canvas, x: int, rate: Estimate, filled: float, colour: str, palette: Palette, track: str
 ) -> None:
-    """It leaves the row in which the column ends alone, so that the value stays exact."""
-    low, high = (min(int(end * plot.height), plot.height - 1) for end in (rate.low, rate.high))
-    for y in range(low, high + 1) if low < high else ():
-        stroke = "┴" if y == low else "┬" if y == high else "│"
+    """Draws the interval, except in the row where the column ends, so the value stays exact."""
+    low = min(int(rate.low * plot.height), plot.height - 1)
+    high = min(int(rate.high * plot.height), plot.height - 1)
+    if low >= high:
+        return
+    ends = {low: "┴", high: "┬"}
+    for y in range(low, high + 1):
+        stroke = ends.get(y, "│")
         if y + 1 <= filled:
             plot.write(x, y, stroke, f"reverse {plot.shade(colour, y)}")
         elif y >= filled:
@@ -106,14 +140,16 @@ def _draw_whisker(
 def _draw_labels(
     labels: Canvas, middle: int, position: int, rate: Estimate | None, slot: int, palette: Palette
 ) -> None:
-    name, value = str(position), percent(rate.value) if rate else ""
+    name = str(position)
+    value = percent(rate.value) if rate else ""
     if labels.height == 1:
         x = max(middle - (len(name) + len(value)) // 2, 0)
         labels.write(x, 0, name, palette.muted)
         labels.write(x + len(name) + 1, 0, value, "bold")
         return
     if slot >= _NARROWEST_LABELLED:
-        value = value if slot > len("100%") else value.removesuffix("%")
+        if slot <= len("100%"):
+            value = value.removesuffix("%")
         labels.write(max(middle - len(value) // 2, 0), 1, value, "bold")
     if slot >= _NARROWEST_LABELLED or position == 1 or position % 5 == 0:
         labels.write(max(middle - len(name) // 2, 0), 0, name, palette.muted)

@@ -10,26 +10,30 @@ from specview.sessions.report.drawing.lines import wrapped
 from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.report.drawing.stream import styled_answer
 
-_NAME = 22
-_FIGURES = 35
+_NAME_WIDTH = 22
+_FIGURES_WIDTH = 35
 
 
 def race_rows(
     race: Race, names: Sequence[Text], seconds: float, width: int, height: int, palette: Palette
 ) -> list[Text]:
     """Each lane's progress, over as much of its newest text as there is room for."""
-    room = height // len(race.lanes) - 1
-    room -= room > 4  # a blank row between lanes
+    under_bar = height // len(race.lanes) - 1
+    text_rows = under_bar
+    if text_rows > 4:
+        text_rows -= 1  # for a blank row between lanes
     rows = []
     for lane, name in zip(race.lanes, names, strict=True):
         done = lane.rounds_at(seconds)
         rows.append(_progress(race, lane, name, done, width, palette))
-        if room > 0:
-            newest = lane.request.rounds[max(done - room * width // 2, 0) : done]
-            text = wrapped(styled_answer(lane.side.session, newest, palette), width - 2)[-room:]
-            text += [Text()] * (room - len(text))
+        if text_rows > 0:
+            newest = lane.request.rounds[max(done - text_rows * width // 2, 0) : done]
+            text = wrapped(styled_answer(lane.side.session, newest, palette), width - 2)[
+                -text_rows:
+            ]
+            text += [Text()] * (text_rows - len(text))
             rows += [Text.assemble(("│ ", palette.faint), row) for row in text]
-            rows += [Text()] * (height // len(race.lanes) - 1 - room)
+            rows += [Text()] * (under_bar - text_rows)
     return rows
 
 
@@ -37,8 +41,10 @@ def _progress(race: Race, lane: Lane, name: Text, done: int, width: int, palette
     tokens = lane.tokens[done - 1] if done else 0
     longest = max(other.request.tokens for other in race.lanes)
     row = name.copy()
-    row.truncate(_NAME, overflow="ellipsis", pad=True)
-    row += bar(tokens / longest, max(width - _NAME - _FIGURES, 4), palette.accent, palette)
+    row.truncate(_NAME_WIDTH, overflow="ellipsis", pad=True)
+    row += bar(
+        tokens / longest, max(width - _NAME_WIDTH - _FIGURES_WIDTH, 4), palette.accent, palette
+    )
     row.append(f" {tokens:>4} tokens {done:>4} passes")
     if done == len(lane.times):
         first = lane.seconds == min(other.seconds for other in race.lanes)

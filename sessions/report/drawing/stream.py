@@ -1,7 +1,7 @@
 """An answer as a run of marked pieces: the one place that shows what became of a token."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from rich.text import Text
@@ -48,7 +48,7 @@ class Piece(NamedTuple):
 
 
 def pieces_of(round_: Round, filler: bool = False) -> Iterator[Piece]:
-    """With `filler` the dropped tokens were no guess, so the round shows as if it had none."""
+    """A round's pieces. With `filler` its draft was only padding, so dropped tokens are hidden."""
     dropping = False
     for place, token in enumerate(stream_of(round_)):
         text = token.shown
@@ -74,11 +74,13 @@ def change_to(session: Session, segment: int) -> Piece:
 def pieces_by_round(
     session: Session, rounds: Iterable[Round], previous: Round | None = None
 ) -> Iterator[list[Piece]]:
-    """With a mark wherever the setting changes. `previous` is the round before these."""
+    """Each round's pieces, with a mark where the setting changes. `previous` precedes `rounds`."""
     for round_ in rounds:
-        changed = previous and previous.segment != round_.segment
-        change = [change_to(session, round_.segment)] if changed else []
-        yield [*change, *pieces_of(round_, is_filler(session, round_, previous))]
+        pieces = []
+        if previous and previous.segment != round_.segment:
+            pieces.append(change_to(session, round_.segment))
+        pieces += pieces_of(round_, is_filler(session, round_, previous))
+        yield pieces
         previous = round_
 
 
@@ -96,12 +98,14 @@ def plain_legend() -> str:
 
 
 def styled(pieces: Iterable[Piece], palette: Palette) -> Text:
-    styles = palette.styles
-    return Text.assemble(*((p.text.replace("\n", "↵\n"), styles[p.kind]) for p in pieces))
+    text = Text()
+    for piece in pieces:
+        text.append(piece.text.replace("\n", "↵\n"), palette.styles[piece.kind])
+    return text
 
 
 def plain(pieces: Iterable[Piece]) -> str:
-    """With marks in place of styles, one pair around each run of a kind."""
+    """The text with marks in place of styles, one pair around each run of a kind."""
     runs = []
     for kind, run in groupby(pieces, lambda piece: piece.kind):
         if kind != "mark":
@@ -111,7 +115,7 @@ def plain(pieces: Iterable[Piece]) -> str:
 
 
 def styled_answer(session: Session, rounds: Iterable[Round], palette: Palette) -> Text:
-    return styled((piece for some in pieces_by_round(session, rounds) for piece in some), palette)
+    return styled(chain.from_iterable(pieces_by_round(session, rounds)), palette)
 
 
 def outcome_of(round_: Round) -> str:

@@ -1,5 +1,6 @@
 """Rounds side by side: a column for each, and a cell for each draft position, from the bottom."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from rich.text import Text
@@ -20,11 +21,13 @@ def round_strip(
     height: int,
     palette: Palette,
 ) -> list[Text]:
-    """`changes` and `selected` count in `rounds`. Where rows are short, positions share them."""
+    """Draws the rounds. `changes` and `selected` index `rounds`. Positions may share a row."""
     depth = max((round_.drafted for round_ in rounds), default=0)
-    cells, marks = Canvas(width, max(height - 1, 1), palette), Canvas(width, 1, palette)
-    step, pitch = _step(depth, cells.height), pitch_of(len(rounds), width)
-    for y in range(min(-(-depth // step), cells.height)):
+    cells = Canvas(width, max(height - 1, 1), palette)
+    marks = Canvas(width, 1, palette)
+    step = _step(depth, cells.height)
+    pitch = pitch_of(len(rounds), width)
+    for y in range(min(math.ceil(depth / step), cells.height)):
         cells.write(0, y, f"{step * (y + 1):>2}", palette.muted)
     for at, round_ in enumerate(rounds):
         if not round_.drafted:
@@ -46,8 +49,8 @@ def pitch_of(rounds: int, width: int) -> int:
 
 
 def strip_rows(depth: int, most: int) -> int:
-    """For drafts of that length, with the row of marks."""
-    return 1 + min(max(-(-depth // _step(depth, most)), _FEWEST_ROWS), most)
+    """The height of a strip for drafts of that length, its row of marks included."""
+    return 1 + min(max(math.ceil(depth / _step(depth, most)), _FEWEST_ROWS), most)
 
 
 def _step(depth: int, rows: int) -> int:
@@ -66,15 +69,19 @@ def _draw_whole(cells: Canvas, x: int, round_: Round, palette: Palette) -> None:
 
 
 def _draw_shared(cells: Canvas, x: int, round_: Round, step: int, palette: Palette) -> None:
-    """The red is darkened, so that it is told from the green without colour too."""
-    red = palette.faded(palette.red, 0.3)
-    for y in range(-(-round_.drafted // step)):
-        accepted, drafted = round_.accepted - y * step, round_.drafted - y * step
-        rejected = round_.has_rejection and 0 <= accepted < step
-        rest = f" on {palette.panel}" if drafted >= step else ""
+    """Draws a round with `step` positions in each row."""
+    red = palette.faded(palette.red, 0.3)  # darker, so that it differs from green without colour
+    for y in range(math.ceil(round_.drafted / step)):
+        accepted = round_.accepted - y * step
+        drafted = round_.drafted - y * step
+        has_rejection = round_.has_rejection and 0 <= accepted < step
+        background = f" on {palette.panel}" if drafted >= step else ""
         if accepted > 0:
-            rest = f" on {red}" if rejected and step == 2 else rest
-            count, style = accepted, palette.green + rest
+            if has_rejection and step == 2:
+                background = f" on {red}"
+            count, style = accepted, palette.green + background
+        elif has_rejection:
+            count, style = 1, red + background
         else:
-            count, style = (1, red + rest) if rejected else (drafted, palette.panel)
+            count, style = drafted, palette.panel
         cells.write(x, y, EIGHTHS[min(count, step) * 8 // step], style)

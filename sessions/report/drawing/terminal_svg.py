@@ -21,7 +21,7 @@ _BLOCKS = {
     **{chr(0x2580 + eighths): (1.0, eighths / 8) for eighths in range(1, 9)},
     **{chr(0x2590 - eighths): (eighths / 8, 1.0) for eighths in range(1, 8)},
 }
-# And between the rows of a frame. Each path starts at the middle of its cell.
+# Fonts also break a frame between its rows, so these are paths from the middle of their cell.
 _LINES = {
     "│": "m0-9v18",
     "┬": "v9m-4-9h8",
@@ -42,7 +42,7 @@ class RowShapes(NamedTuple):
 
 
 def xml_text(text: str) -> str:
-    """XML has no way to write a control character, nor the two non-characters."""
+    """Escapes text, and replaces the control characters and non-characters that XML cannot hold."""
     return escape(one_line(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd"))
 
 
@@ -70,16 +70,18 @@ def _runs(text: str, column: int, top: float, ink: str, style: Style) -> Iterato
         "text-decoration": decoration,
     }
     attributes = "".join(f' {name}="{value}"' for name, value in looks.items() if value)
-    for found in _RUNS.finditer(text):
-        run, cells = found[0], cell_len(found[0])
+    for match in _RUNS.finditer(text):
+        run = match[0]
+        cells = cell_len(run)
         if run[0] == "─" or run in _LINES:
             path = _LINES.get(run, f"m{-CELL / 2:g} 0h{cells * CELL:g}")
             middle = f"M{(column + 0.5) * CELL:g} {top + ROW / 2:g}"
             yield f'<path d="{middle}{path}" fill="none" stroke="{ink}"/>'
         elif run[0] == "▀":
             yield _rectangle(column, top - ROW / 2, cells, 0.5, ink)
-        elif block := _BLOCKS.get(run[0]):
-            yield _rectangle(column, top, cells * block[0], block[1], ink)
+        elif run[0] in _BLOCKS:
+            width, height = _BLOCKS[run[0]]
+            yield _rectangle(column, top, cells * width, height, ink)
         elif run.strip() and cells:
             yield (
                 f'<text x="{column * CELL:g}" y="{top + _BASELINE:g}" '

@@ -20,17 +20,20 @@ def filled_chart(
     height: int,
     palette: Palette,
 ) -> list[Text]:
-    """Each moment is a value and a colour, spread over the width. The axis has 0 and `reach`."""
-    room = max(width - AXIS, 1)
-    moments = moments[-room:]
+    """Draws a column for each moment's value and colour. The axis covers 0 to `reach`."""
+    plot_width = max(width - AXIS, 1)
+    moments = moments[-plot_width:]
     top = round_top(max([reach, *(value or 0 for value, _ in moments)]))
     canvas = Canvas(width, height, palette)
-    ticks = {0: 0.0, height // 2: top / 2} if height > 4 else {0: 0.0}
-    for y, tick in (ticks | {height - 1: top}).items():
+    ticks = {0: 0.0, height - 1: top}
+    if height > 4:
+        ticks[height // 2] = top / 2
+    for y, tick in ticks.items():
         name = f"{tick / 1000:g}k" if tick >= 1000 else f"{tick:g}"
         canvas.write(0, y, name.rjust(AXIS - 1), palette.muted)
-    edges = [AXIS + room * at // max(len(moments), _FEWEST_SLOTS) for at in range(len(moments) + 1)]
-    canvas.write(AXIS, 0, "▁" * room, palette.panel)
+    slots = max(len(moments), _FEWEST_SLOTS)
+    edges = [AXIS + plot_width * slot // slots for slot in range(len(moments) + 1)]
+    canvas.write(AXIS, 0, "▁" * plot_width, palette.panel)
     for (value, colour), start, end in zip(moments, edges, edges[1:], strict=False):
         canvas.column(start, end - start, (value or 0) / top, colour)
     return canvas.rows()
