@@ -1,16 +1,22 @@
-"""A sweep's client on one core: 256 streams, 10,000 tokens a second, one token to a chunk.
+"""A sweep's load against that of the rig's `vllm bench serve`: CPU for a token, and lateness.
 
-Also its latencies against a stand-in's known delays.
+Each client has one core, and sends the same Poisson schedule to the same kind of stand-in, which
+has another: about 256 streams and 10,000 tokens a second, one token to a chunk. The stand-in closes
+each connection after its answer, so neither client can reuse one.
 
 python -m benchmarks.load_generator [SHARE]   runs that share of the load, such as 0.1
 """
 
+import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from specview.engine.live.feed import Feed
 from specview.engine.live.source import EngineOptions
@@ -22,82 +28,122 @@ from specview.sessions.model.settings import Prompt, Sampling
 from specview.sessions.speed.latency import Distribution
 from specview.sessions.store.writer import Recorder
 from tests.engine.sweep.stand_in import seen_by, stand_in
+from tests.rig import RIG, SMALL
 
-STREAMS, TOKENS_A_SECOND, GOAL_LATE_MS, GOAL_ERROR = 256, 10_000, 5, 0.02
-_ANSWER_TOKENS, _PROMPT_TOKENS, _SECONDS = 200, 200, 20
+STREAMS = 256
+TOKENS_A_SECOND = 10_000
+PROMPT_TOKENS = 200
+ANSWER_TOKENS = 200
+SECONDS_OF_ARRIVALS = 8
+FIRST_TOKEN_SECONDS = 0.25
+INTER_TOKEN_SECONDS = STREAMS / TOKENS_A_SECOND
+CORES = sorted(os.sched_getaffinity(0))
 
 
-def _swept(url, count, rate, max_tokens):
-    """The sweep, its feed and its CPU time. It records, as the command does."""
+class LoadRun(NamedTuple):
+    cpu_seconds: float
+    due: list[float]  # when each request was to be sent, by `time.monotonic()`
+    arrived: list[float]  # when the stand-in had read it
+
+    def microseconds_a_token(self):
+        return 1e6 * self.cpu_seconds / (len(self.due) * ANSWER_TOKENS)
+
+    def milliseconds_late(self, percentile):
+        pairs = zip(sorted(self.due), sorted(self.arrived), strict=True)
+        lateness = Counter(arrived - due for due, arrived in pairs)
+        return 1000 * Distribution(lateness).percentile(percentile)
+
+
+@contextmanager
+def stand_in_on_its_own_core():
+    os.sched_setaffinity(0, CORES[-1:])  # threads and processes inherit it from this thread
+    with stand_in(first_token=FIRST_TOKEN_SECONDS, gap=INTER_TOKEN_SECONDS) as url:
+        os.sched_setaffinity(0, CORES[:1])
+        yield url
+
+
+def last_arrivals(url, count):
+    """Leaves out the warm-up, which comes first."""
+    return [arrived for arrived, _ in seen_by(url)["requests"][-count:]]
+
+
+def run_vllm_bench(folder, rate):
+    count = round(rate * SECONDS_OF_ARRIVALS)
+    result_file = folder / "vllm.json"
+    command = [RIG / "bin/python", Path(__file__).with_name("vllm_bench_client.py"), result_file]
+    command += ["--model", SMALL, "--dataset-name", "random", "--disable-tqdm"]
+    command += ["--input-len", str(PROMPT_TOKENS), "--output-len", str(ANSWER_TOKENS)]
+    command += ["--num-prompts", str(count), "--request-rate", str(rate)]
+    with stand_in_on_its_own_core() as url:
+        process = subprocess.run([*command, "--base-url", url], capture_output=True, text=True)
+        arrived = last_arrivals(url, count)
+    if process.returncode:
+        sys.exit(f"vllm bench serve failed:\n{process.stderr[-2000:]}")
+    result = json.loads(result_file.read_text())
+    if result["completed"] != count:
+        sys.exit(f"vllm bench serve completed {result['completed']} of {count} requests")
+    return LoadRun(result["cpu_after"] - result["cpu_before"], result["due"], arrived)
+
+
+def run_sweep(folder, schedule):
+    """Its CPU time is that of the whole sweep, which records as the command does."""
     options = EngineOptions("vllm", "made-up/model")
-    prompts = [Prompt(ids=(number, *range(_PROMPT_TOKENS))) for number in range(count)]
-    named = [Variant("stand-in", options, server=server_addresses([url])[0])]
-    plan = SweepPlan(
-        options, [], [], prompts, Sampling(), max_tokens, 1, request_rates=[rate], named=named
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        feed, began = Feed(Recorder.create(Path(folder, "sweep.jsonl"))), time.process_time()
-        (sweep := Sweep(plan, feed)).start()
+    prompts = [
+        Prompt(ids=(number, *range(PROMPT_TOKENS - 1)), arrival=due - schedule[0])
+        for number, due in enumerate(schedule)
+    ]
+    with stand_in_on_its_own_core() as url:
+        plan = SweepPlan(
+            options,
+            draftings=[],
+            concurrencies=[],
+            prompts=prompts,
+            sampling=Sampling(),
+            max_tokens=ANSWER_TOKENS,
+            repeats=1,
+            request_rates=["recorded"],
+            named=[Variant("stand-in", options, server=server_addresses([url])[0])],
+        )
+        feed = Feed(Recorder.create(folder / "sweep.jsonl"))
+        cpu_before = time.process_time()
+        sweep = Sweep(plan, feed)
+        sweep.start()
         while not sweep.wait(0.25):
             feed.drain()
         feed.close()
+        cpu_seconds = time.process_time() - cpu_before
+        arrived = last_arrivals(url, len(prompts))
     [row] = sweep.outcome.rows
     if sweep.error or row.failure or row.latency.refusals:
         sys.exit(f"the sweep failed: {sweep.error or row.failure or row.latency.refusal}")
-    return sweep, feed, time.process_time() - began
+    requests = list(sweep.session.requests.values())[-len(prompts) :]
+    due = [
+        feed.monotonic(request.rounds[0].t - answer.first_token)  # TTFT counts from the due time
+        for request, answer in zip(requests, row.latency.answers, strict=True)
+    ]
+    return LoadRun(cpu_seconds, due, arrived), row.latency
 
 
-def _against(truth, latency):
-    for metric, known in truth.items():
-        samples = latency.distributions[metric]
-        errors = (f"p{at} {samples.percentile(at) / known - 1:+.1%}" for at in (50, 90))
-        print(f"{metric}, known to be {1000 * known:g} ms: {', '.join(errors)}")
+def compare(what, sweep, vllm):
+    print(f"{what:22} sweep {sweep:7.1f}   vllm bench {vllm:7.1f}   ratio {sweep / vllm:.2f}")
 
 
-def _accuracy():
-    first, gap, k, chunks = 0.25, 0.03, 2, 20
-    truth = {"ttft": first, "tpot": gap / (k + 1), "gap": gap, "end_to_end": first + chunks * gap}
-    with stand_in(first_token=first, gap=gap, k=k) as url:
-        sweep, _, _ = _swept(url, 60, 10, 1 + chunks * (k + 1))
-    _against(truth, sweep.outcome.rows[0].latency)
-    print(f"(goal: the medians within {GOAL_ERROR:.0%})")
-
-
-def _load(share):
-    rate = 1.02 * share * TOKENS_A_SECOND / _ANSWER_TOKENS  # some margin, for the chance in it
-    count, cores = round(rate * _SECONDS), sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, cores[-1:])
-    first, gap = 0.25, STREAMS / TOKENS_A_SECOND
-    with stand_in(first_token=first, gap=gap) as url:
-        os.sched_setaffinity(0, cores[:1])  # this thread's, and so that of all it starts
-        sweep, feed, cpu = _swept(url, count, rate, _ANSWER_TOKENS)
-        seen = seen_by(url)
-    latency, requests = sweep.outcome.rows[0].latency, [*sweep.session.requests.values()][-count:]
-    reached = {body["prompt"][0]: feed.at(when) for when, body in seen["requests"]}
-    late = Distribution(
-        Counter(
-            reached[request.prompt_ids[0]] - (request.rounds[0].t - answer.first_token)
-            for request, answer in zip(requests, latency.answers, strict=True)
-        )
-    )
-    start, end = requests[0].ended.t, requests[-1].started.t  # the steady part
-    tokens = sum(start <= one.t < end for request in requests for one in request.rounds)
-    per_token = cpu / (count * _ANSWER_TOKENS)
-    print(
-        f"{tokens / (end - start):,.0f} tokens/s (goal {TOKENS_A_SECOND:,}) from up to "
-        f"{seen['most_running']} streams (goal {STREAMS})"
-    )
-    busy = per_token * share * TOKENS_A_SECOND
-    print(f"{1e6 * per_token:.0f} µs of CPU a token: {busy:.0%} of a core")
-    _against({"ttft": first, "tpot": gap, "gap": gap}, latency)
-    print(
-        f"requests reach the server {1000 * late.percentile(50):.1f} ms late at p50, and "
-        f"{1000 * late.percentile(99):.1f} ms at p99 (goal {GOAL_LATE_MS} ms)"
-    )
+def main():
+    if not (RIG / "ready").exists():
+        sys.exit(f"the vLLM rig is not built: run tests/rig/make-env {RIG}")
+    favour_latency()
+    share = float(sys.argv[1]) if sys.argv[1:] else 1.0
+    with tempfile.TemporaryDirectory() as folder:
+        vllm = run_vllm_bench(Path(folder), share * TOKENS_A_SECOND / ANSWER_TOKENS)
+        sweep, latency = run_sweep(Path(folder), vllm.due)
+    print(f"{len(vllm.due)} requests of {ANSWER_TOKENS} tokens. Goal: each ratio at most 1.")
+    compare("µs of CPU a token", sweep.microseconds_a_token(), vllm.microseconds_a_token())
+    for at in (50, 99):
+        compare(f"ms late at p{at}", sweep.milliseconds_late(at), vllm.milliseconds_late(at))
+    for metric, known in (("ttft", FIRST_TOKEN_SECONDS), ("tpot", INTER_TOKEN_SECONDS)):
+        error = latency.distributions[metric].percentile(50) / known - 1
+        print(f"The sweep's median {metric} is {error:+.1%} from the stand-in's known delay.")
 
 
 if __name__ == "__main__":
-    favour_latency()
-    if not sys.argv[1:]:
-        _accuracy()
-    _load(float(sys.argv[1]) if sys.argv[1:] else 1.0)
+    main()

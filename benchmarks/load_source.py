@@ -17,11 +17,15 @@ from specview.sessions.model.settings import Drafting, Prompt, Sampling
 from specview.sessions.store.writer import Recorder
 from tests.support.made_up import EVERYTHING, made_up_round
 
-REQUESTS, K, ANSWER_TOKENS = 64, 7, 1000
+REQUESTS = 64
+K = 7
+ANSWER_TOKENS = 1000
 DRAFTING = Drafting("eagle3", "drafter", K)
 
 
 class LoadSource(Source):
+    """Emits made-up rounds for a full batch, at `rate` tokens a second."""
+
     def __init__(self, feed, rate):
         super().__init__(feed)
         self.emitted = 0
@@ -48,11 +52,14 @@ class LoadSource(Source):
         self._thread.join()
 
     def _run(self):
-        feed, rng, running = self.feed, random.Random(0), {}
+        feed = self.feed
+        rng = random.Random(0)
+        running = {}  # the tokens so far, by request
         shapes = [made_up_round(rng, 0, 0, 1, K, 0.7) for _ in range(5000)]
         began = before = feed.now()
         while not self._stop.wait(max(began + self.emitted / self._rate - feed.now(), 0)):
-            now, events = feed.now(), []
+            now = feed.now()
+            events = []
             while len(running) < REQUESTS:
                 number = feed.new_request()
                 running[number] = rng.randrange(ANSWER_TOKENS // 2)

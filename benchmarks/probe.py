@@ -4,11 +4,14 @@ The hooks are the real ones, around a step from which vLLM's own work is left ou
 On a GPU each tensor call also launches a kernel: `make check-gpu` measures the whole there.
 """
 
+import ast
 import pickle
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 
@@ -20,63 +23,78 @@ from specview.sessions.model.session import Session
 from specview.sessions.store.writer import Recorder
 from tests.engine.vllm.fake.step import DecodeStep
 from tests.engine.vllm.processes import wait_until
+from tests.rig import RIG
 
-BATCH, K, STEPS = 64, 7, 400
+BATCH = 64
+K = 7
+STEPS = 600
 STEP_SECONDS = 0.005  # a fast GPU's step, during which the decode loop lets go of the GIL
-CONDITIONS = ("after a pause", "with a fresh output", "back to back")
-GOAL_MICROSECONDS = {"nobody attached": 5, "attached": 50}
+GOAL_SHARE = 0.5
 GOAL_TOKENS_PER_SECOND = 100_000
+VLLM_COUNTING = "_get_num_drafted_and_verified"  # a method of GPUModelRunner, from 0.35 on
 
 
-def microseconds(work):
+def vllm_counting(step):
+    """Returns vLLM's own counting of a step's drafts, ready to call.
+
+    It is compiled from the rig's source, so that it shares a process and a torch with the probe.
+    """
+    files = list(RIG.glob("lib/*/site-packages/vllm/v1/worker/gpu/model_runner.py"))
+    if not files:
+        sys.exit(f"the vLLM rig is not built: run tests/rig/make-env {RIG}")
+    nodes = ast.walk(ast.parse(files[0].read_text()))
+    [method] = [node for node in nodes if getattr(node, "name", "") == VLLM_COUNTING]
+    names = {"torch": torch, "InputBatch": object}
+    exec(ast.unparse(method), names)
+    runner = SimpleNamespace(
+        speculator=object(),
+        req_states=step.runner.req_states,
+        model_state=SimpleNamespace(num_new_sampled_tokens_per_step=1),
+    )
+    batch = SimpleNamespace(**vars(step.batch), num_draft_tokens_per_req=[K] * BATCH)
+    count = names[VLLM_COUNTING]
+    assert count(runner, batch)[1].tolist() == [K] * BATCH
+    return lambda: count(runner, batch)
+
+
+def microseconds_after_a_pause(work, step):
+    """Every figure is taken alike: on the cold caches that waiting for a GPU leaves."""
+    output = pickle.dumps(step.output)
+    time.sleep(STEP_SECONDS)
+    step.output = pickle.loads(output)  # as vLLM makes or receives a new one in each step
     started = time.perf_counter()
     work()
     return (time.perf_counter() - started) * 1e6
 
 
 @torch.inference_mode()  # as vLLM's model runner is
-def step_cost(step):
-    """Medians in µs: vLLM's own count of the drafts, and then the probe in each of CONDITIONS."""
-    bare = DecodeStep(BATCH, K)  # the stand-in's own calls are not the probe's
-    drafts, places = step.runner.req_states.draft_tokens, step.batch.idx_mapping
-    output, references = pickle.dumps(step.output), []
+def report_step_cost(label, step, goal):
+    bare = DecodeStep(BATCH, K)  # the stand-in's own calls are neither the probe's nor vLLM's
+    count_drafts = vllm_counting(bare)
 
-    def vllms_own_bookkeeping():  # the tensor calls of GPUModelRunner._get_num_drafted_and_verified
-        drafted = (drafts[places] != -1).sum(dim=-1)
-        (step.batch.cu_num_logits.diff() - 1).minimum(drafted)
+    def run_and_count():
+        bare.run()
+        count_drafts()
 
-    def timed(which, condition):
-        if condition != "back to back":
-            time.sleep(STEP_SECONDS)
-            references.append(microseconds(vllms_own_bookkeeping))
-        if condition == "with a fresh output":  # as vLLM makes or receives one in each step
-            which.output = pickle.loads(output)
-        return microseconds(which.run)
-
-    costs = []
-    for condition in CONDITIONS:
-        pairs = [(timed(step, condition), timed(bare, condition)) for _ in range(STEPS)]
-        hooked, unhooked = map(statistics.median, zip(*pairs, strict=True))
-        costs.append(hooked - unhooked)
-    return statistics.median(references), costs
+    with_probe, with_counting, with_neither = [], [], []
+    for _ in range(STEPS):
+        with_probe.append(microseconds_after_a_pause(step.run, step))
+        with_counting.append(microseconds_after_a_pause(run_and_count, bare))
+        with_neither.append(microseconds_after_a_pause(bare.run, bare))
+    probe = statistics.median(with_probe) - statistics.median(with_neither)
+    counting = statistics.median(with_counting) - statistics.median(with_neither)
+    print(
+        f"  {label:12} {probe / counting:5.2f} of vLLM's own counting   goal {goal}   "
+        f"({probe:.1f} µs against {counting:.1f})"
+    )
 
 
 def loop_cost():
+    print(f"The probe's time in the decode loop: batch of {BATCH}, k={K}, probabilities off")
     step = DecodeStep(BATCH, K)
-    hooks = step.hook()
-    with step.probed(False, hooks):
-        process, thread = time.process_time(), time.thread_time()
-        measured = {"attached": step_cost(step)}
-        beside = time.process_time() - process - time.thread_time() + thread
-    measured["nobody attached"] = step_cost(step)
-    print(f"Probe, batch of {BATCH}, k={K}, probabilities off: µs a step in the decode loop")
-    for state, goal in GOAL_MICROSECONDS.items():
-        reference, costs = measured[state]
-        each = ", ".join(f"{cost:.1f} {name}" for cost, name in zip(costs, CONDITIONS, strict=True))
-        print(f"  {state:16} goal {goal:2}   {each}")
-        print(f"  {'':26}{costs[0] / reference:.2f} times vLLM's own count ({reference:.0f})")
-    beside *= 1e6 / (len(CONDITIONS) * STEPS)
-    print(f"  other threads    {beside:.0f} of CPU while attached, the socket's reader included")
+    with step.probed(False):
+        report_step_cost("attached", step, f"at most {GOAL_SHARE}")
+    report_step_cost("unattached", step, "nothing")
 
 
 def decode_rate(probabilities, steps=100):
@@ -84,9 +102,10 @@ def decode_rate(probabilities, steps=100):
     with step.probed(probabilities) as received:
         for _ in range(steps):
             step.run()
-        wait_until(lambda: all(len(parse_messages(bytes(each))[0]) > steps for each in received))
+        wait_until(lambda: all(len(parse_messages(bytes(data))[0]) > steps for data in received))
     with tempfile.TemporaryDirectory() as folder:
-        feed, session = Feed(Recorder.create(Path(folder, "run.jsonl"))), Session()
+        feed = Feed(Recorder.create(Path(folder, "run.jsonl")))
+        session = Session()
         pieces = [f"Ġw{token}" for token in range(200)]
         tracker = Tracker(feed, lambda k, sampling: 1)
         tracker.take([SchedulerReady(Engine("model"), True, 0.0, pieces, [], [])])
