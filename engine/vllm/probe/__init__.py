@@ -6,4 +6,6 @@ which vLLM itself needs.
 
 The scheduler says which rounds count and what they emitted. The worker adds what only it sees: the
 draft's token ids and the target's probabilities. The two may live in different processes.
+
+Start with plugin.py, which installs the two hooks. messages.py is all that they send.
 """

@@ -19,16 +19,16 @@ _BEYOND_TOKENS = {"mm_features": "images", "lora_request": "LoRA", "prompt_embed
 
 
 def engine(vllm_config: Any) -> Engine:
-    model, speculative = vllm_config.model_config, vllm_config.speculative_config
-    found = Engine(str(model.model))
-    found.replicas = vllm_config.parallel_config.data_parallel_size
+    running = Engine(str(vllm_config.model_config.model))
+    running.replicas = vllm_config.parallel_config.data_parallel_size
+    speculative = vllm_config.speculative_config
     if speculative:
-        found.method = getattr(speculative, "custom_method", None) or speculative.method
-        found.k = speculative.num_speculative_tokens or 0
-        found.sampler = str(getattr(speculative, "rejection_sample_method", ""))
+        running.method = getattr(speculative, "custom_method", None) or speculative.method
+        running.k = speculative.num_speculative_tokens or 0
+        running.sampler = str(getattr(speculative, "rejection_sample_method", ""))
         if drafter := getattr(speculative.draft_model_config, "model", None):
-            found.drafter = str(drafter)
-    return found
+            running.drafter = str(drafter)
+    return running
 
 
 def added(request: Any, earlier: list[int], with_prompt: bool) -> Added:
@@ -38,14 +38,18 @@ def added(request: Any, earlier: list[int], with_prompt: bool) -> Added:
     if grammar := getattr(sampling, "structured_outputs", None):
         fields = dataclasses.asdict(grammar).items()
         body["structured_outputs"] = {k: v for k, v in fields if v and not k.startswith("_")}
-    beyond = {word: getattr(request, name, None) for name, word in _BEYOND_TOKENS.items()}
+    lacks = []
+    for attribute, label in _BEYOND_TOKENS.items():
+        value = getattr(request, attribute, None)
+        if value is not None and not _is_empty(value):
+            lacks.append(label)
     return Added(
         request.request_id,
         request.num_prompt_tokens,
         list(request.prompt_token_ids or ()) if with_prompt else [],
         to_builtins(body, str_keys=True, enc_hook=str),
         request.arrival_time,
-        [word for word, value in beyond.items() if value is not None and not _is_empty(value)],
+        lacks,
         earlier,
     )
 
@@ -62,7 +66,7 @@ def load(scheduler: Any) -> Load:
 
 
 def vocabulary(vllm_config: Any) -> tuple[list[str], list[int], list[int]]:
-    """Each token's piece, the added ids and the special ids, from vLLM's own tokenizer."""
+    """Returns each token's piece, the added ids and the special ids, from vLLM's own tokenizer."""
     with contextlib.suppress(Exception):
         from vllm.tokenizers import cached_tokenizer_from_config
 
@@ -70,7 +74,8 @@ def vocabulary(vllm_config: Any) -> tuple[list[str], list[int], list[int]]:
         size = max(len(tokenizer), getattr(tokenizer, "max_token_id", 0) + 1)
         pieces = tokenizer.convert_ids_to_tokens(list(range(size)), skip_special_tokens=False)
         described = getattr(tokenizer, "added_tokens_decoder", {})
-        special = {*tokenizer.all_special_ids, *(i for i in described if described[i].special)}
+        special = {token_id for token_id, token in described.items() if token.special}
+        special.update(tokenizer.all_special_ids)
         plain = list(tokenizer.get_added_vocab().values())
         return [_as_text(piece) for piece in pieces], plain, sorted(special)
     return [], [], []
@@ -85,17 +90,17 @@ def _as_text(piece: str | bytes | None) -> str:
 def versions() -> dict[str, str]:
     import torch  # the scheduler needs none
 
-    found = {
+    by_name = {
         "torch": torch.__version__,
         "rocm": torch.version.hip,
         "cuda": torch.version.cuda,
         "python": platform.python_version(),
     }
-    return {name: str(version) for name, version in found.items() if version}
+    return {name: str(version) for name, version in by_name.items() if version}
 
 
 def devices(runner: Any) -> list[str]:
-    """This worker's device, once for each rank."""
+    """Names this worker's device, once for each rank."""
     import torch
 
     with contextlib.suppress(Exception):
@@ -109,15 +114,15 @@ def devices(runner: Any) -> list[str]:
 
 
 def details(runner: Any) -> dict[str, str]:
-    found = {}
+    settings = {}
     with contextlib.suppress(Exception):
         config = runner.vllm_config
-        found["dtype"] = str(config.model_config.dtype).removeprefix("torch.")
-        found["async scheduling"] = "on" if config.scheduler_config.async_scheduling else "off"
-        found["graphs"] = config.compilation_config.cudagraph_mode.name
+        settings["dtype"] = str(config.model_config.dtype).removeprefix("torch.")
+        settings["async scheduling"] = "on" if config.scheduler_config.async_scheduling else "off"
+        settings["graphs"] = config.compilation_config.cudagraph_mode.name
     with contextlib.suppress(Exception):
-        found |= _attention(runner)
-    return found
+        settings |= _attention(runner)
+    return settings
 
 
 def _attention(runner: Any) -> dict[str, str]:

@@ -5,24 +5,30 @@ from collections.abc import Callable
 from typing import Any
 
 
-class Seam:
-    """One method of one object. Even a wrapper that did nothing would cost the decode loop."""
+class HookPoint:
+    """Puts a wrapper in place of one method of one object, and takes it out again.
+
+    It is taken out because even a wrapper that did nothing would slow the decode loop.
+    """
 
     def __init__(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-        self.own: Callable[..., Any] = getattr(owner, name)  # for the wrapper to call
-        self._owner, self._name, self._wrapper = owner, name, wrapper
+        self.original: Callable[..., Any] = getattr(owner, name)  # for the wrapper to call
+        self._owner = owner
+        self._name = name
+        self._wrapper = wrapper
         self._entered = False
         self._lock = threading.Lock()
 
     def enter(self) -> None:
         with self._lock:
             if not self._entered:
-                self.own, self._entered = getattr(self._owner, self._name), True
+                self.original = getattr(self._owner, self._name)
+                self._entered = True
                 setattr(self._owner, self._name, self._wrapper)
 
     def leave(self) -> None:
-        """Stays if another plugin has wrapped it meanwhile, which would else be taken out too."""
+        """Restores the method, unless that would also remove a later plugin's wrapper."""
         with self._lock:
             if getattr(self._owner, self._name) is self._wrapper:
-                setattr(self._owner, self._name, self.own)
+                setattr(self._owner, self._name, self.original)
                 self._entered = False

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from msgspec import DecodeError, msgpack
 
+from .hook_point import HookPoint
 from .messages import LENGTH_BYTES, SOCKET, Fault, Hello, HookName, Message, Orders, framed
-from .seam import Seam
 
 BACKLOG_BYTES = 32 << 20
 RETRY_SECONDS = 0.25
@@ -25,38 +25,46 @@ _LONGEST_PATH = 100
 # While steps come, the thread looks in at intervals: waking it would cost the decode loop.
 _PAUSE_SECONDS = 0.02
 _IDLE_PAUSES = 25
+_MAX_ORDERS_BYTES = 1 << 10
+
+_LinkJob = tuple[Callable[..., None], tuple[Any, ...]]  # a function and its arguments
 
 
-class Home(NamedTuple):
+class ProbeHome(NamedTuple):
     folder: Path  # on PYTHONPATH; specview listens in it
     release: str
 
 
 class Hook(ABC):
-    """With nobody listening it has no link, and the decode loop runs none of its code."""
+    """The probe's part in one of vLLM's objects: the scheduler, or a model runner.
+
+    With nobody listening it has no link, and the decode loop runs none of its code. `obey`,
+    `greeting` and `catch_up` are called from other threads than the decode loop's.
+    """
 
     name: HookName
-    seams: Sequence[Seam] = ()  # entered while it has a link
+    hook_points: Sequence[HookPoint] = ()  # entered while it has a link
     link: "Link | None" = None
 
     @abstractmethod
     def obey(self, orders: Orders) -> None:
-        """Called from another thread than the decode loop's, like the next two."""
+        """Takes on what specview asks for."""
 
     @abstractmethod
     def greeting(self) -> Message:
-        """The first message of each link."""
+        """Returns the first message of a link."""
 
     def catch_up(self, link: "Link") -> None:  # noqa: B027
-        """Runs whenever the link has no job, and has room."""
+        """Runs whenever the link has no job and its backlog is not full."""
 
     def fail(self) -> None:
-        """Call while handling an exception. The hook rests until the next specview comes."""
+        """Reports the exception being handled, and stops the hook until specview reconnects."""
         if link := self.link:
             link.later(link.give_up, traceback.format_exc())
             link.working = False
 
-    def stay_in_touch(self, home: Home, vllm_config: Any) -> None:
+    def stay_in_touch(self, home: ProbeHome, vllm_config: Any) -> None:
+        """Starts a thread that connects to specview whenever one listens."""
         engine = str(getattr(vllm_config, "instance_id", ""))
 
         def keep_trying() -> None:
@@ -69,13 +77,16 @@ class Hook(ABC):
         threading.Thread(target=keep_trying, name="specview-link", daemon=True).start()
 
     def serve(self, connection: socket.socket) -> None:
-        """Starts only with an answer, since a tunnel accepts a connection that leads nowhere."""
+        """Follows one specview's orders until it goes.
+
+        It waits for the first of them, since a tunnel accepts a connection that leads nowhere.
+        """
         orders = _receive(connection, _ANSWER_SECONDS)
         self.obey(orders)
         link = Link(self, connection)
         link.later(lambda: link.send(self.greeting()))
-        for seam in self.seams:
-            seam.enter()
+        for hook_point in self.hook_points:
+            hook_point.enter()
         self.link = link
         link.thread.start()
         try:
@@ -84,37 +95,37 @@ class Hook(ABC):
                 self.obey(orders)
         finally:
             self.link = None
-            for seam in self.seams:
-                seam.leave()
+            for hook_point in self.hook_points:
+                hook_point.leave()
             if orders.lease is not None:
                 self.obey(Orders())
             link.close()
 
 
 class Link:
-    """To one specview, for as long as it listens."""
+    """A connection to one specview, with a thread that runs jobs and sends their messages."""
 
     def __init__(self, hook: Hook, connection: socket.socket) -> None:
         self.working = True
         self.thread = threading.Thread(target=self._run, name="specview-send", daemon=True)
-        self._hook, self._connection = hook, connection
-        self._jobs: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
-        # `later` for every step, where one more Python call shows. Only while it is `working`.
-        self.put = self._jobs.put
+        self._hook = hook
+        self._connection = connection
+        self._jobs: queue.SimpleQueue[_LinkJob] = queue.SimpleQueue()
         self._backlog = bytearray()
-        self._healthy = self._open = True
+        self._healthy = True  # until a job fails
+        self._open = True
 
     def later(self, job: Callable[..., None], *arguments: Any) -> None:
-        """Jobs run in order, on the link's thread."""
+        """Queues a job. Jobs run in order, on the link's thread."""
         if self.working:
-            self.put((job, *arguments))
+            self._jobs.put((job, arguments))
 
     @property
     def full(self) -> bool:
         return len(self._backlog) > BACKLOG_BYTES
 
     def send(self, message: Message) -> None:
-        """Only from a job, like `give_up`."""
+        """Queues a message. Only a job may call this, or `give_up`."""
         self._backlog += framed(message)
 
     def give_up(self, error: str) -> None:
@@ -123,21 +134,24 @@ class Link:
 
     def close(self) -> None:
         self.working = self._open = False
-        self.put((lambda: None,))
+        self._jobs.put((lambda: None, ()))  # wakes the thread
         self.thread.join()
-        self._jobs, self._backlog = queue.SimpleQueue(), bytearray()
-        self.put = self._jobs.put
+        # A hook may hold on to a closed link, which must not keep vLLM's objects alive.
+        self._jobs = queue.SimpleQueue()
+        self._backlog = bytearray()
 
     def _run(self) -> None:
         pauses = 0  # since the last job
         while self._open and self._flush():
-            if pausing := self._jobs.empty():
+            pausing = self._jobs.empty()
+            if pausing:
                 pauses += 1
                 time.sleep(_PAUSE_SECONDS)
             try:
                 if pausing and self._healthy and not self.full:
                     self._hook.catch_up(self)
-                job, *arguments = self._jobs.get(block=pauses > _IDLE_PAUSES and not self._backlog)
+                idle = pauses > _IDLE_PAUSES and not self._backlog
+                job, arguments = self._jobs.get(block=idle)
                 pauses = 0
                 if self._healthy:
                     job(*arguments)
@@ -148,10 +162,11 @@ class Link:
         self.working = False
 
     def _flush(self) -> bool:
-        """False once specview has gone."""
+        """Sends what the socket takes without waiting. Returns False once specview has gone."""
         try:
             while self._backlog:
-                del self._backlog[: self._connection.send(self._backlog, socket.MSG_DONTWAIT)]
+                sent = self._connection.send(self._backlog, socket.MSG_DONTWAIT)
+                del self._backlog[:sent]
         except BlockingIOError:
             pass
         except OSError:
@@ -183,13 +198,13 @@ def _connect(folder: Path) -> Iterator[socket.socket]:
         yield connection
 
 
-def _receive(connection: socket.socket, patience: float | None) -> Orders:
+def _receive(connection: socket.socket, timeout: float | None) -> Orders:
     """Raises OSError or DecodeError once specview has gone, or has been silent for too long."""
     waiting = select.poll()
     waiting.register(connection, select.POLLIN)
-    if not waiting.poll(None if patience is None else patience * 1000):
+    if not waiting.poll(None if timeout is None else timeout * 1000):
         raise TimeoutError
     length = int.from_bytes(connection.recv(LENGTH_BYTES, socket.MSG_WAITALL), "big")
-    if not 0 < length < 1 << 10:
+    if not 0 < length < _MAX_ORDERS_BYTES:
         raise ConnectionResetError
     return msgpack.decode(connection.recv(length, socket.MSG_WAITALL), type=Orders)

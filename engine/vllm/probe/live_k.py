@@ -27,21 +27,27 @@ class LiveK:
         self.wanted = min(max(k, self.lowest), self.launched)
 
     def apply(self) -> int:
-        """Just before Scheduler.schedule, on its thread. Returns the k in force."""
+        """Returns the k in force. Call it just before Scheduler.schedule, on that thread."""
         k = self.wanted
         if self.by_lookup and k != self._applied:
-            self._scheduler.dynamic_sd_lookup, self._applied = self._lookup(k), k
+            self._scheduler.dynamic_sd_lookup = self._lookup(k)
+            self._applied = k
         elif not self.by_lookup and k < self.launched:
             for request in self._scheduler.running:  # a copy: requests share their placeholders
                 request.spec_token_ids = request.spec_token_ids[:k]
         return k
 
     def _lookup(self, k: int) -> list[int] | None:
-        """Each batch size's k. Any lookup stops vLLM padding new requests to keep a full graph."""
+        """Returns the k for each batch size, and at the launched k vLLM's own lookup, if any.
+
+        With any lookup, vLLM stops padding new requests to keep a full graph.
+        """
         if k == self.launched:
             return self._own_lookup
         sizes = self._scheduler.vllm_config.scheduler_config.max_num_seqs + 1
-        return [min(own, k) for own in self._own_lookup or [k] * sizes]
+        if self._own_lookup:
+            return [min(scheduled_k, k) for scheduled_k in self._own_lookup]
+        return [k] * sizes
 
 
 def _has_recurrent_layers(model_config: Any) -> bool:
@@ -49,7 +55,10 @@ def _has_recurrent_layers(model_config: Any) -> bool:
 
 
 def _drafter_follows(scheduler: Any) -> bool:
-    """From 0.32, on the new runner. The old one asserts that suffix drafts the launched k."""
+    """Whether the drafter takes its k from the scheduler, as on the new runner from 0.32.
+
+    The old runner asserts that suffix decoding drafts the launched k.
+    """
     if not getattr(scheduler.vllm_config, "use_v2_model_runner", True):
         return False
     runner = Path(sys.modules["vllm"].__path__[0], "v1/worker/gpu/model_runner.py")

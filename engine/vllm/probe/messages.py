@@ -9,7 +9,8 @@ PACKAGE = "specview_probe"  # also the plugin's name
 SOCKET = "probe.sock"  # beside the package
 WARM_UP = "_"  # how the id of a request starts that vLLM makes up to warm its kernels
 # Attributes that the scheduler's hook sets on a SchedulerOutput, which vLLM hands to its workers.
-MARK, LOWERED_K = "specview_mark", "specview_k"
+MARK = "specview_mark"
+LOWERED_K = "specview_k"
 
 LENGTH_BYTES = 4
 TOP = 3  # how many of the target's choices are reported for each position
@@ -20,7 +21,7 @@ HookName = Literal["scheduler", "worker"]
 
 
 class Message(Struct, array_like=True, tag=True):
-    pass
+    """A class's name is its tag on the wire, and its fields are sent in order."""
 
 
 class Hello(Message):
@@ -76,7 +77,7 @@ class Added(Message):
 
     request: str
     prompt_tokens: Natural
-    prompt: list[Natural]  # empty where there was no room for it
+    prompt: list[Natural]  # empty if the probe's backlog was full
     body: dict[str, Any] = {}  # sampling, limits, stops and grammar, as /v1/completions takes them
     arrival: float = 0.0  # Unix time, on the server's clock
     lacks: list[str] = []  # what token ids cannot repeat: images, LoRA, embeddings
@@ -84,6 +85,8 @@ class Added(Message):
 
 
 class Load(Message):
+    """How busy the scheduler is."""
+
     running: Natural = 0
     waiting: Natural = 0
     kv_used: float = 0.0  # the share of the KV cache
@@ -102,7 +105,7 @@ class Counted(Struct):
 
 
 class Step(Message):
-    """In columns, as vLLM has them: joining them up would hold its GIL."""
+    """The scheduler's view of one step, in columns: joining them up would hold vLLM's GIL."""
 
     time: float
     ended: dict[str, str] = {}  # vLLM's finish reason, by request
@@ -115,7 +118,7 @@ class Step(Message):
     kept: dict[str, Natural] = {}
     slots: dict[str, Length] = {}
     invalid: dict[str, Length] | None = None  # before 0.35: drafts that a grammar forbids
-    # Rounds that there was no room for: how many, and the tokens that they kept.
+    # Rounds that came while the backlog was full: how many, and the tokens that they kept.
     dropped: Natural = 0
     missed: dict[str, list[Natural]] = {}
 
@@ -123,17 +126,20 @@ class Step(Message):
         """Counts as Scheduler.update_from_output and make_spec_decoding_stats do."""
         counts = list(zip(self.drafted or (), self.verified or (), strict=False))
         for place, (request, emitted) in enumerate(zip(self.batch, self.emitted, strict=False)):
-            if kept := min(self.kept.get(request, 0), len(emitted)):
-                slots = self.slots.get(request, 0)
-                if slots and place < len(counts):
-                    drafted, verified = counts[place]
-                else:
-                    drafted = verified = max(slots - (self.invalid or {}).get(request, 0), 0)
-                yield Counted(request, place, emitted, kept, slots > 0, drafted, verified)
+            kept = min(self.kept.get(request, 0), len(emitted))
+            if not kept:
+                continue
+            slots = self.slots.get(request, 0)
+            if slots and place < len(counts):
+                drafted, verified = counts[place]
+            else:
+                invalid = self.invalid.get(request, 0) if self.invalid else 0
+                drafted = verified = max(slots - invalid, 0)
+            yield Counted(request, place, emitted, kept, slots > 0, drafted, verified)
 
 
 class Drafts(Message):
-    """The worker's view of one step. Each request has a row for each verified token, and one."""
+    """The worker's view of one step. A request has one more row than it has verified tokens."""
 
     number: Natural
     batch: list[str]

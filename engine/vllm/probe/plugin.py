@@ -9,24 +9,24 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .link import Home
+from .link import ProbeHome
 from .messages import PACKAGE
 from .scheduler import SchedulerHook
 
 
 @functools.cache
 def install() -> None:
-    with _logged("this vLLM without changing its frontend"):
+    with _logging_failure("this vLLM without changing its frontend"):
         _keep_frontend()
-    with _logged("this vLLM"):
+    with _logging_failure("this vLLM"):
         from vllm.config import SchedulerConfig
         from vllm.v1.worker.worker_base import WorkerWrapperBase
 
         # Read now: the folder may be written again while this process lives.
-        home = Home(Path(__file__).parents[1], importlib.metadata.version(PACKAGE))
+        home = ProbeHome(Path(__file__).parents[1], importlib.metadata.version(PACKAGE))
         choose = SchedulerConfig.get_scheduler_cls
         SchedulerConfig.get_scheduler_cls = lambda config: _watched(choose(config), home)
-        _after(WorkerWrapperBase, "initialize_from_config", _watch_worker, home)
+        _call_after(WorkerWrapperBase, "initialize_from_config", _watch_worker, home)
 
 
 def _keep_frontend() -> None:
@@ -42,17 +42,17 @@ def _keep_frontend() -> None:
 
 
 @functools.cache
-def _watched(scheduler_class: type, home: Home) -> type:
-    """The class that EngineCore.__init__ builds stays the same: vLLM's, or the user's own."""
-    _after(scheduler_class, "__init__", _watch_scheduler, home)
+def _watched(scheduler_class: type, home: ProbeHome) -> type:
+    """Hooks the class in place, so that vLLM builds the same one: its own, or the user's."""
+    _call_after(scheduler_class, "__init__", _watch_scheduler, home)
     return scheduler_class
 
 
-def _watch_scheduler(scheduler: Any, home: Home) -> None:
+def _watch_scheduler(scheduler: Any, home: ProbeHome) -> None:
     SchedulerHook(scheduler).stay_in_touch(home, scheduler.vllm_config)
 
 
-def _watch_worker(wrapper: Any, home: Home) -> None:
+def _watch_worker(wrapper: Any, home: ProbeHome) -> None:
     """The model is loaded by now. Only the last stage samples, and all of its ranks alike."""
     from vllm.distributed import get_pp_group, get_tensor_model_parallel_rank
 
@@ -66,13 +66,16 @@ def _watch_worker(wrapper: Any, home: Home) -> None:
         hook.stay_in_touch(home, runner.vllm_config)
 
 
-def _after(owner: type, method: str, watch: Callable[[Any, Home], None], home: Home) -> None:
+def _call_after(
+    owner: type, method: str, watch: Callable[[Any, ProbeHome], None], home: ProbeHome
+) -> None:
+    """Has `watch` called on the instance after each call of the method."""
     original = getattr(owner, method)
 
     @functools.wraps(original)
     def wrapper(instance: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(instance, *args, **kwargs)
-        with _logged(f"this {owner.__name__}"):
+        with _logging_failure(f"this {owner.__name__}"):
             watch(instance, home)
         return result
 
@@ -80,7 +83,7 @@ def _after(owner: type, method: str, watch: Callable[[Any, Home], None], home: H
 
 
 @contextlib.contextmanager
-def _logged(what: str) -> Iterator[None]:
+def _logging_failure(what: str) -> Iterator[None]:
     try:
         yield
     except Exception:

@@ -7,16 +7,17 @@ from typing import Any
 from msgspec import msgpack
 
 from . import facts
+from .hook_point import HookPoint
 from .link import Hook, Link
 from .live_k import LiveK
 from .messages import LOWERED_K, MARK, WARM_UP, Load, Orders, SchedulerReady, Step
-from .seam import Seam
 
 _LOAD_SECONDS = 0.25
-_packed = msgpack.Encoder().encode
 
 
 class SchedulerHook(Hook):
+    """Wraps four methods of vLLM's Scheduler. No error of its own may reach the engine."""
+
     name = "scheduler"
 
     def __init__(self, scheduler: Any) -> None:
@@ -26,16 +27,15 @@ class SchedulerHook(Hook):
         self._vocabulary = facts.vocabulary(scheduler.vllm_config)  # now, while nothing decodes
         self._mark: str | None = None
         self._placed_mark: str | None = None
-        # Follows `link`, but only between steps, so that none is told in part.
-        self._reporter: Reporter | None = None
+        # Follows `link`, but only between steps, so that no step is reported in part.
+        self._reporter: StepReporter | None = None
         self._seen_link: Link | None = None
         self._ended_in_step: dict[str, str] | None = None
-        self._schedule = Seam(scheduler, "schedule", self.schedule)
-        self.seams = self._add, self._free, self._update = (
-            Seam(scheduler, "add_request", self.add_request),
-            Seam(scheduler, "_free_request", self.free_request),
-            Seam(scheduler, "update_from_output", self.update_from_output),
-        )
+        self._schedule = HookPoint(scheduler, "schedule", self.schedule)
+        self._add = HookPoint(scheduler, "add_request", self.add_request)
+        self._free = HookPoint(scheduler, "_free_request", self.free_request)
+        self._update = HookPoint(scheduler, "update_from_output", self.update_from_output)
+        self.hook_points = (self._add, self._free, self._update)
 
     def obey(self, orders: Orders) -> None:
         self._k.want(orders.k)
@@ -43,26 +43,36 @@ class SchedulerHook(Hook):
         self._enter_schedule_if_needed()
 
     def greeting(self) -> SchedulerReady:
-        lags, lowest = self._k.by_lookup, self._k.lowest
-        return SchedulerReady(self._engine, lags, time.monotonic(), *self._vocabulary, lowest)
+        pieces, added, special = self._vocabulary
+        return SchedulerReady(
+            self._engine,
+            k_lags=self._k.by_lookup,
+            time=time.monotonic(),
+            pieces=pieces,
+            added=added,
+            special=special,
+            lowest_k=self._k.lowest,
+        )
 
     def catch_up(self, link: Link) -> None:
-        if (reporter := self._reporter) and reporter.link is link:
+        reporter = self._reporter
+        if reporter and reporter.link is link:
             reporter.catch_up(self._scheduler)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
-        """In place only while k is lowered, or the mark waits for a step."""
+        """Wraps Scheduler.schedule, only while k is lowered or the mark waits for a step."""
         live_k = self._k
         try:
             k = live_k.apply()
         except Exception:
             k = live_k.launched
             self.fail()
-        scheduled = self._schedule.own(*args, **kwargs)
+        scheduled = self._schedule.original(*args, **kwargs)
         try:
             if k < live_k.launched:
                 setattr(scheduled, LOWERED_K, k)
-            if (mark := self._mark) != self._placed_mark and scheduled.total_num_scheduled_tokens:
+            mark = self._mark
+            if mark != self._placed_mark and scheduled.total_num_scheduled_tokens:
                 self._placed_mark = mark
                 setattr(scheduled, MARK, mark)
         except Exception:
@@ -77,7 +87,7 @@ class SchedulerHook(Hook):
             self._change_link()
         if reporter := self._reporter:
             reporter.link.later(reporter.send_added, request, 0)
-        return self._add.own(request, *args, **kwargs)
+        return self._add.original(request, *args, **kwargs)
 
     def free_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         """Every request leaves through Scheduler._free_request, aborted ones too."""
@@ -90,32 +100,29 @@ class SchedulerHook(Hook):
                     self._ended_in_step |= ended
             except Exception:
                 self.fail()
-        return self._free.own(request, *args, **kwargs)
+        return self._free.original(request, *args, **kwargs)
 
     def update_from_output(self, scheduled: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
         """A round counts in /metrics exactly when this returns tokens for its request."""
         if self.link is not self._seen_link:
             self._change_link()
-        if (reporter := self._reporter) is None or not reporter.link.working:
-            return self._update.own(scheduled, output, *args, **kwargs)
+        reporter = self._reporter
+        if reporter is None or not reporter.link.working:
+            return self._update.original(scheduled, output, *args, **kwargs)
         emitted = b""
         try:
             if sampled := output.sampled_token_ids:
-                emitted = _packed(sampled)  # the quickest copy; vLLM cuts the last round's in place
+                # A quick copy, since vLLM cuts an answer's last round short in place.
+                emitted = msgpack.encode(sampled)
         except Exception:
             self.fail()
         now = time.monotonic()
         ended = self._ended_in_step = {}
         try:
-            if args or kwargs:
-                results = self._update.own(scheduled, output, *args, **kwargs)
-            else:  # a call with no stars is quicker on cold caches
-                results = self._update.own(scheduled, output)
+            results = self._update.original(scheduled, output, *args, **kwargs)
         finally:
             self._ended_in_step = None
-        reporter.link.put(
-            (Reporter.report, reporter, now, ended, scheduled, output, emitted, results)
-        )
+        reporter.link.later(reporter.report, now, ended, scheduled, output, emitted, results)
         return results
 
     def _enter_schedule_if_needed(self) -> None:
@@ -125,11 +132,10 @@ class SchedulerHook(Hook):
     def _change_link(self) -> None:
         """A specview that comes in mid-answer is told of each request, and how far it is."""
         link = self._seen_link = self.link
-        reporter = self._reporter = (
-            Reporter(link, self._k.launched, lambda: self._mark) if link else None
-        )
-        if reporter is None:
+        if link is None:
+            self._reporter = None
             return
+        reporter = self._reporter = StepReporter(link, self._k.launched, lambda: self._mark)
         try:
             for request in self._scheduler.requests.values():
                 if not request.is_finished():  # a KV connector keeps finished ones for a while
@@ -138,15 +144,17 @@ class SchedulerHook(Hook):
             self.fail()
 
 
-class Reporter:
+class StepReporter:
     """Makes messages of what the hook has set aside, on one link's thread."""
 
     def __init__(self, link: Link, launched_k: int, mark: Callable[[], str | None]) -> None:
         self.link = link
-        self._launched_k, self._mark = launched_k, mark
+        self._launched_k = launched_k
+        self._mark = mark
         self._steps: int | None = None  # since the mark
         self._unsent: Step | None = None
-        self._load, self._load_due = Load(), 0.0
+        self._load = Load()
+        self._load_due = 0.0
 
     def send_added(self, request: Any, tokens_so_far: int) -> None:
         if request.sampling_params is not None:
@@ -162,41 +170,44 @@ class Reporter:
         emitted: bytes,
         results: dict[int, Any],
     ) -> None:
-        if (
-            self._steps is None
-            and (mark := getattr(scheduled, MARK, None))
-            and mark == self._mark()
-        ):
+        mark = getattr(scheduled, MARK, None)
+        if self._steps is None and mark and mark == self._mark():
             self._steps = 0
         if not (emitted or ended):
             return
         number = None
         if emitted and self._steps is not None and output.req_ids[0][0] != WARM_UP:
-            number = self._steps = self._steps + 1
-        clients = list(results.values())
-        slots = scheduled.scheduled_spec_decode_tokens
-        whole = Step(
+            self._steps += 1
+            number = self._steps
+        kept = {}
+        for client_results in results.values():
+            for result in client_results.outputs:
+                kept[result.request_id] = len(result.new_token_ids)
+        drafts = scheduled.scheduled_spec_decode_tokens
+        step = Step(
             now,
             ended,
             number,
-            getattr(scheduled, LOWERED_K, self._launched_k),
-            output.req_ids,
-            msgpack.decode(emitted) if emitted else [],
-            getattr(output, "num_drafted_tokens_per_req", None),
-            getattr(output, "num_verified_tokens_per_req", None),
-            {each.request_id: len(each.new_token_ids) for to in clients for each in to.outputs},
-            dict(zip(slots, map(len, slots.values()), strict=True)),
-            getattr(scheduled, "num_invalid_spec_tokens", None),
+            k=getattr(scheduled, LOWERED_K, self._launched_k),
+            batch=output.req_ids,
+            emitted=msgpack.decode(emitted) if emitted else [],
+            drafted=getattr(output, "num_drafted_tokens_per_req", None),
+            verified=getattr(output, "num_verified_tokens_per_req", None),
+            kept=kept,
+            slots={request: len(draft) for request, draft in drafts.items()},
+            invalid=getattr(scheduled, "num_invalid_spec_tokens", None),
         )
-        self.send_step(whole)
+        self.send_step(step)
 
     def send_step(self, step: Step) -> None:
-        """With no room, keeps only what the text needs, and counts the rest as dropped."""
+        """While the backlog is full, keeps only the tokens, and counts the rounds as dropped."""
         if not self.link.full:
             self._send_unsent()
             self.link.send(step)
             return
-        unsent = self._unsent = self._unsent or Step(step.time)
+        if self._unsent is None:
+            self._unsent = Step(step.time)
+        unsent = self._unsent
         unsent.time = step.time
         unsent.ended.update(step.ended)
         for counted in step.rounds():
@@ -205,9 +216,11 @@ class Reporter:
 
     def catch_up(self, scheduler: Any) -> None:
         self._send_unsent()
-        if (now := time.monotonic()) >= self._load_due:
+        now = time.monotonic()
+        if now >= self._load_due:
             self._load_due = now + _LOAD_SECONDS
-            if (load := facts.load(scheduler)) != self._load:
+            load = facts.load(scheduler)
+            if load != self._load:
                 self._load = load
                 self.link.send(load)
 

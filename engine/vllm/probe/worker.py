@@ -1,6 +1,6 @@
 """The worker's hook: the draft's token ids, and the target's probabilities.
 
-Nothing here waits for the device, except `Copies.wait`, on the link's thread.
+Nothing here waits for the device, except `HostCopies.wait`, on the link's thread.
 """
 
 import itertools
@@ -13,59 +13,78 @@ from typing import Any
 import torch
 
 from . import facts
+from .hook_point import HookPoint
 from .link import Hook, Link
 from .messages import MARK, TOP, WARM_UP, Drafts, Orders, ScoringFault, WorkerReady
-from .seam import Seam
 
 _COPIES_KEPT = 64
+_PROBABILITY_DIGITS = 5  # as many as a recording should hold
 # vLLM's memory profile does not know of our temporaries. With the results they stay under 64 MB.
 _CHUNK_BYTES = 60_000_000
 _BYTES_PER_LOGIT = 8  # softmax makes a float32 copy of its input, and a float32 output
 
 
-class Copies:
+class HostCopies:
     """Tensors on their way to pinned host memory, in the order of the current stream."""
 
-    def __init__(self, device: torch.device, steady: torch.Tensor | None = None) -> None:
-        """`keep` copies a tensor like `steady`, into the same memory each time. It comes first."""
-        self._device, self.arrived = device, None
-        self._kept: list[torch.Tensor] = []
-        self._hosts: list[torch.Tensor] = []
-        if pinned := device.type != "cpu":
+    def __init__(self, device: torch.device, drafts: torch.Tensor | None = None) -> None:
+        """With `drafts`, it has a buffer of that shape, which `copy_drafts` fills in each step."""
+        self._device = device
+        self._buffers: list[torch.Tensor] = []
+        self._copies: list[torch.Tensor] = []
+        self._arrived: Any = None
+        on_gpu = device.type != "cpu"
+        if on_gpu:
             # Not torch.Event, whose wait spins before torch 2.14, and then stalls other ranks.
-            self.arrived = torch.get_device_module(device).Event(blocking=True)
-        if steady is not None:
-            kept = torch.empty(steady.shape, dtype=steady.dtype, device="cpu", pin_memory=pinned)
-            self._kept, self.keep = [kept], kept.copy_
+            self._arrived = torch.get_device_module(device).Event(blocking=True)
+        if drafts is not None:
+            buffer = torch.empty(drafts.shape, dtype=drafts.dtype, device="cpu", pin_memory=on_gpu)
+            self._buffers.append(buffer)
 
-    def add(self, tensors: list[torch.Tensor]) -> None:
-        """Record `arrived` after the last copy."""
-        self._hosts = [tensor.to("cpu", non_blocking=True, copy=True) for tensor in tensors]
+    def copy_drafts(self, drafts: torch.Tensor) -> None:
+        self._buffers[0].copy_(drafts, non_blocking=True)
+
+    def copy(self, tensors: list[torch.Tensor]) -> None:
+        self._copies = [tensor.to("cpu", non_blocking=True, copy=True) for tensor in tensors]
+
+    def finish(self) -> None:
+        """Marks the end of the copies in the stream, for `wait`."""
+        if self._arrived is not None:
+            self._arrived.record()
 
     def wait(self) -> list[Any]:
-        """As arrays. Probabilities get no more digits than a recording should hold."""
-        if self.arrived is not None:
+        """Returns the copies as arrays, the drafts first."""
+        if self._arrived is not None:
             torch.get_device_module(self._device).set_device(self._device)
-            self.arrived.synchronize()
-        arrays, self._hosts = [host.numpy() for host in (*self._kept, *self._hosts)], []
-        return [each.astype(float).round(5) if each.dtype.kind == "f" else each for each in arrays]
+            self._arrived.synchronize()
+        arrays = []
+        for tensor in (*self._buffers, *self._copies):
+            array = tensor.numpy()
+            if array.dtype.kind == "f":
+                array = array.astype(float).round(_PROBABILITY_DIGITS)
+            arrays.append(array)
+        self._copies = []
+        return arrays
 
 
 def probabilities(logits: torch.Tensor, judged: torch.Tensor) -> list[torch.Tensor]:
-    """For each row: the probability of its `judged` token, then the top ids and theirs."""
+    """Returns three flat tensors: the `judged` tokens' probabilities, the top ids, and theirs."""
     rows = max(_CHUNK_BYTES // (_BYTES_PER_LOGIT * logits.shape[1]), 1)
     judged = judged.long().clamp(0, logits.shape[1] - 1).unsqueeze(1)  # -1 marks an empty slot
     parts = []
     for start in range(0, len(logits), rows):
-        chunk, tokens = logits[start : start + rows], judged[start : start + rows]
-        chances = torch.softmax(chunk, dim=-1, dtype=torch.float32)
-        top = chances.topk(TOP)
-        parts.append((chances.gather(1, tokens), top.indices, top.values))
-        del chances  # or it would outlive the next chunk's softmax
+        chunk = logits[start : start + rows]
+        tokens = judged[start : start + rows]
+        probs = torch.softmax(chunk, dim=-1, dtype=torch.float32)
+        top = probs.topk(TOP)
+        parts.append((probs.gather(1, tokens), top.indices, top.values))
+        del probs  # or it would outlive the next chunk's softmax
     return [torch.cat(column).flatten() for column in zip(*parts, strict=True)]
 
 
 class WorkerHook(Hook):
+    """Wraps the sampling of vLLM's model runner. No error of its own may reach the engine."""
+
     name = "worker"
 
     def __init__(self, runner: Any) -> None:
@@ -73,79 +92,79 @@ class WorkerHook(Hook):
         self._mark = ""
         self._marked_link: Link | None = None  # the link whose mark has come by
         self._steps = 0  # since then
-        self._idle: deque[Copies] = deque(maxlen=_COPIES_KEPT)
+        self._idle: deque[HostCopies] = deque(maxlen=_COPIES_KEPT)
         self._samplers: dict[Any, Callable[..., Any]] = {}  # each class, and its own __call__
         self._probabilities = False
         self._unscored_link: Link | None = None  # the link on which scoring has failed
         self._scores: list[torch.Tensor] | None = []  # None while waiting for the logits
         self._facts = facts.versions(), facts.devices(runner), facts.details(runner)
         if hasattr(runner, "req_states"):
-            self._sample = Seam(runner, "sample", self.sample)
+            self._sample = HookPoint(runner, "sample", self.sample)
             for sampler in (runner.sampler, runner.rejection_sampler):
                 if sampler is not None:
                     self._samplers[type(sampler)] = type(sampler).__call__
         else:  # the runner that is gone since 0.34
-            self._sample = Seam(runner, "_sample", self.old_sample)
-        self._execute = Seam(runner, "execute_model", self.execute_model)
-        self.seams = self._sample, self._execute
+            self._sample = HookPoint(runner, "_sample", self.old_sample)
+        self._execute = HookPoint(runner, "execute_model", self.execute_model)
+        self.hook_points = self._sample, self._execute
 
     def obey(self, orders: Orders) -> None:
         # Where sampling is sharded over ranks, this one has only some requests' logits.
         sharded = getattr(self._runner, "batch_sharder", None) is not None
-        if self._probabilities == (orders.probabilities and not sharded):
+        wanted = orders.probabilities and not sharded
+        if wanted == self._probabilities:
             return
-        self._probabilities = not self._probabilities
-        for sampler_class, own in self._samplers.items():
-            sampler_class.__call__ = self._scoring(own) if self._probabilities else own
+        self._probabilities = wanted
+        for sampler_class, original in self._samplers.items():
+            sampler_class.__call__ = self._scoring(original) if wanted else original
 
     def greeting(self) -> WorkerReady:
         self._mark = secrets.token_hex(8)
         return WorkerReady(self._mark, self._probabilities, *self._facts)
 
     def execute_model(self, *args: Any, **kwargs: Any) -> Any:
-        """GPUModelRunner.execute_model, until the marked step comes."""
+        """Wraps GPUModelRunner.execute_model, until the marked step comes."""
         scheduled = args[0] if args else kwargs.get("scheduler_output")
         if self._mark and getattr(scheduled, MARK, None) == self._mark:
-            self._marked_link, self._steps, self._mark = self.link, 0, ""
+            self._marked_link = self.link
+            self._steps = 0
+            self._mark = ""
             self._execute.leave()
-        return self._execute.own(*args, **kwargs)
+        return self._execute.original(*args, **kwargs)
 
     def sample(self, *args: Any, **kwargs: Any) -> Any:
-        """GPUModelRunner.sample. `sample_tokens` overwrites the draft tokens only afterwards."""
+        """Wraps GPUModelRunner.sample, after which `sample_tokens` overwrites the drafts."""
         try:
             batch = args[1]
             counts = batch.req_ids[0][0] != WARM_UP  # graph capture comes right after the warm-up
-        except Exception:  # one that left the probe would kill the engine
+        except Exception:  # an exception that left the probe would kill the engine
             counts = False
             self.fail()
         link = self._marked_link
         if not (link and counts and link.working):
-            return self._sample.own(*args, **kwargs)
+            return self._sample.original(*args, **kwargs)
         self._steps += 1
-        if scoring := self._probabilities and link is not self._unscored_link:
+        scoring = self._probabilities and link is not self._unscored_link
+        if scoring:
             self._scores = None
-        if len(args) == 3 and not kwargs:  # a call with no stars is quicker on cold caches
-            result = self._sample.own(args[0], batch, args[2])
-        else:
-            result = self._sample.own(*args, **kwargs)
+        result = self._sample.original(*args, **kwargs)
         try:
             # Every request's draft, a few kilobytes: picking the batch's out would launch a kernel.
             drafts = self._runner.req_states.draft_tokens
-            copies = self._idle.pop() if self._idle else Copies(self._runner.device, drafts)
-            copies.keep(drafts, True)  # non_blocking
+            copies = self._idle.pop() if self._idle else HostCopies(self._runner.device, drafts)
+            copies.copy_drafts(drafts)
             if scoring:
-                scores, self._scores = self._scores or [], []
-                copies.add(scores)
-            if copies.arrived is not None:
-                copies.arrived.record()
-            link.put((self._send, link, self._steps, batch.req_ids, batch.idx_mapping_np, copies))
+                copies.copy(self._scores or [])
+                self._scores = []
+            copies.finish()
+            link.later(self._send, link, self._steps, batch.req_ids, batch.idx_mapping_np, copies)
         except Exception:
             self._scores = []
             self.fail()
         return result
 
     def old_sample(self, *args: Any, **kwargs: Any) -> Any:
-        """GPUModelRunner._sample."""
+        """Wraps GPUModelRunner._sample, of the old runner."""
         try:
             link = self._marked_link
             if link and link.working and self._runner.input_batch.req_ids[0][0] != WARM_UP:
@@ -153,10 +172,10 @@ class WorkerHook(Hook):
                 self._before_old_sample(link, *args, *kwargs.values())
         except Exception:
             self.fail()
-        return self._sample.own(*args, **kwargs)
+        return self._sample.original(*args, **kwargs)
 
     def _scoring(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        """Sampler.__call__ or RejectionSampler.__call__, which may edit the logits in place."""
+        """Wraps a Sampler's or RejectionSampler's __call__, which may edit the logits in place."""
 
         def call(sampler: Any, *args: Any, **kwargs: Any) -> Any:
             if self._scores is None:
@@ -191,28 +210,32 @@ class WorkerHook(Hook):
 
     def _before_old_sample(self, link: Link, logits: torch.Tensor, spec: Any) -> None:
         batch = list(self._runner.input_batch.req_ids)
-        lengths = list(spec.num_draft_tokens) if spec else [0] * len(batch)
-        tensors = [spec.draft_token_ids if spec else logits.new_empty(0, dtype=torch.long)]
+        if spec:
+            lengths = list(spec.num_draft_tokens)
+            tensors = [spec.draft_token_ids]
+        else:
+            lengths = [0] * len(batch)
+            tensors = [logits.new_empty(0, dtype=torch.long)]
         if self._probabilities and link is not self._unscored_link:
             tensors += self._try_scoring(self._score_old, logits, spec)
-        copies = Copies(logits.device)
-        copies.add(tensors)
-        if copies.arrived is not None:
-            copies.arrived.record()
+        copies = HostCopies(logits.device)
+        copies.copy(tensors)
+        copies.finish()
         link.later(self._send_old, link, self._steps, batch, lengths, copies)
 
     # These two run on the link's thread. specview notices a skipped number.
 
-    def _send(self, link: Link, number: int, batch: list[str], places: Any, copies: Copies) -> None:
+    def _send(
+        self, link: Link, number: int, batch: list[str], places: Any, copies: HostCopies
+    ) -> None:
         if not link.full:
             drafts, *scores = copies.wait()
-            link.send(
-                Drafts(number, batch, *(array.tolist() for array in (drafts[places], *scores)))
-            )
+            columns = [array.tolist() for array in scores]
+            link.send(Drafts(number, batch, drafts[places].tolist(), *columns))
             self._idle.append(copies)
 
     def _send_old(
-        self, link: Link, number: int, batch: list[str], lengths: list[int], copies: Copies
+        self, link: Link, number: int, batch: list[str], lengths: list[int], copies: HostCopies
     ) -> None:
         if not link.full:
             flat, *scores = (array.tolist() for array in copies.wait())

@@ -115,7 +115,9 @@ def load_probe(scheduler):
     link.BACKLOG_BYTES = int(os.environ.get("FAKE_BACKLOG_BYTES", link.BACKLOG_BYTES))
     facts.vocabulary = lambda _: (model.PIECES, [], [model.SPECIAL])
     live_k._drafter_follows = lambda _: "old-release" not in FAULTS
-    home = link.Home(Path(link.__file__).parents[1], importlib.metadata.version("specview_probe"))
+    home = link.ProbeHome(
+        Path(link.__file__).parents[1], importlib.metadata.version("specview_probe")
+    )
     worker = Worker()
     if "no-worker" not in FAULTS:
         worker.stay_in_touch(home, scheduler.vllm_config)
