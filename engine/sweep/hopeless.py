@@ -17,35 +17,41 @@ _known = WeakKeyDictionary[Session, dict[tuple[Setting, frozenset[int]], bool]](
 
 
 def is_hopeless(session: Session, setting: Setting, baseline_segments: set[int]) -> bool:
-    """A lower k gives no more tokens a round, so the largest decides for them all."""
-    known, key = _known.setdefault(session, {}), (setting, frozenset(baseline_segments))
+    """Whether a what-if shows that the setting accepts next to nothing.
+
+    A lower k gives no more tokens a round, so the largest decides for them all.
+    """
+    known = _known.setdefault(session, {})
+    key = (setting, frozenset(baseline_segments))
     if key not in known:
-        gives = _tokens_a_round(session, setting.drafting, baseline_segments)
-        known[key] = gives is not None and gives < HOPELESS
+        tokens = _tokens_a_round(session, setting.drafting, baseline_segments)
+        known[key] = tokens is not None and tokens < HOPELESS
     return known[key]
 
 
 def _tokens_a_round(session: Session, drafting: Drafting, segments: set[int]) -> float | None:
-    """None where a replay would need a model, or be in doubt."""
+    """Predicts the accepted length. None where a replay would need a model, or be in doubt."""
     if drafting.method not in ("ngram", "suffix") or not drafting.k or drafting.k > LONGEST_DRAFT:
         return None
-    if not all(
-        key.startswith(METHODS[drafting.method].option_prefixes) for key in drafting.options
-    ):
+    prefixes = METHODS[drafting.method].option_prefixes
+    if not all(key.startswith(prefixes) for key in drafting.options):
         return None
     longest: dict[int, Request] = {}  # each prompt is repeated, and cut short in the warm-up
     for request in session.requests.values():
         if segments.intersection(request.segments):
             key = hash(request.prompt_ids)
-            longest[key] = max(longest.get(key, request), request, key=lambda one: one.tokens)
-    found = answers_of(session, requests=list(longest.values()))
-    if found.left_out or not found.answers:
+            if key not in longest or request.tokens > longest[key].tokens:
+                longest[key] = request
+    recorded = answers_of(session, requests=list(longest.values()))
+    if recorded.left_out or not recorded.answers:
         return None
-    family = suffix_family(session, found.launch)
+    family = suffix_family(session, recorded.launch)
     if drafting.method == "ngram":
-        [family] = ngram_families(session, found.launch, [match_lengths(drafting, found.launch)])
-    replay = Replay(family, found, [drafting.k])
-    for answer in found.answers:
+        [family] = ngram_families(
+            session, recorded.launch, [match_lengths(drafting, recorded.launch)]
+        )
+    replay = Replay(family, recorded, [drafting.k])
+    for answer in recorded.answers:
         replay.add(answer)
     [row] = replay.rows()
     return None if set(row.doubts) - {SAMPLED, OVERLAPPED} else row.per_round

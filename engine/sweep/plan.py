@@ -46,6 +46,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class SweepPlan:
+    """The options of a sweep, and the settings, launches and names that follow from them."""
+
     options: EngineOptions  # its drafting and concurrency give way to each setting's
     draftings: Sequence[Drafting]  # each with its k, and without the baseline
     concurrencies: Sequence[int]
@@ -68,49 +70,45 @@ class SweepPlan:
 
     @cached_property
     def variants(self) -> dict[str | None, Variant]:
-        return {
-            one.name: one for one in self.named or [Variant(None, self.options, self.draftings)]
-        }
+        variants = self.named or [Variant(None, self.options, self.draftings)]
+        return {variant.name: variant for variant in variants}
 
     @cached_property
     def servers(self) -> dict[str | None, Address]:
-        """Measured in place of launching. The first is the baseline."""
-        return {one.name: one.server for one in self.named if one.server}
+        """The running servers that are measured in place of launches, the baseline first."""
+        return {variant.name: variant.server for variant in self.named if variant.server}
 
     @cached_property
     def workload(self) -> str:
-        """Equal only where speeds compare: the same prompts, sampling and engine flags."""
+        """A digest of the prompts, sampling and engine flags. Speeds compare if it is equal."""
         options = self.options
         model = "" if self.servers else options.model
         engine = (options.engine, model, options.dtype, options.raw, options.thinking)
         where: list[object] = [(name, address.root) for name, address in self.servers.items()]
-        where += [hide_secrets(options.launcher)] if options.launcher else []
+        if options.launcher:
+            where.append(hide_secrets(options.launcher))
         # Who wrote a prompt does not change the work.
         prompts = [msgspec.structs.replace(prompt, from_client=False) for prompt in self.prompts]
         return _digest(engine, _flags(options), prompts, self.sampling, self.max_tokens, *where)
 
     @cached_property
     def workloads(self) -> dict[str | None, str]:
-        """By variant. One that keeps its name but changes its meaning is measured anew."""
-        return {
-            name: self.workload
-            + (
-                f"+{_digest(_flags(one.options), one.options.dtype)}"
-                if name and not one.server
-                else ""
-            )
-            for name, one in self.variants.items()
-        }
+        """Each variant's workload. One that keeps its name but changes is measured anew."""
+        workloads = {}
+        for name, variant in self.variants.items():
+            workloads[name] = self.workload
+            if name and not variant.server:
+                workloads[name] += "+" + _digest(_flags(variant.options), variant.options.dtype)
+        return workloads
 
     @cached_property
     def loads(self) -> list[LoadLevel]:
         contexts: Sequence[int | None] = self.contexts or [None]
-        loads = [
-            LoadLevel(size, None, context) for size in self.concurrencies for context in contexts
-        ]
-        loads += [
-            LoadLevel(None, rate, context) for rate in self.request_rates for context in contexts
-        ]
+        loads = []
+        for concurrency in self.concurrencies:
+            loads += [LoadLevel(concurrency, None, context) for context in contexts]
+        for rate in self.request_rates:
+            loads += [LoadLevel(None, rate, context) for context in contexts]
         return loads
 
     @cached_property
@@ -129,13 +127,15 @@ class SweepPlan:
     @cached_property
     def launched(self) -> dict[Setting, list[Setting]]:
         """The settings of each launch."""
+        if self.servers:
+            return {}
         launches: dict[Setting, list[Setting]] = {}
-        for setting in () if self.servers else self.settings:
+        for setting in self.settings:
             launches.setdefault(self.launch_of(setting), []).append(setting)
         return launches
 
     def launch_of(self, setting: Setting) -> Setting:
-        """Equal for settings that are measured in one go: a rate or a context needs no restart."""
+        """Returns a key for the launch. A new request rate or context needs no restart."""
         variant = None if self.servers else setting.variant
         load = LoadLevel(setting.load.concurrency)
         return Setting(setting.model, setting.drafting, load, variant)
@@ -162,7 +162,7 @@ class SweepPlan:
         )
 
     def ks_of(self, setting: Setting) -> list[int]:
-        """Those that are planned for its drafter."""
+        """Returns the ks that are planned for the setting's drafter."""
         return sorted({other.k or 0 for other in self.settings if other.family == setting.family})
 
     def launch_command(self, setting: Setting) -> str | None:
@@ -171,38 +171,48 @@ class SweepPlan:
         return self.backend.deploy_command(self.options_for(setting))
 
     def name(self, setting: Setting) -> str:
-        """As short as tells it from the plan's other settings."""
+        """Returns the shortest name that tells a setting from the plan's others."""
         return self.rival_name(setting) + self.at(setting.load)
 
     def rival_name(self, setting: Setting) -> str:
-        """Among those at its load."""
-        drafting, variant = setting.drafting, setting.variant
+        """Returns the name that tells a setting from the others at its load."""
+        drafting = setting.drafting
+        variant = setting.variant
         if self.servers:
             return str(variant)
         name = "baseline" if setting.is_baseline else f"{self.method_name(drafting)} k={drafting.k}"
         return f"{name} ({variant})" if variant else name
 
     def family_name(self, setting: Setting) -> str:
-        """For every k."""
+        """Returns the drafter's display name, without k."""
         if self.servers or setting.is_baseline:
             return self.rival_name(setting)
-        name, variant = self.method_name(setting.drafting), setting.variant
-        return f"{name} ({variant})" if variant else name
+        name = self.method_name(setting.drafting)
+        return f"{name} ({setting.variant})" if setting.variant else name
 
     def method_name(self, drafting: Drafting) -> str:
-        every = [other for variant in self.variants.values() for other in variant.draftings]
-        drafters = {other.drafter for other in every if other.method == drafting.method}
+        """Returns the method, with the drafter too if the plan has several for that method."""
+        drafters = set()
+        for variant in self.variants.values():
+            for other in variant.draftings:
+                if other.method == drafting.method:
+                    drafters.add(other.drafter)
         if len(drafters) < 2 or not drafting.drafter:
             return str(drafting.method)
-        short = {(drafter or "").rstrip("/").rpartition("/")[2] for drafter in drafters}
-        name = drafting.drafter.rstrip("/").rpartition("/")[2]
-        return f"{drafting.method} {name if len(short) == len(drafters) else drafting.drafter}"
+        short_names = {_last_part(drafter or "") for drafter in drafters}
+        if len(short_names) == len(drafters):
+            return f"{drafting.method} {_last_part(drafting.drafter)}"
+        return f"{drafting.method} {drafting.drafter}"
 
     def at(self, load: LoadLevel) -> str:
-        """The end of a sentence: empty where the plan has only the usual one load."""
-        told = load.request_rate or len(self.concurrencies) + len(self.request_rates) > 1
-        words = load.label if told else load.context_label
+        """Returns " at LOAD" to end a sentence, or "" if the plan has only the usual one load."""
+        several_loads = len(self.concurrencies) + len(self.request_rates) > 1
+        words = load.label if load.request_rate or several_loads else load.context_label
         return f" at {words}" if words else ""
+
+
+def _last_part(model: str) -> str:
+    return model.rstrip("/").rpartition("/")[2]
 
 
 def as_recorded(setting: Setting) -> Setting:
@@ -230,7 +240,7 @@ def by_category(prompts: Sequence[Prompt]) -> dict[str | None, list[Prompt]]:
 
 
 def batches(prompts: Sequence[Prompt], concurrency: int | None) -> dict[str | None, list[Prompt]]:
-    """The prompts of each trial. Categories stay apart only if each can fill the batch."""
+    """Splits the prompts into trials. Categories stay apart only if each can fill the batch."""
     if concurrency is None:
         return {None: list(prompts)}
     groups = by_category(prompts)
@@ -244,7 +254,7 @@ def cycled(prompts: Sequence[Prompt], count: int) -> list[Prompt]:
 
 
 def spread(prompts: Sequence[Prompt], limit: int) -> list[Prompt]:
-    """At most `limit` prompts, taken from each category in turn."""
+    """Returns at most `limit` prompts, taken from each category in turn."""
     turns = itertools.zip_longest(*by_category(prompts).values())
     return list(itertools.islice((prompt for turn in turns for prompt in turn if prompt), limit))
 
@@ -254,8 +264,8 @@ def with_k(drafting: Drafting, k: int | None) -> Drafting:
 
 
 def families(settings: Sequence[Setting]) -> list[list[Setting]]:
-    """Each in order of k."""
-    found: dict[Setting, list[Setting]] = {}
+    """Groups the settings that differ only in k, and sorts each group by k."""
+    groups: dict[Setting, list[Setting]] = {}
     for setting in settings:
-        found.setdefault(setting.family, []).append(setting)
-    return [sorted(family, key=lambda setting: setting.k or 0) for family in found.values()]
+        groups.setdefault(setting.family, []).append(setting)
+    return [sorted(family, key=lambda setting: setting.k or 0) for family in groups.values()]

@@ -57,7 +57,8 @@ def plan_limits(plan: SweepPlan, skipped: Sequence[Setting]) -> Iterator[str]:
 
 
 def batch_cautions(plan: SweepPlan) -> Iterator[str]:
-    count, most = len(plan.prompts), max(plan.concurrencies, default=1)
+    count = len(plan.prompts)
+    most = max(plan.concurrencies, default=1)
     if count < most:
         yield (
             f"{plural(count, 'prompt')} cannot fill concurrency {most}, so copies run side by "

@@ -39,12 +39,11 @@ def with_next_round(
     planned = {as_recorded(setting): setting for setting in launches if setting not in failed}
     wanted = dict(launches)
     for decision in decisions(session):
-        close = [planned[setting] for setting in decision.hangs_on if setting in planned]
-        again = {
-            setting: launches[setting] + 1
-            for setting in close
-            if launches[setting] < MOST_LAUNCHES_OF_A_SETTING
-        }
+        again = {}
+        for recorded in decision.hangs_on:
+            setting = planned.get(recorded)
+            if setting is not None and launches[setting] < MOST_LAUNCHES_OF_A_SETTING:
+                again[setting] = launches[setting] + 1
         # Part of a round would cost time and seldom decide, so a round is whole or left out.
         if relaunches_in(plan, wanted | again) <= budget:
             wanted |= again

@@ -15,7 +15,7 @@ from specview.sessions.text.files import TextFile
 
 
 def recording_name(plan: SweepPlan) -> str:
-    """Holds the workload, by which `latest_recording` finds it again."""
+    """Returns a name that holds the workload, by which `latest_recording` finds it again."""
     return f"sweep-{plan.workload}-{Path(plan.options.model).name}"
 
 
@@ -49,9 +49,12 @@ def read_earlier(path: Path, plan: SweepPlan, warn: Callable[[str], None]) -> Se
             "Give the sweep another file.",
         )
     _refuse_any(path, sameness.changed_variables(plan, session))
-    trials = (trial for one in session.segments.values() for trial in one.trials)
-    workloads = {trial.workload.partition("+")[0] for trial in trials}  # whatever the variant
-    other_model = not plan.servers and any(one.model != plan.options.model for one in launches)
+    workloads = set()
+    for segment in session.segments.values():
+        for trial in segment.trials:
+            workloads.add(trial.workload.partition("+")[0])  # without the variant's part
+    models = {launch.model for launch in launches}
+    other_model = not plan.servers and models - {plan.options.model}
     if workloads - {plan.workload} or other_model:
         raise SpecviewError(
             f"{path} is a sweep with another model, prompts, sampling or engine flags.",
@@ -76,16 +79,14 @@ def _refuse_any(path: Path, changes: list[str]) -> None:
 
 
 def reopen(path: Path, earlier: Session) -> Feed:
-    """Also ends whatever a killed sweep left open, so that the recording reads as one run."""
+    """Opens a recording to add to, and ends whatever a killed sweep left open in it."""
     feed = Feed(Recorder.reopen(path), resume=earlier)
     endings: list[Event] = [
         RequestEnded(earlier.t, request, "cancelled") for request in earlier.requests.running
     ]
-    endings += [
-        LaunchEnded(earlier.t, number, "cancelled")
-        for number, launch in earlier.launches.items()
-        if not launch.ended
-    ]
+    for number, launch in earlier.launches.items():
+        if not launch.ended:
+            endings.append(LaunchEnded(earlier.t, number, "cancelled"))
     feed.emit(*endings)
     for event in endings:
         earlier.apply(event)

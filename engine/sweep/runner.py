@@ -56,7 +56,7 @@ class EngineChanged(SpecviewError):
 
 
 class Sweep(threading.Thread):
-    """`progress` and `outcome` are snapshots, safe to read from any thread."""
+    """Carries out a plan. `progress` and `outcome` are snapshots, safe to read in any thread."""
 
     def __init__(
         self,
@@ -73,7 +73,8 @@ class Sweep(threading.Thread):
         self._failures = dict(left_out or {})
         self.outcome = self._planned_outcome()
         self.error: Exception | None = None  # what ended it early, apart from `stop`
-        self._feed, self._build = feed, build
+        self._feed = feed
+        self._build = build
         self._waiter = SessionWaiter(feed, self.session, self._publish_now_and_then)
         self._finished = threading.Event()
         self._filled: dict[int | None, list[Prompt | None]] = {None: list(plan.prompts)}
@@ -89,7 +90,7 @@ class Sweep(threading.Thread):
         self._published = 0.0
 
     def stop(self) -> None:
-        """Returns at once. The sweep has finished when its engine's memory is free."""
+        """Asks the sweep to stop. It has finished only when its engine's memory is free."""
         self._waiter.cancel()
 
     def close(self) -> None:
@@ -113,12 +114,17 @@ class Sweep(threading.Thread):
         try:
             for setting, error in self._failures.items():
                 self._record_failure(setting, error)
-            while (state := self._replan()).jobs and not self.stopped:
-                self._jobs, self._undecided = state.jobs, state.undecided * self.plan.launches
+            while True:
+                state = self._replan()
+                if not state.jobs or self.stopped:
+                    break
+                self._jobs = state.jobs
+                self._undecided = state.undecided * self.plan.launches
                 self._note_relaunches(state)
-                self._launched, self._place = self._launched + 1, 0
-                self._do(state.jobs[0])
-                self._conclude()
+                self._launched += 1
+                self._place = 0
+                self._run_job(state.jobs[0])
+                self._update_outcome()
                 self._give_up_if_hopeless()
         except Cancelled:
             pass
@@ -145,7 +151,7 @@ class Sweep(threading.Thread):
         recorded = self.session.plan
         if recorded is None or replace(recorded, t=planned.t) != planned:
             self._feed.emit(planned)
-        self._conclude()
+        self._update_outcome()
         return state
 
     def _note_relaunches(self, state: SweepState) -> None:
@@ -159,14 +165,15 @@ class Sweep(threading.Thread):
                 f"which makes {state.relaunches} of at most {budget} further launches.",
                 "To set their number yourself, give --launches N.",
             )
-        self._relaunches, self._relaunches_left = state.relaunches, state.relaunches_left
+        self._relaunches = state.relaunches
+        self._relaunches_left = state.relaunches_left
 
-    def _conclude(self) -> None:
+    def _update_outcome(self) -> None:
         self._waiter.fold()
         self.outcome = outcome_of(self.session)
 
-    def _do(self, job: Job) -> None:
-        """After a failure, what is left of the job gets a launch of its own."""
+    def _run_job(self, job: Job) -> None:
+        """Runs one launch's passes. After a failure, the rest get a launch of their own."""
         launches: dict[str | None, TimedLaunch] = {}  # several only for running servers
         warm: set[Setting] = set()
         self._part_done = lambda: None
@@ -174,42 +181,49 @@ class Sweep(threading.Thread):
         try:
             with ExitStack() as engines:
                 engines.callback(self._waiter.fold)
-                for self._place, one in enumerate(job):
-                    setting, notices = one.setting, len(self.session.notices)
+                for place, pass_ in enumerate(job):
+                    self._place = place
+                    setting = pass_.setting
+                    notices = len(self.session.notices)
                     if setting in self._failures:
                         continue
                     self._feed.measuring = setting, self.plan.sampling
-                    if not (launch := launches.get(setting.variant)):
+                    launch = launches.get(setting.variant)
+                    if launch is None:
                         launch = launches[setting.variant] = self._open(setting, engines)
                         launch.start()
                         self._check_same_engine(setting.variant)
                         self._pace.start_done()
                     try:
-                        self._measure(one, launch, setting in warm)
+                        self._measure(pass_, launch, setting in warm)
                         warm.add(setting)
                     except Untimeable as error:
                         self._fail([setting], error)
-                    self._conclude()
+                    self._update_outcome()
         except EngineChanged:
             raise
         except (SpecviewError, EngineFailed) as error:
             if isinstance(error, SpecviewError):
                 self._feed.fail(error)
+                cause = error
+            else:
+                cause = self._explain(notices)
             variant = setting.variant
-            started = variant in launches and launches[variant].ready
-            alike = [one.setting for one in job if one.setting.variant == variant]
-            cause = error if isinstance(error, SpecviewError) else self._explain(notices)
-            self._fail([setting] if started else alike, cause)
+            if variant in launches and launches[variant].ready:
+                self._fail([setting], cause)
+            else:  # it never started, which no setting of this launch would
+                unstarted = [pass_.setting for pass_ in job if pass_.setting.variant == variant]
+                self._fail(unstarted, cause)
 
     def _open(self, setting: Setting, engines: ExitStack) -> TimedLaunch:
-        self._say("starting")
+        self._set_activity("starting")
         options = self.plan.options_for(setting)
         if address := self.plan.servers.get(setting.variant):
             source: Source = ServerSource(address, options, self._feed)
         else:
             source = self._build(options, self._feed)
         engines.callback(source.close)
-        engines.callback(self._say, "stopping")
+        engines.callback(self._set_activity, "stopping")
         return TimedLaunch(self.plan, source, self._waiter)
 
     def _check_same_engine(self, variant: str | None) -> None:
@@ -218,13 +232,14 @@ class Sweep(threading.Thread):
             message = f"The engine is not the one that this sweep began with: {changes}."
             raise EngineChanged(message, NEXT_STEP)
 
-    def _measure(self, one: Pass, launch: TimedLaunch, warm: bool) -> None:
-        setting, concurrency = one.setting, one.setting.load.concurrency
+    def _measure(self, pass_: Pass, launch: TimedLaunch, warm: bool) -> None:
+        setting = pass_.setting
+        concurrency = setting.load.concurrency
         self._part_done = lambda: 0.0
         asked = self._prompts(setting.load.context, launch)
         prompts = [prompt for prompt in asked if prompt]
         if not warm:
-            self._say("warming up")
+            self._set_activity("warming up")
             launch.warm_up(prompts, concurrency)
         numbers = {prompt: number for number, prompt in enumerate(asked, 1) if prompt}
         parts = batches(prompts, concurrency)
@@ -233,12 +248,14 @@ class Sweep(threading.Thread):
         def part_done() -> float:
             if concurrency is None:
                 return launch.sent / (size + 1)
-            return len(launch.answers) // concurrency * concurrency / size  # a batch ends as one
+            whole_batches = len(launch.answers) // concurrency  # a batch's answers end together
+            return whole_batches * concurrency / size
 
         self._part_done = part_done
-        began, spent = self._feed.now(), time.process_time()
-        trials = self._undisturbed_pass(one, launch, parts, numbers)
-        if time.process_time() - spent > _BUSY_SHARE * max(self._feed.now() - began, 1):
+        began = self._feed.now()
+        cpu_before = time.process_time()
+        trials = self._undisturbed_pass(pass_, launch, parts, numbers)
+        if time.process_time() - cpu_before > _BUSY_SHARE * max(self._feed.now() - began, 1):
             message = f"specview used a whole core while it timed {self.plan.name(setting)}."
             self._feed.notice("warning", message, "It may be the limit, and not the server.")
         if launch.is_drafting_baseline:
@@ -246,17 +263,17 @@ class Sweep(threading.Thread):
                 "It was meant to have no drafter, and drafted, so no speed-up is given against it.",
                 "Take the speculative config out of your launch script or its config file.",
             )
-        if one.repeat is not None:  # together, so that a recording never holds half a pass
+        if pass_.repeat is not None:  # together, so that a recording never holds half a pass
             self._feed.emit(*trials)
         self._pace.pass_done(setting.load)
         self._waiter.fold()
         state = self._state()
-        if not state.has_timed(one):  # else it would be launched for ever
+        if not state.has_timed(pass_):  # else it would be launched for ever
             raise SpecviewError(
                 "The engine reported another setting than the one that was asked for.",
                 "Name the method, the drafter and k explicitly.",
             )
-        if one.check_output:
+        if pass_.check_output:
             self._check_output(state.measured(setting.baseline), launch)
 
     def _undisturbed_pass(
@@ -267,11 +284,13 @@ class Sweep(threading.Thread):
         numbers: dict[Prompt, int],
     ) -> list[Trial]:
         """Times the pass again while it is disturbed, and at last records it so and gives up."""
-        repeat, name = pass_.repeat or 0, self.plan.name(pass_.setting)
+        repeat = pass_.repeat or 0
+        name = self.plan.name(pass_.setting)
         for attempt in range(1, TRIES_OF_A_PASS + 1):
-            launch.answers, launch.sent = [], 0
+            launch.answers = []
+            launch.sent = 0
             self._pace.restart_clock()
-            self._say(f"pass {repeat % self.plan.repeats + 1} of {self.plan.repeats}")
+            self._set_activity(f"pass {repeat % self.plan.repeats + 1} of {self.plan.repeats}")
             trials = launch.timed_pass(pass_.setting, repeat, parts, numbers)
             if not trials[0].disturbed or pass_.repeat is None:
                 return trials
@@ -283,22 +302,22 @@ class Sweep(threading.Thread):
         raise Untimeable(message, remedy)
 
     def _prompts(self, context: int | None, launch: TimedLaunch) -> list[Prompt | None]:
-        """In the plan's order, with None for one that is left out."""
+        """Returns the plan's prompts at a context length, with None for any left out."""
         if context and context not in self._filled:
-            self._say("filling the prompts")
-            prompts = self._filled[context] = filled(
-                self.plan.prompts, context, launch.count_tokens
-            )
-            if long := [number for number, prompt in enumerate(prompts, 1) if prompt is None]:
+            self._set_activity("filling the prompts")
+            prompts = filled(self.plan.prompts, context, launch.count_tokens)
+            self._filled[context] = prompts
+            left_out = [number for number, prompt in enumerate(prompts, 1) if prompt is None]
+            if left_out:
                 message = f"Left out at context {context:,}, as longer already, or not to be filled"
-                self._feed.notice("warning", f"{message}: {listed('prompt', long)}.")
+                self._feed.notice("warning", f"{message}: {listed('prompt', left_out)}.")
         if not any(self._filled[context]):
             message = f"No prompt can be filled to {context:,} tokens: all are longer, or refused."
             raise Untimeable(message, "Give --context a larger length.")
         return self._filled[context]
 
     def _check_output(self, baseline: Measurement | None, launch: TimedLaunch) -> None:
-        self._say("comparing the output")
+        self._set_activity("comparing the output")
         if baseline is None:  # it failed
             return
         checks = []
@@ -314,9 +333,10 @@ class Sweep(threading.Thread):
         self._feed.emit(*checks)
 
     def _explain(self, first_notice: int) -> SpecviewError:
-        """Refused requests may have come before the engine's end."""
-        errors = [one for one in self.session.notices[first_notice:] if one.level == "error"]
-        errors = [one for one in errors if one.message != NOT_RUNNING] or errors
+        """Finds why the engine ended: its last error, since refusals may have come before."""
+        notices = self.session.notices[first_notice:]
+        errors = [notice for notice in notices if notice.level == "error"]
+        errors = [notice for notice in errors if notice.message != NOT_RUNNING] or errors
         if not errors:
             return SpecviewError("The engine stopped without saying why.")
         return SpecviewError(errors[-1].message, errors[-1].next_step, errors[-1].detail)
@@ -333,17 +353,19 @@ class Sweep(threading.Thread):
         self._feed.emit(SettingFailed(self._feed.now(), as_recorded(setting), *words))
 
     def _give_up_if_hopeless(self) -> None:
-        """Only once every variant has had its chance, since the fault may be one variant's."""
-        causes = {one.variant: e for one, e in self._failures.items() if one.is_baseline}
-        tried = self._launched >= _FAILURES_BEFORE_GIVING_UP and len(causes) == len(
-            self.plan.variants
-        )
-        if tried and not any(row.measured for row in self.outcome.rows):
+        """Raises if every variant's baseline has failed. The fault may be a single variant's."""
+        causes = {}
+        for setting, error in self._failures.items():
+            if setting.is_baseline:
+                causes[setting.variant] = error
+        if self._launched < _FAILURES_BEFORE_GIVING_UP or len(causes) != len(self.plan.variants):
+            return
+        if not any(row.measured for row in self.outcome.rows):
             first = next(iter(causes.values()))
             message = f"Nothing could be measured, with a drafter or without. {first.message}"
             raise SpecviewError(message, first.next_step)
 
-    def _say(self, activity: str) -> None:
+    def _set_activity(self, activity: str) -> None:
         self._activity = activity
         self._publish()
 
@@ -352,21 +374,33 @@ class Sweep(threading.Thread):
             self._publish()
 
     def _publish(self) -> None:
-        (job, *later), part, stage = self._jobs, self._part_done(), self.session.stage
-        jobs = [job[self._place :], *later, *self._jobs[-1:] * self._undecided]
+        job, *later = self._jobs
+        part = self._part_done()
+        # A pick that --fast has yet to make is expected to take as long as the last job.
+        expected = [self._jobs[-1]] * self._undecided
+        jobs = [job[self._place :], *later, *expected]
         launches = self._launched - 1 + len(jobs)
-        done = 0 if part is None else (1 + self._place + part) / (1 + len(job))
-        detail = f"at {part:.0%}" if part and self._activity.startswith("pass") else ""
-        if self._activity == "starting" and stage and stage.stage != "start":
-            detail = stage.stage + ("" if stage.fraction is None else f" {stage.fraction:.0%}")
+        done = 0.0  # of this launch, whose start counts as one pass
+        if part is not None:
+            done = (1 + self._place + part) / (1 + len(job))
         self._published = time.monotonic()
         self.progress = Progress(
             job[self._place].setting,
             self._launched,
             launches,
             self._activity,
-            detail,
+            self._activity_detail(part),
             (self._launched - 1 + done) / launches,
             self._pace.seconds_left(jobs, part),
             launches + self._relaunches_left if self._relaunches else None,
         )
+
+    def _activity_detail(self, part: float | None) -> str:
+        stage = self.session.stage
+        if self._activity == "starting" and stage and stage.stage != "start":
+            if stage.fraction is None:
+                return stage.stage
+            return f"{stage.stage} {stage.fraction:.0%}"
+        if part and self._activity.startswith("pass"):
+            return f"at {part:.0%}"
+        return ""

@@ -62,7 +62,8 @@ def changed_installation(plan: SweepPlan, earlier: Session) -> list[str]:
 
 def changed_since_last_launch(plan: SweepPlan, session: Session, variant: str | None) -> list[str]:
     """Compares the newest launch, which is ready, with the first one of the same variant."""
-    first, newest = _timed_launches(plan, session).get(variant), session.launch
+    first = _timed_launches(plan, session).get(variant)
+    newest = session.launch
     if first is None or newest is None:
         return []
     before, now = _versions(first), _versions(newest)
@@ -79,7 +80,8 @@ def _timed_launches(plan: SweepPlan, session: Session) -> dict[str | None, Launc
     """Gives the first launch of each variant whose timings the plan would use."""
     launches: dict[str | None, Launch] = {}
     for segment in session.segments.values():
-        variant, launch = segment.started.variant, session.launch_of(segment)
+        variant = segment.started.variant
+        launch = session.launch_of(segment)
         if not (launch and segment.trials and variant in plan.variants):
             continue
         workload = segment.trials[0].workload
@@ -101,5 +103,6 @@ def _image_variables(launch: Launch) -> dict[str, str]:
 def _differences(before: Mapping[str, str], now: Mapping[str, str]) -> Iterator[str]:
     for name in sorted({*before, *now}):
         if before.get(name) != now.get(name):
-            old, new = (side.get(name, "not set") or "empty" for side in (before, now))
+            old = before.get(name, "not set") or "empty"
+            new = now.get(name, "not set") or "empty"
             yield one_line(f"{name} was {old} and is now {new}", _CLAUSE_LENGTH)

@@ -1,4 +1,4 @@
-"""The launches still to come, and their time. The recording tells, so resuming needs no more."""
+"""Works out from the recording which launches are still to come, and how long they will take."""
 
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -20,7 +20,7 @@ Failures = dict[Setting, SpecviewError]
 
 
 class Pass(NamedTuple):
-    """Every prompt, once."""
+    """One run through all the prompts at one setting."""
 
     setting: Setting
     repeat: int | None  # None: untimed, only for its output
@@ -31,6 +31,8 @@ Job = list[Pass]  # of one launch, or of running servers that take turns
 
 
 class Progress(NamedTuple):
+    """Where a sweep stands, for a screen to show."""
+
     setting: Setting | None = None  # None before the first launch and after the last
     launch: int = 0  # of `launches`, from 1
     launches: int = 0
@@ -42,8 +44,12 @@ class Progress(NamedTuple):
 
 
 class SweepState:
+    """The plan set against the recording so far. `jobs` holds what is left, in order."""
+
     def __init__(self, plan: SweepPlan, session: Session, failed: Collection[Setting] = ()) -> None:
-        self._plan, self._session, self._failed = plan, session, failed
+        self._plan = plan
+        self._session = session
+        self._failed = failed
         self._segments: dict[Setting, set[int]] = {}
         for segment in session.segments.values():
             workload = plan.workloads.get(segment.started.variant)
@@ -51,11 +57,10 @@ class SweepState:
                 setting = session.setting_of(segment).as_planned
                 self._segments.setdefault(setting, set()).add(segment.id)
         self._checked = {check.segment for check in session.output_checks}
-        self._measured = {
-            found.setting.as_planned: found
-            for found in measurements(session)
-            if found.conditions.workload == plan.workloads.get(found.setting.variant)
-        }
+        self._measured: dict[Setting, Measurement] = {}
+        for measurement in measurements(session):
+            if measurement.conditions.workload == plan.workloads.get(measurement.setting.variant):
+                self._measured[measurement.setting.as_planned] = measurement
         recorded = session.plan.settings if session.plan else ()
         self._recorded = {entry.setting: entry for entry in recorded}
         self.picks: dict[Setting, float | None] = {}  # the advisor's, with what it predicts
@@ -81,12 +86,14 @@ class SweepState:
         return self._measured.get(as_recorded(setting))
 
     def segments(self, setting: Setting) -> set[int]:
-        """Also those with no trial, as of a launch that only checked the output."""
+        """Returns the setting's segment ids, even of a launch that only checked the output."""
         return self._segments.get(as_recorded(setting), set())
 
-    def has_timed(self, one: Pass) -> bool:
-        timings = measured.timings if (measured := self.measured(one.setting)) else ()
-        return any(one.repeat in (None, timing.trial.repeat) for timing in timings)
+    def has_timed(self, pass_: Pass) -> bool:
+        measured = self.measured(pass_.setting)
+        if measured is None:
+            return False
+        return any(pass_.repeat in (None, timing.trial.repeat) for timing in measured.timings)
 
     def _as_last_planned(self, setting: Setting) -> PlannedSetting | None:
         entry = self._recorded.get(as_recorded(setting))
@@ -94,7 +101,8 @@ class SweepState:
 
     def _launches_of(self, setting: Setting) -> int:
         """A round of relaunches that has begun is finished, whatever its first launches show."""
-        if self._plan.relaunches and (entry := self._as_last_planned(setting)):
+        entry = self._as_last_planned(setting)
+        if self._plan.relaunches and entry:
             return max(self._plan.launches, entry.launches)
         return self._plan.launches
 
@@ -106,67 +114,91 @@ class SweepState:
     def _jobs(self, lap: int) -> list[Job]:
         jobs: dict[Setting, Job] = {}
         for setting in self.settings:
-            if lap < self.launches[setting] and (passes := self._passes(setting, lap)):
+            if lap >= self.launches[setting]:
+                continue
+            if passes := self._passes(setting, lap):
                 jobs.setdefault(self._plan.launch_of(setting), []).extend(passes)
-        return [self._in_turns(job) if self._plan.servers else job for job in jobs.values()]
+        if self._plan.servers:
+            return [self._in_turns(job) for job in jobs.values()]
+        return list(jobs.values())
 
     def _in_turns(self, job: Job) -> Job:
-        """A B, B A, A B: neither is always the one that follows."""
-        loads, servers = self._plan.loads, list(self._plan.servers)
+        """Orders the servers' passes A B, B A, A B, so that neither always goes second."""
+        servers = list(self._plan.servers)
 
-        def turn(one: Pass) -> tuple[int, int, int]:
-            repeat, place = one.repeat or 0, servers.index(one.setting.variant)
-            return loads.index(one.setting.load), repeat, -place if repeat % 2 else place
+        def turn(pass_: Pass) -> tuple[int, int, int]:
+            repeat = pass_.repeat or 0
+            place = servers.index(pass_.setting.variant)
+            if repeat % 2:
+                place = -place
+            return self._plan.loads.index(pass_.setting.load), repeat, place
 
         return sorted(job, key=turn)
 
     def _passes(self, setting: Setting, lap: int) -> list[Pass]:
+        """Returns the passes that are missing from a setting's launch number `lap`, from 0."""
         if setting in self._failed:
             return []
-        plan, measured = self._plan, self.measured(setting)
-        trials = [timing.trial for timing in measured.timings] if measured else []
-        done = {one.repeat for one in trials if one.waits or not plan.slo}  # old ones lack latency
+        plan = self._plan
+        done = set()
+        if measured := self.measured(setting):
+            for timing in measured.timings:
+                if timing.trial.waits or not plan.slo:  # an old recording's trials lack latency
+                    done.add(timing.trial.repeat)
         numbers = range(lap * plan.repeats, (lap + 1) * plan.repeats)
         passes = [Pass(setting, number) for number in numbers if number not in done]
-        check = plan.check_output and lap == 0 and not setting.is_baseline
-        checked = self._checked & self.segments(setting)
-        if check and not (checked or setting.baseline in self._failed):
-            passes[:1] = [Pass(setting, passes[0].repeat if passes else None, True)]
+        if lap == 0 and self._needs_output_check(setting):
+            if not passes:
+                return [Pass(setting, None, check_output=True)]
+            passes[0] = passes[0]._replace(check_output=True)
         return passes
 
+    def _needs_output_check(self, setting: Setting) -> bool:
+        if not self._plan.check_output or setting.is_baseline or setting.baseline in self._failed:
+            return False
+        return self._checked.isdisjoint(self.segments(setting))
+
     def _fast_settings(self) -> list[Setting]:
+        """Chooses the few settings that --fast measures."""
         settings = []
         for load in self._plan.loads:
-            here = families([one for one in self._plan.settings if one.load == load])
+            here = families([setting for setting in self._plan.settings if setting.load == load])
             rivals = [family for family in here if not family[0].is_baseline]
             hopeless = [family for family in rivals if self._is_hopeless(family)]
             for family in here:
-                if family not in hopeless:
-                    settings += family if family[0].is_baseline else self._fast_family(family)
-                    continue
-                # A verdict needs one measured rival.
-                kept = family[: hopeless == rivals and family is hopeless[0]]
-                settings += kept
-                self.skipped += family[len(kept) :][-1:]
+                if family[0].is_baseline:
+                    settings += family
+                elif family not in hopeless:
+                    settings += self._fast_family(family)
+                elif hopeless == rivals and family is hopeless[0]:
+                    settings.append(family[0])  # a verdict needs one measured rival
+                    if len(family) > 1:
+                        self.skipped.append(family[-1])
+                else:
+                    self.skipped.append(family[-1])
         return settings
 
     def _is_hopeless(self, family: list[Setting]) -> bool:
-        largest, baseline = family[-1], family[0].baseline
+        largest = family[-1]
+        baseline = family[0].baseline
         if self._passes(baseline, 0) or self.measured(largest) or largest in self._failed:
             return False
         return is_hopeless(self._session, largest, self.segments(baseline))
 
     def _fast_family(self, family: list[Setting]) -> list[Setting]:
-        """The ends of the range that work, then the advisor's pick between them."""
+        """Chooses the lowest and highest k that work, then the advisor's pick between them."""
         failed = [setting for setting in family if setting in self._failed]
         ks = [setting.drafting.k or 0 for setting in family if setting not in failed]
         ends = [family[0].with_k(k) for k in ks_to_launch(ks)] if ks else []
         settings = [*ends, *failed]
         if len(ends) > 1 and family[0].baseline not in self._failed:
             if any(self._is_pending(setting) for setting in (family[0].baseline, *ends)):
-                self.undecided += max(ks) - min(ks) > 1
-            elif (pick := self._pick(ends)) and pick not in settings:
-                settings.append(pick)
+                if max(ks) - min(ks) > 1:
+                    self.undecided += 1
+            else:
+                pick = self._pick(ends)
+                if pick and pick not in settings:
+                    settings.append(pick)
         return settings
 
     def _is_pending(self, setting: Setting) -> bool:
@@ -180,7 +212,7 @@ class SweepState:
                 self.picks[ends[0].with_k(k)] = entry.predicted
                 return ends[0].with_k(k)
         baseline = self.measured(ends[0].baseline)
-        timed = [one for one in map(self.measured, ends) if one]
+        timed = [measured for measured in map(self.measured, ends) if measured]
         if baseline is None or len(timed) < len(ends):
             return None
         predictions = predict_from(timed, baseline)
@@ -189,12 +221,14 @@ class SweepState:
             return None
         pick = ends[0].with_k(k)
         if pick not in ends:
-            self.picks[pick] = next(one.speedup for one in predictions if one.k == k)
+            self.picks[pick] = next(
+                predicted.speedup for predicted in predictions if predicted.k == k
+            )
         return pick
 
 
 class Pace:
-    """Expects the starts and passes to come to take as long as those so far."""
+    """Estimates the time left from how long the starts and passes so far have taken."""
 
     def __init__(self) -> None:
         self._starts: list[float] = []
@@ -222,7 +256,9 @@ class Pace:
             return None
         start = fmean(self._starts[1:] or self._starts)  # the first may download and compile
         usual = fmean(known.values())
-        passes = [known.get(one.setting.load, usual) for job in jobs for one in job]
+        passes = []
+        for job in jobs:
+            passes += [known.get(pass_.setting.load, usual) for pass_ in job]
         spent = min(elapsed, start) if part is None else start + part * sum(passes[:1])
         return max(start * len(jobs) + sum(passes) - spent, 0.0)
 
@@ -243,9 +279,11 @@ def vet(plan: SweepPlan, warn: Callable[[str], None], *, force: bool = False) ->
             doubts |= {problem.message: problem.next_step for problem in problems}
     for message, next_step in doubts.items():
         warn(f"{message} {next_step}")
-    if refused and all(
-        one.is_baseline or refused.keys() & {one, one.baseline} for one in plan.settings
-    ):
+    comparable = any(
+        not setting.is_baseline and setting not in refused and setting.baseline not in refused
+        for setting in plan.settings
+    )
+    if refused and not comparable:
         raise next(iter(refused.values()))
     for launch, settings in plan.launched.items():
         if refusal := refused.get(settings[0]):

@@ -47,11 +47,11 @@ _LOG_LAG_SECONDS = 0.3  # the log of a vLLM that we started is read four times a
 
 
 class Cancelled(Exception):
-    pass
+    """The user has stopped the sweep."""
 
 
 class EngineFailed(Exception):
-    """The cause is in the source's own error Notice."""
+    """The engine has gone. The cause is in the source's own error Notice."""
 
 
 class Untimeable(SpecviewError):
@@ -59,7 +59,10 @@ class Untimeable(SpecviewError):
 
 
 class SessionWaiter:
-    """Apart from `cancel`, only the sweep's thread may use it, or read its session."""
+    """Folds the feed's events into the session, and waits for conditions on it.
+
+    Apart from `cancel`, only the sweep's thread may use it, or read its session.
+    """
 
     def __init__(self, feed: Feed, session: Session, on_fold: Callable[[], None]) -> None:
         self.session = session
@@ -101,7 +104,7 @@ class SessionWaiter:
             self._silent_seconds += min(time.monotonic() - began, _POLL_SECONDS)
 
     def pause(self, seconds: float) -> None:
-        """Returns sooner if there is news."""
+        """Waits for new events, for `seconds` at most, and folds them."""
         self._wake.wait(min(seconds, _POLL_SECONDS))
         self._wake.clear()
         self.fold()
@@ -117,15 +120,20 @@ class SessionWaiter:
 
 
 class TimedLaunch:
+    """One launch of an engine, or one running server, and the passes that are timed on it."""
+
     def __init__(self, plan: SweepPlan, source: Source, waiter: SessionWaiter) -> None:
         self.source = source
         self.answers: list[Request] = []  # the whole ones, since the caller last emptied it
         self.sent = 0  # likewise
-        self._plan, self._waiter, self._session = plan, waiter, waiter.session
+        self._plan = plan
+        self._waiter = waiter
+        self._session = waiter.session
         self._earlier_launches = set(self._session.launches)
         self._number: int | None = None  # of its launch, once that is ready
         self._as_sent: dict[Prompt, Prompt] = {}
-        self._copies, self._salt = Counter[Prompt](), ""
+        self._copies = Counter[Prompt]()  # sent under this salt
+        self._salt = ""
         self._watch = SuspensionWatch()
 
     @property
@@ -142,11 +150,13 @@ class TimedLaunch:
     def warm_up(self, prompts: Sequence[Prompt], concurrency: int | None) -> None:
         """Fills the batch once, so that compiling and first allocations are never timed."""
         self._as_sent = {prompt: self._tokenized(prompt) for prompt in prompts}
-        size, notices = concurrency or _OPEN_LOOP_WARM_UP, len(self._session.notices)
+        size = concurrency or _OPEN_LOOP_WARM_UP
+        notices = len(self._session.notices)
         for start in range(0, len(prompts), size):
-            self._copies, self._salt = Counter(), secrets.token_hex(16)
+            self._change_salt()
             batch = cycled(prompts[start : start + size], size)
-            if any(map(_is_whole, self._ask([(None, prompt) for prompt in batch], brief=True))):
+            requests = self._ask([(None, prompt) for prompt in batch], brief=True)
+            if any(map(_is_whole, requests)):
                 self._wait_for_the_log()
                 return
         raise self._all_refused(notices)
@@ -162,8 +172,9 @@ class TimedLaunch:
 
         `numbers` names the prompts that get refused.
         """
-        notices, compiles = len(self._session.notices), self._waiter.compiles
-        self._copies, self._salt = Counter(), secrets.token_hex(16)
+        notices = len(self._session.notices)
+        compiles = self._waiter.compiles
+        self._change_salt()
         with self._watch.watching() as suspension:
             trials = [self._trial(setting, repeat, *batch, numbers) for batch in batches.items()]
         self._wait_for_the_log()
@@ -182,7 +193,7 @@ class TimedLaunch:
 
     @property
     def is_drafting_baseline(self) -> bool:
-        return any(is_drafted_baseline(self._session, one) for one in self._segments())
+        return any(is_drafted_baseline(self._session, segment) for segment in self._segments())
 
     def _wait_for_the_log(self) -> None:
         """Makes sure that a compile is laid to the pass in which it happened, not to the next."""
@@ -192,7 +203,7 @@ class TimedLaunch:
                 self._waiter.pause(left)
 
     def _tokenized(self, prompt: Prompt) -> Prompt:
-        """Beforehand, so that each timed request is a single one."""
+        """Tokenizes a prompt beforehand, so that no timed request includes that call."""
         self._waiter.pause(0)
         self._is_ready()
         return prompt if prompt.ids else replace(prompt, ids=self.source.tokenize(prompt))
@@ -205,9 +216,13 @@ class TimedLaunch:
         prompts: Sequence[Prompt],
         numbers: dict[Prompt, int],
     ) -> Trial:
-        feed, rate = self.source.feed, setting.load.request_rate
-        (earlier_speed, earlier), cache = self._totals(), self.source.cache
-        notices, began = len(self._session.notices), feed.now()
+        """Sends one batch of prompts, and returns what the engine's totals gained meanwhile."""
+        feed = self.source.feed
+        rate = setting.load.request_rate
+        earlier_speed, earlier = self._totals()
+        earlier_cache = self.source.cache
+        notices = len(self._session.notices)
+        began = feed.now()
         schedule: Sequence[tuple[float | None, Prompt]] = [(None, prompt) for prompt in prompts]
         if rate:
             began += self.source.lead_seconds
@@ -217,21 +232,26 @@ class TimedLaunch:
         whole, refused = [], []
         for (due, prompt), request in zip(schedule, requests, strict=True):
             if _is_whole(request):
-                whole.append((request.started.t if due is None else due, request))
+                arrived = request.started.t if due is None else due
+                whole.append((arrived, request))
             else:
                 refused.append(numbers[prompt])
-        now = self.source.cache
+        cache = self.source.cache
+        preemptions = None
+        if cache.preemptions is not None:
+            preemptions = max(cache.preemptions - (earlier_cache.preemptions or 0), 0)
         waits = Waits(
             tuple(_answered(request, arrived, began) for arrived, request in whole),
-            tuple(sorted(_gaps([request for _, request in whole]).items())),
+            tuple(sorted(_inter_token_latencies([request for _, request in whole]).items())),
             tuple(refused),
             self._refusal(notices) if refused else "",
-            _late(whole) if rate and self._plan.backend.serves else None,
-            now.tokens,
-            None if now.preemptions is None else max(now.preemptions - (cache.preemptions or 0), 0),
+            _lateness_p99(whole) if rate and self._plan.backend.serves else None,
+            cache.tokens,
+            preemptions,
         )
         speed, tally = self._totals()
-        tokens, seconds = speed.tokens - earlier_speed.tokens, speed.seconds - earlier_speed.seconds
+        tokens = speed.tokens - earlier_speed.tokens
+        seconds = speed.seconds - earlier_speed.seconds
         if rate:  # arrivals fix the tokens a second of all answers, so each one's own speed counts
             tokens = sum(request.speed.tokens for _, request in whole)
             seconds = sum(request.speed.seconds for _, request in whole)
@@ -257,9 +277,11 @@ class TimedLaunch:
         self, schedule: Sequence[tuple[float | None, Prompt]], *, brief: bool = False
     ) -> list[Request]:
         """Sends each prompt at its time, or at once, and waits for them all."""
-        source, numbers = self.source, []
+        source = self.source
+        numbers = []
         for due, prompt in schedule:
-            sent, limit = self._salted(prompt), self._plan.max_tokens
+            sent = self._salted(prompt)
+            limit = self._plan.max_tokens
             if brief:
                 limit = min(limit or prompt.max_tokens or WARM_UP_TOKENS, WARM_UP_TOKENS)
                 sent = without(sent, ["min_tokens"])
@@ -275,12 +297,19 @@ class TimedLaunch:
         requests = []
         for number in numbers:
             self._waiter.wait_for(partial(self._has_ended, number))
-            requests.append(request := self._session.requests[number])
-            self.answers += [request] if _is_whole(request) else []
+            request = self._session.requests[number]
+            requests.append(request)
+            if _is_whole(request):
+                self.answers.append(request)
         if not all(map(_is_whole, requests)):  # a dying engine ends its requests before its launch
             deadline = time.monotonic() + _POLL_SECONDS
             self._waiter.wait_for(lambda: self._is_ready() and time.monotonic() > deadline)
         return requests
+
+    def _change_salt(self) -> None:
+        """Keeps what was sent so far out of the prefix cache of the requests to come."""
+        self._copies = Counter()
+        self._salt = secrets.token_hex(16)
 
     def _salted(self, prompt: Prompt) -> Prompt:
         """A pass's prompts share their beginnings in the prefix cache, but not with a copy."""
@@ -302,14 +331,17 @@ class TimedLaunch:
         return one_line(f"{cause.message} {cause.detail or cause.next_step}", _REFUSAL_LENGTH)
 
     def _first_error(self, first_notice: int) -> Notice:
-        errors = (one for one in self._session.notices[first_notice:] if one.level == "error")
-        return next(errors, Notice(0, "error", "The engine gave no token, and no reason."))
+        for notice in self._session.notices[first_notice:]:
+            if notice.level == "error":
+                return notice
+        return Notice(0, "error", "The engine gave no token, and no reason.")
 
     def _has_ended(self, number: int) -> bool:
         request = self._session.requests.get(number)
         return self._is_ready() and bool(request and request.ended)
 
     def _is_ready(self) -> bool:
+        """Whether the launch serves. Raises EngineFailed once it has ended."""
         session = self._session
         launch: Launch | None = session.launches[self._number] if self._number else session.launch
         if launch is None or launch.started.launch in self._earlier_launches:
@@ -321,13 +353,13 @@ class TimedLaunch:
         return self.ready
 
     def _segments(self) -> list[Segment]:
-        return [
-            one for one in self._session.segments.values() if one.started.launch == self._number
-        ]
+        segments = self._session.segments.values()
+        return [segment for segment in segments if segment.started.launch == self._number]
 
     def _totals(self) -> tuple[Speed, Tally]:
-        """No prefill, and time that requests share only once."""
-        speed, segments = Speed(), self._segments()
+        """Sums the launch's decoding. Prefill is left out, and shared time counts once."""
+        speed = Speed()
+        segments = self._segments()
         for segment in segments:
             speed.add(segment.stream_speed.tokens, segment.stream_speed.seconds)
         return speed, Tally.total(segment.seen for segment in segments)
@@ -343,11 +375,11 @@ def _answered(request: Request, arrived: float, began: float) -> Answered:
     return Answered(since_start, first, last, request.tokens)
 
 
-def _gaps(requests: Sequence[Request]) -> Counter[float]:
+def _inter_token_latencies(requests: Sequence[Request]) -> Counter[float]:
     rounds = (round_ for request in requests for round_ in request.rounds)
     return Counter(float(f"{round_.seconds:.3g}") for round_ in rounds if round_.seconds)
 
 
-def _late(sent: Sequence[tuple[float, Request]]) -> float | None:
+def _lateness_p99(sent: Sequence[tuple[float, Request]]) -> float | None:
     delays = Counter(round(max(request.started.t - due, 0.0), 5) for due, request in sent)
     return Distribution(delays).percentile(99)

@@ -22,10 +22,11 @@ CountTokens = Callable[[Prompt], int | None]
 
 
 def arrivals(prompts: Sequence[Prompt], rate: RequestRate, seed: int) -> list[tuple[float, Prompt]]:
-    """In order, with the seconds since the first. Every pass of every setting gets the same."""
+    """Returns each prompt with its seconds since the first. Every pass gets the same schedule."""
     if isinstance(rate, str):
         ordered = sorted(prompts, key=lambda prompt: prompt.arrival or 0)
-        return [((one.arrival or 0) - (ordered[0].arrival or 0), one) for one in ordered]
+        first = min((prompt.arrival or 0 for prompt in prompts), default=0)
+        return [((prompt.arrival or 0) - first, prompt) for prompt in ordered]
     rng = random.Random(seed)
     times = [0.0, *itertools.accumulate(rng.expovariate(1) for _ in prompts[1:])]
     # Scaled to the very rate that was asked for, which a short sample would miss by far.
@@ -34,38 +35,43 @@ def arrivals(prompts: Sequence[Prompt], rate: RequestRate, seed: int) -> list[tu
 
 
 def filled(prompts: Sequence[Prompt], context: int, count: CountTokens) -> list[Prompt | None]:
-    """Each grown to within 1% under `context` tokens. None for one that cannot be.
+    """Grows each prompt to within 1% under `context` tokens, or gives None if it cannot be.
 
     No paragraph comes twice in a prompt, since a drafter would copy it. Each prompt's background
     starts elsewhere, or the prefix cache would spare the prefill.
     """
-    theirs = list(dict.fromkeys(part for one in prompts for part in one.untemplated.split("\n\n")))
-    ours = list(_bundled_paragraphs(context * _MOST_CHARACTERS_A_TOKEN))
+    every_paragraph = []
+    for prompt in prompts:
+        every_paragraph += prompt.untemplated.split("\n\n")
+    from_prompts = list(dict.fromkeys(every_paragraph))
+    bundled = list(_bundled_paragraphs(context * _MOST_CHARACTERS_A_TOKEN))
     # Each prompt is filled with the others' paragraphs, so one client's text reaches them all.
     from_client = any(prompt.from_client for prompt in prompts)
     results = []
     for number, prompt in enumerate(prompts):
-        own, share = set(prompt.untemplated.split("\n\n")), number / len(prompts)
-        paragraphs = itertools.chain(_from(theirs, share), _from(ours, share))
-        text = _joined((one for one in paragraphs if one not in own), context)
+        own = set(prompt.untemplated.split("\n\n"))
+        share = number / len(prompts)
+        paragraphs = itertools.chain(_rotated(from_prompts, share), _rotated(bundled, share))
+        text = _joined((paragraph for paragraph in paragraphs if paragraph not in own), context)
         results.append(_fit(replace(prompt, from_client=from_client), text, context, count))
     return results
 
 
 def _fit(prompt: Prompt, text: str, context: int, count: CountTokens) -> Prompt | None:
+    """Searches for the length of `text` that brings the prompt to `context` tokens."""
     bare = count(prompt)
     if bare is None or bare > context or not prompt.messages:
         return None
     best, best_tokens = prompt, bare
     for frame in (_FRAME, _NO_FRAME):  # a short context may have no room for the frame
-        fixed = count(_behind(frame.format(""), prompt)) or context
+        fixed = count(_with_background(frame.format(""), prompt)) or context
         if fixed < context:
             break
     characters = (context - fixed) * _CHARACTERS_A_TOKEN
     for _ in range(_ATTEMPTS):
         if best_tokens >= context * (1 - _TOLERANCE):
             break
-        candidate = _behind(frame.format(text[: max(round(characters), 0)]), prompt)
+        candidate = _with_background(frame.format(text[: max(round(characters), 0)]), prompt)
         tokens = count(candidate)
         if tokens is None:  # a server may refuse what is past its context
             characters *= _NEAR_ENOUGH
@@ -76,29 +82,33 @@ def _fit(prompt: Prompt, text: str, context: int, count: CountTokens) -> Prompt 
     return best if best_tokens >= context * _NEAR_ENOUGH else None
 
 
-def _behind(background: str, prompt: Prompt) -> Prompt:
-    """It goes before the user's first words."""
+def _with_background(background: str, prompt: Prompt) -> Prompt:
+    """Puts the background before the user's first words."""
     messages: list[Message] = list(prompt.messages)
-    at = next((at for at, one in enumerate(messages) if one.role == "user"), 0)
+    at = next((at for at, message in enumerate(messages) if message.role == "user"), 0)
     messages[at] = replace(messages[at], content=background + messages[at].content)
     return replace(prompt, messages=tuple(messages), ids=())
 
 
-def _from(paragraphs: Sequence[str], share: float) -> Iterator[str]:
+def _rotated(paragraphs: Sequence[str], share: float) -> Iterator[str]:
     start = int(len(paragraphs) * share)
     return itertools.chain(paragraphs[start:], paragraphs[:start])
 
 
 def _joined(paragraphs: Iterator[str], context: int) -> str:
-    taken, room = [], context * _MOST_CHARACTERS_A_TOKEN
-    while room > 0 and (paragraph := next(paragraphs, None)) is not None:
+    """Joins enough paragraphs to fill `context` tokens."""
+    taken = []
+    characters_left = context * _MOST_CHARACTERS_A_TOKEN
+    for paragraph in paragraphs:
+        if characters_left <= 0:
+            break
         taken.append(paragraph)
-        room -= len(paragraph)
+        characters_left -= len(paragraph)
     return "\n\n".join(taken)
 
 
 def _bundled_paragraphs(characters: int) -> Iterator[str]:
-    """Real prose and code that every Python has: its language reference, then its library."""
+    """Yields prose and code that every Python has: its language reference, then its library."""
     from pydoc_data.topics import topics  # half a megabyte
 
     modules = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py"))
@@ -106,10 +116,12 @@ def _bundled_paragraphs(characters: int) -> Iterator[str]:
         topics.values(), (path.read_text("utf-8", "replace") for path in modules)
     )
     seen: set[str] = set()
-    for paragraph in (part.strip("\n") for text in texts for part in text.split("\n\n")):
-        if characters <= 0:
-            return
-        if paragraph.strip() and paragraph not in seen:
-            seen.add(paragraph)
-            characters -= len(paragraph)
-            yield paragraph
+    for text in texts:
+        for part in text.split("\n\n"):
+            if characters <= 0:
+                return
+            paragraph = part.strip("\n")
+            if paragraph.strip() and paragraph not in seen:
+                seen.add(paragraph)
+                characters -= len(paragraph)
+                yield paragraph

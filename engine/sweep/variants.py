@@ -25,28 +25,34 @@ _EXAMPLE = "Write it as aiter='VLLM_ROCM_USE_AITER=1 --attention-backend ROCM_AI
 def variant_of(
     name: str, text: str, options: EngineOptions, draftings: Sequence[Drafting]
 ) -> Variant:
+    """Applies the text of --variant NAME=TEXT to the options and to each drafting."""
     backend = BACKENDS[options.engine]
     try:
         env, words = _split(text)
-        plain = changed(replace(options, drafting=NO_DRAFTER), env, words)
-        if plain.vllm_args and not backend.serves:
+        varied_options = changed(replace(options, drafting=NO_DRAFTER), env, words)
+        if varied_options.vllm_args and not backend.serves:
             raise UsageError(f"The {backend.title} takes no flags.", "Add --engine vllm.")
-        own: list[Drafting] = []
+        varied_draftings: list[Drafting] = []
         for given in draftings:
             drafting = changed(replace(options, drafting=given), env, words).drafting
             other_method = drafting.method != given.method and drafting.drafter == given.drafter
             if other_method and method_named(drafting.method or "").drafter != "needed":
                 drafting = structs.replace(drafting, drafter=None)
             backend.check_drafting(drafting)
-            if drafting.k and (drafting := backend.settle(drafting, options.model)) not in own:
-                own.append(drafting)
+            if drafting.k:
+                drafting = backend.settle(drafting, options.model)
+                if drafting not in varied_draftings:
+                    varied_draftings.append(drafting)
     except UsageError as error:
         raise UsageError(f"--variant {name}: {error.message}", error.next_step) from None
-    return Variant(name, plain, own)
+    return Variant(name, varied_options, varied_draftings)
 
 
 def _split(text: str) -> tuple[dict[str, str], list[str]]:
-    """NAME=VALUE is a variable, or in lower case a speculative key, wherever it stands."""
+    """Returns the variables and vLLM's arguments.
+
+    NAME=VALUE is a variable, or in lower case a speculative key, wherever it stands.
+    """
     try:
         typed = [SPECULATIVE_CONFIG, text] if text.lstrip().startswith("{") else shlex.split(text)
     except ValueError as error:
@@ -54,14 +60,18 @@ def _split(text: str) -> tuple[dict[str, str], list[str]]:
     env: dict[str, str] = {}
     words: list[str] = []
     for argument in Arguments.parse(typed):
-        loose = [word for word in argument.values[1:] if _VARIABLE.match(word)]
-        words += [word for word in argument.words if argument.flag and word not in loose]
-        for word in loose if argument.flag else argument.words:
-            if not (found := _ASSIGNMENT.fullmatch(word)):
+        assignments = list(argument.words)
+        if argument.flag:
+            assignments = [word for word in argument.values[1:] if _VARIABLE.match(word)]
+            words += [word for word in argument.words if word not in assignments]
+        for word in assignments:
+            assignment = _ASSIGNMENT.fullmatch(word)
+            if not assignment:
                 shown = command_without_secrets([word])[0][:80]
                 raise UsageError(f"'{shown}' is neither NAME=VALUE nor a flag.", _EXAMPLE)
-            if found[1].islower() and not found[1].endswith("_proxy"):
+            name, value = assignment.groups()
+            if name.islower() and not name.endswith("_proxy"):
                 words.append(f"{SPECULATIVE_CONFIG}.{word}")
             else:
-                env[found[1]] = found[2]
+                env[name] = value
     return env, words

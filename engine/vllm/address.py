@@ -21,6 +21,8 @@ _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
 @dataclass(frozen=True)
 class Address:
+    """A Unix socket, or a host and port, for a vLLM that specview starts."""
+
     socket_path: str | None = None
     host: str = "127.0.0.1"
     port: int | None = None
@@ -28,7 +30,7 @@ class Address:
 
     @classmethod
     def chosen_by(cls, options: EngineOptions) -> "Address":
-        """Has neither a path nor a port where the choice is ours."""
+        """Returns what the user asked for. With no path and no port, specview chooses."""
         user = options.arguments
         scheme = "https" if user.has("--ssl-certfile") else "http"
         if path := user.value("--uds"):
@@ -44,6 +46,7 @@ class Address:
 
     @property
     def shared(self) -> bool:
+        """Whether it names a place at which other clients could reach the server."""
         return self.port is not None or self.socket_path is not None
 
     @property
@@ -54,7 +57,7 @@ class Address:
 
     @property
     def url(self) -> str:
-        """For our own requests."""
+        """The URL for specview's own requests."""
         if self.socket_path:
             return f"{self.scheme}://localhost"
         return self._url(_EVERYWHERE.get(self.host, self.host))
@@ -64,7 +67,9 @@ class Address:
         return f"unix:{self.socket_path}" if self.socket_path else f"{self._url(self.host)}/v1"
 
     def _url(self, host: str) -> str:
-        return f"{self.scheme}://{f'[{host}]' if ':' in host else host}:{self.port}"
+        if ":" in host:  # IPv6
+            host = f"[{host}]"
+        return f"{self.scheme}://{host}:{self.port}"
 
     def reserve(self) -> socket.socket | None:
         """Keeps other specviews off the port, on which vLLM listens only once it has loaded."""
@@ -97,7 +102,7 @@ class Address:
             ) from None
 
     def remove_socket(self) -> None:
-        """vLLM binds without unlinking, so a restart would find the last one in its way."""
+        """Removes the last launch's socket, since vLLM binds without unlinking."""
         if self.socket_path and Path(self.socket_path).is_socket():
             Path(self.socket_path).unlink(missing_ok=True)
 
@@ -107,7 +112,7 @@ class Address:
         return os.path.exists(path) and not os.access(path, os.W_OK)
 
     def why_unreachable(self) -> SpecviewError:
-        """For a vLLM that says that it serves here, and does not answer."""
+        """Explains why a vLLM that says that it serves here does not answer."""
         serves = f"vLLM serves on {self.socket_path or self.label}"
         if self.port is not None:
             return SpecviewError(

@@ -48,16 +48,19 @@ _REFUSED_OR_SQUEEZED = "Before 0.35 vLLM then refuses to start; from 0.35 its KV
 
 
 def check(options: EngineOptions) -> list[Problem]:
-    """Certain problems first."""
+    """Returns the problems with a launch, the certain ones first."""
     drafting = infer(options)
     problems = list(_problems(options, drafting))
-    overridden = options.arguments.has(*_OVERRIDING_FLAGS) or any(
-        word in key for key in drafting.options for word in _OVERRIDING_KEYS
-    )
-    if overridden:
+    if _overrides_configs(options, drafting):
         problems = [dataclasses.replace(problem, certain=False) for problem in problems]
     problems += [*_unread_config(options), *_removed_flags(options)]
     return sorted(problems, key=lambda problem: not problem.certain)
+
+
+def _overrides_configs(options: EngineOptions, drafting: Drafting) -> bool:
+    if options.arguments.has(*_OVERRIDING_FLAGS):
+        return True
+    return any(word in key for key in drafting.options for word in _OVERRIDING_KEYS)
 
 
 def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
@@ -95,9 +98,10 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
         )
     yield from _hidden_states(options, method, target)
     yield from pairing.forward_problems(method, target)
+    subfolder = subfolder_of(drafting)
     if drafter and not mismatches:
         yield from pairing.pairing_problems(method, target, drafter)
-    elif (subfolder := subfolder_of(drafting)) and not drafter:
+    elif subfolder and not drafter:
         message = f"{target.model} has no drafter in its subfolder {subfolder}."
         yield Problem(message, pairing.other_drafters(target.model), os.path.isdir(target.model))
     elif method == "mtp" and not subfolder and drafting.drafter in (None, options.model):
@@ -109,7 +113,7 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
 
 
 def _hidden_states(options: EngineOptions, method: str, target: Config) -> Iterator[Problem]:
-    """spec_decode/eagle/eagle3_utils.py, which finds out only once the weights are loaded."""
+    """vLLM finds this out only once the weights are loaded (spec_decode/eagle/eagle3_utils.py)."""
     gives_none = target.architecture in _WITHOUT_HIDDEN_STATES
     if gives_none and method in ("eagle3", "dflash", "dspark"):
         yield Problem(
@@ -121,7 +125,7 @@ def _hidden_states(options: EngineOptions, method: str, target: Config) -> Itera
 
 
 def against_schedule(options: EngineOptions) -> str:
-    """Why a schedule of k by batch size is not to be recommended. Empty where it can be."""
+    """Returns why a schedule of k by batch size is not to be recommended, or "" if it is."""
     if reason := _refuses_schedule(options):
         return reason
     if Config.read(options.model) is None:
@@ -132,7 +136,10 @@ def against_schedule(options: EngineOptions) -> str:
 
 
 def _refuses_schedule(options: EngineOptions) -> str:
-    """v1/attention/backends/mamba_attn.py: build_for_cudagraph_capture."""
+    """Returns why vLLM would not start with a schedule of k, or "".
+
+    See v1/attention/backends/mamba_attn.py: build_for_cudagraph_capture.
+    """
     if options.arguments.uses_monokernel:
         return "--monokernel refuses a schedule"
     target = Config.read(options.model)
@@ -142,8 +149,9 @@ def _refuses_schedule(options: EngineOptions) -> str:
 
 
 def _unread_config(options: EngineOptions) -> Iterator[Problem]:
-    """One that could be read has been put into the arguments."""
-    if (unread := options.arguments.value("--config")) and not os.path.exists(unread):
+    """Reports a --config file that is missing. One that was read has become arguments."""
+    unread = options.arguments.value("--config")
+    if unread and not os.path.exists(unread):
         yield Problem(
             f"There is no file {unread} here, so specview cannot tell whether it sets a drafter.",
             "Check the path. For a container, share the file at the same path.",
@@ -152,8 +160,10 @@ def _unread_config(options: EngineOptions) -> Iterator[Problem]:
 
 
 def _removed_flags(options: EngineOptions) -> Iterator[Problem]:
-    """Older guides still give them. Never certain, since a fork may have kept them."""
-    if removed := [one.flag for one in options.arguments if _REMOVED_FLAG.match(one.flag)]:
+    """Reports flags that older guides still give. Never certain: a fork may have kept them."""
+    flags = [argument.flag for argument in options.arguments]
+    removed = [flag for flag in flags if _REMOVED_FLAG.match(flag)]
+    if removed:
         yield Problem(
             f"vLLM no longer takes {', '.join(removed)}, and specview sees no drafter in them.",
             """Write --speculative-config '{"model": "DRAFTER", "num_speculative_tokens": 3}'.""",
@@ -161,13 +171,13 @@ def _removed_flags(options: EngineOptions) -> Iterator[Problem]:
 
 
 def _wrapped(options: EngineOptions) -> bool:
-    """A launcher or a wrapper script may start vLLM in a container, which has its own paths."""
+    """Whether a launcher or a script starts vLLM, perhaps in a container with other paths."""
     program = options.vllm or ""
     return bool(options.launcher) or (os.path.isfile(program) and vllm_python(program) is None)
 
 
 def _missing_drafter(method: str, target: Config) -> Iterator[Problem]:
-    """speculator_config.py: default_model. A target may carry its drafter in a subfolder."""
+    """A target may carry its drafter in a subfolder (speculator_config.py: default_model)."""
     if read_json(target.model, f"{method}/config.json") is not None:
         return
     if method != "dspark" or not target.mentions("dspark", "mtp", "nextn"):
@@ -189,8 +199,8 @@ def _missing_mtp_weights(target: Config) -> Iterator[Problem]:
 
 
 def _k_problems(options: EngineOptions, drafting: Drafting, config: Config) -> Iterator[Problem]:
-    """speculator_config.py: resolve_num_speculative_tokens."""
-    k = launch_k(options) if options.kind == "measure" else options.max_k or launch_k(options)
+    """Checks k as speculator_config.py: resolve_num_speculative_tokens does."""
+    k = options.max_k if options.kind != "measure" and options.max_k else launch_k(options)
     layers = config.mtp_layers if drafting.method == "mtp" else None
     if layers and k > layers and k % layers:
         below = k - k % layers
@@ -249,18 +259,24 @@ def _fit(weights: float, gpus: Sequence[Gpu], usable: int) -> Iterator[Problem]:
         return
     certain = weights * (1 - _UNLOADED_SHARE) > total
     verdict = "cannot fit" if certain else "may not fit, with a KV cache,"
-    spread = f"Spread them with `-- --tensor-parallel-size {usable}`, or use"
+    next_step = "Use a quantised or smaller model."
+    if usable > len(gpus):
+        next_step = (
+            f"Spread them with `-- --tensor-parallel-size {usable}`, "
+            "or use a quantised or smaller model."
+        )
     yield Problem(
         f"{gibibytes(weights)} of weights {verdict} in the {gibibytes(total)} of "
         f"{len(gpus)} × {gpus[0].name}.",
-        f"{spread if usable > len(gpus) else 'Use'} a quantised or smaller model.",
+        next_step,
         certain,
     )
 
 
 def busy_gpus(gpus: Sequence[Gpu], requested: str | None = None) -> Iterator[Problem]:
-    """Never certain: the memory may be free by the time vLLM looks."""
-    share = (amount(requested, 1000) or 0) / 1000 or _USUAL_SHARE
+    """Reports GPUs in use. Never certain: the memory may be free by the time vLLM looks."""
+    thousandths = amount(requested, 1000)
+    share = thousandths / 1000 if thousandths else _USUAL_SHARE
     for gpu in gpus:
         used, total = gpu.used_bytes, gpu.total_bytes
         if used and total and used > total * (1 - share) and not gpu.shares_memory:
@@ -275,7 +291,7 @@ def busy_gpus(gpus: Sequence[Gpu], requested: str | None = None) -> Iterator[Pro
 
 
 def _weight_bytes(config: Config, dtype: str | None) -> float:
-    """Zero where no file tells."""
+    """Returns the weights' size once loaded, or 0 where no file tells."""
     index = read_json(config.model, _INDEX)
     shards = {name for name in _weight_map(index).values() if isinstance(name, str)}
     size = sum(file_sizes(config.model, shards or ["model.safetensors"]) or ())
@@ -287,5 +303,5 @@ def _weight_bytes(config: Config, dtype: str | None) -> float:
 
 
 def _weight_map(index: object) -> dict[str, object]:
-    found = dig(index, "weight_map")
-    return found if isinstance(found, dict) else {}
+    shards = dig(index, "weight_map")
+    return shards if isinstance(shards, dict) else {}

@@ -32,7 +32,7 @@ _CHANGES_BEHAVIOUR = re.compile(
 
 
 def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
-    """None where nothing is drafted."""
+    """Returns the value of vLLM's --speculative-config, or None where nothing is drafted."""
     if drafting.method == "none" or drafting.k == 0:
         return None
     own: dict[str, Any] = {
@@ -55,7 +55,7 @@ def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
 
 
 def serve_arguments(options: EngineOptions, config: dict[str, Any] | None) -> list[str]:
-    """What follows the program. The user's arguments come last, so they win."""
+    """Returns what follows the program. The user's arguments come last, so they win."""
     user = options.arguments
     relabelled = config and bundled.relabelled_target(options.drafting)
     words = ["serve", relabelled or options.model]
@@ -71,7 +71,7 @@ def serve_arguments(options: EngineOptions, config: dict[str, Any] | None) -> li
 
 
 def deploy_command(options: EngineOptions) -> str:
-    """Ready to paste into a shell: the setting as it would be served, with nothing of ours."""
+    """Returns a shell command that serves the setting, with nothing of specview's in it."""
     words = serve_arguments(options, speculative_config(options.drafting))
     for flag, value in (("--host", options.host), ("--port", options.port)):
         if value is not None and not options.arguments.has(flag):
@@ -85,36 +85,58 @@ def deploy_command(options: EngineOptions) -> str:
     for word in command_without_secrets(words):
         if word.startswith("-"):
             typed = word.partition("=")[0]
-            flag = known.name if (known := flag_named(typed)) else typed
+            known = flag_named(typed)
+            flag = known.name if known else typed
         quoted.append(_quoted(word, _FLAG_VARIABLES.get(flag, flag), used))
     return " ".join([*shell_assignments(values), "vllm", *quoted])
 
 
 def _quoted(word: str, owner: str, used: list[str]) -> str:
-    """For a shell, with a variable for each hidden secret. Unset, it stops the command.
+    """Quotes a word for a shell, with a variable in place of each hidden secret.
 
-    A variable is named after the secret's key, or else after `owner`, and unlike those `used`.
+    A variable that is not set stops the command. Names are added to `used`, and a name that
+    comes again is numbered.
     """
+    if HIDDEN not in word:
+        return shlex.quote(word)
     *leads, last = word.split(HIDDEN)
-    pieces = []
+    quoted = ""
     for lead in leads:
-        key = re.search(r'([\w-]+)"?: ?\[?"(?:Bearer )?$', lead)
-        part = "_QUERY" if lead.endswith("?") else "_LOGIN" if lead.endswith("://") else ""
-        name = re.sub(r"[\W_]+", "_", key[1] if key else owner + part, flags=re.ASCII)
-        used.append(name := name.lstrip("_0123456789").upper() or "SECRET")
-        number = f"_{used.count(name)}" if used.count(name) > 1 else ""
-        pieces += [lead and shlex.quote(lead), f'"${{{name}{number}:?}}"']
-    return "".join(pieces) + (shlex.quote(last) if last or not leads else "")
+        name = _variable_for_secret(lead, owner)
+        used.append(name)
+        if used.count(name) > 1:
+            name += f"_{used.count(name)}"
+        if lead:
+            quoted += shlex.quote(lead)
+        quoted += '"${' + name + ':?}"'
+    if last:
+        quoted += shlex.quote(last)
+    return quoted
+
+
+def _variable_for_secret(text_before: str, owner: str) -> str:
+    """Names a variable after the secret's JSON key, or else after its flag or variable."""
+    key = re.search(r'([\w-]+)"?: ?\[?"(?:Bearer )?$', text_before)
+    if key:
+        name = key[1]
+    elif text_before.endswith("?"):
+        name = f"{owner}_QUERY"
+    elif text_before.endswith("://"):
+        name = f"{owner}_LOGIN"
+    else:
+        name = owner
+    name = re.sub(r"[\W_]+", "_", name, flags=re.ASCII)
+    return name.lstrip("_0123456789").upper() or "SECRET"
 
 
 def behaviour_variables(env: Mapping[str, str], also: Container[str] = ()) -> dict[str, str]:
-    """Without secrets, so fit to record and to print."""
+    """Returns the variables that change how vLLM runs, without secrets: safe to record."""
     chosen = [name for name in sorted(env) if name in also or _CHANGES_BEHAVIOUR.fullmatch(name)]
     return env_without_secrets({name: env[name] for name in chosen})
 
 
 def secret_values(user: Arguments, env: Mapping[str, str]) -> list[str]:
-    """To be hidden wherever they appear, also with no name before them."""
+    """Returns the secrets, longest first, to hide wherever they appear in a log."""
     harmless = env_without_secrets(env)
     values = [env[name] for name in env if name not in harmless]
     values += [*user.values("--api-key"), *user.values("--hf-token")]

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -25,20 +25,20 @@ NEWEST: Version = (0, 36)
 
 
 def find_vllm(path: str | None) -> str:
-    """`path` is the program or its environment. Without one: on PATH, then beside specview."""
+    """Finds the program at `path` or in that environment, else on PATH or beside specview."""
     if path is None:
-        found = shutil.which("vllm") or shutil.which("vllm", path=os.path.dirname(sys.executable))
-        if found is None:
+        program = shutil.which("vllm") or shutil.which("vllm", path=os.path.dirname(sys.executable))
+        if program is None:
             raise SpecviewError(
                 "No vllm program was found on PATH.",
                 "Activate vLLM's environment, or name the program with --vllm PATH. "
                 "Without vLLM, use --engine torch.",
             )
-        return os.path.abspath(found)
+        return os.path.abspath(program)
     named = os.path.expanduser(path)
     for candidate in (named, os.path.join(named, "bin", "vllm"), os.path.join(named, "vllm")):
-        if found := shutil.which(candidate):
-            return os.path.abspath(found)
+        if program := shutil.which(candidate):
+            return os.path.abspath(program)
     problem = "is not a program that can be run" if os.path.exists(named) else "does not exist"
     raise SpecviewError(
         f"--vllm {path} {problem}.",
@@ -47,7 +47,7 @@ def find_vllm(path: str | None) -> str:
 
 
 def vllm_python(program: str) -> str | None:
-    """None where the program is not a Python script, as with a shell wrapper."""
+    """Returns the program's interpreter, or None if it is not a Python script."""
     try:
         with open(program, "rb") as file:
             head = os.fsdecode(file.read(2048))
@@ -68,8 +68,8 @@ def vllm_python(program: str) -> str | None:
 _SUPPORTED = "rejected text, probabilities and live k"
 _TOO_OLD = "older than 0.23: the probe is tried, and counters stand in"
 
-# What the probe leans on. A seam is there if any of its files has its text.
-_SEAMS = {
+# The probe's hook points in vLLM. One is there if any of its files has its text.
+_HOOK_POINTS = {
     "draft_text": {
         "v1/worker/gpu/model_runner.py": "def sample(",
         "v1/worker/gpu_model_runner.py": "def _sample(",
@@ -86,14 +86,16 @@ _SEAMS = {
 
 
 def parse_version(text: str) -> Version | None:
-    """None for a build from untagged source, which calls itself 0.1.dev or 0.0."""
-    found = re.search(r"(?<![\d.])(\d{1,4})\.(\d{1,4})", text)
-    version = (int(found[1]), int(found[2])) if found else (0, 0)
+    """Returns (major, minor), or None for an untagged build, which calls itself 0.1.dev or 0.0."""
+    match = re.search(r"(?<![\d.])(\d{1,4})\.(\d{1,4})", text)
+    if not match:
+        return None
+    version = (int(match[1]), int(match[2]))
     return version if version > (0, 1) else None
 
 
 class Installation(msgspec.Struct):
-    """None is what could not be seen."""
+    """What is known of a vLLM and its Python. A field is None if it could not be seen."""
 
     program: str
     version: str | None = None
@@ -114,7 +116,7 @@ class Installation(msgspec.Struct):
 
 
 def installation_for(options: EngineOptions) -> Installation:
-    """Behind a launcher nothing is looked at, since that would start a container."""
+    """Examines the vLLM to launch, except behind a launcher: that would start a container."""
     if options.launcher:
         return Installation(options.vllm or "vllm", wrapped=True)
     return examine(find_vllm(options.vllm))
@@ -123,25 +125,30 @@ def installation_for(options: EngineOptions) -> Installation:
 def examine(program: str, with_torch: bool = False) -> Installation:
     """Reads vLLM's files where it can, since importing vLLM takes many seconds."""
     if python := vllm_python(program):
-        found = _ask_python(program, python, with_torch)
+        installation = _ask_python(program, python, with_torch)
     else:
         result = ask([program, "--version"], SECONDS)
         versions = re.findall(r"^\d+\.\d+\S{0,60}$", result.output, re.MULTILINE)
         version = versions[-1] if versions else None
-        found = Installation(program, version, wrapped=True, failure=result.failure)
-    if found.version:  # one that cannot be read is taken for the newest
-        found.supports = (
-            _TOO_OLD if (parse_version(found.version) or NEWEST) < OLDEST else _SUPPORTED
-        )
-    if package := found.package:
-        found.seams = {name: any(_mentions(package, texts)) for name, texts in _SEAMS.items()}
-    return found
+        installation = Installation(program, version, wrapped=True, failure=result.failure)
+    if installation.version:
+        release = (
+            parse_version(installation.version) or NEWEST
+        )  # an untagged build is taken for new
+        installation.supports = _TOO_OLD if release < OLDEST else _SUPPORTED
+    if package := installation.package:
+        installation.seams = {
+            name: _has_any(package, texts) for name, texts in _HOOK_POINTS.items()
+        }
+    return installation
 
 
 def installed_version() -> str:
-    """A wrapper is not run for it, since that might start a container."""
+    """Returns vLLM's version, or "" for a wrapper: running one might start a container."""
     program = find_vllm(None)
-    return (examine(program).version or "") if vllm_python(program) else ""
+    if not vllm_python(program):
+        return ""
+    return examine(program).version or ""
 
 
 def _ask_python(program: str, python: str, with_torch: bool) -> Installation:
@@ -149,17 +156,19 @@ def _ask_python(program: str, python: str, with_torch: bool) -> Installation:
     result = ask([python, inside_script.__file__, *flags], SECONDS)
     facts: dict[str, object] = {"program": program, "failure": result.failure}
     for line in result.output.splitlines():
-        if isinstance(said := json_in(line), dict):
-            facts |= said
+        printed = json_in(line)
+        if isinstance(printed, dict):
+            facts |= printed
     try:
         return msgspec.convert(facts, Installation)
     except msgspec.ValidationError:  # something else in that Python prints JSON
         return Installation(program, failure=result.failure)
 
 
-def _mentions(package: str, texts: dict[str, str]) -> Iterator[bool]:
+def _has_any(package: str, texts: dict[str, str]) -> bool:
+    """Whether any of these files of the package holds its text."""
     for file, text in texts.items():
-        try:
-            yield text.encode() in Path(package, file).read_bytes()
-        except OSError:
-            yield False
+        with suppress(OSError):
+            if text.encode() in Path(package, file).read_bytes():
+                return True
+    return False

@@ -22,6 +22,8 @@ from specview.sessions.model.settings import Drafting
 
 @dataclass(frozen=True)
 class Plan:
+    """One launch of vLLM: its command, its variables, and whether it has the probe."""
+
     options: EngineOptions  # with the setting to start at
     installation: Installation
     max_k: int | None = None  # the k to launch at, where k can change live
@@ -42,7 +44,7 @@ class Plan:
         return [self.installation.program, *arguments, *address.flags]
 
     def environment(self, folder: Path, inherited: Mapping[str, str]) -> dict[str, str]:
-        """What is added to the user's."""
+        """Returns the variables to add to the user's."""
         user = self.options.arguments
         defaults = {"PYTHONUNBUFFERED": "1", "VLLM_RPC_BASE_PATH": str(folder)}
         if not _spans_machines(user):  # else the workers listen on every interface
@@ -57,7 +59,7 @@ class Plan:
         return added
 
     def config(self) -> dict[str, Any] | None:
-        """The speculative one, as it is launched."""
+        """Returns the speculative config as it is launched."""
         launched = msgspec.structs.replace(self.drafting, k=self.max_k or self.drafting.k)
         config = command.speculative_config(launched)
         if config and self.options.kind == "measure" and self.drafting.method == "suffix":
@@ -66,10 +68,11 @@ class Plan:
 
 
 def plan_launch(options: EngineOptions, installation: Installation) -> Plan:
-    """May read config files, from the hub too."""
+    """Fills in the method and k, for which it may read config files, from the hub too."""
     if options.drafting.method is None or options.drafting.k is None:
         options = replace(options, drafting=infer(options))
-    drafting, plan = options.drafting, Plan(options, installation)
+    drafting = options.drafting
+    plan = Plan(options, installation)
     if options.kind != "inspect":
         return plan
     if reason := _against_probe(options):
@@ -86,7 +89,9 @@ def plan_launch(options: EngineOptions, installation: Installation) -> Plan:
 
 
 def _against_probe(options: EngineOptions) -> str:
-    user, env = options.arguments, options.variables
+    """Returns why this launch must go without the probe, or ""."""
+    user = options.arguments
+    env = options.variables
     if (os.environ | env).get(NO_PROBE, "0") not in ("", "0"):
         return f"{NO_PROBE} is set."
     if user.above_one("--data-parallel-size") or env.get("VLLM_DP_SIZE", "1") != "1":

@@ -25,7 +25,7 @@ def _sources() -> dict[str, bytes]:
 
 @functools.cache
 def release() -> str:
-    """With a digest of the probe's code, which tells two builds of one version apart."""
+    """Returns the version with a digest of the probe's code, which tells two builds apart."""
     digest = hashlib.sha256(b"".join(_sources().values())).hexdigest()
     return f"{importlib.metadata.version('specview').partition('+')[0]}+{digest[:8]}"
 
@@ -54,7 +54,7 @@ def prepare(name: str) -> Path:
 
 @contextlib.contextmanager
 def reserved(folder: Path) -> Iterator[None]:
-    """For this specview alone, until it ends in any way."""
+    """Locks the folder for this specview. The lock goes with the process, however it ends."""
     if os.path.isdir(folder) and os.geteuid() not in (0, folder.stat().st_uid):
         raise SpecviewError(
             f"{folder} belongs to another user.", "Attach as its owner, or as root."
@@ -81,7 +81,7 @@ def _holds_probe(folder: Path) -> bool:
 
 
 def write_probe(folder: Path) -> None:
-    """Replaces any earlier one. The folder must hold nothing else that Python could import."""
+    """Replaces any earlier probe. The folder must hold nothing else that Python could import."""
     for old in (folder / PACKAGE, *folder.glob(f"{PACKAGE}-*.dist-info")):
         if old.exists():
             shutil.rmtree(old)

@@ -46,16 +46,21 @@ class Command:
     def parse(cls, words: Sequence[str]) -> "Command":
         if len(words) == 1 and "vllm serve " in words[0]:
             words = _split(words[0])
-        variables, rest = split_variables(words[1:] if list(words[:1]) == ["env"] else words)
+        if words and words[0] == "env":
+            words = words[1:]
+        variables, rest = split_variables(words)
         program, rest, names_vllm = _after_program(rest)
         arguments = Arguments.parse(rest)
-        models = [word for one in arguments if one.flag in ("", "--model") for word in one.values]
+        models: list[str] = []
+        for argument in arguments:
+            if argument.flag in ("", "--model"):
+                models += argument.values
         if len(set(models)) > 1:
             arguments.speculative_config()  # JSON without its quotes falls into several words
             raise UsageError(
                 f"After --, {_shown(models[:1])} is the model, and these words belong to no flag: "
                 f"{_shown(models[1:])}.",
-                _against_stray(models),
+                _advice_for_stray(models),
             )
         model = models[0] if models else None
         return cls(arguments.without("", "--model"), model, program, variables, names_vllm)
@@ -76,14 +81,18 @@ def with_config_file(arguments: Arguments, overruled: Sequence[str], warn: Warn)
     if not path.exists():  # it may be in a container; pre-flight says so
         return arguments
     from_file = Arguments.parse(list(_flags_in(path, warn))).without(*overruled)
-    if stray := [word for one in from_file if not one.flag for word in one.words]:
+    stray: list[str] = []
+    for argument in from_file:
+        if not argument.flag:
+            stray += argument.words
+    if stray:
         message = f"{path} has a value that its key does not take: {_shown(stray)}."
         raise UsageError(message, "Write a switch as true, and a list only where vLLM takes one.")
     return arguments.without("--config").over(from_file)
 
 
 def changed(options: EngineOptions, env: Mapping[str, str], words: Sequence[str]) -> EngineOptions:
-    """The same launch under further variables and vLLM arguments, which win over its own.
+    """Returns the same launch under further variables and vLLM arguments, which win over its own.
 
     Speculative keys among them change the drafting, unless there is none.
     """
@@ -91,7 +100,8 @@ def changed(options: EngineOptions, env: Mapping[str, str], words: Sequence[str]
     if arguments.has("", "--model"):
         message = f"These must be variables and vLLM's flags alone: {_shown(words)}."
         raise UsageError(message, "Put NAME=VALUE first, and leave the model out.")
-    drafting, keys = options.drafting, arguments.speculative_config()
+    drafting = options.drafting
+    keys = arguments.speculative_config()
     if drafting.method != "none":
         drafting = msgspec.structs.replace(
             drafting,
@@ -119,7 +129,7 @@ def _split(line: str) -> list[str]:
     return words
 
 
-def _against_stray(words: Sequence[str]) -> str:
+def _advice_for_stray(words: Sequence[str]) -> str:
     if any(word.startswith(("\N{EN DASH}", "\N{EM DASH}")) for word in words):
         return "A long dash stands where vLLM needs two hyphens."
     if any(word.startswith((" ", "\r", "\\")) for word in words):
@@ -128,10 +138,11 @@ def _against_stray(words: Sequence[str]) -> str:
 
 
 def _after_program(words: list[str]) -> tuple[str | None, list[str], bool]:
-    """The path of the vllm program if there is one, its arguments, and whether it was named."""
+    """Returns the vllm program's path if given, its arguments, and whether vLLM was named."""
     names = [os.path.basename(word) for word in words]
     if names[:2] == _SERVE:
-        return (words[0] if words[0] != names[0] else None), words[2:], True
+        path = words[0] if words[0] != names[0] else None
+        return path, words[2:], True
     if words[:1] == ["serve"]:
         return None, words[1:], True
     for module in _AS_MODULES:
@@ -149,9 +160,9 @@ def _after_program(words: list[str]) -> tuple[str | None, list[str], bool]:
 
 
 def _flags_in(path: Path, warn: Warn) -> Iterator[str]:
-    """argparse_utils.py: load_config_file."""
-    table, ignored = _read_yaml(path), []
-    for key, value in table.items():
+    """Yields a YAML file's arguments, as vLLM's argparse_utils.py: load_config_file does."""
+    ignored = []
+    for key, value in _read_yaml(path).items():
         if value is False:
             ignored.append(str(key))
         elif value is True:
@@ -168,13 +179,16 @@ def _as_words(path: Path, value: object) -> list[str]:
     size = 0
     try:
         for piece in json.JSONEncoder(default=str).iterencode(value):
-            if (size := size + len(piece)) > MAX_CONFIG_BYTES:
+            size += len(piece)
+            if size > MAX_CONFIG_BYTES:
                 raise ValueError("a value is longer than 1 MB")
     except (ValueError, TypeError, RecursionError) as error:
         raise _not_a_config(path, str(error)) from error
     if isinstance(value, dict):
         return [json.dumps(value, default=str)]
-    return [str(item) for item in (value if isinstance(value, list) else [value])]
+    if isinstance(value, list):
+        return [str(item) for item in value]
+    return [str(value)]
 
 
 def _read_yaml(path: Path) -> dict[Any, Any]:
