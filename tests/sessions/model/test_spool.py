@@ -25,7 +25,12 @@ def shrink(patch, block=64):
     patch.setattr(spool, "BLOCK_BYTES", block)
     patch.setattr(spool, "IN_MEMORY_BYTES", 200)
     patch.setattr(disk, "LARGEST_RESERVE_BYTES", 0)
-    for kind in (spool.PickledList, request._Ended, segment._Windows, segment._Answers):
+    for kind in (
+        spool.PickledList,
+        request._EndedRequests,
+        segment._SpooledWindows,
+        segment._SpooledAnswers,
+    ):
         patch.setattr(kind, "OBJECTS_KEPT", 1)
 
 
