@@ -56,11 +56,14 @@ class TextKind:
             if mark[0] == _FENCE:
                 self.code = not self.code
             elif not self.code or (self.thinking and mark[0] in _ENDS_THINKING):
-                self.thinking, self.code = mark[0] in _OPENS_THINKING, False
+                self.thinking = mark[0] in _OPENS_THINKING
+                self.code = False
         self._tail = text[end:][-_LONGEST_MARK:]
 
 
 class Split(StrEnum):
+    """The ways in which a setting's rounds can be divided."""
+
     PROMPT = "prompt"
     CATEGORY = "category"
     SAMPLING = "sampling"
@@ -72,6 +75,8 @@ class Split(StrEnum):
 
 @dataclass(slots=True)
 class Row:
+    """The acceptance of one part of a split, such as one prompt or one range of positions."""
+
     label: str
     place: Place  # its first rejection, else its first round
     rejected: bool = False
@@ -85,7 +90,8 @@ class Row:
         self.drafted += drafted
         self.accepted += accepted
         if rejection and not self.rejected:
-            self.place, self.rejected = rejection, True
+            self.place = rejection
+            self.rejected = True
 
     @property
     def rate(self) -> float:
@@ -111,12 +117,12 @@ class Group:
     misses: Counter[Miss | None] = field(default_factory=Counter)
 
     def share(self, miss: Miss) -> float | None:
-        """Of those whose probabilities were recorded."""
+        """That miss's share of the rejections whose probabilities were recorded."""
         return ratio(self.misses[miss], self.count - self.misses[None])
 
 
 class Breakdown:
-    """Of one setting's traffic, since acceptance under different settings does not add up."""
+    """The splits of one setting's traffic. Acceptance does not add up across settings."""
 
     def __init__(self, session: Session, traffic: SettingTraffic) -> None:
         self.rounds = 0  # read so far, with or without a draft
@@ -130,14 +136,17 @@ class Breakdown:
     def steps(self) -> Iterator[None]:
         """Reads the session as it stands, pausing every few milliseconds of work."""
         timed = self.traffic.whole.timed
-        for request_id in sorted(timed.answers if timed else ()) or self._session.requests.ids[:]:
+        if timed and timed.answers:
+            request_ids = sorted(timed.answers)
+        else:
+            request_ids = self._session.requests.ids[:]
+        for request_id in request_ids:
             request = self._session.requests[request_id]
-            ours = [number for number in request.segments if number in self.traffic.segments]
-            if ours:
-                yield from self._read(request, self.traffic.segments[ours[0]])
+            if segment := self.traffic.first_segment_of(request.segments):
+                yield from self._read(request, segment)
 
     def rows(self, split: Split) -> list[Row]:
-        """Lengths in their order; anything else with the lowest acceptance first."""
+        """The rows of a split: ranges of length in order, others the lowest acceptance first."""
         rows = self._rows[split]
         if split in (Split.POSITION, Split.CONTEXT):
             return sorted(rows.values(), key=lambda row: (len(row.label), row.label))
@@ -145,11 +154,15 @@ class Breakdown:
 
     def groups(self, by: type[Kind] | type[Miss]) -> list[Group]:
         """Misses from the nearest to the farthest, and kinds with the most rejections first."""
-        found = [self._groups[key] for key in by if key in self._groups]
-        return found if by is Miss else sorted(found, key=lambda group: -group.count)
+        groups = [self._groups[key] for key in by if key in self._groups]
+        if by is Kind:
+            groups.sort(key=lambda group: -group.count)
+        return groups
 
     def _read(self, request: Request, segment: Segment) -> Iterator[None]:
-        kind, position, reader = TextKind(request.started.thinking), 0, Reader(request.id)
+        kind = TextKind(request.started.thinking)
+        reader = Reader(request.id)
+        position = 0  # in the answer
         prompt_tokens = request.started.prompt_tokens or 0
         stretches: _Stretches = {}
         has_text = False
@@ -157,9 +170,11 @@ class Breakdown:
             if round_.segment in self.traffic.segments:
                 self.rounds += 1
                 if round_.drafted and not round_.estimated:
-                    bands = _band(position), _band(prompt_tokens + position)
-                    key, place = (*bands, kind.thinking, kind.code), (request.id, index)
-                    stretch = stretches.get(key) or stretches.setdefault(key, Row("", place))
+                    place = request.id, index
+                    key = _band(position), _band(prompt_tokens + position), kind.thinking, kind.code
+                    if key not in stretches:
+                        stretches[key] = Row("", place)
+                    stretch = stretches[key]
                     rejection = place if self.ranking.add(reader, round_) else None
                     stretch.add(1, round_.drafted, round_.accepted, rejection)
                     self._group(reader, round_, rejection)
@@ -189,7 +204,7 @@ class Breakdown:
                 group.misses[miss] += 1
 
     def _add_answer(
-        self, request: Request, sampling: str | None, stretches: _Stretches, text: bool
+        self, request: Request, sampling: str | None, stretches: _Stretches, has_text: bool
     ) -> None:
         prompt = request.prompt
         for (position, context, thinking, code), stretch in stretches.items():
@@ -198,13 +213,15 @@ class Breakdown:
                 Split.CATEGORY: prompt.category,
                 Split.SAMPLING: sampling,
                 Split.POSITION: _band_label(position),
-                Split.CONTEXT: request.started.prompt_tokens is not None and _band_label(context),
-                Split.THINKING: text and ("thinking" if thinking else "answer"),
-                Split.CODE: text and ("code" if code else "prose"),
             }
+            if request.started.prompt_tokens is not None:
+                labels[Split.CONTEXT] = _band_label(context)
+            if has_text:
+                labels[Split.THINKING] = "thinking" if thinking else "answer"
+                labels[Split.CODE] = "code" if code else "prose"
             rejection = stretch.place if stretch.rejected else None
             for split, label in labels.items():
-                if isinstance(label, str):
+                if label is not None:
                     row = self._rows[split].setdefault(label, Row(label, stretch.place))
                     row.add(stretch.rounds, stretch.drafted, stretch.accepted, rejection)
                     if request.id in row.answers or len(row.answers) < _ANSWERS_KEPT:
@@ -213,10 +230,11 @@ class Breakdown:
 
 
 def breakdown(session: Session, traffic: SettingTraffic) -> Breakdown:
-    found = Breakdown(session, traffic)
-    for _ in found.steps():
+    """Reads the whole breakdown at once."""
+    result = Breakdown(session, traffic)
+    for _ in result.steps():
         pass
-    return found
+    return result
 
 
 def traffic_with_drafts(session: Session) -> list[SettingTraffic]:
@@ -237,8 +255,10 @@ def _sampling_label(request: Request, segment: Segment) -> str | None:
 
 
 def _band(tokens: int) -> int:
+    """The row that a length falls in. Band n ends just below 2**n tokens."""
     return max(tokens.bit_length(), _FIRST_BAND)
 
 
 def _band_label(band: int) -> str:
-    return f"{0 if band == _FIRST_BAND else 1 << (band - 1):,}–{(1 << band) - 1:,}"
+    first = 0 if band == _FIRST_BAND else 2 ** (band - 1)
+    return f"{first:,}–{2**band - 1:,}"

@@ -19,24 +19,26 @@ from specview.sessions.text.figures import counted
 Settings = dict[str, str]
 
 # These change with every launch, or repeat the drafting settings.
-_UNTELLING_FLAGS = re.compile(
+_IGNORED_FLAGS = re.compile(
     r"--(uds|host|port|worker-extension-cls|scheduler-cls|spec-\w+|speculative-config(\..+)?)|-sc"
 )
 _FLAG = re.compile(r"--?[A-Za-z]")
-_UNTELLING_NAMES = {"address", "PYTHONPATH", "VLLM_RPC_BASE_PATH"}
+_IGNORED_NAMES = {"address", "PYTHONPATH", "VLLM_RPC_BASE_PATH"}
 
 
 def title_of(segment: Segment) -> str:
-    """Its label, and the load where that is more than one request."""
+    """The segment's label, with its concurrency if that is above 1."""
     concurrency = segment.started.concurrency or 1
-    return segment.label + (f" c={concurrency}" if concurrency > 1 else "")
+    if concurrency > 1:
+        return f"{segment.label} c={concurrency}"
+    return segment.label
 
 
 def settings_of(session: Session, segment: Segment) -> Settings:
-    """Only what is known: a missing key means that the source did not say."""
+    """What the segment ran with. A missing key means that the source did not say."""
     started, drafting = segment.started, segment.drafting
     sampling = started.sampling
-    found: dict[str, object] = {
+    settings: dict[str, object] = {
         "method": drafting.method,
         "drafter": drafting.drafter,
         "k": drafting.k,
@@ -49,63 +51,74 @@ def settings_of(session: Session, segment: Segment) -> Settings:
         "replica": started.replica,
     }
     if sampling and sampling.temperature:
-        found |= {"top k": sampling.top_k or None, "seed": sampling.seed}
+        settings |= {"top k": sampling.top_k or None, "seed": sampling.seed}
     if sampling and sampling.repetition_penalty != 1:
-        found["repetition penalty"] = sampling.repetition_penalty
+        settings["repetition penalty"] = sampling.repetition_penalty
     if launch := session.launch_of(segment):
-        found = {"model": started.model or launch.started.model} | found | _launch_settings(launch)
+        settings = (
+            {"model": started.model or launch.started.model} | settings | _launch_settings(launch)
+        )
     return {
-        name: hide_secrets(str(value)) for name, value in found.items() if value not in (None, "")
+        name: hide_secrets(str(value))
+        for name, value in settings.items()
+        if value not in (None, "")
     }
 
 
-def split_settings(each: Sequence[Settings]) -> tuple[Settings, dict[str, list[str | None]]]:
-    """Those that all share, and those that differ, with everyone's value."""
-    names = dict.fromkeys(name for settings in each for name in settings)
-    values = {name: [settings.get(name) for settings in each] for name in names}
+def split_settings(
+    configurations: Sequence[Settings],
+) -> tuple[Settings, dict[str, list[str | None]]]:
+    """Returns the settings that all share, and each one's value of those that differ."""
+    names = dict.fromkeys(name for settings in configurations for name in settings)
+    values = {name: [settings.get(name) for settings in configurations] for name in names}
     differing = {name: row for name, row in values.items() if len(set(row)) > 1}
-    return {name: each[0][name] for name in names if name not in differing}, differing
+    return {name: configurations[0][name] for name in names if name not in differing}, differing
 
 
 def runs_on_transformers(launch: Launch | None) -> bool:
-    """As the built-in engine does. It pads no draft, and has no attention back ends to choose."""
+    """Whether the launch is of the built-in engine, which runs on Transformers.
+
+    That engine pads no draft, and has no attention back ends to choose from.
+    """
     return bool(launch and launch.ready and "transformers" in launch.ready.versions)
 
 
 def build_of(launch: Launch) -> Settings:
     """The versions, flags and variables of a launch: what moves its speed, besides its drafting."""
-    started, versions = launch.started, launch.ready.versions if launch.ready else {}
-    found = {f"{name} version": version for name, version in versions.items()}
-    found["flags"] = shlex.join(chain.from_iterable(flags_of(launch)))
-    found |= env_without_secrets(started.env)
+    versions = launch.ready.versions if launch.ready else {}
+    build = {f"{name} version": version for name, version in versions.items()}
+    build["flags"] = shlex.join(chain.from_iterable(flags_of(launch)))
+    build |= env_without_secrets(launch.started.env)
     return {
         name: hide_secrets(value)
-        for name, value in found.items()
-        if value and name not in _UNTELLING_NAMES and not name.startswith("SPECVIEW_")
+        for name, value in build.items()
+        if value and name not in _IGNORED_NAMES and not name.startswith("SPECVIEW_")
     }
 
 
 def _launch_settings(launch: Launch) -> dict[str, object]:
     started, ready = launch.started, launch.ready
-    found: dict[str, object] = {"engine": started.engine, "launch kind": started.kind}
+    settings: dict[str, object] = {"engine": started.engine, "launch kind": started.kind}
     if ready:
-        found["hardware"] = ", ".join(counted(ready.devices))
-        found |= {
-            name: text for name, text in ready.details.items() if name not in _UNTELLING_NAMES
+        settings["hardware"] = ", ".join(counted(ready.devices))
+        settings |= {
+            name: text for name, text in ready.details.items() if name not in _IGNORED_NAMES
         }
-    return found | build_of(launch)
+    return settings | build_of(launch)
 
 
 def flags_of(launch: Launch) -> list[list[str]]:
-    """Each with its values, in one order and spelling. Words before `serve` are a launcher's."""
+    """The launch's flags, each with its values, sorted and in one spelling."""
     command = command_without_secrets(launch.started.command)
     flags: list[list[str]] = []
-    words = command[command.index("serve") :] if "serve" in command else command
+    words = command
+    if "serve" in command:  # the words before it are a launcher's
+        words = command[command.index("serve") :]
     for word in dropwhile(lambda word: not word.startswith("-"), words):
         if flags and not _FLAG.match(word):
             flags[-1].append(word)
         else:
             name, *value = word.split("=", 1)
             flags.append([name.replace("_", "-"), *value])
-    telling = (flag for flag in flags if not _UNTELLING_FLAGS.fullmatch(flag[0]))
-    return sorted(telling, key=itemgetter(0))
+    relevant = (flag for flag in flags if not _IGNORED_FLAGS.fullmatch(flag[0]))
+    return sorted(relevant, key=itemgetter(0))

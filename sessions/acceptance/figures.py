@@ -24,7 +24,10 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True, slots=True)
 class Figures:
-    """Rates are fractions, intervals are at 95%, and what is not known is None."""
+    """The figures of a segment or a setting.
+
+    Rates are fractions, intervals are at 95%, and what is not known is None.
+    """
 
     segment: int
     launch: int
@@ -97,7 +100,7 @@ COLUMNS = (ROUNDS, LENGTH, RATE, PER_ROUND, SPEED)
 
 
 def figures_of(session: Session, segment: Segment) -> Figures:
-    """Costs nothing more until the segment changes, so each widget may ask for itself."""
+    """The segment's figures. They are cached until it changes, so any widget may ask."""
     launch = session.launch_of(segment)
     model = segment.started.model or (launch.started.model if launch else "")
     launched = launch.started.kind if launch else "inspect"
@@ -122,11 +125,13 @@ def figures_by_sampling(session: Session, traffic: SettingTraffic) -> list[Figur
 
 @weak_lru_cache(maxsize=16)
 def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Figures:
-    tally, started, pace = segment.tally, segment.started, segment.tokens_per_second
+    tally = segment.tally
+    started = segment.started
+    tokens_per_second = segment.tokens_per_second
     drafting = segment.drafting
     # Rounds that were only estimated from a stream say nothing of acceptance.
-    counted = bool(segment.all_rounds or tally.drafted or not segment.stream_speed.tokens)
-    counted = counted and not tally.rates
+    only_estimated = segment.stream_speed.tokens and not (segment.all_rounds or tally.drafted)
+    counted = not only_estimated and not tally.rates
     length = intervals.accepted_length(segment)
     positions, conditional = intervals.per_position(segment), intervals.conditional(segment)
     return Figures(
@@ -154,8 +159,8 @@ def _derive(segment: Segment, _revision: int, model: str, kind: SpeedKind) -> Fi
         conditional=tally.conditional,
         conditional_intervals=_bounds(conditional),
         tokens_per_round=segment.tokens_per_round,
-        tokens_per_second=pace,
-        speed_kind=None if pace is None else kind,
+        tokens_per_second=tokens_per_second,
+        speed_kind=None if tokens_per_second is None else kind,
         draft_seconds=segment.draft_seconds or None,
         verify_seconds=segment.verify_seconds or None,
         amd_study=published(model, drafting.method, drafting.drafter, drafting.k),
@@ -180,4 +185,6 @@ def _round_times(segment: Segment) -> str:
 
 
 def _bounds(estimates: Sequence[Estimate | None]) -> list[Interval | None] | None:
-    return [(found.low, found.high) if found else None for found in estimates] or None
+    if not estimates:
+        return None
+    return [(estimate.low, estimate.high) if estimate else None for estimate in estimates]

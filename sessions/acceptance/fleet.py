@@ -17,12 +17,15 @@ _RECENT_WINDOWS = (3, 60)  # at least, at most
 _ROUNDS_PER_TRIAL = 10
 _DEVIATIONS = 4.0  # high, since many replicas are tested every second
 _SMALLEST_LOSS = 0.2  # of the rest's acceptance: less than that follows from the prompts alone
+_CLEARLY_ABOVE = 0.1  # in acceptance rate
 _FEWEST_FOR_A_SPREAD = 5
 _MAD_TO_DEVIATION = 1.4826
 
 
 @dataclass(frozen=True)
 class Standing:
+    """One replica's acceptance, and how it compares with that of the others."""
+
     replica: str
     segment: Segment | None  # its setting's whole traffic; None if it was never read
     tally: Tally
@@ -47,7 +50,9 @@ class Standing:
             return "no counts"
         if self.tally.rounds < FEWEST_ROUNDS:
             return "too few rounds" if self.tally.rounds else "no traffic"
-        return "no peer" if self.gap is None else "in line" if self.gap < 0.1 else "above the rest"
+        if self.gap is None:
+            return "no peer"
+        return "in line" if self.gap < _CLEARLY_ABOVE else "above the rest"
 
     @property
     def explanation(self) -> str:
@@ -60,27 +65,35 @@ class Standing:
 
 
 def standings(session: Session, recent: bool = False) -> list[Standing]:
-    """One for each replica and model, under its present k. Those that need a look come first.
+    """Ranks each replica and model under its present k. Those that need a look come first.
 
     `recent` takes only the last few seconds of traffic, or up to a minute where it is light.
     """
-    troubles = _troubles(session)
+    troubles = _read_errors(session)
     rows = []
     for replica, segment in _present_segments(session).items():
-        tally, speed = _recent(segment) if recent else (segment.tally, segment.tokens_per_second)
+        if recent:
+            tally, speed = _recent(segment)
+        else:
+            tally, speed = segment.tally, segment.tokens_per_second
         trouble = troubles.get(replica) or troubles.get(replica.partition(" ")[0], "")
         rows.append(Standing(replica, segment, tally, speed, trouble))
-    judged = {row.replica: row for row in _judged(rows)}
+    judged = {row.replica: row for row in _compared_with_peers(rows)}
     rows = [judged.get(row.replica, row) for row in rows]
-    read = {name for row in rows for name in (row.replica, row.replica.partition(" ")[0])}
-    rows += [Standing(n, None, Tally(), trouble=t) for n, t in troubles.items() if n not in read]
+    were_read = set()
+    for row in rows:
+        were_read |= {row.replica, row.replica.partition(" ")[0]}
+    for replica, trouble in troubles.items():
+        if replica not in were_read:
+            rows.append(Standing(replica, None, Tally(), trouble=trouble))
     return sorted(
         rows, key=lambda row: (not row.low, not row.trouble, row.gap is None, row.gap or 0)
     )
 
 
 def headline(rows: list[Standing]) -> str:
-    low, troubled = sum(row.low for row in rows), sum(bool(row.trouble) for row in rows)
+    low = sum(row.low for row in rows)
+    troubled = sum(bool(row.trouble) for row in rows)
     parts = [figures.plural(len(rows), "replica")]
     if low or any(row.gap is not None for row in rows):
         parts.append(f"{low or 'none'} below the rest")
@@ -89,7 +102,8 @@ def headline(rows: list[Standing]) -> str:
     return " · ".join(parts)
 
 
-def _troubles(session: Session) -> dict[str, str]:
+def _read_errors(session: Session) -> dict[str, str]:
+    """Why each replica that cannot be read now cannot, by its newest notice."""
     newest = {notice.replica: notice for notice in session.notices if notice.replica}
     return {name: notice.message for name, notice in newest.items() if notice.level != "info"}
 
@@ -115,8 +129,11 @@ def _recent(segment: Segment) -> tuple[Tally, float | None]:
     return tally, speed.per_second
 
 
-def _judged(rows: list[Standing]) -> list[Standing]:
-    """The acceptance rate falls with k, so it is compared only within one k."""
+def _compared_with_peers(rows: list[Standing]) -> list[Standing]:
+    """Compares replicas of the same model and k, since the acceptance rate falls with k.
+
+    A replica that is alone at its k is compared by its first position.
+    """
     models: dict[object, dict[int | None, list[Standing]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         if row.segment and row.tally.rounds >= FEWEST_ROUNDS and row.rate is not None:
@@ -134,12 +151,13 @@ def _judged(rows: list[Standing]) -> list[Standing]:
 
 
 def _compare(group: list[Standing], rates: list[float]) -> list[Standing]:
-    """Medians throughout, so that a few bad replicas do not hide one another."""
+    """Sets each rate against the median of the others, so that bad ones hide no other."""
     if len(group) < 2:
         return []
     ordered, middle = sorted(rates), median(rates)
     spread = _MAD_TO_DEVIATION * median(abs(rate - middle) for rate in rates)
-    all_rounds, judged = sum(row.tally.rounds for row in group), []
+    all_rounds = sum(row.tally.rounds for row in group)
+    judged = []
     for row, rate in zip(group, rates, strict=True):
         others = ordered[:]
         others.remove(rate)

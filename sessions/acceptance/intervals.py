@@ -31,11 +31,11 @@ def student_t(degrees: float, checks: int = 1) -> float:
     if checks > 1:  # Bonferroni's rule, through Wallace's approximation of t by the normal
         degrees = max(degrees, 1.0)
         shrink = (8 * degrees + 3) / (8 * degrees + 1)
-        one, every = (
+        single, every = (
             math.expm1((z * shrink) ** 2 / degrees)
             for z in (Z, NormalDist().inv_cdf(0.025 / checks))
         )
-        return student_t(degrees) * math.sqrt(every / one)
+        return student_t(degrees) * math.sqrt(every / single)
     if degrees < 5:  # its logarithm is nearly linear in 1 / degrees
         degrees = max(degrees, 1.0)
         whole = int(degrees)
@@ -105,7 +105,10 @@ def round_variance(tally: Tally) -> float:
 
 
 def copies(segment: Segment) -> int:
-    """Timing repeats the same prompts, and a repeated greedy answer tells nothing new."""
+    """How many times each answer was counted.
+
+    A sweep repeats its prompts, and a repeated greedy answer tells nothing new.
+    """
     sampling = segment.started.sampling
     if sampling and sampling.temperature:
         return 1
@@ -113,7 +116,7 @@ def copies(segment: Segment) -> int:
 
 
 def rounds_of(tally: Tally, k: int | None) -> float:
-    """Counted, or else estimated from the drafted tokens."""
+    """The tally's rounds: counted, or else estimated from the drafted tokens."""
     return tally.rounds if tally.rounds_known else tally.drafted / (k or _USUAL_K)
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
 from heapq import nlargest
-from itertools import islice
 
 from specview.sessions.acceptance.configuration import runs_on_transformers
 from specview.sessions.model.events import Round
@@ -20,6 +19,8 @@ _PAIRS_KEPT_LIVE = 4000
 
 
 class Kind(StrEnum):
+    """What sort of text a token is."""
+
     WORD = "start of a word"
     PIECE = "rest of a word"
     NUMBER = "number"
@@ -30,6 +31,8 @@ class Kind(StrEnum):
 
 
 class Miss(StrEnum):
+    """How near a rejected token came, from the nearest to the farthest."""
+
     NEAR_TIE = "near-tie"
     UNSURE = "target unsure"
     RUNNER_UP = "runner-up"
@@ -38,7 +41,7 @@ class Miss(StrEnum):
 
 @lru_cache(maxsize=1 << 14)
 def kind_of(text: str, before: str, special: bool) -> Kind:
-    """`before` is the character before the token."""
+    """Classifies a token's text. `before` is the character before it."""
     if special:
         return Kind.SPECIAL
     if not text or "\ufffd" in text:
@@ -86,6 +89,8 @@ def is_filler(session: Session, round_: Round, previous: Round | None) -> bool:
 
 @dataclass(slots=True)
 class Rejection:
+    """A drafted token and the one that the target wanted instead, with how often."""
+
     drafted: str
     wanted: str
     place: Place  # the first
@@ -96,7 +101,7 @@ class Rejection:
 
 @dataclass(slots=True)
 class Reader:
-    """How far one answer has been read."""
+    """A position in one answer, with what was met on the way there."""
 
     request: int
     index: int = 0
@@ -106,7 +111,7 @@ class Reader:
     situations: set[int] = field(default_factory=set)
 
     def text_before_verdict(self, round_: Round) -> str:
-        """The end of the answer, up to the round's token of the target's."""
+        """The last characters of the answer before the target's token of this round."""
         return (self.lead_in + "".join(round_.draft_text[: round_.accepted]))[-_LEAD_IN:]
 
     def wanted_kind(self, round_: Round) -> Kind | None:
@@ -117,11 +122,12 @@ class Reader:
 
     def move_past(self, round_: Round) -> None:
         self.lead_in = self.text_before_verdict(round_) + round_.token_text
-        self.index, self.previous = self.index + 1, round_
+        self.index += 1
+        self.previous = round_
 
 
 class Ranking:
-    """Pairs of a drafted and a wanted token. One that many answers share comes first."""
+    """Counts pairs of a drafted and a wanted token. Those in the most answers rank first."""
 
     def __init__(self, session: Session, pairs_kept: int) -> None:
         self.rounds = 0  # those with a draft
@@ -139,7 +145,8 @@ class Ranking:
         if not round_.has_rejection:
             return False
         if is_filler(self._session, round_, reader.previous):
-            self.no_match += round_.accepted == 0
+            if round_.accepted == 0:
+                self.no_match += 1
             return False
         self.rejected += 1
         if len(round_.draft_text) > round_.accepted:
@@ -150,13 +157,18 @@ class Ranking:
         pair = (round_.draft_text[round_.accepted], round_.token_text)
         if pair not in self._pairs:
             if len(self._pairs) >= self._pairs_kept:
-                kept = self.top(self._pairs_kept // 2)
-                self._pairs = {(one.drafted, one.wanted): one for one in kept}
+                commonest = self.top(self._pairs_kept // 2)
+                self._pairs = {
+                    (rejection.drafted, rejection.wanted): rejection for rejection in commonest
+                }
             self._pairs[pair] = Rejection(*pair, (reader.request, reader.index))
-        found, situation = self._pairs[pair], hash((pair, reader.text_before_verdict(round_)))
-        found.count += 1
-        found.answers += pair not in reader.pairs or not found.answers
-        found.fresh += situation not in reader.situations
+        rejection = self._pairs[pair]
+        situation = hash((pair, reader.text_before_verdict(round_)))
+        rejection.count += 1
+        if pair not in reader.pairs or not rejection.answers:
+            rejection.answers += 1
+        if situation not in reader.situations:
+            rejection.fresh += 1
         reader.pairs.add(pair)
         reader.situations.add(situation)
 
@@ -172,35 +184,51 @@ class LiveRanking:
 
     @property
     def behind(self) -> bool:
-        """Another call would read more, though no round has come."""
-        requests = self._following[0].requests if self._following else {}
-        return any(one.index < len(requests[one.request].rounds) for one in self._readers.values())
+        """Whether there are rounds that `catch_up` has yet to read."""
+        if self._following is None:
+            return False
+        session, _ = self._following
+        return any(
+            reader.index < len(session.requests[reader.request].rounds)
+            for reader in self._readers.values()
+        )
 
     def catch_up(
         self, session: Session, traffic: SettingTraffic | None, rounds: int = 150
     ) -> Ranking:
-        """Starts again for another session, as after a seek, and for another setting."""
-        following = (session, traffic)
-        segments = traffic.segments if traffic else {}
-        if self._ranking is None or following != self._following:
-            self._ranking, self._following = Ranking(session, _PAIRS_KEPT_LIVE), following
-            self._readers, self._requests_met = {}, 0
+        """Reads at most that many new rounds.
+
+        It starts again for another session, as after a seek, and for another setting.
+        """
+        if self._ranking is None or self._following != (session, traffic):
+            self._ranking = Ranking(session, _PAIRS_KEPT_LIVE)
+            self._following = session, traffic
+            self._readers = {}
+            self._requests_met = 0
+        self._follow_newest_answers(session)
+        for reader in list(self._readers.values()):
+            request = session.requests[reader.request]
+            if traffic and traffic.served(request.segments):
+                for round_ in request.rounds[reader.index : reader.index + rounds]:
+                    if (
+                        round_.segment in traffic.segments
+                        and round_.drafted
+                        and not round_.estimated
+                    ):
+                        self._ranking.add(reader, round_)
+                    reader.move_past(round_)
+                    rounds -= 1
+            elif reader.index < len(request.rounds):  # another setting's rounds are skipped
+                reader.index = len(request.rounds)
+                reader.previous = request.rounds[-1]
+            if request.ended and reader.index == len(request.rounds):
+                del self._readers[reader.request]
+        return self._ranking
+
+    def _follow_newest_answers(self, session: Session) -> None:
         ids = session.requests.ids
         for number in ids[max(self._requests_met, len(ids) - _ANSWERS_FOLLOWED) :]:
             self._readers[number] = Reader(number)
         self._requests_met = len(ids)
-        for number in list(islice(self._readers, max(len(self._readers) - _ANSWERS_FOLLOWED, 0))):
+        for number in list(self._readers)[:-_ANSWERS_FOLLOWED]:
             del self._readers[number]
-        for reader in list(self._readers.values()):
-            request = session.requests[reader.request]
-            wanted = any(number in segments for number in request.segments)
-            for round_ in request.rounds[reader.index : reader.index + rounds] if wanted else ():
-                if round_.segment in segments and round_.drafted and not round_.estimated:
-                    self._ranking.add(reader, round_)
-                reader.move_past(round_)
-                rounds -= 1
-            if not wanted and reader.index < len(request.rounds):
-                reader.index, reader.previous = len(request.rounds), request.rounds[-1]
-            if request.ended and reader.index == len(request.rounds):
-                del self._readers[reader.request]
-        return self._ranking

@@ -1,4 +1,7 @@
-"""Diagnoses. Each rule looks at a bounded sample, so `find` can run live."""
+"""Diagnoses of a session. Each rule looks at a bounded sample, so `find` can run live.
+
+To add one, write a function that returns a Finding (finding.py) and list it in a table below.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -47,26 +50,27 @@ def find(session: Session, *, by_sampling: bool = False) -> list[Finding]:
     judged = session.traffic
     if by_sampling:
         judged = [part for traffic in judged for part in traffic.split_by_sampling().values()]
-    found = list(failures(session))
+    findings = list(failures(session))
     undiagnosed = []
     for traffic in judged:
         if finding := _diagnosis(session, traffic):
-            found.append(_named(finding, traffic, by_sampling))
+            findings.append(_named(finding, traffic, by_sampling))
         else:
             undiagnosed.append(traffic)
     for rule in _SESSION_RULES:
         for finding in rule(session):
             if finding.segment is not None:
                 finding = _named(finding, session.traffic_of(finding.segment), False)
-            found.append(finding)
+            findings.append(finding)
     if small := _too_small(judged, undiagnosed):
-        newest = next((traffic for traffic in reversed(small) if traffic.tally.drafted), small[-1])
-        found.append(_named(_too_few_rounds(newest.whole, len(small) - 1), newest, by_sampling))
-    return found
+        with_drafts = [traffic for traffic in small if traffic.tally.drafted]
+        newest = (with_drafts or small)[-1]
+        findings.append(_named(_too_few_rounds(newest.whole, len(small) - 1), newest, by_sampling))
+    return findings
 
 
 def rounds_needed(segment: Segment) -> tuple[int, int] | None:
-    """The rounds that it has, and how many it takes before no finding means no known fault."""
+    """The rounds that a segment has and those that a diagnosis takes. None once it has enough."""
     if segment.drafting.k == 0 or segment.tally.rates or has_enough_rounds(segment):
         return None
     return int(_rounds(segment) / copies(segment)), FEWEST_ROUNDS
@@ -107,7 +111,8 @@ def _too_few_rounds(whole: Segment, other_settings: int) -> Finding:
         size = plural(tally.drafted, "drafted token")
     if whole.all_rounds > 2 * tally.rounds + FEWEST_ROUNDS:
         size += f" in {whole.all_rounds:,} (it seldom has one)"
-    if (times := copies(whole)) > 1:
+    times = copies(whole)
+    if times > 1:
         size += f", from {times} passes that repeat the same answers"
     evidence = f"It has {size}. A full diagnosis takes {FEWEST_ROUNDS}."
     if other_settings:

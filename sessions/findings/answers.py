@@ -26,15 +26,16 @@ _LEAST_GROWTH = 1000  # tokens; over less, a fall says more of the text than of 
 _FALLEN = 0.8
 _FEWEST_ANSWERS = 3
 _ENDINGS_READ = 16
-_LOOKED_AT = 512  # tokens, from the answer's end
-_ENDING = 48
-_PHRASE = 6
+_TOKENS_SEARCHED = 512  # tokens, from the answer's end
+_ENDING_TOKENS = 48
+_PHRASE_TOKENS = 6
 _LOOPING = 0.8  # of the ending's phrases were said twice before
 _SHARE_OF_ANSWERS = 0.1
 _HIGH_ACCEPTANCE = 0.6
+_ABOVE_USUAL = 1.25  # times the setting's own rate also counts as high
 
 
-class _Sample(NamedTuple):
+class _RoundSample(NamedTuple):
     context: int
     request: int
     segment: int
@@ -42,38 +43,50 @@ class _Sample(NamedTuple):
 
 
 def context_decay(session: Session) -> Iterator[Finding]:
+    """Finds the settings whose acceptance falls as the context grows."""
     requests = some_requests(session, _REQUESTS, _LAST_REQUESTS)
     requests = [request for request in requests if request.outline.prompt_tokens is not None]
-    if all((r.outline.prompt_tokens or 0) + r.tokens < _LEAST_GROWTH for r in requests):
+    if all(
+        (request.outline.prompt_tokens or 0) + request.tokens < _LEAST_GROWTH
+        for request in requests
+    ):
         return
+    # A power of two divides the rounds, so that the cache holds while requests are added.
     share = _ROUNDS >> (len(requests) - 1).bit_length()
-    alike: dict[object, list[_Sample]] = defaultdict(list)
+    alike: dict[object, list[_RoundSample]] = defaultdict(list)
     for request in requests:
         for sample in _samples(request, len(request.rounds), share):
             # Long prompts that are also hotter, or of another kind, must not pass for a decay.
             family = session.traffic_of(sample.segment).setting.family
             sampling = session.segments[sample.segment].sampling_label
             alike[family, sampling, request.outline.prompt.category].append(sample)
-    found: dict[SettingTraffic, Finding] = {}
+    findings: dict[SettingTraffic, Finding] = {}
     for samples in alike.values():
-        if (finding := _judge(samples)) and finding.segment is not None:
-            found[session.traffic_of(finding.segment)] = finding
-    yield from found.values()
+        finding = _decay_in(samples)
+        if finding and finding.segment is not None:
+            findings[session.traffic_of(finding.segment)] = finding
+    yield from findings.values()
 
 
 @weak_lru_cache(maxsize=2 * _REQUESTS)
-def _samples(request: Request, length: int, count: int) -> list[_Sample]:
-    """A round's context is estimated from its place, which saves reading those before it."""
-    start, step = request.outline.prompt_tokens or 0, request.tokens / max(length, 1)
-    rounds = ((at, request.rounds[at]) for at in spread(range(length), count))
-    return [
-        _Sample(start + round(at * step), request.id, round_.segment, round_.accepted > 0)
-        for at, round_ in rounds
-        if round_.verified and not round_.estimated
-    ]
+def _samples(request: Request, length: int, count: int) -> list[_RoundSample]:
+    """Samples about `count` of the request's first `length` rounds.
+
+    A round's context is estimated from its index, which saves reading the rounds before it.
+    """
+    prompt_tokens = request.outline.prompt_tokens or 0
+    tokens_per_round = request.tokens / max(length, 1)
+    samples = []
+    for index in spread(range(length), count):
+        round_ = request.rounds[index]
+        if round_.verified and not round_.estimated:
+            context = prompt_tokens + round(index * tokens_per_round)
+            samples.append(_RoundSample(context, request.id, round_.segment, round_.accepted > 0))
+    return samples
 
 
-def _judge(samples: list[_Sample]) -> Finding | None:
+def _decay_in(samples: list[_RoundSample]) -> Finding | None:
+    """Compares the third of the samples with the shortest context to that with the longest."""
     samples.sort()
     third = len(samples) // 3
     if third < FEWEST_ROUNDS:
@@ -99,7 +112,7 @@ def _judge(samples: list[_Sample]) -> Finding | None:
     )
 
 
-def _rate(samples: list[_Sample]) -> Estimate:
+def _rate(samples: list[_RoundSample]) -> Estimate:
     answers: dict[int, list[bool]] = defaultdict(list)
     for sample in samples:
         answers[sample.request].append(sample.hit)
@@ -115,14 +128,20 @@ class _Loop(NamedTuple):
 
 
 def repetitive_output(session: Session) -> Iterator[Finding]:
+    """Finds answers that end in a loop, and so inflate acceptance."""
     requests = some_requests(session, _ENDINGS_READ, _LAST_REQUESTS)
-    loops = [loop for request in requests if (loop := _loop(request, len(request.rounds)))]
+    loops = []
+    for request in requests:
+        if loop := _loop(request, len(request.rounds)):
+            loops.append(loop)
     if not loops or len(loops) < _SHARE_OF_ANSWERS * len(requests):
         return
     rate = sum(loop.accepted for loop in loops) / sum(loop.drafted for loop in loops)
     segment = session.traffic_of(loops[-1].segment).whole
-    usual = (segment.tally.acceptance_rate or 0) if has_enough_rounds(segment) else 1
-    if rate < min(_HIGH_ACCEPTANCE, usual * 1.25):
+    high = _HIGH_ACCEPTANCE
+    if has_enough_rounds(segment):
+        high = min(high, (segment.tally.acceptance_rate or 0) * _ABOVE_USUAL)
+    if rate < high:
         return
     yield Finding(
         "repetitive_output",
@@ -138,20 +157,21 @@ def repetitive_output(session: Session) -> Iterator[Finding]:
 
 @weak_lru_cache(maxsize=4 * _ENDINGS_READ)
 def _loop(request: Request, length: int) -> _Loop | None:
-    if request.tokens < _ENDING + 2 * _PHRASE:
+    """The loop that the request's first `length` rounds end in, if they do."""
+    if request.tokens < _ENDING_TOKENS + 2 * _PHRASE_TOKENS:
         return None
     ending: list[Round] = []
     backwards: list[int] = []
-    for at in range(length - 1, max(length - _LOOKED_AT, 0) - 1, -1):
+    for at in range(length - 1, max(length - _TOKENS_SEARCHED, 0) - 1, -1):
         round_ = request.rounds[at]
-        if len(backwards) < _ENDING:
+        if len(backwards) < _ENDING_TOKENS:
             ending.append(round_)
         backwards += reversed(round_.kept_ids)
-        if len(backwards) >= _LOOKED_AT:
+        if len(backwards) >= _TOKENS_SEARCHED:
             break
-    phrases = list(zip(*(backwards[at:] for at in range(_PHRASE)), strict=False))
+    phrases = list(zip(*(backwards[at:] for at in range(_PHRASE_TOKENS)), strict=False))
     counts = Counter(phrases)
-    if sum(counts[phrase] > 2 for phrase in phrases[:_ENDING]) < _LOOPING * _ENDING:
+    if sum(counts[phrase] > 2 for phrase in phrases[:_ENDING_TOKENS]) < _LOOPING * _ENDING_TOKENS:
         return None
     counted = [round_ for round_ in ending if round_.drafted and not round_.estimated]
     if not counted:

@@ -47,12 +47,16 @@ def collapse(session: Session, segment: Segment) -> Finding | None:
 
 
 def _between_passes(segment: Segment) -> str | None:
-    """A sweep runs its categories in turn, so only the same prompts, repeated, compare."""
+    """The evidence for a fall from a sweep's first pass to its last, if there is one.
+
+    A sweep runs its categories in turn, so only passes over the same prompts compare.
+    """
     by_category: dict[tuple[str, str | None], list[Tally]] = defaultdict(list)
     for trial in segment.trials:
         by_category[trial.workload, trial.category].append(Tally.of_counts(trial))
     repeated = [tallies for tallies in by_category.values() if len(tallies) > 1]
-    first, last = (Tally.total(tallies[at] for tallies in repeated) for at in (0, -1))
+    first = Tally.total(tallies[0] for tallies in repeated)
+    last = Tally.total(tallies[-1] for tallies in repeated)
     fewest = min(first.rounds, last.rounds)
     if fewest < _FEWEST_TO_DECIDE or first.accepted < _SOUND_GAIN * first.rounds:
         return None
@@ -67,6 +71,7 @@ def _between_passes(segment: Segment) -> str | None:
 
 
 def _over_time(session: Session, segment: Segment) -> str | None:
+    """The evidence for a fall in the course of the segment's windows, if there is one."""
     sampled = spread(segment.closed_windows, _WINDOWS, _LAST_WINDOWS)
     windows = [window for window in sampled if window.tally.drafted]
     rounds = [rounds_of(window.tally, segment.drafting.k) for window in windows]
@@ -91,11 +96,16 @@ def _over_time(session: Session, segment: Segment) -> str | None:
 
 
 def _rate(windows: list[Window]) -> float:
-    return sum(w.tally.accepted for w in windows) / sum(w.tally.drafted for w in windows)
+    return sum(window.tally.accepted for window in windows) / sum(
+        window.tally.drafted for window in windows
+    )
 
 
 def _lasting_fall(windows: list[Window], rounds: list[float]) -> int | None:
-    """To half in one window may be a single hard answer."""
+    """The index of the window where acceptance falls for good.
+
+    A fall that lies in one window does not count, since it may be a single hard answer.
+    """
     split = _sharpest_fall(windows, rounds, FEWEST_ROUNDS)
     if split is None or sum(rounds[split:]) - max(rounds[split:]) < _ROUNDS_TO_STAY:
         return None
@@ -103,11 +113,14 @@ def _lasting_fall(windows: list[Window], rounds: list[float]) -> int | None:
 
 
 def _decisive_fall(segment: Segment, windows: list[Window], rounds: list[float]) -> int | None:
-    """However brief, if it is deep beyond doubt and acceptance has not come back from one before.
+    """The index of the window where acceptance falls deeply beyond doubt, however briefly.
 
-    A method that copies finds nothing for long stretches of a healthy answer.
+    It does not count if acceptance has come back from such a fall before. Nor does it for a method
+    that copies, which finds nothing for long stretches of a healthy answer.
     """
-    split = None if segment.drafting.copies else _sharpest_fall(windows, rounds, _FEWEST_TO_DECIDE)
+    if segment.drafting.copies:
+        return None
+    split = _sharpest_fall(windows, rounds, _FEWEST_TO_DECIDE)
     if split is None:
         return None
 
@@ -117,7 +130,8 @@ def _decisive_fall(segment: Segment, windows: list[Window], rounds: list[float])
     line = estimate(0, split).low * _DECISIVE
     if estimate(split, len(windows)).high > line:
         return None
-    return None if any(estimate(at, at + 1).high <= line for at in range(1, split)) else split
+    fell_before = any(estimate(at, at + 1).high <= line for at in range(1, split))
+    return None if fell_before else split
 
 
 def _sharpest_fall(windows: list[Window], rounds: list[float], fewest: int) -> int | None:
@@ -131,27 +145,32 @@ def _sharpest_fall(windows: list[Window], rounds: list[float], fewest: int) -> i
             continue
         early, late = drafted[split], drafted[-1] - drafted[split]
         fall = accepted[split] / early - (accepted[-1] - accepted[split]) / late
-        if fall > 0 and (score := fall * fall * early * late) > best_score:
+        score = fall * fall * early * late
+        if fall > 0 and score > best_score:
             best, best_score = split, score
     return best
 
 
 def _latest_rate(windows: list[Window], rounds: list[float]) -> float:
-    """Over the fewest last windows that hold enough rounds to tell."""
-    totals = enumerate(accumulate(reversed(rounds)), 1)
-    count = next((count for count, total in totals if total >= FEWEST_ROUNDS), len(windows))
-    return _rate(windows[-count:])
+    """The acceptance rate of the fewest last windows that hold enough rounds to tell."""
+    for count, total in enumerate(accumulate(reversed(rounds)), 1):
+        if total >= FEWEST_ROUNDS:
+            return _rate(windows[-count:])
+    return _rate(windows)
 
 
 def _prompts_explain_it(session: Session, segment: Segment, since: float) -> bool:
-    """Prose after code, or sampling after greedy text, can halve acceptance with nothing wrong."""
+    """Whether the traffic changed in kind at that time.
+
+    Prose after code, or sampling after greedy text, can halve acceptance with nothing wrong.
+    """
     traffic = session.traffic_of(segment.id)
     earlier, later = set(), []
     for request in some_requests(session, _WINDOWS, _LAST_WINDOWS):
-        ours = [number for number in request.segments if number in traffic.segments]
-        if not ours:
+        first = traffic.first_segment_of(request.segments)
+        if first is None:
             continue
-        kind = request.outline.prompt.category, traffic.segments[ours[0]].sampling_label
+        kind = request.outline.prompt.category, first.sampling_label
         if request.ended and request.ended.t <= since:
             earlier.add(kind)
         if request.outline.t >= since:

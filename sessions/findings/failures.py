@@ -11,7 +11,7 @@ _WORDS = {"failed": "The engine failed to start.", "died": "The engine died."}
 
 
 def failures(session: Session) -> Iterator[Finding]:
-    """A cause that comes back, as in a loop of restarts, is told once."""
+    """Yields a finding for each cause, once even if it comes back in a loop of restarts."""
     launches: dict[tuple[str, str, str], list[int]] = {}
     evidence: dict[tuple[str, str, str], str] = {}
     for code, launch, notice in told(session):
@@ -19,30 +19,43 @@ def failures(session: Session) -> Iterator[Finding]:
         launches.setdefault(key, []).append(launch)
         evidence.setdefault(key, notice.detail.strip())
     for key, numbers in launches.items():
-        where = f"Launch {numbers[0]}" + f" and {len(numbers) - 1:,} more" * (len(numbers) > 1)
-        said = evidence[key] or "its own words were not kept."
-        yield Finding(
-            *key, f"{where}: {said}" if len(session.launches) > 1 or not evidence[key] else said
-        )
+        where = f"Launch {numbers[0]}"
+        if len(numbers) > 1:
+            where += f" and {len(numbers) - 1:,} more"
+        if not evidence[key]:
+            yield Finding(*key, f"{where}: its own words were not kept.")
+        elif len(session.launches) > 1:
+            yield Finding(*key, f"{where}: {evidence[key]}")
+        else:
+            yield Finding(*key, evidence[key])
 
 
 def told(session: Session) -> Iterator[tuple[str, int, Notice]]:
     """Each finding's code, its launch, and the notice behind it."""
     errors = [notice for notice in session.notices if notice.level == "error"]
-    # Where it starts again with less, the cause is only a warning.
-    retries = [n for n in session.notices if n.level == "warning" and n.detail and not n.code]
+    # If specview retries a failed launch with fewer features, the cause is only a warning.
+    retries = [
+        notice
+        for notice in session.notices
+        if notice.level == "warning" and notice.detail and not notice.code
+    ]
     causes = [*reversed(errors), *reversed(retries)]
     of_launch = {notice.launch: notice for notice in errors}
     for number, launch in session.launches.items():
         ended = launch.ended
         if ended and ended.reason in _CODES and launch.started.engine != "attach":
             # A source tells the cause just before it ends the launch.
-            meanwhile = (n for n in causes if launch.started.t <= n.t <= ended.t)
+            meanwhile = (notice for notice in causes if launch.started.t <= notice.t <= ended.t)
             unknown = Notice(0, "error", _WORDS[ended.reason], "Read its log.")
             yield _CODES[ended.reason], number, of_launch.get(number) or next(meanwhile, unknown)
     for notice in session.notices:
         if notice.code:
-            begun = (
-                n for n, one in reversed(session.launches.items()) if one.started.t <= notice.t
-            )
-            yield notice.code, notice.launch or next(begun, 0), notice
+            yield notice.code, notice.launch or _launch_at(session, notice.t), notice
+
+
+def _launch_at(session: Session, t: float) -> int:
+    """The number of the newest launch that had started by then, or 0."""
+    for number, launch in reversed(session.launches.items()):
+        if launch.started.t <= t:
+            return number
+    return 0

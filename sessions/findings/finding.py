@@ -23,7 +23,7 @@ BACKEND_STEP = (
 
 @dataclass(frozen=True)
 class Finding:
-    """Only the evidence may quote a prompt or an answer."""
+    """A diagnosis with its next step. Only the evidence may quote a prompt or an answer."""
 
     code: str
     message: str
@@ -35,7 +35,7 @@ class Finding:
 
     @property
     def sentence(self) -> str:
-        """For people: whose finding it is, and what it says."""
+        """The message, after the name of its setting."""
         return f"{self.setting}: {self.message}" if self.setting else self.message
 
 
@@ -64,7 +64,10 @@ def backend_experiment(session: Session, segment: Segment) -> Drafting | None:
 
 
 def _on_rocm(launch: Launch) -> bool:
+    if any(name.startswith("VLLM_ROCM_") for name in launch.started.env):
+        return True
     ready = launch.ready
-    words = (*ready.versions, *ready.versions.values(), *ready.details.values()) if ready else ()
-    flagged = any(name.startswith("VLLM_ROCM_") for name in launch.started.env)
-    return flagged or any("rocm" in word.lower() for word in words)
+    if ready is None:
+        return False
+    words = (*ready.versions, *ready.versions.values(), *ready.details.values())
+    return any("rocm" in word.lower() for word in words)

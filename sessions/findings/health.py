@@ -25,7 +25,7 @@ class Health(NamedTuple):
 
 
 def health_of(traffic: SettingTraffic, findings: Iterable[Finding]) -> Health | None:
-    """`findings` are the session's, from `find`. A setting with no drafter has no health."""
+    """Judges a setting, given the session's findings. With no drafter, it gives None."""
     whole = traffic.whole
     if traffic.setting.k == 0:
         return None
@@ -35,7 +35,8 @@ def health_of(traffic: SettingTraffic, findings: Iterable[Finding]) -> Health | 
     if whole.tally.rates:
         return _undecided("this source states rates, and not the counts behind them")
     if progress := rounds_needed(whole):
-        return _undecided(f"{progress[0]:,} of the {progress[1]:,} rounds that a diagnosis takes")
+        rounds, needed = progress
+        return _undecided(f"{rounds:,} of the {needed:,} rounds that a diagnosis takes")
     return _by_acceptance(whole)
 
 

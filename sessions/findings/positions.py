@@ -29,7 +29,10 @@ _ALMOST_NEVER, _SURELY_SELDOM = 0.03, 0.04  # a position's rate, and the top of 
 
 
 def dead_drafter(session: Session, segment: Segment) -> Finding | None:
-    """Under 10% accepted even at the first position. With few rounds, its whole interval is."""
+    """Finds under 10% acceptance even at the first position.
+
+    With few rounds, the whole interval must be that low.
+    """
     tally = segment.tally
     rounds = rounds_of(tally, segment.drafting.k)
     by_position = tally.positions_known and bool(tally.accepted_at)
@@ -38,13 +41,16 @@ def dead_drafter(session: Session, segment: Segment) -> Finding | None:
     rate = wilson(first / rounds, rounds / copies(segment))
     if (rate.value if has_enough_rounds(segment) else rate.high) >= DEAD_BELOW:
         return None
-    evidence = (
-        f"Position 1 was accepted in {first:,} of {tally.rounds:,} rounds "
-        f"({percent(first / rounds, 1)})."
-        if by_position
-        else f"{tally.accepted:,} of {tally.drafted:,} drafted tokens were accepted "
-        f"({percent(tally.acceptance_rate, 1)}); this source has no positions."
-    )
+    if by_position:
+        evidence = (
+            f"Position 1 was accepted in {first:,} of {tally.rounds:,} rounds "
+            f"({percent(first / rounds, 1)})."
+        )
+    else:
+        evidence = (
+            f"{tally.accepted:,} of {tally.drafted:,} drafted tokens were accepted "
+            f"({percent(tally.acceptance_rate, 1)}); this source has no positions."
+        )
     experiment = backend_experiment(session, segment)
     step = _NOTHING_TO_COPY if segment.drafting.copies else _WRONG_PAIR
     return Finding(
@@ -58,11 +64,18 @@ def dead_drafter(session: Session, segment: Segment) -> Finding | None:
 
 
 def dead_by_its_rates(session: Session) -> Iterator[Finding]:
-    """For a source with no counts, where several windows must agree in place of an interval."""
+    """Finds a dead drafter in a source that states rates but no counts.
+
+    With no interval to go by, it takes more than one window.
+    """
     for traffic in session.traffic:
         segment = traffic.whole
         rates = segment.tally.rates
-        length = rates and (rates.length or (rates.per_position and 1 + sum(rates.per_position)))
+        if rates is None:
+            continue
+        length = rates.length
+        if length is None and rates.per_position:
+            length = 1 + sum(rates.per_position)
         if length and length < 1 + DEAD_BELOW and len(segment.windows(2)) > 1:
             evidence = f"Its rates give a mean accepted length of {length:.2f}. It has no counts."
             step = _NOTHING_TO_COPY if segment.drafting.copies else _WRONG_PAIR
@@ -88,12 +101,13 @@ def cliff(session: Session, segment: Segment) -> Finding | None:
         or (not has_enough_rounds(segment) and after_first.high > surely_first * _SHARE_OF_FIRST)
     ):
         return None
-    cause = (
-        "Matches in the context seldom go on for a second token."
-        if segment.drafting.copies
-        else "If that pays, the fault is in how later tokens are drafted: check that the method "
-        "fits the checkpoint, that it was trained for more than one token, and its block size."
-    )
+    if segment.drafting.copies:
+        cause = "Matches in the context seldom go on for a second token."
+    else:
+        cause = (
+            "If that pays, the fault is in how later tokens are drafted: check that the method "
+            "fits the checkpoint, that it was trained for more than one token, and its block size."
+        )
     return Finding(
         "cliff",
         "The first draft token works, but the later ones are almost never accepted.",

@@ -13,58 +13,70 @@ from specview.sessions.text.figures import plural, speed
 
 
 def baseline_drafts(session: Session) -> Iterator[Finding]:
-    """Once, however many launches it spoiled."""
-    for segment in drafted_baselines(session)[:1]:
-        named = segment.drafting.method != "none"
-        yield Finding(
-            "baseline_drafts",
-            "The launch that was meant to have no drafter drafted, so no speed-up is given.",
-            "Take the speculative config out of your launch script or its config file, and give "
-            "it to specview, which can then leave it out of the baseline.",
-            f"It drafted {plural(segment.tally.drafted, 'token')}"
-            + (f", and vLLM says that it runs {segment.drafting.label}." if named else "."),
-            segment.id,
-        )
+    """Finds a baseline that drafted. It is reported once, however many launches it spoiled."""
+    segments = drafted_baselines(session)
+    if not segments:
+        return
+    segment = segments[0]
+    evidence = f"It drafted {plural(segment.tally.drafted, 'token')}"
+    if segment.drafting.method != "none":
+        evidence += f", and vLLM says that it runs {segment.drafting.label}"
+    yield Finding(
+        "baseline_drafts",
+        "The launch that was meant to have no drafter drafted, so no speed-up is given.",
+        "Take the speculative config out of your launch script or its config file, and give "
+        "it to specview, which can then leave it out of the baseline.",
+        f"{evidence}.",
+        segment.id,
+    )
 
 
 def slower_than_baseline(session: Session) -> Iterator[Finding]:
-    """Measured against a no-drafter baseline, and slower beyond noise."""
-    for found in comparisons(session):
-        sound = found.measured.is_sound and found.baseline.is_sound
-        if sound and found.ratio.verdict() == "slower":
-            yield Finding(
-                "slower_than_baseline",
-                f"This setting runs at {found.speedup:.2f} times the speed of no drafter.",
-                ("" if found.interval else "Time both again to confirm it. ")
-                + "Try another k, a cheaper drafter or a lower concurrency with `specview sweep`. "
-                "If none wins, serve without a drafter.",
-                _evidence(found),
-                found.measured.segments[-1],
-            )
+    """Finds the settings that were measured as slower than no drafter, beyond noise."""
+    for comparison in comparisons(session):
+        sound = comparison.measured.is_sound and comparison.baseline.is_sound
+        if not sound or comparison.ratio.verdict() != "slower":
+            continue
+        next_step = (
+            "Try another k, a cheaper drafter or a lower concurrency with `specview sweep`. "
+            "If none wins, serve without a drafter."
+        )
+        if not comparison.interval:
+            next_step = f"Time both again to confirm it. {next_step}"
+        yield Finding(
+            "slower_than_baseline",
+            f"This setting runs at {comparison.speedup:.2f} times the speed of no drafter.",
+            next_step,
+            _evidence(comparison),
+            comparison.measured.segments[-1],
+        )
 
 
-def _answer_speedup(found: Comparison) -> float | None:
-    ours, plain = (side.speed_by("time per token") for side in (found.measured, found.baseline))
-    return ours / plain if ours and plain else None
+def _answer_speedup(comparison: Comparison) -> float | None:
+    """The speed-up of a single answer, which leaves out its time in the queue."""
+    measured = comparison.measured.speed_by("time per token")
+    baseline = comparison.baseline.speed_by("time per token")
+    return measured / baseline if measured and baseline else None
 
 
-def _evidence(found: Comparison) -> str:
-    noise = (
-        f"95% interval {found.interval[0]:.2f} to {found.interval[1]:.2f} times"
-        if found.interval
-        else "each timed once, so with no interval"
-    )
-    text = (
-        f"{speed(found.measured.speed)} tokens/s against {speed(found.baseline.speed)} ({noise})."
-    )
-    if (each := _answer_speedup(found)) and queue_seconds(found.measured.timings[0].trial):
+def _evidence(comparison: Comparison) -> str:
+    measured = comparison.measured
+    noise = "each timed once, so with no interval"
+    if comparison.interval:
+        low, high = comparison.interval
+        noise = f"95% interval {low:.2f} to {high:.2f} times"
+    text = f"{speed(measured.speed)} tokens/s against {speed(comparison.baseline.speed)} ({noise})."
+    each = _answer_speedup(comparison)
+    if each and queue_seconds(measured.timings[0].trial):
         return f"{text} The server was bound by its queue; each answer is {each:.2f} times as fast."
-    cost, needed, length = found.round_cost, found.break_even, found.measured.tally
-    if cost is None or needed is None or length.mean_accepted_length is None:
+    cost = comparison.round_cost
+    needed = comparison.break_even
+    length = measured.tally.mean_accepted_length
+    if cost is None or needed is None or length is None:
         return text
     return (
-        f"{text} A round costs {cost:.2f} plain steps, so it needs an accepted length of "
-        f"{needed:.2f} and has {length.mean_accepted_length:.2f}."
+        f"{text} A round costs {cost:.2f} decode steps, so it needs an accepted length of "
+        f"{needed:.2f} and has {length:.2f}."
     )
 
 

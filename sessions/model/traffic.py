@@ -43,6 +43,13 @@ class SettingTraffic:
         """Whether a request that ran in those segments had a round under this setting."""
         return any(number in self.segments for number in segments)
 
+    def first_segment_of(self, segments: Iterable[int]) -> Segment | None:
+        """The first of a request's segments that is of this setting."""
+        for number in segments:
+            if number in self.segments:
+                return self.segments[number]
+        return None
+
     def tally_by_sampling(self) -> dict[str, Tally]:
         """Acceptance for each sampling, the largest first. It is cheap enough for every frame."""
         if not isinstance(self.whole, Pool):

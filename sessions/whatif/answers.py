@@ -32,16 +32,21 @@ def as_string(ids: Iterable[int]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Answer:
+    """One recorded answer, with its token ids as a string."""
+
     request: Request
     tokens: str
     greedy: bool
-    has_prompt: bool  # its very token ids
-    sampling: str  # the label of its first segment's
+    has_prompt: bool  # the recording has the prompt's token ids
+    sampling: str  # the label of its first segment's sampling
     templated: tuple[int, ...] = ()  # made from its messages, where the recording has no ids
 
     @property
     def prompt_ids(self) -> tuple[int, ...]:
-        """Read back each time, since thousands of long prompts would not fit in memory."""
+        """The prompt's ids.
+
+        They are read back each time, since thousands would not fit in memory.
+        """
         return self.templated or self.request.prompt_ids
 
     @property
@@ -54,6 +59,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Answers:
+    """The answers of a session that can be replayed, and why any others cannot."""
+
     answers: list[Answer]  # in the order in which they started
     launch: Launch | None  # whose tokenizer and release they are of
     left_out: Counter[str]  # by cause
@@ -74,7 +81,8 @@ class Answers:
 def answers_of(
     session: Session, progress: Progress = no_progress, requests: list[Request] | None = None
 ) -> Answers:
-    answers, left_out = [], Counter[str]()
+    answers = []
+    left_out = Counter[str]()
     served = requests_served(session) if requests is None else requests
     requests = [request for request in served if request.tokens > 1]
     newest = launch_of(session, requests[-1]) if requests else session.launch
@@ -88,12 +96,15 @@ def answers_of(
         elif launch and newest and launch.started.model != newest.started.model:
             left_out["of another model than the last"] += 1
         else:
-            greedy, has_prompt = _is_greedy(session, request), bool(request.prompt_ids)
+            greedy = _is_greedy(session, request)
+            has_prompt = bool(request.prompt_ids)
             sampling = session.segments[request.segments[0]].sampling_label
             answers.append(Answer(request, as_string(ids), greedy, has_prompt, sampling))
     return Answers(answers, newest, left_out, newest.started.model if newest else "")
 
 
 def _is_greedy(session: Session, request: Request) -> bool:
+    if "temperature" in request.prompt.body:
+        return not request.prompt.body["temperature"]
     sampling = session.segments[request.segments[0]].started.sampling
-    return not request.prompt.body.get("temperature", sampling and sampling.temperature)
+    return sampling is None or not sampling.temperature

@@ -14,7 +14,7 @@ LONGEST_DRAFT = 255  # a length is kept in a byte
 
 
 class Replayed(NamedTuple):
-    """One round."""
+    """One round of a replayed drafter."""
 
     start: int  # the place in the answer of the draft's first token
     draft: str
@@ -41,9 +41,15 @@ class Guesses:
             at += accepted + 1
 
     def outcomes(self, k: int) -> Counter[tuple[int, int]]:
-        """Of `rounds`, how many had each pair of tokens drafted and tokens accepted."""
-        sizes = self._sizes.translate(bytes(range(k)) + bytes([k]) * (256 - k))
-        hits, misses, start = [], bytearray(), 1
+        """Counts the rounds at that k by their tokens drafted and tokens accepted.
+
+        It gives what counting `rounds(k)` would, but visits only the places with an accepted token.
+        """
+        capped_at_k = bytes(range(k)) + bytes([k]) * (256 - k)
+        sizes = self._sizes.translate(capped_at_k)
+        hits = []
+        misses = bytearray()  # the draft's size, for each round that accepts nothing
+        start = 1
         for at, right in self._right.items():
             if at >= start:
                 accepted = right if right < k else k
@@ -54,7 +60,7 @@ class Guesses:
         return Counter(hits) + Counter({(size, 0): misses.count(size) for size in range(k + 1)})
 
 
-# For one answer and some ks. It is given the answers in order, and may remember them.
+# A guesser drafts one answer at some ks. It is given answers in order, and may remember them.
 Guesser = Callable[[Answer, Sequence[int]], dict[int, Guesses]]
 
 
@@ -62,21 +68,24 @@ def right_tokens(draft: str, answer: str, at: int) -> int:
     """How many of the draft's first tokens the answer has from that place on."""
     if answer.startswith(draft, at):
         return len(draft)
-    count, room = 0, len(answer) - at
-    while count < room and draft[count] == answer[at + count]:
+    count, tokens_left = 0, len(answer) - at
+    while count < tokens_left and draft[count] == answer[at + count]:
         count += 1
     return count
 
 
 def tally_of(outcomes: Counter[tuple[int, int]]) -> Tally:
-    """A round without a draft is not counted, as in vLLM."""
+    """Adds up the outcomes. As in vLLM, a round without a draft is not counted."""
     tally = Tally()
     for (drafted, accepted), count in outcomes.items():
+        if not drafted:
+            continue
         tally.widen(drafted)
-        tally.rounds += count if drafted else 0
+        tally.rounds += count
         tally.drafted += count * drafted
         tally.accepted += count * accepted
         for position in range(min(accepted + 1, drafted)):
             tally.reached_at[position] += count
-            tally.accepted_at[position] += count if position < accepted else 0
+            if position < accepted:
+                tally.accepted_at[position] += count
     return tally

@@ -24,6 +24,8 @@ _STATELESS = ("draft_model", "ngram", "ngram_gpu", "suffix")
 
 
 class LowerK:
+    """Estimates the rounds at a lower k, from a recorded drafter's rates by position."""
+
     def __init__(self, tally: Tally, method: str | None) -> None:
         reached = [tally.rounds, *tally.accepted_at]
         if tally.reached_known:
@@ -38,35 +40,46 @@ class LowerK:
         self._usual_error = ERROR_IN_TURN if in_turn else ERROR_OF_A_BLOCK
 
     def error(self, rounds: Sequence[Outcome], k: int) -> float:
-        """A share of the accepted length: the method's usual, or what bonus tokens leave open."""
-        never, always = (
-            1 + fmean([n for _, n in self.outcomes(rounds[:_ROUNDS_FOR_ERROR], k, bonus)] or [0])
-            for bonus in (0, 1)
-        )
+        """The estimate's error, as a share of the accepted length.
+
+        It is the method's usual error, or more if it matters whether bonus tokens are guessed.
+        """
+
+        def accepted_length(bonus: float) -> float:
+            outcomes = self.outcomes(rounds[:_ROUNDS_FOR_ERROR], k, bonus)
+            return 1 + fmean([accepted for _, accepted in outcomes] or [0])
+
+        never, always = accepted_length(0), accepted_length(1)
         return max(abs(always - never) / (always + never), self._usual_error)
 
     def outcomes(
         self, rounds: Iterable[Outcome], k: int, bonus: float | None = None
     ) -> Iterator[Outcome]:
         """The rounds of one answer at that k. Chances are spread evenly, never drawn."""
-        depth, owed, bonus = 0, 0.5, self._bonus if bonus is None else bonus
-        for was_at, guessed in _tokens(rounds):
-            if depth == k or (was_at < 0 and not depth):
+        if bonus is None:
+            bonus = self._bonus
+        depth = 0
+        owed = 0.5  # chances add up here, and each whole one makes a hit
+        for recorded_depth, guessed in _tokens(rounds):
+            if depth == k or (recorded_depth < 0 and not depth):
                 yield depth, depth
                 depth = 0
                 continue
-            chance = bonus if guessed is None else self._chance(was_at, guessed, depth)
+            chance = bonus if guessed is None else self._chance(recorded_depth, guessed, depth)
             hit, owed = divmod(owed + chance, 1)
-            if not hit:
+            if hit:
+                depth += 1
+            else:
                 yield k, depth
-            depth = depth + 1 if hit else 0
+                depth = 0
         if depth:
             yield k, depth
 
-    def _chance(self, was_at: int, guessed: bool, depth: int) -> float:
-        if self._stateless or was_at < 0:
+    def _chance(self, recorded_depth: int, guessed: bool, depth: int) -> float:
+        """The chance of guessing a token at `depth`, given how it went at the recorded one."""
+        if self._stateless or recorded_depth < 0:
             return guessed
-        then, now = self._rates[was_at], self._rates[depth]
+        then, now = self._rates[recorded_depth], self._rates[depth]
         if guessed:
             return now / then if now < then else 1.0
         return (now - then) / (1 - then) if now > then else 0.0
@@ -83,8 +96,13 @@ def made_up_rounds(tally: Tally) -> tuple[Sequence[Outcome], float]:
 
 
 def _tokens(rounds: Iterable[Outcome]) -> Iterator[_Token]:
-    """A token for which there was no draft has a depth of -1."""
+    """Yields each token of the answer. One that had no draft has a depth of -1."""
     for verified, accepted in rounds:
         for depth in range(accepted):
             yield depth, True
-        yield (accepted, False if accepted < verified else None) if verified else (-1, False)
+        if not verified:
+            yield -1, False
+        elif accepted < verified:
+            yield accepted, False
+        else:  # a bonus token, which the drafter never tried
+            yield accepted, None

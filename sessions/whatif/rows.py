@@ -37,6 +37,8 @@ _MATCH_KEYS = ("prompt_lookup_min", "prompt_lookup_max", "suffix_decoding_max_tr
 
 @dataclass(frozen=True)
 class Row:
+    """One setting of the what-if table."""
+
     drafting: Drafting
     figures: Figures
     doubts: tuple[str, ...]  # why it is an estimate; none where it is exact
@@ -52,15 +54,17 @@ class Row:
 
     @property
     def per_round(self) -> float:
-        """Tokens, over all rounds. Unlike accepted length, it compares between methods."""
+        """Tokens a round, with or without a draft. Unlike accepted length, it compares methods."""
         return self.figures.tokens_per_round or 1.0
 
     @property
     def match(self) -> str:
         """The match lengths of a drafter that copies, as in "n=2–5"."""
-        options = self.drafting.options if self.drafting.copies else {}
+        options = self.drafting.options
         lengths = dict.fromkeys(str(options[key]) for key in _MATCH_KEYS if key in options)
-        return f"n={'–'.join(lengths)}" * bool(lengths)
+        if not (self.drafting.copies and lengths):
+            return ""
+        return f"n={'–'.join(lengths)}"
 
     def as_json(self) -> dict[str, Any]:
         return self.figures.as_json() | {
@@ -75,48 +79,52 @@ class Row:
 
 
 class Replay:
-    """One family at some ks. It is given the answers in order."""
+    """Replays one family of drafters at some ks. It must be given the answers in order."""
 
     def __init__(
-        self, family: Family, found: Answers, ks: Sequence[int], sample: TextSample | None = None
+        self, family: Family, answers: Answers, ks: Sequence[int], sample: TextSample | None = None
     ) -> None:
         """Only the rounds that start inside `sample` are counted. The default is every answer."""
         self.family, self._guesser = family, family.guesser()
-        self._spans = (sample or TextSample.of_whole(found.answers)).spans
-        self._answers = [answer for answer in found.answers if answer.request.id in self._spans]
+        self._spans = (sample or TextSample.of_whole(answers.answers)).spans
+        self._answers = [answer for answer in answers.answers if answer.request.id in self._spans]
         self._greedy = all(answer.greedy for answer in self._answers)
         sampling = Sampling() if self._greedy else None
         self._segments = {
-            k: _segment(replace(family.drafting, k=k), found.model, sampling) for k in ks
+            k: _segment(replace(family.drafting, k=k), answers.model, sampling) for k in ks
         }
 
     def add(self, answer: Answer) -> None:
-        request, spans = answer.request.id, self._spans.get(answer.request.id)
+        request = answer.request.id
+        spans = self._spans.get(request)
         if spans is None:
             if isinstance(self._guesser, Suffix):  # it copies from these answers too
                 self._guesser.hear(answer)
             return
         for k, guesses in self._guesser(answer, list(self._segments)).items():
             if spans == (range(len(answer.tokens)),):
-                _add(self._segments[k], request, guesses.outcomes(k), len(answer.tokens))
+                _add_answer(self._segments[k], request, guesses.outcomes(k), len(answer.tokens))
                 continue
             outcomes = Counter(
                 (len(round_.draft), round_.accepted)
                 for round_ in guesses.rounds(k)
                 if any(round_.start in span for span in spans)
             )
-            _add(self._segments[k], request, outcomes)
+            _add_answer(self._segments[k], request, outcomes)
 
     def rows(self) -> list[Row]:
-        doubts = (
-            self.family.doubt,
-            SAMPLED * (not self._greedy),
-            NO_PROMPT_IDS * (not all(answer.has_prompt for answer in self._answers)),
-            OVERLAPPED * (isinstance(self._guesser, Suffix) and self._guesser.overlapped),
-        )
+        doubts = []
+        if self.family.doubt:
+            doubts.append(self.family.doubt)
+        if not self._greedy:
+            doubts.append(SAMPLED)
+        if not all(answer.has_prompt for answer in self._answers):
+            doubts.append(NO_PROMPT_IDS)
+        if isinstance(self._guesser, Suffix) and self._guesser.overlapped:
+            doubts.append(OVERLAPPED)
         return [
-            Row(one.drafting, figures_of(Session(), one), tuple(filter(None, doubts)), self.family)
-            for one in self._segments.values()
+            Row(segment.drafting, figures_of(Session(), segment), tuple(doubts), self.family)
+            for segment in self._segments.values()
         ]
 
 
@@ -128,7 +136,9 @@ def replays_exactly(family: Family, answers: Sequence[Answer]) -> bool:
 def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[Row]:
     source, setting = recorded.traffic, recorded.traffic.setting
     answers: Mapping[int, Sequence[Outcome]] = recorded.by_answer
-    estimator, scale, totals_alone = lower_k_of(source), 1.0, not answers
+    estimator = lower_k_of(source)
+    scale = 1.0  # how many real rounds each one stands for
+    totals_alone = not answers
     if totals_alone:
         rounds, scale = made_up_rounds(source.tally)
         answers = {0: rounds}
@@ -138,7 +148,7 @@ def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[Row]:
         for request, rounds in answers.items():
             counts = Counter(estimator.outcomes(rounds, k))
             outcomes = Counter({key: round(count * scale) for key, count in counts.items()})
-            _add(segment, request, outcomes)
+            _add_answer(segment, request, outcomes)
         figures = figures_of(Session(), segment)
         error = round(estimator.error(sample, k) * (figures.mean_accepted_length or 1), 3)
         what = "totals" if totals_alone else "rounds"
@@ -156,7 +166,14 @@ def _segment(drafting: Drafting, model: str, sampling: Sampling | None) -> Segme
     return Segment(SegmentStarted(0, 0, 0, drafting, sampling, model=model))
 
 
-def _add(segment: Segment, request: int, outcomes: Counter[Outcome], tokens: int = 0) -> None:
-    """A known length is that of a whole answer, whose first token is a round of the prefill."""
-    tally, rounds = tally_of(outcomes), outcomes.total() + bool(tokens)
-    segment.add_answer(request, tally, rounds, tokens or rounds + tally.accepted)
+def _add_answer(
+    segment: Segment, request: int, outcomes: Counter[Outcome], tokens: int = 0
+) -> None:
+    """Adds an answer's outcomes. `tokens` is its length, if the outcomes cover all of it."""
+    tally = tally_of(outcomes)
+    rounds = outcomes.total()
+    if tokens:
+        rounds += 1  # the prefill, which gives the first token
+    else:
+        tokens = rounds + tally.accepted
+    segment.add_answer(request, tally, rounds, tokens)

@@ -1,4 +1,4 @@
-"""Which text a what-if's row is of. Rows compare only where that is the same."""
+"""The text that a what-if's row was worked out on. Rows compare only if that is the same."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -118,6 +118,7 @@ def sample_to_rank(everything: TextSample, sources: Sequence[RecordedRounds]) ->
 
 
 def _longest(settings: list[SettingTraffic]) -> SettingTraffic:
+    """The setting with the longest drafts, preferring those with enough rounds."""
     most_rounds = max(traffic.tally.rounds for traffic in settings)
     first_context = settings[0].setting.load.context
 
@@ -146,7 +147,9 @@ def _read_rounds(
             end = place + round_.kept
             if round_.segment in traffic.segments and not round_.estimated:
                 outcomes.append((round_.verified, round_.accepted))
-                start = spans.pop().start if spans and spans[-1].stop == place else place
+                start = place
+                if spans and spans[-1].stop == place:  # it continues the last span
+                    start = spans.pop().start
                 spans.append(range(start, end))
             place = end
         if outcomes:

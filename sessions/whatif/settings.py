@@ -17,7 +17,10 @@ from specview.sessions.whatif.suffix import DEPTH, MEMORY_TOKENS, Suffix
 USUAL_KS = (1, 3, 5, 8)
 LONGEST_MATCH = 64
 _VLLM_LENGTHS, _BUILTIN_LENGTHS = (5, 5), (2, 5)  # each engine's default
-_GPU_NGRAM_FROM, _GPU_SUFFIX_FROM, _READ_FROM = (0, 32), (0, 34), (0, 34)
+# The releases of vLLM from which each holds.
+_GPU_NGRAM_FROM = (0, 32)
+_GPU_SUFFIX_FROM = (0, 34)
+_READ_FROM = (0, 34)  # the replays were checked against its source
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,23 @@ def ngram_options(shortest: int, longest: int) -> dict[str, Any]:
 
 
 def match_lengths(drafting: Drafting, launch: Launch | None) -> tuple[int, int]:
-    """As in vLLM, one bound given alone is both."""
+    """The shortest and longest n-gram match. As in vLLM, one bound given alone is both."""
     given = [drafting.options.get(key) for key in ngram_options(0, 0)]
     lengths = [n for n in given if type(n) is int and 1 <= n <= LONGEST_MATCH]
-    default = _BUILTIN_LENGTHS if runs_on_transformers(launch) else _VLLM_LENGTHS
-    return (min(lengths), max(lengths)) if lengths else default
+    if lengths:
+        return min(lengths), max(lengths)
+    return _BUILTIN_LENGTHS if runs_on_transformers(launch) else _VLLM_LENGTHS
 
 
 def ngram_families(
     session: Session, launch: Launch | None, lengths: Sequence[tuple[int, int]] = ()
 ) -> list[Family]:
-    """With no `lengths`: those that ran, vLLM's default, and a range that finds more matches."""
+    """The n-gram drafters to replay, one for each pair of match lengths.
+
+    With no `lengths`, they are those that ran, vLLM's default, and a range that finds more matches.
+    """
     drafted = (traffic.setting.drafting for traffic in session.traffic)
-    ran = [match_lengths(one, launch) for one in drafted if one.method == "ngram"]
+    ran = [match_lengths(drafting, launch) for drafting in drafted if drafting.method == "ngram"]
     release = _release(launch)
     on_gpu = release >= _GPU_NGRAM_FROM
     doubt = ""
@@ -61,15 +68,15 @@ def ngram_families(
             Drafting("ngram", options=ngram_options(shortest, longest)), lambda: ngram, doubt
         )
 
-    return [
-        family(*one) for one in dict.fromkeys(lengths or [*ran, _VLLM_LENGTHS, _BUILTIN_LENGTHS])
-    ]
+    if not lengths:
+        lengths = [*ran, _VLLM_LENGTHS, _BUILTIN_LENGTHS]
+    return [family(shortest, longest) for shortest, longest in dict.fromkeys(lengths)]
 
 
 def suffix_family(session: Session, launch: Launch | None, depth: int | None = None) -> Family:
-    """With the options that it ran with, if it ran."""
+    """The suffix drafter to replay, with the options that it last ran with, if it ran."""
     drafted = (traffic.setting.drafting for traffic in reversed(session.traffic))
-    ran = next((one.options for one in drafted if one.method == "suffix"), {})
+    ran = next((drafting.options for drafting in drafted if drafting.method == "suffix"), {})
     options = {
         key: value
         for key, value in ran.items()
@@ -79,7 +86,8 @@ def suffix_family(session: Session, launch: Launch | None, depth: int | None = N
         options["suffix_decoding_max_tree_depth"] = depth
     depth = min(options.get("suffix_decoding_max_tree_depth") or DEPTH, LONGEST_MATCH)
     memory = options.get("suffix_decoding_corpus_tokens", MEMORY_TOKENS)
-    memory *= options.get("suffix_decoding_max_cached_requests") != 0
+    if options.get("suffix_decoding_max_cached_requests") == 0:
+        memory = 0
     on_gpu = _release(launch) >= _GPU_SUFFIX_FROM
     doubt = "Before vLLM 0.34, suffix drafts with Arctic's tree, which is only approximated here."
     return Family(
@@ -98,8 +106,10 @@ def as_change_from(running: Drafting, wanted: Drafting, launch: Launch | None) -
 
 
 def _release(launch: Launch | None) -> tuple[int, ...]:
-    """The newest, where the recording names none. A build from source may call itself 0.1."""
+    """The launch's release of vLLM. A recent one is assumed where the recording names none."""
     version = launch.ready.versions.get("vllm", "") if launch and launch.ready else ""
-    found = re.match(r"(\d{1,4})\.(\d{1,4})", version)
-    release = tuple(map(int, found.groups())) if found else (0, 0)
-    return release if release > (0, 1) else _READ_FROM
+    if match := re.match(r"(\d{1,4})\.(\d{1,4})", version):
+        release = int(match[1]), int(match[2])
+        if release > (0, 1):  # a build from source may call itself 0.1
+            return release
+    return _READ_FROM

@@ -66,7 +66,7 @@ class Suffix:
                     drafts[k][place] = padded if self._own.padded else best.tokens[: best.match]
         guesses: dict[int, Guesses] = {}
         for k in ks:
-            same = (one for one in guesses.values() if one.drafts == drafts[k])
+            same = (earlier for earlier in guesses.values() if earlier.drafts == drafts[k])
             guesses[k] = next(same, None) or Guesses(answer.tokens, drafts[k])
         return guesses
 

@@ -39,6 +39,8 @@ _SUFFIX_IN_A_SWEEP = (
 
 @dataclass(frozen=True)
 class WhatIf:
+    """The table of settings, with its notes and its verdict."""
+
     rows: list[Row]  # the best first, and then those that are not ranked
     recorded: list[Figures]  # what really ran with a drafter
     answers: Answers
@@ -48,14 +50,17 @@ class WhatIf:
     sampling: str | None  # the only one that was looked at, if the traffic was split
 
     def name(self, of: Row | Figures) -> str:
-        """Without k, and as short as tells it from the others."""
-        figures, match = (of.figures, of.match) if isinstance(of, Row) else (of, "")
+        """The drafter's display name, without k, and only as long as tells it from the others."""
+        figures = of.figures if isinstance(of, Row) else of
+        words = [figures.method or "the drafter"]
         everything = [*(row.figures for row in self.rows), *self.recorded]
-        rivals = {one.drafter or "" for one in everything if one.method == figures.method}
-        drafter = (figures.drafter or "") * (len(rivals) > 1)
-        if len({*map(_last_part, rivals)}) == len(rivals):
-            drafter = _last_part(drafter)
-        return " ".join(filter(None, (figures.method or "the drafter", drafter, match)))
+        drafters = {other.drafter or "" for other in everything if other.method == figures.method}
+        if figures.drafter and len(drafters) > 1:
+            last_parts_differ = len(set(map(_last_part, drafters))) == len(drafters)
+            words.append(_last_part(figures.drafter) if last_parts_differ else figures.drafter)
+        if isinstance(of, Row):
+            words.append(of.match)
+        return " ".join(filter(None, words))
 
     @property
     def has_speedups(self) -> bool:
@@ -79,7 +84,9 @@ class WhatIf:
         these = "these"
         if any(row.why_unranked for row in self.rows):
             among, these = "of the ranked rows", "the ranked rows"
-        gives = f"{'about ' * (not best.exact)}{best.per_round:.2f} tokens a round"
+        gives = f"{best.per_round:.2f} tokens a round"
+        if not best.exact:
+            gives = f"about {gives}"
         if best.speedup:
             verdict = "" if best.speedup > 1 else ", so it would not pay"
             predicted = f"Its predicted speed-up is {best.speedup:.2f}×{verdict}."
@@ -91,12 +98,12 @@ class WhatIf:
             )
         return (
             f"The most promising {among} is {name}, with {gives}.",
-            "That is not a speed-up, since a round costs more than a plain step.",
+            "That is not a speed-up, since a round costs more than a decode step.",
         )
 
     @property
     def picks(self) -> list[Row]:
-        """Of each of the best methods: its fastest, or the least k that has most of its gain."""
+        """For each of the best methods, its fastest row or the least k with most of its gain."""
         methods: dict[object, list[Row]] = {}
         for row in self.rows:
             if not (self.lacks or row.why_unranked):
@@ -123,6 +130,7 @@ class WhatIf:
         return sweep_command(self.answers.model, picks, ks, self.answers.launch, recording)
 
     def on_command(self) -> Iterator[str]:
+        """Yields a note on what the sweep command leaves out, if anything."""
         if self.command(None) and (lacks := what_command_lacks(self.answers.launch)):
             yield lacks
 
@@ -139,7 +147,7 @@ class WhatIf:
 
 
 def usual_families(session: Session, answers: Answers) -> list[Family]:
-    """Those that need nothing but the recording."""
+    """The drafters that can be replayed from nothing but the recording."""
     return [*ngram_families(session, answers.launch), suffix_family(session, answers.launch)]
 
 
@@ -152,8 +160,9 @@ def what_if(
     progress: Progress = no_progress,
     sampling: str | None = None,
 ) -> WhatIf:
-    """`estimated` picks the recorded drafters whose lower ks are wanted.
+    """Replays the families, estimates the recorded drafters at lower ks, and ranks them all.
 
+    `estimated` picks the recorded drafters whose lower ks are wanted.
     With `sampling`, one of `samplings_of`, only the traffic of that sampling is counted.
     """
     answers = answers or answers_of(session, progress)
@@ -174,9 +183,9 @@ def what_if(
         if estimated(drafting) and _drafter(drafting) not in replayed:
             if _lower_ks(traffic, drafted, ks):
                 sources.append(recorded_rounds(session, traffic, counted))
-            too_high += _on_a_higher_k(traffic, ks)
+            too_high += _notes_on_a_higher_k(traffic, ks)
     sample = sample_to_rank(replayable, sources)
-    lacks = _lacks(sample, sources)
+    lacks = _why_undecided(sample, sources)
     rows = _replayed_rows(answers, families, ks, sample, progress) if replayable.spans else []
     for source in sources:
         why = _why_unranked(source, sample, lacks)
@@ -185,13 +194,13 @@ def what_if(
     rows, on_speed = _with_speedups(session, rows)
     doubts = dict.fromkeys(doubt for row in rows for doubt in row.doubts)
     notes = list(answers.notes()) if families else []
-    notes += [*_on_ranking(sample, replayable, sources, lacks), *doubts, *too_high, *on_speed]
+    notes += [*_notes_on_ranking(sample, replayable, sources, lacks), *doubts, *too_high, *on_speed]
     recorded = [setting_figures(session, traffic) for traffic in drafted]
-    found = WhatIf(_in_order(rows), recorded, answers, notes, sample, lacks, sampling)
+    table = WhatIf(_in_order(rows), recorded, answers, notes, sample, lacks, sampling)
     if any(row.drafting.method == "suffix" and row.family for row in rows):
-        notes.extend(_on_suffix(found))
-    notes.extend(found.on_command())
-    return found
+        notes.extend(_notes_on_suffix(table))
+    notes.extend(table.on_command())
+    return table
 
 
 def samplings_of(session: Session) -> list[str]:
@@ -232,14 +241,18 @@ def _replayed_rows(
 def _lower_ks(
     source: SettingTraffic, drafted: list[SettingTraffic], ks: Sequence[int]
 ) -> list[int]:
-    """Those that were asked for, or else the usual ones that did not run."""
-    top, drafter = len(source.tally.accepted_at), _drafter(source.setting.drafting)
-    settings = (traffic.setting for traffic in drafted)
-    ran = {setting.k for setting in settings if _drafter(setting.drafting) == drafter}
-    return sorted({k for k in ks or {*USUAL_KS, 2, top - 1} - ran if k and k < top})
+    """The ks to estimate: those that were asked for, or else the usual ones that did not run."""
+    recorded_k = len(source.tally.accepted_at)
+    wanted = set(ks)
+    if not ks:
+        wanted = {*USUAL_KS, 2, recorded_k - 1}
+        for traffic in drafted:
+            if _drafter(traffic.setting.drafting) == _drafter(source.setting.drafting):
+                wanted.discard(traffic.setting.k or 0)
+    return sorted(k for k in wanted if k and k < recorded_k)
 
 
-def _on_a_higher_k(source: SettingTraffic, ks: Sequence[int]) -> Iterator[str]:
+def _notes_on_a_higher_k(source: SettingTraffic, ks: Sequence[int]) -> Iterator[str]:
     top, drafting = len(source.tally.accepted_at), source.setting.drafting
     if ks and max(ks) >= top and not drafting.copies:
         yield (
@@ -248,8 +261,8 @@ def _on_a_higher_k(source: SettingTraffic, ks: Sequence[int]) -> Iterator[str]:
         )
 
 
-def _lacks(sample: TextSample, sources: list[RecordedRounds]) -> str:
-    """What the ranked rows lack for one of them to be chosen. Empty if they lack nothing."""
+def _why_undecided(sample: TextSample, sources: list[RecordedRounds]) -> str:
+    """Why the ranked rows are too little to choose by. Empty if they are enough."""
     more = "Record more answers, or longer ones."
     if sample.is_too_short:
         tokens = plural(sample.distinct_tokens, "token")
@@ -271,7 +284,7 @@ def _why_unranked(source: RecordedRounds, sample: TextSample, lacks: str) -> str
     return "" if source.suffices or lacks else _TOO_FEW_ROUNDS
 
 
-def _on_ranking(
+def _notes_on_ranking(
     sample: TextSample, replayable: TextSample, sources: list[RecordedRounds], lacks: str
 ) -> Iterator[str]:
     for source in sources:
@@ -302,32 +315,39 @@ def _in_order(rows: list[Row]) -> list[Row]:
     return ranked + sorted(unranked, key=lambda row: row.why_unranked)
 
 
-def _on_suffix(found: WhatIf) -> Iterator[str]:
+def _notes_on_suffix(table: WhatIf) -> Iterator[str]:
     answers = [
-        answer for answer in found.answers.answers if answer.request.id in found.sample.spans
+        answer for answer in table.answers.answers if answer.request.id in table.sample.spans
     ]
-    if runs_on_transformers(found.answers.launch):
+    if runs_on_transformers(table.answers.launch):
         yield "The built-in engine has no suffix drafter. Those rows are as vLLM would draft."
-    if repeats := len(answers) - len({one.tokens for one in answers}):
-        yield f"Suffix is flattered by {plural(repeats, 'answer')} that had been given before."
-    if len(answers) > 1 and any(row.drafting.method == "suffix" for row in found.picks):
+    repeats = len(answers) - len({answer.tokens for answer in answers})
+    if repeats:
+        yield (
+            f"With {plural(repeats, 'repeated answer')}, suffix decoding looks better than it "
+            "would on new traffic."
+        )
+    if len(answers) > 1 and any(row.drafting.method == "suffix" for row in table.picks):
         yield _SUFFIX_IN_A_SWEEP
 
 
 def _while_k_gains(rows: list[Row]) -> list[Row]:
-    """Of one family, in order of k. A larger k that adds next to nothing is not worth a line."""
+    """Drops the rows of a family, given in order of k, whose larger k adds next to nothing."""
     pairs = itertools.pairwise(rows)
     return rows[:1] + [row for lower, row in pairs if row.per_round > lower.per_round + _NO_GAIN]
 
 
 def _pick(rows: list[Row]) -> Row:
+    """The fastest of one method's rows, or without speeds the least k with most of the gain."""
     if timed := [row for row in rows if row.speedup]:
         return max(timed, key=lambda row: row.speedup or 0)
     enough = 1 + _MOST_OF_THE_GAIN * (rows[0].per_round - 1)
-    return min((row for row in rows if row.per_round >= enough), key=lambda r: r.drafting.k or 0)
+    return min(
+        (row for row in rows if row.per_round >= enough), key=lambda row: row.drafting.k or 0
+    )
 
 
-def _timed(session: Session) -> list[tuple[Setting, MeasuredK]]:
+def _measured_speedups(session: Session) -> list[tuple[Setting, MeasuredK]]:
     """The measured speed-ups. Of a sweep with several loads or variants, those of its first."""
     by_trials, by_plain_steps = [], []
     for speedup in speedups(session):
@@ -343,24 +363,33 @@ def _timed(session: Session) -> list[tuple[Setting, MeasuredK]]:
             by_trials.append((setting, point))
         else:
             by_plain_steps.append((setting, point))
-    found = by_trials or by_plain_steps  # clean launches are better evidence
-    return [
-        (setting, point) for setting, point in found if setting.baseline == found[0][0].baseline
-    ]
+    points = by_trials or by_plain_steps  # clean launches are better evidence
+    if not points:
+        return []
+    first, _ = points[0]
+    return [(setting, point) for setting, point in points if setting.baseline == first.baseline]
 
 
 def _with_speedups(session: Session, rows: list[Row]) -> tuple[list[Row], list[str]]:
-    """Tokens a round over the measured cost of a round, and a note that says so."""
-    timed, predicted = _timed(session), []
+    """Gives each row a predicted speed-up, and returns a note that says how.
+
+    The prediction is its tokens a round over the measured cost of a round.
+    """
+    timed = _measured_speedups(session)
+    predicted = []
     for row in rows:
         points = (
             point
             for setting, point in timed
             if _drafter(setting.drafting) == _drafter(row.drafting)
         )
-        at = next((one for one in predict(points) if one.k == row.drafting.k), None)
-        if at and at.speedup and at.accepted_length:
-            cost = max(at.accepted_length / at.speedup, 1)  # less than a plain step is noise
+        at_its_k = {prediction.k: prediction for prediction in predict(points)}.get(
+            row.drafting.k or 0
+        )
+        if at_its_k and at_its_k.speedup and at_its_k.accepted_length:
+            cost = max(
+                at_its_k.accepted_length / at_its_k.speedup, 1
+            )  # less than a decode step is noise
             row = replace(row, speedup=row.per_round / cost)
         predicted.append(row)
     if not any(row.speedup for row in predicted):

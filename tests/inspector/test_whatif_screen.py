@@ -32,7 +32,7 @@ async def test_a_replay_shows_the_whole_recordings_table_and_each_row_on_the_ans
             await until(pilot, "What if: ngram n=2–5 k=8")
             assert "Answer 2 as it ran: ngram k=6" in text_on(pilot.app)
             await pilot.press("n")
-            await until(pilot, "had been given before")
+            await until(pilot, "repeated answer")
             await pilot.press("escape")
             assert isinstance(pilot.app.screen, ReplayScreen)
 

@@ -46,15 +46,18 @@ class SweepRow:
 
 @cache
 def amd_sweeps() -> tuple[SweepRow, ...]:
-    """Show CREDIT wherever these figures show."""
+    """Every row of AMD's sweeps. Show CREDIT wherever these figures are shown."""
     rows = _rows("amd_sweeps.csv")
     for row in rows:
-        row["method"], row["per_position"] = _VLLM_NAMES[row["method"]], row["per_position"].split()
+        row["method"] = _VLLM_NAMES[row["method"]]
+        row["per_position"] = row["per_position"].split()
     return msgspec.convert(rows, tuple[SweepRow, ...], strict=False)
 
 
 @dataclass(frozen=True)
 class Pair:
+    """A target, and a drafter that is known to suit it."""
+
     target: str
     method: str
     drafter: str | None  # None: the target's own layers
@@ -72,12 +75,14 @@ def pairs() -> tuple[Pair, ...]:
 
 
 def pairs_for(model: str) -> list[Pair]:
-    """A quantised copy gets the drafters, but not figures that were measured on the original."""
-    return [
-        pair if _name(pair.target) == _name(model) else Pair(pair.target, pair.method, pair.drafter)
-        for pair in pairs()
-        if same_model(pair.target, model)
-    ]
+    """The pairs for a model. A quantised copy gets the drafters, but not the original's figures."""
+    matches = []
+    for pair in pairs():
+        if _name(pair.target) == _name(model):
+            matches.append(pair)
+        elif same_model(pair.target, model):
+            matches.append(Pair(pair.target, pair.method, pair.drafter))
+    return matches
 
 
 @dataclass(frozen=True)
@@ -103,24 +108,35 @@ class Published:
 def published(
     model: str, method: str | None, drafter: str | None, k: int | None
 ) -> Published | None:
-    """For a quantised copy too, whose drafter is in question. A log may not name the drafter."""
-    method = "mtp" if method and method.endswith("mtp") else method
-    separate = drafter if drafter and not same_model(drafter, model) else None
+    """What AMD measured for this pair at this k, if anything.
+
+    A quantised copy gets the original's figures, to judge its drafter by. Where the drafter is not
+    named, as in some logs, the method decides.
+    """
+    if not k:
+        return None
+    if method and method.endswith("mtp"):
+        method = "mtp"
     for pair in pairs_for(model):
-        same = same_model(separate, pair.drafter or "") if separate else method == pair.method
+        if drafter and not same_model(drafter, model):
+            matches = same_model(drafter, pair.drafter or "")
+        else:
+            matches = method == pair.method
+        if not matches:
+            continue
         lengths = {
             row.workload: row.mean_accepted_length
             for row in amd_sweeps()
-            if same and (row.target, row.method, row.k) == (pair.target, pair.method, k)
+            if (row.target, row.method, row.k) == (pair.target, pair.method, k)
         }
-        if lengths and k:
+        if lengths:
             return Published(pair.target, pair.drafter, k, lengths)
     return None
 
 
-def same_model(one: str, other: str) -> bool:
-    """By name alone, whether a hub id, a folder or a quantised copy."""
-    return _QUANTISED.sub("", _name(one)) == _QUANTISED.sub("", _name(other))
+def same_model(first: str, second: str) -> bool:
+    """Whether two hub ids or folders name the same model, quantised or not."""
+    return _QUANTISED.sub("", _name(first)) == _QUANTISED.sub("", _name(second))
 
 
 def _rows(file: str) -> list[dict[str, Any]]:
@@ -128,8 +144,9 @@ def _rows(file: str) -> list[dict[str, Any]]:
 
 
 def _name(model: str) -> str:
-    cached = _CACHE_FOLDER.search(model)
-    return (cached[1] if cached else model.rstrip("/").rpartition("/")[2]).lower()
+    if cached := _CACHE_FOLDER.search(model):
+        return cached[1].lower()
+    return model.rstrip("/").rpartition("/")[2].lower()
 
 
 def _amd_best(target: str, method: str) -> tuple[int | None, float | None]:
