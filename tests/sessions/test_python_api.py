@@ -52,9 +52,9 @@ def test_a_rejected_token_comes_with_its_odds_and_the_token_that_was_wanted():
     tokens = list(load("positions").tokens())
     rejected = [token for token in tokens if token["fate"] == "rejected"]
     corrections = [token for token in tokens if token["fate"] == "correction"]
-    assert [(one["wanted_id"], one["wanted_text"], one["wanted_prob"]) for one in rejected] == [
-        (one["token_id"], one["text"], one["target_prob"]) for one in corrections
+    assert [(row["wanted_id"], row["wanted_text"], row["wanted_prob"]) for row in rejected] == [
+        (row["token_id"], row["text"], row["target_prob"]) for row in corrections
     ]
-    assert rejected and all(one["target_prob"] <= one["wanted_prob"] for one in rejected)
-    assert all(one["miss"] and one["wanted_kind"] and one["drafter_prob"] for one in rejected)
+    assert rejected and all(row["target_prob"] <= row["wanted_prob"] for row in rejected)
+    assert all(row["miss"] and row["wanted_kind"] and row["drafter_prob"] for row in rejected)
     assert len({tuple(token) for token in tokens}) == 1

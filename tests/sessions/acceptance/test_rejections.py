@@ -23,7 +23,7 @@ def session_of(rounds, method="eagle3", engine="vllm"):
 
 
 def pairs(ranking, count=3):
-    return [(one.drafted, one.wanted, one.count, one.answers) for one in ranking.top(count)]
+    return [(pair.drafted, pair.wanted, pair.count, pair.answers) for pair in ranking.top(count)]
 
 
 def test_a_looping_answer_does_not_lead_the_ranking():
@@ -83,7 +83,9 @@ def test_the_live_ranking_starts_again_after_a_seek():
     live, session = LiveRanking(), session_of([round_of(1, "x", 0, "y")])
     earlier = session.fork()
     session.apply(round_of(1, "x", 0, "y"))
-    assert [live.catch_up(one, one.traffic_of(1)).rejected for one in (session, earlier)] == [2, 1]
+    assert [
+        live.catch_up(moment, moment.traffic_of(1)).rejected for moment in (session, earlier)
+    ] == [2, 1]
 
 
 @pytest.mark.parametrize(
@@ -134,7 +136,7 @@ def test_groups_count_each_rejection_once_and_misses_survive_redaction():
     assert (numbers.count, found.offered[Kind.NUMBER], numbers.share(Miss.BLUNDER)) == (2, 4, 0.5)
     assert (punctuation.count, punctuation.place) == (1, (1, 2))
     bare = breakdown_of(session_of(map(without_text, rounds)), 1)
-    assert [(one.label, one.count) for one in bare.groups(Miss)] == [
+    assert [(group.label, group.count) for group in bare.groups(Miss)] == [
         ("near-tie", 1),
         ("blunder", 2),
     ]

@@ -99,4 +99,4 @@ def test_an_answers_ids_are_its_rounds_across_blocks_and_in_a_fork(some, times):
     session = Session(events)
     fork = session.fork()
     session.apply(events[0])
-    assert fork.requests[1].token_ids == [token for one in events for token in one.kept_ids]
+    assert fork.requests[1].token_ids == [token for round_ in events for token in round_.kept_ids]

@@ -142,7 +142,7 @@ def test_long_prompts_leave_memory_and_come_back_whole(monkeypatch):
     size, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert size < 10e6  # of 72 MB
-    assert [one.started for one in session.requests.values()] == list(map(started, numbers))
+    assert [stored.started for stored in session.requests.values()] == list(map(started, numbers))
 
 
 def test_a_further_answer_leaves_a_few_hundred_bytes_in_a_replay(tmp_path, monkeypatch):

@@ -62,7 +62,7 @@ def pairs(session, launch):
 def test_n_gram_drafts_as_the_recorded_release_does(version, drafts):
     found = table([([1, 2, 7, 1, 2, 8, 1, 5], [1, 2, 8, 1])], [2], pairs, version=version)
     rounds = replayed_rounds(found.rows[0], found.answers, found.answers.answers[0].request)
-    assert [one.draft for one in rounds] == list(map(as_string, drafts))
+    assert [round_.draft for round_ in rounds] == list(map(as_string, drafts))
     assert found.rows[0].exact
     assert found.rows[0].figures.rounds == sum(map(bool, drafts))
 
@@ -82,7 +82,7 @@ def test_the_answer_with_no_drafter_gives_the_rounds_that_n_gram_really_made():
     [row] = what_if(session, answers, families, [drafting.k], lambda _: False).rows
     ours = imagined(row, answers, plain).requests[plain.id].rounds
     assert plain.tally.drafted == 0 and real.tally.accepted > 30
-    assert [(one.drafted, one.accepted, one.kept_text) for one in ours[:-1]] == [
-        (one.drafted, one.accepted, one.kept_text) for one in real.rounds[:-1]
+    assert [(round_.drafted, round_.accepted, round_.kept_text) for round_ in ours[:-1]] == [
+        (round_.drafted, round_.accepted, round_.kept_text) for round_ in real.rounds[:-1]
     ]
-    assert "".join(one.kept_text for one in ours) == plain.text
+    assert "".join(round_.kept_text for round_ in ours) == plain.text
