@@ -1,25 +1,16 @@
 """Reads the files that people bring, and turns each into the events of a session.
 
-`load_file` tells the kind of a file from its content, and picks its reader in `_FORMATS`:
+Start at `load_file`. formats.py tells the kind of a file from its content, and picks its reader:
 bench.py and bench_table.py for `vllm bench serve`, metrics.py for a /metrics page, responses.py
 for API responses, and log/ for server logs. prompts/ reads the files that --prompts takes.
 """
 
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from specview.sessions.errors import SpecviewError
-from specview.sessions.inputs.bench import MAX_RESULTS, bench_events, is_bench, result_events
-from specview.sessions.inputs.bench_table import BenchTables
-from specview.sessions.inputs.log.lines import whole_lines
-from specview.sessions.inputs.log.reader import NothingFound, log_events
-from specview.sessions.inputs.metrics import is_metrics, metrics_events
-from specview.sessions.inputs.responses import is_responses, response_events
 from specview.sessions.model.events import Event
 from specview.sessions.model.session import Session
 from specview.sessions.store.reader import RecordingReader, is_recording
@@ -27,12 +18,6 @@ from specview.sessions.store.redact import with_secrets_hidden_anew
 from specview.sessions.text.files import TextFile
 
 _HEAD_BYTES = 1 << 20  # read to tell the kind; this much, since a response ends in its metrics
-# A sign of a log line. It must come before any quote, since a response may quote a log.
-_LOG_LINE = re.compile(
-    rb'^[^"\n]{0,300}?(?:pid=\d+\) |\.py:\d+\] |Decode batch|print_timing|Successful requests)',
-    re.M,
-)
-_ReadEvents = Callable[[Path, Iterator[bytes], list[str]], Iterator[Event]]
 
 
 @dataclass(frozen=True)
@@ -42,66 +27,6 @@ class LoadedFile:
     session: Session
     warnings: list[str]  # what was cut, damaged or left out
     kind: str  # recording, bench, metrics, responses or log
-
-
-def _pasted_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[Event]:
-    """A server's log, the tables that `vllm bench serve` prints, or both."""
-    tables = BenchTables(MAX_RESULTS)
-    try:
-        events = log_events(path, tables.watch(whole_lines(path, blocks, warnings)), warnings)
-    except NothingFound:
-        if not tables.seen:
-            raise
-        events = []
-    yield from events
-    results = tables.results(path, bool(events), warnings)
-    yield from _numbered_after(events, result_events(path, results, warnings))
-
-
-def _beside_a_log(read: _ReadEvents) -> _ReadEvents:
-    """Wraps a reader so that a log pasted in the same file, and any crash in it, is read too."""
-
-    def both(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[Event]:
-        head = next(blocks)
-        try:
-            events = list(_pasted_events(path, chain([head], blocks), warnings))
-        except NothingFound:
-            events = []
-        yield from events
-        if len(head) >= _HEAD_BYTES:
-            warnings.append(f"{path}: metrics and responses are read in its first megabyte alone.")
-        try:
-            yield from _numbered_after(events, list(read(path, iter([head]), warnings)))
-        except SpecviewError as error:
-            if not events:
-                raise
-            warnings.append(f"{error.message} The log beside it is read.")
-
-    return both
-
-
-def _numbered_after(earlier: list[Event], events: Iterable[Event]) -> Iterator[Event]:
-    """`events`, with their launches and segments renumbered to follow the `earlier` ones."""
-    highest = {"launch": 0, "segment": 0}
-    for event in earlier:
-        for field in highest:
-            highest[field] = max(highest[field], getattr(event, field, None) or 0)
-    for event in events:
-        renumbered = {}
-        for field, offset in highest.items():
-            if number := getattr(event, field, None):
-                renumbered[field] = number + offset
-        yield replace(event, **renumbered)
-
-
-# Each kind's name, a test of the file's head, and its reader. The first that matches reads the
-# file. A log can start with anything, so it comes last.
-_FORMATS: tuple[tuple[str, Callable[[bytes], bool], _ReadEvents], ...] = (
-    ("bench", is_bench, bench_events),
-    ("metrics", is_metrics, lambda path, blocks, _: metrics_events(path, blocks)),
-    ("responses", is_responses, response_events),
-    ("log", lambda _: True, _pasted_events),
-)
 
 
 def load_file(path: Path, encoding: str | None = None) -> LoadedFile:
@@ -143,9 +68,10 @@ def _open(file: TextFile, warnings: list[str]) -> tuple[str, Iterator[Event]]:
     # A lone brace is a cut recording only if nothing follows it.
     if is_recording(head) and head.lstrip()[:2] not in (b"{\n", b"{\r"):
         return "recording", _recording_events(file, warnings)
-    kind, read = next((kind, read) for kind, matches, read in _FORMATS if matches(head))
-    if kind != "log" and _LOG_LINE.search(head):
-        kind, read = "log", _beside_a_log(read)
+    # Imported here, so that recordings and prompts are read without loading every other reader.
+    from specview.sessions.inputs.formats import reader_for
+
+    kind, read = reader_for(head, is_whole=len(head) < _HEAD_BYTES)
 
     def content() -> Iterator[bytes]:
         yield from chain([head], blocks)
