@@ -11,9 +11,9 @@ import msgspec
 
 from specview.engine.live.source import EngineOptions
 from specview.engine.machine.tools import ask, json_in
-from specview.engine.vllm import inside_script
 from specview.sessions.errors import SpecviewError
 
+_INSIDE_SCRIPT = str(Path(__file__).with_name("inside_script.py"))
 _PYTHON = re.compile(r"python[\d.]*t?")
 # pip and uv write this second line where the interpreter's path is too long or has a space.
 _TRAMPOLINE = re.compile(r"""^'''exec' (?:"([^"]+)"|'([^']+)'|(\S+)) """, re.MULTILINE)
@@ -153,7 +153,7 @@ def installed_version() -> str:
 
 def _ask_python(program: str, python: str, with_torch: bool) -> Installation:
     flags = ["--torch"] if with_torch else []
-    result = ask([python, inside_script.__file__, *flags], SECONDS)
+    result = ask([python, _INSIDE_SCRIPT, *flags], SECONDS)
     facts: dict[str, object] = {"program": program, "failure": result.failure}
     for line in result.output.splitlines():
         printed = json_in(line)

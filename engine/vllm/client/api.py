@@ -1,29 +1,32 @@
 """The OpenAI API of one server: bounded in time and size, with each failure put as its cause."""
 
+from __future__ import annotations
+
 import asyncio
+import os
 import time
 from base64 import b64encode
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from http.client import responses as status_phrases
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-from aiohttp import ClientResponse
 
 from specview.engine.vllm.client.address import API_KEY_VARIABLE, Address
 from specview.engine.vllm.client.completions import Choice
-from specview.engine.vllm.client.transport import (
-    CONNECTION_ERRORS,
-    Departure,
-    ServerConnections,
-    explain_connection_error,
-    redirect_target,
-)
-from specview.engine.vllm.client.transport import Unavailable as Unavailable
+from specview.engine.vllm.client.errors import Refused as Refused
+from specview.engine.vllm.client.errors import Unavailable as Unavailable
+from specview.engine.vllm.client.transport import Departure
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.metrics import MAX_PAGE_BYTES
 from specview.sessions.store.redact import HIDDEN, hide_secrets
+
+# aiohttp takes long to import, so it waits for the first request: the first frame comes sooner.
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
+    from specview.engine.vllm.client.connections import ServerConnections
 
 COMPLETIONS = "/v1/completions"
 CHAT = "/v1/chat/completions"
@@ -32,12 +35,6 @@ _MAX_LINE_BYTES = 16 << 20  # the first chunk lists the prompt's token ids
 _QUOTED_LENGTH = 2000
 
 Reply = TypeVar("Reply")
-
-
-class Refused(SpecviewError):
-    """The server answered with an error status. Its words are the detail."""
-
-    status = 0
 
 
 class TokenizeReply(msgspec.Struct):
@@ -71,17 +68,17 @@ class Client:
         self._timeout = timeout
         self._api_key = None if address.login else api_key
         self._authorization = _authorization(address.login, api_key)
-        self._connections = ServerConnections(
-            address, self._authorization, keep_alive=not (busy or address.ours)
-        )
+        self._keep_alive = not (busy or address.ours)
+        self._connections: ServerConnections | None = None
 
     async def close(self) -> None:
-        await self._connections.close()
+        if self._connections:
+            await self._connections.close()
 
     async def get(self, path: str) -> bytes:
-        with self._explained():
+        with self._connected() as connections:
             async with asyncio.timeout(self._timeout):
-                async with await self._connections.send(path) as response:
+                async with await connections.send(path) as response:
                     await self._check(response, path.partition("?")[0])
                     content = await _read(response, MAX_PAGE_BYTES)
         if len(content) > MAX_PAGE_BYTES:
@@ -92,6 +89,9 @@ class Client:
         return content
 
     async def healthy(self) -> bool:
+        socket_path = self.address.socket_path
+        if socket_path and not os.path.exists(socket_path):
+            return False  # as while vLLM starts
         with suppress(SpecviewError):
             await self.get("/health")
             return True
@@ -167,8 +167,8 @@ class Client:
             content = msgspec.json.encode(body)
         except UnicodeEncodeError:
             raise Refused("The prompt is not valid Unicode.", "Save it as UTF-8.") from None
-        with self._explained():
-            async with await self._connections.send(path, content, departure) as response:
+        with self._connected() as connections:
+            async with await connections.send(path, content, departure) as response:
                 await self._check(response, path)
                 yield response
 
@@ -191,6 +191,8 @@ class Client:
         raise refusal
 
     def _next_step(self, response: ClientResponse) -> str:
+        from specview.engine.vllm.client.connections import redirect_target
+
         if response.status in (401, 403):
             return self._about_credentials(response)
         if target := redirect_target(response):
@@ -221,17 +223,23 @@ class Client:
         return hide_secrets(words)[:_QUOTED_LENGTH]
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
-        """Turns a failure of the connection into an error that names its cause."""
+    def _connected(self) -> Iterator[ServerConnections]:
+        """Yields the connections, and turns their failure into an error that names its cause."""
+        from specview.engine.vllm.client import connections
+
+        if self._connections is None:
+            self._connections = connections.ServerConnections(
+                self.address, self._authorization, keep_alive=self._keep_alive
+            )
         try:
-            yield
+            yield self._connections
         except TimeoutError:
             raise Unavailable(
                 f"{self.name} sent no whole reply within {self._timeout:g} s.",
                 "Check the URL, the firewall and the server's load.",
             ) from None
-        except CONNECTION_ERRORS as error:
-            raise explain_connection_error(self.address, error, self._quoted) from None
+        except connections.CONNECTION_ERRORS as error:
+            raise connections.explain_connection_error(self.address, error, self._quoted) from None
 
 
 class _EventStream:

@@ -26,7 +26,7 @@ from tests.engine.sweep.test_resume import recorded, resume
 
 
 def said(outcome):
-    answers = [f"{one.headline} {one.reason}" for one in statements(outcome)]
+    answers = [f"{statement.headline} {statement.reason}" for statement in statements(outcome)]
     return " ".join([*answers, *where_it_pays(outcome), *doubts(outcome)])
 
 
@@ -50,7 +50,7 @@ def by_variable(plain, drafted=1):
 def test_latencies_are_those_of_the_engine():
     code = [prompt for prompt in PROMPTS if prompt.category == "code"]
     latency = Script().run(plan_of(ks=(2,), prompts=code)).outcome.rows[1].latency
-    medians = {name: one.percentile(50) for name, one in latency.distributions.items()}
+    medians = {name: samples.percentile(50) for name, samples in latency.distributions.items()}
     truth = {"ttft": 5, "tpot": 0.011 / 3, "gap": 0.011, "end_to_end": 5 + 16 * 0.011}
     assert medians == pytest.approx(truth, rel=0.02)
     assert latency.throughput == pytest.approx(49 / truth["end_to_end"], rel=0.02)
@@ -68,7 +68,7 @@ def test_with_no_setting_within_the_slo_there_is_only_a_nearest_miss():
     assert outcome.winners == [] and outcome.nearest_misses == [outcome.rows[0]]
     assert "No setting meets the SLO. The nearest miss is baseline: its gap.p99" in said(outcome)
     assert "ttft.p99 rests on only 12 samples" in said(outcome)
-    assert not any(one.command for one in statements(outcome))
+    assert not any(statement.command for statement in statements(outcome))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,9 @@ def test_variants_are_ranked_by_absolute_speed_and_not_by_speed_up():
     ranked = [(outcome.names.name(row.setting), row) for row in outcome.ranked(outcome.loads[0])]
     names = ["ngram k=3 (quick)", "baseline (quick)", "ngram k=3 (slow)", "baseline (slow)"]
     assert [name for name, _ in ranked] == names
-    assert [one.speedup for one in outcome.comparisons] == pytest.approx([1.4, 1.3], rel=0.02)
+    assert [comparison.speedup for comparison in outcome.comparisons] == pytest.approx(
+        [1.4, 1.3], rel=0.02
+    )
     [winner] = outcome.winners
     assert winner is ranked[0][1] and "SLOWDOWN=1 vllm serve" in winner.command
 

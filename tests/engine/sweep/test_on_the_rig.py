@@ -50,12 +50,12 @@ def test_latencies_agree_with_vllm_bench_serve(tmp_path, capsys):
 
     [trial] = load_file(tmp_path / "ours.jsonl").session.current_segment.trials
     answers = trial.waits.answers
-    assert sum(one.tokens for one in answers) == theirs["total_output_tokens"]
+    assert sum(answer.tokens for answer in answers) == theirs["total_output_tokens"]
     decoding = [sum(gaps) for gaps in theirs["itls"]]
     samples = {
-        "ttft": ([one.first_token for one in answers], theirs["ttfts"]),
+        "ttft": ([answer.first_token for answer in answers], theirs["ttfts"]),
         "tpot": (
-            [(one.last_token - one.first_token) / (TOKENS - 1) for one in answers],
+            [(answer.last_token - answer.first_token) / (TOKENS - 1) for answer in answers],
             [seconds / (TOKENS - 1) for seconds in decoding],
         ),
         "gap": (
@@ -63,7 +63,7 @@ def test_latencies_agree_with_vllm_bench_serve(tmp_path, capsys):
             [gap for gaps in theirs["itls"] for gap in gaps],
         ),
         "end_to_end": (
-            [one.last_token for one in answers],
+            [answer.last_token for answer in answers],
             [first + rest for first, rest in zip(theirs["ttfts"], decoding, strict=True)],
         ),
     }

@@ -49,13 +49,17 @@ def test_a_recording_cut_anywhere_resumes_to_the_same_verdict(share):
     path.write_bytes(kept)
     outcome = resume(path, plan, Script())
     assert path.read_bytes().startswith(kept[: kept.rindex(b"\n")])
-    assert [one.speedup for one in outcome.comparisons] == pytest.approx([1.27, 1.30], abs=0.02)
+    assert [comparison.speedup for comparison in outcome.comparisons] == pytest.approx(
+        [1.27, 1.30], abs=0.02
+    )
     assert [(row.outputs.checked, row.outputs.differences) for row in outcome.rows[1:]] == [
         (4, ())
     ] * 2
     session = load_file(path).session
     assert [c.ratio for c in comparisons(session)] == [c.ratio for c in outcome.comparisons]
-    assert not session.requests.running and all(one.ended for one in session.launches.values())
+    assert not session.requests.running and all(
+        launch.ended for launch in session.launches.values()
+    )
 
 
 def test_a_pass_that_lost_some_of_its_trials_is_timed_again():

@@ -26,7 +26,7 @@ def test_speed_leaves_out_warm_up_and_prefill_and_is_split_by_category():
     assert script.started == [(0, 1), (1, 1), (3, 1)] and script.most_running == 1
     assert outcome.rows[0].measured.speed == pytest.approx(100, rel=0.01)
     best = outcome.comparisons[1]
-    split = {name: one.speedup for name, one in best.by_category().items()}
+    split = {name: comparison.speedup for name, comparison in best.by_category().items()}
     assert split == pytest.approx({"code": 3 / 1.15, "prose": 1 / 1.15}, rel=0.02)
     assert best.round_cost == pytest.approx(1.15, rel=0.02)
     assert best.measured.tally.per_position == [0.25, 0.25, 0]
