@@ -1,60 +1,75 @@
-"""From process start to the start screen's first frame, against a one-line Textual app.
+"""The time from process start to the first frame, against that of a one-line Textual app.
 
-python -m benchmarks.start_screen
+python -m benchmarks.start_screen [RUNS]
 """
 
-import os
-import pty
 import statistics
-import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 
 from specview.inspector.screens.start.drawing import TAGLINE
+from tests.engine.vllm.fake.options import fake_options
+from tests.support.cli import SPECVIEW
+from tests.support.terminal import Terminal
 
-GOAL_SECONDS = 0.7
-_RUNS = 7
-_REFERENCE = f"""
+GOAL_RATIO = 2
+REFERENCE = "one-line app"
+ONE_LINE_APP = """
 from textual.app import App
 from textual.widgets import Static
 class Bare(App):
-    def compose(self): yield Static({TAGLINE!r})
+    def compose(self): yield Static("One line")
 Bare().run()
 """
 
 
-def _first_frame(*arguments):
-    """Wall and CPU seconds."""
-    ours, theirs = pty.openpty()
-    env = os.environ | {"TERM": "xterm-256color", "COLUMNS": "140", "LINES": "45"}
+def first_frame(program, text, env):
+    """Returns the wall and CPU seconds that the program takes to show the text."""
     began = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=env
-    )
-    os.close(theirs)
-    try:
-        seen = b""
-        while TAGLINE.encode() not in seen:
-            seen += os.read(ours, 1 << 16)
-        return time.perf_counter() - began, sum(psutil.Process(process.pid).cpu_times()[:2])
-    finally:
-        process.kill()
-        process.wait()
-        os.close(ours)
+    with Terminal(program=program, env=env) as terminal:
+        terminal.wait_for(text)
+        wall = time.perf_counter() - began
+        cpu = psutil.Process(terminal.process.pid).cpu_times()
+    return wall, cpu.user + cpu.system
 
 
-def main():
-    runs = [
-        (*_first_frame("-m", "specview.inspector"), *_first_frame("-c", _REFERENCE))
-        for _ in range(_RUNS)
-    ]
-    wall, cpu, bare_wall, bare_cpu = map(statistics.median, zip(*runs, strict=True))
-    print(f"first frame      {wall:.2f} s, {cpu:.2f} s of CPU (goal: {GOAL_SECONDS} s)")
-    print(f"bare Textual app {bare_wall:.2f} s, {bare_cpu:.2f} s of CPU")
-    print(f"ratio            {wall / bare_wall:.2f}, {cpu / bare_cpu:.2f} in CPU")
+def measure(folder, runs):
+    """Returns each program's median wall and CPU seconds. They take turns, to share any noise."""
+    options = fake_options(folder)
+    env = options.env | {"SPECVIEW_DATA_DIR": str(folder)}
+    run = ["run", options.model, "--vllm", options.vllm, "--method", "ngram", "-k", "3"]
+    programs = {
+        REFERENCE: ([sys.executable, "-c", ONE_LINE_APP], "One line"),
+        "start screen": (SPECVIEW, TAGLINE),
+        "run": ([*SPECVIEW, *run], "Type a prompt"),
+        "replay": ([*SPECVIEW, "replay", "tour"], "replay 1×"),
+    }
+    samples = {name: [] for name in programs}
+    for _ in range(runs):
+        for name, (program, text) in programs.items():
+            samples[name].append(first_frame(program, text, env))
+    medians = {}
+    for name, times in samples.items():
+        walls, cpus = zip(*times, strict=True)
+        medians[name] = statistics.median(walls), statistics.median(cpus)
+    return medians
+
+
+def main(runs):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        medians = measure(Path(folder), runs)
+    bare_wall, bare_cpu = medians.pop(REFERENCE)
+    print(f"{REFERENCE:13} {bare_wall:.2f} s, {bare_cpu:.2f} s of CPU")
+    for name, (wall, cpu) in medians.items():
+        print(
+            f"{name:13} {wall / bare_wall:.2f} times that (goal: at most {GOAL_RATIO}), "
+            f"{cpu / bare_cpu:.2f} times in CPU"
+        )
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 7)

@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from specview.inspector.learn.chapters import CHAPTERS
+from specview.inspector.learn.chapters.draft_length import DraftLength
 from specview.inspector.learn.tour import Tour
 from specview.inspector.widgets.drawn import Shown
 from specview.inspector.widgets.frame import AppScreen, KeyBar
@@ -36,6 +37,10 @@ class LearnScreen(AppScreen[None]):
         "Page Down and Page Up turn the pages. For a wall, enlarge the terminal's font until "
         "it is about 80 by 24."
     )
+    KEYS_OF_OTHER_SCREENS = {
+        "m,x,b,i,o,s": "The tour plays recordings. specview run starts an engine.",
+        "w,v,d,c,slash": "That key works in specview replay, which plays the tour's recordings.",
+    }
     BINDINGS = [
         Binding("right,space,enter,pagedown", "turn(1)", "Next", key_display="→"),
         Binding("left,backspace,pageup", "turn(-1)", "Back", key_display="←"),
@@ -77,9 +82,24 @@ class LearnScreen(AppScreen[None]):
             return self.tour.question is not None
         return action != "dial" or parameters[0] in self.tour.dials
 
+    def why_not_key(self, key: str) -> str:
+        # These keys have several bindings, so the reason belongs to the key and not to an action.
+        if key in ("up", "down"):
+            return "This page has nothing to choose. Press → for the next one."
+        if key in ("plus", "equals_sign", "minus"):
+            chapter = CHAPTERS.index(DraftLength) + 1
+            return f"+ and - change the cost of a guess, in chapter {chapter}."
+        return super().why_not_key(key)
+
     def action_turn(self, by: int) -> None:
-        self.tour.go_to(self.tour.at + by)
-        self._changed()
+        page = self.tour.at + by
+        if page < 0:
+            self.explain("This is the first page. Press → to go on.")
+        elif page >= len(self.tour.pages):
+            self.explain("This is the last page. Press q to leave the tour.")
+        else:
+            self.tour.go_to(page)
+            self._changed()
 
     def action_chapter(self, number: int) -> None:
         self.tour.open_chapter(number)

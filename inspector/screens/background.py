@@ -13,6 +13,13 @@ from specview.sessions.errors import SpecviewError
 Result = TypeVar("Result")
 
 
+def error_to_show(error: Exception) -> SpecviewError:
+    """Returns the error itself if it is written for the user, and else one that reports a bug."""
+    if isinstance(error, SpecviewError):
+        return error
+    return SpecviewError(f"specview failed: {error!r}.", "Please report it.")
+
+
 def in_background(
     widget: Widget,
     work: Callable[[], Result],
@@ -25,15 +32,12 @@ def in_background(
     do here: they are waited for at exit, so a silent network would delay it.
     """
 
-    def look() -> None:
+    def run() -> None:
         try:
             report = partial(done, work())
-        except SpecviewError as error:
-            report = partial(failed, error)
         except Exception as error:
-            unforeseen = SpecviewError(f"specview failed: {error!r}.", "Please report it.")
-            report = partial(failed, unforeseen)
+            report = partial(failed, error_to_show(error))
         with contextlib.suppress(RuntimeError):  # the event loop has just closed
             widget.call_later(report)
 
-    threading.Thread(target=look, daemon=True).start()
+    threading.Thread(target=run, daemon=True).start()

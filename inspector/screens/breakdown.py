@@ -10,6 +10,7 @@ from textual.binding import Binding
 from textual.events import Resize
 from textual.widgets import Static, Tab, Tabs
 
+from specview.inspector.screens.background import error_to_show
 from specview.inspector.widgets.document_table import DocumentTable
 from specview.inspector.widgets.drawn import palette_of
 from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
@@ -95,6 +96,7 @@ Enter goes to the row's first rejection in the token stream.
         self._traffic = session.traffic_of(current.id) if current else None
         self._breakdown: Breakdown | None = None
         self._reading = False
+        self._failure = ""  # why the rounds could not be read
         self._places: list[Place] = []
         self._table = DocumentTable()
         self._tabs = Tabs(*(Tab(name, id=name) for name in _TABS))
@@ -132,8 +134,10 @@ Enter goes to the row's first rejection in the token stream.
         if self._traffic not in self._choices:
             self._traffic = self._choices[-1] if self._choices else None
         if self._traffic is not None:
-            self._breakdown, self._reading = Breakdown(self._session, self._traffic), True
-            self._read()
+            self._breakdown = Breakdown(self._session, self._traffic)
+            self._reading = True
+            self._failure = ""
+            self._read(self._breakdown)
         self.refresh_bindings()
         self._draw()
 
@@ -157,18 +161,28 @@ Enter goes to the row's first rejection in the token stream.
         return self._tabs.active or next(iter(_TABS))
 
     @work(exclusive=True)
-    async def _read(self) -> None:
-        """On the screen's own thread, which is the one that changes a live session."""
-        paused = drawn = time.monotonic()
-        for _ in self._breakdown.steps() if self._breakdown else ():
-            if (now := time.monotonic()) - paused > _WORK_SECONDS:
-                if now - drawn > _REDRAW_SECONDS:
-                    self._draw()
-                    drawn = now
-                await asyncio.sleep(_WORK_SECONDS / 4)
-                paused = time.monotonic()
+    async def _read(self, breakdown: Breakdown) -> None:
+        try:
+            await self._read_in_slices(breakdown)
+        except Exception as error:  # Textual would end the app
+            failure = error_to_show(error)
+            self._failure = one_line(f"{failure.message} {failure.next_step}")
+            self._breakdown = None  # a part of the rounds would pass for all of them
         self._reading = False
         self._draw()
+
+    async def _read_in_slices(self, breakdown: Breakdown) -> None:
+        """Runs on the screen's own thread, which is the one that changes a live session."""
+        resumed_at = drawn_at = time.monotonic()
+        for _ in breakdown.steps():
+            now = time.monotonic()
+            if now - resumed_at <= _WORK_SECONDS:
+                continue
+            if now - drawn_at > _REDRAW_SECONDS:
+                self._draw()
+                drawn_at = now
+            await asyncio.sleep(_WORK_SECONDS / 4)
+            resumed_at = time.monotonic()
 
     @on(Resize)
     def _draw(self) -> None:
@@ -192,6 +206,8 @@ Enter goes to the row's first rejection in the token stream.
         return rejections_table(found.ranking, found.ranking.top(ROWS_SHOWN))
 
     def _why_empty(self) -> str:
+        if self._failure:
+            return self._failure
         found = self._breakdown
         if found is None and any(traffic.tally.drafted for traffic in self._session.traffic):
             return (

@@ -36,10 +36,14 @@ _WARNINGS_ON_TOP = 3
 _NARROWEST = 40
 _CHART_ROWS = (7, 24)
 _FRAME_SECONDS = 1 / 20
-_PACES = (1 / 64, 64)
-_ONLY_ON = {
-    **dict.fromkeys(("conditional", "reference"), "curves"),
-    **dict.fromkeys(("play", "restart", "pace"), "race"),
+_SLOWEST_PACE, _FASTEST_PACE = 1 / 64, 64
+_PAGE_OF_ACTION = {
+    "conditional": "curves",
+    "reference": "curves",
+    "play": "race",
+    "restart": "race",
+    "pace": "race",
+    "next_race": "race",
 }
 
 
@@ -175,6 +179,10 @@ length is not a speed-up.
     CompareScreen TabbedContent, CompareScreen ContentSwitcher { height: 1fr; }
     CompareScreen TabPane { height: 1fr; padding: 0 0 0 1; }
     """
+    KEYS_OF_OTHER_SCREENS = {
+        "m,x,b,i,o,s": "A comparison has no engine. specview run starts one.",
+        "w,v,d,slash": "That key works on one recording: open it with specview replay.",
+    }
     BINDINGS = [
         Binding("tab", "turn(1)", "Page", priority=True),
         Binding("shift+tab", "turn(-1)", show=False, priority=True),
@@ -187,7 +195,7 @@ length is not a speed-up.
         Binding("r", "restart", "Again", tooltip="Start the race over"),
         Binding("plus,equals_sign", "pace(2)", "Pace", key_display="+-", tooltip="Faster, slower"),
         Binding("minus", "pace(0.5)", show=False),
-        Binding("n", "restart(1)", "Prompt", tooltip="Race on the next shared prompt"),
+        Binding("n", "next_race", "Prompt", tooltip="Race on the next shared prompt"),
         Binding("down", "scroll(1)", "Scroll", key_display="↑↓", show=False),
         Binding("up", "scroll(-1)", show=False),
         Binding("pagedown", "scroll(15)", show=False),
@@ -226,11 +234,16 @@ length is not a speed-up.
         self.refresh_bindings()
 
     def why_not(self, action: str) -> str:
-        page = _ONLY_ON.get(action, self._showing)
-        if page == self._showing:
-            return ""
-        number = list(self._panels).index(page) + 1
-        return f"That key works on the {page.title()} page: press {number}."
+        page = _PAGE_OF_ACTION.get(action)
+        if page and page != self._showing:
+            number = list(self._panels).index(page) + 1
+            return f"That key works on the {page.title()} page: press {number}."
+        races = self._track.comparison.races
+        if page == "race" and not races:
+            return "There is no race: no two sides answered the same prompt."
+        if action == "next_race" and len(races) == 1:
+            return "The sides share only one prompt. Press r to race on it again."
+        return ""
 
     def action_page(self, name: str) -> None:
         self._showing, self._last_tick = name, self._clock()
@@ -260,14 +273,25 @@ length is not a speed-up.
             self._track.playing = not self._track.playing
             self._track.redraw()
 
-    def action_restart(self, races_on: int = 0) -> None:
-        self._track.number += races_on
-        self._track.seconds, self._track.playing = 0.0, True
+    def action_next_race(self) -> None:
+        self._track.number += 1
+        self.action_restart()
+
+    def action_restart(self) -> None:
+        self._track.seconds = 0.0
+        self._track.playing = True
         self._track.redraw()
 
     def action_pace(self, factor: float) -> None:
-        self._track.pace = min(max(self._track.pace * factor, _PACES[0]), _PACES[1])
-        self._track.redraw()
+        pace = self._track.pace * factor
+        if _SLOWEST_PACE <= pace <= _FASTEST_PACE:
+            self._track.pace = pace
+            self._track.redraw()
+        else:
+            self.explain(
+                f"A race plays at 1/{1 / _SLOWEST_PACE:g} to {_FASTEST_PACE} times "
+                "the recorded speed."
+            )
 
     def _tick(self) -> None:
         now, track = self._clock(), self._track

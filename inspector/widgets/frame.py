@@ -38,11 +38,12 @@ class AppScreen(Screen[Result]):
         return not self.why_not(action)
 
     def on_key(self, event: events.Key) -> None:
-        reason = self._why_not_key(event.key)
+        reason = self.why_not_key(event.key)
         if reason and event.key not in self.active_bindings:  # the focused widget may use it
             self.explain(reason)
 
-    def _why_not_key(self, key: str) -> str:
+    def why_not_key(self, key: str) -> str:
+        """Returns why that key cannot work here, or "" if there is nothing to say."""
         for binding in _bindings_of(self):
             if binding.key == key:
                 return self.why_not(parse(binding.action)[1])

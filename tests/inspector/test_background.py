@@ -2,13 +2,15 @@
 
 from specview.engine.backends import BACKENDS
 from specview.engine.machine import hub
-from specview.inspector.screens import whatif
+from specview.inspector.screens import breakdown, whatif
 from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.picker import drafters, models
 from specview.inspector.screens.start import screen as start
+from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs import load_file
 from specview.sessions.store.examples import example
+from specview.sessions.store.player import Player
 from tests.support import scenes
 from tests.support.screens import burst, text_on, until
 
@@ -88,3 +90,40 @@ async def test_a_measurement_that_cannot_begin_can_be_asked_for_again():
             assert "measuring" not in text_on(pilot.app)
             pilot.app.clear_notifications()
             await until(pilot, lambda: "unreadable" not in text_on(pilot.app))
+
+
+def replay_screen():
+    return ReplayScreen(Player(example("tour")), playing=False)
+
+
+async def test_a_search_that_fails_says_so_and_the_replay_goes_on():
+    screen = replay_screen()
+    screen.player.search = broken
+    async with running(screen) as pilot:
+        await burst(pilot, "slash", "a", "enter")
+        await until(pilot, "[b]unreadable")
+        await burst(pilot, "G")
+        await until(pilot, lambda: screen.player.at_end)
+
+
+async def test_a_recording_that_cannot_be_read_on_says_so_and_is_not_waited_for():
+    screen = replay_screen()
+    screen.player.index = broken
+    screen.player.caught_up = False
+    async with running(screen) as pilot:
+        for keys in ((), ("v",), ("slash", "a", "enter")):
+            await burst(pilot, *keys)
+            await until(pilot, "[b]unreadable")
+            pilot.app.clear_notifications()
+            await until(pilot, lambda: "unreadable" not in text_on(pilot.app))
+
+
+async def test_a_breakdown_that_fails_says_so_and_can_be_read_again(monkeypatch):
+    screen = breakdown.BreakdownScreen(load_file(example("tour")).session)
+    with monkeypatch.context() as patch:
+        patch.setattr(breakdown.Breakdown, "steps", broken)
+        async with running(screen) as pilot:
+            await until(pilot, "[b]unreadable")
+            patch.undo()
+            await burst(pilot, "r")
+            await until(pilot, "Its first rejection")

@@ -86,3 +86,18 @@ def test_json_gives_differences_warnings_and_races(capsys):
     assert data["configuration"]["differing"]["method"] == ["ngram", "draft_model"]
     assert [warning["code"] for warning in data["warnings"]] == ["too_few_rounds"]
     assert data["races"][0]["same_text"]
+
+
+@pytest.mark.parametrize(
+    ("recording", "keys", "reason"),
+    [
+        ("tour", ["2", "space"], "There is no race"),
+        ("tour", ["w"], "specview replay"),
+        ("code-edit", ["2", "n"], "share only one prompt"),
+        ("code-edit", ["2", *["plus"] * 7], "A race plays at"),
+    ],
+)
+async def test_a_key_that_cannot_work_says_why(recording, keys, reason):
+    async with opened(recording, size=(140, 45)) as pilot:
+        await pilot.press(*keys)
+        await until(pilot, reason)

@@ -123,3 +123,20 @@ async def test_presentation_mode_hides_the_notes_and_plays_slowly():
 def test_it_refuses_clearly(capsys, words, status, cause):
     assert main(["learn", *words]) == status
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        (["up"], "nothing to choose"),
+        (["plus"], "in chapter 5"),
+        (["left"], "the first page"),
+        (["9", "right"], "the last page"),
+        (["m"], "The tour plays recordings"),
+    ],
+)
+async def test_a_key_that_cannot_work_says_why(keys, reason):
+    app = SpecviewApp(LearnScreen(clock=Clock()))
+    async with app.run_test(size=(140, 45), notifications=True) as pilot:
+        await pilot.press(*keys)
+        await until(pilot, reason)

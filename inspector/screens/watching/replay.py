@@ -9,9 +9,11 @@ from textual import events, work
 from textual.binding import Binding
 from textual.widget import Widget
 
+from specview.inspector.screens.background import error_to_show
 from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP, SessionScreen
 from specview.inspector.screens.watching.dialogs import SearchDialog
 from specview.inspector.widgets.drawn import Drawn
+from specview.sessions.errors import SpecviewError
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.bars import level
 from specview.sessions.report.drawing.palette import Palette
@@ -59,6 +61,7 @@ are those of the moment shown. A file that is still being written is followed.
         self._query = ""
         self._moved = True  # since everything was last drawn
         self._warned: list[str] = []
+        self._read_error: SpecviewError | None = None  # why the file is no longer being read
         self._frame_at = time.monotonic()
         player.index(CHUNK_EVENTS)
         player.seek(0)
@@ -144,6 +147,9 @@ are those of the moment shown. A file that is still being written is followed.
         from specview.inspector.screens.whatif import WhatIfScreen
 
         player = self.player
+        if self._read_error and not player.caught_up:
+            self.show_error(self._read_error)
+            return
         if not player.caught_up:
             self.explain("The recording is still being read. Try again in a moment.")
             return
@@ -154,7 +160,16 @@ are those of the moment shown. A file that is still being written is followed.
     @work(exclusive=True, group="search")
     async def _search(self) -> None:
         self._set_playing(False)
+        try:
+            await self._stop_at_next_match()
+        except Exception as error:  # Textual would end the app
+            self.show_error(error_to_show(error))
+
+    async def _stop_at_next_match(self) -> None:
         while not self.player.caught_up:
+            if self._read_error:
+                self.show_error(self._read_error)
+                return
             await asyncio.sleep(FRAME_SECONDS)
         for step in self.player.search(self._query):
             if step is not None:
@@ -165,8 +180,16 @@ are those of the moment shown. A file that is still being written is followed.
 
     @work(group="index")
     async def _index(self) -> None:
-        """In slices between frames, so that a large file plays at once."""
-        player, unfinished = self.player, True
+        try:
+            await self._keep_indexing()
+        except Exception as error:  # Textual would end the app
+            self._read_error = error_to_show(error)
+            self.show_error(self._read_error)
+
+    async def _keep_indexing(self) -> None:
+        """Reads the file in slices between frames, so that a large one plays at once."""
+        player = self.player
+        unfinished = True
         while True:
             grew = player.index(CHUNK_EVENTS // 2)
             if player.caught_up and (grew or unfinished):
