@@ -58,6 +58,8 @@ def theme_of(palette: Palette) -> Theme:
 
 
 class SpecviewApp(OrderedApp):
+    """The Textual app. It shows one screen, and ends when that screen is dismissed."""
+
     TITLE = "specview"
     CSS = "* { scrollbar-size-vertical: 1; }"
     BINDINGS = [
@@ -117,9 +119,10 @@ class SpecviewApp(OrderedApp):
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for key, binding in keys_of(screen):
-            on_screen = hasattr(screen, f"action_{binding.action.partition('(')[0]}")
-            act = partial(self.run_action, binding.action, screen if on_screen else self)
-            yield SystemCommand(binding.description, f"{key}  {binding.tooltip}", act)
+            action_name = binding.action.partition("(")[0]
+            owner = screen if hasattr(screen, f"action_{action_name}") else self
+            run = partial(self.run_action, binding.action, owner)
+            yield SystemCommand(binding.description, f"{key}  {binding.tooltip}", run)
 
 
 def _wide_enough(size: Size) -> Size:

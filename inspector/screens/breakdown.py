@@ -197,30 +197,30 @@ Enter goes to the row's first rejection in the token stream.
         self.query_one(Header).show([Part("Where it fails", "text"), *self._subject()])
         self._draw_example()
 
-    def _placed_table(self, found: Breakdown) -> PlacedTable:
+    def _placed_table(self, breakdown: Breakdown) -> PlacedTable:
         split, _ = _TABS[self._tab]
         if split:
-            return split_table(found, split, bar_width=24 if self.size.width >= _WIDE else 12)
+            return split_table(breakdown, split, bar_width=24 if self.size.width >= _WIDE else 12)
         if self._tab == "Kinds":
-            return kinds_table(found)
-        return rejections_table(found.ranking, found.ranking.top(ROWS_SHOWN))
+            return kinds_table(breakdown)
+        return rejections_table(breakdown.ranking, breakdown.ranking.top(ROWS_SHOWN))
 
     def _why_empty(self) -> str:
         if self._failure:
             return self._failure
-        found = self._breakdown
-        if found is None and any(traffic.tally.drafted for traffic in self._session.traffic):
+        breakdown = self._breakdown
+        if breakdown is None and any(traffic.tally.drafted for traffic in self._session.traffic):
             return (
                 "Single rounds are not available from this source: it gives only totals. "
                 "`specview run` records every round."
             )
-        if found is None:
+        if breakdown is None:
             return "No round has had a draft yet."
         if self._reading:
             return "Reading the rounds…"
         split, lacking = _TABS[self._tab]
-        if split is None and not found.ranking.rejected:
-            return no_match_note(found.ranking) or "No draft token was rejected."
+        if split is None and not breakdown.ranking.rejected:
+            return no_match_note(breakdown.ranking) or "No draft token was rejected."
         return lacking
 
     def _subject(self) -> list[Part]:
@@ -241,18 +241,21 @@ Enter goes to the row's first rejection in the token stream.
         if not self._places:
             return
         request_id, index = self._places[self._table.cursor]
-        *before, round_ = self._session.requests[request_id].rounds[
-            max(index - _ROUNDS_BEFORE, 0) : index + 1
-        ]
+        first = max(index - _ROUNDS_BEFORE, 0)
+        *before, round_ = self._session.requests[request_id].rounds[first : index + 1]
         if not (round_.has_rejection and len(round_.draft_text) > round_.accepted):
             return
-        drafted, wanted = one_line(round_.draft_text[round_.accepted]), one_line(round_.token_text)
-        lead = "".join([*(r.kept_text for r in before), *round_.draft_text[: round_.accepted]])
+        lead = "".join(earlier.kept_text for earlier in before)
+        lead += "".join(round_.draft_text[: round_.accepted])
         ending = Text.assemble(
-            (drafted, palette.fate(Fate.REJECTED)), " → ", (wanted, palette.fate(Fate.CORRECTION))
+            (one_line(round_.draft_text[round_.accepted]), palette.fate(Fate.REJECTED)),
+            " → ",
+            (one_line(round_.token_text), palette.fate(Fate.CORRECTION)),
         )
-        text, room = Text(one_line(lead)), max(self.size.width - ending.cell_len - 3, 0)
-        while text.cell_len > room:
+        text = Text(one_line(lead))
+        room = max(self.size.width - ending.cell_len - 3, 0)
+        while text.cell_len > room:  # a character is one or two cells wide
             text = text[max((text.cell_len - room) // 2, 1) :]
-        start = "…" * (len(text) < len(lead) or index > _ROUNDS_BEFORE)
+        was_cut = len(text) < len(lead) or first > 0
+        start = "…" if was_cut else ""
         example.update(Text.assemble(("Its first rejection\n", palette.muted), start, text, ending))

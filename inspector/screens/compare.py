@@ -52,6 +52,8 @@ def _lines(blocks: Sequence[Block], width: int, palette: Palette) -> list[Text]:
 
 
 class Panel(Drawn):
+    """One page of the comparison."""
+
     DEFAULT_CSS = "Panel { height: 1fr; scrollbar-gutter: stable; }"
 
     def __init__(self, comparison: SideBySide, warnings: list[str]) -> None:
@@ -60,14 +62,17 @@ class Panel(Drawn):
         self.warnings = warnings
 
     def warning_rows(self, width: int, palette: Palette, most: int) -> list[Text]:
-        shown = self.warnings[: most if len(self.warnings) <= most else most - 1]
-        if more := len(self.warnings) - len(shown):
-            counted = f"{more} more warnings" if shown else f"{more} warnings"
+        """Returns at most `most` rows. The last one counts the warnings that did not fit."""
+        shown = self.warnings
+        if len(shown) > most:
+            shown = shown[: most - 1]
+            hidden = len(self.warnings) - len(shown)
+            counted = f"{hidden} more warnings" if shown else f"{hidden} warnings"
             shown.append(f"{counted}: press 3.")
         return [Text(one_line(f"  ! {warning}", width), palette.yellow) for warning in shown]
 
     def letter_of(self, side: Side, palette: Palette) -> Text:
-        """In the colour of the side's curve."""
+        """Returns the side's letter, in the colour of its curve."""
         return Text.assemble(
             (side.letter, f"bold {palette.nth(self.comparison.sides.index(side))}")
         )
@@ -134,7 +139,12 @@ class RaceTrack(Panel):
             )
             return _lines([Heading("No race"), reason], width, palette)
         count = len(self.comparison.races)
-        state = "done" if self.done else "▶" if self.playing else "paused"
+        if self.done:
+            state = "done"
+        elif self.playing:
+            state = "▶"
+        else:
+            state = "paused"
         pace = "recorded speed" if self.pace == 1 else f"{self.pace:g} × recorded speed"
         aside = f"{pace} · prompt {self.number % count + 1} of {count}"
         top = _lines([Heading(f"{self.seconds:.2f} s  {state}", aside)], width, palette)
@@ -211,9 +221,13 @@ length is not a speed-up.
     ) -> None:
         super().__init__()
         warnings = [*file_warnings, *(caveat.message for caveat in comparison.caveats)]
-        self._curves, self._track = Curves(comparison, warnings), RaceTrack(comparison, warnings)
-        last = Configuration(comparison, warnings)
-        self._panels = {"curves": self._curves, "race": self._track, "configuration": last}
+        self._curves = Curves(comparison, warnings)
+        self._track = RaceTrack(comparison, warnings)
+        self._panels = {
+            "curves": self._curves,
+            "race": self._track,
+            "configuration": Configuration(comparison, warnings),
+        }
         self._showing = "curves"
         self._clock, self._last_tick = clock, clock()
 

@@ -1,4 +1,4 @@
-"""What the screen shows, and every key."""
+"""The help dialog: the token colours, every key, and the screen's own explanation."""
 
 from rich.table import Table
 from rich.text import Text

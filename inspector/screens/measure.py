@@ -1,4 +1,4 @@
-"""The current setting against the baseline, each in a clean launch."""
+"""The screen that times the current setting against the baseline, each in a clean launch."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ _LAUNCHES_FOR_AN_INTERVAL = 3  # two give one so wide that it says nothing
 
 
 class MeasureScreen(SweepingScreen):
-    """Dismisses only once its engine has gone."""
+    """A sweep of one setting. The screen is dismissed only once its engine has stopped."""
 
     HELP = """
 # Measure
@@ -28,7 +28,7 @@ class MeasureScreen(SweepingScreen):
 The setting and the no-drafter baseline each start as you would deploy them, and answer the same
 prompts several times. Warm-up and prefill are not timed.
 
-A round gives more tokens than a plain step, and takes longer. Speculation pays when the accepted
+A round gives more tokens than a decode step, and takes longer. Speculation pays when the accepted
 length is above the break-even length. To try many settings, use `specview sweep`.
 """
     BINDINGS = [

@@ -37,7 +37,7 @@ _TOLD_ONCE_IN = 20  # notices: a prompt that is refused is refused in every pass
 
 
 class SweepingScreen(AppScreen[None]):
-    """What the sweep and measure screens share: progress, and no engine left behind."""
+    """The base of the sweep and measure screens. It shows progress, and stops the engine."""
 
     DEFAULT_CSS = """
     SweepingScreen #progress { height: auto; padding: 0 1; }
@@ -78,7 +78,9 @@ class SweepingScreen(AppScreen[None]):
         self.tick()
 
     def tick(self) -> None:
-        sweep, palette, width = self.sweep, palette_of(self), max(self.size.width - 2, 20)
+        sweep = self.sweep
+        palette = palette_of(self)
+        width = max(self.size.width - 2, 20)
         finished = sweep.finished  # before the snapshots, so that they are the last ones
         if self._leaving and finished and self.is_active:
             self._leaving = False
@@ -98,11 +100,11 @@ class SweepingScreen(AppScreen[None]):
         return self.sweep.plan.loads[0]
 
     def closing_blocks(self) -> list[Block]:
-        """What follows the evidence."""
+        """Returns the blocks that follow the tables and charts."""
         return limit_blocks(self.sweep.outcome) if self.sweep.finished else []
 
     def results(self, width: int, palette: Palette) -> Iterator[RenderableType]:
-        """The same blocks that are printed on exit. A wide window has the charts at the side."""
+        """Yields the blocks that are printed on exit. A wide window has the charts at the side."""
         finished, outcome = self.sweep.finished, self.sweep.outcome
         running = None if finished else self.sweep.progress.setting
         tables = table_blocks(outcome, self.view, running)
@@ -149,11 +151,13 @@ class SweepingScreen(AppScreen[None]):
         step, aside = progress_words(sweep.plan, progress)
         fraction, colour = progress.fraction, palette.accent
         if sweep.finished:
-            failed = sweep.outcome.failures
-            step, aside = f"Done, but {failed} failed" if failed else "Done", ""
-            fraction, colour = 1.0, palette.yellow if failed else palette.green
+            fraction, aside = 1.0, ""
             if sweep.error:
                 step, colour = "Stopped", palette.red
+            elif sweep.outcome.failures:
+                step, colour = f"Done, but {sweep.outcome.failures} failed", palette.yellow
+            else:
+                step, colour = "Done", palette.green
         elif sweep.stopped:
             step, aside = "Stopping the engine…", ""
         heading = apart(Text(step), Text(f" {aside}", palette.muted), width)
@@ -176,7 +180,7 @@ as the no-drafter baseline. The warm-up is not timed.
 | goodput | requests a second that kept within the SLO |
 | accepted length | tokens in a round with a draft, which is not a speed-up |
 | break-even | the accepted length at which the setting would be as fast as the baseline |
-| round cost | the time of a round, in plain steps |
+| round cost | the time of a round, in decode steps |
 | % at position | of the rounds with a draft, those that accepted that position |
 
 Leaving early loses only the pass in progress: add `--resume` to the same command to go on. The
@@ -197,8 +201,12 @@ results are printed again when you leave.
     @property
     def view(self) -> LoadLevel:
         """The load on show: the one being measured, until the user picks one."""
-        setting = None if self.sweep.finished else self.sweep.progress.setting
-        return self._chosen or (setting.load if setting else self.sweep.plan.loads[0])
+        if self._chosen:
+            return self._chosen
+        setting = self.sweep.progress.setting
+        if setting and not self.sweep.finished:
+            return setting.load
+        return self.sweep.plan.loads[0]
 
     def why_not(self, action: str) -> str:
         if action == "next_load" and len(self.sweep.plan.loads) < 2:

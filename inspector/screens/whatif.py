@@ -99,24 +99,30 @@ drafters, and takes any k.
     def __init__(
         self, session: Session, request: int | None, recording: str | None, *, live: bool
     ) -> None:
-        """It works on a copy of the session, and so on a thread of its own."""
+        """The screen copies the session, so that another thread can work on it."""
         super().__init__()
-        self._session, self._request = session.fork(), request
-        self._recording, self._live = recording, live
-        self._found: WhatIf | None = None
+        self._session = session.fork()
+        self._request = request
+        self._recording = recording
+        self._live = live
+        self._result: WhatIf | None = None
         self._samplings: list[str | None] = [None, *samplings_of(session)]  # None: all of them
         self._sampling: str | None = None
         self._requests: list[Request] = []
         self._progress = ("reading the answers", 0.0)
-        self._left = self._imagining = False
-        self._header, self._headline, self._settings = Header(), _Headline(), DocumentTable()
+        self._left = False
+        self._imagining = False  # an answer is being replayed under the chosen setting
+        self._header = Header()
+        self._headline = _Headline()
+        self._settings = DocumentTable()
         self._chart = Box(classes="box")
-        self._real, self._imagined = views = TokenView(), TokenView()
-        for view in views:
-            view.can_focus = False
-        self._boxes = [Container(self._real, classes="box")]
-        self._boxes += [Container(self._imagined, id="imagined", classes="box")]
-        self._answers, self._notes = Horizontal(*self._boxes), Box(classes="box")
+        self._real = TokenView()
+        self._imagined = TokenView()
+        self._real.can_focus = self._imagined.can_focus = False
+        self._real_box = Container(self._real, classes="box")
+        self._imagined_box = Container(self._imagined, id="imagined", classes="box")
+        self._answers = Horizontal(self._real_box, self._imagined_box)
+        self._notes = Box(classes="box")
 
     def compose(self) -> ComposeResult:
         yield from (self._header, self._headline, Horizontal(self._settings, self._chart, id="top"))
@@ -157,7 +163,7 @@ drafters, and takes any k.
         self._draw_answers()
 
     def action_next_sampling(self) -> None:
-        if self._found is None or self._found.sampling != self._sampling:
+        if self._result is None or self._result.sampling != self._sampling:
             return  # the last one is still being worked out
         following = self._samplings.index(self._sampling) + 1
         self._sampling = self._samplings[following % len(self._samplings)]
@@ -179,13 +185,15 @@ drafters, and takes any k.
         self._chart.display = self.size.width >= _WIDE
 
     def on_document_table_picked(self) -> None:
-        if self._found and (row := self._row):
-            self._chart.show(partial(_chart_card, self._found.name(row), row))
+        if self._result and (row := self._row):
+            self._chart.show(partial(_chart_card, self._result.name(row), row))
         self._draw_answers()
 
     @property
     def _row(self) -> Row | None:
-        return self._found.rows[self._settings.cursor] if self._found and self._found.rows else None
+        if self._result and self._result.rows:
+            return self._result.rows[self._settings.cursor]
+        return None
 
     def _work_out(self) -> WhatIf | None:
         def progress(what: str, share: float) -> None:
@@ -203,9 +211,9 @@ drafters, and takes any k.
         self._notes.show(lambda room: Card("", room.note("Replaying other drafters…")))
 
     def _show_failure(self, error: SpecviewError) -> None:
-        if self._found:  # only another sampling failed, so the table on show stays
-            self._sampling = self._found.sampling
-            self._show(self._found)
+        if self._result:  # only another sampling failed, so the table on show stays
+            self._sampling = self._result.sampling
+            self._show(self._result)
             self.show_error(error)
             return
         self._waiting.pause()
@@ -213,45 +221,49 @@ drafters, and takes any k.
         words = one_line(f"{error.message} {error.next_step}")
         self._notes.show(lambda room: Card("", room.note(words)))
 
-    def _show(self, found: WhatIf | None) -> None:
-        if found is None:
+    def _show(self, result: WhatIf | None) -> None:
+        if result is None:
             return
         self._waiting.pause()
-        self._found = found
-        parts = [Part("What if", "text"), Part(found.answers.model, rank=1)]
-        self._header.show([*parts, Part(subject(found), right=True)])
-        self._notes.show(partial(_notes_card, found, self._recording))
-        answers = found.answers.answers if found.rows else []
+        self._result = result
+        parts = [Part("What if", "text"), Part(result.answers.model, rank=1)]
+        self._header.show([*parts, Part(subject(result), right=True)])
+        self._notes.show(partial(_notes_card, result, self._recording))
+        answers = result.answers.answers if result.rows else []
         self._requests = [answer.request for answer in answers]
         self._answers.display, self._notes.display = bool(answers), not answers
-        self._headline.display = self.query_one("#top").display = bool(found.rows)
+        self._headline.display = self.query_one("#top").display = bool(result.rows)
         self.refresh_bindings()
-        if not found.rows:
+        if not result.rows:
             return
-        self._headline.show(*found.headline)
-        if ids := list(found.sample.spans) or [request.id for request in self._requests]:
-            self._request = self._request if self._request in ids else ids[-1]
-        table, places = what_if_table(found)
-        self._settings.show(table, places, found.rows.index(found.picks[0]) if found.picks else 0)
+        self._headline.show(*result.headline)
+        ids = list(result.sample.spans) or [request.id for request in self._requests]
+        if ids and self._request not in ids:
+            self._request = ids[-1]
+        table, places = what_if_table(result)
+        self._settings.show(
+            table, places, result.rows.index(result.picks[0]) if result.picks else 0
+        )
 
     def _draw_answers(self) -> None:
-        row, found = self._row, self._found
-        if not (row and found and self._requests and self._request is not None):
+        row, result = self._row, self._result
+        if not (row and result and self._requests and self._request is not None):
             return
         request = self._session.requests[self._request]
         self._real.show(self._session, request.id)
         ran = dict.fromkeys(self._session.segments[n].drafting.label for n in request.segments)
         title = one_line(f"Answer {request.id} as it ran: {', '.join(ran)}")
-        retitle(self._boxes[0], title, plural(len(request.rounds), "round"))
-        self._boxes[1].border_subtitle = "replaying…"
+        retitle(self._real_box, title, plural(len(request.rounds), "round"))
+        self._imagined_box.border_subtitle = "replaying…"
         if not self._imagining:  # one at a time, however fast the keys come
-            self._imagining, choice = True, self._choice
-            work = partial(imagined, row, found.answers, request)
+            self._imagining = True
+            choice = self._choice
+            work = partial(imagined, row, result.answers, request)
             in_background(self, work, partial(self._imagine, choice), self._not_imagined)
 
     @property
     def _choice(self) -> _Choice:
-        sampling = self._found.sampling if self._found else None
+        sampling = self._result.sampling if self._result else None
         return _Choice(sampling, self._settings.cursor, self._request or 0)
 
     def _imagine(self, choice: _Choice, session: Session | None) -> None:
@@ -263,22 +275,24 @@ drafters, and takes any k.
 
     def _not_imagined(self, error: SpecviewError) -> None:
         self._imagining = False
-        self._boxes[1].display = False
+        self._imagined_box.display = False
         self.show_error(error)
 
     def _draw_imagined(self, session: Session | None) -> None:
-        assert self._found and self._row
+        assert self._result and self._row
         row, view = self._row, self._imagined
-        self._boxes[1].display = True
+        self._imagined_box.display = True
         view.show(session or Session(), self._request)
         foot = plural(session.rounds, "round") if session else ""
         ran_in = self._session.requests[self._choice.request].segments
         if session and row.source and not row.source.segments.keys() >= set(ran_in):
             foot = f"only where {one_line(row.source.setting.drafting.label)} ran"
         elif session:
-            foot = f"would take {'about ' * (not row.exact)}{foot}"
+            foot = f"would take {foot}" if row.exact else f"would take about {foot}"
         retitle(
-            self._boxes[1], one_line(f"What if: {self._found.name(row)} k={row.drafting.k}"), foot
+            self._imagined_box,
+            one_line(f"What if: {self._result.name(row)} k={row.drafting.k}"),
+            foot,
         )
 
 
@@ -288,10 +302,10 @@ def _chart_card(name: str, row: Row, room: Room) -> Card:
     return Card(one_line(f"{name} k={row.drafting.k}"), rows, "would be accepted, by position")
 
 
-def _notes_card(found: WhatIf, recording: str | None, room: Room) -> Card:
-    if not found.rows:
+def _notes_card(result: WhatIf, recording: str | None, room: Room) -> Card:
+    if not result.rows:
         return Card("", room.note(_NOTHING))
-    notes = Document(what_if_notes(found, recording))
+    notes = Document(what_if_notes(result, recording))
     lines = document_lines(notes, room.width, room.palette)
     # A document leaves a command whole, but a box cannot scroll sideways.
     return Card("Notes", [row for line in lines for row in wrapped(line, room.width)])

@@ -92,7 +92,7 @@ def test_json_gives_differences_warnings_and_races(capsys):
     ("recording", "keys", "reason"),
     [
         ("tour", ["2", "space"], "There is no race"),
-        ("tour", ["w"], "specview replay"),
+        ("tour", ["w"], "works on one recording"),
         ("code-edit", ["2", "n"], "share only one prompt"),
         ("code-edit", ["2", *["plus"] * 7], "A race plays at"),
     ],

@@ -1,1 +1,1 @@
-"""The dialogs that pick a drafter and a model."""
+"""The dialogs that pick a drafter and a model. Both are built on `modal.py`."""

@@ -21,7 +21,7 @@ from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting
 
 _K = re.compile(r"(?:k=)(.*)|(-?\d+)", re.IGNORECASE | re.DOTALL)
 _METHOD_NAME = re.compile(r"\w+", re.ASCII)
-_Entry = tuple[str, Drafting]  # its group, and itself
+_Entry = tuple[str, Drafting]  # the heading that a setting is listed under, and the setting
 
 
 class DrafterPicker(Picker[Drafting]):
@@ -36,40 +36,44 @@ class DrafterPicker(Picker[Drafting]):
         self._current = current if current and current.method else None
         self._choices = list(choices)
         if self._current and self._current not in self._choices:
-            same = (at for at, choice in enumerate(choices) if _same(choice, self._current))
-            if (at := next(same, None)) is None:
-                self._choices.insert(0, self._current)
+            for index, choice in enumerate(choices):
+                if _same(choice, self._current):
+                    self._choices[index] = self._current  # with the k that it has now
+                    break
             else:
-                self._choices[at] = self._current  # with the k that it has now
+                self._choices.insert(0, self._current)
         self._pairs = [pair for pair in pairs_for(model) if self._backend.has(pair.method)]
 
     def on_mount(self) -> None:
         """Starts on the choice after the one in use, so that Enter alone steps through them."""
-        drafts = [drafting for _, drafting in self._entries()]
-        after = drafts.index(self._current) + 1 if self._current else 0
-        self.relist(drafts[after % len(self._choices) if len(self._choices) > 1 else after])
+        draftings = [drafting for _, drafting in self._entries()]
+        start = draftings.index(self._current) + 1 if self._current else 0
+        if len(self._choices) > 1:
+            start %= len(self._choices)
+        self.relist(draftings[start])
         in_background(self, lambda: local_drafters(self._model), self.add_local, self.show_error)
 
     def rows(self, typed: str) -> list[Row[Drafting]]:
         words, k = split_k(typed)
-        found = [
-            (group, drafting if k is None or drafting.method == "none" else replace(drafting, k=k))
-            for group, drafting in self._entries()
-            if all(
-                word.lower() in f"{drafting.method} {drafting.drafter or ''}".lower()
-                for word in words
-            )
-        ]
+        matches = []
+        for group, drafting in self._entries():
+            name = f"{drafting.method} {drafting.drafter or ''}".lower()
+            if not all(word.lower() in name for word in words):
+                continue
+            if k is not None and drafting.method != "none":
+                drafting = replace(drafting, k=k)
+            matches.append((group, drafting))
         try:
-            own = parse_drafting(words, k, self._backend.name)
+            parsed = parse_drafting(words, k, self._backend.name)
         except UsageError:
-            if not found:
+            if not matches:
                 raise
         else:
-            if not any(_same(own, drafting) for _, drafting in found):
-                named = own.method in METHODS or "/" in (own.drafter or "")  # else half a word
-                found.insert(0 if named else len(found), ("As typed", own))
-        return [self._row_of(group, drafting) for group, drafting in found]
+            if not any(_same(parsed, drafting) for _, drafting in matches):
+                # What may be only half a word goes last, after the rows that it matches.
+                is_complete = parsed.method in METHODS or "/" in (parsed.drafter or "")
+                matches.insert(0 if is_complete else len(matches), ("As typed", parsed))
+        return [self._row_of(group, drafting) for group, drafting in matches]
 
     def choose(self, value: Drafting) -> None:
         if value.method and value.k is not None:
@@ -125,28 +129,33 @@ class DrafterPicker(Picker[Drafting]):
             detail += " It is downloaded on first use."
         if self._current and drafting == self._current:
             note = f"in use · {note}" if note else "in use"
-        k = "" if method.name == "none" else f"k={'auto' if drafting.k is None else drafting.k}"
-        title = f"{drafting.method or 'auto'} {k}"
-        subject = drafting.drafter or (
-            "the target's own layers" if method.name in ("mtp", "dspark") else method.summary
-        )
+        title = f"{drafting.method or 'auto'} "
+        if method.name != "none":
+            title += "k=auto" if drafting.k is None else f"k={drafting.k}"
+        if drafting.drafter:
+            subject = drafting.drafter
+        elif method.name in ("mtp", "dspark"):
+            subject = "the target's own layers"
+        else:
+            subject = method.summary
         return Row(drafting, group, title, as_typed(drafting), subject, note, detail)
 
 
-def _same(one: Drafting | Pair, other: Drafting) -> bool:
-    return (one.method, one.drafter) == (other.method, other.drafter)
+def _same(first: Drafting | Pair, second: Drafting) -> bool:
+    """Returns whether the two have the same method and drafter, whatever their k."""
+    return (first.method, first.drafter) == (second.method, second.drafter)
 
 
 def split_k(text: str) -> tuple[list[str], int | None]:
-    """The words other than k, and k."""
+    """Splits typed text into the words other than k, and k."""
     try:
         words = shlex.split(text)
     except ValueError as error:
         raise UsageError("A quote is still open.") from error
     rest, k = [], None
     for word in words:
-        if found := _K.fullmatch(word):
-            digits = found[1] or found[2] or ""
+        if match := _K.fullmatch(word):
+            digits = match[1] or match[2] or ""
             if not re.fullmatch(r"[0-9]{1,3}", digits) or int(digits) > MAX_K:
                 raise UsageError(f"k is a whole number from 0 to {MAX_K}.")
             k = int(digits)
@@ -156,7 +165,7 @@ def split_k(text: str) -> tuple[list[str], int | None]:
 
 
 def parse_drafting(words: list[str], k: int | None, engine: str) -> Drafting:
-    """A drafter alone leaves the method None, for its config to tell."""
+    """Parses `METHOD [DRAFTER]`. For a drafter alone the method is None, until it is inferred."""
     if len(words) == 1 and "=" in words[0]:  # as --method takes it
         words = words[0].split("=", 1)
     if not 1 <= len(words) <= 2 or not all(words):

@@ -74,7 +74,7 @@ class Picker(Dialog[Value | None], Generic[Value]):
         self._listed_for = ""
 
     def rows(self, typed: str) -> list[Row[Value]]:
-        """Raises UsageError to say why nothing fits."""
+        """Returns the rows that match the typed text, or raises UsageError to say why none do."""
         raise NotImplementedError
 
     def choose(self, value: Value) -> None:
@@ -87,9 +87,10 @@ class Picker(Dialog[Value | None], Generic[Value]):
             yield from (self._line, self._list, self._detail)
 
     def relist(self, start_at: Value | None = None) -> None:
-        """Keeps the highlight on its row, so that rows that arrive late move nothing."""
-        if start_at is None and self._listed_for == self._line.value and (row := self._row):
-            start_at = row.value
+        """Lists the rows anew. The highlight keeps its row, so that late rows move nothing."""
+        highlighted = self._row
+        if start_at is None and highlighted and self._listed_for == self._line.value:
+            start_at = highlighted.value
         self._listed_for = self._line.value
         try:
             rows = self.rows(self._line.value.strip())
@@ -99,8 +100,10 @@ class Picker(Dialog[Value | None], Generic[Value]):
         options: list[Option] = []
         self._rows = {}
         width = max((len(row.title) for row in rows), default=0)
-        for previous, row in zip([None, *rows], rows, strict=False):
-            if previous is None or previous.group != row.group:
+        group = None
+        for row in rows:
+            if row.group != group:
+                group = row.group
                 heading = Text(f" {row.group}", f"bold {palette_of(self).accent}")
                 options.append(Option(heading, disabled=True))
             self._rows[len(options)] = row
@@ -109,8 +112,8 @@ class Picker(Dialog[Value | None], Generic[Value]):
         wanted = (at for at, row in self._rows.items() if row.value == start_at)
         self._list.highlighted = next(wanted, next(iter(self._rows), None))
 
-    def add_local(self, found: list[Value]) -> None:
-        self.local = found
+    def add_local(self, values: list[Value]) -> None:
+        self.local = values
         self.relist()
 
     def show_error(self, error: SpecviewError) -> None:

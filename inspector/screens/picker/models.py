@@ -1,4 +1,4 @@
-"""Picks a target."""
+"""The dialog that picks a target model."""
 
 import os
 
@@ -38,15 +38,22 @@ class ModelPicker(Picker[str]):
             groups.setdefault(model, group)
         groups.setdefault(self._current, "As typed")
         words = typed.lower().split()
-        found = [item for item in groups.items() if all(w in item[0].lower() for w in words)]
         if typed.startswith("-"):
             raise UsageError("Type a Hugging Face id, or a folder.")
+        rows = []
+        for model, group in groups.items():
+            if all(word in model.lower() for word in words):
+                rows.append(self._row_of(model, group))
         if typed and typed not in groups:
-            found.insert(0 if "/" in typed else len(found), (os.path.expanduser(typed), "As typed"))
-        return [self._row_of(model, group) for model, group in found]
+            # What may be only half a name goes last, after the rows that it matches.
+            place = 0 if "/" in typed else len(rows)
+            rows.insert(place, self._row_of(os.path.expanduser(typed), "As typed"))
+        return rows
 
     def _row_of(self, model: str, group: str) -> Row[str]:
-        ours = bundled.DRAFTINGS if bundled.drafts_for(model) else ()
-        methods = " · ".join(filter(self._has, (*ours, *(p.method for p in pairs_for(model)))))
+        known = [pair.method for pair in pairs_for(model)]
+        if bundled.drafts_for(model):
+            known = [*bundled.DRAFTINGS, *known]
+        methods = " · ".join(filter(self._has, known))
         note = "in use" if model == self._current else ""
         return Row(model, group, model, model, methods, note, _DETAILS[group])

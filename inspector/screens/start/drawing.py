@@ -39,20 +39,21 @@ def setup_table(found: Found, setup: Setup, engines: int, palette: Palette) -> T
     def value(main: str, more: str | None = None) -> Text:
         return Text.assemble(one_line(main), (f"  {one_line(more or '')}", palette.muted))
 
-    things = Text("  ").join(
-        Text.assemble(("● ", palette.green), one_line(words))
-        if there
-        else Text(f"○ {words}", palette.muted)
-        for there, words in found
-    )
-    engine = BACKENDS[setup.engine].title
-    drafting, usable = setup.drafting, engines > 0
+    marks = []
+    for is_present, words in found:
+        if is_present:
+            marks.append(Text.assemble(("● ", palette.green), one_line(words)))
+        else:
+            marks.append(Text(f"○ {words}", palette.muted))
+    drafting = setup.drafting
+    usable = engines > 0
+    engine = value(BACKENDS[setup.engine].title if usable else "none installed")
     drafter = value(drafting.label if drafting.method else "…", drafting.drafter)
-    rows = (
-        ("c", "Found", things),
-        ("e" * (engines > 1), "Engine", value(engine if usable else "none installed")),
-        ("m" * usable, "Model", value(setup.model)),
-        ("d" * usable, "Drafter", drafter),
+    rows = (  # a row shows its key only where the key works
+        ("c", "Found", Text("  ").join(marks)),
+        ("e" if engines > 1 else "", "Engine", engine),
+        ("m" if usable else "", "Model", value(setup.model)),
+        ("d" if usable else "", "Drafter", drafter),
     )
     return Text("\n").join(
         Text.assemble((f"{key:<3}", f"bold {palette.accent}"), (f"{name:<9}", palette.muted), text)
@@ -72,7 +73,7 @@ def offer_lines(offers: Sequence[Offer], palette: Palette) -> list[Text]:
 
 
 def command(argv: Sequence[str], palette: Palette) -> Text:
-    """A prompt is cut short here. The whole command is printed when the screen closes."""
+    """Draws a command with its prompt cut short. It is printed whole when the screen closes."""
     words = [
         one_line(word, _PROMPT_SHOWN if flag == "--prompt" else 400)
         for flag, word in zip(["", *argv], argv, strict=False)

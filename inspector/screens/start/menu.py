@@ -40,6 +40,8 @@ _EVENTS_TO_LAUNCH = 20
 
 @dataclass(frozen=True)
 class Setup:
+    """The engine, model and drafter that a prompt will run on."""
+
     engine: str
     model: str = DEFAULT_TARGET
     drafting: Drafting = DEFAULT_DRAFTING
@@ -53,12 +55,17 @@ class Setup:
             "--drafter": drafting.drafter,
             "-k": None if drafting.method == "none" else drafting.k,
         }
-        given = [(flag, str(value)) for flag, value in flags.items() if value is not None]
-        return ["run", self.model, *itertools.chain.from_iterable(given)]
+        argv = ["run", self.model]
+        for flag, value in flags.items():
+            if value is not None:
+                argv += [flag, str(value)]
+        return argv
 
 
 @dataclass(frozen=True)
 class Offer:
+    """One row of the start screen's lists."""
+
     kind: str
     label: str
     about: str
@@ -88,14 +95,15 @@ def prompt_offers() -> list[Offer]:
 
 
 def open_offers(engines: Sequence[str]) -> tuple[list[Offer], SpecviewError | None]:
-    """Also gives the reason, where the profiles cannot be read."""
+    """Returns the "Or open" list, and the error if the profiles could not be read."""
     try:
         profiles, trouble = saved_profiles(), None
     except SpecviewError as error:
         profiles, trouble = {}, error
     about = "A tour of speculative decoding on real recordings. It needs no model."
     offers = [Offer("learn", "A ten-minute tour", about, ("learn",))]
-    offers += [_FOUR_METHODS] * (BUILTIN.name in engines)
+    if BUILTIN.name in engines:
+        offers.append(_FOUR_METHODS)
     for name, args in profiles.items():
         saved = shlex.join(command_without_secrets(args))
         offers.append(Offer("profile", name, saved, ("run", "--profile", name)))
@@ -127,12 +135,12 @@ def _recording(path: Path) -> Offer | None:
 
 
 def installed_engines() -> list[str]:
-    """The default first. Starts no process, and so is in time for the first frame."""
+    """Names the engines, the default first. It starts no process, so the first frame can wait."""
     return [name for name, backend in BACKENDS.items() if not backend.missing()]
 
 
 def found(engines: Sequence[str], *, look: bool = True) -> Found:
-    """The engines, then the GPUs. Versions and GPUs take a moment, and need `look`."""
+    """Lists the engines, then the GPUs. Versions and GPUs take a moment, and need `look`."""
     things = []
     for name, backend in BACKENDS.items():
         if name in engines:
@@ -143,4 +151,6 @@ def found(engines: Sequence[str], *, look: bool = True) -> Found:
     if not look:
         return [*things, (False, "looking for GPUs…")]
     gpus = counted(gpu.name for gpu in visible(first_working()[1], os.environ))
-    return [*things, (True, ", ".join(gpus)) if gpus else NO_GPU]
+    if gpus:
+        return [*things, (True, ", ".join(gpus))]
+    return [*things, NO_GPU]

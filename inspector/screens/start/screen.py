@@ -1,4 +1,4 @@
-"""The front door. It exits the app with the arguments of the chosen command."""
+"""The start screen. It exits the app with the arguments of the chosen command."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,8 +16,6 @@ from specview.engine.drafters import bundled
 from specview.engine.live.source import EngineOptions
 from specview.engine.machine import hub
 from specview.inspector.screens.background import in_background
-from specview.inspector.screens.picker.drafters import DrafterPicker
-from specview.inspector.screens.picker.models import ModelPicker
 from specview.inspector.screens.start import drawing
 from specview.inspector.screens.start.menu import (
     NO_GPU,
@@ -35,6 +33,9 @@ from specview.inspector.widgets.lists import ChoiceList
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.settings import Drafting
 from specview.sessions.text.escapes import one_line, printable
+
+# The look-ups import the hub's client, which would compete with the first frame for the GIL.
+_LOOK_UP_DELAY_SECONDS = 0.05
 
 
 class _Offers(ChoiceList):
@@ -131,7 +132,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         if not self._engines:
             self._prompts.disabled = True
             self._offer_recording()
-        self.call_after_refresh(self._look_around)
+        self.call_after_refresh(self.set_timer, _LOOK_UP_DELAY_SECONDS, self._look_around)
 
     def why_not(self, action: str) -> str:
         if action in ("model", "drafter", "engine") and not self._engines:
@@ -141,6 +142,8 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         return ""
 
     def action_model(self) -> None:
+        from specview.inspector.screens.picker.models import ModelPicker
+
         def picked(model: str | None) -> None:
             if model and model != self._setup.model:
                 self._use(self._fresh(self._setup.engine, model))
@@ -148,6 +151,8 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self.app.push_screen(ModelPicker(self._setup.engine, self._setup.model), picked)
 
     def action_drafter(self) -> None:
+        from specview.inspector.screens.picker.drafters import DrafterPicker
+
         def picked(drafting: Drafting | None) -> None:
             if drafting:
                 self._use(replace(self._setup, drafting=drafting))
@@ -158,8 +163,10 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
     def action_engine(self) -> None:
         setup, engines = self._setup, self._engines
         engine = engines[(engines.index(setup.engine) + 1) % len(engines)]
-        runs = BACKENDS[engine].has(setup.drafting.method)
-        self._use(replace(setup, engine=engine) if runs else self._fresh(engine, setup.model))
+        if BACKENDS[engine].has(setup.drafting.method):
+            self._use(replace(setup, engine=engine))
+        else:
+            self._use(self._fresh(engine, setup.model))
 
     def action_leave(self, *argv: str) -> None:
         self.app.exit(list(argv))
@@ -182,14 +189,18 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
 
     @property
     def _argv(self) -> list[str]:
-        return [*(self._setup.argv if self._chosen is self._prompts else ()), *self._offer.argv]
+        if self._chosen is self._prompts:
+            return [*self._setup.argv, *self._offer.argv]
+        return list(self._offer.argv)
 
     @staticmethod
     def _fresh(engine: str, model: str) -> Setup:
-        """Another model starts with a drafter that needs no further download."""
+        """Returns a setup for that model, with a drafter that needs no further download."""
         if bundled.drafts_for(model):
             return Setup(engine, model, bundled.DRAFTINGS["eagle3"])
-        return Setup(engine) if model == DEFAULT_TARGET else Setup(engine, model, Drafting())
+        if model == DEFAULT_TARGET:
+            return Setup(engine)
+        return Setup(engine, model, Drafting())
 
     def _look_around(self) -> None:
         in_background(self, lambda: found(self._engines), self._found_machine, self._machine_failed)
@@ -253,7 +264,8 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
             )
         if error := self._profile_trouble:
             return f"{error.message} {error.next_step}"
-        if (backend := BACKENDS[self._setup.engine]).serves and NO_GPU in self._found:
+        backend = BACKENDS[self._setup.engine]
+        if backend.serves and NO_GPU in self._found:
             other = " Press e to switch engine." if len(self._engines) > 1 else ""
             return f"No GPU was found, so {backend.title} may not start.{other}"
         return ""
@@ -268,12 +280,13 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
     def _draw(self) -> None:
         palette, advice = palette_of(self), self._advice()
         self.query_one("#advice").display = bool(advice)
-        for name, content in {
+        contents = {
             "masthead": drawing.masthead(palette),
             "setup": drawing.setup_table(self._found, self._setup, len(self._engines), palette),
             "advice": Text(one_line(advice), palette.yellow),
             "about": Text(one_line(self._offer.about, 1000)),
             "body": Text(printable(self._offer.body)),
             "command": drawing.command(self._argv, palette),
-        }.items():
+        }
+        for name, content in contents.items():
             self.query_one(f"#{name}", Static).update(content)

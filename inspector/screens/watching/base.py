@@ -33,7 +33,7 @@ FRAME_SECONDS = 1 / 30
 READING_HELP = """
 A **speed-up** on top is always a measurement against no drafter. Until there is one, a finding or
 the **accepted length** stands there. That is the tokens gained by a round that had a draft, and no
-speed-up: a round costs more than a plain step. Speed is *indicative* while inspecting, and *fair*
+speed-up: a round costs more than a decode step. Speed is *indicative* while inspecting, and *fair*
 when timed in clean launches.
 
 **Acceptance by position** is how often the first, second, … draft token was accepted, over all
@@ -46,6 +46,8 @@ setting. The arrow keys, or a click on a token, a column or a rejection, open a 
 
 
 class SessionScreen(Panels):
+    """Draws a session. A subclass supplies the session and moves it on, frame by frame."""
+
     BEST_KEYS: tuple[str, ...] = ()  # the actions that lead the key bar
     _frames: Timer  # paused while there is nothing to draw
     BINDINGS = [
@@ -82,19 +84,21 @@ class SessionScreen(Panels):
 
     @property
     def capabilities(self) -> Capabilities | None:
-        """Those of the newest launch that got ready, so that they last through a restart."""
-        launches = reversed(self.session.launches.values())
-        return next((launch.capabilities for launch in launches if launch.ready), None)
+        """The capabilities of the newest launch that got ready, so that they outlast a restart."""
+        for launch in reversed(self.session.launches.values()):
+            if launch.ready:
+                return launch.capabilities
+        return None
 
     def draw_status(self) -> None:
         raise NotImplementedError
 
     def unmeasured(self) -> tuple[str, str]:
-        """The verdict while there is no measurement, and how to get one."""
+        """Returns the verdict to show while there is no measurement, and how to get one."""
         raise NotImplementedError
 
     def starting(self) -> tuple[float, str]:
-        """The time now, and the keys that act on a start."""
+        """Returns what the start-up card needs: the time now, and a hint of the keys that work."""
         return self.session.t, ""
 
     def offered_finding(self) -> Finding | None:
@@ -102,32 +106,39 @@ class SessionScreen(Panels):
 
     def bar_keys(self) -> tuple[Keys, Keys]:
         keys, always = super().bar_keys()
-        places = {action: at for at, action in enumerate(self.BEST_KEYS)}
-        return sorted(keys, key=lambda key: places.get(key[1].action, len(places))), always
+        order = {action: index for index, action in enumerate(self.BEST_KEYS)}
+        return sorted(keys, key=lambda key: order.get(key[1].action, len(order))), always
 
     def show_state(self, state: str, ink: str, sampling: str) -> None:
         self.header.show([*status_of(self.session, sampling), Part(state, ink, right=True)])
 
     def start_frames(self, frame: Callable[[], None]) -> None:
-        """A key on its way to the screen goes first, but never before two frames in a row."""
-        skipped, keys = False, key_order_of(self)
+        """Starts the frame timer. A pending key skips a frame, but never two in a row."""
+        key_order = key_order_of(self)
+        skipped_last = False
 
         def unless_a_key_waits() -> None:
-            nonlocal skipped
-            skipped = not skipped and (self.pacer.giving_way or not keys.idle)
-            if not skipped:
-                frame()
+            nonlocal skipped_last
+            key_waits = self.pacer.giving_way or not key_order.idle
+            if key_waits and not skipped_last:
+                skipped_last = True
+                return
+            skipped_last = False
+            frame()
 
         self._frames = self.set_interval(FRAME_SECONDS, unless_a_key_waits)
 
     def draw(self, at_once: bool = False) -> None:
-        """The tokens on every call, and the figures a few times a second."""
+        """Draws the tokens now. The figures follow a few times a second, unless `at_once`."""
         self._keep_following()
         self.tokens.show(self.session, self.followed)
         self.notices.show(self.session)
         self.facts.changed()
         self.pacer.invalidate()
-        (self.pacer.run_all if at_once else self.pacer.run_one)()
+        if at_once:
+            self.pacer.run_all()
+        else:
+            self.pacer.run_one()
         if self.pacer.behind:
             self._frames.resume()
 
@@ -139,10 +150,15 @@ class SessionScreen(Panels):
         self._catch_up_with_a_key()
 
     def open_place(self, place: Place | None) -> None:
-        """On the round's rejected token, if it has one."""
-        if place and (request := self.session.requests.get(place[0])):
-            round_ = request.rounds[place[1]]
-            self.follow(request.id, Spot(place[1], max(min(round_.accepted, round_.kept - 1), 0)))
+        """Opens that round, with the cursor on its rejected token if it has one."""
+        if place is None:
+            return
+        request_id, index = place
+        request = self.session.requests.get(request_id)
+        if request:
+            round_ = request.rounds[index]
+            token = max(min(round_.accepted, round_.kept - 1), 0)
+            self.follow(request.id, Spot(index, token))
             self.tokens.focus()
 
     def why_not(self, action: str) -> str:
@@ -213,16 +229,18 @@ class SessionScreen(Panels):
         return None if self.followed is None else self.session.requests.get(self.followed)
 
     def _catch_up_with_a_key(self) -> None:
-        """The rest follows just after the repaint that answers it."""
+        """Puts off the slower panels until just after the repaint that answers the key."""
         self.pacer.give_way()
         self.set_timer(FRAME_SECONDS, self._draw_strip)
 
     def _keep_following(self) -> None:
         """Stays with an answer to its end, then moves to one that is running."""
-        requests, current = self.session.requests, self._request
+        requests = self.session.requests
+        current = self._request
         if current is None:
             self.pinned = False
-            self.followed = next(iter(requests.running), requests.ids[-1] if requests else None)
+            newest = requests.ids[-1] if requests else None
+            self.followed = next(iter(requests.running), newest)
         elif current.ended and not (self.pinned or self.tokens.selected):
             self.followed = next(reversed(requests.running), requests.ids[-1])
 
@@ -230,7 +248,7 @@ class SessionScreen(Panels):
         self.share_room(self.session, self.facts.deepest, self._covering_card() is not None)
 
     def _covering_card(self) -> Callable[[Room], Card] | None:
-        """An open round or a start, which takes another card's place."""
+        """Returns the card of an open round or of a start, which takes another card's place."""
         request, spot = self._request, self.tokens.selected
         if request and spot and spot.round < len(request.rounds):
             return partial(round_card, self.session, request, spot)
@@ -244,9 +262,13 @@ class SessionScreen(Panels):
         return None
 
     def _draw_open_round(self) -> None:
-        box, cover = self.lower if self.has_lower else self.main, self._covering_card()
+        if self.has_lower:
+            box, page = self.lower, "rejections"
+        else:
+            box, page = self.main, self.page
+        cover = self._covering_card()
         box.set_class(cover is not None, "-open")
-        box.show(cover or self._card("rejections" if self.has_lower else self.page))
+        box.show(cover or self._card(page))
 
     def _card(self, page: str) -> Callable[[Room], Card]:
         facts = self.facts
@@ -254,14 +276,19 @@ class SessionScreen(Panels):
             return partial(rejections_card, facts.ranking)
         if page == "findings":
             return partial(findings_card, facts.findings, self.offered_finding())
-        return partial(counts_card if page == "counts" else positions_card, facts.settings)
+        if page == "counts":
+            return partial(counts_card, facts.settings)
+        return partial(positions_card, facts.settings)
 
     def _judge(self) -> None:
         self.facts.judge(self.session)
         self.pacer.behind.add(self._draw_figures)
 
     def _draw_figures(self) -> Iterator[None]:
-        session, launch, home = self.session, self.session.launch, self.home
+        """Updates the figures over three frames: each `yield` ends a frame's share."""
+        session = self.session
+        launch = session.launch
+        home = self.home
         if launch and launch.started.kind == "observe":
             self.fleet.show(session)
         picked = session.segments.get(self.fleet.segment_id or -1) if self.fleet.rows else None
@@ -299,8 +326,11 @@ class SessionScreen(Panels):
             self._draw_open_round()
 
     def _draw_strip(self) -> None:
-        request, spot, last = self._request, self.tokens.selected, self.session.last_round
-        progress = None if self.roomy else self.facts.progress
-        self.strip.show(self.session, request, spot.round if spot else None, progress)
-        drafts_known = self.capabilities.draft_text if self.capabilities else True
-        self.answer.show(request, bool(last and last.estimated) or not drafts_known)
+        spot = self.tokens.selected
+        progress = None if self.roomy else self.facts.progress  # else the verdict shows it
+        self.strip.show(self.session, self._request, spot.round if spot else None, progress)
+        last_round = self.session.last_round
+        estimated = last_round is not None and last_round.estimated
+        if self.capabilities and not self.capabilities.draft_text:
+            estimated = True
+        self.answer.show(self._request, estimated)

@@ -1,4 +1,4 @@
-"""The saved recordings, and the bundled ones."""
+"""The screen that lists the saved and the bundled recordings, and plays the chosen one."""
 
 import itertools
 from datetime import datetime
@@ -61,17 +61,19 @@ class BrowserScreen(AppScreen[None]):
 
 
 def _skim(path: Path) -> tuple[str, str, str, str]:
+    """Returns a recording's time, model, setting and first prompt, from its first events."""
     try:
         when = f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d %H:%M}"
         with RecordingReader(path) as reader:
             session = Session(itertools.islice(reader.events(), _EVENTS_SKIMMED))
     except (SpecviewError, OSError):
         return "", one_line(path.name, 28), "", "cannot be read"
-    first = next(iter(session.launches.values()), None)
+    model = setting = prompt = ""
+    launch = next(iter(session.launches.values()), None)
+    if launch:
+        model = one_line(Path(launch.started.model).name, 28)
+        setting = one_line(launch.started.drafting.label, 20)
     request = next(iter(session.requests.values()), None)
-    return (
-        when,
-        one_line(Path(first.started.model).name, 28) if first else "",
-        one_line(first.started.drafting.label, 20) if first else "",
-        one_line(request.prompt.text, 80) if request else "",
-    )
+    if request:
+        prompt = one_line(request.prompt.text, 80)
+    return when, model, setting, prompt

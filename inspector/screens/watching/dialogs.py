@@ -1,4 +1,4 @@
-"""What opens over a session: small questions, and the log."""
+"""The dialogs that open over a session: confirmation, search, sampling and the log."""
 
 import argparse
 from collections.abc import Callable, Iterator
@@ -73,6 +73,7 @@ class SearchDialog(_Dialog[str]):
 class SamplingDialog(_Dialog[tuple[Sampling, int | None]]):
     """Dismisses with the sampling and the token limit."""
 
+    # For each field: its label, its parser, its value when left empty, and the hint shown then.
     _FIELDS: dict[str, tuple[str, Callable[[str], Any], object, str]] = {
         "temperature": ("Temperature", values.temperature, 0.0, "0: greedy"),
         "top_p": ("Top-p", values.top_p, 1.0, "1"),
@@ -118,7 +119,7 @@ class _LogView(Shown[Session], can_focus=True):
 
 
 class LogScreen(Dialog[None]):
-    """Everything in words: the engine's own log, the launch and the messages."""
+    """Shows the engine's own log, the launch command and the notices."""
 
     BINDINGS = [Binding("escape,l,q", "dismiss", "Close")]
 

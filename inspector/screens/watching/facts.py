@@ -1,4 +1,4 @@
-"""What the session screen knows beyond the fold, worked out a little at a time."""
+"""The statistics and findings that the session screen shows, computed a little at a time."""
 
 from specview.inspector.widgets.cards.acceptance import ShownSetting
 from specview.inspector.widgets.cards.over_time import Moment
@@ -18,20 +18,23 @@ from specview.sessions.speed.speedups import Speedup, speedup_for, speedups
 
 _EARLIER_SHOWN = 3
 _WINDOWS = 120
-_RANKINGS_AFTER_A_CHANGE = 16  # then the ranking rests on a sample, and an idle screen on nothing
-# As a quiet count, and as notices.
+# After this many slices the ranking rests on a sample, so that an idle screen uses no CPU.
+_RANKINGS_AFTER_A_CHANGE = 16
+# The screen shows the first of these as a count of rounds, and the others as notices.
 _SHOWN_ELSEWHERE = ("too_few_rounds", "failed_start", "engine_died")
 _ONLY_COUNTS = "This server gives only counts. `specview probe` adds every token."
 
 
 class Facts:
+    """Caches what is too slow for every frame. `judge`, `gather` and `rank` each refresh a part."""
+
     def __init__(self) -> None:
-        # The current one, then earlier ones, the newest first.
+        # The current setting, then earlier ones, the newest first.
         self.settings: list[ShownSetting] = []
         self.findings: list[Finding] = []  # of those settings, the current one's first
         self.ranking: Ranking | None = None
         self._traffic: list[SettingTraffic] = []
-        self._found: list[Finding] = []
+        self._all_findings: list[Finding] = []
         self._speedups: list[Speedup] = []
         self._decisions: list[Decision] = []
         self._live_ranking = LiveRanking()
@@ -40,7 +43,8 @@ class Facts:
     @property
     def deepest(self) -> int:
         """The longest draft on show."""
-        return max((len(one.figures.per_position or ()) for one in self.settings), default=0)
+        lengths = [len(setting.figures.per_position or ()) for setting in self.settings]
+        return max(lengths, default=0)
 
     @property
     def progress(self) -> tuple[int, int] | None:
@@ -51,24 +55,34 @@ class Facts:
         self._rankings_left = _RANKINGS_AFTER_A_CHANGE
 
     def judge(self, session: Session) -> None:
-        self._found = [found for found in find(session) if found.code not in _SHOWN_ELSEWHERE]
+        """Refreshes the findings, speed-ups and decisions of the whole session."""
+        self._all_findings = [
+            finding for finding in find(session) if finding.code not in _SHOWN_ELSEWHERE
+        ]
         self._speedups = speedups(session)
         timed = self._speedups or any(traffic.whole.trials for traffic in session.traffic)
         self._decisions = decisions(session) if timed else []
 
     def gather(self, session: Session, current: Segment | None) -> None:
+        """Picks the settings to show, and refreshes their figures and findings."""
         shown = _shown(session, session.traffic_of(current.id)) if current else {}
         self._traffic = list(shown)
         self.settings = [
             ShownSetting(setting_figures(session, traffic), colour, traffic.tally_by_sampling())
             for traffic, colour in shown.items()
         ]
-        # A finding about no segment, or about another replica, concerns the whole run.
-        wide = [f for f in self._found if f.segment is None or f.code == "odd_replica"]
-        narrow = [found for found in self._found if found not in wide]
-        self.findings = wide
+        self.findings = []
+        of_a_setting = []
+        for finding in self._all_findings:
+            # A finding about no segment, or about another replica, concerns the whole run.
+            if finding.segment is None or finding.code == "odd_replica":
+                self.findings.append(finding)
+            else:
+                of_a_setting.append(finding)
         for traffic in self._traffic:
-            self.findings += [found for found in narrow if found.segment in traffic.segments]
+            for finding in of_a_setting:
+                if finding.segment in traffic.segments:
+                    self.findings.append(finding)
 
     def rank(self, session: Session) -> bool:
         """Reads some more rounds, and says whether to call again."""
@@ -88,38 +102,43 @@ class Facts:
     def answer(
         self, session: Session, unmeasured: tuple[str, str], offered: Finding | None
     ) -> Answer:
-        whole = self._traffic[0].whole if self._traffic else None
-        launch, drafting = session.launch, drafting_in_force(session)
-        speedup = speedup_for(self._speedups, drafting, whole.id if whole else None)
-        other = self._speedups[-1] if self._speedups else None
-        if drafting.method == "none" and launch and launch.started.kind == "measure":
-            speedup = other  # a sweep's baseline is there for the sake of another setting
-        counts_only = launch and launch.started.kind == "observe" and not launch.capabilities.timing
-        server = launch.ready.details.get("server", VLLM) if launch and launch.ready else VLLM
-        missing = _ONLY_COUNTS if server == VLLM else f"{server} gives only these figures."
-        # Until a new setting's first round, the traffic on show is still that of the one before.
+        """Collects what the verdict panel shows."""
+        drafting = drafting_in_force(session)
         traffic = self._traffic[0] if self._traffic else None
+        speedup = speedup_for(self._speedups, drafting, traffic.whole.id if traffic else None)
+        last_speedup = self._speedups[-1] if self._speedups else None
+        launch = session.launch
+        if drafting.method == "none" and launch and launch.started.kind == "measure":
+            speedup = last_speedup  # a sweep's baseline is there for the sake of another setting
+        # Until a new setting's first round, the traffic on show is still that of the one before.
         if traffic and session.drafting.method and traffic.setting.drafting.label != drafting.label:
             traffic = None
-        earlier = [shown for shown in self._traffic if shown is not traffic]
-        own_findings = [
-            finding
-            for finding in self.findings
-            if not any(finding.segment in shown.segments for shown in earlier)
-        ]
+        figures = health = progress = None
+        if traffic:
+            figures = self.settings[0].figures
+            health = health_of(traffic, self._all_findings)
+            progress = self.progress
         return Answer(
             speedup=speedup,
             lacks=self._lacks(drafting, speedup),
             unmeasured=unmeasured,
-            other=other,
-            figures=self.settings[0].figures if traffic else None,
-            health=health_of(traffic, self._found) if traffic else None,
-            progress=self.progress if traffic else None,
+            other=last_speedup,
+            figures=figures,
+            health=health,
+            progress=progress,
             findings=self.findings,
-            leading=next(iter(own_findings), None),
+            leading=self._first_finding_about(traffic),
             offered=offered,
-            missing=missing if counts_only else "",
+            missing=_missing_from_source(session),
         )
+
+    def _first_finding_about(self, current: SettingTraffic | None) -> Finding | None:
+        """Returns the first finding that is not about an earlier setting."""
+        earlier = [traffic for traffic in self._traffic if traffic is not current]
+        for finding in self.findings:
+            if not any(finding.segment in traffic.segments for traffic in earlier):
+                return finding
+        return None
 
     def _lacks(self, drafting: Drafting, speedup: Speedup | None) -> str:
         """What an undecided decision still needs, if this setting was timed for it."""
@@ -134,6 +153,17 @@ class Facts:
             if timed and drafting.k and decision.verdict == "undecided":
                 return decision.lacks
         return ""
+
+
+def _missing_from_source(session: Session) -> str:
+    """Returns a note if the source is a server that gives only counts."""
+    launch = session.launch
+    if not launch or launch.started.kind != "observe" or launch.capabilities.timing:
+        return ""
+    server = launch.ready.details.get("server", VLLM) if launch.ready else VLLM
+    if server == VLLM:
+        return _ONLY_COUNTS
+    return f"{server} gives only these figures."
 
 
 def _shown(session: Session, current: SettingTraffic) -> dict[SettingTraffic, int | None]:

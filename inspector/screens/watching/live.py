@@ -4,28 +4,23 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
 
 from msgspec import structs
 from textual import events
 from textual.binding import Binding
 from textual.widget import Widget
 
-from specview.engine.conductor import Conductor, Workload
-from specview.inspector.screens.background import in_background
+from specview.engine.conductor import Conductor
 from specview.inspector.screens.watching.base import READING_HELP, SessionScreen
-from specview.inspector.screens.watching.dialogs import Confirm, SamplingDialog
+from specview.inspector.screens.watching.commands import EngineCommands
+from specview.inspector.screens.watching.dialogs import SamplingDialog
 from specview.inspector.widgets.frame import Keys
 from specview.inspector.widgets.prompt_box import PromptBox
-from specview.inspector.widgets.status import address_of
-from specview.sessions.errors import SpecviewError
 from specview.sessions.findings import Finding
 from specview.sessions.model.events import Event
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import MAX_K, Drafting, Sampling
-from specview.sessions.whatif.settings import as_change_from
 
 _NEED_OUR_ENGINE = {
     "method": "Another drafter takes a restart, and specview did not start this server. "
@@ -46,6 +41,8 @@ _TYPING_KEYS = [
 
 
 class LiveScreen(SessionScreen):
+    """Shows a running engine's session. What its keys do to the engine is in `commands.py`."""
+
     HELP = READING_HELP
     BEST_KEYS = ("open_token", "change_k(1)", "method", "measure", "where", "what_if", "next_chart")
     KEYS_OF_OTHER_SCREENS = {
@@ -88,10 +85,9 @@ class LiveScreen(SessionScreen):
         self.conductor = conductor
         self.box = PromptBox(prompt.text for prompt in conductor.plan.prompts[-100:])
         self.box.can_focus = not conductor.source.read_only
-        self._may_change_k = bool(conductor.plan.changes)  # --at is consent already
+        self._commands = EngineCommands(self, conductor)
         self._new_chat = False
-        self._measuring = False
-        self._awake = True
+        self._awake = True  # False while the frame timer may be paused
         self._times_itself = conductor.source.time_plain_steps()
 
     @property
@@ -115,20 +111,28 @@ class LiveScreen(SessionScreen):
             self.set_timer(self._duration, self.app.exit)
         self._stop_listening = self.conductor.feed.listen(wake)
         self._offer_what_the_source_has()
-        has_work = self.conductor.plan.prompts or not self.conductor.plan.options
-        (self.tokens if has_work else self.box).focus()
+        plan = self.conductor.plan
+        is_attached = plan.options is None
+        if plan.prompts or is_attached:
+            self.tokens.focus()
+        else:
+            self.box.focus()
 
     def on_unmount(self) -> None:
         self._stop_listening()
 
     def draw_status(self) -> None:
         conductor = self.conductor
-        self.show_state(*self._state(), conductor.sampling.label if conductor.plan.options else "")
+        state, ink = self._state()
+        self.show_state(state, ink, conductor.sampling.label if conductor.plan.options else "")
         if conductor.source.read_only:
             self.box.placeholder = "Read-only: specview sends no prompt, and never changes k"
-            return
-        verb = "Reply (ctrl+n starts a new chat)" if self._last_turn() else "Type a prompt"
-        self.box.placeholder = verb if self.box.has_focus else "❯ Press enter to type a prompt"
+        elif not self.box.has_focus:
+            self.box.placeholder = "❯ Press enter to type a prompt"
+        elif self._last_turn():
+            self.box.placeholder = "Reply (ctrl+n starts a new chat)"
+        else:
+            self.box.placeholder = "Type a prompt"
 
     def starting(self) -> tuple[float, str]:
         first = "esc, then " if self.box.has_focus else ""
@@ -138,48 +142,56 @@ class LiveScreen(SessionScreen):
         drafting = self.session.drafting
         if self.conductor.plan.options is None:
             return "The speed-up is not measured.", "`specview sweep` measures it."
-        if self.session.launch and self.session.launch.ended and not self._measuring:
+        if self.session.launch and self.session.launch.ended and not self._commands.measuring:
             return "The engine is down.", "Press `r` to start it again, or `m` for another drafter."
         if drafting.k == 0:
             return "Nothing is drafted, so there is no speed-up.", "Press `m` to pick a drafter."
         if self._times_itself:
             return "The speed-up is not measured yet.", "A few rounds of an answer will tell."
-        keys = "`esc` and then `b`" if self.box.has_focus else "`b`"
-        how = f"Press {keys} to measure it."
         if self.opening:
             how = "Once it runs, `b` measures it."
+        elif self.box.has_focus:
+            how = "Press `esc` and then `b` to measure it."
+        else:
+            how = "Press `b` to measure it."
         return "The speed-up is not measured.", how
 
     def bar_keys(self) -> tuple[Keys, Keys]:
-        if self.focused is not self.box:
-            keys, always = super().bar_keys()
-            only_watches = self.counts_only or self.conductor.source.read_only
-            idle = ("stop", "regenerate") if only_watches else ()
-            return [key for key in keys if key[1].action not in idle], always
-        typing = [(self.app.get_key_display(binding), binding) for binding in _TYPING_KEYS]
-        return typing[:-2], typing[-2:]
+        if self.focused is self.box:
+            typing = [(self.app.get_key_display(binding), binding) for binding in _TYPING_KEYS]
+            return typing[:-2], typing[-2:]  # help and quit always show
+        keys, always = super().bar_keys()
+        if self.counts_only or self.conductor.source.read_only:
+            keys = [key for key in keys if key[1].action not in ("stop", "regenerate")]
+        return keys, always
 
     def offered_finding(self) -> Finding | None:
-        here = (f for f in self.facts.findings if f.experiment and self._drafts_now(f.segment))
-        return next(here, None) if self.conductor.plan.options else None
+        if self.conductor.plan.options is None:
+            return None
+        for finding in self.facts.findings:
+            if finding.experiment and self._drafts_now(finding.segment):
+                return finding
+        return None
 
     def why_not(self, action: str) -> str:
-        ours, capabilities = self.conductor.plan.options is not None, self.capabilities
+        is_our_engine = self.conductor.plan.options is not None
+        capabilities = self.capabilities
         if action in _WRITING_ACTIONS and self.conductor.source.read_only:
             return "With --read-only, specview sends no prompt and never changes k."
-        if action in _NEED_OUR_ENGINE and not ours:
+        if action in _NEED_OUR_ENGINE and not is_our_engine:
             return _NEED_OUR_ENGINE[action]
-        if action == "change_k" and not (ours or (capabilities and capabilities.live_k)):
+        if action == "change_k" and not (is_our_engine or (capabilities and capabilities.live_k)):
             return "This server's k cannot change live. That takes vLLM with specview probe."
         if action in ("pause", "step"):
             # Until the engine has said what it can do, it is asked, and may refuse.
-            can_step = capabilities.stepping if capabilities else ours
+            can_step = capabilities.stepping if capabilities else is_our_engine
             if not can_step:
                 return "A server cannot pause between rounds. A replay of this run can."
         return super().why_not(action)
 
     def on_prompt_box_sent(self, message: PromptBox.Sent) -> None:
-        after, self._new_chat = self._last_turn(), False
+        after = self._last_turn()
+        self._new_chat = False
         self._ask(lambda: self.conductor.say(message.text, after), interrupting=after)
         self.tokens.focus()
 
@@ -189,7 +201,7 @@ class LiveScreen(SessionScreen):
         self._frames.resume()
 
     def on_paste(self, event: events.Paste) -> None:
-        """Wherever the focus is. Else a pasted prompt would be lost without a word."""
+        """Sends a paste to the prompt box wherever the focus is, so that it is never lost."""
         if reason := self.why_not("type"):
             self.explain(reason)
         elif not self.box.has_focus:
@@ -205,25 +217,28 @@ class LiveScreen(SessionScreen):
         self.draw_status()
 
     def action_regenerate(self) -> None:
-        asked, request = self.conductor.asked, self._own_request()
-        if prompt := asked[request.id] if request else next(reversed(asked.values()), None):
+        asked = self.conductor.asked
+        request = self._own_request()
+        latest = next(reversed(asked.values()), None)
+        prompt = asked[request.id] if request else latest
+        if prompt:
             self._ask(lambda: self.conductor.submit(prompt), interrupting=request)
         elif self.session.launch and self.session.launch.ended:
-            self._command(self.conductor.revive)
+            self._commands.run(self.conductor.revive)
         else:
             self.explain("You have sent no prompt that could be asked again.")
 
     def action_stop(self) -> None:
         if self.conductor.busy or self.session.loading_since is not None:
-            self._command(self.conductor.stop)
+            self._commands.run(self.conductor.stop)
         else:
             self.explain("No answer of yours is running, so there is nothing to stop.")
 
     def action_pause(self) -> None:
-        self._command(lambda: self.conductor.source.pause(not self.session.paused))
+        self._commands.run(lambda: self.conductor.source.pause(not self.session.paused))
 
     def action_step(self) -> None:
-        self._command(self.conductor.source.step)
+        self._commands.run(self.conductor.source.step)
 
     def action_change_k(self, step: int) -> None:
         drafting = self.conductor.drafting
@@ -233,33 +248,40 @@ class LiveScreen(SessionScreen):
         elif k == drafting.k:
             self.explain(f"k is {k} already, and goes from 0 to {MAX_K}.")
         else:
-            self._change(structs.replace(drafting, k=k), always_ask=True)
+            self._commands.change_drafting(structs.replace(drafting, k=k), confirm_restart=True)
 
     def action_method(self) -> None:
         from specview.inspector.screens.picker.drafters import DrafterPicker
 
+        def apply(picked: Drafting | None) -> None:
+            if picked:
+                self._commands.change_drafting(picked)
+
         plan = self.conductor.plan
         assert plan.options
-        model, engine = plan.options.model, plan.options.engine
-        picker = DrafterPicker(model, engine, plan.choices, self.conductor.drafting)
-        self.app.push_screen(picker, lambda picked: self._change(picked) if picked else None)
+        picker = DrafterPicker(
+            plan.options.model, plan.options.engine, plan.choices, self.conductor.drafting
+        )
+        self.app.push_screen(picker, apply)
 
     def action_what_if(self) -> None:
         from specview.inspector.screens.whatif import WhatIfScreen
+        from specview.sessions.whatif.settings import as_change_from
 
         def apply(wanted: Drafting | None) -> None:
             if wanted:
                 change = as_change_from(self.conductor.drafting, wanted, self.session.launch)
-                self._change(change, always_ask=True)
+                self._commands.change_drafting(change, confirm_restart=True)
 
-        path, live = self.conductor.feed.path, bool(self.check_action("change_k", ()))
+        path = self.conductor.feed.path
+        live = not self.why_not("change_k")
         screen = WhatIfScreen(self.session, self.followed, str(path) if path else None, live=live)
         self.app.push_screen(screen, apply)
 
     def action_experiment(self) -> None:
         finding = self.offered_finding()
         if finding and finding.experiment:
-            self._change(finding.experiment, always_ask=True)
+            self._commands.change_drafting(finding.experiment, confirm_restart=True)
         else:
             self.explain("No finding has an experiment to offer now.")
 
@@ -277,29 +299,26 @@ class LiveScreen(SessionScreen):
         if not drafting.k:
             self.explain("Nothing is being drafted. Press m or + first.")
             return
-        workload = self.conductor.workload()
-        notes = "".join(f"\n\n{note}" for note in workload.notes)
-        question = (
-            f"This stops the engine, times {drafting.label} and then no drafter on "
-            f"{workload.name}, each in a clean launch, and starts the engine again."
-            f"{notes}{self._cut_off()}"
-        )
-        measure = partial(self._measure, drafting, workload)
-        self._confirm("Measure the speed-up", question, "measure", measure)
+        self._commands.offer_measurement(drafting)
 
     def _offer_what_the_source_has(self) -> None:
-        plan, capabilities = self.conductor.plan, self.capabilities
-        waiting = "The answer starts once the engine is ready."
-        self.tokens.placeholder = (
-            f"{waiting if plan.prompts else 'Type a prompt below.'} "
-            "Every draft token will show here, accepted or rejected."
-            if (capabilities.draft_text if capabilities else plan.options)
-            else "Prompts typed below are coloured from the stream alone."
-        )
-        if self.conductor.source.read_only:
-            self.tokens.placeholder = "Other clients' answers show here, if the probe is in use."
+        self.tokens.placeholder = self._placeholder()
         self.tokens.show_drafts(self.tokens.drafts)  # lays the text out again
         self.refresh_bindings()
+
+    def _placeholder(self) -> str:
+        """Returns what the token view says until there is an answer."""
+        if self.conductor.source.read_only:
+            return "Other clients' answers show here, if the probe is in use."
+        plan = self.conductor.plan
+        capabilities = self.capabilities
+        shows_drafts = capabilities.draft_text if capabilities else plan.options is not None
+        if not shows_drafts:
+            return "Prompts typed below are coloured from the stream alone."
+        promise = "Every draft token will show here, accepted or rejected."
+        if plan.prompts:
+            return f"The answer starts once the engine is ready. {promise}"
+        return f"Type a prompt below. {promise}"
 
     def _frame(self) -> None:
         self._awake = False  # before the pump, so that no event is slept through
@@ -324,8 +343,9 @@ class LiveScreen(SessionScreen):
         self.call_after_refresh(self.draw, True)
 
     def _state(self) -> tuple[str, str]:
+        """Returns the engine's state for the title bar, and its colour."""
         session, launch = self.session, self.session.launch
-        if self._measuring:
+        if self._commands.measuring:
             return "◐ measuring", "yellow"
         if launch is None or session.loading_since is not None:
             return "◐ starting", "yellow"
@@ -341,21 +361,29 @@ class LiveScreen(SessionScreen):
             return "● recording clients' text", "red"
         if not self.conductor.plan.options:
             return "● watching", "green"
-        return "● generating" if session.requests.running else "● ready", "green"
+        if session.requests.running:
+            return "● generating", "green"
+        return "● ready", "green"
 
-    def _drafts_now(self, segment: int | None) -> bool:
-        found = self.session.segments.get(segment or -1)
-        return found is not None and found.drafting.label == self.session.drafting.label
+    def _drafts_now(self, segment_id: int | None) -> bool:
+        segment = self.session.segments.get(segment_id or -1)
+        return segment is not None and segment.drafting.label == self.session.drafting.label
 
     def _own_request(self) -> Request | None:
-        followed = self.followed if self.followed in self.conductor.asked else None
-        return None if followed is None else self.session.requests.get(followed)
+        """Returns the followed request, unless it is another client's."""
+        if self.followed is None or self.followed not in self.conductor.asked:
+            return None
+        return self.session.requests.get(self.followed)
 
     def _last_turn(self) -> Request | None:
-        """The answer that a typed prompt replies to."""
-        request, options = self._own_request(), self.conductor.plan.options
-        alongside = request and not request.ended and options and options.concurrency > 1
-        return None if self._new_chat or alongside else request
+        """Returns the answer that a typed prompt replies to, or None if it starts a new chat."""
+        request = self._own_request()
+        if request is None or self._new_chat:
+            return None
+        options = self.conductor.plan.options
+        if not request.ended and options and options.concurrency > 1:
+            return None  # the new prompt runs alongside it
+        return request
 
     def _ask(self, submit: Callable[[], int], interrupting: Request | None) -> None:
         def ask() -> None:
@@ -367,73 +395,4 @@ class LiveScreen(SessionScreen):
         self.notices.clear()
         self.tokens.select(None)
         self.pinned = False
-        self._command(ask)
-
-    def _change(self, drafting: Drafting, always_ask: bool = False) -> None:
-        def change() -> None:
-            self.notices.forget_errors()
-            self._command(lambda: self.conductor.configure(drafting))
-
-        def consent() -> None:
-            self._may_change_k = True
-            change()
-
-        if not self._may_change_k and self.conductor.source.needs_consent(drafting):
-            question = (
-                f"k goes from {self.conductor.drafting.k} to {drafting.k} for every client of this "
-                "server, which can slow their answers. It goes back when specview ends.\n\n"
-                "Later changes will not ask."
-            )
-            self._confirm("Change k for every client", question, "change k", consent)
-            return
-        already_restarting = self.session.loading_since is not None
-        restarts = not already_restarting and self.conductor.source.needs_restart(drafting)
-        if restarts and (always_ask or self._cut_off()):
-            question = f"{drafting.label} needs a restart. Our answers go on afterwards."
-            self._confirm("Restart the engine", question + self._cut_off(), "restart", change)
-        else:
-            change()
-
-    def _cut_off(self) -> str:
-        address = address_of(self.session)
-        return f"\n\nClients of {address} will be cut off meanwhile." if address else ""
-
-    def _confirm(self, title: str, question: str, verb: str, then: Callable[[], None]) -> None:
-        self.app.push_screen(Confirm(title, question, verb), lambda yes: then() if yes else None)
-
-    def _measure(self, drafting: Drafting, workload: Workload) -> None:
-        from specview.inspector.screens.measure import MeasureScreen
-
-        conductor, plan = self.conductor, self.conductor.plan
-        assert plan.options
-        options = replace(plan.options, drafting=drafting, host=None, port=None)
-
-        def resume(_: object) -> None:
-            self._measuring = False
-            self._command(lambda: conductor.relaunch(drafting))
-
-        def begin(stopped: bool) -> None:
-            if not stopped:  # its memory may not be free, so no other engine is started
-                self._measuring = False
-                self.draw_status()
-                return
-            prompts, sampling = workload.prompts, workload.sampling
-            screen = MeasureScreen(options, prompts, sampling, None, conductor.feed)
-            self.app.push_screen(screen, resume)
-
-        def failed(error: SpecviewError) -> None:
-            begin(stopped=False)
-            self.show_error(error)
-
-        if not self._measuring:
-            self._measuring = True
-            in_background(self, conductor.steering.release_engine, begin, failed)
-
-    def _command(self, command: Callable[[], object]) -> None:
-        if self._measuring:
-            self.explain("The engine is stopping for the measurement.")
-            return
-        try:
-            command()
-        except SpecviewError as error:
-            self.show_error(error)
+        self._commands.run(ask)

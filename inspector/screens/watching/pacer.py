@@ -9,6 +9,8 @@ _REPAINT_SECONDS = 0.02  # under a key's repeat, so that a held key leaves the j
 
 
 class Pacer:
+    """Runs one job, or one step of a job, in each frame. `behind` holds the jobs still to run."""
+
     def __init__(self, periods: dict[Job, float]) -> None:
         """Each job runs at most once in its period, in seconds. The first has priority."""
         self._jobs = tuple(periods)
@@ -22,7 +24,7 @@ class Pacer:
         self.behind.update(self._jobs)
 
     def give_way(self) -> None:
-        """To the repaint that answers a key."""
+        """Holds frames back for a moment, so that the repaint which answers a key goes first."""
         self._repainted = time.monotonic() + _REPAINT_SECONDS
 
     @property
@@ -31,10 +33,13 @@ class Pacer:
 
     def run_one(self) -> None:
         now = time.monotonic()
-        due = (job for job in self._periods if job in self.behind and now >= self._due[job])
-        if (job := next(due, None)) and (steps := self._start(job)):
-            self._steps = steps
-            self._go_on()
+        for job in self._periods:
+            if job in self.behind and now >= self._due[job]:
+                steps = self._start(job)
+                if steps:
+                    self._steps = steps
+                    self._go_on()
+                return
 
     def run_all(self) -> None:
         self.behind.discard(self._go_on)
@@ -48,5 +53,9 @@ class Pacer:
         return job()
 
     def _go_on(self) -> None:
-        if next(self._steps, "ended") is None:
-            self.behind.add(self._go_on)
+        """Runs the next step of the job in progress. It is itself the job of first priority."""
+        try:
+            next(self._steps)
+        except StopIteration:
+            return
+        self.behind.add(self._go_on)

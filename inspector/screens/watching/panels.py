@@ -1,4 +1,4 @@
-"""The session screen's panels, and which of them get the room."""
+"""The session screen's panels, and which of them show at each window size."""
 
 from textual import events
 from textual.app import ComposeResult
@@ -16,10 +16,13 @@ from specview.inspector.widgets.verdict import VerdictPanel
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.strip import strip_rows
 
-_WIDE, _TALL = 116, 34
+_WIDE = 116  # columns from which the figures stand beside the answer
+_TALL = 34  # rows from which a wide window has room for every panel
 _BORDERS = 2
 _STRIP_ROWS = 6
-_ROWS_BESIDES_STRIP, _K_BESIDE_STRIP = 17, 10  # past these it would crowd the positions
+# With fewer rows or a larger k than these, the strip of rounds would crowd the position chart.
+_ROWS_BESIDES_STRIP = 17
+_K_BESIDE_STRIP = 10
 _PAGES = ("positions", "counts", "rounds", "over time", "rejections", "findings")
 
 
@@ -33,11 +36,16 @@ class Panels(AppScreen[None]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.header, self.verdict, self.notices = Header(), VerdictPanel(), NoticeBar()
-        self.requests, self.fleet = RequestList(classes="box"), FleetTable(classes="box")
-        self.tokens, self.strip = TokenView(), RoundStrip(classes="box")
+        self.header = Header()
+        self.verdict = VerdictPanel()
+        self.notices = NoticeBar()
+        self.requests = RequestList(classes="box")
+        self.fleet = FleetTable(classes="box")
+        self.tokens = TokenView()
+        self.strip = RoundStrip(classes="box")
         self.answer = AnswerBox(self.tokens, id="answer", classes="box")
-        self.main, self.lower = Box(id="main", classes="box"), Box(id="lower", classes="box")
+        self.main = Box(id="main", classes="box")
+        self.lower = Box(id="lower", classes="box")
         self.charts = {trend: Box(classes="box") for trend in (over_time.LENGTH, over_time.SPEED)}
         self.trends = Horizontal(*self.charts.values(), id="trends")
         self.figures = Area(self.main, self.strip, self.trends, id="figures")
@@ -55,12 +63,12 @@ class Panels(AppScreen[None]):
 
     @property
     def has_lower(self) -> bool:
-        """The box under the answer, for the rejections, an open round or a restart."""
+        """Whether there is a box under the answer, for rejections, an open round or a restart."""
         return self.roomy and self.shows_words
 
     @property
     def home(self) -> Widget | None:
-        """Where the arrow keys belong."""
+        """The widget that gets the arrow keys by default."""
         if len(self.fleet.rows) > 1:
             return self.fleet
         return self.tokens if self.shows_words else None
@@ -80,20 +88,28 @@ class Panels(AppScreen[None]):
         self.set_class(wide and event.size.height >= _TALL, "-roomy")
 
     def turn_page(self) -> None:
-        if not (self.main.display and self.main.turn_page()):
-            pages = self._pages()
-            self.page = pages[(pages.index(self.page) + 1) % len(pages)]
+        """Scrolls the main box on, or shows the next page once it has reached its end."""
+        if self.main.display and self.main.turn_page():
+            return
+        pages = self._pages()
+        self.page = pages[(pages.index(self.page) + 1) % len(pages)]
 
     def share_room(self, session: Session, k: int, covered: bool) -> None:
-        """To what the source has. `covered`: a round or a start is on show."""
+        """Shows the panels that fit and have data. `covered`: a round or a start is on show."""
         self._see_what_there_is(session)
-        self.page = self.page if self.page in self._pages() else _PAGES[0]
-        wide, roomy = self.has_class("-wide"), self.roomy and not self.opening
+        if self.page not in self._pages():
+            self.page = _PAGES[0]
+        wide = self.has_class("-wide")
+        roomy = self.roomy and not self.opening
         page = "covered" if covered and not self.has_lower else self.page
         rows = strip_rows(k, _STRIP_ROWS) + _BORDERS
-        spare = self.size.height - rows >= _ROWS_BESIDES_STRIP if wide else k <= _K_BESIDE_STRIP
+        if wide:  # noqa: SIM108
+            spare = self.size.height - rows >= _ROWS_BESIDES_STRIP
+        else:
+            spare = k <= _K_BESIDE_STRIP
         fits = roomy or (page == "positions" and spare)
-        beside, charts = fits and self.shows_words, self.counts_only and page == "positions"
+        beside = fits and self.shows_words  # the strip shows along with the position chart
+        charts = self.counts_only and page == "positions"
         self.lower.display = self.has_lower
         self.main.display = page not in ("rounds", "over time")
         self.strip.display = beside or page == "rounds"
@@ -107,17 +123,18 @@ class Panels(AppScreen[None]):
         self.fleet.display = len(self.fleet.rows) > 1
 
     def _see_what_there_is(self, session: Session) -> None:
-        launch = session.launch
-        observed = bool(launch and launch.started.kind == "observe")
-        ran = session.segments or any(one.ready for one in session.launches.values())
-        now = observed and not session.requests, bool(launch) and not (observed or ran)
-        if now != (self.counts_only, self.opening):
-            self.counts_only, self.opening = now
+        observed = bool(session.launch and session.launch.started.kind == "observe")
+        ran = session.segments or any(launch.ready for launch in session.launches.values())
+        counts_only = observed and not session.requests
+        opening = session.launch is not None and not (observed or ran)
+        if (counts_only, opening) != (self.counts_only, self.opening):
+            self.counts_only = counts_only
+            self.opening = opening
             self.set_class(not self.shows_words, "-no-words")
             self.refresh_bindings()
 
     def _pages(self) -> list[str]:
-        """What `c` turns to: whatever is not on the screen already."""
+        """Returns the pages that `c` turns through: those that are not on the screen already."""
         if self.roomy or self.counts_only:
             return ["positions", "counts", "findings"]
         return list(_PAGES)

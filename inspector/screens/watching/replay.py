@@ -1,6 +1,7 @@
-"""The live screen, fed from a file, over a timeline."""
+"""The session screen, fed from a recording, with a timeline to move through it."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 
@@ -56,7 +57,9 @@ are those of the moment shown. A file that is still being written is followed.
 
     def __init__(self, player: Player, speed: float = 1.0, playing: bool = True) -> None:
         super().__init__()
-        self.player, self.speed, self.playing = player, speed, playing
+        self.player = player
+        self.speed = speed
+        self.playing = playing
         self.timeline = Timeline(player, self._seek)
         self._query = ""
         self._moved = True  # since everything was last drawn
@@ -81,7 +84,12 @@ are those of the moment shown. A file that is still being written is followed.
 
     def draw_status(self) -> None:
         player, session = self.player, self.session
-        mark = "❚❚" if not self.playing else "■" if player.at_end else "▶"
+        if not self.playing:
+            mark = "❚❚"
+        elif player.at_end:
+            mark = "■"
+        else:
+            mark = "▶"
         more = "" if player.caught_up else "+"
         place = f"{player.step:,}/{player.steps:,}{more}  {clock(session.t)}"
         segment = session.current_segment
@@ -92,7 +100,8 @@ are those of the moment shown. A file that is still being written is followed.
 
     def unmeasured(self) -> tuple[str, str]:
         segments = self.player.whole.segments.values()
-        if not self.player.at_end and any(s.stretches or s.trials for s in segments):
+        was_timed = any(segment.stretches or segment.trials for segment in segments)
+        if was_timed and not self.player.at_end:
             return "The speed-up is not measured yet at this point.", "`G` goes to the end."
         return "The speed-up was not measured in this run.", "`specview sweep` measures it."
 
@@ -106,9 +115,12 @@ are those of the moment shown. A file that is still being written is followed.
         self._set_playing(not self.playing)
 
     def action_speed(self, step: int) -> None:
-        beyond = [s for s in SPEEDS[::step] if (s - self.speed) * step > 0]
-        if beyond:
-            self.speed = beyond[0]
+        faster = [speed for speed in SPEEDS if speed > self.speed]
+        slower = [speed for speed in SPEEDS if speed < self.speed]
+        if step > 0 and faster:
+            self.speed = faster[0]
+        elif step < 0 and slower:
+            self.speed = slower[-1]
         else:
             self.explain(f"A recording plays at {SPEEDS[0]:g}× to {SPEEDS[-1]:g}×.")
         self.draw_status()
@@ -118,7 +130,7 @@ are those of the moment shown. A file that is still being written is followed.
         self._go(self.player.step + step)
 
     def action_jump(self, jumps: int) -> None:
-        self._go(self.player.step + jumps * -(-self.player.steps // _JUMPS))
+        self._go(self.player.step + jumps * math.ceil(self.player.steps / _JUMPS))
 
     def action_rejection(self, backwards: bool) -> None:
         step = self.player.next_rejection(backwards)
@@ -136,14 +148,17 @@ are those of the moment shown. A file that is still being written is followed.
         self.app.push_screen(SearchDialog(), search)
 
     def action_find_again(self) -> None:
-        (self._search if self._query else self.action_search)()
+        if self._query:
+            self._search()
+        else:
+            self.action_search()
 
     def action_where(self) -> None:
         self._set_playing(False)
         super().action_where()
 
     def action_what_if(self) -> None:
-        """Over the whole recording, wherever it stands."""
+        """Opens the what-if screen on the whole recording, wherever the replay stands."""
         from specview.inspector.screens.whatif import WhatIfScreen
 
         player = self.player
@@ -254,16 +269,17 @@ class Timeline(Drawn):
     def __init__(self, player: Player, seek: Callable[[float], None]) -> None:
         super().__init__()
         self._player, self._seek = player, seek
-        self._profile: tuple[tuple[int, int], str] = ((-1, 0), "")
+        self._heights = ""  # acceptance from end to end, a character for each column
+        self._heights_for = (-1, 0)  # the steps and the width that they were drawn for
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
         player, steps = self._player, max(self._player.steps, 1)
-        if self._profile[0] != (player.steps, width):
+        if self._heights_for != (player.steps, width):
+            self._heights_for = (player.steps, width)
             rates = player.acceptance(width)
-            heights = "".join(" " if rate is None else level(rate) for rate in rates)
-            self._profile = ((player.steps, width), heights)
+            self._heights = "".join(" " if rate is None else level(rate) for rate in rates)
         head = min(player.step * width // steps, width - 1)
-        heights = self._profile[1]
+        heights = self._heights
         track = ["━"] * head + ["─"] * (width - head)
         for step in player.segment_starts:
             if step:
