@@ -12,12 +12,12 @@ from specview.sessions.text.escapes import one_line
 
 
 def word(token: str) -> str:
-    """A token on its own, where its leading space would only look like a slip."""
+    """Returns a token to show on its own, without the leading space that would look like a slip."""
     return one_line(token.strip(" ")) or "␣"
 
 
 def is_whole_word(token: str) -> bool:
-    """And short enough for a box."""
+    """Returns whether the token is a whole word, and short enough for a box."""
     return bool(re.fullmatch(r" [A-Za-z]{1,9}", token))
 
 
@@ -28,7 +28,7 @@ def text_before(rounds: Sequence[Round], index: int, width: int) -> str:
 
 
 def centred(text: str, width: int, style: Style | str = "") -> Text:
-    """Padded with plain spaces, so that an underline or a strike stays on the word."""
+    """Centres the text with unstyled spaces, so that an underline or a strike stays on the word."""
     cell = Text.assemble((text, style))
     cell.truncate(width, overflow="ellipsis")
     cell.align("center", width)
@@ -49,12 +49,15 @@ def boxed(inside: Text, colour: str) -> list[Text]:
 
 
 def beside(*blocks: Sequence[Text]) -> list[Text]:
-    """Blocks of equal height, each with lines of equal width, from left to right."""
+    """Joins blocks from left to right. They must be rectangles of equal height."""
     return [Text.assemble(*pieces) for pieces in zip(*blocks, strict=True)]
 
 
 def spaced(rows: Sequence[Text], room: int) -> list[Text]:
-    """With a blank line between rows where there is room for it."""
+    """Puts a blank line between the rows, if there is room for it."""
     if 2 * len(rows) - 1 > room:
         return list(rows)
-    return [line for row in rows for line in (row, Text())][:-1]
+    lines = []
+    for row in rows:
+        lines += [row, Text()]
+    return lines[:-1]

@@ -13,16 +13,21 @@ class Question:
     guess: int | None = None  # an audience, or someone with a clicker, leaves it open
 
     def move(self, by: int) -> None:
-        start = self.guess if self.guess is not None else -1 if by > 0 else 0
-        self.guess = (start + by) % len(self.choices)
+        if self.guess is not None:
+            self.guess = (self.guess + by) % len(self.choices)
+        elif by > 0:
+            self.guess = 0
+        else:
+            self.guess = len(self.choices) - 1
 
     def rows(self, palette: Palette) -> list[Text]:
-        return [
-            Text.assemble((f"◉ {choice}", f"bold {palette.accent}"))
-            if at == self.guess
-            else Text.assemble(("○ ", palette.muted), choice)
-            for at, choice in enumerate(self.choices)
-        ]
+        rows = []
+        for index, choice in enumerate(self.choices):
+            if index == self.guess:
+                rows.append(Text.assemble((f"◉ {choice}", f"bold {palette.accent}")))
+            else:
+                rows.append(Text.assemble(("○ ", palette.muted), choice))
+        return rows
 
     def verdict(self, right: int | None, palette: Palette) -> list[Text]:
         """Two rows: the guess, and then the answer, once there is one."""

@@ -63,8 +63,13 @@ def made_by(session: Session) -> str:
     assert launch and launch.ready
     drafters = (segment.drafting.drafter for segment in session.segments.values())
     drafter = next(filter(None, drafters), "no drafter")
-    names = (name.rpartition("/")[2] for name in (launch.started.model, drafter))
-    target, drafter = (name.removesuffix("-Instruct") for name in names)
-    drafter = "the bundled drafters" if drafter == bundled.NAME else drafter
+    target = _short_name(launch.started.model)
+    drafter = _short_name(drafter)
+    if drafter == bundled.NAME:
+        drafter = "the bundled drafters"
     device = launch.ready.devices[0].partition(" (")[0]
     return f"A real run: {target} drafted by {drafter}, built-in engine, {device}."
+
+
+def _short_name(model: str) -> str:
+    return model.rpartition("/")[2].removesuffix("-Instruct")

@@ -1,4 +1,4 @@
-"""Where the learner is, and the page that this makes."""
+"""The tour's position, and the layout of the page that is on show."""
 
 from rich.text import Text
 
@@ -18,7 +18,7 @@ class Tour:
     def __init__(self, presenting: bool = False) -> None:
         self.presenting = presenting
         self.chapters = [chapter() for chapter in CHAPTERS]
-        self.pages = [(c, step) for c in self.chapters for step in range(c.steps)]
+        self.pages = [(chapter, step) for chapter in self.chapters for step in range(chapter.steps)]
         self.at = 0
         self.seconds = 0.0  # of the slide's own time
         self.moving = False
@@ -39,7 +39,7 @@ class Tour:
         self.at, self.seconds = min(max(page, 0), len(self.pages) - 1), 0.0
 
     def open_chapter(self, number: int) -> None:
-        """Counted from 1."""
+        """Goes to a chapter's first page. Chapters are counted from 1."""
         self.go_to(self.pages.index((self.chapters[number - 1], 0)))
 
     def rows(self, width: int, height: int, palette: Palette) -> list[Text]:
@@ -68,7 +68,9 @@ class Tour:
         dots = Text()
         for at, (_, step) in enumerate(self.pages):
             colour = palette.accent if at <= self.at else palette.faint
-            dots.append(" " * (step == 0) + ("●" if at == self.at else "•"), colour)
+            if step == 0:  # a new chapter
+                dots.append(" ", colour)
+            dots.append("●" if at == self.at else "•", colour)
         return Text.assemble(apart(title, dots, width - 1), style=f"on {palette.panel}")
 
     def _slide(self, width: int, height: int, palette: Palette) -> Slide:
@@ -78,13 +80,15 @@ class Tour:
     def _words(
         self, slide: Slide, width: int, height: int, palette: Palette
     ) -> tuple[list[Text], list[Text]]:
-        gap = [Text()] * (height > 26 or self.presenting)
+        """Returns the rows above the picture, and those below it."""
+        gap = [Text()] if height > 26 or self.presenting else []
         head = wrapped(Text.assemble((slide.headline, f"bold {palette.accent}")), width)
         notes = wrapped(Text(slide.notes), width)
         notes += [Text()] * (_NOTE_ROWS - len(notes))  # holds the picture still from page to page
         notes = [] if self.presenting else [*notes, *gap]
         credit = wrapped(Text.assemble((slide.credit, palette.muted)), width)
-        for row in (*head, *credit) if self.presenting else ():
-            row.rstrip()
-            row.align("center", width)
+        if self.presenting:
+            for row in (*head, *credit):
+                row.rstrip()
+                row.align("center", width)
         return [Text(), *head, Text()], [Text(), *notes, *credit]

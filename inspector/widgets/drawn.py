@@ -1,4 +1,4 @@
-"""The bases of panels that are rows of text."""
+"""Base classes for the panels that are drawn as rows of text."""
 
 from typing import Generic, TypeVarTuple
 
@@ -23,21 +23,22 @@ def palette_of(widget: Widget) -> Palette:
 
 
 def retitle(widget: Widget, title: str, foot: str | None = "") -> None:
-    """As plain text, and only on a change: every assignment repaints the whole widget."""
+    """Sets a border's titles as plain text. It skips unchanged ones, since each set repaints."""
     for name, words in (("border_title", title), ("border_subtitle", foot)):
         if words is not None and (getattr(widget, name) or "") != Content(words).markup:
             setattr(widget, name, Content(words))
 
 
 def set_rows(view: ScrollView, rows: int) -> None:
-    """For a view whose height does not depend on them. Else Textual lays the whole screen out."""
-    if view.virtual_size != (size := Size(0, rows)):
+    """Sets the rows of a view of fixed height, without making Textual lay the whole screen out."""
+    size = Size(0, rows)
+    if view.virtual_size != size:
         view.set_reactive(Widget.virtual_size, size)
         view._scroll_update(size)
 
 
 def _shortened(row: Text, width: int) -> Text:
-    """Never through a figure: the 3 of 34% would be a false one."""
+    """Cuts a row to the width, but never through a number: the 3 of 34% would be a false one."""
     short = row.copy()
     short.truncate(width - 1, overflow="crop")
     if row.plain[len(short)] in _FIGURE:
@@ -54,7 +55,10 @@ def _strip(widget: Widget, row: Text, width: int) -> Strip:
 
 
 class Drawn(ScrollView, can_focus=False):
-    """Repaints only the rows that change, and asks for layout only when their number does."""
+    """A panel whose `draw` gives its rows.
+
+    It repaints only the rows that change, and asks for a layout only when their number does.
+    """
 
     DEFAULT_CSS = "Drawn { height: auto; overflow: hidden auto; background: transparent; }"
 
@@ -122,7 +126,7 @@ class Table(ScrollView, can_focus=False):
     DEFAULT_CSS = "Table { height: 1fr; overflow: hidden auto; background: transparent; }"
 
     def row(self, index: int | None, width: int, palette: Palette) -> Text:
-        """The heading has no index."""
+        """Returns the row at that index, or the heading for None."""
         raise NotImplementedError
 
     def pick(self, index: int) -> None:

@@ -70,12 +70,12 @@ class AppScreen(Screen[Result]):
         self.notify(words, severity="error", markup=False, timeout=10)
 
     def on_idle(self, event: events.Idle) -> None:
-        """While repaints are held, Textual would call `call_after_refresh` before the layout."""
+        """Keeps `call_after_refresh` callbacks from running before a held repaint's layout."""
         if key_order_of(self).holds_repaints:
             event.prevent_default()
 
     def dismiss(self, result: Result | None = None) -> AwaitComplete:
-        """Textual closes whichever screen is on top, so a second call would close another."""
+        """Closes this screen once. In Textual a second call would close the screen below it."""
         return super().dismiss(result) if self.is_active else AwaitComplete()
 
 
@@ -85,12 +85,12 @@ class Dialog(AppScreen[Result], ModalScreen[Result]):
 
 def keys_of(screen: Screen[Any]) -> list[tuple[str, Binding]]:
     """The screen's actions and the app's, the main ones first, with how each key is written."""
-    found: dict[str, tuple[str, Binding]] = {}
+    by_action: dict[str, tuple[str, Binding]] = {}
     for binding in _bindings_of(screen):
         _, name, parameters = parse(binding.action)
         if binding.description and screen.check_action(name, parameters) is not False:
-            found.setdefault(binding.action, (screen.app.get_key_display(binding), binding))
-    return sorted(found.values(), key=lambda pair: not pair[1].show)
+            by_action.setdefault(binding.action, (screen.app.get_key_display(binding), binding))
+    return sorted(by_action.values(), key=lambda pair: not pair[1].show)
 
 
 def _bindings_of(screen: Screen[Any]) -> Iterator[Binding]:
@@ -101,6 +101,8 @@ def _bindings_of(screen: Screen[Any]) -> Iterator[Binding]:
 
 
 class Part(NamedTuple):
+    """One item of the title bar."""
+
     text: str
     ink: str = "muted"  # a colour of the palette
     rank: int = 0  # the highest is the first to go when space is short
@@ -121,10 +123,8 @@ class Header(Shown[Sequence[Part]]):
             if not last[0].rank:
                 break
             shown.remove(last)
-        left, right = (
-            Text("  ").join(text for part, text in shown if part.right == side)
-            for side in (False, True)
-        )
+        left = Text("  ").join(text for part, text in shown if not part.right)
+        right = Text("  ").join(text for part, text in shown if part.right)
         return [apart(Text.assemble(" ", left), Text.assemble(" ", right, " "), width)]
 
 
@@ -137,7 +137,7 @@ def _styled(part: Part, palette: Palette) -> Text:
 
 
 class KeyBar(Drawn):
-    """Unlike Textual's footer, it leaves out keys that do not fit, and never help or quit."""
+    """The bottom row of keys. It leaves out those that do not fit, but never help or quit."""
 
     DEFAULT_CSS = """
     KeyBar { dock: bottom; height: 1; padding: 0 1; background: $panel; overflow: hidden hidden; }

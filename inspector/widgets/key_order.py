@@ -19,6 +19,8 @@ _LONGEST_WAIT = 2.0  # seconds; a handler that hangs must not take the keyboard 
 
 
 class KeyOrder:
+    """Delivers one key at a time, and waits for its effects before it delivers the next."""
+
     def __init__(self, app: App[Any], deliver: Callable[[events.Event], Awaitable[None]]) -> None:
         self._app, self._deliver = app, deliver
         self._held: deque[events.Event] = deque()
@@ -42,13 +44,18 @@ class KeyOrder:
         self._settling = None
         if self._held and self._app.screen_stack:
             with ExitStack() as unpainted:
-                if alone:  # it then waits for one repaint, its own. A held key must not stop them.
+                # A lone key waits for one repaint, its own. A held key must not stop repaints.
+                if alone:
                     unpainted.enter_context(self._repaints_held())
                 await self._deliver(self._held.popleft())
                 self._settling = asyncio.create_task(self._settle(unpainted.pop_all()))
 
     async def _settle(self, unpainted: ExitStack) -> None:
-        """A key goes up from the focus to the app, and what it sets off goes the same way again."""
+        """Waits until the key's effects are over, and then lets the next key in.
+
+        A key bubbles from the focused widget up to the app, and so do the messages that it sets
+        off. So that path is drained until the screen and the focus have twice stayed the same.
+        """
         app, unchanged = self._app, 0
         with unpainted:
             while unchanged < 2 and app.screen_stack:

@@ -1,4 +1,4 @@
-"""The gravest thing that the source has said, while it is true and the user has not cleared it."""
+"""The bar that shows the most severe notice, while it holds and the user has not cleared it."""
 
 from rich.text import Text
 
@@ -10,7 +10,7 @@ from specview.sessions.report.drawing.lines import apart, prose, wrapped
 from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.text.escapes import one_line, printable
 
-_GRAVITY = {"info": 0, "warning": 1, "error": 2}
+_SEVERITY = {"info": 0, "warning": 1, "error": 2}
 _MARKS = {"info": "ℹ", "warning": "⚠", "error": "✗"}
 _CONSIDERED = 50
 
@@ -35,14 +35,16 @@ class NoticeBar(Drawn):
     def show(self, session: Session) -> None:
         self._total = len(session.notices)
         recent = session.notices[max(self._cleared, self._total - _CONSIDERED) :]
-        standing = [each for each in still_true(recent, session) if each not in self._forgotten]
+        standing = [
+            notice for notice in still_true(recent, session) if notice not in self._forgotten
+        ]
         if standing != self._open:
             self._open, self.display = standing, bool(standing)
             self.redraw()
 
     def forget_errors(self) -> None:
-        """The user has moved on to another setting, so why the last one failed is history."""
-        failures = [each for each in self._open if each.level == "error" and not each.topic]
+        """Hides the errors of the last setting, once the user has moved on to another."""
+        failures = [notice for notice in self._open if notice.level == "error" and not notice.topic]
         self._forgotten = self._forgotten + failures
 
     def clear(self) -> None:
@@ -51,7 +53,7 @@ class NoticeBar(Drawn):
     def draw(self, width: int, palette: Palette) -> list[Text]:
         if not self._open:
             return []
-        notice = max(reversed(self._open), key=lambda each: _GRAVITY[each.level])
+        notice = max(reversed(self._open), key=lambda notice: _SEVERITY[notice.level])
         more = f"{len(self._open) - 1} more, " if len(self._open) > 1 else ""
         hint = Text(f" ({more}l: log, esc: clear)", palette.muted)
         if notice.level == "info":  # the log has all of it

@@ -58,8 +58,11 @@ class PromptBox(TextArea):
 
     def action_recall(self, step: int) -> None:
         """Moves within the text first, and through the history from its first or last line."""
-        if not (self.cursor_at_first_line if step < 0 else self.cursor_at_last_line):
-            (self.action_cursor_up if step < 0 else self.action_cursor_down)()
+        if step < 0 and not self.cursor_at_first_line:
+            self.action_cursor_up()
+            return
+        if step > 0 and not self.cursor_at_last_line:
+            self.action_cursor_down()
             return
         if self._recalled == len(self._sent):
             self._unsent = self.text

@@ -26,9 +26,11 @@ class RoundStrip(Drawn):
         selected: int | None,
         progress: tuple[int, int] | None,
     ) -> None:
-        """`progress` is towards a diagnosis, where nothing else on the screen tells it."""
+        """`progress` is the rounds so far and those a diagnosis needs, if no other panel has it."""
         hint = "click to open" if request else ""
-        retitle(self, "Rounds", "{}/{} to diagnose".format(*progress) if progress else hint)
+        if progress:
+            hint = f"{progress[0]}/{progress[1]} to diagnose"
+        retitle(self, "Rounds", hint)
         state = (request, request and len(request.rounds), selected)
         if state != self._state:
             self._state, self._session = state, session
@@ -41,16 +43,17 @@ class RoundStrip(Drawn):
             self._shown = range(0)
             return Room(width, height, palette).note("Each round will be a column here.")
         first = max(len(request.rounds) - room, 0)
-        if self._selected is not None:  # the view holds still while the round is in it
-            held = (
-                self._shown.start if self._selected in self._shown else self._selected - room // 2
-            )
-            first = min(max(held, 0), first)
+        if self._selected is not None:
+            wanted = self._selected - room // 2
+            if self._selected in self._shown:  # the view holds still while the round is in it
+                wanted = self._shown.start
+            first = min(max(wanted, 0), first)
         self._shown = range(first, min(first + room, len(request.rounds)))
         rounds, segments = request.rounds[first : first + room], self._session.segments
         changes = {}
         for at in range(1, len(rounds)):
-            old, new = (segments[round_.segment].drafting for round_ in rounds[at - 1 : at + 1])
+            old = segments[rounds[at - 1].segment].drafting
+            new = segments[rounds[at].segment].drafting
             if old != new:
                 label = f"k={new.k}" if old.method == new.method else new.label
                 changes[at] = one_line(label, 20).encode("ascii", "replace").decode()
@@ -59,6 +62,8 @@ class RoundStrip(Drawn):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        at = (offset.x - AXIS) // pitch_of(len(self._shown), self.size.width) if offset else -1
+        if offset is None:
+            return
+        at = (offset.x - AXIS) // pitch_of(len(self._shown), self.size.width)
         if self._request and 0 <= at < len(self._shown):
             self.post_message(PlacePicked((self._request.id, self._shown[at])))

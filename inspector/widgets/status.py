@@ -15,13 +15,15 @@ _GIB = 1 << 30
 
 
 def drafting_in_force(session: Session) -> Drafting:
-    """Where the source does not say, that of its rounds."""
+    """Returns the setting that the source reports, or else that of its latest rounds."""
     current = session.current_segment
-    return current.drafting if current and session.drafting.method is None else session.drafting
+    if current and session.drafting.method is None:
+        return current.drafting
+    return session.drafting
 
 
 def status_of(session: Session, sampling: str) -> Iterator[Part]:
-    """`sampling` is that of the user's next prompt."""
+    """Yields the parts of the title bar. `sampling` is that of the user's next prompt."""
     drafting, launch = drafting_in_force(session), session.launch
     if launch:
         yield Part(_name(launch.started.model), "text", 3)
@@ -38,7 +40,7 @@ def status_of(session: Session, sampling: str) -> Iterator[Part]:
 
 
 def _sampling_of_traffic(session: Session, own: str) -> str:
-    """The user's own sampling must not pass for that of the figures below it."""
+    """Names the traffic's sampling, so that the user's own does not pass for the figures'."""
     current = session.current_segment
     served = session.traffic_of(current.id).whole.sampling_label if current else UNKNOWN_SAMPLING
     if served in (own, UNKNOWN_SAMPLING):
@@ -55,7 +57,7 @@ def address_of(session: Session) -> str:
 
 
 def _watched(session: Session) -> str:
-    """A fleet's servers have their table."""
+    """Names the attached server if there is only one. A fleet's servers have their own table."""
     replicas = {traffic.replica for traffic in session.traffic}
     return one_line(replicas.pop() or "", 32) if len(replicas) == 1 else ""
 
@@ -65,13 +67,18 @@ def _name(model: str) -> str:
 
 
 def _load(session: Session) -> str:
-    """Of a fleet: the sums, and the fullest cache."""
+    """Describes the requests and the KV cache. A fleet gets the sums, and the fullest cache."""
     loads = session.loads.values()
     if not loads:
         return ""
-    running, waiting = sum(load.running for load in loads), sum(load.waiting for load in loads)
+    running = sum(load.running for load in loads)
+    waiting = sum(load.waiting for load in loads)
     used = [load.kv_used for load in loads if load.kv_used is not None]
-    cache = f" · KV {'up to ' * (len(used) > 1)}{percent(max(used))}" if used else ""
+    cache = ""
+    if len(used) > 1:
+        cache = f" · KV up to {percent(max(used))}"
+    elif used:
+        cache = f" · KV {percent(used[0])}"
     return f"{running:,} running · {waiting:,} waiting{cache}"
 
 

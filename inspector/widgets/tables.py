@@ -39,7 +39,7 @@ class _Column:
 
 
 def _bar(row: Standing) -> str:
-    """In its row's colour."""
+    """Returns the bar as plain text, since it takes its row's colour."""
     return "" if row.rate is None else bar(row.rate, _BAR_WIDTH, "", DARK).plain
 
 
@@ -129,9 +129,14 @@ class FleetTable(Table, can_focus=True):
         name = set_cell_size(short_name(one_line(row.replica), name_width), name_width)
         # Without a segment it has no figures, and the cause needs the room.
         cells = "".join(f" {c.cell(row):>{c.width}}" for c in columns if row.segment)
-        mark = "▼" if row.low else "✕" if row.trouble else " "
-        quiet = palette.text if row.tally.rounds else palette.muted
-        colour = palette.red if row.low else palette.yellow if row.trouble else quiet
+        if row.low:
+            mark, colour = "▼", palette.red
+        elif row.trouble:
+            mark, colour = "✕", palette.yellow
+        elif row.tally.rounds:
+            mark, colour = " ", palette.text
+        else:
+            mark, colour = " ", palette.muted
         style = Style(color=colour, bgcolor=palette.panel if selected else None, bold=row.low)
         return Text(
             f"{'▸' if selected else ' '}{mark} {name}{cells}  {one_line(row.verdict)}", style
@@ -142,7 +147,7 @@ class FleetTable(Table, can_focus=True):
         self.border_title = Text(headline(self.rows) + hint)
 
     def _worst(self) -> int:
-        """Of those with something to chart."""
+        """Returns the index of the worst replica that has rounds to chart."""
         return next((index for index, row in enumerate(self.rows) if row.tally.rounds), 0)
 
     def pick(self, index: int) -> None:
@@ -172,6 +177,7 @@ def _layout(width: int, longest_name: int) -> tuple[int, list[_Column]]:
 
 
 def _place(row: Standing) -> tuple[bool, bool, list[str]]:
+    """Returns a sort key: low replicas, then troubled ones, then by name in natural order."""
     digits_aligned = [part.zfill(8) for part in _NUMBERS.split(row.replica)]
     return not row.low, not row.trouble, digits_aligned
 
@@ -198,13 +204,12 @@ class RequestList(Table):
         self.refresh()
 
     def follow(self, session: Session, followed: int) -> None:
-        """For a key, which should not wait for the other rows' figures."""
-        requests, before = session.requests, self._followed
-        rows = [
-            requests.place(one) + 1
-            for one in (before, followed)
-            if one is not None and one in requests
-        ]
+        """Moves the highlight alone, so that a key does not wait for the other rows' figures."""
+        requests = session.requests
+        rows = []
+        for request_id in (self._followed, followed):
+            if request_id is not None and request_id in requests:
+                rows.append(requests.place(request_id) + 1)  # the heading is row 0
         if session is not self._session or max(rows, default=0) >= self.virtual_size.height:
             self.show(session, followed)
             return
@@ -233,9 +238,11 @@ class RequestList(Table):
 def _row(request: Request, width: int) -> str:
     tally = request.tally
     prompt = one_line(request.prompt.text, width) or "(no text)"
+    if request.started.external:
+        prompt = f"⇠ {prompt}"
     return (
         f"{_STATES[request.ended.reason if request.ended else None]}{request.id:>4}"
         f" {request.tokens:>6} {percent(tally.acceptance_rate):>6}"
         f" {number(tally.mean_accepted_length, 2):>6} {speed(request.speed.per_second):>6}"
-        f"  {'⇠ ' * request.started.external}{prompt}"
+        f"  {prompt}"
     )

@@ -27,7 +27,7 @@ _FIGURE_COLUMNS = 22  # about what a large figure takes
 
 @dataclass(frozen=True)
 class Answer:
-    """All of it is worked out elsewhere, and is about the setting in force unless it says not."""
+    """What the verdict panel shows. A field is about the current setting, unless it says not."""
 
     speedup: Speedup | None
     lacks: str  # where it was timed and is undecided: why, and what would decide it
@@ -43,6 +43,8 @@ class Answer:
 
 
 class _Lead(NamedTuple):
+    """The panel's content: a title, lines of text, and one figure."""
+
     title: str
     lines: list[Text]
     tone: str = ""  # a class that colours the border
@@ -67,6 +69,7 @@ class VerdictPanel(Shown[Answer, bool]):
 
 
 def _lead(answer: Answer, width: int, palette: Palette, large: bool) -> _Lead:
+    """Leads with the best that is known: a speed-up, a finding, or the accepted length."""
     if answer.speedup:
         return _speedup_first(answer, answer.speedup, width, palette, large)
     if answer.leading:
@@ -157,7 +160,7 @@ def _measured_before(answer: Answer, palette: Palette) -> Text:
 
 
 def _diagnosis(answer: Answer, width: int, palette: Palette) -> Text:
-    """This setting's finding, else its health, else how far a diagnosis is."""
+    """Gives this setting's finding, else the rounds that a diagnosis needs, else its health."""
     if answer.leading:
         return _finding(answer, answer.leading, width, palette)
     text = Text()
@@ -173,7 +176,7 @@ def _diagnosis(answer: Answer, width: int, palette: Palette) -> Text:
 
 
 def _finding(answer: Answer, finding: Finding, width: int, palette: Palette) -> Text:
-    """With its next step, if both fit in a few rows."""
+    """Gives the finding, with its next step if both fit in a few rows."""
     text = named(finding, palette)
     step = Text(" ") + advice(finding, answer.offered, palette)
     if (text + step).cell_len < _FINDING_ROWS * (width - 12):

@@ -32,7 +32,11 @@ class AmdSweeps(Chapter):
         workloads = list(dict.fromkeys(row.workload for row in rows))
         workload = workloads[self.turned["another"] % len(workloads)]
         rows = [row for row in rows if row.workload == workload]
-        curves = {m: curve for m in _NAMES if (curve := [r for r in rows if r.method == m])}
+        curves: dict[str, list[SweepRow]] = {}
+        for method in _NAMES:
+            curve = [row for row in rows if row.method == method]
+            if curve:
+                curves[method] = curve
         ks = sorted({row.k for row in rows})
         lines = [Series([(k, 1.0) for k in range(1, ks[-1] + 1)], palette.muted, "·")]
         key = Text.assemble(("best: ", palette.muted))

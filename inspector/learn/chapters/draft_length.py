@@ -16,7 +16,7 @@ _FASTEST_DRAWN = 2.0
 
 
 def tokens_a_round(k: int) -> float:
-    """From the recorded curve. Past its end, each position passes as the average one did."""
+    """Predicts from the recorded curve. Past its end, each position passes at the average rate."""
     tally = recorded_tally()
     curve = list(tally.per_position or ())
     while len(curve) < k:
@@ -29,14 +29,16 @@ def predicted_speedup(k: int, cost: float) -> float:
 
 
 def _recorded_cost() -> float:
-    """What each guess added to a round, drafting and checking together, in plain passes."""
+    """Returns what each guess added to a round, drafting and checking, in decode steps."""
     session = recorded("code-edit")
     round_seconds = {}
+    ks = {}
     for request in session.requests.values():
         drafting = session.segments[request.segments[-1]].drafting
-        round_seconds[drafting.method] = request.speed.seconds / (len(request.rounds) - 1), drafting
-    (plain, _), (drafted, drafting) = round_seconds["none"], round_seconds["draft_model"]
-    return max(drafted / plain - 1, 0) / (drafting.k or 1)
+        round_seconds[drafting.method] = request.speed.seconds / (len(request.rounds) - 1)
+        ks[drafting.method] = drafting.k or 1
+    extra = round_seconds["draft_model"] / round_seconds["none"] - 1
+    return max(extra, 0) / ks["draft_model"]
 
 
 class DraftLength(Chapter):
@@ -72,14 +74,13 @@ class DraftLength(Chapter):
         first = max(min(k - 1 - room // 2, LARGEST_K - room), 0)
         verdict = f"k={best} is best" if speedups[best] > 1 else "no k pays"
         recorded_k = len(recorded_tally().accepted_at)
+        picture = [slider]
+        if room > LARGEST_K:
+            picture.append(Text())
+        picture += [heading, *spaced(rows[first : first + room], room - 1)]
         return Slide(
             f"More k is not always faster: at this cost, {verdict}",
-            [
-                slider,
-                *[Text()] * (room > LARGEST_K),
-                heading,
-                *spaced(rows[first:][:room], room - 1),
-            ],
+            picture,
             "Each further guess costs the same and is accepted less often. A busy GPU raises the "
             f"cost too. In the recorded race a guess cost {percent(self.recorded_cost)}. "
             "Move k with ↑ ↓, and the cost with + -.",
@@ -93,7 +94,16 @@ def _row(k: int, cost: float, chosen: bool, speedups: dict[int, float], stage: S
     guessed = "~" if k > len(recorded_tally().accepted_at) else " "
     figures = f"{k:>2}   {guessed}{tokens_a_round(k):.2f}  ÷{1 + k * cost:>5.2f} = {speedup:.2f}×"
     style = f"bold {palette.accent}" if chosen else ""
-    colour = palette.accent if chosen else palette.green if speedup > 1 else palette.red
+    if chosen:
+        colour = palette.accent
+    elif speedup > 1:
+        colour = palette.green
+    else:
+        colour = palette.red
     drawn = block(speedup / max(fastest, _FASTEST_DRAWN), stage.width - _FIGURES - 8, colour)
-    remark = " slower" if speedup < 1 else " best" if speedup == fastest else ""
+    remark = ""
+    if speedup < 1:
+        remark = " slower"
+    elif speedup == fastest:
+        remark = " best"
     return label(f"{'▸' if chosen else ' '} {figures}", _FIGURES - 2, style) + drawn + remark

@@ -69,7 +69,12 @@ class OneRound(Chapter):
         round_ = _rounds()[index]
         ticks = int(stage.seconds / _SECONDS_A_TOKEN)
         drafted = min(ticks, round_.drafted) if step == Step.DRAFT else round_.drafted
-        judged = {Step.DRAFT: 0, Step.VERIFY: 0, Step.ACCEPT: ticks}.get(Step(step), round_.drafted)
+        if step < Step.ACCEPT:
+            judged = 0
+        elif step == Step.ACCEPT:
+            judged = ticks
+        else:
+            judged = round_.drafted
         before = text_before(_rounds(), index, min(stage.width - _MARGIN - 36, 50))
         picture = _Picture(round_, Step(step), stage, judged)
         headline, notes = _words(Step(step), round_)
@@ -84,7 +89,10 @@ class OneRound(Chapter):
 
 class _Picture:
     def __init__(self, round_: Round, step: Step, stage: Stage, judged: int) -> None:
-        self.round, self.step, self.palette, self.judged = round_, step, stage.palette, judged
+        self.round = round_
+        self.step = step
+        self.palette = stage.palette
+        self.judged = judged  # how many draft tokens show their fate so far
         self.tokens = tokens_of(round_)
         self.cell = min((stage.width - _MARGIN) // len(self.tokens), _WIDEST_CELL)
 
@@ -105,7 +113,12 @@ class _Picture:
         palette = self.palette
         style = palette.fate(self.tokens[at].fate) if at < self.judged else Style(bold=True)
         text = word(self.round.draft_text[at]) if shown else ""
-        edge = style.color.name if style.color else palette.accent if shown else palette.faint
+        if style.color:
+            edge = style.color.name
+        elif shown:
+            edge = palette.accent
+        else:
+            edge = palette.faint
         return boxed(centred(text, self.cell - 2, style), edge)
 
     def _sign(self, at: int) -> Text:
@@ -113,7 +126,7 @@ class _Picture:
         return centred(_SIGNS[fate], self.cell, self.palette.ink(fate))
 
     def _verification(self) -> list[Text]:
-        """One box for all positions, because it is one pass."""
+        """Draws the target's choices in one box, because they come from one pass."""
         palette, cells = self.palette, []
         for at, choices in enumerate(self.round.target_top):
             style = Style(bold=True)

@@ -1,4 +1,4 @@
-"""Three settings race on one prompt, to part accepted length from speed."""
+"""Three settings race on one prompt, to show that accepted length is not speed."""
 
 from functools import cache
 
@@ -18,7 +18,8 @@ def _race() -> Race:
 
 
 def race_picture(race: Race, names: list[str], stage: Stage) -> list[Text]:
-    seconds, bold = max(stage.seconds - COUNTDOWN, 0), [Text.assemble((n, "bold")) for n in names]
+    seconds = max(stage.seconds - COUNTDOWN, 0)
+    bold = [Text.assemble((name, "bold")) for name in names]
     rows = race_rows(race, bold, seconds, stage.width, min(stage.height, 27), stage.palette)
     rows[0].align("left", stage.width)  # holds the picture still while the text grows
     return rows

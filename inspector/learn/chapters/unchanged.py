@@ -42,9 +42,9 @@ class Moment(NamedTuple):
 
 @cache
 def moments() -> list[Moment]:
-    """First those where a token that the drafter overrated was rejected."""
+    """Returns the best examples: first those where a token the drafter overrated was rejected."""
     rounds = list(next(iter(recorded("sampled").requests.values())).rounds)
-    found = []
+    every_moment = []
     for index, round_ in enumerate(rounds):
         for at in range(min(round_.accepted + 1, len(round_.drafter_top))):
             q, p = round_.drafter_probs[at] or 0, round_.target_probs[at] or 0
@@ -55,17 +55,17 @@ def moments() -> list[Moment]:
                 for choice in round_.target_top[at]
                 if choice.text in guessed and choice.text != drafted.text
             ]
-            candidates = sorted([drafted, *others[:4]], key=lambda one: -one.target)
+            candidates = sorted([drafted, *others[:4]], key=lambda candidate: -candidate.target)
             before = text_before(rounds, index, 44) + one_line("".join(round_.draft_text[:at]))
             correction = round_.token_text if at == round_.accepted else None
-            found.append(Moment(before, candidates, drafted, correction))
+            every_moment.append(Moment(before, candidates, drafted, correction))
 
     def merit(moment: Moment) -> float:
-        redrawn = any(one.text == moment.correction for one in moment.candidates)
-        gaps = sum(abs(one.drafter - one.target) for one in moment.candidates)
+        redrawn = any(candidate.text == moment.correction for candidate in moment.candidates)
+        gaps = sum(abs(candidate.drafter - candidate.target) for candidate in moment.candidates)
         return redrawn + gaps + min(moment.drafted.target, 0.15) * 5 + len(moment.candidates) / 4
 
-    return sorted(found, key=merit, reverse=True)[:_MOMENTS_OFFERED]
+    return sorted(every_moment, key=merit, reverse=True)[:_MOMENTS_OFFERED]
 
 
 class Unchanged(Chapter):
@@ -135,19 +135,22 @@ def _greedy(stage: Stage) -> Slide:
     )
 
 
-def _name(one: Candidate, moment: Moment, stage: Stage) -> Text:
-    if one is moment.drafted:
-        return label(f"▸ {word(one.text)}", _NAME, f"bold {stage.palette.accent}")
-    return label(f"  {word(one.text)}", _NAME)
+def _name(candidate: Candidate, moment: Moment, stage: Stage) -> Text:
+    if candidate is moment.drafted:
+        return label(f"▸ {word(candidate.text)}", _NAME, f"bold {stage.palette.accent}")
+    return label(f"  {word(candidate.text)}", _NAME)
 
 
 def _two_opinions(moment: Moment, stage: Stage) -> list[Text]:
     palette, width = stage.palette, (stage.width - _NAME) // 2 - 8
-    top = max(max(one.drafter, one.target) for one in moment.candidates)
+    top = max(max(candidate.drafter, candidate.target) for candidate in moment.candidates)
     rows = [Text(f"{'▸ drafted':{_NAME}}{'drafter':{width + 8}}target", palette.muted)]
-    for one in moment.candidates:
-        row = _name(one, moment, stage)
-        for chance, colour in ((one.drafter, palette.nth(0)), (one.target, palette.nth(1))):
+    for candidate in moment.candidates:
+        row = _name(candidate, moment, stage)
+        for chance, colour in (
+            (candidate.drafter, palette.nth(0)),
+            (candidate.target, palette.nth(1)),
+        ):
             drawn = stacked(width, (chance / top, "▇", colour), (1, " ", ""))
             row += Text.assemble(f"{percent(chance, 1):>5} ", drawn, "  ")
         rows.append(row)
@@ -155,11 +158,11 @@ def _two_opinions(moment: Moment, stage: Stage) -> list[Text]:
 
 
 def _verdict(moment: Moment, stage: Stage) -> list[Text]:
-    one, palette = moment.drafted, stage.palette
-    ratio = f"{percent(one.target, 1)} ÷ {percent(one.drafter, 1)}"
+    candidate, palette = moment.drafted, stage.palette
+    ratio = f"{percent(candidate.target, 1)} ÷ {percent(candidate.drafter, 1)}"
     rule = Text.assemble(
-        f"“{word(one.text)}” passes with chance min(100%, {ratio}) = ",
-        (percent(one.kept / one.drafter), "bold"),
+        f"“{word(candidate.text)}” passes with chance min(100%, {ratio}) = ",
+        (percent(candidate.kept / candidate.drafter), "bold"),
     )
     if moment.correction is None:
         return [rule, Text.assemble("In this run it was ", ("accepted", palette.green), ".")]
@@ -173,7 +176,7 @@ def _verdict(moment: Moment, stage: Stage) -> list[Text]:
 
 def _sum(moment: Moment, stage: Stage) -> list[Text]:
     palette, width = stage.palette, stage.width - _NAME - 36
-    top = max(one.target for one in moment.candidates)
+    top = max(candidate.target for candidate in moment.candidates)
     rows = [
         Text.assemble(
             " " * _NAME,
@@ -183,16 +186,19 @@ def _sum(moment: Moment, stage: Stage) -> list[Text]:
             ("   target's".ljust(width + 14), palette.muted),
         )
     ]
-    for one in moment.candidates:
-        routes = (one.kept / top, "▇", palette.green), (one.target / top, "▒", palette.blue)
+    for candidate in moment.candidates:
+        routes = (
+            (candidate.kept / top, "▇", palette.green),
+            (candidate.target / top, "▒", palette.blue),
+        )
         rows.append(
             Text.assemble(
-                _name(one, moment, stage),
-                (f"{percent(one.kept, 1):>10}", palette.green),
+                _name(candidate, moment, stage),
+                (f"{percent(candidate.kept, 1):>10}", palette.green),
                 " + ",
-                (f"{percent(one.redrawn, 1):>9}", palette.blue),
+                (f"{percent(candidate.redrawn, 1):>9}", palette.blue),
                 " = ",
-                (f"{percent(one.kept + one.redrawn, 1):>8}  ", "bold"),
+                (f"{percent(candidate.kept + candidate.redrawn, 1):>8}  ", "bold"),
                 stacked(width, *routes),
             )
         )

@@ -16,8 +16,8 @@ from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import UNKNOWN, number, percent, span
 
 TITLE = "Acceptance by position"
-_ROOMY = 14  # rows; under that, the figures stand in the box's foot
-_WITH_COUNTS = 26
+_ROOMY = 14  # rows; with fewer, the figures go in the box's bottom border
+_WITH_COUNTS = 26  # rows, plus one for each position, from which the counts show too
 _PARTS_SHOWN = 3
 _MORE = " · c: more"
 
@@ -35,16 +35,21 @@ class ShownSetting:
 
 
 def positions_card(settings: Sequence[ShownSetting], room: Room) -> Card:
-    """The current setting comes first."""
+    """Draws the position chart. The current setting is the first of `settings`."""
     if not settings:
         words = "How often the first, second, … draft token is accepted will show here."
         return Card(TITLE, room.note(words))
-    (width, height, palette), figures = room, settings[0].figures
+    width, height, palette = room
+    figures = settings[0].figures
     tiles = _tiles(figures, width, palette) if height >= _ROOMY else []
     roomy = bool(tiles)
-    above = [*tiles, Text()] * roomy
-    above[2:2] = _parts(settings[0], width, palette)
-    below = [_summary(one, palette) for one in settings[1:]] if roomy else _key(settings, palette)
+    by_sampling = _parts(settings[0], width, palette)
+    if roomy:
+        above = [*tiles, *by_sampling, Text()]
+        below = [_summary(setting, palette) for setting in settings[1:]]
+    else:
+        above = by_sampling
+        below = _key(settings, palette)
     if height >= _WITH_COUNTS + (figures.k or 0):
         below += [Text(), *_table(settings[:1], palette, width)]
     chart = Room(width, height - len(above) - len(below), palette)
@@ -58,21 +63,27 @@ def positions_card(settings: Sequence[ShownSetting], room: Room) -> Card:
 def counts_card(settings: Sequence[ShownSetting], room: Room) -> Card:
     if not settings:
         return Card("Counts", room.note("No round has run yet."))
-    (width, _, palette), figures = room, settings[0].figures
-    notes = [
-        "Conditional counts only the rounds that reached the position.",
-        f"A round gives {PER_ROUND.value(figures)} tokens" * bool(figures.tokens_per_round)
-        + (f", and takes {figures.round_times}." if figures.round_times else "."),
-        figures.caveat,
-    ]
-    words = Text(" ".join(note for note in notes if len(note) > 1), palette.muted)
-    rows = [*_table(settings, palette, width), *(_summary(one, palette) for one in settings[1:])]
-    return Card(f"Counts · {one_line(figures.label, 40)}", [*rows, Text(), *wrapped(words, width)])
+    width, _, palette = room
+    figures = settings[0].figures
+    notes = ["Conditional counts only the rounds that reached the position."]
+    if figures.tokens_per_round:
+        gives = f"A round gives {PER_ROUND.value(figures)} tokens"
+        if figures.round_times:
+            gives += f", and takes {figures.round_times}"
+        notes.append(f"{gives}.")
+    if figures.caveat:
+        notes.append(figures.caveat)
+    rows = _table(settings, palette, width)
+    rows += [_summary(setting, palette) for setting in settings[1:]]
+    rows += [Text(), *wrapped(Text(" ".join(notes), palette.muted), width)]
+    return Card(f"Counts · {one_line(figures.label, 40)}", rows)
 
 
 def _chart(settings: Sequence[ShownSetting], room: Room) -> list[Text]:
     width, height, palette = room
-    curves = [Curve(one.figures.position_estimates, one.ink(palette)) for one in settings]
+    curves = [
+        Curve(setting.figures.position_estimates, setting.ink(palette)) for setting in settings
+    ]
     if any(curve.rates for curve in curves):
         return position_chart(curves, width, height, palette, palette.surface)
     known = settings[0].figures.accepted_per_position is not None
@@ -81,16 +92,17 @@ def _chart(settings: Sequence[ShownSetting], room: Room) -> list[Text]:
 
 
 def _tiles(figures: Figures, width: int, palette: Palette) -> list[Text]:
-    """Nothing where they do not fit."""
-    counts = f"{number(figures.accepted)}/{number(figures.drafted)} drafted"
-    counts = "no counts" if figures.drafted is None else counts
+    """Returns two rows with the three main figures, or no row if they do not fit."""
+    counts = "no counts"
+    if figures.drafted is not None:
+        counts = f"{number(figures.accepted)}/{number(figures.drafted)} drafted"
     interval = figures.mean_accepted_length_interval
     tiles = [
         (percent(figures.acceptance_rate), "accepted", counts, palette.green),
         (
             LENGTH.value(figures),
             LENGTH.label,
-            f"95%: {span(interval)}" * bool(interval),
+            f"95%: {span(interval)}" if interval else "",
             palette.accent,
         ),
         (SPEED.value(figures), "tok/s", SPEED.note(figures), palette.blue),
@@ -99,15 +111,17 @@ def _tiles(figures: Figures, width: int, palette: Palette) -> list[Text]:
     gap = (width - sum(widths)) // len(tiles)
     if gap < 2:
         return []
-    values, notes = Text(" " * (gap // 2)), Text(" " * (gap // 2), palette.muted)
-    for (value, name, note, colour), own in zip(tiles, widths, strict=True):
-        values.append(value, f"bold {colour}").append(f" {name}".ljust(own + gap - len(value)))
-        notes.append(note.ljust(own + gap))
+    values = Text(" " * (gap // 2))
+    notes = Text(" " * (gap // 2), palette.muted)
+    for (value, name, note, colour), tile_width in zip(tiles, widths, strict=True):
+        values.append(value, f"bold {colour}")
+        values.append(f" {name}".ljust(tile_width + gap - len(value)))
+        notes.append(note.ljust(tile_width + gap))
     return [values, notes]
 
 
 def _in_a_line(figures: Figures, width: int) -> str:
-    """The fullest that fits, since a figure cut short would be a false one."""
+    """Returns the fullest summary that fits, since a figure cut short would be a false one."""
     rate, length = percent(figures.acceptance_rate), f"length {LENGTH.value(figures)}"
     counts = f"{number(figures.accepted)}/{number(figures.drafted)}"
     speed = f"{SPEED.value(figures)} tok/s {SPEED.note(figures)}".rstrip()
@@ -121,13 +135,13 @@ def _in_a_line(figures: Figures, width: int) -> str:
 
 
 def _parts(setting: ShownSetting, width: int, palette: Palette) -> list[Text]:
+    """Returns a row with each sampling's acceptance, if the setting served several."""
     parts = list(setting.parts.items())
     if len(parts) < 2:
         return []
     if len(parts) > _PARTS_SHOWN:
-        parts[_PARTS_SHOWN - 1 :] = [
-            ("others", Tally.total(t for _, t in parts[_PARTS_SHOWN - 1 :]))
-        ]
+        others = Tally.total(tally for _, tally in parts[_PARTS_SHOWN - 1 :])
+        parts = [*parts[: _PARTS_SHOWN - 1], ("others", others)]
     cells = (
         Text.assemble(
             (f"{name} ", palette.muted),
@@ -142,8 +156,14 @@ def _parts(setting: ShownSetting, width: int, palette: Palette) -> list[Text]:
 
 
 def _key(settings: Sequence[ShownSetting], palette: Palette) -> list[Text]:
-    names = [Text(f"▌{one_line(one.figures.label, 24)}", one.ink(palette)) for one in settings[1:]]
-    return [Text.assemble(("earlier: ", palette.muted), Text(" ").join(names))] if names else []
+    """Returns a row that names the earlier settings in their colours, if there are any."""
+    if len(settings) < 2:
+        return []
+    names = [
+        Text(f"▌{one_line(setting.figures.label, 24)}", setting.ink(palette))
+        for setting in settings[1:]
+    ]
+    return [Text.assemble(("earlier: ", palette.muted), Text(" ").join(names))]
 
 
 def _summary(setting: ShownSetting, palette: Palette) -> Text:
@@ -155,9 +175,11 @@ def _summary(setting: ShownSetting, palette: Palette) -> Text:
 
 
 def _table(settings: Sequence[ShownSetting], palette: Palette, width: int) -> list[Text]:
-    """Columns that do not fit are left out, from the right."""
-    figures, earlier = settings[0].figures, settings[1:]
-    depth = max(len(one.figures.per_position or ()) for one in settings)
+    """Returns the counts by position. Columns that do not fit are left out, from the right."""
+    figures = settings[0].figures
+    depth = max(len(setting.figures.per_position or ()) for setting in settings)
+    if not depth:
+        return []
     counts = figures.accepted_per_position or ()
     columns = [(["", *map(str, range(1, depth + 1))], palette.muted)]
     hits = [f"{count:,}/{figures.rounds or 0:,}" for count in counts]
@@ -165,18 +187,23 @@ def _table(settings: Sequence[ShownSetting], palette: Palette, width: int) -> li
     if figures.reached_per_position is not None:
         reached = ("reached", [f"{count:,}" for count in figures.reached_per_position])
         columns += _estimated("conditional", figures.conditional_estimates, reached, palette)
-    for one in earlier:
-        rates = map(percent, one.figures.per_position or ())
-        columns.append(([f"k={number(one.figures.k)}", *rates], one.ink(palette)))
-    rows = [Text() for _ in range(depth + 1)]
-    for cells, style in columns:
-        own = max(map(len, cells)) + bool(rows[0]) * (2 if width > 70 else 1)
-        if len(rows[0]) + own > width:
+    for setting in settings[1:]:
+        rates = map(percent, setting.figures.per_position or ())
+        columns.append(([f"k={number(setting.figures.k)}", *rates], setting.ink(palette)))
+    heading = Text()
+    rows = [Text() for _ in range(depth)]
+    gap = 2 if width > 70 else 1
+    for (title, *cells), style in columns:
+        column_width = max(map(len, [title, *cells]))
+        if heading:
+            column_width += gap
+        if len(heading) + column_width > width:
             break
-        for at, row in enumerate(rows):
-            cell = cells[at] if at < len(cells) else ""
-            row.append(cell.rjust(own), style if at or style != "bold" else palette.muted)
-    return rows if depth else []
+        heading.append(title.rjust(column_width), palette.muted if style == "bold" else style)
+        for position, row in enumerate(rows):
+            cell = cells[position] if position < len(cells) else ""
+            row.append(cell.rjust(column_width), style)
+    return [heading, *rows]
 
 
 def _estimated(
@@ -185,8 +212,16 @@ def _estimated(
     counts: tuple[str, list[str]],
     palette: Palette,
 ) -> list[tuple[list[str], str]]:
-    rates = [percent(one.value) if one else UNKNOWN for one in estimates]
-    spans = [f"{one.low * 100:.0f}–{one.high * 100:.0f}" if one else "" for one in estimates]
+    """Returns three columns, each with its style: the rates, their intervals and their counts."""
+    rates = []
+    spans = []
+    for estimate in estimates:
+        if estimate:
+            rates.append(percent(estimate.value))
+            spans.append(f"{estimate.low * 100:.0f}–{estimate.high * 100:.0f}")
+        else:
+            rates.append(UNKNOWN)
+            spans.append("")
     return [
         ([title, *rates], "bold"),
         (["95%", *spans], palette.muted),

@@ -15,12 +15,14 @@ from specview.sessions.report.drawing.palette import Palette
 
 
 class Room(NamedTuple):
+    """The size and the colours that a card is drawn for."""
+
     width: int
     height: int
     palette: Palette
 
     def note(self, words: str) -> list[Text]:
-        """Quiet words in the middle, where there is no picture yet."""
+        """Returns rows with muted text in the middle, for a card that has no picture yet."""
         rows = wrapped(Text.assemble((words, self.palette.muted)), min(self.width, 56))
         for row in rows:
             row.rstrip()
@@ -44,7 +46,7 @@ class PlacePicked(Message):
 
 
 class Box(Drawn):
-    """Changing its card asks for no new layout, which is what keeps a key quick."""
+    """A bordered panel that shows one card. A new card needs no new layout, so keys stay quick."""
 
     _card: Callable[[Room], Card] | None = None
     _cursor: int | None = None
@@ -56,7 +58,7 @@ class Box(Drawn):
             self.scroll_to_region(Region(0, self._cursor, 1, 1), animate=False, immediate=True)
 
     def turn_page(self) -> bool:
-        """Scrolls on, or else back to the top, and says which."""
+        """Scrolls a page down and returns True. At the end it goes to the top and returns False."""
         more = self.scroll_offset.y + self.size.height < self.virtual_size.height
         top = self.scroll_offset.y + max(self.size.height - 1, 1) if more else 0
         self.scroll_to(y=top, animate=False, immediate=True, force=True)

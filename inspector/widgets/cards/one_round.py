@@ -1,4 +1,4 @@
-"""One round under the glass: the whole draft, the probabilities and the target's choice."""
+"""The card of an open round: the whole draft, the probabilities and the target's choice."""
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -28,13 +28,18 @@ _MISSES = {
 
 
 def round_card(session: Session, request: Request, spot: Spot, room: Room) -> Card:
-    (width, _, palette), round_ = room, request.rounds[spot.round]
+    width, _, palette = room
+    round_ = request.rounds[spot.round]
     previous = request.rounds[spot.round - 1] if spot.round else None
     filler = is_filler(session, round_, previous)
-    tokens, place = tokens_of(round_), min(spot.token, round_.drafted)
+    tokens = tokens_of(round_)
+    place = min(spot.token, round_.drafted)
     heading = f"   {'token':<{_TOKEN_WIDTH}} {'':<10} {'target p':<{_BAR_WIDTH + 7}}"
-    heading += " drafter" * bool(round_.drafter_probs)
-    rows = [Text(heading + "  target's top" * bool(round_.target_top), palette.muted)]
+    if round_.drafter_probs:
+        heading += " drafter"
+    if round_.target_top:
+        heading += "  target's top"
+    rows = [Text(heading, palette.muted)]
     for at, token in enumerate(tokens):
         fate = "filler" if filler and not token.kept else token.fate.value
         rows.append(_row(round_, token, fate, at == place, room))
@@ -82,7 +87,8 @@ def _explanation(round_: Round, token: Token, filler: bool, palette: Palette) ->
     if round_.estimated:
         notes.append("Estimated from the stream: drafts are not available from this source.")
     elif not round_.target_probs and round_.token_prob is None:
-        notes.append("Probabilities are not available from this source." * bool(round_.drafted))
+        if round_.drafted:
+            notes.append("Probabilities are not available from this source.")
     elif token.fate is Fate.DISCARDED:
         notes.append("Its p assumes the rejected token had been kept.")
     else:
@@ -103,7 +109,10 @@ def _timing(round_: Round) -> str:
 
 
 def _listed(alternatives: tuple[Alternative, ...], width: int = _TOKEN_WIDTH) -> str:
-    return "  ".join(f"{_quoted(a.text, width)} {percent(a.probability)}" for a in alternatives)
+    return "  ".join(
+        f"{_quoted(alternative.text, width)} {percent(alternative.probability)}"
+        for alternative in alternatives
+    )
 
 
 def _quoted(text: str | None, width: int) -> str:

@@ -24,13 +24,17 @@ SPEED = Trend("Tokens/s", lambda w: w.speed.per_second, speed)
 def trend_card(trend: Trend, moments: Sequence[Moment], k: int, room: Room) -> Card:
     width, height, palette = room
     moments = moments[-max(width - AXIS, 1) :]
-    now = palette.green if trend is LENGTH else palette.blue
-    values = [(trend.value(w), now if at is None else palette.nth(at)) for w, at in moments]
+    current_colour = palette.green if trend is LENGTH else palette.blue
+    values = []
+    for window, series in moments:
+        colour = current_colour if series is None else palette.nth(series)
+        values.append((trend.value(window), colour))
     last = next((value for value, _ in reversed(values) if value is not None), None)
     if last is None:
         return Card(trend.title, room.note("Nothing yet."))
     period = f"{clock(max(moments[0][0].start, 0))} to {clock(moments[-1][0].end)}"
     title = f"{trend.title} · now {trend.written(last)}"
-    title = title if len(title) <= width - 2 else trend.title  # never a figure cut short
+    if len(title) > width - 2:  # a figure cut short would be a false one
+        title = trend.title
     reach = k + 1 if trend is LENGTH else 0  # else the worst length, 1, would fill the chart
     return Card(title, filled_chart(values, reach, width, height, palette), period)

@@ -6,6 +6,7 @@ from specview.engine.backends import BACKENDS
 from specview.inspector.widgets.cards.card import Card, Room
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.bars import bar
+from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.report.drawing.stream import MEANINGS
 from specview.sessions.text.escapes import one_line, strip_colours
 from specview.sessions.text.figures import clock, percent
@@ -21,16 +22,7 @@ def startup_card(session: Session, now: float, hint: str, room: Room) -> Card:
     if session.launch and session.launch.ready:
         title = "Loading the drafter"
     current = stage.stage if stage else "start"
-    backend = BACKENDS.get(session.launch.started.engine if session.launch else "")
-    stages = backend.stages if backend else ()
-    stages = stages if current in stages else (*stages, current)
-    spinner, reached = _SPINNER[int(elapsed * 4) % len(_SPINNER)], stages.index(current)
-    steps = [
-        Text(f"{spinner} {one_line(name)}", f"bold {palette.accent}")
-        if at == reached
-        else Text(name, palette.text if at < reached else palette.muted)
-        for at, name in enumerate(stages)
-    ]
+    steps = _steps(session, current, elapsed, palette)
     detail = Text(one_line(stage.detail if stage else ""))
     if current == "compile" and not detail:
         detail = Text("Compiling kernels can be silent for minutes.")
@@ -38,14 +30,30 @@ def startup_card(session: Session, now: float, hint: str, room: Room) -> Card:
     if stage and stage.fraction is not None:
         progress = bar(stage.fraction, width - len(" 100%"), palette.accent, palette)
         rows.append(progress + f" {percent(stage.fraction):>4}")
-    rows += [Text()] * (height > _ROOMY)
+    if height > _ROOMY:
+        rows.append(Text())
     rest = Room(width, height - len(rows), palette)
     rows += _log(session, rest) or _colours(rest)
     return Card(f"{title} · {clock(elapsed)}", rows, hint)
 
 
+def _steps(session: Session, current: str, elapsed: float, palette: Palette) -> list[Text]:
+    """Returns the names of the engine's start-up stages, with a spinner on the current one."""
+    backend = BACKENDS.get(session.launch.started.engine) if session.launch else None
+    stages = list(backend.stages) if backend else []
+    if current not in stages:
+        stages.append(current)
+    reached = stages.index(current)
+    spinner = _SPINNER[int(elapsed * 4) % len(_SPINNER)]
+    return [
+        *(Text(name, palette.text) for name in stages[:reached]),
+        Text(f"{spinner} {one_line(current)}", f"bold {palette.accent}"),
+        *(Text(name, palette.muted) for name in stages[reached + 1 :]),
+    ]
+
+
 def failed_start_card(session: Session, room: Room) -> Card:
-    """The cause is in the notice below it."""
+    """Draws the end of the engine's log. The notice bar below it gives the cause."""
     rows = _log(session, room) or room.note("It wrote no log.")
     return Card(f"{one_line(session.drafting.label)} did not start", rows, "l: the whole log")
 
@@ -57,7 +65,7 @@ def _log(session: Session, room: Room) -> list[Text]:
 
 
 def _colours(room: Room) -> list[Text]:
-    """Something to read while a quiet engine loads."""
+    """Returns the legend of token colours, to read while a quiet engine loads."""
     width, height, palette = room
     rows = [Text("Each token of the answer will be one of these:", palette.muted), Text()]
     for fate, meaning in MEANINGS.items():

@@ -21,9 +21,10 @@ _COUNTS = len("   times  answers ")
 
 def rejections_card(ranking: Ranking | None, room: Room) -> Card:
     width, height, palette = room
-    title, no_match = "Most rejected", ranking.no_match if ranking else 0
+    title = "Most rejected"
+    no_match = ranking.no_match if ranking else 0
     words = f"No match in {plural(no_match, 'round')}: vLLM counts its filler as drafted."
-    last = [Text(words, palette.muted)] * bool(no_match)
+    last = [Text(words, palette.muted)] if no_match else []
     top = ranking.top(max(height - 1 - len(last), 1)) if ranking else []
     if not top:
         nothing = "The draft tokens that the target refuses most often will show here."
@@ -32,12 +33,11 @@ def rejections_card(ranking: Ranking | None, room: Room) -> Card:
         return Card(title, room.note(words if no_match else nothing))
     cell = min(max((width - _COUNTS - 2) // 2, 8), len("the target wanted"))
     heading = f"{'drafted':{cell + 2}}{'the target wanted':{cell}}   times  answers"
-    rows, most = [Text(heading, palette.muted)], max(pair.answers for pair in top)
+    rows = [Text(heading, palette.muted)]
+    most = max(pair.answers for pair in top)
     for pair in top:
-        drafted, wanted = (
-            Text(quoted(pair.drafted), palette.red),
-            Text(quoted(pair.wanted), palette.blue),
-        )
+        drafted = Text(quoted(pair.drafted), palette.red)
+        wanted = Text(quoted(pair.wanted), palette.blue)
         for token in (drafted, wanted):
             token.truncate(cell, overflow="ellipsis", pad=True)
         row = Text.assemble(drafted, ("→ ", palette.muted), wanted)
@@ -65,7 +65,7 @@ def named(finding: Finding, palette: Palette) -> Text:
 
 
 def advice(finding: Finding, offered: Finding | None, palette: Palette) -> Text:
-    key = " Press x to try it." * (finding is offered)
+    key = " Press x to try it." if finding is offered else ""
     return Text.assemble(
         ("→ ", palette.accent), prose(finding.next_step, "", palette), (key, palette.accent)
     )

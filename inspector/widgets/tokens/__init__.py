@@ -1,1 +1,1 @@
-"""The token stream: its layout, its painting, its legend, and one round opened."""
+"""The token stream: `layout.py` wraps and paints tokens, and `view.py` scrolls and selects them."""

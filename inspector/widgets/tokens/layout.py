@@ -41,6 +41,8 @@ class Placed(NamedTuple):
 
 
 class TokenLayout:
+    """Word-wraps pieces of text into rows, as they are added."""
+
     def __init__(self, width: int, drafts: bool) -> None:
         self.width = max(width, 2)
         self.drafts = drafts
@@ -89,7 +91,7 @@ class TokenLayout:
             self._add(text, kind, spot, text[:1] in (" ", NO_TEXT))
 
     def _join_cluster(self, text: str) -> bool:
-        """An accent or the rest of an emoji must be drawn with the token that it continues."""
+        """Appends an accent or the rest of an emoji to the token before it, if the text is one."""
         row = self.rows[-1]
         for at in reversed(range(len(row))):
             piece = row[at]
@@ -143,7 +145,7 @@ def _continues_cluster(character: str) -> bool:
 
 
 class TokenPainter:
-    """Remembers its strips, since scrolling repaints every row."""
+    """Turns rows into Textual strips. It caches them, since scrolling repaints every row."""
 
     def __init__(self, palette: Palette, base: Style, filters: Sequence[LineFilter]) -> None:
         self._styles = {kind: base + style for kind, style in palette.styles.items()}
@@ -153,8 +155,10 @@ class TokenPainter:
         self._strips: dict[object, Strip] = {}
 
     def paint(self, row: Sequence[Placed], width: int, selected: Spot | None) -> Strip:
-        if selected and not any(p.spot and p.spot.round == selected.round for p in row):
-            selected = None
+        if selected:
+            rounds = {piece.spot.round for piece in row if piece.spot}
+            if selected.round not in rounds:
+                selected = None  # so that the cached strip serves wherever the cursor is
         key = (tuple(row), width, selected)
         strip = self._strips.get(key)
         if strip is None:

@@ -37,6 +37,8 @@ _ESTIMATED = (
 
 
 class TokenView(ScrollView, can_focus=True):
+    """Shows an answer's tokens. It follows the newest, until the user scrolls or selects one."""
+
     DEFAULT_CSS = """
     TokenView { overflow: hidden auto; scrollbar-gutter: stable; background: transparent; }
     """
@@ -85,8 +87,10 @@ class TokenView(ScrollView, can_focus=True):
         self._lay_out(min(self._first, self._end - self._page), self._end)
 
     def select(self, spot: Spot | None) -> None:
-        """None returns to following the newest token."""
-        changed, self.selected, self._following = spot != self.selected, spot, spot is None
+        """Puts the cursor on that token. With None, the view follows the newest token again."""
+        changed = spot != self.selected
+        self.selected = spot
+        self._following = spot is None
         if spot and not self._first <= spot.round < self._end:
             self._lay_out(spot.round - self._page // 2, spot.round + self._page)
         elif spot is None and self._end < self._length:
@@ -99,21 +103,37 @@ class TokenView(ScrollView, can_focus=True):
     def action_move(self, step: int) -> None:
         if not self._request or not self._length:
             return
-        spot = self.selected or Spot(self._length, 0)
-        step = step if self.selected else -1
-        for index in range(spot.round, self._length if step > 0 else -1, step):
-            spots = self._spots_shown(self._request, index) if index < self._length else []
-            if beyond := [s for s in spots[::step] if s != spot and (s > spot) == (step > 0)]:
-                self.select(beyond[0])
-                return
+        if self.selected is None:  # either arrow starts from the last token
+            self._move_back(self._request, Spot(self._length, 0))
+        elif step < 0:
+            self._move_back(self._request, self.selected)
+        else:
+            self._move_forward(self._request, self.selected)
+
+    def _move_back(self, request: Request, start: Spot) -> None:
+        for index in range(min(start.round, self._length - 1), -1, -1):
+            for spot in reversed(self._spots_shown(request, index)):
+                if spot < start:
+                    self.select(spot)
+                    return
+
+    def _move_forward(self, request: Request, start: Spot) -> None:
+        for index in range(start.round, self._length):
+            for spot in self._spots_shown(request, index):
+                if spot > start:
+                    self.select(spot)
+                    return
 
     def action_move_row(self, step: int) -> None:
-        found = self._locate(self.selected) if self.selected else None
-        if found is None:
+        cursor = self._locate(self.selected) if self.selected else None
+        if cursor is None:
             self.action_move(-1)
             return
-        for y in range(found[1] + step, len(self._flow.rows) if step > 0 else -1, step):
-            if (spot := self._spot_at(found[0], y)) not in (None, self.selected):
+        column, row = cursor
+        end = len(self._flow.rows) if step > 0 else -1
+        for y in range(row + step, end, step):
+            spot = self._spot_at(column, y)
+            if spot not in (None, self.selected):
                 self.select(spot)
                 return
         self.action_move(step)
@@ -148,7 +168,7 @@ class TokenView(ScrollView, can_focus=True):
             self.call_later(self._turn_page, self._end - 1)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Goes around Textual's cache of rows, which a scroll empties. So: no border or padding."""
+        """Bypasses Textual's row cache, which a scroll empties. It draws no border or padding."""
         if self._painter is None:
             self._painter = TokenPainter(palette_of(self), self.rich_style, self.get_line_filters())
         rows, top, width = self._flow.rows, self.scroll_offset.y, self.outer_size.width
@@ -164,7 +184,7 @@ class TokenView(ScrollView, can_focus=True):
 
     @property
     def _page(self) -> int:
-        """About a view of rounds. All of them for a short answer, to scroll freely."""
+        """The rounds that about fill the view. A short answer is one page, to scroll freely."""
         request = self._request
         if request is None or self._length <= _SHORT_ANSWER:
             return _SHORT_ANSWER
@@ -190,11 +210,13 @@ class TokenView(ScrollView, can_focus=True):
     def _turn_page(self, edge: int) -> None:
         """Scrolling reached the edge of the window: moves the window, and stays on that round."""
         at_top = edge == self._first
-        if self._following or not (self.scroll_y == 0 if at_top else edge == self._end - 1):
+        still_at_edge = self.scroll_y == 0 if at_top else edge == self._end - 1
+        if self._following or not still_at_edge:
             return
         self._lay_out(edge - self._page, edge + self._page)
-        if found := self._locate(Spot(edge, 0)):
-            top = found[1] if at_top else found[1] - self.size.height + 1
+        if location := self._locate(Spot(edge, 0)):
+            _, row = location
+            top = row if at_top else row - self.size.height + 1
             self.scroll_to(y=top, animate=False, immediate=True, force=True)
 
     def _lay_out(self, first: int, end: int) -> None:
@@ -208,18 +230,24 @@ class TokenView(ScrollView, can_focus=True):
         else:
             for message in self._request.prompt.messages[-_TURNS_SHOWN:]:
                 text = without_middle(message.content.strip(), _PROMPT_CHARACTERS)
-                lead = "❯" if message.role == "user" else f"{printable(message.role)}:"
-                flow.add_paragraph(f"{lead} {text}", "prompt" if lead == "❯" else "note")
+                if message.role == "user":
+                    flow.add_paragraph(f"❯ {text}", "prompt")
+                else:
+                    flow.add_paragraph(f"{printable(message.role)}: {text}", "note")
                 flow.new_row()
         self._extend(end, force=True)
-        if self._first and len(flow.rows) <= self.size.height + 1:  # short tokens: none to scroll
+        if self._first and len(flow.rows) <= self.size.height + 1:
+            # The tokens were short, and left nothing to scroll: lay out twice as many rounds.
             self._lay_out(min(2 * first - end, first - 1), end)
 
     def _extend(self, end: int, force: bool = False) -> None:
-        request, flow, end = self._request, self._flow, min(end, self._length)
-        ended = (
-            request.ended if request and end == self._length and not self._ending_shown else None
-        )
+        """Lays out the rounds up to `end`, and how the answer ended if that is all of them."""
+        request = self._request
+        flow = self._flow
+        end = min(end, self._length)
+        ended = None
+        if request and end == self._length and not self._ending_shown:
+            ended = request.ended
         if not (force or ended or end > self._end):
             return
         if request:
@@ -236,8 +264,11 @@ class TokenView(ScrollView, can_focus=True):
             self._ending_shown = True
             if ending := ENDINGS.get(ended.reason):
                 flow.add_paragraph(f"■ {ending}", "error" if ended.reason == "error" else "note")
-        following = self._following
-        set_rows(self, len(flow.rows) - (not flow.rows[-1]))
+        row_count = len(flow.rows)
+        if not flow.rows[-1]:
+            row_count -= 1
+        following = self._following  # a change of size scrolls, which would reset it
+        set_rows(self, row_count)
         self._following = following
         if following:
             self._keep_in_view()
@@ -246,8 +277,10 @@ class TokenView(ScrollView, can_focus=True):
     def _keep_in_view(self) -> None:
         if self._following:
             self.scroll_end(animate=False, immediate=True, force=True, x_axis=False)
-        elif self.selected and (found := self._locate(self.selected)):
-            self.scroll_to_region(Region(0, found[1], 1, 1), animate=False, immediate=True)
+        elif self.selected:
+            location = self._locate(self.selected)
+            if location:
+                self.scroll_to_region(Region(0, location[1], 1, 1), animate=False, immediate=True)
 
     def _locate(self, spot: Spot) -> tuple[int, int] | None:
         """The column and row of that token, or of the next one where it is hidden."""
@@ -265,14 +298,15 @@ class TokenView(ScrollView, can_focus=True):
         row: list[Placed] = self._flow.rows[y] if y < len(self._flow.rows) else []
         spot = None
         for piece in row:
-            spot, x = piece.spot or spot, x - piece.width
+            spot = piece.spot or spot
+            x -= piece.width
             if x < 0 and spot:
                 break
         return spot
 
 
 class AnswerBox(Container):
-    """Around the stream: its prompt on top once that has scrolled away, and the legend below."""
+    """The token view's border: the prompt on top once it has scrolled away, the legend below."""
 
     _legend: tuple[bool, str, Palette] | None = None
 
@@ -283,6 +317,7 @@ class AnswerBox(Container):
             title += f" · ❯ {one_line(request.prompt.text, 200)}"
         retitle(self, title, None)
         gap = " " if 0 < self.size.width < _LEGEND_CELLS else "  "
-        if self._legend != (estimated, gap, palette := palette_of(self)):
+        palette = palette_of(self)
+        if self._legend != (estimated, gap, palette):
             self._legend = estimated, gap, palette
             self.border_subtitle = styled(_ESTIMATED if estimated else legend(gap), palette)

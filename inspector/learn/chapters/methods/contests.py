@@ -20,14 +20,14 @@ from specview.inspector.learn.question import Question
 from specview.inspector.learn.slide import Slide, Stage
 from specview.sessions.compare.race import Race
 from specview.sessions.report.drawing.bars import block
-from specview.sessions.text.figures import duration
+from specview.sessions.text.figures import duration, plural
 
 GROWTHS = (
     "less than twice as long as for one",
     "two or three times as long",
     "about four times as long, or more",
 )
-_GROWTHS_PART_AT = (2, 3.5)
+_GROWTHS_PART_AT = (2, 3.5)  # the ratios that divide the three answers above
 RUNNERS = {PLAIN: "no drafter", **NAMES}
 _HOW_TO_GUESS = "Pick with ↑ ↓, then press → to see"
 _MEDIANS = "Draft times are medians."
@@ -62,17 +62,22 @@ def reveal_cost(question: Question, stage: Stage) -> Slide:
 
 def _draft_times(stage: Stage, revealed: bool) -> list[Text]:
     palette, width = stage.palette, min(stage.width - 32, 56)
-    times = {(m, k): draft_seconds(m, k) for m in ("eagle3", "dflash") for k in (SHORT, LONG)}
+    times = {}
+    for method in ("eagle3", "dflash"):
+        for k in (SHORT, LONG):
+            times[method, k] = draft_seconds(method, k)
     rows = [label("time to draft", width + 32, palette.muted)]
     for (method, k), seconds in times.items():
         row = label(NAMES[method] if k == SHORT else "", 9, "bold")
-        row += label(f"{k} token{'s' * (k > 1)}", 10)
+        row += label(plural(k, "token"), 10)
         if revealed or (method, k) != ("dflash", LONG):
-            colour = palette.nth(method == "dflash")
+            colour = palette.nth(1 if method == "dflash" else 0)
             row += block(seconds / max(times.values()), width, colour) + f" {duration(seconds)}"
         else:
             row.append("?", f"bold {palette.yellow}")
-        rows += [Text()] * (k == SHORT) + [row]
+        if k == SHORT:
+            rows.append(Text())
+        rows.append(row)
     return rows
 
 
@@ -101,10 +106,9 @@ def race(question: Question, stage: Stage) -> Slide:
     names = list(RUNNERS.values())
     first = min(range(len(lanes)), key=lambda at: lanes[at].seconds)
     running = stage.seconds - COUNTDOWN < contest.seconds
-    tall = min(
-        max((stage.height - 2) // len(lanes), 1), 5
-    )  # a lane, and a blank row if there is room
-    used = tall - (tall > 3)
+    # The rows for each lane, of which the last is left blank if there are enough.
+    tall = min(max((stage.height - 2) // len(lanes), 1), 5)
+    used = tall - 1 if tall > 3 else tall
     rows = race_picture(contest, names, stage._replace(height=used * len(lanes)))
     picture = []
     for top in range(0, len(rows), used):
@@ -142,9 +146,13 @@ def results(stage: Stage) -> Slide:
         bar.append(f" {duration(seconds)}")
         bar.align("left", width + 10)
         row = label(_setting(method, k), 13, "bold") + f"{tokens_a_pass(method, k):>14.2f}  " + bar
-        star = (method, k) == best
-        row.append(f"{_speedup(method, k):>8}{' ★' * star}", f"bold {palette.yellow}" * star)
-        rows += [Text()] * (method == "mtp") + [row]
+        if (method, k) == best:
+            row.append(f"{_speedup(method, k):>8} ★", f"bold {palette.yellow}")
+        else:
+            row.append(f"{_speedup(method, k):>8}")
+        if method == "mtp":  # the first of each k
+            rows.append(Text())
+        rows.append(row)
     return Slide(
         f"Speed is tokens a round over its time. Fastest here: {_setting(*best)}",
         rows,
@@ -156,11 +164,11 @@ def results(stage: Stage) -> Slide:
 
 
 def _setting(method: str, k: int) -> str:
-    return RUNNERS[method] + f" k={k}" * bool(k)
+    return f"{RUNNERS[method]} k={k}" if k else RUNNERS[method]
 
 
 def _pass_seconds(method: str, k: int) -> float:
-    """Of a whole round, on average. The first round is the prompt's, and is not timed."""
+    """Returns a round's mean time. The first round is the prompt's, and is not timed."""
     lane = lane_of(method, k)
     return lane.seconds / (len(lane.request.rounds) - 1)
 

@@ -10,7 +10,7 @@ from specview.inspector.learn.drawing import centred, label, spaced
 from specview.inspector.learn.slide import Slide, Stage
 
 _PARTS = ("late layers", "middle layers", "early layers", "KV cache")
-_TARGET, _DRAFTER = 17, 24
+_TARGET, _DRAFTER = 17, 24  # the widths of their boxes
 
 
 class Design(NamedTuple):

@@ -33,8 +33,9 @@ def credit(remark: str) -> str:
 
 @cache
 def draft_seconds(method: str, k: int = LONG) -> float:
-    """The median, since one round's time is mostly noise."""
-    return median(r.draft_seconds for r in lane_of(method, k).request.rounds if r.draft_seconds)
+    """Returns the median time of a draft, since one round's time is mostly noise."""
+    rounds = lane_of(method, k).request.rounds
+    return median(round_.draft_seconds for round_ in rounds if round_.draft_seconds)
 
 
 def tokens_a_pass(method: str, k: int = LONG) -> float:
@@ -43,7 +44,7 @@ def tokens_a_pass(method: str, k: int = LONG) -> float:
 
 @cache
 def meetings() -> list[Meeting]:
-    """Wherever every method began a long draft after the very same text, each one's round.
+    """Finds the points at which every method began a long draft after the very same text.
 
     Those that read best come first: whole words, and methods that fared differently.
     """
@@ -61,7 +62,8 @@ def meetings() -> list[Meeting]:
         words = sum(is_whole_word(text) for round_ in rounds for text in round_.draft_text)
         return min(accepted) > 0, len(accepted) > 1, words
 
-    return sorted((m for m in after.values() if len(m) == len(NAMES)), key=merit, reverse=True)
+    shared = [meeting for meeting in after.values() if len(meeting) == len(NAMES)]
+    return sorted(shared, key=merit, reverse=True)
 
 
 def round_at(method: str, meeting: Meeting) -> Round:

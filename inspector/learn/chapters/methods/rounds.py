@@ -46,10 +46,10 @@ class SlowDraft:
         for at, token in enumerate(draft):
             arrow = Text(link if 0 < at < filled else " ", palette.accent)
             blocks += [_on_the_middle_row(arrow), self._box(token, at < filled)]
-        added = Text.assemble(
-            (" + ", palette.muted), (word(own.text or ""), palette.fate(own.fate))
-        )
-        added = added if self.judged else Text()
+        added = Text()
+        if self.judged:
+            added.append(" + ", palette.muted)
+            added.append(word(own.text or ""), palette.fate(own.fate))
         added.truncate(self.cell + 3, overflow="ellipsis", pad=True)
         return beside(*blocks, _on_the_middle_row(added))
 
@@ -59,8 +59,10 @@ class SlowDraft:
         line += block(self.gone, (self.cell + 3) * 3, palette.accent)
         if self.gone == self.share:
             passes = f"{LONG} passes" if self.in_sequence else "1 pass"
+            if self.method == "dspark":
+                passes += " + head"
             line.append(f" {duration(self.seconds)}", "bold")
-            line.append(f", {passes}{' + head' * (self.method == 'dspark')}", palette.muted)
+            line.append(f", {passes}", palette.muted)
         return line
 
     def _box(self, token: Token, drafted: bool) -> list[Text]:
