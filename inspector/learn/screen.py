@@ -10,7 +10,7 @@ from textual.binding import Binding
 from specview.inspector.learn.chapters import CHAPTERS
 from specview.inspector.learn.chapters.draft_length import DraftLength
 from specview.inspector.learn.tour import Tour
-from specview.inspector.widgets.drawn import Shown
+from specview.inspector.widgets.drawn import StatelessPanel
 from specview.inspector.widgets.frame import AppScreen, KeyBar
 from specview.sessions.report.drawing.lines import wrapped
 from specview.sessions.report.drawing.palette import Palette
@@ -19,8 +19,8 @@ _FRAME_SECONDS = 1 / 15
 _PRESENTED_PACE = 0.4
 
 
-class Board(Shown[Tour]):
-    DEFAULT_CSS = "Board { height: 1fr; }"
+class SlideView(StatelessPanel[Tour]):
+    DEFAULT_CSS = "SlideView { height: 1fr; }"
 
     def picture(self, width: int, palette: Palette, tour: Tour) -> list[Text]:
         if width < 60:
@@ -70,7 +70,7 @@ class LearnScreen(AppScreen[None]):
         self._clock, self._last_tick = clock, clock()
 
     def compose(self) -> ComposeResult:
-        yield Board()
+        yield SlideView()
         yield KeyBar()
 
     def on_mount(self) -> None:
@@ -128,11 +128,11 @@ class LearnScreen(AppScreen[None]):
     def _changed(self) -> None:
         self._last_tick = self._clock()
         self.refresh_bindings()
-        self.query_one(Board).show(self.tour)
+        self.query_one(SlideView).show(self.tour)
 
     def _tick(self) -> None:
         now, tour = self._clock(), self.tour
         passed, self._last_tick = now - self._last_tick, now
         if tour.moving and self.is_active:
             tour.seconds += passed * (_PRESENTED_PACE if tour.presenting else 1)
-            self.query_one(Board).redraw()
+            self.query_one(SlideView).redraw()

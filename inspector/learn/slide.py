@@ -14,7 +14,7 @@ from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.store.examples import example
 
 
-class Stage(NamedTuple):
+class SlideArea(NamedTuple):
     """The room for a slide's picture, and how long the slide has been showing."""
 
     width: int
@@ -40,7 +40,7 @@ class Chapter(ABC):
         self.turned = dict.fromkeys(self.dials, 0)
 
     @abstractmethod
-    def slide(self, step: int, stage: Stage) -> Slide: ...
+    def slide(self, step: int, area: SlideArea) -> Slide: ...
 
     def dials_at(self, step: int) -> tuple[str, ...]:
         return self.dials

@@ -4,7 +4,7 @@ from rich.text import Text
 
 from specview.inspector.learn.chapters import CHAPTERS
 from specview.inspector.learn.question import Question
-from specview.inspector.learn.slide import Chapter, Slide, Stage
+from specview.inspector.learn.slide import Chapter, Slide, SlideArea
 from specview.sessions.report.drawing.lines import apart, wrapped
 from specview.sessions.report.drawing.palette import Palette
 
@@ -75,7 +75,7 @@ class Tour:
 
     def _slide(self, width: int, height: int, palette: Palette) -> Slide:
         chapter, step = self.pages[self.at]
-        return chapter.slide(step, Stage(width, height, palette, self.seconds))
+        return chapter.slide(step, SlideArea(width, height, palette, self.seconds))
 
     def _words(
         self, slide: Slide, width: int, height: int, palette: Palette

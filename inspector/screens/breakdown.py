@@ -13,7 +13,7 @@ from textual.widgets import Static, Tab, Tabs
 from specview.inspector.screens.background import error_to_show
 from specview.inspector.widgets.document_table import DocumentTable
 from specview.inspector.widgets.drawn import palette_of
-from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
+from specview.inspector.widgets.frame import AppScreen, KeyBar, TitleBar, TitlePart
 from specview.sessions.acceptance.breakdown import Breakdown, Split, traffic_with_drafts
 from specview.sessions.acceptance.rejections import Place
 from specview.sessions.model.session import Session
@@ -103,7 +103,7 @@ Enter goes to the row's first rejection in the token stream.
         self._tabs.can_focus = False
 
     def compose(self) -> ComposeResult:
-        yield Header()
+        yield TitleBar()
         yield self._tabs
         yield self._table
         yield Static(id="empty", markup=False)
@@ -194,7 +194,7 @@ Enter goes to the row's first rejection in the token stream.
         empty.update(self._why_empty())
         if placed:
             self._table.show(placed.table, range(len(self._places)), self._table.cursor)
-        self.query_one(Header).show([Part("Where it fails", "text"), *self._subject()])
+        self.query_one(TitleBar).show([TitlePart("Where it fails", "text"), *self._subject()])
         self._draw_example()
 
     def _placed_table(self, breakdown: Breakdown) -> PlacedTable:
@@ -223,7 +223,7 @@ Enter goes to the row's first rejection in the token stream.
             return no_match_note(breakdown.ranking) or "No draft token was rejected."
         return lacking
 
-    def _subject(self) -> list[Part]:
+    def _subject(self) -> list[TitlePart]:
         if self._breakdown is None:
             return []
         traffic, read = self._breakdown.traffic, self._breakdown.rounds
@@ -232,7 +232,7 @@ Enter goes to the row's first rejection in the token stream.
             state = f"reading, {read / traffic.whole.all_rounds:.0%}"
         if no_match := self._breakdown.ranking.no_match:
             state += f", {no_match:,} with no match"
-        return [Part(traffic.label, "yellow"), Part(state, right=True)]
+        return [TitlePart(traffic.label, "yellow"), TitlePart(state, right=True)]
 
     @on(DocumentTable.Picked)
     def _draw_example(self) -> None:

@@ -9,8 +9,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.widgets import TabbedContent, TabPane
 
-from specview.inspector.widgets.drawn import Drawn
-from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
+from specview.inspector.widgets.drawn import TextPanel
+from specview.inspector.widgets.frame import AppScreen, KeyBar, TitleBar, TitlePart
 from specview.sessions.acceptance.configuration import title_of
 from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.race import Race
@@ -51,10 +51,10 @@ def _lines(blocks: Sequence[Block], width: int, palette: Palette) -> list[Text]:
     return document_lines(Document(blocks), max(width, _NARROWEST), palette)
 
 
-class Panel(Drawn):
+class ComparePage(TextPanel):
     """One page of the comparison."""
 
-    DEFAULT_CSS = "Panel { height: 1fr; scrollbar-gutter: stable; }"
+    DEFAULT_CSS = "ComparePage { height: 1fr; scrollbar-gutter: stable; }"
 
     def __init__(self, comparison: SideBySide, warnings: list[str]) -> None:
         super().__init__()
@@ -78,7 +78,7 @@ class Panel(Drawn):
         )
 
 
-class Curves(Panel):
+class Curves(ComparePage):
     conditional = False
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
@@ -115,7 +115,7 @@ class Curves(Panel):
         return position_chart(curves, width, height, palette, palette.surface)
 
 
-class RaceTrack(Panel):
+class RaceTrack(ComparePage):
     number = 0
     seconds = 0.0
     pace = 1.0
@@ -160,7 +160,7 @@ class RaceTrack(Panel):
         return [*top, *race_rows(race, names, self.seconds, width, room, palette), *foot]
 
 
-class Configuration(Panel):
+class Configuration(ComparePage):
     def draw(self, width: int, palette: Palette) -> list[Text]:
         none = Sentence("None: the model, prompts, sampling, hardware and load are the same.")
         shared = [(one_line(name, 28), value) for name, value in self.comparison.shared.items()]
@@ -232,8 +232,9 @@ length is not a speed-up.
         self._clock, self._last_tick = clock, clock()
 
     def compose(self) -> ComposeResult:
-        yield Header(
-            Part("Compare", "text"), Part(plural(len(self._curves.comparison.sides), "side"))
+        yield TitleBar(
+            TitlePart("Compare", "text"),
+            TitlePart(plural(len(self._curves.comparison.sides), "side")),
         )
         with TabbedContent():
             for number, (name, panel) in enumerate(self._panels.items(), 1):

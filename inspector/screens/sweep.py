@@ -15,7 +15,7 @@ from specview.engine.live.feed import Feed
 from specview.engine.sweep.runner import Sweep
 from specview.inspector.terminal.sweep.progress import progress_words
 from specview.inspector.widgets.drawn import palette_of
-from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
+from specview.inspector.widgets.frame import AppScreen, KeyBar, TitleBar, TitlePart
 from specview.sessions.errors import SpecviewError
 from specview.sessions.findings import find
 from specview.sessions.model.events import Notice
@@ -58,7 +58,7 @@ class SweepingScreen(AppScreen[None]):
         self._drawn: tuple[object, ...] = ()
 
     def compose(self) -> ComposeResult:
-        yield Header(*self._title())
+        yield TitleBar(*self._title())
         yield Static(id="progress")
         with VerticalScroll(id="body"):
             yield Static(id="results")
@@ -141,10 +141,10 @@ class SweepingScreen(AppScreen[None]):
         elif error:
             yield Text(one_line(f"specview failed: {error!r}"), f"bold {palette.red}")
 
-    def _title(self) -> list[Part]:
+    def _title(self) -> list[TitlePart]:
         plan = self.sweep.plan
-        engine = Part(f"{plan.backend.title} · measure: fair speed", rank=1, right=True)
-        return [Part(self._heading, "text"), Part(plan.options.model), engine]
+        engine = TitlePart(f"{plan.backend.title} · measure: fair speed", rank=1, right=True)
+        return [TitlePart(self._heading, "text"), TitlePart(plan.options.model), engine]
 
     def _progress(self, width: int, palette: Palette) -> Text:
         sweep, progress = self.sweep, self.sweep.progress

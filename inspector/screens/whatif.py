@@ -10,10 +10,10 @@ from textual.binding import Binding
 from textual.containers import Container, Horizontal
 
 from specview.inspector.screens.background import in_background
-from specview.inspector.widgets.cards.card import Box, Card, Room
+from specview.inspector.widgets.cards.card import Box, Card, CardArea
 from specview.inspector.widgets.document_table import DocumentTable
-from specview.inspector.widgets.drawn import Shown, retitle
-from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
+from specview.inspector.widgets.drawn import StatelessPanel, retitle
+from specview.inspector.widgets.frame import AppScreen, KeyBar, TitleBar, TitlePart
 from specview.inspector.widgets.tokens.view import TokenView
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.request import Request
@@ -38,11 +38,11 @@ _NOTHING = (
 )
 
 
-class _Left(Exception):
+class _ScreenClosed(Exception):
     """The screen was closed while its table was being worked out."""
 
 
-class _Choice(NamedTuple):
+class _WhatIfSelection(NamedTuple):
     sampling: str | None
     row: int
     request: int
@@ -76,7 +76,7 @@ drafters, and takes any k.
             border-subtitle-color: $text-muted; border-subtitle-align: left;
         }
         #imagined { border: dashed $warning; border-title-color: $warning; }
-        _Headline { padding: 0 1; }
+        _WhatIfHeadline { padding: 0 1; }
         Horizontal, TokenView { height: 1fr; }
         #top { height: 36vh; display: none; }
         DocumentTable { width: 2fr; }
@@ -112,8 +112,8 @@ drafters, and takes any k.
         self._progress = ("reading the answers", 0.0)
         self._left = False
         self._imagining = False  # an answer is being replayed under the chosen setting
-        self._header = Header()
-        self._headline = _Headline()
+        self._header = TitleBar()
+        self._headline = _WhatIfHeadline()
         self._settings = DocumentTable()
         self._chart = Box(classes="box")
         self._real = TokenView()
@@ -199,15 +199,17 @@ drafters, and takes any k.
         def progress(what: str, share: float) -> None:
             self._progress = what, share
             if self._left:
-                raise _Left
+                raise _ScreenClosed
 
-        with contextlib.suppress(_Left):
+        with contextlib.suppress(_ScreenClosed):
             return what_if(self._session, progress=progress, sampling=self._sampling)
         return None
 
     def _draw_progress(self) -> None:
         what, share = self._progress
-        self._header.show([Part("What if", "text"), Part(f"{what}, {share:.0%}", right=True)])
+        self._header.show(
+            [TitlePart("What if", "text"), TitlePart(f"{what}, {share:.0%}", right=True)]
+        )
         self._notes.show(lambda room: Card("", room.note("Replaying other drafters…")))
 
     def _show_failure(self, error: SpecviewError) -> None:
@@ -217,7 +219,7 @@ drafters, and takes any k.
             self.show_error(error)
             return
         self._waiting.pause()
-        self._header.show([Part("What if", "text"), Part("failed", "red", right=True)])
+        self._header.show([TitlePart("What if", "text"), TitlePart("failed", "red", right=True)])
         words = one_line(f"{error.message} {error.next_step}")
         self._notes.show(lambda room: Card("", room.note(words)))
 
@@ -226,8 +228,8 @@ drafters, and takes any k.
             return
         self._waiting.pause()
         self._result = result
-        parts = [Part("What if", "text"), Part(result.answers.model, rank=1)]
-        self._header.show([*parts, Part(subject(result), right=True)])
+        parts = [TitlePart("What if", "text"), TitlePart(result.answers.model, rank=1)]
+        self._header.show([*parts, TitlePart(subject(result), right=True)])
         self._notes.show(partial(_notes_card, result, self._recording))
         answers = result.answers.answers if result.rows else []
         self._requests = [answer.request for answer in answers]
@@ -262,11 +264,11 @@ drafters, and takes any k.
             in_background(self, work, partial(self._imagine, choice), self._not_imagined)
 
     @property
-    def _choice(self) -> _Choice:
+    def _choice(self) -> _WhatIfSelection:
         sampling = self._result.sampling if self._result else None
-        return _Choice(sampling, self._settings.cursor, self._request or 0)
+        return _WhatIfSelection(sampling, self._settings.cursor, self._request or 0)
 
-    def _imagine(self, choice: _Choice, session: Session | None) -> None:
+    def _imagine(self, choice: _WhatIfSelection, session: Session | None) -> None:
         self._imagining = False
         if choice != self._choice or self._row is None:
             self._draw_answers()
@@ -296,13 +298,13 @@ drafters, and takes any k.
         )
 
 
-def _chart_card(name: str, row: Row, room: Room) -> Card:
+def _chart_card(name: str, row: Row, room: CardArea) -> Card:
     curve = Curve(row.figures.position_estimates, room.palette.yellow)
     rows = position_chart([curve], room.width, room.height, room.palette)
     return Card(one_line(f"{name} k={row.drafting.k}"), rows, "would be accepted, by position")
 
 
-def _notes_card(result: WhatIf, recording: str | None, room: Room) -> Card:
+def _notes_card(result: WhatIf, recording: str | None, room: CardArea) -> Card:
     if not result.rows:
         return Card("", room.note(_NOTHING))
     notes = Document(what_if_notes(result, recording))
@@ -311,7 +313,7 @@ def _notes_card(result: WhatIf, recording: str | None, room: Room) -> Card:
     return Card("Notes", [row for line in lines for row in wrapped(line, room.width)])
 
 
-class _Headline(Shown[str, str]):
+class _WhatIfHeadline(StatelessPanel[str, str]):
     def picture(self, width: int, palette: Palette, answer: str, limit: str) -> list[Text]:
         words = Text.assemble((one_line(answer), "bold"), " ", (limit, palette.muted))
         return [*wrapped(words, width), Text()]

@@ -6,7 +6,7 @@ from rich.text import Text
 from textual.geometry import Size
 from textual.message import Message
 
-from specview.inspector.widgets.drawn import Table
+from specview.inspector.widgets.drawn import ScrollingTable
 from specview.sessions.report import document
 from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.report.terminal.table import table_lines
@@ -14,7 +14,7 @@ from specview.sessions.report.terminal.table import table_lines
 _NARROWEST = 60  # under this a row could take several lines, so its end is cut off instead
 
 
-class DocumentTable(Table):
+class DocumentTable(ScrollingTable):
     """Each row of its table must fit one line: the columns of words must `clip`."""
 
     class Picked(Message):

@@ -54,13 +54,13 @@ def _strip(widget: Widget, row: Text, width: int) -> Strip:
     return Strip(segments).crop_extend(0, width, base)
 
 
-class Drawn(ScrollView, can_focus=False):
+class TextPanel(ScrollView, can_focus=False):
     """A panel whose `draw` gives its rows.
 
     It repaints only the rows that change, and asks for a layout only when their number does.
     """
 
-    DEFAULT_CSS = "Drawn { height: auto; overflow: hidden auto; background: transparent; }"
+    DEFAULT_CSS = "TextPanel { height: auto; overflow: hidden auto; background: transparent; }"
 
     _rows: list[Text] = []
     _owed = False  # a redraw was asked for while it was hidden
@@ -104,7 +104,7 @@ class Drawn(ScrollView, can_focus=False):
         return _strip(self, self._rows[at] if at < len(self._rows) else Text(), self.size.width)
 
 
-class Shown(Drawn, Generic[*Facts]):
+class StatelessPanel(TextPanel, Generic[*Facts]):
     """A panel with no state of its own: a picture of what it was last shown."""
 
     _facts: tuple[*Facts] | None = None
@@ -120,10 +120,10 @@ class Shown(Drawn, Generic[*Facts]):
         return [] if self._facts is None else self.picture(width, palette, *self._facts)
 
 
-class Table(ScrollView, can_focus=False):
+class ScrollingTable(ScrollView, can_focus=False):
     """A heading that stays, over any number of rows. Draws only those in view."""
 
-    DEFAULT_CSS = "Table { height: 1fr; overflow: hidden auto; background: transparent; }"
+    DEFAULT_CSS = "ScrollingTable { height: 1fr; overflow: hidden auto; background: transparent; }"
 
     def row(self, index: int | None, width: int, palette: Palette) -> Text:
         """Returns the row at that index, or the heading for None."""

@@ -1,4 +1,4 @@
-"""What every screen has: the header, the key bar, and a close that happens once."""
+"""What every screen has: the title bar, the key bar, and the reason why a key cannot work."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from textual.await_complete import AwaitComplete
 from textual.binding import Binding
 from textual.screen import ModalScreen, Screen
 
-from specview.inspector.widgets.drawn import Drawn, Shown
+from specview.inspector.widgets.drawn import StatelessPanel, TextPanel
 from specview.inspector.widgets.key_order import key_order_of
 from specview.sessions.errors import SpecviewError
 from specview.sessions.report.drawing.lines import apart
@@ -100,7 +100,7 @@ def _bindings_of(screen: Screen[Any]) -> Iterator[Binding]:
             yield from Binding.make_bindings(vars(owner).get("BINDINGS", []))
 
 
-class Part(NamedTuple):
+class TitlePart(NamedTuple):
     """One item of the title bar."""
 
     text: str
@@ -109,14 +109,14 @@ class Part(NamedTuple):
     right: bool = False
 
 
-class Header(Shown[Sequence[Part]]):
-    DEFAULT_CSS = "Header { dock: top; height: 1; background: $panel; overflow: hidden hidden; }"
+class TitleBar(StatelessPanel[Sequence[TitlePart]]):
+    DEFAULT_CSS = "TitleBar { dock: top; height: 1; background: $panel; overflow: hidden hidden; }"
 
-    def __init__(self, *parts: Part) -> None:
+    def __init__(self, *parts: TitlePart) -> None:
         super().__init__()
         self._facts = (parts,)
 
-    def picture(self, width: int, palette: Palette, parts: Sequence[Part]) -> list[Text]:
+    def picture(self, width: int, palette: Palette, parts: Sequence[TitlePart]) -> list[Text]:
         shown = [(part, _styled(part, palette)) for part in (_BRAND, *parts) if part.text]
         while sum(text.cell_len + 2 for _, text in shown) > width:
             last = max(shown, key=lambda pair: pair[0].rank)
@@ -128,15 +128,15 @@ class Header(Shown[Sequence[Part]]):
         return [apart(Text.assemble(" ", left), Text.assemble(" ", right, " "), width)]
 
 
-_BRAND = Part("specview", "accent", 4)
+_BRAND = TitlePart("specview", "accent", 4)
 
 
-def _styled(part: Part, palette: Palette) -> Text:
+def _styled(part: TitlePart, palette: Palette) -> Text:
     bold = part.ink != "muted" and not part.right
     return Text(one_line(part.text), Style(color=getattr(palette, part.ink), bold=bold))
 
 
-class KeyBar(Drawn):
+class KeyBar(TextPanel):
     """The bottom row of keys. It leaves out those that do not fit, but never help or quit."""
 
     DEFAULT_CSS = """

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from specview.inspector.widgets.drawn import Drawn
+from specview.inspector.widgets.drawn import TextPanel
 from specview.sessions.model.events import Notice
 from specview.sessions.model.notices import still_true
 from specview.sessions.model.session import Session
@@ -22,7 +22,7 @@ def notice_text(notice: Notice, palette: Palette) -> Text:
     )
 
 
-class NoticeBar(Drawn):
+class NoticeBar(TextPanel):
     DEFAULT_CSS = (
         "NoticeBar { display: none; max-height: 30%; padding: 0 1; background: $surface; }"
     )

@@ -3,8 +3,8 @@
 from rich.text import Text
 from textual import events
 
-from specview.inspector.widgets.cards.card import PlacePicked, Room
-from specview.inspector.widgets.drawn import Drawn, retitle
+from specview.inspector.widgets.cards.card import CardArea, PlacePicked
+from specview.inspector.widgets.drawn import TextPanel, retitle
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.palette import Palette
@@ -12,7 +12,7 @@ from specview.sessions.report.drawing.strip import AXIS, pitch_of, round_strip
 from specview.sessions.text.escapes import one_line
 
 
-class RoundStrip(Drawn):
+class RoundStrip(TextPanel):
     _session = Session()
     _request: Request | None = None
     _selected: int | None = None
@@ -41,7 +41,7 @@ class RoundStrip(Drawn):
         request, height, room = self._request, self.size.height, max(width - AXIS, 1)
         if not (request and request.rounds):
             self._shown = range(0)
-            return Room(width, height, palette).note("Each round will be a column here.")
+            return CardArea(width, height, palette).note("Each round will be a column here.")
         first = max(len(request.rounds) - room, 0)
         if self._selected is not None:
             wanted = self._selected - room // 2

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from specview.engine.backends import BACKENDS
-from specview.inspector.widgets.frame import Part
+from specview.inspector.widgets.frame import TitlePart
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import UNKNOWN_SAMPLING, Drafting
 from specview.sessions.text.escapes import one_line
@@ -22,21 +22,21 @@ def drafting_in_force(session: Session) -> Drafting:
     return session.drafting
 
 
-def status_of(session: Session, sampling: str) -> Iterator[Part]:
+def status_of(session: Session, sampling: str) -> Iterator[TitlePart]:
     """Yields the parts of the title bar. `sampling` is that of the user's next prompt."""
     drafting, launch = drafting_in_force(session), session.launch
     if launch:
-        yield Part(_name(launch.started.model), "text", 3)
-        yield Part(_ENGINES.get(launch.started.engine, launch.started.engine), rank=5)
+        yield TitlePart(_name(launch.started.model), "text", 3)
+        yield TitlePart(_ENGINES.get(launch.started.engine, launch.started.engine), rank=5)
     if drafting.method or drafting.k is not None:
-        yield Part(one_line(drafting.label, 30), "yellow")
-    yield Part(_name(drafting.drafter or ""), rank=8)
-    yield Part(_sampling_of_traffic(session, sampling), rank=6)
-    yield Part(_gpus(session), rank=7, right=True)
-    yield Part(
+        yield TitlePart(one_line(drafting.label, 30), "yellow")
+    yield TitlePart(_name(drafting.drafter or ""), rank=8)
+    yield TitlePart(_sampling_of_traffic(session, sampling), rank=6)
+    yield TitlePart(_gpus(session), rank=7, right=True)
+    yield TitlePart(
         address_of(session).removeprefix("http://") or _watched(session), "blue", 2, right=True
     )
-    yield Part(_load(session), "text", 1, right=True)
+    yield TitlePart(_load(session), "text", 1, right=True)
 
 
 def _sampling_of_traffic(session: Session, own: str) -> str:

@@ -12,7 +12,7 @@ from textual.binding import Binding
 from textual.geometry import Size
 from textual.message import Message
 
-from specview.inspector.widgets.drawn import Table, retitle, set_rows
+from specview.inspector.widgets.drawn import ScrollingTable, retitle, set_rows
 from specview.sessions.acceptance.fleet import Standing, headline, standings
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
@@ -31,7 +31,7 @@ _STATES = {None: "●", "stop": "✓", "length": "✓", "cancelled": "■", "err
 
 
 @dataclass(frozen=True)
-class _Column:
+class _FleetColumn:
     title: str
     width: int
     cell: Callable[[Standing], str]
@@ -52,17 +52,17 @@ def _k(row: Standing) -> str:
 
 
 _COLUMNS = (
-    _Column("k", 2, _k, 3),
-    _Column("accepted", 8, lambda row: figures.percent(row.rate), 0),
-    _Column("", _BAR_WIDTH, _bar, 6),
-    _Column("vs rest", 8, _gap, 1),
-    _Column("length", 6, lambda row: figures.number(row.tally.mean_accepted_length, 2), 2),
-    _Column("tok/s", 6, lambda row: figures.speed(row.speed), 4),
-    _Column("rounds", 6, lambda row: figures.number(row.tally.rounds), 5),
+    _FleetColumn("k", 2, _k, 3),
+    _FleetColumn("accepted", 8, lambda row: figures.percent(row.rate), 0),
+    _FleetColumn("", _BAR_WIDTH, _bar, 6),
+    _FleetColumn("vs rest", 8, _gap, 1),
+    _FleetColumn("length", 6, lambda row: figures.number(row.tally.mean_accepted_length, 2), 2),
+    _FleetColumn("tok/s", 6, lambda row: figures.speed(row.speed), 4),
+    _FleetColumn("rounds", 6, lambda row: figures.number(row.tally.rounds), 5),
 )
 
 
-class FleetTable(Table, can_focus=True):
+class FleetTable(ScrollingTable, can_focus=True):
     """Until the user picks a row, the selection follows whichever replica most needs a look."""
 
     BINDINGS = [
@@ -167,7 +167,7 @@ class FleetTable(Table, can_focus=True):
 
 
 @cache
-def _layout(width: int, longest_name: int) -> tuple[int, list[_Column]]:
+def _layout(width: int, longest_name: int) -> tuple[int, list[_FleetColumn]]:
     """The names' width, and the columns that fit beside them."""
     name_width = max(min(longest_name, width // 3), len("replica"))
     room, columns = width - name_width - _VERDICT_WIDTH - _MARGINS, list(_COLUMNS)
@@ -182,7 +182,7 @@ def _place(row: Standing) -> tuple[bool, bool, list[str]]:
     return not row.low, not row.trouble, digits_aligned
 
 
-class RequestList(Table):
+class RequestList(ScrollingTable):
     @dataclass
     class Picked(Message):
         request: int

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from specview.inspector.widgets.cards.trouble import advice, named
-from specview.inspector.widgets.drawn import Shown, retitle
+from specview.inspector.widgets.drawn import StatelessPanel, retitle
 from specview.sessions.acceptance.figures import Figures
 from specview.sessions.findings import Finding
 from specview.sessions.findings.health import Health
@@ -26,7 +26,7 @@ _FIGURE_COLUMNS = 22  # about what a large figure takes
 
 
 @dataclass(frozen=True)
-class Answer:
+class VerdictFacts:
     """What the verdict panel shows. A field is about the current setting, unless it says not."""
 
     speedup: Speedup | None
@@ -52,8 +52,10 @@ class _Lead(NamedTuple):
     ink: str = ""
 
 
-class VerdictPanel(Shown[Answer, bool]):
-    def picture(self, width: int, palette: Palette, answer: Answer, large: bool) -> list[Text]:
+class VerdictPanel(StatelessPanel[VerdictFacts, bool]):
+    def picture(
+        self, width: int, palette: Palette, answer: VerdictFacts, large: bool
+    ) -> list[Text]:
         lead = _lead(answer, width, palette, large)
         for tone in ("-faster", "-slower", "-caution"):
             self.set_class(lead.tone == tone, tone)
@@ -68,7 +70,7 @@ class VerdictPanel(Shown[Answer, bool]):
         return [Text.assemble(*pair) for pair in pairs]
 
 
-def _lead(answer: Answer, width: int, palette: Palette, large: bool) -> _Lead:
+def _lead(answer: VerdictFacts, width: int, palette: Palette, large: bool) -> _Lead:
     """Leads with the best that is known: a speed-up, a finding, or the accepted length."""
     if answer.speedup:
         return _speedup_first(answer, answer.speedup, width, palette, large)
@@ -83,7 +85,7 @@ def _lead(answer: Answer, width: int, palette: Palette, large: bool) -> _Lead:
 
 
 def _speedup_first(
-    answer: Answer, speedup: Speedup, width: int, palette: Palette, large: bool
+    answer: VerdictFacts, speedup: Speedup, width: int, palette: Palette, large: bool
 ) -> _Lead:
     if speedup.verdict in ("faster", "slower"):
         ink = palette.green if speedup.verdict == "faster" else palette.red
@@ -103,7 +105,7 @@ def _speedup_first(
     return _Lead(QUESTION, lines, tone, f"{speedup.value:.2f}×", ink)
 
 
-def _finding_first(answer: Answer, width: int, palette: Palette, large: bool) -> _Lead:
+def _finding_first(answer: VerdictFacts, width: int, palette: Palette, large: bool) -> _Lead:
     finding = answer.leading
     assert finding
     if large:
@@ -117,7 +119,7 @@ def _finding_first(answer: Answer, width: int, palette: Palette, large: bool) ->
 
 
 def _length_first(
-    answer: Answer, figures: Figures, width: int, palette: Palette, large: bool
+    answer: VerdictFacts, figures: Figures, width: int, palette: Palette, large: bool
 ) -> _Lead:
     length, interval = f"{figures.mean_accepted_length:.2f}", figures.mean_accepted_length_interval
     weak = answer.health is not None and answer.health.verdict == "weak"
@@ -142,24 +144,24 @@ def _length_first(
     return _Lead(title, lines, "", length, palette.accent)
 
 
-def _how_to_measure(answer: Answer, palette: Palette, style: str) -> Text:
+def _how_to_measure(answer: VerdictFacts, palette: Palette, style: str) -> Text:
     if answer.lacks:
         return prose(f"The speed-up is undecided: {answer.lacks}", style, palette)
     lack, remedy = answer.unmeasured
     return Text.assemble((one_line(lack), style), " ", prose(remedy, "", palette))
 
 
-def _missing(answer: Answer, palette: Palette) -> Text:
+def _missing(answer: VerdictFacts, palette: Palette) -> Text:
     return prose(answer.missing, palette.muted, palette)
 
 
-def _measured_before(answer: Answer, palette: Palette) -> Text:
+def _measured_before(answer: VerdictFacts, palette: Palette) -> Text:
     if answer.other is None:
         return Text()
     return Text.assemble((one_line(f"Before: {answer.other.sentence}"), palette.muted))
 
 
-def _diagnosis(answer: Answer, width: int, palette: Palette) -> Text:
+def _diagnosis(answer: VerdictFacts, width: int, palette: Palette) -> Text:
     """Gives this setting's finding, else the rounds that a diagnosis needs, else its health."""
     if answer.leading:
         return _finding(answer, answer.leading, width, palette)
@@ -175,7 +177,7 @@ def _diagnosis(answer: Answer, width: int, palette: Palette) -> Text:
     return text
 
 
-def _finding(answer: Answer, finding: Finding, width: int, palette: Palette) -> Text:
+def _finding(answer: VerdictFacts, finding: Finding, width: int, palette: Palette) -> Text:
     """Gives the finding, with its next step if both fit in a few rows."""
     text = named(finding, palette)
     step = Text(" ") + advice(finding, answer.offered, palette)
@@ -186,6 +188,6 @@ def _finding(answer: Answer, finding: Finding, width: int, palette: Palette) -> 
     return text.append(_pointer(answer), palette.muted)
 
 
-def _pointer(answer: Answer) -> str:
+def _pointer(answer: VerdictFacts) -> str:
     more = len(answer.findings) - 1
     return f" (c: {more} more)" if more else " (c: more)"

@@ -4,7 +4,7 @@ import math
 
 from rich.text import Text
 
-from specview.inspector.learn.slide import Chapter, Slide, Stage
+from specview.inspector.learn.slide import Chapter, Slide, SlideArea
 from specview.sessions.acceptance.catalogue import CREDIT, SweepRow, amd_sweeps
 from specview.sessions.report.drawing.plot import Series, line_chart
 
@@ -26,8 +26,8 @@ class AmdSweeps(Chapter):
     steps = len(_TARGETS)
     dials = ("another",)
 
-    def slide(self, step: int, stage: Stage) -> Slide:
-        target, palette = _TARGETS[step], stage.palette
+    def slide(self, step: int, area: SlideArea) -> Slide:
+        target, palette = _TARGETS[step], area.palette
         rows = [row for row in amd_sweeps() if row.target == target]
         workloads = list(dict.fromkeys(row.workload for row in rows))
         workload = workloads[self.turned["another"] % len(workloads)]
@@ -50,8 +50,8 @@ class AmdSweeps(Chapter):
         speedups = [1.0, *(row.speedup for row in rows)]
         chart = line_chart(
             lines,
-            stage.width,
-            min(stage.height - 1, 22),
+            area.width,
+            min(area.height - 1, 22),
             palette,
             y_range=(math.floor(min(speedups) * 2) / 2, math.ceil(max(speedups) * 2) / 2),
             x_ticks=[(k, f"k={k}" if k == ks[-1] else str(k)) for k in ks],

@@ -4,7 +4,7 @@ from itertools import accumulate, takewhile
 
 from rich.text import Text
 
-from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
+from specview.inspector.learn.slide import Chapter, Slide, SlideArea, made_by, recorded
 from specview.sessions.report.drawing.lines import wrapped
 from specview.sessions.report.drawing.stream import legend, styled, styled_answer
 from specview.sessions.text.figures import plural
@@ -22,19 +22,19 @@ COMMANDS = (
 class Opening(Chapter):
     title = "The idea"
 
-    def slide(self, step: int, stage: Stage) -> Slide:
-        session, palette = recorded("tour"), stage.palette
+    def slide(self, step: int, area: SlideArea) -> Slide:
+        session, palette = recorded("tour"), area.palette
         request = next(iter(session.requests.values()))
         lengths = accumulate(round_.kept for round_ in request.rounds)
         totals = list(takewhile(lambda total: total <= _TOKENS_SHOWN, lengths))
-        done = min(1 + int(stage.seconds / _SECONDS_A_ROUND), len(totals))
-        asked = wrapped(Text.assemble((f"❯ {request.prompt.text}", palette.accent)), stage.width)
-        room = min(max(stage.height - len(asked) - 4, 1), 9)
-        rows = wrapped(styled_answer(session, request.rounds[:done], palette), stage.width)[-room:]
+        done = min(1 + int(area.seconds / _SECONDS_A_ROUND), len(totals))
+        asked = wrapped(Text.assemble((f"❯ {request.prompt.text}", palette.accent)), area.width)
+        room = min(max(area.height - len(asked) - 4, 1), 9)
+        rows = wrapped(styled_answer(session, request.rounds[:done], palette), area.width)[-room:]
         passes = "1 pass" if done == 1 else f"{done} passes"
         tally = Text(f"{plural(totals[done - 1], 'token')} from {passes} of the target", "bold")
         key = styled(legend(), palette)
-        key.align("left", stage.width)  # holds the picture still while the text grows
+        key.align("left", area.width)  # holds the picture still while the text grows
         return Slide(
             "A small model guesses ahead. The large one only has to check",
             [*asked, Text(), *rows, *[Text()] * (room - len(rows) + 1), tally, key],
@@ -49,8 +49,8 @@ class Opening(Chapter):
 class NextSteps(Chapter):
     title = "Your turn"
 
-    def slide(self, step: int, stage: Stage) -> Slide:
-        palette, lines = stage.palette, []
+    def slide(self, step: int, area: SlideArea) -> Slide:
+        palette, lines = area.palette, []
         for command, purpose in COMMANDS:
             lines += [
                 Text.assemble(("$ ", palette.muted), (command, f"bold {palette.accent}")),

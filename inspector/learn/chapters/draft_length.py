@@ -4,7 +4,7 @@ from rich.text import Text
 
 from specview.inspector.learn.chapters.positions import recorded_tally
 from specview.inspector.learn.drawing import label, spaced
-from specview.inspector.learn.slide import Chapter, Slide, Stage, recorded
+from specview.inspector.learn.slide import Chapter, Slide, SlideArea, recorded
 from specview.sessions.report.drawing.bars import block
 from specview.sessions.text.figures import percent
 
@@ -54,8 +54,8 @@ class DraftLength(Chapter):
         low, high = (1, LARGEST_K) if dial == "k" else (0, _COST_STEPS)
         self.turned[dial] = min(max(self.turned[dial] + by, low), high)
 
-    def slide(self, step: int, stage: Stage) -> Slide:
-        palette, k, notch = stage.palette, self.turned["k"], self.turned["cost"]
+    def slide(self, step: int, area: SlideArea) -> Slide:
+        palette, k, notch = area.palette, self.turned["k"], self.turned["cost"]
         cost = notch * _COST_STEP
         speedups = {n: predicted_speedup(n, cost) for n in range(1, LARGEST_K + 1)}
         best = max(speedups, key=speedups.__getitem__)
@@ -67,10 +67,10 @@ class DraftLength(Chapter):
             ("─" * (_COST_STEPS - notch), palette.faint),
             " +",
         )
-        rows = [_row(n, cost, n == k, speedups, stage) for n in speedups]
+        rows = [_row(n, cost, n == k, speedups, area) for n in speedups]
         heading = Text("   k   tokens ÷ cost = predicted speed-up", palette.muted)
-        heading.align("left", stage.width - 2)  # holds the picture still while the bars move
-        room = max(stage.height - 2, 1)
+        heading.align("left", area.width - 2)  # holds the picture still while the bars move
+        room = max(area.height - 2, 1)
         first = max(min(k - 1 - room // 2, LARGEST_K - room), 0)
         verdict = f"k={best} is best" if speedups[best] > 1 else "no k pays"
         recorded_k = len(recorded_tally().accepted_at)
@@ -89,8 +89,8 @@ class DraftLength(Chapter):
         )
 
 
-def _row(k: int, cost: float, chosen: bool, speedups: dict[int, float], stage: Stage) -> Text:
-    palette, speedup, fastest = stage.palette, speedups[k], max(speedups.values())
+def _row(k: int, cost: float, chosen: bool, speedups: dict[int, float], area: SlideArea) -> Text:
+    palette, speedup, fastest = area.palette, speedups[k], max(speedups.values())
     guessed = "~" if k > len(recorded_tally().accepted_at) else " "
     figures = f"{k:>2}   {guessed}{tokens_a_round(k):.2f}  ÷{1 + k * cost:>5.2f} = {speedup:.2f}×"
     style = f"bold {palette.accent}" if chosen else ""
@@ -100,7 +100,7 @@ def _row(k: int, cost: float, chosen: bool, speedups: dict[int, float], stage: S
         colour = palette.green
     else:
         colour = palette.red
-    drawn = block(speedup / max(fastest, _FASTEST_DRAWN), stage.width - _FIGURES - 8, colour)
+    drawn = block(speedup / max(fastest, _FASTEST_DRAWN), area.width - _FIGURES - 8, colour)
     remark = ""
     if speedup < 1:
         remark = " slower"

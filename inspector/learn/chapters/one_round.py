@@ -15,7 +15,7 @@ from specview.inspector.learn.drawing import (
     text_before,
     word,
 )
-from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
+from specview.inspector.learn.slide import Chapter, Slide, SlideArea, made_by, recorded
 from specview.sessions.model.events import Round
 from specview.sessions.model.tokens import Fate, tokens_of
 from specview.sessions.text.figures import plural
@@ -27,7 +27,7 @@ _ROUNDS_OFFERED = 5
 _SIGNS = {Fate.ACCEPTED: "✓ same", Fate.REJECTED: "✗ differs", Fate.DISCARDED: "discarded"}
 
 
-class Step(IntEnum):
+class RoundPhase(IntEnum):
     DRAFT = 0
     VERIFY = 1
     ACCEPT = 2
@@ -60,41 +60,41 @@ def _telling_rounds(rejection: bool) -> list[int]:
 
 class OneRound(Chapter):
     title = "One round"
-    steps = len(Step)
+    steps = len(RoundPhase)
     dials = ("another",)
 
-    def slide(self, step: int, stage: Stage) -> Slide:
-        offered = _telling_rounds(rejection=step != Step.BONUS)
+    def slide(self, step: int, area: SlideArea) -> Slide:
+        offered = _telling_rounds(rejection=step != RoundPhase.BONUS)
         index = offered[self.turned["another"] % len(offered)]
         round_ = _rounds()[index]
-        ticks = int(stage.seconds / _SECONDS_A_TOKEN)
-        drafted = min(ticks, round_.drafted) if step == Step.DRAFT else round_.drafted
-        if step < Step.ACCEPT:
+        ticks = int(area.seconds / _SECONDS_A_TOKEN)
+        drafted = min(ticks, round_.drafted) if step == RoundPhase.DRAFT else round_.drafted
+        if step < RoundPhase.ACCEPT:
             judged = 0
-        elif step == Step.ACCEPT:
+        elif step == RoundPhase.ACCEPT:
             judged = ticks
         else:
             judged = round_.drafted
-        before = text_before(_rounds(), index, min(stage.width - _MARGIN - 36, 50))
-        picture = _Picture(round_, Step(step), stage, judged)
-        headline, notes = _words(Step(step), round_)
+        before = text_before(_rounds(), index, min(area.width - _MARGIN - 36, 50))
+        picture = _Picture(round_, RoundPhase(step), area, judged)
+        headline, notes = _words(RoundPhase(step), round_)
         return Slide(
             headline,
             picture.lines(before, drafted),
             notes,
             made_by(recorded("tour")),
-            moving=step in (Step.DRAFT, Step.ACCEPT) and ticks < round_.drafted,
+            moving=step in (RoundPhase.DRAFT, RoundPhase.ACCEPT) and ticks < round_.drafted,
         )
 
 
 class _Picture:
-    def __init__(self, round_: Round, step: Step, stage: Stage, judged: int) -> None:
+    def __init__(self, round_: Round, step: RoundPhase, area: SlideArea, judged: int) -> None:
         self.round = round_
         self.step = step
-        self.palette = stage.palette
+        self.palette = area.palette
         self.judged = judged  # how many draft tokens show their fate so far
         self.tokens = tokens_of(round_)
-        self.cell = min((stage.width - _MARGIN) // len(self.tokens), _WIDEST_CELL)
+        self.cell = min((area.width - _MARGIN) // len(self.tokens), _WIDEST_CELL)
 
     def lines(self, before: str, drafted: int) -> list[Text]:
         drafts = [self._draft(at, at < drafted) for at in range(self.round.drafted)]
@@ -130,18 +130,18 @@ class _Picture:
         palette, cells = self.palette, []
         for at, choices in enumerate(self.round.target_top):
             style = Style(bold=True)
-            if at == self.round.accepted and self.step >= Step.CORRECT:
+            if at == self.round.accepted and self.step >= RoundPhase.CORRECT:
                 style = palette.fate(self.tokens[-1].fate)
             elif self.round.accepted < min(at, self.judged):
                 style = palette.fate(Fate.DISCARDED)
-            text = word(choices[0].text) if self.step >= Step.VERIFY else ""
+            text = word(choices[0].text) if self.step >= RoundPhase.VERIFY else ""
             cells.append(centred(text, self.cell - 2, style))
-        edge = {Step.DRAFT: palette.faint, Step.VERIFY: palette.accent}
+        edge = {RoundPhase.DRAFT: palette.faint, RoundPhase.VERIFY: palette.accent}
         return boxed(Text("  ").join(cells), edge.get(self.step, palette.muted))
 
     def _answer(self, before: str) -> Text:
         kept = [token for token in self.tokens if token.kept]
-        if self.step < Step.CORRECT:
+        if self.step < RoundPhase.CORRECT:
             kept = kept[: min(self.judged, self.round.accepted)]
         line = self._name("answer") + before
         for token in kept:
@@ -155,32 +155,32 @@ class _Picture:
         return [self._name(""), self._name(name), self._name("")]
 
 
-def _words(step: Step, round_: Round) -> tuple[str, str]:
+def _words(step: RoundPhase, round_: Round) -> tuple[str, str]:
     k, own = round_.drafted, word(round_.token_text)
     return {
-        Step.DRAFT: (
+        RoundPhase.DRAFT: (
             f"Draft: a small model guesses the next {k} tokens",
             "It is quick, and it may be wrong: nothing is part of the answer yet. How many "
             f"tokens it guesses in a round is called k. Here k is {k}.",
         ),
-        Step.VERIFY: (
+        RoundPhase.VERIFY: (
             "Verify: the target checks every guess in one pass",
             "At each position it says what it would write after the guesses before it. Under light "
             "load a pass spends most of its time reading the weights, so several positions cost "
             "little more than one.",
         ),
-        Step.ACCEPT: (
+        RoundPhase.ACCEPT: (
             "Accept: keep the guesses up to the first that differs",
             "That one is rejected. Any after it are discarded, even where they match, because "
             "they follow a token that will not be in the answer.",
         ),
-        Step.CORRECT: (
+        RoundPhase.CORRECT: (
             f"Correct: the target's own “{own}” takes its place",
             f"The correction is free, since the pass already made it. This round gave "
             f"{plural(round_.kept, 'token')} for one pass of the target, and no round gives "
             "fewer than one.",
         ),
-        Step.BONUS: (
+        RoundPhase.BONUS: (
             "When every guess holds, the target adds a bonus token",
             f"In this other round all {k} were accepted, and the pass had already looked one "
             f"position further: “{own}”. That is {round_.kept} tokens for one pass, the most "

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from rich.text import Text
 
 from specview.inspector.learn.drawing import label, spaced
-from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
+from specview.inspector.learn.slide import Chapter, Slide, SlideArea, made_by, recorded
 from specview.sessions.acceptance.intervals import Estimate, per_position
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.tally import Tally
@@ -29,10 +29,10 @@ class Positions(Chapter):
     title = "Position"
     steps = 2
 
-    def slide(self, step: int, stage: Stage) -> Slide:
-        tally, palette = recorded_tally(), stage.palette
+    def slide(self, step: int, area: SlideArea) -> Slide:
+        tally, palette = recorded_tally(), area.palette
         k = len(tally.accepted_at)
-        shown = k if step else 1 + int(stage.seconds / _SECONDS_A_ROW)
+        shown = k if step else 1 + int(area.seconds / _SECONDS_A_ROW)
         curves = [
             Curve(per_position(recorded_segment())[:shown] + [None] * (k - shown), palette.green)
         ]
@@ -44,10 +44,10 @@ class Positions(Chapter):
         heading = (
             "position  reached × passed = accepted" if step else "position  rounds accepting it"
         )
-        figures = [_figures(tally, at, step, stage) for at in range(min(shown, k))]
-        table = [label(heading, _TABLE, palette.muted), *spaced(figures, stage.height - 3)]
-        height = min(stage.height - 1, _TALLEST)
-        chart = position_chart(curves, stage.width - _TABLE, height, palette, palette.surface)
+        figures = [_figures(tally, at, step, area) for at in range(min(shown, k))]
+        table = [label(heading, _TABLE, palette.muted), *spaced(figures, area.height - 3)]
+        height = min(area.height - 1, _TALLEST)
+        chart = position_chart(curves, area.width - _TABLE, height, palette, palette.surface)
         picture = [
             Text.assemble(left, " " * (_TABLE - left.cell_len), right)
             for left, right in zip_longest(table, [*chart, key], fillvalue=Text())
@@ -56,14 +56,14 @@ class Positions(Chapter):
         return Slide(headline, picture, notes, made_by(recorded("positions")), shown < k)
 
 
-def _figures(tally: Tally, at: int, step: int, stage: Stage) -> Text:
+def _figures(tally: Tally, at: int, step: int, area: SlideArea) -> Text:
     accepted, reached = tally.accepted_at[at], tally.reached_at[at]
     share = (f"{percent(accepted / tally.rounds):>4}", "bold")
     if step:
         passed = percent(accepted / reached if reached else None)
         figures = Text.assemble(
             f"{percent(reached / tally.rounds):>7} × ",
-            (f"{passed:>6}", stage.palette.accent),
+            (f"{passed:>6}", area.palette.accent),
             " = ",
             share,
         )

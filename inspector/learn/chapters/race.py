@@ -4,7 +4,7 @@ from functools import cache
 
 from rich.text import Text
 
-from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by
+from specview.inspector.learn.slide import Chapter, Slide, SlideArea, made_by
 from specview.sessions.compare.race import Race, races_between
 from specview.sessions.compare.sides import load_sides
 from specview.sessions.report.drawing.race import race_rows
@@ -17,20 +17,20 @@ def _race() -> Race:
     return races_between(load_sides(["code-edit"])[0])[0]
 
 
-def race_picture(race: Race, names: list[str], stage: Stage) -> list[Text]:
-    seconds = max(stage.seconds - COUNTDOWN, 0)
+def race_picture(race: Race, names: list[str], area: SlideArea) -> list[Text]:
+    seconds = max(area.seconds - COUNTDOWN, 0)
     bold = [Text.assemble((name, "bold")) for name in names]
-    rows = race_rows(race, bold, seconds, stage.width, min(stage.height, 27), stage.palette)
-    rows[0].align("left", stage.width)  # holds the picture still while the text grows
+    rows = race_rows(race, bold, seconds, area.width, min(area.height, 27), area.palette)
+    rows[0].align("left", area.width)  # holds the picture still while the text grows
     return rows
 
 
 class RecordedRace(Chapter):
     title = "A race"
 
-    def slide(self, step: int, stage: Stage) -> Slide:
+    def slide(self, step: int, area: SlideArea) -> Slide:
         race = _race()
-        running = stage.seconds - COUNTDOWN < race.seconds
+        running = area.seconds - COUNTDOWN < race.seconds
         fewest = min(race.lanes, key=lambda lane: len(lane.request.rounds))
         fastest = min(race.lanes, key=lambda lane: lane.seconds)
         if running:
@@ -41,7 +41,7 @@ class RecordedRace(Chapter):
             headline = "The fewest passes did not win: drafting takes time too"
         return Slide(
             headline,
-            race_picture(race, [lane.side.segment.label for lane in race.lanes], stage),
+            race_picture(race, [lane.side.segment.label for lane in race.lanes], area),
             "N-gram lookup only copies from the prompt, so it often has no guess, but its guesses "
             "are nearly free. A draft model guesses every round, and pays each time. That is why "
             "accepted length is not a speed-up.",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from specview.inspector.learn.drawing import label, spaced, text_before, word
-from specview.inspector.learn.slide import Chapter, Slide, Stage, made_by, recorded
+from specview.inspector.learn.slide import Chapter, Slide, SlideArea, made_by, recorded
 from specview.sessions.model.tokens import Fate
 from specview.sessions.report.drawing.bars import stacked
 from specview.sessions.text.escapes import one_line
@@ -73,18 +73,18 @@ class Unchanged(Chapter):
     steps = 4
     dials = ("another",)
 
-    def slide(self, step: int, stage: Stage) -> Slide:
+    def slide(self, step: int, area: SlideArea) -> Slide:
         if step == 0:
-            return _greedy(stage)
+            return _greedy(area)
         moment = moments()[self.turned["another"] % len(moments())]
-        rows = _sum(moment, stage) if step == 3 else _two_opinions(moment, stage)
+        rows = _sum(moment, area) if step == 3 else _two_opinions(moment, area)
         picture = [
-            label("so far", _NAME, stage.palette.muted) + moment.before + " ___",
+            label("so far", _NAME, area.palette.muted) + moment.before + " ___",
             Text(),
             rows[0],
-            *spaced(rows[1:], stage.height - 6),
+            *spaced(rows[1:], area.height - 6),
             Text(),
-            *(_verdict(moment, stage) if step == 2 else [Text(), Text()]),
+            *(_verdict(moment, area) if step == 2 else [Text(), Text()]),
         ]
         headline, notes = _WORDS[step - 1]
         return Slide(headline, picture, notes, made_by(recorded("sampled")))
@@ -111,8 +111,8 @@ _WORDS = (
 )
 
 
-def _greedy(stage: Stage) -> Slide:
-    session, palette = recorded("code-edit"), stage.palette
+def _greedy(area: SlideArea) -> Slide:
+    session, palette = recorded("code-edit"), area.palette
     requests = list(session.requests.values())
     rows = []
     for request in requests:
@@ -124,7 +124,7 @@ def _greedy(stage: Stage) -> Slide:
             row.append(verdict, palette.green if same else palette.red)
         rows.append(row)
     code = [line for line in requests[0].text.splitlines() if not line.startswith("```")]
-    shown = [Text(one_line(line), palette.muted) for line in code[: stage.height - len(rows) - 1]]
+    shown = [Text(one_line(line), palette.muted) for line in code[: area.height - len(rows) - 1]]
     return Slide(
         "Greedy: every token kept is one that the target chose",
         [*rows, Text(), *shown],
@@ -135,18 +135,18 @@ def _greedy(stage: Stage) -> Slide:
     )
 
 
-def _name(candidate: Candidate, moment: Moment, stage: Stage) -> Text:
+def _name(candidate: Candidate, moment: Moment, area: SlideArea) -> Text:
     if candidate is moment.drafted:
-        return label(f"▸ {word(candidate.text)}", _NAME, f"bold {stage.palette.accent}")
+        return label(f"▸ {word(candidate.text)}", _NAME, f"bold {area.palette.accent}")
     return label(f"  {word(candidate.text)}", _NAME)
 
 
-def _two_opinions(moment: Moment, stage: Stage) -> list[Text]:
-    palette, width = stage.palette, (stage.width - _NAME) // 2 - 8
+def _two_opinions(moment: Moment, area: SlideArea) -> list[Text]:
+    palette, width = area.palette, (area.width - _NAME) // 2 - 8
     top = max(max(candidate.drafter, candidate.target) for candidate in moment.candidates)
     rows = [Text(f"{'▸ drafted':{_NAME}}{'drafter':{width + 8}}target", palette.muted)]
     for candidate in moment.candidates:
-        row = _name(candidate, moment, stage)
+        row = _name(candidate, moment, area)
         for chance, colour in (
             (candidate.drafter, palette.nth(0)),
             (candidate.target, palette.nth(1)),
@@ -157,8 +157,8 @@ def _two_opinions(moment: Moment, stage: Stage) -> list[Text]:
     return rows
 
 
-def _verdict(moment: Moment, stage: Stage) -> list[Text]:
-    candidate, palette = moment.drafted, stage.palette
+def _verdict(moment: Moment, area: SlideArea) -> list[Text]:
+    candidate, palette = moment.drafted, area.palette
     ratio = f"{percent(candidate.target, 1)} ÷ {percent(candidate.drafter, 1)}"
     rule = Text.assemble(
         f"“{word(candidate.text)}” passes with chance min(100%, {ratio}) = ",
@@ -174,8 +174,8 @@ def _verdict(moment: Moment, stage: Stage) -> list[Text]:
     ]
 
 
-def _sum(moment: Moment, stage: Stage) -> list[Text]:
-    palette, width = stage.palette, stage.width - _NAME - 36
+def _sum(moment: Moment, area: SlideArea) -> list[Text]:
+    palette, width = area.palette, area.width - _NAME - 36
     top = max(candidate.target for candidate in moment.candidates)
     rows = [
         Text.assemble(
@@ -193,7 +193,7 @@ def _sum(moment: Moment, stage: Stage) -> list[Text]:
         )
         rows.append(
             Text.assemble(
-                _name(candidate, moment, stage),
+                _name(candidate, moment, area),
                 (f"{percent(candidate.kept, 1):>10}", palette.green),
                 " + ",
                 (f"{percent(candidate.redrawn, 1):>9}", palette.blue),

@@ -13,7 +13,7 @@ from specview.engine.drafters.methods import METHODS, method_named
 from specview.engine.live.source import EngineOptions
 from specview.engine.preflight.pairing import local_drafters
 from specview.inspector.screens.background import in_background
-from specview.inspector.screens.picker.modal import Picker, Row
+from specview.inspector.screens.picker.modal import Picker, PickerRow
 from specview.inspector.widgets.drawn import palette_of
 from specview.sessions.acceptance.catalogue import CREDIT, Pair, pairs_for
 from specview.sessions.errors import UsageError
@@ -53,7 +53,7 @@ class DrafterPicker(Picker[Drafting]):
         self.relist(draftings[start])
         in_background(self, lambda: local_drafters(self._model), self.add_local, self.show_error)
 
-    def rows(self, typed: str) -> list[Row[Drafting]]:
+    def rows(self, typed: str) -> list[PickerRow[Drafting]]:
         words, k = split_k(typed)
         matches = []
         for group, drafting in self._entries():
@@ -112,7 +112,7 @@ class DrafterPicker(Picker[Drafting]):
             if self._backend.has(drafting.method):
                 yield "On this machine", drafting
 
-    def _row_of(self, group: str, drafting: Drafting) -> Row[Drafting]:
+    def _row_of(self, group: str, drafting: Drafting) -> PickerRow[Drafting]:
         method = method_named(drafting.method or "")
         pair = next((pair for pair in self._pairs if _same(pair, drafting)), None)
         note, detail = "", f"{method.title}: {method.summary}."
@@ -138,7 +138,7 @@ class DrafterPicker(Picker[Drafting]):
             subject = "the target's own layers"
         else:
             subject = method.summary
-        return Row(drafting, group, title, as_typed(drafting), subject, note, detail)
+        return PickerRow(drafting, group, title, as_typed(drafting), subject, note, detail)
 
 
 def _same(first: Drafting | Pair, second: Drafting) -> bool:

@@ -24,7 +24,7 @@ _MAX_TYPED = 1000
 
 
 @dataclass(frozen=True)
-class Row(Generic[Value]):
+class PickerRow(Generic[Value]):
     value: Value
     group: str
     title: str
@@ -70,10 +70,12 @@ class Picker(Dialog[Value | None], Generic[Value]):
         self._list = ChoiceList()
         self._list.can_focus = False
         self._detail = Static(id="detail", markup=False)
-        self._rows: dict[int, Row[Value]] = {}  # by position in the list, which has headings too
+        self._rows: dict[
+            int, PickerRow[Value]
+        ] = {}  # by position in the list, which has headings too
         self._listed_for = ""
 
-    def rows(self, typed: str) -> list[Row[Value]]:
+    def rows(self, typed: str) -> list[PickerRow[Value]]:
         """Returns the rows that match the typed text, or raises UsageError to say why none do."""
         raise NotImplementedError
 
@@ -150,10 +152,10 @@ class Picker(Dialog[Value | None], Generic[Value]):
             self.say(row.detail, palette_of(self).muted)
 
     @property
-    def _row(self) -> Row[Value] | None:
+    def _row(self) -> PickerRow[Value] | None:
         return self._rows.get(self._list.highlighted or 0)
 
-    def _draw(self, row: Row[Value], width: int) -> Table:
+    def _draw(self, row: PickerRow[Value], width: int) -> Table:
         palette = palette_of(self)
         line = Table.grid(expand=True)
         line.add_column(ratio=1, no_wrap=True, overflow="ellipsis")

@@ -7,7 +7,7 @@ from specview.engine.builtin.defaults import DEFAULT_TARGET
 from specview.engine.drafters import bundled
 from specview.engine.preflight.pairing import local_targets
 from specview.inspector.screens.background import in_background
-from specview.inspector.screens.picker.modal import Picker, Row
+from specview.inspector.screens.picker.modal import Picker, PickerRow
 from specview.sessions.acceptance.catalogue import pairs, pairs_for
 from specview.sessions.errors import UsageError
 
@@ -31,7 +31,7 @@ class ModelPicker(Picker[str]):
         self.relist(self._current)
         in_background(self, local_targets, self.add_local, self.show_error)
 
-    def rows(self, typed: str) -> list[Row[str]]:
+    def rows(self, typed: str) -> list[PickerRow[str]]:
         groups = {DEFAULT_TARGET: "The default", bundled.TARGET: "With bundled drafters"}
         for model in (*self.local, *self._studied):
             group = "On this machine" if model in self.local else "From AMD's study"
@@ -50,10 +50,10 @@ class ModelPicker(Picker[str]):
             rows.insert(place, self._row_of(os.path.expanduser(typed), "As typed"))
         return rows
 
-    def _row_of(self, model: str, group: str) -> Row[str]:
+    def _row_of(self, model: str, group: str) -> PickerRow[str]:
         known = [pair.method for pair in pairs_for(model)]
         if bundled.drafts_for(model):
             known = [*bundled.DRAFTINGS, *known]
         methods = " · ".join(filter(self._has, known))
         note = "in use" if model == self._current else ""
-        return Row(model, group, model, model, methods, note, _DETAILS[group])
+        return PickerRow(model, group, model, model, methods, note, _DETAILS[group])

@@ -28,7 +28,7 @@ from specview.inspector.screens.start.menu import (
     prompt_offers,
 )
 from specview.inspector.widgets.drawn import palette_of
-from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
+from specview.inspector.widgets.frame import AppScreen, KeyBar, TitleBar, TitlePart
 from specview.inspector.widgets.lists import ChoiceList
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.settings import Drafting
@@ -116,7 +116,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self._others = _Offers("Or open", offers)
 
     def compose(self) -> ComposeResult:
-        yield Header(Part("Start", "text"))
+        yield TitleBar(TitlePart("Start", "text"))
         with Vertical(id="page"):
             yield Static(id="masthead")
             yield Static(id="setup")

@@ -13,11 +13,11 @@ from specview.inspector.screens.watching.pacer import Pacer
 from specview.inspector.screens.watching.panels import Panels
 from specview.inspector.widgets.cards import over_time
 from specview.inspector.widgets.cards.acceptance import counts_card, positions_card
-from specview.inspector.widgets.cards.card import Card, PlacePicked, Room
+from specview.inspector.widgets.cards.card import Card, CardArea, PlacePicked
 from specview.inspector.widgets.cards.one_round import round_card
 from specview.inspector.widgets.cards.startup import failed_start_card, startup_card
 from specview.inspector.widgets.cards.trouble import findings_card, rejections_card
-from specview.inspector.widgets.frame import Keys, Part
+from specview.inspector.widgets.frame import Keys, TitlePart
 from specview.inspector.widgets.key_order import key_order_of
 from specview.inspector.widgets.status import status_of
 from specview.inspector.widgets.tables import RequestList
@@ -110,7 +110,7 @@ class SessionScreen(Panels):
         return sorted(keys, key=lambda key: order.get(key[1].action, len(order))), always
 
     def show_state(self, state: str, ink: str, sampling: str) -> None:
-        self.header.show([*status_of(self.session, sampling), Part(state, ink, right=True)])
+        self.header.show([*status_of(self.session, sampling), TitlePart(state, ink, right=True)])
 
     def start_frames(self, frame: Callable[[], None]) -> None:
         """Starts the frame timer. A pending key skips a frame, but never two in a row."""
@@ -247,7 +247,7 @@ class SessionScreen(Panels):
     def _arrange(self) -> None:
         self.share_room(self.session, self.facts.deepest, self._covering_card() is not None)
 
-    def _covering_card(self) -> Callable[[Room], Card] | None:
+    def _covering_card(self) -> Callable[[CardArea], Card] | None:
         """Returns the card of an open round or of a start, which takes another card's place."""
         request, spot = self._request, self.tokens.selected
         if request and spot and spot.round < len(request.rounds):
@@ -270,7 +270,7 @@ class SessionScreen(Panels):
         box.set_class(cover is not None, "-open")
         box.show(cover or self._card(page))
 
-    def _card(self, page: str) -> Callable[[Room], Card]:
+    def _card(self, page: str) -> Callable[[CardArea], Card]:
         facts = self.facts
         if page == "rejections":
             return partial(rejections_card, facts.ranking)

@@ -10,7 +10,7 @@ from textual.binding import Binding
 from textual.widgets import DataTable
 
 from specview.inspector.screens.watching.replay import ReplayScreen
-from specview.inspector.widgets.frame import AppScreen, Header, KeyBar, Part
+from specview.inspector.widgets.frame import AppScreen, KeyBar, TitleBar, TitlePart
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.session import Session
 from specview.sessions.store.examples import EXAMPLES, example
@@ -38,7 +38,7 @@ class BrowserScreen(AppScreen[None]):
         self._table: DataTable[Text] = DataTable(cursor_type="row")
 
     def compose(self) -> ComposeResult:
-        yield Header(Part("Recordings", "text"), Part(str(recordings_folder())))
+        yield TitleBar(TitlePart("Recordings", "text"), TitlePart(str(recordings_folder())))
         yield self._table
         yield KeyBar()
 

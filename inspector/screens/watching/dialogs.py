@@ -12,7 +12,7 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Input, Label
 
 from specview.inspector import values
-from specview.inspector.widgets.drawn import Shown
+from specview.inspector.widgets.drawn import StatelessPanel
 from specview.inspector.widgets.frame import Dialog
 from specview.inspector.widgets.notice_bar import notice_text
 from specview.sessions.model.session import Session
@@ -22,24 +22,24 @@ from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.text.escapes import printable, strip_colours
 from specview.sessions.text.shell import shell_command
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 _LOG_LINES = 400
 _NOTICES = 100
 _LINE_CHARACTERS = 2000
 
 
-class _Dialog(Dialog[Answer]):
+class _SmallDialog(Dialog[Result]):
     DEFAULT_CSS = """
-    _Dialog { align: center middle; }
-    _Dialog > Vertical {
+    _SmallDialog { align: center middle; }
+    _SmallDialog > Vertical {
         width: 64; max-width: 100%; height: auto; padding: 1 2;
         border: round $primary; background: $surface;
     }
-    _Dialog Label { width: 100%; }
-    _Dialog Horizontal { height: 1; }
-    _Dialog Horizontal Label { width: 14; }
-    _Dialog Input { width: 1fr; }
-    _Dialog #problem { color: $error; }
+    _SmallDialog Label { width: 100%; }
+    _SmallDialog Horizontal { height: 1; }
+    _SmallDialog Horizontal Label { width: 14; }
+    _SmallDialog Input { width: 1fr; }
+    _SmallDialog #problem { color: $error; }
     """
     BINDINGS = [Binding("escape", "dismiss", "Cancel")]
 
@@ -49,7 +49,7 @@ class _Dialog(Dialog[Answer]):
         return box
 
 
-class Confirm(_Dialog[bool]):
+class Confirm(_SmallDialog[bool]):
     BINDINGS = [Binding("enter,y", "dismiss(True)", "Yes"), Binding("n", "dismiss", "No")]
 
     def __init__(self, title: str, question: str, confirm: str) -> None:
@@ -61,7 +61,7 @@ class Confirm(_Dialog[bool]):
             yield Label(self._question, markup=False)
 
 
-class SearchDialog(_Dialog[str]):
+class SearchDialog(_SmallDialog[str]):
     def compose(self) -> ComposeResult:
         with self.box("Search the answers", "find"):
             yield Input(compact=True, placeholder="text, in any letter case")
@@ -70,7 +70,7 @@ class SearchDialog(_Dialog[str]):
         self.dismiss(message.value)
 
 
-class SamplingDialog(_Dialog[tuple[Sampling, int | None]]):
+class SamplingDialog(_SmallDialog[tuple[Sampling, int | None]]):
     """Dismisses with the sampling and the token limit."""
 
     # For each field: its label, its parser, its value when left empty, and the hint shown then.
@@ -108,7 +108,7 @@ class SamplingDialog(_Dialog[tuple[Sampling, int | None]]):
         self.dismiss((replace(self._sampling, **chosen), max_tokens))
 
 
-class _LogView(Shown[Session], can_focus=True):
+class _LogView(StatelessPanel[Session], can_focus=True):
     DEFAULT_CSS = """
     _LogView { height: 1fr; padding: 0 1; border: round $primary; background: $surface; }
     """

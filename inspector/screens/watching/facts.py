@@ -3,7 +3,7 @@
 from specview.inspector.widgets.cards.acceptance import ShownSetting
 from specview.inspector.widgets.cards.over_time import Moment
 from specview.inspector.widgets.status import drafting_in_force
-from specview.inspector.widgets.verdict import Answer
+from specview.inspector.widgets.verdict import VerdictFacts
 from specview.sessions.acceptance.figures import setting_figures
 from specview.sessions.acceptance.rejections import LiveRanking, Ranking
 from specview.sessions.findings import Finding, find, rounds_needed
@@ -101,7 +101,7 @@ class Facts:
 
     def answer(
         self, session: Session, unmeasured: tuple[str, str], offered: Finding | None
-    ) -> Answer:
+    ) -> VerdictFacts:
         """Collects what the verdict panel shows."""
         drafting = drafting_in_force(session)
         traffic = self._traffic[0] if self._traffic else None
@@ -118,7 +118,7 @@ class Facts:
             figures = self.settings[0].figures
             health = health_of(traffic, self._all_findings)
             progress = self.progress
-        return Answer(
+        return VerdictFacts(
             speedup=speedup,
             lacks=self._lacks(drafting, speedup),
             unmeasured=unmeasured,

@@ -7,7 +7,7 @@ from textual.widget import Widget
 
 from specview.inspector.widgets.cards import over_time
 from specview.inspector.widgets.cards.card import Box
-from specview.inspector.widgets.frame import AppScreen, Header, KeyBar
+from specview.inspector.widgets.frame import AppScreen, KeyBar, TitleBar
 from specview.inspector.widgets.notice_bar import NoticeBar
 from specview.inspector.widgets.rounds import RoundStrip
 from specview.inspector.widgets.tables import FleetTable, RequestList
@@ -36,7 +36,7 @@ class Panels(AppScreen[None]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.header = Header()
+        self.header = TitleBar()
         self.verdict = VerdictPanel()
         self.notices = NoticeBar()
         self.requests = RequestList(classes="box")

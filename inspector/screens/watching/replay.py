@@ -13,7 +13,7 @@ from textual.widget import Widget
 from specview.inspector.screens.background import error_to_show
 from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP, SessionScreen
 from specview.inspector.screens.watching.dialogs import SearchDialog
-from specview.inspector.widgets.drawn import Drawn
+from specview.inspector.widgets.drawn import TextPanel
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.bars import level
@@ -60,7 +60,7 @@ are those of the moment shown. A file that is still being written is followed.
         self.player = player
         self.speed = speed
         self.playing = playing
-        self.timeline = Timeline(player, self._seek)
+        self.timeline = ReplayTimeline(player, self._seek)
         self._query = ""
         self._moved = True  # since everything was last drawn
         self._warned: list[str] = []
@@ -261,10 +261,10 @@ are those of the moment shown. A file that is still being written is followed.
             self.pinned = False
 
 
-class Timeline(Drawn):
+class ReplayTimeline(TextPanel):
     """A recording from end to end: its acceptance, its segments, and where we are."""
 
-    DEFAULT_CSS = "Timeline { height: 1; padding: 0 1; overflow: hidden hidden; }"
+    DEFAULT_CSS = "ReplayTimeline { height: 1; padding: 0 1; overflow: hidden hidden; }"
 
     def __init__(self, player: Player, seek: Callable[[float], None]) -> None:
         super().__init__()

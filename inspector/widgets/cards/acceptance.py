@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from specview.inspector.widgets.cards.card import Card, Room
+from specview.inspector.widgets.cards.card import Card, CardArea
 from specview.sessions.acceptance.figures import LENGTH, PER_ROUND, SPEED, Figures
 from specview.sessions.acceptance.intervals import Estimate
 from specview.sessions.model.tally import Tally
@@ -34,7 +34,7 @@ class ShownSetting:
         return palette.green if self.colour is None else palette.nth(self.colour)
 
 
-def positions_card(settings: Sequence[ShownSetting], room: Room) -> Card:
+def positions_card(settings: Sequence[ShownSetting], room: CardArea) -> Card:
     """Draws the position chart. The current setting is the first of `settings`."""
     if not settings:
         words = "How often the first, second, … draft token is accepted will show here."
@@ -52,7 +52,7 @@ def positions_card(settings: Sequence[ShownSetting], room: Room) -> Card:
         below = _key(settings, palette)
     if height >= _WITH_COUNTS + (figures.k or 0):
         below += [Text(), *_table(settings[:1], palette, width)]
-    chart = Room(width, height - len(above) - len(below), palette)
+    chart = CardArea(width, height - len(above) - len(below), palette)
     title = f"{TITLE} · {one_line(figures.label, 40)}"
     if not roomy and len(title + _MORE) <= width - 2:  # a narrow key bar has no room for it
         title += _MORE
@@ -60,7 +60,7 @@ def positions_card(settings: Sequence[ShownSetting], room: Room) -> Card:
     return Card(title, [*above, *_chart(settings, chart), *below], foot)
 
 
-def counts_card(settings: Sequence[ShownSetting], room: Room) -> Card:
+def counts_card(settings: Sequence[ShownSetting], room: CardArea) -> Card:
     if not settings:
         return Card("Counts", room.note("No round has run yet."))
     width, _, palette = room
@@ -79,7 +79,7 @@ def counts_card(settings: Sequence[ShownSetting], room: Room) -> Card:
     return Card(f"Counts · {one_line(figures.label, 40)}", rows)
 
 
-def _chart(settings: Sequence[ShownSetting], room: Room) -> list[Text]:
+def _chart(settings: Sequence[ShownSetting], room: CardArea) -> list[Text]:
     width, height, palette = room
     curves = [
         Curve(setting.figures.position_estimates, setting.ink(palette)) for setting in settings

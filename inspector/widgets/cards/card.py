@@ -8,13 +8,13 @@ from textual import events
 from textual.geometry import Region
 from textual.message import Message
 
-from specview.inspector.widgets.drawn import Drawn, retitle
+from specview.inspector.widgets.drawn import TextPanel, retitle
 from specview.sessions.acceptance.rejections import Place
 from specview.sessions.report.drawing.lines import wrapped
 from specview.sessions.report.drawing.palette import Palette
 
 
-class Room(NamedTuple):
+class CardArea(NamedTuple):
     """The size and the colours that a card is drawn for."""
 
     width: int
@@ -45,13 +45,13 @@ class PlacePicked(Message):
         self.place = place
 
 
-class Box(Drawn):
+class Box(TextPanel):
     """A bordered panel that shows one card. A new card needs no new layout, so keys stay quick."""
 
-    _card: Callable[[Room], Card] | None = None
+    _card: Callable[[CardArea], Card] | None = None
     _cursor: int | None = None
 
-    def show(self, card: Callable[[Room], Card]) -> None:
+    def show(self, card: Callable[[CardArea], Card]) -> None:
         self._card = card
         self.redraw()
         if self._cursor is not None and self.virtual_size.height > self.size.height:
@@ -67,7 +67,7 @@ class Box(Drawn):
     def draw(self, width: int, palette: Palette) -> list[Text]:
         if self._card is None:
             return []
-        card = self._card(Room(width, self.size.height, palette))
+        card = self._card(CardArea(width, self.size.height, palette))
         retitle(self, card.title, card.foot)
         self._cursor = card.cursor
         return card.rows + [Text()] * (self.size.height - len(card.rows))

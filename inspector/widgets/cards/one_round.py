@@ -3,7 +3,7 @@
 from rich.cells import cell_len
 from rich.text import Text
 
-from specview.inspector.widgets.cards.card import Card, Room
+from specview.inspector.widgets.cards.card import Card, CardArea
 from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions.acceptance.rejections import Miss, is_filler, miss_of
 from specview.sessions.model.events import Alternative, Round
@@ -27,7 +27,7 @@ _MISSES = {
 }
 
 
-def round_card(session: Session, request: Request, spot: Spot, room: Room) -> Card:
+def round_card(session: Session, request: Request, spot: Spot, room: CardArea) -> Card:
     width, _, palette = room
     round_ = request.rounds[spot.round]
     previous = request.rounds[spot.round - 1] if spot.round else None
@@ -50,7 +50,7 @@ def round_card(session: Session, request: Request, spot: Spot, room: Room) -> Ca
     return Card(f"Round {spot.round + 1} · {label} · {outcome}", rows, _timing(round_), place + 1)
 
 
-def _row(round_: Round, token: Token, fate: str, selected: bool, room: Room) -> Text:
+def _row(round_: Round, token: Token, fate: str, selected: bool, room: CardArea) -> Text:
     width, _, palette = room
     style, at = palette.fate(token.fate), token.position
     target, drafter = probabilities_of(token, round_)

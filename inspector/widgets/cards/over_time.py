@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from specview.inspector.widgets.cards.card import Card, Room
+from specview.inspector.widgets.cards.card import Card, CardArea
 from specview.sessions.model.segment import Window
 from specview.sessions.report.drawing.trend import AXIS, filled_chart
 from specview.sessions.text.figures import clock, number, speed
@@ -21,7 +21,7 @@ LENGTH = Trend("Accepted length", lambda w: w.tally.mean_accepted_length, lambda
 SPEED = Trend("Tokens/s", lambda w: w.speed.per_second, speed)
 
 
-def trend_card(trend: Trend, moments: Sequence[Moment], k: int, room: Room) -> Card:
+def trend_card(trend: Trend, moments: Sequence[Moment], k: int, room: CardArea) -> Card:
     width, height, palette = room
     moments = moments[-max(width - AXIS, 1) :]
     current_colour = palette.green if trend is LENGTH else palette.blue

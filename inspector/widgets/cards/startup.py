@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from specview.engine.backends import BACKENDS
-from specview.inspector.widgets.cards.card import Card, Room
+from specview.inspector.widgets.cards.card import Card, CardArea
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.bars import bar
 from specview.sessions.report.drawing.palette import Palette
@@ -15,7 +15,7 @@ _SPINNER = "◐◓◑◒"
 _ROOMY = 12  # rows
 
 
-def startup_card(session: Session, now: float, hint: str, room: Room) -> Card:
+def startup_card(session: Session, now: float, hint: str, room: CardArea) -> Card:
     width, height, palette = room
     stage, elapsed = session.stage, max(now - (session.loading_since or 0), 0)
     title = f"Starting {one_line(session.drafting.label)}" if session.launch else "Starting"
@@ -32,7 +32,7 @@ def startup_card(session: Session, now: float, hint: str, room: Room) -> Card:
         rows.append(progress + f" {percent(stage.fraction):>4}")
     if height > _ROOMY:
         rows.append(Text())
-    rest = Room(width, height - len(rows), palette)
+    rest = CardArea(width, height - len(rows), palette)
     rows += _log(session, rest) or _colours(rest)
     return Card(f"{title} · {clock(elapsed)}", rows, hint)
 
@@ -52,19 +52,19 @@ def _steps(session: Session, current: str, elapsed: float, palette: Palette) -> 
     ]
 
 
-def failed_start_card(session: Session, room: Room) -> Card:
+def failed_start_card(session: Session, room: CardArea) -> Card:
     """Draws the end of the engine's log. The notice bar below it gives the cause."""
     rows = _log(session, room) or room.note("It wrote no log.")
     return Card(f"{one_line(session.drafting.label)} did not start", rows, "l: the whole log")
 
 
-def _log(session: Session, room: Room) -> list[Text]:
+def _log(session: Session, room: CardArea) -> list[Text]:
     lines = min(max(room.height, 0), len(session.log))
     log = (one_line(strip_colours(session.log[at]), room.width) for at in range(-lines, 0))
     return [Text(line, room.palette.muted) for line in log]
 
 
-def _colours(room: Room) -> list[Text]:
+def _colours(room: CardArea) -> list[Text]:
     """Returns the legend of token colours, to read while a quiet engine loads."""
     width, height, palette = room
     rows = [Text("Each token of the answer will be one of these:", palette.muted), Text()]

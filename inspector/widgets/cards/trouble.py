@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.style import Style
 from rich.text import Text
 
-from specview.inspector.widgets.cards.card import Card, Room
+from specview.inspector.widgets.cards.card import Card, CardArea
 from specview.sessions.acceptance.rejections import Ranking
 from specview.sessions.findings import Finding
 from specview.sessions.report.drawing.bars import block
@@ -19,7 +19,7 @@ _FINDINGS_SHOWN = 12
 _COUNTS = len("   times  answers ")
 
 
-def rejections_card(ranking: Ranking | None, room: Room) -> Card:
+def rejections_card(ranking: Ranking | None, room: CardArea) -> Card:
     width, height, palette = room
     title = "Most rejected"
     no_match = ranking.no_match if ranking else 0
@@ -49,7 +49,7 @@ def rejections_card(ranking: Ranking | None, room: Room) -> Card:
     return Card(title, [*rows, *last], "w: where it fails")
 
 
-def findings_card(findings: Sequence[Finding], offered: Finding | None, room: Room) -> Card:
+def findings_card(findings: Sequence[Finding], offered: Finding | None, room: CardArea) -> Card:
     if not findings:
         return Card("Findings", room.note("None so far."))
     palette, rows = room.palette, []

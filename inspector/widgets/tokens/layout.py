@@ -30,7 +30,7 @@ class Spot(NamedTuple):
     token: int
 
 
-class Placed(NamedTuple):
+class PlacedPiece(NamedTuple):
     """A piece of the stream, measured and in its row."""
 
     text: str
@@ -46,7 +46,7 @@ class TokenLayout:
     def __init__(self, width: int, drafts: bool) -> None:
         self.width = max(width, 2)
         self.drafts = drafts
-        self.rows: list[list[Placed]] = [[]]
+        self.rows: list[list[PlacedPiece]] = [[]]
         self._used = 0
 
     def add_paragraph(self, text: str, kind: str) -> None:
@@ -114,7 +114,7 @@ class TokenLayout:
             self._wrap(0 if starts_word else min(_LONGEST_WORD, self.width - width))
             if starts_word and spot and text[:1] == " " and text[1:2] != " ":
                 text, width = text[1:], width - 1  # the row's end stands for the space
-        self.rows[-1].append(Placed(text, width, kind, spot, starts_word))
+        self.rows[-1].append(PlacedPiece(text, width, kind, spot, starts_word))
         self._used += width
 
     def _wrap(self, room: int) -> None:
@@ -154,7 +154,7 @@ class TokenPainter:
         self._in_round = Style(bgcolor=palette.panel)
         self._strips: dict[object, Strip] = {}
 
-    def paint(self, row: Sequence[Placed], width: int, selected: Spot | None) -> Strip:
+    def paint(self, row: Sequence[PlacedPiece], width: int, selected: Spot | None) -> Strip:
         if selected:
             rounds = {piece.spot.round for piece in row if piece.spot}
             if selected.round not in rounds:
@@ -167,8 +167,8 @@ class TokenPainter:
             strip = self._strips[key] = self._strip(row, width, selected)
         return strip
 
-    def _strip(self, row: Sequence[Placed], width: int, selected: Spot | None) -> Strip:
-        def style_of(piece: Placed) -> Style:
+    def _strip(self, row: Sequence[PlacedPiece], width: int, selected: Spot | None) -> Strip:
+        def style_of(piece: PlacedPiece) -> Style:
             style = self._styles[piece.kind]
             if selected and piece.spot and piece.spot.round == selected.round:
                 is_cursor = piece.spot == selected and piece.kind != "mark"

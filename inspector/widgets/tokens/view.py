@@ -11,7 +11,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from specview.inspector.widgets.drawn import palette_of, retitle, set_rows
-from specview.inspector.widgets.tokens.layout import Placed, Spot, TokenLayout, TokenPainter
+from specview.inspector.widgets.tokens.layout import PlacedPiece, Spot, TokenLayout, TokenPainter
 from specview.sessions.acceptance.rejections import is_filler
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
@@ -295,7 +295,7 @@ class TokenView(ScrollView, can_focus=True):
         return None
 
     def _spot_at(self, x: int, y: int) -> Spot | None:
-        row: list[Placed] = self._flow.rows[y] if y < len(self._flow.rows) else []
+        row: list[PlacedPiece] = self._flow.rows[y] if y < len(self._flow.rows) else []
         spot = None
         for piece in row:
             spot = piece.spot or spot

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from specview.inspector.learn.chapters.methods import contests, designs, recording, rounds
 from specview.inspector.learn.question import Question
-from specview.inspector.learn.slide import Chapter, Slide, Stage
+from specview.inspector.learn.slide import Chapter, Slide, SlideArea
 
 
 class _Page(NamedTuple):
-    slide: Callable[[Stage], Slide]
+    slide: Callable[[SlideArea], Slide]
     dials: tuple[str, ...] = ()
     question: Question | None = None
 
@@ -39,8 +39,8 @@ class Methods(Chapter):
         )
         self.steps = len(self._pages)
 
-    def slide(self, step: int, stage: Stage) -> Slide:
-        return self._pages[step].slide(stage)
+    def slide(self, step: int, area: SlideArea) -> Slide:
+        return self._pages[step].slide(area)
 
     def dials_at(self, step: int) -> tuple[str, ...]:
         return self._pages[step].dials
@@ -48,9 +48,9 @@ class Methods(Chapter):
     def question_at(self, step: int) -> Question | None:
         return self._pages[step].question
 
-    def _with_rounds(self, draw: Callable[[recording.Meeting, Stage], Slide]) -> _Page:
-        def slide(stage: Stage) -> Slide:
+    def _with_rounds(self, draw: Callable[[recording.Meeting, SlideArea], Slide]) -> _Page:
+        def slide(area: SlideArea) -> Slide:
             offered = recording.meetings()
-            return draw(offered[self.turned["another"] % len(offered)], stage)
+            return draw(offered[self.turned["another"] % len(offered)], area)
 
         return _Page(slide, self.dials)

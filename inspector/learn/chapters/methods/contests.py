@@ -17,7 +17,7 @@ from specview.inspector.learn.chapters.methods.recording import (
 from specview.inspector.learn.chapters.race import COUNTDOWN, race_picture
 from specview.inspector.learn.drawing import label, spaced
 from specview.inspector.learn.question import Question
-from specview.inspector.learn.slide import Slide, Stage
+from specview.inspector.learn.slide import Slide, SlideArea
 from specview.sessions.compare.race import Race
 from specview.sessions.report.drawing.bars import block
 from specview.sessions.text.figures import duration, plural
@@ -38,30 +38,30 @@ def growth(method: str) -> float:
     return draft_seconds(method, LONG) / draft_seconds(method, SHORT)
 
 
-def ask_cost(question: Question, stage: Stage) -> Slide:
+def ask_cost(question: Question, area: SlideArea) -> Slide:
     return Slide(
         f"Your guess: how long does DFlash take to draft {LONG} tokens?",
-        [*_draft_times(stage, revealed=False), Text(), *question.rows(stage.palette)],
+        [*_draft_times(area, revealed=False), Text(), *question.rows(area.palette)],
         "EAGLE-3 needs a pass of its network for every token. DFlash, the next method, drafts "
         f"a whole block in one pass. {_HOW_TO_GUESS} what was measured.",
         credit(_MEDIANS),
     )
 
 
-def reveal_cost(question: Question, stage: Stage) -> Slide:
-    verdict = question.verdict(bisect(_GROWTHS_PART_AT, growth("dflash")), stage.palette)
+def reveal_cost(question: Question, area: SlideArea) -> Slide:
+    verdict = question.verdict(bisect(_GROWTHS_PART_AT, growth("dflash")), area.palette)
     return Slide(
         f"{LONG} tokens took DFlash {growth('dflash'):.1f} times as long as one, "
         f"and EAGLE-3 {growth('eagle3'):.1f} times",
-        [*_draft_times(stage, revealed=True), Text(), *verdict, Text()],
+        [*_draft_times(area, revealed=True), Text(), *verdict, Text()],
         "A pass spends much of its time reading the weights, and one pass reads them once, however "
         "many slots it fills. Each slot still adds arithmetic, which a CPU feels more than a GPU.",
         credit(_MEDIANS),
     )
 
 
-def _draft_times(stage: Stage, revealed: bool) -> list[Text]:
-    palette, width = stage.palette, min(stage.width - 32, 56)
+def _draft_times(area: SlideArea, revealed: bool) -> list[Text]:
+    palette, width = area.palette, min(area.width - 32, 56)
     times = {}
     for method in ("eagle3", "dflash"):
         for k in (SHORT, LONG):
@@ -81,8 +81,8 @@ def _draft_times(stage: Stage, revealed: bool) -> list[Text]:
     return rows
 
 
-def ask_winner(question: Question, stage: Stage) -> Slide:
-    palette = stage.palette
+def ask_winner(question: Question, area: SlideArea) -> Slide:
+    palette = area.palette
     heading = Text(f"{'':16}{'tokens a round':>14}{'time to draft':>18}", palette.muted)
     rows = []
     for method, row in zip(RUNNERS, question.rows(palette), strict=True):
@@ -92,7 +92,7 @@ def ask_winner(question: Question, stage: Stage) -> Slide:
     asked = Text.assemble((f"❯ {lane_of(PLAIN).request.prompt.text}", palette.accent))
     return Slide(
         f"Your guess: at k={LONG}, which finishes the answer first?",
-        [asked, Text(), heading, *spaced(rows, stage.height - 3)],
+        [asked, Text(), heading, *spaced(rows, area.height - 3)],
         f"With no drafter, a pass of the target takes {duration(_pass_seconds(PLAIN, 0))} and "
         "gives one token. A drafter gets more from each round, but the draft takes time, and so "
         f"does checking it. {_HOW_TO_GUESS} the race.",
@@ -100,20 +100,20 @@ def ask_winner(question: Question, stage: Stage) -> Slide:
     )
 
 
-def race(question: Question, stage: Stage) -> Slide:
+def race(question: Question, area: SlideArea) -> Slide:
     lanes = [lane_of(method) for method in RUNNERS]
     contest = Race(lanes[0].request.prompt, tuple(lanes))
     names = list(RUNNERS.values())
     first = min(range(len(lanes)), key=lambda at: lanes[at].seconds)
-    running = stage.seconds - COUNTDOWN < contest.seconds
+    running = area.seconds - COUNTDOWN < contest.seconds
     # The rows for each lane, of which the last is left blank if there are enough.
-    tall = min(max((stage.height - 2) // len(lanes), 1), 5)
+    tall = min(max((area.height - 2) // len(lanes), 1), 5)
     used = tall - 1 if tall > 3 else tall
-    rows = race_picture(contest, names, stage._replace(height=used * len(lanes)))
+    rows = race_picture(contest, names, area._replace(height=used * len(lanes)))
     picture = []
     for top in range(0, len(rows), used):
         picture += [*rows[top : top + used], *[Text()] * (tall - used)]
-    verdict = question.verdict(None if running else first, stage.palette)
+    verdict = question.verdict(None if running else first, area.palette)
     if running:
         headline = f"One prompt, five ways, at k={LONG}"
     elif first:
@@ -130,8 +130,8 @@ def race(question: Question, stage: Stage) -> Slide:
     )
 
 
-def results(stage: Stage) -> Slide:
-    palette, width = stage.palette, min(stage.width - 50, 44)
+def results(area: SlideArea) -> Slide:
+    palette, width = area.palette, min(area.width - 50, 44)
     settings = [(PLAIN, 0), *((method, k) for k in (LONG, SHORT) for method in NAMES)]
     longest = max(_pass_seconds(*setting) for setting in settings)
     best = min(settings, key=lambda setting: lane_of(*setting).seconds)

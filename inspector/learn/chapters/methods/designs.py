@@ -7,7 +7,7 @@ from rich.text import Text
 from specview.inspector.learn.chapters.methods import recording
 from specview.inspector.learn.chapters.methods.rounds import CREDIT, SlowDraft
 from specview.inspector.learn.drawing import centred, label, spaced
-from specview.inspector.learn.slide import Slide, Stage
+from specview.inspector.learn.slide import Slide, SlideArea
 
 _PARTS = ("late layers", "middle layers", "early layers", "KV cache")
 _TARGET, _DRAFTER = 17, 24  # the widths of their boxes
@@ -81,24 +81,24 @@ DSPARK = Design(
 )
 
 
-def with_round(design: Design, meeting: recording.Meeting, stage: Stage) -> Slide:
+def with_round(design: Design, meeting: recording.Meeting, area: SlideArea) -> Slide:
     assert design.recorded_as
-    draft = SlowDraft(design.recorded_as, meeting, stage)
-    below = [draft.so_far(), *draft.boxes("draft", stage.palette.muted), draft.time("time")]
-    wiring = _wiring(design, stage)
+    draft = SlowDraft(design.recorded_as, meeting, area)
+    below = [draft.so_far(), *draft.boxes("draft", area.palette.muted), draft.time("time")]
+    wiring = _wiring(design, area)
     indent = " " * ((max(row.cell_len for row in below) - wiring[0].cell_len) // 2)
     picture = [*(Text(indent) + row for row in wiring), Text(), *below]
     headline = f"{design.name}: {design.headline}"
     return Slide(headline, picture, design.notes, recording.credit(CREDIT), not draft.judged)
 
 
-def alone(design: Design, stage: Stage) -> Slide:
+def alone(design: Design, area: SlideArea) -> Slide:
     credit = "A sketch, with no recording: this method needs a Gemma 4 target."
-    return Slide(f"{design.name}: {design.headline}", _wiring(design, stage), design.notes, credit)
+    return Slide(f"{design.name}: {design.headline}", _wiring(design, area), design.notes, credit)
 
 
-def _wiring(design: Design, stage: Stage) -> list[Text]:
-    palette, gap = stage.palette, min(stage.width - _TARGET - _DRAFTER - 4, 28)
+def _wiring(design: Design, area: SlideArea) -> list[Text]:
+    palette, gap = area.palette, min(area.width - _TARGET - _DRAFTER - 4, 28)
     edge, lit = palette.muted, palette.accent
 
     def rim(left: str, right: str, names: tuple[str, str]) -> Text:
@@ -122,8 +122,8 @@ def _wiring(design: Design, stage: Stage) -> list[Text]:
     return [*lines, rim("╰", "╯", ("", ""))]
 
 
-def overview(stage: Stage) -> Slide:
-    palette = stage.palette
+def overview(area: SlideArea) -> Slide:
+    palette = area.palette
     rows = [
         label(design.name, 14, f"bold {palette.accent}")
         + label(design.takes_in_short, 35)
@@ -133,7 +133,7 @@ def overview(stage: Stage) -> Slide:
     heading = Text(f"{'':14}{'takes from the target':35}drafts", palette.muted)
     return Slide(
         "All five look inside the target. They differ in how they draft",
-        [heading, Text(), *spaced(rows, stage.height - 2)],
+        [heading, Text(), *spaced(rows, area.height - 2)],
         "The earlier chapters used two simpler kinds, which need only the text: a smaller model "
         "of the family, and n-gram lookup. Verification is the same for all, so none of them "
         "changes the output.",

@@ -5,7 +5,7 @@ from rich.text import Text
 from specview.inspector.learn.chapters.methods import recording
 from specview.inspector.learn.chapters.methods.recording import LONG, NAMES, Meeting
 from specview.inspector.learn.drawing import beside, boxed, centred, label, text_before, word
-from specview.inspector.learn.slide import Slide, Stage
+from specview.inspector.learn.slide import Slide, SlideArea
 from specview.sessions.model.tokens import Fate, Token, tokens_of
 from specview.sessions.report.drawing.bars import block
 from specview.sessions.text.figures import duration
@@ -21,24 +21,24 @@ _SIGNS = {Fate.ACCEPTED: "✓ ", Fate.REJECTED: "✗ "}
 class SlowDraft:
     """One moment of one method's round."""
 
-    def __init__(self, method: str, meeting: Meeting, stage: Stage) -> None:
-        self.method, self.meeting, self.stage = method, meeting, stage
+    def __init__(self, method: str, meeting: Meeting, area: SlideArea) -> None:
+        self.method, self.meeting, self.area = method, meeting, area
         self.in_sequence = _LINKS[method] == "→"
         self.round = recording.round_at(method, meeting)
         self.seconds = recording.draft_seconds(method)
         # Its share of the slowest method's time, and how much of that has gone by.
         self.share = self.seconds / max(map(recording.draft_seconds, NAMES))
-        self.gone = min(max(stage.seconds - _COUNTDOWN, 0) / _SLOWEST_DRAFT, self.share)
-        self.judged = stage.seconds >= _COUNTDOWN + _SLOWEST_DRAFT + _PAUSE
-        self.cell = min((stage.width - _MARGIN) // (LONG + 1) - 3, _WIDEST_CELL)
+        self.gone = min(max(area.seconds - _COUNTDOWN, 0) / _SLOWEST_DRAFT, self.share)
+        self.judged = area.seconds >= _COUNTDOWN + _SLOWEST_DRAFT + _PAUSE
+        self.cell = min((area.width - _MARGIN) // (LONG + 1) - 3, _WIDEST_CELL)
 
     def so_far(self) -> Text:
         rounds = recording.lane_of(self.method).request.rounds
         before = text_before(rounds, self.meeting[self.method], (self.cell + 3) * LONG)
-        return label("so far", _MARGIN, self.stage.palette.muted) + before
+        return label("so far", _MARGIN, self.area.palette.muted) + before
 
     def boxes(self, name: str, style: str) -> list[Text]:
-        palette, link = self.stage.palette, _LINKS[self.method]
+        palette, link = self.area.palette, _LINKS[self.method]
         done = self.gone / self.share
         filled = int(done * LONG) if self.in_sequence else int(done) * LONG
         *draft, own = tokens_of(self.round)
@@ -54,7 +54,7 @@ class SlowDraft:
         return beside(*blocks, _on_the_middle_row(added))
 
     def time(self, name: str = "") -> Text:
-        palette = self.stage.palette
+        palette = self.area.palette
         line = label(name, _MARGIN, palette.muted)
         line += block(self.gone, (self.cell + 3) * 3, palette.accent)
         if self.gone == self.share:
@@ -66,7 +66,7 @@ class SlowDraft:
         return line
 
     def _box(self, token: Token, drafted: bool) -> list[Text]:
-        palette, text = self.stage.palette, word(token.text or "")
+        palette, text = self.area.palette, word(token.text or "")
         if not drafted:
             return boxed(centred("", self.cell), palette.faint)
         if not self.judged:
@@ -82,12 +82,12 @@ def _on_the_middle_row(text: Text) -> list[Text]:
     return [Text(" " * text.cell_len), text, Text(" " * text.cell_len)]
 
 
-def side_by_side(meeting: Meeting, stage: Stage) -> Slide:
-    drafts = [SlowDraft(method, meeting, stage) for method in NAMES]
+def side_by_side(meeting: Meeting, area: SlideArea) -> Slide:
+    drafts = [SlowDraft(method, meeting, area) for method in NAMES]
     rows = [drafts[0].so_far()]
     for draft in drafts:
         boxes = draft.boxes(NAMES[draft.method], "bold")
-        roomy = stage.height > 5 * len(NAMES)
+        roomy = area.height > 5 * len(NAMES)
         rows += [Text(), *(boxes if roomy else boxes[1:2]), draft.time()]
     return Slide(
         "Four drafts after the same words: token by token, or a block at once",
