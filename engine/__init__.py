@@ -1,1 +1,4 @@
-"""The live sources: a vLLM that we launch, the built-in engine, a server that we attach to."""
+"""Everything that runs a model: vLLM, the built-in engine, or a server that we attach to.
+
+Start with conductor.py, which drives one live run, and backends.py, which lists the engines.
+"""

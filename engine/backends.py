@@ -19,7 +19,7 @@ from specview.sessions.model.settings import Drafting
 
 
 def _late(name: str) -> Callable[..., Any]:
-    """Imported when it is called, so that a command pays only for the engine that it uses."""
+    """A function that is imported on its first call, so that unused engines cost no start-up."""
     return lambda *arguments: pkgutil.resolve_name(f"specview.engine.{name}")(*arguments)
 
 
@@ -28,28 +28,31 @@ _AGAINST_SCHEDULE = _late("vllm.checks:against_schedule")
 
 @dataclass
 class Backend:
+    """An engine that can be launched: how to create it, and what it supports."""
+
     name: str  # as --engine takes it, and as its recordings give it
     title: str
     create: Callable[[EngineOptions, Feed], Source]
     require: Callable[[str | None], object]  # given --vllm, raises if the engine is not installed
     stages: tuple[str, ...] = ("start",)  # of a start, in order
     methods: tuple[str, ...] | None = None  # None: any, also those that METHODS lacks
-    serves: bool = False  # people deploy it, on GPUs, and it takes the arguments after --
+    serves: bool = False  # it is a production server, and takes the arguments after --
     version: Callable[[], str] = lambda: ""
     check: Callable[[EngineOptions], list[Problem]] = lambda options: []
-    # Why a schedule of k by batch size must not be recommended; empty where it may be.
+    # The reason not to recommend a schedule of k by batch size; empty if there is none.
     against_schedule: Callable[[EngineOptions], str] = _AGAINST_SCHEDULE
-    # A model and a setting give the setting with the drafter that the model carries, if any.
+    # Adds to a setting the drafter that is stored inside the model's folder, if there is one.
     find_drafter: Callable[[str, Drafting], Drafting] = lambda model, drafting: drafting
-    # A setting and a model give the setting that the engine will report.
+    # Turns a requested setting into the one that the engine will report for this model.
     settle: Callable[[Drafting, str], Drafting] = lambda drafting, model: drafting
-    # What was measured on an engine that serves nothing is deployed on vLLM.
+    # A setting is always deployed on vLLM, even if it was measured on the built-in engine.
     deploy_command: Callable[[EngineOptions], str] = command.deploy_command
 
     def has(self, method: str | None) -> bool:
         return self.methods is None or method in self.methods
 
     def missing(self) -> SpecviewError | None:
+        """The error that says how to install this engine, or None if it is installed."""
         try:
             self.require(None)
         except SpecviewError as error:
@@ -57,7 +60,7 @@ class Backend:
         return None
 
     def require_for(self, options: EngineOptions) -> None:
-        """What lies behind a launcher shows only once it is started."""
+        """Raises if the engine is not installed. Behind a launcher, that cannot be checked."""
         if not options.launcher:
             self.require(options.vllm)
 
@@ -68,7 +71,7 @@ class Backend:
         return infer(options, own_layers=self.serves)
 
     def vet(self, options: EngineOptions, force: bool) -> list[Problem]:
-        """Raises what is certain to fail, and returns the rest."""
+        """Runs the pre-flight checks. Raises a problem that is certain to stop the launch."""
         problems = self.check(options)
         for problem in problems:
             if problem.certain and not force:
@@ -77,9 +80,10 @@ class Backend:
         return problems
 
     def check_drafting(self, drafting: Drafting) -> None:
-        """Refuses a method that it does not have, or a drafter that the method cannot take."""
+        """Refuses a method that this engine lacks, or a drafter that the method cannot take."""
         name = drafting.method or ""
-        if name not in METHODS and not (self.has(name) and re.fullmatch(r"\w+", name, re.ASCII)):
+        passes_through = self.has(name) and re.fullmatch(r"\w+", name, re.ASCII)
+        if name not in METHODS and not passes_through:
             close = difflib.get_close_matches(name, METHODS, 1)
             advice = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(METHODS)}."
             raise UsageError(f"Unknown method '{name}'.", advice)
@@ -120,10 +124,13 @@ BACKENDS = {backend.name: backend for backend in (VLLM, BUILTIN)}  # in order of
 
 
 def default_backend() -> Backend:
-    """With none installed it is ours, whose refusal says what to install."""
-    return next((backend for backend in BACKENDS.values() if not backend.missing()), BUILTIN)
+    """The first installed engine. With none, the built-in one, whose error says what to install."""
+    for backend in BACKENDS.values():
+        if not backend.missing():
+            return backend
+    return BUILTIN
 
 
 def create_source(options: EngineOptions, feed: Feed) -> Source:
-    """Not yet started."""
+    """Creates the source for these options, without starting it."""
     return BACKENDS[options.engine].create(options, feed)

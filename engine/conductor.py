@@ -19,13 +19,16 @@ from specview.sessions.model.settings import Drafting, Message, Prompt, Sampling
 from specview.sessions.model.spool import spool_folder
 from specview.sessions.text.figures import plural
 
+# A measurement that is started from a live run reuses that run's most recent requests.
 _REQUESTS_MEASURED = 64  # `sweep --prompts RECORDING` takes them all
-_REQUESTS_READ_BACK = 256  # to find those in; all of a long run's would not fit in memory
-_BUNDLED_MEASURED = 8
+_REQUESTS_READ_BACK = 256  # how many to search; all of a long run's would not fit in memory
+_BUNDLED_MEASURED = 8  # used when the run has no request that can be sent again
 
 
 @dataclass(frozen=True)
 class RunPlan:
+    """What a live run starts with, as given on the command line."""
+
     options: EngineOptions | None = None  # None where the engine is not ours to launch
     choices: list[Drafting] = field(default_factory=list)
     prompts: list[Prompt] = field(default_factory=list)  # with the system prompt already in
@@ -36,6 +39,8 @@ class RunPlan:
 
 
 class Workload(NamedTuple):
+    """The prompts that a measurement will send."""
+
     prompts: list[Prompt]
     sampling: Sampling
     name: str  # for the user
@@ -43,13 +48,17 @@ class Workload(NamedTuple):
 
 
 def with_system(prompt: Prompt, system: str | None) -> Prompt:
+    """Adds a system message, unless the prompt has one or is given as token ids."""
     if not system or prompt.ids or any(message.role == "system" for message in prompt.messages):
         return prompt
     return structs.replace(prompt, messages=(Message("system", system), *prompt.messages))
 
 
 class Conductor:
-    """For one thread alone: the screen's, or the headless loop's."""
+    """Drives a source and folds its events into a session.
+
+    It is not thread-safe: use it only from the screen's thread, or from the headless loop.
+    """
 
     def __init__(self, source: Source, plan: RunPlan) -> None:
         self.feed = source.feed
@@ -71,14 +80,19 @@ class Conductor:
 
     @property
     def busy(self) -> bool:
+        """Whether any of our own requests is queued or running."""
         requests = self.session.requests
-        return any(n not in requests or n in requests.running for n in reversed(self.asked))
+        return any(
+            number not in requests or number in requests.running for number in reversed(self.asked)
+        )
 
     @property
     def records_clients_text(self) -> bool:
         """Whether other clients' prompts and answers go into the recording now."""
         launch = self.session.launch
-        if not (launch and launch.ready) or launch.ended or launch.started.kind != "inspect":
+        if launch is None or launch.ready is None:
+            return False
+        if launch.ended or launch.started.kind != "inspect":
             return False
         has_clients = launch.started.engine == "attach" or "serving" in launch.ready.details
         return has_clients and self.feed.records_text
@@ -110,15 +124,20 @@ class Conductor:
 
     def say(self, text: str, after: Request | None = None) -> int:
         """Starts a chat, or continues the one that `after` belongs to."""
-        earlier: tuple[Message, ...] = ()
+        messages: tuple[Message, ...] = ()
+        body = {}
+        from_client = False
         if after is not None:
-            earlier = after.prompt.messages
-            # An unanswered turn is left out: chat templates refuse two user turns in a row.
-            earlier = (*earlier, Message("assistant", after.text)) if after.text else earlier[:-1]
-        tools = after and after.prompt.body.get("tools")
-        prompt = Prompt((*earlier, Message("user", text)), body={"tools": tools} if tools else {})
-        if after is not None and is_from_client(self.session, after):
-            prompt = structs.replace(prompt, from_client=True)
+            messages = after.prompt.messages
+            if after.text:
+                messages += (Message("assistant", after.text),)
+            else:
+                # An unanswered turn is left out: chat templates refuse two user turns in a row.
+                messages = messages[:-1]
+            if tools := after.prompt.body.get("tools"):
+                body["tools"] = tools
+            from_client = is_from_client(self.session, after)
+        prompt = Prompt((*messages, Message("user", text)), body=body, from_client=from_client)
         return self.submit(with_system(prompt, self.plan.system))
 
     def configure(self, drafting: Drafting) -> None:
@@ -126,23 +145,28 @@ class Conductor:
 
     def workload(self) -> Workload:
         """What to measure: our own prompts as they would be asked now, and others' as they ran."""
-        batch = self.plan.options.concurrency if self.plan.options else 1
-        requests, recent = self.session.requests, max(_REQUESTS_READ_BACK, batch)
-        others = [number for number in requests if requests[number].outline.external]
-        traffic = traffic_of(self.session, [requests[number] for number in others[-recent:]])
-        served = [*map(self._limited, dict.fromkeys(self.asked.values())), *traffic.prompts]
-        total = len(served) + len(others[:-recent])
-        prompts = served[-max(_REQUESTS_MEASURED, batch) :] or [
-            self._limited(with_system(prompt, self.plan.system))
-            for prompt in bundled_prompts()[-max(_BUNDLED_MEASURED, batch) :]
-        ]
-        if not served:
-            words = f"{len(prompts)} bundled prompts, since no request can be sent again"
-        elif len(prompts) < total:
-            words = f"the last {len(prompts)} of this run's {total:,} requests"
+        concurrency = self.plan.options.concurrency if self.plan.options else 1
+        requests = self.session.requests
+        read_back = max(_REQUESTS_READ_BACK, concurrency)
+        external = [number for number in requests if requests[number].outline.external]
+        traffic = traffic_of(self.session, [requests[number] for number in external[-read_back:]])
+        distinct_own = dict.fromkeys(self.asked.values())
+        reusable = [*map(self._with_token_limit, distinct_own), *traffic.prompts]
+
+        if reusable:
+            prompts = reusable[-max(_REQUESTS_MEASURED, concurrency) :]
+            total = len(reusable) + len(external[:-read_back])
+            if len(prompts) < total:
+                name = f"the last {len(prompts)} of this run's {total:,} requests"
+            else:
+                name = f"this run's {plural(len(reusable), 'request')}"
         else:
-            words = f"this run's {plural(len(served), 'request')}"
-        return Workload(*with_sampling(prompts, self.sampling), words, traffic.notes[1:])
+            prompts = [
+                self._with_token_limit(with_system(prompt, self.plan.system))
+                for prompt in bundled_prompts()[-max(_BUNDLED_MEASURED, concurrency) :]
+            ]
+            name = f"{len(prompts)} bundled prompts, since no request can be sent again"
+        return Workload(*with_sampling(prompts, self.sampling), name, traffic.notes[1:])
 
     def stop(self) -> None:
         """Gives up a start in progress; else stops the answers."""
@@ -167,7 +191,7 @@ class Conductor:
         self.steering.source = create_source(options, self.feed)
         self.source.start()
 
-    def _limited(self, prompt: Prompt) -> Prompt:
+    def _with_token_limit(self, prompt: Prompt) -> Prompt:
         limit = {"max_tokens": self.max_tokens} if self.max_tokens else {}
         return structs.replace(prompt, body=prompt.body | limit)
 

@@ -37,7 +37,7 @@ class Flag(NamedTuple):
 
 @cache
 def known_flags() -> dict[str, Flag]:
-    """By each of their spellings."""
+    """vLLM's flags, keyed by each of their spellings."""
     flags: dict[str, Flag] = {}
     with Path(__file__).with_name("vllm_flags.csv").open(encoding="ascii") as file:
         for name, values, others in list(csv.reader(file))[1:]:
@@ -52,14 +52,19 @@ def known_flags() -> dict[str, Flag]:
 
 
 def flag_named(typed: str) -> Flag | None:
-    """By any of its names, or by a beginning that no other flag has."""
-    flags, name = known_flags(), typed.replace("_", "-")
-    fitting = {flag for spelling, flag in flags.items() if spelling.startswith(name)}
-    return flags.get(name) or (fitting.pop() if len(fitting) == 1 else None)
+    """The flag with this spelling, or the only flag that starts with it."""
+    flags = known_flags()
+    name = typed.replace("_", "-")
+    if name in flags:
+        return flags[name]
+    matches = {flag for spelling, flag in flags.items() if spelling.startswith(name)}
+    return matches.pop() if len(matches) == 1 else None
 
 
 @dataclass(frozen=True)
 class Argument:
+    """One use of a flag, with its values."""
+
     flag: str  # its long name, with dashes; empty for words that belong to no flag
     key: str  # what follows the dot, as in --speculative-config.method
     values: tuple[str, ...]
@@ -72,7 +77,7 @@ class Argument:
 
 
 def _arguments_in(words: tuple[str, ...]) -> Iterator[Argument]:
-    """A flag with its values, then the words that it does not take."""
+    """Yields the flag in `words[0]` with its values, and then any words that it does not take."""
     taken = 0
     if _FLAG.match(words[0]):
         name, equals, attached = words[0].partition("=")
@@ -83,15 +88,22 @@ def _arguments_in(words: tuple[str, ...]) -> Iterator[Argument]:
             if flag and name != words[0][:2]:
                 equals, attached = "=", words[0][2:]
         flag = flag or Flag(name.replace("_", "-"))
-        most = 0 if equals else 1 if key else flag.most_values
-        taken = len(words) if most is None else most + 1
-        yield Argument(flag.name, key, (attached,) if equals else words[1:taken], words[:taken])
+        if equals:
+            taken = 1
+        elif key:
+            taken = 2
+        elif flag.most_values is None:
+            taken = len(words)
+        else:
+            taken = 1 + flag.most_values
+        values = (attached,) if equals else words[1:taken]
+        yield Argument(flag.name, key, values, words[:taken])
     if rest := words[taken:]:
         yield Argument("", "", rest, rest)
 
 
 class Arguments:
-    """Ask for a flag by its long name, with dashes."""
+    """A parsed vLLM command line. Its methods take a flag's long name, with dashes."""
 
     def __init__(self, arguments: Iterable[Argument] = ()) -> None:
         self._arguments = tuple(arguments)
@@ -99,9 +111,16 @@ class Arguments:
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> "Arguments":
-        starts = [at for at, word in enumerate(words) if at == 0 or _FLAG.match(word)]
-        spans = zip(starts, [*starts[1:], len(words)], strict=False)
-        return cls(one for start, end in spans for one in _arguments_in(tuple(words[start:end])))
+        # Each group is a flag and the words up to the next flag.
+        groups: list[list[str]] = []
+        for word in words:
+            if not groups or _FLAG.match(word):
+                groups.append([])
+            groups[-1].append(word)
+        arguments: list[Argument] = []
+        for group in groups:
+            arguments += _arguments_in(tuple(group))
+        return cls(arguments)
 
     def __iter__(self) -> Iterator[Argument]:
         return iter(self._arguments)
@@ -110,15 +129,17 @@ class Arguments:
         return any(argument.flag in flags for argument in self)
 
     def values(self, flag: str) -> list[str]:
-        """Of its last use, which is the one that counts."""
-        found = [one.values for one in self if one.flag == flag and not one.key]
-        return list(found[-1]) if found else []
+        """The values of the flag's last use, which is the one that counts."""
+        for argument in reversed(self._arguments):
+            if argument.flag == flag and not argument.key:
+                return list(argument.values)
+        return []
 
     def value(self, flag: str) -> str | None:
         return next(iter(self.values(flag)), None)
 
     def key_of(self, flag: str, key: str) -> Any:
-        """For a flag that takes a JSON object, whether it is given whole or as --flag.key."""
+        """One key of a flag that takes a JSON object, whether given whole or as --flag.key."""
         uses = [argument for argument in self if argument.flag == flag]
         for argument in reversed(uses):
             if argument.key.replace("-", "_") == key:
@@ -128,7 +149,7 @@ class Arguments:
 
     @property
     def uses_monokernel(self) -> bool:
-        """These are one switch: config/vllm.py, _resolve_specialized_decode_switch."""
+        """Whether the monokernel is on. See _resolve_specialized_decode_switch in vLLM."""
         return (
             self.has("--monokernel")
             or self.key_of("--kernel-config", "monokernel") in (True, "True")
@@ -143,25 +164,30 @@ class Arguments:
         return Arguments(argument for argument in self if argument.flag not in flags)
 
     def over(self, earlier: "Arguments") -> "Arguments":
-        """These, after those of `earlier` that they do not replace."""
+        """Merges two command lines. Where both set a flag, this one wins."""
         kept = [old for old in earlier if not any(new.replaces(old) for new in self)]
         # Words without a flag stay in front, or they would read as another flag's values.
         return Arguments(sorted([*kept, *self], key=lambda argument: bool(argument.flag)))
 
     def speculative_config(self, warn: Callable[[str], None] = lambda _: None) -> dict[str, Any]:
-        """From the flag, its keys and --spec-*. Refuses one that we cannot work with."""
-        uses = [argument for argument in self if argument.flag == SPECULATIVE_CONFIG]
-        wholes = [_whole_config(" ".join(one.values)) for one in uses if not one.key]
+        """The config from --speculative-config, its dotted keys and --spec-*. Refuses a bad one."""
+        wholes: list[dict[str, Any]] = []
         keys: dict[str, Any] = {}
-        for argument in uses:
+        for argument in self:
+            if argument.flag != SPECULATIVE_CONFIG:
+                continue
+            text = " ".join(argument.values)
             if argument.key:
-                _set_key(keys, argument.key, " ".join(argument.values))
+                _set_key(keys, argument.key, text)
+            else:
+                wholes.append(_whole_config(text))
         # For vLLM any key displaces the JSON. Keys that name no drafter could not start alone.
         if keys.keys() & {"method", "model"}:
             wholes.append({})
         if len(wholes) > 1:
             warn(f"{SPECULATIVE_CONFIG} is given more than once. As in vLLM, the last one counts.")
-        config = {k.replace("-", "_"): v for k, v in ((wholes or [{}])[-1] | keys).items()}
+        whole = wholes[-1] if wholes else {}
+        config = {key.replace("-", "_"): value for key, value in (whole | keys).items()}
         for flag, key in _KEY_FLAGS.items():
             if self.has(flag) and key in config:
                 message = f"{flag} and {key} in {SPECULATIVE_CONFIG} exclude each other."
@@ -174,8 +200,12 @@ class Arguments:
 
 def split_variables(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     """The NAME=VALUE words in front, as a shell takes them, and the rest."""
-    count = next((at for at, word in enumerate(words) if not _VARIABLE.match(word)), len(words))
-    return dict(word.split("=", 1) for word in words[:count]), list(words[count:])
+    variables = {}
+    rest = list(words)
+    while rest and _VARIABLE.match(rest[0]):
+        name, _, value = rest.pop(0).partition("=")
+        variables[name] = value
+    return variables, rest
 
 
 def _whole_config(text: str) -> dict[str, Any]:
@@ -187,7 +217,7 @@ def _whole_config(text: str) -> dict[str, Any]:
 
 
 def _set_key(table: dict[str, Any], path: str, text: str) -> None:
-    """A path has dots between nested keys, and ends in + to add to a list."""
+    """Sets one --flag.key. The path has dots between nested keys, and ends in + to append."""
     *outer, key = path.removesuffix("+").split(".")
     for name in outer:
         if not isinstance(table.get(name), dict):
@@ -195,10 +225,13 @@ def _set_key(table: dict[str, Any], path: str, text: str) -> None:
         table = table[name]
     value = text.split(",") if path.endswith("+") else _json_or_text(text)
     if isinstance(value, str) and (size := _SUFFIXED.fullmatch(text)):
-        base = 1024 if size[2].isupper() else 1000
-        value = int(float(size[1]) * base ** ("kmgt".index(size[2].lower()) + 1))
-    both_lists = isinstance(value, list) and isinstance(table.get(key), list)
-    table[key] = table[key] + value if both_lists else value
+        number, suffix = size.groups()  # as in vLLM, 1k is 1000 and 1K is 1024
+        base = 1024 if suffix.isupper() else 1000
+        power = "kmgt".index(suffix.lower()) + 1
+        value = int(float(number) * base**power)
+    if isinstance(value, list) and isinstance(table.get(key), list):
+        value = table[key] + value
+    table[key] = value
 
 
 def _json_or_text(text: str) -> Any:
@@ -209,7 +242,7 @@ def _json_or_text(text: str) -> Any:
 
 
 def _checked(config: dict[str, Any]) -> dict[str, Any]:
-    """Also gives the method the name that vLLM would: config/speculative.py, __post_init__."""
+    """Validates a speculative config, and names its method as vLLM's config/speculative.py does."""
     for key in ("method", "model", "subfolder"):
         if not isinstance(config.get(key) or "", str):
             raise UsageError(f"In {SPECULATIVE_CONFIG}, {key} must be a string.", _CONFIG_EXAMPLE)

@@ -15,7 +15,7 @@ from specview.engine.vllm.inside_script import version
 from specview.engine.vllm.installation import Installation, examine, find_vllm, vllm_python
 from specview.sessions.errors import Problem, SpecviewError
 
-_AMD = "0x1002"
+_AMD_VENDOR_ID = "0x1002"
 _ENGINE_TITLE = "VLLM::"
 _OWNER = re.compile(r"python|vllm|ray::", re.IGNORECASE)
 
@@ -42,10 +42,11 @@ class EngineProcess:
 
 
 def devices(root: Path = Path("/")) -> Devices:
-    amd_card, files = False, []
+    amd_card = False
+    files = []
     for vendor in root.glob("sys/class/drm/*/device/vendor"):
         with contextlib.suppress(OSError):
-            amd_card |= vendor.read_text().strip() == _AMD
+            amd_card |= vendor.read_text().strip() == _AMD_VENDOR_ID
     for path in (root / "dev/kfd", *sorted(root.glob("dev/dri/renderD*"))):
         with contextlib.suppress(OSError):
             usable = os.access(path, os.R_OK | os.W_OK)
@@ -54,17 +55,20 @@ def devices(root: Path = Path("/")) -> Devices:
 
 
 def engine_processes() -> list[EngineProcess]:
-    found = []
+    engines = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             title = " ".join(process.cmdline())  # empty for a zombie, which holds no memory
             if title.startswith(_ENGINE_TITLE):
-                found.append(EngineProcess(process.pid, title.split()[0], _is_leftover(process)))
-    return found
+                engines.append(EngineProcess(process.pid, title.split()[0], _is_leftover(process)))
+    return engines
 
 
 def _is_leftover(process: psutil.Process) -> bool:
-    """An orphan is adopted by init or a shell. In a container, process 1 may be the server."""
+    """Whether an engine process has lost the server that started it.
+
+    An orphan is adopted by init or a shell. In a container, process 1 may be the server itself.
+    """
     for ancestor in (process, *process.parents()):
         title = " ".join(ancestor.cmdline())
         if title.startswith(f"{_ENGINE_TITLE}APIServer"):
@@ -76,6 +80,8 @@ def _is_leftover(process: psutil.Process) -> bool:
 
 @dataclass
 class Facts:
+    """The machine's devices, GPUs, vLLM installation and environment."""
+
     devices: Devices
     vllm: Installation | None = None
     no_vllm: Problem | None = None
@@ -90,11 +96,13 @@ class Facts:
 
     @property
     def visible_gpus(self) -> list[Gpu]:
-        return [gpu for v in ("amd", "nvidia") for gpu in visible(self.of_vendor(v), self.env)]
+        return visible(self.of_vendor("amd"), self.env) + visible(
+            self.of_vendor("nvidia"), self.env
+        )
 
     @property
     def on_rocm(self) -> bool:
-        """A processor's AMD graphics beside an NVIDIA card do not make a ROCm machine."""
+        """Whether this is a ROCm machine. Integrated AMD graphics beside an NVIDIA card are not."""
         if self.vllm and self.vllm.hip:
             return True
         amd = self.devices.amd_card or bool(self.of_vendor("amd"))

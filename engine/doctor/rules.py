@@ -9,8 +9,16 @@ from specview.engine.vllm.installation import NEWEST, OLDEST, Installation, pars
 from specview.sessions.errors import Problem
 
 DOCUMENTED_GFX = (
-    *("gfx90a", "gfx942", "gfx950", "gfx1250"),
-    *("gfx1100", "gfx1101", "gfx1150", "gfx1151", "gfx1200", "gfx1201"),
+    "gfx90a",
+    "gfx942",
+    "gfx950",
+    "gfx1250",
+    "gfx1100",
+    "gfx1101",
+    "gfx1150",
+    "gfx1151",
+    "gfx1200",
+    "gfx1201",
 )
 INSTALL_ROCM = (
     "Use the vllm/vllm-openai-rocm image, or install vLLM from the ROCm wheel index on its "
@@ -18,19 +26,21 @@ INSTALL_ROCM = (
 )
 _DOCKER_DEVICES = "--device /dev/kfd --device /dev/dri"
 
-_SPARED_SEAMS = ("live_k", "worker_extension", "scheduler_class")  # rejected text needs none
+# The probe can show rejected text without these.
+_OPTIONAL_HOOK_POINTS = ("live_k", "worker_extension", "scheduler_class")
 
 
 def problems(facts: Facts) -> list[Problem]:
-    """Those that would stop a launch come first."""
+    """Every problem on this machine, starting with those that would stop a launch."""
     found = [facts.no_vllm] if facts.no_vllm else []
     if facts.vllm:
-        found += _installation(facts.vllm, facts.on_rocm)
-        found += _release(facts.vllm)
+        found += _installation_problems(facts.vllm, facts.on_rocm)
+        found += _release_problems(facts.vllm)
     if facts.on_rocm:
-        found += _rocm(facts)
-    found += _gpus(facts)
-    if pids := " ".join(str(engine.pid) for engine in facts.engines if engine.leftover):
+        found += _rocm_problems(facts)
+    found += _gpu_problems(facts)
+    pids = " ".join(str(engine.pid) for engine in facts.engines if engine.leftover)
+    if pids:
         message = f"vLLM engine processes have outlived their server, and keep its memory: {pids}."
         found.append(Problem(message, f"If they are yours, run `kill {pids}`."))
     return sorted(found, key=lambda problem: not problem.certain)
@@ -38,7 +48,8 @@ def problems(facts: Facts) -> list[Problem]:
 
 def what_works(facts: Facts) -> list[str]:
     works = []
-    if facts.vllm and facts.visible_gpus and not any(p.certain for p in problems(facts)):
+    blocked = any(problem.certain for problem in problems(facts))
+    if facts.vllm and facts.visible_gpus and not blocked:
         works.append(
             "`specview run MODEL` and `sweep` on vLLM: nothing seen here stands against it"
         )
@@ -53,13 +64,14 @@ def what_works(facts: Facts) -> list[str]:
     ]
 
 
-def _installation(vllm: Installation, on_rocm: bool) -> Iterator[Problem]:
+def _installation_problems(vllm: Installation, on_rocm: bool) -> Iterator[Problem]:
     reinstall = INSTALL_ROCM if on_rocm else "Install vLLM afresh, or name another with --vllm."
     if vllm.wrapped and vllm.failure:
         yield Problem(f"`{vllm.program} --version` fails: {vllm.failure}", reinstall, certain=True)
     elif vllm.wrapped:
         yield Problem(
-            f"{vllm.program} is not a Python script, so its torch and seams were not checked.",
+            f"{vllm.program} is not a Python script, so its torch and hook points "
+            "were not checked.",
             "For those, name the vllm program that it starts with --vllm.",
         )
     elif vllm.python and not vllm.package:
@@ -70,14 +82,17 @@ def _installation(vllm: Installation, on_rocm: bool) -> Iterator[Problem]:
         yield Problem(f"vLLM's {what} does not work: {vllm.failure}", reinstall, certain=True)
 
 
-def _release(vllm: Installation) -> Iterator[Problem]:
+def _release_problems(vllm: Installation) -> Iterator[Problem]:
     version = parse_version(vllm.version or "")
     known = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
-    if missing := [
-        name for name, has in (vllm.seams or {}).items() if not has and name not in _SPARED_SEAMS
-    ]:
+    missing = [
+        name
+        for name, present in (vllm.seams or {}).items()
+        if not present and name not in _OPTIONAL_HOOK_POINTS
+    ]
+    if missing:
         yield Problem(
-            f"This vLLM lacks seams that the probe needs ({', '.join(missing)}), "
+            f"This vLLM lacks hook points that the probe needs ({', '.join(missing)}), "
             "so rejected text may not show.",
             f"Use a release from {known}. `specview attach` needs no probe.",
         )
@@ -88,7 +103,7 @@ def _release(vllm: Installation) -> Iterator[Problem]:
         )
 
 
-def _gpus(facts: Facts) -> Iterator[Problem]:
+def _gpu_problems(facts: Facts) -> Iterator[Problem]:
     vllm = facts.vllm
     if not facts.gpus:
         for name, failure in facts.failed_readers.items():
@@ -101,7 +116,7 @@ def _gpus(facts: Facts) -> Iterator[Problem]:
     elif not facts.visible_gpus:
         settings = ", ".join(f"{name}={facts.env[name]}" for name in VARIABLES if name in facts.env)
         yield Problem(
-            f"No GPU that can be named here is left visible by {settings}.",
+            f"No GPU that specview can identify is left visible by {settings}.",
             f"Unset that, or use numbers from 0 to {len(facts.gpus) - 1}.",
             certain="MIG-" not in settings,
         )
@@ -114,41 +129,44 @@ def _gpus(facts: Facts) -> Iterator[Problem]:
     yield from busy_gpus(facts.visible_gpus)
 
 
-def _rocm(facts: Facts) -> Iterator[Problem]:
-    """These rules follow vLLM's platforms/rocm.py and its install page."""
-    access = [] if facts.devices.wsl else list(_access(facts))
+def _rocm_problems(facts: Facts) -> Iterator[Problem]:
+    """Problems that are specific to ROCm, after vLLM's platforms/rocm.py and its install page."""
+    access = [] if facts.devices.wsl else list(_access_problems(facts))
     yield from access
-    yield from _variables(facts)
-    yield from _targets(facts)
+    yield from _variable_problems(facts)
+    yield from _gfx_target_problems(facts)
     if facts.vllm and facts.vllm.torch:
-        yield from _build(facts.vllm)
+        yield from _torch_build_problems(facts.vllm)
         if facts.vllm.hip and not access and not facts.devices.wsl:
-            yield from _detection(facts.vllm)
+            yield from _amdsmi_problems(facts.vllm)
 
 
-def _access(facts: Facts) -> Iterator[Problem]:
+def _access_problems(facts: Facts) -> Iterator[Problem]:
     files = facts.devices.files
     kfd = [file for file in files if file.path == "/dev/kfd"]
     render = [file for file in files if file not in kfd]
+    unusable = [file for file in files if not file.usable]
     if not kfd or not render:
+        cause = "/dev/dri has no render device" if kfd else "/dev/kfd is missing"
         yield Problem(
-            f"{'/dev/dri has no render device' if kfd else '/dev/kfd is missing'}, "
-            "so ROCm cannot reach a GPU.",
+            f"{cause}, so ROCm cannot reach a GPU.",
             f"In Docker, add {_DOCKER_DEVICES}. On the host, load the amdgpu driver.",
             certain=facts.vllm is not None,
         )
-    elif shut := [file for file in files if not file.usable]:
-        groups = " ".join(f"--group-add {group}" for group in sorted({f.group for f in shut}))
+    elif unusable:
+        group_ids = sorted({file.group for file in unusable})
+        groups = " ".join(f"--group-add {group}" for group in group_ids)
         yield Problem(
-            f"This user cannot read and write {', '.join(file.path for file in shut)}.",
+            f"This user cannot read and write {', '.join(file.path for file in unusable)}.",
             f"Run `sudo usermod -aG video,render $USER` and log in again. In Docker, add {groups}; "
             "in rootless podman, --group-add keep-groups.",
             certain=not (kfd[0].usable and any(file.usable for file in render)),
         )
 
 
-def _variables(facts: Facts) -> Iterator[Problem]:
-    hip, cuda = facts.env.get("HIP_VISIBLE_DEVICES"), facts.env.get("CUDA_VISIBLE_DEVICES")
+def _variable_problems(facts: Facts) -> Iterator[Problem]:
+    hip = facts.env.get("HIP_VISIBLE_DEVICES")
+    cuda = facts.env.get("CUDA_VISIBLE_DEVICES")
     if hip and cuda and hip != cuda:
         yield Problem(
             f"HIP_VISIBLE_DEVICES is {hip} and CUDA_VISIBLE_DEVICES is {cuda}: vLLM refuses that.",
@@ -169,7 +187,7 @@ def _variables(facts: Facts) -> Iterator[Problem]:
         )
 
 
-def _targets(facts: Facts) -> Iterator[Problem]:
+def _gfx_target_problems(facts: Facts) -> Iterator[Problem]:
     amd = facts.of_vendor("amd")
     used = sorted({gpu.gfx for gpu in facts.visible_gpus if gpu.gfx})
     if amd and amd[0].gfx and used and used != [amd[0].gfx]:
@@ -194,7 +212,7 @@ def _targets(facts: Facts) -> Iterator[Problem]:
             )
 
 
-def _build(vllm: Installation) -> Iterator[Problem]:
+def _torch_build_problems(vllm: Installation) -> Iterator[Problem]:
     if vllm.hip:
         return
     message = f"vLLM's torch {vllm.torch} is a {'CUDA' if vllm.cuda else 'CPU'} build, not ROCm."
@@ -205,7 +223,7 @@ def _build(vllm: Installation) -> Iterator[Problem]:
     yield Problem(message, INSTALL_ROCM, certain=bool(vllm.cuda))
 
 
-def _detection(vllm: Installation) -> Iterator[Problem]:
+def _amdsmi_problems(vllm: Installation) -> Iterator[Problem]:
     if not vllm.amdsmi_gpus:
         yield Problem(
             f"amdsmi finds no GPU in vLLM's Python ({vllm.amdsmi_failure or 'its list is empty'}), "

@@ -1,1 +1,1 @@
-"""The drafting methods, and the tiny drafters that come with specview."""
+"""The drafting methods (methods.py), and the tiny drafters that come with specview (bundled/)."""

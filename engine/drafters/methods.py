@@ -14,6 +14,8 @@ SUBFOLDER = "subfolder"  # of the target, where its drafter lies
 
 @dataclass(frozen=True)
 class Method:
+    """A way to draft tokens, and what it needs."""
+
     name: str  # vLLM's
     title: str
     drafter: Literal["needed", "optional", "never"]
@@ -26,12 +28,14 @@ class Method:
 
     @property
     def only_inside_targets(self) -> bool:
-        """The target drafts for itself, and must have been trained to."""
+        """Whether the target drafts for itself, which it must have been trained to do."""
         return self.inside_some_targets and self.drafter == "never"
 
     def lacks_drafter(self, drafting: Drafting) -> bool:
-        named = drafting.drafter or subfolder_of(drafting)
-        return self.drafter == "needed" and not (named or self.inside_some_targets)
+        """Whether this method needs a drafter that the setting does not name."""
+        if self.drafter != "needed" or self.inside_some_targets:
+            return False
+        return not (drafting.drafter or subfolder_of(drafting))
 
 
 METHODS = {
@@ -50,8 +54,23 @@ METHODS = {
             drafts_a_block=True,
         ),
         Method("draft_model", "Draft model", "needed", "a smaller model of the family", 4),
-        Method("ngram", "N-gram", "never", "copies from the context", 4, True, ("prompt_lookup",)),
-        Method("suffix", "Suffix", "never", "copies from past answers too", 8, False, ("suffix_",)),
+        Method(
+            "ngram",
+            "N-gram",
+            "never",
+            "copies from the context",
+            4,
+            option_prefixes=("prompt_lookup",),
+        ),
+        Method(
+            "suffix",
+            "Suffix",
+            "never",
+            "copies from past answers too",
+            8,
+            builtin=False,
+            option_prefixes=("suffix_",),
+        ),
         Method(
             "single_forward",
             "Single forward",
@@ -91,32 +110,37 @@ _METHODS_THAT_TAKE = {
 
 
 def refused_keys(drafting: Drafting) -> list[str]:
-    """Options stay through a change of method, and vLLM would refuse these with the new one."""
+    """The options that vLLM would refuse with this method, left over from an earlier method."""
     name = _listed_name(drafting)
     if name not in METHODS:
         return []
-    return [key for key in drafting.options if name not in _METHODS_THAT_TAKE.get(key, (name,))]
+    refused = []
+    for key in drafting.options:
+        if key in _METHODS_THAT_TAKE and name not in _METHODS_THAT_TAKE[key]:
+            refused.append(key)
+    return refused
 
 
 def options_for_method(drafting: Drafting) -> dict[str, Any]:
     """The drafting's options, less those that belong to another method."""
     name = _listed_name(drafting)
-    foreign: list[str] = []
+    other_prefixes: list[str] = []
     for method in METHODS.values():
         if name and name != method.name:
-            foreign += method.option_prefixes
+            other_prefixes += method.option_prefixes
     refused = refused_keys(drafting)
     options = {
         key: value
         for key, value in drafting.options.items()
-        if key not in refused and not key.startswith(tuple(foreign))
+        if key not in refused and not key.startswith(tuple(other_prefixes))
     }
     if name in FORWARD_METHODS and isinstance(options.get(SPECULATOR_OPTIONS), dict):
-        inner = options[SPECULATOR_OPTIONS] = dict(options[SPECULATOR_OPTIONS])
+        speculator_options = dict(options[SPECULATOR_OPTIONS])
         if name == "single_forward":
-            inner.pop("draft_canvas_rows", None)
+            speculator_options.pop("draft_canvas_rows", None)
         if name == "single_forward" or drafting.k == 1:  # the seed needs a draft after it
-            inner.pop("ar_seed", None)
+            speculator_options.pop("ar_seed", None)
+        options[SPECULATOR_OPTIONS] = speculator_options
     return options
 
 
@@ -126,7 +150,11 @@ def _listed_name(drafting: Drafting) -> str | None:
 
 def canonical_name(name: str) -> str:
     """vLLM reads each family's own name for MTP, such as qwen3_next_mtp, as mtp."""
-    return "mtp" if name.endswith("_mtp") else "ngram" if name == "[ngram]" else name
+    if name.endswith("_mtp"):
+        return "mtp"
+    if name == "[ngram]":
+        return "ngram"
+    return name
 
 
 def method_named(name: str) -> Method:
@@ -134,9 +162,13 @@ def method_named(name: str) -> Method:
 
 
 def subfolder_of(drafting: Drafting) -> str | None:
-    """Options stay through a change of method, but another method's drafter must not."""
+    """The subfolder of the target that holds this setting's drafter, if there is one."""
     subfolder = drafting.options.get(SUBFOLDER)
+    if not isinstance(subfolder, str):
+        return None
     if drafting.drafter or method_named(drafting.method or "").drafter == "never":
         return None
-    foreign = subfolder in tuple(METHODS) and drafting.method not in (None, subfolder)
-    return subfolder if isinstance(subfolder, str) and not foreign else None
+    # Options outlive a change of method, so a subfolder such as eagle3/ may be the old method's.
+    if subfolder in METHODS and drafting.method not in (None, subfolder):
+        return None
+    return subfolder

@@ -19,9 +19,9 @@ from specview.sessions.store.writer import Recorder
 Listener = Callable[[Sequence[Event]], None]
 _Inbox = SimpleQueue[Sequence[Event]]  # for one reader, on a thread of its own
 
-SLOW_DISK_EVENTS = 10_000  # waiting for the disk: the user is warned
-MAX_UNSAVED_EVENTS = 200_000  # and here the recording ends, so that memory stays bounded
-_SECONDS_BETWEEN_WRITES = 0.02  # a write for each round would take the interpreter from the screen
+SLOW_DISK_EVENTS = 10_000  # with this many events waiting for the disk, the user is warned
+MAX_UNSAVED_EVENTS = 200_000  # with this many the recording ends, so that memory stays bounded
+_SECONDS_BETWEEN_WRITES = 0.02  # a write for each round would keep the GIL from the screen
 
 
 class Feed:
@@ -65,13 +65,18 @@ class Feed:
         return max(round(monotonic - self._origin, 6), 0.0)
 
     def monotonic(self, t: float) -> float:
+        """The `time.monotonic()` reading for a time of the run."""
         return self._origin + t
 
     def emit(self, *events: Event) -> None:
-        """Listeners may command a source: never call this under a lock that a command takes."""
+        """Delivers events to every listener.
+
+        A listener may call into a source, so never emit while holding a lock that a source takes.
+        """
         with self.lock:
             self._undelivered.append(events)
-            if self._delivering:  # a listener emits: the others must first hear what it heard
+            # If a listener emits, its events wait until all listeners have the current batch.
+            if self._delivering:
                 return
             try:
                 self._delivering = True
@@ -89,18 +94,21 @@ class Feed:
         self.notice("error", error.message, error.next_step, error.detail)
 
     def listen(self, listener: Listener) -> Callable[[], None]:
-        """The listener runs on the emitting thread, and must not block. Returns how to stop it."""
+        """Adds a listener, and returns a function that removes it.
+
+        The listener runs on the emitting thread, and must not block.
+        """
 
         def stop() -> None:
             with self.lock:
-                self._listeners = tuple(each for each in self._listeners if each is not listener)
+                self._listeners = tuple(other for other in self._listeners if other is not listener)
 
         with self.lock:
             self._listeners += (listener,)
         return stop
 
     def drain(self, wait: float = 0) -> list[Event]:
-        """Takes from the feed's own inbox, which has heard everything from the start."""
+        """All events since the last call, waiting up to `wait` seconds for the first."""
         return _take(self._inbox, wait)
 
     def close(self) -> None:
@@ -110,35 +118,41 @@ class Feed:
 
 
 class Segmenter:
-    """Gives each round its segment: one for each sampling, anew when the setting changes."""
+    """Assigns rounds to segments: one for each sampling, and new ones when the setting changes."""
 
     def __init__(self, feed: Feed, concurrency: int | None) -> None:
         self._feed = feed
-        self._usual = Setting(load=LoadLevel(concurrency))
+        self._default_setting = Setting(load=LoadLevel(concurrency))
         self._setting: tuple[int, Drafting, Setting] | None = None
         self._segments: dict[Sampling | None, int] = {}
 
     def segment(self, launch: int, drafting: Drafting, sampling: Sampling | None) -> int:
-        """Pass what the engine really did in the round, not what was last asked for."""
-        planned, sampling = self._feed.measuring or (self._usual, sampling)
+        """The segment of a round, given the setting that the engine really used for it."""
+        planned = self._default_setting
+        if self._feed.measuring:
+            planned, sampling = self._feed.measuring
         if self._setting != (launch, drafting, planned):
-            self._setting, self._segments = (launch, drafting, planned), {}
+            self._setting = (launch, drafting, planned)
+            self._segments = {}
         if sampling not in self._segments:
-            number = self._segments[sampling] = self._feed.new_segment()
+            number = self._feed.new_segment()
+            self._segments[sampling] = number
             now = self._feed.now()
-            where = msgspec.structs.asdict(planned.load)
-            where |= {"variant": planned.variant, "against": planned.against}
-            self._feed.emit(SegmentStarted(now, number, launch, drafting, sampling, **where))
+            fields = msgspec.structs.asdict(planned.load)
+            fields |= {"variant": planned.variant, "against": planned.against}
+            self._feed.emit(SegmentStarted(now, number, launch, drafting, sampling, **fields))
         return self._segments[sampling]
 
 
 def _take(inbox: _Inbox, wait: float = 0) -> list[Event]:
     """The events so far, waiting up to `wait` seconds for the first. An empty batch ends a wait."""
     try:
-        batches = [inbox.get(timeout=wait), *(inbox.get_nowait() for _ in range(inbox.qsize()))]
+        events = list(inbox.get(timeout=wait))
     except Empty:
         return []
-    return [event for batch in batches for event in batch]
+    for _ in range(inbox.qsize()):
+        events += inbox.get_nowait()
+    return events
 
 
 class _Saver:
@@ -146,9 +160,10 @@ class _Saver:
 
     def __init__(self, recorder: Recorder, feed: Feed) -> None:
         self.failed = False
-        self._recorder, self._feed = recorder, feed
+        self._recorder = recorder
+        self._feed = feed
         self._inbox = _Inbox()
-        self._heard = self._saved = 0
+        self._received = self._saved = 0
         self._warned = self._ending = False
         self._thread = threading.Thread(target=self._run, name="specview-saver", daemon=True)
         self._thread.start()
@@ -157,17 +172,18 @@ class _Saver:
     def put(self, events: Sequence[Event]) -> None:
         if self._ending:
             return
-        unsaved, path = self._heard - self._saved, self._recorder.path
+        unsaved = self._received - self._saved
+        path = self._recorder.path
         if unsaved >= MAX_UNSAVED_EVENTS:
             message = f"The disk under {path} is {unsaved:,} events behind."
             self._give_up(SpecviewError(message, "Record to a faster one with --save FILE."))
             return
-        self._heard += len(events)
+        self._received += len(events)
         self._inbox.put(events)
         if unsaved >= SLOW_DISK_EVENTS and not self._warned:
             self._warned = True
             message = f"The disk under {path} is slow, and the recording is behind the screen."
-            self._tell("warning", message, "Quitting will wait for it.")
+            self._notify("warning", message, "Quitting will wait for it.")
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -190,14 +206,14 @@ class _Saver:
     def _save(self, events: Sequence[Event]) -> None:
         self._recorder.write(events)
         self._saved += len(events)
-        if self._warned and self._saved == self._heard and not self._ending:
+        if self._warned and self._saved == self._received and not self._ending:
             self._warned = False
-            self._tell("info", "The recording has caught up.")
+            self._notify("info", "The recording has caught up.")
 
     def _give_up(self, error: SpecviewError) -> None:
         self.failed = self._ending = True
         message = f"{error.message} The recording is whole up to here, and ends here."
-        self._tell("error", message, error.next_step)
+        self._notify("error", message, error.next_step)
 
-    def _tell(self, level: Level, message: str, next_step: str = "") -> None:
+    def _notify(self, level: Level, message: str, next_step: str = "") -> None:
         self._feed.emit(Notice(self._feed.now(), level, message, next_step, topic="recording"))

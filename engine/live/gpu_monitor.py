@@ -10,13 +10,14 @@ from specview.engine.machine.gpus.gpu import visible
 from specview.engine.machine.gpus.readers import first_working, readers
 from specview.sessions.model.events import Event, GpuSample, Notice
 
-_REST_PER_READ = 20  # a slow tool is asked less often: reading takes a twentieth of the time
-_MAX_REST_SECONDS = 30
-_MAX_FAILURES = 3
+# A slow tool is asked less often: the pause after a read is this many times as long as the read.
+_PAUSE_PER_READ_SECOND = 20
+_MAX_PAUSE_SECONDS = 30
+_MAX_FAILURES = 3  # in a row
 
 
 class GpuMonitor:
-    """With no GPU tool installed it starts nothing; with no GPU it ends after one look."""
+    """Samples the GPUs on a thread of its own, if there is a GPU and a tool to read it."""
 
     def __init__(self, feed: Feed, interval: float = 2.0) -> None:
         self._feed = feed
@@ -37,24 +38,28 @@ class GpuMonitor:
         reader, gpus = first_working()
         if reader is None or not visible(gpus, os.environ):
             return
-        rest, failures = self._interval, 0
+        pause = self._interval
+        failures = 0
         while failures < _MAX_FAILURES:
             now = self._feed.now()
-            self._emit(
-                *(
-                    GpuSample(now, gpu.index, gpu.name, gpu.used_bytes, gpu.total_bytes, gpu.load)
-                    for gpu in visible(gpus, os.environ)
-                )
-            )
-            if self._closed.wait(rest):
+            samples = [
+                GpuSample(now, gpu.index, gpu.name, gpu.used_bytes, gpu.total_bytes, gpu.load)
+                for gpu in visible(gpus, os.environ)
+            ]
+            self._emit(*samples)
+            if self._closed.wait(pause):
                 return
             began = time.monotonic()
             latest = reader.read()
             took = time.monotonic() - began
-            rest = max(self._interval, min(took * _REST_PER_READ, _MAX_REST_SECONDS))
-            failures = 0 if latest else failures + 1
-            # Figures that could not be read are unknown, not the last ones seen.
-            gpus = latest or [replace(gpu, used_bytes=None, load=None) for gpu in gpus]
+            pause = max(self._interval, min(took * _PAUSE_PER_READ_SECOND, _MAX_PAUSE_SECONDS))
+            if latest:
+                gpus = latest
+                failures = 0
+            else:
+                # Figures that could not be read are unknown, not the last ones seen.
+                gpus = [replace(gpu, used_bytes=None, load=None) for gpu in gpus]
+                failures += 1
         cause = reader.failure or "it lists no GPU"
         message = f"GPU memory and load are no longer shown: {reader.name} fails ({cause})."
         next_step = "Run `specview doctor`."

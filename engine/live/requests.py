@@ -21,28 +21,35 @@ from specview.sessions.store.redact import hide_secrets
 Ending = Literal["stop", "length", "cancelled", "error"]
 NOT_RUNNING = "The engine is not running."
 _CANCEL_AGAIN_SECONDS = 0.25
-_ASKING_SECONDS = 300
+_ASK_TIMEOUT_SECONDS = 300
 
 Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
 class Job:
+    """One of our own requests, from when it is queued until it ends."""
+
     request: int
     prompt: Prompt
     sampling: Sampling
     max_tokens: int | None
     due: float | None = None  # by `time.monotonic()`
-    announced: bool = False
+    announced: bool = False  # its RequestStarted has been emitted
     cancelled: bool = False
 
 
 class RequestQueue:
-    """Safe from any thread. It emits with no lock held, since a listener may call back."""
+    """Our waiting and running requests.
+
+    It is safe from any thread. It emits with no lock held, since a listener may call back.
+    """
 
     def __init__(self, feed: Feed, concurrency: int, wake: Callable[[], None]) -> None:
         """`wake` tells the engine that there is a job to take, or a cancelled one to end."""
-        self._feed, self._concurrency, self._wake = feed, max(concurrency, 1), wake
+        self._feed = feed
+        self._concurrency = max(concurrency, 1)
+        self._wake = wake
         self._lock = threading.Lock()
         self._waiting: dict[int, Job] = {}
         self._running: dict[int, Job] = {}
@@ -53,7 +60,8 @@ class RequestQueue:
 
     def add(self, job: Job) -> None:
         with self._lock:
-            if not (refusal := self._refusal):
+            refusal = self._refusal
+            if refusal is None:
                 self._waiting[job.request] = job
         if refusal == "error":
             self._feed.notice("error", NOT_RUNNING, "Restart it, and ask again.")
@@ -65,8 +73,11 @@ class RequestQueue:
         """Ends waiting jobs at once. Running ones are marked, for the engine to end."""
         with self._lock:
             for job in (*self._running.values(), *self._waiting.values()):
-                job.cancelled |= request in (None, job.request)
-            dropped = [self._waiting.pop(n) for n, job in [*self._waiting.items()] if job.cancelled]
+                if request is None or job.request == request:
+                    job.cancelled = True
+            dropped = [job for job in self._waiting.values() if job.cancelled]
+            for job in dropped:
+                del self._waiting[job.request]
         for job in dropped:
             self.end(job, "cancelled")
         self._wake()
@@ -90,20 +101,22 @@ class RequestQueue:
         self.end(job, "cancelled")
 
     def announce(self, job: Job, ids: Sequence[int] = (), thinking: bool = False) -> None:
-        """`ids` are the prompt's, where the source knows them."""
-        if not job.announced:
-            job.announced, run_as = True, tuple(ids) or job.prompt.ids
-            started = RequestStarted(
-                self._feed.now(),
-                job.request,
-                replace(job.prompt, ids=(), arrival=None, from_client=False),
-                len(run_as) or None,
-                thinking=thinking,
-                prompt_ids=run_as,
-                max_tokens=job.max_tokens,
-                author="client" if job.prompt.from_client else "user",
-            )
-            self._feed.emit(started)
+        """Emits the job's RequestStarted, once. `ids` are the prompt's tokens, if known."""
+        if job.announced:
+            return
+        job.announced = True
+        prompt_ids = tuple(ids) or job.prompt.ids
+        started = RequestStarted(
+            self._feed.now(),
+            job.request,
+            replace(job.prompt, ids=(), arrival=None, from_client=False),
+            len(prompt_ids) or None,
+            thinking=thinking,
+            prompt_ids=prompt_ids,
+            max_tokens=job.max_tokens,
+            author="client" if job.prompt.from_client else "user",
+        )
+        self._feed.emit(started)
 
     def end(self, job: Job, reason: Ending) -> None:
         with self._lock:
@@ -112,7 +125,7 @@ class RequestQueue:
         self._feed.emit(RequestEnded(self._feed.now(), job.request, reason))
 
     def open(self) -> None:
-        """An engine is on its way, so new jobs wait for it."""
+        """Accepts new jobs again, because an engine is starting."""
         self._refusal = None
 
     def engine_gone(self, reason: Ending, cause: SpecviewError | None = None) -> None:
@@ -125,7 +138,9 @@ class RequestQueue:
     def _end_all(self, reason: Ending, refusal: Ending, cause: SpecviewError | None) -> None:
         with self._lock:
             jobs = [*self._running.values(), *self._waiting.values()]
-            self._running, self._waiting, self._refusal = {}, {}, refusal
+            self._running = {}
+            self._waiting = {}
+            self._refusal = refusal
         if cause:
             self._feed.fail(cause)
         for job in jobs:
@@ -133,12 +148,14 @@ class RequestQueue:
 
 
 class QueuedSource(Source):
-    honoured: Collection[str] | None = None  # the fields of a prompt's body; None: all
+    """A source whose requests wait in a RequestQueue."""
+
+    honoured: Collection[str] | None = None  # the request fields that it supports; None: all
 
     def __init__(self, feed: Feed, concurrency: int) -> None:
         super().__init__(feed)
         self._requests = RequestQueue(feed, concurrency, self._wake)
-        self._named: set[str] = set()
+        self._warned_fields: set[str] = set()
 
     def submit(self, prompt: Prompt, sampling: Sampling, max_tokens: int | None = None) -> int:
         return self.submit_at(None, prompt, sampling, max_tokens)
@@ -146,20 +163,24 @@ class QueuedSource(Source):
     def submit_at(
         self, due: float | None, prompt: Prompt, sampling: Sampling, limit: int | None
     ) -> int:
-        limit = prompt.max_tokens if limit is None else limit
+        if limit is None:
+            limit = prompt.max_tokens
         job = Job(self.feed.new_request(), prompt, prompt.sampling(sampling), limit, due)
-        self._name_what_is_ignored(prompt)
+        self._warn_of_ignored_fields(prompt)
         self._requests.add(job)
         return job.request
 
     def cancel(self, request: int | None = None) -> None:
         self._requests.cancel(request)
 
-    def _name_what_is_ignored(self, prompt: Prompt) -> None:
+    def _warn_of_ignored_fields(self, prompt: Prompt) -> None:
+        if self.honoured is None:
+            return
         used = {key for key, value in prompt.body.items() if not is_idle(key, value)}
-        if self.honoured is not None and (new := used.difference(self.honoured, self._named)):
-            self._named |= new
-            message = f"This engine answers without the requests' {', '.join(sorted(new))}."
+        ignored = used.difference(self.honoured, self._warned_fields)
+        if ignored:
+            self._warned_fields |= ignored
+            message = f"This engine answers without the requests' {', '.join(sorted(ignored))}."
             self.feed.notice("warning", message, "vLLM honours them: --engine vllm.")
 
     @abstractmethod
@@ -168,7 +189,7 @@ class QueuedSource(Source):
 
 
 class LoopThread:
-    """Runs `main` to its end. What is posted after `close` is dropped."""
+    """An event loop that runs `main` on its own thread. Calls posted after `close` are dropped."""
 
     def __init__(self, name: str, main: Coroutine[Any, Any, None]) -> None:
         self.closed = False
@@ -183,14 +204,14 @@ class LoopThread:
                 self._loop.call_soon_threadsafe(action, *arguments)
 
     def ask(self, work: Coroutine[Any, Any, Result]) -> Result | None:
-        """Waits for its result. None if it fails."""
+        """Runs `work` on the loop and waits for its result; None if it fails or times out."""
         with self._lock:
             if self.closed:
                 work.close()
                 return None
-            asked = asyncio.run_coroutine_threadsafe(work, self._loop)
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
-            return asked.result(_ASKING_SECONDS)
+            return future.result(_ASK_TIMEOUT_SECONDS)
         except (SpecviewError, TimeoutError, concurrent.futures.CancelledError):
             return None
 
@@ -216,11 +237,12 @@ class RequestTasks(ABC):
         self._requests, self._feed = requests, feed
         self._serving = False
         self._tasks: dict[Job, asyncio.Task[None]] = {}
-        self._answering: dict[Job, bool] = {}  # and whether the job's cancel has reached its task
+        # The jobs that are inside `_answer`, and whether each one's task has been cancelled.
+        self._answering: dict[Job, bool] = {}
 
     @abstractmethod
     async def _answer(self, job: Job) -> Ending | None:
-        """None where it was interrupted. Only in here is its task ever cancelled."""
+        """Streams one answer, and returns None if interrupted. A task is cancelled only in here."""
 
     @abstractmethod
     async def _settle(self) -> None:
@@ -231,6 +253,7 @@ class RequestTasks(ABC):
         self.advance()
 
     def advance(self) -> None:
+        """Interrupts the cancelled answers, and starts as many waiting jobs as may run."""
         for job, interrupted in self._answering.items():
             if job.cancelled and not interrupted:
                 self._answering[job] = self._tasks[job].cancel()
@@ -268,7 +291,7 @@ class RequestTasks(ABC):
 
 
 def as_failure(error: BaseException, message: str, next_step: str = "Report it.") -> SpecviewError:
-    """An error that stayed on the loop's thread would leave the screen waiting for ever."""
+    """Turns any exception into an error to show, so that the screen does not wait for ever."""
     if isinstance(error, BaseExceptionGroup):
         return as_failure(error.exceptions[0], message, next_step)
     if isinstance(error, SpecviewError):

@@ -17,6 +17,8 @@ DEFAULT_MAX_TOKENS = 512
 
 @dataclass(frozen=True)
 class EngineOptions:
+    """Everything that an engine is launched with."""
+
     engine: str  # a name in BACKENDS: vllm or torch
     model: str
     drafting: Drafting = NO_DRAFTER
@@ -43,15 +45,17 @@ class EngineOptions:
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those that the engine is known to get. A launcher decides what it passes on of ours."""
-        return {**({} if self.launcher else os.environ), **self.env}
+        """The environment that the engine is known to get. A launcher may not pass ours on."""
+        if self.launcher:
+            return dict(self.env)
+        return {**os.environ, **self.env}
 
 
 class CacheFacts(NamedTuple):
-    """Of an engine's KV cache, where it tells."""
+    """KV cache size and preemptions; None if the engine does not report them."""
 
-    tokens: int | None = None  # that it has room for
-    preemptions: int | None = None  # so far
+    tokens: int | None = None  # the cache's capacity
+    preemptions: int | None = None  # since the launch
 
 
 class Source(ABC):
@@ -120,7 +124,7 @@ class Source(ABC):
         return CacheFacts()
 
     def time_plain_steps(self) -> bool:
-        """Starts to emit PlainStep, if a step with no drafter is a true baseline in this engine."""
+        """Starts timing decode steps with no drafter, if they are a true baseline here."""
         return False
 
     def cancel_launch(self) -> None:

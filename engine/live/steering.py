@@ -10,29 +10,35 @@ from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting
 
-_FORM = "Write it as --at 40:k=2, or --at 40:method=eagle3,drafter=ID,k=3."
+_HOW_TO_WRITE = "Write it as --at 40:k=2, or --at 40:method=eagle3,drafter=ID,k=3."
+_MAX_DIGITS = 15
 
 
 @dataclass(frozen=True)
 class Change:
+    """A change of setting, given with `--at`. Fields that are None stay as they are."""
+
     after_tokens: int
     method: str | None = None
     drafter: str | None = None
     k: int | None = None
 
     def applied_to(self, current: Drafting, known: Sequence[Drafting] = ()) -> Drafting:
-        """A method named without its drafter takes the one that it has among `known`."""
+        """The setting after this change. A method with no drafter takes it from `known`."""
         method = self.method or current.method or "none"
         if method == "none":
             if self.k or self.drafter:
                 raise UsageError("There is no drafter, so no k to change.", "Name a method too.")
             return NO_DRAFTER
-        if any(map(bundled.drafting_like, (current, *known))):
-            known = (*known, *bundled.DRAFTINGS.values())
-        drafters = (d.drafter for d in (current, *known) if d.method == method)
+        candidates = [current, *known]
+        if any(map(bundled.drafting_like, candidates)):
+            candidates += bundled.DRAFTINGS.values()
+        drafters = (setting.drafter for setting in candidates if setting.method == method)
         drafter = self.drafter or next(drafters, None)
-        k = (current.k or method_named(method).default_k) if self.k is None else self.k
-        options = next((d.options for d in (current, *known) if d.options), {})
+        k = self.k
+        if k is None:
+            k = current.k or method_named(method).default_k
+        options = next((setting.options for setting in candidates if setting.options), {})
         return Drafting(method, drafter, k, options)
 
 
@@ -42,7 +48,7 @@ def parse_change(text: str) -> Change:
     for setting in settings.split(","):
         name, _, value = (part.strip() for part in setting.partition("="))
         if name.lower() not in ("method", "drafter", "k") or not value:
-            raise UsageError(f"Cannot read --at {text}.", _FORM)
+            raise UsageError(f"Cannot read --at {text}.", _HOW_TO_WRITE)
         values[name.lower()] = value
     k = _whole_number(values["k"], text) if "k" in values else None
     if k is not None and k > MAX_K:
@@ -53,28 +59,31 @@ def parse_change(text: str) -> Change:
 
 def _whole_number(digits: str, text: str) -> int:
     digits = digits.strip()
-    if not (digits.isascii() and digits.isdigit() and len(digits) < 16):
-        raise UsageError(f"In --at {text}, '{digits}' is not a whole number from 0 up.", _FORM)
+    if not (digits.isascii() and digits.isdigit() and len(digits) <= _MAX_DIGITS):
+        raise UsageError(
+            f"In --at {text}, '{digits}' is not a whole number from 0 up.", _HOW_TO_WRITE
+        )
     return int(digits)
 
 
 class Steering:
-    """The setting that was last asked for, by a key or by `--at`.
+    """Applies changes of setting, from a key or from `--at`, and tracks the one last asked for.
 
     It listens to the feed, so that a scripted change is made between two rounds however slow the
     screen is. The feed's lock guards all of its state.
     """
 
     def __init__(self, source: Source, changes: Sequence[Change], choices: list[Drafting]) -> None:
-        self.source, self.feed = source, source.feed
+        self.source = source
+        self.feed = source.feed
         self.script = sorted(changes, key=lambda change: change.after_tokens)
-        self.released: Source | None = None  # it cannot be started again
+        self.released: Source | None = None  # a closed source, which cannot be started again
         self._choices = choices
         self._tokens = 0
         self._in_force = Drafting()
         self._pending: Drafting | None = None
         self._error_since_asked = False
-        source.feed.listen(self._hear)
+        source.feed.listen(self._on_events)
 
     @property
     def drafting(self) -> Drafting:
@@ -83,7 +92,8 @@ class Steering:
 
     def configure(self, drafting: Drafting) -> None:
         with self.feed.lock:
-            previous, self._pending = self._pending, drafting
+            previous = self._pending
+            self._pending = drafting
             self._error_since_asked = False
             try:
                 self.source.configure(drafting)
@@ -99,7 +109,9 @@ class Steering:
     def release_engine(self) -> bool:
         """Closes the source, which blocks. If that fails, it says why and returns False."""
         with self.feed.lock:
-            self._pending, self.script, self.released = None, [], self.source
+            self._pending = None
+            self.script = []
+            self.released = self.source
         try:
             self.source.close()
         except Exception as error:
@@ -109,7 +121,7 @@ class Steering:
             return False
         return True
 
-    def _hear(self, events: Sequence[ev.Event]) -> None:
+    def _on_events(self, events: Sequence[ev.Event]) -> None:
         for event in events:
             if isinstance(event, ev.Round):
                 self._tokens += event.kept
@@ -118,14 +130,19 @@ class Steering:
             elif isinstance(event, ev.Notice) and event.level == "error":
                 self._error_since_asked = True
         while self.script and self._tokens and self.script[0].after_tokens <= self._tokens:
+            change = self.script.pop(0)
             try:
-                self.configure(self.script.pop(0).applied_to(self.drafting, self._choices))
+                self.configure(change.applied_to(self.drafting, self._choices))
             except SpecviewError as error:
                 self.feed.fail(error)
 
     def _settle(self, announced: Drafting) -> None:
-        """An error alone may be about anything: a refusal is one, and then another setting."""
-        self._in_force, pending = announced, self.drafting
+        """Clears the pending setting if it is confirmed, or another is reported after an error.
+
+        An error by itself clears nothing, since it may be about something else.
+        """
+        self._in_force = announced
+        pending = self.drafting
         reached = (announced.method, announced.k) == (pending.method, pending.k)
         if reached or self._error_since_asked:
             self._pending = None

@@ -36,7 +36,8 @@ class SuspensionWatch:
         """Watches one piece of work at a time."""
         suspension = Suspension()
         with self._lock:
-            self._current, self._last_beat = suspension, _clocks()
+            self._current = suspension
+            self._last_beat = _clocks()
             if not self._beating:
                 self._beating = True
                 threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True).start()
@@ -58,7 +59,8 @@ class SuspensionWatch:
 
     def _beat(self, suspension: Suspension) -> None:
         then, cpu_then = self._last_beat
-        now, cpu_now = self._last_beat = _clocks()
+        now, cpu_now = _clocks()
+        self._last_beat = (now, cpu_now)
         # A beat also comes late when another thread holds the interpreter, but that uses the CPU.
         idle = (now - then) - (cpu_now - cpu_then)
         if idle > _SHORTEST_SUSPENSION:
@@ -66,4 +68,5 @@ class SuspensionWatch:
 
 
 def _clocks() -> tuple[float, float]:
+    """The wall clock, and the CPU time that this process has used."""
     return time.clock_gettime(_CLOCK), time.process_time()

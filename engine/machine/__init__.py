@@ -1,1 +1,1 @@
-"""This machine: its GPUs, its programs and its model files."""
+"""This machine: its GPUs (gpus/), its programs (tools.py) and its model files (hub.py)."""

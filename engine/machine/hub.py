@@ -35,13 +35,13 @@ _IF_OFFLINE = (
     "Go online once, or name a local folder. "
     "`specview replay` plays a bundled recording with no network."
 )
-_silent_hubs: set[str] = set()  # asked once, so that being offline costs one wait
+_silent_hubs: set[str] = set()  # not asked again, so that being offline costs only one wait
 _left_alone = ContextVar("left_alone", default=False)
 
 
 @contextmanager
 def left_alone(wanted: bool = True) -> Iterator[None]:
-    """Inside it, a file that is not on this machine reads as missing."""
+    """Keeps `read_json` and `file_sizes` off the network: remote files read as missing."""
     token = _left_alone.set(wanted or _left_alone.get())
     try:
         yield
@@ -54,6 +54,7 @@ def is_hub_id(model: str) -> bool:
 
 
 def local_file(model: str, name: str, revision: str | None = None) -> Path | None:
+    """A model's file in its folder or in the Hugging Face cache, if it is there."""
     path: object = os.path.join(os.path.expanduser(model), name) if model else None
     if is_hub_id(model):
         with suppress(OSError, ValueError):
@@ -62,20 +63,26 @@ def local_file(model: str, name: str, revision: str | None = None) -> Path | Non
 
 
 def read_json(model: str, name: str) -> dict[str, Any] | None:
-    """Writes nothing. What cannot be read is None: the engine reports that in its own words."""
+    """A model's JSON file, from this machine or the hub, without adding it to the cache.
+
+    It is None if it cannot be read: the engine will report that in its own words.
+    """
     with suppress(OSError, ValueError, RecursionError):
         if path := local_file(model, name):
             with path.open("rb") as file:
                 content = file.read(MAX_BYTES)
+        elif _can_ask(model):
+            content = _peek(model, name)
         else:
-            content = _peek(model, name) if _can_ask(model) else b""
-        if isinstance(document := json.loads(content), dict):
+            return None
+        document = json.loads(content)
+        if isinstance(document, dict):
             return document
     return None
 
 
 def file_sizes(model: str, names: Collection[str]) -> list[int] | None:
-    """None unless every one is on this machine, or listed by the hub."""
+    """The sizes of a model's files; None unless all are on this machine or listed by the hub."""
     paths = [local_file(model, name) for name in names]
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         if all(paths):
@@ -88,14 +95,15 @@ def file_sizes(model: str, names: Collection[str]) -> list[int] | None:
 
 
 def has_weights(model: str) -> bool:
-    """On this machine, that is."""
+    """Whether the model's config and some weights are on this machine."""
     config = local_file(model, "config.json")
-    patterns = ("*.safetensors", "*.bin")
-    return config is not None and any(any(config.parent.glob(pattern)) for pattern in patterns)
+    if config is None:
+        return False
+    return any(config.parent.glob("*.safetensors")) or any(config.parent.glob("*.bin"))
 
 
 def can_be_had(model: str) -> bool:
-    """It is here already, or the hub answers for it."""
+    """Whether the model is on this machine, or can be downloaded."""
     return has_weights(model) or (is_hub_id(model) and bool(_peek(model, "config.json")))
 
 
@@ -111,7 +119,7 @@ def _can_ask(model: str) -> bool:
 
 
 def _peek(model: str, name: str) -> bytes:
-    """Past the cache, where a download could move `main` to a snapshot that has no weights."""
+    """Fetches a file but bypasses the cache, whose `main` could move to a weightless snapshot."""
     try:
         return _fetch(hub.hf_hub_url(model, name))
     except ValueError:  # not an id that the hub allows
@@ -120,7 +128,10 @@ def _peek(model: str, name: str) -> bytes:
 
 @cache
 def _fetch(url: str) -> bytes:
-    """In a thread, since no timeout covers a name look-up or a reply that trickles."""
+    """The body at a URL, or nothing on any failure.
+
+    It waits on a thread, since no timeout covers a DNS look-up or a reply that trickles.
+    """
     if constants.HF_HUB_OFFLINE or constants.ENDPOINT in _silent_hubs:
         return b""
     try:
@@ -142,18 +153,21 @@ def _fetch(url: str) -> bytes:
     thread.join(HUB_SECONDS)
     if not replies:
         _silent_hubs.add(constants.ENDPOINT)
-    return replies[0] if replies else b""
+        return b""
+    return replies[0]
 
 
 class ModelFiles:
-    """Gets the small files first, so that a model can be refused before its weights are fetched.
+    """A model's folder on this machine, downloaded if need be.
 
-    One that is in the cache already needs no network.
+    The small files come first, so that a model can be refused before its weights are fetched.
+    A model that is already in the cache needs no network.
     """
 
     def __init__(self, name: str, report: Report, tokenizer: bool = True) -> None:
-        """`tokenizer` tells whether a whole download has one, which a drafter head lacks."""
-        self.name, self._report = name, report
+        """`tokenizer` tells whether a complete download has one. A drafter head does not."""
+        self.name = name
+        self._report = report
         self._missing: list[str] = []
         self.folder = _whole_folder(name, tokenizer) or self._download_small_files()
         self.has_tokenizer = _has_tokenizer(self.folder)
@@ -175,13 +189,16 @@ class ModelFiles:
                     "Make room, or point HF_HOME at a larger disk.",
                 )
             # Before huggingface_hub 1.1 the bar can only move a file at a time.
-            tracks = "tqdm_class" in inspect.signature(hub.hf_hub_download).parameters
-            for done, file in enumerate(self._missing):
-                before = sum(sizes[:done])
-                self._tell(before, total)
-                bar: dict[str, Any] = {"tqdm_class": self._bar(before, sizes[done], total)}
-                hub.hf_hub_download(self.name, file, **bar if tracks else {})
-            self._tell(total, total)
+            has_progress = "tqdm_class" in inspect.signature(hub.hf_hub_download).parameters
+            done = 0
+            for file, size in zip(self._missing, sizes, strict=True):
+                self._report_progress(done, total)
+                options: dict[str, Any] = {}
+                if has_progress:
+                    options["tqdm_class"] = self._progress_bar(done, size, total)
+                hub.hf_hub_download(self.name, file, **options)
+                done += size
+            self._report_progress(total, total)
         self._missing = []
 
     def _download_small_files(self) -> Path:
@@ -200,15 +217,19 @@ class ModelFiles:
         self._missing = [file for file in weights if not (folder / file).exists()]
         return folder
 
-    def _tell(self, done: int, total: int) -> None:
-        self._told = time.monotonic()
+    def _report_progress(self, done: int, total: int) -> None:
+        self._reported_at = time.monotonic()
         detail = f"{self.name}: {done / 1e6:,.0f} of {total / 1e6:,.0f} MB"
         fraction = round(done / total, 4) if total else None
         self._report(Stage(0, "download", detail, fraction))
 
-    def _bar(self, before: int, size: int, total: int) -> type:
-        """Xet moves two bars for a file, and may fetch a part twice: the further one counts."""
-        files, furthest = self, 0
+    def _progress_bar(self, before: int, size: int, total: int) -> type:
+        """A tqdm class that reports one file's progress, after `before` bytes of earlier files.
+
+        Xet moves two bars for a file, and may fetch a part twice, so the further bar counts.
+        """
+        files = self
+        furthest = 0
 
         from huggingface_hub import utils  # slow to import
 
@@ -221,8 +242,8 @@ class ModelFiles:
                 nonlocal furthest
                 self.done += int(n or 0)
                 furthest = min(max(furthest, self.done), size)
-                if time.monotonic() - files._told > _SECONDS_BETWEEN_REPORTS:
-                    files._tell(before + furthest, total)
+                if time.monotonic() - files._reported_at > _SECONDS_BETWEEN_REPORTS:
+                    files._report_progress(before + furthest, total)
 
         return Bar
 
@@ -232,8 +253,9 @@ def gigabytes(size: float) -> str:
 
 
 def _whole_folder(name: str, tokenizer: bool) -> Path | None:
-    """None for a hub model that the cache does not hold whole."""
-    path, config = Path(name).expanduser(), local_file(name, "config.json")
+    """The folder with the complete model; None for a hub model that is not fully cached."""
+    path = Path(name).expanduser()
+    config = local_file(name, "config.json")
     if path.is_dir():
         if config is None:
             raise _no_config(name)
@@ -244,9 +266,11 @@ def _whole_folder(name: str, tokenizer: bool) -> Path | None:
         raise SpecviewError(
             f"{name} is not a folder.", "Give the folder that holds config.json, or a hub id."
         )
-    folder = config and config.parent
-    whole = folder and _has_every_weight(folder) and (_has_tokenizer(folder) or not tokenizer)
-    return folder if whole else None
+    if config is None or not _has_every_weight(config.parent):
+        return None
+    if tokenizer and not _has_tokenizer(config.parent):
+        return None
+    return config.parent
 
 
 def _has_tokenizer(folder: Path) -> bool:
@@ -262,7 +286,8 @@ def _weight_files(folder: Path, listed: list[str]) -> list[str]:
     for file in _WEIGHTS:
         if file in listed:
             return [file]
-        if (index := f"{file}.index.json") in listed:
+        index = f"{file}.index.json"
+        if index in listed:
             try:
                 return sorted(set(json.loads((folder / index).read_bytes())["weight_map"].values()))
             except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -284,8 +309,17 @@ def _no_weights(name: str) -> SpecviewError:
     )
 
 
+def _http_status(error: Exception) -> int | None:
+    for candidate in (error, error.__cause__):
+        response = getattr(candidate, "response", None)
+        if response is not None:
+            return int(response.status_code)
+    return None
+
+
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
+    """Turns a failed download into an error that gives the cause and the next step."""
     from huggingface_hub import errors  # slow to import
 
     try:
@@ -301,16 +335,18 @@ def _explained(name: str) -> Iterator[None]:
             "Check the spelling (owner/name). For a private model, run `hf auth login`.",
         ) from error
     except Exception as error:
-        responses = (getattr(one, "response", None) for one in (error, error.__cause__))
-        library = type(error).__module__.startswith(("httpx", "httpcore", "requests", "urllib3"))
+        from_http_library = type(error).__module__.startswith(
+            ("httpx", "httpcore", "requests", "urllib3")
+        )
         unreachable = ConnectionError | TimeoutError | errors.LocalEntryNotFoundError
-        if status := next((r.status_code for r in responses if r is not None), None):
+        if status := _http_status(error):
             message = f"The hub does not give out {name} (HTTP {status})."
             next_step = _IF_DENIED if status in (401, 403, 404) else "Try again in a while."
-        elif library or isinstance(error, unreachable):
+        elif from_http_library or isinstance(error, unreachable):
             offline = isinstance(error, errors.OfflineModeIsEnabled)
             why = "HF_HUB_OFFLINE is set" if offline else "the hub cannot be reached"
-            message, next_step = f"{name} is not downloaded yet, and {why}.", _IF_OFFLINE
+            message = f"{name} is not downloaded yet, and {why}."
+            next_step = _IF_OFFLINE
         elif isinstance(error, OSError):
             message = f"Cannot download {name}: {error}"
             next_step = "Try again, or point HF_HOME at another folder."

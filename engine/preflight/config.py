@@ -27,8 +27,13 @@ from specview.sessions.text.escapes import one_line
 _MTP_LAYER_KEYS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_layers")
 _ASSISTANTS = ("gemma4_assistant", "gemma4_unified_assistant")
 _SPECULATORS_ALIASES = {"dflash2": "dflash", "dspine": "dflash"}
-# In architecture names. DSpark is first, since it builds on DFlash.
-_SIGNS = (("dspark", "dspark"), ("dflash", "dflash"), ("dspine", "dflash"), ("eagle3", "eagle3"))
+# Words in an architecture's name that tell its method. DSpark is first, since it builds on DFlash.
+_METHOD_KEYWORDS = (
+    ("dspark", "dspark"),
+    ("dflash", "dflash"),
+    ("dspine", "dflash"),
+    ("eagle3", "eagle3"),
+)
 _NESTED = ("dflash_config", "eagle_config", "transformer_layer_config", "text_config", "llm_config")
 _MAMBA_FAMILIES = ("nemotron_h", "granitemoehybrid", "falcon_h1", "lfm", "mamba", "zamba", "zaya")
 _SIZE_LIMIT = 2**31
@@ -39,25 +44,33 @@ _USUAL_KS = (1, 3, 5, 7, 11, 15)
 
 @dataclass(frozen=True)
 class Config:
-    """Any key may be missing or of the wrong type, and then reads as None or as empty."""
+    """A model's config.json. A key that is missing or of the wrong type reads as None or empty."""
 
     model: str
     raw: dict[str, Any]
 
     @classmethod
     def read(cls, model: str | None, subfolder: str | None = None) -> "Config | None":
-        raw = read_json(model, posixpath.join(subfolder or "", "config.json")) if model else None
-        if not model or raw is None:
+        if not model:
+            return None
+        raw = read_json(model, posixpath.join(subfolder or "", "config.json"))
+        if raw is None:
             return None
         return cls(f"{model}/{subfolder}" if subfolder else model, raw)
 
     @property
     def tables(self) -> list[dict[str, Any]]:
-        """The language model's own table wins over the top level, which may describe a wrapper."""
-        return [*(t for key in _NESTED if isinstance(t := self.raw.get(key), dict)), self.raw]
+        """The nested tables and then the top level, which may only describe a wrapper."""
+        nested = [self.raw[key] for key in _NESTED if isinstance(self.raw.get(key), dict)]
+        return [*nested, self.raw]
 
     def value(self, *keys: str) -> object:
-        return next((t[key] for key in keys for t in self.tables if t.get(key) is not None), None)
+        """The value of the first of these keys that any table has."""
+        for key in keys:
+            for table in self.tables:
+                if table.get(key) is not None:
+                    return table[key]
+        return None
 
     def size(self, *keys: str) -> int | None:
         return _positive(self.value(*keys))
@@ -76,12 +89,12 @@ class Config:
 
     @property
     def declared_method(self) -> str | None:
-        """The method that this drafter is beyond doubt for. vLLM refuses it with any other."""
+        """The method that this drafter's config states. vLLM refuses it with any other."""
         if kind := self.speculators_type:
             return _SPECULATORS_ALIASES.get(kind, kind)
         if self.raw.get("model_type") in _ASSISTANTS:
             return "mtp"
-        return _by_sign(self.architecture)
+        return _method_by_keyword(self.architecture)
 
     @property
     def method(self) -> str:
@@ -96,7 +109,7 @@ class Config:
 
     @property
     def mtp_layers(self) -> int | None:
-        """config/speculative.py: n_predict in hf_config_override."""
+        """The number of MTP layers, as n_predict in vLLM's config/speculative.py."""
         if self.raw.get("model_type") in _ASSISTANTS or self.architecture.startswith("MiMoV2"):
             return 1
         if self.family.startswith("minimax_m3"):
@@ -116,12 +129,14 @@ class Config:
 
     @property
     def has_fixed_decode_length(self) -> bool:
-        """Mamba2 and short-convolution layers capture their graphs for one k alone."""
+        """Whether it has Mamba2 or short-convolution layers, whose graphs serve one k alone."""
         keys = ("mamba", "ssm_state", "conv_l_cache", "hybrid_override_pattern")
         return self.family.startswith(_MAMBA_FAMILIES) or self.mentions(*keys)
 
     def mentions(self, *words: str) -> bool:
-        return any(word in key.lower() for table in self.tables for key in table for word in words)
+        """Whether any key contains one of these words."""
+        keys = [key.lower() for table in self.tables for key in table]
+        return any(word in key for key in keys for word in words)
 
     def block_limit(self, method: str) -> int | None:
         """The most tokens that one trained block drafts."""
@@ -143,6 +158,7 @@ class Config:
 
     @property
     def made_for(self) -> str:
+        """The target that a speculators checkpoint was trained for."""
         return _text(dig(self.raw, "speculators_config", "verifier", "name_or_path"))
 
     @property
@@ -152,27 +168,36 @@ class Config:
 
     @property
     def taps(self) -> tuple[int, ...]:
-        """This drafter reads the target's hidden states after these many layers, if it says."""
+        """The target's hidden states that this drafter reads, as counts of layers before each."""
         for keys, offset in (
             (("eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids"), 0),
             (("target_layer_ids",), 1),
         ):
-            taps = self.value(*keys)
-            if isinstance(taps, list) and taps:
-                return tuple(t + offset for t in taps if type(t) is int and 0 <= t < _SIZE_LIMIT)
+            layers = self.value(*keys)
+            if isinstance(layers, list) and layers:
+                return tuple(
+                    layer + offset
+                    for layer in layers
+                    if type(layer) is int and 0 <= layer < _SIZE_LIMIT
+                )
         return ()
 
 
 def method_in_name(model: str) -> str | None:
-    """Unlike vLLM, it ignores the folders above the model's own."""
+    """The method that a drafter's name suggests. Unlike vLLM, it ignores parent folders."""
     name = model.rstrip("/").rpartition("/")[2].lower()
     if "gemma-4" in name and name.endswith("-assistant"):
         return "mtp"
-    return _by_sign(name.replace("eagle-3", "eagle3")) or ("eagle" if "eagle-" in name else None)
+    if method := _method_by_keyword(name.replace("eagle-3", "eagle3")):
+        return method
+    return "eagle" if "eagle-" in name else None
 
 
-def _by_sign(name: str) -> str | None:
-    return next((method for sign, method in _SIGNS if sign in name.lower()), None)
+def _method_by_keyword(name: str) -> str | None:
+    for keyword, method in _METHOD_KEYWORDS:
+        if keyword in name.lower():
+            return method
+    return None
 
 
 def _text(value: object) -> str:
@@ -190,19 +215,23 @@ def infer(options: EngineOptions, own_layers: bool = True) -> Drafting:
     """
     drafting = options.drafting
     if drafting.method is None:
-        drafting = replace(drafting, method=_method(options, own_layers))
+        drafting = replace(drafting, method=_infer_method(options, own_layers))
     if drafting.k is None:
-        ours = bundled.drafting_like(drafting)
-        config = drafter_config(options.model, drafting)
-        k = (ours and ours.k) or default_k(drafting.method or "", config)
-        drafting = replace(drafting, k=k if options.max_k is None else min(k, options.max_k))
+        bundled_setting = bundled.drafting_like(drafting)
+        if bundled_setting and bundled_setting.k:
+            k = bundled_setting.k
+        else:
+            k = default_k(drafting.method or "", drafter_config(options.model, drafting))
+        if options.max_k is not None:
+            k = min(k, options.max_k)
+        drafting = replace(drafting, k=k)
         if drafting.method == "double_forward":
             drafting = _with_ar_seed(drafting)
     return drafting
 
 
 def _with_ar_seed(drafting: Drafting) -> Drafting:
-    """vLLM turns it on only where k is left out, and we always name k."""
+    """Turns on ar_seed, which vLLM does only when k is left out. We always pass k."""
     given = drafting.options.get(SPECULATOR_OPTIONS) or {}
     if not isinstance(given, dict):
         return drafting
@@ -211,7 +240,7 @@ def _with_ar_seed(drafting: Drafting) -> Drafting:
 
 
 def launch_k(options: EngineOptions) -> int:
-    """The default for max k. It is above k only where that changes no result and slows nobody."""
+    """The k to launch with. It has headroom only where that changes no result and slows nobody."""
     drafting = infer(options)
     user = options.arguments
     if (
@@ -225,62 +254,75 @@ def launch_k(options: EngineOptions) -> int:
 
 
 def _highest_useful_k(options: EngineOptions) -> int:
-    """It is within the drafter's limit, and never below k."""
+    """The highest k worth allowing: within the drafter's limit, and never below the chosen k."""
     drafting = infer(options)
-    k, method = drafting.k or 0, drafting.method or ""
+    k = drafting.k or 0
+    method = drafting.method or ""
     if method == "none" or options.kind == "measure" or not options.room:
         return k
     config = drafter_config(options.model, drafting)
     if method_named(method).drafts_a_block:
         limit = config.block_limit(method) if config else None
         return min(max(k, limit or k or method_named(method).default_k), MAX_K)
-    roomy = min(max(_USUAL_MAX_K, k + _HEADROOM), MAX_K)
+    highest = min(max(_USUAL_MAX_K, k + _HEADROOM), MAX_K)
     layers = config.mtp_layers if config and method == "mtp" else None
-    if layers and roomy > layers:  # vLLM takes only multiples of the layer count
-        roomy -= roomy % layers
-        return roomy if roomy >= k else min(roomy + layers, MAX_K)
-    return roomy
+    if layers and highest > layers:  # vLLM takes only multiples of the layer count
+        highest -= highest % layers
+        if highest < k:
+            highest = min(highest + layers, MAX_K)
+    return highest
 
 
 def sweep_ks(options: EngineOptions) -> list[int]:
     """What a sweep tries when it is given no k."""
     drafting = infer(options)
-    own = drafting.k or 0
+    chosen_k = drafting.k or 0
     if not options.room:
-        return [own]
-    config = drafter_config(options.model, drafting) if drafting.method == "mtp" else None
-    layers = (config.mtp_layers if config else None) or 1
-    top = options.max_k or _highest_useful_k(options)
-    return sorted({own, *(k - k % layers if k > layers else k for k in _USUAL_KS if k <= top)})
+        return [chosen_k]
+    layers = 1
+    if drafting.method == "mtp" and (config := drafter_config(options.model, drafting)):
+        layers = config.mtp_layers or 1
+    highest = options.max_k or _highest_useful_k(options)
+    ks = {chosen_k}
+    for k in _USUAL_KS:
+        if k <= highest:
+            # Above the number of MTP layers, vLLM takes only multiples of it.
+            ks.add(k - k % layers if k > layers else k)
+    return sorted(ks)
 
 
 def unfold_speculator(
     model: str, config: dict[str, Any], warn: Callable[[str], None]
 ) -> tuple[str, dict[str, Any]]:
-    """A speculators checkpoint as the model serves its verifier, and drafts with no flag.
+    """The target and speculative config, where `model` may be a speculators checkpoint.
 
-    Gives that target and the speculative config: transformers_utils/config.py,
-    maybe_override_with_speculators.
+    Given such a checkpoint as the model, vLLM serves its verifier and drafts with it. See
+    maybe_override_with_speculators in its transformers_utils/config.py.
     """
-    found = Config.read(model)
-    if not (found and found.speculators_type and found.made_for):
+    checkpoint = Config.read(model)
+    if not (checkpoint and checkpoint.speculators_type and checkpoint.made_for):
         return model, config
-    target = found.made_for
+    target = checkpoint.made_for
     # A checkpoint from the hub must not choose a folder of this machine.
     if not (is_hub_id(target) or (os.path.isdir(target) and not is_hub_id(model))):
         raise SpecviewError(
             f"{model} is a drafter, and its target is not a hub id: {one_line(target, 200)}.",
             f"Name the target as MODEL, and add --drafter {model}.",
         )
-    locked = {"method": found.declared_method, "model": model}
+    locked = {"method": checkpoint.declared_method, "model": model}
     for key, value in locked.items():
         if config.get(key) not in (None, value):
             warn(f"As in vLLM, the checkpoint {model} overrides {key} in the speculative config.")
-    return target, {K_KEY: default_k(found.declared_method or "", found)} | config | locked
+    return target, {
+        K_KEY: default_k(checkpoint.declared_method or "", checkpoint)
+    } | config | locked
 
 
 def with_subfolder(model: str, drafting: Drafting) -> Drafting:
-    """speculator_config.py: default_model. A target may carry its drafter, as in eagle3/."""
+    """Finds a drafter in a subfolder of the target, such as eagle3/.
+
+    vLLM does the same in default_model of speculator_config.py.
+    """
     method = drafting.method or ""
     if method_named(method).lacks_drafter(drafting) and Config.read(model, method):
         return replace(drafting, options={**drafting.options, SUBFOLDER: method})
@@ -288,18 +330,21 @@ def with_subfolder(model: str, drafting: Drafting) -> Drafting:
 
 
 def default_k(method: str, config: Config | None) -> int:
-    found = None
-    if config and method == "mtp":
-        found = config.mtp_layers
-    elif config and method in FORWARD_METHODS:
-        found = min(method_named(method).default_k, config.block_limit(method) or MAX_K)
-    elif config:
-        found = config.suggested_k or config.block_limit(method)
-    return min(found or method_named(method).default_k, MAX_K)
+    """The k that the drafter's config suggests, or else the method's default."""
+    method_default = method_named(method).default_k
+    if config is None:
+        k = None
+    elif method == "mtp":
+        k = config.mtp_layers
+    elif method in FORWARD_METHODS:
+        k = min(method_default, config.block_limit(method) or MAX_K)
+    else:
+        k = config.suggested_k or config.block_limit(method)
+    return min(k or method_default, MAX_K)
 
 
 def drafter_config(model: str, drafting: Drafting) -> Config | None:
-    """MTP layers, and some DSpark drafters, are part of the target."""
+    """The drafter's config. That is the target's own where the drafter is part of the target."""
     if drafting.method in FORWARD_METHODS:
         return Config.read(model)
     if method_named(drafting.method or "").drafter == "never":
@@ -313,7 +358,7 @@ def drafter_config(model: str, drafting: Drafting) -> Config | None:
     return Config.read(model) if drafting.method in ("mtp", "dspark") else None
 
 
-def _method(options: EngineOptions, own_layers: bool) -> str:
+def _infer_method(options: EngineOptions, own_layers: bool) -> str:
     if options.drafting.drafter == bundled.NAME:
         return "eagle3"
     if drafter := options.drafting.drafter:
@@ -322,5 +367,8 @@ def _method(options: EngineOptions, own_layers: bool) -> str:
     if subfolder := subfolder_of(options.drafting):
         config = Config.read(options.model, subfolder)
         return config.method if config else method_in_name(subfolder) or "draft_model"
-    target = Config.read(options.model) if own_layers else None
-    return (target.own_method if target else None) or "ngram"
+    if own_layers:
+        target = Config.read(options.model)
+        if target and target.own_method:
+            return target.own_method
+    return "ngram"

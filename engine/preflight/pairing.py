@@ -14,25 +14,39 @@ _FED_BY_TARGET = ("eagle", "eagle3", "dflash", "dspark", "mtp")
 _KNOWN_DRAFTER_FAMILIES = ("llama", "qwen3", "gemma4_text")
 # Some other families have an MTP head that their config does not mention.
 _FAMILIES_WITHOUT_MTP = (
-    *("llama", "llama4_text", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe"),
-    *("gemma", "gemma2", "gemma3_text", "gemma4_text", "phi3", "gpt2", "gpt_oss", "opt"),
+    "llama",
+    "llama4_text",
+    "mistral",
+    "mixtral",
+    "qwen2",
+    "qwen2_moe",
+    "qwen3",
+    "qwen3_moe",
+    "gemma",
+    "gemma2",
+    "gemma3_text",
+    "gemma4_text",
+    "phi3",
+    "gpt2",
+    "gpt_oss",
+    "opt",
 )
 _GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
 def pairing_problems(method: str, target: Config, drafter: Config) -> Iterator[Problem]:
     if method == "draft_model":
-        yield from _vocabulary(target, drafter, certain=True)
+        yield from _vocabulary_problems(target, drafter, certain=True)
     elif method in _FED_BY_TARGET:
-        shapes = list(_shapes(target, drafter))
+        shapes = list(_shape_problems(target, drafter))
         yield from shapes
-        yield from _vocabulary(target, drafter, certain=False)
+        yield from _vocabulary_problems(target, drafter, certain=False)
         if not shapes:
             yield from _made_for_another(target, drafter)
 
 
 def method_problems(method: str, drafter: Config) -> Iterator[Problem]:
-    """speculator_config.py: _resolve_checkpoint_config_class."""
+    """Whether the drafter suits the method. See _resolve_checkpoint_config_class in vLLM."""
     declared = drafter.declared_method
     if declared == "peagle":
         message = f"{drafter.model} is a P-EAGLE drafter, which vLLM refuses from 0.35 on."
@@ -50,7 +64,7 @@ def method_problems(method: str, drafter: Config) -> Iterator[Problem]:
 
 
 def forward_problems(method: str, target: Config) -> Iterator[Problem]:
-    """models/zaya/nvidia/model.py: a target that drafts for itself takes no other method."""
+    """A target that drafts for itself takes no other method: vLLM's models/zaya/nvidia/model.py."""
     drafts_for_itself = target.own_method in FORWARD_METHODS
     if drafts_for_itself and method not in ("none", *FORWARD_METHODS):
         message = f"{target.model} drafts for itself, and vLLM refuses {method} with it."
@@ -61,7 +75,7 @@ def forward_problems(method: str, target: Config) -> Iterator[Problem]:
 
 
 def missing_mtp_head(target: Config) -> Iterator[Problem]:
-    """config/speculative.py: hf_config_override."""
+    """Reports a target with no MTP head. See hf_config_override in vLLM's config/speculative.py."""
     if target.mtp_layers:
         return
     hinted = target.mentions("mtp", "nextn")
@@ -76,39 +90,46 @@ def missing_mtp_head(target: Config) -> Iterator[Problem]:
 
 
 def other_drafters(model: str) -> str:
-    known = [f"--method {p.method}={p.drafter}" for p in pairs_for(model) if p.drafter]
+    """The next step to suggest when a drafter does not suit this target."""
+    known = [f"--method {pair.method}={pair.drafter}" for pair in pairs_for(model) if pair.drafter]
     if known:
         return f"Try {' or '.join(known)}."
     return "Use a drafter made for this target, or --method ngram, which needs none."
 
 
-def _vocabulary(target: Config, drafter: Config, certain: bool) -> Iterator[Problem]:
-    """config/speculative.py: verify_equal_vocab_size_if_draft_model. Nothing checks the others."""
-    wanted, found = target.size("vocab_size"), drafter.size("vocab_size")
-    if wanted and found and wanted != found:
+def _vocabulary_problems(target: Config, drafter: Config, certain: bool) -> Iterator[Problem]:
+    """Reports vocabularies of different sizes, which vLLM checks only for draft_model.
+
+    See verify_equal_vocab_size_if_draft_model in its config/speculative.py.
+    """
+    target_size = target.size("vocab_size")
+    drafter_size = drafter.size("vocab_size")
+    if target_size and drafter_size and target_size != drafter_size:
         yield Problem(
-            f"The vocabularies differ: {target.model} has {wanted:,} tokens, "
-            f"and {drafter.model} has {found:,}.",
+            f"The vocabularies differ: {target.model} has {target_size:,} tokens, "
+            f"and {drafter.model} has {drafter_size:,}.",
             other_drafters(target.model),
             certain,
         )
 
 
-def _shapes(target: Config, drafter: Config) -> Iterator[Problem]:
-    """vLLM finds these only after loading, as a failed matrix product."""
+def _shape_problems(target: Config, drafter: Config) -> Iterator[Problem]:
+    """Reports a mismatch of hidden size or layers, which vLLM finds only after loading."""
     # With hyper-connections a target's hidden states are wider than its hidden size.
     certain = drafter.family in _KNOWN_DRAFTER_FAMILIES and not target.mentions("hc_mult")
     lead = f"{drafter.model} was made for another target:"
     next_step = other_drafters(target.model)
-    width, wanted = target.size("hidden_size"), drafter.target_width
+    width = target.size("hidden_size")
+    wanted = drafter.target_width
     if width and wanted and width != wanted:
         cause = f"it takes hidden size {wanted:,}, and {target.model} has {width:,}"
         yield Problem(f"{lead} {cause}.", next_step, certain)
         return
     layers = target.size("num_hidden_layers")
-    tap, trained_on = max(drafter.taps, default=0), drafter.size("num_target_layers")
-    if layers and tap and tap > layers:
-        cause = f"it reads layer {tap}, and {target.model} has {layers} layers"
+    deepest_layer = max(drafter.taps, default=0)
+    trained_on = drafter.size("num_target_layers")
+    if layers and deepest_layer and deepest_layer > layers:
+        cause = f"it reads layer {deepest_layer}, and {target.model} has {layers} layers"
         yield Problem(f"{lead} {cause}.", next_step, certain)
     elif layers and trained_on and trained_on != layers:
         cause = f"it was trained on {trained_on} layers, and {target.model} has {layers}"
@@ -116,7 +137,7 @@ def _shapes(target: Config, drafter: Config) -> Iterator[Problem]:
 
 
 def _made_for_another(target: Config, drafter: Config) -> Iterator[Problem]:
-    """A folder's name says nothing of the model in it, so only hub ids are compared."""
+    """Reports a drafter trained for another target. Folder names say nothing, so only hub ids."""
     listed = (pair.target for pair in pairs() if pair.drafter == drafter.model)
     made_for = drafter.made_for or next(listed, None)
     if made_for and is_hub_id(target.model) and not same_model(made_for, target.model):
@@ -138,16 +159,16 @@ def local_drafters(model: str) -> list[Drafting]:
     own = target.own_method
     if own in FORWARD_METHODS:  # it takes no other drafter
         return [Drafting(method, None, default_k(method, target)) for method in FORWARD_METHODS]
-    found = [Drafting(own, None, default_k(own, target))] if own else []
-    return found + [
-        Drafting(config.method, config.model, default_k(config.method, config))
-        for config in _cached()
-        if _suits(target, config)
-    ]
+    drafters = [Drafting(own, None, default_k(own, target))] if own else []
+    for config in _cached():
+        if _suits(target, config):
+            drafters.append(Drafting(config.method, config.model, default_k(config.method, config)))
+    return drafters
 
 
 def _cached() -> list[Config]:
-    return [config for model in cached_models() if (config := Config.read(model))]
+    configs = map(Config.read, cached_models())
+    return [config for config in configs if config is not None]
 
 
 def _is_plain_model(config: Config) -> bool:
@@ -158,14 +179,14 @@ def _suits(target: Config, drafter: Config) -> bool:
     if not (target.size("vocab_size") and drafter.size("vocab_size")):
         return False
     if drafter.method == "draft_model" and not (
-        _is_plain_model(drafter) and _bulk(drafter) < _bulk(target)
+        _is_plain_model(drafter) and _rough_size(drafter) < _rough_size(target)
     ):
         return False
     return not any(pairing_problems(drafter.method, target, drafter))
 
 
-def _bulk(config: Config) -> int:
-    """Grows with the parameter count, and only orders models."""
+def _rough_size(config: Config) -> int:
+    """A rough measure of a model's size, good only for telling which of two is larger."""
     width = config.size("hidden_size", "n_embd") or 0
     experts = config.size("num_experts", "num_local_experts", "n_routed_experts") or 1
     return width**2 * (config.size("num_hidden_layers", "n_layer") or 0) * experts

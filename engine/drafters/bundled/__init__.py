@@ -25,12 +25,12 @@ def drafts_for(target: str) -> bool:
 
 
 def drafting_like(drafting: Drafting) -> Drafting | None:
-    """The bundled drafter that it names, at its usual k."""
+    """The bundled drafter that this setting names, at its default k; None if it names another."""
     return DRAFTINGS.get(drafting.method or "") if drafting.drafter == NAME else None
 
 
 def unless_ours(drafting: Drafting) -> str | None:
-    """Its drafter, if that is one to look for on disk or on the hub."""
+    """The setting's drafter as a folder or hub id; None if it is a bundled one."""
     return None if drafting.drafter == NAME else drafting.drafter
 
 
@@ -55,22 +55,28 @@ def config(method: str) -> dict[str, Any]:
 
 
 def folder(method: str) -> Path:
-    """Where building.py puts it."""
+    """The cache folder where building.py puts this method's complete checkpoint."""
     name = f"{Path(TARGET).name}-{method}-{_checksum(method):08x}"
     return platformdirs.user_cache_path("specview") / "drafters" / name
 
 
 def drafter_for_vllm(drafting: Drafting) -> str | None:
-    """vLLM looks for an MTP head inside the target alone."""
+    """The drafter to name to vLLM. The bundled MTP head has none: it is inside the target."""
     if not drafting_like(drafting):
         return drafting.drafter
-    return None if drafting.method == "mtp" else str(folder(drafting.method or ""))
+    if drafting.method == "mtp":
+        return None
+    return str(folder(drafting.method or ""))
 
 
 def relabelled_target(drafting: Drafting) -> str | None:
-    """What vLLM must serve in the target's place, if anything: its weights, with the MTP head."""
-    needed = drafting_like(drafting) and drafting.method == "mtp"
-    return str(folder("mtp")) if needed else None
+    """The folder that vLLM must serve in the target's place: its weights plus the bundled MTP head.
+
+    None for every other drafter.
+    """
+    if drafting_like(drafting) and drafting.method == "mtp":
+        return str(folder("mtp"))
+    return None
 
 
 @cache

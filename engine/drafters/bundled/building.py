@@ -17,15 +17,18 @@ from specview.engine.machine.hub import ModelFiles, Report
 from specview.sessions.errors import SpecviewError
 
 _TARGET_FILES = (
-    *("model.safetensors", "generation_config.json"),
-    *("tokenizer.json", "tokenizer_config.json"),
+    "model.safetensors",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
 )
+_HEADER_BYTES = 248  # with the 8 bytes that give its length, the rows start aligned at 256
 
 
 def build(method: str, report: Report) -> Path:
-    """Downloads the target, if this machine lacks it."""
+    """Returns the drafter's folder, and builds it if need be. That may download the target."""
     built = folder(method)
-    if (built / "model.safetensors").exists():  # for MTP a link, which may have lost its end
+    if (built / "model.safetensors").exists():  # for MTP this is a link, and False if it dangles
         return built
     target = ModelFiles(TARGET, report)
     target.download_weights()
@@ -62,16 +65,17 @@ def _output_head(drafter: Path, target: Path) -> bytes:
     """The target's own rows for the tokens of the drafter's vocabulary, as a safetensors file."""
     _, offsets = _tensor(drafter / "model.safetensors", "d2t")
     entry, table = _tensor(target / "model.safetensors", "model.embed_tokens.weight")
-    size = len(table) // entry["shape"][0]
+    row_bytes = len(table) // entry["shape"][0]
+    # d2t holds, for each draft token id, the offset to the target's id of the same token.
     tokens = [row + offset for row, (offset,) in enumerate(struct.iter_unpack("<q", offsets))]
-    rows = b"".join(table[token * size : (token + 1) * size] for token in tokens)
+    rows = b"".join(table[token * row_bytes : (token + 1) * row_bytes] for token in tokens)
     entry |= {"shape": [len(tokens), entry["shape"][1]], "data_offsets": [0, len(rows)]}
-    header = json.dumps({"lm_head.weight": entry}).encode().ljust(248)  # keeps the rows aligned
+    header = json.dumps({"lm_head.weight": entry}).encode().ljust(_HEADER_BYTES)
     return struct.pack("<Q", len(header)) + header + rows
 
 
 def _tensor(path: Path, name: str) -> tuple[dict[str, Any], bytes]:
-    """A safetensors file is the length of a JSON header, the header, and then the bytes."""
+    """A tensor's header entry and bytes. The file is a header length, a JSON header, and data."""
     with path.open("rb") as file:
         (length,) = struct.unpack("<Q", file.read(8))
         entry = json.loads(file.read(length))[name]

@@ -1,1 +1,4 @@
-"""GPU names, memory and load, through the vendors' own libraries and tools."""
+"""GPU names, memory and load, through the vendors' own libraries and tools.
+
+gpu.py describes one GPU, and readers.py finds them.
+"""

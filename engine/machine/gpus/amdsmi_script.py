@@ -20,19 +20,19 @@ def main() -> None:
     amdsmi.amdsmi_init()
     try:
         vram = amdsmi.AmdSmiMemoryType.VRAM
-        entries = [
-            {
-                **(ask("amdsmi_get_gpu_enumeration_info", handle) or {}),
-                "gpu": index,
-                "asic": ask("amdsmi_get_gpu_asic_info", handle),
-                "usage": ask("amdsmi_get_gpu_activity", handle),
-                "mem_usage": {
-                    key: {"value": ask(f"amdsmi_get_gpu_memory_{call}", handle, vram), "unit": "B"}
-                    for key, call in (("used_vram", "usage"), ("total_vram", "total"))
-                },
+        entries = []
+        for index, handle in enumerate(amdsmi.amdsmi_get_processor_handles()):
+            entry = dict(ask("amdsmi_get_gpu_enumeration_info", handle) or {})
+            entry["gpu"] = index
+            entry["asic"] = ask("amdsmi_get_gpu_asic_info", handle)
+            entry["usage"] = ask("amdsmi_get_gpu_activity", handle)
+            used = ask("amdsmi_get_gpu_memory_usage", handle, vram)
+            total = ask("amdsmi_get_gpu_memory_total", handle, vram)
+            entry["mem_usage"] = {
+                "used_vram": {"value": used, "unit": "B"},
+                "total_vram": {"value": total, "unit": "B"},
             }
-            for index, handle in enumerate(amdsmi.amdsmi_get_processor_handles())
-        ]
+            entries.append(entry)
     finally:
         amdsmi.amdsmi_shut_down()
     print(json.dumps(entries, default=str))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-# They borrow system memory, so their VRAM figure is no limit on what fits.
+_LARGEST_EXACT_FLOAT = 2**53
+# These GPUs borrow system memory, so their VRAM figure is no limit on what fits.
 _SHARED_MEMORY_GFX = {"gfx1035", "gfx1036", "gfx1103", "gfx1150", "gfx1151", "gfx1152"}
 _SHARED_MEMORY_NAMES = ("MI300A", "GH200", "GB10")
 
@@ -31,7 +32,9 @@ class Gpu:
 
     @property
     def shares_memory(self) -> bool:
-        return self.gfx in _SHARED_MEMORY_GFX or any(n in self.name for n in _SHARED_MEMORY_NAMES)
+        if self.gfx in _SHARED_MEMORY_GFX:
+            return True
+        return any(name in self.name for name in _SHARED_MEMORY_NAMES)
 
 
 def gibibytes(size: float) -> str:
@@ -39,27 +42,39 @@ def gibibytes(size: float) -> str:
 
 
 def amount(value: object, scale: int = 1) -> int | None:
-    """The tools write N/A, [N/A] or [Not Supported] for what they cannot read."""
+    """A tool's number, scaled and rounded; None for N/A, [Not Supported] and the like."""
     try:
         number = float(str(value)) * scale
     except ValueError:
         return None
-    return round(number) if math.isfinite(number) and 0 <= number <= 2**53 else None
+    if math.isfinite(number) and 0 <= number <= _LARGEST_EXACT_FLOAT:
+        return round(number)
+    return None
 
 
 def load_from(percent: object) -> float | None:
-    """AMD's driver gives 65535 for a load that it does not know."""
+    """A percentage as a fraction; None if it is not one, like the 65535 of AMD's driver."""
     number = amount(percent)
-    return number / 100 if number is not None and number <= 100 else None
+    if number is None or number > 100:
+        return None
+    return number / 100
 
 
 def words(value: object) -> str | None:
-    text = value.strip() if isinstance(value, str) else ""
-    return text if text and text.strip("[]") != "N/A" else None
+    """A tool's text; None if it is empty or N/A."""
+    if not isinstance(value, str):
+        return None
+    text = value.strip()
+    if not text or text.strip("[]") == "N/A":
+        return None
+    return text
 
 
 def visible(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
-    """In the engine's order. The vendors' tools list every GPU, whatever the variables say."""
+    """The GPUs that an engine with this environment may use, in the engine's order.
+
+    The vendors' tools list every GPU, whatever the visibility variables say.
+    """
     if any(gpu.vendor == "nvidia" for gpu in gpus):
         return select(gpus, env.get("CUDA_VISIBLE_DEVICES"))
     ordered = sorted(gpus, key=lambda gpu: gpu.index if gpu.hip_index is None else gpu.hip_index)
@@ -69,7 +84,7 @@ def visible(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
 
 
 def select(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
-    """As in the runtimes, the list ends at the first entry that names no GPU."""
+    """Applies one visibility variable. As in the runtimes, it stops at the first invalid entry."""
     if setting is None:
         return list(gpus)
     chosen: list[Gpu] = []

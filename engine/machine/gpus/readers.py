@@ -35,6 +35,8 @@ _NAMES = {
 
 @dataclass
 class Reader:
+    """One vendor tool: the command that lists the GPUs, and the parser of its output."""
+
     name: str
     parse: Callable[..., list[Gpu]]
     command: tuple[str, ...]
@@ -51,7 +53,8 @@ class Reader:
         self.failure = answer.failure
         if not self.parse(answer.output):
             return []
-        self._unchanging = self._unchanging or [ask(c, SECONDS).output for c in self.once]
+        if not self._unchanging:
+            self._unchanging = [ask(command, SECONDS).output for command in self.once]
         return self.parse(*self._unchanging, answer.output)
 
 
@@ -61,7 +64,7 @@ def amdsmi_reader(python: str) -> Reader:
 
 
 def readers() -> Iterator[Reader]:
-    """Those that are installed, the cheapest and most exact first. Starts no process."""
+    """The installed readers, the cheapest and most exact first. Starts no process."""
     if importlib.util.find_spec("amdsmi"):
         yield amdsmi_reader(sys.executable)
     if tool := _rocm_tool("amd-smi"):
@@ -78,7 +81,7 @@ def readers() -> Iterator[Reader]:
 
 
 def first_working() -> tuple[Reader | None, list[Gpu]]:
-    """A processor's built-in graphics count only where no reader finds a card."""
+    """The first reader that finds a GPU, and its GPUs. Integrated graphics are a last resort."""
     fallback: tuple[Reader | None, list[Gpu]] = (None, [])
     for reader in readers():
         gpus = reader.read()
@@ -98,22 +101,26 @@ def parse_amd_smi(*outputs: str) -> list[Gpu]:
     """Joins the outputs of `list`, `static` and `metric` by GPU."""
     joined: dict[int, dict[str, Any]] = {}
     for output in outputs:
-        document = json_in(output)
-        entries = document.get("gpu_data") if isinstance(document, dict) else document  # 7.0 wraps
-        for entry in entries if isinstance(entries, list) else ():
-            if (index := amount(dig(entry, "gpu"))) is not None:
+        entries = json_in(output)
+        if isinstance(entries, dict):  # ROCm 7.0 wraps the list
+            entries = entries.get("gpu_data")
+        if not isinstance(entries, list):
+            continue
+        for entry in entries:
+            index = amount(dig(entry, "gpu"))
+            if index is not None:
                 joined.setdefault(index, {}).update(entry)
     return [
         Gpu(
             "amd",
             index,
-            _name(dig(entry, "asic", "market_name"), dig(entry, "asic", "device_id")),
-            _gfx(dig(entry, "asic", "target_graphics_version")),
-            _size(dig(entry, "mem_usage", "used_vram")),
-            _size(dig(entry, "mem_usage", "total_vram")),
-            load_from(_bare(dig(entry, "usage", "gfx_activity"))),
-            words(entry.get("hip_uuid")),
-            amount(entry.get("hip_id")),
+            name=_name(dig(entry, "asic", "market_name"), dig(entry, "asic", "device_id")),
+            gfx=_gfx(dig(entry, "asic", "target_graphics_version")),
+            used_bytes=_size(dig(entry, "mem_usage", "used_vram")),
+            total_bytes=_size(dig(entry, "mem_usage", "total_vram")),
+            load=load_from(_without_unit(dig(entry, "usage", "gfx_activity"))),
+            uuid=words(entry.get("hip_uuid")),
+            hip_index=amount(entry.get("hip_id")),
         )
         for index, entry in sorted(joined.items())
     ]
@@ -121,35 +128,39 @@ def parse_amd_smi(*outputs: str) -> list[Gpu]:
 
 def parse_rocm_smi(output: str) -> list[Gpu]:
     document = json_in(output)
+    if not isinstance(document, dict):
+        return []
     gpus = []
-    for card, fields in document.items() if isinstance(document, dict) else ():
+    for card, fields in document.items():
         number = re.fullmatch(r"card([0-9]{1,4})", card)
         if not number or not isinstance(fields, dict):
             continue
-        field = {key.lower(): value for key, value in fields.items()}.get  # the case varies
-        unique = words(field("unique id"))
+        fields = {key.lower(): value for key, value in fields.items()}  # the case varies
+        uuid = None
+        if unique_id := words(fields.get("unique id")):
+            uuid = f"GPU-{unique_id.removeprefix('0x').zfill(16)}"
         gpus.append(
             Gpu(
                 "amd",
                 int(number[1]),
-                _name(field("card series"), field("card model")),
-                _gfx(field("gfx version")),
-                amount(field("vram total used memory (b)")),
-                amount(field("vram total memory (b)")),
-                load_from(field("gpu use (%)")),
-                unique and f"GPU-{unique.removeprefix('0x').zfill(16)}",
+                name=_name(fields.get("card series"), fields.get("card model")),
+                gfx=_gfx(fields.get("gfx version")),
+                used_bytes=amount(fields.get("vram total used memory (b)")),
+                total_bytes=amount(fields.get("vram total memory (b)")),
+                load=load_from(fields.get("gpu use (%)")),
+                uuid=uuid,
             )
         )
     return sorted(gpus, key=lambda gpu: gpu.index)
 
 
-def _bare(value: object) -> object:
+def _without_unit(value: object) -> object:
     return value.get("value") if isinstance(value, dict) else value
 
 
 def _size(value: object) -> int | None:
     scale = _UNITS.get(str(dig(value, "unit") or "MB"))
-    return amount(_bare(value), scale) if scale else None
+    return amount(_without_unit(value), scale) if scale else None
 
 
 def _name(name: object, device_id: object) -> str:
@@ -160,9 +171,14 @@ def _name(name: object, device_id: object) -> str:
 
 
 def _gfx(value: object) -> str | None:
-    """Some releases print the stepping in decimal: gfx9010 is gfx90a, gfx11003 gfx1103."""
-    found = re.match(r"gfx(?:(90|1[0-2]0)([01][0-9])|[0-9a-f]{3,4})\b", words(value) or "")
-    return found and (f"gfx{found[1]}{int(found[2]):x}" if found[1] else found[0])
+    """The GPU's gfx target. Some releases print its last digit in decimal: gfx9010 is gfx90a."""
+    match = re.match(r"gfx(?:(90|1[0-2]0)([01][0-9])|[0-9a-f]{3,4})\b", words(value) or "")
+    if match is None:
+        return None
+    family, decimal_stepping = match.groups()
+    if family:
+        return f"gfx{family}{int(decimal_stepping):x}"
+    return match[0]
 
 
 def parse_nvidia_smi(output: str) -> list[Gpu]:
