@@ -9,7 +9,8 @@ DEFAULT_DRAFTER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def require_torch() -> None:
-    if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
+    missing = [name for name in ("torch", "transformers") if find_spec(name) is None]
+    if missing:
         raise SpecviewError(
             f"The built-in engine needs {' and '.join(missing)}, which this Python does not have.",
             "Install with: pip install 'specview[torch]'. "

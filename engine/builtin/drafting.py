@@ -18,9 +18,9 @@ def settle(drafting: Drafting, target: str) -> Drafting:
     name = drafting.method or ("draft_model" if drafting.drafter else "none")
     method = METHODS.get(name)
     if method is None or not method.builtin:
-        ours = ", ".join(method.name for method in METHODS.values() if method.builtin)
+        names = ", ".join(method.name for method in METHODS.values() if method.builtin)
         raise UsageError(
-            f"The built-in engine has no method '{name}'. It has {ours}.",
+            f"The built-in engine has no method '{name}'. It has {names}.",
             "Pick one of those, or use vLLM: --engine vllm.",
         )
     if name == "none":
@@ -28,7 +28,9 @@ def settle(drafting: Drafting, target: str) -> Drafting:
     k = method.default_k if drafting.k is None else drafting.k
     if not 0 <= k <= MAX_K:
         raise UsageError(f"k cannot be {k}.", f"Pick a k from 0 to {MAX_K}.")
-    if unknown := set(drafting.options) - set(_MATCH_KEYS if name == "ngram" else ()):
+    supported = _MATCH_KEYS if name == "ngram" else ()
+    unknown = set(drafting.options) - set(supported)
+    if unknown:
         raise UsageError(
             f"The built-in engine's {name} has no setting {', '.join(sorted(unknown))}.",
             "Remove it from --speculative-config, or use vLLM: --engine vllm.",

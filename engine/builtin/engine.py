@@ -16,9 +16,9 @@ from specview.engine.builtin.checkpoints.device import (
 )
 from specview.engine.builtin.checkpoints.loading import check_fit, dtype_name, load
 from specview.engine.builtin.decoding.answer import AnswerDecoder
-from specview.engine.builtin.decoding.text import Vocabulary
-from specview.engine.builtin.loaded_drafters import Described, LoadedDrafters
-from specview.engine.builtin.models.reader import Model
+from specview.engine.builtin.decoding.text import TextCodec
+from specview.engine.builtin.loaded_drafters import DrafterCheckpoint, LoadedDrafters
+from specview.engine.builtin.models.reader import LoadedModel
 from specview.engine.builtin.models.threads import ThreadGovernor
 from specview.engine.drafters import bundled
 from specview.engine.live.source import DEFAULT_MAX_TOKENS, EngineOptions
@@ -30,8 +30,8 @@ from specview.sessions.model.settings import MAX_K, Drafting, Prompt, Sampling
 TRANSCRIPTS_KEPT = 4096
 
 
-class Engine:
-    """Events leave it with no time, launch or segment: those are the source's."""
+class BuiltinEngine:
+    """Runs the models. Its events have no time, launch or segment: the source adds those."""
 
     def __init__(self, report: Report) -> None:
         self._report = report
@@ -58,7 +58,7 @@ class Engine:
         drafter = self._drafters.describe(drafting)
         models = [target, drafter] if isinstance(drafter, Checkpoint) else [target]
         check_fit(models, self._device, self._dtype)
-        self._vocabulary = Vocabulary(target.tokenizer)
+        self._vocabulary = TextCodec(target.tokenizer)
         self._target = self._load(target)
         self.prepare(drafting, drafter)
         if drafting.drafter == bundled.NAME and options.kind == "inspect":
@@ -66,7 +66,7 @@ class Engine:
                 self.prepare(other)
         return self._ready()
 
-    def prepare(self, drafting: Drafting, described: Described | None = None) -> None:
+    def prepare(self, drafting: Drafting, described: DrafterCheckpoint | None = None) -> None:
         """Loads what that way of drafting needs, or refuses it."""
         if drafting.method != "none" and not self._target.rolls_back:
             raise cannot_roll_back(self._target.name)
@@ -89,9 +89,10 @@ class Engine:
                 f"{target.context_length:,}, the answer included.",
                 "Shorten the prompt, or pick a model with a longer context.",
             )
-        self._answers[request] = answer = AnswerDecoder(
+        answer = AnswerDecoder(
             request, tokens, sampling, max_tokens or DEFAULT_MAX_TOKENS, target, self._vocabulary
         )
+        self._answers[request] = answer
         answer.reader.tap(self._drafters.taps)
         return tokens, thinking
 
@@ -128,7 +129,7 @@ class Engine:
         logits = self._target.reader().logits(tokens[: prompt_length + index].tolist(), 1)[0]
         return float(logits[token_a] - logits[token_b])
 
-    def _load(self, checkpoint: Checkpoint) -> Model:
+    def _load(self, checkpoint: Checkpoint) -> LoadedModel:
         self._threads.adjust()
         check_fit([checkpoint], self._device, self._dtype)
         model = load(checkpoint, self._device, self._dtype, self._report)

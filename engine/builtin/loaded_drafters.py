@@ -9,12 +9,12 @@ from specview.engine.builtin.checkpoints.head_checkpoint import HEADS, HeadCheck
 from specview.engine.builtin.decoding.drafters import Drafter, ModelDrafter, NgramDrafter
 from specview.engine.builtin.drafting import match_lengths
 from specview.engine.builtin.heads.head import Head, HeadDrafter
-from specview.engine.builtin.models.reader import Model, Reader
+from specview.engine.builtin.models.reader import LoadedModel, ModelReader
 from specview.engine.machine.hub import Report
 from specview.sessions.model.events import Notice, Stage
 from specview.sessions.model.settings import Drafting
 
-Described = Checkpoint | HeadCheckpoint
+DrafterCheckpoint = Checkpoint | HeadCheckpoint
 _Key = tuple[str | None, str | None]  # the method and the drafter
 
 
@@ -22,20 +22,27 @@ class LoadedDrafters:
     """Keeps the latest drafter of each method."""
 
     def __init__(
-        self, target: Checkpoint, load_model: Callable[[Checkpoint], Model], report: Report
+        self, target: Checkpoint, load_model: Callable[[Checkpoint], LoadedModel], report: Report
     ) -> None:
-        self._target, self._load_model, self._report = target, load_model, report
-        self._loaded: dict[_Key, Model | Head] = {}
-        self._at_work: dict[int, dict[_Key, Drafter]] = defaultdict(dict)  # by request
+        self._target = target
+        self._load_model = load_model
+        self._report = report
+        self._loaded: dict[_Key, LoadedModel | Head] = {}
+        self._by_request: dict[int, dict[_Key, Drafter]] = defaultdict(dict)
 
     @property
     def taps(self) -> set[int]:
-        """The depths at which any of them reads the target."""
-        return {tap for one in self._loaded.values() if isinstance(one, Head) for tap in one.taps}
+        """The depths at which any loaded head reads the target's hidden states."""
+        taps: set[int] = set()
+        for drafter in self._loaded.values():
+            if isinstance(drafter, Head):
+                taps.update(drafter.taps)
+        return taps
 
-    def describe(self, drafting: Drafting) -> Described | None:
-        """Refuses a drafter before its weights are fetched. None where there are no weights."""
-        target, name = self._target, drafting.drafter
+    def describe(self, drafting: Drafting) -> DrafterCheckpoint | None:
+        """Checks the drafter's config, before any download. None for a method with no weights."""
+        target = self._target
+        name = drafting.drafter
         if drafting.method in HEADS:
             return HeadCheckpoint(drafting.method, name or target.name, target, self._report)
         if not name:
@@ -46,47 +53,50 @@ class LoadedDrafters:
             raise cannot_roll_back(name)
         return drafter
 
-    def load(self, drafting: Drafting, target: Model, described: Described | None = None) -> None:
+    def load(
+        self, drafting: Drafting, target: LoadedModel, described: DrafterCheckpoint | None = None
+    ) -> None:
         key = drafting.method, drafting.drafter
         if key in self._loaded or not (drafting.drafter or drafting.method in HEADS):
             return
         name = drafting.drafter or target.name
         self._report(Stage(0, "load", name))
         checkpoint = described or self.describe(drafting)
-        loaded: Model | Head
+        loaded: LoadedModel | Head
         if isinstance(checkpoint, HeadCheckpoint):
             loaded = checkpoint.load(target)
         else:
             assert checkpoint
             loaded = self._draft_model(checkpoint, target)
-        self._report(Stage(0, "load", name, 1.0))  # raises if it was given up
+        self._report(Stage(0, "load", name, 1.0))  # raises if the caller has abandoned this load
         replaced = [other for other in self._loaded if other[0] == drafting.method]
         for other in replaced:
             del self._loaded[other]
-            for at_work in self._at_work.values():
-                at_work.pop(other, None)
+            for drafters in self._by_request.values():
+                drafters.pop(other, None)
         self._loaded[key] = loaded
         if replaced:
             return_unused_memory()
 
     def for_answer(
-        self, request: int, drafting: Drafting, target: Model, reader: Reader
+        self, request: int, drafting: Drafting, target: LoadedModel, reader: ModelReader
     ) -> Drafter:
-        """`reader` is the target's, for that answer."""
+        """The drafter for one answer. `reader` is the target's reader for that answer."""
         if drafting.method == "ngram":
             return NgramDrafter(match_lengths(drafting), target.vocabulary)
-        key, at_work = (drafting.method, drafting.drafter), self._at_work[request]
-        if key not in at_work and (loaded := self._loaded.get(key)):
+        key = (drafting.method, drafting.drafter)
+        drafters = self._by_request[request]
+        if key not in drafters and (loaded := self._loaded.get(key)):
             if isinstance(loaded, Head):
-                at_work[key] = HeadDrafter(loaded, reader)
+                drafters[key] = HeadDrafter(loaded, reader)
             else:
-                at_work[key] = ModelDrafter(loaded, target.vocabulary)
-        return at_work.get(key) or Drafter()
+                drafters[key] = ModelDrafter(loaded, target.vocabulary)
+        return drafters.get(key) or Drafter()
 
     def release(self, request: int) -> None:
-        self._at_work.pop(request, None)
+        self._by_request.pop(request, None)
 
-    def _draft_model(self, checkpoint: Checkpoint, target: Model) -> Model:
+    def _draft_model(self, checkpoint: Checkpoint, target: LoadedModel) -> LoadedModel:
         model = self._load_model(checkpoint)
         if not model.rolls_back:
             raise cannot_roll_back(model.name)

@@ -17,11 +17,11 @@ from specview.engine.builtin.checkpoints.device import best_device, pick_dtype
 from specview.engine.builtin.checkpoints.head_checkpoint import HeadCheckpoint
 from specview.engine.builtin.checkpoints.loading import check_fit, load
 from specview.engine.builtin.decoding.sampler import Sampler
-from specview.engine.builtin.decoding.text import Vocabulary
+from specview.engine.builtin.decoding.text import TextCodec
 from specview.engine.builtin.heads.dflash import DFlash
 from specview.engine.builtin.heads.head import Head, HeadDrafter
 from specview.engine.builtin.loaded_drafters import LoadedDrafters
-from specview.engine.builtin.models.reader import Model, Reader
+from specview.engine.builtin.models.reader import LoadedModel, ModelReader
 from specview.engine.builtin.models.threads import ThreadGovernor
 from specview.engine.machine.hub import Report
 from specview.sessions.acceptance.catalogue import same_model
@@ -33,21 +33,24 @@ from specview.sessions.whatif.settings import Family
 
 _ROWS_AT_ONCE = 128  # of logits, each as wide as the vocabulary
 _TRIED_FIRST = 2  # most drafts fail by then, and the rest need not be worked out
-_TOKENS_COMPARED, _ALIKE = 100, 0.7
+# To tell that a tokenizer is the recording's, this many tokens must decode to nearly its text.
+_TOKENS_COMPARED = 100
+_MIN_SIMILARITY = 0.7
 
 
 class Replayer:
     def __init__(
         self, answers: Answers, dtype: str | None, trust_remote_code: bool, report: Report
     ) -> None:
-        """Fetches no weights. `answers` then holds those that a model can read."""
+        """Fetches no weights yet. `self.answers` holds only those that a model can read."""
         transformers.logging.disable_progress_bar()
-        self._report, self._threads = report, ThreadGovernor()
+        self._report = report
+        self._threads = ThreadGovernor()
         self._checkpoint = Checkpoint(answers.model, trust_remote_code, report)
         self._device = best_device()
         self._dtype = pick_dtype(dtype, self._device, self._checkpoint.config)
         self._taps: set[int] = set()
-        self._last_read: tuple[Answer, Reader] | None = None
+        self._last_read: tuple[Answer, ModelReader] | None = None
         self._check_tokenizer(answers)
         self.answers = self._readable(answers)
 
@@ -61,25 +64,33 @@ class Replayer:
         else:
             assert described
             guesser = partial(self._guesses_of_model, self._load(described))
-        launch, name = self.answers.launch, self._checkpoint.name
-        author = launch.started.model if launch else name
-        doubt = f"{author} wrote these answers, and {name} would have written others."
-        return Family(drafting, lambda: guesser, "" if same_model(author, name) else doubt)
+        name = self._checkpoint.name
+        author = self.answers.launch.started.model if self.answers.launch else name
+        doubt = ""
+        if not same_model(author, name):
+            doubt = f"{author} wrote these answers, and {name} would have written others."
+        return Family(drafting, lambda: guesser, doubt)
 
     @torch.inference_mode()
     def _guesses_of_model(
-        self, model: Model, answer: Answer, ks: Sequence[int]
+        self, model: LoadedModel, answer: Answer, ks: Sequence[int]
     ) -> dict[int, Guesses]:
-        """While a draft is right, its model has read just what the answer holds."""
+        """A draft model's drafts at every position, from one pass over the answer.
+
+        One pass is enough: until a draft goes wrong, its context is the answer's own text.
+        """
         self._threads.adjust()
         tokens = [min(ord(token), model.vocabulary - 1) for token in answer.with_prompt()]
-        first, last = len(tokens) - len(answer.tokens), min(len(tokens), model.context_length) - 1
-        reader, choices = model.reader(), UNKNOWN_TOKEN  # the prefill's token is not drafted
+        first = len(tokens) - len(answer.tokens)
+        last = min(len(tokens), model.context_length) - 1
+        reader = model.reader()
+        choices = UNKNOWN_TOKEN  # the prefill's token is not drafted
         for start in range(first, last, _ROWS_AT_ONCE):
             end = min(start + _ROWS_AT_ONCE, last)
             logits = reader.logits(tokens[:end], end - start)[:, : self._checkpoint.vocabulary]
             choices += as_string(logits.argmax(-1).tolist())
-        drafts, widest = [""] * len(answer.tokens), max(ks)
+        drafts = [""] * len(answer.tokens)
+        widest = max(ks)
         for at in range(1, len(choices)):
             known = right_tokens(choices[at : at + widest], answer.tokens, at) + 1
             drafts[at] = choices[at : at + min(known, widest)].ljust(widest, UNKNOWN_TOKEN)
@@ -87,10 +98,13 @@ class Replayer:
 
     @torch.inference_mode()
     def _guesses_of_head(self, head: Head, answer: Answer, ks: Sequence[int]) -> dict[int, Guesses]:
-        """It drafts only where a round of some k starts."""
-        tokens, count = list(map(ord, answer.with_prompt())), len(answer.tokens)
-        drafter, greedy = HeadDrafter(head, self._having_read(answer, tokens)), Sampler(Sampling())
-        drafts, next_round = {k: [""] * count for k in ks}, dict.fromkeys(ks, 1)
+        """A head's drafts, made only at the positions where a round starts for some k."""
+        tokens = list(map(ord, answer.with_prompt()))
+        count = len(answer.tokens)
+        drafter = HeadDrafter(head, self._having_read(answer, tokens))
+        greedy = Sampler(Sampling())
+        drafts = {k: [""] * count for k in ks}
+        next_round = dict.fromkeys(ks, 1)  # for each k, the position where its next round starts
 
         def propose(at: int, k: int) -> str:
             return as_string(drafter.propose(tokens[: len(tokens) - count + at], k, greedy).tokens)
@@ -110,43 +124,50 @@ class Replayer:
                 next_round[k] += right_tokens(draft, answer.tokens, at) + 1
         return {k: Guesses(answer.tokens, drafts[k]) for k in ks}
 
-    def _having_read(self, answer: Answer, tokens: list[int]) -> Reader:
-        """The target's one pass, which every head shares."""
-        if not (self._last_read and self._last_read[0] is answer):
-            self._last_read = answer, self._target.reader()
-            self._last_read[1].states(tokens[:-1], sorted(self._taps), len(tokens) - 1)
-        return self._last_read[1]
+    def _having_read(self, answer: Answer, tokens: list[int]) -> ModelReader:
+        """A reader of the target that has read this answer. Every head shares that one pass."""
+        if self._last_read and self._last_read[0] is answer:
+            return self._last_read[1]
+        reader = self._target.reader()
+        self._last_read = (answer, reader)
+        reader.states(tokens[:-1], sorted(self._taps), len(tokens) - 1)
+        return reader
 
     @cached_property
-    def _target(self) -> Model:
+    def _target(self) -> LoadedModel:
         return self._load(self._checkpoint)
 
-    def _load(self, checkpoint: Checkpoint) -> Model:
+    def _load(self, checkpoint: Checkpoint) -> LoadedModel:
         self._threads.adjust()
         check_fit([checkpoint], self._device, self._dtype)
         return load(checkpoint, self._device, self._dtype, self._report)
 
     def _check_tokenizer(self, answers: Answers) -> None:
-        """The recording holds text as well as ids, so the two can be compared."""
-        target, answer = self._checkpoint, max(answers.answers, key=lambda one: len(one.tokens))
+        """Refuses a tokenizer that does not turn the recorded ids into the recorded text."""
+        target = self._checkpoint
         if target.tokenizer is None:
             message = f"{target.name} has no tokenizer files."
             raise SpecviewError(message, "Put the model's tokenizer.json beside it.")
-        largest = max(max(one.with_prompt()) for one in answers.answers)
-        if ord(largest) < target.vocabulary:
-            ids = list(map(ord, answer.tokens[:_TOKENS_COMPARED]))
-            ours = target.tokenizer.decode(ids, skip_special_tokens=True)
-            theirs = answer.request.text[: len(ours)]
-            if difflib.SequenceMatcher(None, ours, theirs, autojunk=False).ratio() >= _ALIKE:
+        largest_id = max(ord(max(answer.with_prompt())) for answer in answers.answers)
+        if largest_id < target.vocabulary:
+            longest = max(answers.answers, key=lambda answer: len(answer.tokens))
+            ids = list(map(ord, longest.tokens[:_TOKENS_COMPARED]))
+            decoded = target.tokenizer.decode(ids, skip_special_tokens=True)
+            recorded = longest.request.text[: len(decoded)]
+            similarity = difflib.SequenceMatcher(None, decoded, recorded, autojunk=False).ratio()
+            if similarity >= _MIN_SIMILARITY:
                 return
         raise SpecviewError(
             f"The recording's token ids are not those of {target.name}'s tokenizer.",
             "Name the model that wrote these answers with --model.",
         )
 
-    def _readable(self, found: Answers) -> Answers:
-        vocabulary, answers, left_out = Vocabulary(self._checkpoint.tokenizer), [], Counter[str]()
-        for answer in found.answers:
+    def _readable(self, recorded: Answers) -> Answers:
+        """The answers that a model can read again, with the others counted by cause."""
+        vocabulary = TextCodec(self._checkpoint.tokenizer)
+        answers = []
+        left_out = Counter[str]()
+        for answer in recorded.answers:
             started = answer.request.started
             if started.prompt.messages and not answer.has_prompt:
                 ids = tuple(vocabulary.encode(started.prompt, False, None)[0])
@@ -164,4 +185,4 @@ class Replayer:
         if not answers:
             causes = "; ".join(left_out)
             raise SpecviewError(f"There are only answers {causes}.", "Record other traffic.")
-        return replace(found, answers=answers, left_out=found.left_out + left_out)
+        return replace(recorded, answers=answers, left_out=recorded.left_out + left_out)

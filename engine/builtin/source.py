@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import settle
-from specview.engine.builtin.process.child import Abandoned, Child, ChildGone
+from specview.engine.builtin.process.child import CallAbandoned, ChildGone, EngineChild
 from specview.engine.live.feed import Feed, Segmenter
 from specview.engine.live.requests import Ending, Job, QueuedSource
 from specview.engine.live.source import EngineOptions
@@ -23,13 +23,14 @@ from specview.sessions.model import events as ev
 from specview.sessions.model.settings import Drafting, Prompt, Sampling
 
 _MOST_ROUNDS_BETWEEN_STEPS = 16
-_STEPS_AT_EACH_GAP = 6
+_STEPS_PER_SPACING = 6  # after this many timed steps, they move one round further apart
 
 
 def _plain_step_turns() -> Iterator[bool]:
-    """For each round of a segment, whether a plain step follows: often at first, then seldom."""
+    """Whether to time a decode step after each round of a segment: often at first, then seldom."""
     for steps in itertools.count():
-        yield from [False] * min(steps // _STEPS_AT_EACH_GAP, _MOST_ROUNDS_BETWEEN_STEPS - 1)
+        skipped = min(steps // _STEPS_PER_SPACING, _MOST_ROUNDS_BETWEEN_STEPS - 1)
+        yield from itertools.repeat(False, skipped)
         yield True
 
 
@@ -49,13 +50,13 @@ class BuiltinSource(QueuedSource):
         self._changed = threading.Condition()  # guards what callers ask for, from any thread
         self._wanted = settle(options.drafting, options.model)
         self._paused = False
-        self._steps = 0
+        self._steps = 0  # single rounds that were asked for while paused
         self._unannounced = False  # a Configured event is owed
         self._loading: str | None = None  # the drafter that a change is waiting for
         self._give_up = threading.Event()
-        self._newest: Child | None = None
+        self._newest: EngineChild | None = None
         self._thread: threading.Thread | None = None
-        self._held_seconds = 0.0
+        self._held_seconds = 0.0  # time that belongs to no round; see `_holding`
         self._watch = SuspensionWatch()
         self._plain_steps: dict[int, Iterator[bool]] | None = None  # by segment, once asked for
 
@@ -64,15 +65,16 @@ class BuiltinSource(QueuedSource):
         with self._changed:
             if self._newest is None or self._newest.killed:
                 self._requests.open()
-                self._newest = Child(self._options.env, self.feed)
-                life = partial(self._launch, self._newest, self._thread)
-                self._thread = threading.Thread(target=life, name="builtin-engine", daemon=True)
+                self._newest = EngineChild(self._options.env, self.feed)
+                launch = partial(self._launch, self._newest, self._thread)
+                self._thread = threading.Thread(target=launch, name="builtin-engine", daemon=True)
                 self._thread.start()
 
     def configure(self, drafting: Drafting) -> None:
         settled = settle(drafting, self._options.model)
         with self._changed:
-            self._wanted, self._unannounced = settled, True
+            self._wanted = settled
+            self._unannounced = True
             if self._loading and self._loading != settled.drafter:
                 self._give_up.set()
             self._changed.notify()
@@ -85,14 +87,18 @@ class BuiltinSource(QueuedSource):
 
     def pause(self, paused: bool) -> None:
         with self._changed:
-            self._paused, self._steps, self._unannounced = paused, 0, True
+            self._paused = paused
+            self._steps = 0
+            self._unannounced = True
             self._changed.notify()
 
     def step(self) -> None:
         with self._changed:
-            self._unannounced |= not self._paused
-            self._paused = True
-            self._steps += bool(self._requests)
+            if not self._paused:
+                self._paused = True
+                self._unannounced = True
+            if self._requests:
+                self._steps += 1
             self._changed.notify()
 
     def time_plain_steps(self) -> bool:
@@ -127,15 +133,18 @@ class BuiltinSource(QueuedSource):
 
     # The rest runs on a launch's own thread, which waits for that of the launch before.
 
-    def _launch(self, child: Child, previous: threading.Thread | None) -> None:
+    def _launch(self, child: EngineChild, previous: threading.Thread | None) -> None:
         if previous:
             previous.join()
             self._requests.open()
         feed, options = self.feed, self._options
-        self._child, self._number = child, feed.new_launch()
+        self._child = child
+        self._number = feed.new_launch()
         self._segmenter = Segmenter(feed, options.concurrency)
-        self._drafting, self._unannounced = self._wanted, True  # what is in force
-        # Whose turn it is comes first. With each, when its last round ended, less the time held.
+        self._drafting = self._wanted  # the setting in force
+        self._unannounced = True
+        # The running jobs in round-robin order, each with the end of its last round on a clock
+        # that leaves out the held time.
         self._turns: dict[Job, float | None] = {}
         feed.emit(
             ev.LaunchStarted(
@@ -158,8 +167,9 @@ class BuiltinSource(QueuedSource):
     def _next_task(self) -> Callable[[], None] | None:
         with self._changed:
             while not self._child.killed:
-                if job := next((job for job in self._turns if job.cancelled), None):
-                    return partial(self._end, job, "cancelled")
+                for running in self._turns:
+                    if running.cancelled:
+                        return partial(self._end, running, "cancelled")
                 if self._unannounced:
                     return self._apply_change
                 if job := self._requests.take():
@@ -175,12 +185,14 @@ class BuiltinSource(QueuedSource):
 
     def _apply_change(self) -> None:
         with self._changed:
-            wanted, paused, self._unannounced = self._wanted, self._paused, False
+            wanted = self._wanted
+            paused = self._paused
+            self._unannounced = False
             self._loading = wanted.drafter
             self._give_up.clear()
         try:
             if wanted != self._drafting:
-                with self._holding(), suppress(Abandoned):
+                with self._holding(), suppress(CallAbandoned):
                     self._child.call("prepare", wanted, give_up=self._give_up)
                     self._drafting = wanted
         except ChildGone:
@@ -211,8 +223,9 @@ class BuiltinSource(QueuedSource):
                 # The child may have stood still too, so its own timings count for nothing.
                 round_ = replace(round_, draft_seconds=None, verify_seconds=None)
                 self._held_seconds += min(suspension.seconds, now - asked)
-            previous, ended = self._turns.pop(job), now - self._held_seconds
-            self._turns[job] = ended
+            previous = self._turns.pop(job)
+            ended = now - self._held_seconds
+            self._turns[job] = ended  # and the job goes to the back of the line
             seconds = None if previous is None else round(ended - previous, 6)
             self.feed.emit(replace(round_, t=self.feed.at(now), segment=segment, seconds=seconds))
             if ending:
@@ -234,7 +247,8 @@ class BuiltinSource(QueuedSource):
         self._requests.end(job, reason)
 
     def _finish(self, failure: SpecviewError | None) -> None:
-        stopped, loaded = self._child.killed, self._child.loaded
+        stopped = self._child.killed
+        loaded = self._child.loaded
         self._child.close()
         reason: Literal["stopped", "cancelled", "died", "failed"]
         if stopped:
@@ -258,7 +272,7 @@ class BuiltinSource(QueuedSource):
 
     @contextmanager
     def _holding(self) -> Iterator[None]:
-        """Time spent paused, loading a drafter or timing a plain step is in no round's seconds."""
+        """Keeps time out of the rounds' seconds: a pause, a drafter's load, a timed decode step."""
         start = time.monotonic()
         try:
             yield

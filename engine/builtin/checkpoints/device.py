@@ -30,14 +30,18 @@ def best_device() -> torch.device:
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return "Apple GPU (MPS)" if device.type == "mps" else f"CPU ({platform.machine()})"
+    if device.type == "mps":
+        return "Apple GPU (MPS)"
+    return f"CPU ({platform.machine()})"
 
 
 def pick_dtype(name: str | None, device: torch.device, config: Any) -> torch.dtype:
-    """Left open, it is float32 on a CPU, where most have no fast 16-bit arithmetic."""
+    """The named dtype. The default is the checkpoint's own, or on a CPU the faster float32."""
     if name in (None, "auto"):
         saved = getattr(config, "dtype", None)
-        return saved if device.type != "cpu" and isinstance(saved, torch.dtype) else torch.float32
+        if device.type != "cpu" and isinstance(saved, torch.dtype):
+            return saved
+        return torch.float32
     if name not in _DTYPES:
         raise UsageError(
             f"The built-in engine has no dtype '{name}'.", "Pick float32, bfloat16 or float16."
@@ -56,7 +60,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def return_unused_memory() -> None:
-    """Loading leaves about a model's worth behind, which the allocators would keep."""
+    """Gives freed memory back to the system. Loading leaves about a model's worth behind."""
     gc.collect()
     torch.cuda.empty_cache()
     with suppress(AttributeError, OSError, TypeError):  # only glibc has it, and needs it

@@ -17,7 +17,7 @@ from specview.engine.builtin.heads.eagle3 import Eagle3
 from specview.engine.builtin.heads.head import Head, HeadDrafter
 from specview.engine.builtin.heads.mtp import Mtp
 from specview.engine.builtin.models.layer import Weights
-from specview.engine.builtin.models.reader import Model
+from specview.engine.builtin.models.reader import LoadedModel
 from specview.engine.drafters import bundled
 from specview.engine.drafters.bundled.building import build
 from specview.engine.machine.hub import ModelFiles, Report
@@ -33,7 +33,7 @@ _TAPPED_FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3"
 _HEAD_FAMILIES = ("llama", "qwen3")
 _OTHER_DESIGNS = re.compile("dflash2|dspine|omni", re.IGNORECASE)
 # Settings that change the arithmetic, and the one value of each that is implemented.
-_ONLY = {
+_SUPPORTED_SETTINGS = {
     "hidden_act": "silu",
     "use_aux_hidden_state": True,
     "is_neox_style": True,
@@ -44,8 +44,16 @@ _ONLY = {
     "quantization_config": None,
 }
 _SHAPE = (
-    *("hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim"),
-    *("rms_norm_eps", "rope_theta", "rope_scaling", "rope_parameters", "max_position_embeddings"),
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "head_dim",
+    "rms_norm_eps",
+    "rope_theta",
+    "rope_scaling",
+    "rope_parameters",
+    "max_position_embeddings",
 )
 _MTP_PREFIX = "model.mtp_layers.0."
 _RENAMED = {
@@ -57,10 +65,12 @@ _NOT_FOR_DRAFTING = re.compile(r"t2d|confidence_head\.|verifier_|layers\.[1-9]\d
 
 
 class HeadCheckpoint:
-    """Refuses what it cannot run before any weights are fetched."""
+    """A drafter head's config and files. It refuses an unsupported head before any download."""
 
     def __init__(self, method: str, name: str, target: Checkpoint, report: Report) -> None:
-        self.method, self.name, self._report = method, name, report
+        self.method = method
+        self.name = name
+        self._report = report
         bundled.check(Drafting(method, name), target.name)
         self._check_target(target)
         where = str(build(method, report)) if name == bundled.NAME else name
@@ -71,7 +81,7 @@ class HeadCheckpoint:
             self._shape = self._read_shape()
             self.taps = self._read_taps(target.config.num_hidden_layers)
 
-    def load(self, target: Model) -> Head:
+    def load(self, target: LoadedModel) -> Head:
         self._files.download_weights()
         self._report(Stage(0, "load", self.name))
         with explained(self.name), torch.inference_mode():
@@ -86,7 +96,8 @@ class HeadCheckpoint:
         return head
 
     def _check_target(self, target: Checkpoint) -> None:
-        if (family := target.config.model_type) not in _TAPPED_FAMILIES:
+        family = target.config.model_type
+        if family not in _TAPPED_FAMILIES:
             raise SpecviewError(
                 f"{self.method} drafts from the target's hidden states, and the built-in engine "
                 f"gets none from {target.name}, a {family} model.",
@@ -100,8 +111,9 @@ class HeadCheckpoint:
             *method_problems(self.method, config),
             *pairing_problems(self.method, target, config),
         )
-        if problem := next((problem for problem in problems if problem.certain), None):
-            raise SpecviewError(problem.message, problem.next_step)
+        for problem in problems:
+            if problem.certain:
+                raise SpecviewError(problem.message, problem.next_step)
         if config.size("vocab_size") != target.size("vocab_size"):
             message = f"{self.name} was made for another target: their vocabularies differ."
             raise SpecviewError(message, other_drafters(target.model))
@@ -117,13 +129,16 @@ class HeadCheckpoint:
             raise self._unsupported(f"the architecture {design}")
         elif config.declared_method not in (None, self.method):
             raise self._unsupported(f"the method {config.declared_method}")
-        for key, only in _ONLY.items():
-            if config.value(key) not in (None, only):
+        for key, supported in _SUPPORTED_SETTINGS.items():
+            if config.value(key) not in (None, supported):
                 raise self._unsupported(f"the setting {key}")
 
     def _read_shape(self) -> Any:
-        config, of_speculators = self._config, bool(self._config.speculators_type)
-        shape = LlamaConfig(**{k: v for k in _SHAPE if (v := config.value(k)) is not None})
+        """The head's layer sizes and variant, as a LlamaConfig with a few added fields."""
+        config = self._config
+        of_speculators = bool(config.speculators_type)
+        sizes = {key: config.value(key) for key in _SHAPE if config.value(key) is not None}
+        shape = LlamaConfig(**sizes)
         if self.method == "mtp":
             shape.num_hidden_layers = 1  # vLLM too runs only the first
         elif self.method == "eagle3":
@@ -135,15 +150,20 @@ class HeadCheckpoint:
                 raise self._unsupported("no mask_token_id")
             anchored = self.method == "dspark" and not of_speculators
             shape.sample_from_anchor = self._flag("sample_from_anchor", anchored)
-            shape.sights = [self._sight(layer) for layer in range(shape.num_hidden_layers)]
+            shape.attention_rules = [
+                self._attention_rule(layer) for layer in range(shape.num_hidden_layers)
+            ]
         return shape
 
-    def _sight(self, layer: int) -> tuple[bool, int | None]:
+    def _attention_rule(self, layer: int) -> tuple[bool, int | None]:
         """Whether a block is causal in that layer, and how far back it sees."""
-        config, kinds = self._config, self._config.value("layer_types")
-        slides = [kind == "sliding_attention" for kind in kinds] if isinstance(kinds, list) else []
-        causal = any(slides) and slides[layer]
-        windowed = causal if any(slides) else self._flag("use_swa", False)
+        config = self._config
+        layer_types = config.value("layer_types")
+        if isinstance(layer_types, list) and "sliding_attention" in layer_types:
+            causal = windowed = layer_types[layer] == "sliding_attention"
+        else:
+            causal = False
+            windowed = self._flag("use_swa", False)
         if config.speculators_type == "dflash":
             causal = not self._flag("sliding_window_non_causal", True)
         window = config.size("swa_window_size", "sliding_window") if windowed else None
@@ -156,7 +176,7 @@ class HeadCheckpoint:
             return taps
         if self.method != "eagle3":
             raise self._unsupported("no target_layer_ids")
-        return (2, layers // 2, layers - 3)
+        return (2, layers // 2, layers - 3)  # vLLM's default
 
     def _flag(self, key: str, default: bool) -> bool:
         value = self._config.value(key)
@@ -164,20 +184,22 @@ class HeadCheckpoint:
 
     def _tensors(self, device: torch.device) -> dict[str, torch.Tensor]:
         folder = self._files.folder
-        found: dict[str, torch.Tensor] = {}
+        stored: dict[str, torch.Tensor] = {}
         if (folder / "mask_embedding.pt").exists():
             raise self._unsupported("a mask_embedding.pt")
         for path in sorted(folder.glob("*.safetensors")):
             with safe_open(path, "pt") as file:
-                names = (name for name in file.keys() if self._is_needed(name))  # noqa: SIM118
-                found |= {name: file.get_tensor(name) for name in names}
-        if not found and (path := folder / "pytorch_model.bin").exists():
-            found = torch.load(path, "cpu", weights_only=True)
-        return {
-            _renamed(name): tensor.to(device, torch.float32 if tensor.is_floating_point() else None)
-            for name, tensor in found.items()
-            if self._is_needed(name)
-        }
+                for name in filter(self._is_needed, file.keys()):
+                    stored[name] = file.get_tensor(name)
+        pickled = folder / "pytorch_model.bin"
+        if not stored and pickled.exists():
+            stored = torch.load(pickled, "cpu", weights_only=True)
+        tensors = {}
+        for name, tensor in stored.items():
+            if self._is_needed(name):
+                dtype = torch.float32 if tensor.is_floating_point() else None
+                tensors[_renamed(name)] = tensor.to(device, dtype)
+        return tensors
 
     def _is_needed(self, name: str) -> bool:
         if self.method == "mtp":
@@ -192,5 +214,7 @@ class HeadCheckpoint:
 
 
 def _renamed(name: str) -> str:
-    old = next((old for old in _RENAMED if name.startswith(old)), None)
-    return _RENAMED[old] + name.removeprefix(old) if old else name
+    for old, new in _RENAMED.items():
+        if name.startswith(old):
+            return new + name.removeprefix(old)
+    return name

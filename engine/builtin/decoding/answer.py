@@ -1,4 +1,4 @@
-"""One answer in the making: runs its rounds, and tells of each as an event."""
+"""Generates one answer round by round, and describes each round as an event."""
 
 from typing import Literal
 
@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from specview.engine.builtin.decoding.drafters import Drafter
-from specview.engine.builtin.decoding.round import Outcome, run_round
+from specview.engine.builtin.decoding.round import RoundOutcome, run_round
 from specview.engine.builtin.decoding.sampler import Sampler
-from specview.engine.builtin.decoding.text import Vocabulary
-from specview.engine.builtin.models.reader import Model
+from specview.engine.builtin.decoding.text import TextCodec
+from specview.engine.builtin.models.reader import LoadedModel
 from specview.sessions.model.events import Alternative, Round
 from specview.sessions.model.settings import Sampling
 
@@ -24,24 +24,26 @@ class AnswerDecoder:
         prompt: list[int],
         sampling: Sampling,
         max_tokens: int,
-        target: Model,
-        vocabulary: Vocabulary,
+        target: LoadedModel,
+        vocabulary: TextCodec,
     ) -> None:
         self.tokens = list(prompt)
         self.prompt_length = len(prompt)
         self.ending: Literal["stop", "length"] | None = None
         self._request = request
         self._limit = min(len(prompt) + max_tokens, target.context_length)
-        self._target, self.reader = target, target.reader()
-        self._sampling, self._sampler = sampling, Sampler(sampling)
+        self._target = target
+        self.reader = target.reader()
+        self._sampling = sampling
+        self._sampler = Sampler(sampling)
         self._vocabulary = vocabulary
         self._place = vocabulary.place_after(prompt)
 
     def advance(self, drafter: Drafter, k: int, probabilities: bool) -> Round:
-        """The event's time, segment and seconds are the caller's to fill in."""
+        """Runs one round. The caller fills in the event's time, segment and seconds."""
         prefill = len(self.tokens) == self.prompt_length
-        room = 0 if prefill else self._target.context_length - len(self.tokens) - 1
-        outcome = run_round(self.tokens, self.reader, drafter, min(k, room), self._sampler)
+        max_k = 0 if prefill else self._target.context_length - len(self.tokens) - 1
+        outcome = run_round(self.tokens, self.reader, drafter, min(k, max_k), self._sampler)
         if prefill and k:
             drafter.prefill(self.tokens)
         event = self._keep(outcome)
@@ -60,8 +62,10 @@ class AnswerDecoder:
         self.reader.roll_back(length)
         return outcome.draft_seconds + outcome.verify_seconds
 
-    def _keep(self, outcome: Outcome) -> Round:
-        draft, accepted = outcome.draft.tokens, outcome.accepted
+    def _keep(self, outcome: RoundOutcome) -> Round:
+        """Adds the round's tokens to the answer, up to a stop token or the length limit."""
+        draft = outcome.draft.tokens
+        accepted = outcome.accepted
         kept = 0
         for token in (*draft[:accepted], outcome.token):
             self.tokens.append(token)
@@ -73,13 +77,17 @@ class AnswerDecoder:
             if self.ending:
                 break
 
-        spell, last = self._vocabulary.spell, kept - 1 if self.ending else -1
-        texts, places = [], [self._place]
+        # Every draft token gets its text, rejected ones too. The target's own token then goes on
+        # from the last accepted one.
+        spell = self._vocabulary.spell
+        final = kept - 1 if self.ending else None  # the index of the answer's last token
+        texts = []
+        places = [self._place]
         for i, token in enumerate(draft):
-            text, place = spell(places[-1], token, i == last and i < accepted)
+            text, place = spell(places[-1], token, last=i == final and i < accepted)
             texts.append(text)
             places.append(place)
-        token_text, self._place = spell(places[accepted], outcome.token, accepted == last)
+        token_text, self._place = spell(places[accepted], outcome.token, last=accepted == final)
         special = self._vocabulary.special
         return Round(
             t=0,
@@ -95,34 +103,42 @@ class AnswerDecoder:
             special=tuple(i for i, token in enumerate((*draft, outcome.token)) if token in special),
         )
 
-    def _with_probabilities(self, event: Round, outcome: Outcome) -> Round:
-        """The models' own, before temperature."""
+    def _with_probabilities(self, event: Round, outcome: RoundOutcome) -> Round:
+        """Adds the target's and the drafter's probabilities, as they are before temperature."""
         p = outcome.logits.softmax(-1)
         event = replace(
             event,
-            target_probs=_chances(p, event.draft_ids),
-            token_prob=_brief(float(p[outcome.accepted, outcome.token])),
+            target_probs=_probabilities_of(p, event.draft_ids),
+            token_prob=_rounded(float(p[outcome.accepted, outcome.token])),
             target_top=self._alternatives(p),
         )
         if not outcome.draft.logits:
             return event
         q = torch.stack(outcome.draft.logits).softmax(-1)
         return replace(
-            event, drafter_probs=_chances(q, event.draft_ids), drafter_top=self._alternatives(q)
+            event,
+            drafter_probs=_probabilities_of(q, event.draft_ids),
+            drafter_top=self._alternatives(q),
         )
 
     def _alternatives(self, rows: Tensor) -> tuple[tuple[Alternative, ...], ...]:
-        chances, tokens = rows.topk(min(ALTERNATIVES, rows.shape[1]))
-        word = self._vocabulary.word
-        return tuple(
-            tuple(Alternative(t, word(t), _brief(chance)) for t, chance in zip(*row, strict=True))
-            for row in zip(tokens.tolist(), chances.tolist(), strict=True)
-        )
+        """The likeliest tokens of each row of probabilities."""
+        probabilities, tokens = rows.topk(min(ALTERNATIVES, rows.shape[1]))
+        result = []
+        for row_tokens, row_probabilities in zip(
+            tokens.tolist(), probabilities.tolist(), strict=True
+        ):
+            row = [
+                Alternative(token, self._vocabulary.word(token), _rounded(probability))
+                for token, probability in zip(row_tokens, row_probabilities, strict=True)
+            ]
+            result.append(tuple(row))
+        return tuple(result)
 
 
-def _chances(rows: Tensor, tokens: tuple[int, ...]) -> tuple[float, ...]:
-    return tuple(_brief(float(rows[i, token])) for i, token in enumerate(tokens))
+def _probabilities_of(rows: Tensor, tokens: tuple[int, ...]) -> tuple[float, ...]:
+    return tuple(_rounded(float(rows[i, token])) for i, token in enumerate(tokens))
 
 
-def _brief(probability: float) -> float:
+def _rounded(probability: float) -> float:
     return float(f"{probability:.5g}")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from specview.engine.builtin.decoding.sampler import Sampler, certain
-from specview.engine.builtin.models.reader import Model
+from specview.engine.builtin.models.reader import LoadedModel
 
 
 @dataclass(frozen=True)
@@ -40,19 +40,20 @@ class Drafter:
 class ModelDrafter(Drafter):
     """A smaller model writes k tokens, one after another."""
 
-    def __init__(self, model: Model, vocabulary: int) -> None:
+    def __init__(self, model: LoadedModel, vocabulary: int) -> None:
         self.model = model
         self._reader = model.reader()
         self._vocabulary = vocabulary  # the target's
 
     def prefill(self, context: list[int]) -> None:
         if len(context) < self.model.context_length:
-            self._reader.logits(self._known(context), rows=1)
+            self._reader.logits(self._clamp_ids(context), rows=1)
 
     def propose(self, context: list[int], k: int, sampler: Sampler) -> Draft:
-        draft, known = Draft(), self._known(context)
+        draft = Draft()
+        tokens = self._clamp_ids(context)
         for _ in range(min(k, self.model.context_length - len(context))):
-            logits = self._fitted(self._reader.logits(known + draft.tokens, rows=1)[0])
+            logits = self._fit_to_target(self._reader.logits(tokens + draft.tokens, rows=1)[0])
             draft.choose(logits, context, sampler)
         return draft
 
@@ -61,11 +62,13 @@ class ModelDrafter(Drafter):
 
     # Models that share a tokenizer may still pad their embeddings to different sizes.
 
-    def _known(self, context: list[int]) -> list[int]:
+    def _clamp_ids(self, context: list[int]) -> list[int]:
         size = self.model.vocabulary
-        return context if size >= self._vocabulary else [min(t, size - 1) for t in context]
+        if size >= self._vocabulary:
+            return context
+        return [min(token, size - 1) for token in context]
 
-    def _fitted(self, logits: Tensor) -> Tensor:
+    def _fit_to_target(self, logits: Tensor) -> Tensor:
         missing = self._vocabulary - len(logits)
         return torch.constant_pad_nd(logits, (0, missing), -torch.inf) if missing else logits
 
@@ -83,8 +86,10 @@ class NgramDrafter(Drafter):
         return Draft(tokens, [certain(token, self._vocabulary) for token in tokens])
 
     def _after_best_match(self, context: list[int]) -> int:
-        """As in vLLM, the longest match wins, and of those the latest."""
-        best, best_length, longest = len(context), self._lengths[0] - 1, self._lengths[-1]
+        """The position after the longest match. Of equal ones the latest wins, as in vLLM."""
+        best = len(context)  # with no match, the draft is empty
+        best_length = self._lengths[0] - 1
+        longest = self._lengths[-1]
         for end in range(len(context) - 1, 0, -1):
             length = 0
             while length < min(end, longest) and context[end - 1 - length] == context[-1 - length]:

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from specview.engine.builtin.decoding.drafters import Draft, Drafter
 from specview.engine.builtin.decoding.sampler import Sampler
-from specview.engine.builtin.models.reader import Reader
+from specview.engine.builtin.models.reader import ModelReader
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RoundOutcome:
     draft: Draft
     accepted: int  # how many of the draft's tokens passed
     token: int  # the target's own: a correction, or a bonus after a fully accepted draft
@@ -27,8 +27,8 @@ class Outcome:
 
 
 def run_round(
-    context: list[int], target: Reader, drafter: Drafter, k: int, sampler: Sampler
-) -> Outcome:
+    context: list[int], target: ModelReader, drafter: Drafter, k: int, sampler: Sampler
+) -> RoundOutcome:
     started = perf_counter()
 
     # 1. Draft: something cheap guesses up to k tokens.
@@ -45,7 +45,7 @@ def run_round(
     target.roll_back(len(context) + accepted)
     drafter.roll_back(len(context) + accepted)
 
-    return Outcome(draft, accepted, token, logits, drafted - started, perf_counter() - drafted)
+    return RoundOutcome(draft, accepted, token, logits, drafted - started, perf_counter() - drafted)
 
 
 def accept(context: list[int], draft: Draft, logits: Tensor, sampler: Sampler) -> tuple[int, int]:

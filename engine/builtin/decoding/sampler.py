@@ -11,7 +11,7 @@ _LIKELY_NUCLEUS = 256  # sorting a whole vocabulary costs milliseconds, and is s
 
 
 class Sampler:
-    """One for each answer, so that a seed gives the same answer whatever runs beside it."""
+    """Samples one answer. Each has its own, so a seed gives the same text whatever else runs."""
 
     def __init__(self, sampling: Sampling) -> None:
         self._sampling = sampling
@@ -34,7 +34,7 @@ class Sampler:
         return self._random.random()
 
     def draw(self, weights: Tensor) -> int:
-        """The weights need not add up to one."""
+        """Draws a token. The weights need not add up to one."""
         totals = weights.cumsum(0, dtype=torch.float64)
         return int(torch.searchsorted(totals, totals[-1] * self.uniform(), right=True))
 

@@ -10,23 +10,28 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.model.settings import Message, Prompt
 
 _INCOMPLETE = "\ufffd"  # what a tokenizer gives for part of a character
-_LONGEST_WAIT = 16  # tokens; then the text really is that broken
+_LONGEST_WAIT = 16  # tokens to wait for the rest of a character, before showing it as broken
+_CONTEXT_TOKENS = 4  # how many earlier tokens are decoded along with a new one
+_THINK_TAG_TOKENS = 6  # enough to hold <think> and the white space after it
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where decoding stands. A token's text depends on those just before it."""
+class TextState:
+    """The state of turning tokens into text. A token's text depends on those just before it."""
 
     before: tuple[int, ...]
     waiting: tuple[int, ...]  # tokens that end inside a character
-    shown: int  # characters of both that have been given out
+    shown: int  # how many characters of both have been returned already
 
 
-class Vocabulary:
+class TextCodec:
+    """Tokenizes prompts, and turns generated tokens into text one at a time."""
+
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         added = getattr(tokenizer, "added_tokens_decoder", {})
-        self.special = {*tokenizer.all_special_ids, *(i for i in added if added[i].special)}
+        self.special = set(tokenizer.all_special_ids)
+        self.special.update(token_id for token_id, token in added.items() if token.special)
         self._anchor = self.place_after(tokenizer.encode("a", add_special_tokens=False))
         self._words: dict[int, str] = {}
 
@@ -37,7 +42,8 @@ class Vocabulary:
             if max(prompt.ids) >= len(tokenizer):
                 message = "The prompt's token ids are those of another tokenizer."
                 raise SpecviewError(message, "Use the model that they were made for.")
-            return list(prompt.ids), self._decode(prompt.ids[-6:]).rstrip().endswith("<think>")
+            ending = self._decode(prompt.ids[-_THINK_TAG_TOKENS:])
+            return list(prompt.ids), ending.rstrip().endswith("<think>")
         if raw or not tokenizer.chat_template:
             return tokenizer.encode(_encodable(prompt.untemplated)), False
         switch = {} if thinking is None else {"enable_thinking": thinking}
@@ -57,11 +63,11 @@ class Vocabulary:
         opened = text.rstrip().endswith("<think>")
         return tokenizer.encode(_encodable(text), add_special_tokens=False), opened
 
-    def place_after(self, tokens: list[int]) -> Place:
-        before = tuple(tokens[-4:])
-        return Place(before, (), len(self._decode(before)))
+    def place_after(self, tokens: list[int]) -> TextState:
+        before = tuple(tokens[-_CONTEXT_TOKENS:])
+        return TextState(before, (), len(self._decode(before)))
 
-    def spell(self, place: Place, token: int, last: bool = False) -> tuple[str, Place]:
+    def spell(self, place: TextState, token: int, last: bool = False) -> tuple[str, TextState]:
         """The characters that the token completes, and the place after it."""
         if token in self.special:
             return self._decode((token,)), place
@@ -69,8 +75,10 @@ class Vocabulary:
         text = self._decode(place.before + waiting)
         whole = text.rstrip(_INCOMPLETE)
         if whole != text and not last and len(waiting) < _LONGEST_WAIT:
-            return whole[place.shown :], Place(place.before, waiting, max(place.shown, len(whole)))
-        return text[place.shown :], Place(waiting, (), len(self._decode(waiting)))
+            return whole[place.shown :], TextState(
+                place.before, waiting, max(place.shown, len(whole))
+            )
+        return text[place.shown :], TextState(waiting, (), len(self._decode(waiting)))
 
     def word(self, token: int) -> str:
         """A token on its own, with its leading space."""
@@ -91,5 +99,5 @@ def _for_template(message: Message) -> dict[str, Any]:
 
 
 def _encodable(text: str) -> str:
-    """Bytes that were not UTF-8 on a command line arrive as lone surrogates."""
+    """Replaces lone surrogates, which a command line gives for bytes that are not UTF-8."""
     return text.encode(errors="replace").decode()

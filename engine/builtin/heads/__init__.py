@@ -1,1 +1,1 @@
-"""Drafters that are fed the target's hidden states. Each method has a file of its own."""
+"""Drafters that are fed the target's hidden states. Start at head.py; each method has a file."""

@@ -7,13 +7,13 @@ the last. And it is a checkpoint of its own, often with a smaller vocabulary (Li
 import torch
 from torch import Tensor
 
-from specview.engine.builtin.heads.head import Choose, Head, News
-from specview.engine.builtin.models.layer import Cache, Span, Weights
-from specview.engine.builtin.models.reader import Model
+from specview.engine.builtin.heads.head import Choose, Head, NewStates
+from specview.engine.builtin.models.layer import LayerCache, PositionSpan, Weights
+from specview.engine.builtin.models.reader import LoadedModel
 
 
 class Eagle3(Head):
-    def __init__(self, weights: Weights, taps: tuple[int, ...], target: Model) -> None:
+    def __init__(self, weights: Weights, taps: tuple[int, ...], target: LoadedModel) -> None:
         super().__init__(weights, taps, target)
         self.fc = weights.product("fc")
         self.state_norm = weights.norm("layers.0.hidden_norm")
@@ -24,15 +24,17 @@ class Eagle3(Head):
         named = (f"fc_norm.{i}" for i in range(len(taps)))
         self.tap_norms = [weights.norm(name) for name in named if f"{name}.weight" in weights]
 
-    def draft(self, news: News, caches: list[Cache], k: int, choose: Choose) -> None:
+    def draft(self, new: NewStates, caches: list[LayerCache], k: int, choose: Choose) -> None:
         # The first step is fed the target's states, fused into one for each token.
-        states, tokens, start = self.fuse(news.states), news.following, news.start
+        states, tokens, start = self.fuse(new.states), new.following, new.start
         for _ in range(k):
             # 1. Attention reads each state beside the token that followed it.
-            first, span = self.layers[0], Span(self.rotary, start, len(tokens))
+            first = self.layers[0]
+            span = PositionSpan(self.rotary, start, len(tokens))
             normed = self.state_norm(states)
             both = torch.cat([first.input_norm(self.embed(tokens)), normed], -1)
-            states = first(normed if self.norm_before_residual else states, span, caches[0], both)
+            residual = normed if self.norm_before_residual else states
+            states = first(residual, span, caches[0], both)
             for layer, cache in zip(self.layers[1:], caches[1:], strict=True):  # seldom any
                 states = layer(states, span, cache)
 
@@ -41,7 +43,8 @@ class Eagle3(Head):
             token = choose(self.output(last)[0])
 
             # 3. From here on its own state stands in for the target's, so errors add up.
-            states, tokens, start = last if self.norm_output else states[-1:], [token], span.end
+            states = last if self.norm_output else states[-1:]
+            tokens, start = [token], span.end
 
     def fuse(self, states: Tensor) -> Tensor:
         if self.joint_norm:

@@ -6,21 +6,21 @@ For a longer draft it runs again on its own state (DeepSeek-V3, 2024; this is Mi
 
 import torch
 
-from specview.engine.builtin.heads.head import Choose, Head, News
-from specview.engine.builtin.models.layer import Cache, Span, Weights
-from specview.engine.builtin.models.reader import Model
+from specview.engine.builtin.heads.head import Choose, Head, NewStates
+from specview.engine.builtin.models.layer import LayerCache, PositionSpan, Weights
+from specview.engine.builtin.models.reader import LoadedModel
 
 
 class Mtp(Head):
-    def __init__(self, weights: Weights, taps: tuple[int, ...], target: Model) -> None:
+    def __init__(self, weights: Weights, taps: tuple[int, ...], target: LoadedModel) -> None:
         super().__init__(weights, taps, target)
         self.state_norm = weights.norm("layers.0.hidden_layernorm")
         self.token_norm = weights.norm("layers.0.token_layernorm")
         self.join = weights.product("layers.0.input_proj")
 
-    def draft(self, news: News, caches: list[Cache], k: int, choose: Choose) -> None:
+    def draft(self, new: NewStates, caches: list[LayerCache], k: int, choose: Choose) -> None:
         # The first step is fed the target's last states.
-        states, tokens, start = news.states, news.following, news.start
+        states, tokens, start = new.states, new.following, new.start
         for _ in range(k):
             # 1. Join each state with the token that followed it.
             embedded = self.token_norm(self.embed(tokens))
@@ -29,7 +29,7 @@ class Mtp(Head):
             joined = self.join(torch.cat([self.state_norm(states), embedded], -1))
 
             # 2. One layer, and the target's own output head, give the next draft token.
-            span = Span(self.rotary, start, len(tokens))
+            span = PositionSpan(self.rotary, start, len(tokens))
             states = self.norm(self.layers[0](joined, span, caches[0])[-1:])
             token = choose(self.output(states)[0])
 

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from specview.engine.builtin.models.reader import Reader
+from specview.engine.builtin.models.reader import ModelReader
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
 
-class GeneralReader(Reader):
+class GeneralReader(ModelReader):
     def __init__(self, module: Any, rolls_back: bool) -> None:
         super().__init__()
         self._module = module
-        self._takes = inspect.signature(module.forward).parameters
-        self._cache_name = next((name for name in _CACHE_NAMES if name in self._takes), None)
+        self._parameters = inspect.signature(module.forward).parameters
+        self._cache_name = next((name for name in _CACHE_NAMES if name in self._parameters), None)
         # Built without the config, it keeps what a sliding window would drop, and so can roll
         # back at any length. The model's mask still applies the window.
         self._cache: Any = DynamicCache() if rolls_back else None
@@ -50,7 +50,7 @@ class GeneralReader(Reader):
         with self._tapped():
             output = self._module(
                 input_ids=torch.tensor([tokens], device=device),
-                **{name: value for name, value in offered.items() if name in self._takes},
+                **{name: value for name, value in offered.items() if name in self._parameters},
             )
         if self._cache_name and not self._rolls_back:
             self._cache = output[self._cache_name]
@@ -59,7 +59,7 @@ class GeneralReader(Reader):
 
     @contextmanager
     def _tapped(self) -> Iterator[None]:
-        """Hooks, since the last of transformers' own hidden states is already normalised."""
+        """Captures hidden states by hooks, since transformers normalises the last of its own."""
 
         def keep(depth: int, _: Any, inputs: tuple[Tensor, ...]) -> None:
             self._keep_states(depth, inputs[0][0])

@@ -58,49 +58,52 @@ class Weights:
         return fastest_product(weight, torch.cat(biases) if biases else None)
 
 
-class Span:
+class PositionSpan:
     """The positions that one pass reads, with their rotation and what each may attend to."""
 
     def __init__(
         self, rotary: Any, start: int, count: int, causal: bool = True, window: int | None = None
     ) -> None:
-        self.start, self.end = start, start + count
-        like = rotary.inv_freq
-        positions = torch.arange(start, self.end, device=like.device)
-        self.cos, self.sin = (part[0, :, None] for part in rotary(like, positions[None]))
+        self.start = start
+        self.end = start + count
+        frequencies = rotary.inv_freq
+        positions = torch.arange(start, self.end, device=frequencies.device)
+        self.cos, self.sin = (part[0, :, None] for part in rotary(frequencies, positions[None]))
         self.sin[..., : self.sin.shape[-1] // 2].neg_()
         self._masks: dict[int, Tensor] = {}  # by the number of copies
         if window or (causal and count > 1):
-            behind = positions[:, None] - torch.arange(self.end, device=like.device)
+            behind = positions[:, None] - torch.arange(self.end, device=frequencies.device)
             hidden = ((behind < 0) & causal) | (behind >= (window or self.end))
             self._masks[1] = torch.where(hidden, -torch.inf, 0.0)
 
     def mask(self, copies: int) -> Tensor | None:
-        """One under the other. Every layer asks for the same."""
+        """The attention mask, stacked `copies` times. It is kept, since every layer needs it."""
         if self._masks and copies not in self._masks:
             self._masks[copies] = self._masks[1].repeat(copies, 1)
         return self._masks.get(copies)
 
 
-class Cache:
+class LayerCache:
     """One layer's key heads and then its value heads, by position, for one text."""
 
     def __init__(self) -> None:
         self._heads: Tensor | None = None
 
-    def write(self, span: Span, heads: Tensor) -> tuple[Tensor, ...]:
+    def write(self, span: PositionSpan, heads: Tensor) -> tuple[Tensor, ...]:
         """Returns the keys and the values, up to the span's end."""
         if self._heads is None:
             self._heads = heads[None, :, :0]
-        if (missing := span.end - self._heads.shape[2]) > 0:
+        missing = span.end - self._heads.shape[2]
+        if missing > 0:
             self._heads = torch.constant_pad_nd(self._heads, (0, 0, 0, missing + CACHE_STEP))
         self._heads[0, :, span.start : span.end] = heads
         return self._heads[:, :, : span.end].chunk(2, 1)
 
 
-class Layer:
+class DecoderLayer:
     def __init__(self, weights: Weights) -> None:
-        config, attention = weights.config, weights.under("self_attn")
+        config = weights.config
+        attention = weights.under("self_attn")
         self._heads: int = config.num_attention_heads
         self._kv_heads: int = config.num_key_value_heads
         self.input_norm = weights.norm("input_layernorm")
@@ -115,8 +118,10 @@ class Layer:
             keys = attention.take("k_norm.weight").expand(self._kv_heads, -1)
             self._head_norm = RmsNorm(torch.cat((queries, keys)), config.rms_norm_eps)
 
-    def __call__(self, x: Tensor, span: Span, cache: Cache, normed: Tensor | None = None) -> Tensor:
-        """Attention reads `normed`, if that is not simply the norm of x."""
+    def __call__(
+        self, x: Tensor, span: PositionSpan, cache: LayerCache, normed: Tensor | None = None
+    ) -> Tensor:
+        """Runs the layer. Pass `normed` where attention's input is not simply the norm of x."""
         queries, keys, values = self.remember(
             self.input_norm(x) if normed is None else normed, span, cache
         )
@@ -129,12 +134,13 @@ class Layer:
         gate, up = self._gate_and_up(self._mlp_norm(x)).chunk(2, -1)
         return x.add_(self._down(silu(gate).mul_(up)))
 
-    def remember(self, normed: Tensor, span: Span, cache: Cache) -> tuple[Tensor, ...]:
+    def remember(self, normed: Tensor, span: PositionSpan, cache: LayerCache) -> tuple[Tensor, ...]:
         """Puts the span in the cache. Returns its queries, and all keys and values so far."""
         rotated = self._heads + self._kv_heads
         qkv = self._qkv(normed).view(len(normed), rotated + self._kv_heads, -1)
         qk = qkv[:, :rotated]
         plain = qk if self._head_norm is None else self._head_norm(qk)
+        # The rotary embedding, written in place over the queries and keys.
         torch.addcmul(plain.roll(qk.shape[-1] // 2, -1).mul_(span.sin), plain, span.cos, out=qk)
         by_head = qkv.transpose(0, 1)
         return by_head[: self._heads], *cache.write(span, by_head[self._heads :])

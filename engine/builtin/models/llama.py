@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from specview.engine.builtin.models.layer import Cache, Layer, Span, Weights
-from specview.engine.builtin.models.reader import Reader
+from specview.engine.builtin.models.layer import DecoderLayer, LayerCache, PositionSpan, Weights
+from specview.engine.builtin.models.reader import ModelReader
 
 _CLASSES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
 _STATIC_ROPE = {"default", "linear", "llama3", "yarn"}
@@ -33,19 +33,19 @@ class Llama:
         layers = (weights.under(f"model.layers.{i}") for i in range(len(module.model.layers)))
         with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
             head = pool.submit(weights.product, "lm_head")
-            self.layers = list(pool.map(Layer, layers))
+            self.layers = list(pool.map(DecoderLayer, layers))
             self.head = head.result()
 
 
-class LlamaReader(Reader):
+class LlamaReader(ModelReader):
     def __init__(self, llama: Llama) -> None:
         super().__init__()
         self._llama = llama
-        self._caches = [Cache() for _ in llama.layers]
+        self._caches = [LayerCache() for _ in llama.layers]
 
     def _read(self, tokens: list[int], rows: int) -> Tensor:
         llama = self._llama
-        span = Span(llama.rotary, self.length, len(tokens))
+        span = PositionSpan(llama.rotary, self.length, len(tokens))
         x = llama.embeddings[torch.tensor(tokens)]
         self._keep_states(0, x)
         for depth, (layer, cache) in enumerate(zip(llama.layers, self._caches, strict=True), 1):

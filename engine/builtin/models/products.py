@@ -20,7 +20,7 @@ _NEGLIGIBLE = 2.0**-34  # of the largest weight: a thousandth of float32's own r
 
 
 def fastest_product(weight: Tensor, bias: Tensor | None) -> Product:
-    """As `F.linear`. Builds of torch differ in their kernels, so each is tried first."""
+    """The fastest correct kernel for `F.linear`. Builds of torch differ, so each is tested."""
     plain = partial(linear, weight=weight, bias=bias)
     if weight.device.type != "cpu":
         return plain
@@ -35,7 +35,7 @@ def fastest_product(weight: Tensor, bias: Tensor | None) -> Product:
 
 
 def speed_up_linears(module: torch.nn.Module) -> None:
-    """For any architecture. The weights stay as well, since a model may read them itself."""
+    """Gives any model's linear layers faster kernels. It keeps the weights, which it may read."""
 
     def forward(product: Product, layer: torch.nn.Linear, x: Tensor) -> Tensor:
         return product(x) if x.numel() else linear(x, layer.weight, layer.bias)  # an idle expert
@@ -58,7 +58,8 @@ def half_stored(weight: Tensor, bias: Tensor | None) -> Product | None:
     if scaled.half().float().sub_(scaled).abs_().max() > _NEGLIGIBLE * largest * scale:
         return None
     packed = torch.ops.quantized.linear_prepack_fp16(scaled, None if bias is None else bias * scale)
-    multiply, unscale = torch.ops.quantized.linear_dynamic_fp16.default, torch.tensor(1 / scale)
+    multiply = torch.ops.quantized.linear_dynamic_fp16.default
+    unscale = torch.tensor(1 / scale)
     return lambda x: multiply(x, packed).mul_(unscale)
 
 

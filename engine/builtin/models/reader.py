@@ -14,7 +14,7 @@ from specview.sessions.errors import SpecviewError
 PREFILL_CHUNK = 512  # bounds the memory that a long prompt takes
 
 
-class Reader(ABC):
+class ModelReader(ABC):
     """A model with its KV cache for one text. No token is read twice."""
 
     def __init__(self) -> None:
@@ -60,14 +60,16 @@ class Reader(ABC):
             self.length = length
 
     def _keep_states(self, depth: int, x: Tensor) -> None:
-        """For `_read` to call."""
-        if (kept := self._states.get(depth)) is None:
+        """Stores the states of the tokens being read, if that depth is tapped."""
+        if depth not in self._states:
             return
+        stored = self._states[depth]
         end = self.length + len(x)
-        if len(kept) < end:
-            room = x.new_empty(end + CACHE_STEP - len(kept), x.shape[1], dtype=torch.float32)
-            kept = self._states[depth] = torch.cat([kept.to(x.device), room])
-        kept[self.length : end] = x
+        if len(stored) < end:
+            extra = x.new_empty(end + CACHE_STEP - len(stored), x.shape[1], dtype=torch.float32)
+            stored = torch.cat([stored.to(x.device), extra])
+            self._states[depth] = stored
+        stored[self.length : end] = x
 
     @abstractmethod
     def _read(self, tokens: list[int], rows: int) -> Tensor:
@@ -79,9 +81,11 @@ class Reader(ABC):
 
 
 @dataclass(frozen=True)
-class Model:
+class LoadedModel:
+    """A model in memory. `reader` makes a new cache, for one text."""
+
     name: str
-    reader: Callable[[], Reader]
+    reader: Callable[[], ModelReader]
     vocabulary: int
     context_length: int
     stop_tokens: frozenset[int]

@@ -25,14 +25,16 @@ class ThreadGovernor:
     def adjust(self) -> None:
         if self._fixed or time.monotonic() - self._reading[0] < _INTERVAL:
             return
-        (then, had), self._reading = self._reading, self._read()
-        now, have = self._reading
-        threads = threads_for((have - had) / (now - then), self._most)
+        then, seconds_then = self._reading
+        self._reading = self._read()
+        now, seconds_now = self._reading
+        free_cores = (seconds_now - seconds_then) / (now - then)
+        threads = threads_for(free_cores, self._most)
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
 
     def _read(self) -> tuple[float, float]:
-        """The time, and the core-seconds so far that were ours or nobody's."""
+        """The time, and the CPU seconds so far that were idle or used by this process."""
         cores = psutil.cpu_times(percpu=True)
         allowed = [core for i, core in enumerate(cores) if not self._cores or i in self._cores]
         idle = sum(core.idle + getattr(core, "iowait", 0) for core in allowed or cores)

@@ -8,6 +8,7 @@ import itertools
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -23,6 +24,7 @@ from specview.sessions.model.events import Event, LogLine
 from specview.sessions.text.escapes import strip_colours
 
 ABANDON = "abandon"
+_GIVE_UP_POLL_SECONDS = 0.05
 _ENV = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "TOKENIZERS_PARALLELISM": "false",
@@ -37,12 +39,12 @@ class ChildGone(SpecviewError):
     """The process has ended."""
 
 
-class Abandoned(Exception):
+class CallAbandoned(Exception):
     """The caller gave up on the call."""
 
 
-class Child:
-    """Started by the first call. Safe from any thread."""
+class EngineChild:
+    """The engine's process, which the first call starts. It is safe from any thread."""
 
     def __init__(self, env: dict[str, str], feed: Feed) -> None:
         self.killed = False  # by us
@@ -53,19 +55,20 @@ class Child:
         self._starting = threading.Lock()
         self._calling = threading.Lock()
         self._numbers = itertools.count()
+        # Each is a call's number and its result. None means that the process has ended.
         self._replies: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()
         self._log: deque[str] = deque(maxlen=20)
         self._readers: list[threading.Thread] = []
 
     def call(self, method: str, *args: Any, give_up: threading.Event | None = None) -> Any:
-        """Runs that method of the Engine. Its events go to the feed, and its errors are raised."""
+        """Runs a method of BuiltinEngine. Its events go to the feed, and its errors are raised."""
         with self._calling:
             number = self._send(method, args)
             while True:
                 try:
-                    reply = self._replies.get(timeout=0.05 if give_up else None)
+                    reply = self._replies.get(timeout=_GIVE_UP_POLL_SECONDS if give_up else None)
                 except queue.Empty:
-                    reply = (-1, None)
+                    reply = (-1, None)  # answers no call
                 if reply is None:
                     self._replies.put(None)
                     raise self._gone()
@@ -76,7 +79,7 @@ class Child:
                     return value
                 if give_up and give_up.is_set():
                     self._send(ABANDON, ())
-                    raise Abandoned
+                    raise CallAbandoned
 
     def check_alive(self) -> None:
         if self._process and self._process.poll() is not None:
@@ -98,7 +101,8 @@ class Child:
                 self._process.stdin.close()
 
     def _send(self, method: str, args: tuple[Any, ...]) -> int:
-        number, pipe = next(self._numbers), self._started().stdin
+        number = next(self._numbers)
+        pipe = self._started().stdin
         assert pipe
         with suppress(OSError, ValueError):  # a dead child shows as the end of its replies
             pipe.write(pickle.dumps((number, method, args)))
@@ -154,8 +158,9 @@ class Child:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         self._readers[-1].join(1)
-        status, log = self._process.returncode, "\n".join(self._log)
-        if status == -9:
+        status = self._process.returncode
+        log = "\n".join(self._log)
+        if status == -signal.SIGKILL:
             return ChildGone(
                 "The built-in engine was killed, as the system does when memory runs out.",
                 "Close other programs, or pick a smaller model or --dtype bfloat16.",

@@ -8,7 +8,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from specview.engine.builtin.process.child import ABANDON, Abandoned
+from specview.engine.builtin.process.child import ABANDON, CallAbandoned
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import Event
 
@@ -16,22 +16,24 @@ from specview.sessions.model.events import Event
 class CallServer:
     def __init__(self) -> None:
         self._replies = os.fdopen(os.dup(1), "wb")
-        os.dup2(2, 1)  # whatever a library prints is log
+        os.dup2(2, 1)  # whatever a library prints goes to the log, not among the replies
         self._sending = threading.Lock()
         self._current = threading.local()
         self._engine: Any = None
 
     def serve(self) -> None:
         calls = os.fdopen(os.dup(0), "rb")
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # and no library can ask a question
-        worker, abandoned = ThreadPoolExecutor(1), threading.Event()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a library that prompts must not read a call
+        worker = ThreadPoolExecutor(1)
+        abandoned = threading.Event()
         while True:
             number, method, args = pickle.load(calls)
             if method == ABANDON:
                 # That call stops at its next report. Later ones must not wait for it.
                 abandoned.set()
                 worker.shutdown(wait=False)
-                worker, abandoned = ThreadPoolExecutor(1), threading.Event()
+                worker = ThreadPoolExecutor(1)
+                abandoned = threading.Event()
             else:
                 worker.submit(self._run, number, method, args, abandoned)
 
@@ -41,11 +43,11 @@ class CallServer:
         self._current.abandoned = abandoned
         try:
             if self._engine is None:
-                from specview.engine.builtin.engine import Engine
+                from specview.engine.builtin.engine import BuiltinEngine
 
-                self._engine = Engine(self._report)
+                self._engine = BuiltinEngine(self._report)
             reply = getattr(self._engine, method)(*args)
-        except Abandoned:
+        except CallAbandoned:
             return
         except SpecviewError as error:
             reply = error
@@ -57,7 +59,7 @@ class CallServer:
     def _report(self, event: Event) -> None:
         abandoned = getattr(self._current, "abandoned", None)
         if abandoned and abandoned.is_set():
-            raise Abandoned
+            raise CallAbandoned
         self._send(event)
 
     def _send(self, message: object) -> None:
@@ -68,9 +70,8 @@ class CallServer:
 
 def _explain(error: BaseException) -> SpecviewError:
     detail = f"{type(error).__name__}: {error}"
-    if isinstance(error, MemoryError) or any(
-        words in detail for words in ("out of memory", "can't allocate memory")
-    ):
+    out_of_memory = "out of memory" in detail or "can't allocate memory" in detail
+    if out_of_memory or isinstance(error, MemoryError):
         return SpecviewError(
             "The built-in engine ran out of memory.",
             "Pick a smaller model, a shorter prompt or a lower --concurrency.",

@@ -34,7 +34,7 @@ _NAMES = {
 
 
 @dataclass
-class Reader:
+class GpuReader:
     """One vendor tool: the command that lists the GPUs, and the parser of its output."""
 
     name: str
@@ -58,31 +58,31 @@ class Reader:
         return self.parse(*self._unchanging, answer.output)
 
 
-def amdsmi_reader(python: str) -> Reader:
+def amdsmi_reader(python: str) -> GpuReader:
     script = str(Path(__file__).with_name("amdsmi_script.py"))
-    return Reader("amdsmi", parse_amd_smi, (python, script))
+    return GpuReader("amdsmi", parse_amd_smi, (python, script))
 
 
-def readers() -> Iterator[Reader]:
+def readers() -> Iterator[GpuReader]:
     """The installed readers, the cheapest and most exact first. Starts no process."""
     if importlib.util.find_spec("amdsmi"):
         yield amdsmi_reader(sys.executable)
     if tool := _rocm_tool("amd-smi"):
-        yield Reader(
+        yield GpuReader(
             "amd-smi",
             parse_amd_smi,
             (tool, "metric", "--usage", "--mem-usage", "--json"),
             ((tool, "static", "--asic", "--json"), (tool, "list", "-e", "--json")),
         )
     if tool := _rocm_tool("rocm-smi"):
-        yield Reader("rocm-smi", parse_rocm_smi, (tool, *_ROCM_SMI))
+        yield GpuReader("rocm-smi", parse_rocm_smi, (tool, *_ROCM_SMI))
     if tool := shutil.which("nvidia-smi"):
-        yield Reader("nvidia-smi", parse_nvidia_smi, (tool, *_NVIDIA_SMI))
+        yield GpuReader("nvidia-smi", parse_nvidia_smi, (tool, *_NVIDIA_SMI))
 
 
-def first_working() -> tuple[Reader | None, list[Gpu]]:
+def first_working() -> tuple[GpuReader | None, list[Gpu]]:
     """The first reader that finds a GPU, and its GPUs. Integrated graphics are a last resort."""
-    fallback: tuple[Reader | None, list[Gpu]] = (None, [])
+    fallback: tuple[GpuReader | None, list[Gpu]] = (None, [])
     for reader in readers():
         gpus = reader.read()
         if any(not gpu.shares_memory for gpu in gpus):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from specview.engine.builtin.decoding.drafters import NgramDrafter
-from specview.engine.builtin.decoding.text import Vocabulary
+from specview.engine.builtin.decoding.text import TextCodec
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.settings import NO_DRAFTER, Drafting, Message, Prompt, Sampling
@@ -24,7 +24,7 @@ from tests.engine.builtin.tiny import (
 
 @pytest.fixture(scope="module")
 def vocabulary(target):
-    return Vocabulary(AutoTokenizer.from_pretrained(target))
+    return TextCodec(AutoTokenizer.from_pretrained(target))
 
 
 def spelled(vocabulary, tokens):
@@ -87,7 +87,7 @@ def test_the_pieces_of_any_bytes_join_up_to_their_text(vocabulary, content):
 @pytest.mark.engine
 def test_the_pieces_of_a_real_tokenizer_join_up():
     tokenizer, text = AutoTokenizer.from_pretrained(DEFAULT_DRAFTER), " 你好, 😀 café ,\n\tनमस्ते ."
-    pieces = spelled(Vocabulary(tokenizer), tokenizer.encode(text))
+    pieces = spelled(TextCodec(tokenizer), tokenizer.encode(text))
     assert "".join(pieces) == text and "" in pieces
 
 

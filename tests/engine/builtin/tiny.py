@@ -5,7 +5,7 @@ import json
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from specview.engine.builtin.engine import Engine
+from specview.engine.builtin.engine import BuiltinEngine
 from specview.engine.live.source import EngineOptions
 from specview.sessions.model.settings import NO_DRAFTER, Prompt, Sampling
 
@@ -82,7 +82,7 @@ def edit_config(folder, **changes):
 
 def loaded(model, drafting=NO_DRAFTER, report=lambda event: None, **options):
     """An engine in this process."""
-    engine = Engine(report)
+    engine = BuiltinEngine(report)
     engine.ready = engine.load(
         EngineOptions("torch", str(model), **{"raw": True, **options}), drafting
     )
