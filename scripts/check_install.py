@@ -85,10 +85,12 @@ def check_lowest(folder):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     declared = [*project["dependencies"], *extras["torch"], *extras["parquet"]]
-    lowest = [
-        TORCH if line.startswith("torch>") else line.split(",")[0].replace(">=", "==")
-        for line in declared
-    ]
+    lowest = []
+    for requirement in declared:
+        if requirement.startswith("torch>"):
+            lowest.append(TORCH)
+        else:
+            lowest.append(requirement.split(",")[0].replace(">=", "=="))
     tools = environment(folder / "lowest", build_wheel(folder), *lowest, *extras["dev"])
     print(run(tools / "pytest", "-q", "-m", "not engine", cwd=ROOT).splitlines()[-1])
 

@@ -43,7 +43,8 @@ class Frame(NamedTuple):
 
 def run_tour() -> list[ev.Event]:
     """The bundled tour's prompt and changes, with plain steps timed as the app asks."""
-    run, (drafting, script) = make_examples.Run(), make_examples.SCRIPTS["tour"]
+    run = make_examples.Run()
+    drafting, script = make_examples.SCRIPTS["tour"]
     with closing(run.source):
         run.source.time_plain_steps()
         run.ask(Prompt.of("Warm up."), 6)
@@ -51,7 +52,8 @@ def run_tour() -> list[ev.Event]:
         run.events.clear()
         script(run)
     unwanted = ev.Notice | ev.LaunchEnded
-    return [e for e in make_examples.stretch(run, drafting) if not isinstance(e, unwanted)]
+    events = make_examples.stretch(run, drafting)
+    return [event for event in events if not isinstance(event, unwanted)]
 
 
 def frame_of(screen: SessionScreen, seconds: float) -> Frame:
@@ -71,7 +73,8 @@ async def film(events: Sequence[ev.Event]) -> list[Frame]:
     options = EngineOptions(launch.engine, launch.model, launch.drafting)
     never_started = BuiltinSource(options, Feed())
     conductor = Conductor(never_started, RunPlan(options, prompts=[Prompt.of("")]))
-    screen, frames = LiveScreen(conductor), []
+    screen = LiveScreen(conductor)
+    frames = []
     rounds = [event for event in events if isinstance(event, ev.Round)]
     pace = min(LONGEST_FILM / sum(round_.seconds or 0.1 for round_ in rounds), 1)
     app = SpecviewApp(screen)
@@ -89,7 +92,9 @@ async def film(events: Sequence[ev.Event]) -> list[Frame]:
                 await shoot((event.seconds or 0.1) * pace)
             conductor.feed.emit(event)
         await shoot(HOLD_SECONDS)
-        guessed = [at for at, one in enumerate(rounds) if one.has_rejection and one.drafter_probs]
+        guessed = [
+            at for at, round_ in enumerate(rounds) if round_.has_rejection and round_.drafter_probs
+        ]
         screen.open_place((rounds[0].request, max(guessed, default=0)))
         await pilot.pause()
         await shoot(HOLD_SECONDS)

@@ -157,11 +157,11 @@ def stretch(run: Run, drafting: Drafting) -> Iterator[ev.Event]:
     events = [event for event in run.events if not isinstance(event, ev.LogLine)]
     numbers: dict[str, dict[int, int]] = {"request": {}, "segment": {}}
     for event in events:
-        renumbered = {
-            name: known.setdefault(getattr(event, name), len(known) + 1)
-            for name, known in numbers.items()
-            if hasattr(event, name)
-        }
+        renumbered = {}
+        for name, new_numbers in numbers.items():
+            if hasattr(event, name):
+                old_number = getattr(event, name)
+                renumbered[name] = new_numbers.setdefault(old_number, len(new_numbers) + 1)
         yield replace(event, t=max(round(event.t - events[0].t, 6), 0), **renumbered)
     yield ev.LaunchEnded(round(events[-1].t - events[0].t, 6), launch.started.launch)
 

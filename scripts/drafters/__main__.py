@@ -16,8 +16,8 @@ from scripts.drafters.pack import pack
 from scripts.drafters.start import start
 from specview.engine.machine.hub import ModelFiles
 
-BATCHES = 24  # of answers
-# One named METHOD-STAGE is an early stage, which a gentler one goes on from.
+BATCHES = 24  # files of answers to train on
+# A recipe named METHOD-rough is a first stage, from which a gentler one goes on.
 _GENTLE = Recipe(steps=400, tokens=2400, single=0, lengths=(1, 1, 2), rate=2.5e-3, regression=2)
 RECIPES = {
     "eagle3-rough": Recipe(steps=1250, tokens=1600, single=0.5, lengths=(2, 2, 3)),
@@ -32,7 +32,8 @@ RECIPES = {
 def trained(name: str, answers: Answers, target: dict[str, torch.Tensor], work: Path) -> Network:
     torch.manual_seed(0)
     random.seed(0)
-    recipe, final_norm = RECIPES[name], target["model.norm.weight"].float()
+    recipe = RECIPES[name]
+    final_norm = target["model.norm.weight"].float()
     network = NETWORKS[name.partition("-")[0]](target["model.embed_tokens.weight"])
     # Every stage whitens by the same sample, so that it can go on from another's weights.
     start(network, answers.batch(random.sample(answers.rows, 160), gaps=False), final_norm)
@@ -55,10 +56,11 @@ def main() -> None:
     answers = Answers(sorted(args.work.glob("answers-*.safetensors")))
     target = load_file(files.folder / "model.safetensors")
     for name in args.only:
-        if not (path := args.work / f"{name}.safetensors").exists():
+        path = args.work / f"{name}.safetensors"
+        if not path.exists():
             print(f"Training {name}", flush=True)
             weights = trained(name, answers, target, args.work).weights()
-            save_file({key: one.detach().contiguous() for key, one in weights.items()}, path)
+            save_file({key: weight.detach().contiguous() for key, weight in weights.items()}, path)
         if name in NETWORKS:
             pack(name, load_file(path), answers.frequencies(), files.folder)
 

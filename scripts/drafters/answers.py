@@ -29,13 +29,17 @@ TEMPERATURES = (0.01, 0.01, 0.6, 0.9)  # sampled answers wander into more varied
 
 
 class Product:
-    """Layers that read one input. A few of its channels are huge, so the weights take a share."""
+    """An 8-bit product for the linear layers that read one input.
+
+    A few channels of the input are huge, so part of their scale is moved into the weights.
+    """
 
     def __init__(self, largest: dict[Any, Tensor], *linears: Any) -> None:
         self.weight = torch.cat([linear.weight for linear in linears])
         self.evening = (self.weight.abs().amax(0) / largest[linears[0]]).sqrt()
         even = self.weight / self.evening
-        scales, zeros = even.abs().amax(1) / 127, torch.zeros(len(even), dtype=torch.long)
+        scales = even.abs().amax(1) / 127
+        zeros = torch.zeros(len(even), dtype=torch.long)
         rounded = torch.quantize_per_channel(even, scales, zeros, 0, torch.qint8)
         self.packed = torch.ops.quantized.linear_prepack(rounded, None)
 
@@ -63,6 +67,8 @@ def largest_inputs(module: Any, prompts: list[list[int]]) -> dict[Any, Tensor]:
 
 
 class Target:
+    """SmolLM2-135M with 8-bit products. It has 9 query heads and 3 key/value heads, of size 64."""
+
     def __init__(self, sample: list[list[int]]) -> None:
         module = AutoModelForCausalLM.from_pretrained(TARGET, dtype=torch.float32)
         self.body = module.requires_grad_(False).model
@@ -79,16 +85,23 @@ class Target:
         ]
 
     def step(self, ids: Tensor, position: int, caches: list[Tensor]) -> Tensor:
-        """One position of every row. A cache is [keys or values, row, head, position, size]."""
-        x, rows, kept = self.body.embed_tokens(ids), len(ids), []
+        """Reads one position of every row, and returns the hidden states at the KEPT depths.
+
+        A cache is [keys or values, row, head, position, size].
+        """
+        x = self.body.embed_tokens(ids)
+        rows = len(ids)
+        kept = []
         cos, sin = self.body.rotary_emb(x, torch.tensor([[position]]))
         sin[..., :32].neg_()
         layers = zip(self.body.layers, self.products, caches, strict=True)
         for depth, (layer, (qkv, output, gate_up, down), cache) in enumerate(layers, 1):
+            # Heads 0 to 8 are queries, 9 to 11 keys, and 12 to 14 values.
             heads = qkv(normed(x, layer.input_layernorm)).view(rows, 15, 64)
             heads[:, :12] = torch.addcmul(heads[:, :12].roll(32, -1) * sin, heads[:, :12], cos)
             keys, values = cache
-            keys[:, :, position], values[:, :, position] = heads[:, 9:12] / 8, heads[:, 12:]
+            keys[:, :, position] = heads[:, 9:12] / 8  # the square root of the head size
+            values[:, :, position] = heads[:, 12:]
             scores = heads[:, :9].view(rows, 3, 3, 64) @ keys.mT
             scores[..., position + 1 :] = -torch.inf
             seen = scores.softmax(-1) @ values
@@ -100,7 +113,7 @@ class Target:
         return torch.stack(kept, 1)
 
     def likeliest(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        """As `topk` of the logits, but it searches only the best groups of tokens."""
+        """The likeliest tokens and their logits. It searches only the best groups of 128."""
         groups = self.head(normed(state, self.body.norm)).view(len(state), -1, 128)
         best = groups.amax(-1).topk(LIKELIEST).indices
         ids = (best[..., None] * 128 + torch.arange(128)).flatten(1)
@@ -118,15 +131,20 @@ def normed(x: Tensor, norm: Any) -> Tensor:
 
 @torch.inference_mode()
 def answer(target: Target, prompts: list[list[int]], temperatures: Tensor) -> dict[str, Tensor]:
-    """The rows end to end. A row has `lengths` positions, and its answer begins at `starts`."""
-    rows, starts = len(prompts), torch.tensor([len(prompt) for prompt in prompts])
+    """Answers the prompts, and returns the rows joined end to end.
+
+    A row has `lengths` positions, and its answer begins at `starts`.
+    """
+    rows = len(prompts)
+    starts = torch.tensor([len(prompt) for prompt in prompts])
     length = int(starts.max()) + ANSWER_LENGTH
     ids = torch.tensor([prompt + [0] * (length + 1 - len(prompt)) for prompt in prompts])
     hidden = torch.zeros(rows, length, len(KEPT), 576, dtype=torch.bfloat16)
     top_ids = torch.zeros(rows, length, LIKELIEST, dtype=torch.long)
     top_logits = torch.zeros(rows, length, LIKELIEST)
     caches = [torch.zeros(2, 1, 3, SYSTEM, 64) for _ in target.products]
-    live, lengths = torch.arange(rows), torch.full((rows,), length)
+    live = torch.arange(rows)  # the rows that are still in the caches
+    lengths = torch.full((rows,), length)
     for at in range(length):
         if at >= SYSTEM and at % GROWTH == 0:
             going = (lengths[live] == length).nonzero()[:, 0]
@@ -174,7 +192,8 @@ def write_answers(folder: Path, batches: range) -> None:
         pool, part = divmod(batch, POOL)
         alike = sorted(prompts[pool * POOL * ROWS :][: POOL * ROWS], key=len)
         torch.manual_seed(batch)
-        began, temperatures = time.process_time(), torch.tensor(TEMPERATURES).repeat(ROWS)[:ROWS]
+        began = time.process_time()
+        temperatures = torch.tensor(TEMPERATURES).repeat(ROWS)[:ROWS]
         made = answer(target, alike[part * ROWS :][:ROWS], temperatures)
         save_file(made, path)
         tokens = int((made["lengths"] - made["starts"]).sum())

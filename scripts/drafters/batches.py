@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import load_file
@@ -26,27 +27,42 @@ class Batch:
     lengths: Tensor
 
 
+class AnswerRow(NamedTuple):
+    """Where one prompt and its answer lie in a file."""
+
+    file: dict[str, Tensor]
+    offset: int  # of its first position in the file
+    start: int  # the prompt's length
+    length: int  # of the prompt and the answer
+
+    @property
+    def answer_length(self) -> int:
+        return self.length - self.start
+
+    def values(self, name: str) -> Tensor:
+        return self.file[name][self.offset : self.offset + self.length]
+
+
 class Answers:
     def __init__(self, paths: list[Path]) -> None:
         self.files = [load_file(path) for path in paths]  # mapped, not read
-        self.rows = [
-            (file, end - length, start, length)
-            for file in self.files
-            for end, start, length in zip(
-                file["lengths"].cumsum(0).tolist(),
-                file["starts"].tolist(),
-                file["lengths"].tolist(),
-                strict=True,
-            )
-            if length - start >= SHORTEST
-        ]
+        self.rows: list[AnswerRow] = []
+        for file in self.files:
+            offset = 0
+            for start, length in zip(
+                file["starts"].tolist(), file["lengths"].tolist(), strict=True
+            ):
+                if length - start >= SHORTEST:
+                    self.rows.append(AnswerRow(file, offset, start, length))
+                offset += length
 
-    def batch(self, rows: list[tuple[dict[str, Tensor], int, int, int]], gaps: bool) -> Batch:
+    def batch(self, rows: list[AnswerRow], gaps: bool) -> Batch:
         hidden, next_ids, top_ids, top_logits = (
-            pad_sequence([file[name][first : first + n] for file, first, _, n in rows], True)
+            pad_sequence([row.values(name) for row in rows], batch_first=True)
             for name in ("hidden", "next_ids", "top_ids", "top_logits")
         )
-        starts, lengths = torch.tensor([row[2:] for row in rows]).T
+        starts = torch.tensor([row.start for row in rows])
+        lengths = torch.tensor([row.length for row in rows])
         steps = torch.ones_like(next_ids)
         if gaps:  # Jumps in the positions prepare a drafter for texts longer than these.
             for row in steps[::2]:
@@ -56,14 +72,16 @@ class Answers:
         return Batch(context, top_ids, top_logits, starts, lengths)
 
     def batches(self, tokens: int) -> Iterator[Batch]:
-        """Without end; each has about that many tokens of answers."""
+        """Yields batches without end, each with about that many tokens of answers."""
         while True:
-            groups, size = [[]], 0
-            for row in sorted(self.rows, key=lambda row: row[3] - row[2] + 8 * random.random()):
+            groups = [[]]
+            size = 0
+            for row in sorted(self.rows, key=lambda row: row.answer_length + 8 * random.random()):
                 if size >= tokens:
-                    groups, size = [*groups, []], 0
+                    groups.append([])
+                    size = 0
                 groups[-1].append(row)
-                size += row[3] - row[2] + SHORTEST
+                size += row.answer_length + SHORTEST
             random.shuffle(groups)
             yield from (self.batch(group, gaps=True) for group in groups)
 

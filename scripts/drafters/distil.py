@@ -30,11 +30,12 @@ class Recipe:
 
 
 def sampled_vocabulary(wanted: Tensor, frequencies: Tensor) -> tuple[Tensor, Tensor]:
-    """The batch's tokens and some others, and what makes up for the absent ones in a softmax."""
+    """Tokens for a sampled softmax, and the correction to add to each one's logit."""
     size = len(frequencies)
     words = torch.cat([wanted.flatten(), torch.randint(size, (RANDOM_WORDS,))]).unique()
     expected = frequencies[words] * wanted.numel() / 2 + RANDOM_WORDS / size
-    return words, -(-(-expected).expm1()).log()
+    chance_of_being_sampled = -torch.expm1(-expected)
+    return words, -chance_of_being_sampled.log()
 
 
 def loss(
@@ -45,6 +46,8 @@ def loss(
     frequencies: Tensor,
     final_norm: Tensor,
 ) -> Tensor:
+    """Cross-entropy with the target's likeliest tokens, plus the distance to its hidden state."""
+    # 1. Pick random anchors in each answer. A chained network drafts deeper from fewer of them.
     place = torch.arange(batch.top_ids.shape[1])
     possible = (place >= batch.starts[:, None] - 1) & (place < batch.lengths[:, None] - 1)
     chained = isinstance(network, Chained)
@@ -52,6 +55,7 @@ def loss(
     anchors = (torch.rand(possible.shape) + possible).topk(count).indices
     counts = [count // 3**j + 1 if j and chained else count for j in range(k)]
 
+    # 2. Draft from the anchors, and keep the positions that lie inside an answer.
     parts = []
     for j, state in enumerate(network.states(batch.context, anchors, counts)):
         ahead = anchors[:, : counts[j]] + 1 + j
@@ -62,6 +66,7 @@ def loss(
         )
     state, rows, ahead, weight = (torch.cat(values) for values in zip(*parts, strict=True))
 
+    # 3. Compare with what the target did there.
     top_ids = batch.top_ids[rows, ahead, :CHOICES]
     taught = (batch.top_logits[rows, ahead, :CHOICES] * SHARPNESS).softmax(-1)
     top_ids = top_ids.where(taught > 0.02, top_ids[:, :1])
@@ -80,7 +85,9 @@ def distil(network: Network, answers: Answers, recipe: Recipe, final_norm: Tenso
         Soap(matrices, weight_decay=0.1),
         torch.optim.AdamW([p for p in network.parameters() if p.ndim == 1], weight_decay=0),
     ]
-    frequencies, began, errors = answers.frequencies(), time.process_time(), []
+    frequencies = answers.frequencies()
+    began = time.process_time()
+    errors = []
     for step, batch in zip(range(recipe.steps), answers.batches(recipe.tokens), strict=False):
         k = 1 if step < recipe.single * recipe.steps else random.choice(recipe.lengths)
         error = loss(network, batch, k, recipe.regression, frequencies, final_norm)
@@ -93,5 +100,6 @@ def distil(network: Network, answers: Answers, recipe: Recipe, final_norm: Tenso
             optimizer.zero_grad()
         errors.append(error.item())
         if (step + 1) % 50 == 0:
-            seconds, mean = time.process_time() - began, sum(errors[-50:]) / 50
+            seconds = time.process_time() - began
+            mean = sum(errors[-50:]) / 50
             print(f"step {step + 1}: loss {mean:.3f} after {seconds:.0f} s", flush=True)

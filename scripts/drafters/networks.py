@@ -15,7 +15,10 @@ from torch.nn.functional import linear, scaled_dot_product_attention, silu
 
 from scripts.drafters.answers import KEPT
 
-WIDTH, HEAD, THETA, MASK = 576, 64, 100_000, 0
+WIDTH = 576  # the target's hidden size
+HEAD = 64  # the size of an attention head
+THETA = 100_000  # the base of the rotary embedding
+MASK = 0  # the token id that stands for a mask
 SHAPE = {
     "vocab_size": 49152,
     "hidden_size": WIDTH,
@@ -33,7 +36,7 @@ SHAPE = {
 
 @dataclass(frozen=True)
 class Context:
-    """Each is [row, position, ...]."""
+    """What a drafter reads of a batch. Each tensor is [row, position, ...]."""
 
     hidden: Tensor  # the target's states after the KEPT layers
     next_ids: Tensor
@@ -68,8 +71,10 @@ class Norm(nn.RMSNorm):
 
 
 class Linear(nn.Linear):
-    """The target's channels differ a hundredfold in size and are correlated, which stalls
-    learning. So a layer that reads them learns on whitened inputs, a matrix for each block."""
+    """A linear layer that can learn on whitened inputs, with one matrix for each block of them.
+
+    The target's channels differ a hundredfold in size and are correlated, which stalls learning.
+    """
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, bias=False)
@@ -134,7 +139,7 @@ class Network(nn.Module):
         self.norm = Norm()
 
     def whiten(self, hidden: Tensor, embedded: Tensor) -> None:
-        """From samples of the target's states and of the tokens' embeddings."""
+        """Fits the whitening to samples of the target's states and of the tokens' embeddings."""
         self.fc.whitening = [whitening(states) for states in hidden.unbind(1)]
 
     def states(self, context: Context, anchors: Tensor, counts: list[int]) -> Iterator[Tensor]:
@@ -145,8 +150,12 @@ class Network(nn.Module):
         return state @ head.T
 
     def weights(self) -> dict[str, Tensor]:
-        linears = {name: one for name, one in self.named_modules() if isinstance(one, Linear)}
-        return self.state_dict() | {f"{n}.weight": one.plain_weight() for n, one in linears.items()}
+        """The weights to publish, with the whitening folded in."""
+        weights = dict(self.state_dict())
+        for name, module in self.named_modules():
+            if isinstance(module, Linear):
+                weights[f"{name}.weight"] = module.plain_weight()
+        return weights
 
 
 class Chained(Network):
@@ -156,8 +165,10 @@ class Chained(Network):
         layer, length = self.layer, context.hidden.shape[1]
         embedded = self.embedding[context.next_ids]
         residual, x = self.mix(self.read(context.hidden), embedded, context.positions)
-        known, drafted = layer.entry(x, context.positions), []
-        residual, x, carried = at(residual, anchors), at(x, anchors), None
+        known = layer.entry(x, context.positions)  # the context's keys and values
+        drafted = []  # those of each draft position so far
+        residual, x = at(residual, anchors), at(x, anchors)
+        carried = None
         for j, count in enumerate(counts):
             anchors = anchors[:, :count]
             positions = at(context.positions, anchors) + j
@@ -215,7 +226,7 @@ class Mtp(Chained):
 
     def whiten(self, hidden: Tensor, embedded: Tensor) -> None:
         samples = hidden[:, -1], embedded
-        self.input_proj.whitening = [whitening(Norm()(one).detach()) for one in samples]
+        self.input_proj.whitening = [whitening(Norm()(sample).detach()) for sample in samples]
 
     def read(self, hidden: Tensor) -> Tensor:
         return hidden[:, :, -1]
@@ -260,7 +271,8 @@ class DFlash(Network):
 class DSpark(DFlash):
     """DFlash whose first slot predicts too, and a low-rank bias from the token before each."""
 
-    silent_slots, rank = 0, 32
+    silent_slots = 0
+    rank = 32
     config = DFlash.shape | DFlash.taps
     config |= {"architectures": ["Qwen3DSparkModel"], "block_size": 4, "markov_rank": rank}
 

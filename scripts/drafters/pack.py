@@ -16,13 +16,13 @@ MIMO = {"architectures": ["MiMoForCausalLM"], "model_type": "qwen2", "num_nextn_
 
 
 def commonest(frequencies: Tensor, count: int) -> Tensor:
-    """Few tokens are seen often enough to be ranked by that alone, but a low id is common too."""
+    """The ids of the commonest tokens. Where counts are too few to tell, a low id wins."""
     prior = 0.2 / (torch.arange(len(frequencies)) + 1000)
     return (frequencies + prior).topk(count).indices.sort().values
 
 
 def as_mimo(weights: dict[str, Tensor], target: dict[str, Tensor]) -> dict[str, Tensor]:
-    """vLLM has no Llama with an MTP head. MiMo is one but for its q, k and v biases, here zero."""
+    """Names an MTP head as MiMo's, since vLLM has no Llama with one. MiMo's extra biases are 0."""
     weights["final_layernorm.weight"] = weights.pop("norm.weight")
     weights = {f"model.mtp_layers.0.{n.removeprefix('layer.')}": w for n, w in weights.items()}
     return weights | {

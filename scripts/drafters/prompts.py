@@ -24,8 +24,8 @@ def training_prompts(count: int, vocabulary: Mapping[str, int], seed: int) -> li
     slots["number"] = [str(number) for number in range(10, 200)]
 
     rng = random.Random(seed)
-    found: dict[str, None] = {}
-    while len(found) < count:
+    prompts: dict[str, None] = {}
+    while len(prompts) < count:
         template = rng.choice(templates)
-        found[re.sub(r"\{(\w+)\}", lambda slot: rng.choice(slots[slot[1]]), template)] = None
-    return list(found)
+        prompts[re.sub(r"\{(\w+)\}", lambda slot: rng.choice(slots[slot[1]]), template)] = None
+    return list(prompts)

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MOMENTUM, MEMORY = 0.9, 0.97
+MOMENTUM = 0.9  # Adam's beta 1
+MEMORY = 0.97  # and its beta 2
 REFRESH = 16  # steps between two eigendecompositions
 
 
