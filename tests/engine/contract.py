@@ -111,10 +111,10 @@ class SourceContract:
 
     def test_a_seed_repeats_a_sampled_answer_in_a_segment_of_its_own(self, driver, answer):
         sampling = Sampling(temperature=1.5, top_p=0.99, seed=7)
-        one, again = (driver.ask("Name a colour.", 5, sampling) for _ in range(2))
-        assert one.token_ids == again.token_ids != []
-        assert driver.session.segments[one.segments[-1]].started.sampling == sampling
-        assert not set(one.segments) & set(answer.segments)
+        first, again = (driver.ask("Name a colour.", 5, sampling) for _ in range(2))
+        assert first.token_ids == again.token_ids != []
+        assert driver.session.segments[first.segments[-1]].started.sampling == sampling
+        assert not set(first.segments) & set(answer.segments)
 
     def test_cancel_ends_running_and_queued_requests_and_the_engine_goes_on(self, driver, answer):
         numbers = [driver.submit("Count from 1 to 200, one by one.", 200) for _ in range(2)]

@@ -54,7 +54,7 @@ def test_a_new_back_end_is_swept_checked_and_deployed(script, capsys):
 def test_a_new_back_end_gives_its_own_command(script, capsys):
     assert main(["sweep", *BRIEF, "--method", "ngram", "-k", "2", "--dry-run", "--json"]) == 0
     launches = json.loads(capsys.readouterr().out)["launches"]
-    assert [one["command"] for one in launches] == ["abacus --beads 0", "abacus --beads 2"]
+    assert [launch["command"] for launch in launches] == ["abacus --beads 0", "abacus --beads 2"]
 
 
 def test_a_new_back_end_runs(script):
@@ -74,7 +74,7 @@ def test_a_new_back_end_refuses_what_it_cannot_run(script, capsys, more, status,
 async def test_a_new_back_end_is_on_the_start_screen(script):
     async with SpecviewApp(StartScreen()).run_test(size=(140, 45)) as pilot:
         await until(pilot, lambda: "Abacus 1.2" in shown(pilot.app))
-        await pilot.press(*"e" * (sum(not one.missing() for one in BACKENDS.values()) - 1))
+        await pilot.press(*"e" * (sum(not backend.missing() for backend in BACKENDS.values()) - 1))
         await until(pilot, lambda: "Engine   Abacus" in shown(pilot.app))
 
 

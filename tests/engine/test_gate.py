@@ -21,7 +21,11 @@ def seeded_runs(path, drafter, seeds):
         for seed in seeds:
             for text in PROMPTS:
                 driver.ask(text, 14, Sampling(0.8, seed=seed))
-    return [f"{path}:{one.id}" for one in driver.session.segments.values() if one.tally.rounds]
+    return [
+        f"{path}:{segment.id}"
+        for segment in driver.session.segments.values()
+        if segment.tally.rounds
+    ]
 
 
 def blurred(folder, noise):

@@ -1,4 +1,4 @@
-"""The four tiny drafters that ship with specview; docs/bundled-drafters.md describes them."""
+"""The four tiny drafters that ship with specview; docs/builtin-engine.md describes them."""
 
 import json
 import zlib

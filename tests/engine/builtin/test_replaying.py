@@ -62,10 +62,10 @@ def test_the_rounds_are_the_engines_own(plain, target, drafter, method, tmp_path
         ours = replayed_rounds(row, found.answers, found.answers.answers[0].request)
         assert row.exact and len(ours) == len(real)
         assert method != "draft_model" or 0 < row.figures.accepted < row.figures.drafted
-        for one, other in zip(ours[:-1], real, strict=False):
-            known = one.draft.rstrip(UNKNOWN_TOKEN)
-            assert (len(one.draft), one.accepted) == (other.drafted, other.accepted)
-            assert known and as_string(other.draft_ids).startswith(known)
+        for replayed, actual in zip(ours[:-1], real, strict=False):
+            known = replayed.draft.rstrip(UNKNOWN_TOKEN)
+            assert (len(replayed.draft), replayed.accepted) == (actual.drafted, actual.accepted)
+            assert known and as_string(actual.draft_ids).startswith(known)
 
 
 def test_the_target_reads_an_answer_once_for_all_heads_and_ks(plain, tmp_path, monkeypatch):
@@ -98,7 +98,7 @@ def refused(plain, tmp_path, capsys):
     def run(*words):
         assert main(["whatif", str(record(tmp_path / "a.jsonl", plain)), *words, "--json"]) == 1
         out, err = capsys.readouterr()
-        assert {one["method"] for one in json.loads(out)["settings"]} == {"ngram", "suffix"}
+        assert {setting["method"] for setting in json.loads(out)["settings"]} == {"ngram", "suffix"}
         return err
 
     return run

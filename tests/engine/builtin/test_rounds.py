@@ -139,5 +139,8 @@ def test_dtype_is_used_and_reported(target, drafter):
     drafting = Drafting("draft_model", drafter, 3)
     engine = loaded(target, drafting, dtype="bfloat16")
     assert engine.ready.details["dtype"] == "bfloat16"
-    halved, full = (rounds_of(one, [drafting], 6)[0].token_prob for one in (engine, loaded(target)))
+    halved, full = (
+        rounds_of(each_engine, [drafting], 6)[0].token_prob
+        for each_engine in (engine, loaded(target))
+    )
     assert halved != full and halved == pytest.approx(full, abs=0.2)

@@ -93,11 +93,11 @@ def test_the_distribution_is_the_one_transformers_samples(temperature, top_p, to
 
 def test_a_seed_decides_the_answer(target, drafter):
     engine, drafting = loaded(target), Drafting("draft_model", drafter, 3)
-    one, again, other = (
+    first, again, other = (
         tokens_of(rounds_of(engine, [drafting], 20, sampling=Sampling(2.0, seed=seed)))
         for seed in (1, 1, 2)
     )
-    assert one == again != other
+    assert first == again != other
 
 
 def test_a_vanishing_temperature_is_greedy():

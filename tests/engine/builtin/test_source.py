@@ -39,9 +39,11 @@ def hub_env(hub, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shared(target, hub_env):
-    with Driver(EngineOptions("torch", target, NGRAM, concurrency=2, raw=True, env=hub_env)) as one:
-        one.wait_until_ready()
-        yield one
+    with Driver(
+        EngineOptions("torch", target, NGRAM, concurrency=2, raw=True, env=hub_env)
+    ) as driver:
+        driver.wait_until_ready()
+        yield driver
 
 
 @pytest.fixture
