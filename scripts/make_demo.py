@@ -9,7 +9,6 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -42,12 +41,11 @@ class Frame(NamedTuple):
 
 
 def run_tour() -> list[ev.Event]:
-    """The bundled tour's prompt and changes, with plain steps timed as the app asks."""
-    run = make_examples.Run()
+    """The bundled tour's prompt and changes, with decode steps timed as in the app."""
     drafting, script = make_examples.SCRIPTS["tour"]
-    with closing(run.source):
+    with make_examples.Run(make_examples.launch_for("tour")) as run:
         run.source.time_plain_steps()
-        run.ask(Prompt.of("Warm up."), 6)
+        run.warm_up()
         run.switch(drafting)
         run.events.clear()
         script(run)
