@@ -62,9 +62,9 @@ def test_the_rounds_are_the_engines_own(plain, target, drafter, method, tmp_path
         ours = replayed_rounds(row, found.answers, found.answers.answers[0].request)
         assert row.exact and len(ours) == len(real)
         assert method != "draft_model" or 0 < row.figures.accepted < row.figures.drafted
-        for replayed, actual in zip(ours[:-1], real, strict=False):
-            known = replayed.draft.rstrip(UNKNOWN_TOKEN)
-            assert (len(replayed.draft), replayed.accepted) == (actual.drafted, actual.accepted)
+        for predicted, actual in zip(ours[:-1], real, strict=False):
+            known = predicted.draft.rstrip(UNKNOWN_TOKEN)
+            assert (len(predicted.draft), predicted.accepted) == (actual.drafted, actual.accepted)
             assert known and as_string(actual.draft_ids).startswith(known)
 
 
