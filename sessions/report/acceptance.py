@@ -89,7 +89,7 @@ def setting_blocks(
         if health:
             facts.append(("Health", health))
         blocks += [Heading(figures.label), FactList(facts), *_position_table(figures)]
-    if not by_sampling and any(len(each.tally_by_sampling()) > 1 for each in session.traffic):
+    if not by_sampling and any(len(traffic.tally_by_sampling()) > 1 for traffic in session.traffic):
         hint = "The requests differ in sampling: `specview report --by-sampling` splits them."
         blocks.append(Sentence(hint, "quiet"))
     return blocks + _credit([figures for figures, _ in described])
@@ -115,14 +115,16 @@ def segment_blocks(session: Session) -> list[Block]:
 def figures_table(shown: Sequence[Figures], *, with_speed: bool = True) -> Table:
     chosen = [column for column in COLUMNS if with_speed or column is not SPEED]
     columns = [TableColumn(column.label, optional=column is PER_ROUND) for column in chosen]
-    rows = [TableRow([each.label, *(column.cell(each) for column in chosen)]) for each in shown]
+    rows = [
+        TableRow([figures.label, *(column.cell(figures) for column in chosen)]) for figures in shown
+    ]
     return Table([TableColumn("setting", "<"), *columns], rows)
 
 
-def _estimate_cells(found: Estimate | None) -> tuple[str, str]:
-    if found is None:
+def _estimate_cells(estimate: Estimate | None) -> tuple[str, str]:
+    if estimate is None:
         return UNKNOWN, ""
-    return percent(found.value, 1), f"{100 * found.low:.0f}–{100 * found.high:.0f}"
+    return percent(estimate.value, 1), f"{100 * estimate.low:.0f}–{100 * estimate.high:.0f}"
 
 
 def shaded_positions(
@@ -200,14 +202,14 @@ def _position_table(figures: Figures) -> list[Block]:
     curve, counts = figures.position_estimates, figures.accepted_per_position
     titles = ["position", "accepted", "95%", "rounds"]
     rows: list[list[Cell]] = [
-        [str(at), *_estimate_cells(found), f"{count:,}"]
-        for at, (found, count) in enumerate(zip(curve, counts, strict=True), 1)
+        [str(at), *_estimate_cells(estimate), f"{count:,}"]
+        for at, (estimate, count) in enumerate(zip(curve, counts, strict=True), 1)
     ]
     key = []
     if reached := figures.reached_per_position:
         titles += ["conditional", "95%", "reached"]
-        for row, found, count in zip(rows, figures.conditional_estimates, reached, strict=True):
-            row += [*_estimate_cells(found), f"{count:,}"]
+        for row, estimate, count in zip(rows, figures.conditional_estimates, reached, strict=True):
+            row += [*_estimate_cells(estimate), f"{count:,}"]
     else:
         even = figures.drafted == (figures.rounds or 0) * len(curve)
         cause = "part of the draft went unverified" if even else "draft lengths vary"
@@ -217,20 +219,24 @@ def _position_table(figures: Figures) -> list[Block]:
     return [Table([*map(TableColumn, titles)], [*map(TableRow, rows)], key)]
 
 
-def _rows_of(every: list[Figures], with_speed: bool) -> list[Block]:
+def _rows_of(all_figures: list[Figures], with_speed: bool) -> list[Block]:
     aside = ""
-    if len({figures.replica for figures in every}) > 1:
-        every = sorted(every, key=lambda each: (not each.drafted, each.acceptance_rate or 0))
+    if len({figures.replica for figures in all_figures}) > 1:
+        all_figures = sorted(
+            all_figures, key=lambda figures: (not figures.drafted, figures.acceptance_rate or 0)
+        )
         aside = "lowest acceptance first"
-    shown = every[:_ROWS_SHOWN]
+    shown = all_figures[:_ROWS_SHOWN]
     key = ["In brackets: 95% intervals. `specview report --all` prints every segment in full."]
-    if len(every) > len(shown):
-        key.insert(0, f"{len(every) - len(shown):,} more are not shown.")
+    if len(all_figures) > len(shown):
+        key.insert(0, f"{len(all_figures) - len(shown):,} more are not shown.")
     table = replace(figures_table(shown, with_speed=with_speed), key=key)
-    blocks: list[Block] = [Heading(plural(len(every), "setting"), aside), table]
+    blocks: list[Block] = [Heading(plural(len(all_figures), "setting"), aside), table]
     drafting = [figures for figures in shown if figures.per_position]
     if drafting:
         shaded, cells = shaded_positions([figures.per_position or () for figures in drafting])
-        named = [TableRow([each.label, *row]) for each, row in zip(drafting, cells, strict=True)]
+        named = [
+            TableRow([figures.label, *row]) for figures, row in zip(drafting, cells, strict=True)
+        ]
         blocks.append(Table([TableColumn("setting", "<"), *shaded], named))
     return blocks

@@ -43,23 +43,24 @@ class PlacedTable(NamedTuple):
 
 
 def breakdown_blocks(session: Session) -> list[Block]:
-    """For the setting with the most rounds: each split's extremes, and the rejections."""
+    """The extremes of each split, and the rejections, for the setting with the most rounds."""
     drafting = traffic_with_drafts(session)
     if not drafting:
         return []
     busiest = max(drafting, key=lambda traffic: traffic.tally.rounds)
-    found, aside = Breakdown(session, busiest), busiest.label
-    for _ in found.steps():
-        if found.rounds > _ROUNDS_READ:
+    breakdown = Breakdown(session, busiest)
+    aside = busiest.label
+    for _ in breakdown.steps():
+        if breakdown.rounds > _ROUNDS_READ:
             aside += f", its first {_ROUNDS_READ:,} rounds"
             break
-    tables = [_extremes(found)]
-    if found.ranking.rejected >= _FEWEST_TO_GROUP:
-        tables.append(kinds_table(found).table)
-    repeated = [pair for pair in found.ranking.top(_REJECTIONS_IN_A_REPORT) if pair.fresh > 1]
-    tables.append(rejections_table(found.ranking, repeated).table)
+    tables = [_extremes(breakdown)]
+    if breakdown.ranking.rejected >= _FEWEST_TO_GROUP:
+        tables.append(kinds_table(breakdown).table)
+    repeated = [pair for pair in breakdown.ranking.top(_REJECTIONS_IN_A_REPORT) if pair.fresh > 1]
+    tables.append(rejections_table(breakdown.ranking, repeated).table)
     blocks: list[Block] = []
-    if note := no_match_note(found.ranking):
+    if note := no_match_note(breakdown.ranking):
         blocks.append(Sentence(note))
     blocks += [table for table in tables if table.rows]
     return section("Where it fails", blocks, aside)
@@ -74,8 +75,8 @@ def no_match_note(ranking: Ranking) -> str:
     )
 
 
-def split_table(found: Breakdown, split: Split, bar_width: int) -> PlacedTable:
-    rows = found.rows(split)
+def split_table(breakdown: Breakdown, split: Split, bar_width: int) -> PlacedTable:
+    rows = breakdown.rows(split)
     title = str(split)
     if len(rows) > ROWS_SHOWN:
         rows, title = rows[:ROWS_SHOWN], f"{split} (the lowest {ROWS_SHOWN})"
@@ -86,17 +87,17 @@ def split_table(found: Breakdown, split: Split, bar_width: int) -> PlacedTable:
     return PlacedTable(table, [row.place for row in rows])
 
 
-def kinds_table(found: Breakdown) -> PlacedTable:
+def kinds_table(breakdown: Breakdown) -> PlacedTable:
     """The rejections by how near they came, then by the kind of token that the target wanted."""
     columns = [TableColumn("how near; wanted", "<", clip=True), TableColumn("", "<", optional=True)]
     columns += map(TableColumn, ("rejections", "share", "missed", "near-ties", "blunders"))
     rows, places = [], []
     for by in (Miss, Kind):
-        for group in found.groups(by):
-            share = group.count / found.ranking.rejected
+        for group in breakdown.groups(by):
+            share = group.count / breakdown.ranking.rejected
             bar = ShareBar(share, "caution" if by is Miss else "bad", 8)
             cells: list[Cell] = [group.label, bar, f"{group.count:,}", percent(share)]
-            if missed := ratio(group.count, found.offered[group.label]):
+            if missed := ratio(group.count, breakdown.offered[group.label]):
                 cells += map(
                     percent, (missed, group.share(Miss.NEAR_TIE), group.share(Miss.BLUNDER))
                 )
@@ -116,10 +117,10 @@ def rejections_table(ranking: Ranking, pairs: Sequence[Rejection]) -> PlacedTabl
     return PlacedTable(Table(columns, rows), [pair.place for pair in pairs])
 
 
-def _extremes(found: Breakdown) -> Table:
+def _extremes(breakdown: Breakdown) -> Table:
     rows = []
     for split in Split:
-        enough = [row for row in found.rows(split) if row.rounds >= _FEWEST_ROUNDS]
+        enough = [row for row in breakdown.rows(split) if row.rounds >= _FEWEST_ROUNDS]
         if len(enough) > 1:
             enough.sort(key=lambda row: row.rate)
             rows.append(TableRow([split.name.lower(), *_rate_cells(enough[0])]))

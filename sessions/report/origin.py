@@ -59,12 +59,12 @@ def source_name(launch: Launch) -> str:
 
 
 def _platform(launches: Sequence[Launch]) -> list[str]:
-    found: dict[str, None] = {}
+    facts: dict[str, None] = {}
     for ready in filter(None, (launch.ready for launch in launches)):
         versions = [f"{name} {text}" for name, text in ready.versions.items() if name != "python"]
         devices = counted(ready.devices)
-        found |= dict.fromkeys([*versions, *devices, ready.details.get("platform", "")])
-    return list(filter(None, found))[:_LAUNCHES_SHOWN]
+        facts |= dict.fromkeys([*versions, *devices, ready.details.get("platform", "")])
+    return list(filter(None, facts))[:_LAUNCHES_SHOWN]
 
 
 def _describe(launch: Launch, with_model: bool) -> str:

@@ -14,14 +14,15 @@ _TICKS = 4
 
 
 def over_time_blocks(session: Session) -> list[Block]:
-    """A sweep's settings take turns, so only traffic that was watched is drawn."""
+    """A chart of the traffic that was watched. A sweep has none, since its settings take turns."""
     watched = [traffic for traffic in session.traffic if not traffic.whole.trials]
     largest = sorted(watched, key=lambda traffic: -traffic.tally.drafted)[:_MOST_SETTINGS]
-    strokes = {
-        traffic.label: stroke
-        for traffic in watched
-        if traffic in largest and (stroke := _stroke(traffic.whole))
-    }
+    strokes = {}
+    for traffic in watched:
+        if traffic in largest:
+            stroke = _stroke(traffic.whole)
+            if stroke:
+                strokes[traffic.label] = stroke
     if not any(len(stroke) > 1 for stroke in strokes.values()):
         return []
     times = [t for stroke in strokes.values() for t, _ in stroke]

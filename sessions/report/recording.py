@@ -103,7 +103,9 @@ def _watched_answer(
     session: Session, findings: Sequence[Finding], prompts_file: str, live: LiveStart | None
 ) -> list[Block]:
     """With no clean launches it leads with what is known, and ends with how to measure."""
-    drafting = [each for each in session.traffic if each.tally.drafted or each.tally.rates]
+    drafting = [
+        traffic for traffic in session.traffic if traffic.tally.drafted or traffic.tally.rates
+    ]
     busiest = max(drafting, key=lambda traffic: traffic.tally.drafted, default=None)
     faults = [finding for finding in findings if finding.code != TOO_FEW_ROUNDS]
     decided = decisions(session)
@@ -115,7 +117,9 @@ def _watched_answer(
             blocks.append(Sentence(f"The speed-up is undecided. {decided[0].lacks}"))
         blocks += _position_chart(session)
     if busiest:
-        alike = [each for each in drafting if each.setting.family == busiest.setting.family]
+        alike = [
+            traffic for traffic in drafting if traffic.setting.family == busiest.setting.family
+        ]
         purpose, command = sweep_offer(session, alike, prompts_file or None, live)
         blocks += [Sentence(f"Next, {purpose}:", "quiet"), *command]
     return blocks
@@ -135,7 +139,7 @@ def _what_is_known(
         return Headline("No round was run, so there are no figures.")
     figures, health = setting_figures(session, busiest), health_of(busiest, findings)
     reasons = [health.sentence] if health else []
-    if (settings := sum(bool(each.tally.drafted) for each in session.traffic)) > 1:
+    if (settings := sum(bool(traffic.tally.drafted) for traffic in session.traffic)) > 1:
         reasons.insert(0, f"Of the {settings:,} settings, this one drafted most.")
     if figures.mean_accepted_length is None:
         answer = f"{figures.label}: {percent(figures.acceptance_rate)} of drafted tokens accepted."

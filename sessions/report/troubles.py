@@ -12,7 +12,8 @@ from specview.sessions.text.figures import plural
 
 _FINDINGS_SHOWN = 12
 _PROBLEMS_SHOWN = 10
-_QUOTED_LINES, _QUOTED_CHARACTERS = 6, 600
+_QUOTED_LINES = 6
+_QUOTED_CHARACTERS = 600
 
 
 def finding_blocks(findings: Sequence[Finding], *, everything: bool = False) -> list[Block]:
@@ -34,9 +35,14 @@ def problem_blocks(session: Session) -> list[Block]:
     """Warnings and errors, but for those that a finding or a failed setting already tells."""
     already_told = {notice.message for _, _, notice in told(session)}
     already_told.update(failure.message for failure in session.failures.values())
-    notices = [n for n in session.notices if n.level != "info" and n.message not in already_told]
+    notices = [
+        notice
+        for notice in session.notices
+        if notice.level != "info" and notice.message not in already_told
+    ]
     times = Counter(notice.message for notice in notices)
-    distinct = sorted({n.message: n for n in notices}.values(), key=lambda n: n.level != "error")
+    by_message = {notice.message: notice for notice in notices}
+    distinct = sorted(by_message.values(), key=lambda notice: notice.level != "error")
     blocks: list[Block] = []
     if session.dropped:
         lost = plural(session.dropped, "record")

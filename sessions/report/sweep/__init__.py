@@ -26,7 +26,8 @@ def answer_blocks(outcome: Outcome) -> list[Block]:
     """Each answer and what may change it, one chart, and the commands that deploy the answers."""
     said = list(statements(outcome))
     blocks: list[Block] = [
-        Headline(each.headline, each.reason, ANSWER_TONES[each.verdict]) for each in said
+        Headline(statement.headline, statement.reason, ANSWER_TONES[statement.verdict])
+        for statement in said
     ]
     blocks += map(Sentence, where_it_pays(outcome))
     blocks += (Sentence(doubt, "caution") for doubt in doubts(outcome))

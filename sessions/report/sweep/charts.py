@@ -39,7 +39,8 @@ def speedup_bars(outcome: Outcome) -> list[Block]:
         caption = f"The leading setting's speed against {against}. In brackets: the 95% interval."
         bars = []
         for contest, decision in zip(outcome.contests, outcome.decisions, strict=True):
-            if (row := decision.row_of(decision.leader)) and sound_comparison(row):
+            row = decision.row_of(decision.leader)
+            if row and sound_comparison(row):
                 bar = _bar_of(outcome, row, contest_name(outcome, contest))
                 bars.append(bar._replace(note=f"{bar.note} {marked_name(outcome, row)}"))
         if bars:
@@ -48,7 +49,11 @@ def speedup_bars(outcome: Outcome) -> list[Block]:
         rows = ranked(outcome.contests[0])
         rivals = [row for row in rows if sound_comparison(row)][:_MOST_RIVALS]
         baselines = {row.setting.baseline for row in rivals}
-        shown = [r for r in rows if r in rivals or r in outcome.winners or r.setting in baselines]
+        shown = [
+            row
+            for row in rows
+            if row in rivals or row in outcome.winners or row.setting in baselines
+        ]
         bars = [_bar_of(outcome, row, marked_name(outcome, row)) for row in shown]
         if len({row.setting.variant for row in shown}) > 1 and not outcome.servers:
             caption += " Each variant has a baseline of its own."
@@ -89,14 +94,15 @@ def against_context(outcome: Outcome, load: LoadLevel) -> list[Block]:
 
 
 def against_latency(outcome: Outcome, load: LoadLevel) -> list[Block]:
-    """The latency is the SLO's first, else the median time per token."""
-    if len({each.traffic_label for each in outcome.loads}) < 2:
+    """Charts throughput against the SLO's first limit, or else the median time per token."""
+    if len({level.traffic_label for level in outcome.loads}) < 2:
         return []
     limit = outcome.slo[0] if outcome.slo else Limit("tpot", 50, 0)
     strokes: dict[str, dict[bool, list[tuple[float, float]]]] = {}
     points = []
     for row in outcome.rows:
-        if (latency := row.latency) and row.setting.load.context == load.context:
+        latency = row.latency
+        if latency and row.setting.load.context == load.context:
             seconds = latency.distributions[limit.metric].percentile(limit.percent)
             if seconds and latency.throughput:
                 own = strokes.setdefault(outcome.names.rival_name(row.setting), {})

@@ -58,19 +58,20 @@ def _failures(outcome: Outcome) -> Iterator[Block]:
 
 def _output_differences(name: str, outputs: OutputSummary) -> Block:
     checked, differences = plural(outputs.checked, "answer"), outputs.differences
-    worst_first = sorted(differences, key=lambda found: -abs(found.check.margin or 0))
+    worst_first = sorted(differences, key=lambda difference: -abs(difference.check.margin or 0))
     facts: list[tuple[str, Words]] = [
-        (f"Token {(found.check.index or 0) + 1}", _difference_words(found))
-        for found in worst_first[:_DIFFERENCES_SHOWN]
+        (f"Token {(difference.check.index or 0) + 1}", _difference_words(difference))
+        for difference in worst_first[:_DIFFERENCES_SHOWN]
     ]
-    if (more := len(differences) - _DIFFERENCES_SHOWN) > 0:
+    more = len(differences) - _DIFFERENCES_SHOWN
+    if more > 0:
         facts.append(("", f"and {more} more, none with a larger margin; --json has all"))
     title = f"{name}: the output differs from the baseline's in {len(differences)} of {checked}."
     return Callout(title, "bad" if outputs.has_fault else "caution", facts=facts)
 
 
 def _difference_words(difference: Difference) -> Words:
-    """Where the text is withheld, only the margin is left."""
+    """Describes where an answer differed. If its text is withheld, only the margin is given."""
     check = difference.check
     margin = "no margin" if check.margin is None else f"margin {check.margin:.3f}"
     words = f"{margin}, {_KINDS[difference.kind]}"

@@ -73,7 +73,7 @@ def load_of(contest: Contest) -> LoadLevel:
 
 
 def contest_name(outcome: Outcome, contest: Contest) -> str:
-    """Its load, and whatever else tells it from the others."""
+    """Names a contest by its load, and by whatever else tells it from the others."""
     first = contest.rows[0]
     parts = [first.setting.load.label]
     if len({row.setting.model for row in outcome.rows}) > 1:
@@ -95,8 +95,10 @@ def ranked(contest: Contest) -> list[SettingResult]:
 
 def sound_comparison(row: SettingResult) -> Comparison | None:
     """A speed-up is shown only where the speeds on both its sides can be believed."""
-    found = row.comparison
-    return found if found and found.measured.is_sound and found.baseline.is_sound else None
+    comparison = row.comparison
+    if comparison and comparison.measured.is_sound and comparison.baseline.is_sound:
+        return comparison
+    return None
 
 
 def marked_name(outcome: Outcome, row: SettingResult) -> str:
@@ -128,9 +130,13 @@ def speed_table(outcome: Outcome, running: Setting | None) -> list[Block]:
 
 def _speed_key(outcome: Outcome, columns: Sequence[TableColumn]) -> list[str]:
     """Explains only the marks and the speeds that the table has."""
-    verdicts = {found.verdict for found in map(sound_comparison, outcome.rows) if found}
+    verdicts = {
+        comparison.verdict for comparison in map(sound_comparison, outcome.rows) if comparison
+    }
     marks = ["★ winner"] if outcome.winners else []
-    marks += [f"{VERDICT_MARKS[v]} {words}" for v, words in _VERDICT_WORDS.items() if v in verdicts]
+    for verdict, words in _VERDICT_WORDS.items():
+        if verdict in verdicts:
+            marks.append(f"{VERDICT_MARKS[verdict]} {words}")
     key = [" · ".join(marks)] if marks else []
     titles = [column.title for column in columns if column.title in _SPEED_MEANINGS]
     if titles:
@@ -196,12 +202,13 @@ def acceptance_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Bloc
 
 
 def category_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Block]:
-    split = {
-        row: parts
-        for contest in contests
-        for row in contest.rows
-        if (found := sound_comparison(row)) and (parts := found.by_category())
-    }
+    split = {}
+    for contest in contests:
+        for row in contest.rows:
+            comparison = sound_comparison(row)
+            parts = comparison.by_category() if comparison else {}
+            if parts:
+                split[row] = parts
     categories = list(dict.fromkeys(name for parts in split.values() for name in parts))
     if len(categories) < 2:
         return []
@@ -256,13 +263,13 @@ def _speedup_cell(comparison: Comparison) -> Phrase:
 
 def _speedup_figures() -> Iterator[_Figure]:
     def speedup(row: SettingResult) -> Cell:
-        if found := sound_comparison(row):
-            return _speedup_cell(found)
+        if comparison := sound_comparison(row):
+            return _speedup_cell(comparison)
         return "1.00×  " if row.setting.is_baseline else f"{UNKNOWN}  "
 
     def interval(row: SettingResult) -> Cell:
-        found = sound_comparison(row)
-        return Phrase(span(found.interval), "quiet") if found else ""
+        comparison = sound_comparison(row)
+        return Phrase(span(comparison.interval), "quiet") if comparison else ""
 
     yield _Figure(TableColumn("speed-up"), speedup)
     yield _Figure(TableColumn("95% range"), interval)
@@ -316,7 +323,8 @@ def _latency_figures(metric: str, latencies: Sequence[Latency]) -> list[_Figure]
     spreads = [latency.distributions[metric] for latency in latencies]
     longest = max(spread.percentile(PERCENTILES[-1]) or 0 for spread in spreads)
     in_seconds = longest >= (1 if metric == "end_to_end" else _LONGEST_MILLISECONDS)
-    group, scale = (f"{TITLES[metric]}, s", 1) if in_seconds else (f"{TITLES[metric]}, ms", 1000)
+    unit, scale = ("s", 1) if in_seconds else ("ms", 1000)
+    group = f"{TITLES[metric]}, {unit}"
 
     def figure(percentile: int) -> _Figure:
         # Digits stay above each other, though only some of them are followed by a mark.

@@ -15,9 +15,12 @@ from specview.sessions.report.terminal.words import colour_of, text_of
 from specview.sessions.text.escapes import one_line
 
 _MARKERS = "●◆■▲✚○"
-_POSITION_WIDTH, _POSITION_ROWS = 60, 7
-_LINE_WIDTH, _LINE_ROWS = 80, 10
-_LONGEST_BAR, _SHORTEST_BAR = 44, 5
+_POSITION_WIDTH = 60
+_POSITION_ROWS = 7
+_LINE_WIDTH = 80
+_LINE_ROWS = 10
+_LONGEST_BAR = 44
+_SHORTEST_BAR = 5
 
 
 def position_lines(chart: PositionChart, width: int, palette: Palette) -> list[Text]:
@@ -65,13 +68,13 @@ def bar_lines(chart: BarChart, width: int, palette: Palette) -> list[Text]:
     note_width = max((cell_len(one_line(bar.note)) for bar in drawn), default=0)
     spare = max(width - note_width - _SHORTEST_BAR - 4, width // 3)
     label_width = min(max(labels, default=0), spare)
-    room = max(min(width - label_width - note_width - 4, _LONGEST_BAR), _SHORTEST_BAR)
+    bar_width = max(min(width - label_width - note_width - 4, _LONGEST_BAR), _SHORTEST_BAR)
     top = max([chart.rule or 0, *(bar.value or 0 for bar in drawn)]) or 1
     lines = []
     for bar in chart.bars:
         line = text_of(bar.label, palette, "strong" if bar.strong else "plain")
         line.truncate(label_width, overflow="ellipsis", pad=True)
-        line.append("  ").append_text(_bar_with_note(bar, chart.rule, top, room, palette))
+        line.append("  ").append_text(_bar_with_note(bar, chart.rule, top, bar_width, palette))
         lines += wrapped(line, width)
     if chart.caption:
         lines += wrapped(text_of(chart.caption, palette, "quiet"), width)
@@ -79,15 +82,16 @@ def bar_lines(chart: BarChart, width: int, palette: Palette) -> list[Text]:
 
 
 def _bar_with_note(
-    bar: ChartBar, rule: float | None, top: float, room: int, palette: Palette
+    bar: ChartBar, rule: float | None, top: float, bar_width: int, palette: Palette
 ) -> Text:
     note = text_of(bar.note, palette, bar.tone)
     if bar.value is None:
         return note
-    drawn = Text.assemble(("▇" * round(bar.value / top * room), colour_of(bar.tone, palette)))
-    if rule and (short_by := round(rule / top * room) - len(drawn)) > 0:
+    drawn = Text.assemble(("▇" * round(bar.value / top * bar_width), colour_of(bar.tone, palette)))
+    short_by = round((rule or 0) / top * bar_width) - len(drawn)
+    if short_by > 0:
         drawn.append("┊".rjust(short_by), palette.muted)
-    drawn.pad_right(room + 2 - len(drawn))
+    drawn.pad_right(bar_width + 2 - len(drawn))
     return Text.assemble(drawn, note)
 
 

@@ -94,8 +94,8 @@ def _groups(columns: Sequence[_SizedColumn]) -> list[list[_SizedColumn]]:
 
 def _make_room_for_group_titles(columns: Sequence[_SizedColumn]) -> None:
     for first, *others in _groups(columns):
-        room = first.width + sum(sized.gap + sized.width for sized in others)
-        first.gap += max(cell_len(one_line(first.column.group)) - room, 0)
+        group_width = first.width + sum(sized.gap + sized.width for sized in others)
+        first.gap += max(cell_len(one_line(first.column.group)) - group_width, 0)
 
 
 def _least_width(columns: Sequence[_SizedColumn]) -> int:
@@ -107,7 +107,8 @@ def _parts(columns: Sequence[_SizedColumn], width: int) -> list[list[_SizedColum
     parts = [[names]]
     for group in _groups(figures):
         fits_whole = _least_width([names, *group]) <= width
-        for piece in [group] if fits_whole else [[sized] for sized in group]:
+        pieces = [group] if fits_whole else [[sized] for sized in group]
+        for piece in pieces:
             if len(parts[-1]) > 1 and _least_width(parts[-1] + piece) > width:
                 parts.append([names])
             parts[-1] += piece
@@ -115,14 +116,14 @@ def _parts(columns: Sequence[_SizedColumn], width: int) -> list[list[_SizedColum
 
 
 def _widths(columns: Sequence[_SizedColumn], width: int) -> list[int]:
-    """The widest words give way first."""
+    """The width of each column. If they do not fit, the widest column of words shrinks first."""
     widths = [sized.width for sized in columns]
     excess = sum(widths) + sum(sized.gap for sized in columns) - width
     for _ in range(excess):
         yielding = [at for at, sized in enumerate(columns) if widths[at] > sized.least_width]
         if not yielding:
             break
-        widths[max(yielding, key=widths.__getitem__)] -= 1
+        widths[max(yielding, key=lambda at: widths[at])] -= 1
     return widths
 
 
@@ -153,9 +154,9 @@ def _part_lines(
 def _group_titles(columns: Sequence[_SizedColumn], widths: Sequence[int], palette: Palette) -> Text:
     line, remaining = Text(), iter(widths)
     for group in _groups(columns):
-        room = sum(sized.gap + next(remaining) for sized in group)
+        group_width = sum(sized.gap + next(remaining) for sized in group)
         title = text_of(group[0].column.group, palette, "quiet")
-        title.align("right", room)
+        title.align("right", group_width)
         line.append_text(title)
     return line
 

@@ -19,7 +19,7 @@ def style_of(tone: Tone, palette: Palette) -> str:
 
 
 def colour_of(tone: Tone, palette: Palette) -> str:
-    """For a bar, which needs a colour even where words would have none."""
+    """The colour of a bar, which needs one even where words would have none."""
     return palette.accent if tone in ("plain", "strong") else style_of(tone, palette)
 
 
