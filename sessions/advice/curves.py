@@ -49,7 +49,7 @@ class SpeedupCurve:
     by_k: list[Prediction]
     per_position: tuple[float, ...]  # at the largest k
     has_baseline: bool
-    costs: dict[int, float]  # of a round at each timed k; in plain steps if there is a baseline
+    costs: dict[int, float]  # of a round at each timed k; in decode steps if there is a baseline
     likely_k: int | None = None  # the k that looks best, whether or not that is decided
     best_k: int | None = None  # None where it is undecided, and 0 for: do not speculate
     decision: Decision | None = None  # among this drafter's settings alone

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 WORTH_DRAFTING = 0.30  # the acceptance rate at which a position usually pays for itself
-# With one k measured, what a round costs beyond a plain step may be all fixed or all per token.
+# With one k measured, what a round costs beyond a decode step may be all fixed or all per token.
 _FIXED_SHARE = 0.5
 
 
@@ -23,7 +23,7 @@ class MeasuredK(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """The time of one round, in plain steps."""
+        """The time of one round, in decode steps."""
         return self.length_at(self.k) / self.speedup
 
 

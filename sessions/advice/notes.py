@@ -17,7 +17,7 @@ _SWEEP = "`specview sweep --fast` measures it."
 _DRIFT_AT_ONE_K, _DRIFT_OVER_K = 0.05, 0.12
 _ROUNDS_TO_TELL_DRAFTERS = 1000
 _COST_NOISE = 1.05  # in AMD's sweeps, no round costs this much more than one at a larger k
-_CHEAPEST_ROUND = 0.9  # in plain steps
+_CHEAPEST_ROUND = 0.9  # in decode steps
 _WORTH_A_LARGER_K = 0.1  # the last position's acceptance
 _APART = 1.15  # throughput and per-answer speed-ups that differ by more are both shown
 _UNLIKE_ANSWERS = 1.1  # the longest mean answer over the shortest
@@ -47,7 +47,7 @@ def notes_on(curve: SpeedupCurve) -> Iterator[str]:
         if decision and decision.lacks:
             yield decision.lacks
         if curve.evidence != "fair":
-            yield "These were timed against plain steps, and hold for the recorded answers only."
+            yield "These were timed against decode steps, and hold for the recorded answers only."
     elif curve.evidence == "indicative" and (curve.has_baseline or curve.likely_k):
         yield f"These speeds are from inspect launches, so they are only indicative. {_SWEEP}"
     if best and best.k != curve.decided_k:
@@ -107,7 +107,7 @@ def _doubts(curve: SpeedupCurve) -> Iterator[str]:
     k = min(costs, key=lambda k: costs[k])
     if costs[k] < _CHEAPEST_ROUND:
         yield (
-            f"A round at k={k} costs {costs[k]:.2f} plain steps, though it does all that one does. "
+            f"A round at k={k} costs {costs[k]:.2f} decode steps, though it does more work. "
             "So the baseline was cold or disturbed, or had other flags: time it again."
         )
 

@@ -168,7 +168,7 @@ def _against_plain_steps(decided: Sequence[Decision], timed: Sequence[Speedup]) 
     for found in sorted(timed, key=lambda found: -found.value):
         bar = speedup_bar(found.label, found.value, found.interval, found.verdict)
         bars.append(bar._replace(strong=found.setting in chosen))
-    caption = "Speed against plain steps timed between the rounds. In brackets: the 95% interval."
+    caption = "Speed against decode steps timed between rounds. In brackets: the 95% interval."
     return [*blocks, BarChart(bars, 1.0, caption)]
 
 

@@ -57,11 +57,11 @@ def _about_winners(outcome: Outcome) -> Iterator[str]:
         comparison = row.comparison
         if not comparison or comparison.ceiling is None or row.setting.against:
             continue
-        # A round does all that a plain step does, so a cheaper one shows an unfair baseline.
+        # A round does all that a decode step does, so a cheaper one shows an unfair baseline.
         cost = comparison.ceiling / comparison.speedup
         if cost < _LOWEST_LIKELY_COST:
             yield (
-                f"Doubt this gain: a round took only {cost:.2f} plain steps, though it does more "
+                f"Doubt this gain: a round took only {cost:.2f} decode steps, though it does more "
                 "work. The baseline probably had a slow start or a busier machine: repeat the "
                 "launches."
             )

@@ -311,7 +311,7 @@ def _by_plain_steps(rivals: Sequence[Interleaved]) -> Decision:
     if "within_noise" not in verdicts:
         return replace(decision, verdict="do_not_speculate", chosen=setting.baseline)
     lacks = (
-        "On these answers no setting is clearly faster than plain steps. Run more prompts, or "
+        "On these answers no setting is clearly faster than no drafter. Run more prompts, or "
         "measure with `specview sweep`."
     )
     return replace(decision, lacks=lacks)

@@ -99,7 +99,7 @@ class Comparison:
 
     @property
     def ceiling(self) -> float | None:
-        """The most that the counts allow, since a round does all that a plain step does.
+        """The most that the counts allow, since a round does all that a decode step does.
 
         There is none at a request rate, where answers that end sooner leave a smaller batch.
         """
@@ -121,7 +121,7 @@ class Comparison:
 
     @property
     def round_cost(self) -> float | None:
-        """The cost of a round in plain steps, averaged over all rounds, with a draft or without."""
+        """The cost of a round in decode steps, averaged over all rounds, drafted or not."""
         tally = self.measured.tally
         if not tally.rounds or self.baseline.tally.drafted:
             return None

@@ -1,4 +1,4 @@
-"""Speed-up from an engine that times a plain step now and then, between a drafter's rounds."""
+"""Speed-up from an engine that times a decode step now and then, between a drafter's rounds."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ class Interleaved(NamedTuple):
 
 
 def interleaved(session: Session) -> list[Interleaved]:
-    """A speed-up for each setting under which the engine timed enough plain steps."""
+    """A speed-up for each setting under which the engine timed enough decode steps."""
     timed = (segment for segment in session.timed_segments if segment.stretches)
     groups = grouped(timed, session.setting_of)
     timings = (_against_plain_steps(setting, segments) for setting, segments in groups.items())
@@ -41,7 +41,7 @@ def interleaved(session: Session) -> list[Interleaved]:
 
 
 def _against_plain_steps(setting: Setting, segments: Sequence[Segment]) -> Interleaved | None:
-    """The time that plain steps would have taken for the same tokens, over the time taken."""
+    """The time that decode steps would have taken for the same tokens, over the time taken."""
     stretches = [stretch for part in segments for stretch in part.stretches[-_STRETCHES_KEPT:]]
     plain, taken = _times(stretches)
     if len(stretches) < FEWEST_STRETCHES or min(plain, taken) < 1e-9:

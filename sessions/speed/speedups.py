@@ -59,7 +59,7 @@ def speedups(session: Session) -> list[Speedup]:
 
 
 def between_rounds(session: Session) -> list[Speedup]:
-    """A speed-up for each setting under which the engine timed enough plain steps."""
+    """A speed-up for each setting under which the engine timed enough decode steps."""
     timed = interleaved(session)
     rivals = Counter(timing.setting.baseline for timing in timed)
     return [
@@ -68,7 +68,7 @@ def between_rounds(session: Session) -> list[Speedup]:
             timing.ratio.value,
             timing.ratio.bounds(),
             timing.verdict(rivals[timing.setting.baseline]),
-            f"Timed against plain steps between the rounds, over {plural(timing.tokens, 'token')}. "
+            f"Timed against decode steps between rounds, over {plural(timing.tokens, 'token')}. "
             "It holds for these answers only.",
             timing.segments,
         )

@@ -57,7 +57,7 @@ _SPEED_MEANINGS = {
 }
 _ACCEPTANCE_KEY = (
     "Accepted length is not a speed-up. A drafter pays where it is above the break-even length, "
-    "which follows from the cost of a round in plain steps."
+    "which follows from the cost of a round in decode steps."
 )
 
 

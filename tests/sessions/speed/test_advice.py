@@ -158,7 +158,7 @@ def test_baselines_alone_are_refused(advice):
 
 
 def inspected(ks, baseline):
-    """A round takes a plain step of 10 ms, and 2.5 ms more for each drafted token."""
+    """A round takes a decode step of 10 ms, and 2.5 ms more for each drafted token."""
     t = 0.0
     for event in made_up_run(answers=4, tokens=1500, ks=ks):
         if isinstance(event, ev.Round) and event.seconds:
@@ -222,7 +222,7 @@ def test_the_wait_for_the_first_long_prefills_is_no_cold_start(advice):
     [
         ((BASELINE, result(1, fixed=2), result(4)), "A round at k=1 costs 1.26 times"),
         ((result(1, fixed=2), result(4)), "A round at k=1 costs 1.26 times"),
-        ((bench_result(700), result(1), result(4)), "costs 0.88 plain steps"),
+        ((bench_result(700), result(1), result(4)), "costs 0.88 decode steps"),
         ((bench_result(600), result(1), result(4)), "k=1 seems faster than its accepted tokens"),
         (
             (bench_result(1000, total_output_tokens=60000), result(1, total_output_tokens=48000)),

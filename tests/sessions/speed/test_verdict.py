@@ -1,4 +1,4 @@
-"""The speed-up against plain steps that were timed between the rounds."""
+"""The speed-up against decode steps that were timed between the rounds."""
 
 import pytest
 
