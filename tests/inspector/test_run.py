@@ -154,6 +154,7 @@ def test_however_the_app_ends_the_recording_is_whole_and_no_process_is_left(run,
             assert status == 0 and terminal.restored and "Recorded in" in terminal.text
             recap = terminal.text.partition("Recorded in")[2]
             assert "accepted length" in recap and "specview sweep" in recap
+            assert "--vllm" in recap
     session = recorded()
     assert session.tokens and (ending == signal.SIGKILL or session.launch.ended)
 
