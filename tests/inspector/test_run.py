@@ -47,7 +47,9 @@ def test_headless_prints_the_stream_and_summary_and_follows_at(run):
     assert settings == [("ngram", 3), ("ngram", 1), ("eagle3", 2)]
     assert (report["launches"], len(report["requests"][0]["token_ids"])) == (2, 60)
     replayed = specview("replay", saved_recordings()[0]).stdout
-    assert replayed == done.stdout
+    # Only the live run repeats its program in the next command: a file is not trusted with that.
+    assert replayed == done.stdout.replace(f" --vllm {run[run.index('--vllm') + 1]}", "")
+    assert "--vllm" in done.stdout
 
 
 def test_a_pasted_config_and_a_profile_reach_vllm_and_secrets_are_not_recorded(run):
