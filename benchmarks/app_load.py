@@ -6,6 +6,7 @@ python -m benchmarks.app_load [SECONDS OF KEYS, FOR EACH]
 import itertools
 import random
 import re
+import signal
 import statistics
 import sys
 import tempfile
@@ -44,11 +45,13 @@ def answer_time(terminal, key, pattern):
 
 def key_times(terminal, seconds):
     """Follows the next request, and now and then opens a round, which changes the layout."""
-    rng, times, deadline = random.Random(0), [], time.monotonic() + seconds
+    rng = random.Random(0)
+    times = []
     terminal.output = b""
     terminal.type("]")
     drain(terminal, 2)
     followed = int(re.findall(r"▸. *(\d+) ", terminal.text)[-1])
+    deadline = time.monotonic() + seconds
     for turn in itertools.count():
         if time.monotonic() > deadline:
             return sorted(times)
@@ -84,7 +87,7 @@ def main(seconds):
             spent, began = sum(process.cpu_times()[:2]), time.monotonic()
             loaded = key_times(terminal, seconds)
             busy = (sum(process.cpu_times()[:2]) - spent) / (time.monotonic() - began)
-            terminal.type("s")
+            terminal.process.send_signal(signal.SIGUSR1)
             terminal.wait_for("The load is over after")
             drain(terminal, 2)
             took = float(re.search(r"over after ([\d.]+) s", terminal.text)[1])

@@ -1,6 +1,7 @@
-"""The live app over made-up load, until `s`: python -m benchmarks.load_source FILE TOKENS/S"""
+"""The live app over made-up load, until SIGUSR1: python -m benchmarks.load_source FILE TOKENS/S"""
 
 import random
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -81,6 +82,7 @@ class LoadSource(Source):
 if __name__ == "__main__":
     favour_latency()
     source = LoadSource(Feed(Recorder.create(Path(sys.argv[1]))), float(sys.argv[2]))
+    signal.signal(signal.SIGUSR1, lambda *_: source.cancel())
     conductor = Conductor(source, RunPlan(EngineOptions("vllm", "load", concurrency=REQUESTS)))
     watch(conductor, headless=False)
     print(f"emitted {source.emitted} shown {conductor.session.tokens} .")
