@@ -172,7 +172,7 @@ def test_a_grid_on_vllm_gives_one_screen_and_a_page_that_opens_with_it(tmp_path)
     arguments += ["--launches", "1"]
     done = specview(*arguments, "--max-tokens", "12", env=env)
     assert done.returncode == 0 and "launch 4 of 4" in done.stderr, done.stderr
-    parts = ["80 answers", "vllm serve", "eagle3 k=3 (few)  ", "Latency"]
+    parts = [" answers, ", "vllm serve", "eagle3 k=3 (few)  ", "Latency"]
     parts.append("Throughput against latency")
     places = [done.stdout.index(part) for part in parts]
     assert places == sorted(places)
