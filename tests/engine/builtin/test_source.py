@@ -115,6 +115,22 @@ def test_a_step_is_one_round_and_paused_time_is_in_no_round(driver, expected):
     assert driver.finish(number).token_ids == expected and not session.paused
 
 
+def test_plain_steps_are_timed_only_when_asked_for_and_change_no_answer(driver, drafter, expected):
+    """The shared engine cannot stop timing steps, so this comes before any test that asks."""
+
+    def steps():
+        return [event for event in driver.events if isinstance(event, ev.PlainStep)]
+
+    configure(driver, Drafting("draft_model", drafter, 2))
+    seeded = Sampling(temperature=1.0, seed=3)
+    sampled = driver.ask(PROMPT, 40, seeded).token_ids
+    assert not steps() and driver.source.time_plain_steps()
+    assert driver.ask(PROMPT, 40).token_ids == expected
+    assert driver.ask(PROMPT, 40, seeded).token_ids == sampled
+    (found,) = speedups(driver.session)
+    assert found.label == "draft_model k=2" and all(step.seconds > 0 for step in steps())
+
+
 def test_the_time_for_which_the_app_was_suspended_is_in_no_timing(driver, drafter, monkeypatch):
     """The clocks jump by an hour in the third round and in the second plain step."""
     child, skipped, calls = driver.source._child, [0], Counter()
@@ -138,20 +154,6 @@ def test_the_time_for_which_the_app_was_suspended_is_in_no_timing(driver, drafte
     assert all(round_.seconds < 600 for round_ in rounds[1:])
     steps = [event.seconds for event in driver.events if isinstance(event, ev.PlainStep)]
     assert calls["time_plain_step"] > 2 and max(steps) < 600
-
-
-def test_plain_steps_are_timed_only_when_asked_for_and_change_no_answer(driver, drafter, expected):
-    def steps():
-        return [event for event in driver.events if isinstance(event, ev.PlainStep)]
-
-    configure(driver, Drafting("draft_model", drafter, 2))
-    seeded = Sampling(temperature=1.0, seed=3)
-    sampled = driver.ask(PROMPT, 40, seeded).token_ids
-    assert not steps() and driver.source.time_plain_steps()
-    assert driver.ask(PROMPT, 40).token_ids == expected
-    assert driver.ask(PROMPT, 40, seeded).token_ids == sampled
-    (found,) = speedups(driver.session)
-    assert found.label == "draft_model k=2" and all(step.seconds > 0 for step in steps())
 
 
 def test_concurrent_requests_take_turns_and_the_rest_wait(driver, expected):
