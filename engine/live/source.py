@@ -37,6 +37,10 @@ class EngineOptions:
     port: int | None = None  # also serve vLLM's API there
     room: bool = True  # with no `max_k`: launch above k, so that k can go up with no restart
     launcher: str | None = None  # a shell's command prefix, as for a container; `vllm` is in there
+    # Drafters to load together, so that a change between them needs no restart. A launch that
+    # measures speed ignores them.
+    residents: tuple[Drafting, ...] = ()
+    race: bool = False  # while no drafter is in use, every resident drafts at every position
 
     @cached_property
     def arguments(self) -> Arguments:

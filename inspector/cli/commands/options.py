@@ -26,6 +26,16 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         help="change the setting after N output tokens, as in 40:k=2 or "
         "40:method=eagle3,drafter=ID,k=3; may repeat",
     )
+    add(
+        "--resident",
+        action="store_true",
+        help="load every --method at launch, so that a change between them needs no restart",
+    )
+    add(
+        "--race",
+        action="store_true",
+        help="load every --method, use none, and score them all on the same answers",
+    )
     add("--port", type=whole(1, 65535), help="also serve vLLM's OpenAI API on this port")
     add("--host", help="the address for --port (default: 127.0.0.1)")
     add(

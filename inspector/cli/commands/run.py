@@ -14,6 +14,7 @@ from specview.inspector.cli.commands.plan import plan_from
 from specview.inspector.cli.watch import watch
 from specview.inspector.terminal.capabilities import is_interactive
 from specview.sessions.errors import SpecviewError, UsageError
+from specview.sessions.model.settings import NO_DRAFTER, Drafting
 from specview.sessions.store.writer import Recorder
 
 
@@ -63,12 +64,30 @@ def _plan(args: argparse.Namespace) -> tuple[RunPlan, EngineOptions]:
         )
     plan = plan_from(args)
     assert plan.options
-    drafting = plan.options.drafting
+    options = _with_residents(plan.options, plan.choices, args)
+    drafting = options.drafting
     # Every --at is checked now, so that none fails in mid-answer.
     for change in sorted(changes, key=lambda change: change.after_tokens):
         drafting = change.applied_to(drafting, plan.choices)
         BACKENDS[plan.options.engine].check_drafting(drafting)
     options = replace(
-        plan.options, host=args.host, port=args.port, probabilities=not args.no_probabilities
+        options, host=args.host, port=args.port, probabilities=not args.no_probabilities
     )
     return replace(plan, options=options, changes=changes), options
+
+
+def _with_residents(
+    options: EngineOptions, choices: list[Drafting], args: argparse.Namespace
+) -> EngineOptions:
+    """Applies --resident and --race. A race starts with no drafter in use."""
+    if not (args.resident or args.race):
+        return options
+    residents = tuple(dict.fromkeys(choice for choice in choices if choice.method != "none"))
+    if not residents:
+        flag = "--race" if args.race else "--resident"
+        raise UsageError(
+            f"{flag} needs drafters.", "Name each, as in --method eagle3=ID --method ngram."
+        )
+    if args.race:
+        return replace(options, residents=residents, race=True, drafting=NO_DRAFTER)
+    return replace(options, residents=residents)
