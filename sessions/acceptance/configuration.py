@@ -89,11 +89,11 @@ def build_of(launch: Launch) -> Settings:
     build = {f"{name} version": version for name, version in versions.items()}
     build["flags"] = shlex.join(chain.from_iterable(flags_of(launch)))
     build |= env_without_secrets(launch.started.env)
-    return {
-        name: hide_secrets(value)
-        for name, value in build.items()
-        if value and name not in _IGNORED_NAMES and not name.startswith("SPECVIEW_")
-    }
+    shown = {}
+    for name, value in build.items():
+        if value and name not in _IGNORED_NAMES and not name.startswith("SPECVIEW_"):
+            shown[name] = hide_secrets(value)
+    return shown
 
 
 def _launch_settings(launch: Launch) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import median
 
 from specview.sessions.model.segment import Segment
@@ -144,7 +145,7 @@ def _compared_with_peers(rows: list[Standing]) -> list[Standing]:
         for group in by_k.values():
             judged += _compare(group, [row.rate or 0.0 for row in group])
         if alone:
-            group = [row for group in by_k.values() for row in group if row.tally.accepted_at]
+            group = [row for row in chain.from_iterable(by_k.values()) if row.tally.accepted_at]
             firsts = _compare(group, [row.tally.accepted_at[0] / row.tally.rounds for row in group])
             judged += [replace(row, first_position=True) for row in firsts if row.replica in alone]
     return judged

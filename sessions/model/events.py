@@ -173,6 +173,8 @@ class Round(Event, frozen=True, tag="round"):
     def __post_init__(self) -> None:
         if self.accepted + self.unverified > self.drafted or self.cut > self.accepted + 1:
             raise ValueError("the round's counts contradict each other")
+        if len(self.draft_ids) == len(self.draft_text) == self.drafted:
+            return
         lengths = (self.drafted, self.accepted, min(self.accepted, self.kept), 0)
         if len(self.draft_ids) not in lengths or len(self.draft_text) not in lengths:
             raise ValueError("the draft's ids or texts do not match its length")
@@ -196,7 +198,7 @@ class Round(Event, frozen=True, tag="round"):
         """The ids that the round added to the answer. Empty if they were not recorded."""
         if self.token_id is not None:
             emitted = (*self.draft_ids[: self.accepted], self.token_id)
-            return emitted[: self.kept]
+            return emitted[: self.kept] if self.cut else emitted
         if self.cut:  # the answer ended before the target's own token
             return self.draft_ids[: self.kept]
         return ()

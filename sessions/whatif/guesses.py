@@ -27,11 +27,10 @@ class Guesses:
     def __init__(self, answer: str, drafts: Sequence[str]) -> None:
         self.drafts = drafts
         self._sizes = bytes(map(len, drafts))
-        self._right = {  # only for the places at which something would be accepted
-            at: right_tokens(draft, answer, at)
-            for at, (draft, token) in enumerate(zip(drafts, answer, strict=True))
-            if at and draft[:1] == token
-        }
+        self._right: dict[int, int] = {}  # tokens accepted, for each place that has any
+        for at, (draft, token) in enumerate(zip(drafts, answer, strict=True)):
+            if at and draft[:1] == token:
+                self._right[at] = right_tokens(draft, answer, at)
 
     def rounds(self, k: int) -> Iterator[Replayed]:
         at = 1

@@ -105,11 +105,10 @@ class Replay:
             if spans == (range(len(answer.tokens)),):
                 _add_answer(self._segments[k], request, guesses.outcomes(k), len(answer.tokens))
                 continue
-            outcomes = Counter(
-                (len(round_.draft), round_.accepted)
-                for round_ in guesses.rounds(k)
-                if any(round_.start in span for span in spans)
-            )
+            outcomes = Counter[Outcome]()
+            for round_ in guesses.rounds(k):
+                if any(round_.start in span for span in spans):
+                    outcomes[len(round_.draft), round_.accepted] += 1
             _add_answer(self._segments[k], request, outcomes)
 
     def rows(self) -> list[Row]:

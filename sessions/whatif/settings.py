@@ -77,11 +77,10 @@ def suffix_family(session: Session, launch: Launch | None, depth: int | None = N
     """The suffix drafter to replay, with the options that it last ran with, if it ran."""
     drafted = (traffic.setting.drafting for traffic in reversed(session.traffic))
     ran = next((drafting.options for drafting in drafted if drafting.method == "suffix"), {})
-    options = {
-        key: value
-        for key, value in ran.items()
-        if key.startswith("suffix_decoding_") and type(value) is int and value >= 0
-    }
+    options = {}
+    for key, value in ran.items():
+        if key.startswith("suffix_decoding_") and type(value) is int and value >= 0:
+            options[key] = value
     if depth:
         options["suffix_decoding_max_tree_depth"] = depth
     depth = min(options.get("suffix_decoding_max_tree_depth") or DEPTH, LONGEST_MATCH)

@@ -125,8 +125,13 @@ class WhatIf:
         picks = [row.drafting for row in self.stars if row.drafting.method]
         if not picks:
             return None
-        ks = {k for pick in picks if pick.k for k in (pick.k, (pick.k + 1) // 2)}
-        ks |= {row.source.setting.k for row in self.stars if row.source and row.source.setting.k}
+        ks = set()
+        for pick in picks:
+            if pick.k:
+                ks |= {pick.k, (pick.k + 1) // 2}
+        for row in self.stars:
+            if row.source and row.source.setting.k:  # the k that the estimate was made from
+                ks.add(row.source.setting.k)
         return sweep_command(self.answers.model, picks, ks, self.answers.launch, recording)
 
     def on_command(self) -> Iterator[str]:
@@ -171,11 +176,10 @@ def what_if(
     drafted = _drafted_traffic(session, sampling)
     replayable = TextSample.of_whole(counted if families else ())
     # A replay of the recorded drafter is better than an estimate, unless it lacks the prompts.
-    replayed = {
-        _drafter(family.drafting)
-        for family in families
-        if counted and (not family.drafting.copies or replays_exactly(family, counted))
-    }
+    replayed = set()
+    for family in families:
+        if counted and (not family.drafting.copies or replays_exactly(family, counted)):
+            replayed.add(_drafter(family.drafting))
     sources: list[RecordedRounds] = []
     too_high: list[str] = []
     for traffic in longest_drafts(drafted):
