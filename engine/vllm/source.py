@@ -19,7 +19,7 @@ from specview.engine.vllm.address import Address
 from specview.engine.vllm.installation import Installation, find_vllm, installation_for
 from specview.engine.vllm.plan import Plan, plan_launch
 from specview.engine.vllm.running.answers import LEAD_SECONDS, VllmRequests
-from specview.engine.vllm.running.launch import Unsuitable, VllmLaunch
+from specview.engine.vllm.running.launched import LaunchedServer, WrongK
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model.events import EndReason, Event
 from specview.sessions.model.settings import MAX_K, Drafting, Prompt
@@ -41,7 +41,7 @@ class VllmSource(QueuedSource):
         self._started = False
         self._lock = threading.Lock()
         self._answers = VllmRequests(options, self._requests, feed)
-        self._launch: VllmLaunch | None = None
+        self._launch: LaunchedServer | None = None
         self._wanted: Drafting | None = None  # asked for, and not yet taken up
         self._attempted: Drafting | None = None  # that of the newest launch
         self._working: Drafting | None = None  # the last that was in force
@@ -169,7 +169,7 @@ class VllmSource(QueuedSource):
             else:
                 self._requests.engine_gone(outcome)
 
-    def _put_in_force(self, launch: VllmLaunch) -> None:
+    def _put_in_force(self, launch: LaunchedServer) -> None:
         self._working = launch.drafting
         launch.announce_setting()
         if not self._wanted:
@@ -182,11 +182,11 @@ class VllmSource(QueuedSource):
             plan = await self._unless_abandoned(self._plan(drafting))
             if cramped and plan.max_k:
                 plan = replace(plan, max_k=plan.drafting.k or plan.max_k)
-            self._launch = VllmLaunch(plan, self.feed)
+            self._launch = LaunchedServer(plan, self.feed)
             try:
                 await self._unless_abandoned(asyncio.create_task(self._launch.start()))
             except SpecviewError as error:
-                if not (self._launch.failed_by_itself and _has_unasked_room(plan)):
+                if not (self._launch.crashed and _has_unasked_room(plan)):
                     raise
                 cramped = True
                 message = (
@@ -195,8 +195,8 @@ class VllmSource(QueuedSource):
                 )
                 step = f"A higher k will need a restart. --max-k {plan.drafting.k} saves a start."
                 self.feed.notice("warning", message, step, error.detail)
-            except Unsuitable:
-                self._no_probe = self._launch.no_probe or "The probe failed."
+            except WrongK:
+                self._no_probe = self._launch.why_no_probe or "The probe failed."
                 self.feed.notice("info", "Here k cannot change live: starting again at one k.")
             else:
                 if cramped:

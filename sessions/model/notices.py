@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from specview.sessions.model.events import Notice
 from specview.sessions.model.session import Launch, Session
 
+LOWERED_K = "lowered k"  # the topic of a notice that holds only while k is below the launched k
 _GOOD_NEWS_SECONDS = 10.0
 
 
@@ -13,6 +14,10 @@ def still_true(notices: Sequence[Notice], session: Session) -> list[Notice]:
     newest = {_subject(notice): notice for notice in notices}
     standing = []
     for notice in notices:
+        if notice.topic == LOWERED_K:
+            if _k_is_lowered(notice, session):
+                standing.append(notice)
+            continue
         if subject := _subject(notice):
             trouble_is_over = notice.level == "info" and session.t > notice.t + _GOOD_NEWS_SECONDS
             if newest[subject] is not notice or trouble_is_over:
@@ -21,6 +26,14 @@ def still_true(notices: Sequence[Notice], session: Session) -> list[Notice]:
         if about_whole_run or not _outlived_its_launch(notice, session):
             standing.append(notice)
     return standing
+
+
+def _k_is_lowered(notice: Notice, session: Session) -> bool:
+    """Whether the notice's launch is the current one, and runs below the k it was launched at."""
+    launch = _launch_of(notice, session)
+    if launch is None or launch.ready is None or _outlived_its_launch(notice, session):
+        return False
+    return (session.drafting.k or 0) < (launch.ready.max_k or 0)
 
 
 def _subject(notice: Notice) -> str:

@@ -144,7 +144,7 @@ class ServerPoller(Poller):
         )
 
 
-async def last_reading(pollers: Iterable[Poller]) -> None:
+async def take_last_readings(pollers: Iterable[Poller]) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_LAST_READING_SECONDS):
             await asyncio.gather(*(poller.poll(last=True) for poller in pollers))

@@ -1,21 +1,21 @@
-"""Streams the answers to typed prompts from the first server that can be read."""
+"""Streams the answers to typed prompts from the first replica that can be read."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
 from specview.engine.live.requests import Ending, Job, RequestTasks
 from specview.engine.live.source import DEFAULT_MAX_TOKENS
-from specview.engine.vllm.attach.fleet import Ledger
-from specview.engine.vllm.attach.poller import Poller, last_reading
+from specview.engine.vllm.attach.ledger import ReplicaLedger
+from specview.engine.vllm.attach.poller import Poller, take_last_readings
 from specview.engine.vllm.attach.recount import recount
 from specview.engine.vllm.client.api import CHAT, Client, Refused, Unavailable
 from specview.engine.vllm.client.asking import request_for
-from specview.engine.vllm.client.completions import Choice, ending_for, estimate_rounds, share_out
+from specview.engine.vllm.client.completions import Choice, ending_for
+from specview.engine.vllm.rounds.estimator import RoundEstimator
+from specview.engine.vllm.rounds.transcript import Transcript
+from specview.engine.vllm.rounds.vocabulary import Vocabulary
+from specview.engine.vllm.running.found import ServedModels
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.metrics import model_id
 from specview.sessions.model.events import Recounted, Round
@@ -23,12 +23,12 @@ from specview.sessions.model.settings import MAX_K
 
 SILENCE_SECONDS = 300.0  # a busy server can queue a request for minutes
 _COUNTER_LAG_SECONDS = 0.1  # vLLM counts a step just after it has sent the step's chunk
-_CLOSING_SECONDS = 2.0
-_ABOUT_LENGTH = ("max_tokens", "context length", "max_model_len")
+_METRICS_SECONDS = 2.0  # to wait for the per-request metrics, once the answer is whole
+_LENGTH_WORDS = ("max_tokens", "context length", "max_model_len")
 
 
 class PromptSender(RequestTasks):
-    _asked: Poller | None = None
+    _last_used: Poller | None = None
 
     def send_to(self, pollers: list[Poller]) -> None:
         self._pollers = pollers
@@ -36,130 +36,152 @@ class PromptSender(RequestTasks):
 
     async def _answer(self, job: Job) -> Ending:
         self._requests.announce(job)
+        poller = self._last_used = self._choose_replica()
+        ledger = poller.fleet.prompt_ledgers[poller.name]
+        return await _PromptRequest(job, poller.client, ledger).run()
+
+    def _choose_replica(self) -> Poller:
+        """The first healthy replica, or else the first that has ever been read."""
         fleet = self._pollers[0].fleet
-        known = [poller for poller in self._pollers if poller.name in fleet.answering]
-        poller = self._asked = next((p for p in known if p.name not in fleet.troubles), known[0])
-        return await _Exchange(job, poller.client, fleet.answering[poller.name]).run()
+        known = [poller for poller in self._pollers if poller.name in fleet.prompt_ledgers]
+        for poller in known:
+            if poller.name not in fleet.errors:
+                return poller
+        return known[0]
 
     async def _settle(self) -> None:
-        if self._asked:
+        if self._last_used:
             await asyncio.sleep(_COUNTER_LAG_SECONDS)
-            await last_reading([self._asked])
+            await take_last_readings([self._last_used])
 
 
 @dataclass
-class _Exchange:
-    """Asks for one answer, and again for less where the server refuses."""
+class _PromptRequest:
+    """Asks for one answer. If the server refuses, it asks again with a simpler request."""
 
     job: Job
     client: Client
-    ledger: Ledger
-    alias: str | None = None  # the API's name for the model, where its counters have another
-    chat: bool = True
-    token_texts: bool = True
-    bounded: bool = True
+    ledger: ReplicaLedger
+    served_name: str | None = None  # the API's name for the model, if its counters use another
+    use_chat: bool = True
+    ask_logprobs: bool = True  # they come with each token's own text
+    send_max_tokens: bool = True
 
     async def run(self) -> Ending:
         while True:
             try:
-                async with asyncio.timeout(SILENCE_SECONDS) as silence:
-                    return await self._follow(silence)
-            except TimeoutError:
-                next_step = "Check the firewall and the server's load."
-                raise Unavailable(f"{self.client.name} stopped answering.", next_step) from None
+                return await self._stream()
             except Refused as refusal:
-                if refusal.status == 404 and self.alias is None:
-                    self.alias = await _served_name(self.client, self.ledger.model)
-                elif refusal.status != 400 or not self._ask_for_less(refusal.detail.lower()):
+                if refusal.status == 404 and self.served_name is None:
+                    self.served_name = await _served_name(self.client, self.ledger.model)
+                elif refusal.status != 400 or not self._simplify(refusal.detail.lower()):
                     raise
 
-    def _ask_for_less(self, refusal: str) -> bool:
-        """Gives up something that the user did not ask for, if that is what the server minds."""
-        about_length = any(words in refusal for words in _ABOUT_LENGTH)
-        if self.chat and "chat template" in refusal:
-            self.chat = False
-        elif self.token_texts and "logprob" in refusal:
-            self.token_texts = False
-        elif self.bounded and self.job.max_tokens is None and about_length:
-            self.bounded = False
+    def _simplify(self, refusal: str) -> bool:
+        """Drops the field that the refusal names, unless the user asked for it."""
+        names_length = any(words in refusal for words in _LENGTH_WORDS)
+        if self.use_chat and "chat template" in refusal:
+            self.use_chat = False
+        elif self.ask_logprobs and "logprob" in refusal:
+            self.ask_logprobs = False
+        elif self.send_max_tokens and self.job.max_tokens is None and names_length:
+            self.send_max_tokens = False
         else:
             return False
         return True
 
-    def _request(self, limit: int) -> tuple[str, dict[str, Any]]:
-        job, bound = self.job, limit if self.bounded else None
-        path, body = request_for(job.prompt, job.sampling, bound, chat=self.chat)
-        body["model"] = self.alias or self.ledger.model
+    def _path_and_body(self, max_tokens: int) -> tuple[str, dict[str, Any]]:
+        limit = max_tokens if self.send_max_tokens else None
+        path, body = request_for(self.job.prompt, self.job.sampling, limit, chat=self.use_chat)
+        body["model"] = self.served_name or self.ledger.model
         body["stream_options"] = {"include_usage": True}  # per-request metrics come with it
-        if self.token_texts:
+        if self.ask_logprobs:
             body["logprobs"] = True if path == CHAT else 0
         return path, body
 
-    async def _follow(self, silence: asyncio.Timeout) -> Ending:
-        name, ledger, feed = self.client.name, self.ledger, self.ledger.feed
-        left = self.job.max_tokens or DEFAULT_MAX_TOKENS
-        previous: float | None = None
-        estimates: list[Round] = []
-        stream = self.client.stream(*self._request(left))
-        async with contextlib.aclosing(stream):
-            while True:
-                choice = await anext(stream)
-                now = max(feed.now(), (previous or 0) + 1e-6)  # their times tell chunks apart
-                seconds = None if previous is None else round(now - previous, 6)
-                k = ledger.launched_k or MAX_K
-                if rounds := rounds_of(choice, now, self.job.request, ledger.segment, k, seconds):
-                    feed.emit(*rounds)
-                    estimates += rounds
-                    previous, left = now, left - sum(round_.kept for round_ in rounds)
-                    silence.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
-                if choice.finish_reason in ("abort", "error"):
-                    raise SpecviewError(f"{name} gave the answer up.", "Read its log.")
-                if choice.finish_reason:
-                    metrics = choice.metrics or await _closing_metrics(stream)
-                    if counted := recount(estimates, metrics):
-                        feed.emit(Recounted(feed.now(), self.job.request, counted))
-                    return ending_for(choice.finish_reason)
-                if left < -MAX_K:
-                    raise SpecviewError(
-                        f"{name} went on past max_tokens.", "Check that it is vLLM."
-                    )
+    async def _stream(self) -> Ending:
+        name = self.client.name
+        max_tokens = self.job.max_tokens or DEFAULT_MAX_TOKENS
+        path, body = self._path_and_body(max_tokens)
+        timeout = asyncio.timeout(SILENCE_SECONDS)
+        answer = _StreamedAnswer(self.job, name, self.ledger, max_tokens, timeout)
+        # Once the answer is whole, it does not matter what becomes of the stream.
+        try:
+            async with timeout:
+                await self.client.follow(path, body, answer.take)
+        except TimeoutError:
+            if not answer.finish_reason:
+                next_step = "Check the firewall and the server's load."
+                raise Unavailable(f"{name} stopped answering.", next_step) from None
+        except SpecviewError:
+            if not answer.finish_reason:
+                raise
+        corrected = recount(answer.rounds, answer.metrics)
+        if corrected:
+            feed = self.ledger.feed
+            feed.emit(Recounted(feed.now(), self.job.request, corrected))
+        return ending_for(answer.finish_reason)
 
 
-async def _closing_metrics(stream: AsyncIterator[Choice]) -> object:
-    """The answer is whole by now, whatever becomes of the stream."""
-    with contextlib.suppress(SpecviewError, TimeoutError):
-        async with asyncio.timeout(_CLOSING_SECONDS):
-            async for choice in stream:
-                if choice.metrics:
-                    return choice.metrics
-    return None
+class _StreamedAnswer:
+    """Emits the rounds of one stream, and moves its timeout as the answer makes progress."""
 
+    def __init__(
+        self,
+        job: Job,
+        server_name: str,
+        ledger: ReplicaLedger,
+        max_tokens: int,
+        timeout: asyncio.Timeout,
+    ) -> None:
+        self.rounds: list[Round] = []
+        self.finish_reason: str | None = None
+        self.metrics: object = None
+        self._server_name = server_name
+        self._ledger = ledger
+        self._tokens_left = max_tokens
+        self._timeout = timeout
+        self._estimator = RoundEstimator(Transcript(job.request, job.sampling), Vocabulary())
 
-def rounds_of(
-    choice: Choice, t: float, request: int, segment: int, k: int, seconds: float | None
-) -> list[Round]:
-    """A chunk that does not count its tokens is shown as one token, and has no speed."""
-    ids, pieces = choice.token_ids or [], choice.pieces
-    if min(ids, default=0) < 0 or max(ids, default=0) > 2**53:
-        ids = []
-    texts = share_out(choice.words, pieces) if pieces or choice.words else []
-    return estimate_rounds(t, request, segment, ids, texts, k, seconds if pieces else None)
+    def take(self, chunk: Choice, read_at: float) -> None:
+        if not self.finish_reason:
+            self._add(chunk)
+        if self.finish_reason and chunk.metrics and not self.metrics:
+            self.metrics = chunk.metrics
+            self._time_out_in(0)  # nothing more is needed from the stream
 
+    def _add(self, chunk: Choice) -> None:
+        ledger = self._ledger
+        # `recount` tells chunks apart by their times, so no two may have the same.
+        t = max(ledger.feed.now(), (self._estimator.last_time or 0) + 1e-6)
+        rounds = self._estimator.rounds_of(chunk, t, ledger.segment, ledger.launched_k or MAX_K)
+        if rounds:
+            ledger.feed.emit(*rounds)
+            self.rounds += rounds
+            self._tokens_left -= sum(round_.kept for round_ in rounds)
+            self._time_out_in(SILENCE_SECONDS)
+        if chunk.finish_reason in ("abort", "error"):
+            raise SpecviewError(f"{self._server_name} gave the answer up.", "Read its log.")
+        if chunk.finish_reason:
+            self.finish_reason = chunk.finish_reason
+            self._time_out_in(_METRICS_SECONDS)
+        elif self._tokens_left < -MAX_K:
+            message = f"{self._server_name} went on past max_tokens."
+            raise SpecviewError(message, "Check that it is vLLM.")
 
-class _Model(msgspec.Struct):
-    id: str
-    root: str | None = None
-
-
-class _Models(msgspec.Struct):
-    data: list[_Model]
+    def _time_out_in(self, seconds: float) -> None:
+        if not self._timeout.expired():
+            self._timeout.reschedule(asyncio.get_running_loop().time() + seconds)
 
 
 async def _served_name(client: Client, model: str) -> str:
+    """The name under which the API serves the model that the counters call `model`."""
     page = await client.get("/v1/models")
     try:
-        served = client.decode(page, _Models).data
+        served = client.decode(page, ServedModels).data
     except SpecviewError:
         return model
-    same = [card for card in served if model in (model_id(card.id), model_id(card.root or ""))]
-    return same[0].id if same else served[0].id if len(served) == 1 else model
+    for candidate in served:
+        if model in (model_id(candidate.id), model_id(candidate.root or "")):
+            return candidate.id
+    return served[0].id if len(served) == 1 else model

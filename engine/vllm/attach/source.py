@@ -9,13 +9,18 @@ from functools import partial
 from specview.engine.live.feed import Feed
 from specview.engine.live.requests import LoopThread, QueuedSource, RequestTasks, as_failure
 from specview.engine.vllm.attach.fleet import AttachOptions, Fleet
-from specview.engine.vllm.attach.poller import Poller, PrometheusPoller, ServerPoller, last_reading
+from specview.engine.vllm.attach.poller import (
+    Poller,
+    PrometheusPoller,
+    ServerPoller,
+    take_last_readings,
+)
 from specview.engine.vllm.attach.prompts import PromptSender
 from specview.engine.vllm.client.api import Client, Unavailable
+from specview.engine.vllm.running.found import IF_STARTING
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.settings import Prompt, Sampling
 
-IF_STARTING = " For a server that is still starting, add --wait SECONDS."
 WITHOUT_READ_ONLY = "Attach again without that option."
 _CAUSES_LISTED = 10
 _IF_UNEXPLAINED = "Check the proxy and certificate variables; if they are sound, report this."
@@ -107,14 +112,14 @@ class AttachSource(Attachment):
                 outcome.set_result(None)
                 self._prompts.send_to(pollers)
             # A poller ends only where it has given its server up.
-            raise _nothing_to_watch(list(fleet.troubles.values()))
+            raise _nothing_to_watch(list(fleet.errors.values()))
         except asyncio.CancelledError:
             pass
         except Exception as error:
             failure = as_failure(error, "Attaching failed.", _IF_UNEXPLAINED)
         await self._prompts.suspend()
         if fleet.ready.is_set() and not failure:
-            await last_reading(pollers)
+            await take_last_readings(pollers)
             self._requests.close()
         await asyncio.gather(*(poller.client.close() for poller in pollers))
         if not outcome.done():
@@ -126,7 +131,7 @@ class AttachSource(Attachment):
     async def _first_reading(self, fleet: Fleet, pollers: list[Poller]) -> None:
         deadline = time.monotonic() + self._options.wait
         while not fleet.ready.is_set():
-            causes = [fleet.troubles.get(poller.name) for poller in pollers]
+            causes = [fleet.errors.get(poller.name) for poller in pollers]
             may_pass = any(isinstance(cause, Unavailable) for cause in causes)
             if all(causes) and not (may_pass and time.monotonic() < deadline):
                 raise _nothing_to_watch([cause for cause in causes if cause])

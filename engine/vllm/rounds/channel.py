@@ -58,8 +58,8 @@ class Channel:
         damaged: Callable[[str], None],
     ) -> None:
         self.orders = orders
-        self.gone = asyncio.Event()  # the scheduler's hook has hung up
-        self.strangers: dict[str, str] = {}  # other engines that called, and their releases
+        self.disconnected = asyncio.Event()  # the scheduler's hook has hung up
+        self.other_engines: dict[str, str] = {}  # other engines that called, and their releases
         self._take, self._damaged = take, damaged
         self._callers: dict[asyncio.StreamWriter, Hello | None] = {}
         self._answered: dict[str, asyncio.StreamWriter] = {}  # by hook
@@ -82,7 +82,7 @@ class Channel:
             raise
         self._server = await asyncio.start_unix_server(self._read, sock=listener, limit=_READ_BYTES)
 
-    def order(self, orders: Orders) -> None:
+    def send(self, orders: Orders) -> None:
         self.orders = orders
         for caller in self._answered.values():
             if not caller.is_closing():
@@ -116,14 +116,14 @@ class Channel:
         del self._callers[caller]
         caller.transport.abort()
         if caller is self._answered.get("scheduler") and self._server:
-            self.gone.set()
+            self.disconnected.set()
 
     def _greet(self, newcomer: asyncio.StreamWriter, hello: Hello) -> None:
         """A worker waits for its scheduler, which says whether this is the vLLM to watch."""
         self._callers[newcomer] = hello
         if hello.hook == "scheduler":
             if self._engine is not None or hello.release != release():
-                self.strangers[hello.engine] = hello.release
+                self.other_engines[hello.engine] = hello.release
                 return
             self._engine = hello.engine
         ours = Hello(release(), "worker", self._engine or "")

@@ -11,9 +11,10 @@ from typing import Any
 
 from specview.engine.live.feed import Feed
 from specview.engine.live.requests import Ending
-from specview.engine.vllm.client.completions import ending_for
+from specview.engine.vllm.client.completions import Choice, ending_for
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.rounds.channel import Pairing
+from specview.engine.vllm.rounds.estimator import RoundEstimator
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions.inputs.prompts.body import is_idle
@@ -22,7 +23,7 @@ from specview.sessions.model.settings import Prompt, Sampling
 
 
 @dataclass(slots=True, eq=False)
-class Run:
+class TrackedRequest:
     """A request as one engine sees it."""
 
     transcript: Transcript
@@ -44,14 +45,14 @@ class Tracker:
         self.worker: probe.WorkerReady | None = None
         self.pairing = Pairing()
         self.steps = 0
-        self.has_seen_ours = False
+        self.has_seen_own_request = False
         self._clock_offset = math.inf  # the probe may be on another machine
         self._feed, self._segment = feed, segment
         self._prefix = f"specview{secrets.token_hex(6)}x"
         self._our_name = re.compile(rf"(?:chat)?cmpl-({self._prefix}\d+)\b")
         self._names = 0
-        self._expected: dict[str, Run] = {}
-        self._runs: dict[str, Run] = {}  # by the engine's id
+        self._expected: dict[str, TrackedRequest] = {}
+        self._runs: dict[str, TrackedRequest] = {}  # by the engine's id
         self._events: list[ev.Event] = []
 
     def new_name(self) -> str:
@@ -59,12 +60,12 @@ class Tracker:
         self._names += 1
         return f"{self._prefix}{self._names}"
 
-    def expect(self, transcript: Transcript) -> Run:
-        run = Run(transcript, self.new_name())
+    def expect(self, transcript: Transcript) -> TrackedRequest:
+        run = TrackedRequest(transcript, self.new_name())
         self._expected[run.name] = run
         return run
 
-    def forget(self, run: Run) -> None:
+    def forget(self, run: TrackedRequest) -> None:
         self._expected.pop(run.name, None)
 
     def take(self, messages: list[probe.AnyMessage]) -> None:
@@ -110,12 +111,14 @@ class Tracker:
 
     def _add(self, added: probe.Added) -> None:
         if ours := self._our_name.match(added.request):
-            self.has_seen_ours = True
+            self.has_seen_own_request = True
             if run := self._expected.get(ours[1]):
                 run.seen, self._runs[added.request] = True, run
         elif added.request not in self._runs:
             number, vocabulary = self._feed.new_request(), self.vocabulary
-            run = Run(Transcript(number, _sampling_of(added.body)), stops=_stops_of(added.body))
+            run = TrackedRequest(
+                Transcript(number, _sampling_of(added.body)), stops=_stops_of(added.body)
+            )
             self._runs[added.request] = run
             started = ev.RequestStarted(
                 self._feed.now(),
@@ -131,10 +134,11 @@ class Tracker:
             if added.earlier:
                 self._add_uncounted(run, added.earlier, started.t)
 
-    def _add_uncounted(self, run: Run, tokens: list[int], t: float) -> None:
+    def _add_uncounted(self, run: TrackedRequest, tokens: list[int], t: float) -> None:
         """Tokens whose rounds were not seen: they belong to the text alone."""
         segment = self._segment_of(run, run.drafted_under)
-        self._events += run.transcript.estimate(self.vocabulary, tokens, 0, t, segment, None)
+        estimator = RoundEstimator(run.transcript, self.vocabulary)
+        self._events += estimator.rounds_of(Choice(token_ids=tokens), t, segment, k=0)
         run.last_round = run.drafted_under = None
 
     def _time_of(self, reading: float) -> float:
@@ -173,18 +177,18 @@ class Tracker:
                 if not run.name:
                     self._events.append(ev.RequestEnded(t, run.transcript.request, run.reason))
 
-    def _met_a_stop(self, run: Run, finish_reason: str) -> bool:
+    def _met_a_stop(self, run: TrackedRequest, finish_reason: str) -> bool:
         """The API server finds stop strings and then aborts, as it does for a client that left."""
         if finish_reason != "abort" or not run.stops:
             return False
         text = self.vocabulary.decode(run.transcript.kept)
         return any(stop in text for stop in run.stops)
 
-    def _open(self, request: str) -> Run | None:
+    def _open(self, request: str) -> TrackedRequest | None:
         run = self._runs.get(request)
         return run if run and (not run.name or run.name in self._expected) else None
 
-    def _segment_of(self, run: Run, k: int | None) -> int:
+    def _segment_of(self, run: TrackedRequest, k: int | None) -> int:
         """Requests cross to a new k one by one, and each stays in the old segment until then."""
         if run.segment is None or run.segment[0] != k:
             self._flush()  # a new segment is announced at once

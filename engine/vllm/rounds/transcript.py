@@ -4,7 +4,6 @@ import codecs
 import math
 from collections.abc import Sequence
 
-from specview.engine.vllm.client.completions import estimate_rounds, share_out
 from specview.engine.vllm.probe.messages import TOP, Counted, Drafts
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions.model.events import Alternative, Round
@@ -102,24 +101,13 @@ class Transcript:
         (text,), self._unfinished = _spell(vocabulary, [token], fork)
         return (*texts, *refused), text, special
 
-    def estimate(
-        self,
-        vocabulary: Vocabulary,
-        tokens: Sequence[int],
-        k: int,
-        t: float,
-        segment: int,
-        seconds: float | None,
-        text: str = "",
-    ) -> list[Round]:
-        """Keeps tokens that came together. The server's `text` stands in for a vocabulary."""
+    def append(self, vocabulary: Vocabulary, tokens: Sequence[int]) -> list[str]:
+        """Adds tokens to the answer, and returns the text of each."""
         self.kept += tokens
-        if vocabulary:
-            texts, self._unfinished = _spell(vocabulary, tokens, self._unfinished)
-        else:
-            texts = share_out(text, [""] * len(tokens))
-        special = vocabulary.special
-        return estimate_rounds(t, self.request, segment, tokens, texts, k, seconds, special)
+        if not vocabulary:
+            return []
+        texts, self._unfinished = _spell(vocabulary, tokens, self._unfinished)
+        return texts
 
 
 def _spell(

@@ -1,11 +1,10 @@
-"""Our requests on vLLM. One that a restart interrupts goes on from its last token."""
+"""Answers the queued prompts on a server. After a restart, an answer resumes at its last token."""
 
 import asyncio
-import contextlib
 import secrets
 from array import array
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -15,12 +14,11 @@ from specview.engine.live.feed import Feed
 from specview.engine.live.requests import Ending, Job, RequestQueue, RequestTasks
 from specview.engine.live.source import DEFAULT_MAX_TOKENS, CacheFacts, EngineOptions
 from specview.engine.vllm.client.api import Refused
-from specview.engine.vllm.client.asking import request_for
-from specview.engine.vllm.client.completions import Choice, ending_for
+from specview.engine.vllm.client.completions import Choice
 from specview.engine.vllm.client.transport import Departure
-from specview.engine.vllm.rounds.tracker import Run
 from specview.engine.vllm.rounds.transcript import Transcript
-from specview.engine.vllm.running.engine import PROBE_TICKS, TICK_SECONDS, RunningVllm
+from specview.engine.vllm.running.generation import Generation
+from specview.engine.vllm.running.server import Server
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.prompts.body import (
     GRAMMAR_FIELDS,
@@ -28,139 +26,179 @@ from specview.sessions.inputs.prompts.body import (
     forces_a_tool,
     without,
 )
-from specview.sessions.model.events import Dropped
 from specview.sessions.model.settings import Prompt
 
-LEAD_SECONDS = 0.25  # to write a request out and connect, before it is due
+LEAD_SECONDS = 0.25  # the time to encode a request and connect, before it is due
 _ANSWERS_REMEMBERED = 10_000
 _TOP_LOGPROBS = 20  # vLLM's default limit
-_OF_THE_WHOLE_ANSWER = (
+# These depend on the whole answer so far, which a restarted engine sees only as prompt.
+_LOST_IN_A_RESTART = (
     *GRAMMAR_FIELDS,
-    *("presence_penalty", "frequency_penalty", "thinking_token_budget"),
+    "presence_penalty",
+    "frequency_penalty",
+    "thinking_token_budget",
 )
+
+
+class _AnsweredIds(NamedTuple):
+    ids: "array[int]"  # the prompt, then the answer
+    prompt_tokens: int
 
 
 class VllmRequests(RequestTasks):
     def __init__(self, options: EngineOptions, requests: RequestQueue, feed: Feed) -> None:
         super().__init__(requests, feed)
-        self._token_ids: dict[int, int] = {}
-        self._raw, self._thinking = options.raw, options.thinking
-        self._in_turn = asyncio.Lock()  # so that requests start in the order of their prompts
-        self._begun: WeakKeyDictionary[Job, tuple[list[int], Transcript]] = WeakKeyDictionary()
-        self._answered: dict[int, tuple[array[int], int]] = {}  # the ids, and the prompt's share
+        self._raw = options.raw
+        self._thinking = options.thinking
+        self._interned_ids: dict[int, int] = {}
+        self._tokenizing = asyncio.Lock()  # so that requests start in the order of their prompts
+        # Each started job's prompt ids and transcript, which outlive a restart.
+        self._started: WeakKeyDictionary[Job, tuple[list[int], Transcript]] = WeakKeyDictionary()
+        self._answered: dict[int, _AnsweredIds] = {}  # by request, for `margin`
 
-    def send_to(self, launch: RunningVllm) -> None:
-        self._launch = launch
+    def send_to(self, server: Server) -> None:
+        self._server = server
         self.resume()
 
     async def suspend(self) -> None:
         if not self._serving:
             return
-        self._launch.stop_listening()
+        server = self._server
+        if server.probe:
+            server.probe.abandon()
         await super().suspend()
-        if not self._launch.death.done() and not self._launch.stalled:
-            await self._launch.counting.read()
+        if not server.death.done() and not server.stalled:
+            await server.counters.read()
 
     @property
     def cache(self) -> CacheFacts:
-        return self._launch.counting.cache if self._serving else CacheFacts()
+        return self._server.counters.cache if self._serving else CacheFacts()
 
     async def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
-        ids = await self._tokenize(prompt) if self._serving else ()
+        if not self._serving:
+            return ()
+        ids = await self._tokenize(prompt)
         # A sweep holds all its prompts. With one object for each id, an id takes 8 bytes, not 40.
-        return tuple(map(self._token_ids.setdefault, ids, ids))
+        return tuple(self._interned_ids.setdefault(token, token) for token in ids)
 
     async def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        """One-token requests verify no draft, so they add nothing to the acceptance counters."""
-        ids, prompt_tokens = self._answered.get(request, (array("i"), 0))
-        if not (self._serving and ids and 0 <= index <= len(ids) - prompt_tokens):
+        """The log-probability of `token_a` less that of `token_b`, at `index` in an answer."""
+        answered = self._answered.get(request)
+        if answered is None or not self._serving:
             return None
-        launch, prefix = self._launch, ids[: prompt_tokens + index].tolist()
-
-        async def score(**body: Any) -> Choice:
-            name = launch.tracker.new_name()
-            return await launch.api.complete(max_tokens=1, temperature=0, request_id=name, **body)
-
-        choice = await score(prompt=prefix, logprobs=_TOP_LOGPROBS, return_tokens_as_token_ids=True)
-        rows = choice.logprobs.top_logprobs if choice.logprobs else None
-        top = next(iter(rows or ()), None) or {}
-        found = []
+        if not 0 <= index <= len(answered.ids) - answered.prompt_tokens:
+            return None
+        prefix = answered.ids[: answered.prompt_tokens + index].tolist()
+        top = await self._top_logprobs(prefix)
+        logprobs = []
         for token in (token_a, token_b):
             logprob = top.get(f"token_id:{token}")
             if logprob is None:
-                scored = await score(prompt=[*prefix, token], prompt_logprobs=0)
-                entry = ((scored.prompt_logprobs or [None])[-1] or {}).get(str(token))
-                if entry is None or entry.logprob is None:
-                    return None
-                logprob = entry.logprob
-            found.append(logprob)
-        return found[0] - found[1]
+                logprob = await self._logprob_of(token, prefix)
+            if logprob is None:
+                return None
+            logprobs.append(logprob)
+        return logprobs[0] - logprobs[1]
+
+    async def _top_logprobs(self, prefix: list[int]) -> dict[str, float]:
+        reply = await self._score(prefix, logprobs=_TOP_LOGPROBS, return_tokens_as_token_ids=True)
+        if reply.logprobs and reply.logprobs.top_logprobs:
+            return reply.logprobs.top_logprobs[0] or {}
+        return {}
+
+    async def _logprob_of(self, token: int, prefix: list[int]) -> float | None:
+        reply = await self._score([*prefix, token], prompt_logprobs=0)
+        if not reply.prompt_logprobs:
+            return None
+        last_position = reply.prompt_logprobs[-1] or {}
+        entry = last_position.get(str(token))
+        return entry.logprob if entry else None
+
+    async def _score(self, prompt: list[int], **fields: Any) -> Choice:
+        """A one-token request verifies no draft, so it adds nothing to the acceptance counters."""
+        server = self._server
+        # The tracker hides a request that has one of its own names.
+        name = server.probe.tracker.new_name() if server.probe else secrets.token_hex(8)
+        return await server.api.complete(
+            prompt=prompt, max_tokens=1, temperature=0, request_id=name, **fields
+        )
 
     async def _settle(self) -> None:
-        if not (self._launch.generating or self._launch.probed):
-            await self._launch.counting.settle()
+        if not self._server.open_requests and not self._server.probe:
+            await self._server.counters.settle()
 
     async def _answer(self, job: Job) -> Ending | None:
-        launch = self._launch
-        if job not in self._begun:
-            async with self._in_turn:
-                prompt = await launch.unless_dead(self._tokenize(job.prompt))
-            self._begun[job] = prompt, Transcript(job.request, job.sampling)
-        prompt, transcript = self._begun[job]
-        thinking = launch.tracker.vocabulary.opens_thinking(prompt)
-        announce = partial(self._requests.announce, job, prompt, thinking)
-        departure = Departure(job.due, announce) if job.due and not launch.probed else None
-        if departure is None:
+        server = self._server
+        if job not in self._started:
+            async with self._tokenizing:
+                prompt_ids = await server.unless_dead(self._tokenize(job.prompt))
+            self._started[job] = prompt_ids, Transcript(job.request, job.sampling)
+        prompt_ids, transcript = self._started[job]
+
+        thinking = server.vocabulary.opens_thinking(prompt_ids)
+        announce = partial(self._requests.announce, job, prompt_ids, thinking)
+        departure = None
+        if job.due and not server.probe:
+            departure = Departure(job.due, announce)
+        else:
             announce()
-        limit = _answer_limit(len(prompt), job.max_tokens, launch.context_length)
+
+        limit = _answer_limit(len(prompt_ids), job.max_tokens, server.context_length)
         if len(transcript.kept) >= limit:
             return "length"
-        asked = self._with_thinking(job.prompt)
+        prompt = self._with_thinking(job.prompt)
         if transcript.kept:
-            asked = self._what_is_left(job, asked, len(transcript.kept))
-        generation = Generation(
-            launch, transcript, replace(asked, ids=(*prompt, *transcript.kept)), limit
-        )
+            prompt = self._for_resuming(job, prompt, len(transcript.kept))
+        prompt = replace(prompt, ids=(*prompt_ids, *transcript.kept))
+
+        generation = Generation(server, transcript, prompt, limit)
         try:
-            await launch.unless_dead(generation.run(departure))
+            await server.unless_dead(generation.run(departure))
         except asyncio.CancelledError:
             if self._serving:
-                await generation.wind_down()
+                await generation.wait_for_last_rounds()
         finally:
             generation.detach()
-            self._answered[job.request] = array("i", prompt + transcript.kept), len(prompt)
-            if len(self._answered) > _ANSWERS_REMEMBERED:
-                del self._answered[next(iter(self._answered))]
+            self._remember(job.request, prompt_ids, transcript.kept)
         return generation.reason
 
-    def _what_is_left(self, job: Job, prompt: Prompt, done: int) -> Prompt:
-        """To a new engine the answer so far is prompt, which no grammar or penalty looks at."""
-        body = prompt.body
-        lost = [key for key in _OF_THE_WHOLE_ANSWER if body.get(key)]
-        if lost := lost + ["tool_choice"] * forces_a_tool(body):
+    def _remember(self, request: int, prompt_ids: list[int], answer_ids: list[int]) -> None:
+        self._answered[request] = _AnsweredIds(array("i", prompt_ids + answer_ids), len(prompt_ids))
+        if len(self._answered) > _ANSWERS_REMEMBERED:
+            oldest = next(iter(self._answered))
+            del self._answered[oldest]
+
+    def _for_resuming(self, job: Job, prompt: Prompt, tokens_done: int) -> Prompt:
+        """Drops the fields that a restart cannot keep, with a warning, and adjusts min_tokens."""
+        body = dict(prompt.body)
+        lost = [key for key in _LOST_IN_A_RESTART if body.get(key)]
+        if forces_a_tool(body):
+            lost.append("tool_choice")
+        if lost:
             message = f"Request {job.request} goes on without its {', '.join(lost)}."
             self._feed.notice("warning", message, "A restart cannot keep that: ask again.")
-        shortest = {"min_tokens": max(body["min_tokens"] - done, 0)} if "min_tokens" in body else {}
-        return without(replace(prompt, body=body | shortest), lost)
+        if "min_tokens" in body:
+            body["min_tokens"] = max(body["min_tokens"] - tokens_done, 0)
+        return without(replace(prompt, body=body), lost)
 
     def _with_thinking(self, prompt: Prompt) -> Prompt:
         if self._thinking is None:
             return prompt
-        # Templates know the switch by one name or the other.
-        switch = dict.fromkeys(("enable_thinking", "thinking"), self._thinking)
-        switch = prompt.body.get("chat_template_kwargs", {}) | switch
-        return replace(prompt, body=prompt.body | {"chat_template_kwargs": switch})
+        # Chat templates know the switch by one name or the other.
+        switches = {"enable_thinking": self._thinking, "thinking": self._thinking}
+        template_kwargs = prompt.body.get("chat_template_kwargs", {}) | switches
+        return replace(prompt, body=prompt.body | {"chat_template_kwargs": template_kwargs})
 
     async def _tokenize(self, prompt: Prompt) -> list[int]:
-        api = self._launch.api
+        api = self._server.api
         if prompt.ids:
             return list(prompt.ids)
         if not self._raw:
             body = self._with_thinking(prompt).body
-            extra = {key: body[key] for key in TEMPLATE_FIELDS if key in body}
+            template_fields = {key: body[key] for key in TEMPLATE_FIELDS if key in body}
             messages = msgspec.to_builtins(prompt.messages)
             try:
-                return (await api.tokenize(messages=messages, **extra)).tokens
+                return (await api.tokenize(messages=messages, **template_fields)).tokens
             except SpecviewError as refusal:
                 if "must provide a chat template" not in refusal.detail:
                     raise
@@ -170,112 +208,12 @@ class VllmRequests(RequestTasks):
 
 
 def _answer_limit(prompt_tokens: int, max_tokens: int | None, context_length: int) -> int:
-    room = context_length - prompt_tokens
-    if room <= 0:
+    context_left = context_length - prompt_tokens
+    if context_left <= 0:
         raise Refused(
             f"The prompt has {prompt_tokens} tokens, and the context holds {context_length}.",
             "Shorten the prompt or start a new chat, or raise: -- --max-model-len N",
         )
-    return min(room, DEFAULT_MAX_TOKENS if max_tokens is None else max_tokens)
-
-
-class Generation:
-    def __init__(
-        self, launch: RunningVllm, transcript: Transcript, prompt: Prompt, max_tokens: int
-    ) -> None:
-        """The prompt's ids end with the answer so far."""
-        self.reason: Ending | None = None  # set as soon as the engine is known to have finished
-        self._launch, self._transcript = launch, transcript
-        self._run: Run | None = None
-        self._segment: int | None = None
-        self._before = len(transcript.kept)
-        self._path, self._body = request_for(prompt, transcript.sampling, max_tokens - self._before)
-        if launch.kind == "measure":
-            self._body.setdefault("cache_salt", secrets.token_hex(16))
-
-    async def run(self, departure: Departure | None = None) -> None:
-        """Cancelling it closes the connection, and vLLM then aborts the request."""
-        self._launch.generating += 1
-        try:
-            await (self._watch() if self._launch.probed else self._stream(departure))
-        finally:
-            self._launch.generating -= 1
-
-    async def wind_down(self) -> None:
-        """After an abort, vLLM still counts the rounds in flight: waits for them."""
-        if self._run:
-            for tick in range(2 * PROBE_TICKS):
-                if await self._ends_within_a_tick(self._run) or (tick > 1 and not self._run.seen):
-                    break
-
-    def detach(self) -> None:
-        """No round is added to the answer from here on."""
-        if self._run:
-            self._launch.tracker.forget(self._run)
-            if self._run.reason in ("stop", "length"):
-                self.reason = self._run.reason
-
-    async def _watch(self) -> None:
-        """The probe brings every token, so the API server is spared a stream."""
-        launch = self._launch
-        run = self._run = launch.tracker.expect(self._transcript)
-        choice = await launch.api.complete(self._path, **self._body, request_id=run.name)
-        while launch.probed and not await self._ends_within_a_tick(run):
-            if launch.quiet_ticks > PROBE_TICKS:
-                break
-        self.detach()
-        self.reason = ending_for(choice.finish_reason)
-        answer, seen = choice.token_ids or [], self._transcript.kept[self._before :]
-        if self._body.get("stop"):  # the engine runs on until the API server has found it
-            seen = seen[: len(answer)]
-        if answer[: len(seen)] != seen and choice.token_ids is not None:
-            message = "The probe's tokens differ from those that vLLM's API returned."
-            launch.feed.notice("warning", message, "Distrust this answer's rounds, and report it.")
-        elif unseen := answer[len(seen) :]:
-            if launch.probed:
-                launch.feed.emit(Dropped(launch.feed.now(), 1))
-            self._estimate(unseen, 0, launch.feed.now(), None, "")
-
-    async def _stream(self, departure: Departure | None) -> None:
-        launch, k = self._launch, self._launch.drafting.k or 0
-        previous: float | None = None
-        has_text = False
-
-        def take(chunk: Choice, read_at: float) -> None:
-            nonlocal previous, has_text
-            launch.quiet_ticks = 0
-            has_text = has_text or bool(chunk.words)
-            if tokens := chunk.token_ids:
-                now = launch.feed.at(read_at)
-                seconds = None if previous is None else round(now - previous, 6)
-                previous = now
-                launch.counting.streamed += len(tokens)
-                self._estimate(tokens, k, now, seconds, chunk.words)
-            if chunk.finish_reason:
-                self.reason = ending_for(chunk.finish_reason)
-
-        await launch.api.follow(self._path, self._body, take, departure)
-        if has_text and previous is None:
-            raise SpecviewError(
-                f"{launch.api.name} sent text but no token ids, so its tokens cannot be counted.",
-                "Give vLLM's own URL: a gateway may drop `return_token_ids` from the request.",
-            )
-
-    def _estimate(
-        self, tokens: list[int], k: int, t: float, seconds: float | None, text: str
-    ) -> None:
-        launch, transcript = self._launch, self._transcript
-        if self._segment is None:
-            self._segment = launch.segment(None, transcript.sampling)
-        launch.counting.segment = self._segment
-        vocabulary = launch.tracker.vocabulary
-        launch.feed.emit(
-            *transcript.estimate(vocabulary, tokens, k, t, self._segment, seconds, text)
-        )
-
-    @staticmethod
-    async def _ends_within_a_tick(run: Run) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(TICK_SECONDS):
-                await run.ended.wait()
-        return run.ended.is_set()
+    if max_tokens is None:
+        max_tokens = DEFAULT_MAX_TOKENS
+    return min(context_left, max_tokens)

@@ -1,208 +1,296 @@
-"""One `vllm serve` and its log, from its start to its end."""
+"""What every running vLLM has in common, whoever started it."""
 
 import asyncio
-import contextlib
-import math
-import os
-import re
-import shlex
-import shutil
-import signal
-import subprocess
-import sys
-import tempfile
-import time
-from collections import deque
-from collections.abc import Iterable
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Coroutine, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
-from specview.engine.live.feed import Feed
-from specview.engine.vllm.address import SHARE_THE_SOCKET, Address
-from specview.engine.vllm.client import address as api
-from specview.engine.vllm.client.api import Client
-from specview.engine.vllm.command import secret_values
-from specview.engine.vllm.plan import Plan
-from specview.engine.vllm.probe_folder import write_probe
-from specview.engine.vllm.running import guard
-from specview.engine.vllm.running.launcher import Launcher
+from msgspec.structs import replace
+
+from specview.engine.drafters.methods import method_named
+from specview.engine.live.feed import Feed, Segmenter
+from specview.engine.vllm.client.api import Client, Unavailable
+from specview.engine.vllm.probe.messages import Orders, SchedulerReady
+from specview.engine.vllm.rounds.vocabulary import Vocabulary
+from specview.engine.vllm.running.counter_observer import CounterObserver
+from specview.engine.vllm.running.probe_observer import PLEASE_REPORT, ProbeObserver
 from specview.sessions.errors import SpecviewError
-from specview.sessions.inputs.log.failures import slow_path
-from specview.sessions.inputs.log.startup import AttentionBackends, Startup, read_startup, stage_of
-from specview.sessions.model.events import Event, LogLine, Stage
-from specview.sessions.store.redact import HIDDEN, hide_secrets
-from specview.sessions.text.escapes import strip_colours
+from specview.sessions.inputs.metrics import model_id
+from specview.sessions.model import events as ev
+from specview.sessions.model.notices import LOWERED_K
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Sampling
+from specview.sessions.store.redact import drafting_without_secrets
 
-_REPLY_SECONDS = 10
-_LONGEST_FOLDER = 64  # a socket's path holds 107 bytes, and vLLM names its own with 36
-_LINES_KEPT = 3000  # with several ranks, the first error is followed by many tracebacks
-_LONGEST_LINE = 4000
-_READ_BYTES = 1 << 20
-_SERVING = re.compile(r"Starting vLLM (?:API )?server (?:\d+ )?on |Application startup complete")
+WITHOUT_PROBE = (
+    "Acceptance comes from vLLM's counters, colours are estimates, and k changes by restart"
+)
+_EXIT_SECONDS = 10.0  # for vLLM to exit, and log why, after its engine core has died
+_COUNTER_POLL_SECONDS = 1.0
+_INEXACT_SAMPLERS = {
+    "synthetic": "Acceptance is synthetic: vLLM makes it up, and the text is not the model's.",
+    "fly": "The rejection method `fly` is lossy: it accepts tokens that the target would not give.",
+}
+_K_STOPS_AT_ONE = (
+    "k stops at 1: this model has recurrent layers, and before vLLM 0.32 a step with no draft "
+    "corrupts their state, and so the running answers."
+)
+
+Result = TypeVar("Result")
 
 
-class VllmServer:
-    def __init__(self, plan: Plan, feed: Feed) -> None:
-        """Makes the private folder. Whatever follows, call `stop`."""
-        user = plan.options.arguments
-        self.user_env = plan.options.variables  # a launcher's own are added once it has started
-        self.address = Address.chosen_by(plan.options)
-        self.shared = self.address.shared
-        self.folder = _private_folder()
-        self.probe_folder = self.folder / "probe"  # apart, so that nothing else can be imported
-        if not self.shared:
-            self.address = replace(self.address, socket_path=str(self.folder / guard.API))
-        self.command = plan.command(self.address)
-        self.log = Log(self.folder / "log", feed, secret_values(user, os.environ | self.user_env))
-        key = user.value("--api-key") or (os.environ | self.user_env).get("VLLM_API_KEY")
-        url, socket_path = self.address.url, self.address.socket_path
-        where = api.Address(url, "vLLM", ours=True, socket_path=socket_path)
-        # No request names the model, so any name works.
-        self.api = Client(where, _REPLY_SECONDS, key, busy=plan.options.kind == "measure")
-        self._plan = plan
-        self._guard: subprocess.Popen[bytes] | None = None
-        prefix = plan.options.launcher
-        self.launcher = Launcher(prefix, self.folder, self._behind_launcher) if prefix else None
+class Server(ABC):
+    """One running vLLM: its API, its setting, and the observer that reports its rounds.
 
-    async def prepare(self) -> None:
-        self.address.check_free()
-        if self.launcher:
-            await self.launcher.open()
-        if self._plan.probed:
-            write_probe(self.probe_folder)
+    A subclass supplies the lifecycle. The observer is `probe` where there is one, and otherwise
+    `counters`. The counters also take over if the probe fails.
+    """
 
-    def start(self) -> None:
-        command, env = self.command, os.environ | self._plan.options.env
-        if self.launcher:
-            command = self.launcher.command
-        else:
-            env |= self._plan.environment(self.folder, env)
-        try:
-            # The log is a file, since a pipe that we were slow to read would make vLLM wait.
-            with (self.folder / "log").open("ab") as output:
-                self._guard = subprocess.Popen(
-                    [sys.executable, "-I", "-S", guard.__file__, self.folder, *command],
-                    env=env,
-                    stdin=subprocess.PIPE,
-                    stdout=output,
-                    stderr=output,
-                    start_new_session=True,
-                )
-        except (OSError, ValueError) as error:
-            raise SpecviewError(f"vLLM could not be started: {error}.") from None
+    def __init__(
+        self,
+        api: Client,
+        feed: Feed,
+        kind: ev.LaunchKind,
+        probe_orders: Orders | None,
+        concurrency: int | None,
+    ) -> None:
+        """`probe_orders` is None for no probe. `concurrency` is None if there are other clients."""
+        self.api = api
+        self.feed = feed
+        self.kind = kind
+        self.drafting = Drafting()  # the setting in force
+        self.max_k: int | None = None  # the launched k, if k can change live
+        self.lowest_k = 0  # the lowest k that a live change may set
+        self.context_length = 0
+        self.vocabulary = Vocabulary()
+        self.probe = ProbeObserver(feed, probe_orders, self) if probe_orders else None
+        self.counters = CounterObserver(api, feed, lambda: self.segment(None, None))
+        self.open_requests = 0  # specview's own requests in the engine
+        self.quiet_ticks = 0  # since the last sign of progress on them
+        self.ready = False
+        # This is set to the cause once the engine is of no more use.
+        self.death: asyncio.Future[SpecviewError] = asyncio.get_running_loop().create_future()
+        self._launch = feed.new_launch()
+        self._has_other_clients = concurrency is None
+        self._segmenter = Segmenter(feed, concurrency)
+        self._rejection_method = ""  # as the probe names it
+        self._warned_of_lowered_k = False
+        self._tasks: list[asyncio.Task[None]] = []
 
-    def _behind_launcher(self, inherited: dict[str, str]) -> tuple[list[str], dict[str, str]]:
-        options = self._plan.options
-        self.user_env = inherited | options.env
-        self.log.secrets += secret_values(options.arguments, self.user_env)
-        return self.command, options.env | self._plan.environment(self.folder, self.user_env)
+    # The lifecycle
+
+    @abstractmethod
+    async def stop(self, reason: ev.EndReason) -> None:
+        """Stops observing the server, and ends its launch in the recording."""
+
+    @abstractmethod
+    def _adopt_config(self, model: str, launched: Drafting) -> None:
+        """Takes the model and setting that vLLM says it runs. Called before its first round."""
+
+    @abstractmethod
+    def _cause_of_death(self) -> SpecviewError:
+        """Explains why the server has stopped answering."""
 
     @property
-    def status(self) -> int | None:
-        """None until the last of vLLM's processes has gone. Above 128 for a signal."""
-        return self._guard.poll() if self._guard else None
+    def stalled(self) -> bool:
+        return False
 
-    def obstacle(self) -> SpecviewError | None:
-        """What the log of a failed start shows to lie between specview and vLLM."""
-        lines = list(self.log.lines)
-        if any("sock.bind(path)" in line for line in lines):
-            message = f"vLLM could not make its socket {self.address.socket_path}."
-            return SpecviewError(message, SHARE_THE_SOCKET, lines[-1])
-        return self.launcher.failure(lines, self.status) if self.launcher else None
+    def without_secrets(self, text: str) -> str:
+        """Hides the secrets that the server was started with, where specview knows them."""
+        return text
 
-    async def stop(self) -> None:
-        if self.launcher:
-            await self.launcher.release()
-            if self.launcher.was_reached:  # it ends by itself, and may first remove its container
-                await self._ended(guard.LAUNCHER_GRACE_SECONDS)
-        if self._guard and self._guard.stdin:
-            self._guard.stdin.close()
-            await self._ended(math.inf)
-            with contextlib.suppress(OSError, ValueError):  # there only if the guard was killed
-                os.killpg(int((self.folder / guard.GROUP_FILE).read_text()), signal.SIGKILL)
-            self.address.remove_socket()
-        await self.api.close()
-        self.log.close()
-        shutil.rmtree(self.folder, ignore_errors=True)
+    def die(self, cause: SpecviewError) -> None:
+        if not self.death.done():
+            self.death.set_result(cause)
 
-    async def _ended(self, patience: float) -> None:
-        deadline = time.monotonic() + patience
-        while self.status is None and time.monotonic() < deadline:
-            await asyncio.sleep(0.05)
+    async def unless_dead(self, request: Awaitable[Result]) -> Result:
+        """Awaits a request to the API.
+
+        If it fails because the engine has died, this waits until it is cancelled. The cause is
+        then reported once, through `death`, and not once for each open request.
+        """
+        try:
+            return await request
+        except SpecviewError as error:
+            if isinstance(error, Unavailable) and not await self.api.healthy():
+                await asyncio.wait([self.death], timeout=_EXIT_SECONDS)
+                self.die(self._cause_of_death())
+                await asyncio.Future()
+            error.detail = self.without_secrets(error.detail)
+            raise
+
+    async def _read_context_length(self) -> list[int]:
+        """/tokenize states the context length. Returns the short prompt that it tokenized."""
+        greeting = await self.api.tokenize(prompt="Hello there, how are you?")
+        self.context_length = greeting.max_model_len
+        return greeting.tokens
+
+    async def _announce_ready(self, version: str | None, details: dict[str, str]) -> None:
+        counts_acceptance = self.probe is not None or await self._start_counters()
+        worker = self.probe.worker if self.probe else None
+        versions = {"vllm": version} if version else {}
+        devices: tuple[str, ...] = ()
+        if worker:
+            versions |= worker.versions
+            devices = tuple(worker.devices)
+            details = worker.details | details
+        capabilities = ev.Capabilities(
+            draft_text=worker is not None,
+            probabilities=worker is not None and worker.probabilities,
+            timing=True,
+            live_k=self.max_k is not None,
+        )
+        max_k = self.drafting.k if self.max_k is None else self.max_k
+        self.ready = True
+        self.feed.emit(
+            ev.LaunchReady(
+                self.feed.now(),
+                self._launch,
+                capabilities,
+                max_k,
+                self.context_length,
+                versions,
+                devices,
+                details,
+            )
+        )
+        for message, next_step in self._caveats(counts_acceptance):
+            self.feed.notice("warning", message, next_step)
+
+    def _caveats(self, counts_acceptance: bool) -> Iterator[tuple[str, str]]:
+        """Yields a message and a next step for each thing that this server cannot show."""
+        has_drafter = self.drafting.method != "none"
+        configured = str(self.drafting.options.get("rejection_sample_method"))
+        rejection_method = self._rejection_method or configured
+        if has_drafter and rejection_method in _INEXACT_SAMPLERS:
+            fix = "For real figures, take rejection_sample_method out of the config."
+            yield _INEXACT_SAMPLERS[rejection_method], fix
+        if has_drafter and not counts_acceptance:
+            yield "vLLM shows no counters, so acceptance is not known.", "Drop --disable-log-stats."
+        if self.probe and not self.probe.worker:
+            message = "The probe does not know this vLLM's model runner: there is no rejected text."
+            yield message, "Counts are exact all the same."
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
+        """Runs background work until the server stops. An error in it counts as a death."""
+
+        def check(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and task.exception():
+                detail = repr(task.exception())
+                self.die(SpecviewError("specview lost track of vLLM.", "Report it.", detail))
+
+        task = asyncio.create_task(work)
+        task.add_done_callback(check)
+        self._tasks.append(task)
+        return task
+
+    async def _stop_observing(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self.probe:
+            self.probe.close()
+
+    # The setting
+
+    def serves(self, drafting: Drafting) -> bool:
+        """Whether the server can run this setting without a restart."""
+        if self.max_k is None or drafting.k is None:
+            return drafting == self.drafting
+        differs_only_in_k = replace(self.drafting, k=drafting.k) == drafting
+        return differs_only_in_k and drafting.k <= self.max_k
+
+    def set_k(self, k: int | None) -> None:
+        if k is None or self.max_k is None:
+            return
+        if k < self.lowest_k:
+            k = self.lowest_k
+            next_step = "To do without drafts, start with no drafter."
+            self.feed.notice("error", _K_STOPS_AT_ONE, next_step)
+        if self.probe:
+            self.probe.set_k(k)
+        self.drafting = replace(self.drafting, k=k)
+
+    def announce_setting(self) -> None:
+        self.feed.emit(ev.Configured(self.feed.now(), drafting_without_secrets(self.drafting)))
+        is_lowered = (self.drafting.k or 0) < (self.max_k or 0)
+        if is_lowered and not self._warned_of_lowered_k:
+            self._warned_of_lowered_k = True
+            self.feed.emit(self._lowered_k_notice())
+
+    def _lowered_k_notice(self) -> ev.Notice:
+        """The screen shows this whenever k is lowered, so its words must hold for any such k."""
+        message = f"A k below {self.max_k} is not fairly timed: vLLM was launched at {self.max_k}."
+        next_step = "`specview sweep` launches each k, and times it."
+        method = method_named(self.drafting.method or "")
+        level: ev.Level = "info"
+        if method.drafts_a_block:  # so acceptance is in doubt too
+            level = "warning"
+            message += f" {method.title} also drafts differently when it is launched at a lower k."
+        else:
+            message += f" The drafter may still do the work of k = {self.max_k}."
+        now = self.feed.now()
+        return ev.Notice(now, level, message, next_step, launch=self._launch, topic=LOWERED_K)
+
+    def segment(self, k: int | None, sampling: Sampling | None) -> int:
+        """The segment of a round that was drafted under `k`. None means the k in force."""
+        drafting = self.drafting
+        if k is not None and self.max_k:
+            drafting = replace(drafting, k=k)
+        return self._segmenter.segment(self._launch, drafting_without_secrets(drafting), sampling)
+
+    # The observers
+
+    async def _start_probe(self, probe: ProbeObserver, folder: Path) -> None:
+        await probe.open(folder)
+        self._spawn(probe.keep_alive())
+
+    async def _start_counters(self) -> bool:
+        """Returns whether this vLLM has counters."""
+        has_counters = await self.counters.take_first_reading()
+        self._spawn(self._poll_counters())
+        return has_counters
+
+    async def _poll_counters(self) -> None:
+        while True:
+            await asyncio.sleep(_COUNTER_POLL_SECONDS)
+            may_be_busy = self.open_requests or self._has_other_clients
+            if may_be_busy and await self.counters.read():
+                self.note_progress()
+
+    def note_progress(self) -> None:
+        self.quiet_ticks = 0
+
+    def probe_connected(self, scheduler: SchedulerReady, vocabulary: Vocabulary) -> None:
+        config = scheduler.engine
+        self.vocabulary = vocabulary
+        self._rejection_method = config.sampler
+        launched = Drafting(config.method, config.drafter, config.k)
+        self._adopt_config(model_id(config.model), as_user_names_it(config.model, launched))
+        self.lowest_k = scheduler.lowest_k
+        if (self.drafting.k or 0) < self.lowest_k:
+            self.set_k(self.drafting.k)
+
+    def probe_failed(self, error: str) -> None:
+        """vLLM runs on without the probe, so its counters take over."""
+        if self.probe:
+            self.probe.tracker.stop_waiting()
+            self.probe.close()
+            self.probe.tracker.end_others("error")
+        self.probe = None
+        message = "The probe failed in vLLM's scheduler: rounds in flight are not counted."
+        self.feed.notice("warning", f"{message} {WITHOUT_PROBE}.", PLEASE_REPORT, error)
+        if self.ready:
+            self.max_k = None
+            self._segmenter = Segmenter(self.feed, None)
+            self._spawn(self._start_counters())
 
 
-def _private_folder() -> Path:
-    parent = tempfile.gettempdir()
-    fits = len(os.fsencode(parent)) + len("/specview-12345678") <= _LONGEST_FOLDER
-    fits &= shlex.quote(parent) == parent and ":" not in parent  # for a launcher, and PYTHONPATH
-    return Path(tempfile.mkdtemp(prefix="specview-", dir=parent if fits else "/tmp"))
-
-
-class Log:
-    def __init__(self, path: Path, feed: Feed, secrets: Iterable[str]) -> None:
-        path.touch()
-        self.lines: deque[str] = deque(maxlen=_LINES_KEPT)
-        self._attention = AttentionBackends()
-        self.backends = self._attention.named
-        self.startup: Startup | None = None  # what the engine says that it runs
-        self.secrets = list(secrets)
-        self.serving = False  # vLLM has said that its API is up
-        self._starting = True
-        self._slow_paths: set[str] = set()
-        self._file = path.open("rb")  # stays readable when the guard removes the folder
-        self._feed = feed
-        self._unfinished = b""
-        self._stage: tuple[str, str, float | None] | None = None
-
-    def read(self) -> bool:
-        """Tells whether there was anything new."""
-        block = self._file.read(_READ_BYTES)
-        *lines, unfinished = re.split(rb"[\r\n]", self._unfinished + block)
-        self._unfinished = unfinished[:_LONGEST_LINE]
-        self._take(lines)
-        return bool(block)
-
-    def started(self) -> None:
-        """What was logged so far cannot be the cause of a later failure."""
-        self.read()
-        self.lines.clear()
-        self._starting = False
-
-    def close(self) -> None:
-        while self.read():
-            pass
-        self._take([self._unfinished])
-        self._file.close()
-
-    def scrubbed(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, HIDDEN)
-        return hide_secrets(text)
-
-    def _take(self, lines: list[bytes]) -> None:
-        events: list[Event] = []
-        now = self._feed.now()
-        for raw in lines:
-            line = self.scrubbed(strip_colours(raw[:_LONGEST_LINE].decode(errors="replace")))
-            if not (line := line.rstrip()) or _is_our_polling(line):
-                continue
-            self.lines.append(line)
-            events.append(LogLine(now, line))
-            if (slow := slow_path(line, now)) and slow.message not in self._slow_paths:
-                self._slow_paths.add(slow.message)
-                events.append(slow)
-            if not self._starting:
-                continue
-            self._attention.read(line)
-            self.serving |= bool(_SERVING.search(line))
-            if "with config:" in line and "speculative_config=" in line:
-                self.startup = read_startup(line)
-            if (stage := stage_of(line)) and stage != self._stage:
-                self._stage = stage
-                events.append(Stage(now, *stage))
-        if events:
-            self._feed.emit(*events)
-
-
-def _is_our_polling(line: str) -> bool:
-    return '"GET /metrics' in line or '"GET /health HTTP/1.1" 200' in line
+def as_user_names_it(model: str, reported: Drafting) -> Drafting:
+    """Normalises a setting from vLLM, which may give the target or the method as the drafter."""
+    if not reported.k:
+        return NO_DRAFTER
+    drafter = None
+    if reported.drafter and reported.drafter not in (model, reported.method):
+        drafter = model_id(reported.drafter)
+    return Drafting(reported.method, drafter, reported.k)

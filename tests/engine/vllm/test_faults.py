@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from specview.engine.vllm.running import launch
+from specview.engine.vllm.running import launched
 from specview.engine.vllm_arguments import Arguments
 from specview.sessions.inputs import load_file
 from specview.sessions.model import events as ev
@@ -90,7 +90,7 @@ def hung(fake, monkeypatch):
     number = driver.submit("Go", 1000)
     with after_rounds(driver, {3: lambda: family(driver)[1].suspend()}):
         driver.wait_until_ready()
-        monkeypatch.setattr(launch, "STALL_WARNING_TICKS", 2)
+        monkeypatch.setattr(launched, "STALL_WARNING_TICKS", 2)
         driver.wait_for(lambda: notices(driver, "warning"))
     assert "produced nothing" in notices(driver, "warning")[0].message
     return driver, number
@@ -113,7 +113,7 @@ def test_an_engine_that_goes_on_by_itself_takes_the_warning_of_its_stall_back(hu
 
 def test_an_engine_that_stays_hung_is_stopped(hung, monkeypatch):
     driver, number = hung
-    monkeypatch.setattr(launch, "STALL_LIMIT_TICKS", 3)
+    monkeypatch.setattr(launched, "STALL_LIMIT_TICKS", 3)
     assert driver.finish(number).ended.reason == "error"
     assert "was stopped" in notices(driver, "error")[0].message
 

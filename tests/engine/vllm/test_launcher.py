@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from specview.engine.vllm.address import Address
-from specview.engine.vllm.running import launch
+from specview.engine.vllm.running import launched
 from specview.inspector.cli.main import main
 from specview.sessions.inputs import load_file
 from specview.sessions.model.settings import Drafting
@@ -134,7 +134,7 @@ def test_a_launcher_that_cannot_work_is_named_with_its_cause(fake, tmp_path, pre
 def test_a_vllm_that_serves_out_of_reach_is_named_and_does_not_hang(
     fake, tmp_path, monkeypatch, port
 ):
-    monkeypatch.setattr(launch, "UNREACHABLE_TICKS", 2)
+    monkeypatch.setattr(launched, "UNREACHABLE_TICKS", 2)
     if port:
         changes = {"launcher": container(tmp_path, *SHARED, "--unshare-net"), "port": free_port()}
     else:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm.running.server import Log
+from specview.engine.vllm.running.log import VllmLog
 from specview.sessions.findings import find
 from specview.sessions.inputs.log.failures import explain
 from specview.sessions.inputs.log.startup import stage_of
@@ -107,7 +107,7 @@ def test_a_line_tells_the_stage(line, stage):
 def read(tmp_path, *blocks, secrets=()):
     feed, path = Feed(), tmp_path / "log"
     path.unlink(missing_ok=True)
-    log = Log(path, feed, secrets)
+    log = VllmLog(path, feed, secrets)
     for block in blocks:
         with path.open("ab") as file:
             file.write(block)

@@ -10,6 +10,7 @@ from specview.engine.live.feed import Feed
 from specview.engine.vllm.source import VllmSource
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model import events as ev
+from specview.sessions.model.notices import still_true
 from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Sampling
 from specview.sessions.store.writer import Recorder
 from tests.engine.vllm.fake.model import is_recited
@@ -160,6 +161,16 @@ def test_a_lowered_k_is_said_once_not_to_be_fairly_timed(fake, method, differs):
         driver.ask("Go", 5)
     said = messages(driver, "warning" if differs else "info")
     assert said.count("not fairly timed") == 1 and ("drafts differently" in said) == differs
+
+
+def test_the_notice_of_a_lowered_k_stands_only_while_k_is_lowered(fake):
+    driver = fake(drafting=replace(DRAFTING, k=2), max_k=3)
+    for k, is_lowered in ((2, True), (3, False), (1, True), (4, False)):
+        driver.source.configure(replace(DRAFTING, k=k))
+        driver.wait_for(lambda k=k: driver.session.drafting.k == k)
+        driver.ask("Go", 5)
+        standing = still_true(driver.session.notices[:], driver.session)
+        assert any("not fairly timed" in notice.message for notice in standing) == is_lowered
 
 
 @pytest.mark.parametrize("kind", ["inspect", "measure"])

@@ -3,8 +3,8 @@ import time
 import pytest
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm.attach.fleet import Ledger
 from specview.engine.vllm.attach.identity import Reading
+from specview.engine.vllm.attach.ledger import ReplicaLedger
 from specview.sessions.acceptance.fleet import standings
 from specview.sessions.inputs import load_file
 from specview.sessions.inputs.metrics import parse_metrics
@@ -57,7 +57,7 @@ def test_idle_time_does_not_lower_the_speed(serve, attach):
 
 def test_a_stall_that_spans_readings_does_not_raise_the_speed():
     feed, engine = Feed(), Engine()
-    ledger = Ledger(feed, 1, "replica", engine.model)
+    ledger = ReplicaLedger(feed, 1, "replica", engine.model)
     for second in range(4):
         if second == 3:
             engine.step(1, seconds=2.5).step(1, times=49)

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm.attach.fleet import Ledger
 from specview.engine.vllm.attach.identity import Reading, SeveralServers
+from specview.engine.vllm.attach.ledger import ReplicaLedger
 from specview.inspector.cli.main import main
 from specview.sessions.acceptance.fleet import standings
 from specview.sessions.inputs import load_file
@@ -99,7 +99,7 @@ def test_the_other_servers_are_still_counted(serve, attach):
 )
 def test_a_balancer_that_stays_with_each_server_is_found_out(readings):
     feed = Feed()
-    ledger = Ledger(feed, 1, "replica", "org/model")
+    ledger = ReplicaLedger(feed, 1, "replica", "org/model")
     with pytest.raises(SeveralServers):
         read_in_turn(ledger, *((having_done(rounds), started) for rounds, started in readings))
     ledger.withdraw()
@@ -121,7 +121,7 @@ def test_the_report_of_a_recording_leaves_out_what_was_withdrawn(serve, attach, 
 
 def test_a_rise_that_no_server_could_make_is_never_written():
     feed = Feed()
-    ledger = Ledger(feed, 1, "replica", "org/model")
+    ledger = ReplicaLedger(feed, 1, "replica", "org/model")
     read_in_turn(ledger, *((having_done(rounds), None) for rounds in (100, 700_000, 700_010)))
     assert [event.rounds for event in feed.drain() if isinstance(event, ev.Counts)] == [10]
 

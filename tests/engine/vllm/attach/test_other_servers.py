@@ -3,8 +3,8 @@
 import pytest
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm.attach.fleet import Ledger
 from specview.engine.vllm.attach.identity import Reading
+from specview.engine.vllm.attach.ledger import ReplicaLedger
 from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.terminal.headless import progress
 from specview.sessions.errors import SpecviewError
@@ -60,7 +60,7 @@ def saved(tmp_path, page):
 
 def watched(*pages):
     feed = Feed()
-    ledger = Ledger(feed, 1, "replica", next(iter(parse_metrics(pages[0]))))
+    ledger = ReplicaLedger(feed, 1, "replica", next(iter(parse_metrics(pages[0]))))
     for second, text in enumerate(pages):
         ledger.take(Reading(parse_metrics(text), second))
     return Session(feed.drain())
@@ -146,7 +146,7 @@ def test_the_load_is_told_when_it_changes():
         return page(Engine()) + "".join(lines)
 
     feed = Feed()
-    ledger = Ledger(feed, 1, "replica", "org/model")
+    ledger = ReplicaLedger(feed, 1, "replica", "org/model")
     for second, running in enumerate((2, 2, 5)):
         ledger.take(Reading(parse_metrics(loaded(running)), second))
     told = [(one.running, one.kv_used) for one in feed.drain() if isinstance(one, Load)]
