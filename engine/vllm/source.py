@@ -1,4 +1,8 @@
-"""The user's vLLM as a source: brings it to the setting last asked for, or back to what worked."""
+"""The source that launches the user's vLLM, and keeps it at the setting last asked for.
+
+A change of k is made live where the probe allows it. Any other change restarts vLLM, and if that
+start fails, the last setting that worked is launched again.
+"""
 
 import asyncio
 import socket
@@ -33,7 +37,7 @@ class VllmSource(QueuedSource):
 
     def __init__(self, options: EngineOptions, feed: Feed) -> None:
         super().__init__(feed, options.concurrency)
-        _check(options.drafting, options.model)
+        _check_setting(options.drafting, options.model)
         self._options = options
         self.lead_seconds = LEAD_SECONDS if options.kind == "measure" else 0.0
         self._address = Address.chosen_by(options)
@@ -41,24 +45,27 @@ class VllmSource(QueuedSource):
         self._started = False
         self._lock = threading.Lock()
         self._answers = VllmRequests(options, self._requests, feed)
-        self._launch: LaunchedServer | None = None
+        self._server: LaunchedServer | None = None
         self._wanted: Drafting | None = None  # asked for, and not yet taken up
-        self._attempted: Drafting | None = None  # that of the newest launch
-        self._working: Drafting | None = None  # the last that was in force
-        self._starting = self._give_up = self._closing = False
-        self._news = asyncio.Event()
+        self._attempted: Drafting | None = None  # the setting of the newest launch
+        self._working: Drafting | None = None  # the last setting that was in force
+        self._starting = False
+        self._give_up = False  # on the launch in progress, or on a stalled server
+        self._closing = False
+        self._changed = asyncio.Event()  # wakes `_run` after a command
         self._installation: Installation | None = None
-        self._no_probe = ""  # what earlier launches taught about this vLLM
-        self._without_room: set[tuple[str | None, str | None]] = set()  # methods and drafters
+        self._why_no_probe = ""  # what earlier launches taught about this vLLM
+        # The methods and drafters that start only at the k asked for, with no headroom above it.
+        self._failed_with_headroom: set[tuple[str | None, str | None]] = set()
         self._thread = LoopThread("specview-vllm", self._run())
 
     def start(self) -> None:
-        self._claim()
+        self._check_and_reserve()
         self._thread.post(self._start)
 
     def configure(self, drafting: Drafting) -> None:
-        _check(drafting, self._options.model)
-        self._claim()
+        _check_setting(drafting, self._options.model)
+        self._check_and_reserve()
         self._thread.post(self._want, with_secrets_of(self._options.drafting, drafting))
 
     def needs_restart(self, drafting: Drafting) -> bool:
@@ -86,10 +93,10 @@ class VllmSource(QueuedSource):
         self._thread.post(self._answers.advance)
 
     def _serves(self, drafting: Drafting) -> bool:
-        launch = self._launch
-        return bool(launch and launch.serves(drafting))
+        server = self._server
+        return bool(server and server.serves(drafting))
 
-    def _claim(self) -> None:
+    def _check_and_reserve(self) -> None:
         """Refuses a missing program or a port in use before anything is loaded."""
         with self._lock:
             if self._thread.closed:
@@ -103,65 +110,69 @@ class VllmSource(QueuedSource):
             self._requests.open()
 
     def _start(self) -> None:
-        if self._launch and self._launch.stalled:
+        if self._server and self._server.stalled:
             self._give_up = True
-        elif self._is_alive():
+        elif self._is_up_or_starting():
             return
         self._want(self._working or self._attempted or self._options.drafting)
 
     def _want(self, drafting: Drafting) -> None:
         self._wanted = drafting
-        self._news.set()
+        self._changed.set()
 
     def _cancel_launch(self) -> None:
-        self._wanted, self._give_up = None, self._starting
-        if not self._is_alive():
+        self._wanted = None
+        self._give_up = self._starting
+        if not self._is_up_or_starting():
             self._requests.engine_gone("cancelled")
-        self._news.set()
+        self._changed.set()
 
     def _close(self) -> None:
         self._closing = True
-        self._news.set()
+        self._changed.set()
 
     async def _run(self) -> None:
         try:
             while not self._closing:
-                if self._launch and self._launch.death.done():
-                    await self._report_death(self._launch.death.result())
+                if self._server and self._server.death.done():
+                    await self._report_death(self._server.death.result())
                 elif drafting := self._wanted:
                     self._wanted = None
                     await self._apply(drafting)
                 else:
-                    await self._wait_for_news()
+                    await self._wait_for_change()
         finally:
             await self._answers.suspend()
             self._requests.close()
             await self._stop("stopped")
 
-    def _is_alive(self) -> bool:
-        return bool(self._launch or self._wanted or self._starting)
+    def _is_up_or_starting(self) -> bool:
+        return bool(self._server or self._wanted or self._starting)
 
     async def _apply(self, drafting: Drafting) -> None:
-        if self._launch and self._launch.serves(drafting) and not self._give_up:
-            self._launch.set_k(drafting.k)
-            self._put_in_force(self._launch)
+        if self._server and self._server.serves(drafting) and not self._give_up:
+            self._server.set_k(drafting.k)
+            self._put_in_force(self._server)
             return
-        self._attempted, self._give_up, self._starting = drafting, False, True
+        self._attempted = drafting
+        self._give_up = False
+        self._starting = True
         self._requests.open()
         await self._answers.suspend()
         await self._stop("stopped")
         outcome: Literal["error", "cancelled"] = "cancelled"
         try:
-            await self._bring_up(drafting)
-        except _Abandoned:
+            await self._launch(drafting)
+        except _LaunchAbandoned:
             await self._stop("cancelled")
         except Exception as error:
             self.feed.fail(_start_failure(error))
             await self._stop("failed")
             outcome = "error"
-        self._give_up = self._starting = False
-        if self._launch:
-            self._put_in_force(self._launch)
+        self._give_up = False
+        self._starting = False
+        if self._server:
+            self._put_in_force(self._server)
         elif not (self._wanted or self._closing):
             if self._working and self._working != drafting:
                 self.feed.notice("info", f"Going back to {self._working.label}.")
@@ -169,58 +180,60 @@ class VllmSource(QueuedSource):
             else:
                 self._requests.engine_gone(outcome)
 
-    def _put_in_force(self, launch: LaunchedServer) -> None:
-        self._working = launch.drafting
-        launch.announce_setting()
+    def _put_in_force(self, server: LaunchedServer) -> None:
+        self._working = server.drafting
+        server.announce_setting()
         if not self._wanted:
-            self._answers.send_to(launch)
+            self._answers.send_to(server)
 
-    async def _bring_up(self, drafting: Drafting) -> None:
-        """Starts again, at the k asked for, where the probe or the room above k fails."""
-        cramped = (drafting.method, drafting.drafter) in self._without_room
+    async def _launch(self, drafting: Drafting) -> None:
+        """Starts vLLM. If the probe or the headroom above k fails, starts again at exactly k."""
+        no_headroom = (drafting.method, drafting.drafter) in self._failed_with_headroom
         while True:
             plan = await self._unless_abandoned(self._plan(drafting))
-            if cramped and plan.max_k:
+            if no_headroom and plan.max_k:
                 plan = replace(plan, max_k=plan.drafting.k or plan.max_k)
-            self._launch = LaunchedServer(plan, self.feed)
+            self._server = LaunchedServer(plan, self.feed)
             try:
-                await self._unless_abandoned(asyncio.create_task(self._launch.start()))
+                await self._unless_abandoned(asyncio.create_task(self._server.start()))
             except SpecviewError as error:
-                if not (self._launch.crashed and _has_unasked_room(plan)):
+                if not (self._server.crashed and _has_default_headroom(plan)):
                     raise
-                cramped = True
+                no_headroom = True
                 message = (
                     f"vLLM did not start with room for k = {plan.max_k}, so it is started once "
                     f"more at k = {plan.drafting.k}. {error.message}"
                 )
-                step = f"A higher k will need a restart. --max-k {plan.drafting.k} saves a start."
-                self.feed.notice("warning", message, step, error.detail)
+                next_step = (
+                    f"A higher k will need a restart. --max-k {plan.drafting.k} saves a start."
+                )
+                self.feed.notice("warning", message, next_step, error.detail)
             except WrongK:
-                self._no_probe = self._launch.why_no_probe or "The probe failed."
+                self._why_no_probe = self._server.why_no_probe or "The probe failed."
                 self.feed.notice("info", "Here k cannot change live: starting again at one k.")
             else:
-                if cramped:
-                    self._without_room.add((drafting.method, drafting.drafter))
-                elif _has_unasked_room(plan):
-                    self.feed.notice("info", *_cost_of_room(plan))
+                if no_headroom:
+                    self._failed_with_headroom.add((drafting.method, drafting.drafter))
+                elif _has_default_headroom(plan):
+                    self.feed.notice("info", *_cost_of_headroom(plan))
                 return
             await self._stop("failed")
 
-    def _report(self, event: Event) -> None:
+    def _emit_now(self, event: Event) -> None:
         self.feed.emit(msgspec.structs.replace(event, t=self.feed.now()))
 
     def _plan(self, drafting: Drafting) -> asyncio.Future[Plan]:
-        """On a thread that nothing has to wait for, since it may ask the hub."""
+        """Plans on a daemon thread: it may ask the hub, and quitting must not wait for that."""
         planned: Future[Plan] = Future()
 
         def work() -> None:
             try:
                 self._installation = self._installation or installation_for(self._options)
                 plan = plan_launch(replace(self._options, drafting=drafting), self._installation)
-                if ours := bundled.drafting_like(plan.drafting):
-                    build(ours.method or "", self._report)
-                if self._no_probe:
-                    plan = replace(plan, max_k=None, no_probe=plan.no_probe or self._no_probe)
+                if bundled_drafting := bundled.drafting_like(plan.drafting):
+                    build(bundled_drafting.method or "", self._emit_now)
+                if self._why_no_probe:
+                    plan = replace(plan, max_k=None, no_probe=plan.no_probe or self._why_no_probe)
                 planned.set_result(plan)
             except Exception as error:
                 planned.set_exception(error)
@@ -230,27 +243,29 @@ class VllmSource(QueuedSource):
         return asyncio.wrap_future(planned)
 
     async def _unless_abandoned(self, work: asyncio.Future[Result]) -> Result:
-        launch = self._launch
+        """Awaits a step of the launch, unless the server dies or is no longer wanted."""
+        server = self._server
         try:
             while not work.done():
-                if launch and launch.death.done():
-                    raise launch.death.result()
-                newer = self._wanted and not self._serves(self._wanted)
-                if newer or self._give_up or self._closing:
-                    raise _Abandoned
-                await self._wait_for_news(work)
+                if server and server.death.done():
+                    raise server.death.result()
+                superseded = self._wanted and not self._serves(self._wanted)
+                if superseded or self._give_up or self._closing:
+                    raise _LaunchAbandoned
+                await self._wait_for_change(work)
             return work.result()
         finally:
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
 
-    async def _wait_for_news(self, *others: asyncio.Future[Any]) -> None:
-        self._news.clear()
-        news = asyncio.create_task(self._news.wait())
-        awaited: list[asyncio.Future[Any]] = [news, *others]
-        awaited += [self._launch.death] if self._launch else []
+    async def _wait_for_change(self, *others: asyncio.Future[Any]) -> None:
+        self._changed.clear()
+        changed = asyncio.create_task(self._changed.wait())
+        awaited: list[asyncio.Future[Any]] = [changed, *others]
+        if self._server:
+            awaited.append(self._server.death)
         await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
-        news.cancel()
+        changed.cancel()
 
     async def _report_death(self, cause: SpecviewError) -> None:
         self.feed.fail(cause)
@@ -259,20 +274,21 @@ class VllmSource(QueuedSource):
         self._requests.engine_gone("error")
 
     async def _stop(self, reason: EndReason) -> None:
-        if self._launch:
-            await self._launch.stop(reason)
-            self._launch = None
+        if self._server:
+            await self._server.stop(reason)
+            self._server = None
 
 
-class _Abandoned(Exception):
+class _LaunchAbandoned(Exception):
     """The launch in progress is no longer wanted."""
 
 
-def _has_unasked_room(plan: Plan) -> bool:
+def _has_default_headroom(plan: Plan) -> bool:
+    """Whether vLLM is launched above the wanted k by default, and not because of --max-k."""
     return plan.options.max_k is None and 0 < (plan.drafting.k or 0) < (plan.max_k or 0)
 
 
-def _cost_of_room(plan: Plan) -> tuple[str, str]:
+def _cost_of_headroom(plan: Plan) -> tuple[str, str]:
     k = plan.drafting.k
     return (
         f"vLLM was launched at k = {plan.max_k}, so that k can rise with no restart. That takes "
@@ -291,9 +307,10 @@ def _start_failure(error: Exception) -> SpecviewError:
     return as_failure(error, "specview failed while starting vLLM.")
 
 
-def _check(drafting: Drafting, model: str) -> None:
+def _check_setting(drafting: Drafting, model: str) -> None:
     bundled.check(drafting, model)
-    method, k = method_named(drafting.method or ""), drafting.k or 0
+    method = method_named(drafting.method or "")
+    k = drafting.k or 0
     if not 0 <= k <= MAX_K:
         raise UsageError(f"k = {k} is out of range.", f"Give a k from 0 to {MAX_K}.")
     pinned = drafting.options.get(PINNED_LENGTH)

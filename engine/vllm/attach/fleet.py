@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field, replace
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm.attach.identity import Reading, SeveralServers
+from specview.engine.vllm.attach.identity import MetricsReading, SeveralServers
 from specview.engine.vllm.attach.ledger import ReplicaLedger
 from specview.engine.vllm.client.address import Address
 from specview.sessions.errors import SpecviewError
@@ -29,22 +29,20 @@ class AttachOptions:
 
 
 class Fleet:
-    """Announces the launch with its first good reading, since that names the model and k."""
+    """All replicas, as one launch. It starts at the first good reading, which gives model and k."""
 
     def __init__(self, options: AttachOptions, feed: Feed) -> None:
         self.ready = asyncio.Event()
-        self.prompt_ledgers: dict[
-            str, ReplicaLedger
-        ] = {}  # of the model that prompts go to
-        self.errors: dict[str, SpecviewError] = {}
-        self.abandoned: set[str] = set()  # these are not tried again
+        self.prompt_ledgers: dict[str, ReplicaLedger] = {}  # of the model that prompts go to
+        self.errors: dict[str, SpecviewError] = {}  # why a replica cannot be read now
+        self.abandoned: set[str] = set()  # replicas that are not tried again
         self._ledgers: dict[str, dict[str, ReplicaLedger]] = {}  # by replica, then by model
         self._options = options
         self._feed = feed
         self._launch = feed.new_launch()
         self._k: int | None = None
 
-    def read(self, name: str, reading: Reading, last: bool = False) -> None:
+    def read(self, name: str, reading: MetricsReading, last: bool = False) -> None:
         if name in self.abandoned:
             return
         try:
@@ -59,14 +57,16 @@ class Fleet:
         ledgers = self._ledgers.setdefault(name, {})
         for model in reading.models:
             if model not in ledgers:
-                label = f"{name} {model}" if ledgers or len(reading.models) > 1 else name
+                has_other_models = bool(ledgers) or len(reading.models) > 1
+                label = f"{name} {model}" if has_other_models else name
                 ledgers[model] = ReplicaLedger(self._feed, self._launch, label, model)
             try:
                 ledgers[model].take(reading, last)
             except SeveralServers as error:
                 self.fail(name, error)
                 return
-        first = self.prompt_ledgers[name] = ledgers[next(iter(reading.models))]
+        first = ledgers[next(iter(reading.models))]
+        self.prompt_ledgers[name] = first
         if len(self._ledgers) == 1 and first.k != self._k:
             self._k = first.k
             self._feed.emit(ev.Configured(self._feed.now(), Drafting(k=self._k)))
@@ -74,7 +74,8 @@ class Fleet:
     def fail(self, name: str, error: SpecviewError) -> None:
         if name in self.abandoned:
             return
-        known, self.errors[name] = self.errors.get(name), error
+        previous = self.errors.get(name)
+        self.errors[name] = error
         ledgers = self._ledgers.get(name, {}).values()
         if isinstance(error, SeveralServers):
             self.abandoned.add(name)
@@ -84,7 +85,7 @@ class Fleet:
                 return  # nothing is left to watch, and the source ends with this error
         for ledger in ledgers:
             ledger.note_outage()
-        if self.ready.is_set() and (known is None or known.message != error.message):
+        if self.ready.is_set() and (previous is None or previous.message != error.message):
             self._warn(name, error)
 
     def recover(self, name: str) -> None:
@@ -93,14 +94,14 @@ class Fleet:
 
     def end(self, failure: SpecviewError | None = None) -> None:
         if not self.ready.is_set():
-            self._feed.emit(self._started(self._options.model or ""))
+            self._feed.emit(self._started_event(self._options.model or ""))
         if failure:
             self._feed.fail(failure)
         now = self._feed.now()
         self._feed.emit(ev.LaunchEnded(now, self._launch, "failed" if failure else "stopped"))
 
     def watched(self, name: str, models: dict[str, Counters]) -> dict[str, Counters]:
-        """The wanted models that have a drafter. Raises why, where there are none."""
+        """Returns the wanted models that have a drafter. If there are none, raises the reason."""
         wanted = self._options.model
         if wanted and wanted not in models:
             raise SpecviewError(
@@ -121,7 +122,7 @@ class Fleet:
         self._k = counters.k
         details = {"interval": f"{self._options.interval:g} s", "server": counters.server}
         ready = ev.LaunchReady(self._feed.now(), self._launch, ev.Capabilities(), details=details)
-        self._feed.emit(self._started(model), ready)
+        self._feed.emit(self._started_event(model), ready)
         self.ready.set()
         before = "What was counted before now is left out"
         if len(self._options.servers) == len(models) == 1 and counters.rounds:
@@ -131,12 +132,13 @@ class Fleet:
         for name, error in self.errors.items():
             self._warn(name, error)
 
-    def _started(self, model: str) -> ev.LaunchStarted:
+    def _started_event(self, model: str) -> ev.LaunchStarted:
         options = self._options
         urls = [address.root for address in options.servers]
         if options.prometheus:
             urls = ["--prometheus", options.prometheus.root]
-        command, drafting = ("specview", "attach", *urls), Drafting(k=self._k)
+        command = ("specview", "attach", *urls)
+        drafting = Drafting(k=self._k)
         now = self._feed.now()
         return ev.LaunchStarted(now, self._launch, "attach", model, "observe", drafting, command)
 

@@ -12,9 +12,10 @@ from urllib.parse import urlencode
 import msgspec
 
 from specview.engine.vllm.attach.fleet import Fleet
-from specview.engine.vllm.attach.identity import Reading, SeveralServers
+from specview.engine.vllm.attach.identity import MetricsReading, SeveralServers
 from specview.engine.vllm.client.api import Client, Refused, Unavailable
 from specview.sessions.errors import SpecviewError
+from specview.sessions.inputs.counters import Counters
 from specview.sessions.inputs.metrics import (
     NAME_PATTERN,
     Sample,
@@ -25,17 +26,20 @@ from specview.sessions.inputs.metrics import (
 
 _FIRST_RETRY_SECONDS = 0.25
 _SLOWEST_RETRY_SECONDS = 5.0
+_BACKOFF = 1.5
 _LAST_READING_SECONDS = 1.5
 # A balancer that picks one of two servers at random passes this check once in 4,000 times.
-_CHECK_READINGS, _CHECK_SECONDS = 12, 2.0
+_CHECK_READINGS = 12
+_CHECK_SECONDS = 2.0
 _PROCESS_START = re.compile(rb"\nprocess_start_time_seconds (\d+(?:\.\d+)?(?:e\+?\d\d?)?)\s")
 _SCRAPED = "specview_scraped"  # marks the series whose value is the time of the scrape
+# Labels that vary within one replica. All the others together identify it.
 _WITHIN_A_REPLICA = frozenset(
     {"__name__", "engine", "position", "model_name", _SCRAPED}
     | {"tp_rank", "pp_rank", "dp_rank", "moe_ep_rank", "priority"}  # SGLang's
 )
-_SWITCHES = "SGLang needs --enable-metrics, and llama.cpp --metrics."
-_is_ours = re.compile(NAME_PATTERN).fullmatch
+_ENABLE_METRICS = "SGLang needs --enable-metrics, and llama.cpp --metrics."
+_is_wanted_metric = re.compile(NAME_PATTERN).fullmatch
 
 _Target = frozenset[tuple[str, str]]  # the labels that Prometheus gives one replica
 
@@ -45,7 +49,7 @@ class Poller(ABC):
         self.client = client
         self.fleet = fleet
         self.name = client.name
-        self._turn = asyncio.Lock()  # readings that overtook each other would look like a reset
+        self._lock = asyncio.Lock()  # readings that overtook each other would look like a reset
         self._failures = 0
 
     @abstractmethod
@@ -53,7 +57,7 @@ class Poller(ABC):
         """Hands the fleet its readings, or raises SpecviewError."""
 
     async def poll(self, last: bool = False) -> None:
-        async with self._turn:
+        async with self._lock:
             if self.name in self.fleet.abandoned:
                 return
             try:
@@ -64,35 +68,39 @@ class Poller(ABC):
                 self.fleet.fail(self.name, error)
 
     async def keep_polling(self, interval: float) -> None:
-        due = time.monotonic()  # a fleet that stays in step wakes the process least often
+        due = time.monotonic()  # pollers keep to one grid, so that they wake up together
         while True:
             await self.poll()
             if self.name in self.fleet.abandoned:
                 return
             if self._failures:
-                pause = _FIRST_RETRY_SECONDS * 1.5 ** min(self._failures - 1, 20)
+                pause = _FIRST_RETRY_SECONDS * _BACKOFF ** min(self._failures - 1, 20)
                 await asyncio.sleep(min(pause, max(interval, _SLOWEST_RETRY_SECONDS)))
             else:
                 now = time.monotonic()
-                due += interval * max((now - due) // interval + 1, 1)
+                missed_polls = max((now - due) // interval, 0)
+                due += interval * (missed_polls + 1)
                 await asyncio.sleep(due - now)
 
 
 class ServerPoller(Poller):
+    """Reads one server's /metrics page."""
+
     def __init__(self, new_client: Callable[[], Client], fleet: Fleet) -> None:
         super().__init__(new_client(), fleet)
         self._new_client = new_client
-        self._previous: Reading | None = None
+        self._previous: MetricsReading | None = None
 
     async def read(self, last: bool) -> None:
-        reading, previous = await self._fetch(self.client), self._previous
+        reading = await self._fetch(self.client)
+        previous = self._previous
         if previous is None or not reading.continues(previous) or reading.leaps_from(previous):
             await self._check_one_server(reading)
         self._previous = reading
         self.fleet.read(self.name, reading, last)
 
-    async def _check_one_server(self, reading: Reading) -> None:
-        """Reads again at once, several times. No server restarts between two such readings."""
+    async def _check_one_server(self, reading: MetricsReading) -> None:
+        """Takes several readings in a row. If they disagree, a load balancer is answering."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_CHECK_SECONDS):
                 for _ in range(_CHECK_READINGS):
@@ -104,15 +112,16 @@ class ServerPoller(Poller):
                     finally:
                         await client.close()
                     if not following.continues(reading):
-                        sign = "readings that were taken at one moment disagree"
-                        raise SeveralServers(self.name, sign)
+                        evidence = "readings that were taken at one moment disagree"
+                        raise SeveralServers(self.name, evidence)
                     reading = following
 
-    async def _fetch(self, client: Client) -> Reading:
+    async def _fetch(self, client: Client) -> MetricsReading:
         try:
             page = await client.get("/metrics")
         except Refused as refusal:
-            refusal.next_step += f" {_SWITCHES}" * (refusal.status in (404, 501))
+            if refusal.status in (404, 501):
+                refusal.next_step += f" {_ENABLE_METRICS}"
             raise
         clock = time.monotonic()
         try:
@@ -123,8 +132,8 @@ class ServerPoller(Poller):
         if not models:
             raise self._no_counters(page)
         started = _PROCESS_START.search(page)
-        process = float(started[1]) if started else None
-        return Reading(models, clock, process)
+        process_start = float(started[1]) if started else None
+        return MetricsReading(models, clock, process_start)
 
     def _no_counters(self, page: bytes) -> SpecviewError:
         if b"\nprometheus_build_info" in page:
@@ -136,7 +145,7 @@ class ServerPoller(Poller):
             return SpecviewError(
                 f"{self.name} has metrics, but none of vLLM's counters.",
                 "Give vLLM's own port, not a router's, and start it without --disable-log-stats. "
-                f"{_SWITCHES}",
+                f"{_ENABLE_METRICS}",
             )
         return SpecviewError(
             f"{self.name} answered /metrics with something that is not a metrics page.",
@@ -150,20 +159,20 @@ async def take_last_readings(pollers: Iterable[Poller]) -> None:
             await asyncio.gather(*(poller.poll(last=True) for poller in pollers))
 
 
-class _Series(msgspec.Struct):
+class _PrometheusSeries(msgspec.Struct):
     metric: dict[str, str]
     value: tuple[float, float]
 
 
-class _Data(msgspec.Struct):
-    result: list[_Series]
+class _PrometheusData(msgspec.Struct):
+    result: list[_PrometheusSeries]
 
 
-class _Reply(msgspec.Struct):
-    data: _Data
+class _PrometheusReply(msgspec.Struct):
+    data: _PrometheusData
 
 
-_decode = msgspec.json.Decoder(_Reply, strict=False).decode  # values come as strings
+_decode = msgspec.json.Decoder(_PrometheusReply, strict=False).decode  # values come as strings
 
 
 class PrometheusPoller(Poller):
@@ -171,41 +180,35 @@ class PrometheusPoller(Poller):
 
     def __init__(self, client: Client, fleet: Fleet, match: str) -> None:
         super().__init__(client, fleet)
-        self._path = "/api/v1/query?" + urlencode({"query": _query(match)})
+        self._path = "/api/v1/query?" + urlencode({"query": _promql(match)})
         self._names: dict[_Target, str] = {}
 
     async def read(self, last: bool) -> None:
-        samples: dict[_Target, list[Sample]] = defaultdict(list)
-        clocks: dict[_Target, float] = {}
-        for series in await self._ask():
-            labels, (now, value) = series.metric, series.value
-            target = frozenset(pair for pair in labels.items() if pair[0] not in _WITHIN_A_REPLICA)
-            if _SCRAPED in labels:
-                clocks[target] = value
-            elif _is_ours(name := labels.get("__name__", "")):
-                samples[target].append((name, labels, value))
-                clocks.setdefault(target, now)
-        readings = {
-            target: Reading(counters_of(samples[target]), clocks[target])
-            for target in sorted(samples, key=sorted)
-        }
-        counted = [pair for reading in readings.values() for pair in reading.models.items()]
-        if not (counted or self.fleet.ready.is_set()):
+        readings = _readings_by_target(await self._fetch_series())
+        self._hand_over(readings, self._watched_models(readings), last)
+
+    def _watched_models(self, readings: dict[_Target, MetricsReading]) -> set[str]:
+        """A shared Prometheus also knows other models, and servers with no drafter."""
+        models: dict[str, Counters] = {}
+        for reading in readings.values():
+            for model, counters in reading.models.items():
+                known = models.get(model)
+                if counters.speculates or not (known and known.speculates):
+                    models[model] = counters
+        is_attached = self.fleet.ready.is_set()
+        if not models and not is_attached:
             raise Unavailable(
                 f"{self.name} has none of vLLM's counters.",
                 "Check on its Targets page that it scrapes vLLM's /metrics, and check any --match.",
             )
-        # A shared Prometheus also knows other models, and servers with no drafter: no fault.
-        models = dict(counted) | {model: each for model, each in counted if each.speculates}
         try:
-            watched = set(self.fleet.watched(self.name, models))
+            return set(self.fleet.watched(self.name, models))
         except SpecviewError:
-            if not self.fleet.ready.is_set():
+            if not is_attached:
                 raise
-            watched = set()
-        self._hand_over(readings, watched, last)
+            return set()
 
-    async def _ask(self) -> list[_Series]:
+    async def _fetch_series(self) -> list[_PrometheusSeries]:
         try:
             return _decode(await self.client.get(self._path)).data.result
         except Refused as refusal:
@@ -222,7 +225,9 @@ class PrometheusPoller(Poller):
                 "Give the URL under which its /api/v1/query lies.",
             ) from None
 
-    def _hand_over(self, readings: dict[_Target, Reading], models: set[str], last: bool) -> None:
+    def _hand_over(
+        self, readings: dict[_Target, MetricsReading], models: set[str], last: bool
+    ) -> None:
         self.fleet.recover(self.name)
         for target, reading in readings.items():
             if target in self._names or models.intersection(reading.models):
@@ -237,12 +242,34 @@ class PrometheusPoller(Poller):
             labels = dict(target)
             name = labels.get("pod") or labels.get("instance") or "replica"
             taken = {self.name, *self._names.values()}
-            choices = (name, f"{name}/{labels.get('job', '')}", f"{name}#{len(taken)}")
-            self._names[target] = next((c for c in choices if c not in taken), choices[-1])
+            with_job = f"{name}/{labels.get('job', '')}"
+            if name in taken:
+                name = f"{name}#{len(taken)}" if with_job in taken else with_job
+            self._names[target] = name
         return self._names[target]
 
 
-def _query(match: str) -> str:
+def _readings_by_target(all_series: list[_PrometheusSeries]) -> dict[_Target, MetricsReading]:
+    samples: dict[_Target, list[Sample]] = defaultdict(list)
+    clocks: dict[_Target, float] = {}
+    for series in all_series:
+        labels = series.metric
+        query_time, value = series.value
+        name = labels.get("__name__", "")
+        target = frozenset(label for label in labels.items() if label[0] not in _WITHIN_A_REPLICA)
+        if _SCRAPED in labels:
+            clocks[target] = value
+        elif _is_wanted_metric(name):
+            samples[target].append((name, labels, value))
+            clocks.setdefault(target, query_time)
+    return {
+        target: MetricsReading(counters_of(samples[target]), clocks[target])
+        for target in sorted(samples, key=sorted)
+    }
+
+
+def _promql(match: str) -> str:
+    """The query for every replica's counters, and for the time at which each was scraped."""
     match = match.strip().removeprefix("{").removesuffix("}")
     tokens = f'{{__name__=~"(ray_)?vllm[:_]generation_tokens_total",{match}}}'
     scraped = f'label_replace(timestamp({tokens}), "{_SCRAPED}", "yes", "", "")'

@@ -27,7 +27,7 @@ _IF_UNEXPLAINED = "Check the proxy and certificate variables; if they are sound,
 
 
 class Attachment(QueuedSource):
-    """Everything runs on one event loop, on a thread of its own."""
+    """A source that joins running servers. It works on one event loop, on a thread of its own."""
 
     _prompts: RequestTasks
 
@@ -41,8 +41,9 @@ class Attachment(QueuedSource):
         self._thread = LoopThread("attach", self._run())
 
     def start(self) -> None:
-        """Does nothing while it is watching."""
-        if not self._thread.closed and self._outcome.done() and self._outcome.result():
+        """Attaches, or tries again after a failure. Does nothing while it is attached."""
+        has_failed = self._outcome.done() and self._outcome.result() is not None
+        if has_failed and not self._thread.closed:
             self._outcome = Future()
             self._requests.open()
         self._thread.post(self._start)
@@ -80,11 +81,11 @@ class Attachment(QueuedSource):
 
     @abstractmethod
     async def _watch(self, outcome: Future[SpecviewError | None]) -> None:
-        """Until it is cancelled. `outcome` is set once it is attached, or has failed to be."""
+        """Watches until cancelled. Sets `outcome` to None once attached, or to the failure."""
 
 
 class AttachSource(Attachment):
-    """Reads counters."""
+    """Watches servers through their counters, directly or by way of Prometheus."""
 
     _prompts: PromptSender
 
@@ -101,17 +102,18 @@ class AttachSource(Attachment):
         return super().submit(prompt, sampling, max_tokens)
 
     async def _watch(self, outcome: Future[SpecviewError | None]) -> None:
-        fleet, failure = Fleet(self._options, self.feed), None
+        fleet = Fleet(self._options, self.feed)
+        failure = None
         pollers: list[Poller] = []
         try:
             pollers = _pollers(self._options, fleet)
             async with asyncio.TaskGroup() as tasks:
                 for poller in pollers:
                     tasks.create_task(poller.keep_polling(self._options.interval))
-                await self._first_reading(fleet, pollers)
+                await self._wait_for_first_reading(fleet, pollers)
                 outcome.set_result(None)
                 self._prompts.send_to(pollers)
-            # A poller ends only where it has given its server up.
+            # The pollers end only when every server has been abandoned.
             raise _nothing_to_watch(list(fleet.errors.values()))
         except asyncio.CancelledError:
             pass
@@ -128,12 +130,13 @@ class AttachSource(Attachment):
         if failure:
             self._requests.engine_gone("error")
 
-    async def _first_reading(self, fleet: Fleet, pollers: list[Poller]) -> None:
+    async def _wait_for_first_reading(self, fleet: Fleet, pollers: list[Poller]) -> None:
         deadline = time.monotonic() + self._options.wait
         while not fleet.ready.is_set():
             causes = [fleet.errors.get(poller.name) for poller in pollers]
-            may_pass = any(isinstance(cause, Unavailable) for cause in causes)
-            if all(causes) and not (may_pass and time.monotonic() < deadline):
+            may_recover = any(isinstance(cause, Unavailable) for cause in causes)
+            worth_waiting = may_recover and time.monotonic() < deadline
+            if all(causes) and not worth_waiting:
                 raise _nothing_to_watch([cause for cause in causes if cause])
             await asyncio.sleep(0.02)
 

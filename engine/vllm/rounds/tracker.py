@@ -13,66 +13,69 @@ from specview.engine.live.feed import Feed
 from specview.engine.live.requests import Ending
 from specview.engine.vllm.client.completions import Choice, ending_for
 from specview.engine.vllm.probe import messages as probe
-from specview.engine.vllm.rounds.channel import Pairing
 from specview.engine.vllm.rounds.estimator import RoundEstimator
+from specview.engine.vllm.rounds.pairing import DraftPairing
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions.inputs.prompts.body import is_idle
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import Prompt, Sampling
 
+_MAX_CLOCK_SECONDS = 1e11  # a time beyond this comes from a damaged message
+
 
 @dataclass(slots=True, eq=False)
 class TrackedRequest:
-    """A request as one engine sees it."""
+    """A request in one engine: specview's own, or another client's."""
 
     transcript: Transcript
-    name: str = ""  # ours, in the API; empty for another client's
+    name: str = ""  # the request_id that specview gave it; empty for another client's
     stops: tuple[str, ...] = ()
-    seen: bool = False
+    seen: bool = False  # whether the probe has reported its arrival
     reason: Ending | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
-    last_round: float | None = None  # on the probe's clock
+    last_round_time: float | None = None  # on the probe's clock
     drafted_under: int | None = None  # the k of the draft that its next round verifies
-    segment: tuple[int | None, int] | None = None  # that of its last round, behind its k
+    segment: tuple[int | None, int] | None = None  # the k and the segment of its last round
 
 
 class Tracker:
     def __init__(self, feed: Feed, segment: Callable[[int | None, Sampling], int]) -> None:
-        """`segment` takes the k that a round was drafted under, or None for the launch's."""
+        """`segment` gives the segment for a round's k. A k of None means the k in force."""
         self.vocabulary = Vocabulary()
         self.scheduler: probe.SchedulerReady | None = None
         self.worker: probe.WorkerReady | None = None
-        self.pairing = Pairing()
+        self.pairing = DraftPairing()
         self.steps = 0
         self.has_seen_own_request = False
         self._clock_offset = math.inf  # the probe may be on another machine
-        self._feed, self._segment = feed, segment
+        self._feed = feed
+        self._segment = segment
         self._prefix = f"specview{secrets.token_hex(6)}x"
-        self._our_name = re.compile(rf"(?:chat)?cmpl-({self._prefix}\d+)\b")
-        self._names = 0
-        self._expected: dict[str, TrackedRequest] = {}
-        self._runs: dict[str, TrackedRequest] = {}  # by the engine's id
+        self._own_name = re.compile(rf"(?:chat)?cmpl-({self._prefix}\d+)\b")
+        self._names_made = 0
+        self._expected: dict[str, TrackedRequest] = {}  # specview's own, by name
+        self._requests: dict[str, TrackedRequest] = {}  # by the engine's id
         self._events: list[ev.Event] = []
 
     def new_name(self) -> str:
-        """A request of this name is not shown, unless it is expected."""
-        self._names += 1
-        return f"{self._prefix}{self._names}"
+        """Makes a request_id of specview's own. Such a request is hidden unless it is expected."""
+        self._names_made += 1
+        return f"{self._prefix}{self._names_made}"
 
     def expect(self, transcript: Transcript) -> TrackedRequest:
-        run = TrackedRequest(transcript, self.new_name())
-        self._expected[run.name] = run
-        return run
+        tracked = TrackedRequest(transcript, self.new_name())
+        self._expected[tracked.name] = tracked
+        return tracked
 
-    def forget(self, run: TrackedRequest) -> None:
-        self._expected.pop(run.name, None)
+    def forget(self, tracked: TrackedRequest) -> None:
+        self._expected.pop(tracked.name, None)
 
     def take(self, messages: list[probe.AnyMessage]) -> None:
         for message in messages:
             if isinstance(message, probe.SchedulerReady):
                 self.scheduler = message
-                self._time_of(message.time)
+                self._time_of(message.time)  # a first estimate of the clocks' offset
                 self.vocabulary = Vocabulary(message.pieces, message.added, message.special)
             elif isinstance(message, probe.WorkerReady):
                 self.worker = message
@@ -80,28 +83,26 @@ class Tracker:
             elif isinstance(message, probe.Added | probe.Step | probe.Drafts):
                 self.pairing.add(message)
             elif isinstance(message, probe.Load):
-                used = min(message.kv_used, 1.0) if message.kv_used > 0 else 0.0
-                self._events.append(
-                    ev.Load(self._feed.now(), message.running, message.waiting, used)
-                )
-        for due, drafts in self.pairing.ready():
-            if isinstance(due, probe.Added):
-                self._add(due)
+                self._add_load(message)
+        for paired, drafts in self.pairing.ready():
+            if isinstance(paired, probe.Added):
+                self._add_request(paired)
             else:
-                self._step(due, drafts)
+                self._add_step(paired, drafts)
         self._flush()
 
     def stop_waiting(self) -> None:
-        """For the worker's drafts: rounds go out without them, until it is heard again."""
+        """Emits rounds without the worker's drafts, until the worker is heard from again."""
         self.pairing.expects_drafts = False
         self.take([])
 
     def end_others(self, reason: Ending) -> None:
-        """Other clients' requests, when nothing more will be heard of them."""
+        """Ends other clients' requests, because nothing more will be heard of them."""
         now = self._feed.now()
-        others = [run.transcript.request for run in self._runs.values() if not run.name]
-        self._runs.clear()
-        self._events += [ev.RequestEnded(now, request, reason) for request in others]
+        for tracked in self._requests.values():
+            if not tracked.name:
+                self._events.append(ev.RequestEnded(now, tracked.transcript.request, reason))
+        self._requests.clear()
         self._flush()
 
     def _flush(self) -> None:
@@ -109,110 +110,149 @@ class Tracker:
         if events:
             self._feed.emit(*events)
 
-    def _add(self, added: probe.Added) -> None:
-        if ours := self._our_name.match(added.request):
+    def _add_load(self, load: probe.Load) -> None:
+        kv_used = min(load.kv_used, 1.0) if load.kv_used > 0 else 0.0  # NaN becomes 0 too
+        self._events.append(ev.Load(self._feed.now(), load.running, load.waiting, kv_used))
+
+    def _add_request(self, added: probe.Added) -> None:
+        own_name = self._own_name.match(added.request)
+        if own_name:
             self.has_seen_own_request = True
-            if run := self._expected.get(ours[1]):
-                run.seen, self._runs[added.request] = True, run
-        elif added.request not in self._runs:
-            number, vocabulary = self._feed.new_request(), self.vocabulary
-            run = TrackedRequest(
-                Transcript(number, _sampling_of(added.body)), stops=_stops_of(added.body)
-            )
-            self._runs[added.request] = run
-            started = ev.RequestStarted(
-                self._feed.now(),
-                number,
-                Prompt(vocabulary.messages_of(added.prompt), body=_in_use(added.body)),
-                added.prompt_tokens,
-                external=True,
-                thinking=vocabulary.opens_thinking(added.prompt),
-                prompt_ids=tuple(added.prompt),
-                lacks=tuple(added.lacks),
-            )
-            self._events.append(started)
-            if added.earlier:
-                self._add_uncounted(run, added.earlier, started.t)
+            tracked = self._expected.get(own_name[1])
+            if tracked:
+                tracked.seen = True
+                self._requests[added.request] = tracked
+        elif added.request not in self._requests:
+            self._add_other_clients_request(added)
 
-    def _add_uncounted(self, run: TrackedRequest, tokens: list[int], t: float) -> None:
-        """Tokens whose rounds were not seen: they belong to the text alone."""
-        segment = self._segment_of(run, run.drafted_under)
-        estimator = RoundEstimator(run.transcript, self.vocabulary)
+    def _add_other_clients_request(self, added: probe.Added) -> None:
+        transcript = Transcript(self._feed.new_request(), _sampling_of(added.body))
+        tracked = TrackedRequest(transcript, stops=_stops_of(added.body))
+        self._requests[added.request] = tracked
+        started = ev.RequestStarted(
+            self._feed.now(),
+            transcript.request,
+            Prompt(self.vocabulary.messages_of(added.prompt), body=_fields_in_use(added.body)),
+            added.prompt_tokens,
+            external=True,
+            thinking=self.vocabulary.opens_thinking(added.prompt),
+            prompt_ids=tuple(added.prompt),
+            lacks=tuple(added.lacks),
+        )
+        self._events.append(started)
+        if added.earlier:
+            self._add_uncounted(tracked, added.earlier, started.t)
+
+    def _add_uncounted(self, tracked: TrackedRequest, tokens: list[int], t: float) -> None:
+        """Adds tokens whose rounds were not seen. They count as text, and not as acceptance."""
+        segment = self._segment_of(tracked, tracked.drafted_under)
+        estimator = RoundEstimator(tracked.transcript, self.vocabulary)
         self._events += estimator.rounds_of(Choice(token_ids=tokens), t, segment, k=0)
-        run.last_round = run.drafted_under = None
+        tracked.last_round_time = None
+        tracked.drafted_under = None
 
-    def _time_of(self, reading: float) -> float:
-        """No message comes before it is sent, so the quickest tells how the clocks differ."""
-        if not 0 <= reading < 1e11:
+    def _time_of(self, probe_time: float) -> float:
+        """Converts a time on the probe's clock to the recording's.
+
+        No message arrives before it is sent, so the quickest one gives the clocks' offset.
+        """
+        if not 0 <= probe_time < _MAX_CLOCK_SECONDS:
             return self._feed.now()
-        self._clock_offset = min(self._clock_offset, time.monotonic() - reading)
-        return self._feed.at(reading + self._clock_offset)
+        self._clock_offset = min(self._clock_offset, time.monotonic() - probe_time)
+        return self._feed.at(probe_time + self._clock_offset)
 
-    def _step(self, step: probe.Step, drafts: probe.Drafts | None) -> None:
+    def _add_step(self, step: probe.Step, drafts: probe.Drafts | None) -> None:
         self.steps += 1
-        t, k = self._time_of(step.time), step.k
-        lags = self.scheduler is not None and self.scheduler.k_lags
-        dropped = step.dropped
+        t = self._time_of(step.time)
         for request, tokens in step.missed.items():
-            if run := self._open(request):
-                self._add_uncounted(run, tokens, t)
+            if tracked := self._open_request(request):
+                self._add_uncounted(tracked, tokens, t)
+        dropped = step.dropped
         for counted in step.rounds():
-            run = self._open(counted.request)
-            if run is None:
-                dropped += counted.had_slots  # vLLM counts it, and its request has ended here
-                continue
-            segment = self._segment_of(run, k if run.drafted_under is None else run.drafted_under)
-            seconds = None if run.last_round is None else _between(run.last_round, step.time)
-            run.last_round, run.drafted_under = step.time, k if lags else None
-            round_ = run.transcript.exact(counted, drafts, self.vocabulary, t, segment, seconds)
-            self._events.append(round_)
+            if tracked := self._open_request(counted.request):
+                self._add_round(tracked, counted, step, drafts, t)
+            elif counted.had_slots:  # vLLM counts this round, but its request has ended here
+                dropped += 1
         if dropped:
             self._events.append(ev.Dropped(t, dropped))
         for request, finish_reason in step.ended.items():
-            if run := self._runs.pop(request, None):
-                run.reason = (
-                    "stop" if self._met_a_stop(run, finish_reason) else ending_for(finish_reason)
-                )
-                run.ended.set()
-                if not run.name:
-                    self._events.append(ev.RequestEnded(t, run.transcript.request, run.reason))
+            if tracked := self._requests.pop(request, None):
+                self._end(tracked, finish_reason, t)
 
-    def _met_a_stop(self, run: TrackedRequest, finish_reason: str) -> bool:
-        """The API server finds stop strings and then aborts, as it does for a client that left."""
-        if finish_reason != "abort" or not run.stops:
+    def _add_round(
+        self,
+        tracked: TrackedRequest,
+        counted: probe.Counted,
+        step: probe.Step,
+        drafts: probe.Drafts | None,
+        t: float,
+    ) -> None:
+        k = step.k if tracked.drafted_under is None else tracked.drafted_under
+        segment = self._segment_of(tracked, k)
+        seconds = _seconds_between(tracked.last_round_time, step.time)
+        tracked.last_round_time = step.time
+        if self.scheduler and self.scheduler.k_lags:  # this step drafts for the next round
+            tracked.drafted_under = step.k
+        round_ = tracked.transcript.exact_round(
+            counted, drafts, self.vocabulary, t, segment, seconds
+        )
+        self._events.append(round_)
+
+    def _end(self, tracked: TrackedRequest, finish_reason: str, t: float) -> None:
+        # The API server aborts a request when it finds a stop string, as when a client leaves.
+        if finish_reason == "abort" and self._has_stop_string(tracked):
+            tracked.reason = "stop"
+        else:
+            tracked.reason = ending_for(finish_reason)
+        tracked.ended.set()
+        if not tracked.name:
+            self._events.append(ev.RequestEnded(t, tracked.transcript.request, tracked.reason))
+
+    def _has_stop_string(self, tracked: TrackedRequest) -> bool:
+        if not tracked.stops:
             return False
-        text = self.vocabulary.decode(run.transcript.kept)
-        return any(stop in text for stop in run.stops)
+        text = self.vocabulary.decode(tracked.transcript.kept)
+        return any(stop in text for stop in tracked.stops)
 
-    def _open(self, request: str) -> TrackedRequest | None:
-        run = self._runs.get(request)
-        return run if run and (not run.name or run.name in self._expected) else None
+    def _open_request(self, engine_id: str) -> TrackedRequest | None:
+        """The request with this id, unless it is specview's own and has been forgotten."""
+        tracked = self._requests.get(engine_id)
+        if tracked and tracked.name and tracked.name not in self._expected:
+            return None
+        return tracked
 
-    def _segment_of(self, run: TrackedRequest, k: int | None) -> int:
-        """Requests cross to a new k one by one, and each stays in the old segment until then."""
-        if run.segment is None or run.segment[0] != k:
-            self._flush()  # a new segment is announced at once
-            run.segment = (k, self._segment(k, run.transcript.sampling))
-        return run.segment[1]
+    def _segment_of(self, tracked: TrackedRequest, k: int | None) -> int:
+        """Requests move to a new k one by one, and each stays in the old segment until it does."""
+        if tracked.segment is None or tracked.segment[0] != k:
+            self._flush()  # a new segment is emitted at once, so earlier rounds must go first
+            tracked.segment = (k, self._segment(k, tracked.transcript.sampling))
+        return tracked.segment[1]
 
 
-def _between(earlier: float, later: float) -> float:
-    return round(later - earlier, 6) if 0 <= later - earlier < 1e11 else 0.0
+def _seconds_between(earlier: float | None, later: float) -> float | None:
+    if earlier is None:
+        return None
+    seconds = later - earlier
+    return round(seconds, 6) if 0 <= seconds < _MAX_CLOCK_SECONDS else 0.0
 
 
 def _sampling_of(body: dict[str, Any]) -> Sampling:
-    """Without the seed, which would give each request a segment of its own."""
+    """The request's sampling without its seed, which would give each request a segment of its own."""
 
     def number(name: str, default: float) -> float:
         value = body.get(name)
         return value if isinstance(value, int | float) and math.isfinite(value) else default
 
-    top_k, penalty = max(int(number("top_k", 0)), 0), number("repetition_penalty", 1.0)
-    return Sampling(number("temperature", 0.0), number("top_p", 1.0), None, top_k, penalty)
+    return Sampling(
+        temperature=number("temperature", 0.0),
+        top_p=number("top_p", 1.0),
+        top_k=max(int(number("top_k", 0)), 0),
+        repetition_penalty=number("repetition_penalty", 1.0),
+    )
 
 
-def _in_use(body: dict[str, Any]) -> dict[str, Any]:
-    """Sampling stays even at its usual values: vLLM would fill a gap from the model's config."""
+def _fields_in_use(body: dict[str, Any]) -> dict[str, Any]:
+    """Drops fields that do nothing. Sampling stays, or vLLM would use the model's defaults."""
     return {
         key: value
         for key, value in body.items()

@@ -3,25 +3,43 @@
 import codecs
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from specview.engine.vllm.probe.messages import TOP, Counted, Drafts
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions.model.events import Alternative, Round
 from specview.sessions.model.settings import Sampling
 
-_WORTH_SHOWING = 0.001
+_LOWEST_PROBABILITY_SHOWN = 0.001
+_REPLACEMENT = "\ufffd"
+
+
+class _TargetView(NamedTuple):
+    """The target's probabilities in one round."""
+
+    draft_probs: tuple[float | None, ...] = ()  # of each drafted token
+    token_prob: float | None = None  # of the target's own token
+    top: tuple[tuple[Alternative, ...], ...] = ()  # its likeliest tokens at each position
 
 
 class Transcript:
-    """Outlives a restart, so a character may start under one engine and end under the next."""
+    """An answer's tokens. It outlives a restart, even one in the middle of a character."""
 
     def __init__(self, request: int, sampling: Sampling) -> None:
         self.request = request
         self.sampling = sampling
         self.kept: list[int] = []
-        self._unfinished = b""  # the start of a character
+        self._unfinished = b""  # the first bytes of a character that the next token completes
 
-    def exact(
+    def append(self, vocabulary: Vocabulary, tokens: Sequence[int]) -> list[str]:
+        """Adds tokens to the answer, and returns their texts if there is a vocabulary."""
+        self.kept += tokens
+        if not vocabulary:
+            return []
+        texts, self._unfinished = _decode(vocabulary, tokens, self._unfinished)
+        return texts
+
+    def exact_round(
         self,
         counted: Counted,
         drafts: Drafts | None,
@@ -30,29 +48,29 @@ class Transcript:
         segment: int,
         seconds: float | None,
     ) -> Round:
-        """From the scheduler's count. Without `drafts`, only the accepted tokens are known."""
-        emitted, place, kept = counted.emitted, counted.place, counted.kept
-        accepted, token = len(emitted) - 1, emitted[-1]
+        """Adds a round that the scheduler counted. Its rejected tokens come only from `drafts`."""
+        emitted = counted.emitted
+        accepted = len(emitted) - 1
+        token = emitted[-1]
         verified = max(counted.verified, accepted)
         drafted = max(counted.drafted, verified)
-        draft = drafts.drafts[place][:drafted] if drafts and place < len(drafts.drafts) else []
-        if len(draft) < drafted or draft[:accepted] != emitted[:-1] or (draft and min(draft) < 0):
-            draft, drafts = emitted[:-1], None
-        texts, token_text, special = self.spell(vocabulary, draft, emitted, kept)
-        probs: tuple[float | None, ...] = ()
-        top: tuple[tuple[Alternative, ...], ...] = ()
-        token_prob = None
-        if drafts and place < len(drafts.first_rows):
-            first = drafts.first_rows[place]
-            rows = min(len(drafts.draft_probs), len(drafts.top_ids) // TOP)
-            if first + verified < rows and len(drafts.top_ids) == len(drafts.top_probs):
-                judged = drafts.draft_probs[first : first + verified]
-                probs = tuple([p if 0 <= p <= 1 else None for p in judged])
-                probs += (None,) * (drafted - verified)
-                top = _top(drafts, first, verified + 1, vocabulary)
-                for alternative in top[accepted] if top else ():
-                    if alternative.token_id == token:
-                        token_prob = alternative.probability
+
+        draft = _workers_draft(drafts, counted, drafted)
+        target = _TargetView()
+        if draft is None:
+            draft = emitted[:-1]
+        elif drafts:
+            target = _target_view(drafts, counted, drafted, verified, vocabulary)
+
+        self.kept += emitted[: counted.kept]
+        accepted_texts, unfinished = _decode(vocabulary, draft[:accepted], self._unfinished)
+        # The rejected tokens and the target's own token both continue from the accepted ones.
+        rejected_texts = _decode_rejected(vocabulary, draft[accepted:], unfinished)
+        (token_text,), self._unfinished = _decode(vocabulary, [token], unfinished)
+
+        special = [at for at, draft_id in enumerate(draft) if draft_id in vocabulary.special]
+        if token in vocabulary.special:
+            special.append(drafted)
         return Round(
             t,
             self.request,
@@ -60,63 +78,81 @@ class Transcript:
             drafted=drafted,
             accepted=accepted,
             unverified=drafted - verified,
-            cut=len(emitted) - kept,
+            cut=len(emitted) - counted.kept,
             seconds=seconds,
             draft_ids=tuple(draft),
-            draft_text=texts,
+            draft_text=(*accepted_texts, *rejected_texts),
             token_id=token,
             token_text=token_text,
-            special=(*special, drafted) if token in vocabulary.special else special,
-            target_probs=probs,
-            token_prob=token_prob,
-            target_top=top,
+            special=tuple(special),
+            target_probs=target.draft_probs,
+            token_prob=target.token_prob,
+            target_top=target.top,
             empty_draft=counted.had_slots and not drafted,
         )
 
-    def spell(
-        self, vocabulary: Vocabulary, draft: Sequence[int], emitted: Sequence[int], kept: int
-    ) -> tuple[tuple[str, ...], str, tuple[int, ...]]:
-        """Keeps tokens. Returns the draft's texts, the target's, and the draft's special places."""
-        self.kept += emitted[:kept]
-        token, whole = emitted[-1], vocabulary.whole
-        special: tuple[int, ...] = ()
-        if not vocabulary.special.isdisjoint(draft):
-            special = tuple(at for at, each in enumerate(draft) if each in vocabulary.special)
-        if not self._unfinished:
-            try:
-                return tuple([whole[each] for each in draft]), whole[token], special
-            except KeyError:
-                pass
-        accepted = len(emitted) - 1
-        texts, fork = _spell(vocabulary, draft[:accepted], self._unfinished)
-        refused, rest = _spell(vocabulary, draft[accepted:], fork)
-        # A character that is never finished shows on the token that began it.
-        for at, each in enumerate(draft[accepted:]):
-            if each in whole and refused[at] != whole[each]:
-                refused[at] = whole[each]
-                if at:
-                    refused[at - 1] += "\ufffd"
-        if rest and refused:
-            refused[-1] += "\ufffd"
-        (text,), self._unfinished = _spell(vocabulary, [token], fork)
-        return (*texts, *refused), text, special
 
-    def append(self, vocabulary: Vocabulary, tokens: Sequence[int]) -> list[str]:
-        """Adds tokens to the answer, and returns the text of each."""
-        self.kept += tokens
-        if not vocabulary:
-            return []
-        texts, self._unfinished = _spell(vocabulary, tokens, self._unfinished)
-        return texts
+def _workers_draft(drafts: Drafts | None, counted: Counted, drafted: int) -> list[int] | None:
+    """The round's whole draft, or None where the worker's report disagrees with the scheduler's."""
+    draft = []
+    if drafts and counted.place < len(drafts.drafts):
+        draft = drafts.drafts[counted.place][:drafted]
+    if len(draft) < drafted or min(draft, default=0) < 0:  # a short draft is padded with -1
+        return None
+    accepted_ids = counted.emitted[:-1]
+    return draft if draft[: len(accepted_ids)] == accepted_ids else None
 
 
-def _spell(
+def _target_view(
+    drafts: Drafts, counted: Counted, drafted: int, verified: int, vocabulary: Vocabulary
+) -> _TargetView:
+    """Reads a request's rows: one for each verified token, and one for the bonus token."""
+    if counted.place >= len(drafts.first_rows) or len(drafts.top_ids) != len(drafts.top_probs):
+        return _TargetView()
+    first_row = drafts.first_rows[counted.place]
+    bonus_row = first_row + verified
+    if bonus_row >= min(len(drafts.draft_probs), len(drafts.top_ids) // TOP):
+        return _TargetView()
+
+    draft_probs = [p if 0 <= p <= 1 else None for p in drafts.draft_probs[first_row:bonus_row]]
+    draft_probs += [None] * (drafted - verified)
+    top = _top_choices(drafts, first_row, verified + 1, vocabulary)
+    token_prob = None
+    if top:
+        accepted = len(counted.emitted) - 1
+        for alternative in top[accepted]:
+            if alternative.token_id == counted.emitted[-1]:
+                token_prob = alternative.probability
+    return _TargetView(tuple(draft_probs), token_prob, top)
+
+
+def _top_choices(
+    drafts: Drafts, first_row: int, rows: int, vocabulary: Vocabulary
+) -> tuple[tuple[Alternative, ...], ...]:
+    """Each row's likeliest token, and the runners-up that are likely enough to show."""
+    span = slice(first_row * TOP, (first_row + rows) * TOP)
+    ids = drafts.top_ids[span]
+    probs = drafts.top_probs[span]
+    if math.isnan(sum(probs)) or min(probs) < 0 or max(probs) > 1 or min(ids) < 0:
+        return ()
+    alternatives = tuple(map(Alternative, ids, map(vocabulary.text_of, ids), probs))
+    top = []
+    for start in range(0, len(alternatives), TOP):
+        end = start + TOP
+        while end > start + 1 and probs[end - 1] < _LOWEST_PROBABILITY_SHOWN:
+            end -= 1
+        top.append(alternatives[start:end])
+    return tuple(top)
+
+
+def _decode(
     vocabulary: Vocabulary, tokens: Sequence[int], unfinished: bytes
 ) -> tuple[list[str], bytes]:
+    """Returns each token's text, and the bytes left over. A split character goes to its end."""
     texts = []
     for token in tokens:
         text = vocabulary.text_of(token)
-        if unfinished or token not in vocabulary.whole:
+        if unfinished or token not in vocabulary.whole_texts:
             data = unfinished + vocabulary.bytes_of(token)
             text, used = codecs.utf_8_decode(data, "replace", False)
             unfinished = data[used:]
@@ -124,22 +160,15 @@ def _spell(
     return texts, unfinished
 
 
-def _top(
-    drafts: Drafts, first: int, rows: int, vocabulary: Vocabulary
-) -> tuple[tuple[Alternative, ...], ...]:
-    """For each row, the likeliest token and those after it that have a chance."""
-    span = slice(first * TOP, (first + rows) * TOP)
-    ids, probs = drafts.top_ids[span], drafts.top_probs[span]
-    if math.isnan(sum(probs)) or min(probs) < 0 or max(probs) > 1 or min(ids) < 0:
-        return ()
-    try:
-        texts = list(map(vocabulary.whole.__getitem__, ids))
-    except KeyError:
-        texts = list(map(vocabulary.text_of, ids))
-    flat, top = tuple(map(Alternative, ids, texts, probs)), []
-    for start in range(0, len(flat), TOP):
-        end = start + TOP
-        while end > start + 1 and probs[end - 1] < _WORTH_SHOWING:
-            end -= 1
-        top.append(flat[start:end])
-    return tuple(top)
+def _decode_rejected(vocabulary: Vocabulary, tokens: Sequence[int], unfinished: bytes) -> list[str]:
+    """A character that the draft never finishes is marked on the token that began it."""
+    texts, left_over = _decode(vocabulary, tokens, unfinished)
+    for at, token in enumerate(tokens):
+        own_text = vocabulary.whole_texts.get(token)
+        if own_text is not None and texts[at] != own_text:
+            texts[at] = own_text
+            if at > 0:
+                texts[at - 1] += _REPLACEMENT
+    if left_over and texts:
+        texts[-1] += _REPLACEMENT
+    return texts

@@ -14,26 +14,30 @@ from msgspec import Struct
 from specview.engine.machine.hub import local_file
 from specview.sessions.model.settings import Message
 
-_BYTE = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
+_BYTE_PIECE = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 _MAX_TOKEN_ID = 1 << 22
 _TURN_BYTES_KEPT = 8 << 20
 _ROLE = re.compile(r"\s*(system|developer|user|assistant|model|tool)(?:\n|$)")
 
 # Byte-level BPE spells each byte as one visible character.
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTE_OF = {0x100 + n: byte for n, byte in enumerate(b for b in range(256) if b not in _VISIBLE)}
+_INVISIBLE = [byte for byte in range(256) if byte not in _VISIBLE]
+_BYTE_OF = dict(enumerate(_INVISIBLE, start=0x100))  # from a stand-in's code point to its byte
 
 
 class Vocabulary:
+    """A tokenizer's pieces, by token id. It is false when it is empty."""
+
     def __init__(
         self, pieces: Sequence[str] = (), added: Iterable[int] = (), special: Iterable[int] = ()
     ) -> None:
         self.special = frozenset(special)
         self._pieces = pieces
-        self._plain = self.special | frozenset(added)
+        self._literal = self.special | frozenset(added)  # their pieces are plain text
+        # Byte-level BPE writes a leading space as Ġ, and SentencePiece as ▁.
         starts = [piece[:1] for piece in pieces]
         self._byte_level = starts.count("Ġ") > max(starts.count("▁"), starts.count(" "))
-        self.whole: dict[int, str] = {}  # tokens seen so far that are whole characters
+        self.whole_texts: dict[int, str] = {}  # of the tokens seen that are valid UTF-8 alone
         self._turns: OrderedDict[bytes, str] = OrderedDict()  # by digest; the last used comes last
         self._turn_bytes = 0
 
@@ -41,27 +45,29 @@ class Vocabulary:
         return bool(self._pieces)
 
     def bytes_of(self, token: int) -> bytes:
-        if not 0 <= token < len(self._pieces):  # models have more rows than tokens
-            return b"" if self else f"[{token}]".encode()
+        if not self._pieces:
+            return f"[{token}]".encode()
+        if not 0 <= token < len(self._pieces):  # a model can have more logits than tokens
+            return b""
         piece = self._pieces[token]
-        if token in self._plain:
+        if token in self._literal:
             return piece.encode()
         if self._byte_level:
             try:
                 return piece.translate(_BYTE_OF).encode("latin-1")
             except UnicodeEncodeError:
                 return piece.encode()
-        if _BYTE.fullmatch(piece):
+        if _BYTE_PIECE.fullmatch(piece):
             return bytes.fromhex(piece.replace("<0x", "").replace(">", ""))
         return piece.replace("▁", " ").encode()
 
     def text_of(self, token: int) -> str:
-        """Alone, so with a replacement character where it is only part of one."""
-        text = self.whole.get(token)
+        """The token's text on its own. Part of a character becomes a replacement character."""
+        text = self.whole_texts.get(token)
         if text is None:
             data = self.bytes_of(token)
             try:
-                text = self.whole[token] = data.decode()
+                text = self.whole_texts[token] = data.decode()
             except UnicodeDecodeError:
                 text = data.decode(errors="replace")
         return text
@@ -70,16 +76,20 @@ class Vocabulary:
         return b"".join(map(self.bytes_of, tokens)).decode(errors="replace")
 
     def opens_thinking(self, prompt: Sequence[int]) -> bool:
+        """Whether the chat template ends the prompt with an open <think> tag."""
         return self.decode(prompt[-6:]).rstrip().endswith("<think>")
 
     def messages_of(self, tokens: Sequence[int]) -> tuple[Message, ...]:
         """Undoes the common chat templates: a special token, a role's name, then its words."""
-        cuts = [-1, *(at for at, token in enumerate(tokens) if token in self.special), len(tokens)]
-        messages, role = [], "user"
-        for before, end in pairwise(cuts):
+        special_positions = [at for at, token in enumerate(tokens) if token in self.special]
+        messages = []
+        role = "user"
+        for before, end in pairwise([-1, *special_positions, len(tokens)]):
             text = self._text_of_turn(tokens[before + 1 : end])
-            if before >= 0 and (named := _ROLE.match(text)):
-                role, text = named[1].replace("model", "assistant"), text[named.end() :]
+            header = _ROLE.match(text)
+            if header and before >= 0:
+                role = header[1].replace("model", "assistant")
+                text = text[header.end() :]
             if text.strip():
                 messages.append(Message(role, text.strip()))
         return tuple(messages)
@@ -108,17 +118,17 @@ class _AddedToken(Struct):
     special: bool = False
 
 
-class _Model(Struct):
+class _TokenizerModel(Struct):
     vocab: dict[str, int] | list[tuple[str, float]]
 
 
 class _TokenizerFile(Struct):
-    model: _Model
+    model: _TokenizerModel
     added_tokens: list[_AddedToken] = []
 
 
 def read_vocabulary(tokenizer: str, revision: str | None = None) -> Vocabulary:
-    """For a launch with no probe, from the file that vLLM has loaded. Empty where there is none."""
+    """Reads the tokenizer.json that vLLM has loaded. The result is empty if there is none."""
     path = local_file(tokenizer, "tokenizer.json", revision)
     if path is None:
         return Vocabulary()
@@ -126,7 +136,8 @@ def read_vocabulary(tokenizer: str, revision: str | None = None) -> Vocabulary:
         file = msgspec.json.decode(path.read_bytes(), type=_TokenizerFile)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
         return Vocabulary()
-    vocab, added = file.model.vocab, file.added_tokens
+    vocab = file.model.vocab
+    added = file.added_tokens
     if isinstance(vocab, dict):
         by_id = {token: piece for piece, token in vocab.items()}
     else:

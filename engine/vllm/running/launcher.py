@@ -48,65 +48,72 @@ _CAUSES = (
 
 
 class Launcher:
-    """The command and its variables go by a socket, so no secret is on disk or in the prefix."""
+    """Sends the command and its variables by a socket, so no secret is on disk or in the prefix."""
 
     def __init__(
-        self, prefix: str, folder: Path, launch: Callable[[Variables], tuple[list[str], Variables]]
+        self,
+        prefix: str,
+        folder: Path,
+        get_command: Callable[[Variables], tuple[list[str], Variables]],
     ) -> None:
-        """`launch` takes the variables in there, and gives the command and those to add."""
+        """`get_command` takes the variables inside, and returns the command and those to add."""
         script = f'{prefix.replace("{folder}", str(folder))} "$@"'
         self.command = ["sh", "-c", script, "launcher", _PYTHON, "-I", str(folder / guard.SCRIPT)]
-        self._folder, self._launch = folder, launch
+        self._folder = folder
+        self._get_command = get_command
         self._server: asyncio.Server | None = None
-        self._line: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._lifeline: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     @property
     def was_reached(self) -> bool:
-        return self._line is not None
+        return self._lifeline is not None
 
     async def open(self) -> None:
         shutil.copyfile(guard.__file__, self._folder / guard.SCRIPT)
-        path = self._folder / guard.LINE
+        path = self._folder / guard.LIFELINE
         self._server = await asyncio.start_unix_server(
             self._answer, path, limit=_MAX_VARIABLES_BYTES
         )
 
     async def release(self) -> None:
-        """Returns once the guard in there has ended every process of vLLM."""
-        server, self._server = self._server, None
-        if server:
-            server.close()
-        if self._line:
-            reader, writer = self._line
-            with contextlib.suppress(OSError):  # a timeout is one too
+        """Returns once the guard behind the launcher has ended every process of vLLM."""
+        if self._server:
+            self._server.close()
+            self._server = None
+        if self._lifeline:
+            reader, writer = self._lifeline
+            with contextlib.suppress(OSError):  # TimeoutError is an OSError
                 writer.write_eof()
                 await asyncio.wait_for(reader.read(), guard.GIVE_UP_SECONDS)
             writer.close()
 
     def failure(self, log: Sequence[str], status: int | None) -> SpecviewError | None:
-        """None where it did run vLLM as it was told to."""
-        whole, last = "\n".join(log), "\n".join(log[-8:])
+        """Explains what the launcher did wrong. Returns None if it ran vLLM as it was told to."""
+        whole_log = "\n".join(log)
+        log_tail = "\n".join(log[-8:])
         if self.was_reached:
-            if guard.CANNOT_RUN not in whole:
+            if guard.CANNOT_RUN not in whole_log:
                 return None
             message = "Behind the launcher, vLLM's program cannot be run."
-            return SpecviewError(message, "Give the path that it has there as --vllm PATH.", last)
+            return SpecviewError(
+                message, "Give the path that it has there as --vllm PATH.", log_tail
+            )
         for signs, message, next_step in _CAUSES:
-            if any(sign in whole for sign in signs):
-                return SpecviewError(message, next_step, last)
+            if any(sign in whole_log for sign in signs):
+                return SpecviewError(message, next_step, log_tail)
         ended = "" if status is None else f", and ended with status {status}"
         return SpecviewError(
             f"The launcher did not run specview's command{ended}.",
             f"It must run the words that follow it, which begin with {_PYTHON}, and wait for them: "
             "no -d, and --entrypoint '' where the image has one.",
-            last,
+            log_tail,
         )
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError, ValueError, msgspec.ValidationError):
             variables = msgspec.convert(json.loads(await reader.readline()), Variables)
-            if self._server and not self._line:  # a launcher may start several tasks
-                self._line = reader, writer
-                writer.write(json.dumps(self._launch(variables)).encode() + b"\n")
+            if self._server and not self._lifeline:  # a launcher may start several tasks
+                self._lifeline = reader, writer
+                writer.write(json.dumps(self._get_command(variables)).encode() + b"\n")
                 return
         writer.close()

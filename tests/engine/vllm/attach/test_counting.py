@@ -3,7 +3,7 @@ import time
 import pytest
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm.attach.identity import Reading
+from specview.engine.vllm.attach.identity import MetricsReading
 from specview.engine.vllm.attach.ledger import ReplicaLedger
 from specview.sessions.acceptance.fleet import standings
 from specview.sessions.inputs import load_file
@@ -61,7 +61,7 @@ def test_a_stall_that_spans_readings_does_not_raise_the_speed():
     for second in range(4):
         if second == 3:
             engine.step(1, seconds=2.5).step(1, times=49)
-        ledger.take(Reading(parse_metrics(page(engine)), second))
+        ledger.take(MetricsReading(parse_metrics(page(engine)), second))
     assert Session(feed.drain()).current_segment.tokens_per_second == pytest.approx(100 / 2.99)
 
 

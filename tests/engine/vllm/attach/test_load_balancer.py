@@ -8,7 +8,7 @@ import time
 import pytest
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm.attach.identity import Reading, SeveralServers
+from specview.engine.vllm.attach.identity import MetricsReading, SeveralServers
 from specview.engine.vllm.attach.ledger import ReplicaLedger
 from specview.inspector.cli.main import main
 from specview.sessions.acceptance.fleet import standings
@@ -35,7 +35,7 @@ def rounds_in(session):
 def read_in_turn(ledger, *pages):
     """A second apart, and with no check in between, as from Prometheus."""
     for second, (text, started) in enumerate(pages):
-        ledger.take(Reading(parse_metrics(text), second, started))
+        ledger.take(MetricsReading(parse_metrics(text), second, started))
 
 
 @pytest.mark.parametrize("started", [(None, None), (1.7e9, 1.8e9)])

@@ -3,7 +3,7 @@
 import pytest
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm.attach.identity import Reading
+from specview.engine.vllm.attach.identity import MetricsReading
 from specview.engine.vllm.attach.ledger import ReplicaLedger
 from specview.inspector.screens.watching.facts import Facts
 from specview.inspector.terminal.headless import progress
@@ -62,7 +62,7 @@ def watched(*pages):
     feed = Feed()
     ledger = ReplicaLedger(feed, 1, "replica", next(iter(parse_metrics(pages[0]))))
     for second, text in enumerate(pages):
-        ledger.take(Reading(parse_metrics(text), second))
+        ledger.take(MetricsReading(parse_metrics(text), second))
     return Session(feed.drain())
 
 
@@ -148,6 +148,6 @@ def test_the_load_is_told_when_it_changes():
     feed = Feed()
     ledger = ReplicaLedger(feed, 1, "replica", "org/model")
     for second, running in enumerate((2, 2, 5)):
-        ledger.take(Reading(parse_metrics(loaded(running)), second))
+        ledger.take(MetricsReading(parse_metrics(loaded(running)), second))
     told = [(one.running, one.kv_used) for one in feed.drain() if isinstance(one, Load)]
     assert told == [(2, 0.5), (5, 0.5)]
