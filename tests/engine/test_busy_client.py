@@ -6,7 +6,7 @@ import json
 import ssl
 import subprocess
 import time
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from itertools import pairwise
 
 import pytest
@@ -149,12 +149,16 @@ async def test_a_request_that_is_cancelled_before_its_time_is_never_sent():
     assert server.connected and not server.head and not sent
 
 
-async def test_closing_a_stream_hangs_up():
+async def test_cancelling_a_stream_hangs_up():
     server = Server(CHUNKED, chunks(event(1)), None)
     async with server.running() as url:
         client = Client(Address(url, "server"), 5, busy=True)
-        async with aclosing(client.stream(COMPLETIONS, {})) as stream:
-            assert (await anext(stream)).token_ids == [1]
+        received = asyncio.Queue()
+        following = asyncio.create_task(
+            client.follow(COMPLETIONS, {}, lambda chunk, _: received.put_nowait(chunk))
+        )
+        assert (await received.get()).token_ids == [1]
+        following.cancel()
         await asyncio.wait_for(server.hung_up.wait(), 10)
         await client.close()
 
@@ -229,7 +233,8 @@ async def test_a_unix_socket_carries_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # a socket's path must be short
     async with await asyncio.start_unix_server(Server(UNSIZED + BODY).answer, "api.sock"):
         client = Client(Address("http://localhost", "vLLM", ours=True, socket_path="api.sock"), 5)
-        tokens = [chunk.token_ids async for chunk in client.stream(COMPLETIONS, {})]
+        tokens = []
+        await client.follow(COMPLETIONS, {}, lambda chunk, _: tokens.append(chunk.token_ids))
         await client.close()
     assert tokens == [[1], [2], [3]]
 

@@ -6,7 +6,7 @@ import asyncio
 import os
 import time
 from base64 import b64encode
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from http.client import responses as status_phrases
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -111,17 +111,6 @@ class Client:
             for choice in self._choices(await response.read()):
                 return choice
         raise Unavailable(f"{self.name} sent no answer.", "Read its log.")
-
-    async def stream(self, path: str, body: dict[str, Any]) -> AsyncGenerator[Choice, None]:
-        """Yields each chunk. Closing the stream hangs up, and vLLM then aborts the request."""
-        events = _EventStream(self)
-        async with self._post(path, body | {"stream": True}) as response:
-            async for block in response.content.iter_any():
-                for choice in events.read(block):
-                    yield choice
-                if events.done:
-                    break
-        events.check_finished()
 
     async def follow(
         self,

@@ -237,7 +237,7 @@ def _seconds_between(earlier: float | None, later: float) -> float | None:
 
 
 def _sampling_of(body: dict[str, Any]) -> Sampling:
-    """The request's sampling without its seed, which would give each request a segment of its own."""
+    """The sampling without its seed, which would give each request a segment of its own."""
 
     def number(name: str, default: float) -> float:
         value = body.get(name)

@@ -29,6 +29,7 @@ from specview.sessions.store.redact import (
 STALL_WARNING_TICKS = 60 * TICKS_PER_SECOND
 STALL_LIMIT_TICKS = 600 * TICKS_PER_SECOND
 UNREACHABLE_TICKS = 30 * TICKS_PER_SECOND  # counted from when vLLM says that it serves
+_FIRST_POLL_SECONDS = 0.5
 _LOG_LINES_QUOTED = 8
 _KV_CACHE = re.compile(r"KV cache size: (\d[\d,]{0,16}) tokens")
 
@@ -63,6 +64,8 @@ class LaunchedServer(Server):
         self.process.start()
         self._spawn(self._watch_process())
         address_check = self._spawn(self._die_if_unreachable())
+        # No vLLM is up this soon, and the first request's imports would delay the first frame.
+        await asyncio.sleep(_FIRST_POLL_SECONDS)
         while not await self.api.healthy():  # no limit: compiling can be silent for many minutes
             await asyncio.sleep(TICK_SECONDS)
         address_check.cancel()
