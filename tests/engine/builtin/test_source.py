@@ -128,7 +128,8 @@ def test_plain_steps_are_timed_only_when_asked_for_and_change_no_answer(driver, 
     assert driver.ask(PROMPT, 40).token_ids == expected
     assert driver.ask(PROMPT, 40, seeded).token_ids == sampled
     (found,) = speedups(driver.session)
-    assert found.label == "draft_model k=2" and all(step.seconds > 0 for step in steps())
+    assert found.label == "draft_model k=2, concurrency 2"
+    assert all(step.seconds > 0 for step in steps())
 
 
 def test_the_time_for_which_the_app_was_suspended_is_in_no_timing(driver, drafter, monkeypatch):
