@@ -185,6 +185,12 @@ class TimedLaunch:
         if not self.answers:
             raise self._all_refused(notices)
         if not any(trial.tokens and trial.seconds for trial in trials):
+            if any(answer.tokens > 1 for answer in self.answers):
+                raise Untimeable(
+                    "Every answer arrived in one piece, so its decoding could not be timed.",
+                    "Raise --max-tokens, and check that no proxy buffers the stream and that "
+                    "this machine is otherwise idle.",
+                )
             raise Untimeable(
                 "Every answer ended with its first token, so there was nothing to time.",
                 "Raise --max-tokens, or use prompts that have longer answers.",

@@ -281,3 +281,9 @@ def test_any_text_is_a_value_or_a_plain_refusal(pieces):
     for parse in (values.request_rates, values.contexts, values.slo):
         with suppress(values.argparse.ArgumentTypeError):
             assert json.dumps(parse("".join(pieces)), allow_nan=False) != "[]"
+
+
+def test_answers_that_arrive_in_one_piece_are_not_said_to_be_one_token_long(capsys):
+    with stand_in(buffered=100) as plain, stand_in(buffered=100, k=2) as drafting:
+        out, err = sweep(capsys, "--url", plain, "--url", drafting, PROMPTS[0], status=1)
+    assert "arrived in one piece" in out + err and "its first token" not in out + err

@@ -138,6 +138,15 @@ def _tell_notices(events: list[Event], told: set[Notice]) -> None:
             tell(event)
 
 
+def _tell_untold_failures(sweep: Sweep) -> None:
+    """Prints why settings failed, where there is no report to say so."""
+    told = {notice.message for notice in sweep.session.notices}
+    for row in sweep.outcome.rows:
+        if row.failure and row.failure.message not in told:
+            told.add(row.failure.message)
+            tell(Notice(0, "error", row.failure.message, row.failure.next_step, row.failure.detail))
+
+
 def _report(sweep: Sweep, feed: Feed, args: argparse.Namespace) -> int:
     """Prints the results and what to do next. Returns the exit status."""
     outcome = sweep.outcome
@@ -145,6 +154,8 @@ def _report(sweep: Sweep, feed: Feed, args: argparse.Namespace) -> int:
         print_json(outcome_json(sweep.plan, outcome, sweep.session, feed.path))
     elif any(row.measured for row in outcome.rows):
         print_result(report_document(sweep.session))
+    elif not sweep.error:
+        _tell_untold_failures(sweep)
     if sweep.error:
         raise sweep.error
     again = "run the same command"
