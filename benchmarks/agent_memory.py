@@ -22,8 +22,8 @@ from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.live.feed import Feed, Segmenter
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.probe_folder import release
-from specview.engine.vllm.rounds.channel import Channel
-from specview.engine.vllm.rounds.tracker import Tracker
+from specview.engine.vllm.rounds.channel import ProbeChannel
+from specview.engine.vllm.rounds.tracker import RoundTracker
 from specview.inspector.cli.main import favour_latency
 from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.live import LiveScreen
@@ -47,13 +47,15 @@ def prompts(kind, rng):
 
 def batch_messages(names, next_prompt, rng):
     for name in names:
-        yield probe.Added(name, PROMPT_TOKENS, next_prompt())
+        yield probe.RequestAdded(name, PROMPT_TOKENS, next_prompt())
     for _ in range(ROUNDS):
         emitted = [rng.choices(range(1, VOCABULARY), k=rng.randint(1, K + 1)) for _ in names]
         kept = dict(zip(names, map(len, emitted), strict=True))
         slots = dict.fromkeys(names, K)
-        yield probe.Step(time.monotonic(), batch=names, emitted=emitted, kept=kept, slots=slots)
-    yield probe.Step(time.monotonic(), ended=dict.fromkeys(names, "stop"))
+        yield probe.SchedulerStep(
+            time.monotonic(), batch=names, emitted=emitted, kept=kept, slots=slots
+        )
+    yield probe.SchedulerStep(time.monotonic(), ended=dict.fromkeys(names, "stop"))
 
 
 def play_the_probe(kind, folder):
@@ -61,7 +63,7 @@ def play_the_probe(kind, folder):
     rng = random.Random(0)
     next_prompt = prompts(kind, rng).__next__
     pieces = ["Ġ" + "".join(rng.choices("abcdefghijklmnop", k=3)) for _ in range(VOCABULARY)]
-    engine = probe.Engine("model", "ngram", None, K)
+    engine = probe.EngineFacts("model", "ngram", None, K)
     with socket.socket(socket.AF_UNIX) as line:
         line.connect(str(folder / probe.SOCKET))
         line.sendall(probe.framed(probe.Hello(release(), "scheduler", "engine")))
@@ -78,8 +80,8 @@ async def watch(kind, requests, folder):
     feed, drafting = Feed(Recorder.create(folder / "run.jsonl")), Drafting("ngram", None, K)
     conductor = Conductor(Bystander(feed, 0), RunPlan())
     session, segmenter = conductor.session, Segmenter(feed, None)
-    tracker = Tracker(feed, lambda _, sampling: segmenter.segment(1, drafting, sampling))
-    channel = Channel(probe.Orders(), tracker.take, sys.exit)
+    tracker = RoundTracker(feed, lambda _, sampling: segmenter.segment(1, drafting, sampling))
+    channel = ProbeChannel(probe.Orders(), tracker.take, sys.exit)
     await channel.open(folder)
     feed.emit(ev.LaunchStarted(0, 1, "attach", "model", drafting=drafting), ev.LaunchReady(0, 1))
     command = [sys.executable, "-m", "benchmarks.agent_memory", "probe", kind, folder]

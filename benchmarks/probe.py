@@ -16,9 +16,9 @@ from types import SimpleNamespace
 import torch
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm.probe.messages import Added, Engine, SchedulerReady
+from specview.engine.vllm.probe.messages import EngineFacts, RequestAdded, SchedulerReady
 from specview.engine.vllm.rounds.channel import parse_messages
-from specview.engine.vllm.rounds.tracker import Tracker
+from specview.engine.vllm.rounds.tracker import RoundTracker
 from specview.sessions.model.session import Session
 from specview.sessions.store.writer import Recorder
 from tests.engine.vllm.fake.step import DecodeStep
@@ -107,9 +107,9 @@ def decode_rate(probabilities, steps=100):
         feed = Feed(Recorder.create(Path(folder, "run.jsonl")))
         session = Session()
         pieces = [f"Ġw{token}" for token in range(200)]
-        tracker = Tracker(feed, lambda k, sampling: 1)
-        tracker.take([SchedulerReady(Engine("model"), True, 0.0, pieces, [], [])])
-        tracker.take([Added(name, 1, [1]) for name in step.batch.req_ids])
+        tracker = RoundTracker(feed, lambda k, sampling: 1)
+        tracker.take([SchedulerReady(EngineFacts("model"), True, 0.0, pieces, [], [])])
+        tracker.take([RequestAdded(name, 1, [1]) for name in step.batch.req_ids])
         started = time.thread_time()
         (_, *counted), (ready, *drafts) = (parse_messages(data)[0] for data in received)
         parsing = time.thread_time() - started

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from specview.engine.backends import create_source
 from specview.engine.live.source import EngineOptions, Source
-from specview.engine.live.steering import Change, Steering
+from specview.engine.live.steering import ScheduledChange, Steering
 from specview.sessions.inputs.prompts import bundled_prompts
 from specview.sessions.inputs.prompts.body import with_sampling
 from specview.sessions.inputs.prompts.recorded import is_from_client, traffic_of
@@ -35,7 +35,7 @@ class RunPlan:
     sampling: Sampling = field(default_factory=Sampling)
     max_tokens: int | None = None
     system: str | None = None
-    changes: Sequence[Change] = ()
+    changes: Sequence[ScheduledChange] = ()
 
 
 class Workload(NamedTuple):

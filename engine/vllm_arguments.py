@@ -102,7 +102,7 @@ def _arguments_in(words: tuple[str, ...]) -> Iterator[Argument]:
         yield Argument("", "", rest, rest)
 
 
-class Arguments:
+class VllmArguments:
     """A parsed vLLM command line. Its methods take a flag's long name, with dashes."""
 
     def __init__(self, arguments: Iterable[Argument] = ()) -> None:
@@ -110,7 +110,7 @@ class Arguments:
         self.words = tuple(word for argument in self for word in argument.words)
 
     @classmethod
-    def parse(cls, words: Sequence[str]) -> "Arguments":
+    def parse(cls, words: Sequence[str]) -> "VllmArguments":
         # Each group is a flag and the words up to the next flag.
         groups: list[list[str]] = []
         for word in words:
@@ -160,14 +160,14 @@ class Arguments:
         value = self.value(flag) or ""
         return value.isdecimal() and value.lstrip("0") not in ("", "1")
 
-    def without(self, *flags: str) -> "Arguments":
-        return Arguments(argument for argument in self if argument.flag not in flags)
+    def without(self, *flags: str) -> "VllmArguments":
+        return VllmArguments(argument for argument in self if argument.flag not in flags)
 
-    def over(self, earlier: "Arguments") -> "Arguments":
+    def over(self, earlier: "VllmArguments") -> "VllmArguments":
         """Merges two command lines. Where both set a flag, this one wins."""
         kept = [old for old in earlier if not any(new.replaces(old) for new in self)]
         # Words without a flag stay in front, or they would read as another flag's values.
-        return Arguments(sorted([*kept, *self], key=lambda argument: bool(argument.flag)))
+        return VllmArguments(sorted([*kept, *self], key=lambda argument: bool(argument.flag)))
 
     def speculative_config(self, warn: Callable[[str], None] = lambda _: None) -> dict[str, Any]:
         """The config from --speculative-config, its dotted keys and --spec-*. Refuses a bad one."""

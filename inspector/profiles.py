@@ -14,12 +14,12 @@ from typing import Any
 import platformdirs
 import tomli_w
 
-from specview.engine.vllm.reading import Command
+from specview.engine.vllm.reading import PastedCommand
 from specview.engine.vllm_arguments import (
     SPECULATIVE_CONFIG,
     SPECULATIVE_FLAGS,
     Argument,
-    Arguments,
+    VllmArguments,
     flag_named,
     known_flags,
 )
@@ -55,7 +55,7 @@ class ExplicitOptions:
     """What a command line or a profile really says, as typed and with no default filled in."""
 
     options: dict[str, list[str]]  # each flag's values as typed; a switch has none
-    vllm: Arguments  # what follows `--`
+    vllm: VllmArguments  # what follows `--`
     variables: dict[str, str]  # environment variables for vLLM
     pasted: bool = False  # `vllm serve` was named, so no default model may stand in
     repeated: tuple[str, ...] = ()  # flags given twice, of which only the last counts
@@ -79,7 +79,7 @@ class ExplicitOptions:
             options[flag] = _values(value)
             if [] in options[flag]:  # all that argparse leaves of --prompt=--
                 parser.error(f"argument {flag}: expected one argument")
-        command = Command.parse([text(word) for word in words[split + 1 :]])
+        command = PastedCommand.parse([text(word) for word in words[split + 1 :]])
         if command.model and options.setdefault(_MODEL, [command.model]) != [command.model]:
             both = hide_secrets(f"{options[_MODEL][0]} and, after --, {command.model}")
             raise UsageError(f"Two models are named: {both}.", "Leave one of them out.")
@@ -146,7 +146,7 @@ class ExplicitOptions:
                 options[flag] = harmless
         shown = env_without_secrets(self.variables)
         variables = {name: value for name, value in shown.items() if value == self.variables[name]}
-        return ExplicitOptions(options, Arguments(filter(_is_harmless, self.vllm)), variables)
+        return ExplicitOptions(options, VllmArguments(filter(_is_harmless, self.vllm)), variables)
 
     @property
     def secret_names(self) -> list[str]:

@@ -25,7 +25,7 @@ from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Sampling
 from specview.sessions.store.examples import EXAMPLES, example
-from specview.sessions.store.reader import Header
+from specview.sessions.store.reader import RecordingHeader
 from tests.rig import bundled_options
 
 GREEDY = Sampling()
@@ -172,7 +172,9 @@ def make(name: str, run: Run) -> None:
         run.switch(drafting)
     run.events.clear()
     script(run)
-    recording = msgspec.json.Encoder().encode_lines([Header.now(), *stretch(run, drafting)])
+    recording = msgspec.json.Encoder().encode_lines(
+        [RecordingHeader.now(), *stretch(run, drafting)]
+    )
     for private in (Path.home(), Path.cwd(), Path(sys.prefix)):
         if private != private.parent and f"{private}/".encode() in recording:
             sys.exit(f"{name} names {private}, so it was not saved.")

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from specview.sessions.acceptance.breakdown import Split, breakdown, traffic_with_drafts
-from specview.sessions.acceptance.rejections import Reader, is_filler, miss_of
+from specview.sessions.acceptance.rejections import AnswerCursor, is_filler, miss_of
 from specview.sessions.advice.advisor import advise
 from specview.sessions.inputs import load_file
 from specview.sessions.model.events import Round
@@ -73,7 +73,7 @@ class Results:
     def tokens(self) -> Iterator[Record]:
         """Every drafted token and every token of the target's, with what became of it."""
         for request in self.session.requests.values():
-            reader = Reader(request.id)
+            reader = AnswerCursor(request.id)
             for round_ in request.rounds:
                 where = {"request": request.id, "round": reader.index, "segment": round_.segment}
                 for token in tokens_of(round_):
@@ -115,7 +115,7 @@ class Results:
         """What `specview advise --json` prints for this file and the others."""
         return advise((str(results.path), results.session) for results in (self, *others)).as_json()
 
-    def _rejection(self, reader: Reader, round_: Round) -> Record:
+    def _rejection(self, reader: AnswerCursor, round_: Round) -> Record:
         wanted = tokens_of(round_)[-1]
         kind = reader.wanted_kind(round_)
         miss = miss_of(round_)

@@ -79,3 +79,14 @@ def test_reading_the_command_line_imports_nothing_heavy(argv):
     code += f"build_parser({argv}); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"textual", "plotext", "torch", "httpx", "aiohttp", "huggingface_hub"} & set(loaded)
+
+
+def test_no_two_classes_share_a_name():
+    homes = defaultdict(list)
+    for folder in FORBIDDEN:
+        for path in (ROOT / folder).rglob("*.py"):
+            for node in ast.parse(path.read_text()).body:
+                if isinstance(node, ast.ClassDef):
+                    homes[node.name.lstrip("_")].append(path)
+    assert homes
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}

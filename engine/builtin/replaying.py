@@ -27,9 +27,14 @@ from specview.engine.machine.hub import Report
 from specview.sessions.acceptance.catalogue import same_model
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.settings import Drafting, Sampling
-from specview.sessions.whatif.answers import UNKNOWN_TOKEN, Answer, Answers, as_string
+from specview.sessions.whatif.answers import (
+    UNKNOWN_TOKEN,
+    RecordedAnswer,
+    RecordedAnswers,
+    as_string,
+)
 from specview.sessions.whatif.guesses import Guesses, right_tokens
-from specview.sessions.whatif.settings import Family
+from specview.sessions.whatif.settings import DrafterFamily
 
 _ROWS_AT_ONCE = 128  # of logits, each as wide as the vocabulary
 _TRIED_FIRST = 2  # most drafts fail by then, and the rest need not be worked out
@@ -40,7 +45,7 @@ _MIN_SIMILARITY = 0.7
 
 class Replayer:
     def __init__(
-        self, answers: Answers, dtype: str | None, trust_remote_code: bool, report: Report
+        self, answers: RecordedAnswers, dtype: str | None, trust_remote_code: bool, report: Report
     ) -> None:
         """Fetches no weights yet. `self.answers` holds only those that a model can read."""
         transformers.logging.disable_progress_bar()
@@ -50,11 +55,11 @@ class Replayer:
         self._device = best_device()
         self._dtype = pick_dtype(dtype, self._device, self._checkpoint.config)
         self._taps: set[int] = set()
-        self._last_read: tuple[Answer, ModelReader] | None = None
+        self._last_read: tuple[RecordedAnswer, ModelReader] | None = None
         self._check_tokenizer(answers)
         self.answers = self._readable(answers)
 
-    def family(self, drafting: Drafting) -> Family:
+    def family(self, drafting: Drafting) -> DrafterFamily:
         """Loads the drafter, or refuses it. Only a head needs the target's weights."""
         described = LoadedDrafters(self._checkpoint, self._load, self._report).describe(drafting)
         if isinstance(described, HeadCheckpoint):
@@ -69,11 +74,11 @@ class Replayer:
         doubt = ""
         if not same_model(author, name):
             doubt = f"{author} wrote these answers, and {name} would have written others."
-        return Family(drafting, lambda: guesser, doubt)
+        return DrafterFamily(drafting, lambda: guesser, doubt)
 
     @torch.inference_mode()
     def _guesses_of_model(
-        self, model: LoadedModel, answer: Answer, ks: Sequence[int]
+        self, model: LoadedModel, answer: RecordedAnswer, ks: Sequence[int]
     ) -> dict[int, Guesses]:
         """A draft model's drafts at every position, from one pass over the answer.
 
@@ -97,7 +102,9 @@ class Replayer:
         return dict.fromkeys(ks, Guesses(answer.tokens, drafts))
 
     @torch.inference_mode()
-    def _guesses_of_head(self, head: Head, answer: Answer, ks: Sequence[int]) -> dict[int, Guesses]:
+    def _guesses_of_head(
+        self, head: Head, answer: RecordedAnswer, ks: Sequence[int]
+    ) -> dict[int, Guesses]:
         """A head's drafts, made only at the positions where a round starts for some k."""
         tokens = list(map(ord, answer.with_prompt()))
         count = len(answer.tokens)
@@ -124,7 +131,7 @@ class Replayer:
                 next_round[k] += right_tokens(draft, answer.tokens, at) + 1
         return {k: Guesses(answer.tokens, drafts[k]) for k in ks}
 
-    def _having_read(self, answer: Answer, tokens: list[int]) -> ModelReader:
+    def _having_read(self, answer: RecordedAnswer, tokens: list[int]) -> ModelReader:
         """A reader of the target that has read this answer. Every head shares that one pass."""
         if self._last_read and self._last_read[0] is answer:
             return self._last_read[1]
@@ -142,7 +149,7 @@ class Replayer:
         check_fit([checkpoint], self._device, self._dtype)
         return load(checkpoint, self._device, self._dtype, self._report)
 
-    def _check_tokenizer(self, answers: Answers) -> None:
+    def _check_tokenizer(self, answers: RecordedAnswers) -> None:
         """Refuses a tokenizer that does not turn the recorded ids into the recorded text."""
         target = self._checkpoint
         if target.tokenizer is None:
@@ -162,7 +169,7 @@ class Replayer:
             "Name the model that wrote these answers with --model.",
         )
 
-    def _readable(self, recorded: Answers) -> Answers:
+    def _readable(self, recorded: RecordedAnswers) -> RecordedAnswers:
         """The answers that a model can read again, with the others counted by cause."""
         vocabulary = TextCodec(self._checkpoint.tokenizer)
         answers = []

@@ -79,7 +79,7 @@ def _is_leftover(process: psutil.Process) -> bool:
 
 
 @dataclass
-class Facts:
+class MachineFacts:
     """The machine's devices, GPUs, vLLM installation and environment."""
 
     devices: Devices
@@ -113,8 +113,8 @@ class Facts:
         return bool(self.builtin) and all(self.builtin.values())
 
 
-def gather(vllm_path: str | None) -> Facts:
-    facts = Facts(
+def gather(vllm_path: str | None) -> MachineFacts:
+    facts = MachineFacts(
         devices(),
         env=behaviour_variables(os.environ, also=("ROCM_PATH",)),
         engines=engine_processes(),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from specview.engine.doctor.facts import Facts
+from specview.engine.doctor.facts import MachineFacts
 from specview.engine.machine.gpus.gpu import VARIABLES
 from specview.engine.vllm.checks import busy_gpus
 from specview.engine.vllm.installation import NEWEST, OLDEST, Installation, parse_version
@@ -30,7 +30,7 @@ _DOCKER_DEVICES = "--device /dev/kfd --device /dev/dri"
 _OPTIONAL_HOOK_POINTS = ("live_k", "worker_extension", "scheduler_class")
 
 
-def problems(facts: Facts) -> list[Problem]:
+def problems(facts: MachineFacts) -> list[Problem]:
     """Every problem on this machine, starting with those that would stop a launch."""
     found = [facts.no_vllm] if facts.no_vllm else []
     if facts.vllm:
@@ -46,7 +46,7 @@ def problems(facts: Facts) -> list[Problem]:
     return sorted(found, key=lambda problem: not problem.certain)
 
 
-def what_works(facts: Facts) -> list[str]:
+def what_works(facts: MachineFacts) -> list[str]:
     works = []
     blocked = any(problem.certain for problem in problems(facts))
     if facts.vllm and facts.visible_gpus and not blocked:
@@ -103,7 +103,7 @@ def _release_problems(vllm: Installation) -> Iterator[Problem]:
         )
 
 
-def _gpu_problems(facts: Facts) -> Iterator[Problem]:
+def _gpu_problems(facts: MachineFacts) -> Iterator[Problem]:
     vllm = facts.vllm
     if not facts.gpus:
         for name, failure in facts.failed_readers.items():
@@ -129,7 +129,7 @@ def _gpu_problems(facts: Facts) -> Iterator[Problem]:
     yield from busy_gpus(facts.visible_gpus)
 
 
-def _rocm_problems(facts: Facts) -> Iterator[Problem]:
+def _rocm_problems(facts: MachineFacts) -> Iterator[Problem]:
     """Problems that are specific to ROCm, after vLLM's platforms/rocm.py and its install page."""
     access = [] if facts.devices.wsl else list(_access_problems(facts))
     yield from access
@@ -141,7 +141,7 @@ def _rocm_problems(facts: Facts) -> Iterator[Problem]:
             yield from _amdsmi_problems(facts.vllm)
 
 
-def _access_problems(facts: Facts) -> Iterator[Problem]:
+def _access_problems(facts: MachineFacts) -> Iterator[Problem]:
     files = facts.devices.files
     kfd = [file for file in files if file.path == "/dev/kfd"]
     render = [file for file in files if file not in kfd]
@@ -164,7 +164,7 @@ def _access_problems(facts: Facts) -> Iterator[Problem]:
         )
 
 
-def _variable_problems(facts: Facts) -> Iterator[Problem]:
+def _variable_problems(facts: MachineFacts) -> Iterator[Problem]:
     hip = facts.env.get("HIP_VISIBLE_DEVICES")
     cuda = facts.env.get("CUDA_VISIBLE_DEVICES")
     if hip and cuda and hip != cuda:
@@ -187,7 +187,7 @@ def _variable_problems(facts: Facts) -> Iterator[Problem]:
         )
 
 
-def _gfx_target_problems(facts: Facts) -> Iterator[Problem]:
+def _gfx_target_problems(facts: MachineFacts) -> Iterator[Problem]:
     amd = facts.of_vendor("amd")
     used = sorted({gpu.gfx for gpu in facts.visible_gpus if gpu.gfx})
     if amd and amd[0].gfx and used and used != [amd[0].gfx]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm_arguments import Arguments
+from specview.engine.vllm_arguments import VllmArguments
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import LaunchKind
 from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Sampling
@@ -43,9 +43,9 @@ class EngineOptions:
     race: bool = False  # while no drafter is in use, every resident drafts at every position
 
     @cached_property
-    def arguments(self) -> Arguments:
+    def arguments(self) -> VllmArguments:
         """`vllm_args`, parsed."""
-        return Arguments.parse(self.vllm_args)
+        return VllmArguments.parse(self.vllm_args)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -55,7 +55,7 @@ class EngineOptions:
         return {**os.environ, **self.env}
 
 
-class CacheFacts(NamedTuple):
+class KvCacheStats(NamedTuple):
     """KV cache size and preemptions; None if the engine does not report them."""
 
     tokens: int | None = None  # the cache's capacity
@@ -124,8 +124,8 @@ class Source(ABC):
         return ()
 
     @property
-    def cache(self) -> CacheFacts:
-        return CacheFacts()
+    def cache(self) -> KvCacheStats:
+        return KvCacheStats()
 
     def time_plain_steps(self) -> bool:
         """Starts timing decode steps with no drafter, if they are a true baseline here."""

@@ -15,7 +15,7 @@ _MAX_DIGITS = 15
 
 
 @dataclass(frozen=True)
-class Change:
+class ScheduledChange:
     """A change of setting, given with `--at`. Fields that are None stay as they are."""
 
     after_tokens: int
@@ -42,7 +42,7 @@ class Change:
         return Drafting(method, drafter, k, options)
 
 
-def parse_change(text: str) -> Change:
+def parse_change(text: str) -> ScheduledChange:
     count, _, settings = text.partition(":")
     values: dict[str, str] = {}
     for setting in settings.split(","):
@@ -54,7 +54,7 @@ def parse_change(text: str) -> Change:
     if k is not None and k > MAX_K:
         raise UsageError(f"In --at {text}, k is out of range.", f"Use 0 to {MAX_K}.")
     method = canonical_name(values["method"].lower()) if "method" in values else None
-    return Change(_whole_number(count, text), method, values.get("drafter"), k)
+    return ScheduledChange(_whole_number(count, text), method, values.get("drafter"), k)
 
 
 def _whole_number(digits: str, text: str) -> int:
@@ -73,7 +73,9 @@ class Steering:
     screen is. The feed's lock guards all of its state.
     """
 
-    def __init__(self, source: Source, changes: Sequence[Change], choices: list[Drafting]) -> None:
+    def __init__(
+        self, source: Source, changes: Sequence[ScheduledChange], choices: list[Drafting]
+    ) -> None:
         self.source = source
         self.feed = source.feed
         self.script = sorted(changes, key=lambda change: change.after_tokens)

@@ -40,7 +40,7 @@ _left_alone = ContextVar("left_alone", default=False)
 
 
 @contextmanager
-def left_alone(wanted: bool = True) -> Iterator[None]:
+def local_only(wanted: bool = True) -> Iterator[None]:
     """Keeps `read_json` and `file_sizes` off the network: remote files read as missing."""
     token = _left_alone.set(wanted or _left_alone.get())
     try:

@@ -43,14 +43,14 @@ _USUAL_KS = (1, 3, 5, 7, 11, 15)
 
 
 @dataclass(frozen=True)
-class Config:
+class ModelConfig:
     """A model's config.json. A key that is missing or of the wrong type reads as None or empty."""
 
     model: str
     raw: dict[str, Any]
 
     @classmethod
-    def read(cls, model: str | None, subfolder: str | None = None) -> "Config | None":
+    def read(cls, model: str | None, subfolder: str | None = None) -> "ModelConfig | None":
         if not model:
             return None
         raw = read_json(model, posixpath.join(subfolder or "", "config.json"))
@@ -299,7 +299,7 @@ def unfold_speculator(
     Given such a checkpoint as the model, vLLM serves its verifier and drafts with it. See
     maybe_override_with_speculators in its transformers_utils/config.py.
     """
-    checkpoint = Config.read(model)
+    checkpoint = ModelConfig.read(model)
     if not (checkpoint and checkpoint.speculators_type and checkpoint.made_for):
         return model, config
     target = checkpoint.made_for
@@ -324,12 +324,12 @@ def with_subfolder(model: str, drafting: Drafting) -> Drafting:
     vLLM does the same in default_model of speculator_config.py.
     """
     method = drafting.method or ""
-    if method_named(method).lacks_drafter(drafting) and Config.read(model, method):
+    if method_named(method).lacks_drafter(drafting) and ModelConfig.read(model, method):
         return replace(drafting, options={**drafting.options, SUBFOLDER: method})
     return drafting
 
 
-def default_k(method: str, config: Config | None) -> int:
+def default_k(method: str, config: ModelConfig | None) -> int:
     """The k that the drafter's config suggests, or else the method's default."""
     method_default = method_named(method).default_k
     if config is None:
@@ -343,32 +343,32 @@ def default_k(method: str, config: Config | None) -> int:
     return min(k or method_default, MAX_K)
 
 
-def drafter_config(model: str, drafting: Drafting) -> Config | None:
+def drafter_config(model: str, drafting: Drafting) -> ModelConfig | None:
     """The drafter's config. That is the target's own where the drafter is part of the target."""
     if drafting.method in FORWARD_METHODS:
-        return Config.read(model)
+        return ModelConfig.read(model)
     if method_named(drafting.method or "").drafter == "never":
         return None
     if drafting.method and bundled.drafting_like(drafting):
-        return Config(f"The bundled {drafting.method}", bundled.config(drafting.method))
+        return ModelConfig(f"The bundled {drafting.method}", bundled.config(drafting.method))
     if drafting.drafter:
-        return Config.read(drafting.drafter)
+        return ModelConfig.read(drafting.drafter)
     if subfolder := subfolder_of(drafting):
-        return Config.read(model, subfolder)
-    return Config.read(model) if drafting.method in ("mtp", "dspark") else None
+        return ModelConfig.read(model, subfolder)
+    return ModelConfig.read(model) if drafting.method in ("mtp", "dspark") else None
 
 
 def _infer_method(options: EngineOptions, own_layers: bool) -> str:
     if options.drafting.drafter == bundled.NAME:
         return "eagle3"
     if drafter := options.drafting.drafter:
-        config = Config.read(drafter)
+        config = ModelConfig.read(drafter)
         return config.method if config else method_in_name(drafter) or "draft_model"
     if subfolder := subfolder_of(options.drafting):
-        config = Config.read(options.model, subfolder)
+        config = ModelConfig.read(options.model, subfolder)
         return config.method if config else method_in_name(subfolder) or "draft_model"
     if own_layers:
-        target = Config.read(options.model)
+        target = ModelConfig.read(options.model)
         if target and target.own_method:
             return target.own_method
     return "ngram"

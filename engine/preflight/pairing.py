@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from specview.engine.drafters.methods import FORWARD_METHODS
 from specview.engine.machine.hub import cached_models, is_hub_id
-from specview.engine.preflight.config import Config, default_k
+from specview.engine.preflight.config import ModelConfig, default_k
 from specview.sessions.acceptance.catalogue import pairs, pairs_for, same_model
 from specview.sessions.errors import Problem
 from specview.sessions.model.settings import Drafting
@@ -34,7 +34,7 @@ _FAMILIES_WITHOUT_MTP = (
 _GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
-def pairing_problems(method: str, target: Config, drafter: Config) -> Iterator[Problem]:
+def pairing_problems(method: str, target: ModelConfig, drafter: ModelConfig) -> Iterator[Problem]:
     if method == "draft_model":
         yield from _vocabulary_problems(target, drafter, certain=True)
     elif method in _FED_BY_TARGET:
@@ -45,7 +45,7 @@ def pairing_problems(method: str, target: Config, drafter: Config) -> Iterator[P
             yield from _made_for_another(target, drafter)
 
 
-def method_problems(method: str, drafter: Config) -> Iterator[Problem]:
+def method_problems(method: str, drafter: ModelConfig) -> Iterator[Problem]:
     """Whether the drafter suits the method. See _resolve_checkpoint_config_class in vLLM."""
     declared = drafter.declared_method
     if declared == "peagle":
@@ -63,7 +63,7 @@ def method_problems(method: str, drafter: Config) -> Iterator[Problem]:
         )
 
 
-def forward_problems(method: str, target: Config) -> Iterator[Problem]:
+def forward_problems(method: str, target: ModelConfig) -> Iterator[Problem]:
     """A target that drafts for itself takes no other method: vLLM's models/zaya/nvidia/model.py."""
     drafts_for_itself = target.own_method in FORWARD_METHODS
     if drafts_for_itself and method not in ("none", *FORWARD_METHODS):
@@ -74,7 +74,7 @@ def forward_problems(method: str, target: Config) -> Iterator[Problem]:
         yield Problem(message, other_drafters(target.model), certain=True)
 
 
-def missing_mtp_head(target: Config) -> Iterator[Problem]:
+def missing_mtp_head(target: ModelConfig) -> Iterator[Problem]:
     """Reports a target with no MTP head. See hf_config_override in vLLM's config/speculative.py."""
     if target.mtp_layers:
         return
@@ -97,7 +97,9 @@ def other_drafters(model: str) -> str:
     return "Use a drafter made for this target, or --method ngram, which needs none."
 
 
-def _vocabulary_problems(target: Config, drafter: Config, certain: bool) -> Iterator[Problem]:
+def _vocabulary_problems(
+    target: ModelConfig, drafter: ModelConfig, certain: bool
+) -> Iterator[Problem]:
     """Reports vocabularies of different sizes, which vLLM checks only for draft_model.
 
     See verify_equal_vocab_size_if_draft_model in its config/speculative.py.
@@ -113,7 +115,7 @@ def _vocabulary_problems(target: Config, drafter: Config, certain: bool) -> Iter
         )
 
 
-def _shape_problems(target: Config, drafter: Config) -> Iterator[Problem]:
+def _shape_problems(target: ModelConfig, drafter: ModelConfig) -> Iterator[Problem]:
     """Reports a mismatch of hidden size or layers, which vLLM finds only after loading."""
     # With hyper-connections a target's hidden states are wider than its hidden size.
     certain = drafter.family in _KNOWN_DRAFTER_FAMILIES and not target.mentions("hc_mult")
@@ -136,7 +138,7 @@ def _shape_problems(target: Config, drafter: Config) -> Iterator[Problem]:
         yield Problem(f"{lead} {cause}.", next_step)
 
 
-def _made_for_another(target: Config, drafter: Config) -> Iterator[Problem]:
+def _made_for_another(target: ModelConfig, drafter: ModelConfig) -> Iterator[Problem]:
     """Reports a drafter trained for another target. Folder names say nothing, so only hub ids."""
     listed = (pair.target for pair in pairs() if pair.drafter == drafter.model)
     made_for = drafter.made_for or next(listed, None)
@@ -153,7 +155,7 @@ def local_targets() -> list[str]:
 
 def local_drafters(model: str) -> list[Drafting]:
     """The target's own drafting layers, and cached models in which pre-flight finds no fault."""
-    target = Config.read(model)
+    target = ModelConfig.read(model)
     if target is None:
         return []
     own = target.own_method
@@ -166,16 +168,16 @@ def local_drafters(model: str) -> list[Drafting]:
     return drafters
 
 
-def _cached() -> list[Config]:
-    configs = map(Config.read, cached_models())
+def _cached() -> list[ModelConfig]:
+    configs = map(ModelConfig.read, cached_models())
     return [config for config in configs if config is not None]
 
 
-def _is_plain_model(config: Config) -> bool:
+def _is_plain_model(config: ModelConfig) -> bool:
     return config.method == "draft_model" and config.architecture.endswith(_GENERATORS)
 
 
-def _suits(target: Config, drafter: Config) -> bool:
+def _suits(target: ModelConfig, drafter: ModelConfig) -> bool:
     if not (target.size("vocab_size") and drafter.size("vocab_size")):
         return False
     if drafter.method == "draft_model" and not (
@@ -185,7 +187,7 @@ def _suits(target: Config, drafter: Config) -> bool:
     return not any(pairing_problems(drafter.method, target, drafter))
 
 
-def _rough_size(config: Config) -> int:
+def _rough_size(config: ModelConfig) -> int:
     """A rough measure of a model's size, good only for telling which of two is larger."""
     width = config.size("hidden_size", "n_embd") or 0
     experts = config.size("num_experts", "num_local_experts", "n_routed_experts") or 1

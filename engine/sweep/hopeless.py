@@ -8,7 +8,7 @@ from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Setting
 from specview.sessions.whatif.answers import answers_of
 from specview.sessions.whatif.guesses import LONGEST_DRAFT
-from specview.sessions.whatif.rows import OVERLAPPED, SAMPLED, Replay
+from specview.sessions.whatif.rows import OVERLAPPED, SAMPLED, FamilyReplay
 from specview.sessions.whatif.settings import match_lengths, ngram_families, suffix_family
 
 HOPELESS = 1.02  # tokens a round: even a free drafter would then gain less than two starts differ
@@ -50,7 +50,7 @@ def _tokens_a_round(session: Session, drafting: Drafting, segments: set[int]) ->
         [family] = ngram_families(
             session, recorded.launch, [match_lengths(drafting, recorded.launch)]
         )
-    replay = Replay(family, recorded, [drafting.k])
+    replay = FamilyReplay(family, recorded, [drafting.k])
     for answer in recorded.answers:
         replay.add(answer)
     [row] = replay.rows()

@@ -30,7 +30,7 @@ from specview.sessions.model.events import SettingFailed, Trial
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Prompt, Setting
 from specview.sessions.speed.measurement import Measurement
-from specview.sessions.speed.outcome import Outcome, outcome_of
+from specview.sessions.speed.outcome import SweepOutcome, outcome_of
 from specview.sessions.text.figures import joined, listed
 
 Build = Callable[[EngineOptions, Feed], Source]
@@ -138,7 +138,7 @@ class Sweep(threading.Thread):
     def _state(self) -> SweepState:
         return SweepState(self.plan, self.session, self._failures)
 
-    def _planned_outcome(self) -> Outcome:
+    def _planned_outcome(self) -> SweepOutcome:
         """What a screen shows until the sweep's thread has recorded the plan."""
         session = self.session.fork()
         session.apply(planned_event(self.plan, self._state(), 0))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from specview.engine.live.feed import Feed
 from specview.engine.live.requests import as_failure
-from specview.engine.live.source import CacheFacts, EngineOptions
+from specview.engine.live.source import EngineOptions, KvCacheStats
 from specview.engine.vllm.attach.fleet import AttachOptions
 from specview.engine.vllm.attach.source import Attachment
 from specview.engine.vllm.client.address import Address, api_key
@@ -50,7 +50,7 @@ class ServerSource(Attachment):
         self._prompts = VllmRequests(options, self._requests, feed)
 
     @property
-    def cache(self) -> CacheFacts:
+    def cache(self) -> KvCacheStats:
         return self._prompts.cache
 
     def tokenize(self, prompt: Prompt) -> tuple[int, ...]:

@@ -17,14 +17,14 @@ from specview.engine.sweep.traffic import arrivals
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.prompts.body import without
 from specview.sessions.model.events import (
-    Answered,
+    AnswerTiming,
     Event,
     GpuSample,
     LogLine,
     Notice,
     Round,
     Trial,
-    Waits,
+    TrialLatency,
 )
 from specview.sessions.model.request import Request
 from specview.sessions.model.segment import Segment
@@ -246,7 +246,7 @@ class TimedLaunch:
         preemptions = None
         if cache.preemptions is not None:
             preemptions = max(cache.preemptions - (earlier_cache.preemptions or 0), 0)
-        waits = Waits(
+        waits = TrialLatency(
             tuple(_answered(request, arrived, began) for arrived, request in whole),
             tuple(sorted(_inter_token_latencies([request for _, request in whole]).items())),
             tuple(refused),
@@ -375,10 +375,10 @@ def _is_whole(request: Request) -> bool:
     return bool(request.rounds and request.ended and request.ended.reason in ("stop", "length"))
 
 
-def _answered(request: Request, arrived: float, began: float) -> Answered:
+def _answered(request: Request, arrived: float, began: float) -> AnswerTiming:
     times = (arrived - began, request.rounds[0].t - arrived, request.rounds[-1].t - arrived)
     since_start, first, last = (round(max(seconds, 0.0), 6) for seconds in times)
-    return Answered(since_start, first, last, request.tokens)
+    return AnswerTiming(since_start, first, last, request.tokens)
 
 
 def _inter_token_latencies(requests: Sequence[Request]) -> Counter[float]:

@@ -12,7 +12,7 @@ from specview.engine.drafters.methods import method_named
 from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.plan import Variant
 from specview.engine.vllm.reading import changed
-from specview.engine.vllm_arguments import SPECULATIVE_CONFIG, Arguments
+from specview.engine.vllm_arguments import SPECULATIVE_CONFIG, VllmArguments
 from specview.sessions.errors import UsageError
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
 from specview.sessions.store.redact import command_without_secrets
@@ -59,7 +59,7 @@ def _split(text: str) -> tuple[dict[str, str], list[str]]:
         raise UsageError(f"It cannot be split into words: {error}.", _EXAMPLE) from None
     env: dict[str, str] = {}
     words: list[str] = []
-    for argument in Arguments.parse(typed):
+    for argument in VllmArguments.parse(typed):
         assignments = list(argument.words)
         if argument.flag:
             assignments = [word for word in argument.values[1:] if _VARIABLE.match(word)]

@@ -20,7 +20,7 @@ _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
 
 @dataclass(frozen=True)
-class Address:
+class ListenAddress:
     """A Unix socket, or a host and port, for a vLLM that specview starts."""
 
     socket_path: str | None = None
@@ -29,7 +29,7 @@ class Address:
     scheme: str = "http"
 
     @classmethod
-    def chosen_by(cls, options: EngineOptions) -> "Address":
+    def chosen_by(cls, options: EngineOptions) -> "ListenAddress":
         """Returns what the user asked for. With no path and no port, specview chooses."""
         user = options.arguments
         scheme = "https" if user.has("--ssl-certfile") else "http"

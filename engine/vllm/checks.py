@@ -19,7 +19,7 @@ from specview.engine.machine.gpus.readers import first_working
 from specview.engine.machine.hub import file_sizes, read_json
 from specview.engine.machine.tools import dig
 from specview.engine.preflight import pairing
-from specview.engine.preflight.config import Config, drafter_config, infer, launch_k
+from specview.engine.preflight.config import ModelConfig, drafter_config, infer, launch_k
 from specview.engine.vllm.installation import vllm_python
 from specview.sessions.errors import Problem
 from specview.sessions.model.settings import Drafting
@@ -80,7 +80,7 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
             f"vLLM refuses {', '.join(refused)} with {method}, so {method} is launched without.",
             "The other keys of the speculative config are kept.",
         )
-    target = Config.read(options.model)
+    target = ModelConfig.read(options.model)
     if target and target.speculators_type:  # vLLM then serves the target that it names
         target = None
     config = drafter_config(options.model, drafting)
@@ -112,7 +112,7 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
     yield from _memory_problems(options, [target, drafter] if drafter else [target])
 
 
-def _hidden_states(options: EngineOptions, method: str, target: Config) -> Iterator[Problem]:
+def _hidden_states(options: EngineOptions, method: str, target: ModelConfig) -> Iterator[Problem]:
     """vLLM finds this out only once the weights are loaded (spec_decode/eagle/eagle3_utils.py)."""
     gives_none = target.architecture in _WITHOUT_HIDDEN_STATES
     if gives_none and method in ("eagle3", "dflash", "dspark"):
@@ -128,7 +128,7 @@ def against_schedule(options: EngineOptions) -> str:
     """Returns why a schedule of k by batch size is not to be recommended, or "" if it is."""
     if reason := _refuses_schedule(options):
         return reason
-    if Config.read(options.model) is None:
+    if ModelConfig.read(options.model) is None:
         return "the model's config.json could not be read, and Mamba2 layers crash under one"
     if options.drafting.method in ("suffix", "ngram_gpu"):
         return f"before vLLM 0.34 it crashes with {options.drafting.method}"
@@ -142,7 +142,7 @@ def _refuses_schedule(options: EngineOptions) -> str:
     """
     if options.arguments.uses_monokernel:
         return "--monokernel refuses a schedule"
-    target = Config.read(options.model)
+    target = ModelConfig.read(options.model)
     if target and target.has_fixed_decode_length:
         return "vLLM cannot capture graphs for several k on Mamba2 or short-convolution layers"
     return ""
@@ -176,7 +176,7 @@ def _wrapped(options: EngineOptions) -> bool:
     return bool(options.launcher) or (os.path.isfile(program) and vllm_python(program) is None)
 
 
-def _missing_drafter(method: str, target: Config) -> Iterator[Problem]:
+def _missing_drafter(method: str, target: ModelConfig) -> Iterator[Problem]:
     """A target may carry its drafter in a subfolder (speculator_config.py: default_model)."""
     if read_json(target.model, f"{method}/config.json") is not None:
         return
@@ -185,7 +185,7 @@ def _missing_drafter(method: str, target: Config) -> Iterator[Problem]:
         yield Problem(message, pairing.other_drafters(target.model), certain=True)
 
 
-def _missing_mtp_weights(target: Config) -> Iterator[Problem]:
+def _missing_mtp_weights(target: ModelConfig) -> Iterator[Problem]:
     """Quantising often drops the head and keeps its line in the config."""
     names = _weight_map(read_json(target.model, _INDEX)) if target.mtp_layers else {}
     after_last = f"layers.{target.size('num_hidden_layers')}."  # where DeepSeek and GLM keep it
@@ -198,7 +198,9 @@ def _missing_mtp_weights(target: Config) -> Iterator[Problem]:
         )
 
 
-def _k_problems(options: EngineOptions, drafting: Drafting, config: Config) -> Iterator[Problem]:
+def _k_problems(
+    options: EngineOptions, drafting: Drafting, config: ModelConfig
+) -> Iterator[Problem]:
     """Checks k as speculator_config.py: resolve_num_speculative_tokens does."""
     k = options.max_k if options.kind != "measure" and options.max_k else launch_k(options)
     layers = config.mtp_layers if drafting.method == "mtp" else None
@@ -223,7 +225,7 @@ def _k_problems(options: EngineOptions, drafting: Drafting, config: Config) -> I
             f"Keep k at {limit} or below: little is accepted past that.",
         )
     context = config.size("max_position_embeddings")
-    if drafting.method == "draft_model" and context and (target := Config.read(options.model)):
+    if drafting.method == "draft_model" and context and (target := ModelConfig.read(options.model)):
         full = target.size("max_position_embeddings") or 0
         if context < full and not options.arguments.has("--max-model-len"):
             yield Problem(
@@ -232,7 +234,7 @@ def _k_problems(options: EngineOptions, drafting: Drafting, config: Config) -> I
             )
 
 
-def _memory_problems(options: EngineOptions, models: Sequence[Config]) -> Iterator[Problem]:
+def _memory_problems(options: EngineOptions, models: Sequence[ModelConfig]) -> Iterator[Problem]:
     args = options.arguments
     if args.has(*_SHRINKING, *_ELSEWHERE):
         return
@@ -290,7 +292,7 @@ def busy_gpus(gpus: Sequence[Gpu], requested: str | None = None) -> Iterator[Pro
             )
 
 
-def _weight_bytes(config: Config, dtype: str | None) -> float:
+def _weight_bytes(config: ModelConfig, dtype: str | None) -> float:
     """Returns the weights' size once loaded, or 0 where no file tells."""
     index = read_json(config.model, _INDEX)
     shards = {name for name in _weight_map(index).values() if isinstance(name, str)}

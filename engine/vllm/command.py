@@ -15,7 +15,7 @@ from specview.engine.drafters.methods import (
     subfolder_of,
 )
 from specview.engine.live.source import EngineOptions
-from specview.engine.vllm_arguments import K_KEY, Arguments, flag_named
+from specview.engine.vllm_arguments import K_KEY, VllmArguments, flag_named
 from specview.sessions.model.settings import Drafting
 from specview.sessions.store.redact import HIDDEN, command_without_secrets, env_without_secrets
 from specview.sessions.text.shell import shell_assignments
@@ -135,7 +135,7 @@ def behaviour_variables(env: Mapping[str, str], also: Container[str] = ()) -> di
     return env_without_secrets({name: env[name] for name in chosen})
 
 
-def secret_values(user: Arguments, env: Mapping[str, str]) -> list[str]:
+def secret_values(user: VllmArguments, env: Mapping[str, str]) -> list[str]:
     """Returns the secrets, longest first, to hide wherever they appear in a log."""
     harmless = env_without_secrets(env)
     values = [env[name] for name in env if name not in harmless]

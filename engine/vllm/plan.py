@@ -12,16 +12,16 @@ from specview.engine.drafters.methods import PINNED_LENGTH, SCHEDULE
 from specview.engine.live.source import EngineOptions
 from specview.engine.preflight.config import infer, launch_k
 from specview.engine.vllm import command
-from specview.engine.vllm.address import ADDRESS_FLAGS, Address
+from specview.engine.vllm.address import ADDRESS_FLAGS, ListenAddress
 from specview.engine.vllm.installation import Installation
 from specview.engine.vllm.probe.messages import PACKAGE
-from specview.engine.vllm_arguments import Arguments
+from specview.engine.vllm_arguments import VllmArguments
 from specview.sessions.inputs.log.failures import NO_PROBE
 from specview.sessions.model.settings import Drafting
 
 
 @dataclass(frozen=True)
-class Plan:
+class LaunchPlan:
     """One launch of vLLM: its command, its variables, and whether it has the probe."""
 
     options: EngineOptions  # with the setting to start at
@@ -37,7 +37,7 @@ class Plan:
     def probed(self) -> bool:
         return self.options.kind == "inspect" and not self.no_probe
 
-    def command(self, address: Address) -> list[str]:
+    def command(self, address: ListenAddress) -> list[str]:
         user = self.options.arguments.without(*ADDRESS_FLAGS)
         options = replace(self.options, vllm_args=user.words)
         arguments = command.serve_arguments(options, self.config())
@@ -67,12 +67,12 @@ class Plan:
         return config
 
 
-def plan_launch(options: EngineOptions, installation: Installation) -> Plan:
+def plan_launch(options: EngineOptions, installation: Installation) -> LaunchPlan:
     """Fills in the method and k, for which it may read config files, from the hub too."""
     if options.drafting.method is None or options.drafting.k is None:
         options = replace(options, drafting=infer(options))
     drafting = options.drafting
-    plan = Plan(options, installation)
+    plan = LaunchPlan(options, installation)
     if options.kind != "inspect":
         return plan
     if reason := _against_probe(options):
@@ -101,7 +101,7 @@ def _against_probe(options: EngineOptions) -> str:
     return ""
 
 
-def _spans_machines(user: Arguments) -> bool:
+def _spans_machines(user: VllmArguments) -> bool:
     return (
         user.above_one("--nnodes")
         or user.has("--data-parallel-address", "--kv-transfer-config")

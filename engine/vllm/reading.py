@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from specview.engine.live.source import EngineOptions
-from specview.engine.vllm_arguments import K_KEY, SPECULATIVE_FLAGS, Arguments, split_variables
+from specview.engine.vllm_arguments import K_KEY, SPECULATIVE_FLAGS, VllmArguments, split_variables
 from specview.sessions.errors import UsageError
 from specview.sessions.store.redact import command_without_secrets, hide_secrets
 from specview.sessions.text.files import decode_exactly, read_bytes
@@ -33,24 +33,24 @@ _SHELL_SYNTAX = re.compile(r"""\\.|'[^']*'|"(?:[^"\\$`]|\\.)*"|([$`|&;<>"]|(?<!\
 
 
 @dataclass(frozen=True)
-class Command:
+class PastedCommand:
     """What follows `--`: [NAME=VALUE...] [vllm serve] [MODEL] ARGUMENTS..."""
 
-    arguments: Arguments = field(default_factory=Arguments)
+    arguments: VllmArguments = field(default_factory=VllmArguments)
     model: str | None = None
     program: str | None = None  # where it is named by its path
     variables: dict[str, str] = field(default_factory=dict)
     names_vllm: bool = False
 
     @classmethod
-    def parse(cls, words: Sequence[str]) -> "Command":
+    def parse(cls, words: Sequence[str]) -> "PastedCommand":
         if len(words) == 1 and "vllm serve " in words[0]:
             words = _split(words[0])
         if words and words[0] == "env":
             words = words[1:]
         variables, rest = split_variables(words)
         program, rest, names_vllm = _after_program(rest)
-        arguments = Arguments.parse(rest)
+        arguments = VllmArguments.parse(rest)
         models: list[str] = []
         for argument in arguments:
             if argument.flag in ("", "--model"):
@@ -66,7 +66,9 @@ class Command:
         return cls(arguments.without("", "--model"), model, program, variables, names_vllm)
 
 
-def with_config_file(arguments: Arguments, overruled: Sequence[str], warn: Warn) -> Arguments:
+def with_config_file(
+    arguments: VllmArguments, overruled: Sequence[str], warn: Warn
+) -> VllmArguments:
     """Puts the flags of a --config file in its place, but for those that are `overruled`."""
     uses = [argument.words for argument in arguments if argument.flag == "--config"]
     if not uses:
@@ -80,7 +82,7 @@ def with_config_file(arguments: Arguments, overruled: Sequence[str], warn: Warn)
     path = Path(uses[0][1])
     if not path.exists():  # it may be in a container; pre-flight says so
         return arguments
-    from_file = Arguments.parse(list(_flags_in(path, warn))).without(*overruled)
+    from_file = VllmArguments.parse(list(_flags_in(path, warn))).without(*overruled)
     stray: list[str] = []
     for argument in from_file:
         if not argument.flag:
@@ -96,7 +98,7 @@ def changed(options: EngineOptions, env: Mapping[str, str], words: Sequence[str]
 
     Speculative keys among them change the drafting, unless there is none.
     """
-    arguments = with_config_file(Arguments.parse(words), (), lambda _: None)
+    arguments = with_config_file(VllmArguments.parse(words), (), lambda _: None)
     if arguments.has("", "--model"):
         message = f"These must be variables and vLLM's flags alone: {_shown(words)}."
         raise UsageError(message, "Put NAME=VALUE first, and leave the model out.")

@@ -18,10 +18,10 @@ from specview.engine.drafters.bundled.building import build
 from specview.engine.drafters.methods import PINNED_LENGTH, method_named
 from specview.engine.live.feed import Feed
 from specview.engine.live.requests import LoopThread, QueuedSource, as_failure
-from specview.engine.live.source import CacheFacts, EngineOptions
-from specview.engine.vllm.address import Address
+from specview.engine.live.source import EngineOptions, KvCacheStats
+from specview.engine.vllm.address import ListenAddress
 from specview.engine.vllm.installation import Installation, find_vllm, installation_for
-from specview.engine.vllm.plan import Plan, plan_launch
+from specview.engine.vllm.plan import LaunchPlan, plan_launch
 from specview.engine.vllm.running.answers import LEAD_SECONDS, VllmRequests
 from specview.engine.vllm.running.launched import LaunchedServer, WrongK
 from specview.sessions.errors import SpecviewError, UsageError
@@ -40,7 +40,7 @@ class VllmSource(QueuedSource):
         _check_setting(options.drafting, options.model)
         self._options = options
         self.lead_seconds = LEAD_SECONDS if options.kind == "measure" else 0.0
-        self._address = Address.chosen_by(options)
+        self._address = ListenAddress.chosen_by(options)
         self._reservation: socket.socket | None = None
         self._started = False
         self._lock = threading.Lock()
@@ -81,7 +81,7 @@ class VllmSource(QueuedSource):
         return self._thread.ask(self._answers.tokenize(prompt)) or ()
 
     @property
-    def cache(self) -> CacheFacts:
+    def cache(self) -> KvCacheStats:
         return self._answers.cache
 
     def close(self) -> None:
@@ -222,9 +222,9 @@ class VllmSource(QueuedSource):
     def _emit_now(self, event: Event) -> None:
         self.feed.emit(msgspec.structs.replace(event, t=self.feed.now()))
 
-    def _plan(self, drafting: Drafting) -> asyncio.Future[Plan]:
+    def _plan(self, drafting: Drafting) -> asyncio.Future[LaunchPlan]:
         """Plans on a daemon thread: it may ask the hub, and quitting must not wait for that."""
-        planned: Future[Plan] = Future()
+        planned: Future[LaunchPlan] = Future()
 
         def work() -> None:
             try:
@@ -283,12 +283,12 @@ class _LaunchAbandoned(Exception):
     """The launch in progress is no longer wanted."""
 
 
-def _has_default_headroom(plan: Plan) -> bool:
+def _has_default_headroom(plan: LaunchPlan) -> bool:
     """Whether vLLM is launched above the wanted k by default, and not because of --max-k."""
     return plan.options.max_k is None and 0 < (plan.drafting.k or 0) < (plan.max_k or 0)
 
 
-def _cost_of_headroom(plan: Plan) -> tuple[str, str]:
+def _cost_of_headroom(plan: LaunchPlan) -> tuple[str, str]:
     k = plan.drafting.k
     return (
         f"vLLM was launched at k = {plan.max_k}, so that k can rise with no restart. That takes "

@@ -26,7 +26,7 @@ from specview.sessions.report.comparison import (
 from specview.sessions.report.document import Block, Document, FactList, Heading, Sentence, section
 from specview.sessions.report.drawing.lines import wrapped
 from specview.sessions.report.drawing.palette import Palette
-from specview.sessions.report.drawing.positions import Curve, position_chart
+from specview.sessions.report.drawing.positions import PositionCurve, position_chart
 from specview.sessions.report.drawing.race import race_rows
 from specview.sessions.report.terminal import document_lines
 from specview.sessions.text.escapes import one_line
@@ -107,7 +107,7 @@ class Curves(ComparePage):
     def _chart(self, width: int, height: int, palette: Palette) -> list[Text]:
         rates = attrgetter("conditional_estimates" if self.conditional else "position_estimates")
         curves = [
-            Curve(rates(side.figures), palette.nth(at), side.letter)
+            PositionCurve(rates(side.figures), palette.nth(at), side.letter)
             for at, side in enumerate(self.comparison.sides)
         ]
         if not any(curve.rates for curve in curves):

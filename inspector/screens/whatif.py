@@ -22,13 +22,13 @@ from specview.sessions.model.settings import Drafting
 from specview.sessions.report.document import Document
 from specview.sessions.report.drawing.lines import wrapped
 from specview.sessions.report.drawing.palette import Palette
-from specview.sessions.report.drawing.positions import Curve, position_chart
+from specview.sessions.report.drawing.positions import PositionCurve, position_chart
 from specview.sessions.report.terminal import document_lines
 from specview.sessions.report.whatif import subject, what_if_notes, what_if_table
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import plural
 from specview.sessions.whatif.rounds import imagined
-from specview.sessions.whatif.rows import Row
+from specview.sessions.whatif.rows import WhatIfRow
 from specview.sessions.whatif.table import WhatIf, samplings_of, what_if
 
 _WIDE = 116
@@ -190,7 +190,7 @@ drafters, and takes any k.
         self._draw_answers()
 
     @property
-    def _row(self) -> Row | None:
+    def _row(self) -> WhatIfRow | None:
         if self._result and self._result.rows:
             return self._result.rows[self._settings.cursor]
         return None
@@ -298,8 +298,8 @@ drafters, and takes any k.
         )
 
 
-def _chart_card(name: str, row: Row, room: CardArea) -> Card:
-    curve = Curve(row.figures.position_estimates, room.palette.yellow)
+def _chart_card(name: str, row: WhatIfRow, room: CardArea) -> Card:
+    curve = PositionCurve(row.figures.position_estimates, room.palette.yellow)
     rows = position_chart([curve], room.width, room.height, room.palette)
     return Card(one_line(f"{name} k={row.drafting.k}"), rows, "would be accepted, by position")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from specview.engine.doctor.facts import Facts
+from specview.engine.doctor.facts import MachineFacts
 from specview.engine.doctor.rules import problems, what_works
 from specview.engine.machine.gpus.gpu import gibibytes
 from specview.engine.vllm.installation import Installation
@@ -24,7 +24,7 @@ from specview.sessions.report.document import (
 from specview.sessions.text.figures import UNKNOWN, percent
 
 
-def print_doctor(facts: Facts) -> None:
+def print_doctor(facts: MachineFacts) -> None:
     vllm = _vllm(facts.vllm) if facts.vllm else [("program", "none found")]
     variables = [Sentence(f"{name}={value}") for name, value in facts.env.items()]
     callouts: list[Block] = []
@@ -63,7 +63,7 @@ def _vllm(vllm: Installation) -> list[tuple[str, str]]:
     return [(name, value or UNKNOWN) for name, value in rows.items()]
 
 
-def _gpu_blocks(facts: Facts) -> list[Block]:
+def _gpu_blocks(facts: MachineFacts) -> list[Block]:
     blocks: list[Block] = []
     if not facts.gpus:
         blocks.append(Sentence("None found through amdsmi, amd-smi, rocm-smi or nvidia-smi."))
@@ -100,7 +100,7 @@ def _yes(value: bool) -> str:
     return "yes" if value else "no"
 
 
-def as_json(facts: Facts) -> dict[str, Any]:
+def as_json(facts: MachineFacts) -> dict[str, Any]:
     """The facts, fit for a public bug report: no secrets, command lines or serial numbers."""
     gpus = [
         {**asdict(gpu), "free_bytes": gpu.free_bytes, "visible": gpu in facts.visible_gpus}

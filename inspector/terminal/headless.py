@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rich.console import COLOR_SYSTEMS, Console
 from rich.style import Style
 
-from specview.sessions.acceptance.fleet import Standing, headline, standings
+from specview.sessions.acceptance.fleet import ReplicaStanding, headline, standings
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.model.tokens import Fate
@@ -97,7 +97,7 @@ def progress(session: Session) -> str:
     return one_line(" · ".join(parts))
 
 
-def _single_server_words(row: Standing) -> list[str]:
+def _single_server_words(row: ReplicaStanding) -> list[str]:
     if row.trouble or not (row.tally.rounds or row.tally.rates):
         return [row.verdict]
     positions = " ".join(map(figures.percent, row.tally.per_position or ()))

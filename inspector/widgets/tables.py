@@ -13,7 +13,7 @@ from textual.geometry import Size
 from textual.message import Message
 
 from specview.inspector.widgets.drawn import ScrollingTable, retitle, set_rows
-from specview.sessions.acceptance.fleet import Standing, headline, standings
+from specview.sessions.acceptance.fleet import ReplicaStanding, headline, standings
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.bars import bar
@@ -34,20 +34,20 @@ _STATES = {None: "●", "stop": "✓", "length": "✓", "cancelled": "■", "err
 class _FleetColumn:
     title: str
     width: int
-    cell: Callable[[Standing], str]
+    cell: Callable[[ReplicaStanding], str]
     rank: int  # the highest is the first to go from a narrow table
 
 
-def _bar(row: Standing) -> str:
+def _bar(row: ReplicaStanding) -> str:
     """Returns the bar as plain text, since it takes its row's colour."""
     return "" if row.rate is None else bar(row.rate, _BAR_WIDTH, "", DARK).plain
 
 
-def _gap(row: Standing) -> str:
+def _gap(row: ReplicaStanding) -> str:
     return figures.UNKNOWN if row.gap is None else f"{round(row.gap * 100):+d} pts"
 
 
-def _k(row: Standing) -> str:
+def _k(row: ReplicaStanding) -> str:
     return figures.number(row.segment.drafting.k if row.segment else None)
 
 
@@ -78,7 +78,7 @@ class FleetTable(ScrollingTable, can_focus=True):
     class Picked(Message):
         segment_id: int
 
-    rows: list[Standing] = []
+    rows: list[ReplicaStanding] = []
     segment_id: int | None = None
     _selected = 0
     _longest_name = 0
@@ -176,7 +176,7 @@ def _layout(width: int, longest_name: int) -> tuple[int, list[_FleetColumn]]:
     return name_width, columns
 
 
-def _place(row: Standing) -> tuple[bool, bool, list[str]]:
+def _place(row: ReplicaStanding) -> tuple[bool, bool, list[str]]:
     """Returns a sort key: low replicas, then troubled ones, then by name in natural order."""
     digits_aligned = [part.zfill(8) for part in _NUMBERS.split(row.replica)]
     return not row.low, not row.trouble, digits_aligned

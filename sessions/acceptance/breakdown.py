@@ -11,11 +11,11 @@ from enum import StrEnum
 
 from specview.sessions.acceptance.intervals import Estimate, proportion
 from specview.sessions.acceptance.rejections import (
-    Kind,
-    Miss,
+    AnswerCursor,
+    MissKind,
     Place,
-    Ranking,
-    Reader,
+    RejectionRanking,
+    TokenKind,
     kind_of,
     miss_of,
 )
@@ -34,7 +34,7 @@ _MARKS = (*_OPENS_THINKING, *_ENDS_THINKING, _FENCE)
 _MARK = re.compile("|".join(map(re.escape, _MARKS)))
 _LONGEST_MARK = max(map(len, _MARKS))
 # The rounds of one answer that fall in the same row of every split.
-_Stretches = dict[tuple[int, int, bool, bool], "Row"]
+_Stretches = dict[tuple[int, int, bool, bool], "BreakdownRow"]
 _ROUNDS_A_STEP = 500
 _FIRST_BAND = 5  # the first 2**5 tokens share a row; each later row is twice as wide
 _PAIRS_KEPT = 200_000
@@ -74,7 +74,7 @@ class Split(StrEnum):
 
 
 @dataclass(slots=True)
-class Row:
+class BreakdownRow:
     """The acceptance of one part of a split, such as one prompt or one range of positions."""
 
     label: str
@@ -108,15 +108,15 @@ class Row:
 
 
 @dataclass(slots=True)
-class Group:
+class RejectionGroup:
     """The rejections of one kind of wanted token, or of one kind of miss."""
 
     label: str
     place: Place  # the first
     count: int = 0
-    misses: Counter[Miss | None] = field(default_factory=Counter)
+    misses: Counter[MissKind | None] = field(default_factory=Counter)
 
-    def share(self, miss: Miss) -> float | None:
+    def share(self, miss: MissKind) -> float | None:
         """That miss's share of the rejections whose probabilities were recorded."""
         return ratio(self.misses[miss], self.count - self.misses[None])
 
@@ -126,12 +126,12 @@ class Breakdown:
 
     def __init__(self, session: Session, traffic: SettingTraffic) -> None:
         self.rounds = 0  # read so far, with or without a draft
-        self.ranking = Ranking(session, _PAIRS_KEPT)
+        self.ranking = RejectionRanking(session, _PAIRS_KEPT)
         self.offered: Counter[str] = Counter()  # by kind: the tokens that met a guess
         self.traffic = traffic
         self._session = session
-        self._rows: dict[Split, dict[object, Row]] = defaultdict(dict)
-        self._groups: dict[Kind | Miss, Group] = {}
+        self._rows: dict[Split, dict[object, BreakdownRow]] = defaultdict(dict)
+        self._groups: dict[TokenKind | MissKind, RejectionGroup] = {}
 
     def steps(self) -> Iterator[None]:
         """Reads the session as it stands, pausing every few milliseconds of work."""
@@ -145,23 +145,23 @@ class Breakdown:
             if segment := self.traffic.first_segment_of(request.segments):
                 yield from self._read(request, segment)
 
-    def rows(self, split: Split) -> list[Row]:
+    def rows(self, split: Split) -> list[BreakdownRow]:
         """The rows of a split: ranges of length in order, others the lowest acceptance first."""
         rows = self._rows[split]
         if split in (Split.POSITION, Split.CONTEXT):
             return sorted(rows.values(), key=lambda row: (len(row.label), row.label))
         return sorted(rows.values(), key=lambda row: row.rate)
 
-    def groups(self, by: type[Kind] | type[Miss]) -> list[Group]:
+    def groups(self, by: type[TokenKind] | type[MissKind]) -> list[RejectionGroup]:
         """Misses from the nearest to the farthest, and kinds with the most rejections first."""
         groups = [self._groups[key] for key in by if key in self._groups]
-        if by is Kind:
+        if by is TokenKind:
             groups.sort(key=lambda group: -group.count)
         return groups
 
     def _read(self, request: Request, segment: Segment) -> Iterator[None]:
         kind = TextKind(request.started.thinking)
-        reader = Reader(request.id)
+        reader = AnswerCursor(request.id)
         position = 0  # in the answer
         prompt_tokens = request.started.prompt_tokens or 0
         stretches: _Stretches = {}
@@ -173,7 +173,7 @@ class Breakdown:
                     place = request.id, index
                     key = _band(position), _band(prompt_tokens + position), kind.thinking, kind.code
                     if key not in stretches:
-                        stretches[key] = Row("", place)
+                        stretches[key] = BreakdownRow("", place)
                     stretch = stretches[key]
                     rejection = place if self.ranking.add(reader, round_) else None
                     stretch.add(1, round_.drafted, round_.accepted, rejection)
@@ -187,7 +187,7 @@ class Breakdown:
                 yield
         self._add_answer(request, _sampling_label(request, segment), stretches, has_text)
 
-    def _group(self, reader: Reader, round_: Round, rejection: Place | None) -> None:
+    def _group(self, reader: AnswerCursor, round_: Round, rejection: Place | None) -> None:
         before = reader.lead_in
         for at, text in enumerate(round_.draft_text[: round_.accepted]):
             self.offered[kind_of(text, before[-1:], at in round_.special)] += 1
@@ -199,7 +199,7 @@ class Breakdown:
         miss = miss_of(round_)
         for key in (wanted, miss):
             if key:
-                group = self._groups.setdefault(key, Group(key.value, rejection))
+                group = self._groups.setdefault(key, RejectionGroup(key.value, rejection))
                 group.count += 1
                 group.misses[miss] += 1
 
@@ -222,7 +222,7 @@ class Breakdown:
             rejection = stretch.place if stretch.rejected else None
             for split, label in labels.items():
                 if label is not None:
-                    row = self._rows[split].setdefault(label, Row(label, stretch.place))
+                    row = self._rows[split].setdefault(label, BreakdownRow(label, stretch.place))
                     row.add(stretch.rounds, stretch.drafted, stretch.accepted, rejection)
                     if request.id in row.answers or len(row.answers) < _ANSWERS_KEPT:
                         hits, tries = row.answers.get(request.id, (0, 0))

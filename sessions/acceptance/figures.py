@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from specview.sessions.acceptance import intervals
-from specview.sessions.acceptance.catalogue import Published, published
+from specview.sessions.acceptance.catalogue import PublishedLengths, published
 from specview.sessions.acceptance.intervals import Estimate
 from specview.sessions.model.caching import weak_lru_cache
 from specview.sessions.model.segment import Segment
@@ -57,7 +57,7 @@ class Figures:
     speed_kind: SpeedKind | None
     draft_seconds: float | None
     verify_seconds: float | None
-    amd_study: Published | None
+    amd_study: PublishedLengths | None
 
     label: str  # this and what follows is only for drawing, and not in the JSON
     all_rounds: int  # with or without a draft; 0 where only totals are known
@@ -75,7 +75,7 @@ class Figures:
         return msgspec.json.decode(encoded, type=dict[str, Any])
 
 
-class Column(NamedTuple):
+class FigureColumn(NamedTuple):
     """How one figure is named and written in a table."""
 
     label: str
@@ -91,11 +91,13 @@ def _length_interval(figures: Figures) -> str:
     return f"({span(interval)})" if interval else ""
 
 
-ROUNDS = Column("rounds", lambda f: number(f.rounds))
-LENGTH = Column("accepted length", lambda f: number(f.mean_accepted_length, 2), _length_interval)
-RATE = Column("accepted", lambda f: percent(f.acceptance_rate, 1))
-PER_ROUND = Column("tok/round", lambda f: number(f.tokens_per_round, 2))
-SPEED = Column("tokens/s", lambda f: speed(f.tokens_per_second), lambda f: f.speed_kind or "")
+ROUNDS = FigureColumn("rounds", lambda f: number(f.rounds))
+LENGTH = FigureColumn(
+    "accepted length", lambda f: number(f.mean_accepted_length, 2), _length_interval
+)
+RATE = FigureColumn("accepted", lambda f: percent(f.acceptance_rate, 1))
+PER_ROUND = FigureColumn("tok/round", lambda f: number(f.tokens_per_round, 2))
+SPEED = FigureColumn("tokens/s", lambda f: speed(f.tokens_per_second), lambda f: f.speed_kind or "")
 COLUMNS = (ROUNDS, LENGTH, RATE, PER_ROUND, SPEED)
 
 

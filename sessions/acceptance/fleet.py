@@ -24,7 +24,7 @@ _MAD_TO_DEVIATION = 1.4826
 
 
 @dataclass(frozen=True)
-class Standing:
+class ReplicaStanding:
     """One replica's acceptance, and how it compares with that of the others."""
 
     replica: str
@@ -65,7 +65,7 @@ class Standing:
         )
 
 
-def standings(session: Session, recent: bool = False) -> list[Standing]:
+def standings(session: Session, recent: bool = False) -> list[ReplicaStanding]:
     """Ranks each replica and model under its present k. Those that need a look come first.
 
     `recent` takes only the last few seconds of traffic, or up to a minute where it is light.
@@ -78,7 +78,7 @@ def standings(session: Session, recent: bool = False) -> list[Standing]:
         else:
             tally, speed = segment.tally, segment.tokens_per_second
         trouble = troubles.get(replica) or troubles.get(replica.partition(" ")[0], "")
-        rows.append(Standing(replica, segment, tally, speed, trouble))
+        rows.append(ReplicaStanding(replica, segment, tally, speed, trouble))
     judged = {row.replica: row for row in _compared_with_peers(rows)}
     rows = [judged.get(row.replica, row) for row in rows]
     were_read = set()
@@ -86,13 +86,13 @@ def standings(session: Session, recent: bool = False) -> list[Standing]:
         were_read |= {row.replica, row.replica.partition(" ")[0]}
     for replica, trouble in troubles.items():
         if replica not in were_read:
-            rows.append(Standing(replica, None, Tally(), trouble=trouble))
+            rows.append(ReplicaStanding(replica, None, Tally(), trouble=trouble))
     return sorted(
         rows, key=lambda row: (not row.low, not row.trouble, row.gap is None, row.gap or 0)
     )
 
 
-def headline(rows: list[Standing]) -> str:
+def headline(rows: list[ReplicaStanding]) -> str:
     low = sum(row.low for row in rows)
     troubled = sum(bool(row.trouble) for row in rows)
     parts = [figures.plural(len(rows), "replica")]
@@ -130,12 +130,14 @@ def _recent(segment: Segment) -> tuple[Tally, float | None]:
     return tally, speed.per_second
 
 
-def _compared_with_peers(rows: list[Standing]) -> list[Standing]:
+def _compared_with_peers(rows: list[ReplicaStanding]) -> list[ReplicaStanding]:
     """Compares replicas of the same model and k, since the acceptance rate falls with k.
 
     A replica that is alone at its k is compared by its first position.
     """
-    models: dict[object, dict[int | None, list[Standing]]] = defaultdict(lambda: defaultdict(list))
+    models: dict[object, dict[int | None, list[ReplicaStanding]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for row in rows:
         if row.segment and row.tally.rounds >= FEWEST_ROUNDS and row.rate is not None:
             models[row.segment.started.model][row.segment.drafting.k].append(row)
@@ -151,7 +153,7 @@ def _compared_with_peers(rows: list[Standing]) -> list[Standing]:
     return judged
 
 
-def _compare(group: list[Standing], rates: list[float]) -> list[Standing]:
+def _compare(group: list[ReplicaStanding], rates: list[float]) -> list[ReplicaStanding]:
     """Sets each rate against the median of the others, so that bad ones hide no other."""
     if len(group) < 2:
         return []

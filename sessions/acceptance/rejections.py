@@ -18,7 +18,7 @@ _ANSWERS_FOLLOWED = 200
 _PAIRS_KEPT_LIVE = 4000
 
 
-class Kind(StrEnum):
+class TokenKind(StrEnum):
     """What sort of text a token is."""
 
     WORD = "start of a word"
@@ -30,7 +30,7 @@ class Kind(StrEnum):
     BYTES = "part of a character"
 
 
-class Miss(StrEnum):
+class MissKind(StrEnum):
     """How near a rejected token came, from the nearest to the farthest."""
 
     NEAR_TIE = "near-tie"
@@ -40,21 +40,21 @@ class Miss(StrEnum):
 
 
 @lru_cache(maxsize=1 << 14)
-def kind_of(text: str, before: str, special: bool) -> Kind:
+def kind_of(text: str, before: str, special: bool) -> TokenKind:
     """Classifies a token's text. `before` is the character before it."""
     if special:
-        return Kind.SPECIAL
+        return TokenKind.SPECIAL
     if not text or "\ufffd" in text:
-        return Kind.BYTES
+        return TokenKind.BYTES
     if text.isspace():
-        return Kind.SPACE
+        return TokenKind.SPACE
     if any(map(str.isalpha, text)):
         in_word = before.isupper() or before.islower()  # not in scripts that have no spaces
-        return Kind.PIECE if in_word and text[0].isalpha() else Kind.WORD
-    return Kind.NUMBER if any(map(str.isdigit, text)) else Kind.PUNCTUATION
+        return TokenKind.PIECE if in_word and text[0].isalpha() else TokenKind.WORD
+    return TokenKind.NUMBER if any(map(str.isdigit, text)) else TokenKind.PUNCTUATION
 
 
-def miss_of(round_: Round) -> Miss | None:
+def miss_of(round_: Round) -> MissKind | None:
     """How near a round's rejected token came. None without the target's probabilities."""
     at = round_.accepted
     drafted = round_.target_probs[at] if at < len(round_.target_probs) else None
@@ -64,10 +64,10 @@ def miss_of(round_: Round) -> Miss | None:
     if drafted is None or favourite is None:
         return None
     if drafted >= _NEAR_TIE * favourite:
-        return Miss.NEAR_TIE
+        return MissKind.NEAR_TIE
     if favourite < _SURE:
-        return Miss.UNSURE
-    return Miss.BLUNDER if drafted < _FAR_OFF * favourite else Miss.RUNNER_UP
+        return MissKind.UNSURE
+    return MissKind.BLUNDER if drafted < _FAR_OFF * favourite else MissKind.RUNNER_UP
 
 
 def is_filler(session: Session, round_: Round, previous: Round | None) -> bool:
@@ -100,7 +100,7 @@ class Rejection:
 
 
 @dataclass(slots=True)
-class Reader:
+class AnswerCursor:
     """A position in one answer, with what was met on the way there."""
 
     request: int
@@ -114,7 +114,7 @@ class Reader:
         """The last characters of the answer before the target's token of this round."""
         return (self.lead_in + "".join(round_.draft_text[: round_.accepted]))[-_LEAD_IN:]
 
-    def wanted_kind(self, round_: Round) -> Kind | None:
+    def wanted_kind(self, round_: Round) -> TokenKind | None:
         if round_.token_id is None and not round_.token_text:
             return None
         before = self.text_before_verdict(round_)[-1:]
@@ -126,7 +126,7 @@ class Reader:
         self.previous = round_
 
 
-class Ranking:
+class RejectionRanking:
     """Counts pairs of a drafted and a wanted token. Those in the most answers rank first."""
 
     def __init__(self, session: Session, pairs_kept: int) -> None:
@@ -139,7 +139,7 @@ class Ranking:
     def top(self, count: int) -> list[Rejection]:
         return nlargest(count, self._pairs.values(), key=lambda pair: (pair.answers, pair.fresh))
 
-    def add(self, reader: Reader, round_: Round) -> bool:
+    def add(self, reader: AnswerCursor, round_: Round) -> bool:
         """Takes the round that the reader stands before. True if a guess was rejected in it."""
         self.rounds += 1
         if not round_.has_rejection:
@@ -153,7 +153,7 @@ class Ranking:
             self._count(reader, round_)
         return True
 
-    def _count(self, reader: Reader, round_: Round) -> None:
+    def _count(self, reader: AnswerCursor, round_: Round) -> None:
         pair = (round_.draft_text[round_.accepted], round_.token_text)
         if pair not in self._pairs:
             if len(self._pairs) >= self._pairs_kept:
@@ -177,9 +177,9 @@ class LiveRanking:
     """Follows a session at a bounded cost a call. Far behind, it leaves older answers out."""
 
     def __init__(self) -> None:
-        self._ranking: Ranking | None = None
+        self._ranking: RejectionRanking | None = None
         self._following: tuple[Session, SettingTraffic | None] | None = None
-        self._readers: dict[int, Reader] = {}
+        self._readers: dict[int, AnswerCursor] = {}
         self._requests_met = 0
 
     @property
@@ -195,13 +195,13 @@ class LiveRanking:
 
     def catch_up(
         self, session: Session, traffic: SettingTraffic | None, rounds: int = 150
-    ) -> Ranking:
+    ) -> RejectionRanking:
         """Reads at most that many new rounds.
 
         It starts again for another session, as after a seek, and for another setting.
         """
         if self._ranking is None or self._following != (session, traffic):
-            self._ranking = Ranking(session, _PAIRS_KEPT_LIVE)
+            self._ranking = RejectionRanking(session, _PAIRS_KEPT_LIVE)
             self._following = session, traffic
             self._readers = {}
             self._requests_met = 0
@@ -228,7 +228,7 @@ class LiveRanking:
     def _follow_newest_answers(self, session: Session) -> None:
         ids = session.requests.ids
         for number in ids[max(self._requests_met, len(ids) - _ANSWERS_FOLLOWED) :]:
-            self._readers[number] = Reader(number)
+            self._readers[number] = AnswerCursor(number)
         self._requests_met = len(ids)
         for number in list(self._readers)[:-_ANSWERS_FOLLOWED]:
             del self._readers[number]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.pairing import EvidencePair
-from specview.sessions.model.bench_stats import Workloads
+from specview.sessions.model.bench_stats import WorkloadNames
 from specview.sessions.model.request import Request
 from specview.sessions.model.settings import Sampling
 
@@ -110,7 +110,7 @@ def _other_sampling(pair: EvidencePair) -> str | None:
 
 
 def _other_workload(pair: EvidencePair) -> str | None:
-    workloads = Workloads()
+    workloads = WorkloadNames()
     trials = [trial for evidence in pair for trial in evidence.traffic.whole.trials]
     names = dict.fromkeys(workloads.name(trial.served) for trial in trials if trial.served)
     return f"the workloads differ ({' against '.join(names)})" if len(names) > 1 else None

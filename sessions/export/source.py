@@ -15,14 +15,14 @@ from specview.sessions.model.events import Event, Round
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.palette import DARK, LIGHT, Palette
-from specview.sessions.store.reader import Header, RecordingReader
+from specview.sessions.store.reader import RecordingHeader, RecordingReader
 from specview.sessions.store.redact import without_secrets, without_text
 from specview.sessions.text.figures import plural
 
 WITHHELD = "The evidence quotes the text, so it is left out."
 
 
-def header_of(path: Path, encoding: str | None = None) -> Header | None:
+def header_of(path: Path, encoding: str | None = None) -> RecordingHeader | None:
     if not path.is_file():  # a pipe can be read only once
         return None
     try:
@@ -61,7 +61,7 @@ class ExportSource:
     warnings: list[str] = field(default_factory=list)
 
     @cached_property
-    def header(self) -> Header | None:
+    def header(self) -> RecordingHeader | None:
         """The recording's header. None for a log, a /metrics page or a benchmark result."""
         return header_of(self.path, self.encoding)
 

@@ -14,7 +14,7 @@ def failures(session: Session) -> Iterator[Finding]:
     """Yields a finding for each cause, once even if it comes back in a loop of restarts."""
     launches: dict[tuple[str, str, str], list[int]] = {}
     evidence: dict[tuple[str, str, str], str] = {}
-    for code, launch, notice in told(session):
+    for code, launch, notice in failure_notices(session):
         key = (code, notice.message, notice.next_step)
         launches.setdefault(key, []).append(launch)
         evidence.setdefault(key, notice.detail.strip())
@@ -30,7 +30,7 @@ def failures(session: Session) -> Iterator[Finding]:
             yield Finding(*key, evidence[key])
 
 
-def told(session: Session) -> Iterator[tuple[str, int, Notice]]:
+def failure_notices(session: Session) -> Iterator[tuple[str, int, Notice]]:
     """Each finding's code, its launch, and the notice behind it."""
     errors = [notice for notice in session.notices if notice.level == "error"]
     # If specview retries a failed launch with fewer features, the cause is only a warning.

@@ -12,10 +12,10 @@ from msgspec import Meta, Struct
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model import events as ev
-from specview.sessions.model.bench_stats import Workloads, failures_borne
+from specview.sessions.model.bench_stats import WorkloadNames, allowed_failures
 from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Count, Drafting
 from specview.sessions.model.tally import drafted_k
-from specview.sessions.text.files import decode, joined
+from specview.sessions.text.files import decode, join_blocks
 from specview.sessions.text.json_values import json_values, next_value
 
 MAX_RESULT_BYTES = 256 << 20  # with --save-detailed, a result holds every token's latency
@@ -54,9 +54,9 @@ class _BenchResult(Struct):
     ) = None
 
     @property
-    def served(self) -> ev.Served:
+    def served(self) -> ev.BenchStats:
         rate = self.request_rate or 0
-        return ev.Served(
+        return ev.BenchStats(
             self.sent,
             self.sent if self.completed is None else self.completed,
             rate if 0 < rate < math.inf else None,
@@ -100,7 +100,7 @@ def bench_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> It
 
 
 def result_events(path: Path, results: Iterable[Any], warnings: list[str]) -> Iterator[ev.Event]:
-    workloads = Workloads()
+    workloads = WorkloadNames()
     for number, fields in enumerate(results, 1):
         name = f"{path}, result {number}" if number > 1 else str(path)
         if number > MAX_RESULTS:
@@ -135,7 +135,7 @@ def result_events(path: Path, results: Iterable[Any], warnings: list[str]) -> It
 
 
 def _results(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[Any]:
-    content = joined(path, blocks, MAX_RESULT_BYTES, "Save it without --save-detailed.")
+    content = join_blocks(path, blocks, MAX_RESULT_BYTES, "Save it without --save-detailed.")
     text = _untitled(decode(content))
     any_read = False
     try:
@@ -152,7 +152,7 @@ def _results(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterat
 def _has_speed(name: str, result: _BenchResult, warnings: list[str]) -> bool:
     """Whether the result has a throughput that can be compared. Warns of failed requests."""
     failed = 0 if result.completed is None else result.sent - result.completed
-    too_many_failed = failed > failures_borne(result.sent)
+    too_many_failed = failed > allowed_failures(result.sent)
     if failed:
         warning = f"{name}: only {result.completed} of {result.sent} requests completed"
         if too_many_failed:
@@ -203,14 +203,14 @@ def _counts(name: str, segment: int, result: _BenchResult, warnings: list[str]) 
     )
 
 
-def _rates_alone(name: str, result: _BenchResult) -> ev.Rates:
+def _rates_alone(name: str, result: _BenchResult) -> ev.StatedRates:
     """The rates of a result that has no usable counts."""
     length = result.spec_decode_acceptance_length
     percent = result.spec_decode_acceptance_rate
     if length is None or not 1 <= length <= MAX_K + 1 or not 0 <= (percent or 0) <= 100:
         raise SpecviewError(f"{name} lacks vLLM's spec_decode counts.", _SAVE_AGAIN)
     rates = result.spec_decode_per_position_acceptance_rates or ()
-    return ev.Rates(length, percent and percent / 100, rates)
+    return ev.StatedRates(length, percent and percent / 100, rates)
 
 
 def _k(counts: ev.Counts) -> int | None:

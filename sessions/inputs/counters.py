@@ -20,7 +20,7 @@ _SCALARS = (
 class Gauges(Struct, frozen=True):
     """SGLang's figures, which cover its last few dozen steps and are no running totals."""
 
-    rates: ev.Rates | None
+    rates: ev.StatedRates | None
     k: int | None
     tokens_per_second: float
 

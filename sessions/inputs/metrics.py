@@ -17,7 +17,7 @@ from specview.sessions.inputs.log.readings import sglang_k
 from specview.sessions.inputs.log.startup import LLAMA_CPP, SGLANG, VLLM
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting
-from specview.sessions.text.files import decode, joined
+from specview.sessions.text.files import decode, join_blocks
 
 MAX_PAGE_BYTES = 32 << 20  # a page is about 70 kB for each engine
 MAX_SERIES = 20_000  # of those that we read: an engine has 9 + 2k
@@ -177,7 +177,7 @@ def is_metrics(head: bytes) -> bool:
 
 def metrics_events(path: Path, blocks: Iterator[bytes]) -> Iterator[ev.Event]:
     """The events of a saved page: totals since the server started, or SGLang's latest steps."""
-    page = joined(path, blocks, MAX_PAGE_BYTES, "Use the page of one server.")
+    page = join_blocks(path, blocks, MAX_PAGE_BYTES, "Use the page of one server.")
     models = parse_metrics(decode(page).replace("\r", "\n"))
     if not models:
         raise SpecviewError(
@@ -270,7 +270,7 @@ def _gauges(fields: Mapping[str, _Sums]) -> Counters:
     rates = None
     if lengths:
         length = fmean(lengths.values())
-        rates = ev.Rates(length, min((length - 1) / k, 1.0) if k else None)
+        rates = ev.StatedRates(length, min((length - 1) / k, 1.0) if k else None)
     # Before its first steps, the gauges of a server with a drafter are zero too.
     speculates = "length" in fields and bool(lengths or not throughput)
     return Counters(

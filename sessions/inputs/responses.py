@@ -12,7 +12,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import MAX_K, Count, Drafting
 from specview.sessions.model.tally import Tally, drafted_k
-from specview.sessions.text.files import decode, joined
+from specview.sessions.text.files import decode, join_blocks
 
 MAX_BYTES = 256 << 20
 MAX_MODELS = 200
@@ -75,7 +75,7 @@ def is_responses(head: bytes) -> bool:
 
 
 def response_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[ev.Event]:
-    text = decode(joined(path, blocks, MAX_BYTES, "Pass a part of it."))
+    text = decode(join_blocks(path, blocks, MAX_BYTES, "Pass a part of it."))
     # By server, model and launched k; then by response.
     groups: dict[tuple[str, str, int], dict[object, ev.Counts]] = {}
     latest = {"id": "", "model": ""}

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from specview.sessions.model.events import Answered, Served, Trial
+from specview.sessions.model.events import AnswerTiming, BenchStats, Trial
 
 _ALLOWED_FAILURE_SHARE = 0.02
 _FEWEST_TO_ALLOW_A_FAILURE = 10
@@ -20,21 +20,21 @@ _SHORTEST_QUEUE = 2
 _KEEPS_UP = 0.7  # of the arrival rate: a run also waits for its last answers
 
 
-def failures_borne(sent: int) -> float:
+def allowed_failures(sent: int) -> float:
     """How many requests may fail before a run no longer counts as the workload it was given."""
     if sent < _FEWEST_TO_ALLOW_A_FAILURE:
         return _ALLOWED_FAILURE_SHARE * sent
     return max(_ALLOWED_FAILURE_SHARE * sent, 1)
 
 
-def answer_length(served: Served) -> float | None:
+def answer_length(served: BenchStats) -> float | None:
     """The mean number of output tokens of a completed request."""
     if not (served.output_tokens and served.completed):
         return None
     return served.output_tokens / served.completed
 
 
-def workload_of(served: Served) -> str:
+def workload_of(served: BenchStats) -> str:
     """Describes the run's prompts, answers and arrival rate in words."""
     parts = []
     if served.sent:
@@ -49,17 +49,17 @@ def workload_of(served: Served) -> str:
     return ", ".join(parts)
 
 
-def _prompt_length(served: Served) -> float:
+def _prompt_length(served: BenchStats) -> float:
     return (served.input_tokens or 0) / (served.completed or 1)
 
 
-class Workloads:
+class WorkloadNames:
     """Gives one name to runs of the same prompts, though their totals differ a little."""
 
     def __init__(self) -> None:
-        self._known: list[Served] = []
+        self._known: list[BenchStats] = []
 
-    def name(self, served: Served) -> str:
+    def name(self, served: BenchStats) -> str:
         for known in self._known[-_WORKLOADS_SEARCHED:]:
             if _same_workload(known, served):
                 return workload_of(known)
@@ -67,13 +67,13 @@ class Workloads:
         return workload_of(served)
 
 
-def _same_workload(first: Served, second: Served) -> bool:
+def _same_workload(first: BenchStats, second: BenchStats) -> bool:
     """Whether two runs sent the same prompts, allowing for a few failed requests.
 
     An older table does not count failures, so there they show only as fewer prompts.
     """
     fewer, more = sorted((first, second), key=lambda served: served.completed)
-    if first.rate != second.rate or abs(first.sent - second.sent) > failures_borne(more.sent):
+    if first.rate != second.rate or abs(first.sent - second.sent) > allowed_failures(more.sent):
         return False
     length, other_length = answer_length(first), answer_length(second)
     if length and other_length and not _within_factor(length, other_length, _SAME_ANSWERS):
@@ -135,7 +135,7 @@ def queue_seconds(trial: Trial) -> float | None:
     return None
 
 
-def _took_turns(answers: Sequence[Answered]) -> bool:
+def _took_turns(answers: Sequence[AnswerTiming]) -> bool:
     """Whether most answers began only after another had ended during their wait."""
     ends = sorted(answer.arrived + answer.last_token for answer in answers)
     waited = sum(

@@ -110,7 +110,7 @@ class SegmentStarted(Event, frozen=True, tag="segment"):
         return LoadLevel(self.concurrency, self.request_rate, self.context)
 
 
-class Shared(Struct, frozen=True, omit_defaults=True):
+class SharedPrefix(Struct, frozen=True, omit_defaults=True):
     """The parts that a stored request leaves out, because an earlier request has them."""
 
     ids: tuple[Count, Count] | None = None  # the request, and how many of its first ids
@@ -127,7 +127,7 @@ class RequestStarted(Event, frozen=True, tag="request"):
     prompt_ids: tuple[Count, ...] = ()  # as the engine ran it
     max_tokens: Count | None = None
     lacks: tuple[str, ...] = ()  # what it had and this does not hold, such as images or LoRA
-    shared: Shared | None = None  # only ever set inside a file
+    shared: SharedPrefix | None = None  # only ever set inside a file
     # Who wrote a prompt that specview itself sent. Older recordings do not say.
     author: Literal["user", "client"] | None = None
 
@@ -227,7 +227,7 @@ class RequestEnded(Event, frozen=True, tag="done"):
     reason: Literal["stop", "length", "cancelled", "error"] = "stop"
 
 
-class Rates(Struct, frozen=True, omit_defaults=True):
+class StatedRates(Struct, frozen=True, omit_defaults=True):
     """Acceptance as a source states it, without the counts behind it."""
 
     length: Annotated[float, Meta(ge=1, le=MAX_K + 1)] | None = None
@@ -247,7 +247,7 @@ class Counts(Event, frozen=True, tag="counts"):
     tokens: Count | None = None
     seconds: Seconds | None = None
     unverified: Count = 0
-    rates: Rates | None = None  # in place of the counts
+    rates: StatedRates | None = None  # in place of the counts
 
 
 class CountsWithdrawn(Event, frozen=True, tag="withdrawn"):
@@ -259,7 +259,7 @@ class CountsWithdrawn(Event, frozen=True, tag="withdrawn"):
     segment: Count
 
 
-class Answered(Struct, frozen=True, array_like=True):
+class AnswerTiming(Struct, frozen=True, array_like=True):
     """One request of a trial, as its client saw it."""
 
     arrived: Seconds  # since the trial began
@@ -268,10 +268,10 @@ class Answered(Struct, frozen=True, array_like=True):
     tokens: Count
 
 
-class Waits(Struct, frozen=True, omit_defaults=True):
+class TrialLatency(Struct, frozen=True, omit_defaults=True):
     """The latencies of a trial's requests, with the server's refusals and KV cache figures."""
 
-    answers: tuple[Answered, ...] = ()
+    answers: tuple[AnswerTiming, ...] = ()
     gaps: tuple[tuple[Seconds, Count], ...] = ()  # inter-token latencies to 3 digits, with counts
     refused: tuple[Count, ...] = ()  # the numbers of those prompts, from 1
     refusal: str = ""  # the first cause, in the server's own words
@@ -280,7 +280,7 @@ class Waits(Struct, frozen=True, omit_defaults=True):
     preemptions: Count | None = None
 
 
-class Served(Struct, frozen=True, omit_defaults=True):
+class BenchStats(Struct, frozen=True, omit_defaults=True):
     """What a result of `vllm bench serve` says of its requests."""
 
     sent: Count = 0
@@ -310,8 +310,8 @@ class Trial(Event, frozen=True, tag="trial"):
     accepted: Count = 0
     accepted_at: PerPosition = ()
     unverified: Count = 0
-    waits: Waits | None = None  # at a request rate, `seconds` adds up those of every answer
-    served: Served | None = None
+    waits: TrialLatency | None = None  # at a request rate, `seconds` adds up those of every answer
+    served: BenchStats | None = None
     disturbed: str = ""  # "suspended" or "compiled": the pass is in no figure of speed
 
 

@@ -15,7 +15,7 @@ _MOST_SAMPLINGS = 32  # a client may draw a new temperature for each request
 _OTHER_SAMPLING = "other sampling"
 
 
-class Pool(Segment):
+class SegmentPool(Segment):
     """A pool is fed the same events as its parts, so it is as quick to read as one segment.
 
     It takes the id and the launch of its newest part. It reads running answers from its parts,
@@ -133,7 +133,7 @@ class Pool(Segment):
         part = self.parts[counts.segment]
         _tally_for_sampling(self._by_sampling, part).add(Tally.of_counts(counts))
 
-    def fork_over(self, parts: Mapping[int, Segment]) -> "Pool":
+    def fork_over(self, parts: Mapping[int, Segment]) -> "SegmentPool":
         """A fork that reads the given forks of the pool's parts."""
         fork = self.fork()
         fork.parts = parts

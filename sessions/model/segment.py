@@ -73,7 +73,7 @@ class TimedTallies(NamedTuple):
     answers: dict[int, Tally]  # by request; empty where only counts are known
 
 
-class Stretch(NamedTuple):
+class TimedStretch(NamedTuple):
     """The rounds between two decode steps that were timed with no drafter."""
 
     tokens: int
@@ -104,7 +104,7 @@ class Segment:
         self.verify_seconds = 0.0
         self._timed_tokens = 0  # kept by the rounds that those seconds cover
         self.trials: History[Trial] = History()
-        self.stretches: History[Stretch] = History()
+        self.stretches: History[TimedStretch] = History()
         self._at_plain_step: tuple[int, float] | None = None  # the tokens and seconds until then
         self.closed_windows: History[Window] = History(partial(_SpooledWindows, spool))
         self._window: Window | None = None
@@ -297,7 +297,7 @@ class Segment:
         round_seconds = self.draft_seconds + self.verify_seconds
         if self._at_plain_step:
             tokens_before, seconds_before = self._at_plain_step
-            stretch = Stretch(
+            stretch = TimedStretch(
                 self._timed_tokens - tokens_before, round_seconds - seconds_before, seconds
             )
             if stretch.tokens > 0 and stretch.seconds > 0:

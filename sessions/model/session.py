@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from specview.sessions.model import events as ev
 from specview.sessions.model.history import History
-from specview.sessions.model.pool import Pool
+from specview.sessions.model.pool import SegmentPool
 from specview.sessions.model.request import Requests
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.settings import Drafting, Prompt, Setting
@@ -202,7 +202,7 @@ class Session:
 
     def _check_sampling(self, segment: Segment, prompt: Prompt) -> None:
         whole = self.traffic_of(segment.id).whole
-        if segment.check_sampling(prompt) and isinstance(whole, Pool):
+        if segment.check_sampling(prompt) and isinstance(whole, SegmentPool):
             whole.admit(segment)
 
     def _withdraw(self, number: int) -> None:

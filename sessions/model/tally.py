@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from specview.sessions.model.events import Counts, Rates, Round, Trial
+from specview.sessions.model.events import Counts, Round, StatedRates, Trial
 from specview.sessions.model.settings import MAX_K
 
 _SPANS_KEPT = 32  # a round can reach back over older spans only if its request was preempted
@@ -23,7 +23,7 @@ def drafted_k(rounds: int, drafted: int, accepted_at: Sequence[int]) -> int | No
     return k
 
 
-def _pooled(first: Rates, second: Rates) -> Rates:
+def _pooled(first: StatedRates, second: StatedRates) -> StatedRates:
     """The weighted mean of the figures that both state."""
     weight = first.weight + second.weight
 
@@ -39,7 +39,7 @@ def _pooled(first: Rates, second: Rates) -> Rates:
     per_position: tuple[float, ...] = ()
     if len(first.per_position) == len(second.per_position):
         per_position = tuple(map(mean, first.per_position, second.per_position))
-    return Rates(length, acceptance, per_position, weight)
+    return StatedRates(length, acceptance, per_position, weight)
 
 
 @dataclass(slots=True)
@@ -56,7 +56,7 @@ class Tally:
     rounds_known: bool = True
     positions_known: bool = True
     reached_known: bool = True
-    rates: Rates | None = None  # from a source with no counts at all
+    rates: StatedRates | None = None  # from a source with no counts at all
 
     @classmethod
     def of_counts(cls, counts: Counts | Trial) -> "Tally":

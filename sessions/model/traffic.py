@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Mapping
 
-from specview.sessions.model.pool import Pool
+from specview.sessions.model.pool import SegmentPool
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.settings import Setting
 from specview.sessions.model.spool import Spool
@@ -52,14 +52,14 @@ class SettingTraffic:
 
     def tally_by_sampling(self) -> dict[str, Tally]:
         """Acceptance for each sampling, the largest first. It is cheap enough for every frame."""
-        if not isinstance(self.whole, Pool):
+        if not isinstance(self.whole, SegmentPool):
             return {self.whole.sampling_label: self.tally}
         tallies = self.whole.tally_by_sampling().items()
         return dict(sorted(tallies, key=lambda item: -item[1].drafted))
 
     def split_by_sampling(self) -> dict[str, "SettingTraffic"]:
         """The traffic of each sampling as it stands now, the largest first. Seeds do not split."""
-        counted = self.whole.counted_parts if isinstance(self.whole, Pool) else [self.whole]
+        counted = self.whole.counted_parts if isinstance(self.whole, SegmentPool) else [self.whole]
         groups: dict[str, dict[int, Segment]] = {}
         for segment in counted:
             groups.setdefault(segment.sampling_label, {})[segment.id] = segment
@@ -70,15 +70,15 @@ class SettingTraffic:
 
     def add_segment(self, segment: Segment, spool: Spool) -> None:
         # Most settings have one segment, and need no pool.
-        if not isinstance(self.whole, Pool):
-            self.whole = Pool(self.segments, spool)
+        if not isinstance(self.whole, SegmentPool):
+            self.whole = SegmentPool(self.segments, spool)
         self.segments[segment.id] = segment
         self.whole.admit(segment)
 
     def fork(self, forked_segments: Mapping[int, Segment]) -> "SettingTraffic":
         fork = copy.copy(self)
         fork.segments = {number: forked_segments[number] for number in self.segments}
-        if isinstance(self.whole, Pool):
+        if isinstance(self.whole, SegmentPool):
             fork.whole = self.whole.fork_over(fork.segments)
         else:
             fork.whole = forked_segments[self.whole.id]
@@ -90,5 +90,7 @@ class SettingTraffic:
         if len(segments) > 1:
             part.segments = segments
             # No event reaches this pool, so its parts must not move on without it.
-            part.whole = Pool({number: segment.fork() for number, segment in segments.items()})
+            part.whole = SegmentPool(
+                {number: segment.fork() for number, segment in segments.items()}
+            )
         return part

@@ -3,8 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from specview.sessions.acceptance.breakdown import Breakdown, Row, Split, traffic_with_drafts
-from specview.sessions.acceptance.rejections import Kind, Miss, Place, Ranking, Rejection
+from specview.sessions.acceptance.breakdown import (
+    Breakdown,
+    BreakdownRow,
+    Split,
+    traffic_with_drafts,
+)
+from specview.sessions.acceptance.rejections import (
+    MissKind,
+    Place,
+    Rejection,
+    RejectionRanking,
+    TokenKind,
+)
 from specview.sessions.model.session import Session
 from specview.sessions.model.tally import ratio
 from specview.sessions.report.document import (
@@ -66,7 +77,7 @@ def breakdown_blocks(session: Session) -> list[Block]:
     return section("Where it fails", blocks, aside)
 
 
-def no_match_note(ranking: Ranking) -> str:
+def no_match_note(ranking: RejectionRanking) -> str:
     if not ranking.no_match:
         return ""
     return (
@@ -92,21 +103,21 @@ def kinds_table(breakdown: Breakdown) -> PlacedTable:
     columns = [TableColumn("how near; wanted", "<", clip=True), TableColumn("", "<", optional=True)]
     columns += map(TableColumn, ("rejections", "share", "missed", "near-ties", "blunders"))
     rows, places = [], []
-    for by in (Miss, Kind):
+    for by in (MissKind, TokenKind):
         for group in breakdown.groups(by):
             share = group.count / breakdown.ranking.rejected
-            bar = ShareBar(share, "caution" if by is Miss else "bad", 8)
+            bar = ShareBar(share, "caution" if by is MissKind else "bad", 8)
             cells: list[Cell] = [group.label, bar, f"{group.count:,}", percent(share)]
             if missed := ratio(group.count, breakdown.offered[group.label]):
                 cells += map(
-                    percent, (missed, group.share(Miss.NEAR_TIE), group.share(Miss.BLUNDER))
+                    percent, (missed, group.share(MissKind.NEAR_TIE), group.share(MissKind.BLUNDER))
                 )
             rows.append(TableRow(cells))
             places.append(group.place)
     return PlacedTable(Table(columns, rows), places)
 
 
-def rejections_table(ranking: Ranking, pairs: Sequence[Rejection]) -> PlacedTable:
+def rejections_table(ranking: RejectionRanking, pairs: Sequence[Rejection]) -> PlacedTable:
     columns = [TableColumn(title, "<", clip=True) for title in ("drafted", "the target wanted")]
     columns += map(TableColumn, ("answers", "times", "share"))
     rows = []
@@ -129,7 +140,7 @@ def _extremes(breakdown: Breakdown) -> Table:
     return Table([*names, *_RATE_COLUMNS], rows)
 
 
-def _rate_cells(row: Row, bar_width: int = 10) -> list[Cell]:
+def _rate_cells(row: BreakdownRow, bar_width: int = 10) -> list[Cell]:
     estimate = row.estimate
     interval = f"{100 * estimate.low:.0f}–{100 * estimate.high:.0f}" if estimate else UNKNOWN
     return [

@@ -19,7 +19,7 @@ from specview.sessions.report.document import (
     Tone,
 )
 from specview.sessions.speed.conclusion import statements
-from specview.sessions.speed.outcome import Outcome, outcome_of
+from specview.sessions.speed.outcome import SweepOutcome, outcome_of
 from specview.sessions.speed.speedups import between_rounds
 from specview.sessions.speed.sweep_command import LiveStart, sweep_command, what_command_lacks
 from specview.sessions.text.figures import plural
@@ -72,7 +72,7 @@ def _figures(session: Session, ran: list[SettingTraffic]) -> Table:
     return Table.of([heading, *(column.label for column in _COLUMNS)], rows, "<>>>>")
 
 
-def _decided(outcome: Outcome) -> list[Block]:
+def _decided(outcome: SweepOutcome) -> list[Block]:
     return [Headline(statement.headline, statement.reason) for statement in statements(outcome)]
 
 

@@ -24,7 +24,7 @@ from specview.sessions.report.sweep.charts import speedup_bar
 from specview.sessions.report.sweep.details import detail_blocks
 from specview.sessions.report.troubles import finding_blocks, problem_blocks
 from specview.sessions.speed.decision import Decision, decisions
-from specview.sessions.speed.outcome import Outcome, outcome_of
+from specview.sessions.speed.outcome import SweepOutcome, outcome_of
 from specview.sessions.speed.speedups import Speedup, between_rounds
 from specview.sessions.speed.sweep_command import LiveStart
 from specview.sessions.text.figures import percent, span
@@ -88,7 +88,7 @@ def is_sweep(session: Session) -> bool:
     )
 
 
-def sweep_findings(outcome: Outcome, findings: Sequence[Finding]) -> list[Block]:
+def sweep_findings(outcome: SweepOutcome, findings: Sequence[Finding]) -> list[Block]:
     """Only those that the tables and the failed settings have not told already."""
     failures = {row.failure.message for row in outcome.rows if row.failure}
     news = [

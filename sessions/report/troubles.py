@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from specview.sessions.findings import Finding
-from specview.sessions.findings.failures import told
+from specview.sessions.findings.failures import failure_notices
 from specview.sessions.model.session import Session
 from specview.sessions.report.document import Block, Callout, Sentence, Words, section
 from specview.sessions.text.escapes import one_line
@@ -33,7 +33,7 @@ def finding_blocks(findings: Sequence[Finding], *, everything: bool = False) -> 
 
 def problem_blocks(session: Session) -> list[Block]:
     """Warnings and errors, but for those that a finding or a failed setting already tells."""
-    already_told = {notice.message for _, _, notice in told(session)}
+    already_told = {notice.message for _, _, notice in failure_notices(session)}
     already_told.update(failure.message for failure in session.failures.values())
     notices = [
         notice

@@ -16,7 +16,7 @@ from specview.sessions.report.document import (
     TableRow,
 )
 from specview.sessions.text.figures import UNKNOWN, number, plural
-from specview.sessions.whatif.rows import Row
+from specview.sessions.whatif.rows import WhatIfRow
 from specview.sessions.whatif.table import WhatIf
 
 _STAR = "★"
@@ -93,12 +93,12 @@ def _columns(what_if: WhatIf) -> list[TableColumn]:
     return columns
 
 
-def _cells(what_if: WhatIf, shown: Row | Figures, starred: bool) -> list[str]:
-    figures = shown.figures if isinstance(shown, Row) else shown
+def _cells(what_if: WhatIf, shown: WhatIfRow | Figures, starred: bool) -> list[str]:
+    figures = shown.figures if isinstance(shown, WhatIfRow) else shown
     length = number(figures.mean_accepted_length, 2)
     speedup = ""
     basis = "recorded"
-    if isinstance(shown, Row):
+    if isinstance(shown, WhatIfRow):
         speedup = f"{shown.speedup:.2f}×" if shown.speedup else UNKNOWN
         basis = "exact" if shown.exact else "estimated"
         if shown.error:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import START_SPREAD, Comparison
 from specview.sessions.speed.latency import Latency
-from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import SettingResult
 from specview.sessions.text.figures import duration, joined, listed, plural
 
@@ -17,7 +17,7 @@ _CLEARLY_MORE = 1.25  # of the first pass's accepted length
 _SETTINGS_NAMED = 3
 
 
-def doubts(outcome: Outcome) -> Iterator[str]:
+def doubts(outcome: SweepOutcome) -> Iterator[str]:
     """What may change the answer. They quote no prompt and no server."""
     yield from _about_winners(outcome)
     if named := _named(outcome, lambda row: "impossible" in row.unfit):
@@ -32,7 +32,7 @@ def doubts(outcome: Outcome) -> Iterator[str]:
         yield from _about_servers(outcome)
 
 
-def limits(outcome: Outcome) -> Iterator[str]:
+def limits(outcome: SweepOutcome) -> Iterator[str]:
     """How far the method reaches."""
     yield from outcome.plan_limits
     leaders = [decision.comparison for decision in outcome.decisions if decision.comparison]
@@ -52,7 +52,7 @@ def noise_words(comparison: Comparison) -> str:
     return f"Intervals come from {source}, allow for {allowance}, and hold for these prompts only."
 
 
-def _about_winners(outcome: Outcome) -> Iterator[str]:
+def _about_winners(outcome: SweepOutcome) -> Iterator[str]:
     for row in outcome.winners:
         comparison = row.comparison
         if not comparison or comparison.ceiling is None or row.setting.against:
@@ -70,7 +70,7 @@ def _about_winners(outcome: Outcome) -> Iterator[str]:
         yield f"With prefill included, {losing} gave fewer tokens a second than its baseline."
 
 
-def _about_the_load(outcome: Outcome) -> Iterator[str]:
+def _about_the_load(outcome: SweepOutcome) -> Iterator[str]:
     latencies = [row.latency for row in outcome.rows if row.latency]
 
     def where(holds: Callable[[Latency], object]) -> str:
@@ -102,7 +102,7 @@ def _about_the_load(outcome: Outcome) -> Iterator[str]:
             )
 
 
-def _about_servers(outcome: Outcome) -> Iterator[str]:
+def _about_servers(outcome: SweepOutcome) -> Iterator[str]:
     if rising := _named(outcome, _acceptance_rises):
         yield (
             f"Acceptance rose from pass to pass for {rising}, as when suffix decoding remembers "
@@ -117,7 +117,7 @@ def _about_servers(outcome: Outcome) -> Iterator[str]:
         )
 
 
-def _named(outcome: Outcome, holds: Callable[[SettingResult], object]) -> str:
+def _named(outcome: SweepOutcome, holds: Callable[[SettingResult], object]) -> str:
     """The settings for which it holds. A load at which it holds for all is named in their place."""
     rows = [row for row in outcome.rows if holds(row)]
     if not rows:

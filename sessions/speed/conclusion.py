@@ -8,7 +8,7 @@ from specview.sessions.speed.crossings import Crossing
 from specview.sessions.speed.decision import UNFIT_WORDS, Answer, Decision
 from specview.sessions.speed.difference import Comparison
 from specview.sessions.speed.measurement import grouped
-from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import SettingResult
 from specview.sessions.text.figures import duration, joined, speed
 
@@ -26,7 +26,7 @@ class Statement(NamedTuple):
     command: str = ""
 
 
-def statements(outcome: Outcome) -> Iterator[Statement]:
+def statements(outcome: SweepOutcome) -> Iterator[Statement]:
     """A statement for each setting that wins somewhere, then those of the loads where none does."""
     busiest = outcome.busiest_within_slo
     won = [decision for decision in outcome.decisions if decision.chosen]
@@ -44,7 +44,7 @@ def statements(outcome: Outcome) -> Iterator[Statement]:
         yield _undecided(outcome, alike)
 
 
-def where_it_pays(outcome: Outcome) -> Iterator[str]:
+def where_it_pays(outcome: SweepOutcome) -> Iterator[str]:
     """A sentence for each drafter and axis. What several have in common is said once."""
     lines = grouped(outcome.crossings, lambda crossing: (crossing.family, crossing.axis))
     drafters: dict[str, list[str]] = {}
@@ -65,7 +65,7 @@ def where_it_pays(outcome: Outcome) -> Iterator[str]:
         yield f"{lead}{joined(names)} {words}."
 
 
-def speedup_words(outcome: Outcome, comparison: Comparison) -> str:
+def speedup_words(outcome: SweepOutcome, comparison: Comparison) -> str:
     spread = "timed once: noise unknown"
     if comparison.interval:
         spread = "95%: {:.2f} to {:.2f}".format(*comparison.interval)
@@ -81,14 +81,14 @@ def _chosen(decision: Decision) -> SettingResult:
     return row
 
 
-def _baseline(outcome: Outcome) -> str:
+def _baseline(outcome: SweepOutcome) -> str:
     if outcome.servers:
         return f"the speed of {outcome.servers[0]}"
     variants = {row.setting.variant for row in outcome.rows}
     return "its own baseline's speed" if len(variants) > 1 else "the baseline's speed"
 
 
-def _of_winner(outcome: Outcome, wins: Sequence[Decision]) -> Statement:
+def _of_winner(outcome: SweepOutcome, wins: Sequence[Decision]) -> Statement:
     rows = [_chosen(decision) for decision in wins]
     setting, verdict = rows[0].setting, wins[0].verdict
     at, name = _at(outcome, [win.load for win in wins]), outcome.names.rival_name(setting)
@@ -109,7 +109,7 @@ def _of_winner(outcome: Outcome, wins: Sequence[Decision]) -> Statement:
     return Statement(verdict, headline, " ".join(filter(None, reasons)), rows[0].command)
 
 
-def _why_it_wins(outcome: Outcome, wins: Sequence[Decision]) -> Iterator[str]:
+def _why_it_wins(outcome: SweepOutcome, wins: Sequence[Decision]) -> Iterator[str]:
     row = _chosen(wins[0])
     gains = [win.comparison for win in wins if win.comparison]
     meets = ", and meets the SLO" if outcome.slo else ""
@@ -131,7 +131,7 @@ def _why_it_wins(outcome: Outcome, wins: Sequence[Decision]) -> Iterator[str]:
         yield "That is the largest k tried: a larger one may be faster still."
 
 
-def _why_no_other(outcome: Outcome, wins: Sequence[Decision]) -> Iterator[str]:
+def _why_no_other(outcome: SweepOutcome, wins: Sequence[Decision]) -> Iterator[str]:
     best = max(wins, key=lambda decision: decision.speedup or 0)
     row = best.row_of(best.leader)
     if row and row.comparison:
@@ -141,7 +141,7 @@ def _why_no_other(outcome: Outcome, wins: Sequence[Decision]) -> Iterator[str]:
         yield f"The best {kind}, {_name(outcome, row, wins)}, {ran}{but}."
 
 
-def _undecided(outcome: Outcome, alike: Sequence[Decision]) -> Statement:
+def _undecided(outcome: SweepOutcome, alike: Sequence[Decision]) -> Statement:
     best = max(alike, key=lambda decision: decision.speedup or 0)
     row, reason = best.row_of(best.leader), best.lacks
     if row and row.comparison:
@@ -151,7 +151,7 @@ def _undecided(outcome: Outcome, alike: Sequence[Decision]) -> Statement:
     return Statement("undecided", f"Undecided{at}.", reason)
 
 
-def _name(outcome: Outcome, row: SettingResult, among: Sequence[object]) -> str:
+def _name(outcome: SweepOutcome, row: SettingResult, among: Sequence[object]) -> str:
     """The setting's name, with its load if the sentence is about several loads."""
     names = outcome.names
     return names.name(row.setting) if len(among) > 1 else names.rival_name(row.setting)
@@ -168,7 +168,7 @@ def _obstacle(row: SettingResult) -> str:
     return ", but its variant is the slower"
 
 
-def _ties(outcome: Outcome, wins: Sequence[Decision]) -> Iterator[str]:
+def _ties(outcome: SweepOutcome, wins: Sequence[Decision]) -> Iterator[str]:
     """Names the settings that tie with the winner at every load where it wins."""
     first, *others = ([outcome.names.rival_name(tie) for tie in win.ties] for win in wins)
     if names := [name for name in first if all(name in ties for ties in others)]:
@@ -180,7 +180,7 @@ def _busiest(row: SettingResult) -> str:
     return f"The most within the SLO is {rate} tokens/s, at {row.setting.load.label}."
 
 
-def _nearest_miss(outcome: Outcome) -> Statement:
+def _nearest_miss(outcome: SweepOutcome) -> Statement:
     rows = outcome.nearest_misses
     nearest = min(rows, key=lambda row: row.misses[0].factor)
     at = _at(outcome, [row.setting.load for row in rows], every="any")
@@ -217,7 +217,7 @@ def _crosses(crossing: Crossing) -> str:
     return f"{verb} at {values(*decided, between=' and ')}, and is otherwise within noise of 1.0×"
 
 
-def _at(outcome: Outcome, loads: Sequence[LoadLevel], every: str = "every") -> str:
+def _at(outcome: SweepOutcome, loads: Sequence[LoadLevel], every: str = "every") -> str:
     loads = list(dict.fromkeys(loads))
     if len(loads) == 1:
         return outcome.names.at(loads[0])

@@ -9,7 +9,7 @@ from itertools import accumulate
 from statistics import median
 from typing import NamedTuple
 
-from specview.sessions.model.events import Answered, Waits
+from specview.sessions.model.events import AnswerTiming, TrialLatency
 from specview.sessions.model.tally import ratio
 
 TITLES = {
@@ -20,7 +20,7 @@ TITLES = {
 }
 METRICS = tuple(TITLES)
 PERCENTILES = (50, 90, 99)
-_OF_AN_ANSWER: dict[str, Callable[[Answered], float | None]] = {
+_OF_AN_ANSWER: dict[str, Callable[[AnswerTiming], float | None]] = {
     "ttft": lambda answer: answer.first_token,
     "tpot": lambda answer: ratio(answer.last_token - answer.first_token, answer.tokens - 1),
     "end_to_end": lambda answer: answer.last_token,
@@ -81,11 +81,11 @@ class SloMiss(NamedTuple):
 class Latency:
     """The latencies of all the trials of one setting."""
 
-    trials: Sequence[Waits]
+    trials: Sequence[TrialLatency]
     open_loop: bool
 
     @cached_property
-    def answers(self) -> list[Answered]:
+    def answers(self) -> list[AnswerTiming]:
         return [answer for trial in self.trials for answer in trial.answers]
 
     @cached_property
@@ -165,16 +165,16 @@ class Latency:
         good = sum(_is_within(answer, limits) for answer in self.answers)
         return ratio(good, self.seconds)
 
-    def _mostly(self, holds: Callable[[Sequence[Answered]], bool]) -> bool:
+    def _mostly(self, holds: Callable[[Sequence[AnswerTiming]], bool]) -> bool:
         passes = [trial.answers for trial in self.trials if trial.answers]
         return 2 * sum(map(holds, passes)) > len(passes)
 
 
-def _until_the_end(answers: Sequence[Answered]) -> float:
+def _until_the_end(answers: Sequence[AnswerTiming]) -> float:
     return max(answer.arrived + answer.last_token for answer in answers)
 
 
-def _busy(answers: Sequence[Answered]) -> float:
+def _busy(answers: Sequence[AnswerTiming]) -> float:
     seconds = covered = 0.0
     for start, end in sorted(
         (answer.arrived, answer.arrived + answer.last_token) for answer in answers
@@ -184,11 +184,11 @@ def _busy(answers: Sequence[Answered]) -> float:
     return seconds
 
 
-def _is_within(answer: Answered, limits: Iterable[Limit]) -> bool:
+def _is_within(answer: AnswerTiming, limits: Iterable[Limit]) -> bool:
     return all((_OF_AN_ANSWER[limit.metric](answer) or 0) <= limit.seconds for limit in limits)
 
 
-def _queue_grew(answers: Sequence[Answered]) -> bool:
+def _queue_grew(answers: Sequence[AnswerTiming]) -> bool:
     """Whether the last third of the arrivals waited much longer than the first third."""
     third = len(answers) // 3
     if third < 2:
@@ -203,6 +203,6 @@ def _queue_grew(answers: Sequence[Answered]) -> bool:
     return late_wait > 2 * early_wait and late_wait - early_wait > least_growth
 
 
-def _mostly_unfinished(answers: Sequence[Answered]) -> bool:
+def _mostly_unfinished(answers: Sequence[AnswerTiming]) -> bool:
     last = max(answer.arrived for answer in answers)
     return 2 * sum(answer.arrived + answer.last_token > last for answer in answers) > len(answers)

@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
 
 from specview.sessions.acceptance.configuration import build_of
-from specview.sessions.model.bench_stats import Workloads, is_cold, kept_up, time_per_token
-from specview.sessions.model.events import Trial, Waits
+from specview.sessions.model.bench_stats import WorkloadNames, is_cold, kept_up, time_per_token
+from specview.sessions.model.events import Trial, TrialLatency
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Sampling, Setting
@@ -221,7 +221,7 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
 
 
 def _pooled(sessions: Sequence[Session]) -> Iterator[Measurement]:
-    workloads = Workloads()
+    workloads = WorkloadNames()
     groups: dict[tuple[Setting, Conditions], tuple[Setting, list[Timing]]] = {}
     for file, session in enumerate(sessions):
         for segment in session.timed_segments:
@@ -282,7 +282,7 @@ def _measurement(
     elif setting.load.request_rate:
         basis = "time per token"
     # A trial with no speed may still have a latency, or refusals.
-    waits: list[Waits] = [timing.trial.waits for timing in passes if timing.trial.waits]
+    waits: list[TrialLatency] = [timing.trial.waits for timing in passes if timing.trial.waits]
     latency = None
     if any(trial.answers for trial in waits):
         latency = Latency(waits, open_loop=setting.load.request_rate is not None)

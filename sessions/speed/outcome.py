@@ -20,7 +20,7 @@ _SOCKET_FLAG = "--uds"  # with which a sweep reaches its launch
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class SweepOutcome:
     contests: tuple[Contest, ...]
     slo: tuple[Limit, ...] = ()
     plan_limits: tuple[str, ...] = ()  # the plan's own sentences on how far it reaches
@@ -100,7 +100,7 @@ class Outcome:
         return list(crossings(self.contests))
 
 
-def outcome_of(session: Session) -> Outcome:
+def outcome_of(session: Session) -> SweepOutcome:
     """The session's outcome. It has no rows without a sweep or benchmark results."""
     segments = grouped(session.segments.values(), lambda part: session.setting_of(part).as_planned)
     completed = []
@@ -112,7 +112,7 @@ def outcome_of(session: Session) -> Outcome:
         loads = dict.fromkeys(entry.setting.load for entry in plan.settings)
         order = {load: place for place, load in enumerate(loads)}
         completed.sort(key=lambda contest: order.get(contest.rows[0].setting.load, -1))
-    return Outcome(tuple(completed), slo_of(session), plan.limits if plan else ())
+    return SweepOutcome(tuple(completed), slo_of(session), plan.limits if plan else ())
 
 
 def _completed(session: Session, row: SettingResult, segments: list[Segment]) -> SettingResult:

@@ -21,7 +21,7 @@ DifferenceKind = Literal["near_tie", "fault", "unknown"]
 
 
 @dataclass(frozen=True)
-class Difference:
+class OutputDifference:
     """Where an answer left the baseline's. `before` is the text that leads up to it."""
 
     prompt: Prompt
@@ -33,7 +33,7 @@ class Difference:
 @dataclass(frozen=True)
 class OutputSummary:
     checked: int
-    differences: tuple[Difference, ...]
+    differences: tuple[OutputDifference, ...]
 
     @property
     def has_fault(self) -> bool:
@@ -46,14 +46,14 @@ def summarise_outputs(session: Session, segments: Collection[int]) -> OutputSumm
     return OutputSummary(len(checks), tuple(differences)) if checks else None
 
 
-def _difference(session: Session, check: OutputCheck) -> Difference:
+def _difference(session: Session, check: OutputCheck) -> OutputDifference:
     index = check.index or 0
     kind = _kind_of(session, check)
     request = session.requests.get(check.request)
     if request is None:
-        return Difference(Prompt(), "", check, kind)
+        return OutputDifference(Prompt(), "", check, kind)
     before = kept_text(request, max(index - _CONTEXT_TOKENS, 0), index)
-    return Difference(request.prompt, before, check, kind)
+    return OutputDifference(request.prompt, before, check, kind)
 
 
 def _kind_of(session: Session, check: OutputCheck) -> DifferenceKind:

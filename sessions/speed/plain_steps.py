@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from specview.sessions.model.segment import Segment, Stretch
+from specview.sessions.model.segment import Segment, TimedStretch
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Setting
 from specview.sessions.model.tally import Tally
@@ -63,7 +63,7 @@ def _against_plain_steps(setting: Setting, segments: Sequence[Segment]) -> Inter
     )
 
 
-def _times(stretches: Iterable[Stretch]) -> tuple[float, float]:
+def _times(stretches: Iterable[TimedStretch]) -> tuple[float, float]:
     """The seconds that the tokens would have taken with no drafter, and the seconds they took."""
     plain = taken = 0.0
     for stretch in stretches:

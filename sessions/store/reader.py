@@ -25,7 +25,7 @@ _KNOWN_EVENTS = {kind.__struct_config__.tag for kind in get_args(AnyEvent)}
 _BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-class Header(msgspec.Struct, frozen=True):
+class RecordingHeader(msgspec.Struct, frozen=True):
     """The first line of a recording."""
 
     format: str
@@ -35,7 +35,7 @@ class Header(msgspec.Struct, frozen=True):
     redacted: bool = False
 
     @classmethod
-    def now(cls, *, redacted: bool = False) -> "Header":
+    def now(cls, *, redacted: bool = False) -> "RecordingHeader":
         from importlib.metadata import version  # slow to import, and only writers need it
 
         created = datetime.now(UTC).isoformat(timespec="seconds")
@@ -50,9 +50,9 @@ _decode_event = msgspec.json.Decoder(AnyEvent).decode
 _decode_tag = msgspec.json.Decoder(_Tagged).decode
 
 
-def parse_header(line: bytes) -> Header | None:
+def parse_header(line: bytes) -> RecordingHeader | None:
     try:
-        header = msgspec.json.decode(line, type=Header)
+        header = msgspec.json.decode(line, type=RecordingHeader)
     except _BAD_JSON:
         return None
     return header if header.format == FORMAT else None
@@ -119,10 +119,10 @@ class RecordingReader(TextFile):
             warnings.append(f"{self.path} is cut short: it is shown up to its last whole event.")
         return warnings
 
-    def _read_header(self) -> Header:
+    def _read_header(self) -> RecordingHeader:
         line = self._next_line(_MAX_HEADER_BYTES)
         if line is None and is_recording(bytes(self._partial)):
-            return Header(FORMAT, VERSION)  # cut inside its first line
+            return RecordingHeader(FORMAT, VERSION)  # cut inside its first line
         empty = line is None and not self._partial.strip()
         header = None
         while line:

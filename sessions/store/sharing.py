@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from specview.sessions.model.events import Event, RequestStarted, Shared
+from specview.sessions.model.events import Event, RequestStarted, SharedPrefix
 from specview.sessions.model.settings import Message
 from specview.sessions.model.spool import Spool
 from specview.sessions.model.starts import RequestStarts
@@ -61,7 +61,7 @@ class Shortener:
             event,
             prompt=replace(prompt, messages=messages, body=body),
             prompt_ids=ids,
-            shared=Shared(shared_ids, shared_text, shared_fields),
+            shared=SharedPrefix(shared_ids, shared_text, shared_fields),
         )
 
     def _shared_fields(self, started: RequestStarted) -> dict[str, int]:
@@ -133,7 +133,7 @@ class Restorer:
         self._earlier.add(started)
         return started
 
-    def _whole(self, started: RequestStarted, shared: Shared) -> RequestStarted:
+    def _whole(self, started: RequestStarted, shared: SharedPrefix) -> RequestStarted:
         prompt, ids, messages = started.prompt, started.prompt_ids, started.prompt.messages
         if shared.ids:
             request, count = shared.ids

@@ -16,7 +16,7 @@ import platformdirs
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.disk import has_room, reserve_bytes
 from specview.sessions.model.events import Event, LogLine, Notice
-from specview.sessions.store.reader import Header, parse_header
+from specview.sessions.store.reader import RecordingHeader, parse_header
 from specview.sessions.store.redact import hide_secrets, without_text
 from specview.sessions.store.sharing import Shortener
 
@@ -59,7 +59,7 @@ class Recorder:
             raise _unwritable(path or where, error) from error
         try:
             recorder._keep_reserve(0)
-            recorder._append(_encode_lines([Header.now(redacted=redact)]))
+            recorder._append(_encode_lines([RecordingHeader.now(redacted=redact)]))
         except SpecviewError:
             recorder.close()
             recorder.path.unlink(missing_ok=True)

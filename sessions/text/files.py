@@ -77,7 +77,7 @@ def encoding_of(content: bytes, named: str | None = None) -> str:
     return detected
 
 
-def joined(path: Path, blocks: Iterable[bytes], max_bytes: int, next_step: str) -> bytes:
+def join_blocks(path: Path, blocks: Iterable[bytes], max_bytes: int, next_step: str) -> bytes:
     """The blocks of the file at `path` as one, unless it holds more than `max_bytes`."""
     message = f"{path} holds more than {max_bytes >> 20} MB, the limit for such a file."
     content = io.BytesIO()
@@ -106,7 +106,7 @@ def _holds_more_than(path: Path, max_bytes: int) -> bool:
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
     with TextFile(path) as file:
-        content = joined(path, file.raw_blocks(), max_bytes, "Pass a part of it.")
+        content = join_blocks(path, file.raw_blocks(), max_bytes, "Pass a part of it.")
     if file.cut_short:
         raise SpecviewError(f"{path} is a cut or damaged gzip file.", "Copy it again.")
     return content

@@ -31,7 +31,7 @@ def as_string(ids: Iterable[int]) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
+class RecordedAnswer:
     """One recorded answer, with its token ids as a string."""
 
     request: Request
@@ -58,10 +58,10 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Answers:
+class RecordedAnswers:
     """The answers of a session that can be replayed, and why any others cannot."""
 
-    answers: list[Answer]  # in the order in which they started
+    answers: list[RecordedAnswer]  # in the order in which they started
     launch: Launch | None  # whose tokenizer and release they are of
     left_out: Counter[str]  # by cause
     model: str
@@ -80,7 +80,7 @@ class Answers:
 
 def answers_of(
     session: Session, progress: Progress = no_progress, requests: list[Request] | None = None
-) -> Answers:
+) -> RecordedAnswers:
     answers = []
     left_out = Counter[str]()
     served = requests_served(session) if requests is None else requests
@@ -99,8 +99,8 @@ def answers_of(
             greedy = _is_greedy(session, request)
             has_prompt = bool(request.prompt_ids)
             sampling = session.segments[request.segments[0]].sampling_label
-            answers.append(Answer(request, as_string(ids), greedy, has_prompt, sampling))
-    return Answers(answers, newest, left_out, newest.started.model if newest else "")
+            answers.append(RecordedAnswer(request, as_string(ids), greedy, has_prompt, sampling))
+    return RecordedAnswers(answers, newest, left_out, newest.started.model if newest else "")
 
 
 def _is_greedy(session: Session, request: Request) -> bool:

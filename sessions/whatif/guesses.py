@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from specview.sessions.model.tally import Tally
-from specview.sessions.whatif.answers import Answer
+from specview.sessions.whatif.answers import RecordedAnswer
 
 LONGEST_DRAFT = 255  # a length is kept in a byte
 
 
-class Replayed(NamedTuple):
+class ReplayedRound(NamedTuple):
     """One round of a replayed drafter."""
 
     start: int  # the place in the answer of the draft's first token
@@ -32,11 +32,11 @@ class Guesses:
             if at and draft[:1] == token:
                 self._right[at] = right_tokens(draft, answer, at)
 
-    def rounds(self, k: int) -> Iterator[Replayed]:
+    def rounds(self, k: int) -> Iterator[ReplayedRound]:
         at = 1
         while at < len(self.drafts):
             accepted = min(self._right.get(at, 0), k)
-            yield Replayed(at, self.drafts[at][:k], accepted)
+            yield ReplayedRound(at, self.drafts[at][:k], accepted)
             at += accepted + 1
 
     def outcomes(self, k: int) -> Counter[tuple[int, int]]:
@@ -60,7 +60,7 @@ class Guesses:
 
 
 # A guesser drafts one answer at some ks. It is given answers in order, and may remember them.
-Guesser = Callable[[Answer, Sequence[int]], dict[int, Guesses]]
+Guesser = Callable[[RecordedAnswer, Sequence[int]], dict[int, Guesses]]
 
 
 def right_tokens(draft: str, answer: str, at: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from specview.sessions.whatif.answers import Answer
+from specview.sessions.whatif.answers import RecordedAnswer
 from specview.sessions.whatif.guesses import Guesses
 
 Match = tuple[int, int]  # its length, and where its earlier occurrence ends
@@ -18,7 +18,7 @@ class Ngram:
     latest: bool = True  # of equally long matches; else the earliest
     padded: bool = True  # a missing or short draft is filled with the text's last token
 
-    def __call__(self, answer: Answer, ks: Sequence[int]) -> dict[int, Guesses]:
+    def __call__(self, answer: RecordedAnswer, ks: Sequence[int]) -> dict[int, Guesses]:
         text = answer.with_prompt()
         drafts = self.drafts(text, self.matches(text, len(answer.tokens)), max(ks))
         return dict.fromkeys(ks, Guesses(answer.tokens, drafts))

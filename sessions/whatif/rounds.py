@@ -10,13 +10,15 @@ from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.model.tokens import NO_TEXT, stream_of
 from specview.sessions.model.traffic import SettingTraffic
-from specview.sessions.whatif.answers import UNKNOWN_TOKEN, Answers
-from specview.sessions.whatif.guesses import Replayed
-from specview.sessions.whatif.rows import Row, lower_k_of
+from specview.sessions.whatif.answers import UNKNOWN_TOKEN, RecordedAnswers
+from specview.sessions.whatif.guesses import ReplayedRound
+from specview.sessions.whatif.rows import WhatIfRow, lower_k_of
 from specview.sessions.whatif.suffix import Suffix
 
 
-def replayed_rounds(row: Row, answers: Answers, request: Request) -> list[Replayed]:
+def replayed_rounds(
+    row: WhatIfRow, answers: RecordedAnswers, request: Request
+) -> list[ReplayedRound]:
     """The rounds after the prefill's token. Empty if the row does not cover this answer."""
     k = row.drafting.k or 0
     if row.source:
@@ -33,7 +35,7 @@ def replayed_rounds(row: Row, answers: Answers, request: Request) -> list[Replay
     return []
 
 
-def _at_lower_k(source: SettingTraffic, k: int, request: Request) -> Iterator[Replayed]:
+def _at_lower_k(source: SettingTraffic, k: int, request: Request) -> Iterator[ReplayedRound]:
     """Estimates the rounds at that k. What ran under another setting is left as plain tokens."""
 
     def is_of_source(round_: Round) -> bool:
@@ -41,7 +43,7 @@ def _at_lower_k(source: SettingTraffic, k: int, request: Request) -> Iterator[Re
 
     start = request.rounds[0].kept  # more than the prefill's token, if attached in mid-answer
     for position in range(1, start):
-        yield Replayed(position, "", 0)
+        yield ReplayedRound(position, "", 0)
     for of_source, group in groupby(request.rounds[1:], is_of_source):
         rounds = list(group)
         end = start + sum(round_.kept for round_ in rounds)
@@ -53,11 +55,11 @@ def _at_lower_k(source: SettingTraffic, k: int, request: Request) -> Iterator[Re
             if end < request.tokens:  # the round's own token must fit before the next group too
                 most_accepted -= 1
             accepted = min(accepted, most_accepted)
-            yield Replayed(start, UNKNOWN_TOKEN * drafted, accepted)
+            yield ReplayedRound(start, UNKNOWN_TOKEN * drafted, accepted)
             start += accepted + 1
 
 
-def imagined(row: Row, answers: Answers, request: Request) -> Session | None:
+def imagined(row: WhatIfRow, answers: RecordedAnswers, request: Request) -> Session | None:
     """A session of that one answer, for whatever draws real ones. It is never recorded."""
     rounds = replayed_rounds(row, answers, request)
     if not rounds:
@@ -72,12 +74,12 @@ def imagined(row: Row, answers: Answers, request: Request) -> Session | None:
     return Session(events)
 
 
-def _as_events(replayed: list[Replayed], request: Request) -> Iterator[Round]:
+def _as_events(replayed: list[ReplayedRound], request: Request) -> Iterator[Round]:
     """Makes Round events. A rejected token has text only if the recording shows that token."""
     seen = [token for round_ in request.rounds for token in stream_of(round_)]
     kept = [token for token in seen if token.kept]
     words = {token.token_id: token.text for token in seen}
-    for start, draft, accepted in (Replayed(0, "", 0), *replayed):
+    for start, draft, accepted in (ReplayedRound(0, "", 0), *replayed):
         right = kept[start : start + accepted + 1]
         head = right[:accepted]
         own = right[accepted] if accepted < len(right) else None  # the target's token

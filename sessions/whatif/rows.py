@@ -13,11 +13,11 @@ from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Sampling
 from specview.sessions.model.traffic import SettingTraffic
-from specview.sessions.whatif.answers import Answer, Answers
+from specview.sessions.whatif.answers import RecordedAnswer, RecordedAnswers
 from specview.sessions.whatif.guesses import tally_of
 from specview.sessions.whatif.lower_k import LowerK, Outcome, made_up_rounds
 from specview.sessions.whatif.sample import RecordedRounds, TextSample
-from specview.sessions.whatif.settings import Family
+from specview.sessions.whatif.settings import DrafterFamily
 from specview.sessions.whatif.suffix import Suffix
 
 SAMPLED = (
@@ -36,13 +36,13 @@ _MATCH_KEYS = ("prompt_lookup_min", "prompt_lookup_max", "suffix_decoding_max_tr
 
 
 @dataclass(frozen=True)
-class Row:
+class WhatIfRow:
     """One setting of the what-if table."""
 
     drafting: Drafting
     figures: Figures
     doubts: tuple[str, ...]  # why it is an estimate; none where it is exact
-    family: Family | None = None  # None: a lower k of `source`
+    family: DrafterFamily | None = None  # None: a lower k of `source`
     source: SettingTraffic | None = None
     error: float | None = None  # of an estimate's accepted length, in tokens
     speedup: float | None = None  # a prediction
@@ -78,11 +78,15 @@ class Row:
         }
 
 
-class Replay:
+class FamilyReplay:
     """Replays one family of drafters at some ks. It must be given the answers in order."""
 
     def __init__(
-        self, family: Family, answers: Answers, ks: Sequence[int], sample: TextSample | None = None
+        self,
+        family: DrafterFamily,
+        answers: RecordedAnswers,
+        ks: Sequence[int],
+        sample: TextSample | None = None,
     ) -> None:
         """Only the rounds that start inside `sample` are counted. The default is every answer."""
         self.family, self._guesser = family, family.guesser()
@@ -94,7 +98,7 @@ class Replay:
             k: _segment(replace(family.drafting, k=k), answers.model, sampling) for k in ks
         }
 
-    def add(self, answer: Answer) -> None:
+    def add(self, answer: RecordedAnswer) -> None:
         request = answer.request.id
         spans = self._spans.get(request)
         if spans is None:
@@ -111,7 +115,7 @@ class Replay:
                     outcomes[len(round_.draft), round_.accepted] += 1
             _add_answer(self._segments[k], request, outcomes)
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[WhatIfRow]:
         doubts = []
         if self.family.doubt:
             doubts.append(self.family.doubt)
@@ -122,17 +126,17 @@ class Replay:
         if isinstance(self._guesser, Suffix) and self._guesser.overlapped:
             doubts.append(OVERLAPPED)
         return [
-            Row(segment.drafting, figures_of(Session(), segment), tuple(doubts), self.family)
+            WhatIfRow(segment.drafting, figures_of(Session(), segment), tuple(doubts), self.family)
             for segment in self._segments.values()
         ]
 
 
-def replays_exactly(family: Family, answers: Sequence[Answer]) -> bool:
+def replays_exactly(family: DrafterFamily, answers: Sequence[RecordedAnswer]) -> bool:
     """Whether a drafter that copies would be replayed with all that it saw."""
     return not family.doubt and all(answer.greedy and answer.has_prompt for answer in answers)
 
 
-def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[Row]:
+def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[WhatIfRow]:
     source, setting = recorded.traffic, recorded.traffic.setting
     answers: Mapping[int, Sequence[Outcome]] = recorded.by_answer
     estimator = lower_k_of(source)
@@ -154,7 +158,7 @@ def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[Row]:
         doubt = f"A lower k of the recorded drafter is estimated from its {what}, to within the ±."
         if totals_alone and setting.drafting.copies:
             doubt += " Totals leave out the rounds with no draft, so tok/round may be far lower."
-        yield Row(segment.drafting, figures, (doubt,), source=source, error=error)
+        yield WhatIfRow(segment.drafting, figures, (doubt,), source=source, error=error)
 
 
 def lower_k_of(source: SettingTraffic) -> LowerK:

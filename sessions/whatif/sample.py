@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from specview.sessions.acceptance.intervals import FEWEST_ROUNDS, copies, has_enough_rounds
 from specview.sessions.model.session import Session
 from specview.sessions.model.traffic import SettingTraffic
-from specview.sessions.whatif.answers import Answer
+from specview.sessions.whatif.answers import RecordedAnswer
 from specview.sessions.whatif.lower_k import Outcome
 
 FEWEST_TOKENS = FEWEST_ROUNDS  # with no drafter, each token is a round
@@ -25,13 +25,13 @@ class TextSample:
     distinct_tokens: int = 0  # an answer that was given again counts once
 
     @classmethod
-    def of_parts(cls, parts: dict[Answer, Spans]) -> "TextSample":
+    def of_parts(cls, parts: dict[RecordedAnswer, Spans]) -> "TextSample":
         distinct = frozenset((answer.tokens, spans) for answer, spans in parts.items())
         tokens = sum(len(span) for _, spans in distinct for span in spans)
         return cls({answer.request.id: spans for answer, spans in parts.items()}, distinct, tokens)
 
     @classmethod
-    def of_whole(cls, answers: Iterable[Answer]) -> "TextSample":
+    def of_whole(cls, answers: Iterable[RecordedAnswer]) -> "TextSample":
         return cls.of_parts({answer: (range(len(answer.tokens)),) for answer in answers})
 
     @property
@@ -75,7 +75,7 @@ def longest_drafts(settings: Iterable[SettingTraffic]) -> list[SettingTraffic]:
 
 
 def recorded_rounds(
-    session: Session, traffic: SettingTraffic, answers: Sequence[Answer]
+    session: Session, traffic: SettingTraffic, answers: Sequence[RecordedAnswer]
 ) -> RecordedRounds:
     by_answer, spans = _read_rounds(session, traffic)
     timed, served = [], {}

@@ -24,7 +24,7 @@ _READ_FROM = (0, 34)  # the replays were checked against its source
 
 
 @dataclass(frozen=True)
-class Family:
+class DrafterFamily:
     """One way to draft, at any k."""
 
     drafting: Drafting
@@ -47,7 +47,7 @@ def match_lengths(drafting: Drafting, launch: Launch | None) -> tuple[int, int]:
 
 def ngram_families(
     session: Session, launch: Launch | None, lengths: Sequence[tuple[int, int]] = ()
-) -> list[Family]:
+) -> list[DrafterFamily]:
     """The n-gram drafters to replay, one for each pair of match lengths.
 
     With no `lengths`, they are those that ran, vLLM's default, and a range that finds more matches.
@@ -62,9 +62,9 @@ def ngram_families(
             "N-gram is replayed as vLLM 0.35 drafts it, which 0.32 and 0.33 were not checked for."
         )
 
-    def family(shortest: int, longest: int) -> Family:
+    def family(shortest: int, longest: int) -> DrafterFamily:
         ngram = Ngram(shortest, longest, on_gpu, padded=on_gpu and not runs_on_transformers(launch))
-        return Family(
+        return DrafterFamily(
             Drafting("ngram", options=ngram_options(shortest, longest)), lambda: ngram, doubt
         )
 
@@ -73,7 +73,9 @@ def ngram_families(
     return [family(shortest, longest) for shortest, longest in dict.fromkeys(lengths)]
 
 
-def suffix_family(session: Session, launch: Launch | None, depth: int | None = None) -> Family:
+def suffix_family(
+    session: Session, launch: Launch | None, depth: int | None = None
+) -> DrafterFamily:
     """The suffix drafter to replay, with the options that it last ran with, if it ran."""
     drafted = (traffic.setting.drafting for traffic in reversed(session.traffic))
     ran = next((drafting.options for drafting in drafted if drafting.method == "suffix"), {})
@@ -89,7 +91,7 @@ def suffix_family(session: Session, launch: Launch | None, depth: int | None = N
         memory = 0
     on_gpu = _release(launch) >= _GPU_SUFFIX_FROM
     doubt = "Before vLLM 0.34, suffix drafts with Arctic's tree, which is only approximated here."
-    return Family(
+    return DrafterFamily(
         Drafting("suffix", options=options),
         lambda: Suffix(depth, memory, padded=on_gpu),
         "" if on_gpu else doubt,

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from specview.sessions.whatif.answers import Answer, as_string
+from specview.sessions.whatif.answers import RecordedAnswer, as_string
 from specview.sessions.whatif.guesses import Guesses
 from specview.sessions.whatif.ngram import Ngram
 
@@ -48,7 +48,7 @@ class Suffix:
         self._running: list[tuple[float, str]] = []  # answers not yet ended, with their texts
         self.overlapped = False  # an answer ended while another ran, which is not replayed
 
-    def __call__(self, answer: Answer, ks: Sequence[int]) -> dict[int, Guesses]:
+    def __call__(self, answer: RecordedAnswer, ks: Sequence[int]) -> dict[int, Guesses]:
         self.hear(answer)
         text, count, widest = answer.with_prompt(), len(answer.tokens), max(ks)
         matches = self._own.matches(text, count)
@@ -70,7 +70,7 @@ class Suffix:
             guesses[k] = next(same, None) or Guesses(answer.tokens, drafts[k])
         return guesses
 
-    def hear(self, answer: Answer) -> None:
+    def hear(self, answer: RecordedAnswer) -> None:
         """The answer starts. It is remembered once it has ended."""
         self._remember_until(answer.request.outline.t)
         if self._memory:

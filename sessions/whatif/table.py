@@ -15,8 +15,8 @@ from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.speed.speedups import speedups
 from specview.sessions.speed.sweep_command import sweep_command, what_command_lacks
 from specview.sessions.text.figures import plural
-from specview.sessions.whatif.answers import Answers, Progress, answers_of, no_progress
-from specview.sessions.whatif.rows import Replay, Row, lower_k_rows, replays_exactly
+from specview.sessions.whatif.answers import Progress, RecordedAnswers, answers_of, no_progress
+from specview.sessions.whatif.rows import FamilyReplay, WhatIfRow, lower_k_rows, replays_exactly
 from specview.sessions.whatif.sample import (
     FEWEST_TOKENS,
     RecordedRounds,
@@ -25,7 +25,7 @@ from specview.sessions.whatif.sample import (
     recorded_rounds,
     sample_to_rank,
 )
-from specview.sessions.whatif.settings import USUAL_KS, Family, ngram_families, suffix_family
+from specview.sessions.whatif.settings import USUAL_KS, DrafterFamily, ngram_families, suffix_family
 
 WORTH_MEASURING = 1.05  # tokens a round; below that, no drafter earns its cost
 _MOST_OF_THE_GAIN, _NO_GAIN = 0.9, 0.005
@@ -41,24 +41,24 @@ _SUFFIX_IN_A_SWEEP = (
 class WhatIf:
     """The table of settings, with its notes and its verdict."""
 
-    rows: list[Row]  # the best first, and then those that are not ranked
+    rows: list[WhatIfRow]  # the best first, and then those that are not ranked
     recorded: list[Figures]  # what really ran with a drafter
-    answers: Answers
+    answers: RecordedAnswers
     notes: list[str]
     sample: TextSample  # the text that the ranked rows are of
     lacks: str  # why that is too little to choose by, if it is
     sampling: str | None  # the only one that was looked at, if the traffic was split
 
-    def name(self, of: Row | Figures) -> str:
+    def name(self, of: WhatIfRow | Figures) -> str:
         """The drafter's display name, without k, and only as long as tells it from the others."""
-        figures = of.figures if isinstance(of, Row) else of
+        figures = of.figures if isinstance(of, WhatIfRow) else of
         words = [figures.method or "the drafter"]
         everything = [*(row.figures for row in self.rows), *self.recorded]
         drafters = {other.drafter or "" for other in everything if other.method == figures.method}
         if figures.drafter and len(drafters) > 1:
             last_parts_differ = len(set(map(_last_part, drafters))) == len(drafters)
             words.append(_last_part(figures.drafter) if last_parts_differ else figures.drafter)
-        if isinstance(of, Row):
+        if isinstance(of, WhatIfRow):
             words.append(of.match)
         return " ".join(filter(None, words))
 
@@ -78,7 +78,7 @@ class WhatIf:
             limit += f" The rows of {self.name(rival)} look better, but cannot be ranked."
         return answer, limit
 
-    def _headline_of(self, best: Row) -> tuple[str, str]:
+    def _headline_of(self, best: WhatIfRow) -> tuple[str, str]:
         name = f"{self.name(best)} at k={best.drafting.k}"
         among = "on this engine" if runs_on_transformers(self.answers.launch) else "of these"
         these = "these"
@@ -102,9 +102,9 @@ class WhatIf:
         )
 
     @property
-    def picks(self) -> list[Row]:
+    def picks(self) -> list[WhatIfRow]:
         """For each of the best methods, its fastest row or the least k with most of its gain."""
-        methods: dict[object, list[Row]] = {}
+        methods: dict[object, list[WhatIfRow]] = {}
         for row in self.rows:
             if not (self.lacks or row.why_unranked):
                 methods.setdefault(_drafter(row.drafting), []).append(row)
@@ -116,7 +116,7 @@ class WhatIf:
         return [row for row in picks if row.per_round >= WORTH_MEASURING] or picks[:1]
 
     @property
-    def stars(self) -> list[Row]:
+    def stars(self) -> list[WhatIfRow]:
         """The picks that are worth measuring."""
         return [row for row in self.picks if row.per_round >= WORTH_MEASURING]
 
@@ -151,15 +151,15 @@ class WhatIf:
         }
 
 
-def usual_families(session: Session, answers: Answers) -> list[Family]:
+def usual_families(session: Session, answers: RecordedAnswers) -> list[DrafterFamily]:
     """The drafters that can be replayed from nothing but the recording."""
     return [*ngram_families(session, answers.launch), suffix_family(session, answers.launch)]
 
 
 def what_if(
     session: Session,
-    answers: Answers | None = None,
-    families: Sequence[Family] | None = None,
+    answers: RecordedAnswers | None = None,
+    families: Sequence[DrafterFamily] | None = None,
     ks: Sequence[int] = (),
     estimated: Callable[[Drafting], bool] = lambda _: True,
     progress: Progress = no_progress,
@@ -224,13 +224,13 @@ def _drafted_traffic(session: Session, sampling: str | None) -> list[SettingTraf
 
 
 def _replayed_rows(
-    answers: Answers,
-    families: Sequence[Family],
+    answers: RecordedAnswers,
+    families: Sequence[DrafterFamily],
     ks: Sequence[int],
     sample: TextSample,
     progress: Progress,
-) -> list[Row]:
-    replays = [Replay(family, answers, ks or USUAL_KS, sample) for family in families]
+) -> list[WhatIfRow]:
+    replays = [FamilyReplay(family, answers, ks or USUAL_KS, sample) for family in families]
     total, done = len(replays) * answers.tokens, 0
     for answer, replay in itertools.product(answers.answers, replays):
         progress("replaying", done / total)
@@ -308,7 +308,7 @@ def _notes_on_ranking(
             )
 
 
-def _in_order(rows: list[Row]) -> list[Row]:
+def _in_order(rows: list[WhatIfRow]) -> list[WhatIfRow]:
     """The ranked rows, the best first. The others follow in the order in which they came."""
     ranked = [row for row in rows if not row.why_unranked]
     if all(row.speedup is not None for row in ranked):
@@ -335,13 +335,13 @@ def _notes_on_suffix(table: WhatIf) -> Iterator[str]:
         yield _SUFFIX_IN_A_SWEEP
 
 
-def _while_k_gains(rows: list[Row]) -> list[Row]:
+def _while_k_gains(rows: list[WhatIfRow]) -> list[WhatIfRow]:
     """Drops the rows of a family, given in order of k, whose larger k adds next to nothing."""
     pairs = itertools.pairwise(rows)
     return rows[:1] + [row for lower, row in pairs if row.per_round > lower.per_round + _NO_GAIN]
 
 
-def _pick(rows: list[Row]) -> Row:
+def _pick(rows: list[WhatIfRow]) -> WhatIfRow:
     """The fastest of one method's rows, or without speeds the least k with most of the gain."""
     if timed := [row for row in rows if row.speedup]:
         return max(timed, key=lambda row: row.speedup or 0)
@@ -374,7 +374,7 @@ def _measured_speedups(session: Session) -> list[tuple[Setting, MeasuredK]]:
     return [(setting, point) for setting, point in points if setting.baseline == first.baseline]
 
 
-def _with_speedups(session: Session, rows: list[Row]) -> tuple[list[Row], list[str]]:
+def _with_speedups(session: Session, rows: list[WhatIfRow]) -> tuple[list[WhatIfRow], list[str]]:
     """Gives each row a predicted speed-up, and returns a note that says how.
 
     The prediction is its tokens a round over the measured cost of a round.

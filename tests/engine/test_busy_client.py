@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from specview.engine.vllm.client.address import Address
 from specview.engine.vllm.client.api import COMPLETIONS, Client
-from specview.engine.vllm.client.transport import Departure
+from specview.engine.vllm.client.departure import Departure
 from specview.sessions.errors import SpecviewError
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"

@@ -5,7 +5,7 @@ import pytest
 from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.live.feed import Feed
 from specview.engine.live.source import Source
-from specview.engine.live.steering import Change
+from specview.engine.live.steering import ScheduledChange
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import Drafting, Prompt
@@ -37,7 +37,7 @@ def started(*changes):
 
 
 def test_changes_are_made_in_order_once_their_tokens_are_out():
-    conductor, seen = started(Change(6, k=1), Change(3, k=2)), []
+    conductor, seen = started(ScheduledChange(6, k=1), ScheduledChange(3, k=2)), []
     for _ in range(3):
         conductor.feed.emit(TWO_TOKENS)
         seen.append([drafting.k for drafting in conductor.source.asked])
@@ -45,7 +45,7 @@ def test_changes_are_made_in_order_once_their_tokens_are_out():
 
 
 def test_a_scripted_change_lands_at_its_token_without_the_screens_session():
-    conductor = started(Change(2, k=1))
+    conductor = started(ScheduledChange(2, k=1))
     conductor.session = None  # the screen's thread owns it, and has folded nothing yet
     before = dict(vars(conductor))
     engine = threading.Thread(target=conductor.feed.emit, args=[TWO_TOKENS])
@@ -56,14 +56,14 @@ def test_a_scripted_change_lands_at_its_token_without_the_screens_session():
 
 
 def test_a_scripted_change_builds_on_one_that_a_key_has_just_asked_for():
-    conductor = started(Change(2, "ngram"))
+    conductor = started(ScheduledChange(2, "ngram"))
     conductor.configure(Drafting("eagle3", "e", 5))
     conductor.feed.emit(TWO_TOKENS)
     assert conductor.source.asked[-1] == Drafting("ngram", None, 5)
 
 
 def test_a_refused_scripted_change_is_told_after_the_round_that_was_due():
-    conductor = started(Change(2, k=99))
+    conductor = started(ScheduledChange(2, k=99))
     conductor.feed.emit(TWO_TOKENS)
     round_, notice = conductor.pump()[-2:]
     assert (round_, notice.message, conductor.drafting) == (TWO_TOKENS, "Too long.", EAGLE)

@@ -15,9 +15,9 @@ from specview.engine.live.feed import Feed
 from specview.engine.machine.gpus.readers import parse_rocm_smi
 from specview.engine.vllm.attach.recount import recount
 from specview.engine.vllm.client.asking import request_for
-from specview.engine.vllm.probe.messages import Drafts, Step, framed
+from specview.engine.vllm.probe.messages import Drafts, SchedulerStep, framed
 from specview.engine.vllm.rounds.channel import parse_messages
-from specview.engine.vllm.rounds.tracker import Tracker
+from specview.engine.vllm.rounds.tracker import RoundTracker
 from specview.inspector.terminal.streams import print_document
 from specview.inspector.widgets.tokens.layout import TokenLayout
 from specview.sessions.errors import SpecviewError
@@ -99,7 +99,7 @@ def probe(data):
     except ValueError:
         return
     assert used <= len(data)
-    Tracker(Feed(), lambda k, sampling: 1).take(messages)
+    RoundTracker(Feed(), lambda k, sampling: 1).take(messages)
 
 
 def recording_seeds():
@@ -109,7 +109,7 @@ def recording_seeds():
         ev.OutputCheck(1, 1, 1, 2, "a", "b", 0.1),
         ev.Notice(1, "error", "m", "n", "d"),
         ev.RequestStarted(1, 2, Prompt(body={"stop": ["a"]}), prompt_ids=(1, 2), max_tokens=3),
-        ev.RequestStarted(1, 3, shared=ev.Shared((2, 1), (1, 1, 0), {"stop": 2})),
+        ev.RequestStarted(1, 3, shared=ev.SharedPrefix((2, 1), (1, 1, 0), {"stop": 2})),
     ]
     with tempfile.TemporaryDirectory() as folder:
         plain = record(Path(folder, "r"), [*made_up_run(1, 5, ks=(2,)), *extras]).read_bytes()
@@ -175,7 +175,7 @@ def prompt_seeds():
 
 
 def probe_seeds():
-    step = Step(1.0, {}, 1, 3, ["r"], [[0, 2]], kept={}, slots={"r": 2})
+    step = SchedulerStep(1.0, {}, 1, 3, ["r"], [[0, 2]], kept={}, slots={"r": 2})
     return [b"".join(map(framed, [*OPENING, step, Drafts(1, ["r"], [[0, 1]])]))]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from specview.engine.live.feed import Feed
 from specview.inspector.cli.main import main
-from specview.inspector.screens.watching.facts import Facts
+from specview.inspector.screens.watching.facts import ScreenFacts
 from specview.inspector.terminal.sweep.data import outcome_json
 from specview.sessions import load
 from specview.sessions.speed.latency import Limit
@@ -118,7 +118,7 @@ def check_advice(path, report):
 
 
 def check_the_app(path, report):
-    facts = Facts()
+    facts = ScreenFacts()
     facts.judge(load(path).session)
     reported = {name_of(each): (each["speedup"], each["verdict"]) for each in report["speedups"]}
     shown = {

@@ -21,7 +21,7 @@ from specview.engine.builtin.models.reader import LoadedModel
 from specview.engine.drafters import bundled
 from specview.engine.drafters.bundled.building import build
 from specview.engine.machine.hub import ModelFiles, Report
-from specview.engine.preflight.config import Config
+from specview.engine.preflight.config import ModelConfig
 from specview.engine.preflight.pairing import method_problems, other_drafters, pairing_problems
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import Stage
@@ -76,8 +76,8 @@ class HeadCheckpoint:
         where = str(build(method, report)) if name == bundled.NAME else name
         self._files = ModelFiles(where, report, tokenizer=False)
         with explained(name):
-            self._config = Config(name, dict(self._files.config()))
-            self._check(Config(target.name, target.files.config()))
+            self._config = ModelConfig(name, dict(self._files.config()))
+            self._check(ModelConfig(target.name, target.files.config()))
             self._shape = self._read_shape()
             self.taps = self._read_taps(target.config.num_hidden_layers)
 
@@ -105,7 +105,7 @@ class HeadCheckpoint:
                 f"--engine vllm. {bundled.working_pair(self.method)}",
             )
 
-    def _check(self, target: Config) -> None:
+    def _check(self, target: ModelConfig) -> None:
         config = self._config
         problems = (
             *method_problems(self.method, config),

@@ -29,7 +29,7 @@ def drafting_like(drafting: Drafting) -> Drafting | None:
     return DRAFTINGS.get(drafting.method or "") if drafting.drafter == NAME else None
 
 
-def unless_ours(drafting: Drafting) -> str | None:
+def unless_bundled(drafting: Drafting) -> str | None:
     """The setting's drafter as a folder or hub id; None if it is a bundled one."""
     return None if drafting.drafter == NAME else drafting.drafter
 

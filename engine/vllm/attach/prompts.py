@@ -11,7 +11,7 @@ from specview.engine.vllm.attach.poller import Poller, take_last_readings
 from specview.engine.vllm.attach.recount import recount
 from specview.engine.vllm.client.api import CHAT, Client, Refused, Unavailable
 from specview.engine.vllm.client.asking import request_for
-from specview.engine.vllm.client.completions import Choice, ending_for
+from specview.engine.vllm.client.completions import CompletionChoice, ending_for
 from specview.engine.vllm.rounds.estimator import RoundEstimator
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
@@ -143,14 +143,14 @@ class _StreamedAnswer:
         self._timeout = timeout
         self._estimator = RoundEstimator(Transcript(job.request, job.sampling), Vocabulary())
 
-    def take(self, chunk: Choice, read_at: float) -> None:
+    def take(self, chunk: CompletionChoice, read_at: float) -> None:
         if not self.finish_reason:
             self._add(chunk)
         if self.finish_reason and chunk.metrics and not self.metrics:
             self.metrics = chunk.metrics
             self._time_out_in(0)  # nothing more is needed from the stream
 
-    def _add(self, chunk: Choice) -> None:
+    def _add(self, chunk: CompletionChoice) -> None:
         ledger = self._ledger
         # `recount` tells chunks apart by their times, so no two may have the same.
         t = max(ledger.feed.now(), (self._estimator.last_time or 0) + 1e-6)

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from specview.engine.vllm.client.address import API_KEY_VARIABLE, Address
-from specview.engine.vllm.client.completions import Choice
+from specview.engine.vllm.client.completions import CompletionChoice
+from specview.engine.vllm.client.departure import Departure
 from specview.engine.vllm.client.errors import Refused as Refused
 from specview.engine.vllm.client.errors import Unavailable as Unavailable
-from specview.engine.vllm.client.transport import Departure
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.metrics import MAX_PAGE_BYTES
 from specview.sessions.store.redact import HIDDEN, hide_secrets
@@ -47,7 +47,7 @@ class _VersionReply(msgspec.Struct):
 
 
 class _CompletionReply(msgspec.Struct):
-    choices: list[Choice] = []
+    choices: list[CompletionChoice] = []
     error: object = None
     metrics: object = None
 
@@ -106,7 +106,7 @@ class Client:
         async with self._post("/tokenize", body) as response:
             return self.decode(await response.read(), TokenizeReply)
 
-    async def complete(self, path: str = COMPLETIONS, /, **body: Any) -> Choice:
+    async def complete(self, path: str = COMPLETIONS, /, **body: Any) -> CompletionChoice:
         async with self._post(path, body) as response:
             for choice in self._choices(await response.read()):
                 return choice
@@ -116,7 +116,7 @@ class Client:
         self,
         path: str,
         body: dict[str, Any],
-        take: Callable[[Choice, float], None],
+        take: Callable[[CompletionChoice, float], None],
         departure: Departure | None = None,
     ) -> None:
         """Gives `take` each chunk of a stream, and the `time.monotonic()` at which it came."""
@@ -134,13 +134,13 @@ class Client:
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             raise self._not_an_answer() from None
 
-    def _choices(self, content: bytes) -> list[Choice]:
+    def _choices(self, content: bytes) -> list[CompletionChoice]:
         completion = self.decode(content, _CompletionReply)
         if completion.error:
             words = self._quoted(_message_of(completion.error))
             raise Unavailable(f"{self.name} failed in mid-answer.", "Read its log.", words)
         if completion.metrics:  # in a stream they come last, in a chunk with no choice
-            choice = completion.choices[0] if completion.choices else Choice()
+            choice = completion.choices[0] if completion.choices else CompletionChoice()
             return [msgspec.structs.replace(choice, metrics=completion.metrics)]
         return completion.choices[:1]
 
@@ -240,7 +240,7 @@ class _EventStream:
         self._pending = b""  # the start of a line whose end has not come
         self._finished = False
 
-    def read(self, block: bytes) -> Iterator[Choice]:
+    def read(self, block: bytes) -> Iterator[CompletionChoice]:
         """Splits at line feeds alone: a token can be U+2028, at which lines of text end too."""
         *lines, self._pending = (self._pending + block).split(b"\n")
         if len(self._pending) > _MAX_LINE_BYTES:

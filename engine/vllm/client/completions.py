@@ -48,7 +48,7 @@ class _Logprobs(Struct):
     top_logprobs: list[dict[str, float] | None] | None = None
 
 
-class Choice(Struct):
+class CompletionChoice(Struct):
     """A whole answer, or one chunk of a stream."""
 
     delta: _ChatDelta | None = None

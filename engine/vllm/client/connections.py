@@ -18,8 +18,8 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from specview.engine.vllm.client.address import Address, is_loopback_host
+from specview.engine.vllm.client.departure import Departure
 from specview.engine.vllm.client.errors import Unavailable
-from specview.engine.vllm.client.transport import Departure
 from specview.sessions.errors import SpecviewError
 
 CONNECTION_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, UnicodeError)

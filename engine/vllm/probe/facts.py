@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from .messages import Added, Engine, Load
+from .messages import EngineFacts, RequestAdded, SchedulerLoad
 
 # Of SamplingParams, under the names that /v1/completions takes.
 _BODY = """
@@ -18,8 +18,8 @@ _BODY = """
 _BEYOND_TOKENS = {"mm_features": "images", "lora_request": "LoRA", "prompt_embeds": "embeddings"}
 
 
-def engine(vllm_config: Any) -> Engine:
-    running = Engine(str(vllm_config.model_config.model))
+def engine(vllm_config: Any) -> EngineFacts:
+    running = EngineFacts(str(vllm_config.model_config.model))
     running.replicas = vllm_config.parallel_config.data_parallel_size
     speculative = vllm_config.speculative_config
     if speculative:
@@ -31,7 +31,7 @@ def engine(vllm_config: Any) -> Engine:
     return running
 
 
-def added(request: Any, earlier: list[int], with_prompt: bool) -> Added:
+def added(request: Any, earlier: list[int], with_prompt: bool) -> RequestAdded:
     sampling = request.sampling_params
     values = {name: getattr(sampling, name, None) for name in _BODY}
     body = {name: value for name, value in values.items() if value not in (None, [], {})}
@@ -43,7 +43,7 @@ def added(request: Any, earlier: list[int], with_prompt: bool) -> Added:
         value = getattr(request, attribute, None)
         if value is not None and not _is_empty(value):
             lacks.append(label)
-    return Added(
+    return RequestAdded(
         request.request_id,
         request.num_prompt_tokens,
         list(request.prompt_token_ids or ()) if with_prompt else [],
@@ -58,11 +58,11 @@ def _is_empty(value: object) -> bool:
     return isinstance(value, list) and not value  # a tensor has no truth value
 
 
-def load(scheduler: Any) -> Load:
+def load(scheduler: Any) -> SchedulerLoad:
     with contextlib.suppress(Exception):
         running, waiting = scheduler.get_request_counts()
-        return Load(running, waiting, round(scheduler.kv_cache_manager.usage, 3))
-    return Load()
+        return SchedulerLoad(running, waiting, round(scheduler.kv_cache_manager.usage, 3))
+    return SchedulerLoad()
 
 
 def vocabulary(vllm_config: Any) -> tuple[list[str], list[int], list[int]]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from msgspec import DecodeError, msgpack
 
 from .hook_point import HookPoint
-from .messages import LENGTH_BYTES, SOCKET, Fault, Hello, HookName, Message, Orders, framed
+from .messages import LENGTH_BYTES, SOCKET, Fault, Hello, HookName, Orders, ProbeMessage, framed
 
 BACKLOG_BYTES = 32 << 20
 RETRY_SECONDS = 0.25
@@ -51,7 +51,7 @@ class Hook(ABC):
         """Takes on what specview asks for."""
 
     @abstractmethod
-    def greeting(self) -> Message:
+    def greeting(self) -> ProbeMessage:
         """Returns the first message of a link."""
 
     def catch_up(self, link: "Link") -> None:  # noqa: B027
@@ -124,7 +124,7 @@ class Link:
     def full(self) -> bool:
         return len(self._backlog) > BACKLOG_BYTES
 
-    def send(self, message: Message) -> None:
+    def send(self, message: ProbeMessage) -> None:
         """Queues a message. Only a job may call this, or `give_up`."""
         self._backlog += framed(message)
 

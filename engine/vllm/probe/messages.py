@@ -20,11 +20,11 @@ Length = Annotated[int, Meta(ge=0, le=256)]
 HookName = Literal["scheduler", "worker"]
 
 
-class Message(Struct, array_like=True, tag=True):
+class ProbeMessage(Struct, array_like=True, tag=True):
     """A class's name is its tag on the wire, and its fields are sent in order."""
 
 
-class Hello(Message):
+class Hello(ProbeMessage):
     """All that a hook sends until it is answered. It never changes, so any release can read it."""
 
     release: str
@@ -32,7 +32,7 @@ class Hello(Message):
     engine: str  # the same for the hooks of one vLLM
 
 
-class Orders(Message):
+class Orders(ProbeMessage):
     """All that specview sends: as the answer to Hello, with each change, and as a sign of life."""
 
     k: Length | None = None  # None: the launched one
@@ -43,7 +43,7 @@ class Orders(Message):
     mark: str | None = None  # the worker's. Both hooks number the steps from the one that bears it.
 
 
-class Engine(Struct):
+class EngineFacts(Struct):
     """What vLLM really runs."""
 
     model: str
@@ -54,8 +54,8 @@ class Engine(Struct):
     replicas: Natural = 1  # data parallel
 
 
-class SchedulerReady(Message):
-    engine: Engine
+class SchedulerReady(ProbeMessage):
+    engine: EngineFacts
     k_lags: bool  # a step's k is that of the draft that it makes, not of the one that it verifies
     time: float
     pieces: list[str]  # the tokenizer's own spelling of each token id
@@ -64,7 +64,7 @@ class SchedulerReady(Message):
     lowest_k: Length = 0  # the hook goes no lower, whatever its orders
 
 
-class WorkerReady(Message):
+class WorkerReady(ProbeMessage):
     mark: str  # it tells of no step before the one that bears this
     probabilities: bool
     versions: dict[str, str]
@@ -72,7 +72,7 @@ class WorkerReady(Message):
     details: dict[str, str]
 
 
-class Added(Message):
+class RequestAdded(ProbeMessage):
     """A request as vLLM runs it."""
 
     request: str
@@ -84,7 +84,7 @@ class Added(Message):
     earlier: list[Natural] = []  # its answer so far, where it began before specview came
 
 
-class Load(Message):
+class SchedulerLoad(ProbeMessage):
     """How busy the scheduler is."""
 
     running: Natural = 0
@@ -92,7 +92,7 @@ class Load(Message):
     kv_used: float = 0.0  # the share of the KV cache
 
 
-class Counted(Struct):
+class CountedRound(Struct):
     """A round that vLLM's own counters count."""
 
     request: str
@@ -104,7 +104,7 @@ class Counted(Struct):
     verified: int
 
 
-class Step(Message):
+class SchedulerStep(ProbeMessage):
     """The scheduler's view of one step, in columns: joining them up would hold vLLM's GIL."""
 
     time: float
@@ -122,7 +122,7 @@ class Step(Message):
     dropped: Natural = 0
     missed: dict[str, list[Natural]] = {}
 
-    def rounds(self) -> Iterator[Counted]:
+    def rounds(self) -> Iterator[CountedRound]:
         """Counts as Scheduler.update_from_output and make_spec_decoding_stats do."""
         counts = list(zip(self.drafted or (), self.verified or (), strict=False))
         for place, (request, emitted) in enumerate(zip(self.batch, self.emitted, strict=False)):
@@ -135,10 +135,10 @@ class Step(Message):
             else:
                 invalid = self.invalid.get(request, 0) if self.invalid else 0
                 drafted = verified = max(slots - invalid, 0)
-            yield Counted(request, place, emitted, kept, slots > 0, drafted, verified)
+            yield CountedRound(request, place, emitted, kept, slots > 0, drafted, verified)
 
 
-class Drafts(Message):
+class Drafts(ProbeMessage):
     """The worker's view of one step. A request has one more row than it has verified tokens."""
 
     number: Natural
@@ -150,24 +150,32 @@ class Drafts(Message):
     top_probs: list[float] = []
 
 
-class Fault(Message):
+class Fault(ProbeMessage):
     """This hook raised an exception, and has switched itself off."""
 
     hook: HookName
     error: str
 
 
-class ScoringFault(Message):
+class ScoringFault(ProbeMessage):
     """The worker's hook could not work out probabilities, and goes on without them."""
 
     error: str
 
 
 AnyMessage = (
-    Hello | Load | SchedulerReady | WorkerReady | Added | Step | Drafts | Fault | ScoringFault
+    Hello
+    | SchedulerLoad
+    | SchedulerReady
+    | WorkerReady
+    | RequestAdded
+    | SchedulerStep
+    | Drafts
+    | Fault
+    | ScoringFault
 )
 
 
-def framed(message: Message) -> bytes:
+def framed(message: ProbeMessage) -> bytes:
     body = msgpack.encode(message)
     return len(body).to_bytes(LENGTH_BYTES, "big") + body

@@ -10,7 +10,7 @@ from . import facts
 from .hook_point import HookPoint
 from .link import Hook, Link
 from .live_k import LiveK
-from .messages import LOWERED_K, MARK, WARM_UP, Load, Orders, SchedulerReady, Step
+from .messages import LOWERED_K, MARK, WARM_UP, Orders, SchedulerLoad, SchedulerReady, SchedulerStep
 
 _LOAD_SECONDS = 0.25
 
@@ -95,7 +95,7 @@ class SchedulerHook(Hook):
             try:
                 ended = {request.request_id: str(request.get_finished_reason())}
                 if self._ended_in_step is None:
-                    reporter.link.later(reporter.send_step, Step(time.monotonic(), ended))
+                    reporter.link.later(reporter.send_step, SchedulerStep(time.monotonic(), ended))
                 else:
                     self._ended_in_step |= ended
             except Exception:
@@ -152,8 +152,8 @@ class StepReporter:
         self._launched_k = launched_k
         self._mark = mark
         self._steps: int | None = None  # since the mark
-        self._unsent: Step | None = None
-        self._load = Load()
+        self._unsent: SchedulerStep | None = None
+        self._load = SchedulerLoad()
         self._load_due = 0.0
 
     def send_added(self, request: Any, tokens_so_far: int) -> None:
@@ -184,7 +184,7 @@ class StepReporter:
             for result in client_results.outputs:
                 kept[result.request_id] = len(result.new_token_ids)
         drafts = scheduled.scheduled_spec_decode_tokens
-        step = Step(
+        step = SchedulerStep(
             now,
             ended,
             number,
@@ -199,14 +199,14 @@ class StepReporter:
         )
         self.send_step(step)
 
-    def send_step(self, step: Step) -> None:
+    def send_step(self, step: SchedulerStep) -> None:
         """While the backlog is full, keeps only the tokens, and counts the rounds as dropped."""
         if not self.link.full:
             self._send_unsent()
             self.link.send(step)
             return
         if self._unsent is None:
-            self._unsent = Step(step.time)
+            self._unsent = SchedulerStep(step.time)
         unsent = self._unsent
         unsent.time = step.time
         unsent.ended.update(step.ended)

@@ -44,7 +44,7 @@ def parse_messages(data: bytes | bytearray) -> tuple[list[AnyMessage], int]:
     return messages, used
 
 
-class Channel:
+class ProbeChannel:
     """A Unix socket in the probe's folder. It answers only the first vLLM that calls."""
 
     def __init__(

@@ -1,6 +1,6 @@
 """Estimates an answer's rounds from the chunks of its stream, where no probe reports them."""
 
-from specview.engine.vllm.client.completions import Choice, estimate_rounds, share_out
+from specview.engine.vllm.client.completions import CompletionChoice, estimate_rounds, share_out
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions.model.events import Round
@@ -16,7 +16,7 @@ class RoundEstimator:
         self._transcript = transcript
         self._vocabulary = vocabulary
 
-    def rounds_of(self, chunk: Choice, t: float, segment: int, k: int) -> list[Round]:
+    def rounds_of(self, chunk: CompletionChoice, t: float, segment: int, k: int) -> list[Round]:
         """Adds a chunk that arrived at `t` to the transcript, and returns its rounds.
 
         A chunk that does not say how many tokens it has is shown as one token, with no timing.

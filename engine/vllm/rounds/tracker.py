@@ -11,7 +11,7 @@ from typing import Any
 
 from specview.engine.live.feed import Feed
 from specview.engine.live.requests import Ending
-from specview.engine.vllm.client.completions import Choice, ending_for
+from specview.engine.vllm.client.completions import CompletionChoice, ending_for
 from specview.engine.vllm.probe import messages as probe
 from specview.engine.vllm.rounds.estimator import RoundEstimator
 from specview.engine.vllm.rounds.pairing import DraftPairing
@@ -39,7 +39,7 @@ class TrackedRequest:
     segment: tuple[int | None, int] | None = None  # the k and the segment of its last round
 
 
-class Tracker:
+class RoundTracker:
     def __init__(self, feed: Feed, segment: Callable[[int | None, Sampling], int]) -> None:
         """`segment` gives the segment for a round's k. A k of None means the k in force."""
         self.vocabulary = Vocabulary()
@@ -80,12 +80,12 @@ class Tracker:
             elif isinstance(message, probe.WorkerReady):
                 self.worker = message
                 self.pairing.expects_drafts = True
-            elif isinstance(message, probe.Added | probe.Step | probe.Drafts):
+            elif isinstance(message, probe.RequestAdded | probe.SchedulerStep | probe.Drafts):
                 self.pairing.add(message)
-            elif isinstance(message, probe.Load):
+            elif isinstance(message, probe.SchedulerLoad):
                 self._add_load(message)
         for paired, drafts in self.pairing.ready():
-            if isinstance(paired, probe.Added):
+            if isinstance(paired, probe.RequestAdded):
                 self._add_request(paired)
             else:
                 self._add_step(paired, drafts)
@@ -110,11 +110,11 @@ class Tracker:
         if events:
             self._feed.emit(*events)
 
-    def _add_load(self, load: probe.Load) -> None:
+    def _add_load(self, load: probe.SchedulerLoad) -> None:
         kv_used = min(load.kv_used, 1.0) if load.kv_used > 0 else 0.0  # NaN becomes 0 too
         self._events.append(ev.Load(self._feed.now(), load.running, load.waiting, kv_used))
 
-    def _add_request(self, added: probe.Added) -> None:
+    def _add_request(self, added: probe.RequestAdded) -> None:
         own_name = self._own_name.match(added.request)
         if own_name:
             self.has_seen_own_request = True
@@ -125,7 +125,7 @@ class Tracker:
         elif added.request not in self._requests:
             self._add_other_clients_request(added)
 
-    def _add_other_clients_request(self, added: probe.Added) -> None:
+    def _add_other_clients_request(self, added: probe.RequestAdded) -> None:
         transcript = Transcript(self._feed.new_request(), _sampling_of(added.body))
         tracked = TrackedRequest(transcript, stops=_stops_of(added.body))
         self._requests[added.request] = tracked
@@ -147,7 +147,7 @@ class Tracker:
         """Adds tokens whose rounds were not seen. They count as text, and not as acceptance."""
         segment = self._segment_of(tracked, tracked.drafted_under)
         estimator = RoundEstimator(tracked.transcript, self.vocabulary)
-        self._events += estimator.rounds_of(Choice(token_ids=tokens), t, segment, k=0)
+        self._events += estimator.rounds_of(CompletionChoice(token_ids=tokens), t, segment, k=0)
         tracked.last_round_time = None
         tracked.drafted_under = None
 
@@ -161,7 +161,7 @@ class Tracker:
         self._clock_offset = min(self._clock_offset, time.monotonic() - probe_time)
         return self._feed.at(probe_time + self._clock_offset)
 
-    def _add_step(self, step: probe.Step, drafts: probe.Drafts | None) -> None:
+    def _add_step(self, step: probe.SchedulerStep, drafts: probe.Drafts | None) -> None:
         self.steps += 1
         t = self._time_of(step.time)
         for request, tokens in step.missed.items():
@@ -182,8 +182,8 @@ class Tracker:
     def _add_round(
         self,
         tracked: TrackedRequest,
-        counted: probe.Counted,
-        step: probe.Step,
+        counted: probe.CountedRound,
+        step: probe.SchedulerStep,
         drafts: probe.Drafts | None,
         t: float,
     ) -> None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from specview.engine.vllm.probe.messages import TOP, Counted, Drafts
+from specview.engine.vllm.probe.messages import TOP, CountedRound, Drafts
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions.model.events import Alternative, Round
 from specview.sessions.model.settings import Sampling
@@ -41,7 +41,7 @@ class Transcript:
 
     def exact_round(
         self,
-        counted: Counted,
+        counted: CountedRound,
         drafts: Drafts | None,
         vocabulary: Vocabulary,
         t: float,
@@ -92,7 +92,7 @@ class Transcript:
         )
 
 
-def _workers_draft(drafts: Drafts | None, counted: Counted, drafted: int) -> list[int] | None:
+def _workers_draft(drafts: Drafts | None, counted: CountedRound, drafted: int) -> list[int] | None:
     """The round's whole draft, or None where the worker's report disagrees with the scheduler's."""
     draft = []
     if drafts and counted.place < len(drafts.drafts):
@@ -104,7 +104,7 @@ def _workers_draft(drafts: Drafts | None, counted: Counted, drafted: int) -> lis
 
 
 def _target_view(
-    drafts: Drafts, counted: Counted, drafted: int, verified: int, vocabulary: Vocabulary
+    drafts: Drafts, counted: CountedRound, drafted: int, verified: int, vocabulary: Vocabulary
 ) -> _TargetView:
     """Reads a request's rows: one for each verified token, and one for the bonus token."""
     if counted.place >= len(drafts.first_rows) or len(drafts.top_ids) != len(drafts.top_probs):

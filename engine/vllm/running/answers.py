@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from specview.engine.live.feed import Feed
 from specview.engine.live.requests import Ending, Job, RequestQueue, RequestTasks
-from specview.engine.live.source import DEFAULT_MAX_TOKENS, CacheFacts, EngineOptions
+from specview.engine.live.source import DEFAULT_MAX_TOKENS, EngineOptions, KvCacheStats
 from specview.engine.vllm.client.api import Refused
-from specview.engine.vllm.client.completions import Choice
-from specview.engine.vllm.client.transport import Departure
+from specview.engine.vllm.client.completions import CompletionChoice
+from specview.engine.vllm.client.departure import Departure
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.running.generation import Generation
 from specview.engine.vllm.running.server import Server
@@ -71,8 +71,8 @@ class VllmRequests(RequestTasks):
             await server.counters.read()
 
     @property
-    def cache(self) -> CacheFacts:
-        return self._server.counters.cache if self._serving else CacheFacts()
+    def cache(self) -> KvCacheStats:
+        return self._server.counters.cache if self._serving else KvCacheStats()
 
     async def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
         if not self._serving:
@@ -114,7 +114,7 @@ class VllmRequests(RequestTasks):
         entry = last_position.get(str(token))
         return entry.logprob if entry else None
 
-    async def _score(self, prompt: list[int], **fields: Any) -> Choice:
+    async def _score(self, prompt: list[int], **fields: Any) -> CompletionChoice:
         """A one-token request verifies no draft, so it adds nothing to the acceptance counters."""
         server = self._server
         # The tracker hides a request that has one of its own names.

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from specview.engine.live.feed import Feed
-from specview.engine.live.source import CacheFacts
+from specview.engine.live.source import KvCacheStats
 from specview.engine.vllm.client.api import Client
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.counters import Counters
@@ -26,7 +26,7 @@ class CounterObserver:
         self.segment: int | None = None  # where counts go: the segment of the newest round
         self.expected_tokens = 0  # the first reading's total, plus the tokens streamed since
         self.latest: Counters | None = None
-        self.cache = CacheFacts()
+        self.cache = KvCacheStats()
         self._api = api
         self._feed = feed
         self._new_segment = new_segment
@@ -77,4 +77,4 @@ class CounterObserver:
         capacity = sum(map(int, _CAPACITY.findall(page)))
         per_engine = _PREEMPTIONS.findall(page)
         preemptions = sum(map(int, per_engine)) if per_engine else None
-        self.cache = CacheFacts(capacity or self.cache.tokens, preemptions)
+        self.cache = KvCacheStats(capacity or self.cache.tokens, preemptions)

@@ -6,10 +6,10 @@ import secrets
 
 from specview.engine.live.requests import Ending
 from specview.engine.vllm.client.asking import request_for
-from specview.engine.vllm.client.completions import Choice, ending_for
-from specview.engine.vllm.client.transport import Departure
+from specview.engine.vllm.client.completions import CompletionChoice, ending_for
+from specview.engine.vllm.client.departure import Departure
 from specview.engine.vllm.rounds.estimator import RoundEstimator
-from specview.engine.vllm.rounds.tracker import TrackedRequest, Tracker
+from specview.engine.vllm.rounds.tracker import RoundTracker, TrackedRequest
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.running.probe_observer import OVERDUE_TICKS
 from specview.engine.vllm.running.server import Server
@@ -31,7 +31,7 @@ class Generation:
         self.reason: Ending | None = None  # set as soon as the engine is known to have finished
         self._server = server
         self._transcript = transcript
-        self._tracker: Tracker | None = None
+        self._tracker: RoundTracker | None = None
         self._tracked: TrackedRequest | None = None
         self._segment: int | None = None
         self._earlier_tokens = len(transcript.kept)
@@ -70,7 +70,7 @@ class Generation:
             if self._tracked.reason in ("stop", "length"):
                 self.reason = self._tracked.reason
 
-    async def _follow_probe(self, tracker: Tracker) -> None:
+    async def _follow_probe(self, tracker: RoundTracker) -> None:
         """The probe reports every token, so the request is not streamed."""
         server = self._server
         self._tracker = tracker
@@ -100,7 +100,7 @@ class Generation:
             if server.probe:
                 feed.emit(Dropped(feed.now(), 1))
             estimator = RoundEstimator(self._transcript, server.vocabulary)
-            self._emit_estimates(estimator, Choice(token_ids=missed), feed.now(), k=0)
+            self._emit_estimates(estimator, CompletionChoice(token_ids=missed), feed.now(), k=0)
 
     async def _follow_stream(self, departure: Departure | None) -> None:
         server = self._server
@@ -108,7 +108,7 @@ class Generation:
         estimator = RoundEstimator(self._transcript, server.vocabulary)
         has_text = False
 
-        def take(chunk: Choice, read_at: float) -> None:
+        def take(chunk: CompletionChoice, read_at: float) -> None:
             nonlocal has_text
             server.note_progress()
             if chunk.words:
@@ -126,7 +126,9 @@ class Generation:
                 "Give vLLM's own URL: a gateway may drop `return_token_ids` from the request.",
             )
 
-    def _emit_estimates(self, estimator: RoundEstimator, chunk: Choice, t: float, k: int) -> None:
+    def _emit_estimates(
+        self, estimator: RoundEstimator, chunk: CompletionChoice, t: float, k: int
+    ) -> None:
         server = self._server
         if self._segment is None:
             self._segment = server.segment(None, self._transcript.sampling)

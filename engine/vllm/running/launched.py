@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from specview.engine.live.feed import Feed
-from specview.engine.live.source import CacheFacts
+from specview.engine.live.source import KvCacheStats
 from specview.engine.vllm.command import behaviour_variables
-from specview.engine.vllm.plan import Plan
+from specview.engine.vllm.plan import LaunchPlan
 from specview.engine.vllm.probe.messages import Orders
 from specview.engine.vllm.rounds.vocabulary import read_vocabulary
 from specview.engine.vllm.running.process import VllmProcess
@@ -39,7 +39,7 @@ class WrongK(Exception):
 
 
 class LaunchedServer(Server):
-    def __init__(self, plan: Plan, feed: Feed) -> None:
+    def __init__(self, plan: LaunchPlan, feed: Feed) -> None:
         options = plan.options
         self.plan = plan
         self.process = VllmProcess(plan, feed)
@@ -121,7 +121,7 @@ class LaunchedServer(Server):
         log.end_startup()
         cache_sizes = _KV_CACHE.findall("\n".join(log.lines))
         if len(cache_sizes) == 1:  # older releases state it only in the log
-            self.counters.cache = CacheFacts(int(cache_sizes[0].replace(",", "")))
+            self.counters.cache = KvCacheStats(int(cache_sizes[0].replace(",", "")))
         if log.startup and not self._knows_config:
             model = log.startup.model
             self._adopt_config(model_id(model), as_user_names_it(model, log.startup.drafting))

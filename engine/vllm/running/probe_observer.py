@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from specview.engine.live.feed import Feed
 from specview.engine.vllm.client.api import Client
 from specview.engine.vllm.probe import messages as probe
-from specview.engine.vllm.rounds.channel import Channel
-from specview.engine.vllm.rounds.tracker import Tracker
+from specview.engine.vllm.rounds.channel import ProbeChannel
+from specview.engine.vllm.rounds.tracker import RoundTracker
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.engine.vllm.running.ticks import TICK_SECONDS
 from specview.sessions.model.settings import Sampling
@@ -41,8 +41,8 @@ class ProbeObserver:
     """Passes the probe's messages from the channel to the tracker, and handles its faults."""
 
     def __init__(self, feed: Feed, orders: probe.Orders, server: ProbeListener) -> None:
-        self.tracker = Tracker(feed, server.segment)
-        self.channel = Channel(orders, self._receive, server.probe_failed)
+        self.tracker = RoundTracker(feed, server.segment)
+        self.channel = ProbeChannel(orders, self._receive, server.probe_failed)
         self._feed = feed
         self._server = server
         self._closed = False

@@ -15,11 +15,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from specview.engine.live.feed import Feed
-from specview.engine.vllm.address import SHARE_THE_SOCKET, Address
+from specview.engine.vllm.address import SHARE_THE_SOCKET, ListenAddress
 from specview.engine.vllm.client import address as api
 from specview.engine.vllm.client.api import Client
 from specview.engine.vllm.command import secret_values
-from specview.engine.vllm.plan import Plan
+from specview.engine.vllm.plan import LaunchPlan
 from specview.engine.vllm.probe_folder import write_probe
 from specview.engine.vllm.running import guard
 from specview.engine.vllm.running.launcher import Launcher
@@ -31,11 +31,11 @@ _LONGEST_FOLDER = 64  # a socket's path holds 107 bytes, and vLLM names its own 
 
 
 class VllmProcess:
-    def __init__(self, plan: Plan, feed: Feed) -> None:
+    def __init__(self, plan: LaunchPlan, feed: Feed) -> None:
         """Makes the private folder, so `stop` must be called even if the start fails."""
         arguments = plan.options.arguments
         self.user_env = plan.options.variables  # a launcher's own are added once it has started
-        self.address = Address.chosen_by(plan.options)
+        self.address = ListenAddress.chosen_by(plan.options)
         self.shared = self.address.shared
         self.folder = _private_folder()
         self.probe_folder = self.folder / "probe"  # apart, so that nothing else can be imported

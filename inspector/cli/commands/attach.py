@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from specview.engine.live.steering import Change, parse_change
+from specview.engine.live.steering import ScheduledChange, parse_change
 from specview.engine.vllm.attach.fleet import AttachOptions
 from specview.engine.vllm.client.address import (
     API_KEY_VARIABLE,
@@ -217,7 +217,7 @@ def _attach_options(args: argparse.Namespace) -> AttachOptions:
     )
 
 
-def _changes_of_k(args: argparse.Namespace) -> list[Change]:
+def _changes_of_k(args: argparse.Namespace) -> list[ScheduledChange]:
     changes = [parse_change(text) for text in args.at]
     if any(change.method or change.drafter for change in changes):
         raise UsageError("On a server that runs, only k can change.", "Write it as --at 40:k=2.")

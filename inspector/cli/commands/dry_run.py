@@ -21,7 +21,7 @@ def print_launch(options: EngineOptions) -> None:
     drafting = options.drafting
     print(printable(hide_secrets(f"{options.model} with {drafting.label}, on {backend.title}.")))
     if backend.serves:
-        with hub.left_alone():
+        with hub.local_only():
             k = max(options.max_k or launch_k(options), drafting.k or 0)
         if drafting.method != "none" and k != drafting.k:
             print(f"It is launched at k={k}, so that k can go up with no restart.")
@@ -39,11 +39,11 @@ def preflight(launches: Iterable[EngineOptions]) -> list[Problem]:
     """Checks the launches offline, prints each distinct problem on stderr, and returns them."""
     problems: dict[Problem, None] = {}  # these two are ordered sets
     not_downloaded: dict[str, None] = {}
-    with hub.left_alone():
+    with hub.local_only():
         for options in launches:
             backend = BACKENDS[options.engine]
             problems |= dict.fromkeys(backend.check(options))
-            for model in filter(None, (options.model, bundled.unless_ours(options.drafting))):
+            for model in filter(None, (options.model, bundled.unless_bundled(options.drafting))):
                 absent = hub.is_hub_id(model) and not hub.local_file(model, "config.json")
                 if absent and backend.serves:
                     not_downloaded[model] = None

@@ -13,7 +13,12 @@ from specview.engine.drafters import bundled
 from specview.engine.drafters.methods import SUBFOLDER, canonical_name, method_named
 from specview.engine.live.source import EngineOptions
 from specview.engine.vllm.reading import with_config_file
-from specview.engine.vllm_arguments import K_KEY, SPECULATIVE_CONFIG, SPECULATIVE_FLAGS, Arguments
+from specview.engine.vllm_arguments import (
+    K_KEY,
+    SPECULATIVE_CONFIG,
+    SPECULATIVE_FLAGS,
+    VllmArguments,
+)
 from specview.inspector.cli.commands.prompts import prompts_from
 from specview.inspector.profiles import ExplicitOptions, save_profile
 from specview.inspector.terminal.streams import warn
@@ -86,10 +91,10 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
 
 
 def _model_and_config(
-    args: argparse.Namespace, arguments: Arguments, backend: Backend
+    args: argparse.Namespace, arguments: VllmArguments, backend: Backend
 ) -> tuple[str, dict[str, Any]]:
     """The target, and the speculative config, which may stand before `--` or after it."""
-    before_dashes = Arguments.parse([f"{SPECULATIVE_CONFIG}={args.speculative_config or ''}"])
+    before_dashes = VllmArguments.parse([f"{SPECULATIVE_CONFIG}={args.speculative_config or ''}"])
     config = before_dashes.speculative_config() | arguments.speculative_config(warn)
     model = args.model or arguments.value("--model")
     if not model and (args.given.pasted or arguments.has("--config")):
@@ -108,7 +113,7 @@ def _model_and_config(
 
     # A dry run asks the hub only for what it has to infer.
     names_drafter = bool(args.method) or _names_a_drafter(config)
-    with hub.left_alone(args.dry_run and names_drafter):
+    with hub.local_only(args.dry_run and names_drafter):
         return unfold_speculator(model, config, warn)
 
 

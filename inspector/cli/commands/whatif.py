@@ -22,9 +22,14 @@ from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting
 from specview.sessions.report.document import Block, Document
 from specview.sessions.report.whatif import what_if_document
-from specview.sessions.whatif.answers import Answers, answers_of
+from specview.sessions.whatif.answers import RecordedAnswers, answers_of
 from specview.sessions.whatif.guesses import LONGEST_DRAFT
-from specview.sessions.whatif.settings import LONGEST_MATCH, Family, ngram_families, suffix_family
+from specview.sessions.whatif.settings import (
+    LONGEST_MATCH,
+    DrafterFamily,
+    ngram_families,
+    suffix_family,
+)
 from specview.sessions.whatif.table import WhatIf, samplings_of, what_if
 
 _RECORD = (
@@ -179,8 +184,8 @@ def _wanted(args: argparse.Namespace) -> list[Drafting]:
 
 
 def _copying(
-    args: argparse.Namespace, wanted: list[Drafting], session: Session, answers: Answers
-) -> list[Family]:
+    args: argparse.Namespace, wanted: list[Drafting], session: Session, answers: RecordedAnswers
+) -> list[DrafterFamily]:
     """The families of ngram and suffix, which draft by copying text and need no model."""
     methods = {drafting.method for drafting in wanted} or {"ngram", "suffix"}
     families = []
@@ -196,8 +201,8 @@ def _copying(
 
 
 def _model_families(
-    args: argparse.Namespace, wanted: list[Drafting], answers: Answers
-) -> tuple[Answers, list[Family], list[SpecviewError]]:
+    args: argparse.Namespace, wanted: list[Drafting], answers: RecordedAnswers
+) -> tuple[RecordedAnswers, list[DrafterFamily], list[SpecviewError]]:
     """Loads the model drafters. Returns the answers they can read, their families and refusals."""
     if not (wanted and answers.answers):
         return answers, [], []

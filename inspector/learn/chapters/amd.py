@@ -6,7 +6,7 @@ from rich.text import Text
 
 from specview.inspector.learn.slide import Chapter, Slide, SlideArea
 from specview.sessions.acceptance.catalogue import CREDIT, SweepRow, amd_sweeps
-from specview.sessions.report.drawing.plot import Series, line_chart
+from specview.sessions.report.drawing.plot import LineSeries, line_chart
 
 _TARGETS = ("google/gemma-4-26B-A4B-it", "Qwen/Qwen3-8B", "Qwen/Qwen3.5-27B")
 _NAMES = {"mtp": "MTP", "eagle3": "EAGLE-3", "dflash": "DFlash", "dspark": "DSpark"}
@@ -38,12 +38,12 @@ class AmdSweeps(Chapter):
             if curve:
                 curves[method] = curve
         ks = sorted({row.k for row in rows})
-        lines = [Series([(k, 1.0) for k in range(1, ks[-1] + 1)], palette.muted, "·")]
+        lines = [LineSeries([(k, 1.0) for k in range(1, ks[-1] + 1)], palette.muted, "·")]
         key = Text.assemble(("best: ", palette.muted))
         for method, curve in curves.items():
             colour = palette.nth(list(_NAMES).index(method))
             points = [(row.k, row.speedup) for row in curve]
-            lines.append(Series(points, colour, marker=_MARKERS[method]))
+            lines.append(LineSeries(points, colour, marker=_MARKERS[method]))
             key.append(f"{_MARKERS[method]} {_NAMES[method]} ", f"bold {colour}")
             key.append(f"{_best(curve).speedup:.2f}× at k={_best(curve).k}  ")
         key.rstrip()

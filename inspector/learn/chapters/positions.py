@@ -9,7 +9,7 @@ from specview.inspector.learn.slide import Chapter, Slide, SlideArea, made_by, r
 from specview.sessions.acceptance.intervals import Estimate, per_position
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.tally import Tally
-from specview.sessions.report.drawing.positions import Curve, position_chart
+from specview.sessions.report.drawing.positions import PositionCurve, position_chart
 from specview.sessions.text.figures import percent
 
 _SECONDS_A_ROW = 0.6
@@ -34,12 +34,16 @@ class Positions(Chapter):
         k = len(tally.accepted_at)
         shown = k if step else 1 + int(area.seconds / _SECONDS_A_ROW)
         curves = [
-            Curve(per_position(recorded_segment())[:shown] + [None] * (k - shown), palette.green)
+            PositionCurve(
+                per_position(recorded_segment())[:shown] + [None] * (k - shown), palette.green
+            )
         ]
         key = Text("█ accepted  ┬ 95% interval", palette.green)
         if step:
             reached = (count / tally.rounds for count in tally.reached_at)
-            curves.append(Curve([Estimate(rate, rate, rate) for rate in reached], palette.accent))
+            curves.append(
+                PositionCurve([Estimate(rate, rate, rate) for rate in reached], palette.accent)
+            )
             key.append("  ▌reached", palette.accent)
         heading = (
             "position  reached × passed = accepted" if step else "position  rounds accepting it"

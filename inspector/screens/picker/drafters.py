@@ -15,7 +15,7 @@ from specview.engine.preflight.pairing import local_drafters
 from specview.inspector.screens.background import in_background
 from specview.inspector.screens.picker.modal import Picker, PickerRow
 from specview.inspector.widgets.drawn import palette_of
-from specview.sessions.acceptance.catalogue import CREDIT, Pair, pairs_for
+from specview.sessions.acceptance.catalogue import CREDIT, DrafterPair, pairs_for
 from specview.sessions.errors import UsageError
 from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting
 
@@ -141,7 +141,7 @@ class DrafterPicker(Picker[Drafting]):
         return PickerRow(drafting, group, title, as_typed(drafting), subject, note, detail)
 
 
-def _same(first: Drafting | Pair, second: Drafting) -> bool:
+def _same(first: Drafting | DrafterPair, second: Drafting) -> bool:
     """Returns whether the two have the same method and drafter, whatever their k."""
     return (first.method, first.drafter) == (second.method, second.drafter)
 

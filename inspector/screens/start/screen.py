@@ -222,7 +222,7 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self._draw()
 
         def look() -> tuple[Drafting, list[str]]:
-            models = (setup.model, bundled.unless_ours(setup.drafting))
+            models = (setup.model, bundled.unless_bundled(setup.drafting))
             missing = [model for model in models if model and not hub.can_be_had(model)]
             options = EngineOptions(setup.engine, setup.model, setup.drafting)
             return BACKENDS[setup.engine].infer(options), missing

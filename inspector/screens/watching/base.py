@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.timer import Timer
 
 from specview.inspector.screens.watching.dialogs import LogScreen
-from specview.inspector.screens.watching.facts import Facts
+from specview.inspector.screens.watching.facts import ScreenFacts
 from specview.inspector.screens.watching.pacer import Pacer
 from specview.inspector.screens.watching.panels import Panels
 from specview.inspector.widgets.cards import over_time
@@ -65,7 +65,7 @@ class SessionScreen(Panels):
 
     def __init__(self) -> None:
         super().__init__()
-        self.facts = Facts()
+        self.facts = ScreenFacts()
         self.followed: int | None = None
         self.pinned = False  # the user chose the request
         self.pacer = Pacer(

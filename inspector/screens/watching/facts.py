@@ -5,7 +5,7 @@ from specview.inspector.widgets.cards.over_time import Moment
 from specview.inspector.widgets.status import drafting_in_force
 from specview.inspector.widgets.verdict import VerdictFacts
 from specview.sessions.acceptance.figures import setting_figures
-from specview.sessions.acceptance.rejections import LiveRanking, Ranking
+from specview.sessions.acceptance.rejections import LiveRanking, RejectionRanking
 from specview.sessions.findings import Finding, find, rounds_needed
 from specview.sessions.findings.health import health_of
 from specview.sessions.inputs.log.startup import VLLM
@@ -25,14 +25,14 @@ _SHOWN_ELSEWHERE = ("too_few_rounds", "failed_start", "engine_died")
 _ONLY_COUNTS = "This server gives only counts. `specview probe` adds every token."
 
 
-class Facts:
+class ScreenFacts:
     """Caches what is too slow for every frame. `judge`, `gather` and `rank` each refresh a part."""
 
     def __init__(self) -> None:
         # The current setting, then earlier ones, the newest first.
         self.settings: list[ShownSetting] = []
         self.findings: list[Finding] = []  # of those settings, the current one's first
-        self.ranking: Ranking | None = None
+        self.ranking: RejectionRanking | None = None
         self._traffic: list[SettingTraffic] = []
         self._all_findings: list[Finding] = []
         self._speedups: list[Speedup] = []

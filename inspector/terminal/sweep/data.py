@@ -17,7 +17,7 @@ from specview.sessions.speed.decision import Decision, decisions_json
 from specview.sessions.speed.difference import COMPARISON_KEYS, Comparison
 from specview.sessions.speed.latency import PERCENTILES, Distribution, Latency, Limit
 from specview.sessions.speed.measurement import Measurement
-from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.outputs import OutputSummary
 from specview.sessions.speed.results import SettingResult
 
@@ -46,7 +46,7 @@ def plan_json(plan: SweepPlan, state: SweepState) -> Json:
 
 
 def outcome_json(
-    plan: SweepPlan, outcome: Outcome, session: Session, recording: Path | None
+    plan: SweepPlan, outcome: SweepOutcome, session: Session, recording: Path | None
 ) -> Json:
     winners = (_winner(outcome, decision) for decision in outcome.decisions)
     return {
@@ -184,7 +184,7 @@ def _outputs(outputs: OutputSummary) -> Json:
     return {"checked": outputs.checked, "differences": differences}
 
 
-def _winner(outcome: Outcome, decision: Decision) -> Json | None:
+def _winner(outcome: SweepOutcome, decision: Decision) -> Json | None:
     """The winner at one load. If that is undecided, it is the baseline, if that meets the SLO."""
     row = decision.row_of(decision.chosen)
     if row is None and decision.leader and decision.comparison:

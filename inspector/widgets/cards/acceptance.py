@@ -11,7 +11,7 @@ from specview.sessions.acceptance.intervals import Estimate
 from specview.sessions.model.tally import Tally
 from specview.sessions.report.drawing.lines import wrapped
 from specview.sessions.report.drawing.palette import Palette
-from specview.sessions.report.drawing.positions import Curve, position_chart
+from specview.sessions.report.drawing.positions import PositionCurve, position_chart
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import UNKNOWN, number, percent, span
 
@@ -82,7 +82,8 @@ def counts_card(settings: Sequence[ShownSetting], room: CardArea) -> Card:
 def _chart(settings: Sequence[ShownSetting], room: CardArea) -> list[Text]:
     width, height, palette = room
     curves = [
-        Curve(setting.figures.position_estimates, setting.ink(palette)) for setting in settings
+        PositionCurve(setting.figures.position_estimates, setting.ink(palette))
+        for setting in settings
     ]
     if any(curve.rates for curve in curves):
         return position_chart(curves, width, height, palette, palette.surface)

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from specview.inspector.widgets.cards.card import Card, CardArea
 from specview.inspector.widgets.tokens.layout import Spot
-from specview.sessions.acceptance.rejections import Miss, is_filler, miss_of
+from specview.sessions.acceptance.rejections import MissKind, is_filler, miss_of
 from specview.sessions.model.events import Alternative, Round
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
@@ -20,10 +20,10 @@ from specview.sessions.text.figures import percent
 _TOKEN_WIDTH = 14
 _BAR_WIDTH = 8
 _MISSES = {
-    Miss.NEAR_TIE: "A near-tie.",
-    Miss.UNSURE: "The target itself was unsure.",
-    Miss.RUNNER_UP: "A runner-up.",
-    Miss.BLUNDER: "A blunder: the target was sure.",
+    MissKind.NEAR_TIE: "A near-tie.",
+    MissKind.UNSURE: "The target itself was unsure.",
+    MissKind.RUNNER_UP: "A runner-up.",
+    MissKind.BLUNDER: "A blunder: the target was sure.",
 }
 
 

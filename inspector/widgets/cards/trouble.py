@@ -6,7 +6,7 @@ from rich.style import Style
 from rich.text import Text
 
 from specview.inspector.widgets.cards.card import Card, CardArea
-from specview.sessions.acceptance.rejections import Ranking
+from specview.sessions.acceptance.rejections import RejectionRanking
 from specview.sessions.findings import Finding
 from specview.sessions.report.drawing.bars import block
 from specview.sessions.report.drawing.lines import prose, wrapped
@@ -19,7 +19,7 @@ _FINDINGS_SHOWN = 12
 _COUNTS = len("   times  answers ")
 
 
-def rejections_card(ranking: Ranking | None, room: CardArea) -> Card:
+def rejections_card(ranking: RejectionRanking | None, room: CardArea) -> Card:
     width, height, palette = room
     title = "Most rejected"
     no_match = ranking.no_match if ranking else 0

@@ -55,7 +55,7 @@ def amd_sweeps() -> tuple[SweepRow, ...]:
 
 
 @dataclass(frozen=True)
-class Pair:
+class DrafterPair:
     """A target, and a drafter that is known to suit it."""
 
     target: str
@@ -66,27 +66,27 @@ class Pair:
 
 
 @cache
-def pairs() -> tuple[Pair, ...]:
+def pairs() -> tuple[DrafterPair, ...]:
     rows = (row.values() for row in _rows("pairs.csv"))
     return tuple(
-        Pair(target, method, drafter or None, *_amd_best(target, method))
+        DrafterPair(target, method, drafter or None, *_amd_best(target, method))
         for target, method, drafter in rows
     )
 
 
-def pairs_for(model: str) -> list[Pair]:
+def pairs_for(model: str) -> list[DrafterPair]:
     """The pairs for a model. A quantised copy gets the drafters, but not the original's figures."""
     matches = []
     for pair in pairs():
         if _name(pair.target) == _name(model):
             matches.append(pair)
         elif same_model(pair.target, model):
-            matches.append(Pair(pair.target, pair.method, pair.drafter))
+            matches.append(DrafterPair(pair.target, pair.method, pair.drafter))
     return matches
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedLengths:
     """The accepted lengths that AMD measured for one pair at one k."""
 
     target: str
@@ -107,7 +107,7 @@ class Published:
 @lru_cache(maxsize=64)
 def published(
     model: str, method: str | None, drafter: str | None, k: int | None
-) -> Published | None:
+) -> PublishedLengths | None:
     """What AMD measured for this pair at this k, if anything.
 
     A quantised copy gets the original's figures, to judge its drafter by. Where the drafter is not
@@ -130,7 +130,7 @@ def published(
             if (row.target, row.method, row.k) == (pair.target, pair.method, k)
         }
         if lengths:
-            return Published(pair.target, pair.drafter, k, lengths)
+            return PublishedLengths(pair.target, pair.drafter, k, lengths)
     return None
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from specview.sessions.export.source import ExportSource
 from specview.sessions.model.events import LogLine
-from specview.sessions.store.reader import Header
+from specview.sessions.store.reader import RecordingHeader
 from specview.sessions.store.sharing import Shortener
 
 SUMMARY = "a copy of the recording, to attach to a bug report"
@@ -15,7 +15,7 @@ SUMMARY = "a copy of the recording, to attach to a bug report"
 
 def write(source: ExportSource) -> Iterator[str]:
     """Damaged lines, and events and fields from a later release, are left out: they may be text."""
-    header = Header.now(redacted=source.redacted)
+    header = RecordingHeader.now(redacted=source.redacted)
     if source.header:
         header = msgspec.structs.replace(header, created=source.header.created)
     events = (event for event in source.events() if not isinstance(event, LogLine))

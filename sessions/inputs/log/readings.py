@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from specview.sessions.model.events import Rates
+from specview.sessions.model.events import StatedRates
 from specview.sessions.model.settings import MAX_K
 from specview.sessions.model.tally import ratio
 
@@ -68,7 +68,7 @@ class LogReading(NamedTuple):
     accepted_at: tuple[int, ...] | None = None
     unverified: int = 0
     running: bool = False  # totals since the server started
-    rates: Rates | None = None  # in place of the counts
+    rates: StatedRates | None = None  # in place of the counts
 
 
 class _LineLayout(NamedTuple):
@@ -249,7 +249,9 @@ def _all_fit(k: int, drafted: list[float], accepted: list[float], gains: list[fl
     )
 
 
-def _rates_alone(layout: _LineLayout, column: Callable[[int], list[float]], lines: int) -> Rates:
+def _rates_alone(
+    layout: _LineLayout, column: Callable[[int], list[float]], lines: int
+) -> StatedRates:
     """The weighted mean of the rates, for lines that have no counts."""
     weights = [1.0] * lines
     if layout.weight is not None:
@@ -267,7 +269,7 @@ def _rates_alone(layout: _LineLayout, column: Callable[[int], list[float]], line
     rate = None if layout.rate is None else mean(layout.rate, 0, scale) / scale
     positions = tuple(mean(place, 0, 1) for place in layout.rates)
     is_cut = length is not None and abs(length - 1 - sum(positions)) > 0.02
-    return Rates(length, rate, () if is_cut else positions, weight)
+    return StatedRates(length, rate, () if is_cut else positions, weight)
 
 
 def _last_of_each_run(

@@ -288,7 +288,7 @@ class ServerLog:
         )
         self._timeline.add_window(counts, self._speeds, throughputs)
 
-    def _add_rates(self, rates: ev.Rates, throughputs: int) -> None:
+    def _add_rates(self, rates: ev.StatedRates, throughputs: int) -> None:
         if any(known != "rates" for _, known in self._segments):  # its other lines have counts
             self._timeline.damaged += 1
             return

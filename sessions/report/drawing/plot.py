@@ -15,7 +15,7 @@ Ticks = Sequence[tuple[float, str]]
 
 
 @dataclass(frozen=True)
-class Series:
+class LineSeries:
     points: Sequence[tuple[float, float | None]]
     colour: str
     line: str = "braille"  # or one character
@@ -28,7 +28,7 @@ def prepare() -> None:
 
 
 def line_chart(
-    series: Sequence[Series],
+    series: Sequence[LineSeries],
     width: int,
     height: int,
     palette: Palette,

@@ -18,7 +18,7 @@ _LOW = 8  # a chart with fewer rows has its labels on one line
 _EARLIER_FADE = 0.25
 
 
-class Curve(NamedTuple):
+class PositionCurve(NamedTuple):
     rates: Sequence[Estimate | None]
     colour: str
     # Curves with letters are peers, and equally wide. Otherwise all but the first are thin.
@@ -26,7 +26,7 @@ class Curve(NamedTuple):
 
 
 def position_chart(
-    curves: Sequence[Curve], width: int, height: int, palette: Palette, track: str = ""
+    curves: Sequence[PositionCurve], width: int, height: int, palette: Palette, track: str = ""
 ) -> list[Text]:
     """A column for each position, drawn to its value, with its 95% interval as a whisker.
 
@@ -86,7 +86,7 @@ def position_chart(
     return [*plot.rows(), *labels.rows(), *cut]
 
 
-def _rate_at(curve: Curve, index: int) -> Estimate | None:
+def _rate_at(curve: PositionCurve, index: int) -> Estimate | None:
     return curve.rates[index] if index < len(curve.rates) else None
 
 

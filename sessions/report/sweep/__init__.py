@@ -13,7 +13,7 @@ from specview.sessions.report.sweep import charts, tables
 from specview.sessions.speed.cautions import doubts, limits
 from specview.sessions.speed.conclusion import Statement, statements, where_it_pays
 from specview.sessions.speed.decision import Answer
-from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.outcome import SweepOutcome
 
 ANSWER_TONES: dict[Answer, Tone] = {
     "speculate": "good",
@@ -22,7 +22,7 @@ ANSWER_TONES: dict[Answer, Tone] = {
 }
 
 
-def answer_blocks(outcome: Outcome) -> list[Block]:
+def answer_blocks(outcome: SweepOutcome) -> list[Block]:
     """Each answer and what may change it, one chart, and the commands that deploy the answers."""
     said = list(statements(outcome))
     blocks: list[Block] = [
@@ -40,7 +40,7 @@ def answer_blocks(outcome: Outcome) -> list[Block]:
 
 
 def table_blocks(
-    outcome: Outcome, load: LoadLevel | None = None, running: Setting | None = None
+    outcome: SweepOutcome, load: LoadLevel | None = None, running: Setting | None = None
 ) -> list[Block]:
     """Speed at every load, and the other tables at `load`, or else at every load too."""
     chosen = [contest for contest in outcome.contests if load in (None, tables.load_of(contest))]
@@ -54,7 +54,7 @@ def table_blocks(
     ]
 
 
-def chart_blocks(outcome: Outcome, load: LoadLevel | None = None) -> list[Block]:
+def chart_blocks(outcome: SweepOutcome, load: LoadLevel | None = None) -> list[Block]:
     """The charts through `load`. Without one, a grid has only its charts across loads."""
     if not outcome.loads:
         return []
@@ -65,7 +65,7 @@ def chart_blocks(outcome: Outcome, load: LoadLevel | None = None) -> list[Block]
     return blocks
 
 
-def limit_blocks(outcome: Outcome) -> list[Block]:
+def limit_blocks(outcome: SweepOutcome) -> list[Block]:
     return section(
         "How far this holds", [Sentence(words, bullet=True) for words in limits(outcome)]
     )

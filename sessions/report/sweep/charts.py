@@ -22,14 +22,14 @@ from specview.sessions.report.sweep.tables import (
 from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.difference import Verdict
 from specview.sessions.speed.latency import TITLES, Limit
-from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import SettingResult
 from specview.sessions.text.figures import duration, span, speed
 
 _MOST_RIVALS = 6
 
 
-def speedup_bars(outcome: Outcome) -> list[Block]:
+def speedup_bars(outcome: SweepOutcome) -> list[Block]:
     """At one load, the fastest settings and their baseline. At several, each load's leader."""
     if not any(map(sound_comparison, outcome.rows)):
         return []
@@ -67,7 +67,7 @@ def speedup_bar(
     return ChartBar(label, value, interval, note, VERDICT_TONES[verdict])
 
 
-def against_k(outcome: Outcome, load: LoadLevel) -> list[Block]:
+def against_k(outcome: SweepOutcome, load: LoadLevel) -> list[Block]:
     rows = [row for row in outcome.at(load) if sound_comparison(row) and row.setting.k]
     ks = sorted({row.setting.k for row in rows if row.setting.k})
     if len(ks) < 2:
@@ -77,7 +77,7 @@ def against_k(outcome: Outcome, load: LoadLevel) -> list[Block]:
     return section("Speed-up against k", [chart], load.label)
 
 
-def against_context(outcome: Outcome, load: LoadLevel) -> list[Block]:
+def against_context(outcome: SweepOutcome, load: LoadLevel) -> list[Block]:
     rows = [
         row
         for row in outcome.rows
@@ -93,7 +93,7 @@ def against_context(outcome: Outcome, load: LoadLevel) -> list[Block]:
     return section("Speed-up against context", [chart], load.traffic_label)
 
 
-def against_latency(outcome: Outcome, load: LoadLevel) -> list[Block]:
+def against_latency(outcome: SweepOutcome, load: LoadLevel) -> list[Block]:
     """Charts throughput against the SLO's first limit, or else the median time per token."""
     if len({level.traffic_label for level in outcome.loads}) < 2:
         return []
@@ -120,7 +120,7 @@ def against_latency(outcome: Outcome, load: LoadLevel) -> list[Block]:
     return section("Throughput against latency", [chart], ", ".join(filter(None, aside)))
 
 
-def _bar_of(outcome: Outcome, row: SettingResult, label: str) -> ChartBar:
+def _bar_of(outcome: SweepOutcome, row: SettingResult, label: str) -> ChartBar:
     bar = ChartBar(label, 1.0, note="1.00×")
     if comparison := row.comparison:
         bar = speedup_bar(label, comparison.speedup, comparison.interval, comparison.verdict)

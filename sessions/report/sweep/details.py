@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from specview.sessions.report.document import Block, Callout, Phrase, Sentence, Words, section
 from specview.sessions.report.troubles import last_lines
 from specview.sessions.speed.measurement import grouped
-from specview.sessions.speed.outcome import Outcome
-from specview.sessions.speed.outputs import Difference, OutputSummary
+from specview.sessions.speed.outcome import SweepOutcome
+from specview.sessions.speed.outputs import OutputDifference, OutputSummary
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import joined, plural
 
@@ -20,7 +20,7 @@ _KINDS = {
 }
 
 
-def detail_blocks(outcome: Outcome) -> list[Block]:
+def detail_blocks(outcome: SweepOutcome) -> list[Block]:
     blocks = list(_failures(outcome))
     for refusal in dict.fromkeys(row.latency.refusal for row in outcome.rows if row.latency):
         if refusal:
@@ -42,7 +42,7 @@ def detail_blocks(outcome: Outcome) -> list[Block]:
     return section("Details", blocks)
 
 
-def _failures(outcome: Outcome) -> Iterator[Block]:
+def _failures(outcome: SweepOutcome) -> Iterator[Block]:
     """A cause is told once, however many settings it stopped."""
     failed = [(row.setting, row.failure) for row in outcome.rows if row.failure]
     for alike in grouped(failed, lambda pair: (pair[1].message, pair[1].detail)).values():
@@ -70,7 +70,7 @@ def _output_differences(name: str, outputs: OutputSummary) -> Block:
     return Callout(title, "bad" if outputs.has_fault else "caution", facts=facts)
 
 
-def _difference_words(difference: Difference) -> Words:
+def _difference_words(difference: OutputDifference) -> Words:
     """Describes where an answer differed. If its text is withheld, only the margin is given."""
     check = difference.check
     margin = "no margin" if check.margin is None else f"margin {check.margin:.3f}"

@@ -19,7 +19,7 @@ from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.difference import VERDICT_MARKS, Comparison, Verdict
 from specview.sessions.speed.latency import METRICS, PERCENTILES, TITLES, Latency, Limit
 from specview.sessions.speed.measurement import RULED_OUT, Basis
-from specview.sessions.speed.outcome import Outcome
+from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import Contest, SettingResult
 from specview.sessions.text.figures import (
     UNKNOWN,
@@ -72,7 +72,7 @@ def load_of(contest: Contest) -> LoadLevel:
     return contest.rows[0].setting.load
 
 
-def contest_name(outcome: Outcome, contest: Contest) -> str:
+def contest_name(outcome: SweepOutcome, contest: Contest) -> str:
     """Names a contest by its load, and by whatever else tells it from the others."""
     first = contest.rows[0]
     parts = [first.setting.load.label]
@@ -101,12 +101,12 @@ def sound_comparison(row: SettingResult) -> Comparison | None:
     return None
 
 
-def marked_name(outcome: Outcome, row: SettingResult) -> str:
+def marked_name(outcome: SweepOutcome, row: SettingResult) -> str:
     name = outcome.names.rival_name(row.setting)
     return f"★ {name}" if row in outcome.winners else name
 
 
-def speed_table(outcome: Outcome, running: Setting | None) -> list[Block]:
+def speed_table(outcome: SweepOutcome, running: Setting | None) -> list[Block]:
     """The one table of speed-ups. A column that is unknown in every row is left out."""
     measured = [row for row in outcome.rows if row.measured]
     figures = [] if len(outcome.servers) == 1 else [*_speedup_figures()]
@@ -128,7 +128,7 @@ def speed_table(outcome: Outcome, running: Setting | None) -> list[Block]:
     return [Table(columns, rows, _speed_key(outcome, columns))] if rows else []
 
 
-def _speed_key(outcome: Outcome, columns: Sequence[TableColumn]) -> list[str]:
+def _speed_key(outcome: SweepOutcome, columns: Sequence[TableColumn]) -> list[str]:
     """Explains only the marks and the speeds that the table has."""
     verdicts = {
         comparison.verdict for comparison in map(sound_comparison, outcome.rows) if comparison
@@ -146,7 +146,7 @@ def _speed_key(outcome: Outcome, columns: Sequence[TableColumn]) -> list[str]:
     return key
 
 
-def latency_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Block]:
+def latency_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Block]:
     latencies = [row.latency for contest in contests for row in contest.rows if row.latency]
     if not latencies:
         return []
@@ -166,7 +166,7 @@ def latency_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Block]:
     return [Table(columns, _by_contest(outcome, contests, rows_of), key)]
 
 
-def acceptance_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Block]:
+def acceptance_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Block]:
     """Acceptance by k and position, with what it is worth beside each row."""
     tallies = {
         row: row.measured.tally
@@ -201,7 +201,7 @@ def acceptance_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Bloc
     return [Table(columns, _by_contest(outcome, contests, rows_of), [_ACCEPTANCE_KEY])]
 
 
-def category_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Block]:
+def category_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Block]:
     split = {}
     for contest in contests:
         for row in contest.rows:
@@ -231,7 +231,9 @@ def category_table(outcome: Outcome, contests: Sequence[Contest]) -> list[Block]
 
 
 def _by_contest(
-    outcome: Outcome, contests: Sequence[Contest], rows_of: Callable[[Contest], Iterator[TableRow]]
+    outcome: SweepOutcome,
+    contests: Sequence[Contest],
+    rows_of: Callable[[Contest], Iterator[TableRow]],
 ) -> list[TableRow]:
     """Where there are several loads, each has its name above its rows."""
     table: list[TableRow] = []

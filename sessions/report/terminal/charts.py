@@ -9,8 +9,8 @@ from rich.text import Text
 from specview.sessions.report.document import BarChart, ChartBar, LineChart, PositionChart
 from specview.sessions.report.drawing.lines import wrapped
 from specview.sessions.report.drawing.palette import Palette
-from specview.sessions.report.drawing.plot import Series, line_chart
-from specview.sessions.report.drawing.positions import Curve, position_chart
+from specview.sessions.report.drawing.plot import LineSeries, line_chart
+from specview.sessions.report.drawing.positions import PositionCurve, position_chart
 from specview.sessions.report.terminal.words import colour_of, text_of
 from specview.sessions.text.escapes import one_line
 
@@ -27,11 +27,11 @@ def position_lines(chart: PositionChart, width: int, palette: Palette) -> list[T
     if len(chart.curves) == 1:
         [rates] = chart.curves.values()
         width = min(width, max(_POSITION_WIDTH, 3 * len(rates)))
-        return position_chart([Curve(rates, palette.green)], width, _POSITION_ROWS, palette)
+        return position_chart([PositionCurve(rates, palette.green)], width, _POSITION_ROWS, palette)
     curves, keys = [], []
     for index, (name, rates) in enumerate(chart.curves.items()):
         letter, colour = ascii_uppercase[index], palette.nth(index)
-        curves.append(Curve(rates, colour, letter))
+        curves.append(PositionCurve(rates, colour, letter))
         keys.append(Text(f"{letter} {one_line(name)}", colour))
     return [*position_chart(curves, width, _POSITION_ROWS + 1, palette), *_legend(keys, width)]
 
@@ -40,14 +40,14 @@ def line_chart_lines(chart: LineChart, width: int, palette: Palette) -> list[Tex
     series, keys = [], []
     for index, (name, strokes) in enumerate(chart.lines.items()):
         colour, marker = palette.nth(index), _MARKERS[index % len(_MARKERS)]
-        series += [Series(stroke, colour, marker=marker) for stroke in strokes]
+        series += [LineSeries(stroke, colour, marker=marker) for stroke in strokes]
         keys.append(Text(f"{marker} {one_line(name)}", colour))
     if chart.rule:
         name, level = chart.rule
         first, last = chart.x_ticks[0][0], chart.x_ticks[-1][0]
         margin = (last - first) / 20 or 0.3
         ends = [(first - margin, level), (last + margin, level)]
-        series.insert(0, Series(ends, palette.muted, "┈"))
+        series.insert(0, LineSeries(ends, palette.muted, "┈"))
         keys.append(Text(f"┈ {one_line(name)}", palette.muted))
     lines = line_chart(
         series,

@@ -3,7 +3,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from specview.engine.doctor.facts import DeviceFile, Devices, EngineProcess, Facts
+from specview.engine.doctor.facts import DeviceFile, Devices, EngineProcess, MachineFacts
 from specview.engine.doctor.rules import problems, what_works
 from specview.engine.machine.gpus.gpu import Gpu
 from specview.engine.vllm.installation import Installation
@@ -26,7 +26,7 @@ VLLM = Installation(
     aiter=False,
     amdsmi_gpus=1,
 )
-SOUND = Facts(Devices(True, False, (KFD, RENDER)), VLLM, gpus=[R9700])
+SOUND = MachineFacts(Devices(True, False, (KFD, RENDER)), VLLM, gpus=[R9700])
 
 
 def vllm(**changes):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.engine.live.steering import Change, parse_change
+from specview.engine.live.steering import ScheduledChange, parse_change
 from specview.sessions.errors import UsageError
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
 
@@ -15,7 +15,7 @@ names = st.text("abc/-_.", min_size=1)
 @given(st.integers(0, 10**9), names, names, st.integers(0, 256))
 def test_a_change_is_read_as_written(tokens, method, drafter, k):
     text = f"{tokens}:method={method},drafter={drafter},k={k}"
-    assert parse_change(text) == Change(tokens, method, drafter, k)
+    assert parse_change(text) == ScheduledChange(tokens, method, drafter, k)
 
 
 @given(st.text("0123456789:=,k-² "))
@@ -31,7 +31,9 @@ def test_a_wrong_change_is_refused(text):
 
 
 def test_a_change_keeps_what_it_does_not_name():
-    assert Change(0, k=2).applied_to(EAGLE) == Drafting("eagle3", "e", 2)
-    assert Change(0, "ngram").applied_to(EAGLE) == Drafting("ngram", None, 5)
-    assert Change(0, "none").applied_to(EAGLE) == NO_DRAFTER
-    assert Change(0, "eagle3", k=1).applied_to(NO_DRAFTER, [EAGLE]) == Drafting("eagle3", "e", 1)
+    assert ScheduledChange(0, k=2).applied_to(EAGLE) == Drafting("eagle3", "e", 2)
+    assert ScheduledChange(0, "ngram").applied_to(EAGLE) == Drafting("ngram", None, 5)
+    assert ScheduledChange(0, "none").applied_to(EAGLE) == NO_DRAFTER
+    assert ScheduledChange(0, "eagle3", k=1).applied_to(NO_DRAFTER, [EAGLE]) == Drafting(
+        "eagle3", "e", 1
+    )

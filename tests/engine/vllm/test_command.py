@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from specview.engine.drafters.methods import SCHEDULE
 from specview.engine.live.source import EngineOptions
-from specview.engine.vllm.address import Address
+from specview.engine.vllm.address import ListenAddress
 from specview.engine.vllm.command import deploy_command, speculative_config
 from specview.engine.vllm.installation import (
     Installation,
@@ -20,7 +20,7 @@ from specview.engine.vllm.installation import (
     vllm_python,
 )
 from specview.engine.vllm.plan import plan_launch
-from specview.engine.vllm_arguments import Arguments
+from specview.engine.vllm_arguments import VllmArguments
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
 
@@ -33,14 +33,16 @@ def planned(drafting=NGRAM, *words, **changes):
 
 
 def config_of(plan):
-    config = Arguments.parse(plan.command(Address("api.sock"))).value("--speculative-config")
+    config = VllmArguments.parse(plan.command(ListenAddress("api.sock"))).value(
+        "--speculative-config"
+    )
     return config and json.loads(config)
 
 
 def test_an_inspection_differs_from_a_measurement_at_its_largest_k_in_no_argument():
     measured = planned(Drafting("ngram", None, 4), "--scheduler-cls", "Mine", kind="measure")
     inspected = planned(NGRAM, "--scheduler-cls", "Mine", max_k=4)
-    assert inspected.command(Address("s")) == measured.command(Address("s"))
+    assert inspected.command(ListenAddress("s")) == measured.command(ListenAddress("s"))
 
 
 def test_the_default_max_k_leaves_room_unless_the_config_pins_the_length():
@@ -82,7 +84,7 @@ def test_the_users_own_schedule_is_left_alone():
 
 def test_a_measured_launch_is_what_would_be_deployed():
     plan = planned(NGRAM, "-tp", "2", kind="measure", max_k=8)
-    assert plan.command(Address("s")) == [
+    assert plan.command(ListenAddress("s")) == [
         *shlex.split(deploy_command(plan.options))[-7:],
         "--uds",
         "s",
@@ -131,9 +133,12 @@ def test_a_method_gets_only_the_keys_that_vllm_lets_it_take(method, kept):
 
 def test_the_users_arguments_win():
     plan = planned(NGRAM, "--dtype=half", "--port", "9", dtype="float32", port=8000)
-    command = plan.command(Address.chosen_by(plan.options))
+    command = plan.command(ListenAddress.chosen_by(plan.options))
     assert "float32" not in command and "8000" not in command
-    assert (Arguments.parse(command).value("--host"), Arguments.parse(command).value("--port")) == (
+    assert (
+        VllmArguments.parse(command).value("--host"),
+        VllmArguments.parse(command).value("--port"),
+    ) == (
         "127.0.0.1",
         "9",
     )
@@ -155,7 +160,9 @@ def test_the_deploy_command_survives_a_shell_and_has_no_secret(monkeypatch):
 
 
 def test_arguments_are_read_in_each_of_vllms_spellings():
-    user = Arguments.parse(["--max_model_len=9", "-tp", "2", "--seed", "-1", "--api-key", "a", "b"])
+    user = VllmArguments.parse(
+        ["--max_model_len=9", "-tp", "2", "--seed", "-1", "--api-key", "a", "b"]
+    )
     assert (user.value("--max-model-len"), user.value("--seed")) == ("9", "-1")
     assert user.above_one("--tensor-parallel-size") and not user.has("--port")
     assert user.without("--api-key", "--max-model-len").words == ("-tp", "2", "--seed", "-1")
@@ -163,7 +170,7 @@ def test_arguments_are_read_in_each_of_vllms_spellings():
 
 @given(st.lists(st.sampled_from(["--a", "--a=1", "-b", "-1", "", "--", "²"]) | st.text()))
 def test_removing_one_flag_keeps_every_other_word_in_order(words):
-    user = Arguments.parse(words)
+    user = VllmArguments.parse(words)
     assert user.without("--absent").words == tuple(words)
     assert not user.without("--a").has("--a")
     assert user.above_one("-b") in (True, False)

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from specview.engine.vllm.running import launched
-from specview.engine.vllm_arguments import Arguments
+from specview.engine.vllm_arguments import VllmArguments
 from specview.sessions.inputs import load_file
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
@@ -27,7 +27,7 @@ ENDLESS = 90_000
 
 
 def folder_of(launch_):
-    return Path(Arguments.parse(launch_.started.command).value("--uds")).parent
+    return Path(VllmArguments.parse(launch_.started.command).value("--uds")).parent
 
 
 def notices(driver, level):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from specview.engine.vllm.address import Address
+from specview.engine.vllm.address import ListenAddress
 from specview.engine.vllm.running import launched
 from specview.inspector.cli.main import main
 from specview.sessions.inputs import load_file
@@ -152,7 +152,7 @@ def test_a_socket_of_another_user_is_named_as_such(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with socket.create_server("s", family=socket.AF_UNIX):
         monkeypatch.setattr("os.access", lambda *_: False)  # as for anybody but root
-        assert "belongs to another user" in Address("s").why_unreachable().message
+        assert "belongs to another user" in ListenAddress("s").why_unreachable().message
 
 
 @pytest.mark.parametrize(

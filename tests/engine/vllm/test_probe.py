@@ -12,7 +12,14 @@ import pytest
 
 from specview.engine.vllm import probe
 from specview.engine.vllm.probe import facts, link, live_k
-from specview.engine.vllm.probe.messages import TOP, Drafts, Fault, Orders, ScoringFault, Step
+from specview.engine.vllm.probe.messages import (
+    TOP,
+    Drafts,
+    Fault,
+    Orders,
+    SchedulerStep,
+    ScoringFault,
+)
 from specview.engine.vllm.probe.scheduler import SchedulerHook
 from specview.engine.vllm.rounds.channel import parse_messages
 from tests.engine.vllm.fake.engine import Request, Scheduler, config_of
@@ -141,7 +148,7 @@ def test_before_0_35_drafts_that_the_grammar_forbids_are_not_counted():
     step.scheduled.num_invalid_spec_tokens = {step.batch.req_ids[0]: 2}
     with step.probed(probabilities=False) as (scheduler, _):
         step.run()
-        assert [counted.drafted for counted in first(Step, scheduler).rounds()] == [1, 3]
+        assert [counted.drafted for counted in first(SchedulerStep, scheduler).rounds()] == [1, 3]
 
 
 def test_an_exception_in_a_hook_is_reported_and_never_reaches_vllm():
@@ -252,7 +259,7 @@ def test_another_plugins_wrapper_outlives_a_visit_and_is_not_wrapped_twice():
     step.run()
     with step.probed(False, hooks) as (scheduler, _):
         assert probe_calls(step.run).count("update_from_output") == 1
-        assert first(Step, scheduler).number == 1
+        assert first(SchedulerStep, scheduler).number == 1
     assert calls == [1, 1]
 
 
@@ -270,7 +277,7 @@ def test_both_hooks_number_the_steps_from_the_mark_and_leave_out_warm_ups():
             assert Waits().during(lambda: step.runner.sample(None, step.batch, None)).calls == []
             step.batch.req_ids = names
             step.run()
-            assert numbers(Step, scheduler, 3) == [None, 1, 2]
+            assert numbers(SchedulerStep, scheduler, 3) == [None, 1, 2]
             assert numbers(Drafts, worker, 2) == [1, 2]
 
 

@@ -11,17 +11,17 @@ from msgspec.structs import replace
 
 from specview.engine.live.feed import Feed
 from specview.engine.vllm.probe.messages import (
-    Added,
     Drafts,
-    Engine,
-    Load,
+    EngineFacts,
+    RequestAdded,
+    SchedulerLoad,
     SchedulerReady,
-    Step,
+    SchedulerStep,
     WorkerReady,
     framed,
 )
 from specview.engine.vllm.rounds.channel import parse_messages
-from specview.engine.vllm.rounds.tracker import Tracker
+from specview.engine.vllm.rounds.tracker import RoundTracker
 from specview.engine.vllm.rounds.vocabulary import Vocabulary, read_vocabulary
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
@@ -29,20 +29,22 @@ from specview.sessions.model.session import Session
 PIECES = ["a", "b", "▁c", "<0xE4>", "<0xBD>", "<0xA0>", "<end>"]
 A, B, C, NI_1, NI_2, NI_3, END = range(7)
 OPENING = [
-    SchedulerReady(Engine("model"), True, 0.0, PIECES, [], [END]),
-    Added("r", 1, [A], {"stop": ["b c"]}),
+    SchedulerReady(EngineFacts("model"), True, 0.0, PIECES, [], [END]),
+    RequestAdded("r", 1, [A], {"stop": ["b c"]}),
     WorkerReady("mark", True, {}, [], {}),
 ]
 
 
 def step(number, emitted, slots, kept=None, **fields):
     kept = {"r": len(emitted) if kept is None else kept}
-    return Step(1.0, {}, number, 3, ["r"], [emitted], kept=kept, slots={"r": slots}, **fields)
+    return SchedulerStep(
+        1.0, {}, number, 3, ["r"], [emitted], kept=kept, slots={"r": slots}, **fields
+    )
 
 
 def events_of(*messages):
     feed = Feed()
-    tracker = Tracker(feed, lambda k, sampling: 1)
+    tracker = RoundTracker(feed, lambda k, sampling: 1)
     for message in parse_messages(b"".join(map(framed, [*OPENING, *messages])))[0]:
         tracker.take([message])
     tracker.stop_waiting()
@@ -101,18 +103,18 @@ def test_a_draft_that_contradicts_the_accepted_tokens_is_not_shown():
 
 @pytest.mark.parametrize(("emitted", "reason"), [([B, C], "stop"), ([C, B], "cancelled")])
 def test_an_abort_is_a_stop_only_where_the_text_has_a_stop_string(emitted, reason):
-    ended = events_of(step(1, emitted, 1), Step(1.0, {"r": "abort"}))[-1]
+    ended = events_of(step(1, emitted, 1), SchedulerStep(1.0, {"r": "abort"}))[-1]
     assert ended.reason == reason
 
 
 def test_the_servers_load_reaches_the_session():
-    (load,) = Session(events_of(Load(3, 2, 0.25))).loads.values()
+    (load,) = Session(events_of(SchedulerLoad(3, 2, 0.25))).loads.values()
     assert (load.running, load.waiting, load.kv_used) == (3, 2, 0.25)
 
 
 def test_an_answer_joined_late_has_its_whole_text_and_counts_only_what_was_seen():
-    late = Step(1.0, {}, 1, 3, ["late"], [[A, B]], kept={"late": 2}, slots={"late": 2})
-    answer = Session(events_of(Added("late", 1, [A], earlier=[B, C]), late)).requests[2]
+    late = SchedulerStep(1.0, {}, 1, 3, ["late"], [[A, B]], kept={"late": 2}, slots={"late": 2})
+    answer = Session(events_of(RequestAdded("late", 1, [A], earlier=[B, C]), late)).requests[2]
     assert (answer.text, answer.tally.rounds, answer.tally.accepted) == ("b cab", 1, 1)
 
 

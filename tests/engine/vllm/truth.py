@@ -8,14 +8,14 @@ from collections import Counter
 
 import httpx
 
-from specview.engine.vllm_arguments import Arguments
+from specview.engine.vllm_arguments import VllmArguments
 from specview.sessions.inputs.metrics import parse_metrics
 from specview.sessions.model import events as ev
 
 
 def client_for(driver):
     """Another client of the newest launch."""
-    command = Arguments.parse(driver.session.launch.started.command)
+    command = VllmArguments.parse(driver.session.launch.started.command)
     transport = httpx.HTTPTransport(uds=command.value("--uds"))
     url = f"http://127.0.0.1:{command.value('--port') or 80}"
     key = driver.options.arguments.value("--api-key") or os.environ.get("VLLM_API_KEY")

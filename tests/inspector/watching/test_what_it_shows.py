@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from specview.inspector.screens.watching.facts import Facts
+from specview.inspector.screens.watching.facts import ScreenFacts
 from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions.acceptance.intervals import Estimate
 from specview.sessions.model import events as ev
@@ -12,7 +12,7 @@ from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Prompt
 from specview.sessions.report.drawing.canvas import EIGHTHS
 from specview.sessions.report.drawing.palette import DARK
-from specview.sessions.report.drawing.positions import Curve, position_chart
+from specview.sessions.report.drawing.positions import PositionCurve, position_chart
 from specview.sessions.report.drawing.stream import pieces_by_round, plain
 from specview.sessions.report.drawing.strip import AXIS
 from specview.sessions.speed.decision import decisions
@@ -142,7 +142,7 @@ async def test_filler_for_no_match_stays_out_of_the_answer_and_is_counted_but_no
 def test_every_position_is_drawn_to_its_value_whatever_its_interval(k):
     rates = [0.6 * 0.93**at for at in range(k)]
     wide_first = [Estimate(r, r if at else 0.05, r if at else 0.95) for at, r in enumerate(rates)]
-    *plot, values, names = position_chart([Curve(wide_first, DARK.green)], 76, 12, DARK)
+    *plot, values, names = position_chart([PositionCurve(wide_first, DARK.green)], 76, 12, DARK)
     assert names.plain.split() == [str(at + 1) for at in range(k)]
     assert re.findall(r"\d+", values.plain) == [f"{rate * 100:.0f}" for rate in rates]
     eighths = [sum(max(EIGHTHS.find(row.plain[x]), 0) for row in plot) for x in range(76)]
@@ -153,7 +153,7 @@ def test_every_position_is_drawn_to_its_value_whatever_its_interval(k):
 
 async def test_the_strip_catches_up_with_figures_that_are_gathered_after_it():
     async with scenes.showing(scenes.streaming(), (80, 24)) as (pilot, screen):
-        screen.facts = Facts()
+        screen.facts = ScreenFacts()
         screen._draw_strip()
         await until(pilot, "click to open")
         list(screen._draw_figures())

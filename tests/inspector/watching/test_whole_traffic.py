@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from specview.inspector.screens.watching.facts import Facts
+from specview.inspector.screens.watching.facts import ScreenFacts
 from specview.inspector.widgets.status import status_of
 from specview.sessions import load
 from specview.sessions.model.session import Session
@@ -13,7 +13,7 @@ from tests.support.mixed_traffic import metrics_page, mixed_run, seeded_run
 
 
 def frame(session):
-    facts = Facts()
+    facts = ScreenFacts()
     facts.judge(session)
     facts.gather(session, session.current_segment)
     facts.rank(session)

@@ -1,6 +1,12 @@
 import pytest
 
-from specview.sessions.acceptance.rejections import Kind, LiveRanking, Miss, kind_of, miss_of
+from specview.sessions.acceptance.rejections import (
+    LiveRanking,
+    MissKind,
+    TokenKind,
+    kind_of,
+    miss_of,
+)
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting
@@ -91,14 +97,14 @@ def test_the_live_ranking_starts_again_after_a_seek():
 @pytest.mark.parametrize(
     ("text", "before", "kind"),
     [
-        (" the", "a", Kind.WORD),
-        ("The", "\n", Kind.WORD),
-        ("ing", "k", Kind.PIECE),
-        ("好", "你", Kind.WORD),
-        (" 42", "a", Kind.NUMBER),
-        ('":', "a", Kind.PUNCTUATION),
-        ("\n  ", "a", Kind.SPACE),
-        ("", "a", Kind.BYTES),
+        (" the", "a", TokenKind.WORD),
+        ("The", "\n", TokenKind.WORD),
+        ("ing", "k", TokenKind.PIECE),
+        ("好", "你", TokenKind.WORD),
+        (" 42", "a", TokenKind.NUMBER),
+        ('":', "a", TokenKind.PUNCTUATION),
+        ("\n  ", "a", TokenKind.SPACE),
+        ("", "a", TokenKind.BYTES),
     ],
 )
 def test_tokens_are_told_apart_by_kind(text, before, kind):
@@ -108,10 +114,10 @@ def test_tokens_are_told_apart_by_kind(text, before, kind):
 @pytest.mark.parametrize(
     ("drafted", "wanted", "miss"),
     [
-        (0.41, 0.45, Miss.NEAR_TIE),
-        (0.01, 0.2, Miss.UNSURE),
-        (0.2, 0.7, Miss.RUNNER_UP),
-        (0.001, 0.98, Miss.BLUNDER),
+        (0.41, 0.45, MissKind.NEAR_TIE),
+        (0.01, 0.2, MissKind.UNSURE),
+        (0.2, 0.7, MissKind.RUNNER_UP),
+        (0.001, 0.98, MissKind.BLUNDER),
         (None, 0.98, None),
     ],
 )
@@ -122,7 +128,7 @@ def test_a_near_tie_is_told_from_a_blunder(drafted, wanted, miss):
 def test_a_sampled_token_does_not_hide_how_sure_the_target_was():
     odds = {"target_probs": (0.02,), "token_prob": 0.03}
     top = ((ev.Alternative(1, "f", 0.9),),)
-    assert miss_of(round_of(1, "a", 0, "c", **odds, target_top=top)) == Miss.BLUNDER
+    assert miss_of(round_of(1, "a", 0, "c", **odds, target_top=top)) == MissKind.BLUNDER
 
 
 def test_groups_count_each_rejection_once_and_misses_survive_redaction():
@@ -132,12 +138,16 @@ def test_groups_count_each_rejection_once_and_misses_survive_redaction():
         round_of(1, "a", 0, ",", target_probs=(0.0,), token_prob=0.9),
     ]
     found = breakdown_of(session_of(rounds), 1)
-    numbers, punctuation = found.groups(Kind)
-    assert (numbers.count, found.offered[Kind.NUMBER], numbers.share(Miss.BLUNDER)) == (2, 4, 0.5)
+    numbers, punctuation = found.groups(TokenKind)
+    assert (numbers.count, found.offered[TokenKind.NUMBER], numbers.share(MissKind.BLUNDER)) == (
+        2,
+        4,
+        0.5,
+    )
     assert (punctuation.count, punctuation.place) == (1, (1, 2))
     bare = breakdown_of(session_of(map(without_text, rounds)), 1)
-    assert [(group.label, group.count) for group in bare.groups(Miss)] == [
+    assert [(group.label, group.count) for group in bare.groups(MissKind)] == [
         ("near-tie", 1),
         ("blunder", 2),
     ]
-    assert bare.groups(Kind) == []
+    assert bare.groups(TokenKind) == []

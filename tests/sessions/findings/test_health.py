@@ -43,7 +43,7 @@ def test_a_dead_drafter_is_found_though_each_of_its_segments_is_too_small():
         (ev.Counts(0, 1, None, 4000, 2400), "healthy"),
         (ev.Counts(0, 1, None, 4000, 800), "undecided"),
         (ev.Counts(0, 1, None, 4000, 200), "weak"),
-        (ev.Counts(0, 1, rates=ev.Rates(3.5)), "undecided"),
+        (ev.Counts(0, 1, rates=ev.StatedRates(3.5)), "undecided"),
         (ev.SegmentStarted(0, 1, 1, NO_DRAFTER), None),
     ],
 )

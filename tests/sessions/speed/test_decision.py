@@ -155,12 +155,12 @@ def test_a_file_that_cannot_decide_says_what_it_lacks():
     ],
 )
 def test_a_long_wait_is_a_queue_only_behind_other_requests(answers, queued):
-    waits = ev.Waits(tuple(ev.Answered(*times, 50) for times in answers))
+    waits = ev.TrialLatency(tuple(ev.AnswerTiming(*times, 50) for times in answers))
     assert bool(queue_seconds(ev.Trial(0, 1, 150, 10, waits=waits))) == queued
 
 
 def test_a_benchmark_of_one_request_at_a_time_has_no_queue():
-    served = ev.Served(4, 4, median_ttft=5)
+    served = ev.BenchStats(4, 4, median_ttft=5)
     assert queue_seconds(ev.Trial(0, 1, 200, 22, served=served)) is None
 
 

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from specview.sessions.model.events import Answered, Waits
+from specview.sessions.model.events import AnswerTiming, TrialLatency
 from specview.sessions.speed.latency import Distribution, Latency, Limit
 
 
 def at_a_rate(first_tokens, decoding=0.1):
     """One arrival a second."""
-    answers = (Answered(t, wait, wait + decoding, 11) for t, wait in enumerate(first_tokens))
-    return Latency([Waits(tuple(answers))], open_loop=True)
+    answers = (AnswerTiming(t, wait, wait + decoding, 11) for t, wait in enumerate(first_tokens))
+    return Latency([TrialLatency(tuple(answers))], open_loop=True)
 
 
 @given(st.lists(st.integers(0, 30), min_size=2), st.sampled_from([50, 90, 99]))

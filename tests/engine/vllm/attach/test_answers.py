@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.engine.vllm.attach import prompts
-from specview.engine.vllm.client.completions import Choice, share_out
+from specview.engine.vllm.client.completions import CompletionChoice, share_out
 from specview.engine.vllm.rounds.estimator import RoundEstimator
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
@@ -44,17 +44,17 @@ def test_chunks_are_coloured_but_only_the_counters_are_counted(serve, attach):
 def rounds_of(choice, k, is_first):
     estimator = RoundEstimator(Transcript(1, Sampling()), Vocabulary())
     if not is_first:
-        estimator.rounds_of(Choice(text="x", token_ids=[9]), 0.5, 1, k)
+        estimator.rounds_of(CompletionChoice(text="x", token_ids=[9]), 0.5, 1, k)
     return estimator.rounds_of(choice, 1.0, 1, k)
 
 
 def test_a_chunk_longer_than_a_round_is_never_shown_as_accepted():
-    choice = Choice(text="abcdefg", token_ids=list(range(7)))
+    choice = CompletionChoice(text="abcdefg", token_ids=list(range(7)))
     assert [round_.accepted for round_ in rounds_of(choice, k=2, is_first=False)] == [0] * 7
 
 
 def test_a_stream_that_does_not_count_its_tokens_gives_no_speed():
-    (round_,) = rounds_of(Choice(text="several words"), k=4, is_first=False)
+    (round_,) = rounds_of(CompletionChoice(text="several words"), k=4, is_first=False)
     assert (round_.kept_text, round_.seconds) == ("several words", None)
 
 
@@ -137,7 +137,7 @@ def test_stopping_ends_open_and_queued_prompts(serve, attach, stop):
 
 
 def test_a_first_chunk_with_more_than_the_prefills_token_was_merged():
-    choice = Choice(text="abc", token_ids=[1, 2, 3])
+    choice = CompletionChoice(text="abc", token_ids=[1, 2, 3])
     rounds = rounds_of(choice, k=4, is_first=True)
     assert [(round_.kept, round_.seconds) for round_ in rounds] == [(1, None)] * 3
 

@@ -5,7 +5,7 @@ import pytest
 from specview.engine.live.feed import Feed
 from specview.engine.vllm.attach.identity import MetricsReading
 from specview.engine.vllm.attach.ledger import ReplicaLedger
-from specview.inspector.screens.watching.facts import Facts
+from specview.inspector.screens.watching.facts import ScreenFacts
 from specview.inspector.terminal.headless import progress
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs import load_file
@@ -128,7 +128,9 @@ def test_attach_names_the_server(serve, attach):
     server.routes["/metrics"] = lambda request: request.reply(sglang(2.5, 0.5, 90, width=4))
     session = attach(server.url).session
     assert session.launch.ready.details["server"] == "SGLang"
-    assert Facts().answer(session, ("", ""), None).missing == "SGLang gives only these figures."
+    assert (
+        ScreenFacts().answer(session, ("", ""), None).missing == "SGLang gives only these figures."
+    )
 
 
 @pytest.mark.parametrize("status", [404, 501])

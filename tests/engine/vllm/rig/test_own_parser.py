@@ -13,7 +13,7 @@ from huggingface_hub import constants
 
 from specview.engine import vllm_arguments
 from specview.engine.drafters.methods import METHODS, SCHEDULE, refused_keys
-from specview.engine.vllm.address import Address
+from specview.engine.vllm.address import ListenAddress
 from specview.engine.vllm.command import serve_arguments, speculative_config
 from specview.engine.vllm.installation import Installation
 from specview.engine.vllm.plan import plan_launch
@@ -84,7 +84,7 @@ def as_we_read(line):
 
 def launched(*words):
     plan = plan_launch(options_for(*words), Installation("vllm", "0.36.0"))
-    return plan.command(Address("api.sock"))[2:]
+    return plan.command(ListenAddress("api.sock"))[2:]
 
 
 def launches():
