@@ -19,6 +19,8 @@ from specview.sessions.model.settings import (
     Setting,
 )
 
+MAX_RACERS = 32
+
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Fraction = Annotated[float, Meta(ge=0, le=1.001)]
 PerPosition = Annotated[tuple[Count, ...], Meta(max_length=MAX_K)]
@@ -220,6 +222,36 @@ class Recounted(Event, frozen=True, tag="recounted"):
 
     request: Count
     rounds: tuple[Round, ...]
+
+
+class RaceStarted(Event, frozen=True, tag="race"):
+    """These drafters all draft on the launch's answers, for as long as none of them is in use."""
+
+    launch: Count
+    drafters: Annotated[tuple[Drafting, ...], Meta(max_length=MAX_RACERS)]  # at the launched k
+
+
+class ScoredDraft(Struct, frozen=True, array_like=True):
+    """A draft that was never verified, scored against the tokens that the answer went on with."""
+
+    drafted: DraftLength
+    accepted: DraftLength
+    wrong_text: tuple[str, ...] = ()  # of the tokens after the accepted ones; empty when redacted
+
+    def __post_init__(self) -> None:
+        if self.accepted > self.drafted:
+            raise ValueError("the draft's counts contradict each other")
+
+
+class RaceDrafts(Event, frozen=True, tag="race_drafts"):
+    """Every racing drafter's draft at one position of an answer.
+
+    It follows the rounds that decide it, comes in order of position, and precedes the answer's end.
+    """
+
+    request: Count
+    position: Count  # in the answer, of each draft's first token
+    drafts: tuple[ScoredDraft, ...]  # in the order of the race's drafters
 
 
 class RequestEnded(Event, frozen=True, tag="done"):
@@ -425,6 +457,8 @@ AnyEvent = (
     | RequestStarted
     | Round
     | Recounted
+    | RaceStarted
+    | RaceDrafts
     | RequestEnded
     | Counts
     | CountsWithdrawn

@@ -75,6 +75,9 @@ def without_text(event: ev.Event) -> ev.Event:
             )
         case ev.Recounted():
             return replace(event, rounds=tuple(map(without_text, event.rounds)))
+        case ev.RaceDrafts():
+            drafts = tuple(replace(draft, wrong_text=()) for draft in event.drafts)
+            return replace(event, drafts=drafts)
         case ev.RequestStarted():
             # A sweep's mixed temperatures show only in its prompts' own.
             sampling = {}
@@ -128,6 +131,8 @@ def with_secrets_hidden_anew(event: ev.Event) -> ev.Event:
         case ev.SegmentStarted():
             model = event.model and hide_secrets(event.model)
             return replace(event, drafting=drafting_without_secrets(event.drafting), model=model)
+        case ev.RaceStarted():
+            return replace(event, drafters=tuple(map(drafting_without_secrets, event.drafters)))
         case ev.Configured():
             return replace(event, drafting=drafting_without_secrets(event.drafting))
         case ev.Notice():
