@@ -79,6 +79,8 @@ class ExplicitOptions:
             options[flag] = _values(value)
             if [] in options[flag]:  # all that argparse leaves of --prompt=--
                 parser.error(f"argument {flag}: expected one argument")
+        if "--from" in parser._option_string_actions and _names_a_file(options.get(_MODEL, ())):
+            options["--from"] = options.pop(_MODEL)
         command = PastedCommand.parse([text(word) for word in words[split + 1 :]])
         if command.model and options.setdefault(_MODEL, [command.model]) != [command.model]:
             both = hide_secrets(f"{options[_MODEL][0]} and, after --, {command.model}")
@@ -222,6 +224,14 @@ def _unknown_arguments_error(
     else:
         hint = f"See `{parser.prog} --help`."
     return UsageError(f"unrecognized arguments: {' '.join(command_without_secrets(unknown))}", hint)
+
+
+def _names_a_file(words: Sequence[str]) -> bool:
+    """Whether the word in MODEL's place is a recording. The only model that is a file is a GGUF."""
+    return any(
+        word.endswith((".jsonl", ".jsonl.gz")) or (os.path.isfile(word) and ".gguf" not in word)
+        for word in words
+    )
 
 
 def _values(parsed: Any) -> list[Any]:

@@ -54,6 +54,7 @@ class LaunchStarted(Event, frozen=True, tag="launch"):
     drafting: Drafting = Drafting()
     command: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    withheld: tuple[str, ...] = ()  # variables that it also had, whose values are not recorded
 
 
 class Stage(Event, frozen=True, tag="stage"):
@@ -378,6 +379,7 @@ class SweepPlanned(Event, frozen=True, tag="plan"):
     slo: ServiceLevel = ()
     pending: Count = 0  # settings that the advisor has yet to pick
     limits: tuple[str, ...] = ()  # sentences on how far the plan reaches; only ever shown
+    current: Setting | None = None  # what the user runs today, at no load: the setting to beat
 
 
 class SettingFailed(Event, frozen=True, tag="setting_failed"):
