@@ -22,6 +22,7 @@ from specview.sessions.model.settings import (
     Setting,
 )
 from specview.sessions.speed.latency import Limit
+from specview.sessions.speed.names import options_that_tell
 from specview.sessions.store.redact import (
     command_without_secrets,
     drafting_without_secrets,
@@ -63,6 +64,8 @@ class SweepPlan:
     named: Sequence[Variant] = ()  # in place of `options` and `draftings` as they are
     slo: Sequence[Limit] = ()
     relaunches: bool = False  # whether a close decision may add to `launches`
+    current: Setting | None = None  # what the user runs today, at no load
+    notes: Sequence[str] = ()  # how its launches differ from those of the file that it came from
 
     @property
     def backend(self) -> Backend:
@@ -181,6 +184,7 @@ class SweepPlan:
         if self.servers:
             return str(variant)
         name = "baseline" if setting.is_baseline else f"{self.method_name(drafting)} k={drafting.k}"
+        name += options_that_tell(setting, self.settings)
         return f"{name} ({variant})" if variant else name
 
     def family_name(self, setting: Setting) -> str:

@@ -40,6 +40,7 @@ def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
         slo=tuple(plan.slo),
         pending=state.undecided,
         limits=tuple(plan_limits(plan, state.skipped)),
+        current=plan.current and as_recorded(plan.current),
     )
 
 
@@ -51,6 +52,7 @@ def plan_limits(plan: SweepPlan, skipped: Sequence[Setting]) -> Iterator[str]:
             f"--fast skipped {names}, with the lower ks not shown. A what-if over the baseline's "
             f"answers gives under {HOPELESS} tokens a round."
         )
+    yield from plan.notes
     yield from batch_cautions(plan)
     if not plan.backend.serves:
         yield f"Measured on the {plan.backend.title}: sweep on vLLM before you deploy there."

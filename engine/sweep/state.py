@@ -176,6 +176,10 @@ class SweepState:
                         self.skipped.append(family[-1])
                 else:
                     self.skipped.append(family[-1])
+            current = self._plan.current
+            if current and current.at(load) not in settings:
+                settings.append(current.at(load))
+        self.skipped = [setting for setting in self.skipped if setting not in settings]
         return settings
 
     def _is_hopeless(self, family: list[Setting]) -> bool:

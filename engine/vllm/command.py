@@ -15,6 +15,7 @@ from specview.engine.drafters.methods import (
     subfolder_of,
 )
 from specview.engine.live.source import EngineOptions
+from specview.engine.vllm.probe.startup import CHANGES_BEHAVIOUR, NAMED_ONLY
 from specview.engine.vllm_arguments import K_KEY, VllmArguments, flag_named
 from specview.sessions.model.settings import Drafting
 from specview.sessions.store.redact import HIDDEN, command_without_secrets, env_without_secrets
@@ -22,13 +23,6 @@ from specview.sessions.text.shell import shell_assignments
 
 _FLAG_VARIABLES = {"--api-key": "VLLM_API_KEY"}
 _SHORTEST_SECRET = 6  # hiding every "1" would ruin the log
-_CHANGES_BEHAVIOUR = re.compile(
-    r"(VLLM|HIP|HSA|ROCR|AITER|NCCL|RCCL|TRITON|PYTORCH|TORCHINDUCTOR|HIPBLASLT|ROCBLAS|MIOPEN"
-    r"|FLASH_ATTENTION|SAFETENSORS|RADIANCE|R4D)_\w+"  # the last two steer Radeon forks
-    r"|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|LAUNCH_BLOCKING)|GPU_(DEVICE_ORDINAL|MAX_HW_QUEUES)"
-    r"|TORCH_BLAS_PREFER_HIPBLASLT|OMP_NUM_THREADS",
-    re.ASCII,
-)
 
 
 def speculative_config(drafting: Drafting) -> dict[str, Any] | None:
@@ -131,8 +125,19 @@ def _variable_for_secret(text_before: str, owner: str) -> str:
 
 def behaviour_variables(env: Mapping[str, str], also: Container[str] = ()) -> dict[str, str]:
     """Returns the variables that change how vLLM runs, without secrets: safe to record."""
-    chosen = [name for name in sorted(env) if name in also or _CHANGES_BEHAVIOUR.fullmatch(name)]
+    chosen = [name for name in sorted(env) if name in also or CHANGES_BEHAVIOUR.fullmatch(name)]
     return env_without_secrets({name: env[name] for name in chosen})
+
+
+def withheld_variables(env: Mapping[str, str], also: Container[str] = ()) -> tuple[str, ...]:
+    """Returns the names of the variables that matter to a launch, but are not safe to record."""
+    recorded = behaviour_variables(env, also)
+    names = []
+    for name in sorted(env):
+        matters = name in also or name in NAMED_ONLY or CHANGES_BEHAVIOUR.fullmatch(name)
+        if matters and name not in recorded:
+            names.append(name)
+    return tuple(names)
 
 
 def secret_values(user: VllmArguments, env: Mapping[str, str]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from specview.sessions.model.settings import Drafting, LoadLevel, Setting
+from specview.sessions.text.escapes import one_line
 
 
 class SettingNames:
@@ -10,6 +11,7 @@ class SettingNames:
         settings = list(settings)
         self._traffics = {setting.load.traffic_label for setting in settings}
         self._drafters: dict[str | None, set[str | None]] = {}
+        self._families = {setting.family for setting in settings}
         for setting in settings:
             drafting = setting.drafting
             self._drafters.setdefault(drafting.method, set()).add(drafting.drafter)
@@ -25,6 +27,7 @@ class SettingNames:
         if not setting.is_baseline:
             k = "" if setting.k is None else f"k={setting.k}"
             name = f"{self._method_name(setting.drafting)} {k}".strip() or "the drafter"
+            name += options_that_tell(setting, self._families)
         return f"{name} ({setting.variant})" if setting.variant else name
 
     def family_name(self, setting: Setting) -> str:
@@ -43,6 +46,22 @@ class SettingNames:
         if len({_last_part(drafter or "") for drafter in drafters}) < len(drafters):
             return f"{method} {drafting.drafter}"
         return f"{method} {_last_part(drafting.drafter)}"
+
+
+def options_that_tell(setting: Setting, others: Iterable[Setting]) -> str:
+    """The end of a name, for a setting that only its speculative keys tell from another."""
+    own = setting.drafting
+    words = {}
+    for other in others:
+        drafting = other.drafting
+        same_drafter = (drafting.method, drafting.drafter) == (own.method, own.drafter)
+        if same_drafter and other.variant == setting.variant:
+            for key, value in own.options.items():
+                if drafting.options.get(key) != value:
+                    words[key] = f"{key.removeprefix('prompt_lookup_')}={value}"
+    if not words:
+        return ""
+    return " " + one_line(" ".join(words[key] for key in own.options if key in words), 40)
 
 
 def _last_part(path: str) -> str:

@@ -59,6 +59,7 @@ class Contest:
 
     rows: tuple[SettingResult, ...]
     complete: bool  # False if its sweep was stopped early
+    current: Setting | None = None  # what the user runs today, at no load
 
     @property
     def rivals(self) -> int:
@@ -94,7 +95,11 @@ def contests(*sessions: Session) -> list[Contest]:
     for session in sessions:
         if session.plan is None:
             _add_failed_starts(session, rows)
-    return [_compared(Contest(_in_order(table.values(), planned), complete)) for table in rows]
+    currents = (session.plan.current for session in sessions if session.plan)
+    current = next(filter(None, currents), None)
+    return [
+        _compared(Contest(_in_order(table.values(), planned), complete, current)) for table in rows
+    ]
 
 
 def comparisons(*sessions: Session) -> list[Comparison]:

@@ -145,7 +145,8 @@ def with_secrets_hidden_anew(event: ev.Event) -> ev.Event:
                 replace(planned, setting=setting_without_secrets(planned.setting))
                 for planned in event.settings
             )
-            return replace(event, settings=settings)
+            current = event.current and setting_without_secrets(event.current)
+            return replace(event, settings=settings, current=current)
     return event
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
+from . import startup
 from .messages import EngineFacts, RequestAdded, SchedulerLoad
 
 # Of SamplingParams, under the names that /v1/completions takes.
@@ -21,6 +22,8 @@ _BEYOND_TOKENS = {"mm_features": "images", "lora_request": "LoRA", "prompt_embed
 def engine(vllm_config: Any) -> EngineFacts:
     running = EngineFacts(str(vllm_config.model_config.model))
     running.replicas = vllm_config.parallel_config.data_parallel_size
+    running.arguments = startup.serve_arguments()
+    running.variables = startup.variables()
     speculative = vllm_config.speculative_config
     if speculative:
         running.method = getattr(speculative, "custom_method", None) or speculative.method

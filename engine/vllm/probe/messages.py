@@ -52,6 +52,8 @@ class EngineFacts(Struct):
     k: Length = 0
     sampler: str = ""  # the rejection method
     replicas: Natural = 1  # data parallel
+    arguments: list[str] | None = None  # what followed `vllm serve`, where that is known
+    variables: dict[str, str] = {}
 
 
 class SchedulerReady(ProbeMessage):

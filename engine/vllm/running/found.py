@@ -10,15 +10,21 @@ from msgspec.structs import replace
 
 from specview.engine.live.feed import Feed
 from specview.engine.vllm.client.api import Client, Unavailable
+from specview.engine.vllm.command import behaviour_variables, withheld_variables
 from specview.engine.vllm.probe.messages import PACKAGE, Orders
 from specview.engine.vllm.probe_folder import release
 from specview.engine.vllm.running.probe_observer import PLEASE_REPORT, ProbeObserver
 from specview.engine.vllm.running.server import Server
-from specview.sessions.errors import SpecviewError
+from specview.engine.vllm_arguments import K_KEY, VllmArguments
+from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.inputs.metrics import model_id
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
-from specview.sessions.store.redact import hide_secrets
+from specview.sessions.store.redact import (
+    command_without_secrets,
+    drafting_without_secrets,
+    hide_secrets,
+)
 
 IF_STARTING = " For a server that is still starting, add --wait SECONDS."
 _RETRY_SECONDS = 0.5
@@ -82,8 +88,14 @@ class FoundServer(Server):
         self.die(ProbeUnusable(message, f"Attach without --probe. {PLEASE_REPORT}", error))
 
     def _adopt_config(self, model: str, launched: Drafting) -> None:
-        if launched.drafter:
-            launched = replace(launched, drafter=hide_secrets(launched.drafter))
+        command: tuple[str, ...] = self._command
+        variables: dict[str, str] = {}
+        scheduler = self.probe.tracker.scheduler if self.probe else None
+        if scheduler and scheduler.engine.arguments is not None:
+            command = command_without_secrets(["vllm", "serve", *scheduler.engine.arguments])
+            variables = scheduler.engine.variables
+            launched = _with_further_keys(launched, scheduler.engine.arguments)
+        launched = drafting_without_secrets(launched)
         self.drafting = launched
         if self.probe:
             self.max_k = launched.k or None
@@ -96,7 +108,9 @@ class FoundServer(Server):
                 hide_secrets(model),
                 self.kind,
                 launched,
-                self._command,
+                command,
+                behaviour_variables(variables),
+                withheld_variables(variables),
             )
         )
 
@@ -183,6 +197,19 @@ class FoundServer(Server):
     async def _die_with(self, probe: ProbeObserver) -> None:
         await probe.channel.disconnected.wait()
         self.die(self._cause_of_death())
+
+
+def _with_further_keys(launched: Drafting, arguments: list[str]) -> Drafting:
+    """Adds the rest of the server's speculative config to the method, drafter and k."""
+    if not launched.k:
+        return launched
+    try:
+        config = VllmArguments.parse(arguments).speculative_config()
+    except UsageError:  # a fork may take what vLLM does not
+        return launched
+    for key in ("method", "model", K_KEY):
+        config.pop(key, None)
+    return replace(launched, options=config)
 
 
 def _require_one_engine(probe: ProbeObserver, folder: Path) -> None:

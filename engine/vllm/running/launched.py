@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from specview.engine.live.feed import Feed
 from specview.engine.live.source import KvCacheStats
-from specview.engine.vllm.command import behaviour_variables
+from specview.engine.vllm.command import behaviour_variables, withheld_variables
 from specview.engine.vllm.plan import LaunchPlan
 from specview.engine.vllm.probe.messages import Orders
 from specview.engine.vllm.rounds.vocabulary import read_vocabulary
@@ -196,6 +196,7 @@ class LaunchedServer(Server):
             drafting_without_secrets(options.drafting),
             command_without_secrets(self.process.command),
             behaviour_variables(self.process.user_env, also=options.env),
+            withheld_variables(self.process.user_env, also=options.env),
         )
 
     async def _watch_process(self) -> None:
