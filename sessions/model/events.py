@@ -30,6 +30,7 @@ PerPosition = Annotated[tuple[Count, ...], Meta(max_length=MAX_K)]
 LaunchKind = Literal["inspect", "measure", "observe"]
 EndReason = Literal["stopped", "cancelled", "failed", "died"]
 Level = Literal["info", "warning", "error"]
+RequestKind = Literal["tool_call", "structured", "text"]
 
 
 class Event(Struct, frozen=True, omit_defaults=True, tag_field="event"):
@@ -133,6 +134,9 @@ class RequestStarted(Event, frozen=True, tag="request"):
     shared: SharedPrefix | None = None  # only ever set inside a file
     # Who wrote a prompt that specview itself sent. Older recordings do not say.
     author: Literal["user", "client"] | None = None
+    id: str = ""  # the server's own, as another client got it in its response
+    kind: RequestKind | None = None  # None where only the answer can tell
+    turn: Count | None = None  # which answer of its conversation it asks for, from 1
 
 
 class Alternative(Struct, frozen=True, array_like=True):
@@ -258,6 +262,7 @@ class RaceDrafts(Event, frozen=True, tag="race_drafts"):
 class RequestEnded(Event, frozen=True, tag="done"):
     request: Count
     reason: Literal["stop", "length", "cancelled", "error"] = "stop"
+    kind: RequestKind | None = None  # as the answer showed it, where the start has none
 
 
 class StatedRates(Struct, frozen=True, omit_defaults=True):

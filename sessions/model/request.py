@@ -10,8 +10,9 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec.structs import replace
 
-from specview.sessions.model.events import RequestEnded, RequestStarted, Round
+from specview.sessions.model.events import RequestEnded, RequestKind, RequestStarted, Round
 from specview.sessions.model.history import History
+from specview.sessions.model.kinds import kind_answered, kind_asked
 from specview.sessions.model.settings import Prompt
 from specview.sessions.model.spool import (
     PickledList,
@@ -63,6 +64,35 @@ class Request:
     @property
     def prompt_ids(self) -> tuple[int, ...]:
         return self.started.prompt_ids
+
+    @property
+    def kind(self) -> RequestKind | None:
+        """As it was recorded, or else as its prompt and answer show. None if neither tells."""
+        if self.outline.kind:
+            return self.outline.kind
+        if self.ended and self.ended.kind:
+            return self.ended.kind
+        prompt = self.prompt
+        if asked := kind_asked(prompt):
+            return asked
+        if not (self.ended and prompt.messages):
+            return None
+        pieces: list[str] = []
+        for round_ in self.rounds:
+            pieces += [*round_.draft_text[: round_.accepted], round_.token_text]
+        answer = "".join(pieces)
+        return kind_answered(prompt, answer) if answer else None
+
+    @property
+    def turn(self) -> int | None:
+        """Which answer of its conversation this is, from 1. None if that is not known."""
+        started = self.outline
+        if started.turn or started.external or started.author == "client":
+            return started.turn  # messages that were decoded from token ids may lack turns
+        messages = self.prompt.messages
+        if not messages:
+            return None
+        return 1 + sum(message.role == "assistant" for message in messages[:-1])
 
     @property
     def text(self) -> str:

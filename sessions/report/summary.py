@@ -75,6 +75,9 @@ def _request(request: Request) -> dict[str, Any]:
     token_ids = [token_id for round_ in rounds for token_id in round_.kept_ids]
     return {
         "request": request.id,
+        "id": request.outline.id or None,
+        "kind": request.kind,
+        "turn": request.turn,
         "prompt": request.prompt.text if request.prompt.messages else None,
         "category": request.prompt.category,
         "text": text if text or token_ids or not rounds else None,

@@ -19,6 +19,8 @@ from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions.inputs.prompts.body import is_idle
 from specview.sessions.model import events as ev
+from specview.sessions.model.kinds import kind_answered, kind_asked
+from specview.sessions.model.server_ids import client_id
 from specview.sessions.model.settings import Prompt, Sampling
 
 _MAX_CLOCK_SECONDS = 1e11  # a time beyond this comes from a damaged message
@@ -31,6 +33,7 @@ class TrackedRequest:
     transcript: Transcript
     name: str = ""  # the request_id that specview gave it; empty for another client's
     stops: tuple[str, ...] = ()
+    undecided: Prompt | None = None  # another client's fields, if its answer will tell its kind
     seen: bool = False  # whether the probe has reported its arrival
     reason: Ending | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -101,7 +104,7 @@ class RoundTracker:
         now = self._feed.now()
         for tracked in self._requests.values():
             if not tracked.name:
-                self._events.append(ev.RequestEnded(now, tracked.transcript.request, reason))
+                self._add_ending(tracked, reason, now)
         self._requests.clear()
         self._flush()
 
@@ -129,15 +132,22 @@ class RoundTracker:
         transcript = Transcript(self._feed.new_request(), _sampling_of(added.body))
         tracked = TrackedRequest(transcript, stops=_stops_of(added.body))
         self._requests[added.request] = tracked
+        prompt = Prompt(self.vocabulary.messages_of(added.prompt), body=_fields_in_use(added.body))
+        kind = kind_asked(prompt)
+        if kind is None:
+            tracked.undecided = Prompt(body=prompt.body)
         started = ev.RequestStarted(
             self._feed.now(),
             transcript.request,
-            Prompt(self.vocabulary.messages_of(added.prompt), body=_fields_in_use(added.body)),
+            prompt,
             added.prompt_tokens,
             external=True,
             thinking=self.vocabulary.opens_thinking(added.prompt),
             prompt_ids=tuple(added.prompt),
             lacks=tuple(added.lacks),
+            id=client_id(added.request),
+            kind=kind,
+            turn=self.vocabulary.turn_of(added.prompt),
         )
         self._events.append(started)
         if added.earlier:
@@ -206,7 +216,14 @@ class RoundTracker:
             tracked.reason = ending_for(finish_reason)
         tracked.ended.set()
         if not tracked.name:
-            self._events.append(ev.RequestEnded(t, tracked.transcript.request, tracked.reason))
+            self._add_ending(tracked, tracked.reason, t)
+
+    def _add_ending(self, tracked: TrackedRequest, reason: Ending, t: float) -> None:
+        """Ends another client's request. Its kind is recorded, since its text may not be."""
+        kind = None
+        if tracked.undecided and self.vocabulary and tracked.transcript.kept:
+            kind = kind_answered(tracked.undecided, self.vocabulary.decode(tracked.transcript.kept))
+        self._events.append(ev.RequestEnded(t, tracked.transcript.request, reason, kind))
 
     def _has_stop_string(self, tracked: TrackedRequest) -> bool:
         if not tracked.stops:

@@ -6,7 +6,7 @@ import sys
 from array import array
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import compress, count, pairwise
 
 import msgspec
 from msgspec import Struct
@@ -18,6 +18,13 @@ _BYTE_PIECE = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
 _MAX_TOKEN_ID = 1 << 22
 _TURN_BYTES_KEPT = 8 << 20
 _ROLE = re.compile(r"\s*(system|developer|user|assistant|model|tool)(?:\n|$)")
+# A turn opens with a token and its role's name, or with a token that is named for the role.
+_TURN_HEADER = re.compile(
+    r"<[|｜](?:im_)?(user|assistant|observation|system)[|｜]>"
+    r"|<[^>]+>(system|developer|user|assistant|model|tool|ipython|functions)(?:\n|<|\.| to=|$)",
+    re.I,
+)
+_HEADER_TOKENS = 6
 
 # Byte-level BPE spells each byte as one visible character.
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -93,6 +100,18 @@ class Vocabulary:
             if text.strip():
                 messages.append(Message(role, text.strip()))
         return tuple(messages)
+
+    def turn_of(self, tokens: Sequence[int]) -> int | None:
+        """Which answer of its conversation a prompt asks for. None for an unknown template."""
+        answers = 0
+        in_answer = False  # some templates give one answer several headers
+        for at in compress(count(), map(self._literal.__contains__, tokens)):
+            if header := _TURN_HEADER.match(self.decode(tokens[at : at + _HEADER_TOKENS])):
+                is_answer = (header[1] or header[2]).lower() in ("assistant", "model")
+                if is_answer and not in_answer:
+                    answers += 1
+                in_answer = is_answer
+        return answers or None
 
     def _text_of_turn(self, tokens: Sequence[int]) -> str:
         """An agent sends its earlier turns again, so recent ones are kept, up to a total size."""
