@@ -99,7 +99,7 @@ def test_wrong_usage_is_refused_with_its_cause(capsys, model, arguments, cause):
 
 
 def on_the_fake(folder, *more):
-    options = fake_options(folder)
+    options = fake_options(folder, step_seconds=0.006)
     arguments = ["sweep", options.model, "--vllm", options.vllm, "--method", "eagle3=drafter"]
     arguments += ["-k", "3", "--prompt", "Hello", "--max-tokens", "80", *more]
     return arguments, os.environ | options.env

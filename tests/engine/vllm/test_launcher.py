@@ -102,7 +102,7 @@ def test_a_launcher_that_dies_takes_vllm_with_it_before_the_launch_counts_as_end
 
 
 def test_a_sweep_measures_behind_it_with_no_vllm_here(tmp_path, capsys):
-    options = fake_options(tmp_path)
+    options = fake_options(tmp_path, step_seconds=0.02)
     prefix = f"PATH={shlex.quote(str(tmp_path))}:$PATH"
     words = ["sweep", options.model, "--launcher", prefix, "--method", "ngram", "-k", "2"]
     words += ["--prompt", "Go", "--max-tokens", "20", "--repeats", "1", "--launches", "1", "--json"]

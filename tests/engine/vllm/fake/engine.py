@@ -15,6 +15,7 @@ from tests.engine.vllm.fake import model
 
 FAULTS = os.environ.get("FAKE_FAULTS", "").split()
 FAULT_AT_STEP = 6
+ROUND_COST = 1.4  # in decode steps. At 1, any noise would give a speed-up that is impossible.
 
 
 class Request:
@@ -141,7 +142,10 @@ class Engine:
             while not (self.scheduler.requests and self.inbox.empty()):
                 action, request = self.inbox.get()
                 action(request)
-            time.sleep(float(os.environ["FAKE_STEP_SECONDS"]))
+            seconds = float(os.environ["FAKE_STEP_SECONDS"])
+            if self.scheduler.num_spec_tokens:
+                seconds *= ROUND_COST
+            time.sleep(seconds)
             self._step(number)
 
     def _step(self, number):
