@@ -48,7 +48,7 @@ class RequestQueue:
     def __init__(self, feed: Feed, concurrency: int, wake: Callable[[], None]) -> None:
         """`wake` tells the engine that there is a job to take, or a cancelled one to end."""
         self._feed = feed
-        self._concurrency = max(concurrency, 1)
+        self.concurrency = max(concurrency, 1)
         self._wake = wake
         self._lock = threading.Lock()
         self._waiting: dict[int, Job] = {}
@@ -85,7 +85,7 @@ class RequestQueue:
     def take(self) -> Job | None:
         """The oldest waiting job, if there is room for it to run."""
         with self._lock:
-            if not self._waiting or len(self._running) >= self._concurrency:
+            if not self._waiting or len(self._running) >= self.concurrency:
                 return None
             request = next(iter(self._waiting))
             job = self._running[request] = self._waiting.pop(request)
@@ -172,6 +172,10 @@ class QueuedSource(Source):
 
     def cancel(self, request: int | None = None) -> None:
         self._requests.cancel(request)
+
+    def limit_concurrency(self, concurrency: int) -> None:
+        self._requests.concurrency = concurrency
+        self._wake()
 
     def _warn_of_ignored_fields(self, prompt: Prompt) -> None:
         if self.honoured is None:

@@ -108,6 +108,10 @@ class Source(ABC):
         """
         raise _unavailable("Changing k or the method")
 
+    def limit_concurrency(self, concurrency: int) -> None:
+        """Runs at most this many of our requests at once from now on, with no restart."""
+        raise _unavailable("Changing the concurrency")
+
     def needs_restart(self, drafting: Drafting) -> bool:
         return False
 

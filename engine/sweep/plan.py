@@ -49,7 +49,7 @@ class Variant:
 class SweepPlan:
     """The options of a sweep, and the settings, launches and names that follow from them."""
 
-    options: EngineOptions  # its drafting and concurrency give way to each setting's
+    options: EngineOptions  # its drafting gives way to each setting's
     draftings: Sequence[Drafting]  # each with its k, and without the baseline
     concurrencies: Sequence[int]
     prompts: Sequence[Prompt]
@@ -138,10 +138,9 @@ class SweepPlan:
         return launches
 
     def launch_of(self, setting: Setting) -> Setting:
-        """Returns a key for the launch. A new request rate or context needs no restart."""
+        """Returns a key for the launch. Only the client knows the load, so all loads share it."""
         variant = None if self.servers else setting.variant
-        load = LoadLevel(setting.load.concurrency)
-        return Setting(setting.model, setting.drafting, load, variant)
+        return Setting(setting.model, setting.drafting, LoadLevel(), variant)
 
     def options_for(self, setting: Setting) -> EngineOptions:
         drafting = setting.drafting
@@ -150,7 +149,6 @@ class SweepPlan:
             kind="measure",
             drafting=drafting,
             max_k=drafting.k,
-            concurrency=setting.load.concurrency or MAX_CONCURRENCY,
             probabilities=False,
             host=None,  # another client's requests would spoil the timing
             port=None,

@@ -23,21 +23,16 @@ def relaunch_budget(plan: SweepPlan, settings: Collection[Setting]) -> int:
     return min(max(first, _SMALLEST_BUDGET), first * (MOST_LAUNCHES_OF_A_SETTING - 1))
 
 
-def relaunches_in(plan: SweepPlan, launches: Mapping[Setting, int]) -> int:
-    """Counts the launches after each setting's first. Settings that share one count once."""
-    laps = set()
-    for setting, count in launches.items():
-        laps |= {(plan.launch_of(setting), lap) for lap in range(plan.launches, count)}
-    return len(laps)
-
-
-def with_next_round(
-    plan: SweepPlan, session: Session, launches: Mapping[Setting, int], failed: Collection[Setting]
+def next_round(
+    plan: SweepPlan,
+    session: Session,
+    launches: Mapping[Setting, int],
+    failed: Collection[Setting],
+    launches_left: int,
 ) -> dict[Setting, int]:
-    """Takes how often each setting has been launched, and gives how often it is now to be."""
-    budget = relaunch_budget(plan, launches)
+    """Takes how often each setting has been launched, and gives the counts that are now to rise."""
     planned = {as_recorded(setting): setting for setting in launches if setting not in failed}
-    wanted = dict(launches)
+    wanted: dict[Setting, int] = {}
     for decision in decisions(session):
         again = {}
         for recorded in decision.hangs_on:
@@ -45,6 +40,6 @@ def with_next_round(
             if setting is not None and launches[setting] < MOST_LAUNCHES_OF_A_SETTING:
                 again[setting] = launches[setting] + 1
         # Part of a round would cost time and seldom decide, so a round is whole or left out.
-        if relaunches_in(plan, wanted | again) <= budget:
+        if len({plan.launch_of(setting) for setting in wanted | again}) <= launches_left:
             wanted |= again
     return wanted

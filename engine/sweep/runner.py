@@ -12,7 +12,7 @@ from specview.engine.live.feed import Feed
 from specview.engine.live.requests import NOT_RUNNING
 from specview.engine.live.source import EngineOptions, Source
 from specview.engine.sweep.outputs import check_outputs
-from specview.engine.sweep.plan import SweepPlan, as_recorded, batches
+from specview.engine.sweep.plan import MAX_CONCURRENCY, SweepPlan, as_recorded, batches
 from specview.engine.sweep.record import planned_event
 from specview.engine.sweep.sameness import NEXT_STEP, changed_since_last_launch
 from specview.engine.sweep.server import ServerSource
@@ -119,7 +119,7 @@ class Sweep(threading.Thread):
                 if not state.jobs or self.stopped:
                     break
                 self._jobs = state.jobs
-                self._undecided = state.undecided * self.plan.launches
+                self._undecided = state.undecided_launches * self.plan.launches
                 self._note_relaunches(state)
                 self._launched += 1
                 self._place = 0
@@ -157,7 +157,7 @@ class Sweep(threading.Thread):
     def _note_relaunches(self, state: SweepState) -> None:
         """Tells the user of each new round, since the sweep had seemed about to end."""
         if state.relaunches > self._relaunches:
-            names = dict.fromkeys(self.plan.name(job[0].setting) for job in state.jobs)
+            names = dict.fromkeys(self.plan.rival_name(job[0].setting) for job in state.jobs)
             budget = state.relaunches + state.relaunches_left
             self._feed.notice(
                 "info",
@@ -235,6 +235,7 @@ class Sweep(threading.Thread):
     def _measure(self, pass_: Pass, launch: TimedLaunch, warm: bool) -> None:
         setting = pass_.setting
         concurrency = setting.load.concurrency
+        launch.source.limit_concurrency(concurrency or MAX_CONCURRENCY)
         self._part_done = lambda: 0.0
         asked = self._prompts(setting.load.context, launch)
         prompts = [prompt for prompt in asked if prompt]

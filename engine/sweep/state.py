@@ -1,13 +1,14 @@
 """Works out from the recording which launches are still to come, and how long they will take."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 from specview.engine.sweep.hopeless import is_hopeless
 from specview.engine.sweep.plan import SweepPlan, as_recorded, families
-from specview.engine.sweep.relaunch import relaunch_budget, relaunches_in, with_next_round
+from specview.engine.sweep.relaunch import next_round, relaunch_budget
 from specview.sessions.advice.curves import predict_from
 from specview.sessions.advice.model import best_k, ks_to_launch
 from specview.sessions.errors import SpecviewError
@@ -66,17 +67,32 @@ class SweepState:
         self.picks: dict[Setting, float | None] = {}  # the advisor's, with what it predicts
         self.skipped: list[Setting] = []  # hopeless, by a what-if; each at its largest k
         self.undecided = 0  # picks that wait for their launches
+        self._pickable: set[Setting] = set()  # the launches that those picks may ask for
         self.settings = self._fast_settings() if plan.fast else plan.settings
         self.launches = {setting: self._launches_of(setting) for setting in self.settings}
         self.jobs = self._all_jobs()
         if plan.relaunches and not self.jobs:
-            self.launches = with_next_round(plan, session, self.launches, failed)
+            self.launches |= next_round(plan, session, self.launches, failed, self.relaunches_left)
             self.jobs = self._all_jobs()
 
     @property
     def relaunches(self) -> int:
         """The launches that close decisions have asked for so far, whether done or not."""
-        return relaunches_in(self._plan, self.launches)
+        if not self._plan.relaunches:
+            return 0
+        first_repeat = self._plan.launches * self._plan.repeats
+        done = set()
+        for measured in filter(None, map(self.measured, self.settings)):
+            done |= {
+                timing.launch for timing in measured.timings if timing.trial.repeat >= first_repeat
+            }
+        to_come = [job for job in self.jobs if (job[0].repeat or 0) >= first_repeat]
+        return len(done) + len(to_come)
+
+    @property
+    def undecided_launches(self) -> int:
+        """The most launches that the picks to come can need, since loads share one."""
+        return min(self.undecided, len(self._pickable))
 
     @property
     def relaunches_left(self) -> int:
@@ -108,16 +124,17 @@ class SweepState:
 
     def _all_jobs(self) -> list[Job]:
         """Every setting goes once before any goes twice, so that a drift over time favours none."""
-        laps = max(self.launches.values(), default=0)
-        return [job for lap in range(laps) for job in self._jobs(lap)]
-
-    def _jobs(self, lap: int) -> list[Job]:
-        jobs: dict[Setting, Job] = {}
-        for setting in self.settings:
-            if lap >= self.launches[setting]:
-                continue
-            if passes := self._passes(setting, lap):
-                jobs.setdefault(self._plan.launch_of(setting), []).extend(passes)
+        jobs: dict[tuple[Setting, int], Job] = {}
+        turns = Counter[Setting]()  # how many of the jobs so far hold each setting
+        for lap in range(max(self.launches.values(), default=0)):
+            for setting, launches in self.launches.items():
+                passes = self._passes(setting, lap) if lap < launches else []
+                if passes:
+                    # Loads share a launch even if one has had more than another. No load is in a
+                    # launch twice, since its laps stand for separate starts.
+                    launch = self._plan.launch_of(setting), turns[setting]
+                    jobs.setdefault(launch, []).extend(passes)
+                    turns[setting] += 1
         if self._plan.servers:
             return [self._in_turns(job) for job in jobs.values()]
         return list(jobs.values())
@@ -199,6 +216,8 @@ class SweepState:
             if any(self._is_pending(setting) for setting in (family[0].baseline, *ends)):
                 if max(ks) - min(ks) > 1:
                     self.undecided += 1
+                    between = range(min(ks) + 1, max(ks))
+                    self._pickable |= {family[0].rival.with_k(k) for k in between}
             else:
                 pick = self._pick(ends)
                 if pick and pick not in settings:

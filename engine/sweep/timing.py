@@ -149,7 +149,8 @@ class TimedLaunch:
 
     def warm_up(self, prompts: Sequence[Prompt], concurrency: int | None) -> None:
         """Fills the batch once, so that compiling and first allocations are never timed."""
-        self._as_sent = {prompt: self._tokenized(prompt) for prompt in prompts}
+        known = self._as_sent
+        self._as_sent = {prompt: known.get(prompt) or self._tokenized(prompt) for prompt in prompts}
         size = concurrency or _OPEN_LOOP_WARM_UP
         notices = len(self._session.notices)
         for start in range(0, len(prompts), size):

@@ -1,7 +1,8 @@
 """What a reader must know before trusting a sweep's figures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
+from specview.sessions.model.settings import LoadLevel
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import START_SPREAD, Comparison
 from specview.sessions.speed.latency import Latency
@@ -14,6 +15,7 @@ _LATE_SECONDS = 0.01
 _LATE_SHARE = 0.1  # of the median time to a first token
 _CLEARLY_LESS = 0.97  # of the baseline's throughput
 _CLEARLY_MORE = 1.25  # of the first pass's accepted length
+_NEARLY_FULL = 0.9  # of the concurrency: a few requests are always in their prefill
 _SETTINGS_NAMED = 3
 
 
@@ -28,6 +30,7 @@ def doubts(outcome: SweepOutcome) -> Iterator[str]:
     if named := _named(outcome, lambda row: "suspended" in row.unfit):
         yield f"No speed-up is given for {named}, since every pass was suspended or disturbed."
     yield from _about_the_load(outcome)
+    yield from _about_the_batch(outcome)
     if outcome.servers:
         yield from _about_servers(outcome)
 
@@ -38,6 +41,11 @@ def limits(outcome: SweepOutcome) -> Iterator[str]:
     leaders = [decision.comparison for decision in outcome.decisions if decision.comparison]
     if leaders:
         yield noise_words(min(leaders, key=lambda comparison: comparison.measured.launches))
+    if _loads_share_a_start(outcome):
+        yield (
+            "A setting's loads share its starts, so a slow start shifts them all alike. That "
+            "several loads agree is no further evidence."
+        )
 
 
 def noise_words(comparison: Comparison) -> str:
@@ -100,6 +108,29 @@ def _about_the_load(outcome: SweepOutcome) -> Iterator[str]:
                 f"{limit.name} rests on only {plural(min(few), 'sample')}: "
                 "add prompts or --repeats before you rely on it."
             )
+
+
+def _loads_share_a_start(outcome: SweepOutcome) -> bool:
+    loads: dict[Hashable, set[LoadLevel]] = {}
+    for comparison in outcome.comparisons:
+        for timing in comparison.measured.timings:
+            if timing.launch is not None:
+                loads.setdefault(timing.launch, set()).add(comparison.setting.load)
+    return any(len(shared) > 1 for shared in loads.values())
+
+
+def _about_the_batch(outcome: SweepOutcome) -> Iterator[str]:
+    def short_batch(row: SettingResult) -> int | None:
+        batch = row.latency.largest_batch if row.latency else 0
+        return batch if 0 < batch < _NEARLY_FULL * (row.setting.load.concurrency or 0) else None
+
+    if batches := sorted(set(filter(None, map(short_batch, outcome.rows)))):
+        most = " to ".join(dict.fromkeys([f"{batches[0]:,}", f"{batches[-1]:,}"]))
+        yield (
+            f"The server's batch was smaller than the concurrency for "
+            f"{_named(outcome, short_batch)}: it decoded at most {most} at once. --max-num-seqs "
+            "or the KV cache may cap it, or answers end before the others' prefill does."
+        )
 
 
 def _about_servers(outcome: SweepOutcome) -> Iterator[str]:

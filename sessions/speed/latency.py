@@ -134,6 +134,11 @@ class Latency:
         counts = [trial.preemptions for trial in self.trials if trial.preemptions is not None]
         return sum(counts) if counts else None
 
+    @cached_property
+    def largest_batch(self) -> int:
+        """The most answers that were between their first token and their last at one time."""
+        return max((_most_decoding(trial.answers) for trial in self.trials), default=0)
+
     @property
     def late(self) -> float | None:
         return max((trial.late for trial in self.trials if trial.late is not None), default=None)
@@ -182,6 +187,12 @@ def _busy(answers: Sequence[AnswerTiming]) -> float:
         seconds += max(end - max(start, covered), 0)
         covered = max(covered, end)
     return seconds
+
+
+def _most_decoding(answers: Sequence[AnswerTiming]) -> int:
+    changes = [(answer.arrived + answer.first_token, 1) for answer in answers]
+    changes += [(answer.arrived + answer.last_token, -1) for answer in answers]
+    return max(accumulate(change for _, change in sorted(changes)), default=0)
 
 
 def _is_within(answer: AnswerTiming, limits: Iterable[Limit]) -> bool:

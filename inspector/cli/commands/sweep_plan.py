@@ -155,10 +155,7 @@ def _warn_of_other_models(expected: str, models: Sequence[tuple[str, str]]) -> N
 def _check_size(plan: SweepPlan) -> None:
     """Refuses too large a grid. The sizes are computed, since such a grid is slow even to list."""
     rivals = sum(1 + len(variant.draftings) for variant in plan.variants.values())
-    launches_per_rival = len(plan.concurrencies)
-    if plan.request_rates:
-        launches_per_rival += 1  # one launch serves every rate
-    launches = rivals * launches_per_rival * plan.launches
+    launches = rivals * plan.launches
     loads = (len(plan.concurrencies) + len(plan.request_rates)) * max(len(plan.contexts), 1)
     sizes = (launches, "launches", MAX_LAUNCHES), (rivals * loads, "settings", MAX_SETTINGS)
     for count, what, limit in sizes:

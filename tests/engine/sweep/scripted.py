@@ -67,6 +67,9 @@ class ScriptedSource(Source):
             return
         feed.emit(ev.LaunchReady(feed.now(), self.launch, versions=script.versions))
 
+    def limit_concurrency(self, concurrency):
+        self.concurrency = concurrency
+
     def tokenize(self, prompt):
         return tuple(map(len, prompt.untemplated.split()))
 
@@ -85,7 +88,9 @@ class ScriptedSource(Source):
                 self.end("died", "The engine died.")
             return request
         self.script.on_answer(self)
-        cost = self.script.cost(self.k, self.options.concurrency) if self.k else 1
+        if self.launch is None:
+            return request
+        cost = self.script.cost(self.k, self.concurrency) if self.k else 1
         cost *= self.script.slowdown(self.options, prompt)
         cost *= self.script.rng.uniform(0.99, 1.01) * (50 if self.answers == 1 else 1)
         accepted = min(self.k, 2) if prompt.category == "code" else 0

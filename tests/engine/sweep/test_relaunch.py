@@ -52,8 +52,18 @@ def test_a_tie_ends_undecided_and_finished_when_the_budget_is_spent(ks, launches
 
 def test_only_the_load_whose_decision_is_close_is_launched_again():
     script = Script(cost=lambda k, concurrency: 1.05 if concurrency == 1 else 1.35)
-    script.run(plan_of(ks=(3,), concurrencies=(1, 2), relaunches=True))
-    assert {concurrency for _, concurrency in script.started[4:]} == {2}
+    session = script.run(plan_of(ks=(3,), concurrencies=(1, 2), relaunches=True)).session
+    segments = [segment.started for segment in session.segments.values()]
+    assert {segment.concurrency for segment in segments if segment.launch > 2} == {2}
+
+
+def test_close_loads_share_their_relaunches_and_each_counts_a_start_once():
+    script = with_speedups({3: 1.01})
+    sweep = script.run(plan_of(ks=(3,), concurrencies=(1, 2, 4), relaunches=True))
+    assert launched(script) == [0, 3] * 5 and sweep.progress.most_launches == 10
+    assert {(row.measured.launches, row.measured.repeats) for row in sweep.outcome.rows} == {
+        (5, 15)
+    }
 
 
 def test_a_recording_cut_in_a_relaunch_is_unfinished_and_resumes_to_the_same_launches():

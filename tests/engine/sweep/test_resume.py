@@ -107,3 +107,10 @@ def test_a_recording_of_other_work_is_refused_and_left_alone(tmp_path):
         assert path.read_bytes() == before
     with pytest.raises(SpecviewError, match="No saved sweep"):
         latest_recording(plan_of(max_tokens=9))
+
+
+def test_added_loads_share_one_launch_and_the_old_ones_are_not_timed_again():
+    path = recorded(plan_of(ks=(3,)), Script())
+    outcome = resume(path, plan_of(ks=(3,), concurrencies=(1, 2, 4)), again := Script())
+    assert [k for k, _ in again.started] == [0, 3]
+    assert outcome.complete and [row.measured.repeats for row in outcome.rows] == [3] * 6

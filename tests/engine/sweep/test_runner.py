@@ -11,6 +11,7 @@ from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import vet
 from specview.sessions.errors import Problem, SpecviewError
 from specview.sessions.model.session import Session
+from specview.sessions.speed.cautions import doubts, limits
 from specview.sessions.speed.results import comparisons
 from tests.engine.sweep.scripted import Script, plan_of
 
@@ -49,8 +50,26 @@ def test_a_drafter_that_costs_more_than_it_gives_means_do_not_speculate():
 
 def test_each_concurrency_gets_a_decision_of_its_own():
     script = Script(cost=lambda k, concurrency: 1 + k * {1: 0.02, 2: 0.3, 4: 1}[concurrency])
-    decisions = script.run(plan_of(concurrencies=(1, 2, 4))).outcome.decisions
-    assert [decision.chosen and decision.chosen.k for decision in decisions] == [3, None, 0]
+    outcome = script.run(plan_of(concurrencies=(1, 2, 4))).outcome
+    assert [decision.chosen and decision.chosen.k for decision in outcome.decisions] == [3, None, 0]
+    assert [k for k, _ in script.started] == [0, 1, 3]
+    assert "A setting's loads share its starts" in " ".join(limits(outcome))
+    # The scripted engine answers one request at a time.
+    assert "every setting at concurrency 4: it decoded at most 1 at" in " ".join(doubts(outcome))
+
+
+def test_an_engine_that_dies_at_one_load_is_launched_again_for_the_others():
+    script = Script()
+
+    def die_at_concurrency_2(source):
+        if source.k and source.concurrency == 2:
+            source.end("died", "Out of memory.")
+
+    script.on_answer = die_at_concurrency_2
+    outcome = script.run(plan_of(ks=(3,), concurrencies=(1, 2, 4))).outcome
+    assert [k for k, _ in script.started] == [0, 3, 3]
+    assert [row.setting.load.concurrency for row in outcome.rows if row.failure] == [2]
+    assert [found.setting.load.concurrency for found in outcome.comparisons] == [1, 4]
 
 
 @pytest.mark.parametrize("fault", ["refuses", "dies", "hangs"])
