@@ -80,6 +80,7 @@ class LaunchReady(Event, frozen=True, tag="ready"):
     versions: dict[str, str] = {}  # vllm, torch, rocm, cuda, transformers, python
     devices: tuple[str, ...] = ()
     details: dict[str, str] = {}  # dtype, attention back ends, the address being served
+    largest_graph: Count | None = None  # in tokens, of those that vLLM captured; 0: it has none
 
 
 class LaunchEnded(Event, frozen=True, tag="exit"):
@@ -306,6 +307,15 @@ class AnswerTiming(Struct, frozen=True, array_like=True):
     tokens: Count
 
 
+class DecodeSteps(Struct, frozen=True, array_like=True):
+    """How a trial's rounds fell into the server's steps, as the client saw them."""
+
+    rounds: Count
+    steps: Annotated[float, Meta(ge=0, le=2**53)]  # a round in a batch of n counts as 1/n
+    clear_rounds: Count  # those that shared their step with no prefill
+    clear_seconds: Seconds  # their durations, added up
+
+
 class TrialLatency(Struct, frozen=True, omit_defaults=True):
     """The latencies of a trial's requests, with the server's refusals and KV cache figures."""
 
@@ -316,6 +326,9 @@ class TrialLatency(Struct, frozen=True, omit_defaults=True):
     late: Seconds | None = None  # how long after its time an arrival was sent, at p99
     kv_cache_tokens: Count | None = None
     preemptions: Count | None = None
+    prompt_tokens: Count | None = None  # of the answers
+    prefix_hits: Count | None = None  # those of them that the prefix cache spared
+    steps: DecodeSteps | None = None
 
 
 class BenchStats(Struct, frozen=True, omit_defaults=True):
@@ -384,6 +397,7 @@ class SweepPlanned(Event, frozen=True, tag="plan"):
     slo: ServiceLevel = ()
     pending: Count = 0  # settings that the advisor has yet to pick
     limits: tuple[str, ...] = ()  # sentences on how far the plan reaches; only ever shown
+    schedule: tuple[PlannedSetting, ...] = ()  # a schedule of k that is on trial, at each load
     current: Setting | None = None  # what the user runs today, at no load: the setting to beat
 
 

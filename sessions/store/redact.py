@@ -141,13 +141,15 @@ def with_secrets_hidden_anew(event: ev.Event) -> ev.Event:
             setting = setting_without_secrets(event.setting)
             return replace(event, setting=setting, detail=hide_secrets(event.detail))
         case ev.SweepPlanned():
-            settings = tuple(
-                replace(planned, setting=setting_without_secrets(planned.setting))
-                for planned in event.settings
-            )
+            settings = tuple(map(_planned_without_secrets, event.settings))
+            schedule = tuple(map(_planned_without_secrets, event.schedule))
             current = event.current and setting_without_secrets(event.current)
-            return replace(event, settings=settings, current=current)
+            return replace(event, settings=settings, schedule=schedule, current=current)
     return event
+
+
+def _planned_without_secrets(planned: ev.PlannedSetting) -> ev.PlannedSetting:
+    return replace(planned, setting=setting_without_secrets(planned.setting))
 
 
 def hide_secrets(text: str) -> str:

@@ -47,7 +47,8 @@ def test_a_dry_run_lists_prompts_and_launches_and_loads_no_engine(tmp_path):
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "One"}]
     assert plan["prompts"][0] == {"messages": messages, "category": "a", "body": {}}
     ks = [("none", 0), ("eagle3", 1), ("eagle3", 3)]
-    assert settings(plan["launches"]) == [(*one, at) for at in (1, 2) for one in ks]
+    assert [(launch["method"], launch["k"]) for launch in plan["launches"]] == ks
+    assert settings(plan["settings"]) == [(*rival, at) for rival in ks for at in (1, 2)]
     assert b"hunter22" not in out and not os.path.exists(os.environ["SPECVIEW_DATA_DIR"])
 
 

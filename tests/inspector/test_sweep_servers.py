@@ -198,14 +198,14 @@ def test_a_dry_run_counts_the_launches_of_a_grid(capsys, model):
     grid = [model, "--method", "ngram", "-k", "1,3", "--concurrency", "1", "--context", "1k,8K"]
     grid += ["--request-rate", "4,0.5", "--variant", "plain=", "--variant", "b=VLLM_X=1 --flag y"]
     plan = dry_run(capsys, *grid)
-    assert (len(plan["launches"]), len(plan["settings"])) == (12, 36)
-    assert plan["launches"][-1]["loads"][1] == {
+    assert (len(plan["launches"]), len(plan["settings"])) == (6, 36)
+    assert plan["launches"][-1]["loads"][3] == {
         "concurrency": None,
         "request_rate": 0.5,
         "context": 8192,
     }
     assert main(["sweep", *grid, "--dry-run"]) == 0
-    assert "12 launches: 36 settings, 108 timed passes." in capsys.readouterr().out
+    assert "6 launches: 36 settings, 108 timed passes." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
