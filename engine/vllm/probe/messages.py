@@ -11,6 +11,11 @@ WARM_UP = "_"  # how the id of a request starts that vLLM makes up to warm its k
 # Attributes that the scheduler's hook sets on a SchedulerOutput, which vLLM hands to its workers.
 MARK = "specview_mark"
 LOWERED_K = "specview_k"
+CHOICE = "specview_choice"  # the resident in use, and whether all of them race
+
+RESIDENTS = "SPECVIEW_RESIDENTS"  # a variable: the speculative configs to load together, as JSON
+NO_RESIDENT = -1  # in place of a resident's number
+BLOCK_METHODS = ("dflash", "dspark")
 
 LENGTH_BYTES = 4
 TOP = 3  # how many of the target's choices are reported for each position
@@ -41,6 +46,8 @@ class Orders(ProbeMessage):
     # None where vLLM goes with specview, so that they stand for good.
     lease: float | None = None
     mark: str | None = None  # the worker's. Both hooks number the steps from the one that bears it.
+    resident: int | None = None  # the one to use; None where the launch has no residents
+    race: bool = False  # every resident drafts at every step
 
 
 class EngineFacts(Struct):
@@ -66,12 +73,18 @@ class SchedulerReady(ProbeMessage):
     lowest_k: Length = 0  # the hook goes no lower, whatever its orders
 
 
+class ResidentCost(Struct):
+    kv_share: float = 0.0  # of the bytes that one token takes in the KV cache
+    weight_bytes: Natural = 0  # on each rank, less those that it shares with the target
+
+
 class WorkerReady(ProbeMessage):
     mark: str  # it tells of no step before the one that bears this
     probabilities: bool
     versions: dict[str, str]
     devices: list[str]
     details: dict[str, str]
+    residents: list[ResidentCost] = []
 
 
 class RequestAdded(ProbeMessage):
@@ -123,6 +136,7 @@ class SchedulerStep(ProbeMessage):
     # Rounds that came while the backlog was full: how many, and the tokens that they kept.
     dropped: Natural = 0
     missed: dict[str, list[Natural]] = {}
+    resident: int | None = None  # the one in use, where the launch has residents
 
     def rounds(self) -> Iterator[CountedRound]:
         """Counts as Scheduler.update_from_output and make_spec_decoding_stats do."""
@@ -150,6 +164,8 @@ class Drafts(ProbeMessage):
     draft_probs: list[float] = []  # by row
     top_ids: list[int] = []  # TOP to a row
     top_probs: list[float] = []
+    # In a race, by request and then by resident: the draft that follows this step's token.
+    raced: list[list[list[int]]] = []
 
 
 class Fault(ProbeMessage):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from . import residents
 from .link import ProbeHome
 from .messages import PACKAGE
 from .scheduler import SchedulerHook
@@ -27,6 +28,7 @@ def install() -> None:
         choose = SchedulerConfig.get_scheduler_cls
         SchedulerConfig.get_scheduler_cls = lambda config: _watched(choose(config), home)
         _call_after(WorkerWrapperBase, "initialize_from_config", _watch_worker, home)
+        residents.install()
 
 
 def _keep_frontend() -> None:

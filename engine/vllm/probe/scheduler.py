@@ -10,7 +10,16 @@ from . import facts
 from .hook_point import HookPoint
 from .link import Hook, Link
 from .live_k import LiveK
-from .messages import LOWERED_K, MARK, WARM_UP, Orders, SchedulerLoad, SchedulerReady, SchedulerStep
+from .messages import (
+    CHOICE,
+    LOWERED_K,
+    MARK,
+    WARM_UP,
+    Orders,
+    SchedulerLoad,
+    SchedulerReady,
+    SchedulerStep,
+)
 
 _LOAD_SECONDS = 0.25
 
@@ -27,6 +36,8 @@ class SchedulerHook(Hook):
         self._vocabulary = facts.vocabulary(scheduler.vllm_config)  # now, while nothing decodes
         self._mark: str | None = None
         self._placed_mark: str | None = None
+        self._resident_orders: Orders | None = None  # the newest, where the launch has residents
+        self._choice: tuple[int | None, bool] | None = None  # in force
         # Follows `link`, but only between steps, so that no step is reported in part.
         self._reporter: StepReporter | None = None
         self._seen_link: Link | None = None
@@ -38,7 +49,10 @@ class SchedulerHook(Hook):
         self.hook_points = (self._add, self._free, self._update)
 
     def obey(self, orders: Orders) -> None:
-        self._k.want(orders.k)
+        if orders.resident is None:
+            self._k.want(orders.k)
+        else:  # the drafter and k must change in the same step
+            self._resident_orders = orders
         self._mark = orders.mark
         self._enter_schedule_if_needed()
 
@@ -60,9 +74,11 @@ class SchedulerHook(Hook):
             reporter.catch_up(self._scheduler)
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
-        """Wraps Scheduler.schedule, only while k is lowered or the mark waits for a step."""
+        """Wraps Scheduler.schedule, only with residents, a lowered k or a mark to place."""
         live_k = self._k
         try:
+            if orders := self._resident_orders:
+                self._choose_resident(orders)
             k = live_k.apply()
         except Exception:
             k = live_k.launched
@@ -71,16 +87,29 @@ class SchedulerHook(Hook):
         try:
             if k < live_k.launched:
                 setattr(scheduled, LOWERED_K, k)
+            if self._choice:
+                setattr(scheduled, CHOICE, self._choice)
             mark = self._mark
             if mark != self._placed_mark and scheduled.total_num_scheduled_tokens:
                 self._placed_mark = mark
                 setattr(scheduled, MARK, mark)
         except Exception:
             self.fail()
-        if k == live_k.launched:
+        if k == live_k.launched and not self._choice:
             self._schedule.leave()
             self._enter_schedule_if_needed()  # an order may just have come
         return scheduled
+
+    def _choose_resident(self, orders: Orders) -> None:
+        """An idle drafter's KV cache is stale, so on a switch the open requests prefill again.
+
+        vLLM preempts them, drops the steps in flight, and empties the prefix cache.
+        """
+        choice = (orders.resident, orders.race)
+        if choice != self._choice:
+            self._scheduler.reset_prefix_cache(reset_running_requests=True)
+            self._choice = choice
+        self._k.want(orders.k)
 
     def add_request(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         if self.link is not self._seen_link:
@@ -126,7 +155,8 @@ class SchedulerHook(Hook):
         return results
 
     def _enter_schedule_if_needed(self) -> None:
-        if self._k.wanted < self._k.launched or self._mark not in (None, self._placed_mark):
+        has_mark_to_place = self._mark not in (None, self._placed_mark)
+        if self._resident_orders or self._k.wanted < self._k.launched or has_mark_to_place:
             self._schedule.enter()
 
     def _change_link(self) -> None:
@@ -196,6 +226,7 @@ class StepReporter:
             kept=kept,
             slots={request: len(draft) for request, draft in drafts.items()},
             invalid=getattr(scheduled, "num_invalid_spec_tokens", None),
+            resident=getattr(scheduled, CHOICE, (None,))[0],
         )
         self.send_step(step)
 

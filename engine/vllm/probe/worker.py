@@ -3,6 +3,7 @@
 Nothing here waits for the device, except `HostCopies.wait`, on the link's thread.
 """
 
+import functools
 import itertools
 import secrets
 import traceback
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 
 from . import facts
+from .bench import Bench
 from .hook_point import HookPoint
 from .link import Hook, Link
 from .messages import MARK, TOP, WARM_UP, Drafts, Orders, ScoringFault, WorkerReady
@@ -98,6 +100,9 @@ class WorkerHook(Hook):
         self._unscored_link: Link | None = None  # the link on which scoring has failed
         self._scores: list[torch.Tensor] | None = []  # None while waiting for the logits
         self._facts = facts.versions(), facts.devices(runner), facts.details(runner)
+        speculator = getattr(runner, "speculator", None)
+        self._bench = speculator if isinstance(speculator, Bench) else None
+        self._resident_costs = self._bench.costs() if self._bench else []
         if hasattr(runner, "req_states"):
             self._sample = HookPoint(runner, "sample", self.sample)
             for sampler in (runner.sampler, runner.rejection_sampler):
@@ -120,7 +125,7 @@ class WorkerHook(Hook):
 
     def greeting(self) -> WorkerReady:
         self._mark = secrets.token_hex(8)
-        return WorkerReady(self._mark, self._probabilities, *self._facts)
+        return WorkerReady(self._mark, self._probabilities, *self._facts, self._resident_costs)
 
     def execute_model(self, *args: Any, **kwargs: Any) -> Any:
         """Wraps GPUModelRunner.execute_model, until the marked step comes."""
@@ -157,11 +162,24 @@ class WorkerHook(Hook):
                 copies.copy(self._scores or [])
                 self._scores = []
             copies.finish()
-            link.later(self._send, link, self._steps, batch.req_ids, batch.idx_mapping_np, copies)
+            step = (self._steps, batch.req_ids, batch.idx_mapping_np, copies)
+            if self._bench and self._bench.racing:  # the race's drafts are made after sampling
+                self._bench.after_race = functools.partial(self._copy_raced, link, step)
+            else:
+                link.later(self._send, link, *step)
         except Exception:
             self._scores = []
             self.fail()
         return result
+
+    def _copy_raced(self, link: Link, step: tuple[Any, ...], drafts: torch.Tensor) -> None:
+        try:
+            raced = HostCopies(self._runner.device)
+            raced.copy([drafts])
+            raced.finish()
+            link.later(self._send, link, *step, raced)
+        except Exception:
+            self.fail()
 
     def old_sample(self, *args: Any, **kwargs: Any) -> Any:
         """Wraps GPUModelRunner._sample, of the old runner."""
@@ -226,12 +244,21 @@ class WorkerHook(Hook):
     # These two run on the link's thread. specview notices a skipped number.
 
     def _send(
-        self, link: Link, number: int, batch: list[str], places: Any, copies: HostCopies
+        self,
+        link: Link,
+        number: int,
+        batch: list[str],
+        places: Any,
+        copies: HostCopies,
+        raced: HostCopies | None = None,
     ) -> None:
         if not link.full:
             drafts, *scores = copies.wait()
             columns = [array.tolist() for array in scores]
-            link.send(Drafts(number, batch, drafts[places].tolist(), *columns))
+            message = Drafts(number, batch, drafts[places].tolist(), *columns)
+            if raced:
+                message.raced = raced.wait()[0].tolist()
+            link.send(message)
             self._idle.append(copies)
 
     def _send_old(
