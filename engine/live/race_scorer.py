@@ -27,6 +27,10 @@ class RaceScorer:
         self._text_of = text_of
         self._answers: dict[int, _OpenAnswer] = {}
 
+    def resume(self, request: int, length: int) -> None:
+        """Takes up an answer that already has this many tokens, from an earlier launch."""
+        self._answers[request] = _OpenAnswer(length)
+
     def add_round(self, round_: Round) -> list[RaceDrafts]:
         """Returns the events to emit after that round."""
         answer = self._answers.setdefault(round_.request, _OpenAnswer())

@@ -1,5 +1,6 @@
 """Decides what to launch for a setting."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,7 +15,8 @@ from specview.engine.preflight.config import infer, launch_k
 from specview.engine.vllm import command
 from specview.engine.vllm.address import ADDRESS_FLAGS, ListenAddress
 from specview.engine.vllm.installation import Installation
-from specview.engine.vllm.probe.messages import PACKAGE
+from specview.engine.vllm.probe.messages import PACKAGE, RESIDENTS
+from specview.engine.vllm.residents import Residents, residents_for, too_old
 from specview.engine.vllm_arguments import VllmArguments
 from specview.sessions.inputs.log.failures import NO_PROBE
 from specview.sessions.model.settings import Drafting
@@ -28,6 +30,8 @@ class LaunchPlan:
     installation: Installation
     max_k: int | None = None  # the k to launch at, where k can change live
     no_probe: str = ""  # why an inspection goes without one
+    residents: Residents | None = None
+    no_residents: str = ""  # why those that were asked for cannot be loaded
 
     @property
     def drafting(self) -> Drafting:
@@ -40,6 +44,8 @@ class LaunchPlan:
     def command(self, address: ListenAddress) -> list[str]:
         user = self.options.arguments.without(*ADDRESS_FLAGS)
         options = replace(self.options, vllm_args=user.words)
+        if self.residents:
+            options = replace(options, drafting=self.residents.drafters[0])
         arguments = command.serve_arguments(options, self.config())
         return [self.installation.program, *arguments, *address.flags]
 
@@ -56,10 +62,14 @@ class LaunchPlan:
             added["PYTHONPATH"] = os.pathsep.join(path)
             if "VLLM_PLUGINS" in inherited:  # it then loads only those that are named
                 added["VLLM_PLUGINS"] = f"{inherited['VLLM_PLUGINS']},{PACKAGE}"
+        if self.residents:
+            added[RESIDENTS] = json.dumps(self.residents.configs())
         return added
 
     def config(self) -> dict[str, Any] | None:
         """Returns the speculative config as it is launched."""
+        if self.residents:
+            return self.residents.configs()[0]
         launched = msgspec.structs.replace(self.drafting, k=self.max_k or self.drafting.k)
         config = command.speculative_config(launched)
         if config and self.options.kind == "measure" and self.drafting.method == "suffix":
@@ -75,6 +85,10 @@ def plan_launch(options: EngineOptions, installation: Installation) -> LaunchPla
     plan = LaunchPlan(options, installation)
     if options.kind != "inspect":
         return plan
+    if residents := residents_for(options):
+        if reason := _against_probe(options) or too_old(installation.version):
+            return replace(plan, no_residents=reason)
+        return replace(plan, max_k=residents.k, residents=residents)
     if reason := _against_probe(options):
         return replace(plan, no_probe=reason)
     if drafting.method == "none":

@@ -22,8 +22,10 @@ from specview.engine.live.source import EngineOptions, KvCacheStats
 from specview.engine.vllm.address import ListenAddress
 from specview.engine.vllm.installation import Installation, find_vllm, installation_for
 from specview.engine.vllm.plan import LaunchPlan, plan_launch
+from specview.engine.vllm.residents import how_to_make_instant, residents_for
 from specview.engine.vllm.running.answers import LEAD_SECONDS, VllmRequests
 from specview.engine.vllm.running.launched import LaunchedServer, WrongK
+from specview.engine.vllm.running.resident import ResidentServer
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model.events import EndReason, Event
 from specview.sessions.model.settings import MAX_K, Drafting, Prompt
@@ -151,9 +153,13 @@ class VllmSource(QueuedSource):
 
     async def _apply(self, drafting: Drafting) -> None:
         if self._server and self._server.serves(drafting) and not self._give_up:
-            self._server.set_k(drafting.k)
+            self._server.change_to(drafting)
             self._put_in_force(self._server)
             return
+        options = replace(self._options, drafting=drafting)
+        if isinstance(self._server, ResidentServer) and not residents_for(options):
+            message = f"{drafting.label} is not resident, so vLLM is started again."
+            self.feed.notice("info", message, how_to_make_instant(drafting))
         self._attempted = drafting
         self._give_up = False
         self._starting = True
@@ -187,10 +193,22 @@ class VllmSource(QueuedSource):
             self._answers.send_to(server)
 
     async def _launch(self, drafting: Drafting) -> None:
-        """Starts vLLM. If the probe or the headroom above k fails, starts again at exactly k."""
+        """Starts vLLM. If residents, the probe or the headroom above k fail, does without."""
         no_headroom = (drafting.method, drafting.drafter) in self._failed_with_headroom
         while True:
             plan = await self._unless_abandoned(self._plan(drafting))
+            if plan.no_residents:
+                drafting = self._start_plainly(drafting, SpecviewError(plan.no_residents))
+                continue
+            if plan.residents:
+                self._server = ResidentServer(plan, plan.residents, self.feed)
+                try:
+                    await self._unless_abandoned(asyncio.create_task(self._server.start()))
+                    return
+                except SpecviewError as error:
+                    await self._stop("failed")
+                    drafting = self._start_plainly(drafting, error)
+                    continue
             if no_headroom and plan.max_k:
                 plan = replace(plan, max_k=plan.drafting.k or plan.max_k)
             self._server = LaunchedServer(plan, self.feed)
@@ -219,6 +237,24 @@ class VllmSource(QueuedSource):
                 return
             await self._stop("failed")
 
+    def _start_plainly(self, drafting: Drafting, cause: SpecviewError) -> Drafting:
+        """Gives up on residents, says so, and returns the setting to launch in their place."""
+        if self._options.race and drafting.method == "none":
+            drafting = self._attempted = self._options.residents[0]
+        lost = "There is no race" if self._options.race else "A change of method will restart it"
+        self._forget_residents()
+        self.feed.notice(
+            "warning",
+            f"The drafters could not be made resident, so vLLM starts with {drafting.label} alone. "
+            f"{lost}. {cause.message}",
+            cause.next_step or "`specview sweep` compares them, in a launch for each.",
+            cause.detail,
+        )
+        return drafting
+
+    def _forget_residents(self) -> None:
+        self._options = replace(self._options, residents=(), race=False)
+
     def _emit_now(self, event: Event) -> None:
         self.feed.emit(msgspec.structs.replace(event, t=self.feed.now()))
 
@@ -230,8 +266,9 @@ class VllmSource(QueuedSource):
             try:
                 self._installation = self._installation or installation_for(self._options)
                 plan = plan_launch(replace(self._options, drafting=drafting), self._installation)
-                if bundled_drafting := bundled.drafting_like(plan.drafting):
-                    build(bundled_drafting.method or "", self._emit_now)
+                for loaded in plan.residents.drafters if plan.residents else [plan.drafting]:
+                    if bundled.drafting_like(loaded):
+                        build(loaded.method or "", self._emit_now)
                 if self._why_no_probe:
                     plan = replace(plan, max_k=None, no_probe=plan.no_probe or self._why_no_probe)
                 planned.set_result(plan)
@@ -268,6 +305,9 @@ class VllmSource(QueuedSource):
         changed.cancel()
 
     async def _report_death(self, cause: SpecviewError) -> None:
+        if isinstance(self._server, ResidentServer):
+            self._forget_residents()
+            cause.message += " The residents may be the cause, so it will start without them."
         self.feed.fail(cause)
         await self._answers.suspend()
         await self._stop("died")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from specview.engine.live.feed import Feed
+from specview.engine.live.race_scorer import RaceScorer
 from specview.engine.live.requests import Ending
 from specview.engine.vllm.client.completions import CompletionChoice, ending_for
 from specview.engine.vllm.probe import messages as probe
@@ -51,6 +52,11 @@ class RoundTracker:
         self.pairing = DraftPairing()
         self.steps = 0
         self.has_seen_own_request = False
+        # With residents: what is told of each switch, before the new drafter's first round.
+        self.on_switch: Callable[[int], None] = lambda resident: None
+        self.last_raced: list[list[int]] = []  # each resident's draft, for some request
+        self._resident: int | None = None
+        self._race: RaceScorer | None = None
         self._clock_offset = math.inf  # the probe may be on another machine
         self._feed = feed
         self._segment = segment
@@ -69,10 +75,20 @@ class RoundTracker:
     def expect(self, transcript: Transcript) -> TrackedRequest:
         tracked = TrackedRequest(transcript, self.new_name())
         self._expected[tracked.name] = tracked
+        if self._race:
+            self._race.resume(transcript.request, len(transcript.kept))
         return tracked
 
     def forget(self, tracked: TrackedRequest) -> None:
         self._expected.pop(tracked.name, None)
+        if self._race:  # drafts that are still undecided stay so
+            self._race.end(self._feed.now(), tracked.transcript.request)
+
+    def score_race(self) -> None:
+        """From now on, emits the residents' drafts as each answer decides them."""
+        self._race = RaceScorer(lambda token: self.vocabulary.text_of(token))
+        for tracked in self._requests.values():
+            self._race.resume(tracked.transcript.request, len(tracked.transcript.kept))
 
     def take(self, messages: list[probe.AnyMessage]) -> None:
         for message in messages:
@@ -157,7 +173,8 @@ class RoundTracker:
         """Adds tokens whose rounds were not seen. They count as text, and not as acceptance."""
         segment = self._segment_of(tracked, tracked.drafted_under)
         estimator = RoundEstimator(tracked.transcript, self.vocabulary)
-        self._events += estimator.rounds_of(CompletionChoice(token_ids=tokens), t, segment, k=0)
+        for round_ in estimator.rounds_of(CompletionChoice(token_ids=tokens), t, segment, k=0):
+            self._queue_round(round_)
         tracked.last_round_time = None
         tracked.drafted_under = None
 
@@ -177,6 +194,10 @@ class RoundTracker:
         for request, tokens in step.missed.items():
             if tracked := self._open_request(request):
                 self._add_uncounted(tracked, tokens, t)
+        if step.resident is not None and step.resident != self._resident:
+            self._switch_to(step.resident)
+        if drafts and drafts.raced:
+            self.last_raced = drafts.raced[0]
         dropped = step.dropped
         for counted in step.rounds():
             if tracked := self._open_request(counted.request):
@@ -206,7 +227,25 @@ class RoundTracker:
         round_ = tracked.transcript.exact_round(
             counted, drafts, self.vocabulary, t, segment, seconds
         )
+        self._queue_round(round_)
+        if self._race and drafts and counted.place < len(drafts.raced):
+            raced = drafts.raced[counted.place]
+            unpadded = [[token for token in draft if token >= 0] for draft in raced]
+            self._race.add_drafts(round_.request, unpadded)
+
+    def _queue_round(self, round_: ev.Round) -> None:
         self._events.append(round_)
+        if self._race:
+            self._events += self._race.add_round(round_)
+
+    def _switch_to(self, resident: int) -> None:
+        """Every open request prefills again, so its next round verifies no earlier draft."""
+        self._resident = resident
+        self.on_switch(resident)
+        for tracked in self._requests.values():
+            tracked.segment = None
+            tracked.drafted_under = None
+            tracked.last_round_time = None
 
     def _end(self, tracked: TrackedRequest, finish_reason: str, t: float) -> None:
         # The API server aborts a request when it finds a stop string, as when a client leaves.
@@ -215,6 +254,8 @@ class RoundTracker:
         else:
             tracked.reason = ending_for(finish_reason)
         tracked.ended.set()
+        if self._race:
+            self._events += self._race.end(t, tracked.transcript.request)
         if not tracked.name:
             self._add_ending(tracked, tracked.reason, t)
 

@@ -152,10 +152,10 @@ class LaunchedServer(Server):
     def _adopt_config(self, model: str, launched: Drafting) -> None:
         """A script, a checkpoint or a variable can overrule the command. Then vLLM's word wins."""
         self._knows_config = True
+        if self._is_as_planned(launched):
+            return
         planned = self._planned_drafting()
         same_drafter = _has_same_drafter(planned, launched)
-        if same_drafter and planned.k == launched.k:
-            return
         k = launched.k or 0
         drafter = self.without_secrets(launched.drafter) if launched.drafter else None
         if same_drafter:
@@ -172,6 +172,10 @@ class LaunchedServer(Server):
             f"vLLM runs {runs}, where {planned.label} was asked for. Its rounds are labelled so.",
             "Look for a speculative config in the model's own files, or in a launch script.",
         )
+
+    def _is_as_planned(self, launched: Drafting) -> bool:
+        planned = self._planned_drafting()
+        return _has_same_drafter(planned, launched) and planned.k == launched.k
 
     def _planned_drafting(self) -> Drafting:
         config = self.plan.config() or {}

@@ -200,6 +200,10 @@ class Server(ABC):
         differs_only_in_k = replace(self.drafting, k=drafting.k) == drafting
         return differs_only_in_k and drafting.k <= self.max_k
 
+    def change_to(self, drafting: Drafting) -> None:
+        """Puts in force a setting that it `serves`."""
+        self.set_k(drafting.k)
+
     def set_k(self, k: int | None) -> None:
         if k is None or self.max_k is None:
             return
