@@ -4,7 +4,8 @@
 
 Runs check_device first, which needs torch alone, and prints blocks to paste in an issue. With no
 model it takes SmolLM2 360M and its 135M drafter, whose steps are so short that the probe's share is
-larger than with a model that you would serve.
+larger than with a model that you would serve. It also holds every --method in one launch, as
+--resident and --race do, and compares their counts with a fresh launch of each.
 """
 
 import argparse
@@ -17,18 +18,30 @@ from dataclasses import replace
 
 import msgspec
 
+from specview.engine.builtin.defaults import DEFAULT_TARGET
+from specview.engine.drafters import bundled
 from specview.engine.vllm.command import deploy_command
 from specview.engine.vllm.installation import find_vllm
+from specview.engine.vllm.residents import refusals, residents_for
 from specview.inspector.cli.commands.options import add_shared_arguments
 from specview.inspector.cli.commands.plan import plan_from
 from specview.inspector.profiles import parse_launch
 from specview.inspector.terminal.streams import tell
 from specview.sessions.errors import SpecviewError
-from specview.sessions.model.settings import Sampling
+from specview.sessions.model.settings import NO_DRAFTER, Drafting, Sampling
+from tests.engine.vllm.resident_counts import (
+    answers_of,
+    equal_rounds,
+    fresh_options,
+    put_in_use,
+    raced_answers,
+)
 from tests.engine.vllm.truth import after_rounds, client_for, settled_totals
 from tests.support.driver import Driver
 
 GOAL = 0.01
+RESIDENT_PROMPTS = 8
+EQUAL_SHARE = 0.9  # of rounds: in 16 bits, another batch shape turns near-ties
 NO_GPU = 77  # from check_device, which is not imported since it loads torch
 PROMPT = "Write a long story about a lighthouse keeper, number {}."
 LAUNCHES = {
@@ -36,6 +49,10 @@ LAUNCHES = {
     "probe": {"probabilities": False},
     "probe with probabilities": {},
 }
+BUNDLED_RESIDENTS = (
+    *(Drafting(method, bundled.NAME, 3) for method in ("eagle3", "dflash", "dspark")),
+    Drafting("ngram", None, 3),
+)
 
 
 def ready(driver):
@@ -96,6 +113,38 @@ def check_counts(options, tokens):
     return lines, well and whole == len(drafts) and not session.dropped and not errors(driver)
 
 
+def check_residents(options, choices, tokens):
+    """Compares each drafter, resident and raced, with a fresh launch. Returns as check_counts."""
+    prompts = [PROMPT.format(number) for number in range(RESIDENT_PROMPTS)]
+    options = replace(options, drafting=NO_DRAFTER, max_k=None, residents=choices, race=True)
+    residents = residents_for(options)
+    if residents is None:
+        return ["residents: not run, since there is no drafter"], True
+    if refused := [problem for problem in refusals(options, residents) if problem.certain]:
+        return [f"residents: not run. {problem.message}" for problem in refused], True
+    with Driver(options) as driver:
+        ready(driver)
+        if not driver.session.launch.ready.details.get("residents"):
+            return [f"residents: FAILED. {driver.story()}"], False
+        raced = raced_answers(driver, prompts, tokens)
+        in_use = {}
+        for drafting in residents.drafters:
+            put_in_use(driver, drafting)
+            in_use[drafting] = answers_of(driver, prompts, tokens)
+    lines, well = [], not errors(driver)
+    for drafting, raced_ones in zip(residents.drafters, raced.values(), strict=True):
+        with Driver(fresh_options(options, drafting)) as driver:
+            ready(driver)
+            fresh = answers_of(driver, prompts, tokens)
+        for how, answers in (("resident", in_use[drafting]), ("raced", raced_ones)):
+            equal, compared = equal_rounds(answers, fresh)
+            passes = compared > 0 and equal >= EQUAL_SHARE * compared
+            well &= passes
+            verdict = "as a fresh launch" if passes else "DIFFERENT from a fresh launch"
+            lines.append(f"{drafting.label}, {how}: {verdict} ({equal} of {compared} rounds equal)")
+    return lines, well
+
+
 def throughput(options, tokens, repeats):
     """The same outside client drives every launch. The first pass is a warm-up."""
     with Driver(options) as driver:
@@ -150,12 +199,20 @@ def main():
             raise
         print(f"Not run: the counts and the probe's cost. {error.message}")
         return 1 if device_status else 0
-    options = plan_from(args).options
-    options = replace(options, max_k=options.drafting.k)
+    plan = plan_from(args)
+    options = replace(plan.options, max_k=plan.options.drafting.k)
     # With this, vLLM raises wherever its decode loop waits for the device.
     strict = {} if args.no_sync_check else {"VLLM_GPU_SYNC_CHECK": "error"}
     print("Checking counts", file=sys.stderr)
     lines, well = check_counts(replace(options, env=options.env | strict), args.max_tokens)
+    print("Checking resident drafters", file=sys.stderr)
+    together = replace(options, env=options.env | strict)
+    choices = tuple(choice for choice in plan.choices if choice.method != "none")
+    if not args.model and options.model in (DEFAULT_TARGET, bundled.TARGET):
+        together, choices = replace(together, model=bundled.TARGET), BUNDLED_RESIDENTS
+    resident_lines, residents_well = check_residents(together, choices, args.max_tokens)
+    lines += resident_lines
+    well &= residents_well
     if args.launches > 0:
         lines += check_overhead(options, args.max_tokens, args.launches, max(args.repeats, 1))
     verdict = f"specview check-gpu: counts {'PASS' if well else 'FAIL'}"

@@ -19,6 +19,8 @@ NOT_FAST = (
     "tests/engine/vllm/test_faults.py",
     "tests/engine/vllm/test_launcher.py",
     "tests/engine/vllm/test_probe.py",
+    "tests/engine/vllm/test_resident_bench.py",
+    "tests/engine/vllm/test_resident_source.py",
     "tests/engine/vllm/test_room.py",
     "tests/engine/vllm/test_source.py",
     "tests/inspector/snapshots",

@@ -37,7 +37,8 @@ class ScheduledChange:
         drafter = self.drafter or next(drafters, None)
         k = self.k
         if k is None:
-            k = current.k or method_named(method).default_k
+            known_k = next((setting.k for setting in known if setting.method == method), None)
+            k = current.k or known_k or method_named(method).default_k
         options = next((setting.options for setting in candidates if setting.options), {})
         return Drafting(method, drafter, k, options)
 

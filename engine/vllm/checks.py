@@ -21,6 +21,7 @@ from specview.engine.machine.tools import dig
 from specview.engine.preflight import pairing
 from specview.engine.preflight.config import ModelConfig, drafter_config, infer, launch_k
 from specview.engine.vllm.installation import vllm_python
+from specview.engine.vllm.residents import Residents, refusals, residents_for
 from specview.sessions.errors import Problem
 from specview.sessions.model.settings import Drafting
 
@@ -50,11 +51,24 @@ _REFUSED_OR_SQUEEZED = "Before 0.35 vLLM then refuses to start; from 0.35 its KV
 def check(options: EngineOptions) -> list[Problem]:
     """Returns the problems with a launch, the certain ones first."""
     drafting = infer(options)
-    problems = list(_problems(options, drafting))
+    residents = residents_for(dataclasses.replace(options, drafting=drafting))
+    if residents:
+        problems = list(dict.fromkeys(_resident_problems(options, residents)))
+    else:
+        problems = [*_problems(options, drafting), *_memory_problems(options, [drafting])]
     if _overrides_configs(options, drafting):
         problems = [dataclasses.replace(problem, certain=False) for problem in problems]
     problems += [*_unread_config(options), *_removed_flags(options)]
     return sorted(problems, key=lambda problem: not problem.certain)
+
+
+def _resident_problems(options: EngineOptions, residents: Residents) -> Iterator[Problem]:
+    """Checks each resident as its own launch would be checked, and their weights together."""
+    yield from refusals(options, residents)
+    for drafting in residents.drafters:
+        alone = dataclasses.replace(options, drafting=drafting, max_k=residents.k)
+        yield from _problems(alone, drafting)
+    yield from _memory_problems(options, residents.drafters)
 
 
 def _overrides_configs(options: EngineOptions, drafting: Drafting) -> bool:
@@ -109,7 +123,6 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
         yield from _missing_mtp_weights(target)
     elif not (drafting.drafter or subfolder) and method_named(method).drafter == "needed":
         yield from _missing_drafter(method, target)
-    yield from _memory_problems(options, [target, drafter] if drafter else [target])
 
 
 def _hidden_states(options: EngineOptions, method: str, target: ModelConfig) -> Iterator[Problem]:
@@ -234,10 +247,16 @@ def _k_problems(
             )
 
 
-def _memory_problems(options: EngineOptions, models: Sequence[ModelConfig]) -> Iterator[Problem]:
+def _memory_problems(options: EngineOptions, draftings: Sequence[Drafting]) -> Iterator[Problem]:
     args = options.arguments
-    if args.has(*_SHRINKING, *_ELSEWHERE):
+    target = ModelConfig.read(options.model)
+    if target is None or target.speculators_type or args.has(*_SHRINKING, *_ELSEWHERE):
         return
+    models = [target]
+    for drafting in draftings:
+        config = drafter_config(options.model, drafting)
+        if config and config.model != options.model:
+            models.append(config)
     seen = visible(first_working()[1], options.variables)
     usable = select(seen, args.value("--device-ids"))
     if not usable:

@@ -64,7 +64,9 @@ def residents_for(options: EngineOptions) -> Residents | None:
     """None for a plain launch: one that measures speed, or is for a drafter that is no resident."""
     if options.kind != "inspect" or not options.residents:
         return None
-    k = max(1, options.max_k or 0, *(each.k or 0 for each in (options.drafting, *options.residents)))
+    k = max(
+        1, options.max_k or 0, *(each.k or 0 for each in (options.drafting, *options.residents))
+    )
     # The first keeps its layers' names, which MTP needs, and vLLM plans its KV cache by the first.
     ordered = sorted(options.residents, key=lambda each: (each.method != "mtp", each.copies))
     residents = Residents(tuple(dict.fromkeys(replace(each, k=k) for each in ordered)))
@@ -72,10 +74,13 @@ def residents_for(options: EngineOptions) -> Residents | None:
 
 
 def how_to_make_instant(drafting: Drafting) -> str:
+    if drafting.method == "none":
+        return "To have it instant next time, add --resident."
     if drafting.method not in RESIDENT_METHODS:
         return f"Only {', '.join(RESIDENT_METHODS)} can be resident, and so instant."
     named = "=".join(filter(None, (drafting.method, drafting.drafter)))
-    return f"To have it instant next time, add --resident --method {shlex.quote(named)}."
+    flags = f"--resident --method {shlex.quote(named)} --max-k {drafting.k or 1}"
+    return f"To have it instant next time, add {flags}."
 
 
 def too_old(version: str | None) -> str:

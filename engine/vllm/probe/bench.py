@@ -219,7 +219,7 @@ class Bench:
         for member in self.members:
             raced.append(draft(member).clone())
             if tables:
-                tables.slot_mappings.copy_(slots)
+                tables.slot_mappings.copy_(slots, non_blocking=True)
         report, self.after_race = self.after_race, None
         if report:
             report(torch.stack(raced, dim=1))

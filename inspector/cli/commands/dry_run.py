@@ -1,5 +1,6 @@
 """A dry run: what would be launched, and what pre-flight says from the files on this machine."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from specview.engine.drafters import bundled
 from specview.engine.live.source import EngineOptions
 from specview.engine.machine import hub
 from specview.engine.preflight.config import launch_k
+from specview.engine.vllm.command import speculative_config
+from specview.engine.vllm.residents import residents_for
 from specview.inspector.terminal.streams import say
 from specview.sessions.errors import Problem
 from specview.sessions.store.redact import hide_secrets, launcher_without_secrets
@@ -18,9 +21,17 @@ from specview.sessions.text.escapes import printable
 
 def print_launch(options: EngineOptions) -> None:
     backend = BACKENDS[options.engine]
+    asked = options
     drafting = options.drafting
     print(printable(hide_secrets(f"{options.model} with {drafting.label}, on {backend.title}.")))
     if backend.serves:
+        if residents := residents_for(options):
+            first, *others = residents.drafters
+            options = replace(options, drafting=first, max_k=residents.k)
+            drafting = first
+            for other in others:
+                config = json.dumps(speculative_config(other))
+                print(printable(hide_secrets(f"The probe also loads {config}")))
         with hub.local_only():
             k = max(options.max_k or launch_k(options), drafting.k or 0)
         if drafting.method != "none" and k != drafting.k:
@@ -31,7 +42,7 @@ def print_launch(options: EngineOptions) -> None:
         if options.launcher:
             print(printable(f"It is started behind: {launcher_without_secrets(options.launcher)}"))
         print(printable(backend.deploy_command(options)))
-    if not preflight([options]):
+    if not preflight([asked]):
         say("Pre-flight finds nothing against it.")
 
 

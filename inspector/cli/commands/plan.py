@@ -70,6 +70,11 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
         args.method = list(bundled.DRAFTINGS)
         if not sweep:
             args.method.append("ngram")
+        if backend.serves and (getattr(args, "resident", False) or getattr(args, "race", False)):
+            warn(
+                "On vLLM the bundled MTP head cannot be loaded beside the others, and is left out."
+            )
+            args.method.remove("mtp")
     choices = _choices(args, options, config, None if sweep else args.k)
     if args.k is None and args.max_k is not None and config_k > args.max_k and not sweep:
         warn(f"The config's k of {config_k} is above --max-k {args.max_k}, and is kept.")

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from specview.engine.drafters import bundled
 from specview.engine.drafters.methods import METHODS, method_named
 from specview.engine.live.source import EngineOptions
 from specview.engine.preflight.pairing import local_drafters
+from specview.engine.vllm.residents import how_to_make_instant
 from specview.inspector.screens.background import in_background
 from specview.inspector.screens.picker.modal import Picker, PickerRow
 from specview.inspector.widgets.drawn import palette_of
@@ -28,11 +29,18 @@ class DrafterPicker(Picker[Drafting]):
     """Dismisses with a Drafting whose method and k are set, or with None."""
 
     def __init__(
-        self, model: str, engine: str, choices: Sequence[Drafting], current: Drafting | None
+        self,
+        model: str,
+        engine: str,
+        choices: Sequence[Drafting],
+        current: Drafting | None,
+        needs_restart: Callable[[Drafting], bool] | None = None,
     ) -> None:
+        """With `needs_restart`, the rows say which choices are instant."""
         super().__init__(f"Drafter for {model}", "Filter, or type METHOD [DRAFTER] [k=N]")
         self._model = model
         self._backend = BACKENDS[engine]
+        self._needs_restart = needs_restart
         self._current = current if current and current.method else None
         self._choices = list(choices)
         if self._current and self._current not in self._choices:
@@ -129,6 +137,11 @@ class DrafterPicker(Picker[Drafting]):
             detail += " It is downloaded on first use."
         if self._current and drafting == self._current:
             note = f"in use · {note}" if note else "in use"
+        elif self._needs_restart and drafting.method and drafting.k is not None:
+            if self._needs_restart(drafting):
+                detail += f" It restarts vLLM. {how_to_make_instant(drafting)}"
+            else:
+                note = f"instant · {note}" if note else "instant"
         title = f"{drafting.method or 'auto'} "
         if method.name != "none":
             title += "k=auto" if drafting.k is None else f"k={drafting.k}"

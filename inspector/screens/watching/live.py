@@ -10,6 +10,7 @@ from textual import events
 from textual.binding import Binding
 from textual.widget import Widget
 
+from specview.engine.backends import VLLM
 from specview.engine.conductor import Conductor
 from specview.inspector.screens.watching.base import READING_HELP, SessionScreen
 from specview.inspector.screens.watching.commands import EngineCommands
@@ -259,8 +260,15 @@ class LiveScreen(SessionScreen):
 
         plan = self.conductor.plan
         assert plan.options
+        needs_restart = None
+        if plan.options.engine == VLLM.name and self.session.loading_since is None:
+            needs_restart = self.conductor.source.needs_restart
         picker = DrafterPicker(
-            plan.options.model, plan.options.engine, plan.choices, self.conductor.drafting
+            plan.options.model,
+            plan.options.engine,
+            plan.choices,
+            self.conductor.drafting,
+            needs_restart,
         )
         self.app.push_screen(picker, apply)
 

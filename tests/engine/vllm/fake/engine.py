@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import itertools
+import json
 import os
 import queue
 import sys
@@ -16,6 +17,7 @@ from tests.engine.vllm.fake import model
 FAULTS = os.environ.get("FAKE_FAULTS", "").split()
 FAULT_AT_STEP = 6
 ROUND_COST = 1.4  # in decode steps. At 1, any noise would give a speed-up that is impossible.
+RESIDENTS = json.loads(os.environ.get("SPECVIEW_RESIDENTS", "[]"))
 
 
 class Request:
@@ -65,6 +67,10 @@ class Scheduler:
 
     def _free_request(self, request):
         del self.requests[request.request_id]
+
+    def reset_prefix_cache(self, reset_running_requests):
+        for request in self.running:
+            request.spec_token_ids = []
 
     def schedule(self):
         return Object(
@@ -161,16 +167,24 @@ class Engine:
                 worker.marked_link, worker.steps = worker.link, 0
             worker.steps += 1
             if link := worker.marked_link:
-                link.later(_send_drafts, link, worker.steps, drafts)
+                link.later(_send_drafts, link, worker.steps, drafts, self._raced(scheduled))
         if "scheduler-fault" in FAULTS and number == FAULT_AT_STEP:
             del scheduled.scheduled_spec_decode_tokens
         output = Object(req_ids=list(drafts), sampled_token_ids=sampled)
         scheduler.update_from_output(scheduled, output)
 
+    def _raced(self, scheduled):
+        _, racing = getattr(scheduled, "specview_choice", (None, False))
+        if not racing or "no-bench" in FAULTS:
+            return []
+        k = self.scheduler.num_spec_tokens
+        requests = self.scheduler.requests.values()
+        return [[model.drafted(request.length + 1, k)] * len(RESIDENTS) for request in requests]
 
-def _send_drafts(link, number, drafts):
+
+def _send_drafts(link, number, drafts, raced):
     if "worker-fault" in FAULTS and number == FAULT_AT_STEP:
         raise RuntimeError("a fault in the worker")
     if not link.full:
         message = sys.modules["specview_probe.messages"].Drafts
-        link.send(message(number, list(drafts), list(drafts.values())))
+        link.send(message(number, list(drafts), list(drafts.values()), raced=raced))
