@@ -88,18 +88,21 @@ def stream_through_five_switches(driver, draftings, tokens=40):
             )
             return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
 
+        def stream_both():
+            """Returns their texts, and the events that they made."""
+            before, newest = len(driver.events), len(driver.session.requests)
+            with ThreadPoolExecutor() as pool:
+                texts = list(pool.map(stream, PROMPTS))
+            assert all(driver.finish(newest + number).started.external for number in (1, 2))
+            return texts, driver.events[before:]
+
         put_in_use(driver, NO_DRAFTER)
-        before = len(driver.events)
-        with ThreadPoolExecutor() as pool:
-            undisturbed = list(pool.map(stream, PROMPTS))
-            driver.fold(0.5)
-            raced = {e.request for e in driver.events[before:] if isinstance(e, ev.RaceDrafts)}
-            assert [driver.session.requests[number].started.external for number in raced] == [1, 1]
-            before = len(driver.events)
-            with switching(driver, draftings, every=6):
-                assert list(pool.map(stream, PROMPTS)) == undisturbed
-    driver.wait_for(lambda: not driver.session.requests.running)
-    rounds = [event for event in driver.events[before:] if isinstance(event, ev.Round)]
+        undisturbed, events = stream_both()
+        assert sum(isinstance(event, ev.RaceDrafts) for event in events) == 2 * (tokens - 1)
+        with switching(driver, draftings, every=6):
+            texts, events = stream_both()
+    assert texts == undisturbed
+    rounds = [event for event in events if isinstance(event, ev.Round)]
     labels = {}  # by segment, in order of their first rounds
     for round_ in rounds:
         label = labels[round_.segment] = driver.session.segments[round_.segment].drafting
