@@ -28,10 +28,11 @@ async def until(pilot, condition):
 
 
 @contextlib.asynccontextmanager
-async def picker(model=QWEN, engine="vllm", choices=(), current=NGRAM):
+async def picker(model=QWEN, engine="vllm", choices=(), current=NGRAM, needs_restart=None):
     app, results = SpecviewApp(Screen()), []
     async with app.run_test(size=(100, 32)) as pilot:
-        await app.push_screen(DrafterPicker(model, engine, choices, current), results.append)
+        screen = DrafterPicker(model, engine, choices, current, needs_restart)
+        await app.push_screen(screen, results.append)
         await pilot.pause()
         yield pilot, results
 
@@ -48,6 +49,17 @@ async def test_enter_alone_takes_the_next_choice_of_the_command_line():
     async with picker(choices=[NGRAM, mine], current=Drafting("ngram", None, 2)) as (pilot, got):
         assert "ngram k=2" in shown(pilot.app)
         assert await enter(pilot, got) == mine
+
+
+async def test_residents_are_marked_as_instant_and_others_say_how_to_be():
+    mine, other = Drafting("eagle3", "me/mine", 3), Drafting("dflash", "me/other", 7)
+    restarts = lambda drafting: drafting != mine  # noqa: E731
+    async with picker(choices=[NGRAM, mine, other], needs_restart=restarts) as (pilot, _):
+        [marked] = [line for line in shown(pilot.app).splitlines() if "instant" in line]
+        assert "me/mine" in marked
+        await pilot.press("down")
+        words = " ".join(shown(pilot.app).replace("│", "").split())
+        assert "It restarts vLLM" in words and "--resident --method dflash=me/other" in words
 
 
 async def test_amds_figures_are_marked_as_theirs_and_their_k_is_offered():

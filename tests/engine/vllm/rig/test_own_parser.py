@@ -12,6 +12,7 @@ import pytest
 from huggingface_hub import constants
 
 from specview.engine import vllm_arguments
+from specview.engine.drafters.bundled.building import build
 from specview.engine.drafters.methods import METHODS, SCHEDULE, refused_keys
 from specview.engine.vllm.address import ListenAddress
 from specview.engine.vllm.command import serve_arguments, speculative_config
@@ -91,7 +92,12 @@ def launches():
     own = {"method": "eagle3", "model": tiny("eagle3"), "num_speculative_tokens": 3}
     plain = [tiny("qwen3"), *LOAD, "-sc", json.dumps(own)]
     scheduled = json.dumps(own | {SCHEDULE: [[1, 4, 3], [5, 256, 1]]})
-    return {
+    residents = {}
+    for first, second in (("eagle3", "dflash"), ("dflash", "eagle3"), ("dspark", "eagle3")):
+        build(first, lambda event: None)
+        methods = ("--method", first, "--method", second, "--drafter", "bundled", "-k", "3")
+        residents[f"{first} first"] = launched("--max-k", "3", *methods, "--", *LOAD)
+    return residents | {
         "plain": plain,
         "ours": launched("--", "vllm", "serve", *plain),
         "ours, serving": launched("--port", "8123", "--concurrency", "8", "--", *plain),
@@ -159,6 +165,14 @@ def test_the_users_own_config_captures_the_graphs_of_a_plain_vllm_serve(vllm):
     graphs = vllm["graphs"]
     assert graphs["ours"] == graphs["ours, serving"] == graphs["plain"]
     assert graphs["plain"]["full"] and graphs["with room"]["full"] != graphs["plain"]["full"]
+
+
+def test_the_targets_graphs_are_the_same_whichever_resident_vllm_plans_for(vllm):
+    """vLLM knows only the first resident. Each of the others plans its own graphs."""
+    plans = [vllm["graphs"][f"{method} first"] for method in ("eagle3", "dflash", "dspark")]
+    assert [plan["method"] for plan in plans] == ["eagle3", "dflash", "dspark"]
+    shapes = [(plan["full"], plan["piecewise"]) for plan in plans]
+    assert plans[0]["full"] and shapes[0] == shapes[1] == shapes[2]
 
 
 def test_mamba2_layers_refuse_the_graphs_of_a_schedule_and_none_of_ours(vllm):
