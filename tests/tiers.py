@@ -26,6 +26,7 @@ NOT_FAST = (
     "tests/inspector/snapshots",
     "tests/inspector/test_run.py",
     "tests/inspector/test_sweep_command.py",
+    "tests/inspector/test_sweep_file.py",
     "tests/inspector/test_sweep_servers.py",
     "tests/inspector/watching",
     "tests/released",

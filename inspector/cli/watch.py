@@ -19,7 +19,7 @@ from specview.inspector.terminal.streams import (
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from specview.sessions.speed.sweep_command import LiveStart
-from specview.sessions.store.redact import HIDDEN
+from specview.sessions.store.redact import HIDDEN, command_without_secrets
 from specview.sessions.text.figures import clock, percent
 
 Progress = Callable[[Session], str]
@@ -75,13 +75,26 @@ def _print_recap(conductor: Conductor) -> None:
 
 def _live_start(conductor: Conductor) -> LiveStart | None:
     """How this run started its engine, for the sweep that is offered next."""
+    from specview.engine.backends import BACKENDS
+    from specview.engine.vllm import harmless
     from specview.engine.vllm.command import behaviour_variables
 
     options = conductor.plan.options
     if options is None:
         return None
     shown = behaviour_variables(options.variables, also=options.env)
-    return LiveStart(options.vllm, options.launcher, dict.fromkeys(options.env, HIDDEN) | shown)
+    flags = ["--trust-remote-code"] if options.trust_remote_code else []
+    for argument in options.arguments.without("--host", "--port", "--uds"):
+        _, untaken = harmless.harmless_part(argument)
+        if untaken and command_without_secrets(argument.words) == argument.words:
+            flags += argument.words
+    return LiveStart(
+        options.vllm,
+        options.launcher,
+        dict.fromkeys(options.env, HIDDEN) | shown,
+        flags if BACKENDS[options.engine].serves else [],
+        [name for name, value in shown.items() if not harmless.is_harmless_variable(name, value)],
+    )
 
 
 def _run_headless(conductor: Conductor, duration: float | None, progress: Progress | None) -> int:

@@ -116,7 +116,7 @@ def sweep_offer(
     if not drafter.method:
         words += ", with your drafter as DRAFTER"
     blocks: list[Block] = [ShellCommand(command)]
-    if lacks := what_command_lacks(launch, live):
+    if lacks := what_command_lacks(launch, live, names_the_file=bool(prompts)):
         blocks.append(Sentence(lacks, "quiet"))
     return words, blocks
 

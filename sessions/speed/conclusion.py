@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from specview.sessions.model.settings import LoadLevel
+from specview.sessions.speed.against_current import AgainstCurrent
 from specview.sessions.speed.crossings import Crossing
-from specview.sessions.speed.decision import UNFIT_WORDS, Answer, Decision
+from specview.sessions.speed.decision import UNFIT_WORDS, Answer, Decision, why_unusable
 from specview.sessions.speed.difference import Comparison
 from specview.sessions.speed.measurement import grouped
 from specview.sessions.speed.outcome import SweepOutcome
@@ -14,6 +15,7 @@ from specview.sessions.text.figures import duration, joined, speed
 
 _TIES_NAMED = 4
 _LOADS_NAMED = 3
+_TAILS = {"ttft": "time to first token", "tpot": "time per token"}
 _AXES = {"concurrency": "concurrency {}", "request_rate": "{} requests/s", "context": "context {}"}
 
 
@@ -27,7 +29,13 @@ class Statement(NamedTuple):
 
 
 def statements(outcome: SweepOutcome) -> Iterator[Statement]:
-    """A statement for each setting that wins somewhere, then those of the loads where none does."""
+    """A statement for each setting that wins somewhere, then those of the loads where none does.
+
+    A sweep that knows what runs today answers against that instead, load by load.
+    """
+    if any(decision.against_current for decision in outcome.decisions):
+        yield from _against_current(outcome)
+        return
     busiest = outcome.busiest_within_slo
     won = [decision for decision in outcome.decisions if decision.chosen]
     by_winner = grouped(won, lambda decision: _chosen(decision).setting.rival).values()
@@ -65,11 +73,13 @@ def where_it_pays(outcome: SweepOutcome) -> Iterator[str]:
         yield f"{lead}{joined(names)} {words}."
 
 
-def speedup_words(outcome: SweepOutcome, comparison: Comparison) -> str:
+def speedup_words(outcome: SweepOutcome, comparison: Comparison, of: str = "") -> str:
+    """`of` names what it is compared with, where that is not simply the baseline."""
     spread = "timed once: noise unknown"
     if comparison.interval:
         spread = "95%: {:.2f} to {:.2f}".format(*comparison.interval)
-    words = f"{comparison.speedup:.2f}× {_baseline(outcome)} ({spread})"
+    other = f"the speed of {of}" if of else _baseline(outcome)
+    words = f"{comparison.speedup:.2f}× {other} ({spread})"
     if comparison.measured.basis != "decode speed" and comparison.measured.trials[0].served:
         words += f", by {comparison.measured.basis}"
     return words
@@ -149,6 +159,91 @@ def _undecided(outcome: SweepOutcome, alike: Sequence[Decision]) -> Statement:
         reason = f"The best setting, {_name(outcome, row, alike)}, {ran}. {reason}"
     at = _at(outcome, [decision.load for decision in alike])
     return Statement("undecided", f"Undecided{at}.", reason)
+
+
+def _against_current(outcome: SweepOutcome) -> Iterator[Statement]:
+    deployed = set()
+    for decision in outcome.decisions:
+        if decision.against_current:
+            statement = _of_current(outcome, decision, decision.against_current)
+            if statement.command in deployed:
+                statement = statement._replace(command="")
+            deployed.add(statement.command)
+            yield statement
+    if outcome.nearest_misses:
+        yield _nearest_miss(outcome)
+
+
+def _of_current(outcome: SweepOutcome, decision: Decision, against: AgainstCurrent) -> Statement:
+    current, best = against.current, against.best
+    at = outcome.names.at(decision.load)
+    now = "no drafter" if current.setting.is_baseline else outcome.names.rival_name(current.setting)
+    rival = "no drafter"
+    if best and (best.setting.variant or not best.setting.is_baseline):
+        rival = outcome.names.rival_name(best.setting)
+    gain = ""
+    if against.comparison:
+        gain = speedup_words(outcome, against.comparison, of=f"what you run now, {now}")
+
+    if against.answer == "switch" and best:
+        lead = "Switch" if outcome.complete else "So far, switch"
+        reasons = [f"It runs at {gain}."]
+        if current.unfit:
+            reasons.append(f"What you run now {UNFIT_WORDS[current.unfit[0]]}.")
+        reasons += [*_serving_figures(best, current), *_over_no_drafter(outcome, best, current)]
+        if best is decision.row_of(decision.chosen):
+            reasons += _ties(outcome, [decision])
+        if best.outputs and best.outputs.has_fault:
+            reasons.append("Its output differs from the baseline's beyond a tie: check that first.")
+        verdict: Answer = "do_not_speculate" if best.setting.is_baseline else "speculate"
+        return Statement(verdict, f"{lead} to {rival}{at}.", " ".join(reasons), best.command)
+
+    reasons = [f"The best other setting, {rival}, ran at {gain}."] if gain else []
+    if best and not best.setting.is_baseline:
+        reasons += _over_no_drafter(outcome, current, current, subject="What you run now")
+    if against.answer == "keep":
+        verdict = "do_not_speculate" if current.setting.is_baseline else "speculate"
+        reasons = reasons or ["No other setting can take its place."]
+        return Statement(verdict, f"Keep what you have{at}: {now}.", " ".join(reasons))
+    reasons.append(_what_would_decide(outcome, against))
+    return Statement("undecided", f"Undecided whether to switch{at}.", " ".join(reasons))
+
+
+def _serving_figures(best: SettingResult, current: SettingResult) -> Iterator[str]:
+    if not (best.latency and current.latency):
+        return
+    new, old = best.latency, current.latency
+    yield f"Its throughput is {speed(new.throughput)} tokens/s, against {speed(old.throughput)}."
+    tails = []
+    for metric, words in _TAILS.items():
+        after, before = new.distributions[metric], old.distributions[metric]
+        if after.samples and before.samples:
+            times = f"{duration(after.percentile(99))} against {duration(before.percentile(99))}"
+            tails.append(f"{words} is {times}")
+    if tails:
+        rough = ", from few requests" if new.distributions["ttft"].too_few_for(99) else ""
+        yield f"At p99{rough}, {', and '.join(tails)}."
+
+
+def _over_no_drafter(
+    outcome: SweepOutcome, row: SettingResult, current: SettingResult, subject: str = "It"
+) -> Iterator[str]:
+    if row.comparison and not current.setting.is_baseline:
+        yield f"{subject} runs at {speedup_words(outcome, row.comparison, of='no drafter')}."
+
+
+def _what_would_decide(outcome: SweepOutcome, against: AgainstCurrent) -> str:
+    if against.untimed:
+        return why_unusable(against.untimed, outcome.names)
+    if not outcome.complete:
+        return "The sweep is unfinished. Go on with `specview sweep --resume`."
+    if not against.hangs_on:
+        return "What you run now misses the SLO too. Try a lower load."
+    launches = against.current.measured.launches if against.current.measured else 1
+    return (
+        "That is within noise, so nothing shows a reason to change. More launches of both can "
+        f"tell them apart: sweep with --launches {max(2 * launches, 3)}."
+    )
 
 
 def _name(outcome: SweepOutcome, row: SettingResult, among: Sequence[object]) -> str:

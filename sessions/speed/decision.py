@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import LoadLevel, Setting
+from specview.sessions.speed.against_current import AgainstCurrent, against_current
 from specview.sessions.speed.difference import START_SPREAD, Comparison, Ratio, compare
 from specview.sessions.speed.measurement import Basis, Unfit, grouped
 from specview.sessions.speed.names import SettingNames
@@ -65,6 +66,7 @@ class Decision:
     lacks: str = ""  # where it is undecided: why, and what would decide it
     hangs_on: tuple[Setting, ...] = ()  # further launches of these could decide it
     ties: tuple[Setting, ...] = ()  # within noise of the chosen one
+    against_current: AgainstCurrent | None = None  # where the sweep was told what runs today
 
     def row_of(self, setting: Setting | None) -> SettingResult | None:
         wanted = setting and setting.as_planned
@@ -91,6 +93,7 @@ class Decision:
             "basis": self.basis,
             "leader": self.leader and self.leader.as_json(),
             "lacks": self.lacks or None,
+            "against_current": self.against_current and self.against_current.as_json(),
         }
 
 
@@ -130,6 +133,9 @@ def decide(contest: Contest, family: Setting | None = None) -> Decision:
     if leader and leader.comparison:
         comparison = leader.comparison
         decision = replace(decision, speedup=comparison.speedup, interval=comparison.interval)
+    if not family and (against := against_current(contest)):
+        hangs_on = tuple(dict.fromkeys(decision.hangs_on + against.hangs_on))
+        decision = replace(decision, against_current=against, hangs_on=hangs_on)
     bases = (row.measured.basis for row in rows if row.measured)
     return replace(decision, basis=next(bases, None))
 
@@ -270,11 +276,12 @@ def _blocked_by(decision: Decision, rows: Sequence[SettingResult], names: Settin
     # A slow start of the baseline also gives an impossible speed-up, and more launches show that.
     again = [row for row in rows if "impossible" in row.unfit and _can_relaunch(row)]
     hangs_on = [setting for row in again for setting in (row.setting.baseline, row.setting)]
-    lacks = _why_unusable(rows, names)
+    lacks = why_unusable(rows, names)
     return replace(decision, lacks=lacks, hangs_on=tuple(dict.fromkeys(hangs_on)))
 
 
-def _why_unusable(rows: Sequence[SettingResult], names: SettingNames) -> str:
+def why_unusable(rows: Sequence[SettingResult], names: SettingNames) -> str:
+    """Says why these settings have no speed that counts, and what to do about it."""
     by_reason = grouped(rows, lambda row: next((why for why in row.unfit if why in REMEDIES), None))
     sentences = []
     for reason, alike in by_reason.items():

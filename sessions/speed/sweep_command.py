@@ -1,6 +1,6 @@
 """The `specview sweep` that would time what a recording shows, as its server was launched."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +22,9 @@ class LiveStart(NamedTuple):
     vllm: str | None
     launcher: str | None
     variables: Mapping[str, str]  # a secret's value is HIDDEN
+    # The flags and the names of the variables that `sweep FILE` will not take from the recording.
+    untaken_flags: Sequence[str] = ()
+    untaken_variables: Container[str] = ()
 
 
 def sweep_command(
@@ -32,9 +35,13 @@ def sweep_command(
     recording: str | None,
     live: LiveStart | None = None,
 ) -> str:
-    """`recording` is a file that has the requests to send."""
+    """`recording` is a file that has the requests to send. It also gives the model and flags."""
     model = model.lstrip("-") or "MODEL"
-    words = ["specview", "sweep", model]
+    words = ["specview", "sweep"]
+    if recording:
+        words += _naming(recording, model, launch)
+    else:
+        words.append(model)
     for drafting in draftings:
         if drafting.method:
             words += ["--method", "=".join(filter(None, (drafting.method, drafting.drafter)))]
@@ -44,15 +51,18 @@ def sweep_command(
     options = {key: value for drafting in draftings for key, value in drafting.options.items()}
     if options:
         words += ["--speculative-config", msgspec.json.encode(options).decode()]
-    if recording:
-        words += ["--prompts", recording]
-    flags = []
-    for flag in _own_flags(launch) or ():
-        if _is_repeatable(flag):
-            flags += flag
+    flags: list[str] = []
+    if not recording:
+        for flag in _own_flags(launch) or ():
+            if _is_repeatable(flag):
+                flags += flag
+    elif live:
+        flags += live.untaken_flags
     variables = {}
     if live:
-        variables = {name: value for name, value in live.variables.items() if HIDDEN not in value}
+        for name, value in live.variables.items():
+            if HIDDEN not in value and (not recording or name in live.untaken_variables):
+                variables[name] = value
         if live.vllm:
             words += ["--vllm", live.vllm]
         if live.launcher:
@@ -67,18 +77,37 @@ def sweep_command(
     return shell_command(variables, words)
 
 
-def what_command_lacks(launch: Launch | None, live: LiveStart | None = None) -> str:
-    """A sentence on what the user must add to the command, or "" if it is whole."""
+def _naming(recording: str, model: str, launch: Launch | None) -> list[str]:
+    """The words that name the file, and the model too where the file has another."""
+    if recording.startswith("-"):
+        recording = f"./{recording}"
+    if not launch or launch.started.model.lstrip("-") != model:
+        return [model, "--from", recording]
+    if recording.endswith((".jsonl", ".jsonl.gz")):
+        return [recording]
+    return ["--from", recording]  # a bundled example's name would be taken for a model
+
+
+def what_command_lacks(
+    launch: Launch | None, live: LiveStart | None = None, names_the_file: bool = False
+) -> str:
+    """A sentence on what the user must add to the command, or "" if it is whole.
+
+    A sweep of the file itself names the flags and variables that it does not take.
+    """
     flags = _own_flags(launch)
     if launch is None or flags is None:
         return "To measure it as you serve it, add your vLLM's flags to the command, after --."
     lost = [flag[0] for flag in flags if not _is_repeatable(flag)]
+    if names_the_file and live:
+        lost = [flag[0] for flag in flags if HIDDEN in " ".join(flag)]
     if live:
         lost += [name for name, value in live.variables.items() if HIDDEN in value]
         if live.launcher and launcher_without_secrets(live.launcher) != live.launcher:
             lost.append("a secret in its --launcher")
     else:
-        lost += launch.started.env
+        if not names_the_file:
+            lost += launch.started.env
         if launch.ready and "launcher" in launch.ready.details:
             lost.append("--launcher")
     if lost:

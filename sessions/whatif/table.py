@@ -136,7 +136,8 @@ class WhatIf:
 
     def on_command(self) -> Iterator[str]:
         """Yields a note on what the sweep command leaves out, if anything."""
-        if self.command(None) and (lacks := what_command_lacks(self.answers.launch)):
+        lacks = what_command_lacks(self.answers.launch, names_the_file=bool(self.answers.answers))
+        if lacks and self.command(None):
             yield lacks
 
     def as_json(self, recording: str | None) -> dict[str, Any]:

@@ -39,14 +39,13 @@ def test_quitting_a_replay_prints_its_figures_and_a_command_that_specview_takes(
 
 def test_the_next_sweep_has_each_k_that_ran_and_the_recorded_requests():
     command = next_command(made_up_run(1, 60, (2, 4)))
-    assert command[:2] == ["specview", "sweep"]
+    assert command[:3] == ["specview", "sweep", "my run.jsonl"]
     assert command[command.index("-k") + 1] == "2,4"
-    assert command[command.index("--prompts") + 1] == "my run.jsonl"
 
 
 def test_a_recording_without_text_is_not_offered_as_prompts():
-    assert "--prompts" not in next_command(made_up_run(1, 60, (2,)), has_text=False)
-    assert "--prompts" not in next_command(scenes.counts_alone(seconds=3))
+    assert "my run.jsonl" not in next_command(made_up_run(1, 60, (2,)), has_text=False)
+    assert "my run.jsonl" not in next_command(scenes.counts_alone(seconds=3))
 
 
 def test_a_measured_run_ends_with_the_decision_and_leads_to_the_report():
@@ -70,9 +69,18 @@ def served_with(variables):
 
 def test_the_next_sweep_starts_vllm_as_the_live_run_did():
     variables = {"VLLM_ROCM_USE_AITER": "1", "HF_TOKEN": HIDDEN}
-    command = next_command(served_with({}), live=LiveStart("/opt/my vllm", None, variables))
+    live = LiveStart("/opt/my vllm", None, variables)
+    command = next_command(served_with({}), live=live, has_text=False)
     assert command[:3] == ["VLLM_ROCM_USE_AITER=1", "specview", "sweep"]
     assert command[-5:] == ["--vllm", "/opt/my vllm", "--", "-tp", "2"]
+
+
+def test_a_sweep_of_the_file_repeats_only_what_is_not_taken_from_it():
+    variables = {"VLLM_ROCM_USE_AITER": "1", "HIP_VISIBLE_DEVICES": "2"}
+    live = LiveStart(None, None, variables, ["--trust-remote-code"], ["HIP_VISIBLE_DEVICES"])
+    command = next_command(served_with({}), live=live)
+    assert command[:4] == ["HIP_VISIBLE_DEVICES=2", "specview", "sweep", "my run.jsonl"]
+    assert command[-2:] == ["--", "--trust-remote-code"]
 
 
 def test_the_next_sweep_takes_its_variables_behind_the_launcher():
@@ -87,4 +95,4 @@ def test_the_next_sweep_takes_its_variables_behind_the_launcher():
 def test_a_files_variables_are_named_but_never_put_in_a_command():
     events = list(served_with({"LD_PRELOAD": "/tmp/x.so"}))
     assert next_command(events)[0] == "specview"
-    assert "also had LD_PRELOAD" in recap(Session(events), "run.jsonl").blocks[-1].words
+    assert "also had LD_PRELOAD" in recap(Session(events), "run.jsonl", False).blocks[-1].words

@@ -67,11 +67,13 @@ def test_the_sweep_for_a_bundled_recording_finds_its_requests(whatif, capsys):
     assert "Why is the sky blue?" in str(json.loads(capsys.readouterr().out)["prompts"])
 
 
-def test_the_sweep_keeps_the_recorded_flags_but_no_secret_and_no_trust(whatif, saved):
+def test_the_sweep_keeps_the_recorded_flags_but_no_secret_and_no_trust(whatif, saved, capsys):
     started, *rest = plain_run(COPIED_AT_LENGTH)
     line = "vllm serve made-up/model -tp 8 --api-key hunter22 --trust-remote-code --uds /a.sock"
     found = whatif(saved([replace(started, command=tuple(line.split())), *rest]), "--json")
-    assert found["command"].endswith(".jsonl' -- -tp 8")
+    assert main([*shlex.split(found["command"])[1:], "--dry-run", "--json"]) == 0
+    for launch in json.loads(capsys.readouterr().out)["launches"]:
+        assert launch["command"].endswith(" --tensor-parallel-size 8")
     assert "also had --api-key, --trust-remote-code" in found["notes"][-1]
 
 

@@ -53,7 +53,16 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_arguments(parser, sweep=True)
     _add_grid(parser.add_argument_group("load and variants"))
+    parser.usage = "%(prog)s [MODEL | FILE] [OPTIONS] [-- [vllm serve] [MODEL] VLLM_ARGS...]"
     add = parser.add_argument_group("sweep").add_argument
+    add(
+        "--from",
+        dest="file",
+        type=Path,
+        metavar="FILE",
+        help="a capture or an earlier sweep, which gives the model, flags, requests, load and "
+        "settings; the same as FILE in place of MODEL",
+    )
     add(
         "--repeats",
         type=whole(1, 1000),

@@ -5,7 +5,7 @@ import argparse
 from specview.engine.conductor import with_system
 from specview.inspector.terminal.streams import warn
 from specview.sessions.errors import UsageError
-from specview.sessions.inputs.prompts import bundled_prompts, read_prompts
+from specview.sessions.inputs.prompts import bundled_prompts, read_prompts, recorded_prompts
 from specview.sessions.inputs.prompts.body import TEMPLATE_FIELDS, with_sampling, without
 from specview.sessions.model.settings import Prompt, Sampling
 from specview.sessions.store.examples import recording_named
@@ -26,10 +26,15 @@ def prompts_from(
     if not all(text.strip() for text in args.prompt):
         raise UsageError("--prompt is empty.", "Give it some text.")
     prompts = [Prompt.of(text) for text in args.prompt]
+    made_for = None if args.force else model  # --force sends another model's token ids too
+    limit = args.limit if sweep else None
     if args.prompts:
-        made_for = None if args.force else model  # --force sends another model's token ids too
         path = recording_named(args.prompts)
-        from_file = read_prompts(path, args.prompt_field, warn, args.encoding, made_for)
+        from_file = read_prompts(path, args.prompt_field, warn, args.encoding, made_for, limit)
+        prompts += _under_the_options(from_file, args)
+    elif sweep and args.recording and not prompts:
+        path, session = args.recording
+        from_file = recorded_prompts(path, session, warn, made_for, limit)
         prompts += _under_the_options(from_file, args)
     elif args.encoding:
         warn("--encoding is not used, since there is no --prompts FILE.")

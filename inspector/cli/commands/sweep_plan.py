@@ -16,6 +16,7 @@ from specview.engine.sweep.variants import variant_of
 from specview.engine.vllm.client.address import server_addresses
 from specview.inspector.cli.commands.plan import plan_from, save_as_profile
 from specview.inspector.cli.commands.prompts import prompts_from
+from specview.inspector.cli.commands.sweep_file import SweepFile, sweep_file
 from specview.inspector.terminal.streams import warn
 from specview.sessions.acceptance.catalogue import same_model
 from specview.sessions.errors import UsageError
@@ -33,10 +34,13 @@ _FOR_A_LAUNCH = """
 def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
     _refuse_repeated_names("--variant", args.variant)
     _refuse_repeated_names("--url", args.url)
+    typed = args.given
+    file = sweep_file(args)
+    args.recording = file and (file.path, file.session)  # for its requests
     if args.url:
         shared, draftings, variants = _running_servers(args)
     else:
-        shared, draftings, variants = _servers_to_launch(args)
+        shared, draftings, variants = _servers_to_launch(args, file)
     assert shared.options is not None
     if args.check_output and shared.sampling.temperature:
         raise UsageError(
@@ -66,6 +70,8 @@ def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
         variants,
         list(dict.fromkeys(chain(*args.slo))),
         relaunches=args.launches is None and not args.url,
+        current=file.current(shared.options.model) if file else None,
+        notes=file.notes if file else (),
     )
     _check_size(plan)
     timeless = sum(prompt.arrival is None for prompt in plan.prompts)
@@ -76,7 +82,7 @@ def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
             "Give --prompts a recording of `run` or `attach --probe`, or a rate such as 4.",
         )
     if args.save_profile:
-        save_as_profile(args.save_profile, args.given)
+        save_as_profile(args.save_profile, typed)
     return plan
 
 
@@ -86,7 +92,9 @@ def _refuse_repeated_names(flag: str, pairs: Sequence[tuple[str | None, str]]) -
             raise UsageError(f"{flag} has the name {name} twice.", "Give each its own name.")
 
 
-def _servers_to_launch(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting], list[Variant]]:
+def _servers_to_launch(
+    args: argparse.Namespace, file: SweepFile | None
+) -> tuple[RunPlan, list[Drafting], list[Variant]]:
     """What the launches share, each method at each k, and the variants."""
     has_vllm_flags = any(text.lstrip().startswith("-") or " -" in text for _, text in args.variant)
     if has_vllm_flags:
@@ -102,6 +110,8 @@ def _servers_to_launch(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting
             drafting = BACKENDS[options.engine].settle(with_k(choice, k), options.model)
             if k and drafting not in draftings:
                 draftings.append(drafting)
+    if file:
+        draftings = file.draftings(shared.options, draftings)
     if not draftings:
         raise UsageError(
             "There is nothing to compare with the baseline, which every sweep includes.",
@@ -111,6 +121,9 @@ def _servers_to_launch(args: argparse.Namespace) -> tuple[RunPlan, list[Drafting
     if len(variants) == 1 and args.variant[0][1].strip():
         # A lone variant is compared with the unchanged launch.
         variants.insert(0, Variant(None, shared.options, draftings))
+    if file:
+        variants = file.variants(shared.options, draftings, variants)
+        file.account(shared.options)
     return shared, draftings, variants
 
 

@@ -39,6 +39,7 @@ def plan_json(plan: SweepPlan, state: SweepState) -> Json:
         "prompts": prompts,
         "launches": [] if plan.servers else [_launch(plan, job) for job in jobs],
         "settings": [setting.as_json() for setting in settings],
+        "current": plan.current and plan.current.as_json(),
         "servers": {name: address.root for name, address in plan.servers.items()},
         "advisor_picks": state.undecided,
         "most_relaunches": state.relaunches_left if jobs else 0,
@@ -55,6 +56,7 @@ def outcome_json(
         "complete": outcome.complete,
         "recording": recording and str(recording),
         "decisions": decisions_json(session),
+        "against_current": _against_current(outcome),
         "settings": [_row(row, outcome.slo) for row in outcome.rows],
         "winners": [winner for winner in winners if winner],
         "nearest_misses": [
@@ -65,6 +67,16 @@ def outcome_json(
         "doubts": list(doubts(outcome)),
         "findings": msgspec.to_builtins(find(session)),
     }
+
+
+def _against_current(outcome: SweepOutcome) -> list[Json] | None:
+    """An entry for each load. None unless the sweep's file names what runs today."""
+    entries = [
+        _load(decision.load) | decision.against_current.as_json()
+        for decision in outcome.decisions
+        if decision.against_current
+    ]
+    return entries or None
 
 
 def _launch(plan: SweepPlan, job: Job) -> Json:

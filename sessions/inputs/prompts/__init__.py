@@ -72,15 +72,20 @@ def read_prompts(
     warn: Warn | None = None,
     encoding: str | None = None,
     model: str | None = None,
+    limit: int | None = None,
 ) -> list[Prompt]:
     """The prompts of a file. `warn` is told what of the file is not sent.
 
     `field` names the field or column that holds the prompt. A recording's token ids are used only
-    if they are for `model`, where one is named.
+    if they are for `model`, where one is named. With a `limit`, a recording gives no more than
+    that of each category.
     """
     warn = warn or (lambda _: None)
-    if _is_recording(path, encoding):
-        return _recorded(path, field, warn, encoding, model)
+    if holds_recording(path, encoding):
+        if field:
+            message = f"{path} is a recording, with no fields."
+            raise SpecviewError(message, "Leave out --prompt-field.")
+        return recorded_prompts(path, read_recording(path, encoding, warn), warn, model, limit)
     content = read_bytes(path, MAX_BYTES)
     warnings: list[str] = []
     is_parquet = content.startswith(MAGIC)
@@ -128,7 +133,7 @@ def bundled_prompts() -> list[Prompt]:
     return read_prompts(Path(__file__).with_name("bundled.jsonl"))
 
 
-def _is_recording(path: Path, encoding: str | None) -> bool:
+def holds_recording(path: Path, encoding: str | None) -> bool:
     if not path.is_file():  # a pipe can be read only once
         return False
     with TextFile(path, encoding) as file:
@@ -136,25 +141,35 @@ def _is_recording(path: Path, encoding: str | None) -> bool:
     return b'"specview"' in head and is_recording(head)
 
 
-def _recorded(
-    path: Path, field: str | None, warn: Warn, encoding: str | None, model: str | None
-) -> list[Prompt]:
-    if field:
-        raise SpecviewError(f"{path} is a recording, with no fields.", "Leave out --prompt-field.")
+def read_recording(path: Path, encoding: str | None, warn: Warn) -> Session:
+    """Reads a recording whose requests are to be sent again, so no character may be lost."""
     with RecordingReader(path, encoding) as reader:
-        if reader.header.redacted:
-            message = f"{path} was saved without its text, so it holds no prompts."
-            raise SpecviewError(message, "Use a recording made without --no-text or --redact.")
         session = Session(reader.events())
     if reader.first_garbled_line:
         message = f"{path}, line {reader.first_garbled_line}: this is not UTF-8 text."
         raise SpecviewError(message, _NAME_THE_ENCODING)
-    traffic = traffic_of(session, requests_served(session), model)
-    if not traffic.prompts:
-        next_step = "Record some with `specview run --port N`."
-        raise SpecviewError(f"{path}: {' '.join(traffic.notes)}", next_step)
-    for warning in (*reader.warnings, *(f"{path}: {note}" for note in traffic.notes)):
+    for warning in reader.warnings:
         warn(warning)
+    return session
+
+
+def recorded_prompts(
+    path: Path, session: Session, warn: Warn, model: str | None, limit: int | None
+) -> list[Prompt]:
+    """The requests of the recording at `path`. With a `limit`, at most so many of each category."""
+    traffic = traffic_of(session, requests_served(session), model, limit)
+    if not traffic.prompts:
+        with RecordingReader(path) as reader:
+            is_redacted = reader.header.redacted
+        if is_redacted:
+            raise SpecviewError(
+                f"{path} was saved without its text, so it holds no prompts.",
+                "Use a recording made without --no-text or --redact, or give other --prompts.",
+            )
+        next_step = "Record some with `specview run --port N`, or give other --prompts."
+        raise SpecviewError(f"{path}: {' '.join(traffic.notes)}", next_step)
+    for note in traffic.notes:
+        warn(f"{path}: {note}")
     return traffic.prompts
 
 

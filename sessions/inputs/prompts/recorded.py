@@ -23,12 +23,15 @@ class Traffic:
     prompts: list[Prompt] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # by cause
     changed: Counter[str] = field(default_factory=Counter)  # by what is not as it was
+    unread: int = 0  # past the limit
 
     @property
     def notes(self) -> list[str]:
         """How many can be sent, which cannot, and which will differ."""
         total = len(self.prompts) + self.left_out.total()
         count = f"{len(self.prompts):,} of {plural(total, 'recorded request')} can be sent again."
+        if self.unread:
+            count += f" Another {self.unread:,} are past --limit."
         return [
             count,
             *(f"Left out {plural(n, 'request')} that {why}." for why, n in self.left_out.items()),
@@ -77,11 +80,21 @@ def is_from_client(session: Session, request: Request) -> bool:
     return _is_measurement(launch_of(session, request) or session.launch)
 
 
-def traffic_of(session: Session, requests: list[Request], model: str | None = None) -> Traffic:
-    """The requests as prompts. Token ids suit one tokenizer, so another `model` gets messages."""
+def traffic_of(
+    session: Session, requests: list[Request], model: str | None = None, limit: int | None = None
+) -> Traffic:
+    """The requests as prompts. Token ids suit one tokenizer, so another `model` gets messages.
+
+    Only the first `limit` of each category are read back, since long prompts would fill the memory.
+    """
+    taken: Counter[str | None] = Counter()
     traffic = Traffic()
     first_arrival = None
-    for request in sorted(requests, key=lambda request: request.started.t):
+    for request in sorted(requests, key=lambda request: request.outline.t):
+        category = request.outline.prompt.category
+        if limit and taken[category] >= limit:
+            traffic.unread += 1
+            continue
         if cause := _why_left_out(request):
             traffic.left_out[cause] += 1
             continue
@@ -91,6 +104,7 @@ def traffic_of(session: Session, requests: list[Request], model: str | None = No
         if not _is_measurement(launch_of(session, request)):
             prompt = replace(prompt, arrival=round(request.started.t - first_arrival, 6))
         traffic.prompts.append(prompt)
+        taken[category] += 1
         traffic.changed.update(changes)
     return traffic
 

@@ -1,0 +1,176 @@
+"""`specview sweep FILE`, on a capture of the fake vLLM and on edited copies of it."""
+
+import json
+import os
+import shlex
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+
+from specview.inspector.cli.main import main
+from specview.sessions import load
+from specview.sessions.model.settings import Drafting
+from tests.engine.vllm.fake.options import fake_options
+from tests.engine.vllm.processes import wait_until
+from tests.engine.vllm.served import Served
+from tests.support.cli import specview
+
+CURRENT = Drafting("eagle3", "drafter", 3, {"draft_tensor_parallel_size": 1})
+FLAGS = ("--max-num-seqs", "24", "--api-key", "hunter2-key")
+VARIABLES = {"VLLM_ROCM_USE_AITER": "1", "VLLM_API_KEY": "hunter2-key"}
+PROMPTS = [[5, 6, 7, 8], [9, 10, 11]]
+
+
+@pytest.fixture(scope="module")
+def captured(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("capture")
+    options = fake_options(folder, step_seconds=0.004)
+    served = replace(options, drafting=CURRENT, vllm_args=FLAGS, env=options.env | VARIABLES)
+    path = folder / "agent.jsonl"
+    with (
+        mock.patch.dict(os.environ, VLLM_API_KEY="hunter2-key"),
+        Served(served, folder / "probe") as server,
+        server.specview(path, "--read-only"),
+    ):
+        for prompt in PROMPTS:
+            body = {"prompt": prompt, "max_tokens": 40, "temperature": 0, "stream": True}
+            key = {"Authorization": "Bearer hunter2-key"}
+            server.client.post("/v1/completions", json=body, headers=key).raise_for_status()
+        wait_until(lambda: path.read_bytes().count(b'"event":"done"') == len(PROMPTS))
+    return path, options
+
+
+@pytest.fixture
+def capture(captured):
+    return captured[0]
+
+
+def dry_run(capsys, *arguments):
+    """The plan, and what was said on stderr."""
+    assert main(["sweep", "--dry-run", "--json", *map(str, arguments)]) == 0
+    printed = capsys.readouterr()
+    return json.loads(printed.out), " ".join(printed.err.split())
+
+
+def settings(plan):
+    return [(setting["method"], setting["k"]) for setting in plan["settings"]]
+
+
+def configs(plan):
+    commands = [shlex.split(launch["command"]) for launch in plan["launches"][1:]]
+    return [json.loads(words[words.index("--speculative-config") + 1]) for words in commands]
+
+
+def edited(capture, folder, **fields):
+    """A copy whose launch has other fields."""
+    events = [json.loads(line) for line in capture.read_text().splitlines()]
+    next(event for event in events if event.get("event") == "launch").update(fields)
+    path = folder / "edited.jsonl"
+    path.write_text("".join(json.dumps(event) + "\n" for event in events))
+    return path
+
+
+def test_a_capture_holds_its_servers_launch_without_secrets(capture):
+    started = load(capture).session.launch.started
+    assert started.drafting == CURRENT and "--max-num-seqs" in started.command
+    assert started.env["VLLM_ROCM_USE_AITER"] == "1" and "VLLM_API_KEY" in started.withheld
+    assert b"hunter2" not in capture.read_bytes()
+
+
+@pytest.mark.parametrize("before", [[], ["--prompts"]])
+def test_the_file_gives_the_model_flags_requests_and_current_setting(capsys, captured, before):
+    capture, options = captured
+    plan, said = dry_run(capsys, *before, capture)
+    assert [prompt["body"]["prompt"] for prompt in plan["prompts"]] == PROMPTS
+    assert (plan["current"]["method"], plan["current"]["k"]) == ("eagle3", 3)
+    assert configs(plan)[0]["draft_tensor_parallel_size"] == 1
+    for launch in plan["launches"]:
+        assert f"VLLM_ROCM_USE_AITER=1 vllm serve {options.model}" in launch["command"]
+        assert launch["command"].endswith("--max-num-seqs 24")
+    assert "Not taken from the recording: --api-key, --host" in said
+
+
+def test_options_beside_the_file_win_and_the_current_setting_stays(capsys, capture):
+    arguments = ["--method", "eagle3", "-k", "1", "--concurrency", "2", "--limit", "1", "--"]
+    arguments += ["VLLM_ROCM_USE_AITER=0", "--max-num-seqs", "8", "--api-key", "mine"]
+    plan, said = dry_run(capsys, capture, *arguments)
+    assert settings(plan) == [("none", 0), ("eagle3", 3), ("eagle3", 1)]
+    assert configs(plan)[1] == configs(plan)[0] | {"num_speculative_tokens": 1}
+    assert len(plan["prompts"]) == 1 and plan["settings"][0]["concurrency"] == 2
+    command = plan["launches"][0]["command"]
+    assert "AITER=0" in command and "--max-num-seqs 8 --api-key" in command
+    assert "--api-key" not in said and "seqs 24" not in command
+    assert "measured with your VLLM_ROCM_USE_AITER and --max-num-seqs" in said
+
+
+def test_a_pasted_config_does_not_take_a_rivals_match_length(capsys, capture):
+    pasted = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_max": 7}
+    arguments = [capture, "--method", "ngram", "-k", "4", "--speculative-config"]
+    arguments += [
+        '{"prompt_lookup_min": 2, "prompt_lookup_max": 5}',
+        "--",
+        "-sc",
+        json.dumps(pasted),
+    ]
+    plan, _ = dry_run(capsys, *arguments)
+    assert [config.get("prompt_lookup_max") for config in configs(plan)] == [None, 7, 5]
+    assert main(["sweep", "--dry-run", *map(str, arguments)]) == 0
+    assert "ngram k=4 min=2 max=5" in capsys.readouterr().out
+
+
+def test_an_edited_recording_brings_no_program_address_or_code(capsys, capture, tmp_path):
+    command = ["/theirs/vllm", "serve", "m", "--worker-cls", "theirs.Worker", "--host", "theirs"]
+    command += ["--trust-remote-code", "--max-model-len", "512"]
+    drafting = {"method": "ngram", "k": 2, "options": {"draft_load_config": {"a": "theirs"}}}
+    env = {"LD_PRELOAD": "/theirs.so", "HF_ENDPOINT": "theirs"}
+    path = edited(capture, tmp_path, command=command, env=env, drafting=drafting)
+    plan, said = dry_run(capsys, path)
+    commands = " ".join(launch["command"] for launch in plan["launches"])
+    assert "theirs" not in commands and "--trust" not in commands
+    assert "--max-model-len 512" in commands
+    for name in ("--worker-cls", "--trust-remote-code", "LD_PRELOAD", "draft_load_config"):
+        assert name in said
+
+
+def test_a_secret_is_asked_for_by_name_and_a_dry_run_only_names_it(
+    capsys, capture, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    path = edited(capture, tmp_path, withheld=["HF_TOKEN"])
+    assert "a secret in HF_TOKEN" in dry_run(capsys, path)[1]
+    assert main(["sweep", str(path)]) == 2
+    assert "server had HF_TOKEN" in capsys.readouterr().err
+    monkeypatch.setenv("HF_TOKEN", "given")
+    assert "HF_TOKEN" not in dry_run(capsys, path)[1]
+
+
+def test_an_older_capture_gives_what_it_has_and_names_what_it_lacks(capsys, capture, tmp_path):
+    path = edited(capture, tmp_path, command=["specview", "attach", "url"], env={}, withheld=[])
+    plan, said = dry_run(capsys, path)
+    assert ("eagle3", 3) in settings(plan) and "lacks the server's flags" in said
+
+
+def test_a_missing_file_is_not_taken_for_a_model(capsys, tmp_path):
+    assert main(["sweep", str(tmp_path / "gone.jsonl"), "--dry-run"]) != 0
+    assert "gone.jsonl" in capsys.readouterr().err
+
+
+def test_a_sweep_answers_against_the_capture_and_can_be_repeated(capsys, captured, tmp_path):
+    capture, options = captured
+    old = tmp_path / "old.jsonl"
+    arguments = ["sweep", capture, "--vllm", options.vllm, "-k", "1", "--launches", "1"]
+    arguments += ["--repeats", "2", "--slo", "ttft.p99=60s", "--save", old, "--json"]
+    done = specview(*arguments, env=os.environ | options.env)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    (against,) = result["against_current"]
+    assert against["current"]["k"] == 3 and against["interval"][0] < against["speedup"]
+    assert main(["report", str(old), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["decisions"] == result["decisions"]
+
+    plan, _ = dry_run(capsys, old)
+    assert sorted(settings(plan)) == [("eagle3", 1), ("eagle3", 3), ("none", 0)]
+    assert sorted(prompt["body"]["prompt"] for prompt in plan["prompts"]) == PROMPTS
+    assert plan["current"]["k"] == 3 and plan["launches"][0]["repeats"] == 2
+    assert plan["launches"][0]["command"].endswith("--max-num-seqs 24")
