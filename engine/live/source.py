@@ -56,10 +56,11 @@ class EngineOptions:
 
 
 class KvCacheStats(NamedTuple):
-    """KV cache size and preemptions; None if the engine does not report them."""
+    """KV cache size, preemptions and hits; None if the engine does not report them."""
 
     tokens: int | None = None  # the cache's capacity
     preemptions: int | None = None  # since the launch
+    prefix_hits: int | None = None  # prompt tokens that were found in the cache, likewise
 
 
 class Source(ABC):

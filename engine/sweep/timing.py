@@ -13,11 +13,13 @@ from specview.engine.live.feed import Feed
 from specview.engine.live.source import Source
 from specview.engine.live.suspension import SuspensionWatch
 from specview.engine.sweep.plan import SweepPlan, cycled
+from specview.engine.sweep.steps import decode_steps
 from specview.engine.sweep.traffic import arrivals
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.prompts.body import without
 from specview.sessions.model.events import (
     AnswerTiming,
+    DecodeSteps,
     Event,
     GpuSample,
     LogLine,
@@ -244,9 +246,7 @@ class TimedLaunch:
             else:
                 refused.append(numbers[prompt])
         cache = self.source.cache
-        preemptions = None
-        if cache.preemptions is not None:
-            preemptions = max(cache.preemptions - (earlier_cache.preemptions or 0), 0)
+        preemptions = _growth(earlier_cache.preemptions, cache.preemptions)
         waits = TrialLatency(
             tuple(_answered(request, arrived, began) for arrived, request in whole),
             tuple(sorted(_inter_token_latencies([request for _, request in whole]).items())),
@@ -255,6 +255,9 @@ class TimedLaunch:
             _lateness_p99(whole) if rate and self._plan.backend.serves else None,
             cache.tokens,
             preemptions,
+            sum(request.started.prompt_tokens or 0 for _, request in whole) or None,
+            _growth(earlier_cache.prefix_hits, cache.prefix_hits),
+            _steps_of(whole, preemptions or 0),
         )
         speed, tally = self._totals()
         tokens = speed.tokens - earlier_speed.tokens
@@ -380,6 +383,22 @@ def _answered(request: Request, arrived: float, began: float) -> AnswerTiming:
     times = (arrived - began, request.rounds[0].t - arrived, request.rounds[-1].t - arrived)
     since_start, first, last = (round(max(seconds, 0.0), 6) for seconds in times)
     return AnswerTiming(since_start, first, last, request.tokens)
+
+
+def _growth(before: int | None, now: int | None) -> int | None:
+    return None if now is None else max(now - (before or 0), 0)
+
+
+def _steps_of(answers: Sequence[tuple[float, Request]], preemptions: int) -> DecodeSteps:
+    prefills, decodes, rounds = [], [], []
+    for arrived, request in answers:
+        first_token = request.rounds[0].t
+        prefills.append((arrived, first_token))
+        decodes.append((first_token, request.rounds[-1].t))
+        for round_ in request.rounds:
+            if round_.seconds is not None:
+                rounds.append((round_.t - round_.seconds, round_.t))
+    return decode_steps(prefills, decodes, rounds, preemptions)
 
 
 def _inter_token_latencies(requests: Sequence[Request]) -> Counter[float]:

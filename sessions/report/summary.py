@@ -11,8 +11,9 @@ from specview.sessions.model.request import Request
 from specview.sessions.model.session import Launch, Session
 from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.speed.decision import decisions_json
-from specview.sessions.speed.difference import COMPARISON_KEYS, Comparison
-from specview.sessions.speed.results import comparisons
+from specview.sessions.speed.difference import COMPARISON_KEYS
+from specview.sessions.speed.experiments import losses_json
+from specview.sessions.speed.results import contests
 from specview.sessions.speed.speedups import Speedup, between_rounds
 
 _STARTS_UNSEEN = ("attach", "metrics")
@@ -32,7 +33,7 @@ def summary(session: Session) -> dict[str, Any]:
         "requests": [_request(request) for request in session.requests.values()],
         "decisions": decisions_json(session),
         "speedups": [
-            *map(_comparison, comparisons(session)),
+            *_comparisons(session),
             *map(_between_rounds, between_rounds(session)),
         ],
         "findings": msgspec.to_builtins(findings),
@@ -88,13 +89,19 @@ def _request(request: Request) -> dict[str, Any]:
     }
 
 
-def _comparison(comparison: Comparison) -> dict[str, Any]:
-    unfit = list(comparison.measured.unfit)
-    return (
-        comparison.setting.as_json()
-        | comparison.as_json()
-        | {"unfit": unfit, "against": "baseline"}
-    )
+def _comparisons(session: Session) -> list[dict[str, Any]]:
+    rows = [row for contest in contests(session) for row in contest.rows]
+    return [
+        {
+            **row.comparison.setting.as_json(),
+            **row.comparison.as_json(),
+            "unfit": list(row.unfit),
+            "against": "baseline",
+            "losses": losses_json(row),
+        }
+        for row in rows
+        if row.comparison
+    ]
 
 
 def _between_rounds(speedup: Speedup) -> dict[str, Any]:
@@ -106,4 +113,5 @@ def _between_rounds(speedup: Speedup) -> dict[str, Any]:
         "verdict": speedup.verdict,
         "unfit": [],
         "against": "plain_steps",
+        "losses": None,
     }

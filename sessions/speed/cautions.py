@@ -5,6 +5,12 @@ from collections.abc import Callable, Hashable, Iterator
 from specview.sessions.model.settings import LoadLevel
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import START_SPREAD, Comparison
+from specview.sessions.speed.experiments import (
+    ADAPTIVE,
+    graph_size_needed,
+    may_gain_from_adaptive,
+    step_tokens,
+)
 from specview.sessions.speed.latency import Latency
 from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import SettingResult
@@ -31,6 +37,7 @@ def doubts(outcome: SweepOutcome) -> Iterator[str]:
         yield f"No speed-up is given for {named}, since every pass was suspended or disturbed."
     yield from _about_the_load(outcome)
     yield from _about_the_batch(outcome)
+    yield from _about_large_batches(outcome)
     if outcome.servers:
         yield from _about_servers(outcome)
 
@@ -130,6 +137,24 @@ def _about_the_batch(outcome: SweepOutcome) -> Iterator[str]:
             f"The server's batch was smaller than the concurrency for "
             f"{_named(outcome, short_batch)}: it decoded at most {most} at once. --max-num-seqs "
             "or the KV cache may cap it, or answers end before the others' prefill does."
+        )
+
+
+def _about_large_batches(outcome: SweepOutcome) -> Iterator[str]:
+    if past := [row for row in outcome.rows if graph_size_needed(row)]:
+        worst = max(past, key=step_tokens)
+        yield (
+            f"For {_named(outcome, graph_size_needed)}, batch × (k + 1) is past vLLM's largest "
+            f"graph: up to {step_tokens(worst):,} tokens against {worst.largest_graph:,}. Such a "
+            "step runs with no graph, which can be several times slower. Lower k, or sweep with "
+            f"`--variant graphs='--max-cudagraph-capture-size {graph_size_needed(worst)}'`."
+        )
+    is_tried = any(row.drafting.options.get(ADAPTIVE) for row in outcome.rows)
+    if not is_tried and (named := _named(outcome, may_gain_from_adaptive)):
+        yield (
+            f"The batch is large for {named}, where verifying only the likelier drafts may be "
+            f"faster. Sweep with `--variant adaptive={ADAPTIVE}=true`, which needs vLLM 0.28 or "
+            "newer, full graphs and an attention back end such as TRITON_ATTN."
         )
 
 

@@ -22,6 +22,7 @@ class SettingResult:
     command: str = ""  # deploys it; empty for a server that already runs
     outputs: OutputSummary | None = None
     looks: int = 1  # its first launch, and each further one that a close decision asked for
+    largest_graph: int | None = None  # in tokens, where its launch logged it
 
     @property
     def drafting(self) -> Drafting:
@@ -144,10 +145,11 @@ def _place_of(
 def _measured_row(measured: Measurement, sessions: Sequence[Session]) -> SettingResult:
     setting, last = measured.setting.as_planned, measured.timings[-1]
     session, failure = sessions[last.file], None
+    launch = session.launch_of(session.segments[last.trial.segment])
     if "died" in measured.unfit:
-        launch = session.launches.get(session.segments[last.trial.segment].started.launch)
         failure = session.failures.get(setting) or _failure_of(session, launch, setting)
-    return SettingResult(setting, measured, failure=failure)
+    graph = launch.ready.largest_graph if launch and launch.ready else None
+    return SettingResult(setting, measured, failure=failure, largest_graph=graph)
 
 
 def _failure_of(session: Session, launch: Launch | None, setting: Setting) -> SettingFailed:

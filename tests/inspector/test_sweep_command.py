@@ -89,7 +89,8 @@ def test_a_listed_prompt_stays_text(capsys, model):
     [
         (["--method", "none"], "nothing to compare"),
         (["--check-output", "--temperature", "1"], "greedy"),
-        (["-k", "1-200", "--concurrency", "1-9"], "the limit is 1,000"),
+        (["-k", "1-200", "--launches", "5"], "the limit is 1,000"),
+        (["-k", "1-200", "--concurrency", "1-10"], "the limit is 2,000"),
         (["--repeats", "0"], "out of range"),
         (["--resume", "a", "--save", "b"], "its own file"),
     ],

@@ -17,6 +17,11 @@ _SETTLE_POLL_SECONDS = 0.02
 # Each engine has one such line. Blocks times their size would be wrong for hybrid models.
 _CAPACITY = re.compile(r'\nvllm:cache_config_info\{[^\n]*?\bkv_cache_size_tokens="(\d{1,13})"')
 _PREEMPTIONS = re.compile(r"\nvllm:num_preemptions_total(?:\{[^\n]*\})? (\d{1,9})(?:\.0)?(?=\n)")
+# Prometheus writes a million and more with an exponent.
+_PREFIX_HITS = re.compile(
+    r"\nvllm:prefix_cache_hits_total(?:\{[^\n]*\})? "
+    r"(\d{1,15}(?:\.\d+)?(?:e\+(?:0\d|1[0-4]))?)(?=\n)"
+)
 
 
 class CounterObserver:
@@ -77,4 +82,6 @@ class CounterObserver:
         capacity = sum(map(int, _CAPACITY.findall(page)))
         per_engine = _PREEMPTIONS.findall(page)
         preemptions = sum(map(int, per_engine)) if per_engine else None
-        self.cache = KvCacheStats(capacity or self.cache.tokens, preemptions)
+        per_engine = _PREFIX_HITS.findall(page)
+        hits = round(sum(map(float, per_engine))) if per_engine else None
+        self.cache = KvCacheStats(capacity or self.cache.tokens, preemptions, hits)

@@ -119,6 +119,7 @@ class LaunchedServer(Server):
     def _read_startup_log(self) -> None:
         log = self.process.log
         log.end_startup()
+        self.largest_graph = log.largest_graph
         cache_sizes = _KV_CACHE.findall("\n".join(log.lines))
         if len(cache_sizes) == 1:  # older releases state it only in the log
             self.counters.cache = KvCacheStats(int(cache_sizes[0].replace(",", "")))

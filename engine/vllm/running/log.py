@@ -14,6 +14,8 @@ from specview.sessions.text.escapes import strip_colours
 
 _LINES_KEPT = 3000  # with several ranks, the first error is followed by many tracebacks
 _LONGEST_LINE = 4000
+_LONGEST_RAW_LINE = 1 << 16  # the line with the engine's config is longer than what is shown
+_LARGEST_GRAPH = re.compile(rb" with config: .*'max_cudagraph_capture_size': (\d{1,9})\b")
 _READ_BYTES = 1 << 20
 _SERVING = re.compile(r"Starting vLLM (?:API )?server (?:\d+ )?on |Application startup complete")
 
@@ -25,6 +27,7 @@ class VllmLog:
         self._attention = AttentionBackends()
         self.backends = self._attention.named
         self.startup: Startup | None = None  # what the engine says that it runs
+        self.largest_graph: int | None = None  # in tokens
         self.secrets = list(secrets)
         self.serving = False  # whether vLLM has said that its API is up
         self._starting = True
@@ -38,7 +41,7 @@ class VllmLog:
         """Reads the next block. Returns whether there was anything new."""
         block = self._file.read(_READ_BYTES)
         *lines, unfinished = re.split(rb"[\r\n]", self._unfinished_line + block)
-        self._unfinished_line = unfinished[:_LONGEST_LINE]
+        self._unfinished_line = unfinished[:_LONGEST_RAW_LINE]
         self._emit(lines)
         return bool(block)
 
@@ -78,6 +81,8 @@ class VllmLog:
                 events.append(warning)
             if self._starting:
                 self._note_startup_facts(line)
+                if graph := _LARGEST_GRAPH.search(raw[:_LONGEST_RAW_LINE]):
+                    self.largest_graph = int(graph[1])
                 stage = stage_of(line)
                 if stage and stage != self._stage:
                     self._stage = stage

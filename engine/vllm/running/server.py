@@ -71,6 +71,7 @@ class Server(ABC):
         # This is set to the cause once the engine is of no more use.
         self.death: asyncio.Future[SpecviewError] = asyncio.get_running_loop().create_future()
         self._launch = feed.new_launch()
+        self.largest_graph: int | None = None  # in tokens, where its log is at hand
         self._has_other_clients = concurrency is None
         self._segmenter = Segmenter(feed, concurrency)
         self._rejection_method = ""  # as the probe names it
@@ -152,6 +153,7 @@ class Server(ABC):
                 versions,
                 devices,
                 details,
+                self.largest_graph,
             )
         )
         for message, next_step in self._caveats(counts_acceptance):

@@ -15,6 +15,7 @@ from specview.sessions.speed.cautions import doubts
 from specview.sessions.speed.crossings import Crossing
 from specview.sessions.speed.decision import Decision, decisions_json
 from specview.sessions.speed.difference import COMPARISON_KEYS, Comparison
+from specview.sessions.speed.experiments import losses_json
 from specview.sessions.speed.latency import PERCENTILES, Distribution, Latency, Limit
 from specview.sessions.speed.measurement import Measurement
 from specview.sessions.speed.outcome import SweepOutcome
@@ -114,6 +115,7 @@ def _row(row: SettingResult, slo: Sequence[Limit]) -> Json:
         **_setting(row),
         **_figures(row.measured, row.comparison),
         **_latency(row.latency, slo),
+        "losses": losses_json(row),
         "unfit": list(row.unfit),
         "meets_slo": row.meets_slo,
         "misses": _misses(row),
@@ -153,6 +155,7 @@ def _latency(latency: Latency | None, slo: Sequence[Limit]) -> Json:
         "sent_late": latency and latency.late,
         "kv_cache_tokens": latency and latency.kv_cache_tokens,
         "preemptions": latency and latency.preemptions,
+        "largest_batch": latency and latency.largest_batch,
     }
 
 

@@ -23,6 +23,7 @@ from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import clock, plural
 
 _PROMPTS_LISTED = 200
+_LOADS_NAMED = 4
 
 
 def plan_document(plan: SweepPlan, state: SweepState) -> Document:
@@ -85,6 +86,8 @@ def _launch_words(plan: SweepPlan, job: Job) -> str:
     if len(loads) == 1:
         return f"{plan.name(first)}: {_passes(job)}{check}"
     where = "; ".join(load.label for load in loads)
+    if len(loads) == len(plan.loads) > _LOADS_NAMED:
+        where = f"all {len(loads):,} loads"
     return f"{plan.rival_name(first)}: {_passes(job)}{check}, at {where}"
 
 

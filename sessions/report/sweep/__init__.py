@@ -9,7 +9,7 @@ from specview.sessions.report.document import (
     Tone,
     section,
 )
-from specview.sessions.report.sweep import charts, tables
+from specview.sessions.report.sweep import causes, charts, tables
 from specview.sessions.speed.cautions import doubts, limits
 from specview.sessions.speed.conclusion import Statement, statements, where_it_pays
 from specview.sessions.speed.decision import Answer
@@ -48,6 +48,7 @@ def table_blocks(
     every_load = outcome.loads[0].label if len(outcome.contests) == 1 else "the fastest first"
     return [
         *section("Speed", tables.speed_table(outcome, running), every_load),
+        *causes.cause_blocks(outcome, chosen),
         *section("Latency", tables.latency_table(outcome, chosen), where),
         *section("Acceptance", tables.acceptance_table(outcome, chosen), where),
         *section("By category", tables.category_table(outcome, chosen), where),

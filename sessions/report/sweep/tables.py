@@ -123,7 +123,7 @@ def speed_table(outcome: SweepOutcome, running: Setting | None) -> list[Block]:
         cells = [name, *(figure.cell(row) for figure in figures)]
         return TableRow(cells, strong=row in outcome.winners)
 
-    rows = _by_contest(outcome, outcome.contests, lambda contest: map(table_row, ranked(contest)))
+    rows = by_contest(outcome, outcome.contests, lambda contest: map(table_row, ranked(contest)))
     columns = [TableColumn("", "<"), *(figure.column for figure in figures)]
     return [Table(columns, rows, _speed_key(outcome, columns))] if rows else []
 
@@ -163,7 +163,7 @@ def latency_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Bl
     if any(spread.too_few_for(PERCENTILES[-1]) for spread in spreads):
         key.append(f"{_TOO_FEW} too few samples: p90 needs 10, and p99 needs 100.")
     columns = [TableColumn("", "<"), *(figure.column for figure in figures)]
-    return [Table(columns, _by_contest(outcome, contests, rows_of), key)]
+    return [Table(columns, by_contest(outcome, contests, rows_of), key)]
 
 
 def acceptance_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Block]:
@@ -198,7 +198,7 @@ def acceptance_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list
         TableColumn("round cost"),
         *shaded,
     ]
-    return [Table(columns, _by_contest(outcome, contests, rows_of), [_ACCEPTANCE_KEY])]
+    return [Table(columns, by_contest(outcome, contests, rows_of), [_ACCEPTANCE_KEY])]
 
 
 def category_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Block]:
@@ -227,10 +227,10 @@ def category_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[B
 
     columns = [TableColumn("", "<"), *(TableColumn(name[:24]) for name in categories)]
     key = ["Each cell has the speed-up, then the share of drafted tokens that were accepted."]
-    return [Table(columns, _by_contest(outcome, contests, rows_of), key)]
+    return [Table(columns, by_contest(outcome, contests, rows_of), key)]
 
 
-def _by_contest(
+def by_contest(
     outcome: SweepOutcome,
     contests: Sequence[Contest],
     rows_of: Callable[[Contest], Iterator[TableRow]],

@@ -1,0 +1,160 @@
+"""Where the speed-up went: one setting's losses in full, and the largest loss of every other."""
+
+from collections.abc import Iterator, Sequence
+
+from specview.sessions.report.document import (
+    Block,
+    Cell,
+    Phrase,
+    Sentence,
+    ShareBar,
+    Table,
+    TableColumn,
+    TableRow,
+    section,
+)
+from specview.sessions.report.sweep.tables import by_contest, marked_name, ranked
+from specview.sessions.speed.experiments import next_experiment
+from specview.sessions.speed.losses import Cause, Losses, TimeSpent, losses_of
+from specview.sessions.speed.outcome import SweepOutcome
+from specview.sessions.speed.results import Contest, SettingResult
+from specview.sessions.text.figures import UNKNOWN, duration, number, percent
+
+TITLE = "Where the speed-up went"
+CAUSE_NAMES: dict[Cause, str] = {
+    "prefill": "prefill, as before",
+    "no_draft": "rounds with no draft",
+    "answer_ends": "drafts past the end",
+    "round_cost": "the round's cost",
+    "mixed_steps": "rounds and prefill",
+    "slower_prefill": "slower prefill",
+    "prefix_cache": "lost prefix hits",
+    "kv_cache": "lost KV cache",
+    "smaller_batch": "a smaller batch",
+    "unexplained": "unexplained",
+}
+_SMALLEST_SHOWN = 0.005  # of the lost time
+
+
+def cause_blocks(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Block]:
+    """The setting shown in full is the leader that kept least of its accepted length."""
+    found: dict[SettingResult, Losses] = {}
+    leaders = []
+    for contest in contests:
+        explained = []
+        for row in ranked(contest):
+            if losses := losses_of(row.comparison):
+                found[row] = losses
+                explained.append(row)
+        leaders += [row for row in explained if row in outcome.winners] or explained[:1]
+    if not leaders:
+        return []
+    shown = min(leaders, key=lambda row: found[row].speedup / found[row].accepted_length)
+    blocks: list[Block] = [_waterfall(found[shown]), _next_step(shown, found[shown])]
+    if len(found) > 1:
+        blocks.append(_largest_parts(outcome, contests, found))
+        blocks += _further_steps(found, told=found[shown].largest)
+    return section(TITLE, blocks, outcome.names.name(shown.setting))
+
+
+def _waterfall(losses: Losses) -> Table:
+    def ends(name: str, speedup: float, words: str) -> TableRow:
+        return TableRow([name, "", "", f"{speedup:.2f}×", Phrase(words, "quiet")], strong=True)
+
+    rows = [ends("accepted length", losses.accepted_length, "if nothing else counted")]
+    left = losses.left_after
+    for cause, share in losses.shares.items():
+        if abs(share) < _SMALLEST_SHOWN:
+            continue
+        bar = ShareBar(min(max(share, 0), 1), "bad" if cause == losses.largest else "caution", 8)
+        leaves = f"{left[cause]:.2f}×" if left[cause] else UNKNOWN
+        evidence = Phrase(_evidence(cause, losses), "quiet")
+        rows.append(TableRow([CAUSE_NAMES[cause], bar, percent(share), leaves, evidence]))
+    speed = "of one answer" if losses.own.latency.open_loop else "overall"
+    rows.append(ends("measured", losses.speedup, f"speed {speed}, with prefill"))
+    columns = [
+        TableColumn("", "<"),
+        TableColumn("", "<", optional=True),
+        TableColumn("took"),
+        TableColumn("leaves"),
+        TableColumn("here, and in the baseline", "<"),
+    ]
+    key = "“took” is the share of the lost time. Below 0 it is a gain, and under 1% it is left out."
+    return Table(columns, rows, [key])
+
+
+def _evidence(cause: Cause, losses: Losses) -> str:
+    own, baseline = losses.own, losses.baseline
+    match cause:
+        case "prefill":
+            return f"{percent(baseline.prefill_seconds / baseline.seconds)} of the baseline's time"
+        case "no_draft":
+            return f"{percent(1 - losses.drafted_share)} of the rounds"
+        case "answer_ends":
+            return f"answers of {own.tokens / len(own.latency.answers):,.0f} tokens"
+        case "round_cost":
+            return f"a step: {duration(own.step_seconds)}, and {duration(baseline.step_seconds)}"
+        case "mixed_steps":
+            steps = [duration(side.seconds / side.steps) for side in (own, baseline)]
+            return f"a step, mostly of both: {steps[0]}, and {steps[1]}"
+        case "slower_prefill":
+            return f"a prompt: {_prefill_time(own)}, and {_prefill_time(baseline)}"
+        case "prefix_cache":
+            return f"hit rate: {percent(own.hit_rate)}, and {percent(baseline.hit_rate)}"
+        case "kv_cache":
+            sizes = [number(side.latency.kv_cache_tokens) for side in (own, baseline)]
+            return f"tokens: {sizes[0]}, and {sizes[1]}; {_preemptions(losses)}"
+        case "smaller_batch":
+            return f"mean batch: {own.batch:,.1f}, and {baseline.batch:,.1f}"
+        case "unexplained":
+            if own.latency.fell_behind:
+                return "the server fell behind"
+            return _preemptions(losses) if own.latency.preemptions else ""
+
+
+def _prefill_time(side: TimeSpent) -> str:
+    return duration(max(side.prefill_seconds, 0) / len(side.latency.answers))
+
+
+def _preemptions(losses: Losses) -> str:
+    own, baseline = losses.own.latency, losses.baseline.latency
+    return f"preemptions: {number(own.preemptions)}, and {number(baseline.preemptions)}"
+
+
+def _next_step(row: SettingResult, losses: Losses) -> Sentence:
+    if losses.largest is None:
+        return Sentence("No part is larger than two starts of a server can differ by.", "quiet")
+    lead = Phrase(f"Next, for {CAUSE_NAMES[losses.largest]}: ", "strong")
+    return Sentence([lead, next_experiment(row, losses)])
+
+
+def _further_steps(found: dict[SettingResult, Losses], told: Cause | None) -> Iterator[Block]:
+    causes = {None, told}
+    for row, losses in found.items():
+        if losses.largest not in causes:
+            causes.add(losses.largest)
+            yield _next_step(row, losses)
+
+
+def _largest_parts(
+    outcome: SweepOutcome, contests: Sequence[Contest], found: dict[SettingResult, Losses]
+) -> Table:
+    def rows_of(contest: Contest) -> Iterator[TableRow]:
+        for row in ranked(contest):
+            if row not in found:
+                continue
+            losses = found[row]
+            cells: list[Cell] = [
+                marked_name(outcome, row),
+                f"{losses.accepted_length:.2f}",
+                f"{losses.speedup:.2f}×",
+            ]
+            if losses.largest:
+                cells += [percent(losses.shares[losses.largest]), CAUSE_NAMES[losses.largest]]
+            else:
+                cells += ["", Phrase("within noise", "quiet")]
+            yield TableRow(cells, strong=row in outcome.winners)
+
+    titles = ("accepted length", "with prefill", "took")
+    columns = [TableColumn("", "<"), *map(TableColumn, titles), TableColumn("largest part", "<")]
+    return Table(columns, by_contest(outcome, contests, rows_of))

@@ -1,0 +1,209 @@
+"""Where the speed-up went: what each cause took, from accepted length down to measured speed.
+
+A run's time is its decode steps, and the rest is prefill. If accepted length were the speed-up, a
+token would take the baseline's time over that length. Each cause is a part of the further time
+that a token really took, so the parts add up, and their order changes none of them.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from specview.sessions.model.events import DecodeSteps
+from specview.sessions.model.tally import ratio
+from specview.sessions.speed.difference import START_SPREAD, Comparison
+from specview.sessions.speed.latency import Latency
+from specview.sessions.speed.measurement import Measurement
+
+Cause = Literal[
+    "prefill",  # it takes as long as ever, however fast the decoding
+    "no_draft",
+    "answer_ends",  # accepted tokens that came after the end of an answer
+    "round_cost",
+    "mixed_steps",  # in place of the round's cost and all prefill, where they cannot be told apart
+    "slower_prefill",
+    "prefix_cache",
+    "kv_cache",
+    "smaller_batch",  # with no sign that the KV cache is why
+    "unexplained",
+]
+
+_FEWEST_CLEAR_ROUNDS = 0.2  # of all: fewer are mostly those of the thin batch at a pass's end
+_NEARLY_FULL = 0.8  # of the KV cache
+_NOISE = 2 * START_SPREAD  # of a token's time
+
+
+class TimeSpent(NamedTuple):
+    """What one side's timed passes took. At a request rate, each answer's time counts by itself."""
+
+    latency: Latency
+    seconds: float
+    tokens: int
+    rounds: int
+    steps: float
+    step_seconds: float | None  # of a step with no prefill in it; None if too few were so
+    prompt_tokens: int
+    hit_rate: float | None  # the share of those that the prefix cache spared
+
+    @property
+    def batch(self) -> float:
+        return self.rounds / self.steps
+
+    @property
+    def prefill_seconds(self) -> float:
+        """The time beyond the decode steps. It includes what a prefill holds up the others."""
+        return self.seconds - self.steps * (self.step_seconds or 0)
+
+
+@dataclass(frozen=True)
+class Losses:
+    accepted_length: float
+    drafted_share: float  # of the rounds
+    own: TimeSpent
+    baseline: TimeSpent
+    parts: dict[Cause, float]  # in seconds a token; one below 0 is a gain
+
+    @property
+    def speedup(self) -> float:
+        """The measured speed over the baseline's, with prefill included."""
+        return _per_token(self.baseline) / _per_token(self.own)
+
+    @property
+    def shares(self) -> dict[Cause, float]:
+        lost = sum(self.parts.values())
+        return {cause: seconds / lost for cause, seconds in self.parts.items()}
+
+    @property
+    def left_after(self) -> dict[Cause, float | None]:
+        """The speed-up that is left after each cause and those before it."""
+        seconds = _per_token(self.baseline) / self.accepted_length
+        left = {}
+        for cause, part in self.parts.items():
+            seconds += part
+            left[cause] = ratio(_per_token(self.baseline), seconds)
+        return left
+
+    @property
+    def largest(self) -> Cause | None:
+        """None if no part is larger than two starts of one server can differ by."""
+        cause = max(self.parts, key=self.parts.__getitem__)
+        return cause if self.parts[cause] > _NOISE * _per_token(self.own) else None
+
+    def as_json(self) -> dict[str, Any]:
+        left = self.left_after
+        return {
+            "accepted_length": self.accepted_length,
+            "speedup": self.speedup,
+            "largest": self.largest,
+            "parts": [
+                {"cause": cause, "share": share, "leaves": left[cause]}
+                for cause, share in self.shares.items()
+            ],
+        }
+
+
+def losses_of(comparison: Comparison | None) -> Losses | None:
+    """None unless both sides are sound, and the one that drafts fell short of its length."""
+    if comparison is None or comparison.baseline.tally.drafted:
+        return None
+    measured = comparison.measured
+    length = measured.tally.mean_accepted_length
+    own = _time_spent(measured)
+    baseline = _time_spent(comparison.baseline)
+    if not (length and own and baseline):
+        return None
+    lost = _per_token(own) - _per_token(baseline) / length
+    if lost <= 0:
+        return None
+
+    parts: dict[Cause, float] = {}
+    if own.step_seconds and baseline.step_seconds:
+        step, plain_step = own.step_seconds, baseline.step_seconds
+        parts["prefill"] = baseline.prefill_seconds / baseline.tokens * (1 - 1 / length)
+        cost: Cause = "round_cost"
+    else:
+        step, plain_step = own.seconds / own.steps, baseline.seconds / baseline.steps
+        cost = "mixed_steps"
+
+    decoding = baseline.steps * plain_step / baseline.tokens
+    rounds = measured.all_rounds
+    rounds_a_token = rounds / (rounds + measured.tally.accepted)
+    rounds_a_kept_token = rounds / measured.tokens
+    parts["no_draft"] = decoding * (rounds_a_token - 1 / length)
+    parts["answer_ends"] = decoding * (rounds_a_kept_token - rounds_a_token)
+    parts[cost] = own.steps * (step - plain_step) / own.tokens
+    if cost == "round_cost":
+        parts |= _prefill_parts(own, baseline)
+    if not own.latency.open_loop:
+        cause: Cause = "kv_cache" if is_short_of_cache(own, baseline) else "smaller_batch"
+        parts[cause] = decoding * rounds_a_kept_token * (baseline.batch / own.batch - 1)
+    parts["unexplained"] = lost - sum(parts.values())
+    return Losses(length, measured.tally.rounds / rounds, own, baseline, parts)
+
+
+def is_short_of_cache(own: TimeSpent, baseline: TimeSpent) -> bool:
+    """Whether it preempted more than the baseline, or fewer requests filled its smaller cache."""
+    mine, theirs = own.latency, baseline.latency
+    if (mine.preemptions or 0) / own.tokens > (theirs.preemptions or 0) / baseline.tokens:
+        return True
+    if not mine.kv_cache_tokens or mine.kv_cache_tokens >= (theirs.kv_cache_tokens or 0):
+        return False
+    request_tokens = (own.prompt_tokens + own.tokens) / len(mine.answers)
+    is_full = (mine.largest_batch + 1) * request_tokens > _NEARLY_FULL * mine.kv_cache_tokens
+    return is_full and mine.largest_batch < theirs.largest_batch
+
+
+def _prefill_parts(own: TimeSpent, baseline: TimeSpent) -> dict[Cause, float]:
+    """Splits the further time that the same prompts took into lost hits and slower prefill."""
+    answers = len(own.latency.answers) / len(baseline.latency.answers)
+    further = own.prefill_seconds - baseline.prefill_seconds * answers
+    lost_hits = None
+    if own.hit_rate is not None and baseline.hit_rate is not None:
+        # Each side's price of a token includes the fixed cost of a request, so the lower is nearer.
+        price = min(_prefill_price(own), _prefill_price(baseline))
+        lost_tokens = own.prompt_tokens * (baseline.hit_rate - own.hit_rate)
+        lost_hits = max(min(lost_tokens * price, further), 0.0)
+    parts: dict[Cause, float] = {}
+    # At a request rate a queue also delays the first token, and the client cannot tell it apart.
+    has_queue = own.latency.fell_behind or is_short_of_cache(own, baseline)
+    if own.latency.open_loop and has_queue:
+        return parts
+    parts["slower_prefill"] = (further - (lost_hits or 0)) / own.tokens
+    if lost_hits is not None:
+        parts["prefix_cache"] = lost_hits / own.tokens
+    return parts
+
+
+def _prefill_price(side: TimeSpent) -> float:
+    computed = side.prompt_tokens * (1 - (side.hit_rate or 0))
+    return max(side.prefill_seconds, 0.0) / max(computed, 1)
+
+
+def _per_token(side: TimeSpent) -> float:
+    return side.seconds / side.tokens
+
+
+def _time_spent(measured: Measurement) -> TimeSpent | None:
+    """None for an older recording, which does not say how its rounds fell into steps."""
+    latency = measured.latency
+    if latency is None or not measured.is_sound:
+        return None
+    counts: list[DecodeSteps] = [trial.steps for trial in latency.trials if trial.steps]
+    rounds = sum(count.rounds for count in counts)
+    steps = sum(count.steps for count in counts)
+    seconds = latency.seconds
+    if latency.open_loop:
+        steps = rounds
+        seconds = sum(answer.last_token for answer in latency.answers)
+    tokens = sum(answer.tokens for answer in latency.answers)
+    if len(counts) < len(latency.trials) or min(rounds, steps, tokens, seconds) < 1e-9:
+        return None
+    clear_rounds = sum(count.clear_rounds for count in counts)
+    step_seconds = None
+    if clear_rounds >= _FEWEST_CLEAR_ROUNDS * rounds:
+        step_seconds = sum(count.clear_seconds for count in counts) / clear_rounds
+    prompt_tokens = sum(trial.prompt_tokens or 0 for trial in latency.trials)
+    hits = [trial.prefix_hits for trial in latency.trials if trial.prefix_hits is not None]
+    hit_rate = None
+    if len(hits) == len(latency.trials) and prompt_tokens:
+        hit_rate = min(sum(hits) / prompt_tokens, 1.0)
+    return TimeSpent(latency, seconds, tokens, rounds, steps, step_seconds, prompt_tokens, hit_rate)
