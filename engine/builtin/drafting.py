@@ -62,3 +62,14 @@ def match_lengths(drafting: Drafting) -> range:
             f"Give whole numbers: 1 <= prompt_lookup_min <= prompt_lookup_max <= {LONGEST_MATCH}.",
         )
     return range(given[0], given[-1] + 1)
+
+
+def residents_of(options: EngineOptions) -> list[Drafting]:
+    """The drafters to load at launch. In a race they all have the same k."""
+    if options.kind == "measure":
+        return []
+    residents = [settle(drafting, options.model) for drafting in options.residents]
+    if not (options.race and residents):
+        return residents
+    k = options.max_k or max(drafting.k or 1 for drafting in residents)
+    return list(dict.fromkeys(replace(drafting, k=k) for drafting in residents))

@@ -1,0 +1,42 @@
+"""A race as blocks, for the report, the exports and the end of a run."""
+
+from specview.sessions.report.document import (
+    Block,
+    Heading,
+    Headline,
+    PositionChart,
+    Sentence,
+    ShellCommand,
+)
+from specview.sessions.report.whatif import what_if_table
+from specview.sessions.speed.sweep_command import LiveStart, what_command_lacks
+from specview.sessions.whatif.race import RaceRanking
+
+_CURVES_SHOWN = 6
+
+
+def race_blocks(ranking: RaceRanking, *, with_chart: bool = True) -> list[Block]:
+    table = ranking.table
+    blocks: list[Block] = [
+        Headline(*ranking.headline, "good" if ranking.decided and ranking.picks else "strong"),
+        Sentence(f"Each drafter drafted at every position of {ranking.subject}.", "quiet"),
+        what_if_table(table, ranking.picks).table,
+    ]
+    if with_chart:
+        rows = ranking.rows[:_CURVES_SHOWN]
+        curves = {table.name(row): row.figures.position_estimates for row in rows}
+        caption = "The share of rounds that would accept each position, with its 95% interval."
+        blocks += [PositionChart(curves), Sentence(caption, "quiet")]
+    return blocks + [Sentence(note, bullet=True) for note in table.notes]
+
+
+def race_next(ranking: RaceRanking, prompts: str | None, live: LiveStart | None) -> list[Block]:
+    """The sweep that would confirm the race. `prompts` is a file that has its requests."""
+    command = ranking.command(prompts, live)
+    if command is None:
+        return []
+    purpose = "time those marked ★ against no drafter in clean launches"
+    blocks: list[Block] = [Heading("Next", purpose), ShellCommand(command)]
+    if lacks := what_command_lacks(ranking.table.answers.launch, live):
+        blocks.append(Sentence(lacks, "quiet"))
+    return blocks
