@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.drafters import bundled
 from specview.engine.drafters.methods import METHODS
+from specview.engine.live.source import EngineOptions
 from specview.sessions.errors import UsageError
 from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting
 

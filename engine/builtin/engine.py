@@ -17,10 +17,12 @@ from specview.engine.builtin.checkpoints.device import (
 from specview.engine.builtin.checkpoints.loading import check_fit, dtype_name, load
 from specview.engine.builtin.decoding.answer import AnswerDecoder
 from specview.engine.builtin.decoding.text import TextCodec
+from specview.engine.builtin.drafting import residents_of
 from specview.engine.builtin.loaded_drafters import DrafterCheckpoint, LoadedDrafters
 from specview.engine.builtin.models.reader import LoadedModel
 from specview.engine.builtin.models.threads import ThreadGovernor
 from specview.engine.drafters import bundled
+from specview.engine.live.race_scorer import RaceScorer
 from specview.engine.live.source import DEFAULT_MAX_TOKENS, EngineOptions
 from specview.engine.machine.hub import Report
 from specview.sessions.errors import SpecviewError
@@ -60,7 +62,12 @@ class BuiltinEngine:
         check_fit(models, self._device, self._dtype)
         self._vocabulary = TextCodec(target.tokenizer)
         self._target = self._load(target)
+        self._scorer = RaceScorer(self._vocabulary.word)
+        self._residents = residents_of(options)
+        self._drafters.residents = {(other.method, other.drafter) for other in self._residents}
         self.prepare(drafting, drafter)
+        for resident in self._residents:
+            self.prepare(resident)
         if drafting.drafter == bundled.NAME and options.kind == "inspect":
             for other in bundled.DRAFTINGS.values():  # they are tiny, and a change is then instant
                 self.prepare(other)
@@ -108,15 +115,31 @@ class BuiltinEngine:
         return answer.advance(drafter, drafting.k or 0, self._probabilities), answer.ending
 
     @torch.inference_mode()
+    def race(self, round_: ev.Round, drafting: Drafting) -> list[ev.RaceDrafts]:
+        """Scores the earlier drafts by that round. With no drafter in use, all then draft again."""
+        scored = self._scorer.add_round(round_)
+        request = round_.request
+        answer = self._answers[request]
+        if drafting.method == "none" and not answer.ending:
+            drafts = []
+            for racer in self._residents:
+                drafter = self._drafters.for_answer(request, racer, self._target, answer.reader)
+                drafts.append(answer.draft_aside(drafter, racer.k or 0))
+            self._scorer.add_drafts(request, drafts)
+        return scored
+
+    @torch.inference_mode()
     def time_plain_step(self, request: int) -> float:
         return self._answers[request].time_plain_step()
 
-    def release(self, request: int) -> None:
+    def release(self, request: int) -> list[ev.RaceDrafts]:
+        """Frees the answer, and returns those of a race's drafts that its end decides."""
         self._drafters.release(request)
         if answer := self._answers.pop(request, None):
             self._transcripts[request] = (answer.prompt_length, array("i", answer.tokens))
             if len(self._transcripts) > TRANSCRIPTS_KEPT:
                 del self._transcripts[next(iter(self._transcripts))]
+        return self._scorer.end(0, request)
 
     @torch.inference_mode()
     def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:

@@ -19,7 +19,7 @@ _Key = tuple[str | None, str | None]  # the method and the drafter
 
 
 class LoadedDrafters:
-    """Keeps the latest drafter of each method."""
+    """Keeps the residents, and the latest drafter of each method."""
 
     def __init__(
         self, target: Checkpoint, load_model: Callable[[Checkpoint], LoadedModel], report: Report
@@ -28,6 +28,7 @@ class LoadedDrafters:
         self._load_model = load_model
         self._report = report
         self._loaded: dict[_Key, LoadedModel | Head] = {}
+        self.residents: set[_Key] = set()
         self._by_request: dict[int, dict[_Key, Drafter]] = defaultdict(dict)
 
     @property
@@ -69,7 +70,8 @@ class LoadedDrafters:
             assert checkpoint
             loaded = self._draft_model(checkpoint, target)
         self._report(Stage(0, "load", name, 1.0))  # raises if the caller has abandoned this load
-        replaced = [other for other in self._loaded if other[0] == drafting.method]
+        replaceable = self._loaded.keys() - self.residents
+        replaced = [other for other in replaceable if other[0] == drafting.method]
         for other in replaced:
             del self._loaded[other]
             for drafters in self._by_request.values():

@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from specview.engine.builtin.defaults import require_torch
-from specview.engine.builtin.drafting import settle
+from specview.engine.builtin.drafting import residents_of, settle
 from specview.engine.builtin.process.child import CallAbandoned, ChildGone, EngineChild
 from specview.engine.live.feed import Feed, Segmenter
 from specview.engine.live.requests import Ending, Job, QueuedSource
@@ -49,6 +49,8 @@ class BuiltinSource(QueuedSource):
         self._options = options
         self._changed = threading.Condition()  # guards what callers ask for, from any thread
         self._wanted = settle(options.drafting, options.model)
+        residents = residents_of(options)
+        self._racers = tuple(residents) if options.race else ()
         self._paused = False
         self._steps = 0  # single rounds that were asked for while paused
         self._unannounced = False  # a Configured event is owed
@@ -157,6 +159,8 @@ class BuiltinSource(QueuedSource):
             ready = child.call("load", options, self._drafting)
             child.loaded = True
             feed.emit(replace(ready, t=feed.now(), launch=self._number))
+            if self._racers:
+                feed.emit(ev.RaceStarted(feed.now(), self._number, self._racers))
             while task := self._next_task():
                 task()
         except SpecviewError as error:
@@ -228,6 +232,9 @@ class BuiltinSource(QueuedSource):
             self._turns[job] = ended  # and the job goes to the back of the line
             seconds = None if previous is None else round(ended - previous, 6)
             self.feed.emit(replace(round_, t=self.feed.at(now), segment=segment, seconds=seconds))
+            if self._racers:
+                with self._holding():
+                    self._emit_drafts(self._child.call("race", round_, self._drafting))
             if ending:
                 self._end(job, ending)
             elif self._drafting.k and round_.verify_seconds:
@@ -240,9 +247,13 @@ class BuiltinSource(QueuedSource):
             if not suspension.seconds:
                 self.feed.emit(ev.PlainStep(self.feed.now(), segment, round(seconds, 6)))
 
+    def _emit_drafts(self, scored: list[ev.RaceDrafts]) -> None:
+        for drafts in scored:
+            self.feed.emit(replace(drafts, t=self.feed.now()))
+
     def _end(self, job: Job, reason: Ending) -> None:
         with suppress(ChildGone):
-            self._child.call("release", job.request)
+            self._emit_drafts(self._child.call("release", job.request))
         del self._turns[job]
         self._requests.end(job, reason)
 
@@ -272,7 +283,7 @@ class BuiltinSource(QueuedSource):
 
     @contextmanager
     def _holding(self) -> Iterator[None]:
-        """Keeps time out of the rounds' seconds: a pause, a drafter's load, a timed decode step."""
+        """Keeps time out of the rounds' seconds: a pause, a load, a race, a timed decode step."""
         start = time.monotonic()
         try:
             yield

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from specview.sessions.model import events as ev
 from specview.sessions.model.history import History
 from specview.sessions.model.pool import SegmentPool
-from specview.sessions.model.request import Requests
+from specview.sessions.model.race import DrafterRace
+from specview.sessions.model.request import Request, Requests
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.settings import Drafting, Prompt, Setting
 from specview.sessions.model.spool import Spool
@@ -52,6 +53,7 @@ class Session:
         self.plan: ev.SweepPlanned | None = None
         self.failures: dict[Setting, ev.SettingFailed] = {}
         self.conclusion: ev.Conclusion | None = None
+        self.race: DrafterRace | None = None  # the newest
         self.gpus: dict[int, ev.GpuSample] = {}
         self.loads: dict[str | None, ev.Load] = {}  # by replica
         self.log: deque[str] = deque(maxlen=LOG_LINES_KEPT)
@@ -77,6 +79,21 @@ class Session:
         """The few segments that have a timing, or were launched to get one."""
         return [self.segments[number] for number in sorted(self._timed_segments)]
 
+    @property
+    def is_racing(self) -> bool:
+        """Whether the newest launch has a race, and no drafter is in use to pause it."""
+        race, launch = self.race, self.launch
+        if race is None or launch is None or race.launch != launch.started.launch:
+            return False
+        return self.drafting.method == "none"
+
+    def is_greedy(self, request: Request) -> bool:
+        """Whether that answer, which must have a round, was written without sampling."""
+        if "temperature" in request.prompt.body:
+            return not request.prompt.body["temperature"]
+        sampling = self.segments[request.segments[0]].started.sampling
+        return sampling is None or not sampling.temperature
+
     def launch_of(self, segment: Segment) -> Launch | None:
         return self.launches.get(segment.started.launch)
 
@@ -95,6 +112,10 @@ class Session:
         match event:
             case ev.Round():
                 self._add_round(event)
+            case ev.RaceDrafts():
+                self._add_race_drafts(event)
+            case ev.RaceStarted() if event.drafters:
+                self._start_race(event)
             case ev.Counts():
                 for segment in self._use_with_pool(event.segment):
                     segment.add_counts(event)
@@ -174,6 +195,7 @@ class Session:
         fork.requests = self.requests.fork()
         fork.notices = self.notices.fork()
         fork.output_checks = self.output_checks.fork()
+        fork.race = self.race.fork() if self.race else None
         fork.failures = dict(self.failures)
         fork.gpus = dict(self.gpus)
         fork.loads = dict(self.loads)
@@ -200,6 +222,25 @@ class Session:
                 self._check_sampling(segment, request.prompt)
             request.add_round(round_)
 
+    def _start_race(self, started: ev.RaceStarted) -> None:
+        """The same drafters on the same model go on with their race, as after a restart."""
+        launch, race = self.launches.get(started.launch), self.race
+        model = launch.started.model if launch else ""
+        if race and (race.model, race.drafters) == (model, started.drafters):
+            race.launch = started.launch
+        else:
+            self.race = DrafterRace(started, model, race.number + 1 if race else 1)
+
+    def _add_race_drafts(self, drafts: ev.RaceDrafts) -> None:
+        race, request = self.race, self.requests.running.get(drafts.request)
+        if race is None or request is None or drafts.position >= request.tokens:
+            return
+        if request.race in (None, race.number) and race.add(drafts):
+            if request.race is None and not self.is_greedy(request):
+                race.sampled = True
+            request.race = race.number
+            request.race_drafts.append(drafts)
+
     def _check_sampling(self, segment: Segment, prompt: Prompt) -> None:
         whole = self.traffic_of(segment.id).whole
         if segment.check_sampling(prompt) and isinstance(whole, SegmentPool):
@@ -220,6 +261,8 @@ class Session:
         request = self.requests.end(ended)
         if request is None:
             return
+        if self.race:
+            self.race.end_answer(request.id)
         for number in request.segments:
             # The setting comes first, since a pool reads the running answer from its parts.
             self.traffic_of(number).whole.end_answer(request.id)

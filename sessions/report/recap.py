@@ -18,11 +18,13 @@ from specview.sessions.report.document import (
     Table,
     Tone,
 )
+from specview.sessions.report.race import race_blocks, race_next
 from specview.sessions.speed.conclusion import statements
 from specview.sessions.speed.outcome import SweepOutcome, outcome_of
 from specview.sessions.speed.speedups import between_rounds
 from specview.sessions.speed.sweep_command import LiveStart, sweep_command, what_command_lacks
 from specview.sessions.text.figures import plural
+from specview.sessions.whatif.race import race_ranking
 
 _SETTINGS_SHOWN = 6
 _COLUMNS = (ROUNDS, LENGTH, RATE, SPEED)
@@ -40,12 +42,19 @@ def recap(
         return Document([])
     drafting = [traffic for traffic in ran if traffic.tally.drafted]
     outcome = outcome_of(session)
-    blocks: list[Block] = [_figures(session, ran)]
+    race = race_ranking(session, intervals=False) if session.race and session.race.answers else None
+    blocks: list[Block] = []
+    if drafting or race is None:
+        blocks.append(_figures(session, ran))
     if drafting:
         blocks += _decided(outcome) if outcome.rows else _between_rounds(session)
         blocks += _diagnosis(session, drafting[-1])
     prompts = recording if has_text and has_prompts(session) else None
-    if drafting and not outcome.rows:
+    if race:
+        blocks += race_blocks(race, with_chart=False)
+    if race and race.picks and not outcome.rows:
+        blocks += race_next(race, prompts, live)
+    elif drafting and not outcome.rows:
         purpose, command = sweep_offer(session, drafting, prompts, live)
         blocks += [Heading("Next", purpose), *command]
     elif prompts and not drafting:

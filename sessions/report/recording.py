@@ -14,11 +14,13 @@ from specview.sessions.report.document import (
     BarChart,
     Block,
     Document,
+    Heading,
     Headline,
     Sentence,
     section,
 )
 from specview.sessions.report.origin import origin_blocks, title_heading
+from specview.sessions.report.race import race_blocks, race_next
 from specview.sessions.report.recap import sweep_offer
 from specview.sessions.report.sweep.charts import speedup_bar
 from specview.sessions.report.sweep.details import detail_blocks
@@ -28,6 +30,7 @@ from specview.sessions.speed.outcome import SweepOutcome, outcome_of
 from specview.sessions.speed.speedups import Speedup, between_rounds
 from specview.sessions.speed.sweep_command import LiveStart
 from specview.sessions.text.figures import percent, span
+from specview.sessions.whatif.race import race_ranking
 
 _TOLD_BY_THE_TABLES = (TOO_FEW_ROUNDS, "k_too_high", "slower_than_baseline")
 _NOT_A_SPEEDUP = "Accepted length is not a speed-up, since it leaves out what drafting costs."
@@ -53,11 +56,18 @@ def report_document(
     is_timed = any(row.measured for row in outcome.rows)
     # A sweep's own tables have all that its settings' sections would repeat.
     is_brief = is_timed and is_sweep(session) and not (everything or by_sampling)
+    race = race_ranking(session) if session.race and session.race.answers else None
     blocks: list[Block] = [title_heading(session)]
     if is_timed:
         blocks += sweep.answer_blocks(outcome) + sweep.table_blocks(outcome)
-    else:
+    elif race is None:
         blocks += _watched_answer(session, findings, prompts_file, live)
+    if race:
+        if is_timed:
+            blocks.append(Heading("Race"))
+        blocks += race_blocks(race) + race_next(race, prompts_file or None, live)
+        if not is_timed and any(traffic.tally.drafted for traffic in session.traffic):
+            blocks += section("In use", _watched_answer(session, findings, prompts_file, live))
     blocks += detail_blocks(outcome)
     if is_brief:
         blocks += sweep_findings(outcome, findings)

@@ -58,13 +58,15 @@ def what_if_notes(what_if: WhatIf, recording: str | None) -> list[Block]:
     return blocks
 
 
-def what_if_table(what_if: WhatIf) -> WhatIfTable:
+def what_if_table(what_if: WhatIf, stars: list[WhatIfRow] | None = None) -> WhatIfTable:
+    """`stars` are the rows to mark, if they are not the what-if's own."""
     busiest = sorted(what_if.recorded, key=lambda figures: -(figures.drafted or 0))
     recorded = sorted(busiest[:_RECORDED_SHOWN], key=lambda figures: figures.segment)
     rows: list[TableRow] = []
     places = []
     group = ""
-    stars = what_if.stars
+    if stars is None:
+        stars = what_if.stars
     for row in what_if.rows:
         if row.why_unranked != group:
             group = row.why_unranked

@@ -30,6 +30,7 @@ class Checkpoints(SpooledList[Session]):
 
     def pack(self, item: Session) -> bytes:
         owners = {id(request.rounds): request for request in item.requests.running.values()}
+        raced = {id(request.race_drafts): request for request in owners.values()}
         held = self._held
 
         class SnapshotPickler(pickle.Pickler):
@@ -38,6 +39,8 @@ class Checkpoints(SpooledList[Session]):
                     # Rounds are found through their request, or every answer would stay in memory.
                     if owner := owners.get(id(obj)):
                         return "rounds", owner.id, len(owner.superseded), len(obj)
+                    if owner := raced.get(id(obj)):
+                        return "race drafts", owner.id, len(obj)
                     held[obj.storage_id] = obj
                     return "history", obj.storage_id, len(obj)
                 if type(obj) in _HELD_AS_THEY_ARE:
@@ -58,6 +61,8 @@ class Checkpoints(SpooledList[Session]):
                     case "rounds", int(number), int(recounts), int(length):
                         request = requests[number]
                         return (*request.superseded, request.rounds)[recounts].until(length)
+                    case "race drafts", int(number), int(length):
+                        return requests[number].race_drafts.until(length)
                     case "history", int(key), int(length):
                         return held[key].until(length)
                 return held[int(pid[1])]

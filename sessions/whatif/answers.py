@@ -96,15 +96,8 @@ def answers_of(
         elif launch and newest and launch.started.model != newest.started.model:
             left_out["of another model than the last"] += 1
         else:
-            greedy = _is_greedy(session, request)
+            greedy = session.is_greedy(request)
             has_prompt = bool(request.prompt_ids)
             sampling = session.segments[request.segments[0]].sampling_label
             answers.append(RecordedAnswer(request, as_string(ids), greedy, has_prompt, sampling))
     return RecordedAnswers(answers, newest, left_out, newest.started.model if newest else "")
-
-
-def _is_greedy(session: Session, request: Request) -> bool:
-    if "temperature" in request.prompt.body:
-        return not request.prompt.body["temperature"]
-    sampling = session.segments[request.segments[0]].started.sampling
-    return sampling is None or not sampling.temperature

@@ -18,9 +18,9 @@ from specview.sessions.speed.sweep_command import LiveStart, sweep_command
 from specview.sessions.text.figures import plural
 from specview.sessions.whatif.answers import RecordedAnswers
 from specview.sessions.whatif.guesses import tally_of
-from specview.sessions.whatif.raced import doubt_at
 from specview.sessions.whatif.rows import SAMPLED, WhatIfRow
 from specview.sessions.whatif.sample import FEWEST_TOKENS, TextSample
+from specview.sessions.whatif.settings import RacePlace
 from specview.sessions.whatif.table import WORTH_MEASURING, WhatIf
 
 _FEWEST_ANSWERS = 3
@@ -133,7 +133,7 @@ def _counts_by_answer(session: Session, race: DrafterRace) -> Iterator[tuple[int
 
 def _row(race: DrafterRace, drafter: int, segment: Segment) -> WhatIfRow:
     doubts = []
-    if doubt := doubt_at(race, drafter, segment.drafting.k or 0):
+    if doubt := RacePlace(race, drafter).doubt_at(segment.drafting.k or 0):
         doubts.append(doubt)
     if race.sampled:
         doubts.append(SAMPLED)

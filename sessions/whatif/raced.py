@@ -9,25 +9,13 @@ from msgspec.structs import replace
 from specview.sessions.model.events import RaceDrafts, Round, ScoredDraft, SegmentStarted
 from specview.sessions.model.race import DrafterRace
 from specview.sessions.model.request import Request
-from specview.sessions.model.session import Session
-from specview.sessions.model.settings import Drafting
+from specview.sessions.model.session import Launch, Session
 from specview.sessions.model.tokens import NO_TEXT, Token, stream_of
 from specview.sessions.whatif.answers import UNKNOWN_TOKEN, RecordedAnswer, RecordedAnswers
 from specview.sessions.whatif.guesses import LONGEST_DRAFT, Guesser, Guesses
 from specview.sessions.whatif.settings import DrafterFamily, RacePlace
 
 _NO_DRAFT = ScoredDraft(0, 0)
-_NARROWER_BLOCK = (
-    "DFlash and DSpark draft a block at once. Below the launched k their rows cut that block "
-    "short, and a narrower one may guess a little differently."
-)
-
-
-def doubt_at(race: DrafterRace, drafter: int, k: int) -> str:
-    """Why that drafter's rounds at that k are not those of a fresh launch, if they are not."""
-    drafting = race.drafters[drafter]
-    is_block = drafting.method in ("dflash", "dspark") or drafting.options.get("parallel_drafting")
-    return _NARROWER_BLOCK if is_block and k < race.k else ""
 
 
 def is_raced_whole(race: DrafterRace, request: Request) -> bool:
@@ -66,17 +54,17 @@ class AnswerAsDrafted:
     `session` holds just that answer, for whatever draws real ones. It is never recorded.
     """
 
-    def __init__(self, real: Session, place: RacePlace, k: int, request: Request) -> None:
+    def __init__(self, launch: Launch | None, place: RacePlace, k: int, request: Request) -> None:
         self._race_number, self._drafter, self._k = place.race.number, place.drafter, k
-        drafting: Drafting = replace(place.race.drafters[place.drafter], k=k)
+        drafting = replace(place.race.drafters[place.drafter], k=k)
         self.session = Session()
-        if launch := real.launches.get(place.race.launch):
+        if launch:
             self.session.apply(replace(launch.started, launch=0))
         self.session.apply(SegmentStarted(0, 0, 0, drafting))
         self.session.apply(request.started)
         self._position = 0  # where its next round starts
         self._tokens: deque[Token] = deque()  # of the answer, from there on
-        self.rounds_read = 0
+        self._rounds_read = 0
         self._drafts_read = 0
 
     def catch_up(self, request: Request, most_rounds: int | None = None) -> bool:
@@ -116,10 +104,10 @@ class AnswerAsDrafted:
         return None
 
     def _read_tokens(self, request: Request, count: int) -> None:
-        while len(self._tokens) < count and self.rounds_read < len(request.rounds):
-            round_ = request.rounds[self.rounds_read]
+        while len(self._tokens) < count and self._rounds_read < len(request.rounds):
+            round_ = request.rounds[self._rounds_read]
             self._tokens.extend(token for token in stream_of(round_) if token.kept)
-            self.rounds_read += 1
+            self._rounds_read += 1
 
 
 def _round_of(

@@ -12,6 +12,7 @@ from specview.sessions.model.tokens import NO_TEXT, stream_of
 from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.whatif.answers import UNKNOWN_TOKEN, RecordedAnswers
 from specview.sessions.whatif.guesses import ReplayedRound
+from specview.sessions.whatif.raced import AnswerAsDrafted
 from specview.sessions.whatif.rows import WhatIfRow, lower_k_of
 from specview.sessions.whatif.suffix import Suffix
 
@@ -61,6 +62,10 @@ def _at_lower_k(source: SettingTraffic, k: int, request: Request) -> Iterator[Re
 
 def imagined(row: WhatIfRow, answers: RecordedAnswers, request: Request) -> Session | None:
     """A session of that one answer, for whatever draws real ones. It is never recorded."""
+    if row.family and row.family.raced:
+        drafted = AnswerAsDrafted(answers.launch, row.family.raced, row.drafting.k or 1, request)
+        drafted.catch_up(request)
+        return drafted.session
     rounds = replayed_rounds(row, answers, request)
     if not rounds:
         return None

@@ -121,14 +121,18 @@ class FamilyReplay:
             doubts.append(self.family.doubt)
         if not self._greedy:
             doubts.append(SAMPLED)
-        if not all(answer.has_prompt for answer in self._answers):
+        raced = self.family.raced
+        if not (raced or all(answer.has_prompt for answer in self._answers)):
             doubts.append(NO_PROMPT_IDS)
         if isinstance(self._guesser, Suffix) and self._guesser.overlapped:
             doubts.append(OVERLAPPED)
-        return [
-            WhatIfRow(segment.drafting, figures_of(Session(), segment), tuple(doubts), self.family)
-            for segment in self._segments.values()
-        ]
+        rows = []
+        for k, segment in self._segments.items():
+            at_k = tuple(filter(None, [*doubts, raced.doubt_at(k) if raced else ""]))
+            rows.append(
+                WhatIfRow(segment.drafting, figures_of(Session(), segment), at_k, self.family)
+            )
+        return rows
 
 
 def replays_exactly(family: DrafterFamily, answers: Sequence[RecordedAnswer]) -> bool:

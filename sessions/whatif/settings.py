@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from specview.sessions.acceptance.configuration import runs_on_transformers
+from specview.sessions.model.race import DrafterRace
 from specview.sessions.model.session import Launch, Session
 from specview.sessions.model.settings import Drafting
 from specview.sessions.whatif.guesses import Guesser
@@ -21,6 +22,25 @@ _VLLM_LENGTHS, _BUILTIN_LENGTHS = (5, 5), (2, 5)  # each engine's default
 _GPU_NGRAM_FROM = (0, 32)
 _GPU_SUFFIX_FROM = (0, 34)
 _READ_FROM = (0, 34)  # the replays were checked against its source
+_NARROWER_BLOCK = (
+    "DFlash and DSpark draft a block at once. Below the launched k their rows cut that block "
+    "short, and a narrower one may guess a little differently."
+)
+
+
+class RacePlace(NamedTuple):
+    """One drafter of a race."""
+
+    race: DrafterRace
+    drafter: int  # its index
+
+    def doubt_at(self, k: int) -> str:
+        """Why its rounds at that k are not those of a fresh launch, if they are not."""
+        drafting = self.race.drafters[self.drafter]
+        parallel = drafting.options.get("parallel_drafting")
+        if k < self.race.k and (parallel or drafting.method in ("dflash", "dspark")):
+            return _NARROWER_BLOCK
+        return ""
 
 
 @dataclass(frozen=True)
@@ -30,6 +50,7 @@ class DrafterFamily:
     drafting: Drafting
     guesser: Callable[[], Guesser]  # a new one, which remembers nothing
     doubt: str = ""  # why its rounds are not exact, if they are not
+    raced: RacePlace | None = None  # its drafts were recorded, at no k above that race's
 
 
 def ngram_options(shortest: int, longest: int) -> dict[str, Any]:
@@ -52,7 +73,9 @@ def ngram_families(
 
     With no `lengths`, they are those that ran, vLLM's default, and a range that finds more matches.
     """
-    drafted = (traffic.setting.drafting for traffic in session.traffic)
+    drafted = [traffic.setting.drafting for traffic in session.traffic]
+    if session.race:
+        drafted += session.race.drafters
     ran = [match_lengths(drafting, launch) for drafting in drafted if drafting.method == "ngram"]
     release = _release(launch)
     on_gpu = release >= _GPU_NGRAM_FROM

@@ -9,6 +9,7 @@ from typing import Any
 from specview.sessions.acceptance.configuration import runs_on_transformers
 from specview.sessions.acceptance.figures import Figures, setting_figures
 from specview.sessions.advice.model import MeasuredK, predict
+from specview.sessions.model.race import DrafterRace
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Setting
 from specview.sessions.model.traffic import SettingTraffic
@@ -16,6 +17,7 @@ from specview.sessions.speed.speedups import speedups
 from specview.sessions.speed.sweep_command import sweep_command, what_command_lacks
 from specview.sessions.text.figures import plural
 from specview.sessions.whatif.answers import Progress, RecordedAnswers, answers_of, no_progress
+from specview.sessions.whatif.raced import is_raced_whole, raced_families
 from specview.sessions.whatif.rows import FamilyReplay, WhatIfRow, lower_k_rows, replays_exactly
 from specview.sessions.whatif.sample import (
     FEWEST_TOKENS,
@@ -154,7 +156,8 @@ class WhatIf:
 
 def usual_families(session: Session, answers: RecordedAnswers) -> list[DrafterFamily]:
     """The drafters that can be replayed from nothing but the recording."""
-    return [*ngram_families(session, answers.launch), suffix_family(session, answers.launch)]
+    copying = [*ngram_families(session, answers.launch), suffix_family(session, answers.launch)]
+    return raced_families(session, answers) + copying
 
 
 def what_if(
@@ -174,6 +177,9 @@ def what_if(
     answers = answers or answers_of(session, progress)
     families = usual_families(session, answers) if families is None else families
     counted = [answer for answer in answers.answers if sampling in (None, answer.sampling)]
+    on_race: list[str] = []
+    if session.race and any(family.raced for family in families):
+        counted, on_race = _raced_only(session.race, counted, ks)
     drafted = _drafted_traffic(session, sampling)
     replayable = TextSample.of_whole(counted if families else ())
     # A replay of the recorded drafter is better than an estimate, unless it lacks the prompts.
@@ -199,6 +205,7 @@ def what_if(
     rows, on_speed = _with_speedups(session, rows)
     doubts = dict.fromkeys(doubt for row in rows for doubt in row.doubts)
     notes = list(answers.notes()) if families else []
+    notes += on_race
     notes += [*_notes_on_ranking(sample, replayable, sources, lacks), *doubts, *too_high, *on_speed]
     recorded = [setting_figures(session, traffic) for traffic in drafted]
     table = WhatIf(_in_order(rows), recorded, answers, notes, sample, lacks, sampling)
@@ -216,6 +223,19 @@ def samplings_of(session: Session) -> list[str]:
     return [label for label, _ in tokens.most_common()]
 
 
+def _raced_only(
+    race: DrafterRace, answers: list[RecordedAnswer], ks: Sequence[int]
+) -> tuple[list[RecordedAnswer], list[str]]:
+    """The answers that every drafter of the race drafted, and notes on what that leaves out."""
+    raced = [answer for answer in answers if is_raced_whole(race, answer.request)]
+    notes = []
+    if left_out := len(answers) - len(raced):
+        notes.append(f"Left out {plural(left_out, 'answer')} that the race did not cover whole.")
+    if ks and max(ks) > race.k:
+        notes.append(f"The race tells nothing of its model drafters at a k above {race.k}.")
+    return raced, notes
+
+
 def _drafted_traffic(session: Session, sampling: str | None) -> list[SettingTraffic]:
     settings = session.traffic
     if sampling:
@@ -231,7 +251,10 @@ def _replayed_rows(
     sample: TextSample,
     progress: Progress,
 ) -> list[WhatIfRow]:
-    replays = [FamilyReplay(family, answers, ks or USUAL_KS, sample) for family in families]
+    replays = []
+    for family in families:
+        if its_ks := _ks_to_replay(family, ks):
+            replays.append(FamilyReplay(family, answers, its_ks, sample))
     total, done = len(replays) * answers.tokens, 0
     for answer, replay in itertools.product(answers.answers, replays):
         progress("replaying", done / total)
@@ -241,6 +264,13 @@ def _replayed_rows(
     for replay in replays:
         rows += replay.rows() if ks else _while_k_gains(replay.rows())
     return rows
+
+
+def _ks_to_replay(family: DrafterFamily, ks: Sequence[int]) -> Sequence[int]:
+    if family.raced is None:
+        return ks or USUAL_KS
+    launched = family.raced.race.k
+    return [k for k in ks or sorted({*USUAL_KS, launched}) if k <= launched]
 
 
 def _lower_ks(

@@ -55,6 +55,14 @@ class AnswerDecoder:
             )
         return self._with_probabilities(event, outcome) if probabilities else event
 
+    def draft_aside(self, drafter: Drafter, k: int) -> list[int]:
+        """A drafter's greedy guess at what comes next. It is never verified."""
+        max_k = self._target.context_length - len(self.tokens) - 1
+        greedy = Sampler(replace(self._sampling, temperature=0))
+        draft = drafter.propose(self.tokens, min(k, max_k), greedy)
+        drafter.roll_back(len(self.tokens))
+        return draft.tokens
+
     def time_plain_step(self) -> float:
         """What the next token would cost with no drafter. The answer is left as it was."""
         length = self.reader.length

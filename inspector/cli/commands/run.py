@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from specview.engine.backends import BACKENDS
 from specview.engine.conductor import Conductor, RunPlan
+from specview.engine.drafters import bundled
 from specview.engine.live.feed import Feed
 from specview.engine.live.gpu_monitor import GpuMonitor
 from specview.engine.live.source import EngineOptions
@@ -62,6 +63,9 @@ def _plan(args: argparse.Namespace) -> tuple[RunPlan, EngineOptions]:
         raise UsageError(
             f"-k {args.k} is above --max-k {args.max_k}.", "Raise --max-k, or lower -k."
         )
+    names_a_drafter = args.method or args.drafter or args.speculative_config
+    if args.race and not names_a_drafter and bundled.drafts_for(args.model or bundled.TARGET):
+        args.drafter = bundled.NAME  # its four drafters, and n-gram
     plan = plan_from(args)
     assert plan.options
     options = _with_residents(plan.options, plan.choices, args)

@@ -21,9 +21,12 @@ from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting
 from specview.sessions.report.document import Block, Document
+from specview.sessions.report.race import race_blocks, race_next
 from specview.sessions.report.whatif import what_if_document
 from specview.sessions.whatif.answers import RecordedAnswers, answers_of
 from specview.sessions.whatif.guesses import LONGEST_DRAFT
+from specview.sessions.whatif.race import race_ranking
+from specview.sessions.whatif.raced import raced_families
 from specview.sessions.whatif.settings import (
     LONGEST_MATCH,
     DrafterFamily,
@@ -96,8 +99,15 @@ def run(args: argparse.Namespace) -> int:
     with progress_shown() as progress:
         answers = answers_of(session, progress)
     answers = replace(answers, model=args.model or answers.model)
-    answers, families, errors = _model_families(args, _needing_a_model(wanted, session), answers)
-    families += _copying(args, wanted, session, answers)
+    if session.race and session.race.answers and not answers.answers:
+        _print_race(session, args)  # without token ids, it is all that the recording can tell
+        return 0
+    raced = raced_families(session, answers)
+    if wanted:
+        raced = [family for family in raced if any(_names(name, family) for name in wanted)]
+    unraced = [name for name in wanted if not any(_names(name, family) for family in raced)]
+    answers, families, errors = _model_families(args, _needing_a_model(unraced, session), answers)
+    families += raced + _copying(args, wanted, session, answers)
 
     def estimated(drafting: Drafting) -> bool:
         return not wanted or drafting.method in wanted_methods
@@ -120,6 +130,32 @@ def run(args: argparse.Namespace) -> int:
     for error in errors:
         tell(error)
     return max((error.exit_status for error in errors), default=0)
+
+
+def _names(wanted: Drafting, family: DrafterFamily) -> bool:
+    drafting = family.drafting
+    return wanted.method == drafting.method and wanted.drafter in (None, drafting.drafter)
+
+
+def _print_race(session: Session, args: argparse.Namespace) -> None:
+    assert session.race
+    launched = session.race.k
+    if args.method or args.match_length or args.by_sampling or max(args.k, default=0) > launched:
+        raise SpecviewError(
+            f"{args.file} has no token ids, so it tells only of its race, up to k={launched}.",
+            "Give no option but -k, with values up to that.",
+        )
+    rankings = [ranking for k in args.k or [launched] if (ranking := race_ranking(session, k))]
+    if args.json:
+        last = rankings[-1]
+        settings = [row.as_json() for ranking in rankings for row in ranking.rows]
+        own = {"answers": last.race.answers, "settings": settings, "command": last.command(None)}
+        print_json(last.table.as_json(None) | own)
+        return
+    blocks: list[Block] = []
+    for ranking in rankings:
+        blocks += race_blocks(ranking, with_chart=False)
+    print_document(Document(blocks + race_next(rankings[-1], None, None)))
 
 
 def _needing_a_model(wanted: list[Drafting], session: Session) -> list[Drafting]:

@@ -83,6 +83,12 @@ _FOUR_METHODS = Offer(
         *("--prompt", "In what ways did the telegraph change newspapers?"),
     ),
 )
+_RACE = Offer(
+    "race",
+    "Which drafter is best?",
+    "EAGLE-3, MTP, DFlash, DSpark and n-gram all draft the same answers, and are ranked live.",
+    ("run", "--race", "--engine", BUILTIN.name, "--prompts", "bundled", "--max-tokens", "96"),
+)
 
 
 def prompt_offers() -> list[Offer]:
@@ -103,7 +109,7 @@ def open_offers(engines: Sequence[str]) -> tuple[list[Offer], SpecviewError | No
     about = "A tour of speculative decoding on real recordings. It needs no model."
     offers = [Offer("learn", "A ten-minute tour", about, ("learn",))]
     if BUILTIN.name in engines:
-        offers.append(_FOUR_METHODS)
+        offers += [_RACE, _FOUR_METHODS]
     for name, args in profiles.items():
         saved = shlex.join(command_without_secrets(args))
         offers.append(Offer("profile", name, saved, ("run", "--profile", name)))
