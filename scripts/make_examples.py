@@ -136,12 +136,25 @@ def methods(run: Run) -> None:
         one_method(run)
 
 
+def race(run: Run) -> None:
+    for category, prompt in (
+        ("prose", "Why is the sky blue?"),
+        ("advice", "List five tips for sleeping well."),
+        ("code", "Write a Python function that tells whether a number is prime."),
+        ("facts", "What does a compiler do?"),
+        ("prose", "Tell a short story about a lighthouse keeper."),
+        ("prose", "In what ways did the telegraph change newspapers?"),
+    ):
+        run.ask(Prompt.of(prompt, category), 96)
+
+
 SCRIPTS = {
     "tour": (draft_model(3), tour),
     "positions": (draft_model(6), positions),
     "sampled": (draft_model(3), sampled),
     "code-edit": (NO_DRAFTER, code_edit),
     "methods": (NO_DRAFTER, methods),
+    "race": (NO_DRAFTER, race),
     **{name: (Drafting(name, bundled.NAME, k), one_method) for name, k in ON_VLLM.items()},
 }
 
@@ -154,6 +167,8 @@ def stretch(run: Run, drafting: Drafting) -> Iterator[ev.Event]:
     yield ev.Notice(0, "info", label)
     yield replace(launch.started, t=0, drafting=drafting, command=(), env={})  # these name folders
     yield replace(launch.ready, t=0)
+    if run.session.race:
+        yield ev.RaceStarted(0, launch.started.launch, run.session.race.drafters)
     events = [event for event in run.events if not isinstance(event, ev.LogLine)]
     numbers: dict[str, dict[int, int]] = {"request": {}, "segment": {}}
     for event in events:
@@ -185,6 +200,11 @@ def make(name: str, run: Run) -> None:
 def launch_for(name: str) -> EngineOptions:
     if name in ON_VLLM:
         return bundled_options(name, ON_VLLM[name])
+    if name == "race":
+        racers = (*bundled.DRAFTINGS.values(), Drafting("ngram"))
+        return EngineOptions(
+            "torch", bundled.TARGET, probabilities=False, residents=racers, race=True
+        )
     if name == "methods":  # recording probabilities would cost the drafters time
         drafting = bundled.DRAFTINGS["eagle3"]
         return EngineOptions("torch", bundled.TARGET, drafting, probabilities=False)

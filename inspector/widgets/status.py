@@ -28,7 +28,9 @@ def status_of(session: Session, sampling: str) -> Iterator[TitlePart]:
     if launch:
         yield TitlePart(_name(launch.started.model), "text", 3)
         yield TitlePart(_ENGINES.get(launch.started.engine, launch.started.engine), rank=5)
-    if drafting.method or drafting.k is not None:
+    if session.race and session.is_racing:
+        yield TitlePart(f"race of {len(session.race.drafters)}", "yellow")
+    elif drafting.method or drafting.k is not None:
         yield TitlePart(one_line(drafting.label, 30), "yellow")
     yield TitlePart(_name(drafting.drafter or ""), rank=8)
     yield TitlePart(_sampling_of_traffic(session, sampling), rank=6)

@@ -19,6 +19,7 @@ from specview.sessions.speed.difference import VERDICT_MARKS
 from specview.sessions.speed.speedups import Speedup
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import span
+from specview.sessions.whatif.race import RaceRanking
 
 QUESTION = "Is this drafter making your model faster?"
 _FINDING_ROWS = 2
@@ -40,6 +41,7 @@ class VerdictFacts:
     leading: Finding | None  # the first of those that concerns this setting
     offered: Finding | None  # the one whose experiment `x` runs
     missing: str  # how to get what this source does not give
+    race: RaceRanking | None = None  # while one is running
 
 
 class _Lead(NamedTuple):
@@ -72,6 +74,8 @@ class VerdictPanel(StatelessPanel[VerdictFacts, bool]):
 
 def _lead(answer: VerdictFacts, width: int, palette: Palette, large: bool) -> _Lead:
     """Leads with the best that is known: a speed-up, a finding, or the accepted length."""
+    if answer.race:
+        return _race_first(answer.race, answer, palette, large)
     if answer.speedup:
         return _speedup_first(answer, answer.speedup, width, palette, large)
     if answer.leading:
@@ -82,6 +86,19 @@ def _lead(answer: VerdictFacts, width: int, palette: Palette, large: bool) -> _L
     if large:
         lines += [_diagnosis(answer, width, palette), _measured_before(answer, palette)]
     return _Lead(QUESTION, lines)
+
+
+def _race_first(race: RaceRanking, answer: VerdictFacts, palette: Palette, large: bool) -> _Lead:
+    words, limit = race.headline
+    ink = palette.nth(race.order[0]) if race.race.total.tokens else palette.text
+    lines = [
+        Text.assemble((one_line(words), f"bold {ink}")),
+        Text.assemble((one_line(limit), palette.muted)),
+    ]
+    if large:
+        lines.append(_how_to_measure(answer, palette, ""))
+    figure = f"{race.rows[0].per_round:.2f}" if race.race.total.tokens else ""
+    return _Lead("Which drafter suits this traffic?", lines, "", figure, ink)
 
 
 def _speedup_first(
@@ -148,6 +165,8 @@ def _how_to_measure(answer: VerdictFacts, palette: Palette, style: str) -> Text:
     if answer.lacks:
         return prose(f"The speed-up is undecided: {answer.lacks}", style, palette)
     lack, remedy = answer.unmeasured
+    if not lack:
+        return prose(remedy, "", palette)
     return Text.assemble((one_line(lack), style), " ", prose(remedy, "", palette))
 
 

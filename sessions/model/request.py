@@ -10,7 +10,13 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec.structs import replace
 
-from specview.sessions.model.events import RequestEnded, RequestKind, RequestStarted, Round
+from specview.sessions.model.events import (
+    RaceDrafts,
+    RequestEnded,
+    RequestKind,
+    RequestStarted,
+    Round,
+)
 from specview.sessions.model.history import History
 from specview.sessions.model.kinds import kind_answered, kind_asked
 from specview.sessions.model.settings import Prompt
@@ -25,6 +31,8 @@ from specview.sessions.model.starts import RequestStarts
 from specview.sessions.model.tally import Speed, Tally
 
 _unpack_round = tuple_unpacker(*(field.type for field in msgspec.structs.fields(Round)))
+_unpack_race_drafts = tuple_unpacker(*(field.type for field in msgspec.structs.fields(RaceDrafts)))
+_NO_RACE_DRAFTS: History[RaceDrafts] = History()  # most requests share it, and it stays empty
 
 
 class _SpooledRounds(SpooledList[Round]):
@@ -35,6 +43,16 @@ class _SpooledRounds(SpooledList[Round]):
 
     def unpack(self, packed: bytes) -> Round:
         return Round(*_unpack_round(packed))
+
+
+class _SpooledRaceDrafts(SpooledList[RaceDrafts]):
+    __slots__ = ()
+
+    def pack(self, item: RaceDrafts) -> bytes:
+        return pack_tuple(msgspec.structs.astuple(item))
+
+    def unpack(self, packed: bytes) -> RaceDrafts:
+        return RaceDrafts(*_unpack_race_drafts(packed))
 
 
 class Request:
@@ -49,6 +67,8 @@ class Request:
         self.rounds: History[Round] = History(partial(_SpooledRounds, starts.spool))
         self.superseded: tuple[History[Round], ...] = ()  # from before each recount, for a seek
         self.segments: tuple[int, ...] = ()  # those that it ran under, in order
+        self.race: int | None = None  # the number of the race that it was in
+        self._race_drafts: History[RaceDrafts] | None = None
         self.tokens = 0
         self.tally = Tally()
         self.speed = Speed()
@@ -105,6 +125,16 @@ class Request:
             ids += round_.kept_ids
         return ids
 
+    @property
+    def race_drafts(self) -> History[RaceDrafts]:
+        return self._race_drafts or _NO_RACE_DRAFTS
+
+    def add_race_drafts(self, race: int, drafts: RaceDrafts) -> None:
+        if self._race_drafts is None:
+            self.race = race
+            self._race_drafts = History(partial(_SpooledRaceDrafts, self.starts.spool))
+        self._race_drafts.append(drafts)
+
     def add_round(self, round_: Round) -> None:
         self.rounds.append(round_)
         self.tokens += round_.kept
@@ -118,6 +148,8 @@ class Request:
     def fork(self) -> "Request":
         fork = copy.copy(self)
         fork.rounds = self.rounds.fork()
+        if self._race_drafts:
+            fork._race_drafts = self._race_drafts.fork()
         fork.tally = self.tally.copy()
         fork.speed = self.speed.copy()
         return fork
@@ -151,6 +183,8 @@ class _EndedRequests(PickledList[Request]):
         request.starts = self._starts
         for rounds in (*request.superseded, request.rounds):
             rounds.storage.spool = self.spool
+        if request.race_drafts:
+            request.race_drafts.storage.spool = self.spool
         return request
 
     def __getitem__(self, index: int) -> Request:

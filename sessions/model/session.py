@@ -238,8 +238,7 @@ class Session:
         if request.race in (None, race.number) and race.add(drafts):
             if request.race is None and not self.is_greedy(request):
                 race.sampled = True
-            request.race = race.number
-            request.race_drafts.append(drafts)
+            request.add_race_drafts(race.number, drafts)
 
     def _check_sampling(self, segment: Segment, prompt: Prompt) -> None:
         whole = self.traffic_of(segment.id).whole

@@ -15,6 +15,7 @@ from specview.sessions.speed.difference import COMPARISON_KEYS
 from specview.sessions.speed.experiments import losses_json
 from specview.sessions.speed.results import contests
 from specview.sessions.speed.speedups import Speedup, between_rounds
+from specview.sessions.whatif.race import race_ranking
 
 _STARTS_UNSEEN = ("attach", "metrics")
 
@@ -23,6 +24,7 @@ def summary(session: Session) -> dict[str, Any]:
     launches = session.launches.values()
     starts = [launch for launch in launches if launch.started.engine not in _STARTS_UNSEEN]
     findings = find(session)
+    race = race_ranking(session)
     return {
         "launches": None if launches and not starts else len(starts),
         "engines": [_launch(launch) for launch in launches],
@@ -36,6 +38,7 @@ def summary(session: Session) -> dict[str, Any]:
             *_comparisons(session),
             *map(_between_rounds, between_rounds(session)),
         ],
+        "race": [row.as_json() for row in race.rows] if race else [],
         "findings": msgspec.to_builtins(findings),
         "problems": [
             {"level": notice.level, "message": notice.message, "next_step": notice.next_step}

@@ -66,6 +66,7 @@ class AnswerAsDrafted:
         self._tokens: deque[Token] = deque()  # of the answer, from there on
         self._rounds_read = 0
         self._drafts_read = 0
+        self._last_token: Token | None = None
 
     def catch_up(self, request: Request, most_rounds: int | None = None) -> bool:
         """Adds the rounds that are known by now. Returns True if `most_rounds` left some out."""
@@ -92,7 +93,9 @@ class AnswerAsDrafted:
             return None
         kept = [self._tokens.popleft() for _ in range(min(accepted + 1, len(self._tokens)))]
         self._position += len(kept)
-        return _round_of(request.id, kept, min(accepted, len(kept)), drafted, draft.wrong_text)
+        draft = ScoredDraft(drafted, min(accepted, len(kept)), draft.wrong_text)
+        before, self._last_token = self._last_token, kept[-1]
+        return _round_of(request.id, draft, kept, before)
 
     def _next_drafts(self, request: Request) -> RaceDrafts | None:
         """The first drafts at or after the position."""
@@ -110,13 +113,18 @@ class AnswerAsDrafted:
             self._rounds_read += 1
 
 
-def _round_of(
-    request: int, kept: list[Token], accepted: int, drafted: int, wrong_text: Sequence[str]
-) -> Round:
+def _round_of(request: int, draft: ScoredDraft, kept: list[Token], before: Token | None) -> Round:
+    """`kept` are the round's tokens of the answer, and `before` is the one that precedes them."""
+    drafted, accepted = draft.drafted, draft.accepted
     right = kept[:accepted]
     own = kept[accepted] if accepted < len(kept) else None  # the target's token
     texts = [NO_TEXT if token.text is None else token.text for token in right]
-    texts += [*wrong_text, *[NO_TEXT] * drafted]
+    ids = [token.token_id or 0 for token in right]
+    for text in [*draft.wrong_text, *[NO_TEXT] * drafted][: drafted - accepted]:
+        texts.append(text or NO_TEXT)
+        # A wrong token's id is not recorded. It matters only in vLLM's filler, which repeats.
+        repeated = before.token_id if before and before.text == text else None
+        ids.append(ord(UNKNOWN_TOKEN) if repeated is None else repeated)
     places = (*range(accepted), drafted)
     return Round(
         0,
@@ -125,8 +133,8 @@ def _round_of(
         drafted=drafted,
         accepted=accepted,
         cut=0 if own else 1,
-        draft_ids=tuple(token.token_id or 0 for token in right),
-        draft_text=tuple(texts[:drafted]),
+        draft_ids=tuple(ids),
+        draft_text=tuple(texts),
         token_id=own.token_id if own else None,
         token_text=own.text if own and own.text else "",
         special=tuple(at for at, token in zip(places, kept, strict=False) if token.special),

@@ -16,7 +16,13 @@ from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.speed.speedups import speedups
 from specview.sessions.speed.sweep_command import sweep_command, what_command_lacks
 from specview.sessions.text.figures import plural
-from specview.sessions.whatif.answers import Progress, RecordedAnswers, answers_of, no_progress
+from specview.sessions.whatif.answers import (
+    Progress,
+    RecordedAnswer,
+    RecordedAnswers,
+    answers_of,
+    no_progress,
+)
 from specview.sessions.whatif.raced import is_raced_whole, raced_families
 from specview.sessions.whatif.rows import FamilyReplay, WhatIfRow, lower_k_rows, replays_exactly
 from specview.sessions.whatif.sample import (

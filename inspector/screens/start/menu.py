@@ -87,7 +87,7 @@ _RACE = Offer(
     "race",
     "Which drafter is best?",
     "EAGLE-3, MTP, DFlash, DSpark and n-gram all draft the same answers, and are ranked live.",
-    ("run", "--race", "--engine", BUILTIN.name, "--prompts", "bundled", "--max-tokens", "96"),
+    ("run", "--race", "--engine", BUILTIN.name, "--prompts", "race"),
 )
 
 

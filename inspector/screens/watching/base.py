@@ -1,6 +1,7 @@
 """What the live view and the replay share: what the panels show, and the keys that only look."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from textual import events
@@ -11,10 +12,12 @@ from specview.inspector.screens.watching.dialogs import LogScreen
 from specview.inspector.screens.watching.facts import ScreenFacts
 from specview.inspector.screens.watching.pacer import Pacer
 from specview.inspector.screens.watching.panels import Panels
+from specview.inspector.screens.watching.race import RaceChoice
 from specview.inspector.widgets.cards import over_time
 from specview.inspector.widgets.cards.acceptance import counts_card, positions_card
-from specview.inspector.widgets.cards.card import Card, CardArea, PlacePicked
+from specview.inspector.widgets.cards.card import Card, CardArea, PlacePicked, RowPicked
 from specview.inspector.widgets.cards.one_round import round_card
+from specview.inspector.widgets.cards.race import race_chart_card, race_counts_card, standings_card
 from specview.inspector.widgets.cards.startup import failed_start_card, startup_card
 from specview.inspector.widgets.cards.trouble import findings_card, rejections_card
 from specview.inspector.widgets.frame import Keys, TitlePart
@@ -42,15 +45,30 @@ settings. `c` gives the counts, and the *conditional* rate: that of the rounds w
 
 **Rounds** has a column for each round of the answer, with position 1 at the bottom. ◆ marks a new
 setting. The arrow keys, or a click on a token, a column or a rejection, open a round.
+
+In a **race**, no drafter is in use, and all are scored on the same answers. **tok/round** is what
+each would give at that k, and ~ marks an estimate. ↑ and ↓ pick whose drafts colour the answer.
 """
+RACE_ACTIONS = ("next_drafter", "lower_race_k", "use_drafter")
 
 
 class SessionScreen(Panels):
     """Draws a session. A subclass supplies the session and moves it on, frame by frame."""
 
     BEST_KEYS: tuple[str, ...] = ()  # the actions that lead the key bar
+    BEST_RACE_KEYS: tuple[str, ...] = ()
     _frames: Timer  # paused while there is nothing to draw
     BINDINGS = [
+        Binding(
+            "down",
+            "next_drafter(1)",
+            "Drafter",
+            key_display="↑↓",
+            priority=True,
+            tooltip="Colour the answer as that one would draft it",
+        ),
+        Binding("up", "next_drafter(-1)", "Previous drafter", show=False, priority=True),
+        Binding("k", "lower_race_k", "k", tooltip="Rank the race at a lower k"),
         Binding("left", "open_token", "Open token", tooltip="Then the arrows move; or click one"),
         Binding("w", "where", "Where it fails", tooltip="By prompt, position, token"),
         Binding("v", "what_if", "What if", tooltip="Other drafters and ks, on these answers"),
@@ -66,6 +84,8 @@ class SessionScreen(Panels):
     def __init__(self) -> None:
         super().__init__()
         self.facts = ScreenFacts()
+        self.race = RaceChoice()
+        self._drawn = Session()  # whose rounds are on show: the real one's, or a racing drafter's
         self.followed: int | None = None
         self.pinned = False  # the user chose the request
         self.pacer = Pacer(
@@ -74,6 +94,7 @@ class SessionScreen(Panels):
                 self._draw_figures: 0.25,
                 self._draw_trends: 0.5,
                 self._draw_strip: 0.15,
+                self._draw_rest_of_answer: 0.0,
                 self._draw_rejections: 0.3,
             }
         )
@@ -106,7 +127,8 @@ class SessionScreen(Panels):
 
     def bar_keys(self) -> tuple[Keys, Keys]:
         keys, always = super().bar_keys()
-        order = {action: index for index, action in enumerate(self.BEST_KEYS)}
+        best = self.BEST_RACE_KEYS if self.race.ranking else self.BEST_KEYS
+        order = {action: index for index, action in enumerate(best)}
         return sorted(keys, key=lambda key: order.get(key[1].action, len(order))), always
 
     def show_state(self, state: str, ink: str, sampling: str) -> None:
@@ -131,7 +153,7 @@ class SessionScreen(Panels):
     def draw(self, at_once: bool = False) -> None:
         """Draws the tokens now. The figures follow a few times a second, unless `at_once`."""
         self._keep_following()
-        self.tokens.show(self.session, self.followed)
+        self._draw_tokens()
         self.notices.show(self.session)
         self.facts.changed()
         self.pacer.invalidate()
@@ -144,7 +166,7 @@ class SessionScreen(Panels):
 
     def follow(self, request: int, spot: Spot | None = None) -> None:
         self.followed, self.pinned = request, True
-        self.tokens.show(self.session, request)
+        self._draw_tokens()
         self.tokens.select(spot)
         self.requests.follow(self.session, request)
         self._catch_up_with_a_key()
@@ -153,9 +175,15 @@ class SessionScreen(Panels):
         """Opens that round, with the cursor on its rejected token if it has one."""
         if place is None:
             return
+        if self.race.ranking:  # the rounds on show are a racing drafter's, and not the real ones
+            self.follow(place[0])
+        else:
+            self._open_round(self.session, place)
+
+    def _open_round(self, session: Session, place: Place) -> None:
         request_id, index = place
-        request = self.session.requests.get(request_id)
-        if request:
+        request = session.requests.get(request_id)
+        if request and index < len(request.rounds):
             round_ = request.rounds[index]
             token = max(min(round_.accepted, round_.kept - 1), 0)
             self.follow(request.id, Spot(index, token))
@@ -165,6 +193,30 @@ class SessionScreen(Panels):
         if action in ("open_token", "where", "toggle_drafts") and self.counts_only:
             return "This source gives counts, and no tokens. On vLLM, specview probe adds them."
         return ""
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        """A race's keys exist only while it runs, and leave an open token or a prompt theirs."""
+        if action not in RACE_ACTIONS:
+            return super().check_action(action, parameters)
+        if action == "next_drafter" and (self.tokens.selected or self.focused is self.controls()):
+            return False
+        return self.race.ranking is not None
+
+    def action_next_drafter(self, step: int) -> None:
+        self.race.pick(self.race.row + step)
+        self._draw_race_choice()
+
+    def action_lower_race_k(self) -> None:
+        if ranking := self.race.ranking:
+            self.rank_race_at(ranking.k - 1 or ranking.race.k)
+
+    def rank_race_at(self, k: int) -> None:
+        self.race.set_k(k, self.session)
+        self._draw_race_choice()
+
+    def on_row_picked(self, message: RowPicked) -> None:
+        self.race.pick(message.row)
+        self._draw_race_choice()
 
     def action_open_token(self) -> None:
         self.tokens.focus()
@@ -211,12 +263,15 @@ class SessionScreen(Panels):
         self.draw(at_once=True)
 
     def on_token_view_selected(self) -> None:
+        if self.race.ranking:
+            self.race.pick(self.race.row)  # a new leader must not take the open round away
+            self.refresh_bindings()
         self._arrange()
         self._draw_open_round()
         self._catch_up_with_a_key()
 
     def on_place_picked(self, message: PlacePicked) -> None:
-        self.open_place(message.place)
+        self._open_round(self._drawn if self.race.ranking else self.session, message.place)
 
     def on_request_list_picked(self, message: RequestList.Picked) -> None:
         self.follow(message.request)
@@ -227,6 +282,27 @@ class SessionScreen(Panels):
     @property
     def _request(self) -> Request | None:
         return None if self.followed is None else self.session.requests.get(self.followed)
+
+    @property
+    def _drawn_request(self) -> Request | None:
+        return None if self.followed is None else self._drawn.requests.get(self.followed)
+
+    def _draw_tokens(self) -> None:
+        was_racing = self.race.ranking is not None
+        self._drawn = self.race.as_drafted(self.session, self._request)
+        self.tokens.show(self._drawn, self.followed)
+        if was_racing != (self.race.ranking is not None):
+            self.refresh_bindings()
+
+    def _draw_rest_of_answer(self) -> None:
+        """Goes on with a racing drafter's rounds of an answer that is too long for one frame."""
+        if self.race.behind:
+            self._draw_tokens()
+            self.pacer.behind.update((self._draw_rest_of_answer, self._draw_strip))
+
+    def _draw_race_choice(self) -> None:
+        self.tokens.select(None)
+        self.draw(at_once=True)
 
     def _catch_up_with_a_key(self) -> None:
         """Puts off the slower panels until just after the repaint that answers the key."""
@@ -245,13 +321,14 @@ class SessionScreen(Panels):
             self.followed = next(reversed(requests.running), requests.ids[-1])
 
     def _arrange(self) -> None:
-        self.share_room(self.session, self.facts.deepest, self._covering_card() is not None)
+        k = self.race.ranking.k if self.race.ranking else self.facts.deepest
+        self.share_room(self.session, k, self._covering_card() is not None)
 
     def _covering_card(self) -> Callable[[CardArea], Card] | None:
         """Returns the card of an open round or of a start, which takes another card's place."""
-        request, spot = self._request, self.tokens.selected
+        request, spot = self._drawn_request, self.tokens.selected
         if request and spot and spot.round < len(request.rounds):
-            return partial(round_card, self.session, request, spot)
+            return partial(round_card, self._drawn, request, spot)
         launch = self.session.launch
         if launch and launch.started.kind == "observe":
             return None
@@ -274,6 +351,9 @@ class SessionScreen(Panels):
         facts = self.facts
         if page == "rejections":
             return partial(rejections_card, facts.ranking)
+        if race := self.race.ranking:
+            card = race_counts_card if page == "counts" else race_chart_card
+            return partial(card, race, self.race.row)
         if page == "findings":
             return partial(findings_card, facts.findings, self.offered_finding())
         if page == "counts":
@@ -293,6 +373,9 @@ class SessionScreen(Panels):
             self.fleet.show(session)
         picked = session.segments.get(self.fleet.segment_id or -1) if self.fleet.rows else None
         self.facts.gather(session, picked or session.current_segment)
+        if self.race.ranking:
+            self.race.rank(session)
+            self._draw_tokens()  # there may be a new leader
         self.pacer.behind.update((self._draw_trends, self._draw_rejections, self._draw_strip))
         self._arrange()
         if self.home is not home and self.focused in (home, None):
@@ -301,7 +384,9 @@ class SessionScreen(Panels):
         session = self.session
         self.draw_status()
         answer = self.facts.answer(session, self.unmeasured(), self.offered_finding())
-        self.verdict.show(answer, self.roomy)
+        self.verdict.show(replace(answer, race=self.race.ranking), self.roomy)
+        if self.race.ranking:
+            self.standings.show(partial(standings_card, self.race.ranking, self.race.row))
         if self.has_lower:
             self.main.remove_class("-open")
             self.main.show(self._card(self.page))
@@ -317,20 +402,27 @@ class SessionScreen(Panels):
 
     def _draw_rejections(self) -> Iterator[None]:
         if self.has_lower or self.page == "rejections":
-            more = self.facts.rank(self.session)
+            more = self._rank_rejections()
             yield
             if more:
-                if self.facts.rank(self.session):
+                if self._rank_rejections():
                     self.pacer.behind.add(self._draw_rejections)
                 yield
             self._draw_open_round()
 
+    def _rank_rejections(self) -> bool:
+        """Reads some more rounds, and says whether to call again."""
+        if self.race.ranking is None:
+            return self.facts.rank(self.session)
+        self.facts.ranking, more = self.race.rejections()
+        return more
+
     def _draw_strip(self) -> None:
         spot = self.tokens.selected
         progress = None if self.roomy else self.facts.progress  # else the verdict shows it
-        self.strip.show(self.session, self._request, spot.round if spot else None, progress)
+        self.strip.show(self._drawn, self._drawn_request, spot.round if spot else None, progress)
         last_round = self.session.last_round
         estimated = last_round is not None and last_round.estimated
         if self.capabilities and not self.capabilities.draft_text:
             estimated = True
-        self.answer.show(self._request, estimated)
+        self.answer.show(self._request, estimated, self.race.label)

@@ -21,7 +21,7 @@ from specview.sessions.findings import Finding
 from specview.sessions.model.events import Event
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
-from specview.sessions.model.settings import MAX_K, Drafting, Sampling
+from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting, Sampling
 
 _NEED_OUR_ENGINE = {
     "method": "Another drafter takes a restart, and specview did not start this server. "
@@ -45,13 +45,19 @@ class LiveScreen(SessionScreen):
     """Shows a running engine's session. What its keys do to the engine is in `commands.py`."""
 
     HELP = READING_HELP
-    BEST_KEYS = ("open_token", "change_k(1)", "method", "measure", "where", "what_if", "next_chart")
+    BEST_KEYS = (
+        *("resume_race", "open_token", "change_k(1)", "method", "measure"),
+        *("where", "what_if", "next_chart"),
+    )
+    BEST_RACE_KEYS = ("next_drafter(1)", "use_drafter", "change_k(1)", "type", "open_token")
     KEYS_OF_OTHER_SCREENS = {
         "slash,f,N": "Search works in a replay. Here, w lists the rejections.",
         "comma,g,G,less_than_sign,greater_than_sign": "A live run cannot go back, but its replay "
         "can. Here, the arrow keys open earlier rounds.",
     }
     BINDINGS = [
+        Binding("enter", "use_drafter", "Use it", tooltip="Draft with the picked drafter"),
+        Binding("R", "resume_race", "Race", tooltip="Use no drafter, so that the race goes on"),
         Binding(
             "enter,i",
             "type",
@@ -129,7 +135,8 @@ class LiveScreen(SessionScreen):
         if conductor.source.read_only:
             self.box.placeholder = "Read-only: specview sends no prompt, and never changes k"
         elif not self.box.has_focus:
-            self.box.placeholder = "❯ Press enter to type a prompt"
+            key = "i" if self.session.is_racing else "enter"
+            self.box.placeholder = f"❯ Press {key} to type a prompt"
         elif self._last_turn():
             self.box.placeholder = "Reply (ctrl+n starts a new chat)"
         else:
@@ -145,6 +152,8 @@ class LiveScreen(SessionScreen):
             return "The speed-up is not measured.", "`specview sweep` measures it."
         if self.session.launch and self.session.launch.ended and not self._commands.measuring:
             return "The engine is down.", "Press `r` to start it again, or `m` for another drafter."
+        if self.session.is_racing:
+            return "", "`↑` `↓` pick a drafter, `enter` puts it in use, and `b` times it."
         if drafting.k == 0:
             return "Nothing is drafted, so there is no speed-up.", "Press `m` to pick a drafter."
         if self._times_itself:
@@ -162,6 +171,12 @@ class LiveScreen(SessionScreen):
             typing = [(self.app.get_key_display(binding), binding) for binding in _TYPING_KEYS]
             return typing[:-2], typing[-2:]  # help and quit always show
         keys, always = super().bar_keys()
+        if self.race.ranking:  # enter is taken, and + and - do what k does
+            keys = [
+                ("i" if binding.action == "type" else key, binding)
+                for key, binding in keys
+                if binding.action != "lower_race_k"
+            ]
         if self.counts_only or self.conductor.source.read_only:
             keys = [key for key in keys if key[1].action not in ("stop", "regenerate")]
         return keys, always
@@ -189,6 +204,19 @@ class LiveScreen(SessionScreen):
             if not can_step:
                 return "A server cannot pause between rounds. A replay of this run can."
         return super().why_not(action)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        if action == "resume_race":
+            options = self.conductor.plan.options
+            return bool(options and options.race and self.session.race and not self.race.ranking)
+        return super().check_action(action, parameters)
+
+    def action_use_drafter(self) -> None:
+        if drafting := self.race.drafting:
+            self._commands.change_drafting(drafting)
+
+    def action_resume_race(self) -> None:
+        self._commands.change_drafting(NO_DRAFTER, confirm_restart=True)
 
     def on_prompt_box_sent(self, message: PromptBox.Sent) -> None:
         after = self._last_turn()
@@ -242,6 +270,12 @@ class LiveScreen(SessionScreen):
         self._commands.run(self.conductor.source.step)
 
     def action_change_k(self, step: int) -> None:
+        if ranking := self.race.ranking:
+            if 1 <= ranking.k + step <= ranking.race.k:
+                self.rank_race_at(ranking.k + step)
+            else:
+                self.explain(f"The race has k from 1 to {ranking.race.k}. --max-k sets its top.")
+            return
         drafting = self.conductor.drafting
         k = min(max((drafting.k or 0) + step, 0), MAX_K)
         if drafting.method == "none":
@@ -303,7 +337,7 @@ class LiveScreen(SessionScreen):
         self.app.push_screen(dialog, apply)
 
     def action_measure(self) -> None:
-        drafting = self.conductor.drafting
+        drafting = self.race.drafting or self.conductor.drafting
         if not drafting.k:
             self.explain("Nothing is being drafted. Press m or + first.")
             return

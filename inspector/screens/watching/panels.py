@@ -45,10 +45,11 @@ class Panels(AppScreen[None]):
         self.strip = RoundStrip(classes="box")
         self.answer = AnswerBox(self.tokens, id="answer", classes="box")
         self.main = Box(id="main", classes="box")
+        self.standings = Box(id="standings", classes="box")
         self.lower = Box(id="lower", classes="box")
         self.charts = {trend: Box(classes="box") for trend in (over_time.LENGTH, over_time.SPEED)}
         self.trends = Horizontal(*self.charts.values(), id="trends")
-        self.figures = Area(self.main, self.strip, self.trends, id="figures")
+        self.figures = Area(self.standings, self.main, self.strip, self.trends, id="figures")
         self.page = _PAGES[0]
         self.counts_only = False  # the source gives no tokens
         self.opening = False  # the first engine is starting, or has failed to
@@ -97,28 +98,34 @@ class Panels(AppScreen[None]):
     def share_room(self, session: Session, k: int, covered: bool) -> None:
         """Shows the panels that fit and have data. `covered`: a round or a start is on show."""
         self._see_what_there_is(session)
+        racers = len(session.race.drafters) if session.race and session.is_racing else 0
+        self.set_class(racers > 0, "-racing")
         if self.page not in self._pages():
             self.page = _PAGES[0]
         wide = self.has_class("-wide")
         roomy = self.roomy and not self.opening
         page = "covered" if covered and not self.has_lower else self.page
         rows = strip_rows(k, _STRIP_ROWS) + _BORDERS
-        if wide:  # noqa: SIM108
-            spare = self.size.height - rows >= _ROWS_BESIDES_STRIP
+        table_rows = racers + 1 + _BORDERS if racers else 0
+        if wide:
+            spare = self.size.height - rows - table_rows >= _ROWS_BESIDES_STRIP
         else:
-            spare = k <= _K_BESIDE_STRIP
+            spare = k <= _K_BESIDE_STRIP and not racers
         fits = roomy or (page == "positions" and spare)
         beside = fits and self.shows_words  # the strip shows along with the position chart
         charts = self.counts_only and page == "positions"
         self.lower.display = self.has_lower
+        self.standings.display = racers > 0 and (wide or page == "positions")
+        self.standings.styles.height = table_rows if wide else "1fr"
         self.main.display = page not in ("rounds", "over time")
         self.strip.display = beside or page == "rounds"
-        self.trends.display = roomy or page == "over time" or charts
+        self.trends.display = (roomy and not racers) or page == "over time" or charts
         self.figures.set_class(beside, "-beside")
         self.figures.set_class(page not in ("positions", "over time"), "-reading")
         self.strip.styles.height = rows if wide and beside else "1fr"
         self.figures.styles.min_width = min(3 * k + 4, self.size.width * 3 // 5)
-        self.requests.display = len(session.requests) > 1 and (roomy or page == "positions")
+        fits_requests = roomy or (page == "positions" and (wide or not racers))
+        self.requests.display = len(session.requests) > 1 and fits_requests
         self.figures.set_class(self.requests.display, "-squeezed")
         self.fleet.display = len(self.fleet.rows) > 1
 
@@ -135,6 +142,8 @@ class Panels(AppScreen[None]):
 
     def _pages(self) -> list[str]:
         """Returns the pages that `c` turns through: those that are not on the screen already."""
+        if self.has_class("-racing"):
+            return ["positions", "counts"] if self.roomy else ["positions", "counts", "rejections"]
         if self.roomy or self.counts_only:
             return ["positions", "counts", "findings"]
         return list(_PAGES)

@@ -33,6 +33,7 @@ The timeline shows acceptance from the first round to the last; click it to go t
 are those of the moment shown. A file that is still being written is followed.
 {READING_HELP}"""
     BEST_KEYS = ("open_token", "play", "rejection(False)", "where", "what_if", "next_chart")
+    BEST_RACE_KEYS = ("next_drafter(1)", "lower_race_k", "play", "open_token", "what_if")
     KEYS_OF_OTHER_SCREENS = {
         "m,x": "A recording's drafter cannot change. Press v to see what others would have done.",
         "b": "A recording has no engine to time. Quit to get the command that measures it.",
@@ -99,6 +100,8 @@ are those of the moment shown. A file that is still being written is followed.
         self.timeline.redraw()
 
     def unmeasured(self) -> tuple[str, str]:
+        if self.session.is_racing:
+            return "", "`↑` `↓` colour the answer by another drafter, and `k` ranks at another k."
         segments = self.player.whole.segments.values()
         was_timed = any(segment.stretches or segment.trials for segment in segments)
         if was_timed and not self.player.at_end:

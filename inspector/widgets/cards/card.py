@@ -45,6 +45,14 @@ class PlacePicked(Message):
         self.place = place
 
 
+class RowPicked(Message):
+    """The user clicked on a row of a card's table."""
+
+    def __init__(self, row: int) -> None:
+        super().__init__()
+        self.row = row
+
+
 class Box(TextPanel):
     """A bordered panel that shows one card. A new card needs no new layout, so keys stay quick."""
 
@@ -75,3 +83,5 @@ class Box(TextPanel):
     def on_click(self, event: events.Click) -> None:
         if place := event.style.meta.get("place"):
             self.post_message(PlacePicked(place))
+        elif "row" in event.style.meta:
+            self.post_message(RowPicked(event.style.meta["row"]))

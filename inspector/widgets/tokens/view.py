@@ -310,9 +310,14 @@ class AnswerBox(Container):
 
     _legend: tuple[bool, str, Palette] | None = None
 
-    def show(self, request: Request | None, estimated: bool) -> None:
-        """`estimated`: the colours come from the stream's chunks, which hold no drafts."""
+    def show(self, request: Request | None, estimated: bool, drafter: str = "") -> None:
+        """`estimated`: the colours come from the stream's chunks, which hold no drafts.
+
+        `drafter` names the racing drafter whose drafts are shown.
+        """
         title = f"Answer {request.id}" if request else "Answer"
+        if request and drafter:
+            title += f", as {one_line(drafter)} would draft it"
         if request and request.prompt.text and not self.query_one(TokenView).shows_prompt:
             title += f" · ❯ {one_line(request.prompt.text, 200)}"
         retitle(self, title, None)

@@ -8,6 +8,7 @@ EXAMPLES = {
     "sampled": "a draft model under sampling, with both models' probabilities",
     "code-edit": "one code edit three times: no drafter, n-gram lookup, a draft model",
     "methods": "one prompt with no drafter, then EAGLE-3, MTP, DFlash and DSpark at k=1 and 4",
+    "race": "EAGLE-3, MTP, DFlash, DSpark and n-gram, all drafting the same answers",
     "eagle3": "EAGLE-3 on vLLM, drafting one token after another",
     "mtp": "MTP on vLLM, drafting with one more layer of the target's",
     "dflash": "DFlash on vLLM, drafting a block at once",

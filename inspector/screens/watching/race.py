@@ -1,0 +1,80 @@
+"""What the session screen shows of a race: its ranking, and the answer as one drafter had it."""
+
+from specview.sessions.acceptance.rejections import LiveRanking, RejectionRanking
+from specview.sessions.model.request import Request
+from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting
+from specview.sessions.whatif.race import RaceRanking, race_ranking
+from specview.sessions.whatif.raced import AnswerAsDrafted
+from specview.sessions.whatif.settings import RacePlace
+
+_ROUNDS_A_FRAME = 300
+
+
+class RaceChoice:
+    """The k and the row that the user has picked. Until a row is picked, the leader's is."""
+
+    def __init__(self) -> None:
+        self.ranking: RaceRanking | None = None  # None while no race is running
+        self.behind = False  # the answer has rounds that are yet to be worked out
+        self._k: int | None = None
+        self._picked: int | None = None  # a drafter's index in the race
+        self._answer: AnswerAsDrafted | None = None
+        self._answer_of: tuple[object, ...] = ()
+        self._rejections = LiveRanking()
+
+    @property
+    def row(self) -> int:
+        if self.ranking and self._picked in self.ranking.order:
+            return self.ranking.order.index(self._picked)
+        return 0
+
+    @property
+    def drafting(self) -> Drafting | None:
+        return self.ranking.rows[self.row].drafting if self.ranking else None
+
+    @property
+    def label(self) -> str:
+        if self.ranking is None:
+            return ""
+        return f"{self.ranking.table.name(self.ranking.rows[self.row])} k={self.ranking.k}"
+
+    def rank(self, session: Session) -> None:
+        self.ranking = None
+        if session.is_racing:
+            self.ranking = race_ranking(session, self._k, intervals=False)
+
+    def pick(self, row: int) -> None:
+        if self.ranking and 0 <= row < len(self.ranking.order):
+            self._picked = self.ranking.order[row]
+
+    def set_k(self, k: int, session: Session) -> None:
+        self._k = k
+        self.rank(session)
+
+    def as_drafted(self, session: Session, request: Request | None) -> Session:
+        """A session with that answer as the picked drafter would have drafted it.
+
+        With no race or no answer, it is the real session.
+        """
+        if session.is_racing != (self.ranking is not None):
+            self.rank(session)
+        ranking, self.behind = self.ranking, False
+        if ranking is None or request is None:
+            self._answer = None
+            return session
+        place = RacePlace(ranking.race, ranking.order[self.row])
+        # A seek gives another session, in which the same answer may be shorter.
+        answer_of = (session, request.id, ranking.race.number, place.drafter, ranking.k)
+        if self._answer is None or answer_of != self._answer_of:
+            self._answer = AnswerAsDrafted(session.launch, place, ranking.k, request)
+            self._answer_of = answer_of
+        self.behind = self._answer.catch_up(request, _ROUNDS_A_FRAME)
+        return self._answer.session
+
+    def rejections(self) -> tuple[RejectionRanking | None, bool]:
+        """The picked drafter's most rejected tokens in that answer, and whether more are due."""
+        if self._answer is None:
+            return None, False
+        session = self._answer.session
+        return self._rejections.catch_up(session, session.traffic[0]), self._rejections.behind

@@ -1,0 +1,108 @@
+"""A race: the table of its drafters, and their acceptance by position."""
+
+from string import ascii_uppercase
+
+from rich.cells import cell_len
+from rich.style import Style
+from rich.text import Text
+
+from specview.inspector.widgets.cards.card import Card, CardArea
+from specview.sessions.acceptance.intervals import Estimate
+from specview.sessions.report.drawing.bars import block
+from specview.sessions.report.drawing.lines import wrapped
+from specview.sessions.report.drawing.palette import Palette
+from specview.sessions.report.drawing.positions import PositionCurve, position_chart
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import UNKNOWN, number, percent
+from specview.sessions.whatif.race import RaceRanking
+
+_FIGURE = len(" tok/round")
+_DETAILS = "  length  accepted  basis    "
+_SHORTEST_BAR = 8
+_LONGEST_NAME = 28
+_OTHERS_FADE = 0.35
+
+
+def standings_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
+    """The drafters, the best first. Each keeps its letter and colour as the order changes."""
+    width, _, palette = room
+    names = [one_line(ranking.table.name(row), _LONGEST_NAME) for row in ranking.rows]
+    beside_name = width - len("▸ A ") - _FIGURE
+    name_width = min(max(map(cell_len, [*names, "drafter"])), beside_name)
+    spare = beside_name - name_width - 1
+    detailed = spare >= _SHORTEST_BAR + len(_DETAILS)
+    bar_width = spare - len(_DETAILS) if detailed else spare
+    heading = f"    {'drafter':{name_width}}{'tok/round':>{_FIGURE}} {'':{bar_width}}"
+    lines = [Text(heading + _DETAILS if detailed else heading, palette.muted)]
+    most = ranking.rows[0].per_round
+    for index, (drafter, row) in enumerate(zip(ranking.order, ranking.rows, strict=True)):
+        colour = palette.nth(drafter)
+        name = Text(names[index], colour)
+        name.truncate(name_width, overflow="ellipsis", pad=True)
+        figure = UNKNOWN
+        bar = Text()
+        if ranking.race.total.tokens:
+            figure = f"{row.per_round:.2f}" if row.exact else f"~{row.per_round:.2f}"
+            bar = block(row.per_round / most, bar_width, colour)
+        bar.pad_right(bar_width - len(bar))
+        cursor = "▸ " if index == picked else "  "
+        line = Text.assemble(cursor, (f"{_letter(drafter)} ", f"bold {colour}"), name)
+        line.append(f"{figure:>{_FIGURE}} ", "bold").append_text(bar)
+        if detailed:
+            length = number(row.figures.mean_accepted_length, 2)
+            line.append(f"{length:>8}{percent(row.figures.acceptance_rate):>10}")
+            line.append(f"  {'exact' if row.exact else 'estimated':9}", palette.muted)
+        if index == picked:
+            line.stylize_before(f"bold on {palette.panel}")
+        line.stylize(Style(meta={"row": index}))
+        lines.append(line)
+    foot = ranking.subject
+    if not detailed and not all(row.exact for row in ranking.rows):
+        foot = "~ estimated"
+    return Card(f"Race at k={ranking.k}", lines, foot, picked + 1)
+
+
+def race_chart_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
+    """Every drafter's acceptance by position, in the table's order. The picked one stands out."""
+    title = "Acceptance by position"
+    if not ranking.race.total.tokens:
+        return Card(title, room.note("Each drafter's acceptance will show here."))
+    curves = [
+        _curve(ranking, index, index == picked, room.palette) for index in range(len(ranking.rows))
+    ]
+    rows = position_chart(curves, room.width, room.height, room.palette, room.palette.surface)
+    rates = ranking.rows[picked].figures.per_position or ()
+    foot = f"{_letter(ranking.order[picked])}:"
+    for rate in rates:
+        if len(foot) + len(" 100%") > room.width - 2:
+            break
+        foot += f" {percent(rate)}"
+    return Card(title, rows, foot if rates else "")
+
+
+def race_counts_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
+    """The picked drafter's counts, and why they are estimates if they are."""
+    row = ranking.rows[picked]
+    figures, palette = row.figures, room.palette
+    lines = [Text("position  accepted  rounds", palette.muted)]
+    for position, count in enumerate(figures.accepted_per_position or (), 1):
+        line = Text(f"{position:>8}", palette.muted)
+        line.append(f"{percent(count / (figures.rounds or 1)):>10}", f"bold {palette.text}")
+        lines.append(line.append(f"  {count:,}/{figures.rounds or 0:,}"))
+    for doubt in row.doubts:
+        lines += [Text(), *wrapped(Text(doubt, palette.muted), room.width)]
+    return Card(f"Counts · {one_line(ranking.table.name(row), _LONGEST_NAME)}", lines)
+
+
+def _curve(ranking: RaceRanking, index: int, is_picked: bool, palette: Palette) -> PositionCurve:
+    drafter = ranking.order[index]
+    colour = palette.nth(drafter)
+    if not is_picked:
+        colour = palette.faded(colour, _OTHERS_FADE)
+    # The whiskers of so many columns would hide them. The report has the intervals.
+    rates = [Estimate(rate, rate, rate) for rate in ranking.rows[index].figures.per_position or ()]
+    return PositionCurve(rates, colour, _letter(drafter))
+
+
+def _letter(drafter: int) -> str:
+    return ascii_uppercase[drafter % len(ascii_uppercase)]
