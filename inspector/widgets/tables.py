@@ -26,6 +26,7 @@ _BAR_WIDTH = 12
 _VERDICT_WIDTH = len("below the rest")
 _MARGINS = 5  # the cursor, the mark and the spaces beside the name and the verdict
 _NUMBERS = re.compile(r"(\d+)")
+_OF_DRAFTS = " accept length"
 _HEADING = f"  {'#':>4} {'tokens':>6} {'accept':>6} {'length':>6} {'tok/s':>6}  prompt"
 _STATES = {None: "●", "stop": "✓", "length": "✓", "cancelled": "■", "error": "✗"}
 
@@ -227,22 +228,23 @@ class RequestList(ScrollingTable):
         self.post_message(self.Picked(self._session.requests.ids[index]))
 
     def row(self, index: int | None, width: int, palette: Palette) -> Text:
+        racing = self._session.is_racing  # then no request has an acceptance of its own
         if index is None:
-            return Text(_HEADING, palette.muted)
+            return Text(_HEADING.replace(_OF_DRAFTS, "") if racing else _HEADING, palette.muted)
         request = self._session.requests[self._session.requests.ids[index]]
         if request.id == self._followed:
-            return Text(f"▸{_row(request, width)}", f"bold on {palette.panel}")
-        return Text(f" {_row(request, width)}")
+            return Text(f"▸{_row(request, width, racing)}", f"bold on {palette.panel}")
+        return Text(f" {_row(request, width, racing)}")
 
 
-def _row(request: Request, width: int) -> str:
+def _row(request: Request, width: int, racing: bool) -> str:
     tally = request.tally
     prompt = one_line(request.prompt.text, width) or "(no text)"
     if request.started.external:
         prompt = f"⇠ {prompt}"
+    drafts = f" {percent(tally.acceptance_rate):>6} {number(tally.mean_accepted_length, 2):>6}"
     return (
         f"{_STATES[request.ended.reason if request.ended else None]}{request.id:>4}"
-        f" {request.tokens:>6} {percent(tally.acceptance_rate):>6}"
-        f" {number(tally.mean_accepted_length, 2):>6} {speed(request.speed.per_second):>6}"
+        f" {request.tokens:>6}{'' if racing else drafts} {speed(request.speed.per_second):>6}"
         f"  {prompt}"
     )

@@ -24,9 +24,9 @@ def race_blocks(ranking: RaceRanking, *, with_chart: bool = True) -> list[Block]
     ]
     if with_chart:
         rows = ranking.rows[:_CURVES_SHOWN]
-        curves = {table.name(row): row.figures.position_estimates for row in rows}
+        chart = PositionChart({table.name(row): row.figures.position_estimates for row in rows})
         caption = "The share of rounds that would accept each position, with its 95% interval."
-        blocks += [PositionChart(curves), Sentence(caption, "quiet")]
+        blocks += [chart, Sentence(caption, "quiet")]
     return blocks + [Sentence(note, bullet=True) for note in table.notes]
 
 

@@ -115,6 +115,8 @@ def race_ranking(
         if not _is_clearly_ahead(race, k, order[0], drafter)
     ]
     notes = list(dict.fromkeys(doubt for row in rows for doubt in row.doubts))
+    if any(race.total.outcomes(drafter, k)[0, 0] for drafter in order):
+        notes.append("Only tok/round counts the rounds in which a drafter had no draft.")
     if race.number > 1:
         notes.append("The drafters or their k changed, so only the last race is shown.")
     answers = RecordedAnswers([], session.launches.get(race.launch), Counter(), race.model)

@@ -17,7 +17,12 @@ from specview.inspector.widgets.cards import over_time
 from specview.inspector.widgets.cards.acceptance import counts_card, positions_card
 from specview.inspector.widgets.cards.card import Card, CardArea, PlacePicked, RowPicked
 from specview.inspector.widgets.cards.one_round import round_card
-from specview.inspector.widgets.cards.race import race_chart_card, race_counts_card, standings_card
+from specview.inspector.widgets.cards.race import (
+    every_k_card,
+    race_chart_card,
+    race_counts_card,
+    standings_card,
+)
 from specview.inspector.widgets.cards.startup import failed_start_card, startup_card
 from specview.inspector.widgets.cards.trouble import findings_card, rejections_card
 from specview.inspector.widgets.frame import Keys, TitlePart
@@ -49,7 +54,8 @@ setting. The arrow keys, or a click on a token, a column or a rejection, open a 
 In a **race**, no drafter is in use, and all are scored on the same answers. **tok/round** is what
 each would give at that k, and ~ marks an estimate. ↑ and ↓ pick whose drafts colour the answer.
 """
-RACE_ACTIONS = ("next_drafter", "lower_race_k", "use_drafter")
+_RACE_CARDS = {"counts": race_counts_card, "rejections": every_k_card}  # by the page they fill
+_RACE_ACTIONS = ("next_drafter", "lower_race_k", "use_drafter")
 
 
 class SessionScreen(Panels):
@@ -68,7 +74,7 @@ class SessionScreen(Panels):
             tooltip="Colour the answer as that one would draft it",
         ),
         Binding("up", "next_drafter(-1)", "Previous drafter", show=False, priority=True),
-        Binding("k", "lower_race_k", "k", tooltip="Rank the race at a lower k"),
+        Binding("k", "lower_race_k", "Lower k", tooltip="Rank the race at another k"),
         Binding("left", "open_token", "Open token", tooltip="Then the arrows move; or click one"),
         Binding("w", "where", "Where it fails", tooltip="By prompt, position, token"),
         Binding("v", "what_if", "What if", tooltip="Other drafters and ks, on these answers"),
@@ -192,11 +198,13 @@ class SessionScreen(Panels):
     def why_not(self, action: str) -> str:
         if action in ("open_token", "where", "toggle_drafts") and self.counts_only:
             return "This source gives counts, and no tokens. On vLLM, specview probe adds them."
+        if action in ("where", "rejection") and self.race.ranking:
+            return "A race verifies no draft. The arrow keys open the picked drafter's rounds."
         return ""
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         """A race's keys exist only while it runs, and leave an open token or a prompt theirs."""
-        if action not in RACE_ACTIONS:
+        if action not in _RACE_ACTIONS:
             return super().check_action(action, parameters)
         if action == "next_drafter" and (self.tokens.selected or self.focused is self.controls()):
             return False
@@ -349,11 +357,10 @@ class SessionScreen(Panels):
 
     def _card(self, page: str) -> Callable[[CardArea], Card]:
         facts = self.facts
+        if race := self.race.ranking:
+            return partial(_RACE_CARDS.get(page, race_chart_card), race, self.race.row)
         if page == "rejections":
             return partial(rejections_card, facts.ranking)
-        if race := self.race.ranking:
-            card = race_counts_card if page == "counts" else race_chart_card
-            return partial(card, race, self.race.row)
         if page == "findings":
             return partial(findings_card, facts.findings, self.offered_finding())
         if page == "counts":
@@ -402,20 +409,13 @@ class SessionScreen(Panels):
 
     def _draw_rejections(self) -> Iterator[None]:
         if self.has_lower or self.page == "rejections":
-            more = self._rank_rejections()
+            more = self.facts.rank(self.session)
             yield
             if more:
-                if self._rank_rejections():
+                if self.facts.rank(self.session):
                     self.pacer.behind.add(self._draw_rejections)
                 yield
             self._draw_open_round()
-
-    def _rank_rejections(self) -> bool:
-        """Reads some more rounds, and says whether to call again."""
-        if self.race.ranking is None:
-            return self.facts.rank(self.session)
-        self.facts.ranking, more = self.race.rejections()
-        return more
 
     def _draw_strip(self) -> None:
         spot = self.tokens.selected

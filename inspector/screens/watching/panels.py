@@ -115,6 +115,7 @@ class Panels(AppScreen[None]):
         beside = fits and self.shows_words  # the strip shows along with the position chart
         charts = self.counts_only and page == "positions"
         self.lower.display = self.has_lower
+        self.lower.styles.height = table_rows if racers and not covered else None
         self.standings.display = racers > 0 and (wide or page == "positions")
         self.standings.styles.height = table_rows if wide else "1fr"
         self.main.display = page not in ("rounds", "over time")

@@ -1,6 +1,5 @@
 """What the session screen shows of a race: its ranking, and the answer as one drafter had it."""
 
-from specview.sessions.acceptance.rejections import LiveRanking, RejectionRanking
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting
@@ -21,7 +20,6 @@ class RaceChoice:
         self._picked: int | None = None  # a drafter's index in the race
         self._answer: AnswerAsDrafted | None = None
         self._answer_of: tuple[object, ...] = ()
-        self._rejections = LiveRanking()
 
     @property
     def row(self) -> int:
@@ -71,10 +69,3 @@ class RaceChoice:
             self._answer_of = answer_of
         self.behind = self._answer.catch_up(request, _ROUNDS_A_FRAME)
         return self._answer.session
-
-    def rejections(self) -> tuple[RejectionRanking | None, bool]:
-        """The picked drafter's most rejected tokens in that answer, and whether more are due."""
-        if self._answer is None:
-            return None, False
-        session = self._answer.session
-        return self._rejections.catch_up(session, session.traffic[0]), self._rejections.behind

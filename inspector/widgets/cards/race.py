@@ -15,16 +15,19 @@ from specview.sessions.report.drawing.positions import PositionCurve, position_c
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import UNKNOWN, number, percent
 from specview.sessions.whatif.race import RaceRanking
+from specview.sessions.whatif.settings import RacePlace
 
-_FIGURE = len(" tok/round")
+_FIGURE = len("  tok/round")
 _DETAILS = "  length  accepted  basis    "
+_WIDEST_CELL = 13
 _SHORTEST_BAR = 8
 _LONGEST_NAME = 28
-_OTHERS_FADE = 0.35
+_DEEPEST_TINT = 0.4
+_CELL = len(" ~2.04 ")
 
 
 def standings_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
-    """The drafters, the best first. Each keeps its letter and colour as the order changes."""
+    """The drafters, the best first. Each keeps its colour as the order changes."""
     width, _, palette = room
     names = [one_line(ranking.table.name(row), _LONGEST_NAME) for row in ranking.rows]
     beside_name = width - len("▸ A ") - _FIGURE
@@ -46,7 +49,7 @@ def standings_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
             bar = block(row.per_round / most, bar_width, colour)
         bar.pad_right(bar_width - len(bar))
         cursor = "▸ " if index == picked else "  "
-        line = Text.assemble(cursor, (f"{_letter(drafter)} ", f"bold {colour}"), name)
+        line = Text.assemble(cursor, (f"{_letter(index)} ", f"bold {colour}"), name)
         line.append(f"{figure:>{_FIGURE}} ", "bold").append_text(bar)
         if detailed:
             length = number(row.figures.mean_accepted_length, 2)
@@ -70,9 +73,9 @@ def race_chart_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
     curves = [
         _curve(ranking, index, index == picked, room.palette) for index in range(len(ranking.rows))
     ]
-    rows = position_chart(curves, room.width, room.height, room.palette, room.palette.surface)
-    rates = ranking.rows[picked].figures.per_position or ()
-    foot = f"{_letter(ranking.order[picked])}:"
+    rows = position_chart(curves, room.width, room.height, room.palette)
+    rates = _shares_of_all_rounds(ranking, picked)
+    foot = f"{_letter(picked)}, of all rounds:"
     for rate in rates:
         if len(foot) + len(" 100%") > room.width - 2:
             break
@@ -94,15 +97,53 @@ def race_counts_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
     return Card(f"Counts · {one_line(ranking.table.name(row), _LONGEST_NAME)}", lines)
 
 
+def every_k_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
+    """Each drafter's tokens a round at each k. Those ks that fit are around the chosen one."""
+    title = "Tokens a round, at each k"
+    race, palette = ranking.race, room.palette
+    if not race.total.tokens:
+        return Card(title, room.note("What a longer draft gains will show here."))
+    names = [one_line(ranking.table.name(row), room.width // 3) for row in ranking.rows]
+    name_width = max(map(cell_len, names)) + len("▸ ")
+    fitting = max((room.width - name_width) // _CELL, 1)
+    first = max(min(ranking.k - fitting // 2, race.k - fitting + 1), 1)
+    ks = range(first, min(first + fitting, race.k + 1))
+    cell = min((room.width - name_width) // len(ks), _WIDEST_CELL)
+    best_gain = race.total.tokens / race.total.rounds(ranking.order[0], race.k) - 1
+    heading = Text(" " * name_width)
+    for k in ks:
+        heading.append(f" k={k}".center(cell), "bold" if k == ranking.k else palette.muted)
+    lines = [heading]
+    for index, drafter in enumerate(ranking.order):
+        colour = palette.nth(drafter)
+        line = Text.assemble("▸ " if index == picked else "  ", (names[index], colour))
+        line.truncate(name_width, pad=True)
+        for k in ks:
+            per_round = race.total.tokens / race.total.rounds(drafter, k)
+            mark = "~" if race.sampled or RacePlace(race, drafter).doubt_at(k) else ""
+            gain = min(max(per_round - 1, 0) / (best_gain or 1), 1)
+            style = f"{palette.text} on {palette.faded(colour, 1 - _DEEPEST_TINT * gain)}"
+            if k == ranking.k:
+                style = f"bold {style}"
+            line.append(" ").append(f"{mark:1}{per_round:.2f} ".center(cell - 1), style)
+        line.stylize(Style(meta={"row": index}))
+        lines.append(line)
+    return Card(title, lines, "~ estimated" if any("~" in line.plain for line in lines) else "")
+
+
 def _curve(ranking: RaceRanking, index: int, is_picked: bool, palette: Palette) -> PositionCurve:
-    drafter = ranking.order[index]
-    colour = palette.nth(drafter)
-    if not is_picked:
-        colour = palette.faded(colour, _OTHERS_FADE)
+    colour = palette.nth(ranking.order[index])
+    track = palette.panel if is_picked else ""
     # The whiskers of so many columns would hide them. The report has the intervals.
-    rates = [Estimate(rate, rate, rate) for rate in ranking.rows[index].figures.per_position or ()]
-    return PositionCurve(rates, colour, _letter(drafter))
+    rates = [Estimate(rate, rate, rate) for rate in _shares_of_all_rounds(ranking, index)]
+    return PositionCurve(rates, colour, _letter(index), track)
 
 
-def _letter(drafter: int) -> str:
-    return ascii_uppercase[drafter % len(ascii_uppercase)]
+def _shares_of_all_rounds(ranking: RaceRanking, index: int) -> list[float]:
+    """Rounds with no draft count too, or a drafter that seldom guesses would look the equal."""
+    rounds = ranking.race.total.outcomes(ranking.order[index], ranking.k).total()
+    return [count / rounds for count in ranking.rows[index].figures.accepted_per_position or ()]
+
+
+def _letter(row: int) -> str:
+    return ascii_uppercase[row % len(ascii_uppercase)]

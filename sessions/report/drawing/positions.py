@@ -23,6 +23,7 @@ class PositionCurve(NamedTuple):
     colour: str
     # Curves with letters are peers, and equally wide. Otherwise all but the first are thin.
     letter: str = ""
+    track: str = ""  # in place of the chart's
 
 
 def position_chart(
@@ -66,7 +67,9 @@ def position_chart(
             rate = _rate_at(curve, index)
             if rate:
                 if peers or curve is curves[0]:
-                    filled = plot.column(x, column_width, rate.value, curve.colour, track)
+                    filled = plot.column(
+                        x, column_width, rate.value, curve.colour, curve.track or track
+                    )
                     _draw_whisker(
                         plot, x + column_width // 2, rate, filled, curve.colour, palette, track
                     )
