@@ -63,8 +63,8 @@ def _plan(args: argparse.Namespace) -> tuple[RunPlan, EngineOptions]:
         raise UsageError(
             f"-k {args.k} is above --max-k {args.max_k}.", "Raise --max-k, or lower -k."
         )
-    names_a_drafter = args.method or args.drafter or args.speculative_config
-    if args.race and not names_a_drafter and bundled.drafts_for(args.model or bundled.TARGET):
+    own_choice = args.method or args.drafter or args.speculative_config or args.given.vllm.words
+    if args.race and not own_choice and bundled.drafts_for(args.model or bundled.TARGET):
         args.drafter = bundled.NAME  # its four drafters, and n-gram
     plan = plan_from(args)
     assert plan.options
