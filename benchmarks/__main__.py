@@ -7,6 +7,7 @@ from pathlib import Path
 
 NOT_BENCHMARKS = {"__main__", "check_device", "check_gpu", "load_source"}  # checks need a card
 NOT_BENCHMARKS.add("vllm_bench_client")  # runs in vLLM's Python, for load_generator
+NOT_BENCHMARKS.add("agent_capture")  # writes the file that others read
 
 for folder in ("engine", "inspector", "sessions"):  # as pip does when it installs
     compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
