@@ -5,6 +5,7 @@ import copy
 import difflib
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,9 @@ from typing import Any
 import platformdirs
 import tomli_w
 
-from specview.engine.vllm.reading import PastedCommand
+from specview.engine.vllm.compose import is_compose, words_for_compose
+from specview.engine.vllm.container import variables_of
+from specview.engine.vllm.reading import PastedCommand, command_words
 from specview.engine.vllm_arguments import (
     SPECULATIVE_CONFIG,
     SPECULATIVE_FLAGS,
@@ -23,6 +26,7 @@ from specview.engine.vllm_arguments import (
     flag_named,
     known_flags,
 )
+from specview.engine.vllm_wrapper import Wrapper
 from specview.inspector.values import text
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.store.redact import (
@@ -59,6 +63,7 @@ class ExplicitOptions:
     variables: dict[str, str]  # environment variables for vLLM
     pasted: bool = False  # `vllm serve` was named, so no default model may stand in
     repeated: tuple[str, ...] = ()  # flags given twice, of which only the last counts
+    wrapper: Wrapper | None = None  # `docker run ... IMAGE` or `uv run`, if pasted
 
     @classmethod
     def parse(cls, parser: argparse.ArgumentParser, words: Sequence[str]) -> "ExplicitOptions":
@@ -81,7 +86,9 @@ class ExplicitOptions:
                 parser.error(f"argument {flag}: expected one argument")
         if "--from" in parser._option_string_actions and _names_a_file(options.get(_MODEL, ())):
             options["--from"] = options.pop(_MODEL)
-        command = PastedCommand.parse([text(word) for word in words[split + 1 :]])
+        after_dashes = command_words([text(word) for word in words[split + 1 :]])
+        _refuse_compose(parser, words[:split], after_dashes, options)
+        command = PastedCommand.parse(after_dashes)
         if command.model and options.setdefault(_MODEL, [command.model]) != [command.model]:
             both = hide_secrets(f"{options[_MODEL][0]} and, after --, {command.model}")
             raise UsageError(f"Two models are named: {both}.", "Leave one of them out.")
@@ -91,7 +98,19 @@ class ExplicitOptions:
             options.setdefault("--engine", ["vllm"])
         typed = [word.partition("=")[0] for word in words[:split]]
         repeated = tuple(flag for flag in ("--vllm", SPECULATIVE_CONFIG) if typed.count(flag) > 1)
-        return cls(options, command.arguments, command.variables, command.names_vllm, repeated)
+        if command.wrapper and "--launcher" in options:
+            raise UsageError(
+                "Both --launcher and the command after -- say what starts vLLM.",
+                "Leave one of them out.",
+            )
+        return cls(
+            options,
+            command.arguments,
+            command.variables,
+            command.names_vllm,
+            repeated,
+            command.wrapper,
+        )
 
     @property
     def own_words(self) -> list[str]:
@@ -110,6 +129,10 @@ class ExplicitOptions:
     @property
     def words(self) -> list[str]:
         """The whole command line, with vLLM's variables and flags after `--`."""
+        if self.wrapper:
+            model = next(iter(self.options.get(_MODEL, ())), None)
+            command = self.wrapper.around(model, self.vllm.words, self.variables)
+            return [*self.own_words, "--", *command]
         for_vllm = [f"{name}={value}" for name, value in self.variables.items()]
         for_vllm += self.vllm.words
         if not for_vllm:
@@ -128,9 +151,18 @@ class ExplicitOptions:
         """These options on top of a profile's.
 
         A vLLM flag typed after `--` beats our option of the same name, but a profile's does not.
+        A pasted wrapper and --launcher replace each other.
         """
+        wrapper = self.wrapper
+        if wrapper:
+            own = variables_of(wrapper)
+            kept = {name: value for name, value in saved.variables.items() if name not in own}
+            saved = replace(saved.without("--launcher", "--vllm"), variables=kept)
+        elif "--launcher" not in self.options:
+            wrapper = saved.wrapper
         return replace(
             self,
+            wrapper=wrapper,
             options=saved.options | self.options,
             vllm=self.vllm.over(saved.vllm.without(*self.overruled)),
             variables=saved.variables | self.variables,
@@ -148,7 +180,9 @@ class ExplicitOptions:
                 options[flag] = harmless
         shown = env_without_secrets(self.variables)
         variables = {name: value for name, value in shown.items() if value == self.variables[name]}
-        return ExplicitOptions(options, VllmArguments(filter(_is_harmless, self.vllm)), variables)
+        arguments = VllmArguments(filter(_is_harmless, self.vllm))
+        wrapper = self.wrapper.without_secrets()[0] if self.wrapper else None
+        return ExplicitOptions(options, arguments, variables, wrapper=wrapper)
 
     @property
     def secret_names(self) -> list[str]:
@@ -160,6 +194,8 @@ class ExplicitOptions:
                 names.append(flag or "MODEL")
         names += [argument.flag for argument in self.vllm if not _is_harmless(argument)]
         names += [name for name in self.variables if name not in public.variables]
+        if self.wrapper:
+            names += self.wrapper.without_secrets()[1]
         return names
 
 
@@ -171,6 +207,25 @@ def parse_launch(parser: argparse.ArgumentParser, words: Sequence[str]) -> argpa
     args = parser.parse_args(given.own_words)
     args.given = given
     return args
+
+
+def _refuse_compose(
+    parser: argparse.ArgumentParser,
+    own: Sequence[str],
+    after_dashes: Sequence[str],
+    options: dict[str, list[str]],
+) -> None:
+    """Answers a compose command or file, which may also be in MODEL's place, with what to type."""
+    in_models_place = options.get(_MODEL) or options.get("--from") or []
+    if not after_dashes and is_compose(in_models_place):
+        own = [word for word in own if word not in in_models_place]
+        after_dashes = in_models_place
+    if is_compose(after_dashes):
+        words = [*command_without_secrets(own), *words_for_compose(after_dashes)]
+        raise UsageError(
+            "A compose service is launched with `compose run`. This is the command for yours:",
+            f"{parser.prog} {shlex.join(words)}",
+        )
 
 
 def _profile(parser: argparse.ArgumentParser, name: str) -> ExplicitOptions:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from specview.engine.live.feed import Feed
 from specview.engine.vllm_arguments import VllmArguments
+from specview.engine.vllm_wrapper import Wrapper
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import LaunchKind
 from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Sampling
@@ -37,6 +38,7 @@ class EngineOptions:
     port: int | None = None  # also serve vLLM's API there
     room: bool = True  # with no `max_k`: launch above k, so that k can go up with no restart
     launcher: str | None = None  # a shell's command prefix, as for a container; `vllm` is in there
+    wrapper: Wrapper | None = None  # the pasted command from which `launcher` was made
     # Drafters to load together, so that a change between them needs no restart. A launch that
     # measures speed ignores them.
     residents: tuple[Drafting, ...] = ()
@@ -50,6 +52,8 @@ class EngineOptions:
     @property
     def variables(self) -> dict[str, str]:
         """The environment that the engine is known to get. A launcher may not pass ours on."""
+        if self.wrapper:
+            return {**self.wrapper.variables, **self.env}
         if self.launcher:
             return dict(self.env)
         return {**os.environ, **self.env}

@@ -80,7 +80,7 @@ def _overrides_configs(options: EngineOptions, drafting: Drafting) -> bool:
 def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
     method = drafting.method or ""
     for model in (options.model, drafting.drafter):
-        if model and model.startswith(("/", "./", "../")) and not os.path.exists(model):
+        if model and model.startswith(("/", "./", "../")) and not _exists(model, options):
             yield Problem(f"There is no folder {model}.", "Check the path.", not _wrapped(options))
     if bundled.drafting_like(drafting) and options.launcher:
         yield Problem(
@@ -181,6 +181,12 @@ def _removed_flags(options: EngineOptions) -> Iterator[Problem]:
             f"vLLM no longer takes {', '.join(removed)}, and specview sees no drafter in them.",
             """Write --speculative-config '{"model": "DRAFTER", "num_speculative_tokens": 3}'.""",
         )
+
+
+def _exists(path: str, options: EngineOptions) -> bool:
+    """Whether a path exists here, or in what a pasted container mounts there."""
+    here = options.wrapper.host_path(path) if options.wrapper else path
+    return here is not None and os.path.exists(here)
 
 
 def _wrapped(options: EngineOptions) -> bool:

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Container, Mapping
+from dataclasses import replace
 from typing import Any
 
 from specview.engine.drafters import bundled
@@ -16,9 +17,15 @@ from specview.engine.drafters.methods import (
 )
 from specview.engine.live.source import EngineOptions
 from specview.engine.vllm.probe.startup import CHANGES_BEHAVIOUR, NAMED_ONLY
-from specview.engine.vllm_arguments import K_KEY, VllmArguments, flag_named
+from specview.engine.vllm_arguments import K_KEY, VllmArguments, flag_named, split_variables
+from specview.engine.vllm_wrapper import ShellBody, Wrapper
 from specview.sessions.model.settings import Drafting
-from specview.sessions.store.redact import HIDDEN, command_without_secrets, env_without_secrets
+from specview.sessions.store.redact import (
+    HIDDEN,
+    command_without_secrets,
+    env_without_secrets,
+    launcher_without_secrets,
+)
 from specview.sessions.text.shell import shell_assignments
 
 _FLAG_VARIABLES = {"--api-key": "VLLM_API_KEY"}
@@ -67,22 +74,50 @@ def serve_arguments(options: EngineOptions, config: dict[str, Any] | None) -> li
 def deploy_command(options: EngineOptions) -> str:
     """Returns a shell command that serves the setting, with nothing of specview's in it."""
     words = serve_arguments(options, speculative_config(options.drafting))
-    for flag, value in (("--host", options.host), ("--port", options.port)):
-        if value is not None and not options.arguments.has(flag):
-            words += [flag, str(value)]
-    variables = behaviour_variables(options.variables, also=options.env)
-    variables = dict.fromkeys(options.env, HIDDEN) | variables
+    wrapper = options.wrapper
+    if wrapper and wrapper.address:
+        words += wrapper.address
+    else:
+        for flag, value in (("--host", options.host), ("--port", options.port)):
+            if value is not None and not options.arguments.has(flag):
+                words += [flag, str(value)]
+    in_container = wrapper is not None and wrapper.image is not None
+    # A container's own variables are in its flags already.
+    known = options.env if in_container else options.variables
+    variables = dict.fromkeys(options.env, HIDDEN) | behaviour_variables(known, also=options.env)
+    words = list(command_without_secrets(words))
+    if wrapper is None:
+        return _shell_line(variables, ["vllm", *words])
+    if not in_container:
+        return _shell_line(variables, _with_secrets_hidden(wrapper).around(words[1], words[2:], {}))
+    whole = _with_secrets_hidden(wrapper).around(words[1], words[2:], variables)
+    return _shell_line(*split_variables(whole))
+
+
+def _with_secrets_hidden(wrapper: Wrapper) -> Wrapper:
+    flags = [flag._replace(words=command_without_secrets(flag.words)) for flag in wrapper.flags]
+    return replace(
+        wrapper,
+        start=command_without_secrets(wrapper.start),
+        flags=tuple(flags),
+        runner=command_without_secrets(wrapper.runner),
+        body=wrapper.body and ShellBody(*map(launcher_without_secrets, wrapper.body)),
+    )
+
+
+def _shell_line(variables: Mapping[str, str], words: list[str]) -> str:
+    """Quotes a command whose secrets are hidden."""
     values = {name: _quoted(value, name, []) for name, value in variables.items()}
     quoted: list[str] = []
     used: list[str] = []
     flag = "MODEL"
-    for word in command_without_secrets(words):
+    for word in words:
         if word.startswith("-"):
             typed = word.partition("=")[0]
             known = flag_named(typed)
             flag = known.name if known else typed
         quoted.append(_quoted(word, _FLAG_VARIABLES.get(flag, flag), used))
-    return " ".join([*shell_assignments(values), "vllm", *quoted])
+    return " ".join([*shell_assignments(values), *quoted])
 
 
 def _quoted(word: str, owner: str, used: list[str]) -> str:
@@ -111,8 +146,12 @@ def _quoted(word: str, owner: str, used: list[str]) -> str:
 def _variable_for_secret(text_before: str, owner: str) -> str:
     """Names a variable after the secret's JSON key, or else after its flag or variable."""
     key = re.search(r'([\w-]+)"?: ?\[?"(?:Bearer )?$', text_before)
+    # In a container's -e or shell command, the name stands in the same word.
+    named = re.search(r"([\w-]+)(?:=| '?)$", text_before)
     if key:
         name = key[1]
+    elif named and not text_before.startswith("-"):
+        name = _FLAG_VARIABLES.get(named[1], named[1])
     elif text_before.endswith("?"):
         name = f"{owner}_QUERY"
     elif text_before.endswith("://"):

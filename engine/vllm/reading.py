@@ -2,8 +2,6 @@
 
 import json
 import os
-import re
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,44 +10,43 @@ from typing import Any
 import msgspec
 
 from specview.engine.live.source import EngineOptions
+from specview.engine.vllm.shell_words import is_other_program, serve_spans, shown, split_line
+from specview.engine.vllm.wrapped import split_container, split_uv
 from specview.engine.vllm_arguments import K_KEY, SPECULATIVE_FLAGS, VllmArguments, split_variables
+from specview.engine.vllm_wrapper import Wrapper
 from specview.sessions.errors import UsageError
-from specview.sessions.store.redact import command_without_secrets, hide_secrets
+from specview.sessions.store.redact import hide_secrets
 from specview.sessions.text.files import decode_exactly, read_bytes
 
 Warn = Callable[[str], None]
 
 MAX_CONFIG_BYTES = 1 << 20
-_SERVE = ["vllm", "serve"]
-_AS_MODULES = (
-    ["-m", "vllm.entrypoints.openai.api_server"],
-    ["-m", "vllm.entrypoints.cli.main", "serve"],
-)
-_OTHER_PROGRAM = re.compile(
-    r"docker|podman|sudo|ssh|singularity|apptainer|srun|kubectl|bash|sh|python[\d.]*|vllm|.*\.(sh|py)"
-)
-# Passes over what is escaped or quoted, and finds what only a shell could carry out.
-_SHELL_SYNTAX = re.compile(r"""\\.|'[^']*'|"(?:[^"\\$`]|\\.)*"|([$`|&;<>"]|(?<!\S)~)""", re.DOTALL)
+_SIGNS_OF_A_LINE = ("vllm serve ", " run ", "compose ")
 
 
 @dataclass(frozen=True)
 class PastedCommand:
-    """What follows `--`: [NAME=VALUE...] [vllm serve] [MODEL] ARGUMENTS..."""
+    """What follows `--`: [NAME=VALUE...] [WRAPPER] [vllm serve] [MODEL] ARGUMENTS..."""
 
     arguments: VllmArguments = field(default_factory=VllmArguments)
     model: str | None = None
     program: str | None = None  # where it is named by its path
     variables: dict[str, str] = field(default_factory=dict)
     names_vllm: bool = False
+    wrapper: Wrapper | None = None
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> "PastedCommand":
-        if len(words) == 1 and "vllm serve " in words[0]:
-            words = _split(words[0])
-        if words and words[0] == "env":
-            words = words[1:]
+        words = command_words(words)
         variables, rest = split_variables(words)
-        program, rest, names_vllm = _after_program(rest)
+        program, wrapper, names_vllm = None, None, True
+        if container := split_container(words):
+            wrapper, rest = container
+            variables = {}  # those in front are for docker, and stay in the wrapper
+        elif uv_run := split_uv(rest):
+            wrapper, rest = uv_run
+        else:
+            program, rest, names_vllm = _after_program(rest)
         arguments = VllmArguments.parse(rest)
         models: list[str] = []
         for argument in arguments:
@@ -58,16 +55,27 @@ class PastedCommand:
         if len(set(models)) > 1:
             arguments.speculative_config()  # JSON without its quotes falls into several words
             raise UsageError(
-                f"After --, {_shown(models[:1])} is the model, and these words belong to no flag: "
-                f"{_shown(models[1:])}.",
+                f"After --, {shown(models[:1])} is the model, and these words belong to no flag: "
+                f"{shown(models[1:])}.",
                 _advice_for_stray(models),
             )
         model = models[0] if models else None
-        return cls(arguments.without("", "--model"), model, program, variables, names_vllm)
+        if wrapper and arguments.has("--model"):
+            wrapper = replace(wrapper, model_flag=True)
+        return cls(arguments.without("", "--model"), model, program, variables, names_vllm, wrapper)
+
+
+def command_words(words: Sequence[str]) -> Sequence[str]:
+    """Splits a command that was pasted in quotes, and leaves out an `env` in front."""
+    if len(words) == 1 and any(sign in words[0] for sign in _SIGNS_OF_A_LINE):
+        words = split_line(words[0])
+    if words and words[0] == "env":
+        return words[1:]
+    return words
 
 
 def with_config_file(
-    arguments: VllmArguments, overruled: Sequence[str], warn: Warn
+    arguments: VllmArguments, overruled: Sequence[str], warn: Warn, wrapper: Wrapper | None = None
 ) -> VllmArguments:
     """Puts the flags of a --config file in its place, but for those that are `overruled`."""
     uses = [argument.words for argument in arguments if argument.flag == "--config"]
@@ -79,8 +87,8 @@ def with_config_file(
             raise UsageError("vLLM takes one file, as --config FILE.", "Name it once.")
         warn(f"vLLM ignores --config={name}, and so does specview. To use it, leave out the =.")
         return arguments.without("--config")
-    path = Path(uses[0][1])
-    if not path.exists():  # it may be in a container; pre-flight says so
+    path = wrapper.host_path(uses[0][1]) if wrapper else Path(uses[0][1])
+    if not path or not path.exists():  # it may be in a container; pre-flight says so
         return arguments
     from_file = VllmArguments.parse(list(_flags_in(path, warn))).without(*overruled)
     stray: list[str] = []
@@ -88,7 +96,7 @@ def with_config_file(
         if not argument.flag:
             stray += argument.words
     if stray:
-        message = f"{path} has a value that its key does not take: {_shown(stray)}."
+        message = f"{path} has a value that its key does not take: {shown(stray)}."
         raise UsageError(message, "Write a switch as true, and a list only where vLLM takes one.")
     return arguments.without("--config").over(from_file)
 
@@ -100,7 +108,7 @@ def changed(options: EngineOptions, env: Mapping[str, str], words: Sequence[str]
     """
     arguments = with_config_file(VllmArguments.parse(words), (), lambda _: None)
     if arguments.has("", "--model"):
-        message = f"These must be variables and vLLM's flags alone: {_shown(words)}."
+        message = f"These must be variables and vLLM's flags alone: {shown(words)}."
         raise UsageError(message, "Put NAME=VALUE first, and leave the model out.")
     drafting = options.drafting
     keys = arguments.speculative_config()
@@ -116,21 +124,6 @@ def changed(options: EngineOptions, env: Mapping[str, str], words: Sequence[str]
     return replace(options, drafting=drafting, vllm_args=flags, env={**options.env, **env})
 
 
-def _split(line: str) -> list[str]:
-    try:
-        words = shlex.split(re.sub(r"\\\r?\n", " ", line))
-    except ValueError as error:
-        message = f"The command after -- cannot be split into words: {error}."
-        raise UsageError(message, "Paste it without quotes around the whole.") from error
-    if any(_SHELL_SYNTAX.findall(line)):
-        raise UsageError(
-            "The command after -- is in quotes, and has a variable, a ~, a redirection or a second "
-            "command, which only a shell can carry out.",
-            "Paste vLLM's command alone, without quotes around the whole.",
-        )
-    return words
-
-
 def _advice_for_stray(words: Sequence[str]) -> str:
     if any(word.startswith(("\N{EN DASH}", "\N{EM DASH}")) for word in words):
         return "A long dash stands where vLLM needs two hyphens."
@@ -141,20 +134,18 @@ def _advice_for_stray(words: Sequence[str]) -> str:
 
 def _after_program(words: list[str]) -> tuple[str | None, list[str], bool]:
     """Returns the vllm program's path if given, its arguments, and whether vLLM was named."""
-    names = [os.path.basename(word) for word in words]
-    if names[:2] == _SERVE:
-        path = words[0] if words[0] != names[0] else None
-        return path, words[2:], True
     if words[:1] == ["serve"]:
         return None, words[1:], True
-    for module in _AS_MODULES:
-        for at in (1, 2):  # after python, or python -u
-            if words[at : at + len(module)] == module and words[1:at] in ([], ["-u"]):
-                return os.path.dirname(words[0]) or None, words[at + len(module) :], True
-    serve = next((at for at in range(len(words)) if names[at : at + 2] == _SERVE), 0)
-    if serve or (words and _OTHER_PROGRAM.fullmatch(names[0])):
+    serve, end = next(iter(serve_spans(words)), (0, 0))
+    if end and not serve:
+        folder = os.path.dirname(words[0])
+        is_module = "-m" in words[:end]
+        if not folder:
+            return None, words[end:], True
+        return (folder if is_module else words[0]), words[end:], True
+    if serve or (words and is_other_program(words[0])):
         raise UsageError(
-            f"After -- comes `{_shown(words[: serve or 3])}`, where vLLM's own command belongs.",
+            f"After -- comes `{shown(words[: serve or 3])}`, where vLLM's own command belongs.",
             "Give what starts vLLM as --launcher 'PREFIX', or a script that takes vLLM's arguments "
             "as --vllm PATH. To start it yourself, see `specview probe --help`.",
         )
@@ -163,8 +154,11 @@ def _after_program(words: list[str]) -> tuple[str | None, list[str], bool]:
 
 def _flags_in(path: Path, warn: Warn) -> Iterator[str]:
     """Yields a YAML file's arguments, as vLLM's argparse_utils.py: load_config_file does."""
+    table = read_yaml(path, _not_a_config)
+    if "services" in table:
+        raise UsageError(f"{path} is a compose file.", f"Give it alone after --, as `-- {path}`.")
     ignored = []
-    for key, value in _read_yaml(path).items():
+    for key, value in table.items():
         if value is False:
             ignored.append(str(key))
         elif value is True:
@@ -193,20 +187,18 @@ def _as_words(path: Path, value: object) -> list[str]:
     return [str(value)]
 
 
-def _read_yaml(path: Path) -> dict[Any, Any]:
+def read_yaml(path: Path, error_for: Callable[[Path, str], UsageError]) -> dict[Any, Any]:
     import yaml  # most commands have no such file
 
     try:
         table = yaml.safe_load(decode_exactly(path, read_bytes(path, MAX_CONFIG_BYTES)))
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise _not_a_config(path, f"{line}{error.problem}") from error
+        raise error_for(path, hide_secrets(f"{line}{error.problem}")) from error
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise _not_a_config(path, "it is not YAML, or is nested too deeply") from error
+        raise error_for(path, "it is not YAML, or is nested too deeply") from error
     if not isinstance(table, dict):
-        raise _not_a_config(path, "it holds no keys")
-    if "services" in table:
-        raise _not_a_config(path, "it is a compose file")
+        raise error_for(path, "it holds no keys")
     return table
 
 
@@ -215,7 +207,3 @@ def _not_a_config(path: Path, cause: str) -> UsageError:
         f"Cannot read --config {path}: {hide_secrets(cause)}.",
         "Each key is a flag of `vllm serve`, as in `max-model-len: 8192`.",
     )
-
-
-def _shown(words: Sequence[str]) -> str:
-    return shlex.join(command_without_secrets(words))

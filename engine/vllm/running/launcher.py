@@ -20,7 +20,12 @@ _SHARE = "Share the folder at its own path, as in `-v {folder}:{folder}`."
 # A sign in the launcher's output, its cause, and the next step. The first that matches wins.
 _CAUSES = (
     (
-        ("not a TTY", "a terminal is required", "a password is required"),
+        ("a terminal is required", "a password is required"),
+        "sudo asks for a password, and a launch has no terminal.",
+        "Let sudo run this command without one, or run specview itself under sudo.",
+    ),
+    (
+        ("not a TTY",),
         "The launcher asks for a terminal, and has none.",
         "Leave out -t, and use a command that asks for no password.",
     ),

@@ -12,6 +12,7 @@ from specview.engine.conductor import RunPlan
 from specview.engine.drafters import bundled
 from specview.engine.drafters.methods import SUBFOLDER, canonical_name, method_named
 from specview.engine.live.source import EngineOptions
+from specview.engine.vllm.container import behind_wrapper
 from specview.engine.vllm.reading import with_config_file
 from specview.engine.vllm_arguments import (
     K_KEY,
@@ -34,7 +35,7 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
     backend = _backend(args)
     for flag in given.repeated:
         warn(f"{flag} is given more than once, and the last one counts.")
-    arguments = with_config_file(given.vllm, given.overruled, warn)
+    arguments = with_config_file(given.vllm, given.overruled, warn, given.wrapper)
     model, config = _model_and_config(args, arguments, backend)
     vllm_args = arguments.without("--model", *SPECULATIVE_FLAGS).words
     # The user's own config is launched as it is, with no headroom for a larger k. A config that
@@ -56,6 +57,11 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
         env=given.variables,
         launcher=args.launcher,
     )
+    if given.wrapper:
+        if not backend.serves:
+            message = f"The command after -- starts vLLM, but the engine is {backend.name}."
+            raise UsageError(message, "Leave out --engine.")
+        options = behind_wrapper(options, given.wrapper, None if sweep else args.port, warn)
     if args.launcher and not backend.serves:
         raise UsageError(f"--launcher starts vLLM, but the engine is {backend.name}.", "Drop one.")
     if vllm_args and not backend.serves:
@@ -105,7 +111,10 @@ def _model_and_config(
     if not model and (args.given.pasted or arguments.has("--config")):
         unread = arguments.value("--config")
         why = f", and there is no file {unread} here" if unread else ""
-        raise UsageError(f"The command after -- names no model{why}.", "Put MODEL after `serve`.")
+        raise UsageError(
+            f"The command after -- names no model{why}.",
+            "Put MODEL after `serve`, or after the image.",
+        )
     drafters = [text.partition("=")[2] for text in args.method]
     drafters += [args.drafter, config.get("model")]
     if not model and bundled.NAME in drafters:

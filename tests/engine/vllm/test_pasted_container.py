@@ -1,0 +1,74 @@
+"""A pasted `docker run` is launched, by a stand-in `docker` over bubblewrap."""
+
+import json
+import shlex
+import socket
+
+import pytest
+
+from specview.inspector.cli.main import main
+from specview.sessions.inputs import load_file
+from tests.engine.vllm.fake.options import fake_options
+from tests.engine.vllm.processes import marked
+from tests.engine.vllm.served import sandbox
+from tests.rig import RIG_ENV, RIG_FLAGS, SMALL, rig_vllm
+from tests.support import docker
+
+NGRAM = ["--speculative-config", '{"method": "ngram", "num_speculative_tokens": 2}']
+THEIR_OWN = ["-itd", "--name", "vllm", "--restart", "always", "-p", "8000:8000"]
+SECRET = "hunter22-hunter22"
+
+
+@pytest.fixture
+def their_port():
+    """A port on which the user's own server listens."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield str(server.getsockname()[1])
+
+
+def env_flags(variables):
+    return [word for name, value in variables.items() for word in ("-e", f"{name}={value}")]
+
+
+def test_a_sweep_runs_a_shell_body_beside_their_container_and_gives_it_back(
+    tmp_path, capsys, their_port
+):
+    fake = fake_options(tmp_path)
+    program = docker.install(tmp_path, sandbox(), fake.vllm)
+    (tmp_path / "env").write_text(f"VLLM_API_KEY={SECRET}\nVLLM_FROM_FILE=1\n")
+    flags = [*THEIR_OWN, "-v", f"{tmp_path}:{tmp_path}", "--env-file", str(tmp_path / "env")]
+    flags += [*env_flags(fake.env), "--entrypoint", "bash"]
+    serve = shlex.join(["vllm", "serve", fake.model, *NGRAM, "--port", their_port])
+    pasted = [program, "run", *flags, docker.IMAGE, "-c", f"export VLLM_SET=2 && {serve} > log"]
+    saved = tmp_path / "sweep.jsonl"
+    words = ["--prompt", "Go", "--max-tokens", "20", "--repeats", "1", "--launches", "1", "--json"]
+
+    assert main(["sweep", *words, "--save", str(saved), "--", *pasted]) == 0
+
+    baseline, ngram = json.loads(capsys.readouterr().out)["settings"]
+    assert ngram["speedup"] and shlex.split(ngram["command"]) == pasted
+    assert "ngram" not in baseline["command"]
+    details = load_file(saved).session.launch.ready.details
+    assert (details["VLLM_FROM_FILE"], details["VLLM_SET"]) == ("1", "2")
+    assert SECRET not in saved.read_text()
+    assert [call[0] for call in docker.calls(tmp_path)] == ["run", "run"]
+    assert not marked(str(tmp_path))
+
+
+@pytest.mark.rig
+def test_a_pasted_line_runs_real_vllm(tmp_path, their_port):
+    program = docker.install(tmp_path, sandbox(), rig_vllm())
+    variables = RIG_ENV | {"TEST_MARK": tmp_path, "VLLM_API_KEY": SECRET}
+    flags = [*THEIR_OWN, "--device", "/dev/kfd", "--ipc=host", *env_flags(variables)]
+    pasted = [program, "run", *flags, docker.IMAGE, SMALL, *RIG_FLAGS, *NGRAM, "--port", their_port]
+    saved = tmp_path / "run.jsonl"
+    words = ["--headless", "--prompt", "Repeat: a b c a b c a b c", "--max-tokens", "12"]
+
+    assert main(["run", *words, "--save", str(saved), "--", *pasted]) == 0
+
+    session = load_file(saved).session
+    (segment,) = session.segments.values()
+    assert (segment.drafting.method, segment.drafting.k) == ("ngram", 2)
+    assert '"event":"round"' in saved.read_text() and SECRET not in saved.read_text()
+    assert session.launch.started.env["VLLM_WORKER_MULTIPROC_METHOD"] == "fork"
+    assert not marked(str(tmp_path))
