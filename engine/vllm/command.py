@@ -126,19 +126,27 @@ def _quoted(word: str, owner: str, used: list[str]) -> str:
     A variable that is not set stops the command. Names are added to `used`, and a name that
     comes again is numbered.
     """
-    if HIDDEN not in word:
-        return shlex.quote(word)
     *leads, last = word.split(HIDDEN)
-    quoted = ""
+    references = []
     for lead in leads:
         name = _variable_for_secret(lead, owner)
         used.append(name)
         if used.count(name) > 1:
             name += f"_{used.count(name)}"
+        references.append("${" + name + ":?}")
+    # Double quotes keep the script of `bash -c` readable, but an interactive shell expands a !.
+    if "'" in word and "!" not in word:
+        texts = [re.sub(r'([\\"$`])', r"\\\1", text) for text in (*leads, last)]
+        pieces = [
+            text + reference for text, reference in zip(texts, [*references, ""], strict=True)
+        ]
+        return '"' + "".join(pieces) + '"'
+    quoted = ""
+    for lead, reference in zip(leads, references, strict=True):
         if lead:
             quoted += shlex.quote(lead)
-        quoted += '"${' + name + ':?}"'
-    if last:
+        quoted += f'"{reference}"'
+    if last or not leads:
         quoted += shlex.quote(last)
     return quoted
 

@@ -76,7 +76,7 @@ def words_for_compose(words: Sequence[str]) -> list[str]:
 
 
 def _values(words: Sequence[str], *flags: str) -> list[str]:
-    values = []
+    values: list[str] = []
     for at, word in enumerate(words):
         flag, equals, value = word.partition("=")
         if flag in flags:
@@ -112,7 +112,7 @@ def _vllm_service(files: Sequence[Path], named: Sequence[str]) -> tuple[str, dic
 
 
 def _mentions_vllm(name: str, service: Mapping[str, Any]) -> bool:
-    texts = [name]
+    texts: list[object] = [name]
     for key in ("image", "entrypoint", "command"):
         value = service.get(key)
         texts += value if isinstance(value, list) else [value]

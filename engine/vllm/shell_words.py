@@ -17,6 +17,9 @@ _OTHER_PROGRAM = re.compile(
     r"|.*\.(sh|py)"
 )
 _CONTINUATION = re.compile(r"\\\r?\n")
+_QUOTED_OR_ESCAPED = re.compile(
+    r"""(?<!\S)#[^\n]*|'[^']*'|"(?:[^"\\]|\\.)*"|\\\r\n|\\.""", re.DOTALL
+)
 # Passes over what is escaped or quoted, and finds what only a shell could carry out.
 _SHELL_SYNTAX = re.compile(r"""\\.|'[^']*'|"(?:[^"\\$`]|\\.)*"|([$`|&;<>"]|(?<!\S)~)""", re.DOTALL)
 _TOKEN = re.compile(
@@ -62,7 +65,7 @@ def split_line(line: str) -> list[str]:
 
 def split_body(script: str) -> tuple[ShellBody, list[str]]:
     """Returns the text around vLLM's command in a shell's script, and that command's words."""
-    script = _CONTINUATION.sub(" ", script)
+    script = _with_lines_joined(script)
     tokens = list(_TOKEN.finditer(script))
     spans = serve_spans([token[0] for token in tokens])
     if len(spans) != 1:
@@ -84,9 +87,20 @@ def split_body(script: str) -> tuple[ShellBody, list[str]]:
     return ShellBody(script[:start], script[end:]), words
 
 
+def _with_lines_joined(script: str) -> str:
+    """Joins each line that ends in a backslash to the next, except in single quotes or comments."""
+
+    def joined(match: re.Match[str]) -> str:
+        if match[0].startswith(("'", "#")):
+            return match[0]
+        return _CONTINUATION.sub("" if match[0].startswith('"') else " ", match[0])
+
+    return _QUOTED_OR_ESCAPED.sub(joined, script)
+
+
 def _split(line: str, subject: str, next_step: str) -> list[str]:
     try:
-        words = shlex.split(_CONTINUATION.sub(" ", line))
+        words = shlex.split(_with_lines_joined(line))
     except ValueError as error:
         message = f"{subject} cannot be split into words: {error}."
         raise UsageError(message, "Check its quotes.") from error

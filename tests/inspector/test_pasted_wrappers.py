@@ -45,8 +45,8 @@ def in_a_shell(script):
             f"docker run -v /a:/b {OURS} --entrypoint '' {IMAGE}",
         ),
         (
-            f"sudo -E podman run -d --replace --name v -l a=b rocm/vllm vllm serve {SERVED} --port 1",
-            f"sudo -E podman run {OURS} rocm/vllm",
+            f"sudo -E podman run -d --replace --name v -l a=b own vllm serve {SERVED} --port 1",
+            f"sudo -E podman run {OURS} own",
         ),
         (
             f"A=1 docker container run -e A --init --entrypoint vllm own serve {SERVED}",

@@ -8,6 +8,7 @@ import pytest
 
 from specview.inspector.cli.main import main
 from specview.sessions.inputs import load_file
+from specview.sessions.speed.outcome import outcome_of
 from tests.engine.vllm.fake.options import fake_options
 from tests.engine.vllm.processes import marked
 from tests.engine.vllm.served import sandbox
@@ -45,10 +46,11 @@ def test_a_sweep_runs_a_shell_body_beside_their_container_and_gives_it_back(
 
     assert main(["sweep", *words, "--save", str(saved), "--", *pasted]) == 0
 
-    baseline, ngram = json.loads(capsys.readouterr().out)["settings"]
-    assert ngram["speedup"] and shlex.split(ngram["command"]) == pasted
-    assert "ngram" not in baseline["command"]
-    details = load_file(saved).session.launch.ready.details
+    assert json.loads(capsys.readouterr().out)["settings"][1]["speedup"]
+    session = load_file(saved).session
+    baseline, ngram = outcome_of(session).rows
+    assert shlex.split(ngram.command) == pasted and "ngram" not in baseline.command
+    details = session.launch.ready.details
     assert (details["VLLM_FROM_FILE"], details["VLLM_SET"]) == ("1", "2")
     assert SECRET not in saved.read_text()
     assert [call[0] for call in docker.calls(tmp_path)] == ["run", "run"]
