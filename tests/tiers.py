@@ -18,6 +18,7 @@ NOT_FAST = (
     "tests/engine/vllm/rig",
     "tests/engine/vllm/test_faults.py",
     "tests/engine/vllm/test_launcher.py",
+    "tests/engine/vllm/test_pasted_container.py",
     "tests/engine/vllm/test_probe.py",
     "tests/engine/vllm/test_resident_bench.py",
     "tests/engine/vllm/test_resident_source.py",

@@ -85,6 +85,7 @@ def test_a_dry_run_of_a_sweep_shows_their_container(capsys):
     assert main(words) == 0
     printed = capsys.readouterr().out
     assert "baseline" in printed and IMAGE in printed and "org/target-27b" in printed
+    assert OURS in printed
 
 
 def test_a_variants_variable_replaces_the_containers_own():

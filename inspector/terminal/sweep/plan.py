@@ -19,6 +19,7 @@ from specview.sessions.report.document import (
     TableColumn,
     TableRow,
 )
+from specview.sessions.store.redact import launcher_without_secrets
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import clock, plural
 
@@ -52,6 +53,9 @@ def _launches(plan: SweepPlan, state: SweepState) -> Iterator[Block]:
         for name, address in plan.servers.items():
             yield Sentence(f"{name}: {address.root}")
         return
+    if plan.options.launcher:
+        yield Sentence("Each is started behind this, and shown below as you would deploy it:")
+        yield ShellCommand(launcher_without_secrets(plan.options.launcher))
     for number, job in enumerate(state.jobs, 1):
         yield Sentence(f"{number}. {_launch_words(plan, job)}")
         if command := plan.launch_command(job[0].setting):
