@@ -13,6 +13,7 @@ TIERS = ("fast", "main", "rest")
 NOT_FAST = (
     "tests/engine/vllm/attach/test_probed.py",
     "tests/engine/vllm/attach/test_prometheus.py",
+    "tests/engine/audit",
     "tests/engine/builtin",
     "tests/engine/test_gate.py",
     "tests/engine/vllm/rig",

@@ -1,12 +1,13 @@
 """The models and the open answers. Its public methods are what the child process serves."""
 
 import platform
-from array import array
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
 import transformers
 
+from specview.engine.builtin import scoring
 from specview.engine.builtin.checkpoints.checkpoint import UNLIMITED, Checkpoint, cannot_roll_back
 from specview.engine.builtin.checkpoints.device import (
     best_device,
@@ -25,11 +26,10 @@ from specview.engine.drafters import bundled
 from specview.engine.live.race_scorer import RaceScorer
 from specview.engine.live.source import DEFAULT_MAX_TOKENS, EngineOptions
 from specview.engine.machine.hub import Report
+from specview.sessions.audit.scores import TokenScore
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import MAX_K, Drafting, Prompt, Sampling
-
-TRANSCRIPTS_KEPT = 4096
 
 
 class BuiltinEngine:
@@ -38,7 +38,6 @@ class BuiltinEngine:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._answers: dict[int, AnswerDecoder] = {}
-        self._transcripts: dict[int, tuple[int, array[int]]] = {}  # prompt length, all tokens
         self._threads = ThreadGovernor()
         transformers.logging.disable_progress_bar()
 
@@ -135,22 +134,17 @@ class BuiltinEngine:
     def release(self, request: int) -> list[ev.RaceDrafts]:
         """Frees the answer, and returns those of a race's drafts that its end decides."""
         self._drafters.release(request)
-        if answer := self._answers.pop(request, None):
-            self._transcripts[request] = (answer.prompt_length, array("i", answer.tokens))
-            if len(self._transcripts) > TRANSCRIPTS_KEPT:
-                del self._transcripts[next(iter(self._transcripts))]
+        self._answers.pop(request, None)
         return self._scorer.end(0, request)
 
     @torch.inference_mode()
-    def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        if request not in self._transcripts:
-            return None
-        prompt_length, tokens = self._transcripts[request]
-        known = all(0 <= token < self._target.vocabulary for token in (token_a, token_b))
-        if not known or not 0 <= index <= len(tokens) - prompt_length:
-            return None
-        logits = self._target.reader().logits(tokens[: prompt_length + index].tolist(), 1)[0]
-        return float(logits[token_a] - logits[token_b])
+    def score(self, ids: Sequence[int], start: int, top: int) -> list[TokenScore]:
+        self._threads.adjust()
+        return scoring.score(self._target, self._vocabulary, ids, start, top)
+
+    @torch.inference_mode()
+    def decode_greedily(self, ids: Sequence[int], count: int, top: int) -> list[TokenScore]:
+        return scoring.decode_greedily(self._target, self._vocabulary, ids, count, top)
 
     def _load(self, checkpoint: Checkpoint) -> LoadedModel:
         self._threads.adjust()

@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Literal
@@ -15,9 +15,10 @@ from specview.engine.builtin.defaults import require_torch
 from specview.engine.builtin.drafting import residents_of, settle
 from specview.engine.builtin.process.child import CallAbandoned, ChildGone, EngineChild
 from specview.engine.live.feed import Feed, Segmenter
-from specview.engine.live.requests import Ending, Job, QueuedSource
+from specview.engine.live.requests import NOT_RUNNING, Ending, Job, QueuedSource
 from specview.engine.live.source import EngineOptions
 from specview.engine.live.suspension import SuspensionWatch
+from specview.sessions.audit.scores import TokenScore
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import Drafting, Prompt, Sampling
@@ -108,12 +109,16 @@ class BuiltinSource(QueuedSource):
             self._plain_steps = defaultdict(_plain_step_turns)
         return True
 
-    def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        margin: float | None = None
-        with suppress(SpecviewError):
-            if self._newest and self._newest.loaded:
-                margin = self._newest.call("margin", request, index, token_a, token_b)
-        return margin
+    def score(self, ids: Sequence[int], start: int, top: int) -> list[TokenScore]:
+        return self._scores("score", ids, start, top)
+
+    def decode_greedily(self, ids: Sequence[int], count: int, top: int) -> list[TokenScore]:
+        return self._scores("decode_greedily", ids, count, top)
+
+    def _scores(self, method: str, *arguments: object) -> list[TokenScore]:
+        if not (self._newest and self._newest.loaded):
+            raise SpecviewError(NOT_RUNNING)
+        return list(self._newest.call(method, *arguments))
 
     def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
         with suppress(SpecviewError):

@@ -209,15 +209,22 @@ class LoopThread:
 
     def ask(self, work: Coroutine[Any, Any, Result]) -> Result | None:
         """Runs `work` on the loop and waits for its result; None if it fails or times out."""
+        try:
+            return self.call(work, _ASK_TIMEOUT_SECONDS)
+        except (SpecviewError, TimeoutError):
+            return None
+
+    def call(self, work: Coroutine[Any, Any, Result], timeout: float | None = None) -> Result:
+        """Runs `work` on the loop, and returns its result or raises its error."""
         with self._lock:
             if self.closed:
                 work.close()
-                return None
+                raise SpecviewError(NOT_RUNNING)
             future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
-            return future.result(_ASK_TIMEOUT_SECONDS)
-        except (SpecviewError, TimeoutError, concurrent.futures.CancelledError):
-            return None
+            return future.result(timeout)
+        except concurrent.futures.CancelledError:
+            raise SpecviewError(NOT_RUNNING) from None
 
     def close(self, end_main: Callable[[], None]) -> None:
         self.post(end_main)

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from specview.engine.live.feed import Feed
 from specview.engine.vllm_arguments import VllmArguments
 from specview.engine.vllm_wrapper import Wrapper
+from specview.sessions.audit.scores import TokenScore
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import LaunchKind
 from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Sampling
@@ -70,9 +72,9 @@ class KvCacheStats(NamedTuple):
 class Source(ABC):
     """An engine that reports to a feed.
 
-    Only `close`, `margin` and `tokenize` may block. The rest return at once, from any thread, even
-    from inside a feed listener. They raise SpecviewError for what can be refused on the spot; any
-    later failure is an error Notice.
+    Only `close`, `score`, `decode_greedily` and `tokenize` may block. The rest return at once, from
+    any thread, even from inside a feed listener. They raise SpecviewError for what can be refused
+    on the spot; any later failure is an error Notice.
     """
 
     lead_seconds = 0.0  # how long before its time `submit_at` may be given a request
@@ -124,9 +126,13 @@ class Source(ABC):
         """Whether this setting would change k for every client of somebody else's server."""
         return False
 
-    def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        """The target's log-probability of a less that of b, after `index` tokens of that answer."""
-        return None
+    def score(self, ids: Sequence[int], start: int, top: int) -> list[TokenScore]:
+        """The target's score of each token from `start` on, with its `top` likeliest rivals."""
+        raise _unavailable("Scoring a text")
+
+    def decode_greedily(self, ids: Sequence[int], count: int, top: int) -> list[TokenScore]:
+        """Writes `count` more tokens, unrecorded. Returns their scores from the decode steps."""
+        raise _unavailable("Scoring a text")
 
     def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
         """The ids that the engine would run. Empty where it refuses the prompt, or cannot tell."""

@@ -318,19 +318,19 @@ class Sweep(threading.Thread):
         return self._filled[context]
 
     def _check_output(self, baseline: Measurement | None, launch: TimedLaunch) -> None:
-        self._set_activity("comparing the output")
+        self._set_activity("checking the output")
         if baseline is None:  # it failed
             return
-        checks = []
-        for check in check_outputs(launch.source, self.session, baseline.segments, launch.answers):
-            if self.stopped:  # each margin is a forward pass
+
+        def stop_if_asked() -> None:
+            if self.stopped:  # each score is a forward pass
                 raise Cancelled
-            checks.append(check)
+
+        source, answers = launch.source, launch.answers
+        checks = check_outputs(source, self.session, baseline.segments, answers, stop_if_asked)
+        stop_if_asked()  # a scorer that was closed has given no verdict
         if not checks:
-            raise SpecviewError(
-                "The recording holds no token ids of the baseline to compare with.",
-                "Start a new sweep with --check-output.",
-            )
+            raise SpecviewError("There are no answers to check.", "Leave out --check-output.")
         self._feed.emit(*checks)
 
     def _explain(self, first_notice: int) -> SpecviewError:

@@ -1,6 +1,7 @@
 """The source for `specview sweep --url`: it measures a server that somebody else started."""
 
 import asyncio
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from specview.engine.vllm.client.address import Address, api_key
 from specview.engine.vllm.client.api import Client
 from specview.engine.vllm.running.answers import LEAD_SECONDS, VllmRequests
 from specview.engine.vllm.running.found import FoundServer, base_model
+from specview.sessions.audit.scores import TokenScore
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import Prompt
@@ -56,8 +58,8 @@ class ServerSource(Attachment):
     def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
         return self._thread.ask(self._prompts.tokenize(prompt)) or ()
 
-    def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        return self._thread.ask(self._prompts.margin(request, index, token_a, token_b))
+    def score(self, ids: Sequence[int], start: int, top: int) -> list[TokenScore]:
+        return self._thread.call(self._prompts.score(ids, start, top))
 
     async def _watch(self, outcome: Future[SpecviewError | None]) -> None:
         server = FoundServer(_client(self._options.servers[0], busy=True), self.feed)

@@ -58,6 +58,7 @@ class SweepState:
                 setting = session.setting_of(segment).as_planned
                 self._segments.setdefault(setting, set()).add(segment.id)
         self._checked = {check.segment for check in session.output_checks}
+        self._checked.update(session.audits)
         self._measured: dict[Setting, Measurement] = {}
         for measurement in measurements(session):
             if measurement.conditions.workload == plan.workloads.get(measurement.setting.variant):

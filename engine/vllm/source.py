@@ -7,6 +7,7 @@ start fails, the last setting that worked is launched again.
 import asyncio
 import socket
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
@@ -26,6 +27,7 @@ from specview.engine.vllm.residents import how_to_make_instant, residents_for
 from specview.engine.vllm.running.answers import LEAD_SECONDS, VllmRequests
 from specview.engine.vllm.running.launched import LaunchedServer, WrongK
 from specview.engine.vllm.running.resident import ResidentServer
+from specview.sessions.audit.scores import TokenScore
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model.events import EndReason, Event
 from specview.sessions.model.settings import MAX_K, Drafting, Prompt
@@ -76,8 +78,11 @@ class VllmSource(QueuedSource):
     def cancel_launch(self) -> None:
         self._thread.post(self._cancel_launch)
 
-    def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        return self._thread.ask(self._answers.margin(request, index, token_a, token_b))
+    def score(self, ids: Sequence[int], start: int, top: int) -> list[TokenScore]:
+        return self._thread.call(self._answers.score(ids, start, top))
+
+    def decode_greedily(self, ids: Sequence[int], count: int, top: int) -> list[TokenScore]:
+        return self._thread.call(self._answers.decode_greedily(ids, count, top))
 
     def tokenize(self, prompt: Prompt) -> tuple[int, ...]:
         return self._thread.ask(self._answers.tokenize(prompt)) or ()

@@ -21,6 +21,7 @@ COMMANDS = {
     "report": "print the figures and findings of a recording, log, /metrics dump or benchmark",
     "advise": "pick the best k from recordings or `vllm bench serve` results",
     "whatif": "try another drafter or k on a recording, with no server",
+    "audit": "test whether the target alone could have written a recording's answers",
     "export": "write a recording as HTML, SVG, CSV, JSON, an asciicast or Markdown",
     "learn": "take a ten-minute tour of speculative decoding",
     "doctor": "check vLLM, ROCm and the GPUs",
@@ -57,6 +58,11 @@ def build_parser(loaded: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
+    if argv and argv[0] == "audit" and "--" in argv:
+        end = argv.index("--")
+        args = parse(argv[:end])
+        args.vllm_args = list(argv[end + 1 :])
+        return args
     if not argv or argv[0] not in _LAUNCHING:
         return build_parser(argv[:1]).parse_args(argv)
     from specview.inspector.profiles import parse_launch

@@ -12,7 +12,7 @@ from specview.sessions.acceptance.intervals import (
     has_enough_rounds,
     rounds_of,
 )
-from specview.sessions.findings.answers import context_decay, repetitive_output
+from specview.sessions.findings.answers import context_decay, repetitive_output, too_good_to_be_true
 from specview.sessions.findings.collapse import collapse
 from specview.sessions.findings.failures import failures
 from specview.sessions.findings.finding import TOO_FEW_ROUNDS, Finding
@@ -39,6 +39,7 @@ _SESSION_RULES: tuple[Callable[[Session], Iterable[Finding]], ...] = (
     odd_replica,
     context_decay,
     repetitive_output,
+    too_good_to_be_true,
 )
 
 

@@ -1,4 +1,4 @@
-"""What single answers show: acceptance that falls as the context grows, or that a loop inflates."""
+"""What single answers show: acceptance that falls as the context grows, or is inflated."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import percent, plural
 
+_AUDIT = "`specview audit` on the recording tells whether the target itself would write this."
+_TOO_GOOD = 0.97  # the best drafters keep about 90% of their first tokens, and fewer of later ones
 _REQUESTS, _LAST_REQUESTS = 48, 4
 _ROUNDS = 3000  # in all, shared between the requests
 _LEAST_GROWTH = 1000  # tokens; over less, a fall says more of the text than of its length
@@ -148,11 +150,35 @@ def repetitive_output(session: Session) -> Iterator[Finding]:
         "The text loops, and a loop is easy to draft: acceptance is higher than real answers "
         "would give.",
         "Read the answers. Use the model's chat template and its recommended sampling, or lower "
-        "--max-tokens, then measure again.",
+        f"--max-tokens, then measure again. {_AUDIT}",
         f"A loop ends {len(loops)} of {plural(len(requests), 'answer')} checked, with "
         f"{percent(rate)} of its drafts accepted: “{one_line(loops[-1].text.strip(), 60)}”",
         segment.id,
     )
+
+
+def too_good_to_be_true(session: Session) -> Iterator[Finding]:
+    """Finds a trained drafter that is hardly ever rejected, with no loop to explain it."""
+    for traffic in session.traffic:
+        segment = traffic.whole
+        drafting, tally = segment.drafting, segment.tally
+        is_the_target = (
+            drafting.method == "draft_model" and drafting.drafter == traffic.setting.model
+        )
+        if drafting.copies or is_the_target or not (tally.drafted and has_enough_rounds(segment)):
+            continue
+        rate = tally.acceptance_rate or 0
+        if wilson(rate, tally.rounds or 1).low < _TOO_GOOD or any(repetitive_output(session)):
+            continue
+        yield Finding(
+            "too_good_to_be_true",
+            "Hardly any draft is rejected. Either the text is very easy, or drafts are kept "
+            "unchecked.",
+            f"Read the answers. {_AUDIT}",
+            f"{tally.accepted:,} of {tally.drafted:,} drafted tokens were accepted "
+            f"({percent(rate, 1)}).",
+            segment.id,
+        )
 
 
 @weak_lru_cache(maxsize=4 * _ENDINGS_READ)

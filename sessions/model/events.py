@@ -31,6 +31,7 @@ LaunchKind = Literal["inspect", "measure", "observe"]
 EndReason = Literal["stopped", "cancelled", "failed", "died"]
 Level = Literal["info", "warning", "error"]
 RequestKind = Literal["tool_call", "structured", "text"]
+AuditVerdict = Literal["sound", "faulty", "undecided"]
 
 
 class Event(Struct, frozen=True, omit_defaults=True, tag_field="event"):
@@ -375,6 +376,16 @@ class OutputCheck(Event, frozen=True, tag="output_check"):
     baseline_text: str = ""
     text: str = ""
     margin: float | None = None  # the difference in the target's log-probability of the two tokens
+    near_tie: float | None = None  # the largest margin that rounding explains, by the audit
+
+
+class Audited(Event, frozen=True, tag="audited"):
+    """The verdict of a sweep's audit of one setting's answers. It quotes none of them."""
+
+    segment: Count
+    verdict: AuditVerdict
+    tokens: Count = 0
+    reason: str = ""
 
 
 ServiceLevel = tuple[tuple[str, float, float], ...]  # each limit's metric, percentile and seconds
@@ -485,6 +496,7 @@ AnyEvent = (
     | CountsWithdrawn
     | Trial
     | OutputCheck
+    | Audited
     | SweepPlanned
     | SettingFailed
     | Conclusion

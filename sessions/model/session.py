@@ -50,6 +50,7 @@ class Session:
         self.requests = Requests(self.spool)
         self.notices: History[ev.Notice] = History()
         self.output_checks: History[ev.OutputCheck] = History()
+        self.audits: dict[int, ev.Audited] = {}  # by segment
         self.plan: ev.SweepPlanned | None = None
         self.failures: dict[Setting, ev.SettingFailed] = {}
         self.conclusion: ev.Conclusion | None = None
@@ -165,6 +166,8 @@ class Session:
                 self.notices.append(event)
             case ev.OutputCheck():
                 self.output_checks.append(event)
+            case ev.Audited():
+                self.audits[event.segment] = event
             case ev.SweepPlanned():
                 self.plan = event
             case ev.SettingFailed():
@@ -196,6 +199,7 @@ class Session:
         fork.notices = self.notices.fork()
         fork.output_checks = self.output_checks.fork()
         fork.race = self.race.fork() if self.race else None
+        fork.audits = dict(self.audits)
         fork.failures = dict(self.failures)
         fork.gpus = dict(self.gpus)
         fork.loads = dict(self.loads)

@@ -115,7 +115,7 @@ def _of_winner(outcome: SweepOutcome, wins: Sequence[Decision]) -> Statement:
     if len(outcome.loads) > 1:
         reasons += [_busiest(row) for row in rows if row in outcome.busiest_within_slo]
     if any(row.outputs and row.outputs.has_fault for row in rows):
-        reasons.append("Its output differs from the baseline's beyond a tie: check that first.")
+        reasons.append("Its output is not the target's own: check that first.")
     return Statement(verdict, headline, " ".join(filter(None, reasons)), rows[0].command)
 
 

@@ -1,21 +1,17 @@
-"""What a sweep's output checks found: where greedy answers left the baseline's, and why."""
+"""What --check-output found: the audit's verdict, and where greedy answers left the baseline."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from specview.sessions.model.events import OutputCheck
+from specview.sessions.audit.noise import least_near_tie
+from specview.sessions.model.events import Audited, OutputCheck
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Prompt
 from specview.sessions.model.tokens import tokens_of
 
-# In log-probability. A bfloat16 logit between 16 and 32 moves in steps of 0.125, and checking
-# several tokens at once rounds differently from making them one by one.
-NEAR_TIE = 0.3
-NEAR_TIE_IN_FLOAT32 = 0.01
 _CONTEXT_TOKENS = 8
-_FLOAT32 = {"float32", "torch.float32", "--dtype=float32"}
 
 DifferenceKind = Literal["near_tie", "fault", "unknown"]
 
@@ -34,16 +30,20 @@ class OutputDifference:
 class OutputSummary:
     checked: int
     differences: tuple[OutputDifference, ...]
+    audit: Audited | None = None
 
     @property
     def has_fault(self) -> bool:
+        if self.audit and self.audit.verdict == "faulty":
+            return True
         return any(difference.kind == "fault" for difference in self.differences)
 
 
 def summarise_outputs(session: Session, segments: Collection[int]) -> OutputSummary | None:
     checks = [check for check in session.output_checks if check.segment in segments]
     differences = [_difference(session, check) for check in checks if check.index is not None]
-    return OutputSummary(len(checks), tuple(differences)) if checks else None
+    audit = next((session.audits[number] for number in segments if number in session.audits), None)
+    return OutputSummary(len(checks), tuple(differences), audit) if checks or audit else None
 
 
 def _difference(session: Session, check: OutputCheck) -> OutputDifference:
@@ -59,16 +59,9 @@ def _difference(session: Session, check: OutputCheck) -> OutputDifference:
 def _kind_of(session: Session, check: OutputCheck) -> DifferenceKind:
     if check.margin is None:
         return "unknown"
-    limit = NEAR_TIE_IN_FLOAT32 if _ran_in_float32(session, check) else NEAR_TIE
-    return "near_tie" if abs(check.margin) <= limit else "fault"
-
-
-def _ran_in_float32(session: Session, check: OutputCheck) -> bool:
     segment = session.segments.get(check.segment)
-    launch = segment and session.launch_of(segment)
-    if not launch or not launch.ready:
-        return False
-    return not _FLOAT32.isdisjoint([*launch.started.command, *launch.ready.details.values()])
+    near_tie = check.near_tie or least_near_tie(session.launch_of(segment) if segment else None)
+    return "near_tie" if abs(check.margin) <= near_tie else "fault"
 
 
 def kept_text(request: Request, start: int, end: int) -> str:

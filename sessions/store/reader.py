@@ -95,6 +95,11 @@ class RecordingReader(TextFile):
                 yield event
 
     @property
+    def damaged_lines(self) -> int:
+        """How many lines have been skipped so far."""
+        return len(self._damaged)
+
+    @property
     def warnings(self) -> list[str]:
         """What was wrong with the part that has been read."""
         warnings = []

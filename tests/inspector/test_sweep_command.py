@@ -88,7 +88,6 @@ def test_a_listed_prompt_stays_text(capsys, model):
     ("arguments", "cause"),
     [
         (["--method", "none"], "nothing to compare"),
-        (["--check-output", "--temperature", "1"], "greedy"),
         (["-k", "1-200", "--launches", "5"], "the limit is 1,000"),
         (["-k", "1-200", "--concurrency", "1-10"], "the limit is 2,000"),
         (["--repeats", "0"], "out of range"),
@@ -182,6 +181,8 @@ def sweep_for_real(tmp_path, *arguments, vllm_args=(), env=None):
         low, high = row["interval"]
         assert low <= row["speedup"] <= high and row["mean_accepted_length"] > 1
         assert row["speedup"] == row["tokens_per_second"] / baseline["tokens_per_second"]
+        audit = row["output_check"].pop("audit")
+        assert audit["tokens"] > 0 and audit["reason"].startswith("No fault shows")
         assert row["output_check"] == {"checked": 2, "differences": []}
         assert list(row["categories"]) == ["copying", "prose"]
         assert 0 < row["latency"]["ttft"]["p50"] < row["latency"]["end_to_end"]["p50"]

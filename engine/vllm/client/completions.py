@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from specview.engine.live.requests import Ending
 from specview.sessions.model.events import Round
@@ -55,7 +55,7 @@ class CompletionChoice(Struct):
     text: str | None = None
     token_ids: list[int] | None = None
     logprobs: _Logprobs | None = None
-    prompt_logprobs: list[dict[str, _TokenLogprob] | None] | None = None
+    prompt_logprobs: list[Raw] | None = None  # a long prompt's rows are never parsed
     finish_reason: str | None = None
     metrics: object = None  # the response's per-request metrics
 

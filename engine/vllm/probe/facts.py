@@ -125,6 +125,11 @@ def details(runner: Any) -> dict[str, str]:
         settings["graphs"] = config.compilation_config.cudagraph_mode.name
     with contextlib.suppress(Exception):
         settings |= _attention(runner)
+    with contextlib.suppress(Exception):  # an audit must know how often a draft should be kept
+        speculative = runner.vllm_config.speculative_config
+        settings["draft sampling"] = str(speculative.draft_sample_method)
+        if speculative.rejection_sample_method == "block":
+            settings["draft sampling"] += ", verified in blocks"
     return settings
 
 

@@ -1,24 +1,24 @@
 """Answers the queued prompts on a server. After a restart, an answer resumes at its last token."""
 
 import asyncio
-import secrets
-from array import array
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec.structs import replace
 
 from specview.engine.live.feed import Feed
-from specview.engine.live.requests import Ending, Job, RequestQueue, RequestTasks
+from specview.engine.live.requests import NOT_RUNNING, Ending, Job, RequestQueue, RequestTasks
 from specview.engine.live.source import DEFAULT_MAX_TOKENS, EngineOptions, KvCacheStats
-from specview.engine.vllm.client.api import Refused
-from specview.engine.vllm.client.completions import CompletionChoice
+from specview.engine.vllm.client import scoring
+from specview.engine.vllm.client.api import Client, Refused
 from specview.engine.vllm.client.departure import Departure
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.running.generation import Generation
 from specview.engine.vllm.running.server import Server
+from specview.sessions.audit.scores import TokenScore
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.prompts.body import (
     GRAMMAR_FIELDS,
@@ -29,8 +29,6 @@ from specview.sessions.inputs.prompts.body import (
 from specview.sessions.model.settings import Prompt
 
 LEAD_SECONDS = 0.25  # the time to encode a request and connect, before it is due
-_ANSWERS_REMEMBERED = 10_000
-_TOP_LOGPROBS = 20  # vLLM's default limit
 # These depend on the whole answer so far, which a restarted engine sees only as prompt.
 _LOST_IN_A_RESTART = (
     *GRAMMAR_FIELDS,
@@ -38,11 +36,6 @@ _LOST_IN_A_RESTART = (
     "frequency_penalty",
     "thinking_token_budget",
 )
-
-
-class _AnsweredIds(NamedTuple):
-    ids: "array[int]"  # the prompt, then the answer
-    prompt_tokens: int
 
 
 class VllmRequests(RequestTasks):
@@ -54,7 +47,6 @@ class VllmRequests(RequestTasks):
         self._tokenizing = asyncio.Lock()  # so that requests start in the order of their prompts
         # Each started job's prompt ids and transcript, which outlive a restart.
         self._started: WeakKeyDictionary[Job, tuple[list[int], Transcript]] = WeakKeyDictionary()
-        self._answered: dict[int, _AnsweredIds] = {}  # by request, for `margin`
 
     def send_to(self, server: Server) -> None:
         self._server = server
@@ -81,47 +73,28 @@ class VllmRequests(RequestTasks):
         # A sweep holds all its prompts. With one object for each id, an id takes 8 bytes, not 40.
         return tuple(self._interned_ids.setdefault(token, token) for token in ids)
 
-    async def margin(self, request: int, index: int, token_a: int, token_b: int) -> float | None:
-        """The log-probability of `token_a` less that of `token_b`, at `index` in an answer."""
-        answered = self._answered.get(request)
-        if answered is None or not self._serving:
-            return None
-        if not 0 <= index <= len(answered.ids) - answered.prompt_tokens:
-            return None
-        prefix = answered.ids[: answered.prompt_tokens + index].tolist()
-        top = await self._top_logprobs(prefix)
-        logprobs = []
-        for token in (token_a, token_b):
-            logprob = top.get(f"token_id:{token}")
-            if logprob is None:
-                logprob = await self._logprob_of(token, prefix)
-            if logprob is None:
-                return None
-            logprobs.append(logprob)
-        return logprobs[0] - logprobs[1]
+    async def score(self, ids: Sequence[int], start: int, top: int) -> list[TokenScore]:
+        return await self._scores(lambda api: scoring.score(api, ids, start, top))
 
-    async def _top_logprobs(self, prefix: list[int]) -> dict[str, float]:
-        reply = await self._score(prefix, logprobs=_TOP_LOGPROBS, return_tokens_as_token_ids=True)
-        if reply.logprobs and reply.logprobs.top_logprobs:
-            return reply.logprobs.top_logprobs[0] or {}
-        return {}
+    async def decode_greedily(self, ids: Sequence[int], count: int, top: int) -> list[TokenScore]:
+        return await self._scores(lambda api: scoring.decode_greedily(api, ids, count, top))
 
-    async def _logprob_of(self, token: int, prefix: list[int]) -> float | None:
-        reply = await self._score([*prefix, token], prompt_logprobs=0)
-        if not reply.prompt_logprobs:
-            return None
-        last_position = reply.prompt_logprobs[-1] or {}
-        entry = last_position.get(str(token))
-        return entry.logprob if entry else None
-
-    async def _score(self, prompt: list[int], **fields: Any) -> CompletionChoice:
-        """A one-token request verifies no draft, so it adds nothing to the acceptance counters."""
+    async def _scores(
+        self, ask: Callable[[Client], Awaitable[list[TokenScore]]]
+    ) -> list[TokenScore]:
+        """If the engine dies meanwhile, as of too little memory, that is the error."""
+        if not self._serving:
+            raise SpecviewError(NOT_RUNNING)
         server = self._server
-        # The tracker hides a request that has one of its own names.
-        name = server.probe.tracker.new_name() if server.probe else secrets.token_hex(8)
-        return await server.api.complete(
-            prompt=prompt, max_tokens=1, temperature=0, request_id=name, **fields
-        )
+        request = asyncio.create_task(server.unless_dead(ask(server.api)))
+        awaited: list[asyncio.Future[Any]] = [request, server.death]
+        try:
+            await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
+            if server.death.done():
+                raise server.death.result()
+            return request.result()
+        finally:
+            request.cancel()
 
     async def _settle(self) -> None:
         if not self._server.open_requests and not self._server.probe:
@@ -159,14 +132,7 @@ class VllmRequests(RequestTasks):
                 await generation.wait_for_last_rounds()
         finally:
             generation.detach()
-            self._remember(job.request, prompt_ids, transcript.kept)
         return generation.reason
-
-    def _remember(self, request: int, prompt_ids: list[int], answer_ids: list[int]) -> None:
-        self._answered[request] = _AnsweredIds(array("i", prompt_ids + answer_ids), len(prompt_ids))
-        if len(self._answered) > _ANSWERS_REMEMBERED:
-            oldest = next(iter(self._answered))
-            del self._answered[oldest]
 
     def _for_resuming(self, job: Job, prompt: Prompt, tokens_done: int) -> Prompt:
         """Drops the fields that a restart cannot keep, with a warning, and adjusts min_tokens."""

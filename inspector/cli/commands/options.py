@@ -87,7 +87,7 @@ def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="measure only enough values of k to predict the best, then measure that one",
     )
-    add("--check-output", action="store_true", help="compare greedy output with the baseline's")
+    add("--check-output", action="store_true", help="audit the answers, and compare greedy ones")
     add(
         "--resume",
         nargs="?",
@@ -179,7 +179,7 @@ def _add_engine(group: argparse._ArgumentGroup) -> None:
     add("--vllm", metavar="PATH", help="the vllm program to launch (default: the one on PATH)")
     add(
         "--launcher",
-        type=_shell_prefix,
+        type=shell_prefix,
         metavar="'PREFIX'",
         help="start vLLM behind this command, as in a container; {folder} is the folder to share",
     )
@@ -188,7 +188,7 @@ def _add_engine(group: argparse._ArgumentGroup) -> None:
     add("--force", action="store_true", help="launch even if the pre-flight check refuses")
 
 
-def _shell_prefix(value: str) -> str:
+def shell_prefix(value: str) -> str:
     """Checks --launcher: the start of a shell command, to which vLLM's own is appended."""
     prefix = text(value).strip().removesuffix("\\").strip()
     try:

@@ -42,11 +42,6 @@ def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
     else:
         shared, draftings, variants = _servers_to_launch(args, file)
     assert shared.options is not None
-    if args.check_output and shared.sampling.temperature:
-        raise UsageError(
-            "--check-output compares greedy output, and sampled answers differ by chance.",
-            "Give --temperature 0.",
-        )
     rates = list(dict.fromkeys(chain(*args.request_rate)))
     concurrencies = args.concurrency or []
     if not concurrencies and not rates:

@@ -196,7 +196,10 @@ def _outputs(outputs: OutputSummary) -> Json:
         }
         for difference in outputs.differences
     ]
-    return {"checked": outputs.checked, "differences": differences}
+    audit = None
+    if audited := outputs.audit:
+        audit = {"verdict": audited.verdict, "tokens": audited.tokens, "reason": audited.reason}
+    return {"checked": outputs.checked, "differences": differences, "audit": audit}
 
 
 def _winner(outcome: SweepOutcome, decision: Decision) -> Json | None:

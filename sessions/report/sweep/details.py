@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from specview.sessions.model.events import Audited
 from specview.sessions.report.document import Block, Callout, Phrase, Sentence, Words, section
 from specview.sessions.report.troubles import last_lines
 from specview.sessions.speed.measurement import grouped
@@ -34,7 +35,10 @@ def detail_blocks(outcome: SweepOutcome) -> list[Block]:
             )
         if row.outputs and row.outputs.differences:
             blocks.append(_output_differences(name, row.outputs))
-    same = [row for row in outcome.rows if row.outputs and not row.outputs.differences]
+        if row.outputs and row.outputs.audit:
+            blocks.append(_audit(name, row.outputs.audit))
+    compared = [row for row in outcome.rows if row.outputs and row.outputs.checked]
+    same = [row for row in compared if row.outputs and not row.outputs.differences]
     if same:
         names = joined([outcome.names.name(row.setting) for row in same])
         checked = plural(sum(row.outputs.checked for row in same if row.outputs), "answer")
@@ -54,6 +58,14 @@ def _failures(outcome: SweepOutcome) -> Iterator[Block]:
         facts = [("Next", failure.next_step)] if failure.next_step else []
         title = f"{who} failed. {failure.message}"
         yield Callout(title, "bad", facts=facts, quote=last_lines(failure.detail))
+
+
+def _audit(name: str, audit: Audited) -> Block:
+    words = f"{name}: the audit is {audit.verdict}. {one_line(audit.reason)}"
+    if audit.verdict == "faulty":
+        next_step = "`specview audit` on this sweep's recording shows the first bad token."
+        return Callout(words, "bad", facts=[("Next", next_step)])
+    return Sentence(words, "good" if audit.verdict == "sound" else "quiet")
 
 
 def _output_differences(name: str, outputs: OutputSummary) -> Block:

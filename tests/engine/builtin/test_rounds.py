@@ -126,13 +126,14 @@ def test_ngram_lookup_copies_what_followed_the_best_match(context, draft):
 
 
 @torch.no_grad()
-def test_margin_is_the_difference_of_the_targets_log_probabilities(target):
+def test_a_score_is_the_targets_log_probability(target):
     engine = loaded(target)
     tokens = tokens_of(rounds_of(engine, [NO_DRAFTER], 5))
     logits = reference(target)[0](torch.tensor([[*PROMPT.encode(), *tokens[:3]]])).logits[0, -1]
     log_p = logits.log_softmax(-1)
-    assert engine.margin(1, 3, 97, 99) == pytest.approx(float(log_p[97] - log_p[99]), abs=1e-3)
-    assert engine.margin(1, 6, 97, 99) is engine.margin(2, 0, 97, 99) is None
+    scores = engine.score([*PROMPT.encode(), *tokens[:3], 97], len(PROMPT.encode()), 5)
+    assert scores[3].logprob == pytest.approx(float(log_p[97]), abs=1e-3)
+    assert scores[3].top_logprobs == pytest.approx(log_p.topk(5).values.tolist(), abs=1e-3)
 
 
 def test_dtype_is_used_and_reported(target, drafter):

@@ -195,9 +195,11 @@ def test_a_method_that_only_vllm_has_is_refused_on_the_spot(driver):
         driver.source.configure(Drafting("suffix", None, 3))
 
 
-def test_margin_favours_the_token_that_was_chosen(driver):
+def test_a_greedy_answer_scores_as_the_targets_favourites(driver):
     request = driver.ask(PROMPT, 4)
-    assert driver.source.margin(request.id, 2, request.token_ids[2], 0) > 0
+    ids = [*request.prompt_ids, *request.token_ids]
+    scores = driver.source.score(ids, len(request.prompt_ids), 2)
+    assert [score.top_ids[0] for score in scores] == request.token_ids
 
 
 def test_a_killed_engine_is_reported_and_start_revives_it(driver, expected):

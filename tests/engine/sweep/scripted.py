@@ -2,11 +2,14 @@
 
 import random
 import threading
+import zlib
 
 from specview.engine.live.feed import Feed, Segmenter
 from specview.engine.live.source import EngineOptions, Source
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Sweep
+from specview.sessions.audit.scores import TokenScore
+from specview.sessions.errors import SpecviewError
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import Drafting, Prompt, Sampling
 
@@ -76,8 +79,9 @@ class ScriptedSource(Source):
     def submit(self, prompt, sampling, max_tokens=None):
         feed, request = self.feed, self.feed.new_request()
         self.answers += 1
-        self.segment = self.segmenter.segment(self.launch, self.options.drafting, None)
-        feed.emit(ev.RequestStarted(feed.now(), request, prompt))
+        self.segment = self.segmenter.segment(self.launch, self.options.drafting, sampling)
+        prompt_ids = (zlib.crc32(prompt.text.encode()),)
+        feed.emit(ev.RequestStarted(feed.now(), request, prompt, prompt_ids=prompt_ids))
         if self.fault == "refuses prose" and prompt.category == "prose":
             feed.notice("error", "Too long.")
             feed.emit(ev.RequestEnded(feed.now(), request, "error"))
@@ -121,9 +125,16 @@ class ScriptedSource(Source):
     def pass_time(self, seconds):
         self.feed._origin -= seconds
 
-    def margin(self, request, index, token_a, token_b):
-        assert (index, token_a, token_b) == (10, 10, 999)
-        return self.script.margin
+    def score(self, ids, start, top):
+        """The target wants the answer's nth token to be n."""
+        if self.script.margin is None:
+            raise SpecviewError("It gives no scores.")
+        scores = []
+        for at, token in enumerate(ids[start:], start):
+            wanted = at - 1  # a prompt is one token
+            logprobs = {wanted: -1.0, 999: -1.0 - self.script.margin}
+            scores.append(TokenScore.of(token, logprobs[token], logprobs, {}))
+        return scores
 
     def cancel(self, request=None):
         raise AssertionError("a sweep closes its engine instead")

@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.outputs import check_outputs
@@ -16,7 +17,10 @@ def test_a_real_model_that_strays_from_greedy_is_called_a_fault():
         greedy = driver.ask("Name a colour.", 4)
         session.apply(Trial(session.t, greedy.segments[0], 3, 1.0))
         strayed = driver.ask("Name a colour.", 4, Sampling(temperature=5, seed=1))
-        [check] = check_outputs(driver.source, session, greedy.segments, [strayed])
+        segment = session.segments[strayed.segments[0]]
+        segment.started = replace(segment.started, sampling=Sampling())  # as if greedy were asked
+        audit, check = check_outputs(driver.source, session, greedy.segments, [strayed])
+    assert audit.verdict == "faulty"
     session.apply(check)
     [difference] = summarise_outputs(session, strayed.segments).differences
     assert greedy.text.startswith(difference.before + check.baseline_text)

@@ -11,6 +11,7 @@ from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import vet
 from specview.sessions.errors import Problem, SpecviewError
 from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Sampling
 from specview.sessions.speed.cautions import doubts, limits
 from specview.sessions.speed.results import comparisons
 from tests.engine.sweep.scripted import Script, plan_of
@@ -154,6 +155,16 @@ def test_the_output_check_finds_the_first_differing_token(margin, kind):
     check = found.check
     assert (check.index, check.baseline_text, check.text, found.kind) == (10, " w10", " w999", kind)
     assert found.before.endswith(" w8 w9")
+    assert (other.outputs.audit.verdict == "faulty") == (kind == "fault")
+    assert other.outputs.has_fault == (kind == "fault") and not same.outputs.has_fault
+
+
+def test_the_output_check_audits_sampled_answers_and_compares_none():
+    script = Script(faults={3: "differs"}, margin=9.0)
+    plan = plan_of(check_output=True, sampling=Sampling(0.7, top_k=1))
+    _, same, other = script.run(plan).outcome.rows
+    assert (other.outputs.checked, other.outputs.audit.verdict) == (0, "faulty")
+    assert same.outputs.audit.tokens > 100 and not same.outputs.has_fault
 
 
 def test_prompts_are_timed_together_where_a_category_cannot_fill_the_batch():

@@ -257,3 +257,12 @@ def test_the_work_does_not_grow_with_the_session(monkeypatch):
         return sum(touched)
 
     assert reads(1600) < 1.5 * reads(200)
+
+
+def test_a_drafter_that_is_never_rejected_suggests_an_audit():
+    def found(chance):
+        session = Session(made_up_run(answers=30, tokens=100, chance=chance))
+        return {finding.code: finding for finding in find(session)}
+
+    assert "specview audit" in found(1.0)["too_good_to_be_true"].next_step
+    assert "too_good_to_be_true" not in found(0.95)

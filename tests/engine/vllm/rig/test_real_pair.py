@@ -88,7 +88,9 @@ def test_probabilities_are_the_targets(drafts, target_logits):
 def test_the_margin_is_the_targets(driver, salty, drafts, target_logits):
     (round_, _), logits = drafts[0], target_logits[0][0]
     a, b = logits.topk(2).indices.tolist()
-    margin = driver.source.margin(salty.id, 1, a, b)
+    ids = [*salty.prompt_ids, salty.token_ids[0], b]
+    [score] = driver.source.score(ids, len(ids) - 1, 2)
+    margin = score.logprob_of(a) - score.logprob
     assert round_ == salty.rounds[1]
     assert margin == pytest.approx((logits[a] - logits[b]).item(), abs=0.005)
 

@@ -1,0 +1,200 @@
+"""specview audit: could the target alone have written a recording's answers?"""
+
+import argparse
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from specview.engine.audit.runner import AuditRun
+from specview.engine.audit.scorers import (
+    RunningScorer,
+    Scorer,
+    launched_scorer,
+    options_without_drafter,
+)
+from specview.engine.backends import BACKENDS
+from specview.engine.vllm.client.address import server_addresses
+from specview.engine.vllm.recorded_launch import recorded_launch
+from specview.engine.vllm_arguments import VllmArguments
+from specview.inspector.cli.commands.options import shell_prefix
+from specview.inspector.terminal.streams import print_document, print_json, say, tell, warn
+from specview.inspector.terminal.whatif import loading_shown, progress_shown
+from specview.inspector.values import add_encoding, text, whole
+from specview.sessions.audit.answers import AnswerSelection, busiest_segment, fold_with_gaps
+from specview.sessions.audit.noise import NEAR_TIE, least_near_tie
+from specview.sessions.audit.result import AuditResult
+from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
+from specview.sessions.model.session import Launch
+from specview.sessions.report.audit import audit_document
+from specview.sessions.store.examples import recording_named
+from specview.sessions.store.reader import RecordingReader
+from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import joined, plural
+
+_DEFAULT_LIMIT = 50_000
+_EXIT_STATUS = {"sound": 0, "undecided": 1, "faulty": 3}
+_RECORD = (
+    "An audit needs each token's id. Record with `specview run --save FILE` or "
+    "`specview attach --probe`, without --no-text."
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Flags after -- go to the vLLM that is launched. The exit status is 0 for sound, 3 for "
+        "faulty and 1 for undecided."
+    )
+    parser.set_defaults(vllm_args=[])
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a recording that holds its text")
+    add("--url", type=text, help="score on this running vLLM, in place of a launch")
+    add("--vllm", metavar="PATH", help="the vllm program to launch (default: the one on PATH)")
+    add(
+        "--launcher",
+        type=shell_prefix,
+        metavar="'PREFIX'",
+        help="start vLLM behind this command, as in a container; {folder} is the folder to share",
+    )
+    add("--model", type=text, metavar="M", help="where the target is now (default: as recorded)")
+    add("--trust-remote-code", action="store_true", help="let the model's own code run")
+    add(
+        "--limit",
+        type=whole(1, 10**12),
+        default=_DEFAULT_LIMIT,
+        metavar="TOKENS",
+        help=f"test at most so many, from all over the recording (default: {_DEFAULT_LIMIT:,})",
+    )
+    add("--keep-going", action="store_true", help="go on to the limit once a fault is proved")
+    add("--json", action="store_true", help="print JSON")
+    add_encoding(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.url and (args.vllm or args.launcher or args.vllm_args):
+        message = "--url scores on a server that already runs, so nothing is launched."
+        raise UsageError(message, "Leave out --vllm, --launcher and the flags after --.")
+    answers, launch, model = _read(recording_named(args.file), args)
+    near_tie = NEAR_TIE if args.url or args.vllm_args else least_near_tie(launch)
+    with _scorer(args, answers, launch, model) as scorer:
+        audit = AuditRun(scorer, answers, near_tie)
+        try:
+            _score_with_progress(audit, min(answers.testable, args.limit), not args.keep_going)
+        except (KeyboardInterrupt, SpecviewError) as stop:
+            if not audit.result.tokens:
+                raise
+            _print(_unfinished(audit.result), launch, args)
+            if isinstance(stop, KeyboardInterrupt):
+                return INTERRUPTED
+            tell(stop)
+            return _EXIT_STATUS["faulty" if audit.result.faults else "undecided"]
+    result = audit.result
+    _print(result, launch, args)
+    return _EXIT_STATUS[result.verdict]
+
+
+def _read(path: Path, args: argparse.Namespace) -> tuple[AnswerSelection, Launch, str]:
+    """Returns the answers to test, the launch that gave most of them, and its model."""
+    try:
+        reader = RecordingReader(path, args.encoding)
+    except SpecviewError as error:
+        if path.is_file():
+            error.next_step = f"{error.next_step} {_RECORD}".strip()
+        raise
+    with reader:
+        if reader.header.redacted:
+            raise SpecviewError(f"{path} is redacted, so it has no text to score.", _RECORD)
+        session, gaps = fold_with_gaps(reader)
+    warn(*reader.warnings)
+    segment = busiest_segment(session)
+    launch = session.launch_of(segment) if segment else None
+    if segment is None or launch is None:
+        raise SpecviewError(f"{path} holds no answers, or not the launch that gave them.", _RECORD)
+    server = session.setting_of(segment)
+    answers = AnswerSelection(session, session.requests.ids, args.limit, gaps, server)
+    if not answers.testable:
+        reasons = [f"{count:,} for {reason}" for reason, count in answers.left_out.items()]
+        raise SpecviewError(
+            f"No token of {path} can be tested. Left out: {joined(reasons)}.",
+            f"{_RECORD} Its requests must have no penalty, grammar or bias.",
+        )
+    model = args.model or server.model
+    if not model:
+        raise SpecviewError(f"{path} does not name its model.", "Give it with --model.")
+    return answers, launch, model
+
+
+@contextmanager
+def _scorer(
+    args: argparse.Namespace, answers: AnswerSelection, launch: Launch, model: str
+) -> Iterator[Scorer]:
+    if args.url:
+        addresses = server_addresses([args.url])
+        if len(addresses) != 1:
+            raise UsageError("An audit scores on one server.", "Give --url one address.")
+        with closing(RunningScorer(addresses[0])) as running:
+            running.require_model(model)
+            say(_cost(answers, args.limit, addresses[0].name))
+            yield running
+        return
+    recorded = recorded_launch(launch)
+    if model != (args.model or recorded.model):
+        raise SpecviewError(
+            "The recorded model's name cannot be launched.", "Give it with --model."
+        )
+    given = VllmArguments.parse(args.vllm_args)
+    options = options_without_drafter(launch, recorded, model, given, args.vllm, args.launcher)
+    options = replace(options, trust_remote_code=args.trust_remote_code)
+    backend = BACKENDS[options.engine]
+    if backend.serves:
+        named = {*os.environ, *(argument.flag for argument in given)}
+        warn(*recorded.notes(named))
+        if missing := recorded.missing_secrets(named):
+            warn(f"The recorded server had {one_line(joined(missing), 200)}; this one has not.")
+    if not args.launcher:
+        backend.require(args.vllm)
+    say(f"Starting {one_line(options.model)} with no drafter ({backend.title}).")
+    with launched_scorer(options, loading_shown()) as launched:
+        yield launched
+
+
+def _cost(answers: AnswerSelection, limit: int, server: str) -> str:
+    share = min(limit / answers.testable, 1)
+    requests = max(round(answers.answers * share), 1)
+    tokens = round((answers.prompt_tokens + answers.testable) * share)
+    return (
+        f"This sends {server} about {plural(requests, 'request')}, one at a time: a prefill of "
+        f"{tokens:,} tokens in all, with no prefix cache; the longest has {answers.longest:,}. "
+        "Each needs GPU memory that vLLM has not set aside: about 0.6 GB for a vocabulary of "
+        "150,000, and several GB under its older model runner. Ctrl+C stops; --limit bounds it."
+    )
+
+
+def _score_with_progress(audit: AuditRun, total: int, stop_early: bool) -> None:
+    with progress_shown() as progress:
+        progress("measuring the rounding noise", 0)
+        audit.learn_from_decoding()
+        what = f"scoring {plural(total, 'token')}"
+        progress(what, 0)
+        audit.run(lambda tokens: progress(what, tokens / total), stop_early=stop_early)
+
+
+def _unfinished(result: AuditResult) -> AuditResult:
+    """A fault may lie in what was not reached, so an audit that was cut short is never sound."""
+    if result.faults:
+        return result
+    return replace(
+        result,
+        verdict="undecided",
+        reason=f"The audit stopped after {plural(result.tokens, 'token')}, with no fault proved.",
+        next_step="Run it again. --limit makes it shorter.",
+        could_have_seen=[],
+    )
+
+
+def _print(result: AuditResult, launch: Launch, args: argparse.Namespace) -> None:
+    if args.json:
+        print_json(result.as_json())
+    else:
+        print_document(audit_document(result, launch, args.file))
