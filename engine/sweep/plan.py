@@ -104,6 +104,16 @@ class SweepPlan:
                 workloads[name] += "+" + _digest(_flags(variant.options), variant.options.dtype)
         return workloads
 
+    def workload_of(self, setting: Setting) -> str | None:
+        """None for a setting of a variant that the plan no longer has."""
+        return self.workloads.get(setting.given_variant)
+
+    @property
+    def may_schedule(self) -> bool:
+        """Whether a schedule of k could follow: only vLLM has one, and it sees only the batch."""
+        is_launched = self.backend.serves and not self.servers
+        return is_launched and len(self.concurrencies) > 1 and len(self.contexts) < 2
+
     @cached_property
     def loads(self) -> list[LoadLevel]:
         contexts: Sequence[int | None] = self.contexts or [None]
@@ -145,7 +155,7 @@ class SweepPlan:
     def options_for(self, setting: Setting) -> EngineOptions:
         drafting = setting.drafting
         return replace(
-            self.variants[setting.variant].options,
+            self.variants[setting.given_variant].options,
             kind="measure",
             drafting=drafting,
             max_k=drafting.k,
@@ -157,7 +167,7 @@ class SweepPlan:
     def deploy_command(self, setting: Setting) -> str | None:
         if self.servers:
             return None
-        options = self.variants[setting.variant].options
+        options = self.variants[setting.given_variant].options
         return self.backend.deploy_command(
             replace(options, kind="measure", drafting=setting.drafting)
         )

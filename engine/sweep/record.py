@@ -32,6 +32,17 @@ def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
         )
         for setting in sorted(by_drafter, key=lambda setting: plan.loads.index(setting.load))
     ]
+    schedule = [
+        PlannedSetting(
+            as_recorded(setting),
+            plan.workloads[setting.given_variant],
+            plan.deploy_command(setting) or "",
+        )
+        for setting in state.schedule.settings
+    ]
+    limits = list(plan_limits(plan, state.skipped))
+    if objection := state.schedule.objection:
+        limits.append(f"The best k differs by concurrency, but no schedule is tried: {objection}.")
     return SweepPlanned(
         t,
         settings=tuple(settings),
@@ -39,7 +50,9 @@ def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
         launches=plan.launches,
         slo=tuple(plan.slo),
         pending=state.undecided,
-        limits=tuple(plan_limits(plan, state.skipped)),
+        limits=tuple(limits),
+        schedule=tuple(schedule),
+        schedule_ranges=state.schedule.ranges,
         current=plan.current and as_recorded(plan.current),
     )
 

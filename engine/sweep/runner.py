@@ -85,6 +85,7 @@ class Sweep(threading.Thread):
         self._undecided = 0
         self._relaunches = 0  # that close decisions have asked for
         self._relaunches_left = 0
+        self._trying_schedule = False
         self._activity = ""
         self._part_done: Callable[[], float | None] = lambda: None
         self._published = 0.0
@@ -155,7 +156,7 @@ class Sweep(threading.Thread):
         return state
 
     def _note_relaunches(self, state: SweepState) -> None:
-        """Tells the user of each new round, since the sweep had seemed about to end."""
+        """Tells the user of each further launch, since the sweep had seemed about to end."""
         if state.relaunches > self._relaunches:
             names = dict.fromkeys(self.plan.rival_name(job[0].setting) for job in state.jobs)
             budget = state.relaunches + state.relaunches_left
@@ -165,6 +166,10 @@ class Sweep(threading.Thread):
                 f"which makes {state.relaunches} of at most {budget} further launches.",
                 "To set their number yourself, give --launches N.",
             )
+        if state.schedule.settings and not self._trying_schedule:
+            message = "The best k differs by concurrency: launching a schedule of k, to time it."
+            self._feed.notice("info", message)
+        self._trying_schedule = bool(state.schedule.settings)
         self._relaunches = state.relaunches
         self._relaunches_left = state.relaunches_left
 
@@ -192,7 +197,7 @@ class Sweep(threading.Thread):
                     if launch is None:
                         launch = launches[setting.variant] = self._open(setting, engines)
                         launch.start()
-                        self._check_same_engine(setting.variant)
+                        self._check_same_engine(setting.given_variant)
                         self._pace.start_done()
                     try:
                         self._measure(pass_, launch, setting in warm)

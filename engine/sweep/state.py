@@ -9,13 +9,14 @@ from typing import NamedTuple
 from specview.engine.sweep.hopeless import is_hopeless
 from specview.engine.sweep.plan import SweepPlan, as_recorded, families
 from specview.engine.sweep.relaunch import next_round, relaunch_budget
+from specview.engine.sweep.schedule import ProposedSchedule, propose_schedule
 from specview.sessions.advice.curves import predict_from
 from specview.sessions.advice.model import best_k, ks_to_launch
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import PlannedSetting
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import LoadLevel, Setting
-from specview.sessions.speed.measurement import Measurement, measurements
+from specview.sessions.speed.measurement import Measurement, measurements, schedule_measurements
 
 Failures = dict[Setting, SpecviewError]
 
@@ -53,15 +54,14 @@ class SweepState:
         self._failed = failed
         self._segments: dict[Setting, set[int]] = {}
         for segment in session.segments.values():
-            workload = plan.workloads.get(segment.started.variant)
-            if all(trial.workload == workload for trial in segment.trials):
-                setting = session.setting_of(segment).as_planned
+            setting = session.setting_of(segment).as_planned
+            if all(trial.workload == plan.workload_of(setting) for trial in segment.trials):
                 self._segments.setdefault(setting, set()).add(segment.id)
         self._checked = {check.segment for check in session.output_checks}
         self._checked.update(session.audits)
         self._measured: dict[Setting, Measurement] = {}
-        for measurement in measurements(session):
-            if measurement.conditions.workload == plan.workloads.get(measurement.setting.variant):
+        for measurement in (*measurements(session), *schedule_measurements(session)):
+            if measurement.conditions.workload == plan.workload_of(measurement.setting):
                 self._measured[measurement.setting.as_planned] = measurement
         recorded = session.plan.settings if session.plan else ()
         self._recorded = {entry.setting: entry for entry in recorded}
@@ -74,6 +74,11 @@ class SweepState:
         self.jobs = self._all_jobs()
         if plan.relaunches and not self.jobs:
             self.launches |= next_round(plan, session, self.launches, failed, self.relaunches_left)
+            self.jobs = self._all_jobs()
+        self.schedule = ProposedSchedule()
+        if not self.jobs:
+            self.schedule = propose_schedule(plan, session)
+            self.launches |= dict.fromkeys(self.schedule.settings, plan.launches)
             self.jobs = self._all_jobs()
 
     @property
@@ -165,7 +170,7 @@ class SweepState:
                     done.add(timing.trial.repeat)
         numbers = range(lap * plan.repeats, (lap + 1) * plan.repeats)
         passes = [Pass(setting, number) for number in numbers if number not in done]
-        if lap == 0 and self._needs_output_check(setting):
+        if lap == 0 and not setting.is_schedule and self._needs_output_check(setting):
             if not passes:
                 return [Pass(setting, None, check_output=True)]
             passes[0] = passes[0]._replace(check_output=True)

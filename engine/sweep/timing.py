@@ -273,7 +273,7 @@ class TimedLaunch:
             round(max(seconds, 0.0), 6),
             repeat,
             category,
-            self._plan.workloads[setting.variant],
+            self._plan.workloads[setting.given_variant],
             tally.rounds - earlier.rounds,
             tally.drafted - earlier.drafted,
             tally.accepted - earlier.accepted,

@@ -141,8 +141,12 @@ def against_schedule(options: EngineOptions) -> str:
     """Returns why a schedule of k by batch size is not to be recommended, or "" if it is."""
     if reason := _refuses_schedule(options):
         return reason
-    if ModelConfig.read(options.model) is None:
+    target = ModelConfig.read(options.model)
+    if target is None:
         return "the model's config.json could not be read, and Mamba2 layers crash under one"
+    stops_drafting = any(k == 0 for _, _, k in options.drafting.options.get(SCHEDULE, ()))
+    if stops_drafting and target.mentions("linear_attn", "linear_conv", "linear_key"):
+        return "before vLLM 0.32, a step at k=0 gives a recurrent layer a wrong state"
     if options.drafting.method in ("suffix", "ngram_gpu"):
         return f"before vLLM 0.34 it crashes with {options.drafting.method}"
     return ""

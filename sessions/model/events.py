@@ -390,6 +390,8 @@ class Audited(Event, frozen=True, tag="audited"):
 
 ServiceLevel = tuple[tuple[str, float, float], ...]  # each limit's metric, percentile and seconds
 
+ScheduleRanges = tuple[tuple[Count, Count, DraftLength], ...]  # first and last batch size, and k
+
 
 class PlannedSetting(Struct, frozen=True, omit_defaults=True):
     setting: Setting
@@ -409,6 +411,7 @@ class SweepPlanned(Event, frozen=True, tag="plan"):
     pending: Count = 0  # settings that the advisor has yet to pick
     limits: tuple[str, ...] = ()  # sentences on how far the plan reaches; only ever shown
     schedule: tuple[PlannedSetting, ...] = ()  # a schedule of k that is on trial, at each load
+    schedule_ranges: ScheduleRanges = ()
     current: Setting | None = None  # what the user runs today, at no load: the setting to beat
 
 

@@ -92,6 +92,9 @@ class LoadLevel(Struct, frozen=True, omit_defaults=True):
         return ", ".join(filter(None, (self.traffic_label, self.context_label)))
 
 
+_SCHEDULED = "k by batch size"  # ends a variant's name; one that a user gives has no spaces
+
+
 class Setting(Struct, frozen=True, omit_defaults=True):
     """One way to serve a model at one load: what figures are pooled by, and a sweep chooses among.
 
@@ -137,6 +140,20 @@ class Setting(Struct, frozen=True, omit_defaults=True):
     def family(self) -> "Setting":
         """A value that is equal for settings that differ only in k and in their load."""
         return self.rival.with_k(None)
+
+    @property
+    def is_schedule(self) -> bool:
+        """Whether it is a schedule of k that a sweep has put on trial."""
+        return (self.variant or "").endswith(_SCHEDULED)
+
+    @property
+    def as_schedule(self) -> "Setting":
+        return replace(self, variant=" ".join(filter(None, (self.variant, _SCHEDULED))))
+
+    @property
+    def given_variant(self) -> str | None:
+        """The variant whose flags and variables it runs with, even if it is a schedule."""
+        return (self.variant or "").removesuffix(_SCHEDULED).strip() or None
 
     def at(self, load: LoadLevel) -> "Setting":
         return replace(self, load=load)

@@ -151,9 +151,14 @@ def measurements(*sessions: Session) -> list[Measurement]:
     return [measured for rivals in rival_groups(*sessions) for measured in rivals]
 
 
+def schedule_measurements(session: Session) -> list[Measurement]:
+    """The timings of a schedule of k that is on trial. They are among no load's rivals."""
+    return [measured for measured in _pooled([session]) if measured.setting.is_schedule]
+
+
 def rival_groups(*sessions: Session) -> list[list[Measurement]]:
     """The measurements that one decision chooses among: of one model, load and workload."""
-    pooled = list(_pooled(sessions))
+    pooled = [measured for measured in _pooled(sessions) if not measured.setting.is_schedule]
     varied = {measured.timings[0].file for measured in pooled if measured.setting.variant}
 
     def contest(measured: Measurement) -> Hashable:

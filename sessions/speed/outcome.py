@@ -14,6 +14,7 @@ from specview.sessions.speed.measurement import grouped, slo_of
 from specview.sessions.speed.names import SettingNames
 from specview.sessions.speed.outputs import summarise_outputs
 from specview.sessions.speed.results import Contest, SettingResult, contests
+from specview.sessions.speed.schedule import ScheduleResult, schedule_result
 from specview.sessions.text.shell import shell_command
 
 _SOCKET_FLAG = "--uds"  # with which a sweep reaches its launch
@@ -24,6 +25,7 @@ class SweepOutcome:
     contests: tuple[Contest, ...]
     slo: tuple[Limit, ...] = ()
     plan_limits: tuple[str, ...] = ()  # the plan's own sentences on how far it reaches
+    schedule: ScheduleResult | None = None
 
     @cached_property
     def decisions(self) -> list[Decision]:
@@ -112,7 +114,9 @@ def outcome_of(session: Session) -> SweepOutcome:
         loads = dict.fromkeys(entry.setting.load for entry in plan.settings)
         order = {load: place for place, load in enumerate(loads)}
         completed.sort(key=lambda contest: order.get(contest.rows[0].setting.load, -1))
-    return SweepOutcome(tuple(completed), slo_of(session), plan.limits if plan else ())
+    limits = plan.limits if plan else ()
+    schedule = schedule_result(session, completed)
+    return SweepOutcome(tuple(completed), slo_of(session), limits, schedule)
 
 
 def _completed(session: Session, row: SettingResult, segments: list[Segment]) -> SettingResult:

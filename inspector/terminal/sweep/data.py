@@ -64,7 +64,7 @@ def outcome_json(
             _setting(row) | {"misses": _misses(row)} for row in outcome.nearest_misses
         ],
         "crossings": [_crossing(crossing) for crossing in outcome.crossings],
-        "schedule": None,  # no sweep measures a schedule of k
+        "schedule": outcome.schedule and outcome.schedule.as_json(),
         "doubts": list(doubts(outcome)),
         "findings": msgspec.to_builtins(find(session)),
     }

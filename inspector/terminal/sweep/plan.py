@@ -77,6 +77,11 @@ def _totals(plan: SweepPlan, state: SweepState) -> Iterator[str]:
             f"If a decision is close, up to {state.relaunches_left:,} more launches follow, of the "
             "baseline and the settings on which it hangs. --launches 1 rules them out."
         )
+    if jobs and plan.may_schedule:
+        yield (
+            "If the best k clearly differs by concurrency, a schedule of k by batch size is "
+            "launched too."
+        )
     for rate in plan.request_rates:
         seconds = arrivals(plan.prompts, rate, 0)[-1][0]
         yield f"At {LoadLevel(None, rate).label}, a pass's arrivals take {clock(seconds)}."

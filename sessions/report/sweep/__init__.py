@@ -9,7 +9,7 @@ from specview.sessions.report.document import (
     Tone,
     section,
 )
-from specview.sessions.report.sweep import causes, charts, tables
+from specview.sessions.report.sweep import causes, charts, schedule, tables
 from specview.sessions.speed.cautions import doubts, limits
 from specview.sessions.speed.conclusion import Statement, statements, where_it_pays
 from specview.sessions.speed.decision import Answer
@@ -36,7 +36,7 @@ def answer_blocks(outcome: SweepOutcome) -> list[Block]:
         if statement.command:
             blocks += [Sentence(_to_deploy(statement, len(said)), "quiet")]
             blocks += [ShellCommand(statement.command)]
-    return blocks
+    return blocks + schedule.schedule_blocks(outcome)
 
 
 def table_blocks(

@@ -79,7 +79,7 @@ def _waterfall(losses: Losses) -> Table:
         TableColumn("leaves"),
         TableColumn("here, and in the baseline", "<"),
     ]
-    key = "“took” is the share of the lost time. Below 0 it is a gain, and under 1% it is left out."
+    key = "“took” is the share of the lost time. Below 0 it is a gain."
     return Table(columns, rows, [key])
 
 
