@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from specview.engine.sweep.plan import MAX_CONCURRENCY, with_k
 from specview.engine.vllm.recorded_launch import RecordedLaunch, harmless_drafting, recorded_launch
+from specview.engine.vllm_arguments import VllmArguments
 from specview.sessions.errors import UsageError
 from specview.sessions.inputs.prompts.recorded import launch_of, requests_served
 from specview.sessions.model.request import Request
@@ -12,7 +13,7 @@ from specview.sessions.model.session import Launch, Session
 from specview.sessions.model.settings import Drafting, LoadLevel, Setting
 from specview.sessions.speed.results import contests
 from specview.sessions.whatif.answers import answers_of
-from specview.sessions.whatif.settings import as_change_from
+from specview.sessions.whatif.race import race_ranking
 from specview.sessions.whatif.table import what_if
 
 _ANSWERS_REPLAYED = 100  # enough to choose rivals by, and quick even with an agent's prompts
@@ -99,12 +100,13 @@ def _earlier_sweep(session: Session, settings: Sequence[Setting]) -> RecordedSwe
         if launch := session.launch_of(segment):
             launches[segment.started.variant] = launch
     first = launches.get(None) or next(iter((launches or session.launches).values()))
+    variants = {name: recorded_launch(launch) for name, launch in launches.items()}
     earlier = RecordedSweep(
         first,
-        recorded_launch(first),
+        recorded_launch(first) if None in variants else _shared_by(first, variants.values()),
         list(dict.fromkeys(setting.load for setting in settings)),
         settings=list(dict.fromkeys(setting.rival for setting in settings)),
-        variants={name: recorded_launch(launch) for name, launch in launches.items()},
+        variants=variants,
     )
     if any((load.concurrency or 0) > MAX_CONCURRENCY for load in earlier.loads):
         raise UsageError(
@@ -116,17 +118,30 @@ def _earlier_sweep(session: Session, settings: Sequence[Setting]) -> RecordedSwe
     return earlier
 
 
+def _shared_by(launch: Launch, variants: Iterable[RecordedLaunch]) -> RecordedLaunch:
+    """The launch before any variant changed it."""
+    first = recorded_launch(launch)
+    for variant in variants:
+        others = list(variant.arguments)
+        first.arguments = VllmArguments(flag for flag in first.arguments if flag in others)
+        first.variables = {
+            name: value
+            for name, value in first.variables.items()
+            if variant.variables.get(name) == value
+        }
+    return first
+
+
 def promising_rivals(session: Session, capture: RecordedSweep) -> list[Drafting]:
-    """The settings that a what-if of the capture marks, each also at half its k."""
-    requests = requests_served(session)
-    step = len(requests) // _ANSWERS_REPLAYED + 1
-    table = what_if(session, answers_of(session, requests=requests[::step]))
-    running = capture.server.drafting
+    """The leaders of the capture's race, or else of its what-if, each also at half its k."""
+    if race := race_ranking(session, intervals=False):
+        leaders = race.picks
+    else:
+        requests = requests_served(session)
+        step = len(requests) // _ANSWERS_REPLAYED + 1
+        leaders = what_if(session, answers_of(session, requests=requests[::step])).stars
     rivals = []
-    for row in table.stars:
-        drafting = row.drafting
-        if running:
-            drafting = as_change_from(running, drafting, capture.launch)
-        k = drafting.k or 0
-        rivals += [with_k(drafting, (k + 1) // 2), drafting]
+    for row in leaders:
+        k = row.drafting.k or 0
+        rivals += [with_k(row.drafting, (k + 1) // 2), row.drafting]
     return capture.harmless(rivals)

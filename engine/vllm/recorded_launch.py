@@ -18,6 +18,7 @@ _NAMES_SHOWN = 30
 _LONGEST_NAME = 80
 _TOLD_ELSEWHERE = ("", "--model", *SPECULATIVE_FLAGS)  # by the launch's model and drafting
 _API_KEYS = ("--api-key", "VLLM_API_KEY")  # only specview talks to a trial launch
+_FOR_CLIENTS = ("--host", "--port", *_API_KEYS)
 _SET_BY_SPECVIEW = ("--uds",)
 _SAME_SECRETS = {"--hf-token": "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN": "HF_TOKEN"}
 
@@ -32,6 +33,7 @@ class RecordedLaunch:
     variables: dict[str, str] = field(default_factory=dict)
     has_flags: bool = True  # False where the recording does not hold the server's command
     left: list[str] = field(default_factory=list)  # the names of what was not taken
+    left_values: list[object] = field(default_factory=list)  # only to tell two launches apart
     secrets: list[str] = field(default_factory=list)  # the names of those that a launch may need
 
     def notes(self, given: Container[str] = ()) -> Iterator[str]:
@@ -41,7 +43,10 @@ class RecordedLaunch:
                 "The recording lacks the server's flags, its variables and the further keys of its "
                 "speculative config. Give them after --, or capture again with `attach --probe`."
             )
-        if left := [name for name in self.left if name not in given]:
+        not_given = [name for name in self.left if name not in given]
+        if for_clients := [name for name in not_given if name in _FOR_CLIENTS]:
+            yield f"A trial goes without the recorded {_listed(for_clients)}. Add it to deploy."
+        if left := [name for name in not_given if name not in _FOR_CLIENTS]:
             yield (
                 f"Not taken from the recording: {_listed(left)}. Only known, harmless tuning is. "
                 "Give what you need of those after --."
@@ -80,6 +85,7 @@ def recorded_launch(launch: Launch) -> RecordedLaunch:
             taken.variables[name] = value
         else:
             taken.left.append(name)
+            taken.left_values.append((name, value))
     for name in started.withheld:
         is_secret = not env_without_secrets({name: ""})
         if is_secret and name not in _API_KEYS:
@@ -117,7 +123,9 @@ def _take_flags(taken: RecordedLaunch, recorded: VllmArguments) -> None:
             continue
         kept, left = harmless.harmless_part(argument)
         words += kept
-        taken.left += left
+        if left:
+            taken.left += left
+            taken.left_values.append(argument.words)
     taken.arguments = VllmArguments.parse(words)
 
 

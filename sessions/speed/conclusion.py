@@ -214,6 +214,8 @@ def _serving_figures(best: SettingResult, current: SettingResult) -> Iterator[st
         return
     new, old = best.latency, current.latency
     yield f"Its throughput is {speed(new.throughput)} tokens/s, against {speed(old.throughput)}."
+    if not new.open_loop and (new.throughput or 0) < (old.throughput or 0):
+        yield "So it decodes faster, but loses more than that in prefill: check before you deploy."
     tails = []
     for metric, words in _TAILS.items():
         after, before = new.distributions[metric], old.distributions[metric]

@@ -88,7 +88,7 @@ def test_the_file_gives_the_model_flags_requests_and_current_setting(capsys, cap
     for launch in plan["launches"]:
         assert f"VLLM_ROCM_USE_AITER=1 vllm serve {options.model}" in launch["command"]
         assert launch["command"].endswith("--max-num-seqs 24")
-    assert "Not taken from the recording: --api-key, --host" in said
+    assert "goes without the recorded --api-key, --host" in said
 
 
 def test_options_beside_the_file_win_and_the_current_setting_stays(capsys, capture):
