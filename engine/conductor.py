@@ -95,7 +95,7 @@ class Conductor:
         if launch.ended or launch.started.kind != "inspect":
             return False
         has_clients = launch.started.engine == "attach" or "serving" in launch.ready.details
-        return has_clients and self.feed.records_text
+        return has_clients and self.feed.takes_clients_text
 
     def start(self) -> None:
         self.source.start()

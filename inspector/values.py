@@ -68,6 +68,39 @@ def real(low: float, high: float, *, above: bool = False) -> Callable[[str], flo
     return parse
 
 
+def share(typed: str) -> float:
+    """Parses a percentage into a fraction."""
+    number = typed.strip()
+    if not number.endswith("%"):
+        raise argparse.ArgumentTypeError(f"'{typed}' is not a percentage, such as 10%")
+    return real(0, 100)(number[:-1]) / 100
+
+
+def file_size(typed: str) -> int:
+    """Parses a size, such as 2GB or 500MiB, into bytes."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?([kmgt])(i?)b?", typed.strip().lower())
+    if match is None or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"'{typed}' is not a size above 0, such as 500MB or 2GB")
+    unit: int = (1024 if match[3] else 1000) ** ("kmgt".index(match[2]) + 1)
+    return math.ceil(float(match[1]) * unit)
+
+
+def add_capture_limits(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--sample",
+        type=share,
+        metavar="SHARE",
+        help="keep the text and rounds of only this share of other clients' requests, such as "
+        "10%%; the figures cover them all",
+    )
+    parser.add_argument(
+        "--max-size",
+        type=file_size,
+        metavar="SIZE",
+        help="once the recording is this large, such as 2GB, keep only each request's totals",
+    )
+
+
 def text(value: str) -> str:
     """The argument as valid text. Bytes that the locale could not decode are taken as UTF-8."""
     return value.encode("utf-8", "surrogateescape").decode("utf-8", "replace")

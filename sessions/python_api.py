@@ -90,7 +90,8 @@ class Results:
     def breakdown(self, by: str) -> list[Record]:
         """Splits each setting's traffic. `segment` names the setting, as it does in `settings`.
 
-        `by` is prompt, category, sampling, position, context, thinking or code.
+        `by` is prompt, category, sampling, kind, temperature, turn, position,
+        context, thinking or code.
         """
         splits = {split.name.lower(): split for split in Split}
         if by not in splits:

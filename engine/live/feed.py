@@ -11,9 +11,10 @@ from queue import Empty, SimpleQueue
 import msgspec
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.model.events import Event, Level, Notice, SegmentStarted
+from specview.sessions.model.events import Event, Level, Notice, RequestStarted, SegmentStarted
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, LoadLevel, Sampling, Setting
+from specview.sessions.store.thinning import Thinner, sampler
 from specview.sessions.store.writer import Recorder
 
 Listener = Callable[[Sequence[Event]], None]
@@ -22,6 +23,10 @@ _Inbox = SimpleQueue[Sequence[Event]]  # for one reader, on a thread of its own
 SLOW_DISK_EVENTS = 10_000  # with this many events waiting for the disk, the user is warned
 MAX_UNSAVED_EVENTS = 200_000  # with this many the recording ends, so that memory stays bounded
 _SECONDS_BETWEEN_WRITES = 0.02  # a write for each round would keep the GIL from the screen
+_FULL = (
+    "The recording has reached --max-size. Later requests count in its figures, and their text "
+    "and single rounds are not kept."
+)
 
 
 class Feed:
@@ -30,8 +35,18 @@ class Feed:
     Safe from any thread. Several sources may share one, as in a sweep.
     """
 
-    def __init__(self, recorder: Recorder | None = None, resume: Session | None = None) -> None:
+    def __init__(
+        self, recorder: Recorder | None = None, resume: Session | None = None, sample: float = 1.0
+    ) -> None:
+        """`sample` is the share of other clients' requests whose text and rounds are kept."""
         self.path = recorder.path if recorder else None
+        self.sample = sample
+        self._recorder = recorder
+        self._is_sampled = sampler(sample)
+        # Done here, and not only in the file, since a live session keeps its rounds on disk too.
+        self._thinner = None
+        if sample < 1 or (recorder and recorder.max_bytes):
+            self._thinner = Thinner(self._keeps_in_full)
         self._keeps_text = bool(recorder and recorder.keeps_text)
         resume = resume or Session()
         self._origin = time.monotonic() - resume.t
@@ -57,6 +72,18 @@ class Feed:
     def records_text(self) -> bool:
         return self._keeps_text and not self.recording_failed
 
+    @property
+    def takes_clients_text(self) -> bool:
+        """Whether the text of another client's next request may be recorded."""
+        return self.records_text and self.sample > 0 and not self._is_full
+
+    @property
+    def _is_full(self) -> bool:
+        return bool(self._recorder and self._recorder.is_full)
+
+    def _keeps_in_full(self, started: RequestStarted) -> bool:
+        return not started.external or (self._is_sampled() and not self._is_full)
+
     def now(self) -> float:
         return self.at(time.monotonic())
 
@@ -73,6 +100,14 @@ class Feed:
 
         A listener may call into a source, so never emit while holding a lock that a source takes.
         """
+        if self._thinner is None:
+            self._deliver(events)
+            return
+        with self.lock:
+            if kept := self._thinner.thin(events):
+                self._deliver(kept)
+
+    def _deliver(self, events: Sequence[Event]) -> None:
         with self.lock:
             self._undelivered.append(events)
             # If a listener emits, its events wait until all listeners have the current batch.
@@ -113,6 +148,9 @@ class Feed:
 
     def close(self) -> None:
         """Returns once the recording is on the disk."""
+        with self.lock:
+            if self._thinner and (totals := self._thinner.release_all()):
+                self._deliver(totals)
         if self._saver:
             self._saver.close()
 
@@ -198,13 +236,17 @@ class _Saver:
                 self._save(_take(self._inbox, wait=1))
                 time.sleep(_SECONDS_BETWEEN_WRITES)
             self._save(_take(self._inbox))
+            self._recorder.finish()
         except SpecviewError as error:
             self._give_up(error)
         finally:
             self._recorder.close()
 
     def _save(self, events: Sequence[Event]) -> None:
+        was_full = self._recorder.is_full
         self._recorder.write(events)
+        if self._recorder.is_full and not was_full:
+            self._feed.notice("warning", _FULL)
         self._saved += len(events)
         if self._warned and self._saved == self._received and not self._ending:
             self._warned = False

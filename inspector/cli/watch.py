@@ -1,11 +1,13 @@
 """Runs a live source to its end, in the app or headless."""
 
+import argparse
 import math
 import sys
 import time
 from collections.abc import Callable
 
 from specview.engine.conductor import Conductor
+from specview.engine.live.feed import Feed
 from specview.inspector.terminal.capabilities import preferred_palette, termination_interrupts
 from specview.inspector.terminal.headless import StreamPrinter
 from specview.inspector.terminal.streams import (
@@ -16,16 +18,28 @@ from specview.inspector.terminal.streams import (
     tell,
     warn,
 )
+from specview.sessions.errors import UsageError
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from specview.sessions.speed.sweep_command import LiveStart
 from specview.sessions.store.redact import HIDDEN, command_without_secrets
+from specview.sessions.store.writer import Recorder
 from specview.sessions.text.figures import clock, percent
 
 Progress = Callable[[Session], str]
 
 _PROGRESS_SECONDS = 10.0
 _RECORDS_CLIENTS = "Recording other clients' prompts and answers. --no-text keeps figures alone."
+
+
+def recording_feed(args: argparse.Namespace, name: str) -> Feed:
+    """Starts the recording that --save, --no-text, --sample and --max-size ask for."""
+    if args.no_text and args.sample is not None:
+        raise UsageError(
+            "--sample keeps the text of some requests, and --no-text of none.", "Give only one."
+        )
+    recorder = Recorder.create(args.save, name, redact=args.no_text, max_bytes=args.max_size)
+    return Feed(recorder, sample=1.0 if args.sample is None else args.sample)
 
 
 def watch(

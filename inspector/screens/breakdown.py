@@ -25,6 +25,7 @@ from specview.sessions.report.breakdown import (
     no_match_note,
     rejections_table,
     split_table,
+    traffic_table,
 )
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import plural
@@ -38,7 +39,7 @@ _NO_TEXT = "This recording holds no text, so this is not available from this sou
 _TABS: dict[str, tuple[Split | None, str]] = {
     "Prompt": (Split.PROMPT, "No round had a draft."),
     "Category": (Split.CATEGORY, "These prompts have no category. A prompt file can name one."),
-    "Sampling": (Split.SAMPLING, "The requests' sampling is not available from this source."),
+    "Traffic": (Split.KIND, "No round had a draft."),
     "Position": (Split.POSITION, "No round had a draft."),
     "Context": (Split.CONTEXT, "The prompts' lengths are not available from this source."),
     "Thinking": (Split.THINKING, _NO_TEXT),
@@ -57,6 +58,8 @@ class BreakdownScreen(AppScreen[Place | None]):
 The share of drafted tokens that were accepted, for one setting at a time. Where two rows' 95%
 intervals overlap widely, their difference may be chance.
 
+- **Traffic** splits the requests three ways: tool call, structured or text; by sampling; and by
+  their turn in a conversation. It also covers those that `--sample` kept without text.
 - **Position** and **Context** count tokens: into the answer, and of prompt and answer together.
 - **Thinking** follows the model's thinking tags. **Code** is what stands in Markdown fences.
 - **Kinds** groups the rejections. In a *near-tie* the draft was at least half as likely as the
@@ -199,8 +202,12 @@ Enter goes to the row's first rejection in the token stream.
 
     def _placed_table(self, breakdown: Breakdown) -> PlacedTable:
         split, _ = _TABS[self._tab]
+        bar_width = 24 if self.size.width >= _WIDE else 12
+        if self._tab == "Traffic":
+            splits = (Split.KIND, Split.SAMPLING, Split.TURN)
+            return traffic_table(breakdown, splits, bar_width, ROWS_SHOWN // len(splits))
         if split:
-            return split_table(breakdown, split, bar_width=24 if self.size.width >= _WIDE else 12)
+            return split_table(breakdown, split, bar_width)
         if self._tab == "Kinds":
             return kinds_table(breakdown)
         return rejections_table(breakdown.ranking, breakdown.ranking.top(ROWS_SHOWN))
@@ -232,6 +239,9 @@ Enter goes to the row's first rejection in the token stream.
             state = f"reading, {read / traffic.whole.all_rounds:.0%}"
         if no_match := self._breakdown.ranking.no_match:
             state += f", {no_match:,} with no match"
+        requests = self._session.requests
+        if requests.sample_note and self._tab not in ("Category", "Traffic"):
+            state = f"{len(requests.in_full):,} of {plural(len(requests), 'request')} have text"
         return [TitlePart(traffic.label, "yellow"), TitlePart(state, right=True)]
 
     @on(DocumentTable.Picked)
@@ -241,6 +251,8 @@ Enter goes to the row's first rejection in the token stream.
         if not self._places:
             return
         request_id, index = self._places[self._table.cursor]
+        if not self._session.requests[request_id].rounds:  # it was kept as totals
+            return
         first = max(index - _ROUNDS_BEFORE, 0)
         *before, round_ = self._session.requests[request_id].rounds[first : index + 1]
         if not (round_.has_rejection and len(round_.draft_text) > round_.accepted):

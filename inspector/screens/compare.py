@@ -21,6 +21,7 @@ from specview.sessions.report.comparison import (
     differing_facts,
     figures_table,
     position_tables,
+    traffic_blocks,
     warning_blocks,
 )
 from specview.sessions.report.document import Block, Document, FactList, Heading, Sentence, section
@@ -90,6 +91,7 @@ class Curves(ComparePage):
         top = [
             *(Text("  ") + line for line in wrapped(sources, max(width, _NARROWEST) - 2)),
             *_lines([figures_table(comparison)], width, palette),
+            *_lines(traffic_blocks(comparison), width, palette),
             *self.warning_rows(width, palette, _WARNINGS_ON_TOP),
             Text(),
             *_lines([Heading(title)], width, palette),

@@ -44,8 +44,8 @@ class StreamPrinter:
         """Prints what is new. With `final`, an unfinished answer does not hold up the next."""
         requests = session.requests
         parts = []
-        while self._request_index < len(requests):
-            request = requests[requests.ids[self._request_index]]
+        while self._request_index < len(requests.in_full):
+            request = requests[requests.in_full[self._request_index]]
             if self._round is None:
                 if self._request_index == 0:
                     parts += [self._paint(legend()) if self._colours else plain_legend(), "\n\n"]

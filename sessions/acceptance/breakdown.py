@@ -1,4 +1,4 @@
-"""Where a drafter fails: acceptance split by prompt, place and kind of text.
+"""Where a drafter fails: acceptance split by request, place and kind of text.
 
 It takes one pass over the rounds, which can be done a little at a time.
 """
@@ -8,7 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 
+from specview.sessions.acceptance.groups import group_of, sampling_of
 from specview.sessions.acceptance.intervals import Estimate, proportion
 from specview.sessions.acceptance.rejections import (
     AnswerCursor,
@@ -23,8 +25,7 @@ from specview.sessions.model.events import Round
 from specview.sessions.model.request import Request
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
-from specview.sessions.model.settings import MIXED_SAMPLING, Sampling
-from specview.sessions.model.tally import ratio
+from specview.sessions.model.tally import Tally, ratio
 from specview.sessions.model.traffic import SettingTraffic
 
 _OPENS_THINKING = ("<think>", "<thinking>", "[THINK]", "<|channel>", "<|channel|>analysis")
@@ -67,6 +68,9 @@ class Split(StrEnum):
     PROMPT = "prompt"
     CATEGORY = "category"
     SAMPLING = "sampling"
+    KIND = "kind"
+    TEMPERATURE = "temperature"
+    TURN = "turn"
     POSITION = "position in the answer"
     CONTEXT = "context length"
     THINKING = "thinking or answer"
@@ -124,7 +128,9 @@ class RejectionGroup:
 class Breakdown:
     """The splits of one setting's traffic. Acceptance does not add up across settings."""
 
-    def __init__(self, session: Session, traffic: SettingTraffic) -> None:
+    def __init__(self, session: Session, traffic: SettingTraffic, in_full: bool = True) -> None:
+        """Without `in_full` it reads only totals, which split by whole requests alone."""
+        self._in_full = in_full
         self.rounds = 0  # read so far, with or without a draft
         self.ranking = RejectionRanking(session, _PAIRS_KEPT)
         self.offered: Counter[str] = Counter()  # by kind: the tokens that met a guess
@@ -142,8 +148,14 @@ class Breakdown:
             request_ids = self._session.requests.ids[:]
         for request_id in request_ids:
             request = self._session.requests[request_id]
-            if segment := self.traffic.first_segment_of(request.segments):
+            segment = self.traffic.first_segment_of(request.segments)
+            if segment is None:
+                continue
+            if self._in_full and not request.outline.totals_only:
                 yield from self._read(request, segment)
+            else:
+                self._read_totals(request, segment)
+                yield
 
     def rows(self, split: Split) -> list[BreakdownRow]:
         """The rows of a split: ranges of length in order, others the lowest acceptance first."""
@@ -158,6 +170,20 @@ class Breakdown:
         if by is TokenKind:
             groups.sort(key=lambda group: -group.count)
         return groups
+
+    @cached_property
+    def _answers(self) -> dict[int, Tally]:
+        return self.traffic.whole.counted_answers()
+
+    def _read_totals(self, request: Request, segment: Segment) -> None:
+        tally = request.tally
+        if not self.traffic.segments.keys() >= set(request.segments):  # k changed in mid-answer
+            tally = self._answers.get(request.id, Tally())
+        self.rounds += tally.rounds
+        if tally.drafted:
+            whole = BreakdownRow("", (request.id, 0))
+            whole.add(tally.rounds, tally.drafted, tally.accepted, None)
+            self._add_to_rows(request.id, _request_labels(request, segment), whole)
 
     def _read(self, request: Request, segment: Segment) -> Iterator[None]:
         kind = TextKind(request.started.thinking)
@@ -185,7 +211,8 @@ class Breakdown:
             reader.move_past(round_)
             if index % _ROUNDS_A_STEP == 0:
                 yield
-        self._add_answer(request, _sampling_label(request, segment), stretches, has_text)
+        if stretches:
+            self._add_answer(request, segment, stretches, has_text)
 
     def _group(self, reader: AnswerCursor, round_: Round, rejection: Place | None) -> None:
         before = reader.lead_in
@@ -204,29 +231,30 @@ class Breakdown:
                 group.misses[miss] += 1
 
     def _add_answer(
-        self, request: Request, sampling: str | None, stretches: _Stretches, has_text: bool
+        self, request: Request, segment: Segment, stretches: _Stretches, has_text: bool
     ) -> None:
-        prompt = request.prompt
+        of_request = _request_labels(request, segment)
+        of_request[Split.PROMPT] = request.prompt.text or f"request {request.id}"
         for (position, context, thinking, code), stretch in stretches.items():
-            labels = {
-                Split.PROMPT: prompt.text or f"request {request.id}",
-                Split.CATEGORY: prompt.category,
-                Split.SAMPLING: sampling,
-                Split.POSITION: _band_label(position),
-            }
+            labels = of_request | {Split.POSITION: _band_label(position)}
             if request.started.prompt_tokens is not None:
                 labels[Split.CONTEXT] = _band_label(context)
             if has_text:
                 labels[Split.THINKING] = "thinking" if thinking else "answer"
                 labels[Split.CODE] = "code" if code else "prose"
-            rejection = stretch.place if stretch.rejected else None
-            for split, label in labels.items():
-                if label is not None:
-                    row = self._rows[split].setdefault(label, BreakdownRow(label, stretch.place))
-                    row.add(stretch.rounds, stretch.drafted, stretch.accepted, rejection)
-                    if request.id in row.answers or len(row.answers) < _ANSWERS_KEPT:
-                        hits, tries = row.answers.get(request.id, (0, 0))
-                        row.answers[request.id] = hits + stretch.accepted, tries + stretch.drafted
+            self._add_to_rows(request.id, labels, stretch)
+
+    def _add_to_rows(
+        self, request: int, labels: dict[Split, str | None], stretch: BreakdownRow
+    ) -> None:
+        rejection = stretch.place if stretch.rejected else None
+        for split, label in labels.items():
+            if label is not None:
+                row = self._rows[split].setdefault(label, BreakdownRow(label, stretch.place))
+                row.add(stretch.rounds, stretch.drafted, stretch.accepted, rejection)
+                if request in row.answers or len(row.answers) < _ANSWERS_KEPT:
+                    hits, tries = row.answers.get(request, (0, 0))
+                    row.answers[request] = hits + stretch.accepted, tries + stretch.drafted
 
 
 def breakdown(session: Session, traffic: SettingTraffic) -> Breakdown:
@@ -244,14 +272,17 @@ def traffic_with_drafts(session: Session) -> list[SettingTraffic]:
     ]
 
 
-def _sampling_label(request: Request, segment: Segment) -> str | None:
-    """A sweep's segment can hold several samplings, and then each prompt states its own."""
-    if segment.started.sampling:
-        return segment.sampling_label
-    stated = isinstance(request.prompt.body.get("temperature"), int | float)
-    if segment.sampling_label == MIXED_SAMPLING and stated:
-        return request.prompt.sampling(Sampling()).label
-    return None
+def _request_labels(request: Request, segment: Segment) -> dict[Split, str | None]:
+    """The rows that a whole request falls in, even one that was kept as totals."""
+    sampling = sampling_of(request, segment)
+    group = group_of(request, segment)
+    return {
+        Split.CATEGORY: request.outline.prompt.category,
+        Split.SAMPLING: sampling.label if sampling else None,
+        Split.KIND: group.kind,
+        Split.TEMPERATURE: group.temperature,
+        Split.TURN: group.turn,
+    }
 
 
 def _band(tokens: int) -> int:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from specview.sessions.acceptance import intervals
 from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.like_requests import Names, RequestMatch, match_requests
+from specview.sessions.compare.mix import TrafficMix, is_capture
 from specview.sessions.compare.pairing import EvidencePair
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import Ratio, compare
@@ -43,7 +44,21 @@ class PairChanges:
         self.old, self.new = pair
 
     @cached_property
+    def mix(self) -> TrafficMix | None:
+        """The change by kind of traffic, for two captures that are not of the same requests."""
+        if not all(map(is_capture, self.pair)):
+            return None
+        mix = TrafficMix(self.pair, self._checks)
+        # Without text, requests are told apart by their length alone, and many have the same.
+        has_text = all(request.prompt_ids for side in self.pair for request in side.requests)
+        if self._requests.mismatch or (mix.like_for_like and not (has_text and mix.is_same_mix)):
+            return mix
+        return None
+
+    @cached_property
     def length(self) -> FigureChange | None:
+        if self.mix and self.mix.like_for_like:
+            return FigureChange(*self.mix.like_for_like)
         old, new = (evidence.traffic.tally.mean_accepted_length for evidence in self.pair)
         if old is None or new is None:
             return None
@@ -109,6 +124,8 @@ class PairChanges:
     @property
     def unlike_requests(self) -> str | None:
         """Why the lengths do not compare, if they do not."""
+        if self.mix and self.mix.like_for_like:
+            return None
         return self._requests.mismatch
 
     @property
@@ -124,7 +141,7 @@ class PairChanges:
         for name, old in old_facts.items():
             if old and new_facts[name] and old != new_facts[name]:
                 return f"the {name} differs ({old} against {new_facts[name]})"
-        return self.unlike_requests
+        return self._requests.mismatch
 
     @cached_property
     def _requests(self) -> RequestMatch:

@@ -228,6 +228,7 @@ def _difference_data(difference: SideDifference) -> dict[str, Any]:
         "against_sides": [side.letter for side in difference.references],
         "mean_accepted_length": _gap_data(difference.accepted_length),
         "per_position": list(map(_gap_data, difference.per_position)),
+        "traffic": difference.changes.mix and difference.changes.mix.as_data(),
         "speed_ratio": _gap_data(difference.speed_ratio),
         "speed_kind": difference.speed_kind if difference.speed_ratio else None,
     }

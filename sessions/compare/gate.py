@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from specview.sessions.acceptance.configuration import split_settings
 from specview.sessions.compare.changes import FigureChange, PairChanges, changes_of
 from specview.sessions.compare.evidence import Evidence, is_of_unfinished_sweep
+from specview.sessions.compare.mix import TrafficMix
 from specview.sessions.compare.pairing import EvidencePair, pair_up
 from specview.sessions.compare.sides import Side
 from specview.sessions.errors import Problem
@@ -63,7 +64,10 @@ class Gate:
         self.checks: list[GateCheck] = []
         self.problems = [*_unfinished("old", old), *_unfinished("new", new), *self._crashes()]
         self._skipped: dict[str, list[str]] = {figure: [] for figure in limits}
+        self.mixes: list[tuple[str, TrafficMix]] = []  # of captures, by the setting's label
         for changes in changes_of(self.pairs):
+            if "length" in limits and changes.mix:
+                self.mixes.append((changes.old.label, changes.mix))
             for figure in limits:
                 self._check(changes, figure)
         self.problems += self._undecided()
@@ -100,6 +104,7 @@ class Gate:
             "only_old": [evidence.label for evidence in self.only_old],
             "only_new": [evidence.label for evidence in self.only_new],
             "changed": self.changed,
+            "traffic": [{"setting": label} | mix.as_data() for label, mix in self.mixes],
         }
 
     def _check(self, changes: PairChanges, figure: str) -> None:
@@ -149,6 +154,10 @@ class Gate:
                 message = f"No setting has a {figure} that compares between the two files."
                 next_step = f"{_SAME_OPTIONS} Or leave {figure} out of --fail-on."
                 yield Problem(" ".join([message, *skipped[:1]]), next_step)
+        for label, mix in self.mixes:
+            if mix.verdict == "undecided":
+                message = f"The captures hold too few like requests to clear {label}."
+                yield Problem(message, "Capture for longer.")
         for check in self.checks:
             fall = f"The {check.figure} of {check.pair.old.label} fell by {-check.change:.1%}"
             if check.verdict == "noise_unknown" and not _is_spoiled(check):

@@ -63,7 +63,7 @@ def subtitle(source: ExportSource) -> str:
 
 def export_notes(source: ExportSource) -> list[Block]:
     """What this export leaves out, and what was wrong with its file."""
-    notes = [source.privacy_note, source.omission]
+    notes = [source.sample_note, source.privacy_note, source.omission]
     notes += [warning.replace(str(source.path), "The file") for warning in source.warnings]
     if any(round_.estimated for _, rounds in source.excerpts for round_ in rounds):
         notes.append(ESTIMATED)

@@ -13,6 +13,7 @@ from specview.sessions.inputs import events_of
 from specview.sessions.inputs.prompts.recorded import is_from_client
 from specview.sessions.model.events import Event, Round
 from specview.sessions.model.request import Request
+from specview.sessions.model.server_ids import named
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.palette import DARK, LIGHT, Palette
 from specview.sessions.store.reader import RecordingHeader, RecordingReader
@@ -53,7 +54,7 @@ class ExportSource:
     path: Path
     redact: bool = False
     limit: int | None = None  # on the tokens drawn, thrown-away drafts included
-    only: tuple[int, ...] = ()  # the requests to draw or train on; all of them if empty
+    only: tuple[str, ...] = ()  # the requests to draw or train on, by number or id; empty: all
     theme: str | None = None
     encoding: str | None = None
     worst: Worst | None = None
@@ -165,7 +166,9 @@ class ExportSource:
         drawn = sum(round_.kept for _, rounds in self.excerpts for round_ in rounds)
         requests = self.session.requests.values()
         if drawn >= sum(
-            request.tokens for request in requests if request.id not in self.client_requests
+            request.tokens
+            for request in requests
+            if request.rounds and request.id not in self.client_requests
         ):
             return ""
         return (
@@ -176,14 +179,20 @@ class ExportSource:
     @property
     def wanted(self) -> Iterator[Request]:
         requests = self.session.requests
-        for number in self.only:
-            if number not in requests:
-                raise SpecviewError(
-                    f"{self.path} has no request {number}.",
-                    "`specview report --json` lists the requests and their numbers.",
-                )
-        numbers = self.only or (number for number in requests if number not in self.client_requests)
-        return (requests[number] for number in numbers)
+        if self.only:
+            return (requests[number] for number in self._named)
+        return (requests[number] for number in requests if number not in self.client_requests)
+
+    @cached_property
+    def _named(self) -> list[int]:
+        """Ids are looked up in the whole file, since hiding a request's text hides its id too."""
+        requests = self._whole_session.requests
+        return [number for name in self.only for number in named(requests, name, self.path)]
+
+    @property
+    def sample_note(self) -> str:
+        note = self.session.requests.sample_note
+        return note and f"{note} The figures cover them all."
 
     @cached_property
     def _folded(self) -> tuple[Session, Session | None]:

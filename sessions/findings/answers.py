@@ -11,7 +11,7 @@ from specview.sessions.acceptance.intervals import (
     proportion,
     wilson,
 )
-from specview.sessions.findings.finding import Finding, some_requests, spread
+from specview.sessions.findings.finding import Finding, some_requests_in_full, spread
 from specview.sessions.model.caching import weak_lru_cache
 from specview.sessions.model.events import Round
 from specview.sessions.model.request import Request
@@ -46,7 +46,7 @@ class _RoundSample(NamedTuple):
 
 def context_decay(session: Session) -> Iterator[Finding]:
     """Finds the settings whose acceptance falls as the context grows."""
-    requests = some_requests(session, _REQUESTS, _LAST_REQUESTS)
+    requests = some_requests_in_full(session, _REQUESTS, _LAST_REQUESTS)
     requests = [request for request in requests if request.outline.prompt_tokens is not None]
     if all(
         (request.outline.prompt_tokens or 0) + request.tokens < _LEAST_GROWTH
@@ -131,7 +131,7 @@ class _Loop(NamedTuple):
 
 def repetitive_output(session: Session) -> Iterator[Finding]:
     """Finds answers that end in a loop, and so inflate acceptance."""
-    requests = some_requests(session, _ENDINGS_READ, _LAST_REQUESTS)
+    requests = some_requests_in_full(session, _ENDINGS_READ, _LAST_REQUESTS)
     loops = []
     for request in requests:
         if loop := _loop(request, len(request.rounds)):

@@ -53,6 +53,11 @@ def some_requests(session: Session, count: int, last: int) -> list[Request]:
     return [session.requests[number] for number in spread(session.requests.ids, count, last)]
 
 
+def some_requests_in_full(session: Session, count: int, last: int) -> list[Request]:
+    """Like `some_requests`, but leaves out those that were kept as totals."""
+    return [session.requests[number] for number in spread(session.requests.in_full, count, last)]
+
+
 def backend_experiment(session: Session, segment: Segment) -> Drafting | None:
     """What to try first on ROCm, unless the drafter has no attention or it has been tried."""
     launch, drafting = session.launch_of(segment), segment.drafting

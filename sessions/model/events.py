@@ -139,6 +139,7 @@ class RequestStarted(Event, frozen=True, tag="request"):
     id: str = ""  # the server's own, as another client got it in its response
     kind: RequestKind | None = None  # None where only the answer can tell
     turn: Count | None = None  # which answer of its conversation it asks for, from 1
+    totals_only: bool = False  # it has no text, and AnswerTotals stand for its rounds
 
 
 class Alternative(Struct, frozen=True, array_like=True):
@@ -219,6 +220,35 @@ class Round(Event, frozen=True, tag="round"):
         return "".join(
             text for position, text in pieces[: self.kept] if position not in self.special
         )
+
+
+class AnswerTotals(Event, frozen=True, tag="totals"):
+    """What a request's latest rounds add up to, where the rounds themselves are not kept."""
+
+    request: Count
+    segment: Count
+    all_rounds: Count = 0
+    tokens: Count = 0
+    rounds: Count = 0  # those with a draft
+    drafted: Count = 0
+    accepted_at: PerPosition = ()
+    reached_at: PerPosition = ()
+    timed_tokens: Count = 0  # all but the prefill's
+    seconds: Seconds = 0.0  # that those took, up to `t`
+
+    def __post_init__(self) -> None:
+        if (
+            len(self.accepted_at) != len(self.reached_at)
+            or self.accepted > self.drafted
+            or not max(self.reached_at, default=0) <= self.rounds <= self.all_rounds
+            or any(map(int.__gt__, self.accepted_at, self.reached_at))
+            or (self.drafted and not self.rounds)
+        ):
+            raise ValueError("the totals contradict each other")
+
+    @property
+    def accepted(self) -> int:
+        return sum(self.accepted_at)
 
 
 class Recounted(Event, frozen=True, tag="recounted"):
@@ -491,6 +521,7 @@ AnyEvent = (
     | SegmentStarted
     | RequestStarted
     | Round
+    | AnswerTotals
     | Recounted
     | RaceStarted
     | RaceDrafts

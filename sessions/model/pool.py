@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from specview.sessions.model.events import Counts, Round
+from specview.sessions.model.events import AnswerTotals, Counts, Round
 from specview.sessions.model.segment import Segment, TimedTallies
 from specview.sessions.model.settings import MIXED_SAMPLING, Sampling
 from specview.sessions.model.spool import Spool
@@ -141,10 +141,10 @@ class SegmentPool(Segment):
         fork._by_sampling = {label: tally.copy() for label, tally in self._by_sampling.items()}
         return fork
 
-    def _add_to_answer(self, round_: Round) -> None:
-        parts = self._running_in.get(round_.request, ())
-        if round_.segment not in parts:
-            self._running_in[round_.request] = (*parts, round_.segment)
+    def _add_to_answer(self, part: Round | AnswerTotals) -> None:
+        segments = self._running_in.get(part.request, ())
+        if part.segment not in segments:
+            self._running_in[part.request] = (*segments, part.segment)
 
     def _shares_of(self, request: int) -> list[tuple[Segment, Tally]]:
         """Each part that a running answer has rounds in, with the tally of those rounds."""

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from specview.sessions.model.events import (
+    AnswerTotals,
     RaceDrafts,
     RequestEnded,
     RequestKind,
@@ -29,6 +30,7 @@ from specview.sessions.model.spool import (
 )
 from specview.sessions.model.starts import RequestStarts
 from specview.sessions.model.tally import Speed, Tally
+from specview.sessions.text.figures import plural
 
 _unpack_round = tuple_unpacker(*(field.type for field in msgspec.structs.fields(Round)))
 _unpack_race_drafts = tuple_unpacker(*(field.type for field in msgspec.structs.fields(RaceDrafts)))
@@ -145,6 +147,13 @@ class Request:
         if not round_.estimated:
             self.tally.add_round(round_)
 
+    def add_totals(self, totals: AnswerTotals) -> None:
+        self.tokens += totals.tokens
+        if not self.segments or self.segments[-1] != totals.segment:
+            self.segments += (totals.segment,)
+        self.speed.add(totals.timed_tokens, totals.seconds)
+        self.tally.add(Tally.of_totals(totals))
+
     def fork(self) -> "Request":
         fork = copy.copy(self)
         fork.rounds = self.rounds.fork()
@@ -222,12 +231,15 @@ class Requests(Mapping[int, Request]):
     def __init__(self, spool: Spool) -> None:
         self.ledger = RequestLedger(spool)
         self.ids: History[int] = History(partial(array, "Q"))
+        self.in_full: History[int] = History(partial(array, "Q"))  # the ids with single rounds
         self.running: dict[int, Request] = {}
 
     def start(self, started: RequestStarted) -> None:
         if started.request not in self:
             self.ledger.start(started)
             self.ids.append(started.request)
+            if not started.totals_only:
+                self.in_full.append(started.request)
             self.running[started.request] = Request(started, self.ledger.starts)
 
     def recount(self, number: int, rounds: Iterable[Round]) -> None:
@@ -248,6 +260,16 @@ class Requests(Mapping[int, Request]):
             self.ledger.end(request)
         return request
 
+    @property
+    def sample_note(self) -> str:
+        """Says how many requests have text, where some were kept as totals."""
+        if len(self.in_full) == len(self):
+            return ""
+        return (
+            f"Text and single rounds were kept for {len(self.in_full):,} of "
+            f"{plural(len(self), 'request')}, because of --sample or --max-size."
+        )
+
     def place(self, request: int) -> int:
         """How many requests started before that one."""
         return self.ledger.starts.place(request)
@@ -255,6 +277,7 @@ class Requests(Mapping[int, Request]):
     def fork(self) -> "Requests":
         fork = copy.copy(self)
         fork.ids = self.ids.fork()
+        fork.in_full = self.in_full.fork()
         fork.running = {key: request.fork() for key, request in self.running.items()}
         return fork
 

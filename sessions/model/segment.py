@@ -8,7 +8,7 @@ from typing import NamedTuple, Self, TypeVar
 
 from msgspec.structs import replace
 
-from specview.sessions.model.events import Counts, Round, SegmentStarted, Trial
+from specview.sessions.model.events import AnswerTotals, Counts, Round, SegmentStarted, Trial
 from specview.sessions.model.history import History
 from specview.sessions.model.settings import MIXED_SAMPLING, UNKNOWN_SAMPLING, Drafting, Prompt
 from specview.sessions.model.spool import Spool, SpooledList, pack_tuple, tuple_unpacker
@@ -259,11 +259,31 @@ class Segment:
         window.tally.add_round(round_)
         self._add_to_answer(round_)
 
-    def _add_to_answer(self, round_: Round) -> None:
-        answer = self._open_answers.get(round_.request)
+    def add_totals(self, totals: AnswerTotals) -> None:
+        """Adds rounds that were not kept. They all fall in the window of the last one."""
+        self.revision += 1
+        t = totals.t
+        window = self._window
+        if window is None or t - window.start >= WINDOW_SECONDS:
+            self._close_window()
+            window = self._window = Window(t, t)
+        window.end = max(window.end, t)
+        if totals.seconds:
+            tokens = totals.timed_tokens
+            window.speed.add(tokens, self.stream_speed.add_span(tokens, t - totals.seconds, t))
+        self.all_rounds += totals.all_rounds
+        self.tokens += totals.tokens
+        window.tally.add(Tally.of_totals(totals))
+        self._add_to_answer(totals)
+
+    def _add_to_answer(self, part: Round | AnswerTotals) -> None:
+        answer = self._open_answers.get(part.request)
         if answer is None:
-            answer = self._open_answers[round_.request] = Tally()
-        answer.add_round(round_)
+            answer = self._open_answers[part.request] = Tally()
+        if isinstance(part, Round):
+            answer.add_round(part)
+        else:
+            answer.add(Tally.of_totals(part))
 
     def add_counts(self, counts: Counts) -> None:
         self.revision += 1

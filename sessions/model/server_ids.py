@@ -1,8 +1,12 @@
 """The id under which a server's client knows a request, and the way from it to the request."""
 
 import re
+from collections.abc import Iterable
+from pathlib import Path
 
-from specview.sessions.model.request import Requests
+from specview.sessions.errors import SpecviewError
+from specview.sessions.model.request import Request, Requests
+from specview.sessions.text.escapes import one_line
 
 _LONGEST_ID = 200  # a client chooses it, with X-Request-Id
 # vLLM puts a choice's number before the id where n > 1, and 8 random digits after it.
@@ -20,7 +24,19 @@ def client_id(engine_id: str) -> str:
     return name[:_LONGEST_ID]
 
 
-def requests_with_id(requests: Requests, wanted: str) -> list[int]:
+def named(requests: Requests, name: str, path: Path) -> list[int]:
+    """The requests that --request means: by specview's number, or else by the server's id."""
+    if re.fullmatch(r"\d{1,16}", name) and int(name) in requests:
+        return [int(name)]
+    if found := requests_with_id(requests.values(), name):
+        return [request.id for request in found]
+    raise SpecviewError(
+        f"{path} has no request {one_line(name, _LONGEST_ID)}.",
+        "`specview report --json` lists the requests, with their numbers and ids.",
+    )
+
+
+def requests_with_id(requests: Iterable[Request], wanted: str) -> list[Request]:
     """The requests with this response id, X-Request-Id or engine id. Several can share one."""
     wanted = wanted.strip()
     if not wanted:
@@ -28,9 +44,9 @@ def requests_with_id(requests: Requests, wanted: str) -> list[int]:
     spellings = {wanted, f"chatcmpl-{wanted}", f"cmpl-{wanted}"}
     shortened = client_id(wanted)
     exact, by_engine_id = [], []
-    for request in requests.values():
+    for request in requests:
         if request.outline.id in spellings:
-            exact.append(request.id)
+            exact.append(request)
         elif request.outline.id == shortened:
-            by_engine_id.append(request.id)
+            by_engine_id.append(request)
     return exact or by_engine_id

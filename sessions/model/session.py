@@ -113,6 +113,8 @@ class Session:
         match event:
             case ev.Round():
                 self._add_round(event)
+            case ev.AnswerTotals():
+                self._add_totals(event)
             case ev.RaceDrafts():
                 self._add_race_drafts(event)
             case ev.RaceStarted() if event.drafters:
@@ -225,6 +227,16 @@ class Session:
             if not request.segments and not request.outline.external:
                 self._check_sampling(segment, request.prompt)
             request.add_round(round_)
+
+    def _add_totals(self, totals: ev.AnswerTotals) -> None:
+        self.rounds += totals.all_rounds
+        self.tokens += totals.tokens
+        for segment in self._use_with_pool(totals.segment):
+            segment.add_totals(totals)
+        if totals.request not in self.requests:  # its start was on a damaged line
+            self.requests.start(ev.RequestStarted(totals.t, totals.request, totals_only=True))
+        if request := self.requests.running.get(totals.request):
+            request.add_totals(totals)
 
     def _start_race(self, started: ev.RaceStarted) -> None:
         """The same drafters on the same model go on with their race, as after a restart."""

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from specview.sessions.model.events import Counts, Round, StatedRates, Trial
+from specview.sessions.model.events import AnswerTotals, Counts, Round, StatedRates, Trial
 from specview.sessions.model.settings import MAX_K
 
-_SPANS_KEPT = 32  # a round can reach back over older spans only if its request was preempted
+_SPANS_KEPT = 128  # an answer's totals reach back some seconds, as does a preempted round
+_ROUNDING_SECONDS = 1e-5  # times are recorded to the microsecond
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -80,6 +81,11 @@ class Tally:
             positions_known=positions_known,
             reached_known=idle or (positions_known and every_draft_is_full),
         )
+
+    @classmethod
+    def of_totals(cls, totals: AnswerTotals) -> "Tally":
+        by_position = list(totals.accepted_at), list(totals.reached_at)
+        return cls(totals.rounds, totals.drafted, totals.accepted, *by_position)
 
     @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> "Tally":
@@ -175,8 +181,10 @@ class Speed:
         spans = self._spans
         covered = 0.0
         # This runs for every round, and min() and max() would double its cost.
-        while spans and spans[-1][1] >= start:
+        while spans and spans[-1][1] >= start - _ROUNDING_SECONDS:
             earlier_start, earlier_end = spans.pop()
+            if earlier_end < start:  # a gap from rounding joins two spans, and is no new time
+                covered += start - earlier_end
             covered += earlier_end - earlier_start
             if earlier_start < start:
                 start = earlier_start

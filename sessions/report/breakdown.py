@@ -9,6 +9,7 @@ from specview.sessions.acceptance.breakdown import (
     Split,
     traffic_with_drafts,
 )
+from specview.sessions.acceptance.groups import group_name
 from specview.sessions.acceptance.rejections import (
     MissKind,
     Place,
@@ -16,8 +17,10 @@ from specview.sessions.acceptance.rejections import (
     RejectionRanking,
     TokenKind,
 )
+from specview.sessions.findings.finding import some_requests
 from specview.sessions.model.session import Session
 from specview.sessions.model.tally import ratio
+from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.report.document import (
     Block,
     Cell,
@@ -39,6 +42,8 @@ _FEWEST_TO_GROUP = 10  # rejections
 _REJECTIONS_IN_A_REPORT = 5
 _ROUNDS_READ = 100_000  # about a second
 _LONGEST_LABEL = 90
+_BY_TRAFFIC = (Split.KIND, Split.TEMPERATURE, Split.TURN)
+_GROUPS_IN_A_REPORT = 8  # of each split
 _RATE_COLUMNS = (
     TableColumn("accepted", "<"),
     TableColumn("rate"),
@@ -65,16 +70,51 @@ def breakdown_blocks(session: Session) -> list[Block]:
         if breakdown.rounds > _ROUNDS_READ:
             aside += f", its first {_ROUNDS_READ:,} rounds"
             break
-    tables = [_extremes(breakdown)]
+    by_traffic = _traffic_blocks(session, busiest)
+    # Sampling says all that temperature does, and a capture has a table of its own.
+    told = _BY_TRAFFIC if by_traffic else (Split.TEMPERATURE,)
+    tables = [_extremes(breakdown, [split for split in Split if split not in told])]
     if breakdown.ranking.rejected >= _FEWEST_TO_GROUP:
         tables.append(kinds_table(breakdown).table)
     repeated = [pair for pair in breakdown.ranking.top(_REJECTIONS_IN_A_REPORT) if pair.fresh > 1]
     tables.append(rejections_table(breakdown.ranking, repeated).table)
     blocks: list[Block] = []
+    if note := session.requests.sample_note:
+        blocks.append(Sentence(f"{note} Prompts, positions and rejections are those of that part."))
     if note := no_match_note(breakdown.ranking):
         blocks.append(Sentence(note))
     blocks += [table for table in tables if table.rows]
-    return section("Where it fails", blocks, aside)
+    return by_traffic + section("Where it fails", blocks, aside)
+
+
+def _traffic_blocks(session: Session, traffic: SettingTraffic) -> list[Block]:
+    """A capture's acceptance by kind, temperature and turn, over all of its requests."""
+    if not any(request.outline.external for request in some_requests(session, 100, 10)):
+        return []
+    breakdown = Breakdown(session, traffic, in_full=False)
+    for _ in breakdown.steps():
+        pass
+    table = traffic_table(breakdown, _BY_TRAFFIC, 10, _GROUPS_IN_A_REPORT).table
+    return section("Which traffic", [table] if table.rows else [], traffic.label)
+
+
+def traffic_table(
+    breakdown: Breakdown, splits: Sequence[Split], bar_width: int, most: int
+) -> PlacedTable:
+    """Several splits of the same requests. Each gives its `most` largest rows."""
+    rows, places = [], []
+    for split in splits:
+        every = breakdown.rows(split)
+        largest = sorted(every, key=lambda row: -row.rounds)[:most]
+        rounds = sum(row.rounds for row in every)
+        for row in largest:
+            _, *rates = _rate_cells(row, bar_width)
+            heading = str(split) if row is largest[0] else ""
+            name = group_name(split, row.label)
+            rows.append(TableRow([heading, name, *rates, percent(row.rounds / rounds)]))
+            places.append(row.place)
+    columns = [TableColumn("by", "<"), TableColumn("requests", "<", clip=True), *_RATE_COLUMNS]
+    return PlacedTable(Table([*columns, TableColumn("share", optional=True)], rows), places)
 
 
 def no_match_note(ranking: RejectionRanking) -> str:
@@ -128,9 +168,9 @@ def rejections_table(ranking: RejectionRanking, pairs: Sequence[Rejection]) -> P
     return PlacedTable(Table(columns, rows), [pair.place for pair in pairs])
 
 
-def _extremes(breakdown: Breakdown) -> Table:
+def _extremes(breakdown: Breakdown, splits: Sequence[Split]) -> Table:
     rows = []
-    for split in Split:
+    for split in splits:
         enough = [row for row in breakdown.rows(split) if row.rounds >= _FEWEST_ROUNDS]
         if len(enough) > 1:
             enough.sort(key=lambda row: row.rate)

@@ -19,6 +19,7 @@ from specview.sessions.report.document import (
     Words,
     section,
 )
+from specview.sessions.report.mix import mix_blocks
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import UNKNOWN, number, percent
 
@@ -35,6 +36,7 @@ _PROMPT_CHARACTERS = 76
 def comparison_document(comparison: SideBySide) -> Document:
     sources = FactList([(side.letter, side.source) for side in comparison.sides])
     blocks: list[Block] = [Heading("Compared"), sources, figures_table(comparison)]
+    blocks += traffic_blocks(comparison)
     blocks += section("Warnings", warning_blocks(caveat.message for caveat in comparison.caveats))
     blocks += [Heading("Differences"), *difference_tables(comparison), HOW_TO_READ]
     blocks += section("Acceptance by position", position_tables(comparison))
@@ -48,6 +50,16 @@ def comparison_document(comparison: SideBySide) -> Document:
             Sentence(race.remark),
         ]
     return Document(blocks)
+
+
+def traffic_blocks(comparison: SideBySide) -> list[Block]:
+    """For captures: whether a setting's traffic changed, or how well it is drafted."""
+    blocks: list[Block] = []
+    for difference in comparison.like_settings:
+        if mix := difference.changes.mix:
+            sides = f"{_letters(difference.sides)} against {_letters(difference.references)}"
+            blocks += mix_blocks(mix, f"{difference.changes.old.label}, {sides}")
+    return blocks
 
 
 def warning_blocks(warnings: Iterable[str]) -> list[Block]:

@@ -14,6 +14,7 @@ from specview.sessions.report.document import (
     Table,
     section,
 )
+from specview.sessions.report.mix import mix_blocks
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import UNKNOWN, number, plural, speed
 
@@ -38,6 +39,8 @@ def gate_document(gate: Gate) -> Document:
             blocks.append(Table.of((label, "old", "new", "change", "interval", ""), rows, "<>>>>>"))
     if gate.checks:
         blocks.append(Sentence(_HOW_TO_READ, "quiet"))
+    for label, mix in gate.mixes:
+        blocks += mix_blocks(mix, label)
     blocks += section("Left open", [Sentence(words, bullet=True) for words in _left_open(gate)])
     changed = [
         (one_line(name, 28), f"{old or UNKNOWN} → {new or UNKNOWN}")

@@ -11,9 +11,11 @@ import msgspec
 from msgspec.structs import replace
 
 from specview.sessions.model.events import (
+    AnswerTotals,
     AnyEvent,
     Counts,
     Event,
+    RequestEnded,
     RequestStarted,
     Round,
     SegmentStarted,
@@ -36,7 +38,7 @@ _decode_chunk = msgspec.json.Decoder(list[AnyEvent]).decode
 class Player:
     """Plays a recording. `session` is its state after `step` steps.
 
-    A step is a round, a reading of the counters or a trial.
+    A step is a round, an answer's totals, a reading of the counters or a trial.
     """
 
     def __init__(
@@ -141,6 +143,18 @@ class Player:
                         yield bisect_left(self._step_events, at) + 1
                     tails[event.request] = recent[max(len(recent) - len(wanted) + 1, 0) :]
 
+    def last_step_of(self, request: int) -> Iterator[int | None]:
+        """Yields None now and then, as `search` does, and last the step that ends that answer."""
+        last = 0
+        for at, event in enumerate(self._events_from(0)):
+            if at % self._chunk_events == 0:
+                yield None
+            if getattr(event, "request", None) == request:
+                if isinstance(event, RequestEnded):
+                    break
+                last = at
+        yield bisect_left(self._step_events, last) + 1
+
     def acceptance(self, columns: int) -> list[float | None]:
         """The mean acceptance in each column of a timeline, sampled where it is long."""
         means: list[float | None] = []
@@ -164,7 +178,7 @@ class Player:
             skipped = 0
 
     def _note_step(self, event: Event) -> None:
-        if isinstance(event, Round | Counts | Trial):
+        if isinstance(event, Round | AnswerTotals | Counts | Trial):
             is_estimate = isinstance(event, Round) and event.estimated
             rate = _NO_DRAFT
             if event.drafted and not is_estimate:

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import io
 import itertools
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -15,14 +16,16 @@ import platformdirs
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.disk import has_room, reserve_bytes
-from specview.sessions.model.events import Event, LogLine, Notice
+from specview.sessions.model.events import Event, GpuSample, Load, LogLine, Notice
 from specview.sessions.store.reader import RecordingHeader, parse_header
 from specview.sessions.store.redact import hide_secrets, without_text
 from specview.sessions.store.sharing import Shortener
+from specview.sessions.store.thinning import Thinner
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 _FIND_SPACE = "Free some space, or choose another place with --save FILE or SPECVIEW_DATA_DIR."
 _ENDED_EARLY = "The recording ends here, before the run did, because its disk was nearly full."
+_SECONDS_BETWEEN_GAUGES = 60.0  # once the file is full
 
 
 class Recorder:
@@ -31,6 +34,10 @@ class Recorder:
     def __init__(self, path: Path, mode: str, *, redact: bool = False) -> None:
         self.path = path
         self.keeps_text = not redact
+        self.max_bytes: int | None = None
+        self.is_full = False  # it has reached `max_bytes`, so later requests are kept as totals
+        self._thinner = Thinner(lambda started: not self.is_full)
+        self._gauged_at: dict[object, float] = {}
         self._file = io.FileIO(path, mode, opener=lambda path, flags: os.open(path, flags, 0o600))
         self._stored = without_text if redact else Shortener()
         try:
@@ -42,7 +49,14 @@ class Recorder:
                 raise SpecviewError(message, "Let it end first.") from None
 
     @classmethod
-    def create(cls, path: Path | None, name: str = "run", *, redact: bool = False) -> "Recorder":
+    def create(
+        cls,
+        path: Path | None,
+        name: str = "run",
+        *,
+        redact: bool = False,
+        max_bytes: int | None = None,
+    ) -> "Recorder":
         """Starts a recording at `path`, or else in the data folder. It overwrites nothing."""
         where = path.parent if path else recordings_folder()
         try:
@@ -64,6 +78,7 @@ class Recorder:
             recorder.close()
             recorder.path.unlink(missing_ok=True)
             raise
+        recorder.max_bytes = max_bytes
         return recorder
 
     @classmethod
@@ -88,6 +103,27 @@ class Recorder:
 
     def write(self, events: Iterable[Event]) -> None:
         recorded = [event for event in events if not isinstance(event, LogLine)]
+        if self.max_bytes is None:
+            self._write(recorded)
+            return
+        self._write(self._thinner.thin(filter(self._is_due, recorded)))
+        self.is_full = self._file.tell() >= self.max_bytes
+
+    def finish(self) -> None:
+        """Writes the totals of the answers that never ended."""
+        self._write(self._thinner.release_all())
+
+    def _is_due(self, event: Event) -> bool:
+        """A full file takes each server's load and each GPU's only now and then."""
+        if not (self.is_full and isinstance(event, Load | GpuSample)):
+            return True
+        gauge = event.replica if isinstance(event, Load) else event.index
+        if event.t < self._gauged_at.get(gauge, -math.inf) + _SECONDS_BETWEEN_GAUGES:
+            return False
+        self._gauged_at[gauge] = event.t
+        return True
+
+    def _write(self, recorded: list[Event]) -> None:
         if not recorded:
             return
         lines = _encode_lines(map(self._stored, recorded))

@@ -65,12 +65,17 @@ class RecordedAnswers:
     launch: Launch | None  # whose tokenizer and release they are of
     left_out: Counter[str]  # by cause
     model: str
+    sample_note: str = ""
 
     @property
     def tokens(self) -> int:
         return sum(len(answer.tokens) for answer in self.answers)
 
     def notes(self) -> Iterator[str]:
+        if self.sample_note:
+            yield f"{self.sample_note} Other drafters are replayed on those alone."
+            if not (self.answers or self.left_out):
+                return
         if not (self.answers or self.left_out.keys() - {_NO_IDS}):
             yield NO_ANSWERS
             return
@@ -84,7 +89,7 @@ def answers_of(
     answers = []
     left_out = Counter[str]()
     served = requests_served(session) if requests is None else requests
-    requests = [request for request in served if request.tokens > 1]
+    requests = [request for request in served if request.tokens > 1 and request.rounds]
     newest = launch_of(session, requests[-1]) if requests else session.launch
     for done, request in enumerate(requests):
         progress("reading the answers", done / len(requests))
@@ -100,4 +105,5 @@ def answers_of(
             has_prompt = bool(request.prompt_ids)
             sampling = session.segments[request.segments[0]].sampling_label
             answers.append(RecordedAnswer(request, as_string(ids), greedy, has_prompt, sampling))
-    return RecordedAnswers(answers, newest, left_out, newest.started.model if newest else "")
+    model = newest.started.model if newest else ""
+    return RecordedAnswers(answers, newest, left_out, model, session.requests.sample_note)

@@ -55,6 +55,46 @@ def seeded_run(requests, chance=0.7, rounds=5):
         yield ev.RequestEnded(t, request, "length")
 
 
+def capture(seed=0, requests=120, tool_share=0.5, chances=(0.85, 0.5), ks=(4,), rounds=(5, 30)):
+    """Other clients' tool calls and sampled text, three at a time, each with a prompt of its own.
+
+    `chances` are those of a draft token in a tool call and in text. Answers differ around them.
+    """
+    rng, t, segments, running = random.Random(seed), 0.0, {}, {}
+    yield from _launch(ks[0])
+    number = 0
+    while running or number < requests:
+        while len(running) < 3 and number < requests:
+            number += 1
+            is_call = rng.random() < tool_share
+            chance = min(rng.gauss(chances[not is_call], 0.08), 0.99)
+            sampling = Sampling() if is_call else Sampling(0.7)
+            running[number] = [rng.randint(*rounds), chance, sampling]
+            yield ev.RequestStarted(
+                t,
+                number,
+                Prompt.of(f"Secret question {seed}-{number}"),
+                20,
+                external=True,
+                prompt_ids=(seed, number),
+                id=f"chatcmpl-trace-{number}",
+                kind="tool_call" if is_call else None,
+                turn=rng.choice((1, 3)),
+            )
+        t = round(t + 0.05, 6)
+        k = ks[(number - 1) * len(ks) // requests]
+        for request, state in list(running.items()):
+            _, chance, sampling = state
+            if (k, sampling) not in segments:
+                segments[k, sampling] = len(segments) + 1
+                yield ev.SegmentStarted(t, len(segments), 1, Drafting("eagle3", "d", k), sampling)
+            yield made_up_round(rng, t, request, segments[k, sampling], k, chance, 0.05)
+            state[0] -= 1
+            if not state[0]:
+                del running[request]
+                yield ev.RequestEnded(t, request, "stop", "text" if sampling.temperature else None)
+
+
 def metrics_page(tally):
     """The /metrics page of a vLLM that counted those rounds."""
     counters = {

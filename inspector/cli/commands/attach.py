@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_probe(parser.add_argument_group("on a server that has loaded `specview probe DIR`"))
     _add_timing(parser.add_argument_group("timing, in seconds"))
     _add_prompts(parser.add_argument_group("prompts"))
+    values.add_capture_limits(parser.add_argument_group("a long capture, with --probe"))
     _add_output(parser.add_argument_group("output"))
 
 
@@ -134,24 +135,22 @@ def _add_output(group: argparse._ArgumentGroup) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from specview.engine.conductor import Conductor, RunPlan
-    from specview.engine.live.feed import Feed
     from specview.engine.vllm.attach.probed import ProbedSource
     from specview.engine.vllm.attach.source import Attachment, AttachSource
-    from specview.inspector.cli.watch import watch
+    from specview.inspector.cli.watch import recording_feed, watch
     from specview.inspector.terminal.capabilities import termination_interrupts
     from specview.inspector.terminal.headless import progress
     from specview.sessions.model.settings import Prompt
-    from specview.sessions.store.writer import Recorder
 
     options = _attach_options(args)
     prompts = [Prompt.of(text) for text in args.prompt]
     plan = RunPlan(prompts=prompts, max_tokens=args.max_tokens, changes=_changes_of_k(args))
-    recorder = Recorder.create(args.save, "attach", redact=args.no_text)
+    feed = recording_feed(args, "attach")
     if args.probe is None:
-        source: Attachment = AttachSource(options, Feed(recorder))
+        source: Attachment = AttachSource(options, feed)
     else:
         folder = Path(os.path.abspath(os.path.expanduser(args.probe)))
-        source = ProbedSource(options, folder, not args.no_probabilities, Feed(recorder))
+        source = ProbedSource(options, folder, not args.no_probabilities, feed)
     conductor = Conductor(source, plan)
     try:  # before the app opens, so that a wrong URL is a message in the shell
         with termination_interrupts():
@@ -161,7 +160,8 @@ def run(args: argparse.Namespace) -> int:
             source.wait_until_attached()
     except BaseException:
         conductor.close()
-        recorder.path.unlink(missing_ok=True)
+        if feed.path:
+            feed.path.unlink(missing_ok=True)
         raise
     duration = args.duration
     if duration is None and not args.prompt:
@@ -192,6 +192,12 @@ def _attach_options(args: argparse.Namespace) -> AttachOptions:
         flag = "--at" if args.at else "--no-probabilities"
         raise UsageError(
             f"{flag} needs the probe.", "See `specview probe --help`, and add --probe."
+        )
+    if args.probe is None and (args.sample is not None or args.max_size):
+        flag = "--max-size" if args.max_size else "--sample"
+        raise UsageError(
+            f"{flag} limits the text that the probe records. Without it, only counts are kept.",
+            "Leave it out, or add --probe.",
         )
     if args.probe is not None and (len(servers) != 1 or args.model or args.interval):
         raise UsageError(

@@ -47,11 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--limit", metavar="N", type=int, help=f"most tokens to draw ({limits})")
     parser.add_argument(
         "--request",
-        metavar="N",
-        type=int,
+        metavar="ID",
         action="append",
         default=[],
-        help="draw or train on only this request; may repeat",
+        help="draw or train on only this request, by its number or the server's id; may repeat",
     )
     parser.add_argument(
         "--worst",
@@ -91,7 +90,9 @@ def run(args: argparse.Namespace) -> int:
     else:
         with termination_interrupts():
             output.save(target, chunks, source.permissions)
-    warn(*filter(None, [*source.warnings, source.privacy_note, omission]))
+    # A copy of the recording is the one format that never folds it.
+    sample_note = "" if format_ is FORMATS["jsonl"] else source.sample_note
+    warn(*filter(None, [*source.warnings, sample_note, source.privacy_note, omission]))
     return 0
 
 

@@ -17,6 +17,7 @@ from specview.sessions.model.settings import MAX_K
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_arguments(parser)
+    values.add_capture_limits(parser.add_argument_group("a long capture"))
     add = parser.add_argument_group("while it runs").add_argument
     add(
         "--at",

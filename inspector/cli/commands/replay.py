@@ -8,6 +8,8 @@ from specview.inspector.terminal.capabilities import is_interactive, preferred_p
 from specview.inspector.terminal.headless import StreamPrinter
 from specview.inspector.terminal.streams import print_document, print_result, stdout, warn
 from specview.inspector.values import add_encoding, real
+from specview.sessions.errors import UsageError
+from specview.sessions.model.server_ids import named
 from specview.sessions.model.session import Session
 from specview.sessions.store.examples import EXAMPLES, recording_named
 from specview.sessions.store.player import Player
@@ -26,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the playback speed (default: 1, as recorded)",
     )
     add("--paused", action="store_true", help="start paused")
+    add("--request", metavar="ID", help="open at this request, by its number or the server's id")
     add("--headless", action="store_true", help="open no app; print the answers and the report")
     add_encoding(parser)
 
@@ -33,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     path = recording_named(args.file) if args.file else None
     headless = args.headless or not is_interactive()
+    if args.request is not None and (headless or not path):
+        raise UsageError(
+            "--request opens a recording in the app, at that request.",
+            "Name the file, on a terminal. To print it, use `specview export --request ID`.",
+        )
     if path and headless:
         _print_recording(path, args.encoding)
     elif path:
@@ -50,12 +58,16 @@ def run(args: argparse.Namespace) -> int:
 def _play(path: Path, args: argparse.Namespace) -> None:
     # The file is opened before Textual is imported, so that a bad one is refused at once.
     with closing(Player(path, encoding=args.encoding)) as player:
+        request = None
+        if args.request is not None:
+            player.index()
+            request = named(player.whole.requests, args.request, path)[0]
         from specview.inspector.screens.app import show
         from specview.inspector.screens.watching.replay import ReplayScreen
         from specview.sessions.report.document import Document
         from specview.sessions.report.recap import recap, report_next
 
-        show(ReplayScreen(player, args.speed, playing=not args.paused))
+        show(ReplayScreen(player, args.speed, playing=not args.paused, request=request))
         warn(*player.reader.warnings)
         if player.caught_up:
             print_document(recap(player.whole, args.file))

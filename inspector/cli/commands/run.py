@@ -7,16 +7,14 @@ from dataclasses import replace
 from specview.engine.backends import BACKENDS
 from specview.engine.conductor import Conductor, RunPlan
 from specview.engine.drafters import bundled
-from specview.engine.live.feed import Feed
 from specview.engine.live.gpu_monitor import GpuMonitor
 from specview.engine.live.source import EngineOptions
 from specview.engine.live.steering import parse_change
 from specview.inspector.cli.commands.plan import plan_from
-from specview.inspector.cli.watch import watch
+from specview.inspector.cli.watch import recording_feed, watch
 from specview.inspector.terminal.capabilities import is_interactive
 from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
-from specview.sessions.store.writer import Recorder
 
 
 def run(args: argparse.Namespace) -> int:
@@ -31,10 +29,17 @@ def run(args: argparse.Namespace) -> int:
     if headless and not plan.prompts and not serving:
         why = "--headless" if args.headless else "With no interactive terminal, specview"
         raise UsageError(f"{why} needs prompts to run.", "Add --prompt TEXT or --prompts FILE.")
+    if args.sample is not None and not serving:
+        raise UsageError("--sample picks among other clients' requests.", "Add --port 8000.")
+    if args.race and (args.sample is not None or args.max_size):
+        raise UsageError(
+            "--race scores every position of every answer, so it takes no --sample or --max-size.",
+            "Leave them out, and keep the race short.",
+        )
     backend = BACKENDS[options.engine]
     backend.require_for(options)
     warnings = backend.vet(options, args.force)
-    feed = Feed(Recorder.create(args.save, options.model, redact=args.no_text))
+    feed = recording_feed(args, options.model)
     try:
         source = backend.create(options, feed)
     except SpecviewError:

@@ -189,7 +189,9 @@ class SessionScreen(Panels):
     def _open_round(self, session: Session, place: Place) -> None:
         request_id, index = place
         request = session.requests.get(request_id)
-        if request and index < len(request.rounds):
+        if request and request.outline.totals_only:
+            self.follow(request.id)
+        elif request and index < len(request.rounds):
             round_ = request.rounds[index]
             token = max(min(round_.accepted, round_.kept - 1), 0)
             self.follow(request.id, Spot(index, token))
@@ -321,12 +323,18 @@ class SessionScreen(Panels):
         """Stays with an answer to its end, then moves to one that is running."""
         requests = self.session.requests
         current = self._request
+        if current and (not current.ended or self.pinned or self.tokens.selected):
+            return
+        running = [
+            request.id for request in requests.running.values() if not request.outline.totals_only
+        ]
+        ids = requests.in_full or requests.ids
+        newest = ids[-1] if ids else None
         if current is None:
             self.pinned = False
-            newest = requests.ids[-1] if requests else None
-            self.followed = next(iter(requests.running), newest)
-        elif current.ended and not (self.pinned or self.tokens.selected):
-            self.followed = next(reversed(requests.running), requests.ids[-1])
+            self.followed = next(iter(running), newest)
+        else:
+            self.followed = next(reversed(running), newest)
 
     def _arrange(self) -> None:
         k = self.race.ranking.k if self.race.ranking else self.facts.deepest

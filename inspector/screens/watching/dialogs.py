@@ -64,7 +64,7 @@ class Confirm(_SmallDialog[bool]):
 class SearchDialog(_SmallDialog[str]):
     def compose(self) -> ComposeResult:
         with self.box("Search the answers", "find"):
-            yield Input(compact=True, placeholder="text, in any letter case")
+            yield Input(compact=True, placeholder="text, or a request's id")
 
     def on_input_submitted(self, message: Input.Submitted) -> None:
         self.dismiss(message.value)

@@ -15,6 +15,7 @@ from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP
 from specview.inspector.screens.watching.dialogs import SearchDialog
 from specview.inspector.widgets.drawn import TextPanel
 from specview.sessions.errors import SpecviewError
+from specview.sessions.model.server_ids import requests_with_id
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.bars import level
 from specview.sessions.report.drawing.palette import Palette
@@ -24,6 +25,7 @@ from specview.sessions.text.figures import clock
 
 SPEEDS = (0.01, 0.03, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
 _GROWTH_SECONDS = 0.5  # how often to look whether the file has grown
+_REQUESTS_A_SLICE = 200
 _JUMPS = 20  # from end to end
 
 
@@ -46,7 +48,7 @@ are those of the moment shown. A file that is still being written is followed.
         Binding("full_stop", "step(1)", "Step", tooltip="One round"),
         Binding("n", "rejection(False)", "Rejection", tooltip="Go to the next one"),
         Binding("N", "rejection(True)", "Previous rejection", show=False),
-        Binding("slash", "search", "Search", tooltip="In the answers"),
+        Binding("slash", "search", "Search", tooltip="In the answers, or a request's id"),
         Binding("f", "find_again", "Next match", show=False),
         Binding("plus,equals_sign", "speed(1)", "Faster", show=False),
         Binding("minus", "speed(-1)", "Slower", show=False),
@@ -56,13 +58,17 @@ are those of the moment shown. A file that is still being written is followed.
         Binding("G", f"jump({_JUMPS})", "Go to the end", show=False),
     ]
 
-    def __init__(self, player: Player, speed: float = 1.0, playing: bool = True) -> None:
+    def __init__(
+        self, player: Player, speed: float = 1.0, playing: bool = True, request: int | None = None
+    ) -> None:
+        """`request` is the one to open at, in a file that has been indexed."""
         super().__init__()
         self.player = player
         self.speed = speed
         self.playing = playing
         self.timeline = ReplayTimeline(player, self._seek)
         self._query = ""
+        self._first_request = request
         self._moved = True  # since everything was last drawn
         self._warned: list[str] = []
         self._read_error: SpecviewError | None = None  # why the file is no longer being read
@@ -82,6 +88,8 @@ are those of the moment shown. A file that is still being written is followed.
         self.tokens.focus()
         self.start_frames(self._frame)
         self.call_after_refresh(self._index)
+        if self._first_request is not None:
+            self.run_worker(self._stop_at_request(self._first_request), group="search")
 
     def draw_status(self) -> None:
         player, session = self.player, self.session
@@ -189,12 +197,36 @@ are those of the moment shown. A file that is still being written is followed.
                 self.show_error(self._read_error)
                 return
             await asyncio.sleep(FRAME_SECONDS)
+        if numbers := await self._requests_with_id():
+            later = (number for number in numbers if number > (self.followed or 0))
+            await self._stop_at_request(next(later, numbers[0]))
+            return
         for step in self.player.search(self._query):
             if step is not None:
                 self._stop_at(step)
                 return
             await asyncio.sleep(0)
         self.notify(f"No answer holds “{one_line(self._query, 40)}”.", markup=False)
+
+    async def _requests_with_id(self) -> list[int]:
+        """Looks in slices, since a capture of days has many requests."""
+        requests = self.player.whole.requests
+        found = []
+        for first in range(0, len(requests), _REQUESTS_A_SLICE):
+            numbers = requests.ids[first : first + _REQUESTS_A_SLICE]
+            found += requests_with_id(map(requests.__getitem__, numbers), self._query)
+            await asyncio.sleep(0)
+        return [request.id for request in requests_with_id(found, self._query)]
+
+    async def _stop_at_request(self, number: int) -> None:
+        """Shows that request's whole answer."""
+        self._set_playing(False)
+        for step in self.player.last_step_of(number):
+            if step is None:
+                await asyncio.sleep(0)
+            else:
+                self._go(step)
+                self.follow(number)
 
     @work(group="index")
     async def _index(self) -> None:

@@ -225,6 +225,9 @@ class TokenView(ScrollView, can_focus=True):
         self._ending_shown = False
         if self._request is None:
             flow.add_paragraph(self.placeholder, "note")
+        elif self._request.outline.totals_only:
+            flow.add_paragraph(_totals_note(self._request), "note")
+            flow.new_row()
         elif self._first:
             flow.add_paragraph(f"↑ {plural(self._first, 'earlier round')}", "note")
         else:
@@ -326,3 +329,8 @@ class AnswerBox(Container):
         if self._legend != (estimated, gap, palette):
             self._legend = estimated, gap, palette
             self.border_subtitle = styled(_ESTIMATED if estimated else legend(gap), palette)
+
+
+def _totals_note(request: Request) -> str:
+    name = one_line(request.outline.id) or "this request"
+    return f"Only the totals of {name} were kept, because of --sample or --max-size."

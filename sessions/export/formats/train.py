@@ -68,6 +68,8 @@ def _whole_answers(source: ExportSource, left_out: Counter[str]) -> list[Request
 
 
 def _why_not(request: Request) -> str | None:
+    if request.outline.totals_only:
+        return "that --sample or --max-size kept without text"
     if lacks := request.started.lacks:
         return f"with {one_line(' and '.join(lacks), 200)}, which token ids do not hold"
     if not request.tokens or (request.ended and request.ended.reason == "error"):

@@ -110,6 +110,8 @@ def traffic_of(
 
 
 def _why_left_out(request: Request) -> str | None:
+    if request.outline.totals_only:
+        return "--sample or --max-size kept without text, so recorded arrivals lack them too"
     if lacks := request.started.lacks:
         return f"the recording holds without {one_line(' and '.join(lacks), 200)}"
     if not (request.prompt.messages or request.prompt_ids):

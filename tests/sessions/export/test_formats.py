@@ -94,7 +94,7 @@ def test_a_long_recording_is_cut_at_the_limit_and_says_so(tmp_path, name):
     short, whole = exported(path, name, limit=50), exported(path, name, limit=10_000)
     assert "are drawn" in short and "are drawn" not in whole
     assert "Question 8" in whole and "Question 8" not in short
-    only = exported(path, name, only=(8,))
+    only = exported(path, name, only=("8",))
     assert "Question 8" in only and "Question 1" not in only
 
 

@@ -57,15 +57,20 @@ def served(tmp_path_factory):
     with Driver(options) as driver:
         driver.wait_until_ready()
         url = driver.session.launch.ready.details["serving"]
+        ids = []
         with openai.OpenAI(base_url=url, api_key="none", max_retries=0) as client:
             for number, request in enumerate(REQUESTS, 1):
-                client.chat.completions.create(model=SMALL, **request)
+                headers = {"X-Request-Id": "trace-7"} if number == 2 else {}
+                answer = client.chat.completions.create(
+                    model=SMALL, extra_headers=headers, **request
+                )
+                ids.append(answer.id)
                 driver.finish(number)
         recording = save(folder / "agent.jsonl", driver.events)
         prompts = read_prompts(folder / "requests.json")
         from_file = [driver.finish(driver.source.submit(one, Sampling())) for one in prompts]
         assert [event for event in driver.events if isinstance(event, ev.Notice)] == []
-    return recording, from_file
+    return recording, from_file, ids
 
 
 def assert_same(requests, captured):
@@ -77,15 +82,23 @@ def assert_same(requests, captured):
 
 
 def test_a_prompt_file_runs_as_the_agents_own_requests_did(served):
-    recording, from_file = served
+    recording, from_file, _ = served
     captured = list(load(recording).session.requests.values())
     assert "weather" in captured[0].prompt.messages[0].content
     assert all(captured[number].text.lstrip().startswith("{") for number in (0, 2))
     assert_same(from_file, captured)
 
 
+def test_a_capture_knows_each_requests_id_kind_and_turn(served):
+    recording, _, ids = served
+    requests = load(recording).requests
+    assert [request["id"] for request in requests] == ids and ids[1] == "chatcmpl-trace-7"
+    assert [request["kind"] for request in requests] == ["tool_call", "text", "structured", "text"]
+    assert [request["turn"] for request in requests] == [1, 2, 1, 1]
+
+
 def test_a_sweep_of_the_recording_gives_the_same_prompt_ids_and_answers(served, tmp_path):
-    recording, _ = served
+    recording, *_ = served
     command = ["sweep", SMALL, "--vllm", rig_vllm(), "--dtype", "float32", "--method", "ngram"]
     command += ["-k", "2", "--repeats", "1", "--launches", "1", "--prompts", recording, "--json"]
     env = os.environ | RIG_ENV
