@@ -49,11 +49,13 @@ class PairChanges:
         if not all(map(is_capture, self.pair)):
             return None
         mix = TrafficMix(self.pair, self._checks)
-        # Without text, requests are told apart by their length alone, and many have the same.
-        has_text = all(request.prompt_ids for side in self.pair for request in side.requests)
-        if self._requests.mismatch or (mix.like_for_like and not (has_text and mix.is_same_mix)):
+        if self._requests.mismatch:
             return mix
-        return None
+        if all(request.prompt_ids for side in self.pair for request in side.requests):
+            # The same prompts can still come in other numbers.
+            return mix if mix.like_for_like and mix.has_moved else None
+        # Without text, requests match by their length alone, and any two long captures do.
+        return mix if mix.like_for_like or mix.has_moved else None
 
     @cached_property
     def length(self) -> FigureChange | None:
@@ -126,6 +128,8 @@ class PairChanges:
         """Why the lengths do not compare, if they do not."""
         if self.mix and self.mix.like_for_like:
             return None
+        if self.mix:
+            return self._requests.mismatch or "the kinds of request differ"
         return self._requests.mismatch
 
     @property

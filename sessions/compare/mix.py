@@ -114,10 +114,13 @@ class TrafficMix:
         return (1 + self.change) / self.like_for_like.ratio - 1
 
     @property
-    def is_same_mix(self) -> bool:
+    def has_moved(self) -> bool:
+        """Whether the groups are known to have other shares of the requests."""
+        if any(all(group.kind == NOT_KNOWN for group in side) for side in (self._old, self._new)):
+            return False
         old, new = (_request_shares(groups) for groups in (self._old, self._new))
         moved = sum(abs(old.get(group, 0) - new.get(group, 0)) for group in old.keys() | new.keys())
-        return moved / 2 <= _SAME_MIX
+        return moved / 2 > _SAME_MIX
 
     @property
     def verdict(self) -> MixVerdict:

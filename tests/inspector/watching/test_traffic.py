@@ -25,7 +25,7 @@ async def test_search_finds_a_request_by_its_id_even_without_its_text(player):
     async with SpecviewApp(screen).run_test(size=(80, 24)) as pilot:
         await until(pilot, "Secret question 0-14")
         assert screen.session.requests[14].text == player.whole.requests[14].text
-        await burst(pilot, "slash", *"trace", "minus", "7", "enter")
+        await burst(pilot, "slash", *"trace-7", "enter")
         await until(pilot, "Only the totals of chatcmpl-trace-7")
         await burst(pilot, "G", "w", "right", "right")
         await until(pilot, "tool call")
