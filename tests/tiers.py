@@ -32,6 +32,8 @@ NOT_FAST = (
     "tests/inspector/test_sweep_servers.py",
     "tests/inspector/watching",
     "tests/released",
+    "tests/sessions/compare/test_mix.py",
+    "tests/sessions/store/test_thinning.py",
 )
 
 # Of the tests that need real models, `make test` runs these: watch, capture, attach and sweep.

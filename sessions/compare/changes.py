@@ -11,10 +11,11 @@ from specview.sessions.acceptance import intervals
 from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.like_requests import Names, RequestMatch, match_requests
 from specview.sessions.compare.mix import TrafficMix, is_capture
-from specview.sessions.compare.pairing import EvidencePair
+from specview.sessions.compare.pairing import EvidencePair, pair_up
+from specview.sessions.compare.sides import Side
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import Ratio, compare
-from specview.sessions.speed.measurement import Measurement, Unfit, reviewed
+from specview.sessions.speed.measurement import Measurement, Unfit, grouped, reviewed
 from specview.sessions.speed.results import Contest
 from specview.sessions.text.figures import counted
 
@@ -180,6 +181,15 @@ class PairChanges:
 def changes_of(pairs: Sequence[EvidencePair]) -> list[PairChanges]:
     """Each pair's changes. The intervals hold together, so more pairs add no false alarms."""
     return [PairChanges(pair, len(pairs)) for pair in pairs]
+
+
+def mixes_between(sides: Sequence[Side]) -> list[tuple[str, TrafficMix]]:
+    """Each setting's change by kind of traffic, with its label, for the sides of two files."""
+    files = list(grouped(sides, lambda side: side.file).values())
+    if len(files) != 2:
+        return []
+    changes = changes_of(pair_up(files[0], files[1]).pairs)
+    return [(change.old.label, change.mix) for change in changes if change.mix]
 
 
 def _paired(ratio: float, old: dict[Hashable, Tally], new: dict[Hashable, Tally]) -> Ratio | None:

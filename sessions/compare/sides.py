@@ -50,6 +50,19 @@ class Side:
         return [request for request in requests if self.segment.id in request.segments]
 
 
+class TooManySides(UsageError):
+    """The files have more segments than there are letters. It holds them, without letters."""
+
+    def __init__(self, sides: list[Side], warnings: list[str]) -> None:
+        listing = _listing([(side.file, side.segment) for side in sides])
+        super().__init__(
+            f"That is {len(sides):,} segments, and a comparison takes at most {len(LETTERS)}.",
+            f"Pick some, as FILE:1,2. The first are:\n{listing}",
+        )
+        self.sides = sides
+        self.warnings = warnings
+
+
 def sides_of(argument: str, encoding: str | None = None) -> tuple[list[Side], list[str]]:
     """The sides of one FILE or FILE:N, without letters, and the warnings about the file."""
     file, numbers = _split(argument)
@@ -78,10 +91,8 @@ def load_sides(
             "Name another file or segment too, or use `specview report` on this one.",
         )
     if len(picked) > len(LETTERS):
-        raise UsageError(
-            f"That is {len(picked):,} segments, and a comparison takes at most {len(LETTERS)}.",
-            f"Pick some, as FILE:1,2. The first are:\n{_listing(picked)}",
-        )
+        unlettered = [Side("", file, sessions[file], segment) for file, segment in picked]
+        raise TooManySides(unlettered, warnings)
     sides = []
     for letter, (file, segment) in zip(LETTERS, picked, strict=False):
         sides.append(Side(letter, file, sessions[file], segment))

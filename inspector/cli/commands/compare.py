@@ -1,9 +1,13 @@
 """specview compare: recordings or segments side by side."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from specview.inspector.values import add_encoding, real
 from specview.sessions.errors import SpecviewError, UsageError
+
+if TYPE_CHECKING:
+    from specview.sessions.compare.sides import TooManySides
 
 REGRESSED = 3  # the exit status
 _EXAMPLE = "length=5%,speed=5%"
@@ -35,12 +39,15 @@ def run(args: argparse.Namespace) -> int:
     from specview.inspector.terminal.capabilities import is_interactive
     from specview.inspector.terminal.streams import print_document, print_json, warn
     from specview.sessions.compare.comparison import SideBySide
-    from specview.sessions.compare.sides import load_sides
+    from specview.sessions.compare.sides import TooManySides, load_sides
     from specview.sessions.report.comparison import comparison_document
 
     if args.fail_on:
         return _run_gate(args)
-    sides, warnings = load_sides(args.files, args.encoding)
+    try:
+        sides, warnings = load_sides(args.files, args.encoding)
+    except TooManySides as refusal:
+        return _print_only_traffic(refusal, args.json)
     warn(*warnings)
     comparison = SideBySide(sides)
     if args.json:
@@ -52,6 +59,26 @@ def run(args: argparse.Namespace) -> int:
         from specview.inspector.screens.compare import CompareScreen
 
         show(CompareScreen(comparison, warnings))
+    return 0
+
+
+def _print_only_traffic(refusal: "TooManySides", as_json: bool) -> int:
+    """Captures have a segment for each sampling that a client chose, and still compare by kind."""
+    from specview.inspector.terminal.streams import print_document, print_json, warn
+    from specview.sessions.compare.changes import mixes_between
+    from specview.sessions.report.document import Document
+    from specview.sessions.report.mix import mix_blocks
+
+    mixes = mixes_between(refusal.sides)
+    if not mixes:
+        raise refusal
+    warn(*refusal.warnings, f"{refusal.message} Only the kinds of traffic are compared.")
+    if as_json:
+        print_json({"traffic": [{"setting": label} | mix.as_data() for label, mix in mixes]})
+    else:
+        print_document(
+            Document([block for label, mix in mixes for block in mix_blocks(mix, label)])
+        )
     return 0
 
 

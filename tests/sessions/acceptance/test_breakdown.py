@@ -86,5 +86,5 @@ def test_a_rejection_whose_text_is_unknown_is_counted_but_not_listed():
 
 def test_a_redacted_recording_keeps_the_splits_that_need_no_text():
     found = breakdown_of(Session(map(without_text, made_up_run())), 1)
-    assert [bool(found.rows(split)) for split in Split] == [True] * 5 + [False] * 2
+    assert [bool(found.rows(split)) for split in Split] == [True] * 8 + [False] * 2
     assert found.ranking.top(5) == []

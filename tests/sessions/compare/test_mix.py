@@ -88,3 +88,13 @@ def test_the_commands_print_the_verdict(tmp_path, capsys):
         assert "The mix of traffic changed." in capsys.readouterr().out
     main(["compare", old, new, "--json"])
     assert json.loads(capsys.readouterr().out)["like_settings"][0]["traffic"]["verdict"] == "mix"
+
+
+def test_captures_with_more_segments_than_letters_still_compare_by_kind(tmp_path, capsys):
+    files = []
+    for seed in (1, 2):
+        events = capture(seed, 480, ks=tuple(range(2, 10)), **(WORSE if seed == 2 else {}))
+        files.append(str(save(tmp_path / f"{seed}.jsonl", list(events))))
+    assert main(["compare", *files]) == 0
+    printed = capsys.readouterr()
+    assert "The drafter does worse." in printed.out and "32 segments" in printed.err

@@ -1,6 +1,7 @@
 """On a server that others use: consent before k changes, --read-only, and what is recorded."""
 
 import contextlib
+import signal
 
 import pytest
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from specview.engine.vllm.client.address import server_addresses
 from specview.inspector.cli.main import main
 from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.watching.live import LiveScreen
+from specview.sessions import load
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.settings import Prompt, Sampling
 from specview.sessions.store.writer import Recorder
@@ -66,6 +68,22 @@ async def test_the_first_key_that_would_change_k_asks_and_later_ones_do_not(serv
         await until(pilot, lambda: k_of(server) == 2)
         await pilot.press("-")
         await until(pilot, lambda: k_of(server) == 1)
+
+
+def test_a_sampled_capture_that_fills_up_still_equals_the_servers_counters(server, tmp_path):
+    recording = tmp_path / "capture.jsonl"
+    with server.specview(recording, "--sample", "50%", "--max-size", "10kB") as process:
+        before = server.totals()
+        for _ in range(20):
+            ask(server, 20)
+        wait_until(lambda: recording.read_text().count('"event":"done"') == 20)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 0
+    counted = server.totals() - before
+    session = load(recording).session
+    (tally,) = (traffic.tally for traffic in session.traffic)
+    assert (tally.rounds, tally.accepted) == (counted["rounds"], counted["accepted"])
+    assert 0 < len(session.requests.in_full) < 10 and len(session.requests) == 20
 
 
 async def test_at_is_consent_already(server):
