@@ -34,6 +34,7 @@ NOT_FAST = (
     "tests/released",
     "tests/sessions/compare/test_mix.py",
     "tests/sessions/store/test_thinning.py",
+    "tests/sessions/inputs/test_diagnoses.py",
 )
 
 # Of the tests that need real models, `make test` runs these: watch, capture, attach and sweep.

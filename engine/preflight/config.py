@@ -84,6 +84,10 @@ class ModelConfig:
         return _text(dig(self.raw, "architectures", 0))
 
     @property
+    def dtype(self) -> str:
+        return _text(self.value("dtype", "torch_dtype"))
+
+    @property
     def speculators_type(self) -> str:
         return _text(self.raw.get("speculators_model_type"))
 

@@ -74,6 +74,20 @@ def forward_problems(method: str, target: ModelConfig) -> Iterator[Problem]:
         yield Problem(message, other_drafters(target.model), certain=True)
 
 
+def float16_problems(
+    method: str, dtype: str | None, target: ModelConfig, drafter: ModelConfig
+) -> Iterator[Problem]:
+    """`dtype` is the user's. See resolve_draft_dtype in vLLM's spec_decode/dflash/config.py."""
+    chosen = target.dtype if dtype in (None, "auto") else dtype
+    overflows = method in ("dflash", "dspark") and drafter.dtype != "float16"
+    if overflows and chosen in ("float16", "half"):
+        yield Problem(
+            f"{target.model} runs in float16. Up to vLLM 0.35 the {method} drafter does too, "
+            "where it overflows and almost nothing is accepted.",
+            "Give vLLM --dtype bfloat16, or use vLLM 0.36 or later.",
+        )
+
+
 def missing_mtp_head(target: ModelConfig) -> Iterator[Problem]:
     """Reports a target with no MTP head. See hf_config_override in vLLM's config/speculative.py."""
     if target.mtp_layers:

@@ -115,6 +115,8 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
     subfolder = subfolder_of(drafting)
     if drafter and not mismatches:
         yield from pairing.pairing_problems(method, target, drafter)
+        dtype = options.arguments.value("--dtype")
+        yield from pairing.float16_problems(method, dtype, target, drafter)
     elif subfolder and not drafter:
         message = f"{target.model} has no drafter in its subfolder {subfolder}."
         yield Problem(message, pairing.other_drafters(target.model), os.path.isdir(target.model))

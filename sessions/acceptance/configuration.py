@@ -18,6 +18,10 @@ from specview.sessions.text.figures import counted
 
 Settings = dict[str, str]
 
+# Details of a launch that its log gives.
+DRAFTER_POSITIONS = "drafter positions"
+PREFILL_PEAK = "most prompt tokens in a window"
+
 # These change with every launch, or repeat the drafting settings.
 _IGNORED_FLAGS = re.compile(
     r"--(uds|host|port|worker-extension-cls|scheduler-cls|spec-\w+|speculative-config(\..+)?)|-sc"

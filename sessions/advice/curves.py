@@ -6,6 +6,7 @@ from itertools import accumulate
 from operator import mul
 from typing import Literal, NamedTuple
 
+from specview.sessions.acceptance.artificial import ARTIFICE_WORDS, Artifice, artifice_in
 from specview.sessions.advice.model import MeasuredK, Prediction, best_k, k_by_acceptance, predict
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
@@ -119,8 +120,14 @@ class SpeedupCurve:
         return self._speedups("time per token")
 
     @property
+    def artifice(self) -> Artifice | None:
+        """Why its acceptance means nothing, if that is so."""
+        trials = [trial for measured in self.measured.values() for trial in measured.trials]
+        return artifice_in(self.drafting, trials)
+
+    @property
     def k_by_acceptance(self) -> int | None:
-        if not any(self.per_position):
+        if self.artifice or not any(self.per_position):
             return None
         return k_by_acceptance(self.per_position)
 
@@ -196,6 +203,8 @@ def watched_curves(
             curve = _indicative_curve(setting, conditions, runs, baselines)
         else:
             curve = _curve(setting, conditions, "none", runs, {}, None)
+        if curve.artifice:
+            curve = replace(curve, likely_k=None)
         for decision in decisions:
             same_load = decision.model == setting.model and decision.load == setting.load
             if same_load and not decision.rows:
@@ -221,8 +230,9 @@ def _timed_curve(rows: Mapping[int, SettingResult], files: Sequence[str]) -> Spe
         first.setting.with_k(None), first.conditions, "fair", counted, speeds, baseline_speed
     )
     # A k that ran, but whose timing is void, gets no prediction in its place. Nor does any
-    # prediction rest on a run that skipped prompts or started cold.
-    unfair = any({"refused", "cold"}.intersection(row.unfit) for row in rows.values())
+    # prediction rest on a run that skipped prompts, started cold or had artificial acceptance.
+    misleading = {"refused", "cold", *ARTIFICE_WORDS}
+    unfair = any(misleading.intersection(row.unfit) for row in rows.values())
     by_k = []
     for prediction in curve.by_k:
         if prediction.k not in speeds and (prediction.k in timed or unfair):

@@ -3,11 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
+from specview.sessions.acceptance.artificial import (
+    ARTIFICE_REMEDIES,
+    ARTIFICE_WORDS,
+    WERE_THEY_RANDOM,
+    may_be_random,
+)
 from specview.sessions.acceptance.catalogue import CREDIT, published
 from specview.sessions.acceptance.intervals import FEWEST_ROUNDS
 from specview.sessions.advice.curves import CountedRun, SpeedupCurve
 from specview.sessions.advice.model import WORTH_DRAFTING
-from specview.sessions.model.bench_stats import answer_length, kept_up, queue_seconds
+from specview.sessions.model.bench_stats import answer_length, is_overloaded, kept_up, queue_seconds
 from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.measurement import Timing
 from specview.sessions.text.figures import number, percent, plural
@@ -28,7 +34,13 @@ _RUN_AGAIN = "Run the benchmark again on the warm server, or with --num-warmups.
 def notes_on(curve: SpeedupCurve) -> Iterator[str]:
     """The sentences that go under a curve, with the doubts first."""
     ks, best, decision = curve.ks, curve.best, curve.decision
+    if artifice := curve.artifice:
+        yield f"This drafter {ARTIFICE_WORDS[artifice]}. {ARTIFICE_REMEDIES[artifice]}"
+        return
+    if any(may_be_random(measured.trials) for measured in curve.measured.values()):
+        yield WERE_THEY_RANDOM
     yield from _doubts(curve)
+    yield from _overload(curve)
     yield from _about_the_basis(curve)
     yield from _both_speeds(curve)
     if not curve.has_baseline and len(curve.costs) < 2 and 0 not in curve.rows:
@@ -68,7 +80,7 @@ def notes_on(curve: SpeedupCurve) -> Iterator[str]:
 
 def is_doubtful(curve: SpeedupCurve) -> bool:
     paced = any("paced" in row.unfit for row in curve.rows.values())
-    return paced or any(_doubts(curve)) or any(mixed_drafters(curve))
+    return paced or bool(curve.artifice) or any(_doubts(curve)) or any(mixed_drafters(curve))
 
 
 def speeds_disagree(curve: SpeedupCurve) -> list[int]:
@@ -122,6 +134,20 @@ def _unfit(curve: SpeedupCurve) -> Iterator[str]:
                 yield f"The engine died {where}: find the cause before you deploy it."
             elif reason not in ("cold", "impossible", "paced"):
                 yield f"{who} {UNFIT_WORDS[reason]}."
+
+
+def _overload(curve: SpeedupCurve) -> Iterator[str]:
+    runs = []
+    for k, measured in sorted(curve.measured.items()):
+        trial = measured.trials[-1]
+        if trial.served and trial.served.rate and is_overloaded(trial):
+            share = trial.served.completed / trial.seconds / trial.served.rate
+            runs.append(f"{percent(share)} at k={k}" if k else f"{percent(share)} with no drafter")
+    if runs:
+        yield (
+            f"The server was overloaded: of the arrival rate it served {' and '.join(runs)}. So "
+            "this compares capacity. For latency, measure at a rate that it keeps up with."
+        )
 
 
 def _about_the_basis(curve: SpeedupCurve) -> Iterator[str]:

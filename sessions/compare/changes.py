@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from specview.sessions.acceptance import intervals
+from specview.sessions.acceptance.artificial import artifice_in
 from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.like_requests import Names, RequestMatch, match_requests
 from specview.sessions.compare.mix import TrafficMix, is_capture
@@ -122,7 +123,7 @@ class PairChanges:
     def unfit(self) -> list[tuple[Evidence, tuple[Unfit, ...]]]:
         """The old and the new evidence, each with what is wrong with its measurement."""
         old, new = self.measurements or (self.old.measured, self.new.measured)
-        return [(self.old, old.unfit if old else ()), (self.new, new.unfit if new else ())]
+        return [(self.old, _unfit(self.old, old)), (self.new, _unfit(self.new, new))]
 
     @property
     def unlike_requests(self) -> str | None:
@@ -190,6 +191,13 @@ def mixes_between(sides: Sequence[Side]) -> list[tuple[str, TrafficMix]]:
         return []
     changes = changes_of(pair_up(files[0], files[1]).pairs)
     return [(change.old.label, change.mix) for change in changes if change.mix]
+
+
+def _unfit(evidence: Evidence, measured: Measurement | None) -> tuple[Unfit, ...]:
+    if measured:
+        return measured.unfit
+    artifice = artifice_in(evidence.setting.drafting)
+    return (artifice,) if artifice else ()
 
 
 def _paired(ratio: float, old: dict[Hashable, Tally], new: dict[Hashable, Tally]) -> Ratio | None:

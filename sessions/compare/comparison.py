@@ -17,6 +17,7 @@ from specview.sessions.compare.evidence import (
 from specview.sessions.compare.pairing import EvidencePair, pair_up
 from specview.sessions.compare.race import Race, races_between
 from specview.sessions.compare.sides import Side
+from specview.sessions.model.bench_stats import WorkloadNames
 from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.measurement import grouped
 from specview.sessions.text.figures import plural
@@ -264,9 +265,14 @@ def _caveats(sides: Sequence[Side]) -> Iterator[Caveat]:
             yield Caveat(check.code, message)
         elif check.must_be_known and "" in values.values():
             unknown.append(check.settings[0])
-    if any(not _prompts(side) for side in sides):
+    workloads = WorkloadNames()
+    prompts = [_prompts(side, workloads) for side in sides]
+    if not all(prompts):
         unknown.append("prompts")
-    yield from _prompt_caveats([side for side in sides if _prompts(side)])
+    yield from _prompt_caveats(
+        [side for side, asked in zip(sides, prompts, strict=True) if asked],
+        [asked for asked in prompts if asked],
+    )
     if unknown:
         names = ", ".join(unknown)
         yield Caveat("unknown", f"Not recorded on every side, so not checked: {names}.")
@@ -296,15 +302,19 @@ def _by_value(values: dict[str, str]) -> str:
     return "; ".join(f"{', '.join(group)}: {value}" for value, group in letters.items())
 
 
-def _prompts(side: Side) -> set[object]:
+def _prompts(side: Side, workloads: WorkloadNames) -> set[object]:
     """The prompts themselves, or else the fingerprints that timed trials keep of them."""
     asked: set[object] = {request.prompt.messages for request in side.requests}
     asked.discard(())
-    return asked or {trial.workload for trial in side.segment.trials if trial.workload}
+    if not asked:
+        for trial in side.segment.trials:
+            # Each file has named its benchmarks alone, by totals that differ a little.
+            asked.add(workloads.name(trial.served) if trial.served else trial.workload)
+        asked.discard("")
+    return asked
 
 
-def _prompt_caveats(sides: Sequence[Side]) -> Iterator[Caveat]:
-    asked = [_prompts(side) for side in sides]
+def _prompt_caveats(sides: Sequence[Side], asked: Sequence[set[object]]) -> Iterator[Caveat]:
     if any(prompts != asked[0] for prompts in asked):
         shared, total = len(set.intersection(*asked)), len(set.union(*asked))
         yield Caveat(

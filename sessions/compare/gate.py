@@ -23,7 +23,8 @@ _TO_KNOW_NOISE = {
     "speed": "Time each side twice or more: `sweep --repeats 3`, or `vllm bench serve "
     "--append-result`.",
 }
-_SPOILS_LENGTH: tuple[Unfit, ...] = ("died", "refused")  # some answers are missing
+# Some answers are missing, or their acceptance means nothing.
+_SPOILS_LENGTH: tuple[Unfit, ...] = ("died", "refused", "random_prompts", "synthetic")
 _SETTINGS_NAMED = 6
 _ROUNDING = 1e-9
 

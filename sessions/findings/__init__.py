@@ -6,6 +6,7 @@ To add one, write a function that returns a Finding (finding.py) and list it in 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from specview.sessions.acceptance.artificial import artifice_of
 from specview.sessions.acceptance.intervals import (
     FEWEST_ROUNDS,
     copies,
@@ -16,7 +17,13 @@ from specview.sessions.findings.answers import context_decay, repetitive_output,
 from specview.sessions.findings.collapse import collapse
 from specview.sessions.findings.failures import failures
 from specview.sessions.findings.finding import TOO_FEW_ROUNDS, Finding
-from specview.sessions.findings.positions import cliff, dead_by_its_rates, dead_drafter, k_too_high
+from specview.sessions.findings.positions import (
+    cliff,
+    dead_by_its_rates,
+    dead_drafter,
+    k_too_high,
+    weak_drafter,
+)
 from specview.sessions.findings.rivals import baseline_drafts, odd_replica, slower_than_baseline
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
@@ -29,6 +36,7 @@ __all__ = ["Finding", "find", "rounds_needed"]
 _SETTING_RULES: tuple[Callable[[Session, Segment], Finding | None], ...] = (
     collapse,
     dead_drafter,
+    weak_drafter,
     cliff,
     k_too_high,
 )
@@ -46,9 +54,10 @@ _SESSION_RULES: tuple[Callable[[Session], Iterable[Finding]], ...] = (
 def find(session: Session, *, by_sampling: bool = False) -> list[Finding]:
     """The findings of each setting's whole traffic, the weightiest first.
 
-    With `by_sampling`, the acceptance of each sampling of a setting is judged apart.
+    With `by_sampling`, the acceptance of each sampling of a setting is judged apart. Acceptance
+    from random prompts, or that vLLM made up, is not judged.
     """
-    judged = session.traffic
+    judged = [traffic for traffic in session.traffic if not artifice_of(traffic.whole)]
     if by_sampling:
         judged = [part for traffic in judged for part in traffic.split_by_sampling().values()]
     findings = list(failures(session))
@@ -61,7 +70,10 @@ def find(session: Session, *, by_sampling: bool = False) -> list[Finding]:
     for rule in _SESSION_RULES:
         for finding in rule(session):
             if finding.segment is not None:
-                finding = _named(finding, session.traffic_of(finding.segment), False)
+                traffic = session.traffic_of(finding.segment)
+                if artifice_of(traffic.whole) and rule is not baseline_drafts:
+                    continue
+                finding = _named(finding, traffic, False)
             findings.append(finding)
     if small := _too_small(judged, undiagnosed):
         with_drafts = [traffic for traffic in small if traffic.tally.drafted]

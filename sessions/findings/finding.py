@@ -14,6 +14,7 @@ from specview.sessions.model.settings import Drafting
 
 T = TypeVar("T")
 TOO_FEW_ROUNDS = "too_few_rounds"  # the one code that names no fault
+WEAK_DRAFTER = "weak_drafter"  # its setting's health is weak, and not faulty
 _BACKEND = "TRITON_ATTN"
 BACKEND_STEP = (
     "On ROCm, the drafter's attention back end is a known cause, and the drafter does not inherit "

@@ -6,10 +6,15 @@ Only totals are read, so a recording and the /metrics page of the same traffic g
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from specview.sessions.acceptance.artificial import (
+    ARTIFICE_REMEDIES,
+    ARTIFICE_WORDS,
+    artifice_of,
+)
 from specview.sessions.acceptance.intervals import copies, rounds_of, wilson
 from specview.sessions.advice.model import WORTH_DRAFTING
 from specview.sessions.findings import rounds_needed
-from specview.sessions.findings.finding import TOO_FEW_ROUNDS, Finding
+from specview.sessions.findings.finding import TOO_FEW_ROUNDS, WEAK_DRAFTER, Finding
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.text.figures import percent, plural
@@ -29,8 +34,12 @@ def health_of(traffic: SettingTraffic, findings: Iterable[Finding]) -> Health | 
     whole = traffic.whole
     if traffic.setting.k == 0:
         return None
+    if artifice := artifice_of(whole):
+        remedy = ARTIFICE_REMEDIES[artifice].removesuffix(".")
+        return _undecided(f"it {ARTIFICE_WORDS[artifice]}. {remedy}")
     for finding in findings:
-        if finding.segment in traffic.segments and finding.code != TOO_FEW_ROUNDS:
+        is_fault = finding.code not in (TOO_FEW_ROUNDS, WEAK_DRAFTER)
+        if is_fault and finding.segment in traffic.segments:
             return Health("faulty", finding.message)
     if whole.tally.rates:
         return _undecided("this source states rates, and not the counts behind them")

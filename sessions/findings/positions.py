@@ -4,20 +4,22 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from specview.sessions.acceptance.intervals import copies, has_enough_rounds, rounds_of, wilson
+from specview.sessions.acceptance.intervals import (
+    Estimate,
+    copies,
+    has_enough_rounds,
+    rounds_of,
+    wilson,
+)
 from specview.sessions.advice.model import WORTH_DRAFTING, k_by_acceptance
-from specview.sessions.findings.finding import BACKEND_STEP, Finding, backend_experiment
+from specview.sessions.findings.finding import WEAK_DRAFTER, Finding, backend_experiment
+from specview.sessions.findings.suspects import what_to_suspect
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 from specview.sessions.text.figures import percent
 
 DEAD_BELOW = 0.10
 _DEAD = "Almost no draft is accepted, even at the first position: the drafter only costs time."
-_WRONG_PAIR = (
-    "Check that the drafter was trained for exactly this target: a quantised, fine-tuned or "
-    "wrapped target can break the pair. Then read the rejected text in `specview run`: nonsense "
-    "means a loading fault, sensible text a mismatch."
-)
 _NOTHING_TO_COPY = (
     "This method only copies from the context, and these answers repeat too little of it. "
     "Try a trained drafter, or none."
@@ -33,14 +35,39 @@ def dead_drafter(session: Session, segment: Segment) -> Finding | None:
 
     With few rounds, the whole interval must be that low.
     """
+    rate, evidence = _first_position(segment)
+    if (rate.value if has_enough_rounds(segment) else rate.high) >= DEAD_BELOW:
+        return None
+    experiment = backend_experiment(session, segment)
+    step = _next_step(session, segment)
+    return Finding("dead_drafter", _DEAD, step, evidence, segment.id, experiment)
+
+
+def weak_drafter(session: Session, segment: Segment) -> Finding | None:
+    """Finds a trained drafter whose first position is surely not worth drafting."""
+    if segment.drafting.copies or not has_enough_rounds(segment):
+        return None
+    rate, evidence = _first_position(segment)
+    if rate.high >= WORTH_DRAFTING:
+        return None
+    return Finding(
+        WEAK_DRAFTER,
+        "Even the first draft token is seldom accepted, so a lower k cannot mend this.",
+        _next_step(session, segment),
+        evidence,
+        segment.id,
+        backend_experiment(session, segment),
+    )
+
+
+def _first_position(segment: Segment) -> tuple[Estimate, str]:
+    """The first position's acceptance, and the evidence for it in words."""
     tally = segment.tally
     rounds = rounds_of(tally, segment.drafting.k)
     by_position = tally.positions_known and bool(tally.accepted_at)
     # Without positions, the first cannot have had more than all the accepted tokens.
     first = tally.accepted_at[0] if by_position else tally.accepted
     rate = wilson(first / rounds, rounds / copies(segment))
-    if (rate.value if has_enough_rounds(segment) else rate.high) >= DEAD_BELOW:
-        return None
     if by_position:
         evidence = (
             f"Position 1 was accepted in {first:,} of {tally.rounds:,} rounds "
@@ -51,16 +78,11 @@ def dead_drafter(session: Session, segment: Segment) -> Finding | None:
             f"{tally.accepted:,} of {tally.drafted:,} drafted tokens were accepted "
             f"({percent(tally.acceptance_rate, 1)}); this source has no positions."
         )
-    experiment = backend_experiment(session, segment)
-    step = _NOTHING_TO_COPY if segment.drafting.copies else _WRONG_PAIR
-    return Finding(
-        "dead_drafter",
-        _DEAD,
-        f"{BACKEND_STEP} If that does not help: {step}" if experiment else step,
-        evidence,
-        segment.id,
-        experiment,
-    )
+    return rate, evidence
+
+
+def _next_step(session: Session, segment: Segment) -> str:
+    return _NOTHING_TO_COPY if segment.drafting.copies else what_to_suspect(session, segment)
 
 
 def dead_by_its_rates(session: Session) -> Iterator[Finding]:
@@ -78,7 +100,7 @@ def dead_by_its_rates(session: Session) -> Iterator[Finding]:
             length = 1 + sum(rates.per_position)
         if length and length < 1 + DEAD_BELOW and len(segment.windows(2)) > 1:
             evidence = f"Its rates give a mean accepted length of {length:.2f}. It has no counts."
-            step = _NOTHING_TO_COPY if segment.drafting.copies else _WRONG_PAIR
+            step = _next_step(session, segment)
             yield Finding("dead_drafter", _DEAD, step, evidence, segment.id)
 
 
@@ -95,7 +117,8 @@ def cliff(session: Session, segment: Segment) -> Finding | None:
     after_first = wilson(second / tally.reached_at[1], tally.reached_at[1] / copies(segment))
     surely_first = wilson(first_rate, tally.rounds / copies(segment)).low
     if (
-        second > max(_NEAR_ZERO * tally.rounds, _NEXT_TO_FIRST * first)
+        first_rate < WORTH_DRAFTING
+        or second > max(_NEAR_ZERO * tally.rounds, _NEXT_TO_FIRST * first)
         or after_first.value > first_rate * _SHARE_OF_FIRST
         or after_first.high >= first_rate * 2 * _SHARE_OF_FIRST
         or (not has_enough_rounds(segment) and after_first.high > surely_first * _SHARE_OF_FIRST)

@@ -1,7 +1,7 @@
 """Reads the files that people bring, and turns each into the events of a session.
 
 Start at `load_file`. formats.py tells the kind of a file from its content, and picks its reader:
-bench.py and bench_table.py for `vllm bench serve`, metrics.py for a /metrics page, responses.py
+the bench*.py files for what `vllm bench` gives, metrics.py for a /metrics page, responses.py
 for API responses, and log/ for server logs. prompts/ reads the files that --prompts takes.
 """
 

@@ -9,17 +9,20 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from specview.sessions.errors import SpecviewError
+from specview.sessions.inputs.bench_settings import dataset_named, drafting_named
 from specview.sessions.model import events as ev
 from specview.sessions.model.bench_stats import WorkloadNames, allowed_failures
-from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Count, Drafting
+from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Count
 from specview.sessions.model.tally import drafted_k
 from specview.sessions.text.files import decode, join_blocks
 from specview.sessions.text.json_values import json_values, next_value
 
 MAX_RESULT_BYTES = 256 << 20  # with --save-detailed, a result holds every token's latency
 MAX_RESULTS = 5000
+OFFLINE = "printed by the offline example"  # a key that marks such a result
 _SIGN = re.compile(rb'"(?:output_throughput|spec_decode_\w+|num_prompts)"\s*:')
 _TITLE = re.compile(r"\A(?:(?![ \t]*[\[{])[^\n]{0,300}\n){1,4}")
 _SAVE_AGAIN = "Pass the result as `vllm bench serve` saved or printed it."
@@ -30,7 +33,7 @@ class _BenchResult(Struct):
 
     output_throughput: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     model_id: str | None = None
-    method: str | None = None  # only with `--metadata method=NAME`
+    dataset_name: Any = None  # replaced by what `dataset_named` finds
     max_concurrency: Count | None = None
     request_rate: float | None = None
     num_prompts: Annotated[int, Meta(ge=-1, le=2**53)] | None = None  # -1: the whole data set
@@ -65,6 +68,7 @@ class _BenchResult(Struct):
             _seconds(self.median_ttft_ms),
             _seconds(self.p99_ttft_ms),
             _seconds(self.mean_tpot_ms or self.median_tpot_ms),
+            self.dataset_name,
         )
 
     @property
@@ -115,16 +119,21 @@ def result_events(path: Path, results: Iterable[Any], warnings: list[str]) -> It
         )
         if result.output_throughput is None and not speculates:
             raise SpecviewError(f"{name} has no output_throughput.", _SAVE_AGAIN)
+        result.dataset_name = dataset_named(fields)
+        drafting = drafting_named(fields)
         if speculates:
             counts = _counts(name, number, result, warnings)
-            method = None if result.method == "none" else result.method
-            drafting = Drafting(method, k=_k(counts))
+            drafting = replace(drafting, k=_k(counts) or drafting.k)
         else:
             counts = ev.Counts(0, number)
-            drafting = NO_DRAFTER
+            if not drafting.k:  # an older vLLM saves no acceptance, even with a drafter
+                drafting = NO_DRAFTER
         model = (result.model_id or "").strip()
         workload = workloads.name(result.served)
-        yield ev.LaunchStarted(0, number, "bench", model, "measure", drafting)
+        if OFFLINE in fields:
+            yield ev.LaunchStarted(0, number, "offline", model, "observe", drafting)
+        else:
+            yield ev.LaunchStarted(0, number, "bench", model, "measure", drafting)
         yield ev.LaunchReady(0, number, details={"workload": workload})
         concurrency, rate = result.max_concurrency, result.served.rate
         yield ev.SegmentStarted(0, number, number, drafting, None, concurrency, request_rate=rate)
@@ -193,6 +202,8 @@ def _counts(name: str, segment: int, result: _BenchResult, warnings: list[str]) 
     k = drafted_k(rounds, drafted, accepted_at)
     lacks_positions = drafted > rounds * len(rates) > 0
     rounding = 0.01 * accepted + len(rates)
+    if all(rate == round(rate, 2) for rate in rates):  # the offline example prints two decimals
+        rounding += 0.005 * rounds * len(rates)
     if lacks_positions or (rates and abs(sum(accepted_at) - accepted) > rounding):
         warnings.append(f"{name} is cut or edited: its positions do not add up, and are left out.")
         accepted_at = ()

@@ -1,4 +1,4 @@
-"""The table that `vllm bench serve` prints, read into the keys of its saved result."""
+"""What `vllm bench serve` and vLLM's offline example print, as the keys of a saved result."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,10 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from specview.sessions.errors import SpecviewError
+from specview.sessions.inputs.bench import OFFLINE
 from specview.sessions.store.redact import hide_secrets
 from specview.sessions.text.escapes import strip_colours
 from specview.sessions.text.figures import plural
 
+# As vLLM's offline example, spec_decode.py, prints them.
+_OFFLINE_ROWS = {
+    "num_drafts": "spec_decode_num_drafts",
+    "num_draft_tokens": "spec_decode_draft_tokens",
+    "num_accepted_tokens": "spec_decode_accepted_tokens",
+    "mean acceptance length": "spec_decode_acceptance_length",
+}
 _ROWS = {
     "Successful requests": "completed",
     "Failed requests": "failed",
@@ -33,22 +41,38 @@ _ROWS = {
     "Verified tokens": "spec_decode_verified_tokens",
     "Max request concurrency": "max_concurrency",  # this and the next are SGLang's
     "Accept length": "spec_decode_acceptance_length",
+    **_OFFLINE_ROWS,
 }
+# The label of a position's row, without its number, and what a rate of 1 is printed as.
+_POSITION_ROWS = {"Position": 100, "acceptance at token": 1}
 _POSITIONS = "spec_decode_per_position_acceptance_rates"
 _SETTINGS = {"model_id", "max_concurrency", "request_rate"}  # printed above the table too
-_SIGNS = ("(tok/s)", "Acceptance ")  # rows are looked for only in and beside a block with one
+# Rows are looked for only in and beside a block with one of these.
+_SIGNS = ("(tok/s)", "Acceptance ", "mean acceptance")
 _LONGEST_TABLE = 1 << 14  # characters
 _NUMBER = r"\d{1,15}(?:,\d{3})*(?:\.\d{1,9})?(?![.,]?\d)"
 _LABELS = "|".join(re.escape(label).replace(r"\ ", " +") for label in _ROWS)
 # A row's label and value, and `beside` if a second value follows; or the rule at either end of a
-# table; or the benchmark's printed arguments, which name the model.
+# table; or the benchmark's printed arguments, which name the model; or its data set; or
+# the command that ran it.
 _ROW = re.compile(
-    rf"(?P<label>{_LABELS}|Position \d{{1,3}})[*`]*[:|\t ][ \t|*`:]*+"
+    rf"(?P<label>{_LABELS}|(?:{'|'.join(_POSITION_ROWS)}) \d{{1,3}})[*`]*[:|\t ][ \t|*`:]*+"
     rf"(?P<value>{_NUMBER})(?P<beside>[%*`]*[ \t|]+[*`]*(?:{_NUMBER}[ \t%*`]*(?:\||$)|(?P=label)))?"
     r"|(?P<rule>={20}=*+|Serving Benchmark Result)"
-    r"|Namespace\((?=[^\n]{0,4000}num_prompts=)[^\n]{0,4000}?\bmodel='(?P<model>[^'\n]{1,300})'",
+    r"|Namespace\((?=[^\n]{0,4000}num_prompts=)(?=[^\n]{0,4000}?\bmodel='(?P<model>[^'\n]{1,300})')"
+    r"""|dataset[-_]name(?:=|(?<=-name) +)['"]?(?P<dataset>[\w-]{1,40})"""
+    r"|vllm bench serve(?=(?P<command>(?:\\ *\n|[^\n]){1,2000}))",
     re.M,
 )
+_WHOLE_COMMAND = re.compile(r"--(?:model|num-prompts|random-)")
+_MAY_NAME_A_DATASET = re.compile(r"--dataset|\.\.\.|\s\"?\$[{@]")
+
+
+def _default_dataset(command: str) -> str:
+    """vLLM's default, if the command is written out and names no other. Otherwise ""."""
+    if _WHOLE_COMMAND.search(command) and not _MAY_NAME_A_DATASET.search(command):
+        return "random"
+    return ""
 
 
 class BenchTables:
@@ -60,6 +84,7 @@ class BenchTables:
         self._unclosed = 0  # tables that are cut before it shows whether there was a drafter
         self._limit = limit
         self._rows: dict[str, Any] = {}
+        self._dataset = ""  # holds for each table below, until the next command or arguments
 
     def watch(self, blocks: Iterable[str]) -> Iterator[str]:
         """Passes the blocks on unchanged, and takes the rows out of them."""
@@ -100,8 +125,13 @@ class BenchTables:
         if row["rule"]:
             self._close(whole=row["rule"].startswith("="))
             return
+        if row["dataset"] or row["command"]:
+            self._close()
+            self._dataset = row["dataset"] or _default_dataset(row["command"])
+            return
         if row["model"]:
             self._close()
+            self._dataset = ""
             self._rows = {"model_id": hide_secrets(row["model"])}
             return
         if row["beside"]:
@@ -109,12 +139,15 @@ class BenchTables:
         label = " ".join(row["label"].split())
         value = float(row["value"].replace(",", ""))
         key = _ROWS.get(label)
-        if key is None:  # a "Position N" row, in percent
+        if key is None:
+            scale = _POSITION_ROWS[label.rpartition(" ")[0]]
             if self._rows.keys() - _SETTINGS:
-                self._rows.setdefault(_POSITIONS, []).append(value / 100)
+                self._rows.setdefault(_POSITIONS, []).append(value / scale)
             return
         if key in self._rows and (key not in _SETTINGS or "output_throughput" in self._rows):
             self._close()  # a repeated row starts the next table
+        if label in _OFFLINE_ROWS:
+            self._rows[OFFLINE] = True
         self._rows[key] = int(value) if value.is_integer() else value
 
     def _close(self, whole: bool = False) -> None:
@@ -122,8 +155,8 @@ class BenchTables:
         rows = self._rows
         has_drafts = "spec_decode_acceptance_length" in rows or "spec_decode_num_drafts" in rows
         # A single row is no table: it can be a line of somebody's notes.
-        if (has_drafts or "output_throughput" in rows) and len(rows) > 1:
-            self._results.append(rows)
+        if (has_drafts or "output_throughput" in rows) and len(rows.keys() - {OFFLINE}) > 1:
+            self._results.append(rows | {"dataset_name": self._dataset})
             if not (has_drafts or whole):
                 self._unclosed += 1
         if rows.keys() - _SETTINGS:

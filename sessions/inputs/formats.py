@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.bench import MAX_RESULTS, bench_events, is_bench, result_events
+from specview.sessions.inputs.bench_csv import bench_csv_events, is_bench_csv
 from specview.sessions.inputs.bench_table import BenchTables
 from specview.sessions.inputs.log.lines import whole_lines
 from specview.sessions.inputs.log.reader import NothingFound, log_events
@@ -78,6 +79,7 @@ def _numbered_after(earlier: list[Event], events: Iterable[Event]) -> Iterator[E
 # file. A log can start with anything, so it comes last.
 _FORMATS: tuple[tuple[str, Callable[[bytes], bool], _ReadEvents], ...] = (
     ("bench", is_bench, bench_events),
+    ("bench", is_bench_csv, bench_csv_events),
     ("metrics", is_metrics, lambda path, blocks, _: metrics_events(path, blocks)),
     ("responses", is_responses, response_events),
     ("log", lambda _: True, _pasted_events),

@@ -1,5 +1,6 @@
 """What a `vllm bench serve` result shows of its run: its workload, and what bounded its speed."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from statistics import fmean, median
@@ -18,6 +19,11 @@ _QUEUED_SHARE = 0.1
 _QUEUED_WAIT = 2  # times the shortest wait, which shows what prefill alone takes
 _SHORTEST_QUEUE = 2
 _KEEPS_UP = 0.7  # of the arrival rate: a run also waits for its last answers
+# The data sets whose prompts are made of random token ids. The last two are SGLang's.
+_RANDOM_DATASETS = (
+    *("random", "random-mm", "random-rerank", "prefix_repetition", "burstgpt", "timed_trace"),
+    *("random-ids", "generated-shared-prefix"),
+)
 
 
 def allowed_failures(sent: int) -> float:
@@ -34,11 +40,17 @@ def answer_length(served: BenchStats) -> float | None:
     return served.output_tokens / served.completed
 
 
+def has_random_prompts(served: BenchStats) -> bool:
+    return served.dataset in _RANDOM_DATASETS
+
+
 def workload_of(served: BenchStats) -> str:
     """Describes the run's prompts, answers and arrival rate in words."""
     parts = []
     if served.sent:
         parts.append(f"{served.sent:,} prompts")
+    if has_random_prompts(served):
+        parts.append("random tokens")
     if prompt_length := _prompt_length(served):
         two_digits = float(f"{prompt_length:.2g}")
         parts.append(f"about {two_digits:,.0f} input tokens each")
@@ -75,6 +87,8 @@ def _same_workload(first: BenchStats, second: BenchStats) -> bool:
     fewer, more = sorted((first, second), key=lambda served: served.completed)
     if first.rate != second.rate or abs(first.sent - second.sent) > allowed_failures(more.sent):
         return False
+    if first.dataset and second.dataset and has_random_prompts(first) != has_random_prompts(second):
+        return False
     length, other_length = answer_length(first), answer_length(second)
     if length and other_length and not _within_factor(length, other_length, _SAME_ANSWERS):
         return False
@@ -99,11 +113,31 @@ def is_cold(trial: Trial, concurrency: int | None, usual_p99: float | None = Non
     served = trial.served
     if not (served and served.median_ttft and served.p99_ttft):
         return False
+    if is_overloaded(trial) or queue_seconds(trial):  # then the long waits were spent in a queue
+        return False
     usual = served.median_ttft * max(2 * (concurrency or 0), 10)
     if usual_p99:
         usual = min(usual, max(3 * usual_p99, 5 * served.median_ttft))
     stall = served.p99_ttft - served.median_ttft
     return served.p99_ttft > usual and stall > max(_STALL_SECONDS, _STALL_SHARE * trial.seconds)
+
+
+def is_overloaded(trial: Trial) -> bool:
+    """Whether requests arrived faster than they were served, so that a queue grew to the end.
+
+    A cold server catches up after its stall. An overloaded one ends late by its longest wait.
+    """
+    served = trial.served
+    if not (served and served.rate and served.p99_ttft):
+        return False
+    arrivals = served.sent / served.rate
+    last_answer = (served.tpot or 0) * (answer_length(served) or 0)
+    chance = 2 * math.sqrt(served.sent) / served.rate  # how much random arrivals may overrun
+    if trial.seconds - arrivals - last_answer > max(served.p99_ttft / 2, chance):
+        return True
+    return arrivals + chance < _KEEPS_UP * (trial.seconds - served.p99_ttft) and (
+        served.p99_ttft > _STALL_SECONDS
+    )
 
 
 def kept_up(trial: Trial) -> bool:

@@ -50,7 +50,7 @@ class Capabilities(Struct, frozen=True):
 
 class LaunchStarted(Event, frozen=True, tag="launch"):
     launch: Count
-    engine: str  # vllm, torch, attach, log, metrics, bench, responses
+    engine: str  # vllm, torch, attach, log, metrics, bench, offline, responses
     model: str = ""
     kind: LaunchKind = "inspect"
     drafting: Drafting = Drafting()
@@ -373,6 +373,7 @@ class BenchStats(Struct, frozen=True, omit_defaults=True):
     median_ttft: Seconds | None = None
     p99_ttft: Seconds | None = None
     tpot: Seconds | None = None
+    dataset: str = ""  # as --dataset-name has it; empty where the result does not say
 
 
 class Trial(Event, frozen=True, tag="trial"):

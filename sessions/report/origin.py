@@ -15,6 +15,7 @@ _SOURCES = {
     "metrics": "the /metrics page of {}",
     "responses": "responses of {}",
     "bench": "vllm bench serve",
+    "offline": "the offline example of {}",
 }
 _KINDS = {
     "inspect": "inspect: exact acceptance, indicative speed",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 
+from specview.sessions.acceptance.artificial import WERE_THEY_RANDOM, may_be_random
 from specview.sessions.model.settings import LoadLevel
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import START_SPREAD, Comparison
@@ -27,6 +28,9 @@ _SETTINGS_NAMED = 3
 
 def doubts(outcome: SweepOutcome) -> Iterator[str]:
     """What may change the answer. They quote no prompt and no server."""
+    sound = [row.measured for row in outcome.rows if row.measured and row.measured.is_sound]
+    if any(may_be_random(measured.trials) for measured in sound):
+        yield WERE_THEY_RANDOM
     yield from _about_winners(outcome)
     if named := _named(outcome, lambda row: "impossible" in row.unfit):
         yield (

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from specview.sessions.acceptance.artificial import ARTIFICE_REMEDIES, ARTIFICE_WORDS
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import LoadLevel, Setting
 from specview.sessions.speed.against_current import AgainstCurrent, against_current
@@ -23,6 +24,8 @@ UNFIT_WORDS: dict[Unfit, str] = {
     "paced": "kept up with its arrivals, so its throughput shows only their rate",
     "refused": "refused requests that others answered",
     "impossible": "seems faster than its accepted tokens allow, so a timing is wrong",
+    "random_prompts": ARTIFICE_WORDS["random_prompts"],
+    "synthetic": ARTIFICE_WORDS["synthetic"],
     "accepted_nothing": "accepted no draft token",
     "missed_slo": "misses the SLO",
     "behind": "fell behind its arrivals",
@@ -34,6 +37,8 @@ REMEDIES: dict[Unfit, str] = {
     "paced": "Pass results with their time per token, or with no set rate.",
     "refused": "Give it a longer context, or leave those prompts out.",
     "impossible": "Time both again, with no proxy between that buffers the stream.",
+    "random_prompts": ARTIFICE_REMEDIES["random_prompts"],
+    "synthetic": ARTIFICE_REMEDIES["synthetic"],
 }
 _UNFINISHED = "The sweep is unfinished. Go on with `specview sweep --resume`."
 _NO_BASELINE = (

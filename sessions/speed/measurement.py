@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
 
+from specview.sessions.acceptance.artificial import artifice_in
 from specview.sessions.acceptance.configuration import build_of
 from specview.sessions.model.bench_stats import WorkloadNames, is_cold, kept_up, time_per_token
 from specview.sessions.model.events import Trial, TrialLatency
@@ -26,6 +27,8 @@ Unfit = Literal[
     "paced",  # its throughput shows only the rate of arrivals
     "refused",
     "impossible",  # faster than its counts allow
+    "random_prompts",
+    "synthetic",  # vLLM made its acceptance up
     "accepted_nothing",
     "missed_slo",
     "behind",
@@ -168,7 +171,7 @@ def rival_groups(*sessions: Session) -> list[list[Measurement]]:
             conditions = _without_flags(conditions)  # those of variants differ on purpose
         return setting.model, setting.load, setting.against, conditions
 
-    return [reviewed(rivals) for rivals in grouped(pooled, contest).values()]
+    return [reviewed(_with_artifice(rivals)) for rivals in grouped(pooled, contest).values()]
 
 
 def common_workload(workload: str) -> str:
@@ -310,6 +313,17 @@ def _has_failed(session: Session, setting: Setting, last: Trial) -> bool:
         return False
     launch = session.launch_of(session.segments[last.segment])
     return bool(launch and launch.ended and launch.ended.reason in ("failed", "died"))
+
+
+def _with_artifice(rivals: list[Measurement]) -> list[Measurement]:
+    """Marks acceptance that means nothing. Rivals share their prompts, so one may name them."""
+    trials = [trial for rival in rivals for trial in rival.trials]
+    results = []
+    for rival in rivals:
+        if artifice := artifice_in(rival.drafting, trials):
+            rival = rival.marked(artifice)
+        results.append(rival)
+    return results
 
 
 def _without_cold_passes(rivals: Sequence[Measurement]) -> list[Measurement]:

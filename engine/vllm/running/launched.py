@@ -137,10 +137,11 @@ class LaunchedServer(Server):
             self.probe.tracker.vocabulary = self.vocabulary
 
     def _details(self) -> dict[str, str]:
-        details: dict[str, str] = {}
+        clues = self.process.log.clues
+        details = dict(clues.named)
         worker = self.probe.tracker.worker if self.probe else None
         if not (worker and "attention" in worker.details):
-            details |= self.process.log.backends
+            details |= clues.backends.named
         if self.process.shared:
             details["serving"] = self.process.address.label
         launcher = self.plan.options.launcher

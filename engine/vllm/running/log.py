@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from specview.engine.live.feed import Feed
+from specview.sessions.inputs.log.clues import StartClues
 from specview.sessions.inputs.log.failures import slow_path
-from specview.sessions.inputs.log.startup import AttentionBackends, Startup, read_startup, stage_of
+from specview.sessions.inputs.log.startup import Startup, read_startup, stage_of
 from specview.sessions.model.events import Event, LogLine, Stage
 from specview.sessions.store.redact import HIDDEN, hide_secrets
 from specview.sessions.text.escapes import strip_colours
@@ -24,8 +25,7 @@ class VllmLog:
     def __init__(self, path: Path, feed: Feed, secrets: Iterable[str]) -> None:
         path.touch()
         self.lines: deque[str] = deque(maxlen=_LINES_KEPT)  # searched for the cause of a failure
-        self._attention = AttentionBackends()
-        self.backends = self._attention.named
+        self.clues = StartClues()
         self.startup: Startup | None = None  # what the engine says that it runs
         self.largest_graph: int | None = None  # in tokens
         self.secrets = list(secrets)
@@ -91,7 +91,7 @@ class VllmLog:
             self._feed.emit(*events)
 
     def _note_startup_facts(self, line: str) -> None:
-        self._attention.read(line)
+        self.clues.read(line)
         if _SERVING.search(line):
             self.serving = True
         if "with config:" in line and "speculative_config=" in line:

@@ -12,7 +12,7 @@ class Cause(NamedTuple):
     within: str = ""  # a pattern that must also be somewhere in the same traceback
 
 
-_OUT_OF_MEMORY = r"out of memory|OutOfMemoryError|not enough GPU memory"
+_OUT_OF_MEMORY = r"out of memory|OutOfMemoryError|not enough GPU memory|BLAS_STATUS_ALLOC_FAILED"
 _LOADING = r"Failed to load model|, in (?:load_model|load_weights|create_weights)\b"
 _DRAFTER_FILE = r'(?:(?:mtp|eagle|dflash|dspark|medusa|speculator)\w*|spec_decode/[\w/]+)\.py"'
 _LOADING_DRAFTER = rf"{_DRAFTER_FILE}, line \d+, in \w*load|(?:drafter|speculator)\.load_model"
@@ -47,10 +47,17 @@ FAILURES = (
         "`dmesg` has the driver's account. Try --enforce-eager, then no drafter.",
     ),
     Cause(
-        r"illegal memory access|device-side assert|unspecified launch failure",
+        r"illegal memory access|device-side assert triggered|unspecified launch failure"
+        r"|error: (?:an illegal instruction|misaligned address)",
         "A GPU kernel failed. The traceback shows where that was noticed, not where it happened.",
         "Try --enforce-eager, k=1 and no drafter, one at a time, to find what sets it off. "
         "AMD_SERIALIZE_KERNEL=3 or CUDA_LAUNCH_BLOCKING=1 names the kernel.",
+    ),
+    Cause(
+        r"out of resource: shared memory",
+        "A Triton kernel needs more shared memory than this GPU has.",
+        "Lower k or --block-size, or choose another attention back end, for the target with "
+        '--attention-backend and for the drafter with "attention_backend" in its config.',
     ),
     Cause(
         r"exceeds available Mamba cache blocks \((\d+)\)",
@@ -185,7 +192,13 @@ FAILURES = (
         "Make -k and --max-k multiples of n_predict {0}.",
     ),
     Cause(
-        r"does not support EAGLE3 interface|concatenated aux hidden features",
+        r"does not support EAGLE3 interface|(?i:eagle3|dflash|dspark) is only supported for",
+        "vLLM's code for this target cannot hand hidden states to a drafter.",
+        "No other drafter of this kind can help. Use a newer vLLM, or another method, such as MTP "
+        "or n-gram.",
+    ),
+    Cause(
+        r"concatenated aux hidden features",
         "The drafter does not fit this target.",
         "Use a drafter that was trained for this very model.",
     ),
@@ -232,7 +245,8 @@ FAILURES = (
         "Set only one of them.",
     ),
     Cause(
-        r"Failed to infer device type|libcuda(?:rt)?\.so\S*: |No (?:HIP|CUDA) GPUs",
+        r"Failed to infer device type|libcuda(?:rt)?\.so\S*: |No (?:HIP|CUDA) GPUs"
+        r"|no (?:ROCm|CUDA)-capable device",
         "vLLM finds no GPU that it was built for.",
         "`specview doctor` says why. Without a GPU, use --engine torch.",
     ),
@@ -244,9 +258,27 @@ FAILURES = (
         "Check them against `vllm serve --help=all`.",
     ),
     Cause(
-        r"invalid device function|hipErrorNoBinaryForGpu|no kernel image is available",
+        r"invalid device function|hipErrorNoBinaryForGpu|no kernel image is available"
+        r"|device kernel image is invalid|Cannot read \S*TensileLibrary",
         "This build of vLLM or torch has no kernels for this GPU.",
         "Use a build for its architecture. `specview doctor` names both.",
+    ),
+    Cause(
+        r"invalid device ordinal",
+        "vLLM asked for a GPU that it cannot see.",
+        "Check the parallel sizes against HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES.",
+    ),
+    Cause(
+        r"when stream is capturing|previous error during capture",
+        "Something that ran while a graph was being captured cannot be captured.",
+        'Put "enforce_eager": true in the speculative config. If it still fails, try '
+        "--enforce-eager, or another attention back end.",
+    ),
+    Cause(
+        r"(?:HIP|CUDA) error: ",
+        "A call to the GPU failed, with the error that is quoted.",
+        "AMD_SERIALIZE_KERNEL=3 or CUDA_LAUNCH_BLOCKING=1 shows which call. Try --enforce-eager, "
+        "then no drafter.",
     ),
     Cause(
         r"not contain MTP weights|MTP .{0,60}weights missing|not initialized from checkpoint.*mtp",
@@ -292,6 +324,31 @@ FAILURES = (
         r"Fatal Python error|Segmentation fault|Segfault encountered",
         "Native code crashed.",
         "Check that vLLM, torch and ROCm or CUDA were built for each other: `specview doctor`.",
+    ),
+)
+
+_WITHOUT_DRAFTER = (
+    "Send those requests to a server with no drafter. If they pass there, use a newer vLLM, or try "
+    "--no-async-scheduling or another structured output back end."
+)
+
+# Errors that end or spoil one request, while the server goes on. Each sign is plain text with no
+# digits. Only the first row that a launch has is reported, since the later ones come with it.
+REQUEST_FAULTS = (
+    Cause(
+        "grammar rejected tokens",
+        "Requests with structured output or tool calls failed: their grammar rejected tokens.",
+        _WITHOUT_DRAFTER,
+    ),
+    Cause(
+        "Failed to advance FSM",
+        "A grammar for structured output could not take a token, so its request may have failed.",
+        _WITHOUT_DRAFTER,
+    ),
+    Cause(
+        "LLMatcher error",
+        "A grammar for structured output met an error, so its request may have failed.",
+        _WITHOUT_DRAFTER,
     ),
 )
 

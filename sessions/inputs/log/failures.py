@@ -35,6 +35,16 @@ EXCEPTION = re.compile(
     r"(?<![\w.'\"`(])(?:[\w.]{1,100}Error|[\w.]{0,100}Exception)(?::|\s*$)"
     r"|(?:(?<=\w): |fatal )error: "
 )
+# An exception can have any name. One with its module before it is known anywhere, and any other by
+# its place under a traceback's last frame.
+_WITH_MODULE = re.compile(r"(?:^|(?<=[\]):|] ))(?:[a-z_]\w{0,40}\.){2,8}[A-Z][a-z]\w{0,60}: ")
+_ANY_NAME = re.compile(r"(?:(?:\w+\.)+\w+|(?:[A-Z]+[a-z0-9]+){2,8}+)(?:: |:?\s*$)")
+_NO_FAILURE = re.compile(r"KeyboardInterrupt|SystemExit|GeneratorExit|[\w.]*Warning\b")
+# torch ends every HIP or CUDA error with these, whatever the error was.
+_FOOTER = re.compile(
+    r"\s*(?:(?:HIP|CUDA) kernel errors might be|For debugging consider|Compile with `?TORCH_USE_"
+    r"|Search for `(?:hip|cuda)Error|Device-side assertion)"
+)
 _HARMLESS = re.compile(r"(?<![=\w])(?:INFO|WARNING|DEBUG)\b(?!.*\bERROR\b)")
 _PREFIX = re.compile(
     r"(?:.{0,200}?(?:\.py:\d+\] ?|pid=\d+[^)]{0,40}\) |\[rank\d+\]: ?|(?:it/s|s/it)\]))*+"
@@ -89,13 +99,14 @@ def diagnose(log: Iterable[str]) -> Diagnosis | None:
     messages = list(_message_indices(lines))
     # Later lines come first. A follow-on error can quote its cause, so it counts, but last.
     likeliest = sorted(messages, key=lambda at: (bool(_CONSEQUENCE.search(lines[at])), -at))
+    raised = _errors(lines)
+    errors = [at for at in messages if at in raised]
     for cause in FAILURES:
         if re.search(cause.within, text):
             for at in likeliest:
                 if match := re.search(cause.sign, lines[at]):
                     fix = cause.fix.format(*match.groups())
-                    return Diagnosis(cause.message, fix, _excerpt(lines, at))
-    errors = [at for at in messages if _is_error(lines[at])]
+                    return Diagnosis(cause.message, fix, _grounds(lines, at, match, errors))
     if not errors:
         errors = [at for at in messages if is_fatal(lines[at])][:1]
     if not errors:
@@ -110,9 +121,18 @@ def slow_path(line: str, t: float) -> ev.Notice | None:
     if "WARNING" in line:
         for cause in SLOW_PATHS:
             if re.search(cause.sign, line[:LONGEST_LINE]):
-                warning = unprefixed(line).strip()[:_LONGEST_QUOTE]
+                warning = quoted(line)
                 return ev.Notice(t, "info", cause.message, cause.fix, warning, code="slow_path")
     return None
+
+
+def quoted(line: str) -> str:
+    """The line as it is shown in evidence."""
+    return unprefixed(line).strip()[:_LONGEST_QUOTE]
+
+
+def has_exception(log: list[str]) -> bool:
+    return any(map(EXCEPTION.search, log)) or bool(_errors([*map(unprefixed, log)]))
 
 
 def is_fatal(text: str) -> bool:
@@ -156,6 +176,7 @@ def _first_incident(lines: list[str]) -> list[str]:
     """The lines up to the first traceback that follows an error and is not chained to it."""
     start = 0
     raised = False
+    errors = _errors(lines)
     for at, line in enumerate(lines):
         if "Traceback (most recent" in line and raised:
             earlier = "\n".join(lines[start:at])
@@ -167,24 +188,49 @@ def _first_incident(lines: list[str]) -> list[str]:
         if _CHAINED.search(line):
             raised = False
         elif not raised:
-            raised = _is_error(line)
+            raised = at in errors
     return lines[start:]
 
 
-def _is_error(line: str) -> bool:
-    return bool(EXCEPTION.search(line)) and not _CONSEQUENCE.search(line)
+def _errors(lines: list[str]) -> set[int]:
+    """Which lines state an error of their own."""
+    errors = set()
+    margin = None  # of the traceback whose frames are being read
+    for at, line in enumerate(lines):
+        named = _WITH_MODULE.search(line)
+        if frame := _FRAME.search(line):
+            margin = max(frame.start() - 2, 0)
+        elif margin is not None and line[margin : margin + 1].strip():
+            named = named or _ANY_NAME.match(line, margin)
+            margin = None
+        is_exception = EXCEPTION.search(line) or (named and not _NO_FAILURE.match(named[0]))
+        if is_exception and not _CONSEQUENCE.search(line):
+            errors.add(at)
+    return errors
 
 
 def _message_indices(lines: list[str]) -> Iterator[int]:
-    """Which lines are not quoted source code, which can name an error that was never raised."""
+    """Which lines are no footer or source code, which can name an error that was never raised."""
     column = None  # of the frame above, under which its code is indented
     for at, line in enumerate(lines):
         if frame := _FRAME.search(line):
             column = frame.start()
         elif column is None or line[max(column - 2, 0) : column + 2].strip():
             column = None
-            if not line.lstrip().startswith("raise "):
+            if not line.lstrip().startswith("raise ") and not _FOOTER.match(line):
                 yield at
+
+
+def _grounds(lines: list[str], at: int, sign: re.Match[str], errors: list[int]) -> str:
+    """The line that a cause rests on, and the exception too if that is another line."""
+    evidence = _excerpt(lines, at)
+    if sign[0].strip() not in evidence:  # it stands before the exception, or far into a long line
+        start = max(sign.start() - _LONGEST_QUOTE // 2, 0)
+        evidence += f"\n{lines[at][start : start + _LONGEST_QUOTE].strip()}"
+    if errors and at not in errors:
+        error = _excerpt(lines, errors[0])
+        evidence = error if evidence in error else f"{evidence}\n{error}"
+    return evidence
 
 
 def _excerpt(lines: list[str], at: int) -> str:

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.log import trouble
+from specview.sessions.inputs.log.causes import REQUEST_FAULTS, Cause
 from specview.sessions.inputs.log.failures import mentions_error, mentions_shutdown
+from specview.sessions.inputs.log.hangs import WAITING_FOR_A_WORKER
 from specview.sessions.inputs.log.lines import as_written
 from specview.sessions.inputs.log.processes import LogProcesses, source_of
 from specview.sessions.inputs.log.readings import DIGITS
@@ -30,6 +33,7 @@ _QUOTED = re.compile(
 )
 _ANSWER_TIME = re.compile(r" *(\d{1,9}\.\d+) ms / *(\d{1,9}) ")
 _ROCM = ("platform rocm", "rocm.py", "+rocm", "/opt/rocm", "ROCM_ATTN", "ROCM_AITER", "VLLM_ROCM_")
+_AITER = re.compile(r"""(VLLM_ROCM_USE_AITER)["']?[=:] ?["']?(0|1|[Tt]rue|[Ff]alse)\b""")
 _WITHOUT_DIGITS = dict.fromkeys(DIGITS)
 # How many ordinary lines are watched, since they may explain an error or show that it was outlived.
 _LINES_OF_A_START = 5000
@@ -99,6 +103,8 @@ class _LogReader:
             ("acc per pos", self._read_llama_cpp_positions),
             ("eval time =", self._read_llama_cpp_time),
             (": loading ", self._read_llama_cpp_start),
+            (WAITING_FOR_A_WORKER, self._read_wait),
+            *((cause.sign, partial(self._read_request_fault, cause)) for cause in REQUEST_FAULTS),
         )
 
     def read(self, text: str) -> None:
@@ -149,14 +155,33 @@ class _LogReader:
         ordinary = "INFO" in line and not mentions_error(line) and not mentions_shutdown(line)
         if ordinary and not self._watching:
             return
-        watched = self.processes.parent_of(source_of(line[:300])).trouble
-        watched.add(line)
-        if watched.served:
+        server = self._parent_of(line)
+        server.trouble.add(line)
+        if server.hangs.is_stalled:
+            server.hangs.add_other(line)
+            self._watching = _LINES_AFTER_AN_ERROR
+        if server.trouble.served:
             self._watching = min(self._watching, _LINES_AFTER_AN_ERROR)
+        else:
+            server.clues.read(line)
+            if "AITER" in line and "INFO" not in line and "WARNING" not in line:
+                self._timeline.variables.update(_AITER.findall(line))
         if mentions_error(line):
             self._watching = max(self._watching, _LINES_AFTER_AN_ERROR)
         elif self._watching:
             self._watching -= 1
+
+    def _parent_of(self, line: str) -> ServerLog:
+        return self.processes.parent_of(source_of(line[:300]))
+
+    def _read_wait(self, line: str) -> bool:
+        self._parent_of(line).hangs.add_wait(line)
+        return True
+
+    def _read_request_fault(self, cause: Cause, line: str) -> bool:
+        if "DEBUG" not in line:  # there it is only a draft that the grammar turned down
+            self._parent_of(line).trouble.add_request_fault(cause, line)
+        return False  # the line may be part of a crash too
 
     def _read_throughput(self, line: str) -> None:
         head, _, body = line.partition(_THROUGHPUT)
@@ -166,6 +191,10 @@ class _LogReader:
             _, names_engine, engine = head.rpartition("Engine ")
             stream = pid + engine[:3] if names_engine else pid  # as in "Engine 001"
             server.add_throughput(stream, tokens_per_second, "Running: 0" not in body)
+            server.clues.read_throughput(head)
+            server.hangs.add_window(stream, line, tokens_per_second)
+            if not tokens_per_second and server.hangs.is_stalled:
+                self._watching = max(self._watching, _LINES_AFTER_AN_ERROR)
 
     def _read_vllm_start(self, line: str) -> bool:
         arguments = _ARGUMENTS.search(line)

@@ -10,6 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from specview.sessions.errors import SpecviewError
+from specview.sessions.inputs.log.clues import StartClues
+from specview.sessions.inputs.log.hangs import HangWatch
 from specview.sessions.inputs.log.lines import stamp_of
 from specview.sessions.inputs.log.readings import (
     LogReading,
@@ -44,6 +46,7 @@ class LogTimeline:
         self.damaged = 0
         self.t = 0.0
         self.on_rocm = False
+        self.variables: dict[str, str] = {}  # set by a command that is pasted with the log
         self.numbered: Counter[str] = Counter()  # launches, segments and windows
         self.merged_restarts = 0
         self.doubt = ""  # why lines that were read as one server's may be those of two
@@ -109,6 +112,9 @@ class ServerLog:
         self.starter = 0  # the process that printed the arguments
         self.engine_started = False
         self.trouble = TroubleLog()
+        self.hangs = HangWatch()
+        self.clues = StartClues()
+        self._details: dict[str, str] = {}  # of its LaunchReady, which later lines add to
         self._timeline = timeline
         self._name = name
         self._startup = startup
@@ -184,6 +190,7 @@ class ServerLog:
             self._timeline.add_window(counts, self._speeds, len(self._speeds.tokens))
         if not self._ended:
             self._tell_trouble(superseded)
+        self._details |= self.clues.details
 
     @property
     def _served(self) -> bool:
@@ -203,6 +210,12 @@ class ServerLog:
             self._add_notice(notice)
             self._ended = True
             self._timeline.events.append(ev.LaunchEnded(t, self._announce(), reason))
+            return
+        hang = self.hangs.notice()
+        # Before another start, a weak sign may only mean that this server's lines go on later.
+        if hang and (hang.code or not superseded):
+            self._add_notice(hang)
+            self.hangs = HangWatch()
 
     def _add_notice(self, notice: ev.Notice) -> None:
         launch = self._announce()
@@ -321,7 +334,7 @@ class ServerLog:
             startup = self._startup or Startup()
             launch = self._launch = timeline.number("launch")
             versions = {"vllm": startup.version} if startup.version else {}
-            details = dict(startup.details)
+            details = self._details = dict(startup.details) | timeline.variables
             if timeline.on_rocm:
                 details["platform"] = "ROCm"
             details["server"] = self.program

@@ -19,8 +19,10 @@ _SPECULATIVE = re.compile(
 _VERSION = re.compile(r"LLM engine \(v([\w.+-]{1,60})\)")
 _DETAILS = (
     *("tensor_parallel_size", "data_parallel_size", "api_server_count"),
-    *("quantization", "attention_backend", "port"),
+    *("quantization", "attention_backend", "port", "dtype"),
 )
+_OPTIONS = ("attention_backend", "rejection_sample_method")  # of the speculative config
+_DEFAULTS = ("1", "auto")
 _LOADING_GGUF = re.compile(r"\w*: loading (draft )?model '([^']{1,300})'")
 # The stage, its sign in a line, and the detail to show. The first that matches wins.
 _STAGES = (
@@ -64,7 +66,7 @@ class Startup(NamedTuple):
             model,
             Drafting(method, drafter, k, self.drafting.options),
             self.version or later.version,
-            self.details or later.details,
+            tuple((dict(later.details) | dict(self.details)).items()),
         )
 
 
@@ -84,12 +86,12 @@ def read_startup(text: str) -> Startup:
         inside = config[1]
         rest = text.replace(config[0], "")
     k = _value("num_spec(?:ulative)?_tokens", inside or rest) or ""
-    backend = _value("attention_backend", inside)
+    options = {name: _value(name, inside) for name in _OPTIONS}
     drafting = Drafting(
         _value("method", inside),
         _value("(?:draft_)?model", inside) or _value("speculative_model", rest),
         int(k) if k.isdecimal() and 0 < int(k) <= MAX_K else None,
-        {"attention_backend": backend} if backend else {},
+        {name: value for name, value in options.items() if value},
     )
     version = _VERSION.search(rest)
     details = {name: _value(name, rest) for name in _DETAILS}
@@ -97,7 +99,11 @@ def read_startup(text: str) -> Startup:
         _value("model_tag", rest) or _value("model", rest) or "",
         drafting,
         version[1] if version else "",
-        tuple((name, value) for name, value in details.items() if value and value != "1"),
+        tuple(
+            (name, value.removeprefix("torch."))
+            for name, value in details.items()
+            if value and value not in _DEFAULTS
+        ),
     )
 
 

@@ -1,8 +1,10 @@
 """Tells from a pasted log whether a launch crashed, and whether it had served by then."""
 
 import re
+from collections import Counter
 
 from specview.sessions.inputs.log import failures
+from specview.sessions.inputs.log.causes import REQUEST_FAULTS, Cause
 from specview.sessions.model import events as ev
 from specview.sessions.store.redact import hide_secrets
 from specview.sessions.text.escapes import strip_colours
@@ -42,6 +44,8 @@ class TroubleLog:
         self._outlived = ""  # the first error that did not stop it
         self._slow_paths: dict[str, ev.Notice] = {}
         self._warnings = 0
+        self._request_faults: Counter[Cause] = Counter()
+        self._first_lines: dict[Cause, str] = {}  # of each of those faults
 
     @property
     def raised(self) -> bool:
@@ -64,6 +68,10 @@ class TroubleLog:
                 else:
                     del self.lines[:_LINES_KEPT]
 
+    def add_request_fault(self, cause: Cause, line: str) -> None:
+        self._request_faults[cause] += 1
+        self._first_lines.setdefault(cause, line)
+
     def serving(self) -> None:
         """Notes that the server is serving, so it outlived any error that was not fatal."""
         if self.lines and self._is_fatal():
@@ -74,14 +82,21 @@ class TroubleLog:
         self.served = True
 
     def take_notices(self) -> list[ev.Notice]:
-        """Hands over the notices of slow paths and outlived errors. Call it after `ending`."""
+        """Hands over the notices of what the server outlived. Call it after `ending`."""
         if self.served and not self._ended:
             self.serving()
         notices = list(self._slow_paths.values())
+        if cause := next(filter(self._request_faults.get, REQUEST_FAULTS), None):
+            detail = failures.quoted(plain(self._first_lines[cause]))
+            if (count := self._request_faults[cause]) > 1:
+                detail = f"The first of {count:,} such lines: {detail}"
+            code = "grammar_fails"
+            notices.append(ev.Notice(0, "warning", cause.message, cause.fix, detail, code=code))
         if self._outlived:
             message = "The log holds errors, but no sign that they stopped the server. The first:"
             notices.append(ev.Notice(0, "warning", message, "", self._outlived))
         self._slow_paths = {}
+        self._request_faults.clear()
         self._outlived = ""
         return notices
 
@@ -92,11 +107,11 @@ class TroubleLog:
 
         `started` means that the log holds its arguments, and `superseded` that a start follows.
         """
-        lines = list(map(_plain, self.lines))
+        lines = list(map(plain, self.lines))
         text = "\n".join(lines)
         fatal = self._is_fatal()
         diagnosis = failures.diagnose(lines)
-        if not diagnosis or not (fatal or any(map(failures.EXCEPTION.search, lines))):
+        if not diagnosis or not (fatal or failures.has_exception(lines)):
             return None
         in_a_step = _IN_A_STEP.search(text) or any(sign in text for sign in failures.DIED)
         if not (fatal or in_a_step or (self.served and _IN_A_WORKER.search(text))):
@@ -122,7 +137,7 @@ class TroubleLog:
         self._warnings += 1
         if self._warnings > _WARNINGS_READ:
             return
-        if notice := failures.slow_path(_plain(line), 0):
+        if notice := failures.slow_path(plain(line), 0):
             self._slow_paths.setdefault(notice.message, notice)
 
     def _is_fatal(self) -> bool:
@@ -130,11 +145,11 @@ class TroubleLog:
         return self._fatal
 
     def _first_error(self) -> str:
-        diagnosis = failures.diagnose(_plain(line) for line in self.lines if "INFO" not in line)
+        diagnosis = failures.diagnose(plain(line) for line in self.lines if "INFO" not in line)
         return diagnosis.evidence if diagnosis else "a traceback"
 
 
-def _plain(line: str) -> str:
+def plain(line: str) -> str:
     """The line's message as text, without JSON wrapping, colours or secrets."""
     line = decode(line[: failures.LONGEST_LINE].encode("latin-1"))
     if message := _IN_JSON.search(line):

@@ -1,8 +1,9 @@
 """Reads a file of prompts, in whatever format its content shows, and the bundled prompts.
 
 Start at `read_prompts`. A reader (the *_records.py files) cuts the file into records, and
-request.py makes a prompt of each, with messages.py and body.py. recorded.py takes the prompts out
-of a recording, and other_formats.py refuses the files that hold none.
+request.py makes a prompt of each, with messages.py and body.py. envelopes.py and the *_api.py
+files rewrite other APIs' requests. recorded.py takes the prompts out of a recording, and
+other_formats.py refuses the files that hold none.
 """
 
 import itertools
@@ -27,6 +28,11 @@ from specview.sessions.inputs.prompts.parquet_records import MAGIC, parquet_reco
 from specview.sessions.inputs.prompts.recorded import requests_served, traffic_of
 from specview.sessions.inputs.prompts.records import FIELDS, BadRecord, Record, keyword
 from specview.sessions.inputs.prompts.request import prompt_in
+from specview.sessions.inputs.prompts.speed_bench import (
+    FILL_THEM_IN,
+    PLACEHOLDER_ROW,
+    is_placeholder,
+)
 from specview.sessions.inputs.prompts.table_records import (
     find_header,
     lone_column,
@@ -104,6 +110,14 @@ def read_prompts(
         next_step = "Fix or remove that entry. If the file is cut short, copy it again."
         raise SpecviewError(f"{path}, line {error.lineno}: {error.msg}.", next_step) from None
     empty = notes.pop(_EMPTY, [])
+    if placeholders := notes.pop(PLACEHOLDER_ROW, []):
+        if not prompts:
+            raise SpecviewError(f"Each record of {path} has {PLACEHOLDER_ROW}.", FILL_THEM_IN)
+        count = plural(len(placeholders), "record")
+        warnings.append(
+            f"skipped {count} with {PLACEHOLDER_ROW}, first on {unit} {placeholders[0]}. "
+            f"{FILL_THEM_IN}"
+        )
     if not prompts:
         if not is_parquet and not text.strip():
             cause = "it is empty"
@@ -189,6 +203,9 @@ def _prompts_in(
         prompt = prompt_in(record, field, record_notes.append)
         if not prompt:
             notes[_EMPTY].append(record.line)
+            continue
+        if is_placeholder(prompt):
+            notes[PLACEHOLDER_ROW].append(record.line)
             continue
         if prompt.category:
             spelling = spellings.setdefault(keyword(prompt.category), prompt.category)

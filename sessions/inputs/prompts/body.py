@@ -80,6 +80,7 @@ _NEUTRAL_VALUES = {
     "thinking_token_budget": None,
 }
 _GUIDED = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")  # vLLM's old names
+_TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}  # by Anthropic's names
 _THOUSANDS_POINT = re.compile(r"[1-9]\d{0,2}\.000")  # in much of Europe, 2.000 is two thousand
 _JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}  # BFCL's
 
@@ -104,6 +105,8 @@ def body_in(fields: Mapping[str, Any]) -> tuple[Json, list[str]]:
             others.append(f"{name} (its value is not valid)")
     if "tools" in body:
         body["tools"] = [_as_tool(tool) for tool in body["tools"]]
+    if isinstance(body.get("tool_choice"), dict):
+        body["tool_choice"] = _as_tool_choice(body["tool_choice"])
     if "top_k" in body:
         body["top_k"] = max(body["top_k"], 0)
     return body, others
@@ -161,6 +164,13 @@ def _as_tool(tool: Json) -> Json:
     if schema := tool.get("parameters", tool.get("input_schema")):
         function["parameters"] = _with_json_types(schema)
     return {"type": "function", "function": function}
+
+
+def _as_tool_choice(choice: Json) -> Json | str:
+    """The choice in the chat API's form. Anthropic's and the Responses API's have other keys."""
+    if "name" in choice:
+        return {"type": "function", "function": {"name": choice["name"]}}
+    return _TOOL_CHOICES.get(str(choice.get("type")), choice)
 
 
 def _with_json_types(schema: Any, depth: int = 0) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
+from specview.sessions.inputs.prompts.envelopes import holds_other_request
 from specview.sessions.inputs.prompts.records import (
     FIELDS,
     TURN_FIELDS,
@@ -138,6 +139,8 @@ def _rows(fields: dict[str, Any], count: int, name: str) -> list[dict[str, Any]]
 def _has_prompt(value: Any, field: str | None) -> bool:
     if not isinstance(value, dict):
         return False
+    if not field and holds_other_request(by_name(value)):
+        return True
     paths = [field_name(field)] if field else FIELDS
     outer_names = {path.partition(".")[0] for path in paths}
     return any(field_name(key) in outer_names for key in value)

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from specview.sessions.inputs.prompts.anthropic_api import as_chat_turns
 from specview.sessions.inputs.prompts.records import BadRecord, by_name, is_message, keyword
 from specview.sessions.model.settings import Message
 from specview.sessions.text.escapes import one_line
@@ -60,7 +61,8 @@ def messages_in(line: int, value: Any, what: str, note: Note) -> list[Message]:
     if isinstance(value, str):
         return [Message("user", checked_text(line, value))]
     if isinstance(value, list) and all(map(is_message, value)):
-        return _conversation(line, [by_name(turn) for turn in value], note)
+        turns = [chat_turn for turn in value for chat_turn in as_chat_turns(by_name(turn))]
+        return _conversation(line, turns, note)
     if isinstance(value, list) and _is_turn(value[0]):
         if len(value) > 1:
             note(LATER_TURNS)

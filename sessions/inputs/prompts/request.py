@@ -7,7 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from specview.sessions.inputs.prompts.body import body_in
+from specview.sessions.inputs.prompts.envelopes import as_chat_record
 from specview.sessions.inputs.prompts.messages import (
+    LATER_TURNS,
     Note,
     checked_text,
     content_of,
@@ -21,6 +23,7 @@ from specview.sessions.inputs.prompts.records import (
     no_such_field,
     prompt_field,
 )
+from specview.sessions.inputs.prompts.speed_bench import without_later_turns
 from specview.sessions.model.settings import Message, Prompt
 from specview.sessions.text.escapes import one_line
 
@@ -56,6 +59,8 @@ def prompt_in(record: Record, field: str | None, note: Note) -> Prompt | None:
 
 def _prompt_in_fields(line: int, value: dict[str, Any], field: str | None, note: Note) -> Prompt:
     fields = by_name(value)
+    if not field:
+        fields = as_chat_record(line, fields, note)
     place = prompt_field(fields, field)
     if not place:
         raise no_such_field(line, field, value)
@@ -69,7 +74,10 @@ def _prompt_in_fields(line: int, value: dict[str, Any], field: str | None, note:
     else:
         if isinstance(asked, str) and asked.strip():
             asked = _with_its_parts(asked, name, rest)
-        messages = messages_in(line, asked, f"`{name}`", note)
+        listed = messages_in(line, asked, f"`{name}`", note)
+        messages = without_later_turns(listed, fields)
+        if len(messages) < len(listed):
+            note(LATER_TURNS)
         if not any(message.role == "system" for message in messages):
             messages = _take_system_messages(line, rest) + messages
     if rest.get("url") == "/v1/completions" and not ids:

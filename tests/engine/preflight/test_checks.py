@@ -25,6 +25,8 @@ WIDER = {"hidden_size": 5120}
         ({"drafter": EAGLE3 | WIDER, "vllm_args": ("--hf_overrides={}",)}, "hidden size", False),
         ({"drafter": DFLASH, "target": TARGET | {"num_hidden_layers": 28}}, "layer 36", True),
         ({"drafter": DFLASH, "target": TARGET | {"num_hidden_layers": 40}}, "on 36 layers", False),
+        ({"drafter": DFLASH, "vllm_args": ("--dtype", "half")}, "runs in float16", False),
+        ({"drafter": DSPARK, "target": TARGET | {"torch_dtype": "float16"}}, "overflows", False),
         ({"drafter": DSPARK, "method": "eagle3"}, "for dspark, not for eagle3", True),
         ({"drafter": TARGET, "method": "dflash"}, "looks like a drafter for draft_model", False),
         ({"drafter": DFLASH, "k": 3, "max_k": 16}, "draft 15 tokens at once", False),
@@ -47,6 +49,12 @@ def test_only_what_cannot_work_is_certain(tmp_path, given_, words, certain):
 @pytest.mark.parametrize(
     "given_",
     [
+        {"drafter": EAGLE3, "vllm_args": ("--dtype", "half")},
+        {
+            "drafter": DFLASH,
+            "target": TARGET | {"dtype": "float16"},
+            "vllm_args": ("--dtype=bfloat16",),
+        },
         {"drafter": EAGLE3 | {"hidden_size": 1024, "target_hidden_size": 4096}},
         {"drafter": TARGET | {"hidden_size": 1024}},
         {"drafter": EAGLE3, "target": {"hidden_size": 1152, "text_config": TARGET}},

@@ -58,7 +58,10 @@ def explained(*lines, status=1):
         ("ValueError: double_forward drafts at most 15 tokens per step", "at 15 or below"),
         ("ValueError: No available memory for the cache blocks", "or vLLM is before 0.35"),
         ("ValueError: max_num_seqs (9) exceeds available Mamba cache blocks (4)", "seqs 4 or less"),
-        ("RuntimeError: Model does not support EAGLE3 interface", "does not fit"),
+        (
+            "RuntimeError: Model does not support EAGLE3 interface",
+            "a newer vLLM, or another method",
+        ),
         ("ValueError: No valid attention backend found for rocm", '{"attention_backend"'),
         ("ValueError: Model architectures ['X'] are not supported for now.", "newer vLLM"),
         ("OSError: a/b is not a local folder and is not a valid model identifier", "not found"),
@@ -127,7 +130,9 @@ def test_older_releases_name_their_attention_back_ends_in_a_sentence(tmp_path):
         b"INFO Using ROCM_ATTN backend out of potential backends: ['ROCM_ATTN'].\n"
         b"INFO Using TRITON_ATTN backend (selected via --attention-backend).\n"
     )
-    assert read(tmp_path, lines)[0].backends == {"attention in the log": "ROCM_ATTN TRITON_ATTN"}
+    assert read(tmp_path, lines)[0].clues.details == {
+        "attention in the log": "ROCM_ATTN TRITON_ATTN"
+    }
 
 
 @given(st.lists(st.text() | st.sampled_from([*START, *END, CORE, '  File "', "    x", "Error"])))

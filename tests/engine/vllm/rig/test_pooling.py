@@ -23,7 +23,8 @@ def ask_four(driver):
 
 
 def test_a_settings_traffic_has_the_figures_and_findings_of_vllms_own_page(tmp_path):
-    options = rig_options("eagle3", concurrency=4)
+    # A real drafter, since a page does not show that acceptance is synthetic.
+    options = rig_options("draft_model", k=3, concurrency=4)
     with Driver(options) as driver:
         driver.wait_until_ready()
         ask_four(driver)
