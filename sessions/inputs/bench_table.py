@@ -60,7 +60,8 @@ _ROW = re.compile(
     rf"(?P<value>{_NUMBER})(?P<beside>[%*`]*[ \t|]+[*`]*(?:{_NUMBER}[ \t%*`]*(?:\||$)|(?P=label)))?"
     r"|(?P<rule>={20}=*+|Serving Benchmark Result)"
     r"|Namespace\((?=[^\n]{0,4000}num_prompts=)(?=[^\n]{0,4000}?\bmodel='(?P<model>[^'\n]{1,300})')"
-    r"""|dataset[-_]name(?:=|(?<=-name) +)['"]?(?P<dataset>[\w-]{1,40})"""
+    r"""|(?:--dataset[-_]name +|dataset[-_]name=)['"]?(?P<dataset>[\w-]{1,40})"""
+    r"|(?P<random>Sampling input_len from \[)"  # logged by the random data set alone
     r"|vllm bench serve(?=(?P<command>(?:\\ *\n|[^\n]){1,2000}))",
     re.M,
 )
@@ -124,6 +125,10 @@ class BenchTables:
     def _add(self, row: re.Match[str]) -> None:
         if row["rule"]:
             self._close(whole=row["rule"].startswith("="))
+            return
+        if row["random"]:
+            self._close()
+            self._dataset = "random"
             return
         if row["dataset"] or row["command"]:
             self._close()

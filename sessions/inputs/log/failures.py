@@ -14,6 +14,7 @@ LONGEST_LINE = 4000
 _LONGEST_QUOTE = 600  # characters of a line that is shown as evidence
 # An error did not stop the server if this many ordinary lines follow it.
 _LINES_OUTLIVED = 4
+_LINES_UNDER_A_FRAME = 12  # its source code, and lines of other processes, before the exception
 
 FAILED_START = (
     *("EngineCore failed to start", "Engine process failed to start", "WorkerProc failed to start"),
@@ -196,16 +197,18 @@ def _errors(lines: list[str]) -> set[int]:
     """Which lines state an error of their own."""
     errors = set()
     margin = None  # of the traceback whose frames are being read
+    last_frame = 0
     for at, line in enumerate(lines):
         named = _WITH_MODULE.search(line)
         if frame := _FRAME.search(line):
-            margin = max(frame.start() - 2, 0)
-        elif margin is not None and line[margin : margin + 1].strip():
+            margin, last_frame = max(frame.start() - 2, 0), at
+        elif margin is not None and at <= last_frame + _LINES_UNDER_A_FRAME:
             named = named or _ANY_NAME.match(line, margin)
-            margin = None
         is_exception = EXCEPTION.search(line) or (named and not _NO_FAILURE.match(named[0]))
         if is_exception and not _CONSEQUENCE.search(line):
             errors.add(at)
+        if named or is_exception:
+            margin = None
     return errors
 
 

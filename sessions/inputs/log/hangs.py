@@ -19,7 +19,8 @@ _CACHE_USE = re.compile(r"KV cache us\w+: ([\d.]+)")
 _FROZEN_WINDOWS = 3
 _SILENT_SECONDS = 120
 _WAITS = 2  # of a minute each; one alone is often a kernel that compiles
-_WAITS_IN_A_START = 5
+_WAITS_WITHOUT_FIGURES = 3
+LINES_OF_SILENCE = 30  # for lines that have no time, such as those of health checks
 _HUNG = "The server hung: requests were running, and it stopped generating tokens."
 _FIND_WHERE = (
     "`py-spy dump` on each worker shows where it waits, and `dmesg` any GPU reset. Then try "
@@ -29,9 +30,9 @@ _ENDS_SILENT = (
     "The log ends with requests running and no token in its last window. If the server ran on "
     "and logged no more figures, it made no more tokens."
 )
-_STILL_STARTING = (
-    "The log ends in minutes of waiting for a worker, before any request was served. The worker "
-    "is still compiling, or it hangs."
+_ONLY_WAITS = (
+    "The log ends in minutes of waiting for a worker. During a start that can be a long compile. "
+    "Otherwise the worker hangs."
 )
 
 
@@ -53,9 +54,11 @@ class HangWatch:
         self._waits = 0
         self._last_wait = ""
         self._last_line = ""
+        self._lines_since_window = 0
 
     def add_window(self, engine: str, line: str, tokens_per_second: float) -> None:
         previous, self._last_window = self._last_window, line
+        self._lines_since_window = 0
         if tokens_per_second or not (_RUNNING.search(line) and _NO_PREFILL.search(line)):
             self._waits = 0
             if self._stalls:
@@ -79,8 +82,12 @@ class HangWatch:
         self._waits += 1
         self._last_wait = line
 
+    def forget_waits(self) -> None:
+        self._waits = 0
+
     def add_other(self, line: str) -> None:
-        """Takes any line that follows a stall, for its time."""
+        """Takes any line that follows a stall, as a sign that time has passed."""
+        self._lines_since_window += 1
         if stamp_of(line[:300]):
             self._last_line = line
 
@@ -95,8 +102,8 @@ class HangWatch:
             return ev.Notice(0, "warning", _HUNG, _FIND_WHERE, detail, code="server_hung")
         if stall:
             return ev.Notice(0, "warning", _ENDS_SILENT, "Pass more of the log.", detail)
-        if self._waits >= _WAITS_IN_A_START and not self._last_window:
-            return ev.Notice(0, "warning", _STILL_STARTING, _FIND_WHERE, detail)
+        if self._waits >= _WAITS_WITHOUT_FIGURES and not self._last_window:
+            return ev.Notice(0, "warning", _ONLY_WAITS, _FIND_WHERE, detail)
         return None
 
     def _has_hung(self, stall: _Stall | None) -> bool:
@@ -106,5 +113,7 @@ class HangWatch:
             return True
         if not stall.cache_stood_still:
             return False
+        if self._lines_since_window >= LINES_OF_SILENCE:
+            return True
         began, latest = stamp_of(stall.first_line), stamp_of(self._last_line)
         return bool(began and latest and latest - began >= _SILENT_SECONDS)

@@ -38,7 +38,7 @@ _RESPACED = {phrase.replace(" ", ""): phrase for phrase in _PHRASES}
 _NEW_RECORD = re.compile(
     r"INFO|WARNING|ERROR|DEBUG|pid=|\d:\d\d:\d\d|\d\.\d\d\.\d{3}\.|slot |srv |statistics| time ="
     r"|Traceback|[Ee]rror|[Ee]xception| fault|ASSERT|Killed|dumped|terminate|server_args="
-    r"|Capturing|CRITICAL|exited|[Ss]topping"
+    r"|Capturing|CRITICAL|exited|[Ss]topping|No available shared|grammar rejected|advance FSM"
     r"|^[^\w%}\])]*$|^```|^\$ "
 )
 _FIRST_FIELD = "Mean acceptance length"  # where people start when they quote a metrics line

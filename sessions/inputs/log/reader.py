@@ -9,7 +9,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.log import trouble
 from specview.sessions.inputs.log.causes import REQUEST_FAULTS, Cause
 from specview.sessions.inputs.log.failures import mentions_error, mentions_shutdown
-from specview.sessions.inputs.log.hangs import WAITING_FOR_A_WORKER
+from specview.sessions.inputs.log.hangs import LINES_OF_SILENCE, WAITING_FOR_A_WORKER
 from specview.sessions.inputs.log.lines import as_written
 from specview.sessions.inputs.log.processes import LogProcesses, source_of
 from specview.sessions.inputs.log.readings import DIGITS
@@ -118,7 +118,8 @@ class _LogReader:
 
     def _read_lines(self, lines: list[str]) -> None:
         if not self._watching:  # most of a busy server's log
-            lines = [line for line in lines if _REQUEST not in line]
+            ending = lines[-2 * LINES_OF_SILENCE :]  # may show that time passed in a hang
+            lines = [line for line in lines[: -len(ending)] if _REQUEST not in line] + ending
         # Looking for a sign takes a pass over the text. So the frequent lines are taken out first,
         # and those that differ only in their digits count once.
         rest = "\n".join([line for line in lines if _SPEC not in line and _THROUGHPUT not in line])
@@ -156,6 +157,8 @@ class _LogReader:
         if ordinary and not self._watching:
             return
         server = self._parent_of(line)
+        if "startup complete" in line:
+            server.hangs.forget_waits()
         server.trouble.add(line)
         if server.hangs.is_stalled:
             server.hangs.add_other(line)

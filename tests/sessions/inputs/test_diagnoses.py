@@ -99,8 +99,10 @@ def test_the_error_above_torchs_footer_is_diagnosed_and_quoted(session_of, maker
 )
 def test_an_exception_of_any_name_is_the_evidence(session_of, raised):
     log = re.sub(r"triton\.runtime\.errors.*", raised, text_of("fail-other-name.log"))
-    [finding] = find(session_of(log))
-    assert (finding.code, finding.evidence) == ("failed_start", raised)
+    from_docker = "".join(json.dumps({"log": line}) + "\n" for line in log.splitlines(True))
+    for text in (log, from_docker):
+        [finding] = find(session_of(text))
+        assert (finding.code, finding.evidence) == ("failed_start", raised)
 
 
 def test_a_sign_far_into_a_long_line_is_still_quoted():
@@ -116,6 +118,8 @@ HANGS = {
     "frozen windows": HEALTHY + SILENT * 3,
     "waits alone": HEALTHY + WAITS,
     "silence until it is stopped": HEALTHY + SILENT + MUCH_LATER,
+    "health checks alone go on": HEALTHY + SILENT + 'INFO: "GET /health HTTP/1.1" 200 OK\n' * 40,
+    "quoted without prefixes": re.sub(r"(?m)^.*?\] ", "", HEALTHY + SILENT + WAITS),
     "then a restart": HEALTHY + SILENT + WAITS + HEALTHY.replace("09:0", "10:0"),
 }
 NO_HANGS = {
@@ -158,6 +162,10 @@ ARTIFICIAL = {
     "printed arguments": (text_of("noise-base.txt"), text_of("noise-k5.txt")),
     "a command with the default": [
         with_heading(name, "$ vllm bench serve \\\n  --model m --num-prompts 96")
+        for name in ("noise-base.txt", "noise-k5.txt")
+    ],
+    "the data set's own log line": [
+        with_heading(name, "INFO [utils.py:89] Sampling input_len from [2048, 2048]")
         for name in ("noise-base.txt", "noise-k5.txt")
     ],
     "metadata": (result_of("eos-base.json"), result_of("eos-k.json", dataset_name="random")),
