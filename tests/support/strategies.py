@@ -50,6 +50,10 @@ events = st.one_of(
     st.builds(ev.Dropped, times, ids),
     st.builds(ev.Load, times, ids, ids),
     st.builds(ev.PlainStep, times, ids, times),
+    st.builds(ev.RaceStarted, times, ids, st.tuples(st.builds(Drafting, texts, st.none(), ids))),
+    st.builds(
+        ev.RaceDrafts, times, ids, ids, st.tuples(st.builds(ev.ScoredDraft, st.just(3), ids))
+    ),
 )
 streams = st.lists(events, max_size=50)
 
@@ -65,6 +69,8 @@ def state_of(session):
             (s.started, s.tally, s.tokens, s.stream_speed, s.windows(), s.answers(), list(s.trials))
             for s in session.segments.values()
         ],
+        "race": session.race and vars(session.race.total),
+        "race drafts": [list(r.race_drafts) for r in session.requests.values()],
         "stretches": [list(s.stretches) for s in session.segments.values()],
         "requests": [
             (r.started, r.ended, list(r.rounds), r.tally, r.speed, r.tokens, r.segments)

@@ -42,3 +42,7 @@ def test_where_it_fails(looks_as_stored):
 def test_a_comparison(looks_as_stored):
     screen = CompareScreen(SideBySide(load_sides(["code-edit"])[0]), clock=Clock())
     assert looks_as_stored(screen, lambda pilot: until(pilot, "Acceptance by position"))
+
+
+def test_a_race(looks_as_stored):
+    assert replays_as_stored(looks_as_stored, "race", ["G", "down", "k"], "Race at k=3")
