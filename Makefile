@@ -70,6 +70,7 @@ examples: .venv/dev rig
 pictures: .venv/app
 	$(BIN)/python -m scripts.make_demo
 	$(BIN)/python -m scripts.make_screenshot
+	$(BIN)/python -m scripts.make_race_film
 
 # vLLM's wheel is for Linux alone; elsewhere the tests that need it are skipped, and say why.
 rig:

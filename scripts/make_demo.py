@@ -109,7 +109,7 @@ def opening(title: str) -> str:
     )
 
 
-def animate(frames: Sequence[Frame]) -> Iterator[str]:
+def animate(frames: Sequence[Frame], title: str) -> Iterator[str]:
     """A shape is written once for each stretch of frames that it stays for."""
     stretches: dict[tuple[int, int, int], list[str]] = defaultdict(list)
     since: dict[tuple[int, str], int] = {}
@@ -118,7 +118,7 @@ def animate(frames: Sequence[Frame]) -> Iterator[str]:
             stretches[layer, since.pop((layer, shape)), at].append(shape)
         since |= dict.fromkeys(shapes - since.keys(), at)
     starts = [0, *accumulate(frame.seconds for frame in frames)]
-    yield opening("specview showing a real run of its built-in engine on a CPU")
+    yield opening(title)
     for (_, first, end), shapes in sorted(stretches.items()):
         still = "inline" if first <= len(frames) - 2 < end else "none"  # where nothing animates
         times = f"0;{starts[first] / starts[-1]:.4f};{starts[end] / starts[-1]:.4f}"
@@ -135,7 +135,7 @@ def main() -> None:
     out = Path(sys.argv[1]) if sys.argv[1:] else OUT
     os.environ.pop("NO_COLOR", None)
     frames = asyncio.run(film(run_tour()))
-    save(out, animate(frames))
+    save(out, animate(frames, "specview showing a real run of its built-in engine on a CPU"))
     print(f"{out}: {len(frames)} frames, {out.stat().st_size // 1000} kB", file=sys.stderr)
 
 

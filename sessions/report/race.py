@@ -19,7 +19,7 @@ def race_blocks(ranking: RaceRanking, *, with_chart: bool = True) -> list[Block]
     table = ranking.table
     blocks: list[Block] = [
         Headline(*ranking.headline, "good" if ranking.decided and ranking.picks else "strong"),
-        Sentence(f"Each drafter drafted at every position of {ranking.subject}.", "quiet"),
+        Sentence(f"All were scored on the same text: {ranking.subject}.", "quiet"),
         what_if_table(table, ranking.picks).table,
     ]
     if with_chart:

@@ -186,6 +186,8 @@ def what_if(
     on_race: list[str] = []
     if session.race and any(family.raced for family in families):
         counted, on_race = _raced_only(session.race, counted, ks)
+    elif session.race and session.race.answers:
+        on_race = ["The race's model drafters are not in this table. `specview report` ranks them."]
     drafted = _drafted_traffic(session, sampling)
     replayable = TextSample.of_whole(counted if families else ())
     # A replay of the recorded drafter is better than an estimate, unless it lacks the prompts.

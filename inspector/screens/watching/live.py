@@ -274,7 +274,7 @@ class LiveScreen(SessionScreen):
             if 1 <= ranking.k + step <= ranking.race.k:
                 self.rank_race_at(ranking.k + step)
             else:
-                self.explain(f"The race has k from 1 to {ranking.race.k}, the -k of its launch.")
+                self.explain(f"The race has k from 1 to {ranking.race.k}, the k of its launch.")
             return
         drafting = self.conductor.drafting
         k = min(max((drafting.k or 0) + step, 0), MAX_K)
