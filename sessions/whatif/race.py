@@ -146,7 +146,8 @@ def _lacks(race: DrafterRace) -> str:
     """Why the race is too short to choose by. Empty if it is long enough."""
     answers = race.paired[0].answers
     if answers < _FEWEST_ANSWERS:
-        return f"A choice takes {_FEWEST_ANSWERS} different, finished answers, and it has {answers}."
+        needed = f"{_FEWEST_ANSWERS} different, finished answers"
+        return f"A choice takes {needed}, and it has {answers}."
     if race.distinct_tokens < FEWEST_TOKENS:
         return f"A choice takes {FEWEST_TOKENS} tokens, and it has {race.distinct_tokens}."
     return ""
