@@ -67,7 +67,9 @@ def words_for_compose(words: Sequence[str]) -> list[str]:
     before, after = running_what_follows(wrapper)
     # `compose run` publishes no port and takes a name of its own. Such a launch needs no API key.
     launcher = f"{shell_line(compose)} run --rm -T --no-deps {SHARED_FOLDER} "
-    launcher += shell_line([*before, name, *after])
+    if before:
+        launcher += '--entrypoint "" '  # in double quotes, since the whole is put in single ones
+    launcher += shell_line([name, *after])
     arguments = VllmArguments.parse(rest).without(*ADDRESS_FLAGS, "--api-key")
     serve = [program_in(wrapper) or "vllm", "serve", *command_without_secrets(arguments.words)]
     if "VLLM_API_KEY" in _names(service.get("environment")) or "env_file" in service:

@@ -180,7 +180,7 @@ def test_a_compose_file_is_answered_with_a_command_that_is_taken(tmp_path, capsy
     command = capsys.readouterr().err.splitlines()[-1]
     options = options_of(command.removeprefix("specview run "))
     assert (options.model, options.vllm_args, options.drafting.k) == ("org/m", ("-tp", "2"), 3)
-    assert options.launcher.endswith("--no-deps -v {folder}:{folder} --entrypoint '' llm")
+    assert options.launcher.endswith('--no-deps -v {folder}:{folder} --entrypoint "" llm')
 
 
 def random_text(rng):

@@ -15,6 +15,7 @@ from specview.engine.live.source import EngineOptions
 from specview.engine.preflight.config import infer
 from specview.engine.sweep.from_recording import promising_rivals, recorded_sweep
 from specview.engine.sweep.plan import Variant, with_k
+from specview.engine.vllm.container import variables_of
 from specview.engine.vllm.harmless import harmless_part
 from specview.engine.vllm.reading import with_config_file
 from specview.engine.vllm.recorded_launch import RecordedLaunch
@@ -112,7 +113,7 @@ class SweepFile:
                 f"{self.path} measured running servers, and no address is taken from a file.",
                 "Give each --url again.",
             )
-        arguments = with_config_file(typed.vllm, typed.overruled, warn)
+        arguments = with_config_file(typed.vllm, typed.overruled, warn, typed.wrapper)
         self._read_configs(arguments)
         self._typed = typed = replace(typed, vllm=arguments.without(*SPECULATIVE_FLAGS))
         args.model = args.model or arguments.value("--model") or server.model
@@ -155,7 +156,12 @@ class SweepFile:
         return self._typed.vllm.over(server.arguments.without(*self._typed.overruled))
 
     def _variables_over(self, server: RecordedLaunch) -> dict[str, str]:
-        """The user's own environment also wins over the file."""
+        """The user's own environment also wins over the file. For a container, that is its -e."""
+        wrapper = self._typed.wrapper
+        if wrapper and wrapper.image:
+            own = variables_of(wrapper)
+            recorded = {name: value for name, value in server.variables.items() if name not in own}
+            return recorded | self._typed.variables
         recorded = {name: os.environ.get(name, value) for name, value in server.variables.items()}
         return recorded | self._typed.variables
 
@@ -287,12 +293,10 @@ class SweepFile:
     def account(self, options: EngineOptions) -> None:
         """Says how the launches differ from the recorded one, and asks for its secrets."""
         args, server = self._args, self._recorded.server
-        given = {*self._typed.options, *options.env}
+        given = {*self._typed.options, *options.variables}
         given.update(argument.flag for argument in self._typed.vllm)
         if options.launcher:
             given.update(["--launcher", *re.findall(r"\w+", options.launcher)])
-        else:
-            given.update(os.environ)
         if self._typed.vllm.words:
             server.has_flags = True  # the user has given what the file lacks
         self.notes += server.notes(given)
@@ -316,7 +320,7 @@ class SweepFile:
     @staticmethod
     def _changed_from(server: RecordedLaunch, options: EngineOptions) -> list[str]:
         """The recorded flags and variables that now have another value."""
-        names = [name for name, value in server.variables.items() if options.env.get(name) != value]
+        names = [name for name, value in server.variables.items() if options.variables.get(name) != value]
         now = [harmless_part(argument)[0] for argument in options.arguments]
         for argument in server.arguments:
             if list(argument.words) not in now:

@@ -9,6 +9,7 @@ import pytest
 from specview.inspector.cli.main import main
 from specview.sessions.inputs import load_file
 from specview.sessions.speed.outcome import outcome_of
+from specview.sessions.text.shell import shell_command
 from tests.engine.vllm.fake.options import fake_options
 from tests.engine.vllm.processes import marked
 from tests.engine.vllm.served import sandbox
@@ -55,6 +56,28 @@ def test_a_sweep_runs_a_shell_body_beside_their_container_and_gives_it_back(
     assert SECRET not in saved.read_text()
     assert [call[0] for call in docker.calls(tmp_path)] == ["run", "run"]
     assert not marked(str(tmp_path))
+
+
+def test_a_recording_is_swept_in_a_pasted_container_whose_own_flags_win(tmp_path):
+    fake = fake_options(tmp_path)
+    program = docker.install(tmp_path, sandbox(), fake.vllm)
+    container = [program, "run", *THEIR_OWN, "-v", f"{tmp_path}:{tmp_path}", *env_flags(fake.env)]
+    old, new = tmp_path / "old.jsonl", tmp_path / "new.jsonl"
+    plain = [*shlex.split(shell_command(fake.env, [fake.vllm])), "serve", fake.model, *NGRAM]
+    recorded = ["VLLM_ROCM_USE_AITER=1", "VLLM_ROCM_USE_AITER_MHA=1", *plain, "--max-num-seqs", "9"]
+    words = ["--prompt", "Go", "--max-tokens", "20", "--repeats", "1", "--launches", "1", "--json"]
+    assert main(["sweep", *words, "--save", str(old), "--", *recorded]) == 0
+
+    pasted = [*container, "-e", "VLLM_ROCM_USE_AITER=0", docker.IMAGE]
+    assert main(["sweep", str(old), "--launches", "1", "--save", str(new), "--", *pasted]) == 0
+
+    session = load_file(new).session
+    variables = session.launch.started.env | session.launch.ready.details
+    assert (variables["VLLM_ROCM_USE_AITER"], variables["VLLM_ROCM_USE_AITER_MHA"]) == ("0", "1")
+    assert shlex.split(outcome_of(session).rows[1].command) == [
+        *(*pasted[:-1], "-e", "VLLM_ROCM_USE_AITER_MHA=1", docker.IMAGE),
+        *(fake.model, *NGRAM, "--max-num-seqs", "9"),
+    ]
 
 
 @pytest.mark.rig
