@@ -33,6 +33,15 @@ class RecordedSweep:
     def is_sweep(self) -> bool:
         return bool(self.settings)
 
+    @property
+    def is_of_a_server(self) -> bool:
+        """Whether it is a capture of a server that the user started."""
+        return not self.is_sweep and self.launch.started.engine == "attach"
+
+    @property
+    def first_drafting_variant(self) -> str | None:
+        return next((setting.variant for setting in self.settings if setting.k), None)
+
     def draftings_of(self, variant: str | None) -> list[Drafting]:
         settings = (setting for setting in self.settings if setting.variant == variant)
         return self.harmless(setting.drafting for setting in settings)
@@ -137,7 +146,7 @@ def promising_rivals(session: Session, capture: RecordedSweep) -> list[Drafting]
     if race := race_ranking(session, intervals=False):
         leaders = race.picks
     else:
-        requests = requests_served(session)
+        requests = [request for request in requests_served(session) if request.rounds]
         step = len(requests) // _ANSWERS_REPLAYED + 1
         leaders = what_if(session, answers_of(session, requests=requests[::step])).stars
     rivals = []

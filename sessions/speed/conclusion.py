@@ -15,6 +15,7 @@ from specview.sessions.text.figures import duration, joined, speed
 
 _TIES_NAMED = 4
 _LOADS_NAMED = 3
+_OUTPUT_FAULT = "Its output is not the target's own: check that first."
 _TAILS = {"ttft": "time to first token", "tpot": "time per token"}
 _AXES = {"concurrency": "concurrency {}", "request_rate": "{} requests/s", "context": "context {}"}
 
@@ -115,7 +116,7 @@ def _of_winner(outcome: SweepOutcome, wins: Sequence[Decision]) -> Statement:
     if len(outcome.loads) > 1:
         reasons += [_busiest(row) for row in rows if row in outcome.busiest_within_slo]
     if any(row.outputs and row.outputs.has_fault for row in rows):
-        reasons.append("Its output is not the target's own: check that first.")
+        reasons.append(_OUTPUT_FAULT)
     return Statement(verdict, headline, " ".join(filter(None, reasons)), rows[0].command)
 
 
@@ -194,7 +195,7 @@ def _of_current(outcome: SweepOutcome, decision: Decision, against: AgainstCurre
         if best is decision.row_of(decision.chosen):
             reasons += _ties(outcome, [decision])
         if best.outputs and best.outputs.has_fault:
-            reasons.append("Its output differs from the baseline's beyond a tie: check that first.")
+            reasons.append(_OUTPUT_FAULT)
         verdict: Answer = "do_not_speculate" if best.setting.is_baseline else "speculate"
         return Statement(verdict, f"{lead} to {rival}{at}.", " ".join(reasons), best.command)
 

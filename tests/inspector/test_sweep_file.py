@@ -11,6 +11,8 @@ import pytest
 from specview.inspector.cli.main import main
 from specview.sessions import load
 from specview.sessions.model.settings import Drafting
+from specview.sessions.store.examples import example
+from specview.sessions.whatif.race import race_ranking
 from tests.engine.vllm.fake.options import fake_options
 from tests.engine.vllm.processes import wait_until
 from tests.engine.vllm.served import Served
@@ -151,6 +153,21 @@ def test_an_older_capture_gives_what_it_has_and_names_what_it_lacks(capsys, capt
     assert ("eagle3", 3) in settings(plan) and "lacks the server's flags" in said
 
 
+def test_a_pasted_container_gets_the_files_flags_and_keeps_its_own_variables(capsys, capture):
+    container = "docker run --rm -p 8000:8000 -e VLLM_ROCM_USE_AITER=0 vllm/vllm-openai-rocm"
+    plan, said = dry_run(capsys, capture, "--", *container.split())
+    command = plan["launches"][1]["command"]
+    assert "AITER=1" not in command and "--max-num-seqs 24" in command
+    assert "measured with your VLLM_ROCM_USE_AITER" in said
+
+
+def test_a_race_gives_its_leaders_as_rivals_and_no_current_setting(capsys):
+    plan, _ = dry_run(capsys, "--from", "race")
+    leaders = race_ranking(load(example("race")).session).picks
+    assert leaders and plan["current"] is None
+    assert {(row.drafting.method, row.drafting.k) for row in leaders} <= set(settings(plan))
+
+
 def test_a_missing_file_is_not_taken_for_a_model(capsys, tmp_path):
     assert main(["sweep", str(tmp_path / "gone.jsonl"), "--dry-run"]) != 0
     assert "gone.jsonl" in capsys.readouterr().err
@@ -161,6 +178,7 @@ def test_a_sweep_answers_against_the_capture_and_can_be_repeated(capsys, capture
     old = tmp_path / "old.jsonl"
     arguments = ["sweep", capture, "--vllm", options.vllm, "-k", "1", "--launches", "1"]
     arguments += ["--repeats", "2", "--slo", "ttft.p99=60s", "--save", old, "--json"]
+    arguments += ["--variant", "small=--max-num-seqs 2"]
     done = specview(*arguments, env=os.environ | options.env)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
@@ -170,7 +188,9 @@ def test_a_sweep_answers_against_the_capture_and_can_be_repeated(capsys, capture
     assert json.loads(capsys.readouterr().out)["decisions"] == result["decisions"]
 
     plan, _ = dry_run(capsys, old)
-    assert sorted(settings(plan)) == [("eagle3", 1), ("eagle3", 3), ("none", 0)]
+    assert sorted(settings(plan)) == sorted(2 * [("eagle3", 1), ("eagle3", 3), ("none", 0)])
     assert sorted(prompt["body"]["prompt"] for prompt in plan["prompts"]) == PROMPTS
     assert plan["current"]["k"] == 3 and plan["launches"][0]["repeats"] == 2
-    assert plan["launches"][0]["command"].endswith("--max-num-seqs 24")
+    for launch in plan["launches"]:
+        size = 2 if launch["variant"] == "small" else 24
+        assert launch["command"].endswith(f"--max-num-seqs {size}")

@@ -40,7 +40,7 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
     vllm_args = arguments.without("--model", *SPECULATIVE_FLAGS).words
     # The user's own config is launched as it is, with no headroom for a larger k. A config that
     # names no k leaves a sweep free to choose its range.
-    k_is_left_to_vllm = not sweep and args.k is None and _names_a_drafter(config)
+    k_is_left_to_vllm = not sweep and args.k is None and names_a_drafter(config)
     own_k = K_KEY in config or k_is_left_to_vllm
     options = EngineOptions(
         engine=backend.name,
@@ -126,12 +126,12 @@ def _model_and_config(
     from specview.engine.preflight.config import unfold_speculator
 
     # A dry run asks the hub only for what it has to infer.
-    names_drafter = bool(args.method) or _names_a_drafter(config)
+    names_drafter = bool(args.method) or names_a_drafter(config)
     with hub.local_only(args.dry_run and names_drafter):
         return unfold_speculator(model, config, warn)
 
 
-def _names_a_drafter(config: dict[str, Any]) -> bool:
+def names_a_drafter(config: dict[str, Any]) -> bool:
     return any(config.get(key) for key in ("method", "model", SUBFOLDER))
 
 

@@ -69,6 +69,8 @@ def _totals(plan: SweepPlan, state: SweepState) -> Iterator[str]:
     if plan.servers:
         launches = "No launch"
     yield f"{launches}: {plural(len(settings), 'setting')}, {_passes(chain(*jobs))}."
+    if plan.current:
+        yield f"The answer is against what you run now: {plan.rival_name(plan.current)}."
     if state.undecided:
         more = plural(state.undecided, "more setting")
         yield f"Then up to {more}, to confirm the advisor's picks."
