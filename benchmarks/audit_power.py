@@ -9,13 +9,11 @@ The drafts are the favourites of another real model.
 
 import random
 import sys
-import time
-import tracemalloc
 from pathlib import Path
 
 import platformdirs
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from specview.sessions.audit.answers import AuditedAnswer, AuditedToken
 from specview.sessions.audit.auditor import Auditor
@@ -44,6 +42,7 @@ def real_logits():
     """Returns the decode steps' logits, the prefill's, and a draft, for each position."""
     if CACHE.exists():
         return torch.load(CACHE)
+    logging.disable_progress_bar()
     torch.manual_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(SMALL, padding_side="left")
     chats = [[{"role": "user", "content": prompt}] for prompt in PROMPTS]
@@ -171,21 +170,6 @@ def row(server, label, runs, limit, asked, **faults):
     print(words, flush=True)
 
 
-def own_cost(server):
-    rng = random.Random(0)
-    answers = [server.answer(rng, NUCLEUS) for _ in range(100)]
-    auditor = server.auditor(rng)
-    began = time.process_time()
-    for answer in answers:
-        auditor.add(*answer)
-    print(f"The tests take {(time.process_time() - began) / auditor.tokens * 1e6:.0f} µs a token.")
-    tracemalloc.start()
-    for answer in answers:
-        auditor.add(*answer)
-    print(f"5,000 more tokens keep {tracemalloc.get_traced_memory()[0]:,} more bytes.")
-    tracemalloc.stop()
-
-
 def main():
     runs = int(sys.argv[1]) if sys.argv[1:] else 200
     torch.set_num_threads(1)
@@ -203,7 +187,6 @@ def main():
     for rules in (GREEDY, NUCLEUS, UNCUT):
         row(server, "sound", runs, 1500, rules)
         row(server, "sound", max(runs // 100, 1), 50_000, rules)
-    own_cost(server)
     # Like a quantised MoE: every logit is off by more, and one position in 100 by far more.
     spreads = torch.where(torch.arange(len(drafts)) % 100 == 0, 0.8, 0.2)[:, None]
     errors = torch.randn(prefilled.shape, generator=torch.Generator().manual_seed(0)) * spreads

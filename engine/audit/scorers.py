@@ -76,7 +76,7 @@ def options_without_drafter(
 
 @contextmanager
 def launched_scorer(options: EngineOptions, show: Callable[[ev.Event], None]) -> Iterator[Scorer]:
-    """Starts an engine, and ends it afterwards. `show` gets the stages of its start."""
+    """Starts an engine, and ends it afterwards. `show` gets its start's stages and notices."""
     feed = Feed()
     source = create_source(options, feed)
     try:
@@ -89,13 +89,19 @@ def launched_scorer(options: EngineOptions, show: Callable[[ev.Event], None]) ->
 
 
 def _wait_until_ready(feed: Feed, show: Callable[[ev.Event], None]) -> None:
+    has_ended = False
     while True:
-        for event in feed.drain(1):
+        events = feed.drain(1)
+        if has_ended and not events:  # the cause may follow the end, so it was waited for
+            raise SpecviewError("The engine ended while it started.", "Try `specview doctor`.")
+        for event in events:
             if isinstance(event, ev.Notice) and event.level == "error":
                 raise SpecviewError(event.message, event.next_step, event.detail)
             if isinstance(event, ev.Configured):
                 return
-            if isinstance(event, ev.Stage):
+            if isinstance(event, ev.LaunchEnded):
+                has_ended = True
+            elif isinstance(event, ev.Stage | ev.Notice):
                 show(event)
 
 

@@ -238,8 +238,9 @@ class AnswerSelection:
                     return audited
                 draft = drafts[token.position] if token.position < len(drafts) else None
                 fate = token.fate
-                if round_.estimated and fate is Fate.PLAIN and setting != NO_DRAFTER.label:
-                    fate = Fate.CORRECTION  # or a bonus; a draft may well have touched it
+                may_have_drafted = round_.estimated and audited and setting != NO_DRAFTER.label
+                if may_have_drafted and fate is Fate.PLAIN:
+                    fate = Fate.CORRECTION  # or a bonus: a stream does not tell
                 text = token.text or ""
                 audited.append(
                     AuditedToken(token.token_id, text, fate, draft, round_.t, setting, exact)

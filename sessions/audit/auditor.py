@@ -14,6 +14,7 @@ from specview.sessions.audit.evidence import (
     forced_payoffs,
     frequency_payoffs,
     rare_payoffs,
+    smallest_excess_proved,
     with_odds_times,
 )
 from specview.sessions.audit.noise import (
@@ -39,8 +40,7 @@ _CLEAR_CHANCE = chance_by_rounding(_CLEAR_NEAR_TIES, 1)
 # frequency allow for that shift and for this one, or a long enough audit would find rounding.
 _LEAST_SHIFT = 0.03
 _LARGEST_SHIFT = 1.0  # past this, as at a temperature near 0, frequencies are not tested
-_ERRORS_TO_BE_SEEN = 7  # a shift of so many standard errors is proved 95% of the time
-_LEAST_VARIANCE = 15  # with less, no bet is large enough for that to hold
+_LEAST_VARIANCE = 15  # with less, a test of frequency could have seen next to nothing
 _TOKENS_QUOTED = 12
 _FATES = {
     Fate.ACCEPTED: "accepted draft",
@@ -97,7 +97,8 @@ class _RarityTest(_TokenTest):
         plain = self.deviations.where(lambda place: place.plain)
         rate = flagged / self.evidence.tokens
         shared = None
-        if plain.total >= min(3, flagged) and plain.mean >= rate / 3:
+        mostly_plain = self.flagged[Fate.PLAIN] >= flagged / 2
+        if mostly_plain or (plain.total >= 3 and plain.mean >= rate / 3):
             shared = True
         elif plain.tokens * rate >= 3:
             shared = False
@@ -142,7 +143,7 @@ class _FrequencyTest(_TokenTest):
 
     def smallest_shift_seen(self) -> float:
         """The change in frequency that would have failed the test."""
-        tokens = _ERRORS_TO_BE_SEEN * math.sqrt(self.variance) + self.allowance
+        tokens = smallest_excess_proved(self.variance, _PROOF) + self.allowance
         return tokens / self.tested_both_ways
 
     def fault(self, onset: Onset) -> AuditFault:
@@ -224,7 +225,8 @@ class Auditor:
         for index in range(answer.first_tested, len(scores)):
             token, score = answer.tokens[index], scores[index]
             context = len(answer.prompt_ids) + index
-            is_plain = token.fate is Fate.PLAIN
+            # The first token comes from the prefill, and so cannot vouch for a plain decode step.
+            is_plain = token.fate is Fate.PLAIN and index > 0
             place = TokenPlace.of(is_plain, answer.batch, context, answer.kind, token.setting)
             position = None if rules.is_greedy else SampledPosition(score, rules, near_tie)
             excess = position.excess() if position else score.margin

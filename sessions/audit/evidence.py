@@ -103,5 +103,18 @@ def forced_payoffs(happened: bool, highest: float) -> list[float]:
     return [1 - stake + stake * prize for stake in _FORCED_STAKES]
 
 
+def smallest_excess_proved(variance: float, wealth: float) -> float:
+    """How many events too many or too few bring `frequency_payoffs` to that wealth, 19 times in 20.
+
+    `variance` is that of their count. A stake s wins s for each such event, and pays about s²
+    times the variance for the swings; half of that in theory, and more where s is large.
+    """
+    growth = math.log(wealth * 2 * FREQUENCY_BETS)  # a bet starts with this share of the capital
+    luck = 2 * math.sqrt(variance)
+    return luck + min(
+        growth / stake + stake * variance * (1 + stake) / 2 for stake in _SHIFT_STAKES
+    )
+
+
 def with_odds_times(chance: float, factor: float) -> float:
     return chance * factor / (1 - chance + chance * factor)

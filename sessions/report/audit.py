@@ -57,7 +57,7 @@ def _reason(result: AuditResult) -> str:
     if _shared_by_plain_tokens(result):
         return "Tokens that no draft touched show the fault too, so it is not speculation's."
     if any(fault.plain_tokens_share_it is False for fault in result.faults):
-        return "Tokens that no draft touched pass, so the fault is speculation's."
+        return "Tokens that no draft touched pass, so speculation is the likely cause."
     if result.faults[0].test == "drafts_kept":
         return "The fault is in how drafts are judged."
     return "There are too few tokens without a draft to tell whether speculation is the cause."
@@ -134,7 +134,8 @@ def _coverage(result: AuditResult) -> list[tuple[str, Words]]:
         reasons = [f"{count:,} for {reason}" for reason, count in result.left_out.items()]
         rows.append(("Left out", joined(reasons)))
     if result.not_scored:
-        rows.append(("Not scored", f"{plural(result.not_scored, 'token')}; --limit sets how many"))
+        more = "--keep-going and --limit score more" if result.faults else "--limit scores more"
+        rows.append(("Not scored", f"{plural(result.not_scored, 'token')}; {more}"))
     rows.append(("A near-tie", f"up to {result.near_tie:.2g} in log-probability"))
     return rows
 

@@ -149,6 +149,10 @@ def _scorer(
     backend = BACKENDS[options.engine]
     if backend.serves:
         named = {*os.environ, *(argument.flag for argument in given)}
+        if args.trust_remote_code:
+            named.add("--trust-remote-code")
+        if args.launcher:
+            named.add("--launcher")
         warn(*recorded.notes(named))
         if missing := recorded.missing_secrets(named):
             warn(f"The recorded server had {one_line(joined(missing), 200)}; this one has not.")

@@ -76,3 +76,19 @@ def test_no_bet_on_a_rare_token_gains_from_a_sound_server():
         for bet, payoff in enumerate(evidence.rare_payoffs((high + low) / 2)):
             means[bet] += (high - low) * payoff
     assert all(0.99 < mean <= 1 for mean in means)
+
+
+@pytest.mark.parametrize(("tokens", "chance"), [(150, 0.5), (300, 0.7), (2000, 0.6)])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_the_smallest_fault_that_a_sound_verdict_names_is_found(tokens, chance, direction):
+    excess = evidence.smallest_excess_proved(tokens * chance * (1 - chance), 400)
+    served = chance + direction * excess / tokens
+    payoffs = [evidence.frequency_payoffs(happened, chance, chance) for happened in (False, True)]
+    rng = random.Random(0)
+    found = 0
+    for _ in range(40):
+        wealth = evidence.BettingWealth(evidence.FREQUENCY_BETS)
+        while wealth.tokens < tokens and wealth.wealth < 400:
+            wealth.add(payoffs[rng.random() < served], 0.0)
+        found += wealth.wealth >= 400
+    assert found >= 37
