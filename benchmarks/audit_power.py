@@ -171,7 +171,7 @@ def row(server, label, runs, limit, asked, **faults):
 
 
 def main():
-    runs = int(sys.argv[1]) if sys.argv[1:] else 200
+    runs = int(sys.argv[1]) if sys.argv[1:] else 400
     torch.set_num_threads(1)
     decoded, prefilled, drafts = real_logits()
     server = SimulatedServer(decoded, prefilled, drafts)

@@ -170,8 +170,9 @@ def _cost(answers: AnswerSelection, limit: int, server: str) -> str:
     return (
         f"This sends {server} about {plural(requests, 'request')}, one at a time: a prefill of "
         f"{tokens:,} tokens in all, with no prefix cache; the longest has {answers.longest:,}. "
-        "Each needs GPU memory that vLLM has not set aside: about 0.6 GB for a vocabulary of "
-        "150,000, and several GB under its older model runner. Ctrl+C stops; --limit bounds it."
+        "Each needs GPU memory that vLLM has not set aside, and vLLM dies without it: up to 0.6 GB "
+        "for a vocabulary of 150,000, or several GB under its older model runner. Ctrl+C stops the "
+        "audit, and --limit bounds it."
     )
 
 
