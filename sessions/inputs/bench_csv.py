@@ -15,7 +15,7 @@ from specview.sessions.text.files import decode, join_blocks
 
 _MAX_BYTES = 16 << 20
 _LONGEST_VALUE = 1 << 14  # of a list or an object that is parsed
-_HEADER = re.compile(rb'^(?=[^\n{]*run_number)[^\n{]*?([,;\t])"?output_throughput"?\1', re.M | re.I)
+_HEADER = re.compile(rb'^(?=[^\n{]*run_number)[^\n{]*?([,;\t]) ?"?output_throughput\b', re.M | re.I)
 _AS_WRITTEN = "Pass the summary.json files, or summary.csv as `vllm bench sweep` wrote it."
 
 
@@ -29,7 +29,7 @@ def bench_csv_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -
     assert header
     lines = io.StringIO(decode(content[header.start() :]), newline="")
     try:
-        table = list(csv.reader(lines, delimiter=header[1].decode()))
+        table = list(csv.reader(lines, delimiter=header[1].decode(), skipinitialspace=True))
     except csv.Error as error:
         raise SpecviewError(f"{path} is not a usable table: {error}.", _AS_WRITTEN) from None
     names = [name.strip().lower() for name in table[0]]
