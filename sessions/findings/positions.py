@@ -52,7 +52,7 @@ def weak_drafter(session: Session, segment: Segment) -> Finding | None:
         return None
     return Finding(
         WEAK_DRAFTER,
-        "Even the first draft token is seldom accepted, so a lower k cannot mend this.",
+        "Acceptance is weak even at the first position.",
         _next_step(session, segment),
         evidence,
         segment.id,
