@@ -211,7 +211,7 @@ results are printed again when you leave.
     def why_not(self, action: str) -> str:
         if action == "next_load" and len(self.sweep.plan.loads) < 2:
             return "This sweep has only one load."
-        if action == "copy" and not any(row.command for row in self.sweep.outcome.winners):
+        if action == "copy" and not any(row.command for row in self.sweep.outcome.to_deploy):
             return "There is no command to copy until a launched setting has won."
         return ""
 
@@ -223,8 +223,9 @@ results are printed again when you leave.
 
     def action_copy(self) -> None:
         outcome = self.sweep.outcome
-        chosen = [row for row in outcome.winners if row.setting.load == self._chosen]
-        winners = [*chosen, *outcome.busiest_within_slo, *outcome.winners]
+        chosen = [row for row in outcome.to_deploy if row.setting.load == self._chosen]
+        busiest = [row for row in outcome.busiest_within_slo if row in outcome.to_deploy]
+        winners = [*chosen, *busiest, *outcome.to_deploy]
         self.app.copy_to_clipboard(next(row.command for row in winners if row.command))
         self.notify("Sent to the clipboard, if this terminal allows. It is printed on exit too.")
 

@@ -118,8 +118,13 @@ def sweep_offer(
         if traffic.setting.family == last.setting.family
     }
     launch, drafter = session.launch_of(last.whole), last.setting.drafting
-    command = sweep_command(last.setting.model, [drafter], ks, launch, prompts, live)
+    named = [drafter]
     words = "time it against no drafter in clean launches"
+    is_capture = prompts and launch and launch.started.engine == "attach"
+    if is_capture and drafter.method and launch and ks == {launch.started.drafting.k}:
+        named = []  # the file names its own setting, and its what-if finds the rivals
+        words = "time it against no drafter and its likeliest rivals"
+    command = sweep_command(last.setting.model, named, ks, launch, prompts, live)
     if prompts:
         words += ", on these requests"
     if not drafter.method:

@@ -81,6 +81,15 @@ class SweepOutcome:
         return [row for row in rows if row]
 
     @cached_property
+    def to_deploy(self) -> list[SettingResult]:
+        """The winners or, against what runs today, the settings to switch to."""
+        answers = [decision.against_current for decision in self.decisions]
+        if not any(answers):
+            return self.winners
+        switches = (answer.best for answer in answers if answer and answer.answer == "switch")
+        return [row for row in switches if row]
+
+    @cached_property
     def busiest_within_slo(self) -> list[SettingResult]:
         """For each context, the winner at the load that gave the most tokens a second."""
         steady = [row for row in self.winners if row.meets_slo and "behind" not in row.unfit]

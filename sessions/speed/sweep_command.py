@@ -35,7 +35,10 @@ def sweep_command(
     recording: str | None,
     live: LiveStart | None = None,
 ) -> str:
-    """`recording` is a file that has the requests to send. It also gives the model and flags."""
+    """`recording` is a file that has the requests to send. It also gives the model and flags.
+
+    With no `draftings`, the sweep chooses them from that file.
+    """
     model = model.lstrip("-") or "MODEL"
     words = ["specview", "sweep"]
     if recording:
@@ -47,7 +50,8 @@ def sweep_command(
             words += ["--method", "=".join(filter(None, (drafting.method, drafting.drafter)))]
         else:
             words += ["--drafter", "DRAFTER"]
-    words += ["-k", ",".join(map(str, sorted(ks)))]
+    if draftings:
+        words += ["-k", ",".join(map(str, sorted(ks)))]
     options = {key: value for drafting in draftings for key, value in drafting.options.items()}
     if options:
         words += ["--speculative-config", msgspec.json.encode(options).decode()]

@@ -168,6 +168,18 @@ def test_a_race_gives_its_leaders_as_rivals_and_no_current_setting(capsys):
     assert {(row.drafting.method, row.drafting.k) for row in leaders} <= set(settings(plan))
 
 
+def test_a_captures_report_offers_the_sweep_with_nothing_but_the_file(capsys, capture):
+    assert main(["report", str(capture)]) == 0
+    assert f"  specview sweep {capture}\n" in capsys.readouterr().out
+
+
+def test_only_the_current_setting_keeps_its_schedule(capsys, capture, tmp_path):
+    key = "num_speculative_tokens_per_batch_size"
+    drafting = {"method": "ngram", "k": 3, "options": {key: [[1, 8, 3], [9, 64, 1]]}}
+    plan, _ = dry_run(capsys, edited(capture, tmp_path, drafting=drafting), "-k", "2")
+    assert [key in config for config in configs(plan)] == [True, False]
+
+
 def test_a_missing_file_is_not_taken_for_a_model(capsys, tmp_path):
     assert main(["sweep", str(tmp_path / "gone.jsonl"), "--dry-run"]) != 0
     assert "gone.jsonl" in capsys.readouterr().err

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from specview.engine.drafters.methods import canonical_name, options_for_method
+from specview.engine.drafters.methods import SCHEDULE, canonical_name, options_for_method
 from specview.engine.live.source import EngineOptions
 from specview.engine.preflight.config import infer
 from specview.engine.sweep.from_recording import RecordedSweep, promising_rivals
@@ -78,6 +78,8 @@ class FileRivals:
             rivals = self._under_the_options(promising_rivals(self._session, recorded) + always)
         draftings: list[Drafting] = []
         for drafting in (*always, *rivals):
+            if captured and drafting not in always:
+                drafting = _without_its_schedule(drafting, captured)
             # The same match lengths can be written in several ways, which are not two settings.
             if captured and _without_match(drafting.options) == _without_match(captured.options):
                 drafting = as_change_from(captured, drafting, recorded.launch)
@@ -133,6 +135,14 @@ class FileRivals:
                 if k and with_k(drafting, k) not in changed:
                     changed.append(with_k(drafting, k))
         return changed
+
+
+def _without_its_schedule(rival: Drafting, captured: Drafting) -> Drafting:
+    """The captured schedule of k by batch size would overrule a rival's own k."""
+    if rival.k == captured.k or rival.options.get(SCHEDULE) != captured.options.get(SCHEDULE):
+        return rival
+    keys = {key: value for key, value in rival.options.items() if key != SCHEDULE}
+    return structs.replace(rival, options=keys)
 
 
 def _keys_over(typed: Keys, recorded: Keys) -> Keys:

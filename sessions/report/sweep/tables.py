@@ -103,6 +103,8 @@ def sound_comparison(row: SettingResult) -> Comparison | None:
 
 def marked_name(outcome: SweepOutcome, row: SettingResult) -> str:
     name = outcome.names.rival_name(row.setting)
+    if any(row.setting.rival == contest.current for contest in outcome.contests):
+        name += " (now)"
     return f"★ {name}" if row in outcome.winners else name
 
 
