@@ -142,13 +142,18 @@ def _shared_by(launch: Launch, variants: Iterable[RecordedLaunch]) -> RecordedLa
 
 
 def promising_rivals(session: Session, capture: RecordedSweep) -> list[Drafting]:
-    """The leaders of the capture's race, or else of its what-if, each also at half its k."""
+    """The leaders of the capture's race, or else of its what-if, each also at half its k.
+
+    Where there is too little text to rank by, they are the settings that ran.
+    """
     if race := race_ranking(session, intervals=False):
         leaders = race.picks
     else:
         requests = [request for request in requests_served(session) if request.rounds]
         step = len(requests) // _ANSWERS_REPLAYED + 1
         leaders = what_if(session, answers_of(session, requests=requests[::step])).stars
+    if not leaders:
+        return capture.harmless(traffic.setting.drafting for traffic in session.traffic)
     rivals = []
     for row in leaders:
         k = row.drafting.k or 0

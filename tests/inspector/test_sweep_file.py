@@ -180,6 +180,12 @@ def test_only_the_current_setting_keeps_its_schedule(capsys, capture, tmp_path):
     assert [key in config for config in configs(plan)] == [True, False]
 
 
+def test_with_too_little_text_to_rank_the_settings_that_ran_are_measured(capsys):
+    plan, _ = dry_run(capsys, "--from", "methods")
+    ran = {traffic.setting.drafting.method for traffic in load(example("methods")).session.traffic}
+    assert {method for method, _ in settings(plan)} == ran | {"none"}
+
+
 def test_a_missing_file_is_not_taken_for_a_model(capsys, tmp_path):
     assert main(["sweep", str(tmp_path / "gone.jsonl"), "--dry-run"]) != 0
     assert "gone.jsonl" in capsys.readouterr().err
