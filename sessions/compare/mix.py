@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from specview.sessions.acceptance.groups import NOT_KNOWN, TrafficGroup, grouped_answers
+from specview.sessions.acceptance.intervals import Z
 from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.pairing import EvidencePair
 from specview.sessions.model.tally import Tally
@@ -29,7 +30,7 @@ class GroupAnswers:
 
     def __init__(self) -> None:
         self.answers = self.rounds = self.tokens = 0
-        self._rounds_squared = self._tokens_squared = self._products = 0
+        self._rounds_squared = self.tokens_squared = self._products = 0
 
     def add(self, answer: Tally) -> None:
         tokens = answer.rounds + answer.accepted
@@ -37,7 +38,7 @@ class GroupAnswers:
         self.rounds += answer.rounds
         self.tokens += tokens
         self._rounds_squared += answer.rounds**2
-        self._tokens_squared += tokens**2
+        self.tokens_squared += tokens**2
         self._products += answer.rounds * tokens
 
     @property
@@ -47,13 +48,13 @@ class GroupAnswers:
     @property
     def degrees(self) -> float:
         """A few long answers tell less than as many of equal length."""
-        return max(self.tokens**2 / self._tokens_squared - 1, 1.0)
+        return max(self.tokens**2 / self.tokens_squared - 1, 1.0)
 
     @property
     def variance(self) -> float:
         """Of `rounds_a_token`, with whole answers as the sample."""
         mean = self.rounds_a_token
-        spread = self._rounds_squared - 2 * mean * self._products + mean**2 * self._tokens_squared
+        spread = self._rounds_squared - 2 * mean * self._products + mean**2 * self.tokens_squared
         return max(spread, 0.0) / self.tokens**2 * (1 + 1 / self.degrees)
 
 
@@ -133,7 +134,8 @@ class TrafficMix:
             return "better"
         if low < 1 - _UNDECIDED_FALL:
             return "undecided"
-        return "mix" if abs(self.from_mix) >= _NOTABLE else "unchanged"
+        noise = Z * math.sqrt(_mix_variance(self._old) + _mix_variance(self._new))
+        return "mix" if abs(math.log1p(self.from_mix)) >= max(noise, _NOTABLE) else "unchanged"
 
     def rows(self) -> list[MixRow]:
         """A row for each kind, temperature and turn. Their intervals hold together."""
@@ -223,6 +225,16 @@ def _share(groups: Groups, some: Iterable[TrafficGroup]) -> float:
 def _request_shares(groups: Groups) -> dict[TrafficGroup, float]:
     total = sum(answers.answers for answers in groups.values())
     return {group: answers.answers / total for group, answers in groups.items()}
+
+
+def _mix_variance(groups: Groups) -> float:
+    """How far the logarithm of accepted length moves with the groups that requests chance on."""
+    length = _length(groups)
+    spread = sum(
+        (answers.rounds_a_token * length - 1) ** 2 * answers.tokens_squared
+        for answers in groups.values()
+    )
+    return spread / sum(answers.tokens for answers in groups.values()) ** 2
 
 
 def _length(groups: Groups) -> float:

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from specview.inspector.cli.main import main
+from specview.sessions import load
 from specview.sessions.model.session import Session
 from specview.sessions.store.reader import RecordingReader
 from specview.sessions.store.writer import saved_recordings
@@ -200,3 +201,12 @@ def test_completion_knows_every_command(capsys, shell):
     assert main(["completion", shell]) == 0
     script = capsys.readouterr().out
     assert "speculative-config" in script and "doctor" in script
+
+
+def test_a_sample_needs_other_clients_and_a_size_limit_leaves_the_answer_on_screen(run):
+    refused = specview(*run, "--prompt", "go", "--sample", "10%")
+    assert refused.returncode == 2 and "--port" in refused.stderr
+    ran = specview(*run, "--prompt", "go", "--max-tokens", "20", "--max-size", "0.1kB")
+    assert ran.returncode == 0 and "reached --max-size" in ran.stderr and "> go" in ran.stdout
+    session = load(saved_recordings()[0]).session
+    assert (session.tokens, len(session.requests.in_full)) == (20, 0)

@@ -39,6 +39,7 @@ def judged(old, new):
     ("change", "verdict", "result"),
     [
         (MORE_TEXT, "mix", "passed"),
+        ({}, "unchanged", "passed"),
         (WORSE, "worse", "regressed"),
         # More tool calls hide the fall: the length of all traffic rises.
         ({"chances": (0.76, 0.4), "tool_share": 0.9}, "worse", "regressed"),
