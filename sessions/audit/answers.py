@@ -21,6 +21,9 @@ from specview.sessions.model.tokens import Fate, tokens_of
 from specview.sessions.store.reader import RecordingReader
 from specview.sessions.text.escapes import one_line
 
+DEFAULT_LIMIT = 50_000
+_LOWEST_DEFAULT_LIMIT = 3000  # enough for the faults in benchmarks/audit_power.py
+_AFFORDABLE_PROMPT_TOKENS = 1_000_000
 MISSING_TEXT = "missing text"
 REPEATED = "a repeat of an earlier greedy answer"
 # The fields of a request that change the distribution in ways that a score does not show.
@@ -110,7 +113,7 @@ class AnswerSelection:
         self,
         session: Session,
         requests: Iterable[int],
-        limit: int,
+        limit: int | None,
         gaps: Mapping[int, int] | None = None,
         server: Setting | None = None,
     ) -> None:
@@ -118,7 +121,6 @@ class AnswerSelection:
         self._server = server
         self._session = session
         self._requests = requests
-        self._limit = limit
         self._gaps = gaps or {}
         self.left_out: Counter[str] = Counter()  # tokens, by the reason
         self.testable = 0
@@ -130,16 +132,22 @@ class AnswerSelection:
             self.answers += 1
             self.prompt_tokens += len(answer.prompt_ids)
             self.longest = max(self.longest, len(answer.prompt_ids) + len(answer.tokens))
+        self.limit = limit or self._default_limit()
+
+    def _default_limit(self) -> int:
+        """Each answer costs a prefill of its whole prompt, so long prompts lower the limit."""
+        affordable = self.testable * _AFFORDABLE_PROMPT_TOKENS // max(self.prompt_tokens, 1)
+        return min(max(affordable, _LOWEST_DEFAULT_LIMIT), DEFAULT_LIMIT)
 
     def __iter__(self) -> Iterator[AuditedAnswer]:
         passed = 0
         taken = 0
         first_launches: dict[object, int] = {}
         for answer in self._testable(Counter()):
-            is_due = taken * self.testable <= passed * self._limit
+            is_due = taken * self.testable <= passed * self.limit
             passed += len(answer.tokens) - answer.first_tested
-            if is_due and taken < self._limit:
-                del answer.tokens[answer.first_tested + self._limit - taken :]
+            if is_due and taken < self.limit:
+                del answer.tokens[answer.first_tested + self.limit - taken :]
                 taken += len(answer.tokens) - answer.first_tested
                 yield replace(answer, independent=self._is_independent(answer, first_launches))
 

@@ -22,7 +22,12 @@ from specview.inspector.cli.commands.options import shell_prefix
 from specview.inspector.terminal.streams import print_document, print_json, say, tell, warn
 from specview.inspector.terminal.whatif import loading_shown, progress_shown
 from specview.inspector.values import add_encoding, text, whole
-from specview.sessions.audit.answers import AnswerSelection, busiest_segment, fold_with_gaps
+from specview.sessions.audit.answers import (
+    DEFAULT_LIMIT,
+    AnswerSelection,
+    busiest_segment,
+    fold_with_gaps,
+)
 from specview.sessions.audit.noise import NEAR_TIE, least_near_tie
 from specview.sessions.audit.result import AuditResult
 from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
@@ -33,7 +38,6 @@ from specview.sessions.store.reader import RecordingReader
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import joined, plural
 
-_DEFAULT_LIMIT = 50_000
 _EXIT_STATUS = {"sound": 0, "undecided": 1, "faulty": 3}
 _RECORD = (
     "An audit needs each token's id. Record with `specview run --save FILE` or "
@@ -62,9 +66,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--limit",
         type=whole(1, 10**12),
-        default=_DEFAULT_LIMIT,
         metavar="TOKENS",
-        help=f"test at most so many, from all over the recording (default: {_DEFAULT_LIMIT:,})",
+        help=f"test at most so many, from all over the recording (default: {DEFAULT_LIMIT:,}, "
+        "or fewer if the prompts are long)",
     )
     add("--keep-going", action="store_true", help="go on to the limit once a fault is proved")
     add("--json", action="store_true", help="print JSON")
@@ -80,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
     with _scorer(args, answers, launch, model) as scorer:
         audit = AuditRun(scorer, answers, near_tie)
         try:
-            _score_with_progress(audit, min(answers.testable, args.limit), not args.keep_going)
+            _score_with_progress(audit, min(answers.testable, answers.limit), not args.keep_going)
         except (KeyboardInterrupt, SpecviewError) as stop:
             if not audit.result.tokens:
                 raise
@@ -135,7 +139,7 @@ def _scorer(
             raise UsageError("An audit scores on one server.", "Give --url one address.")
         with closing(RunningScorer(addresses[0])) as running:
             running.require_model(model)
-            say(_cost(answers, args.limit, addresses[0].name))
+            say(_cost(answers, addresses[0].name))
             yield running
         return
     recorded = recorded_launch(launch)
@@ -163,8 +167,8 @@ def _scorer(
         yield launched
 
 
-def _cost(answers: AnswerSelection, limit: int, server: str) -> str:
-    share = min(limit / answers.testable, 1)
+def _cost(answers: AnswerSelection, server: str) -> str:
+    share = min(answers.limit / answers.testable, 1)
     requests = max(round(answers.answers * share), 1)
     tokens = round((answers.prompt_tokens + answers.testable) * share)
     return (

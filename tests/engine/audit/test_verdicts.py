@@ -90,6 +90,14 @@ def test_a_fault_that_begins_late_is_dated_and_shown_in_its_text():
     assert result.not_scored > 2000  # it stopped once it was sure
 
 
+def test_long_prompts_lower_the_default_limit():
+    def limit(prompt_tokens):
+        session = Session(ToyServer().answer(1, GREEDY, prompt_tokens=prompt_tokens).events)
+        return AnswerSelection(session, session.requests.ids, None).limit
+
+    assert limit(8) == 50_000 and limit(50_000) == 3000
+
+
 def test_a_limit_is_spread_over_the_whole_recording():
     server = ToyServer().answer(45, GREEDY)
     server.unchecked = 0.5
