@@ -108,10 +108,17 @@ async def test_without_the_extra_or_a_network_enter_plays_a_recording(opened, no
         assert (await command_after(pilot, "enter")).argv == ["replay", "tour"]
 
 
+async def test_a_race_is_offered_on_the_built_in_engine(opened, default_pair):
+    async with opened() as pilot:
+        await sees(pilot, "Rank five drafters")
+        args = await command_after(pilot, "right", "down", "enter")
+    assert args.race and args.engine == "torch"
+
+
 async def test_the_four_methods_are_offered_on_the_built_in_engine(opened, default_pair):
     async with opened("/opt/vllm") as pilot:
         await sees(pilot, "Four live drafters")
-        args = await command_after(pilot, "right", "down", "enter")
+        args = await command_after(pilot, "right", "down", "down", "enter")
     assert (args.model, args.engine, args.drafter) == (DEFAULT_DRAFTER, "torch", "bundled")
 
 
@@ -122,7 +129,7 @@ async def test_profiles_and_sound_recordings_are_offered(opened, default_pair):
     recorder.close()
     (recordings_folder() / "damaged.jsonl").write_text("no recording")
     async with opened() as pilot:
-        await pilot.press("right", "down", "down")
+        await pilot.press("right", "down", "down", "down")
         await sees(pilot, "$ specview run --profile big")
         assert "[red]m" in shown(pilot.app)
         assert (await command_after(pilot, "down", "enter")).argv == ["replay", str(recorder.path)]

@@ -85,7 +85,7 @@ _FOUR_METHODS = Offer(
 )
 _RACE = Offer(
     "race",
-    "Which drafter is best?",
+    "Rank five drafters",
     "EAGLE-3, MTP, DFlash, DSpark and n-gram all draft the same answers, and are ranked live.",
     ("run", "--race", "--engine", BUILTIN.name, "--prompts", "race"),
 )
