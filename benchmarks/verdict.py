@@ -22,7 +22,7 @@ def decoding_seconds(driver, drafting, text):
 def main():
     setup, text, began = Setup("torch"), bundled_prompts()[0].text, time.monotonic()
     with Driver(EngineOptions("torch", setup.model, setup.drafting)) as driver:
-        driver.source.time_plain_steps()
+        driver.source.time_decode_steps()
         first = driver.submit(text, TOKENS)
         driver.wait_for(lambda: speedups(driver.session))
         print(f"first verdict   {time.monotonic() - began:.0f} s after the start (goal: under 60)")

@@ -44,7 +44,7 @@ def run_tour() -> list[ev.Event]:
     """The bundled tour's prompt and changes, with decode steps timed as in the app."""
     drafting, script = make_examples.SCRIPTS["tour"]
     with make_examples.Run(make_examples.launch_for("tour")) as run:
-        run.source.time_plain_steps()
+        run.source.time_decode_steps()
         run.warm_up()
         run.switch(drafting)
         run.events.clear()

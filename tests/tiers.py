@@ -26,7 +26,7 @@ NOT_FAST = (
     "tests/engine/vllm/test_probe.py",
     "tests/engine/vllm/test_resident_bench.py",
     "tests/engine/vllm/test_resident_source.py",
-    "tests/engine/vllm/test_room.py",
+    "tests/engine/vllm/test_headroom.py",
     "tests/engine/vllm/test_source.py",
     "tests/inspector/snapshots",
     "tests/inspector/test_background.py",

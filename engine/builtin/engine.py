@@ -128,8 +128,8 @@ class BuiltinEngine:
         return scored
 
     @torch.inference_mode()
-    def time_plain_step(self, request: int) -> float:
-        return self._answers[request].time_plain_step()
+    def time_decode_step(self, request: int) -> float:
+        return self._answers[request].time_decode_step()
 
     def release(self, request: int) -> list[ev.RaceDrafts]:
         """Frees the answer, and returns those of a race's drafts that its end decides."""

@@ -27,7 +27,7 @@ _MOST_ROUNDS_BETWEEN_STEPS = 16
 _STEPS_PER_SPACING = 6  # after this many timed steps, they move one round further apart
 
 
-def _plain_step_turns() -> Iterator[bool]:
+def _decode_step_turns() -> Iterator[bool]:
     """Whether to time a decode step after each round of a segment: often at first, then seldom."""
     for steps in itertools.count():
         skipped = min(steps // _STEPS_PER_SPACING, _MOST_ROUNDS_BETWEEN_STEPS - 1)
@@ -61,7 +61,7 @@ class BuiltinSource(QueuedSource):
         self._thread: threading.Thread | None = None
         self._held_seconds = 0.0  # time that belongs to no round; see `_holding`
         self._watch = SuspensionWatch()
-        self._plain_steps: dict[int, Iterator[bool]] | None = None  # by segment, once asked for
+        self._decode_steps: dict[int, Iterator[bool]] | None = None  # by segment, once asked for
 
     def start(self) -> None:
         require_torch()
@@ -104,9 +104,9 @@ class BuiltinSource(QueuedSource):
                 self._steps += 1
             self._changed.notify()
 
-    def time_plain_steps(self) -> bool:
-        if self._plain_steps is None:
-            self._plain_steps = defaultdict(_plain_step_turns)
+    def time_decode_steps(self) -> bool:
+        if self._decode_steps is None:
+            self._decode_steps = defaultdict(_decode_step_turns)
         return True
 
     def score(self, ids: Sequence[int], start: int, top: int) -> list[TokenScore]:
@@ -243,14 +243,14 @@ class BuiltinSource(QueuedSource):
             if ending:
                 self._end(job, ending)
             elif self._drafting.k and round_.verify_seconds:
-                self._time_plain_step(job, segment)
+                self._time_decode_step(job, segment)
 
-    def _time_plain_step(self, job: Job, segment: int) -> None:
-        if self._plain_steps is not None and next(self._plain_steps[segment]):
+    def _time_decode_step(self, job: Job, segment: int) -> None:
+        if self._decode_steps is not None and next(self._decode_steps[segment]):
             with self._holding(), self._watch.watching() as suspension:
-                seconds = self._child.call("time_plain_step", job.request)
+                seconds = self._child.call("time_decode_step", job.request)
             if not suspension.seconds:
-                self.feed.emit(ev.PlainStep(self.feed.now(), segment, round(seconds, 6)))
+                self.feed.emit(ev.TimedDecodeStep(self.feed.now(), segment, round(seconds, 6)))
 
     def _emit_drafts(self, scored: list[ev.RaceDrafts]) -> None:
         for drafts in scored:

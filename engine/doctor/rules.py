@@ -87,7 +87,7 @@ def _release_problems(vllm: Installation) -> Iterator[Problem]:
     known = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
     missing = [
         name
-        for name, present in (vllm.seams or {}).items()
+        for name, present in (vllm.hook_points or {}).items()
         if not present and name not in _OPTIONAL_HOOK_POINTS
     ]
     if missing:

@@ -25,7 +25,7 @@ class EngineOptions:
     engine: str  # a name in BACKENDS: vllm or torch
     model: str
     drafting: Drafting = NO_DRAFTER
-    max_k: int | None = None  # None: as `room` says
+    max_k: int | None = None  # None: as `headroom` says
     kind: LaunchKind = "inspect"
     concurrency: int = 1
     dtype: str | None = None
@@ -38,7 +38,7 @@ class EngineOptions:
     env: dict[str, str] = field(default_factory=dict)  # on top of the inherited environment
     host: str | None = None
     port: int | None = None  # also serve vLLM's API there
-    room: bool = True  # with no `max_k`: launch above k, so that k can go up with no restart
+    headroom: bool = True  # with no `max_k`: launch above k, so that k can go up with no restart
     launcher: str | None = None  # a shell's command prefix, as for a container; `vllm` is in there
     wrapper: Wrapper | None = None  # the pasted command from which `launcher` was made
     # Drafters to load together, so that a change between them needs no restart. A launch that
@@ -142,7 +142,7 @@ class Source(ABC):
     def cache(self) -> KvCacheStats:
         return KvCacheStats()
 
-    def time_plain_steps(self) -> bool:
+    def time_decode_steps(self) -> bool:
         """Starts timing decode steps with no drafter, if they are a true baseline here."""
         return False
 

@@ -262,7 +262,7 @@ def _highest_useful_k(options: EngineOptions) -> int:
     drafting = infer(options)
     k = drafting.k or 0
     method = drafting.method or ""
-    if method == "none" or options.kind == "measure" or not options.room:
+    if method == "none" or options.kind == "measure" or not options.headroom:
         return k
     config = drafter_config(options.model, drafting)
     if method_named(method).drafts_a_block:
@@ -281,7 +281,7 @@ def sweep_ks(options: EngineOptions) -> list[int]:
     """What a sweep tries when it is given no k."""
     drafting = infer(options)
     chosen_k = drafting.k or 0
-    if not options.room:
+    if not options.headroom:
         return [chosen_k]
     layers = 1
     if drafting.method == "mtp" and (config := drafter_config(options.model, drafting)):

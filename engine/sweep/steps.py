@@ -32,7 +32,7 @@ def decode_steps(
     prefills: Sequence[Span], decodes: Sequence[Span], rounds: Sequence[Span], preemptions: int
 ) -> DecodeSteps:
     """Takes each answer's wait for its first token, its time from then on, and every round."""
-    # A preempted request is out of the batch until its next token, so these are the longest gaps.
+    # A preempted request is out of the batch until its next token, so its ITLs are the longest.
     longest = heapq.nlargest(preemptions, rounds, key=lambda span: span[1] - span[0])
     preempted = set(longest)
     waiting = _OpenSpans(prefills)

@@ -100,7 +100,7 @@ class Installation(msgspec.Struct):
     program: str
     version: str | None = None
     supports: str | None = None  # in words, by its release
-    seams: dict[str, bool] | None = None
+    hook_points: dict[str, bool] | None = msgspec.field(default=None, name="seams")  # its JSON key
     package: str | None = None
     python: str | None = None
     torch: str | None = None
@@ -137,7 +137,7 @@ def examine(program: str, with_torch: bool = False) -> Installation:
         )  # an untagged build is taken for new
         installation.supports = _TOO_OLD if release < OLDEST else _SUPPORTED
     if package := installation.package:
-        installation.seams = {
+        installation.hook_points = {
             name: _has_any(package, texts) for name, texts in _HOOK_POINTS.items()
         }
     return installation

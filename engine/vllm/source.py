@@ -224,7 +224,7 @@ class VllmSource(QueuedSource):
                     raise
                 no_headroom = True
                 message = (
-                    f"vLLM did not start with room for k = {plan.max_k}, so it is started once "
+                    f"vLLM did not start with headroom for k = {plan.max_k}, so it is started once "
                     f"more at k = {plan.drafting.k}. {error.message}"
                 )
                 next_step = (

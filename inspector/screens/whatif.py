@@ -210,7 +210,7 @@ drafters, and takes any k.
         self._header.show(
             [TitlePart("What if", "text"), TitlePart(f"{what}, {share:.0%}", right=True)]
         )
-        self._notes.show(lambda room: Card("", room.note("Replaying other drafters…")))
+        self._notes.show(lambda area: Card("", area.note("Replaying other drafters…")))
 
     def _show_failure(self, error: SpecviewError) -> None:
         if self._result:  # only another sampling failed, so the table on show stays
@@ -221,7 +221,7 @@ drafters, and takes any k.
         self._waiting.pause()
         self._header.show([TitlePart("What if", "text"), TitlePart("failed", "red", right=True)])
         words = one_line(f"{error.message} {error.next_step}")
-        self._notes.show(lambda room: Card("", room.note(words)))
+        self._notes.show(lambda area: Card("", area.note(words)))
 
     def _show(self, result: WhatIf | None) -> None:
         if result is None:
@@ -298,19 +298,19 @@ drafters, and takes any k.
         )
 
 
-def _chart_card(name: str, row: WhatIfRow, room: CardArea) -> Card:
-    curve = PositionCurve(row.figures.position_estimates, room.palette.yellow)
-    rows = position_chart([curve], room.width, room.height, room.palette)
+def _chart_card(name: str, row: WhatIfRow, area: CardArea) -> Card:
+    curve = PositionCurve(row.figures.position_estimates, area.palette.yellow)
+    rows = position_chart([curve], area.width, area.height, area.palette)
     return Card(one_line(f"{name} k={row.drafting.k}"), rows, "would be accepted, by position")
 
 
-def _notes_card(result: WhatIf, recording: str | None, room: CardArea) -> Card:
+def _notes_card(result: WhatIf, recording: str | None, area: CardArea) -> Card:
     if not result.rows:
-        return Card("", room.note(_NOTHING))
+        return Card("", area.note(_NOTHING))
     notes = Document(what_if_notes(result, recording))
-    lines = document_lines(notes, room.width, room.palette)
+    lines = document_lines(notes, area.width, area.palette)
     # A document leaves a command whole, but a box cannot scroll sideways.
-    return Card("Notes", [row for line in lines for row in wrapped(line, room.width)])
+    return Card("Notes", [row for line in lines for row in wrapped(line, area.width)])
 
 
 class _WhatIfHeadline(StatelessPanel[str, str]):

@@ -51,7 +51,9 @@ def _vllm(vllm: Installation) -> list[tuple[str, str]]:
         build = f"CUDA {vllm.cuda}"
     else:
         build = "CPU"
-    hooks = [f"{name.replace('_', ' ')} {_yes(has)}" for name, has in (vllm.seams or {}).items()]
+    hooks = [
+        f"{name.replace('_', ' ')} {_yes(has)}" for name, has in (vllm.hook_points or {}).items()
+    ]
     rows = {
         "program": vllm.program,
         "version": vllm.version,

@@ -14,6 +14,7 @@ from specview.sessions.model.settings import Drafting, Setting
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.decision import Decision, decide
 from specview.sessions.speed.difference import Comparison
+from specview.sessions.speed.interleaved import interleaved
 from specview.sessions.speed.measurement import (
     Basis,
     Conditions,
@@ -21,7 +22,6 @@ from specview.sessions.speed.measurement import (
     conditions_of,
     grouped,
 )
-from specview.sessions.speed.plain_steps import interleaved
 from specview.sessions.speed.results import Contest, SettingResult
 
 # fair: timed as deployed. indicative: timed while watched. none: acceptance is all that is known.

@@ -225,7 +225,7 @@ class Auditor:
         for index in range(answer.first_tested, len(scores)):
             token, score = answer.tokens[index], scores[index]
             context = len(answer.prompt_ids) + index
-            # The first token comes from the prefill, and so cannot vouch for a plain decode step.
+            # The first token comes from the prefill, and so cannot vouch for a decode step.
             is_plain = token.fate is Fate.PLAIN and index > 0
             place = TokenPlace.of(is_plain, answer.batch, context, answer.kind, token.setting)
             position = None if rules.is_greedy else SampledPosition(score, rules, near_tie)

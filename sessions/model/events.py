@@ -505,7 +505,7 @@ class Load(Event, frozen=True, tag="load"):
     replica: str | None = None
 
 
-class PlainStep(Event, frozen=True, tag="plain_step"):
+class TimedDecodeStep(Event, frozen=True, tag="plain_step"):
     """A decode step with no drafter, timed between two rounds of the segment and undone."""
 
     segment: Count
@@ -539,5 +539,5 @@ AnyEvent = (
     | Dropped
     | GpuSample
     | Load
-    | PlainStep
+    | TimedDecodeStep
 )

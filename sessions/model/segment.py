@@ -78,7 +78,7 @@ class TimedStretch(NamedTuple):
 
     tokens: int
     seconds: float  # to draft and verify them
-    plain_seconds: float  # of the decode step that followed
+    step_seconds: float  # of the decode step that followed
 
 
 class Segment:
@@ -105,7 +105,7 @@ class Segment:
         self._timed_tokens = 0  # kept by the rounds that those seconds cover
         self.trials: History[Trial] = History()
         self.stretches: History[TimedStretch] = History()
-        self._at_plain_step: tuple[int, float] | None = None  # the tokens and seconds until then
+        self._at_decode_step: tuple[int, float] | None = None  # the tokens and seconds until then
         self.closed_windows: History[Window] = History(partial(_SpooledWindows, spool))
         self._window: Window | None = None
         self._ended_answers: History[tuple[int, Tally]] = History(partial(_SpooledAnswers, spool))
@@ -309,20 +309,20 @@ class Segment:
         self._answers_at_last_trial = len(self._ended_answers)
         vars(self).pop("_covered_by_trials", None)
 
-    def add_plain_step(self, seconds: float) -> None:
+    def add_decode_step(self, seconds: float) -> None:
         """Pairs a timed decode step with the rounds since the one before it.
 
         The rounds before the first are left out, as a warm-up in which the drafter catches up.
         """
         round_seconds = self.draft_seconds + self.verify_seconds
-        if self._at_plain_step:
-            tokens_before, seconds_before = self._at_plain_step
+        if self._at_decode_step:
+            tokens_before, seconds_before = self._at_decode_step
             stretch = TimedStretch(
                 self._timed_tokens - tokens_before, round_seconds - seconds_before, seconds
             )
             if stretch.tokens > 0 and stretch.seconds > 0:
                 self.stretches.append(stretch)
-        self._at_plain_step = self._timed_tokens, round_seconds
+        self._at_decode_step = self._timed_tokens, round_seconds
 
     def end_answer(self, request: int) -> None:
         self.revision += 1

@@ -182,8 +182,8 @@ class Session:
                 self.gpus[event.index] = event
             case ev.Load():
                 self.loads[event.replica] = event
-            case ev.PlainStep():
-                self._use_segment(event.segment).add_plain_step(event.seconds)
+            case ev.TimedDecodeStep():
+                self._use_segment(event.segment).add_decode_step(event.seconds)
                 self._timed_segments.add(event.segment)
 
     def fork(self) -> "Session":

@@ -120,7 +120,7 @@ def _watched_answer(
     faults = [finding for finding in findings if finding.code != TOO_FEW_ROUNDS]
     decided = decisions(session)
     if timed := between_rounds(session):
-        blocks = _against_plain_steps(decided, timed)
+        blocks = _against_decode_steps(decided, timed)
     else:
         blocks = [_what_is_known(session, busiest, faults, findings)]
         if decided:
@@ -161,7 +161,7 @@ def _what_is_known(
     return Headline(answer, " ".join(reasons))
 
 
-def _against_plain_steps(decided: Sequence[Decision], timed: Sequence[Speedup]) -> list[Block]:
+def _against_decode_steps(decided: Sequence[Decision], timed: Sequence[Speedup]) -> list[Block]:
     blocks: list[Block] = []
     for decision in decided:
         leader = next((found for found in timed if found.setting == decision.leader), None)

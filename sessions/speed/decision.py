@@ -9,9 +9,9 @@ from specview.sessions.model.session import Session
 from specview.sessions.model.settings import LoadLevel, Setting
 from specview.sessions.speed.against_current import AgainstCurrent, against_current
 from specview.sessions.speed.difference import START_SPREAD, Comparison, Ratio, compare
+from specview.sessions.speed.interleaved import Interleaved, interleaved
 from specview.sessions.speed.measurement import Basis, Unfit, grouped
 from specview.sessions.speed.names import SettingNames
-from specview.sessions.speed.plain_steps import Interleaved, interleaved
 from specview.sessions.speed.results import Contest, SettingResult, contests
 from specview.sessions.text.figures import joined
 
@@ -304,14 +304,14 @@ def _without_launches(session: Session) -> Iterator[Decision]:
     """The decisions of a run that was only watched."""
     timed = grouped(interleaved(session), lambda timing: timing.setting.baseline)
     for rivals in timed.values():
-        yield _by_plain_steps(rivals)
+        yield _by_decode_steps(rivals)
     for traffic in session.traffic:
         setting = traffic.setting
         if (traffic.tally.drafted or traffic.tally.rates) and not setting.against:
             yield Decision(setting.model, setting.load, "undecided", lacks=_NOT_TIMED)
 
 
-def _by_plain_steps(rivals: Sequence[Interleaved]) -> Decision:
+def _by_decode_steps(rivals: Sequence[Interleaved]) -> Decision:
     ranked = sorted(rivals, key=lambda timing: -timing.ratio.value)
     verdicts = [timing.verdict(len(rivals)) for timing in ranked]
     leader = ranked[verdicts.index("faster")] if "faster" in verdicts else ranked[0]

@@ -15,7 +15,7 @@ from specview.sessions.model.tally import ratio
 TITLES = {
     "ttft": "first token",
     "tpot": "per token",
-    "gap": "update gap",
+    "gap": "inter-token",
     "end_to_end": "end to end",
 }
 METRICS = tuple(TITLES)

@@ -117,20 +117,20 @@ def losses_of(comparison: Comparison | None) -> Losses | None:
 
     parts: dict[Cause, float] = {}
     if own.step_seconds and baseline.step_seconds:
-        step, plain_step = own.step_seconds, baseline.step_seconds
+        step, decode_step = own.step_seconds, baseline.step_seconds
         parts["prefill"] = baseline.prefill_seconds / baseline.tokens * (1 - 1 / length)
         cost: Cause = "round_cost"
     else:
-        step, plain_step = own.seconds / own.steps, baseline.seconds / baseline.steps
+        step, decode_step = own.seconds / own.steps, baseline.seconds / baseline.steps
         cost = "mixed_steps"
 
-    decoding = baseline.steps * plain_step / baseline.tokens
+    decoding = baseline.steps * decode_step / baseline.tokens
     rounds = measured.all_rounds
     rounds_a_token = rounds / (rounds + measured.tally.accepted)
     rounds_a_kept_token = rounds / measured.tokens
     parts["no_draft"] = decoding * (rounds_a_token - 1 / length)
     parts["answer_ends"] = decoding * (rounds_a_kept_token - rounds_a_token)
-    parts[cost] = own.steps * (step - plain_step) / own.tokens
+    parts[cost] = own.steps * (step - decode_step) / own.tokens
     if cost == "round_cost":
         parts |= _prefill_parts(own, baseline)
     if not own.latency.open_loop:

@@ -392,7 +392,7 @@ def _pick(rows: list[WhatIfRow]) -> WhatIfRow:
 
 def _measured_speedups(session: Session) -> list[tuple[Setting, MeasuredK]]:
     """The measured speed-ups. Of a sweep with several loads or variants, those of its first."""
-    by_trials, by_plain_steps = [], []
+    by_trials, by_decode_steps = [], []
     for speedup in speedups(session):
         traffic = session.traffic_of(speedup.segments[0])
         setting, tally = traffic.setting, traffic.tally
@@ -405,8 +405,8 @@ def _measured_speedups(session: Session) -> list[tuple[Setting, MeasuredK]]:
         if traffic.whole.trials:
             by_trials.append((setting, point))
         else:
-            by_plain_steps.append((setting, point))
-    points = by_trials or by_plain_steps  # clean launches are better evidence
+            by_decode_steps.append((setting, point))
+    points = by_trials or by_decode_steps  # clean launches are better evidence
     if not points:
         return []
     first, _ = points[0]

@@ -118,12 +118,12 @@ def serving(k=24, chances=(0.8, 0.55), rounds=60, clients=6):
 
 
 def timed(round_cost, tokens=150, seed=0, ks=(4,)):
-    """A round costs that many plain steps. Every timing is off by a fifth or so."""
+    """A round costs that many decode steps. Every timing is off by a fifth or so."""
     rng = random.Random(f"timing {seed}")
     for event in made_up_run(1, tokens, ks, seed=seed):
         if isinstance(event, ev.Round) and event.drafted:
             seconds, step = (0.01 * cost * rng.uniform(0.7, 1.3) for cost in (round_cost, 1))
             yield replace(event, draft_seconds=seconds / 4, verify_seconds=seconds * 3 / 4)
-            yield ev.PlainStep(event.t, event.segment, step)
+            yield ev.TimedDecodeStep(event.t, event.segment, step)
         elif not isinstance(event, ev.LaunchEnded):
             yield event

@@ -49,7 +49,7 @@ events = st.one_of(
     st.builds(ev.Notice, times, st.just("warning"), texts),
     st.builds(ev.Dropped, times, ids),
     st.builds(ev.Load, times, ids, ids),
-    st.builds(ev.PlainStep, times, ids, times),
+    st.builds(ev.TimedDecodeStep, times, ids, times),
     st.builds(ev.RaceStarted, times, ids, st.tuples(st.builds(Drafting, texts, st.none(), ids))),
     st.builds(
         ev.RaceDrafts, times, ids, ids, st.tuples(st.builds(ev.ScoredDraft, st.just(3), ids))

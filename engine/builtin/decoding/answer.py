@@ -63,7 +63,7 @@ class AnswerDecoder:
         drafter.roll_back(len(self.tokens))
         return draft.tokens
 
-    def time_plain_step(self) -> float:
+    def time_decode_step(self) -> float:
         """What the next token would cost with no drafter. The answer is left as it was."""
         length = self.reader.length
         outcome = run_round(self.tokens, self.reader, Drafter(), 0, Sampler(self._sampling))

@@ -95,7 +95,7 @@ class LiveScreen(SessionScreen):
         self._commands = EngineCommands(self, conductor)
         self._new_chat = False
         self._awake = True  # False while the frame timer may be paused
-        self._times_itself = conductor.source.time_plain_steps()
+        self._times_itself = conductor.source.time_decode_steps()
 
     @property
     def session(self) -> Session:
@@ -371,7 +371,7 @@ class LiveScreen(SessionScreen):
             if setting != (self.session.drafting, self.session.paused):
                 self.draw_status()
             if launch is not self.session.launch:  # it may be that of a new source
-                self.conductor.source.time_plain_steps()
+                self.conductor.source.time_decode_steps()
             if capabilities != self.capabilities:
                 self._offer_what_the_source_has()
             if self.is_current:

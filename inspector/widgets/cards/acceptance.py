@@ -34,12 +34,12 @@ class ShownSetting:
         return palette.green if self.colour is None else palette.nth(self.colour)
 
 
-def positions_card(settings: Sequence[ShownSetting], room: CardArea) -> Card:
+def positions_card(settings: Sequence[ShownSetting], area: CardArea) -> Card:
     """Draws the position chart. The current setting is the first of `settings`."""
     if not settings:
         words = "How often the first, second, … draft token is accepted will show here."
-        return Card(TITLE, room.note(words))
-    width, height, palette = room
+        return Card(TITLE, area.note(words))
+    width, height, palette = area
     figures = settings[0].figures
     tiles = _tiles(figures, width, palette) if height >= _ROOMY else []
     roomy = bool(tiles)
@@ -60,10 +60,10 @@ def positions_card(settings: Sequence[ShownSetting], room: CardArea) -> Card:
     return Card(title, [*above, *_chart(settings, chart), *below], foot)
 
 
-def counts_card(settings: Sequence[ShownSetting], room: CardArea) -> Card:
+def counts_card(settings: Sequence[ShownSetting], area: CardArea) -> Card:
     if not settings:
-        return Card("Counts", room.note("No round has run yet."))
-    width, _, palette = room
+        return Card("Counts", area.note("No round has run yet."))
+    width, _, palette = area
     figures = settings[0].figures
     notes = ["Conditional counts only the rounds that reached the position."]
     if figures.tokens_per_round:
@@ -79,8 +79,8 @@ def counts_card(settings: Sequence[ShownSetting], room: CardArea) -> Card:
     return Card(f"Counts · {one_line(figures.label, 40)}", rows)
 
 
-def _chart(settings: Sequence[ShownSetting], room: CardArea) -> list[Text]:
-    width, height, palette = room
+def _chart(settings: Sequence[ShownSetting], area: CardArea) -> list[Text]:
+    width, height, palette = area
     curves = [
         PositionCurve(setting.figures.position_estimates, setting.ink(palette))
         for setting in settings
@@ -88,7 +88,7 @@ def _chart(settings: Sequence[ShownSetting], room: CardArea) -> list[Text]:
     if any(curve.rates for curve in curves):
         return position_chart(curves, width, height, palette, palette.surface)
     known = settings[0].figures.accepted_per_position is not None
-    rows = room.note("Nothing has been drafted yet." if known else "This source has no positions.")
+    rows = area.note("Nothing has been drafted yet." if known else "This source has no positions.")
     return rows + [Text()] * (height - len(rows))
 
 

@@ -27,8 +27,8 @@ _MISSES = {
 }
 
 
-def round_card(session: Session, request: Request, spot: Spot, room: CardArea) -> Card:
-    width, _, palette = room
+def round_card(session: Session, request: Request, spot: Spot, area: CardArea) -> Card:
+    width, _, palette = area
     round_ = request.rounds[spot.round]
     previous = request.rounds[spot.round - 1] if spot.round else None
     filler = is_filler(session, round_, previous)
@@ -42,7 +42,7 @@ def round_card(session: Session, request: Request, spot: Spot, room: CardArea) -
     rows = [Text(heading, palette.muted)]
     for at, token in enumerate(tokens):
         fate = "filler" if filler and not token.kept else token.fate.value
-        rows.append(_row(round_, token, fate, at == place, room))
+        rows.append(_row(round_, token, fate, at == place, area))
     for line in _explanation(round_, tokens[place], filler, palette):
         rows += wrapped(line, width)
     label = one_line(session.segments[round_.segment].label)
@@ -50,8 +50,8 @@ def round_card(session: Session, request: Request, spot: Spot, room: CardArea) -
     return Card(f"Round {spot.round + 1} · {label} · {outcome}", rows, _timing(round_), place + 1)
 
 
-def _row(round_: Round, token: Token, fate: str, selected: bool, room: CardArea) -> Text:
-    width, _, palette = room
+def _row(round_: Round, token: Token, fate: str, selected: bool, area: CardArea) -> Text:
+    width, _, palette = area
     style, at = palette.fate(token.fate), token.position
     target, drafter = probabilities_of(token, round_)
     text = _quoted(token.text, _TOKEN_WIDTH)

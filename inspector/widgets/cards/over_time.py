@@ -21,8 +21,8 @@ LENGTH = Trend("Accepted length", lambda w: w.tally.mean_accepted_length, lambda
 SPEED = Trend("Tokens/s", lambda w: w.speed.per_second, speed)
 
 
-def trend_card(trend: Trend, moments: Sequence[Moment], k: int, room: CardArea) -> Card:
-    width, height, palette = room
+def trend_card(trend: Trend, moments: Sequence[Moment], k: int, area: CardArea) -> Card:
+    width, height, palette = area
     moments = moments[-max(width - AXIS, 1) :]
     current_colour = palette.green if trend is LENGTH else palette.blue
     values = []
@@ -31,7 +31,7 @@ def trend_card(trend: Trend, moments: Sequence[Moment], k: int, room: CardArea) 
         values.append((trend.value(window), colour))
     last = next((value for value, _ in reversed(values) if value is not None), None)
     if last is None:
-        return Card(trend.title, room.note("Nothing yet."))
+        return Card(trend.title, area.note("Nothing yet."))
     period = f"{clock(max(moments[0][0].start, 0))} to {clock(moments[-1][0].end)}"
     title = f"{trend.title} · now {trend.written(last)}"
     if len(title) > width - 2:  # a figure cut short would be a false one

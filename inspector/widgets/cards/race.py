@@ -26,9 +26,9 @@ _DEEPEST_TINT = 0.4
 _CELL = len(" ~2.04 ")
 
 
-def standings_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
+def standings_card(ranking: RaceRanking, picked: int, area: CardArea) -> Card:
     """The drafters, the best first. Each keeps its colour as the order changes."""
-    width, _, palette = room
+    width, _, palette = area
     names = [one_line(ranking.table.name(row), _LONGEST_NAME) for row in ranking.rows]
     beside_name = width - len("▸ A ") - _FIGURE
     name_width = min(max(map(cell_len, [*names, "drafter"])), beside_name)
@@ -65,50 +65,50 @@ def standings_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
     return Card(f"Race at k={ranking.k}", lines, foot, picked + 1)
 
 
-def race_chart_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
+def race_chart_card(ranking: RaceRanking, picked: int, area: CardArea) -> Card:
     """Every drafter's acceptance by position, in the table's order. The picked one stands out."""
     title = "Acceptance by position"
     if not ranking.race.total.tokens:
-        return Card(title, room.note("Each drafter's acceptance will show here."))
+        return Card(title, area.note("Each drafter's acceptance will show here."))
     curves = [
-        _curve(ranking, index, index == picked, room.palette) for index in range(len(ranking.rows))
+        _curve(ranking, index, index == picked, area.palette) for index in range(len(ranking.rows))
     ]
-    rows = position_chart(curves, room.width, room.height, room.palette)
+    rows = position_chart(curves, area.width, area.height, area.palette)
     rates = _shares_of_all_rounds(ranking, picked)
     foot = f"{_letter(picked)}, of all rounds:"
     for rate in rates:
-        if len(foot) + len(" 100%") > room.width - 2:
+        if len(foot) + len(" 100%") > area.width - 2:
             break
         foot += f" {percent(rate)}"
     return Card(title, rows, foot if rates else "")
 
 
-def race_counts_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
+def race_counts_card(ranking: RaceRanking, picked: int, area: CardArea) -> Card:
     """The picked drafter's counts, and why they are estimates if they are."""
     row = ranking.rows[picked]
-    figures, palette = row.figures, room.palette
+    figures, palette = row.figures, area.palette
     lines = [Text("position  accepted  rounds", palette.muted)]
     for position, count in enumerate(figures.accepted_per_position or (), 1):
         line = Text(f"{position:>8}", palette.muted)
         line.append(f"{percent(count / (figures.rounds or 1)):>10}", f"bold {palette.text}")
         lines.append(line.append(f"  {count:,}/{figures.rounds or 0:,}"))
     for doubt in row.doubts:
-        lines += [Text(), *wrapped(Text(doubt, palette.muted), room.width)]
+        lines += [Text(), *wrapped(Text(doubt, palette.muted), area.width)]
     return Card(f"Counts · {one_line(ranking.table.name(row), _LONGEST_NAME)}", lines)
 
 
-def every_k_card(ranking: RaceRanking, picked: int, room: CardArea) -> Card:
+def every_k_card(ranking: RaceRanking, picked: int, area: CardArea) -> Card:
     """Each drafter's tokens a round at each k. Those ks that fit are around the chosen one."""
     title = "Tokens a round, at each k"
-    race, palette = ranking.race, room.palette
+    race, palette = ranking.race, area.palette
     if not race.total.tokens:
-        return Card(title, room.note("What a longer draft gains will show here."))
-    names = [one_line(ranking.table.name(row), room.width // 3) for row in ranking.rows]
+        return Card(title, area.note("What a longer draft gains will show here."))
+    names = [one_line(ranking.table.name(row), area.width // 3) for row in ranking.rows]
     name_width = max(map(cell_len, names)) + len("▸ ")
-    fitting = max((room.width - name_width) // _CELL, 1)
+    fitting = max((area.width - name_width) // _CELL, 1)
     first = max(min(ranking.k - fitting // 2, race.k - fitting + 1), 1)
     ks = range(first, min(first + fitting, race.k + 1))
-    cell = min((room.width - name_width) // len(ks), _WIDEST_CELL)
+    cell = min((area.width - name_width) // len(ks), _WIDEST_CELL)
     best_gain = race.total.tokens / race.total.rounds(ranking.order[0], race.k) - 1
     heading = Text(" " * name_width)
     for k in ks:

@@ -15,8 +15,8 @@ _SPINNER = "◐◓◑◒"
 _ROOMY = 12  # rows
 
 
-def startup_card(session: Session, now: float, hint: str, room: CardArea) -> Card:
-    width, height, palette = room
+def startup_card(session: Session, now: float, hint: str, area: CardArea) -> Card:
+    width, height, palette = area
     stage, elapsed = session.stage, max(now - (session.loading_since or 0), 0)
     title = f"Starting {one_line(session.drafting.label)}" if session.launch else "Starting"
     if session.launch and session.launch.ready:
@@ -52,21 +52,21 @@ def _steps(session: Session, current: str, elapsed: float, palette: Palette) -> 
     ]
 
 
-def failed_start_card(session: Session, room: CardArea) -> Card:
+def failed_start_card(session: Session, area: CardArea) -> Card:
     """Draws the end of the engine's log. The notice bar below it gives the cause."""
-    rows = _log(session, room) or room.note("It wrote no log.")
+    rows = _log(session, area) or area.note("It wrote no log.")
     return Card(f"{one_line(session.drafting.label)} did not start", rows, "l: the whole log")
 
 
-def _log(session: Session, room: CardArea) -> list[Text]:
-    lines = min(max(room.height, 0), len(session.log))
-    log = (one_line(strip_colours(session.log[at]), room.width) for at in range(-lines, 0))
-    return [Text(line, room.palette.muted) for line in log]
+def _log(session: Session, area: CardArea) -> list[Text]:
+    lines = min(max(area.height, 0), len(session.log))
+    log = (one_line(strip_colours(session.log[at]), area.width) for at in range(-lines, 0))
+    return [Text(line, area.palette.muted) for line in log]
 
 
-def _colours(room: CardArea) -> list[Text]:
+def _colours(area: CardArea) -> list[Text]:
     """Returns the legend of token colours, to read while a quiet engine loads."""
-    width, height, palette = room
+    width, height, palette = area
     rows = [Text("Each token of the answer will be one of these:", palette.muted), Text()]
     for fate, meaning in MEANINGS.items():
         rows.append(Text.assemble((fate, palette.fate(fate)), " " * (12 - len(fate)), meaning))

@@ -19,8 +19,8 @@ _FINDINGS_SHOWN = 12
 _COUNTS = len("   times  answers ")
 
 
-def rejections_card(ranking: RejectionRanking | None, room: CardArea) -> Card:
-    width, height, palette = room
+def rejections_card(ranking: RejectionRanking | None, area: CardArea) -> Card:
+    width, height, palette = area
     title = "Most rejected"
     no_match = ranking.no_match if ranking else 0
     words = f"No match in {plural(no_match, 'round')}: vLLM counts its filler as drafted."
@@ -30,7 +30,7 @@ def rejections_card(ranking: RejectionRanking | None, room: CardArea) -> Card:
         nothing = "The draft tokens that the target refuses most often will show here."
         if ranking and ranking.rejected:
             nothing = "This recording does not hold the rejected text."
-        return Card(title, room.note(words if no_match else nothing))
+        return Card(title, area.note(words if no_match else nothing))
     cell = min(max((width - _COUNTS - 2) // 2, 8), len("the target wanted"))
     heading = f"{'drafted':{cell + 2}}{'the target wanted':{cell}}   times  answers"
     rows = [Text(heading, palette.muted)]
@@ -49,14 +49,14 @@ def rejections_card(ranking: RejectionRanking | None, room: CardArea) -> Card:
     return Card(title, [*rows, *last], "w: where it fails")
 
 
-def findings_card(findings: Sequence[Finding], offered: Finding | None, room: CardArea) -> Card:
+def findings_card(findings: Sequence[Finding], offered: Finding | None, area: CardArea) -> Card:
     if not findings:
-        return Card("Findings", room.note("None so far."))
-    palette, rows = room.palette, []
+        return Card("Findings", area.note("None so far."))
+    palette, rows = area.palette, []
     for finding in findings[:_FINDINGS_SHOWN]:
         evidence = Text(f" {printable(finding.evidence)}\n", palette.muted)
         text = Text.assemble(named(finding, palette), evidence, advice(finding, offered, palette))
-        rows += [*wrapped(text, room.width), Text()]
+        rows += [*wrapped(text, area.width), Text()]
     return Card("Findings", rows[:-1])
 
 

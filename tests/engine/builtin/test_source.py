@@ -115,16 +115,16 @@ def test_a_step_is_one_round_and_paused_time_is_in_no_round(driver, expected):
     assert driver.finish(number).token_ids == expected and not session.paused
 
 
-def test_plain_steps_are_timed_only_when_asked_for_and_change_no_answer(driver, drafter, expected):
+def test_decode_steps_are_timed_only_when_asked_for_and_change_no_answer(driver, drafter, expected):
     """The shared engine cannot stop timing steps, so this comes before any test that asks."""
 
     def steps():
-        return [event for event in driver.events if isinstance(event, ev.PlainStep)]
+        return [event for event in driver.events if isinstance(event, ev.TimedDecodeStep)]
 
     configure(driver, Drafting("draft_model", drafter, 2))
     seeded = Sampling(temperature=1.0, seed=3)
     sampled = driver.ask(PROMPT, 40, seeded).token_ids
-    assert not steps() and driver.source.time_plain_steps()
+    assert not steps() and driver.source.time_decode_steps()
     assert driver.ask(PROMPT, 40).token_ids == expected
     assert driver.ask(PROMPT, 40, seeded).token_ids == sampled
     (found,) = speedups(driver.session)
@@ -133,28 +133,28 @@ def test_plain_steps_are_timed_only_when_asked_for_and_change_no_answer(driver, 
 
 
 def test_the_time_for_which_the_app_was_suspended_is_in_no_timing(driver, drafter, monkeypatch):
-    """The clocks jump by an hour in the third round and in the second plain step."""
+    """The clocks jump by an hour in the third round and in the second decode step."""
     child, skipped, calls = driver.source._child, [0], Counter()
     call, clocks = child.call, suspension._clocks
 
     def suspended_twice(method, *args, **keywords):
         reply = call(method, *args, **keywords)
         calls[method] += 1
-        if (method, calls[method]) in (("advance", 3), ("time_plain_step", 2)):
+        if (method, calls[method]) in (("advance", 3), ("time_decode_step", 2)):
             skipped[0] += 3600
-            return 3600.0 if method == "time_plain_step" else reply
+            return 3600.0 if method == "time_decode_step" else reply
         return reply
 
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + skipped[0])
     monkeypatch.setattr(builtin_source, "time", clock)
     monkeypatch.setattr(suspension, "_clocks", lambda: (clocks()[0] + skipped[0], clocks()[1]))
     monkeypatch.setattr(child, "call", suspended_twice)
-    driver.source.time_plain_steps()
+    driver.source.time_decode_steps()
     rounds = list(driver.ask(PROMPT, 40).rounds)
     assert rounds[2].t - rounds[1].t > 3599 and rounds[2].verify_seconds is None
     assert all(round_.seconds < 600 for round_ in rounds[1:])
-    steps = [event.seconds for event in driver.events if isinstance(event, ev.PlainStep)]
-    assert calls["time_plain_step"] > 2 and max(steps) < 600
+    steps = [event.seconds for event in driver.events if isinstance(event, ev.TimedDecodeStep)]
+    assert calls["time_decode_step"] > 2 and max(steps) < 600
 
 
 def test_concurrent_requests_take_turns_and_the_rest_wait(driver, expected):

@@ -24,7 +24,7 @@ def plan_of(ks=(1, 3), concurrencies=(1,), methods=("ngram",), **changes):
 
 
 class Script:
-    """Accepts two tokens a round of code, and none of prose. A round costs `cost` plain steps."""
+    """Accepts two tokens a round of code, and none of prose. A round costs `cost` decode steps."""
 
     def __init__(self, cost=lambda k, concurrency: 1 + 0.05 * k, faults=None, margin=0.1):
         self.cost, self.margin = cost, margin

@@ -188,7 +188,7 @@ def test_a_fork_without_the_seams_is_known_as_one_whatever_its_version(tmp_path,
     script(tmp_path / "vllm-0.35.0.dist-info/METADATA", "Name: vllm\nVersion: 0.35.0\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     installation = examine(script(tmp_path / "bin/vllm", f"#!{sys.executable}\n"))
-    assert installation.version == "0.35.0" and not installation.seams["live_k"]
+    assert installation.version == "0.35.0" and not installation.hook_points["live_k"]
 
 
 def test_vllm_is_found_on_path_by_its_file_or_by_its_environment(tmp_path, monkeypatch):

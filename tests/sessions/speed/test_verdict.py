@@ -57,7 +57,7 @@ def test_the_report_and_the_advisor_decide_as_the_app_shows(truth, verdict, k):
     assert decision["speedup"] == speedups(session)[0].value
 
 
-def test_clean_launches_overrule_plain_steps_in_the_app_as_in_the_decision():
+def test_clean_launches_overrule_decode_steps_in_the_app_as_in_the_decision():
     session = Session(timed(LENGTH / 1.6, tokens=1000))
     setting = speedups(session)[0].setting
     for number, (drafting, seconds) in enumerate([(NO_DRAFTER, 1), (setting.drafting, 2)], 50):

@@ -1,4 +1,4 @@
-"""The fake's engine core: a scheduler with vLLM's seams, and a loop that steps it."""
+"""The fake's engine core: a scheduler with vLLM's hook points, and a loop that steps it."""
 
 import importlib.metadata
 import itertools

@@ -1,4 +1,4 @@
-"""The room above k: what it costs, and the launch that it breaks. On the fake vLLM."""
+"""The headroom above k: what it costs, and the launch that it breaks. On the fake vLLM."""
 
 from msgspec.structs import replace
 
@@ -18,21 +18,21 @@ def said(driver):
     return " ".join(f"{one.level}: {one.message} {one.detail}" for one in driver.session.notices)
 
 
-def test_room_says_what_it_costs(fake):
+def test_headroom_says_what_it_costs(fake):
     driver = fake(max_k=None)
     driver.ask("Go", 5)
     assert launched(driver) == [8] and "launched at k = 8" in said(driver)
 
 
 def test_the_users_own_config_is_launched_at_its_k_and_a_higher_one_restarts(fake):
-    driver = fake(max_k=None, room=False)
+    driver = fake(max_k=None, headroom=False)
     driver.ask("Go", 5)
     assert not driver.source.needs_restart(replace(DRAFTING, k=2)) and not said(driver)
     driver.source.configure(replace(DRAFTING, k=4))
     driver.wait_for(lambda: launched(driver) == [3, 4])
 
 
-def test_a_launch_that_fails_with_room_starts_once_more_without_and_is_no_error(fake):
+def test_a_launch_that_fails_with_headroom_starts_once_more_without_and_is_no_error(fake):
     driver = fake(max_k=None, drafting=NARROW)
     assert driver.ask("Go", 5).ended.reason == "length"
     assert launched(driver) == [None, 3] and "error:" not in said(driver)
@@ -43,7 +43,7 @@ def test_a_launch_that_fails_with_room_starts_once_more_without_and_is_no_error(
     driver.wait_for(lambda: launched(driver) == [None, 3, None, 3])
 
 
-def test_there_is_one_retry_and_none_for_room_that_was_asked_for(fake):
+def test_there_is_one_retry_and_none_for_headroom_that_was_asked_for(fake):
     broken = fake(max_k=None, drafting=replace(DRAFTING, drafter="broken"))
     asked = fake(max_k=5, drafting=NARROW)
     assert [driver.ask("Go", 5).ended.reason for driver in (broken, asked)] == ["error"] * 2

@@ -36,11 +36,11 @@ def interleaved(session: Session) -> list[Interleaved]:
     """A speed-up for each setting under which the engine timed enough decode steps."""
     timed = (segment for segment in session.timed_segments if segment.stretches)
     groups = grouped(timed, session.setting_of)
-    timings = (_against_plain_steps(setting, segments) for setting, segments in groups.items())
+    timings = (_against_decode_steps(setting, segments) for setting, segments in groups.items())
     return [timing for timing in timings if timing]
 
 
-def _against_plain_steps(setting: Setting, segments: Sequence[Segment]) -> Interleaved | None:
+def _against_decode_steps(setting: Setting, segments: Sequence[Segment]) -> Interleaved | None:
     """The time that decode steps would have taken for the same tokens, over the time taken."""
     stretches = [stretch for part in segments for stretch in part.stretches[-_STRETCHES_KEPT:]]
     plain, taken = _times(stretches)
@@ -67,6 +67,6 @@ def _times(stretches: Iterable[TimedStretch]) -> tuple[float, float]:
     """The seconds that the tokens would have taken with no drafter, and the seconds they took."""
     plain = taken = 0.0
     for stretch in stretches:
-        plain += stretch.tokens * stretch.plain_seconds
+        plain += stretch.tokens * stretch.step_seconds
         taken += stretch.seconds
     return plain, taken
