@@ -54,6 +54,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_arguments(parser, sweep=True)
     _add_grid(parser.add_argument_group("load and variants"))
+    parser.set_defaults(recording=None)  # FILE's path and session, once it has been read
     parser.usage = "%(prog)s [MODEL | FILE] [OPTIONS] [-- [vllm serve] [MODEL] VLLM_ARGS...]"
     add = parser.add_argument_group("sweep").add_argument
     add(

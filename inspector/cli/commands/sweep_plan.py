@@ -36,7 +36,8 @@ def sweep_plan_from(args: argparse.Namespace) -> SweepPlan:
     _refuse_repeated_names("--url", args.url)
     typed = args.given
     file = sweep_file(args)
-    args.recording = file and (file.path, file.session)  # for its requests
+    if file:
+        args.recording = (file.path, file.session)  # for its requests
     if args.url:
         shared, draftings, variants = _running_servers(args)
     else:
