@@ -50,7 +50,9 @@ class Picker(Dialog[Value | None], Generic[Value]):
         scrollbar-size-vertical: 1;
     }
     Picker OptionList > .option-list--option-highlighted { background: $primary 25%; }
-    Picker #detail { height: 5; padding: 0 1; border-top: solid $panel; }
+    Picker #detail {
+        height: auto; min-height: 5; max-height: 7; padding: 0 1; border-top: solid $panel;
+    }
     """
     BINDINGS = [
         Binding("escape", "dismiss(None)", "Cancel"),
