@@ -181,9 +181,9 @@ def sweep_for_real(tmp_path, *arguments, vllm_args=(), env=None):
         low, high = row["interval"]
         assert low <= row["speedup"] <= high and row["mean_accepted_length"] > 1
         assert row["speedup"] == row["tokens_per_second"] / baseline["tokens_per_second"]
-        audit = row["output_check"].pop("audit")
+        audit = row["output_check"]["audit"]
         assert audit["tokens"] > 0 and audit["reason"].startswith("No fault shows")
-        assert row["output_check"] == {"checked": 2, "differences": []}
+        assert row["output_check"] == {"checked": 2, "differences": [], "audit": audit}
         assert list(row["categories"]) == ["copying", "prose"]
         assert 0 < row["latency"]["ttft"]["p50"] < row["latency"]["end_to_end"]["p50"]
     assert f"vllm serve {SMALL}" in result["winners"][0]["command"]
