@@ -39,7 +39,7 @@ def _tokens_a_round(session: Session, drafting: Drafting, segments: set[int]) ->
     longest: dict[int, Request] = {}  # each prompt is repeated, and cut short in the warm-up
     for request in session.requests.values():
         if segments.intersection(request.segments):
-            key = hash(request.prompt_ids)
+            key = hash(request.packed_prompt_ids.tobytes())
             if key not in longest or request.tokens > longest[key].tokens:
                 longest[key] = request
     recorded = answers_of(session, requests=list(longest.values()))

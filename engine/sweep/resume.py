@@ -39,7 +39,7 @@ def holds_recording(path: Path) -> bool:
 def read_earlier(path: Path, plan: SweepPlan, warn: Callable[[str], None]) -> Session:
     """Refuses a recording whose speeds would not compare with the plan's."""
     with RecordingReader(path) as reader:
-        session = Session(reader.events())
+        session = Session(reader.stored_events())
     for warning in reader.warnings:
         warn(warning)
     launches = [launch.started for launch in session.launches.values()]

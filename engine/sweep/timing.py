@@ -241,7 +241,7 @@ class TimedLaunch:
         whole, refused = [], []
         for (due, prompt), request in zip(schedule, requests, strict=True):
             if _is_whole(request):
-                arrived = request.started.t if due is None else due
+                arrived = request.outline.t if due is None else due
                 whole.append((arrived, request))
             else:
                 refused.append(numbers[prompt])
@@ -255,7 +255,7 @@ class TimedLaunch:
             _lateness_p99(whole) if rate and self._plan.backend.serves else None,
             cache.tokens,
             preemptions,
-            sum(request.started.prompt_tokens or 0 for _, request in whole) or None,
+            sum(request.outline.prompt_tokens or 0 for _, request in whole) or None,
             _growth(earlier_cache.prefix_hits, cache.prefix_hits),
             _steps_of(whole, preemptions or 0),
         )
@@ -407,5 +407,5 @@ def _inter_token_latencies(requests: Sequence[Request]) -> Counter[float]:
 
 
 def _lateness_p99(sent: Sequence[tuple[float, Request]]) -> float | None:
-    delays = Counter(round(max(request.started.t - due, 0.0), 5) for due, request in sent)
+    delays = Counter(round(max(request.outline.t - due, 0.0), 5) for due, request in sent)
     return Distribution(delays).percentile(99)

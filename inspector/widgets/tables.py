@@ -240,7 +240,7 @@ class RequestList(ScrollingTable):
 def _row(request: Request, width: int, racing: bool) -> str:
     tally = request.tally
     prompt = one_line(request.prompt.text, width) or "(no text)"
-    if request.started.external:
+    if request.outline.external:
         prompt = f"⇠ {prompt}"
     drafts = f" {percent(tally.acceptance_rate):>6} {number(tally.mean_accepted_length, 2):>6}"
     return (

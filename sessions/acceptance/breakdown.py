@@ -186,10 +186,10 @@ class Breakdown:
             self._add_to_rows(request.id, _request_labels(request, segment), whole)
 
     def _read(self, request: Request, segment: Segment) -> Iterator[None]:
-        kind = TextKind(request.started.thinking)
+        kind = TextKind(request.outline.thinking)
         reader = AnswerCursor(request.id)
         position = 0  # in the answer
-        prompt_tokens = request.started.prompt_tokens or 0
+        prompt_tokens = request.outline.prompt_tokens or 0
         stretches: _Stretches = {}
         has_text = False
         for index, round_ in enumerate(request.rounds):
@@ -237,7 +237,7 @@ class Breakdown:
         of_request[Split.PROMPT] = request.prompt.text or f"request {request.id}"
         for (position, context, thinking, code), stretch in stretches.items():
             labels = of_request | {Split.POSITION: _band_label(position)}
-            if request.started.prompt_tokens is not None:
+            if request.outline.prompt_tokens is not None:
                 labels[Split.CONTEXT] = _band_label(context)
             if has_text:
                 labels[Split.THINKING] = "thinking" if thinking else "answer"

@@ -53,7 +53,7 @@ class PairChanges:
         mix = TrafficMix(self.pair, self._checks)
         if self._requests.mismatch:
             return mix
-        if all(request.prompt_ids for side in self.pair for request in side.requests):
+        if all(request.has_prompt_ids for side in self.pair for request in side.requests):
             # The same prompts can still come in other numbers.
             return mix if mix.like_for_like and mix.has_moved else None
         # Without text, requests match by their length alone, and any two long captures do.

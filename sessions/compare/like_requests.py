@@ -1,5 +1,6 @@
 """Tells whether two files answered the same requests, and which answers belong together."""
 
+from array import array
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
@@ -46,8 +47,8 @@ def _namings(pair: EvidencePair) -> Iterator[tuple[Names, Names]]:
     """
     requests = [*pair.old.requests, *pair.new.requests]
     ways: list[Callable[[Request], Hashable]] = []
-    if all(request.prompt_ids or request.prompt.ids for request in requests):
-        ways.append(lambda request: hash(request.prompt_ids or request.prompt.ids))
+    if all(request.has_prompt_ids or request.prompt.ids for request in requests):
+        ways.append(_name_by_ids)
     if all(request.prompt.messages for request in requests):
         ways.append(lambda request: hash(request.prompt.messages))
         if any(request.outline.external for request in requests):
@@ -63,6 +64,11 @@ def _namings(pair: EvidencePair) -> Iterator[tuple[Names, Names]]:
             {request.id: name_of(request) for request in evidence.requests} for evidence in pair
         )
         yield old, new
+
+
+def _name_by_ids(request: Request) -> int:
+    ids = request.packed_prompt_ids or array("Q", request.prompt.ids)
+    return hash(ids.tobytes())
 
 
 def _has_categories(evidence: Evidence) -> bool:

@@ -11,7 +11,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.findings import Finding, find
 from specview.sessions.inputs import events_of
 from specview.sessions.inputs.prompts.recorded import is_from_client
-from specview.sessions.model.events import Event, Round
+from specview.sessions.model.events import Event, RequestStarted, Round
 from specview.sessions.model.request import Request
 from specview.sessions.model.server_ids import named
 from specview.sessions.model.session import Session
@@ -83,15 +83,15 @@ class ExportSource:
         return LIGHT if self.theme == "light" else DARK
 
     def events(self) -> Iterator[Event]:
-        return map(without_text, self._events()) if self.redact else self._events()
+        events = map(without_secrets, events_of(self.path, self.warnings, self.encoding))
+        return map(without_text, events) if self.redact else events
 
     @cached_property
     def session(self) -> Session:
         """The file's session, without any text that this export must not show."""
         if self.client_requests:
             # Only a recording has requests, and a recording is never a pipe, so it reads twice.
-            events = map(without_secrets, events_of(self.path, [], self.encoding))
-            return Session(map(self._without_client_text, events))
+            return Session(map(self._without_client_text, self._stored_events([])))
         whole, bare = self._folded
         return bare or whole
 
@@ -198,9 +198,9 @@ class ExportSource:
     def _folded(self) -> tuple[Session, Session | None]:
         """The whole file, and with --redact also the file without its text."""
         if not self.redact:
-            return Session(self._events()), None
+            return Session(self._stored_events(self.warnings)), None
         whole, bare = Session(), Session()
-        for event in self._events():
+        for event in self._stored_events(self.warnings):
             whole.apply(event)
             bare.apply(without_text(event))
         return whole, bare
@@ -212,9 +212,12 @@ class ExportSource:
     def _without_client_text(self, event: Event) -> Event:
         """An event of no single request, such as the engine's error, may quote any of them."""
         request = getattr(event, "request", None)
-        if request in self._whole_session.requests and request not in self.client_requests:
-            return event
-        return without_text(event)
+        if request in self.client_requests or request not in self._whole_session.requests:
+            return without_text(event)
+        if isinstance(event, RequestStarted) and event.shared:
+            # It may begin as a client's request does, which this session holds without its text.
+            return self._whole_session.requests[event.request].started
+        return event
 
-    def _events(self) -> Iterator[Event]:
-        return map(without_secrets, events_of(self.path, self.warnings, self.encoding))
+    def _stored_events(self, warnings: list[str]) -> Iterator[Event]:
+        return map(without_secrets, events_of(self.path, warnings, self.encoding, as_stored=True))

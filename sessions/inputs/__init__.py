@@ -33,7 +33,7 @@ def load_file(path: Path, encoding: str | None = None) -> LoadedFile:
     """Reads a file of any kind into a session."""
     warnings: list[str] = []
     with TextFile(path, encoding) as file:
-        kind, events = _open(file, warnings)
+        kind, events = _open(file, warnings, as_stored=True)
         if kind == "recording":
             events = map(with_secrets_hidden_anew, events)
         session = Session(events)
@@ -44,17 +44,24 @@ def load_file(path: Path, encoding: str | None = None) -> LoadedFile:
 
 
 def events_of(
-    path: Path, warnings: list[str] | None = None, encoding: str | None = None
+    path: Path,
+    warnings: list[str] | None = None,
+    encoding: str | None = None,
+    *,
+    as_stored: bool = False,
 ) -> Iterator[Event]:
-    """The events of a file of any kind. What is wrong with the file is added to `warnings`."""
+    """The events of a file of any kind. What is wrong with the file is added to `warnings`.
+
+    `as_stored` is for a Session, which needs no shared beginning restored.
+    """
     if warnings is None:
         warnings = []
     with TextFile(path, encoding) as file:
-        _, events = _open(file, warnings)
+        _, events = _open(file, warnings, as_stored)
         yield from events
 
 
-def _open(file: TextFile, warnings: list[str]) -> tuple[str, Iterator[Event]]:
+def _open(file: TextFile, warnings: list[str], as_stored: bool) -> tuple[str, Iterator[Event]]:
     """The file's kind, and its events."""
     blocks = file.blocks()
     head = b""
@@ -67,7 +74,7 @@ def _open(file: TextFile, warnings: list[str]) -> tuple[str, Iterator[Event]]:
         raise SpecviewError(f"{file.path} is {cause}.", "Check that it was saved or copied whole.")
     # A lone brace is a cut recording only if nothing follows it.
     if is_recording(head) and head.lstrip()[:2] not in (b"{\n", b"{\r"):
-        return "recording", _recording_events(file, warnings)
+        return "recording", _recording_events(file, warnings, as_stored)
     # Imported here, so that recordings and prompts are read without loading every other reader.
     from specview.sessions.inputs.formats import reader_for
 
@@ -81,10 +88,10 @@ def _open(file: TextFile, warnings: list[str]) -> tuple[str, Iterator[Event]]:
     return kind, read(file.path, content(), warnings)
 
 
-def _recording_events(file: TextFile, warnings: list[str]) -> Iterator[Event]:
+def _recording_events(file: TextFile, warnings: list[str], as_stored: bool) -> Iterator[Event]:
     if not file.path.is_file():
         message = f"{file.path} is a pipe, from which no recording is read."
         raise SpecviewError(message, "Save it to a file first.")
     with RecordingReader(file.path, file.encoding) as reader:
-        yield from reader.events()
+        yield from reader.stored_events() if as_stored else reader.events()
         warnings += reader.warnings

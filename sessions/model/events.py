@@ -133,7 +133,7 @@ class RequestStarted(Event, frozen=True, tag="request"):
     prompt_ids: tuple[Count, ...] = ()  # as the engine ran it
     max_tokens: Count | None = None
     lacks: tuple[str, ...] = ()  # what it had and this does not hold, such as images or LoRA
-    shared: SharedPrefix | None = None  # only ever set inside a file
+    shared: SharedPrefix | None = None  # set only in a file, and on its way to a Session
     # Who wrote a prompt that specview itself sent. Older recordings do not say.
     author: Literal["user", "client"] | None = None
     id: str = ""  # the server's own, as another client got it in its response

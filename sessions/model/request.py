@@ -8,7 +8,6 @@ from numbers import Integral
 from weakref import WeakValueDictionary
 
 import msgspec
-from msgspec.structs import replace
 
 from specview.sessions.model.events import (
     AnswerTotals,
@@ -60,11 +59,11 @@ class _SpooledRaceDrafts(SpooledList[RaceDrafts]):
 class Request:
     """One prompt, with the rounds of its answer so far."""
 
-    def __init__(self, started: RequestStarted, starts: RequestStarts) -> None:
+    def __init__(self, request: int, starts: RequestStarts) -> None:
         self.starts = starts
         # The start without the prompt's text and ids, which may be on disk. It is cheap to read.
-        self.outline = replace(started, prompt=Prompt((), started.prompt.category), prompt_ids=())
-        self.id = started.request
+        self.outline = starts.outline(request)
+        self.id = request
         self.ended: RequestEnded | None = None
         self.rounds: History[Round] = History(partial(_SpooledRounds, starts.spool))
         self.superseded: tuple[History[Round], ...] = ()  # from before each recount, for a seek
@@ -81,11 +80,20 @@ class Request:
 
     @property
     def prompt(self) -> Prompt:
-        return self.started.prompt
+        return self.starts.prompt(self.id)
 
     @property
     def prompt_ids(self) -> tuple[int, ...]:
         return self.started.prompt_ids
+
+    @property
+    def packed_prompt_ids(self) -> "array[int]":
+        """The same ids, far cheaper to get where prompts are long. It must not be changed."""
+        return self.starts.packed_ids(self.id)
+
+    @property
+    def has_prompt_ids(self) -> bool:
+        return self.starts.id_count(self.id) > 0
 
     @property
     def kind(self) -> RequestKind | None:
@@ -240,7 +248,7 @@ class Requests(Mapping[int, Request]):
             self.ids.append(started.request)
             if not started.totals_only:
                 self.in_full.append(started.request)
-            self.running[started.request] = Request(started, self.ledger.starts)
+            self.running[started.request] = Request(started.request, self.ledger.starts)
 
     def recount(self, number: int, rounds: Iterable[Round]) -> None:
         """Replaces a running request's rounds.
@@ -248,7 +256,7 @@ class Requests(Mapping[int, Request]):
         It makes a new Request, so that screens see the change and draw it again.
         """
         old = self.running[number]
-        request = self.running[number] = Request(old.started, old.starts)
+        request = self.running[number] = Request(number, old.starts)
         request.superseded = (*old.superseded, old.rounds)
         for round_ in rounds:
             request.add_round(round_)

@@ -137,4 +137,4 @@ def sweep_offer(
 
 def has_prompts(session: Session) -> bool:
     newest = (session.requests[number] for number in session.requests.in_full[-20:])
-    return any(request.prompt.messages or request.prompt_ids for request in newest)
+    return any(request.prompt.messages or request.has_prompt_ids for request in newest)

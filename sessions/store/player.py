@@ -78,7 +78,7 @@ class Player:
     def index(self, limit: int | None = None) -> int:
         """Reads up to `limit` more events, also ones written since. Returns how many."""
         before = self._events
-        for event in itertools.islice(self.reader.events(), limit):
+        for event in itertools.islice(self.reader.stored_events(), limit):
             self._note_step(event)
             self.whole.apply(event)
             self._tail.append(event)
@@ -211,6 +211,6 @@ class _Chunks(SpooledList[list[Event]]):
         events: list[Event] = []
         for event in _decode_chunk(zlib.decompress(packed)):
             if isinstance(event, RequestStarted):
-                event = replace(self._starts.of(event.request), t=event.t)
+                event = replace(self._starts.outline(event.request), t=event.t)
             events.append(event)
         return events

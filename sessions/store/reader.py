@@ -84,14 +84,20 @@ class RecordingReader(TextFile):
 
     def events(self) -> Iterator[Event]:
         """Yields the events not yet read. Call it again to follow a growing file."""
+        for event in self.stored_events():
+            yield self._restore(event) if isinstance(event, RequestStarted) else event
+
+    def stored_events(self) -> Iterator[Event]:
+        """As `events`, but a request still lacks what it shares with an earlier one.
+
+        That is much quicker, and it suits a Session, which puts prompts together on demand.
+        """
         while self._second_header is None and (line := self._next_line(MAX_LINE_BYTES)):
             try:
                 event: Event | None = _decode_event(line)
             except _BAD_JSON:
                 event = self._salvage(line)
-            if isinstance(event, RequestStarted):
-                yield self._restore(event)
-            elif event:
+            if event:
                 yield event
 
     @property

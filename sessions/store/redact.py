@@ -85,7 +85,8 @@ def without_text(event: ev.Event) -> ev.Event:
                 if type(event.prompt.body.get(key)) in (int, float):
                     sampling[key] = event.prompt.body[key]
             prompt = Prompt((), event.prompt.category, sampling)
-            return replace(event, prompt=prompt, prompt_ids=(), id="")  # a client can choose its id
+            # The id goes too, since a client can choose it.
+            return replace(event, prompt=prompt, prompt_ids=(), shared=None, id="")
         case ev.OutputCheck():
             return replace(event, baseline_text="", text="")
         case ev.Notice() | ev.SettingFailed():  # an engine's own words can quote a prompt

@@ -18,7 +18,6 @@ from specview.sessions.model.starts import RequestStarts
 BLOCK_IDS = 256
 BLOCK_CHARACTERS = 2048
 BLOCKS_REMEMBERED = 100_000  # over ten million tokens of beginnings, in 20 MB
-DAMAGED = "its beginning, which was on a damaged line"
 
 Place = TypeVar("Place")
 
@@ -121,32 +120,12 @@ class Restorer:
     """Undoes a Shortener."""
 
     def __init__(self) -> None:
-        self._earlier = RequestStarts(Spool())
+        self._starts = RequestStarts(Spool())
 
     def __call__(self, started: RequestStarted) -> RequestStarted:
-        if started.shared:
-            try:
-                started = self._whole(started, started.shared)
-            except LookupError:
-                prompt = replace(started.prompt, body={})
-                return replace(started, prompt=prompt, prompt_ids=(), lacks=(DAMAGED,), shared=None)
-        self._earlier.add(started)
-        return started
-
-    def _whole(self, started: RequestStarted, shared: SharedPrefix) -> RequestStarted:
-        prompt, ids, messages = started.prompt, started.prompt_ids, started.prompt.messages
-        if shared.ids:
-            request, count = shared.ids
-            ids = self._earlier.of(request).prompt_ids[:count] + ids
-        if shared.messages:
-            request, whole, characters = shared.messages
-            earlier = self._earlier.of(request).prompt.messages
-            if characters:
-                content = earlier[whole].content[:characters] + messages[0].content
-                messages = (replace(messages[0], content=content), *messages[1:])
-            messages = earlier[:whole] + messages
-        fields = {
-            key: self._earlier.of(first).prompt.body[key] for key, first in shared.body.items()
-        }
-        prompt = replace(prompt, messages=messages, body=prompt.body | fields)
-        return replace(started, prompt=prompt, prompt_ids=ids, shared=None)
+        starts, request = self._starts, started.request
+        starts.add(started)
+        if not started.shared:
+            return started
+        ids = tuple(starts.packed_ids(request))
+        return replace(starts.outline(request), prompt=starts.prompt(request), prompt_ids=ids)

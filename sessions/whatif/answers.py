@@ -3,9 +3,11 @@
 Token ids are held as strings, one character each: Python searches and compares those in C.
 """
 
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from specview.sessions.inputs.prompts.recorded import launch_of, requests_served
 from specview.sessions.model.request import Request
@@ -18,6 +20,8 @@ NO_ANSWERS = (
     "counters and redacted recordings hold none."
 )
 _NO_IDS = "whose token ids were not recorded"
+_BLOCK_IDS = 512
+_BLOCKS_KEPT = 2048  # a million tokens of beginnings, in 13 MB
 
 Progress = Callable[[str, float], None]  # what is being done, and the share of it. It may raise.
 
@@ -28,6 +32,25 @@ def no_progress(what: str, share: float) -> None:
 
 def as_string(ids: Iterable[int]) -> str:
     return "".join(map(chr, ids))
+
+
+def prompt_as_string(ids: "array[int]") -> str:
+    """As `as_string`, but a block that recent prompts had is not converted again."""
+    blocks = (ids[at : at + _BLOCK_IDS].tobytes() for at in range(0, len(ids), _BLOCK_IDS))
+    return "".join(map(_block_as_string, blocks))
+
+
+@lru_cache(maxsize=_BLOCKS_KEPT)
+def _block_as_string(packed_ids: bytes) -> str:
+    return as_string(array("Q", packed_ids))
+
+
+def _fits_a_vocabulary(request: Request, answer_ids: list[int]) -> bool:
+    try:
+        text = prompt_as_string(request.packed_prompt_ids) + as_string(answer_ids)
+    except (ValueError, OverflowError):  # an id is past the last character
+        return False
+    return UNKNOWN_TOKEN not in text
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,19 +65,19 @@ class RecordedAnswer:
     templated: tuple[int, ...] = ()  # made from its messages, where the recording has no ids
 
     @property
-    def prompt_ids(self) -> tuple[int, ...]:
+    def prompt_ids(self) -> "array[int]":
         """The prompt's ids.
 
         They are read back each time, since thousands would not fit in memory.
         """
-        return self.templated or self.request.prompt_ids
+        return array("Q", self.templated) or self.request.packed_prompt_ids
 
     @property
     def ended(self) -> float:
         return self.request.ended.t if self.request.ended else float("inf")
 
     def with_prompt(self) -> str:
-        return as_string(self.prompt_ids) + self.tokens
+        return prompt_as_string(self.prompt_ids) + self.tokens
 
 
 @dataclass(frozen=True)
@@ -96,13 +119,13 @@ def answers_of(
         ids, launch = request.token_ids, launch_of(session, request)
         if len(ids) != request.tokens:
             left_out[_NO_IDS] += 1
-        elif max(max(ids), max(request.prompt_ids, default=0)) >= ord(UNKNOWN_TOKEN):
+        elif not _fits_a_vocabulary(request, ids):
             left_out["with token ids that no vocabulary has"] += 1
         elif launch and newest and launch.started.model != newest.started.model:
             left_out["of another model than the last"] += 1
         else:
             greedy = session.is_greedy(request)
-            has_prompt = bool(request.prompt_ids)
+            has_prompt = request.has_prompt_ids
             sampling = session.segments[request.segments[0]].sampling_label
             answers.append(RecordedAnswer(request, as_string(ids), greedy, has_prompt, sampling))
     model = newest.started.model if newest else ""

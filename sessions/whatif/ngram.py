@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from specview.sessions.whatif.answers import RecordedAnswer
 from specview.sessions.whatif.guesses import Guesses
+from specview.sessions.whatif.pairs import pair_ends
 
 Match = tuple[int, int]  # its length, and where its earlier occurrence ends
 NO_MATCH = (0, 0)
@@ -36,9 +37,12 @@ class Ngram:
         lengths = {self.shortest, self.longest, *_ALWAYS_INDEXED}
         lengths = {n for n in lengths if self.shortest <= n <= self.longest}
         first, best = len(text) - count, [NO_MATCH] * count
-        earlier: Sequence[int] = range(first)
+        earlier = pair_ends(text, first)
         for n in sorted(lengths):
-            ends, earlier = self._occurrences(text, n, first, earlier)
+            if n == 1:
+                ends, _ = self._occurrences(text, n, first, self._token_ends(text, first))
+            else:
+                ends, earlier = self._occurrences(text, n, first, earlier)
             best = [(n, end) if end else found for end, found in zip(ends, best, strict=True)]
         if len(lengths) <= self.longest - self.shortest:
             found = NO_MATCH
@@ -47,6 +51,14 @@ class Ngram:
                     best[place] = self._longer(text, first + place, best[place], found)
                 found = best[place]
         return best
+
+    def _token_ends(self, text: str, first: int) -> list[int]:
+        """For each token that ends at `first` or later, its best end before `first`, if any."""
+        if first < 2:
+            return []
+        search = text.rfind if self.latest else text.find
+        starts = (search(token, 0, first - 1) for token in set(text[first - 1 :]))
+        return [start + 1 for start in starts if start >= 0]
 
     def _occurrences(
         self, text: str, n: int, first: int, earlier: Sequence[int]

@@ -23,6 +23,7 @@ from specview.sessions.whatif.answers import (
     answers_of,
     no_progress,
 )
+from specview.sessions.whatif.pairs import forget_pairs
 from specview.sessions.whatif.raced import is_raced_whole, raced_families
 from specview.sessions.whatif.rows import FamilyReplay, WhatIfRow, lower_k_rows, replays_exactly
 from specview.sessions.whatif.sample import (
@@ -268,6 +269,7 @@ def _replayed_rows(
         progress("replaying", done / total)
         replay.add(answer)
         done += len(answer.tokens)
+    forget_pairs()
     rows = []
     for replay in replays:
         rows += replay.rows() if ks else _while_k_gains(replay.rows())

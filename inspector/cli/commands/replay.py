@@ -80,7 +80,7 @@ def _print_recording(path: Path, encoding: str | None) -> None:
     from specview.sessions.report.recording import report_document
 
     with RecordingReader(path, encoding) as reader:
-        session = Session(reader.events())
+        session = Session(reader.stored_events())
     warn(*reader.warnings)
     console = stdout()
     StreamPrinter(console, preferred_palette()).catch_up(session, final=True)

@@ -65,7 +65,7 @@ def _skim(path: Path) -> tuple[str, str, str, str]:
     try:
         when = f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d %H:%M}"
         with RecordingReader(path) as reader:
-            session = Session(itertools.islice(reader.events(), _EVENTS_SKIMMED))
+            session = Session(itertools.islice(reader.stored_events(), _EVENTS_SKIMMED))
     except (SpecviewError, OSError):
         return "", one_line(path.name, 28), "", "cannot be read"
     model = setting = prompt = ""

@@ -73,7 +73,7 @@ class TokenView(ScrollView, can_focus=True):
         request = None if request_id is None else session.requests.get(request_id)
         shown, self._session, self._request = self._request, session, request
         if request is not shown:
-            same = request and shown and request.started == shown.started
+            same = request and shown and request.outline == shown.outline
             self._lay_out(self._length - self._page, self._length)
             if not (same and self.selected and self.selected.round < self._length):
                 self.select(None)

@@ -1,10 +1,10 @@
 """Requests and answers as token ids, in the rows that `speculators prepare-data` reads."""
 
-import json
 import math
 from array import array
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 from specview.sessions.acceptance.catalogue import same_model
@@ -19,6 +19,8 @@ from specview.sessions.text.figures import plural
 SUMMARY = "requests and answers as input_ids and loss_mask, to train a drafter on"
 PICKS_ANSWERS = True
 _USUAL_ROUNDS = 5  # are added to each answer, so that one bad round does not make it the worst
+_BLOCK_IDS = 512
+_BLOCKS_KEPT = 4096  # two million tokens of beginnings, in 30 MB
 _RECORD_AGAIN = (
     "Record the traffic with `specview run` or `specview attach --probe`, without --no-text."
 )
@@ -44,10 +46,18 @@ def write(source: ExportSource) -> Iterator[str]:
 
 
 def _row(request: Request) -> str:
-    prompt, answer = request.prompt_ids, request.token_ids
-    mask = [0] * len(prompt) + [1] * len(answer)
-    row = {"input_ids": [*prompt, *answer], "loss_mask": mask, "request": request.id}
-    return json.dumps(row, separators=(",", ":")) + "\n"
+    """The row as JSON. It is joined from parts, since most of a long prompt is in earlier rows."""
+    prompt, answer = request.packed_prompt_ids, request.token_ids
+    ids = prompt + array("Q", answer)
+    blocks = (ids[at : at + _BLOCK_IDS].tobytes() for at in range(0, len(ids), _BLOCK_IDS))
+    input_ids = ",".join(map(_with_commas, blocks))
+    mask = "0," * len(prompt) + ",".join("1" * len(answer))
+    return f'{{"input_ids":[{input_ids}],"loss_mask":[{mask}],"request":{request.id}}}\n'
+
+
+@lru_cache(maxsize=_BLOCKS_KEPT)
+def _with_commas(packed_ids: bytes) -> str:
+    return ",".join(map(str, array("Q", packed_ids)))
 
 
 def _whole_answers(source: ExportSource, left_out: Counter[str]) -> list[Request]:
@@ -70,11 +80,11 @@ def _whole_answers(source: ExportSource, left_out: Counter[str]) -> list[Request
 def _why_not(request: Request) -> str | None:
     if request.outline.totals_only:
         return "that --sample or --max-size kept without text"
-    if lacks := request.started.lacks:
+    if lacks := request.outline.lacks:
         return f"with {one_line(' and '.join(lacks), 200)}, which token ids do not hold"
     if not request.tokens or (request.ended and request.ended.reason == "error"):
         return "that failed or got no answer"
-    if not request.prompt_ids or len(request.token_ids) != request.tokens:
+    if not request.has_prompt_ids or len(request.token_ids) != request.tokens:
         return "recorded without token ids"
     return None
 
@@ -106,7 +116,7 @@ def _distinct(answers: list[Request], left_out: Counter[str]) -> list[Request]:
     first: dict[tuple[int, bytes], Request] = {}
     for request in answers:
         answer = array("q", request.token_ids).tobytes()
-        first.setdefault((hash(request.prompt_ids), answer), request)
+        first.setdefault((hash(request.packed_prompt_ids.tobytes()), answer), request)
     # In sorted order, an answer comes directly before one that it begins.
     for (prompt, answer), (next_prompt, next_answer) in pairwise(sorted(first)):
         if prompt == next_prompt and next_answer.startswith(answer):

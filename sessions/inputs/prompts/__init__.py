@@ -158,7 +158,7 @@ def holds_recording(path: Path, encoding: str | None) -> bool:
 def read_recording(path: Path, encoding: str | None, warn: Warn) -> Session:
     """Reads a recording whose requests are to be sent again, so no character may be lost."""
     with RecordingReader(path, encoding) as reader:
-        session = Session(reader.events())
+        session = Session(reader.stored_events())
     if reader.first_garbled_line:
         message = f"{path}, line {reader.first_garbled_line}: this is not UTF-8 text."
         raise SpecviewError(message, _NAME_THE_ENCODING)

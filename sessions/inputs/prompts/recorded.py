@@ -64,7 +64,7 @@ def _is_measurement(launch: Launch | None) -> bool:
 
 
 def _allowed_tokens(request: Request) -> int:
-    return request.started.max_tokens or request.tokens
+    return request.outline.max_tokens or request.tokens
 
 
 def launch_of(session: Session, request: Request) -> Launch | None:
@@ -100,9 +100,9 @@ def traffic_of(
             continue
         prompt, changes = _as_prompt(session, request, model)
         if first_arrival is None:
-            first_arrival = request.started.t
+            first_arrival = request.outline.t
         if not _is_measurement(launch_of(session, request)):
-            prompt = replace(prompt, arrival=round(request.started.t - first_arrival, 6))
+            prompt = replace(prompt, arrival=round(request.outline.t - first_arrival, 6))
         traffic.prompts.append(prompt)
         taken[category] += 1
         traffic.changed.update(changes)
@@ -112,9 +112,9 @@ def traffic_of(
 def _why_left_out(request: Request) -> str | None:
     if request.outline.totals_only:
         return "--sample or --max-size kept without text, so recorded arrivals lack them too"
-    if lacks := request.started.lacks:
+    if lacks := request.outline.lacks:
         return f"the recording holds without {one_line(' and '.join(lacks), 200)}"
-    if not (request.prompt.messages or request.prompt_ids):
+    if not (request.prompt.messages or request.has_prompt_ids):
         return "the recording holds without a prompt"
     if request.ended and not request.rounds:
         return "got no answer"
@@ -123,7 +123,7 @@ def _why_left_out(request: Request) -> str | None:
 
 def _as_prompt(session: Session, request: Request, model: str | None) -> tuple[Prompt, list[str]]:
     """The prompt that repeats a request, and the ways in which it differs from the original."""
-    started = request.started
+    started = request.outline
     launch = launch_of(session, request) or session.launch
     sampling = session.segments[request.segments[0]].started.sampling if request.segments else None
     fields = asdict(sampling) if sampling else {}

@@ -5,7 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.inspector.cli.main import main
+from specview.sessions.inputs import load_file
 from specview.sessions.model import events as ev
+from specview.sessions.model import starts
+from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Message, Prompt
 from specview.sessions.store import sharing
 from specview.sessions.store.player import Player
@@ -55,7 +58,15 @@ def test_a_request_whose_beginning_was_on_a_damaged_line_says_so(tmp_path):
     header, first, second = path.read_bytes().splitlines(keepends=True)
     path.write_bytes(header + first[100:] + second)
     [started] = read(path)
-    assert started.lacks == (sharing.DAMAGED,) and not started.prompt_ids
+    assert started.lacks == (starts.DAMAGED,) and not started.prompt_ids
+
+
+def test_rounds_without_their_start_lend_no_beginning_to_later_requests(tmp_path):
+    path = save(tmp_path / "run.jsonl", [agent(1), ev.Round(1, 1, 1), agent(2)])
+    header, first, *rest = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join([header, first[100:], *rest]))
+    request = load_file(path).session.requests[2]
+    assert request.outline.lacks == (starts.DAMAGED,) and not request.has_prompt_ids
 
 
 def test_a_seek_backwards_finds_whole_prompts(tmp_path):
@@ -96,3 +107,17 @@ def test_any_requests_come_back_as_they_were(monkeypatch, requests, block):
         prompt = Prompt(tuple(messages), body=body)
         started = ev.RequestStarted(0, number, prompt, prompt_ids=tuple(ids))
         assert restore(shorten(started)) == started
+
+
+@given(st.lists(REQUESTS, max_size=8), st.sampled_from([1, 50]), st.randoms())
+def test_a_session_puts_stored_requests_together_in_any_order(monkeypatch, requests, kept, rng):
+    monkeypatch.setattr(sharing, "BLOCK_IDS", 2)
+    monkeypatch.setattr(sharing, "BLOCK_CHARACTERS", 2)
+    monkeypatch.setattr(starts, "_RECENT_PROMPTS", kept)
+    events = [
+        ev.RequestStarted(0, number, Prompt(tuple(messages), body=body), prompt_ids=tuple(ids))
+        for number, (messages, ids, body) in enumerate(requests * 2)
+    ]
+    session = Session(map(sharing.Shortener(), events))
+    rng.shuffle(events)
+    assert [session.requests[event.request].started for event in events] == events

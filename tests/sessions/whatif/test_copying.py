@@ -28,7 +28,10 @@ def searched(text, ngram, k):
 
 
 @given(TOKENS, TOKENS, st.integers(1, 5), st.integers(0, 9), st.booleans(), st.integers(1, 6))
-def test_the_index_finds_what_a_plain_search_does(prompt, rest, shortest, more, new, k):
+def test_the_index_finds_what_a_plain_search_does(
+    monkeypatch, prompt, rest, shortest, more, new, k
+):
+    monkeypatch.setattr("specview.sessions.whatif.pairs.BLOCK_TOKENS", 7)
     [answer] = answers_of(Session(plain_run([(prompt, [0, 1, *rest])]))).answers
     ngram, text = Ngram(shortest, shortest + more, new, new), answer.with_prompt()
     guesses = ngram(answer, [k, 6])[k]
