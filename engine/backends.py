@@ -18,12 +18,12 @@ from specview.sessions.errors import Problem, SpecviewError, UsageError
 from specview.sessions.model.settings import Drafting
 
 
-def _late(name: str) -> Callable[..., Any]:
+def _lazily(name: str) -> Callable[..., Any]:
     """A function that is imported on its first call, so that unused engines cost no start-up."""
     return lambda *arguments: pkgutil.resolve_name(f"specview.engine.{name}")(*arguments)
 
 
-_AGAINST_SCHEDULE = _late("vllm.checks:against_schedule")
+_AGAINST_SCHEDULE = _lazily("vllm.checks:against_schedule")
 
 
 @dataclass
@@ -103,18 +103,18 @@ class Backend:
 VLLM = Backend(
     "vllm",
     "vLLM",
-    create=_late("vllm.source:VllmSource"),
+    create=_lazily("vllm.source:VllmSource"),
     require=find_vllm,
     stages=("start", "download", "load", "compile", "capture"),
     serves=True,
     version=installed_version,
-    check=_late("vllm.checks:check"),
-    find_drafter=_late("preflight.config:with_subfolder"),
+    check=_lazily("vllm.checks:check"),
+    find_drafter=_lazily("preflight.config:with_subfolder"),
 )
 BUILTIN = Backend(
     "torch",
     "built-in engine",
-    create=_late("builtin.source:BuiltinSource"),
+    create=_lazily("builtin.source:BuiltinSource"),
     require=lambda program: require_torch(),
     stages=("start", "download", "load"),
     methods=tuple(name for name, method in METHODS.items() if method.builtin),

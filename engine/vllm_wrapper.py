@@ -64,7 +64,8 @@ class Wrapper:
         """Where a path that vLLM is given lies on this machine, or None if it is not mounted."""
         if self.image is None:
             return Path(path)
-        working_folder = ["", *self.values("--workdir")][-1]
+        workdirs = self.values("--workdir")
+        working_folder = workdirs[-1] if workdirs else ""
         inside = Path(posixpath.normpath(posixpath.join(working_folder, path)))
         mounts = self._mounts()
         for target in (inside, *inside.parents):
@@ -95,15 +96,17 @@ class Wrapper:
         if self.image is None:
             return [*assignments, *self.start, *command]
         flags = list(self.flags)
-        if self.runner and assignments:  # what it sets would win over -e
+        if self.runner and assignments:  # a variable that the runner sets would win over -e
             command = ["env", *assignments, *command]
         else:
             flags = [flag for flag in flags if flag.variable not in variables]
             flags += map(env_flag, assignments)
         if self.body:
             command = [self.body.before + shlex.join(command) + self.body.after]
-        inside = [*self.runner, *command][len(self.entry_point) :]
-        return [*self.start, *(word for flag in flags for word in flag.words), self.image, *inside]
+        # The first words are already among the flags, as the value of --entrypoint.
+        after_image = [*self.runner, *command][len(self.entry_point) :]
+        flag_words = [word for flag in flags for word in flag.words]
+        return [*self.start, *flag_words, self.image, *after_image]
 
     def without_secrets(self) -> tuple["Wrapper", list[str]]:
         """Returns what a profile may keep, and the names of the secrets that it leaves out."""

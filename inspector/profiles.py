@@ -155,8 +155,8 @@ class ExplicitOptions:
         """
         wrapper = self.wrapper
         if wrapper:
-            own = variables_of(wrapper)
-            kept = {name: value for name, value in saved.variables.items() if name not in own}
+            pasted = variables_of(wrapper)  # these beat the profile's
+            kept = {name: value for name, value in saved.variables.items() if name not in pasted}
             saved = replace(saved.without("--launcher", "--vllm"), variables=kept)
         elif "--launcher" not in self.options:
             wrapper = saved.wrapper

@@ -17,7 +17,7 @@ _LOGPROBS_IF_SAMPLED = 20  # vLLM's default limit
 _ANSWERS_DECODED = 2
 _TOKENS_DECODED = 32
 _ANSWERS_SCORED_AGAIN = 4
-_TOKENS_PAST_THE_PROOF = 1000  # they show where the fault lies
+_TOKENS_PAST_THE_PROOF = 1000  # scored after a fault is proved, to show where it lies
 _FEWEST_WORDS_COMPARED = 8
 
 
@@ -38,7 +38,7 @@ class AuditRun:
         return replace(result, left_out=dict(self._answers.left_out), not_scored=not_scored)
 
     def learn_from_baseline(self, answer: AuditedAnswer) -> None:
-        """Takes the noise from an answer that a server with no drafter gave."""
+        """Estimates rounding noise from an answer that a server with no drafter gave."""
         self._auditor.learn_from_plain_tokens(answer, self._score(answer))
 
     def learn_from_decoding(self) -> None:
@@ -75,7 +75,10 @@ class AuditRun:
         return scores
 
     def _score_suspects_again(self, answer: AuditedAnswer, scores: list[TokenScore]) -> None:
-        """A text that ends at the suspect token has another shape, and so is rounded otherwise."""
+        """Measures rounding noise by scoring the answer again, cut after its last suspect token.
+
+        The shorter text gives tensors of another shape, so the kernels round differently.
+        """
         if self._scored_again < _ANSWERS_SCORED_AGAIN:
             last = self._auditor.last_suspect(answer, scores)
             if last is not None:

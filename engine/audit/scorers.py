@@ -26,12 +26,12 @@ MOST_LOGPROBS = 100
 _REPLY_SECONDS = 30
 _SCORING_SECONDS = 1800
 # With these, vLLM gives too few log-probabilities of a prompt, or other numbers, or none.
-_AGAINST_SCORING = ("--max-logprobs", "--logprobs-mode", "--kv-sharing-fast-prefill")
+_FLAGS_THAT_BREAK_SCORING = ("--max-logprobs", "--logprobs-mode", "--kv-sharing-fast-prefill")
 _DATA_TYPES = ("float32", "float16", "bfloat16")
 
 
 class Scorer(Protocol):
-    """A Source is one. See its methods of these names."""
+    """The part of a Source that an audit needs. Source documents both methods."""
 
     def score(self, ids: Sequence[int], start: int, top: int) -> list[TokenScore]: ...
 
@@ -52,16 +52,16 @@ def options_without_drafter(
     if launch.started.engine == BUILTIN.name and not (vllm or launcher or given.words):
         return EngineOptions(BUILTIN.name, model, kind="measure", dtype=dtype)
     given_flags = [argument.flag for argument in given]
-    taken = recorded.arguments.without(*_AGAINST_SCORING, *given_flags)
+    taken = recorded.arguments.without(*_FLAGS_THAT_BREAK_SCORING, *given_flags)
     words = [*taken.words, *given.without(*SPECULATIVE_FLAGS).words]
     if "--max-logprobs" not in given_flags:
         words += ["--max-logprobs", str(MOST_LOGPROBS)]
     if VllmArguments.parse(words).value("--dtype"):
-        dtype = None
-    variables = {
-        name: value if launcher else os.environ.get(name, value)
-        for name, value in recorded.variables.items()
-    }
+        dtype = None  # vLLM's own flags already name one
+    variables = dict(recorded.variables)
+    if not launcher:  # vLLM inherits the user's environment, which beats the recorded values
+        for name in variables:
+            variables[name] = os.environ.get(name, variables[name])
     return EngineOptions(
         VLLM.name,
         model,

@@ -17,7 +17,8 @@ from specview.sessions.errors import Problem, SpecviewError
 
 _AMD_VENDOR_ID = "0x1002"
 _ENGINE_TITLE = "VLLM::"
-_OWNER = re.compile(r"python|vllm|ray::", re.IGNORECASE)
+# The programs that can start an engine process. Under any other parent it is an orphan.
+_SERVER_PROGRAM = re.compile(r"python|vllm|ray::", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def _is_leftover(process: psutil.Process) -> bool:
         if title.startswith(f"{_ENGINE_TITLE}APIServer"):
             return False
         if not title.startswith(_ENGINE_TITLE):
-            return not _OWNER.search(title.partition(" ")[0])
+            return not _SERVER_PROGRAM.search(title.partition(" ")[0])
     return True
 
 
@@ -96,9 +97,9 @@ class MachineFacts:
 
     @property
     def visible_gpus(self) -> list[Gpu]:
-        return visible(self.of_vendor("amd"), self.env) + visible(
-            self.of_vendor("nvidia"), self.env
-        )
+        amd = visible(self.of_vendor("amd"), self.env)
+        nvidia = visible(self.of_vendor("nvidia"), self.env)
+        return amd + nvidia
 
     @property
     def on_rocm(self) -> bool:

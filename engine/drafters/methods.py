@@ -94,6 +94,7 @@ METHODS = {
         Method("none", "No drafter", "never", "the target alone", 0),
     )
 }
+# single_forward and double_forward, in which the target's own forward pass writes the draft.
 FORWARD_METHODS = tuple(name for name, method in METHODS.items() if method.only_inside_targets)
 
 # With any other of our methods, these keys stop vLLM's start. See `supported_options` and

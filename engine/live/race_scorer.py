@@ -1,4 +1,7 @@
-"""Scores a race's drafts against the tokens that each answer goes on with."""
+"""Scores a race's drafts against the tokens that each answer goes on with.
+
+In a race, several drafters draft at every position of the same answer, and none affects it.
+"""
 
 from collections import deque
 from collections.abc import Callable, Sequence

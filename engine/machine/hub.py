@@ -29,24 +29,24 @@ _SECONDS_BETWEEN_REPORTS = 0.2
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _TOKENIZERS = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json")
-_SMALL = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
+_SMALL_FILE_ENDINGS = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 _IF_DENIED = "Check the spelling, and your access with `hf auth login`."
 _IF_OFFLINE = (
     "Go online once, or name a local folder. "
     "`specview replay` plays a bundled recording with no network."
 )
 _silent_hubs: set[str] = set()  # not asked again, so that being offline costs only one wait
-_left_alone = ContextVar("left_alone", default=False)
+_is_local_only = ContextVar("is_local_only", default=False)
 
 
 @contextmanager
 def local_only(wanted: bool = True) -> Iterator[None]:
     """Keeps `read_json` and `file_sizes` off the network: remote files read as missing."""
-    token = _left_alone.set(wanted or _left_alone.get())
+    token = _is_local_only.set(wanted or _is_local_only.get())
     try:
         yield
     finally:
-        _left_alone.reset(token)
+        _is_local_only.reset(token)
 
 
 def is_hub_id(model: str) -> bool:
@@ -115,7 +115,7 @@ def cached_models() -> list[str]:
 
 
 def _can_ask(model: str) -> bool:
-    return is_hub_id(model) and not _left_alone.get()
+    return is_hub_id(model) and not _is_local_only.get()
 
 
 def _peek(model: str, name: str) -> bytes:
@@ -208,7 +208,7 @@ class ModelFiles:
             listed = [file.rfilename for file in siblings if "/" not in file.rfilename]
             if "config.json" not in listed:
                 raise _no_config(self.name)
-            small = [file for file in listed if file.endswith(_SMALL)]
+            small = [file for file in listed if file.endswith(_SMALL_FILE_ENDINGS)]
             paths = [hub.hf_hub_download(self.name, file) for file in small]
         folder = Path(paths[0]).parent
         weights = _weight_files(folder, listed)

@@ -14,7 +14,7 @@ from specview.sessions.store.redact import hide_secrets
 
 MAX_OUTPUT_BYTES = 4 << 20
 _JSON_START = re.compile(r"^[\[{]", re.MULTILINE)
-_MAX_FALSE_STARTS = 50
+_MAX_FALSE_STARTS = 50  # lines such as "[WARNING] ...", which only start like JSON
 _MAX_FAILURE_CHARACTERS = 300
 
 

@@ -150,10 +150,12 @@ class ModelConfig:
         block = self.size("block_size", "dspark_block_size")
         if block is None or method not in ("dflash", "dspark"):
             return None
-        anchored = self.value("sample_from_anchor")
-        if anchored is None:
-            anchored = method == "dspark" and not self.speculators_type
-        return block if anchored else max(block - 1, 1)
+        # A block's first slot, the anchor, holds the last known token. Only some drafters get a
+        # draft token from that slot too.
+        anchor_drafts = self.value("sample_from_anchor")
+        if anchor_drafts is None:
+            anchor_drafts = method == "dspark" and not self.speculators_type
+        return block if anchor_drafts else max(block - 1, 1)
 
     @property
     def suggested_k(self) -> int | None:
@@ -175,7 +177,7 @@ class ModelConfig:
         """The target's hidden states that this drafter reads, as counts of layers before each."""
         for keys, offset in (
             (("eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids"), 0),
-            (("target_layer_ids",), 1),
+            (("target_layer_ids",), 1),  # these name the layer whose output is read
         ):
             layers = self.value(*keys)
             if isinstance(layers, list) and layers:
@@ -317,9 +319,8 @@ def unfold_speculator(
     for key, value in locked.items():
         if config.get(key) not in (None, value):
             warn(f"As in vLLM, the checkpoint {model} overrides {key} in the speculative config.")
-    return target, {
-        K_KEY: default_k(checkpoint.declared_method or "", checkpoint)
-    } | config | locked
+    defaults = {K_KEY: default_k(checkpoint.declared_method or "", checkpoint)}
+    return target, defaults | config | locked
 
 
 def with_subfolder(model: str, drafting: Drafting) -> Drafting:

@@ -92,9 +92,9 @@ def missing_mtp_head(target: ModelConfig) -> Iterator[Problem]:
     """Reports a target with no MTP head. See hf_config_override in vLLM's config/speculative.py."""
     if target.mtp_layers:
         return
-    hinted = target.mentions("mtp", "nextn")
-    if hinted and target.value("num_nextn_predict_layers", "mtp_num_hidden_layers") != 0:
-        return
+    states_no_layers = target.value("num_nextn_predict_layers", "mtp_num_hidden_layers") == 0
+    if target.mentions("mtp", "nextn") and not states_no_layers:
+        return  # it may have a head under a key that we do not know
     certain = target.family in _FAMILIES_WITHOUT_MTP
     next_step = other_drafters(target.model)
     if target.family.startswith("gemma4"):
@@ -164,7 +164,7 @@ def _made_for_another(target: ModelConfig, drafter: ModelConfig) -> Iterator[Pro
 
 
 def local_targets() -> list[str]:
-    return [config.model for config in _cached() if _is_plain_model(config)]
+    return [config.model for config in _cached() if _is_standalone_model(config)]
 
 
 def local_drafters(model: str) -> list[Drafting]:
@@ -187,7 +187,7 @@ def _cached() -> list[ModelConfig]:
     return [config for config in configs if config is not None]
 
 
-def _is_plain_model(config: ModelConfig) -> bool:
+def _is_standalone_model(config: ModelConfig) -> bool:
     return config.method == "draft_model" and config.architecture.endswith(_GENERATORS)
 
 
@@ -195,7 +195,7 @@ def _suits(target: ModelConfig, drafter: ModelConfig) -> bool:
     if not (target.size("vocab_size") and drafter.size("vocab_size")):
         return False
     if drafter.method == "draft_model" and not (
-        _is_plain_model(drafter) and _rough_size(drafter) < _rough_size(target)
+        _is_standalone_model(drafter) and _rough_size(drafter) < _rough_size(target)
     ):
         return False
     return not any(pairing_problems(drafter.method, target, drafter))

@@ -22,21 +22,23 @@ _SETTINGS_NAMED = 3
 def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
     """The settings are listed by load, then by drafter, then by k."""
     by_drafter = [setting for family in families(state.settings) for setting in family]
-    settings = [
-        PlannedSetting(
-            as_recorded(setting),
-            plan.workloads[setting.variant],
-            plan.deploy_command(setting) or "",
-            state.picks.get(setting),
-            state.launches[setting] if state.launches[setting] > plan.launches else 0,
+    settings = []
+    for setting in sorted(by_drafter, key=lambda setting: plan.loads.index(setting.load)):
+        launches = state.launches[setting]
+        settings.append(
+            PlannedSetting(
+                as_recorded(setting),
+                workload=plan.workloads[setting.variant],
+                command=plan.deploy_command(setting) or "",
+                predicted=state.picks.get(setting),
+                launches=launches if launches > plan.launches else 0,  # 0: as many as the plan's
+            )
         )
-        for setting in sorted(by_drafter, key=lambda setting: plan.loads.index(setting.load))
-    ]
     schedule = [
         PlannedSetting(
             as_recorded(setting),
-            plan.workloads[setting.given_variant],
-            plan.deploy_command(setting) or "",
+            workload=plan.workloads[setting.given_variant],
+            command=plan.deploy_command(setting) or "",
         )
         for setting in state.schedule.settings
     ]

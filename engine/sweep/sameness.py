@@ -68,9 +68,9 @@ def changed_since_last_launch(plan: SweepPlan, session: Session, variant: str | 
         return []
     before, now = _versions(first), _versions(newest)
     changes = [*_differences(before, now)] if before and now else []
-    drafted, drafts = first.started.drafting, newest.started.drafting
-    if plan.servers and drafted != drafts:
-        changes.append(f"{variant} ran {drafted.label} and now runs {drafts.label}")
+    old_drafting, new_drafting = first.started.drafting, newest.started.drafting
+    if plan.servers and old_drafting != new_drafting:
+        changes.append(f"{variant} ran {old_drafting.label} and now runs {new_drafting.label}")
     if plan.options.launcher:
         changes += _differences(_image_variables(first), _image_variables(newest))
     return changes
@@ -86,6 +86,7 @@ def _timed_launches(plan: SweepPlan, session: Session) -> dict[str | None, Launc
             continue
         workload = segment.trials[0].workload
         # A variant whose own text has changed is measured anew, so its old launches do not count.
+        # Its workload is the plan's, followed by a part of its own.
         redefined = workload != plan.workloads[variant] and workload.startswith(plan.workload)
         if not redefined:
             launches.setdefault(variant, launch)

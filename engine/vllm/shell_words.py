@@ -22,6 +22,8 @@ _QUOTED_OR_ESCAPED = re.compile(
 )
 # Passes over what is escaped or quoted, and finds what only a shell could carry out.
 _SHELL_SYNTAX = re.compile(r"""\\.|'[^']*'|"(?:[^"\\$`]|\\.)*"|([$`|&;<>"]|(?<!\S)~)""", re.DOTALL)
+# One word of a script, quotes included. `end` matches what ends a command's arguments: a comment,
+# a redirection, a separator or a line break.
 _TOKEN = re.compile(
     r"""(?P<end>\#[^\n]*|\d?[<>]|[;&|\n])"""
     r"""|(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\;&|<>])+|\S""",
@@ -99,6 +101,7 @@ def _with_lines_joined(script: str) -> str:
 
 
 def _split(line: str, subject: str, next_step: str) -> list[str]:
+    """Splits a line that needs no shell. `subject` starts the error's sentence if it does."""
     try:
         words = shlex.split(_with_lines_joined(line))
     except ValueError as error:

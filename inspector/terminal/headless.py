@@ -51,7 +51,8 @@ class StreamPrinter:
                     parts += [self._paint(legend()) if self._colours else plain_legend(), "\n\n"]
                 prompt = f"> {one_line(request.prompt.text, _PROMPT_CHARACTERS)}"
                 parts += [self._paint([Piece(prompt, "prompt")]), "\n"]
-            if request is not self._request and self._round and self._estimated:
+            was_recounted = request is not self._request  # a recount makes a new Request
+            if was_recounted and self._round and self._estimated:
                 # The server's exact counts have replaced the estimate, so print the answer again.
                 parts += ["\n\n", self._paint([Piece("As the server counted it:", "prompt")]), "\n"]
                 self._round = 0

@@ -61,9 +61,15 @@ class AppScreen(Screen[Result]):
 
     def bar_keys(self) -> tuple[Keys, Keys]:
         """The keys to show while there is room, the best first, and those that always show."""
-        shown = [key for key in keys_of(self) if key[1].show]
-        always = [key for key in shown if key[1].action in ("help", *_LEAVING)]
-        return [key for key in shown if key not in always], always[::-1]
+        optional, always = [], []
+        for key, binding in keys_of(self):
+            if not binding.show:
+                continue
+            if binding.action in ("help", *_LEAVING):
+                always.append((key, binding))
+            else:
+                optional.append((key, binding))
+        return optional, always[::-1]
 
     def show_error(self, error: SpecviewError) -> None:
         words = printable(f"{error.message} {error.next_step}".strip())
@@ -154,10 +160,11 @@ class KeyBar(TextPanel):
 
         assert isinstance(self.screen, AppScreen)
         keys, always = self.screen.bar_keys()
-        line, end = Text(), Text("  ").join(entry(*each) for each in always)
+        line = Text()
+        end = Text("  ").join(entry(key, binding) for key, binding in always)
         room = max(width - end.cell_len, 0)
-        for each in keys:
-            text = entry(*each) + "  "
+        for key, binding in keys:
+            text = entry(key, binding) + "  "
             if line.cell_len + text.cell_len > room:
                 break
             line += text

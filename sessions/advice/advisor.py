@@ -84,21 +84,23 @@ def _evidence_rank(curve: SpeedupCurve) -> int:
 def _ranked(curves: list[SpeedupCurve], decided: Sequence[Decision]) -> list[SpeedupCurve]:
     """Puts the loads with the most evidence first. At each, the winner leads, then the fastest."""
 
-    def place(curve: SpeedupCurve) -> Hashable:
+    def group_of(curve: SpeedupCurve) -> Hashable:
         setting, conditions = curve.setting, curve.conditions
         workload = common_workload(conditions.workload)
         return setting.model, workload, setting.load, conditions.sampling, curve.evidence
 
-    depth: dict[Hashable, int] = defaultdict(int)
+    # Two ks are enough to predict the others, so more do not rank a group higher.
+    ks_in_group: dict[Hashable, int] = defaultdict(int)
     for curve in curves:
-        depth[place(curve)] = max(depth[place(curve)], min(len(curve.ks), 2))
+        group = group_of(curve)
+        ks_in_group[group] = max(ks_in_group[group], min(len(curve.ks), 2))
     winners = {decision.chosen.with_k(None) for decision in decided if decision.chosen}
 
     def rank(curve: SpeedupCurve) -> tuple[object, ...]:
         candidates = [curve.best] if curve.best else curve.by_k
         fastest = max(prediction.speedup or 0 for prediction in candidates)
-        evidence = (_evidence_rank(curve), not curve.has_baseline, -depth[place(curve)])
-        load = (curve.setting.load.concurrency or 0, repr(place(curve)))
+        evidence = (_evidence_rank(curve), not curve.has_baseline, -ks_in_group[group_of(curve)])
+        load = (curve.setting.load.concurrency or 0, repr(group_of(curve)))
         # Variants and builds have their own baselines, so only their absolute speeds rank them.
         return *evidence, *load, curve.setting not in winners, -curve.best_speed, -fastest
 

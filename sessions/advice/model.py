@@ -78,11 +78,12 @@ def _predict_one(k: int, points: Sequence[MeasuredK]) -> Prediction:
     if below:
         low = below[-1]
         nearness = (high.k - k) / (high.k - low.k)
-        length *= 1 + nearness * (low.length_at(low.k) / high.length_at(low.k) - 1)
+        # At the lower k, the measured length over what the higher k's curve says of it.
+        correction = low.length_at(low.k) / high.length_at(low.k)
+        length *= 1 + nearness * (correction - 1)
         cost = _cost_on_line(k, low, high)
-    elif (
-        len(above) > 1
-    ):  # extend the line downwards, but no lower than a cost that is all per token
+    elif len(above) > 1:
+        # Extend the line downwards, but no lower than a cost that is all per token.
         without_fixed_cost = 1 + (high.cost - 1) * k / high.k
         cost = max(_cost_on_line(k, high, above[1]), min(without_fixed_cost, high.cost))
     else:

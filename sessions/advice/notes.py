@@ -25,7 +25,7 @@ _ROUNDS_TO_TELL_DRAFTERS = 1000
 _COST_NOISE = 1.05  # in AMD's sweeps, no round costs this much more than one at a larger k
 _CHEAPEST_ROUND = 0.9  # in decode steps
 _WORTH_A_LARGER_K = 0.1  # the last position's acceptance
-_APART = 1.15  # throughput and per-answer speed-ups that differ by more are both shown
+_SPEEDUPS_DISAGREE = 1.15  # past this ratio, throughput and per-answer speed are both shown
 _UNLIKE_ANSWERS = 1.1  # the longest mean answer over the shortest
 _COLD_RUNS_NAMED = 4
 _RUN_AGAIN = "Run the benchmark again on the warm server, or with --num-warmups."
@@ -34,6 +34,7 @@ _RUN_AGAIN = "Run the benchmark again on the warm server, or with --num-warmups.
 def notes_on(curve: SpeedupCurve) -> Iterator[str]:
     """The sentences that go under a curve, with the doubts first."""
     ks, best, decision = curve.ks, curve.best, curve.decision
+    has_baseline_row = 0 in curve.rows  # they are keyed by k
     if artifice := curve.artifice:
         yield f"This drafter {ARTIFICE_WORDS[artifice]}. {ARTIFICE_REMEDIES[artifice]}"
         return
@@ -43,9 +44,9 @@ def notes_on(curve: SpeedupCurve) -> Iterator[str]:
     yield from _overload(curve)
     yield from _about_the_basis(curve)
     yield from _both_speeds(curve)
-    if not curve.has_baseline and len(curve.costs) < 2 and 0 not in curve.rows:
+    if not curve.has_baseline and len(curve.costs) < 2 and not has_baseline_row:
         yield from _without_speed(curve)
-    elif not curve.has_baseline and 0 not in curve.rows:
+    elif not curve.has_baseline and not has_baseline_row:
         yield (
             "There is no baseline that compares, so the speed-up is not known and no drafter at "
             "all may be faster. Add a run of the same prompts without a drafter."
@@ -55,7 +56,7 @@ def notes_on(curve: SpeedupCurve) -> Iterator[str]:
             f"Only k={min(curve.costs)} was timed, so how a round's cost grows with k is a guess, "
             "and the other rows are rough. Add a run at a small k."
         )
-    if any(prediction.measured for prediction in curve.by_k) or 0 in curve.rows:
+    if any(prediction.measured for prediction in curve.by_k) or has_baseline_row:
         if decision and decision.lacks:
             yield decision.lacks
         if curve.evidence != "fair":
@@ -88,7 +89,7 @@ def speeds_disagree(curve: SpeedupCurve) -> list[int]:
     ks = []
     for k, answer in curve.answer_speeds.items():
         total = curve.throughputs.get(k)
-        if total and max(answer / total, total / answer) > _APART:
+        if total and max(answer / total, total / answer) > _SPEEDUPS_DISAGREE:
             ks.append(k)
     return ks
 
@@ -225,7 +226,7 @@ def _both_speeds(curve: SpeedupCurve) -> Iterator[str]:
     if waits:
         most = f"{max(waits):,.1f} s"
         causes = [f"The server was bound by its queue: the median first token took up to {most}."]
-    if waits and answer > _APART * total:
+    if waits and answer > _SPEEDUPS_DISAGREE * total:
         causes.append(
             "Fewer run at once, as when the drafter takes room from the KV cache. Give the cache "
             "more room, or measure at a load that the server keeps up with."

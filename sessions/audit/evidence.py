@@ -41,7 +41,7 @@ class BettingWealth:
     def __init__(self, bets: int) -> None:
         self.tokens = 0
         self._wealth = [0.0] * bets
-        self._runs = [1.0] * bets  # what each bet has won since it was last at its lowest
+        self._runs = [1.0] * bets  # each bet's CUSUM: its gain since it was last at its lowest
         self._onsets = [Onset(0.0, 0)] * bets
 
     @property
@@ -98,7 +98,10 @@ def frequency_payoffs(happened: bool, lowest: float, highest: float) -> Sequence
 
 
 def forced_payoffs(happened: bool, highest: float) -> list[float]:
-    """The first of those bets alone. They need the bound only where the event happened."""
+    """Bets that the event is now and then forced, as when a draft is accepted unchecked.
+
+    `highest` is needed only where the event happened.
+    """
     prize = 1 / max(highest, _SMALLEST_CHANCE) if happened else 0.0
     return [1 - stake + stake * prize for stake in _FORCED_STAKES]
 

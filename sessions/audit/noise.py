@@ -1,4 +1,9 @@
-"""How far two sound computations of the same log-probabilities can lie apart."""
+"""How far two sound computations of the same log-probabilities can lie apart.
+
+A near-tie is a difference in log-probability that rounding alone can reverse. A token's excess is
+how far it lies outside the tokens that its sampling allows. A spread is the root mean square of
+the changes between two scorings.
+"""
 
 import math
 import statistics

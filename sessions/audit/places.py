@@ -18,7 +18,7 @@ _SHORTEST_CONTEXT = 128
 class TokenPlace(NamedTuple):
     """The circumstances of a token. The batch and the context are rounded down to a power of 2."""
 
-    plain: bool
+    plain: bool  # it came from a decode step with no draft, and not from the prefill
     batch: int
     context: int
     kind: str

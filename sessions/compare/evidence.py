@@ -67,17 +67,18 @@ class Evidence:
     @cached_property
     def measured(self) -> Measurement | None:
         """The measurement made of these sides' timed passes, or None if there are none."""
-        rows = (row for contest in _contests(self.session) for row in contest.rows)
-        parts = [row.measured for row in rows if row.measured]
-        parts = [part for part in parts if self.segments.keys() & part.segments]
+        parts = []
+        for contest in _contests(self.session):
+            for row in contest.rows:
+                if row.measured and self.segments.keys() & row.measured.segments:
+                    parts.append(row.measured)
         if not parts:
             return None
-        timings = (timing for part in parts for timing in part.timings)
-        return replace(
-            parts[0],
-            timings=tuple(timing for timing in timings if timing.trial.segment in self.segments),
-            unfit=tuple(dict.fromkeys(reason for part in parts for reason in part.unfit)),
-        )
+        timings = []
+        for part in parts:
+            timings += [timing for timing in part.timings if timing.trial.segment in self.segments]
+        unfit = dict.fromkeys(reason for part in parts for reason in part.unfit)
+        return replace(parts[0], timings=tuple(timings), unfit=tuple(unfit))
 
     @cached_property
     def contest(self) -> Contest | None:

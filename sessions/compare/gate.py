@@ -130,13 +130,14 @@ class Gate:
         """The settings that ran in the old file and fail in the new. They keep it from passing."""
         session = self._new.session
         failed = [setting.drafting for setting in session.failures]
-        failed += [
-            launch.started.drafting for launch in session.launches.values() if _failed(launch)
-        ]
-        kinds = {(drafting.method, drafting.k) for drafting in failed}
-        broken = [
-            old for old in self.only_old if (old.setting.drafting.method, old.setting.k) in kinds
-        ]
+        for launch in session.launches.values():
+            if _failed(launch):
+                failed.append(launch.started.drafting)
+        methods_and_ks = {(drafting.method, drafting.k) for drafting in failed}
+        broken = []
+        for old in self.only_old:
+            if (old.setting.drafting.method, old.setting.k) in methods_and_ks:
+                broken.append(old)
         # A timed setting that died is an unfit measurement.
         broken += [old for old, new in self.pairs if _failed(new.launch) and not new.measured]
         for old in broken:

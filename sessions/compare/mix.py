@@ -47,12 +47,12 @@ class GroupAnswers:
 
     @property
     def degrees(self) -> float:
-        """A few long answers tell less than as many of equal length."""
+        """The degrees of freedom, which are fewer where a few long answers hold most tokens."""
         return max(self.tokens**2 / self.tokens_squared - 1, 1.0)
 
     @property
     def variance(self) -> float:
-        """Of `rounds_a_token`, with whole answers as the sample."""
+        """The variance of `rounds_a_token`, with whole answers as the sample."""
         mean = self.rounds_a_token
         spread = self._rounds_squared - 2 * mean * self._products + mean**2 * self.tokens_squared
         return max(spread, 0.0) / self.tokens**2 * (1 + 1 / self.degrees)
@@ -91,9 +91,10 @@ class TrafficMix:
 
     def __init__(self, pair: EvidencePair, checks: int = 1) -> None:
         """`checks` is the number of pairs whose intervals must hold together."""
-        old, new = (list(grouped_answers(side.session, side.traffic)) for side in pair)
+        old = list(grouped_answers(pair.old.session, pair.old.traffic))
+        new = list(grouped_answers(pair.new.session, pair.new.traffic))
         # A capture by an earlier release knows no turns.
-        by_turn = all(any(group.turn != NOT_KNOWN for group, _ in side) for side in (old, new))
+        by_turn = _knows_turns(old) and _knows_turns(new)
         self._old = _by_group(old, by_turn)
         self._new = _by_group(new, by_turn)
         self._shared = [group for group in self._new if self._is_in_both(group)]
@@ -104,7 +105,7 @@ class TrafficMix:
 
     @property
     def change(self) -> float:
-        """Of the accepted length of all traffic."""
+        """The relative change in the accepted length of all traffic."""
         return _length(self._new) / _length(self._old) - 1
 
     @property
@@ -117,9 +118,10 @@ class TrafficMix:
     @property
     def has_moved(self) -> bool:
         """Whether the groups are known to have other shares of the requests."""
-        if any(all(group.kind == NOT_KNOWN for group in side) for side in (self._old, self._new)):
-            return False
-        old, new = (_request_shares(groups) for groups in (self._old, self._new))
+        for groups in (self._old, self._new):
+            if all(group.kind == NOT_KNOWN for group in groups):
+                return False
+        old, new = _request_shares(self._old), _request_shares(self._new)
         moved = sum(abs(old.get(group, 0) - new.get(group, 0)) for group in old.keys() | new.keys())
         return moved / 2 > _SAME_MIX
 
@@ -210,10 +212,16 @@ def is_capture(evidence: Evidence) -> bool:
     return bool(drafted) and any(request.outline.external for request in evidence.requests)
 
 
+def _knows_turns(answers: Iterable[tuple[TrafficGroup, Tally]]) -> bool:
+    return any(group.turn != NOT_KNOWN for group, _ in answers)
+
+
 def _by_group(answers: Iterable[tuple[TrafficGroup, Tally]], by_turn: bool) -> Groups:
     groups: dict[TrafficGroup, GroupAnswers] = defaultdict(GroupAnswers)
     for group, answer in answers:
-        groups[group if by_turn else group._replace(turn=NOT_KNOWN)].add(answer)
+        if not by_turn:
+            group = group._replace(turn=NOT_KNOWN)
+        groups[group].add(answer)
     return dict(groups)
 
 
@@ -228,7 +236,7 @@ def _request_shares(groups: Groups) -> dict[TrafficGroup, float]:
 
 
 def _mix_variance(groups: Groups) -> float:
-    """How far the logarithm of accepted length moves with the groups that requests chance on."""
+    """The variance of log accepted length that comes from a random draw of requests by group."""
     length = _length(groups)
     spread = sum(
         (answers.rounds_a_token * length - 1) ** 2 * answers.tokens_squared

@@ -27,13 +27,14 @@ def pair_up(old_sides: Iterable[Side], new_sides: Iterable[Side]) -> MatchedSett
     """Pairs the settings that match exactly, then more loosely while a match is unambiguous."""
     olds, news = evidence_in(old_sides), evidence_in(new_sides)
     pairs: list[EvidencePair] = []
-    for key in (_with_model, _with_drafter, _whatever_the_drafter):
+    for key in (_exact_key, _key_without_model, _key_without_drafter):
         new_groups = grouped(_unpaired(news, pairs), key)
         for name, (old, *others) in grouped(_unpaired(olds, pairs), key).items():
             candidates = new_groups.get(name, [])
             if not others and len(candidates) == 1 and _share_a_target(old, candidates[0]):
                 pairs.append(EvidencePair(old, candidates[0]))
-    # A plain run's clients set its concurrency, so it has none in common with a sweep.
+    # A plain run answered requests as they came, and not in timed passes. Its clients set its
+    # concurrency, so it has none in common with a sweep.
     plain_olds = [old for old in _unpaired(olds, pairs) if old.is_plain_run]
     plain_news = [new for new in _unpaired(news, pairs) if new.is_plain_run]
     pairs += [EvidencePair(old, new) for old in plain_olds for new in _at_any_load(old, news)]
@@ -47,15 +48,15 @@ def _unpaired(candidates: Iterable[Evidence], pairs: Iterable[EvidencePair]) -> 
     return [evidence for evidence in candidates if evidence not in paired]
 
 
-def _with_model(evidence: Evidence) -> Hashable:
+def _exact_key(evidence: Evidence) -> Hashable:
     return evidence.setting, evidence.traffic.replica
 
 
-def _with_drafter(evidence: Evidence) -> Hashable:
-    return _whatever_the_drafter(evidence), evidence.setting.drafting, evidence.traffic.replica
+def _key_without_model(evidence: Evidence) -> Hashable:
+    return _key_without_drafter(evidence), evidence.setting.drafting, evidence.traffic.replica
 
 
-def _whatever_the_drafter(evidence: Evidence) -> Setting:
+def _key_without_drafter(evidence: Evidence) -> Setting:
     """The setting without its model and its drafter's checkpoint and options.
 
     A new checkpoint is often what is being tested, and one model can have several names.
@@ -69,7 +70,7 @@ def _at_any_load(run: Evidence, others: Sequence[Evidence]) -> list[Evidence]:
     """The run's setting at each concurrency and rate that the other file has."""
 
     def kind(evidence: Evidence) -> Setting:
-        return _whatever_the_drafter(evidence).at(LoadLevel(context=evidence.setting.load.context))
+        return _key_without_drafter(evidence).at(LoadLevel(context=evidence.setting.load.context))
 
     alike = [other for other in others if kind(other) == kind(run) and _share_a_target(run, other)]
     by_drafter = grouped(alike, lambda other: other.setting.drafting)

@@ -29,8 +29,9 @@ _ROWS = 40
 _CHART_WIDTH = 84
 _LONGEST_TEXT = 1000
 _MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])")  # draft_model needs no escape
-# GitHub would notify a user, link an issue, open a site or draw an emoji for these.
-_LIVE = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//|\w+:)|(?<=www)(?=\.)", re.I)
+# GitHub would notify a user, link an issue, open a site or draw an emoji for these. A zero-width
+# space at the matched place prevents that.
+_AUTOLINK = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=//|\w+:)|(?<=www)(?=\.)", re.I)
 # At the start of a paragraph, these would make it a heading, a list or a rule.
 _BLOCK_MARK = re.compile(r"^(?=[#+=-])|^(\d+)(?=[.)](?: |$))")
 _PLAIN_CODE = re.compile(r"`([\w .,=/-]+)`")
@@ -55,7 +56,7 @@ def fenced(text: str) -> str:
 
 
 def escaped(text: str) -> str:
-    return _LIVE.sub("\u200b", _MARKUP.sub(r"\\\g<0>", one_line(text, _LONGEST_TEXT)))
+    return _AUTOLINK.sub("\u200b", _MARKUP.sub(r"\\\g<0>", one_line(text, _LONGEST_TEXT)))
 
 
 def _block(block: Block) -> Iterator[str]:

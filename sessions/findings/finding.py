@@ -45,9 +45,11 @@ def spread(items: Sequence[T], count: int, last: int = 0) -> list[T]:
 
     The step is a power of two, so the choice stays the same while a live session grows.
     """
-    tail = max(len(items) - last, 0)
-    step = 1 << max((tail - 1) // count, 0).bit_length()
-    return [*items[:tail:step], *items[tail:]]
+    tail_start = max(len(items) - last, 0)
+    step = 1
+    while step * count < tail_start:
+        step *= 2
+    return [*items[:tail_start:step], *items[tail_start:]]
 
 
 def some_requests(session: Session, count: int, last: int) -> list[Request]:

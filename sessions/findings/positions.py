@@ -24,7 +24,10 @@ _NOTHING_TO_COPY = (
     "This method only copies from the context, and these answers repeat too little of it. "
     "Try a trained drafter, or none."
 )
-_NEAR_ZERO, _NEXT_TO_FIRST = 0.06, 1 / 8
+# The second position is low if it is accepted in this share of all rounds, or in this share of
+# those that accepted the first.
+_LOW_SHARE_OF_ROUNDS = 0.06
+_LOW_SHARE_OF_FIRST = 1 / 8
 # A merely weak drafter does about as well at its second token as at its first.
 _SHARE_OF_FIRST = 1 / 3
 _ALMOST_NEVER, _SURELY_SELDOM = 0.03, 0.04  # a position's rate, and the top of its interval
@@ -116,13 +119,14 @@ def cliff(session: Session, segment: Segment) -> Finding | None:
     first_rate = first / tally.rounds
     after_first = wilson(second / tally.reached_at[1], tally.reached_at[1] / copies(segment))
     surely_first = wilson(first_rate, tally.rounds / copies(segment)).low
-    if (
-        first_rate < WORTH_DRAFTING
-        or second > max(_NEAR_ZERO * tally.rounds, _NEXT_TO_FIRST * first)
-        or after_first.value > first_rate * _SHARE_OF_FIRST
-        or after_first.high >= first_rate * 2 * _SHARE_OF_FIRST
-        or (not has_enough_rounds(segment) and after_first.high > surely_first * _SHARE_OF_FIRST)
-    ):
+    second_is_low = second <= max(_LOW_SHARE_OF_ROUNDS * tally.rounds, _LOW_SHARE_OF_FIRST * first)
+    falls_steeply = (
+        after_first.value <= first_rate * _SHARE_OF_FIRST
+        and after_first.high < first_rate * 2 * _SHARE_OF_FIRST
+    )
+    # With few rounds, the fall must hold between the nearest ends of the two intervals.
+    is_sure = has_enough_rounds(segment) or after_first.high <= surely_first * _SHARE_OF_FIRST
+    if not (first_rate >= WORTH_DRAFTING and second_is_low and falls_steeply and is_sure):
         return None
     if segment.drafting.copies:
         cause = "Matches in the context seldom go on for a second token."

@@ -23,7 +23,8 @@ from specview.sessions.text.json_values import json_values, next_value
 MAX_RESULT_BYTES = 256 << 20  # with --save-detailed, a result holds every token's latency
 MAX_RESULTS = 5000
 OFFLINE = "printed by the offline example"  # a key that marks such a result
-_SIGN = re.compile(rb'"(?:output_throughput|spec_decode_\w+|num_prompts)"\s*:')
+_RESULT_KEY = re.compile(rb'"(?:output_throughput|spec_decode_\w+|num_prompts)"\s*:')
+# Up to four lines above the JSON, such as a title or the command that made it.
 _TITLE = re.compile(r"\A(?:(?![ \t]*[\[{])[^\n]{0,300}\n){1,4}")
 _SAVE_AGAIN = "Pass the result as `vllm bench serve` saved or printed it."
 
@@ -90,7 +91,7 @@ def is_bench(head: bytes) -> bool:
     start = _untitled(head[:4096].decode("latin-1"))
     return (
         start.startswith(("{", "["), next_value(start))
-        and _SIGN.search(head, 0, 1 << 16) is not None
+        and _RESULT_KEY.search(head, 0, 1 << 16) is not None
     )
 
 

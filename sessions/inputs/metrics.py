@@ -196,7 +196,7 @@ def metrics_events(path: Path, blocks: Iterator[bytes]) -> Iterator[ev.Event]:
             counters = replace(counters, accepted_at=())
             message = f"{path} is cut or edited: its positions do not add up, and are left out."
             yield ev.Notice(0, "warning", message, "Save the whole page again.")
-        k = counters.even_k or counters.k
+        k = counters.even_k or counters.k  # the drafts' one length, if the counts show it
         drafting = Drafting(k=k) if counters.speculates else NO_DRAFTER
         name = model if len(models) > 1 else None
         yield ev.SegmentStarted(0, segment, 1, drafting, replica=name, model=name)

@@ -48,16 +48,17 @@ _SERVERS = (
         "spec_correct_drafts_histogram",
     ),
 )
-_BY_SIGN = {keys.accepted: keys for keys in _SERVERS}
-_SIGN = rf"""(?<!\\)["']({"|".join(_BY_SIGN)})["']\s*:"""
-_SIGN_OR_NAME = re.compile(
-    rf"""{_SIGN}|["'](?P<key>id|model)["']\s*:\s*["'](?P<value>[^"'\n]{{1,300}})"""
+# The key of the accepted count marks a response's counts in the text, and tells the server.
+_BY_ACCEPTED_KEY = {keys.accepted: keys for keys in _SERVERS}
+_ACCEPTED_KEY = rf"""(?<!\\)["']({"|".join(_BY_ACCEPTED_KEY)})["']\s*:"""
+_ACCEPTED_KEY_OR_NAME = re.compile(
+    rf"""{_ACCEPTED_KEY}|["'](?P<key>id|model)["']\s*:\s*["'](?P<value>[^"'\n]{{1,300}})"""
 )
 _FIELD = re.compile(
     r"""["'](\w{1,40})["']\s*:\s*("?\d{1,15}(?:\.0)?"?(?=\s*[,}])|\[[\d\s,."]*+\])"""
 )
 _BRACE = re.compile(r"[{}]")
-_FARTHEST_FIELD = 1 << 12  # characters from the sign
+_FARTHEST_FIELD = 1 << 12  # characters from the accepted count
 
 
 class _ResponseCounts(msgspec.Struct):
@@ -71,7 +72,9 @@ class _ResponseCounts(msgspec.Struct):
 
 
 def is_responses(head: bytes) -> bool:
-    return any(sign.encode() in head for sign in _BY_SIGN) and bool(re.search(_SIGN.encode(), head))
+    if not any(key.encode() in head for key in _BY_ACCEPTED_KEY):
+        return False
+    return bool(re.search(_ACCEPTED_KEY.encode(), head))
 
 
 def response_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -> Iterator[ev.Event]:
@@ -80,11 +83,11 @@ def response_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) ->
     groups: dict[tuple[str, str, int], dict[object, ev.Counts]] = {}
     latest = {"id": "", "model": ""}
     damaged = 0
-    for match in _SIGN_OR_NAME.finditer(text):
+    for match in _ACCEPTED_KEY_OR_NAME.finditer(text):
         if match["key"]:
             latest[match["key"]] = match["value"]
             continue
-        keys = _BY_SIGN[match[1]]
+        keys = _BY_ACCEPTED_KEY[match[1]]
         try:
             counts = _counts(keys, _fields_around(text, match.start()))
         except (msgspec.ValidationError, ValueError):

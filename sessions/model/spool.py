@@ -38,7 +38,7 @@ class Spool:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.full = False  # lists then grow in memory
-        self._head = bytearray()
+        self._head = bytearray()  # the first IN_MEMORY_BYTES; the file holds what follows
         self._file: IO[bytes] | None = None
         self._size = 0
         self._cached: dict[int, bytes] = {}  # by offset; the block last read comes last

@@ -41,7 +41,7 @@ HEALTH_TONES: dict[str, Tone] = {
     "faulty": "bad",
     "undecided": "quiet",
 }
-_IN_FULL = 4
+_MOST_SETTINGS_IN_FULL = 4
 _ROWS_SHOWN = 100
 _MOST_CHARTED = 6
 _POSITIONS_SHADED = 16
@@ -79,7 +79,7 @@ def setting_blocks(
             described.append((setting_figures(session, traffic), _health(traffic, findings)))
     if not with_speed:
         described = [(figures, health) for figures, health in described if figures.k != 0]
-    if len(described) > _IN_FULL:
+    if len(described) > _MOST_SETTINGS_IN_FULL:
         return _rows_of([figures for figures, _ in described], with_speed)
     blocks: list[Block] = []
     for figures, health in described:
@@ -115,9 +115,10 @@ def segment_blocks(session: Session) -> list[Block]:
 def figures_table(shown: Sequence[Figures], *, with_speed: bool = True) -> Table:
     chosen = [column for column in COLUMNS if with_speed or column is not SPEED]
     columns = [TableColumn(column.label, optional=column is PER_ROUND) for column in chosen]
-    rows = [
-        TableRow([figures.label, *(column.cell(figures) for column in chosen)]) for figures in shown
-    ]
+    rows = []
+    for figures in shown:
+        cells = [column.cell(figures) for column in chosen]
+        rows.append(TableRow([figures.label, *cells]))
     return Table([TableColumn("setting", "<"), *columns], rows)
 
 
@@ -201,18 +202,17 @@ def _position_table(figures: Figures) -> list[Block]:
         return []
     curve, counts = figures.position_estimates, figures.accepted_per_position
     titles = ["position", "accepted", "95%", "rounds"]
-    rows: list[list[Cell]] = [
-        [str(at), *_estimate_cells(estimate), f"{count:,}"]
-        for at, (estimate, count) in enumerate(zip(curve, counts, strict=True), 1)
-    ]
+    rows: list[list[Cell]] = []
+    for position, (estimate, count) in enumerate(zip(curve, counts, strict=True), 1):
+        rows.append([str(position), *_estimate_cells(estimate), f"{count:,}"])
     key = []
     if reached := figures.reached_per_position:
         titles += ["conditional", "95%", "reached"]
         for row, estimate, count in zip(rows, figures.conditional_estimates, reached, strict=True):
             row += [*_estimate_cells(estimate), f"{count:,}"]
     else:
-        even = figures.drafted == (figures.rounds or 0) * len(curve)
-        cause = "part of the draft went unverified" if even else "draft lengths vary"
+        drafts_were_full = figures.drafted == (figures.rounds or 0) * len(curve)
+        cause = "part of the draft went unverified" if drafts_were_full else "draft lengths vary"
         key.append(f"Conditional acceptance is {_NOT_AVAILABLE}: {cause}.")
     if figures.caveat:
         key.append(figures.caveat)

@@ -59,10 +59,11 @@ def _builds(advice: Advice) -> dict[Conditions, str]:
     """The versions, flags and variables that set each one apart from the others."""
     setups = list(dict.fromkeys(curve.conditions for curve in advice.curves))
     _, differing = split_settings([dict(setup.build) for setup in setups])
-    return {
-        setup: ", ".join(f"{name}: {value}" for name, value in setup.build if name in differing)
-        for setup in setups
-    }
+    builds = {}
+    for setup in setups:
+        differences = [f"{name}: {value}" for name, value in setup.build if name in differing]
+        builds[setup] = ", ".join(differences)
+    return builds
 
 
 def _headline(curve: SpeedupCurve) -> Headline:

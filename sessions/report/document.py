@@ -154,7 +154,7 @@ class BarChart:
     caption: str = ""
 
 
-Stroke = Sequence[tuple[float, float]]
+Stroke = Sequence[tuple[float, float]]  # the points of an unbroken part of a line
 
 
 @dataclass(frozen=True)

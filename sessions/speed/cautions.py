@@ -47,7 +47,7 @@ def doubts(outcome: SweepOutcome) -> Iterator[str]:
 
 
 def limits(outcome: SweepOutcome) -> Iterator[str]:
-    """How far the method reaches."""
+    """Sentences on what the measurement does not show."""
     yield from outcome.plan_limits
     leaders = [decision.comparison for decision in outcome.decisions if decision.comparison]
     if leaders:
@@ -113,8 +113,9 @@ def _about_the_load(outcome: SweepOutcome) -> Iterator[str]:
         worst = duration(max(latency.late or 0 for latency in latencies))
         yield f"specview sent requests up to {worst} late for {late}, which their latency includes."
     for limit in outcome.slo:
-        spreads = [latency.distributions[limit.metric] for latency in latencies]
-        if few := [spread.samples for spread in spreads if spread.too_few_for(limit.percent)]:
+        distributions = [latency.distributions[limit.metric] for latency in latencies]
+        few = [times.samples for times in distributions if times.too_few_for(limit.percent)]
+        if few:
             yield (
                 f"{limit.name} rests on only {plural(min(few), 'sample')}: "
                 "add prompts or --repeats before you rely on it."
@@ -133,9 +134,11 @@ def _loads_share_a_start(outcome: SweepOutcome) -> bool:
 def _about_the_batch(outcome: SweepOutcome) -> Iterator[str]:
     def short_batch(row: SettingResult) -> int | None:
         batch = row.latency.largest_batch if row.latency else 0
-        return batch if 0 < batch < _NEARLY_FULL * (row.setting.load.concurrency or 0) else None
+        concurrency = row.setting.load.concurrency or 0
+        return batch if 0 < batch < _NEARLY_FULL * concurrency else None
 
-    if batches := sorted(set(filter(None, map(short_batch, outcome.rows)))):
+    batches = sorted(filter(None, map(short_batch, outcome.rows)))
+    if batches:
         most = " to ".join(dict.fromkeys([f"{batches[0]:,}", f"{batches[-1]:,}"]))
         yield (
             f"The server's batch was smaller than the concurrency for "
@@ -182,7 +185,8 @@ def _named(outcome: SweepOutcome, holds: Callable[[SettingResult], object]) -> s
     rows = [row for row in outcome.rows if holds(row)]
     if not rows:
         return ""
-    if len(rows) == sum(bool(row.measured) for row in outcome.rows) > 1:
+    measured = [row for row in outcome.rows if row.measured]
+    if len(rows) > 1 and len(rows) == len(measured):
         return "every setting"
     names = []
     for load in outcome.loads:

@@ -40,16 +40,20 @@ def statements(outcome: SweepOutcome) -> Iterator[Statement]:
     busiest = outcome.busiest_within_slo
     won = [decision for decision in outcome.decisions if decision.chosen]
     by_winner = grouped(won, lambda decision: _chosen(decision).setting.rival).values()
-    for alike in sorted(by_winner, key=lambda alike: not any(_chosen(d) in busiest for d in alike)):
-        yield _of_winner(outcome, alike)
+
+    def carries_the_most(wins: Sequence[Decision]) -> bool:
+        return any(_chosen(decision) in busiest for decision in wins)
+
+    for wins in sorted(by_winner, key=carries_the_most, reverse=True):
+        yield _of_winner(outcome, wins)
     if outcome.nearest_misses:
         yield _nearest_miss(outcome)
-    left = [
-        decision
-        for decision in outcome.decisions
-        if not decision.chosen and not any(row in decision.rows for row in outcome.nearest_misses)
-    ]
-    for alike in grouped(left, lambda decision: decision.lacks).values():
+    undecided = []
+    for decision in outcome.decisions:
+        all_miss_the_slo = any(row in decision.rows for row in outcome.nearest_misses)
+        if not decision.chosen and not all_miss_the_slo:
+            undecided.append(decision)
+    for alike in grouped(undecided, lambda decision: decision.lacks).values():
         yield _undecided(outcome, alike)
 
 
@@ -104,10 +108,12 @@ def _of_winner(outcome: SweepOutcome, wins: Sequence[Decision]) -> Statement:
     setting, verdict = rows[0].setting, wins[0].verdict
     at, name = _at(outcome, [win.load for win in wins]), outcome.names.rival_name(setting)
     if len(outcome.servers) == 1:
-        headline, reasons = f"Measured{at}: {name}.", ["It meets the SLO."] if outcome.slo else []
+        headline = f"Measured{at}: {name}."
+        reasons = ["It meets the SLO."] if outcome.slo else []
     elif setting.is_baseline and not setting.against:
         variant = f": use {setting.variant}" if setting.variant else ""
-        headline, reasons = f"Do not speculate{at}{variant}.", [*_why_no_other(outcome, wins)]
+        headline = f"Do not speculate{at}{variant}."
+        reasons = [*_why_no_other(outcome, wins)]
     else:
         headline = f"{'Winner' if outcome.complete else 'Best so far'}{at}: {name}."
         explain = _why_no_other if setting.is_baseline else _why_it_wins
@@ -268,8 +274,11 @@ def _obstacle(row: SettingResult) -> str:
 
 def _ties(outcome: SweepOutcome, wins: Sequence[Decision]) -> Iterator[str]:
     """Names the settings that tie with the winner at every load where it wins."""
-    first, *others = ([outcome.names.rival_name(tie) for tie in win.ties] for win in wins)
-    if names := [name for name in first if all(name in ties for ties in others)]:
+    names = [outcome.names.rival_name(tie) for tie in wins[0].ties]
+    for win in wins[1:]:
+        tied_here = {outcome.names.rival_name(tie) for tie in win.ties}
+        names = [name for name in names if name in tied_here]
+    if names:
         yield f"Within noise of it: {joined(names, _TIES_NAMED)}."
 
 
@@ -301,17 +310,18 @@ def _crosses(crossing: Crossing) -> str:
 
     pays = crossing.pays
     if crossing.ranges:
-        return ", and ".join(
-            f"{'stops' if pays[low] else 'starts'} paying between "
-            + values(low, high, between=" and ")
-            for low, high in crossing.ranges
-        )
+        clauses = []
+        for low, high in crossing.ranges:
+            change = "stops" if pays[low] else "starts"
+            clauses.append(f"{change} paying between {values(low, high, between=' and ')}")
+        return ", and ".join(clauses)
     decided = [value for value in pays if pays[value] is not None]
     if not decided:
         return f"is within noise of 1.0× over {values(min(pays), max(pays))}"
     verb = "pays" if pays[decided[0]] else "does not pay"
     if len(decided) == len(pays):
-        return f"{verb} {'throughout' if pays[decided[0]] else 'at'} {values(min(pays), max(pays))}"
+        preposition = "throughout" if pays[decided[0]] else "at"
+        return f"{verb} {preposition} {values(min(pays), max(pays))}"
     return f"{verb} at {values(*decided, between=' and ')}, and is otherwise within noise of 1.0×"
 
 
@@ -334,9 +344,12 @@ def _loads(loads: Sequence[LoadLevel]) -> str:
     by_contexts: dict[str, list[LoadLevel]] = {}
     for alike in grouped(loads, lambda load: load.traffic_label).values():
         lengths = [f"{load.context:,}" for load in alike if load.context]
-        by_contexts.setdefault(f"context {joined(lengths)}" if lengths else "", []).append(alike[0])
-    parts = ((_traffic(alike), contexts) for contexts, alike in by_contexts.items())
-    return "; ".join(", ".join(filter(None, part)) for part in parts)
+        contexts = f"context {joined(lengths)}" if lengths else ""
+        by_contexts.setdefault(contexts, []).append(alike[0])
+    clauses = []
+    for contexts, alike in by_contexts.items():
+        clauses.append(", ".join(filter(None, (_traffic(alike), contexts))))
+    return "; ".join(clauses)
 
 
 def _traffic(loads: Sequence[LoadLevel]) -> str:

@@ -37,16 +37,16 @@ def crossings(contests: Sequence[Contest]) -> Iterator[Crossing]:
             comparison = row.comparison
             if comparison and comparison.measured.is_sound and comparison.baseline.is_sound:
                 loads = drafters.setdefault(row.setting.family, {})
-                loads.setdefault(row.setting.load, []).append(
-                    comparison.ratio.verdict(comparison.rivals)
-                )
+                verdict = comparison.ratio.verdict(comparison.rivals)
+                loads.setdefault(row.setting.load, []).append(verdict)
     for family, loads in drafters.items():
         for axis in AXES:
             lines: dict[LoadLevel, dict[float, bool | None]] = {}
             for load, verdicts in loads.items():
                 value = getattr(load, axis)
                 if isinstance(value, int | float):
-                    lines.setdefault(replace(load, **{axis: None}), {})[value] = _pays(verdicts)
+                    held = replace(load, **{axis: None})
+                    lines.setdefault(held, {})[value] = _pays(verdicts)
             for held, line in lines.items():
                 if len(line) > 1:
                     yield Crossing(family, axis, held, dict(sorted(line.items())))

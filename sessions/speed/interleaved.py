@@ -43,17 +43,20 @@ def interleaved(session: Session) -> list[Interleaved]:
 def _against_decode_steps(setting: Setting, segments: Sequence[Segment]) -> Interleaved | None:
     """The time that decode steps would have taken for the same tokens, over the time taken."""
     stretches = [stretch for part in segments for stretch in part.stretches[-_STRETCHES_KEPT:]]
-    plain, taken = _times(stretches)
-    if len(stretches) < FEWEST_STRETCHES or min(plain, taken) < 1e-9:
+    baseline, taken = _times(stretches)
+    if len(stretches) < FEWEST_STRETCHES or min(baseline, taken) < 1e-9:
         return None
     size = len(stretches)
     count = min(size, _BATCHES)
     batches = [
         _times(stretches[at * size // count : (at + 1) * size // count]) for at in range(count)
     ]
-    speedup = plain / taken
-    residuals = sum((own_plain - speedup * own) ** 2 for own_plain, own in batches)
-    error = math.sqrt(residuals * count / (count - 1)) / plain
+    speedup = baseline / taken
+    # The relative standard error of a ratio of sums, by the method of batch means.
+    residuals = 0.0
+    for batch_baseline, batch_taken in batches:
+        residuals += (batch_baseline - speedup * batch_taken) ** 2
+    error = math.sqrt(residuals * count / (count - 1)) / baseline
     return Interleaved(
         setting,
         Ratio(speedup, error, count - 1),
@@ -65,8 +68,8 @@ def _against_decode_steps(setting: Setting, segments: Sequence[Segment]) -> Inte
 
 def _times(stretches: Iterable[TimedStretch]) -> tuple[float, float]:
     """The seconds that the tokens would have taken with no drafter, and the seconds they took."""
-    plain = taken = 0.0
+    baseline = taken = 0.0
     for stretch in stretches:
-        plain += stretch.tokens * stretch.step_seconds
+        baseline += stretch.tokens * stretch.step_seconds
         taken += stretch.seconds
-    return plain, taken
+    return baseline, taken

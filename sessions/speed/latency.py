@@ -95,13 +95,13 @@ class Latency:
             values = map(figure, self.answers)
             counts[metric].update(value for value in values if value is not None)
         for trial in self.trials:
-            counts["gap"].update(dict(trial.gaps))
+            counts["gap"].update(dict(trial.gaps))  # "gap" is the key of inter-token latency
         return {metric: Distribution(counts[metric]) for metric in METRICS}
 
     @cached_property
     def seconds(self) -> float:
         """The time under load. Idle time counts only at a request rate: else the client paused."""
-        measure = _until_the_end if self.open_loop else _busy
+        measure = _until_the_end if self.open_loop else _busy_seconds
         return sum(measure(trial.answers) for trial in self.trials if trial.answers)
 
     @property
@@ -145,12 +145,12 @@ class Latency:
 
     @cached_property
     def fell_behind(self) -> bool | None:
-        return self._mostly(_queue_grew) if self.open_loop else None
+        return self._in_most_trials(_queue_grew) if self.open_loop else None
 
     @property
     def too_short(self) -> bool:
         """Whether arrivals ended before most answers had, so the load never became steady."""
-        return self.open_loop and self._mostly(_mostly_unfinished)
+        return self.open_loop and self._in_most_trials(_mostly_unfinished)
 
     def misses(self, slo: Iterable[Limit]) -> list[SloMiss]:
         """The limits that were exceeded, the worst first."""
@@ -170,7 +170,7 @@ class Latency:
         good = sum(_is_within(answer, limits) for answer in self.answers)
         return ratio(good, self.seconds)
 
-    def _mostly(self, holds: Callable[[Sequence[AnswerTiming]], bool]) -> bool:
+    def _in_most_trials(self, holds: Callable[[Sequence[AnswerTiming]], bool]) -> bool:
         passes = [trial.answers for trial in self.trials if trial.answers]
         return 2 * sum(map(holds, passes)) > len(passes)
 
@@ -179,11 +179,11 @@ def _until_the_end(answers: Sequence[AnswerTiming]) -> float:
     return max(answer.arrived + answer.last_token for answer in answers)
 
 
-def _busy(answers: Sequence[AnswerTiming]) -> float:
+def _busy_seconds(answers: Sequence[AnswerTiming]) -> float:
+    """The time during which at least one request was open."""
+    spans = [(answer.arrived, answer.arrived + answer.last_token) for answer in answers]
     seconds = covered = 0.0
-    for start, end in sorted(
-        (answer.arrived, answer.arrived + answer.last_token) for answer in answers
-    ):
+    for start, end in sorted(spans):
         seconds += max(end - max(start, covered), 0)
         covered = max(covered, end)
     return seconds
@@ -196,7 +196,11 @@ def _most_decoding(answers: Sequence[AnswerTiming]) -> int:
 
 
 def _is_within(answer: AnswerTiming, limits: Iterable[Limit]) -> bool:
-    return all((_OF_AN_ANSWER[limit.metric](answer) or 0) <= limit.seconds for limit in limits)
+    for limit in limits:
+        seconds = _OF_AN_ANSWER[limit.metric](answer) or 0
+        if seconds > limit.seconds:
+            return False
+    return True
 
 
 def _queue_grew(answers: Sequence[AnswerTiming]) -> bool:
@@ -215,5 +219,7 @@ def _queue_grew(answers: Sequence[AnswerTiming]) -> bool:
 
 
 def _mostly_unfinished(answers: Sequence[AnswerTiming]) -> bool:
-    last = max(answer.arrived for answer in answers)
-    return 2 * sum(answer.arrived + answer.last_token > last for answer in answers) > len(answers)
+    """Whether most answers were still running when the last request arrived."""
+    last_arrival = max(answer.arrived for answer in answers)
+    unfinished = sum(answer.arrived + answer.last_token > last_arrival for answer in answers)
+    return unfinished > len(answers) / 2

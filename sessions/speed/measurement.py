@@ -95,13 +95,15 @@ class Measurement:
     def speed_by(self, basis: Basis) -> float | None:
         """Its speed on another basis, if its trials allow. Decode speed counts as throughput."""
         if basis == "time per token":
-            known = [time_per_token(trial) or 0 for trial in self.trials]
             if self.basis == basis:
                 return self.speed
-            if min(known) <= _SHORTEST_TRIAL:
-                return None
-            seconds = sum(t.tokens * each for t, each in zip(self.trials, known, strict=True))
-            return self.tokens / seconds
+            seconds = []
+            for trial in self.trials:
+                per_token = time_per_token(trial) or 0
+                if per_token <= _SHORTEST_TRIAL:
+                    return None
+                seconds.append(trial.tokens * per_token)
+            return self.tokens / sum(seconds)
         if self.basis == "time per token" and not self.trials[0].served:
             return None  # a sweep at a request rate times each answer alone
         return replace(self, basis=basis).speed
@@ -162,12 +164,14 @@ def schedule_measurements(session: Session) -> list[Measurement]:
 def rival_groups(*sessions: Session) -> list[list[Measurement]]:
     """The measurements that one decision chooses among: of one model, load and workload."""
     pooled = [measured for measured in _pooled(sessions) if not measured.setting.is_schedule]
-    varied = {measured.timings[0].file for measured in pooled if measured.setting.variant}
+    files_with_variants = {
+        measured.timings[0].file for measured in pooled if measured.setting.variant
+    }
 
     def contest(measured: Measurement) -> Hashable:
         setting, conditions = measured.setting.as_planned, measured.conditions
         conditions = conditions._replace(workload=common_workload(conditions.workload))
-        if measured.timings[0].file in varied and not setting.against:
+        if measured.timings[0].file in files_with_variants and not setting.against:
             conditions = _without_flags(conditions)  # those of variants differ on purpose
         return setting.model, setting.load, setting.against, conditions
 
@@ -183,10 +187,12 @@ def reviewed(rivals: Sequence[Measurement]) -> list[Measurement]:
     """Puts measurements that are to be compared on one basis, and marks the unfair ones."""
     rivals = _on_one_basis(_without_cold_passes(rivals))
     shares = [rival.latency.answered_share if rival.latency else 1.0 for rival in rivals]
-    return [
-        rival.marked("refused") if share < _FAIR_SHARE * max(shares) else rival
-        for rival, share in zip(rivals, shares, strict=True)
-    ]
+    results = []
+    for rival, share in zip(rivals, shares, strict=True):
+        if share < _FAIR_SHARE * max(shares):
+            rival = rival.marked("refused")
+        results.append(rival)
+    return results
 
 
 def conditions_of(session: Session, segment: Segment, workload: str = "") -> Conditions:
@@ -246,15 +252,16 @@ def _pooled(sessions: Sequence[Session]) -> Iterator[Measurement]:
                 if served and len(sessions) > 1:  # each file has named its workloads alone
                     workload = workloads.name(served)
                 key = setting.as_planned, conditions._replace(workload=workload)
-                groups.setdefault(key, (setting, []))[1].append(timing)
+                _, timings = groups.setdefault(key, (setting, []))
+                timings.append(timing)
     for (_, conditions), (setting, timings) in groups.items():
         if measured := _measurement(sessions[timings[-1].file], setting, conditions, timings):
             yield measured
 
 
 def _without_flags(conditions: Conditions) -> Conditions:
-    versions = tuple(fact for fact in conditions.build if fact[0].endswith(" version"))
-    return conditions._replace(build=versions)
+    versions = [(name, value) for name, value in conditions.build if name.endswith(" version")]
+    return conditions._replace(build=tuple(versions))
 
 
 def _timings(segment: Segment, file: int, engine: str) -> Iterator[Timing]:
@@ -275,13 +282,9 @@ def _measurement(
     whole = max(sizes.values())
     passes = [timing for timing in timings if sizes[timing.repeat] == whole]
     disturbed = {timing.repeat for timing in passes if timing.trial.disturbed}
-    calm = [timing for timing in passes if timing.repeat not in disturbed]
-    passes = calm or passes
-    timed = [
-        timing
-        for timing in passes
-        if timing.trial.tokens and timing.trial.seconds >= _SHORTEST_TRIAL
-    ]
+    undisturbed = [timing for timing in passes if timing.repeat not in disturbed]
+    passes = undisturbed or passes
+    timed = [timing for timing in passes if _has_speed(timing.trial)]
     if not timed:
         return None
     basis: Basis = "decode speed"
@@ -298,12 +301,16 @@ def _measurement(
     tally = measured.tally
     reasons: dict[Unfit, object] = {
         "died": _has_failed(session, setting, timings[-1].trial),
-        "suspended": not calm,
+        "suspended": not undisturbed,
         "accepted_nothing": tally.drafted and not tally.accepted and not setting.is_baseline,
         "missed_slo": measured.misses,
         "behind": latency and latency.fell_behind,
     }
     return replace(measured, unfit=tuple(reason for reason, holds in reasons.items() if holds))
+
+
+def _has_speed(trial: Trial) -> bool:
+    return bool(trial.tokens) and trial.seconds >= _SHORTEST_TRIAL
 
 
 def _has_failed(session: Session, setting: Setting, last: Trial) -> bool:

@@ -24,7 +24,7 @@ _SOCKET_FLAG = "--uds"  # with which a sweep reaches its launch
 class SweepOutcome:
     contests: tuple[Contest, ...]
     slo: tuple[Limit, ...] = ()
-    plan_limits: tuple[str, ...] = ()  # the plan's own sentences on how far it reaches
+    plan_limits: tuple[str, ...] = ()  # sentences on where the plan falls short of real serving
     schedule: ScheduleResult | None = None
 
     @cached_property
@@ -46,8 +46,10 @@ class SweepOutcome:
     @cached_property
     def servers(self) -> list[str]:
         """The names of the running servers, if it measured any. The first is the baseline."""
-        settings = [row.setting for row in self.rows if row.setting.against]
-        names = (name for setting in settings for name in (setting.against, setting.variant))
+        names = []
+        for row in self.rows:
+            if row.setting.against:
+                names += [row.setting.against, row.setting.variant]
         return [name for name in dict.fromkeys(names) if name]
 
     @property
@@ -129,7 +131,7 @@ def outcome_of(session: Session) -> SweepOutcome:
 
 
 def _completed(session: Session, row: SettingResult, segments: list[Segment]) -> SettingResult:
-    """Adds what no decision rests on. A segment with no trial may have checked the output."""
+    """Adds the output check and the command. A segment with no trial may hold that check."""
     if row.measured is None:
         return row
     timed = row.measured.segments

@@ -73,18 +73,20 @@ class Contest:
 
 def contests(*sessions: Session) -> list[Contest]:
     planned = [entry for session in sessions if session.plan for entry in session.plan.settings]
-    groups = [_current(rivals, planned) for rivals in rival_groups(*sessions)]
-    tables = [
-        {measured.setting.as_planned: measured for measured in rivals}
-        for rivals in groups
-        if rivals
-    ]
+    tables = []  # for each contest, its measurements by setting
+    for group in rival_groups(*sessions):
+        rivals = _without_redefined_variants(group, planned)
+        if rivals:
+            tables.append({measured.setting.as_planned: measured for measured in rivals})
     complete = all(_is_complete(session, file, tables) for file, session in enumerate(sessions))
-    failures = {setting: why for session in sessions for setting, why in session.failures.items()}
-    rows = [
-        {setting: _measured_row(measured, sessions) for setting, measured in table.items()}
-        for table in tables
-    ]
+    failures: dict[Setting, SettingFailed] = {}
+    for session in sessions:
+        failures.update(session.failures)
+    rows = []  # for each contest, its results by setting
+    for table in tables:
+        rows.append(
+            {setting: _measured_row(measured, sessions) for setting, measured in table.items()}
+        )
     workloads = [_workload_of(table.values()) for table in tables]
     for entry in planned:
         setting, workload = entry.setting, common_workload(entry.workload)
@@ -109,19 +111,19 @@ def comparisons(*sessions: Session) -> list[Comparison]:
     return [row.comparison for row in rows if row.comparison]
 
 
-def _current(rivals: list[Measurement], planned: Sequence[PlannedSetting]) -> list[Measurement]:
+def _without_redefined_variants(
+    rivals: list[Measurement], planned: Sequence[PlannedSetting]
+) -> list[Measurement]:
     """Leaves out a variant that has kept its name, but changed its meaning since."""
-    wanted = {
-        (entry.setting.variant, common_workload(entry.workload)): entry.workload
-        for entry in planned
-    }
-    known = {entry.workload for entry in planned}
-    return [
-        rival
-        for rival in rivals
-        if rival.conditions.workload in known
-        or (rival.setting.variant, common_workload(rival.conditions.workload)) not in wanted
-    ]
+    variants = {(entry.setting.variant, common_workload(entry.workload)) for entry in planned}
+    workloads = {entry.workload for entry in planned}
+    unchanged = []
+    for rival in rivals:
+        workload = rival.conditions.workload
+        name_is_planned = (rival.setting.variant, common_workload(workload)) in variants
+        if workload in workloads or not name_is_planned:
+            unchanged.append(rival)
+    return unchanged
 
 
 def _workload_of(rivals: Iterable[Measurement]) -> str:
@@ -179,12 +181,11 @@ def _add_failed_starts(session: Session, rows: list[dict[Setting, SettingResult]
 
 
 def _is_complete(session: Session, file: int, tables: list[dict[Setting, Measurement]]) -> bool:
-    own = [
-        measured
-        for table in tables
-        for measured in table.values()
-        if any(timing.file == file for timing in measured.timings)
-    ]
+    own = []  # the measurements to which this file adds a timing
+    for table in tables:
+        for measured in table.values():
+            if any(timing.file == file for timing in measured.timings):
+                own.append(measured)
     if plan := session.plan:
         return not plan.pending and all(_is_done(session, entry, own) for entry in plan.settings)
     return _ran_to_its_end(session, file, own)
@@ -217,12 +218,12 @@ def _ran_to_its_end(session: Session, file: int, own: Sequence[Measurement]) -> 
     if last.ended.reason != "stopped":
         return True
     timed = {timing.launch for measured in own for timing in measured.timings}
-    passes = {
-        len({timing.repeat for timing in measured.timings if timing.file == file})
-        for measured in own
-        if "died" not in measured.unfit
-    }
-    return (file, last.started.launch) in timed and len(passes) < 2
+    pass_counts = set()  # in a finished sweep, every setting has the same number of passes
+    for measured in own:
+        if "died" not in measured.unfit:
+            repeats = {timing.repeat for timing in measured.timings if timing.file == file}
+            pass_counts.add(len(repeats))
+    return (file, last.started.launch) in timed and len(pass_counts) < 2
 
 
 def _did_not_conclude(session: Session, last: Launch, own: Sequence[Measurement]) -> bool:

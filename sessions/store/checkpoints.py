@@ -60,7 +60,9 @@ class Checkpoints(SpooledList[Session]):
                 match pid:
                     case "rounds", int(number), int(recounts), int(length):
                         request = requests[number]
-                        return (*request.superseded, request.rounds)[recounts].until(length)
+                        # Each recount by the server replaces the rounds, and keeps the old ones.
+                        versions = (*request.superseded, request.rounds)
+                        return versions[recounts].until(length)
                     case "race drafts", int(number), int(length):
                         return requests[number].race_drafts.until(length)
                     case "history", int(key), int(length):

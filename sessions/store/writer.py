@@ -39,7 +39,7 @@ class Recorder:
         self._thinner = Thinner(lambda started: not self.is_full)
         self._gauged_at: dict[object, float] = {}
         self._file = io.FileIO(path, mode, opener=lambda path, flags: os.open(path, flags, 0o600))
-        self._stored = without_text if redact else Shortener()
+        self._as_stored = without_text if redact else Shortener()
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -126,7 +126,7 @@ class Recorder:
     def _write(self, recorded: list[Event]) -> None:
         if not recorded:
             return
-        lines = _encode_lines(map(self._stored, recorded))
+        lines = _encode_lines(map(self._as_stored, recorded))
         try:
             self._keep_reserve(len(lines))
         except SpecviewError:

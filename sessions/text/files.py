@@ -14,8 +14,8 @@ from typing import IO, Self
 from specview.sessions.errors import SpecviewError
 
 BLOCK_BYTES = 1 << 20
-_MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_UNMEASURED_BYTES = 16 << 20  # more than this is held only of a file known to be within its limit
+_ENCODINGS_WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")
+_UNMEASURED_BYTES = 16 << 20  # past this, a file's size is checked before more of it is held
 
 
 class TextFile:
@@ -72,7 +72,7 @@ def encoding_of(content: bytes, named: str | None = None) -> str:
     """Names the codec: by a byte-order mark, else as the user did, else by the first bytes."""
     # NULs say nothing: a log that was emptied under its writer starts with them.
     detected = json.detect_encoding(content) if any(content[:4]) else "utf-8"
-    if named and detected not in _MARKED:
+    if named and detected not in _ENCODINGS_WITH_BOM:
         return named
     return detected
 

@@ -27,15 +27,15 @@ class Guesses:
     def __init__(self, answer: str, drafts: Sequence[str]) -> None:
         self.drafts = drafts
         self._sizes = bytes(map(len, drafts))
-        self._right: dict[int, int] = {}  # tokens accepted, for each place that has any
+        self._accepted_by_place: dict[int, int] = {}  # tokens accepted, for each place that has any
         for at, (draft, token) in enumerate(zip(drafts, answer, strict=True)):
             if at and draft[:1] == token:
-                self._right[at] = right_tokens(draft, answer, at)
+                self._accepted_by_place[at] = right_tokens(draft, answer, at)
 
     def rounds(self, k: int) -> Iterator[ReplayedRound]:
         at = 1
         while at < len(self.drafts):
-            accepted = min(self._right.get(at, 0), k)
+            accepted = min(self._accepted_by_place.get(at, 0), k)
             yield ReplayedRound(at, self.drafts[at][:k], accepted)
             at += accepted + 1
 
@@ -49,7 +49,7 @@ class Guesses:
         hits = []
         misses = bytearray()  # the draft's size, for each round that accepts nothing
         start = 1
-        for at, right in self._right.items():
+        for at, right in self._accepted_by_place.items():
             if at >= start:
                 accepted = right if right < k else k
                 hits.append((sizes[at], accepted))

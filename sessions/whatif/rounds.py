@@ -32,7 +32,7 @@ def replayed_rounds(
         if answer.request.id == request.id:
             return list(guesser(answer, [k])[k].rounds(k))
         if isinstance(guesser, Suffix):
-            guesser.hear(answer)
+            guesser.hear(answer)  # an earlier answer enters its cache, once that answer has ended
     return []
 
 
@@ -85,22 +85,22 @@ def _as_events(replayed: list[ReplayedRound], request: Request) -> Iterator[Roun
     kept = [token for token in seen if token.kept]
     words = {token.token_id: token.text for token in seen}
     for start, draft, accepted in (ReplayedRound(0, "", 0), *replayed):
-        right = kept[start : start + accepted + 1]
-        head = right[:accepted]
-        own = right[accepted] if accepted < len(right) else None  # the target's token
-        wrong = list(map(ord, draft[len(head) :]))
-        texts = [NO_TEXT if token.text is None else token.text for token in head]
-        places = (*range(len(head)), len(draft))
+        emitted = kept[start : start + accepted + 1]
+        accepted_tokens = emitted[:accepted]
+        own = emitted[accepted] if accepted < len(emitted) else None  # None past the answer's end
+        rejected_ids = list(map(ord, draft[len(accepted_tokens) :]))
+        texts = [NO_TEXT if token.text is None else token.text for token in accepted_tokens]
+        places = (*range(len(accepted_tokens)), len(draft))
         yield Round(
             0,
             request.id,
             0,
             drafted=len(draft),
-            accepted=len(head),
+            accepted=len(accepted_tokens),
             cut=0 if own else 1,
-            draft_ids=(*(token.token_id or 0 for token in head), *wrong),
-            draft_text=(*texts, *(words.get(token) or NO_TEXT for token in wrong)),
+            draft_ids=(*(token.token_id or 0 for token in accepted_tokens), *rejected_ids),
+            draft_text=(*texts, *(words.get(token) or NO_TEXT for token in rejected_ids)),
             token_id=own.token_id if own else None,
             token_text=own.text if own and own.text else "",
-            special=tuple(at for at, token in zip(places, right, strict=False) if token.special),
+            special=tuple(at for at, token in zip(places, emitted, strict=False) if token.special),
         )

@@ -19,8 +19,8 @@ from specview.sessions.model.events import Stage
 
 _GENERAL = "transformers"
 _ROUNDING = {4: 1e-3, 2: 0.2}  # how far logits may differ by rounding alone, by the dtype's bytes
-# Free memory needed to pack the weights, in copies of the model. The lean pass holds both forms
-# only until it has been tested; any other model holds both for good.
+# Free memory needed to pack the weights, in copies of the model. Our own Llama forward pass holds
+# the packed and the original weights only until it has been tested; other models keep both.
 _COPIES_TO_PACK_LLAMA = 1.2
 _COPIES_TO_PACK_OTHERS = 2.5
 
@@ -71,16 +71,16 @@ def load(
                 "Pick a whole language model. A drafter head goes in --drafter, with its --method.",
             )
         module = module.to(device).eval().requires_grad_(False)
-        reader, head, path = _fastest_reader(checkpoint, module, report)
+        reader, head, implementation = _fastest_reader(checkpoint, module, report)
         rolls_back = checkpoint.rolls_back and _agrees(reader, reader, _ROUNDING[dtype.itemsize])
         if not rolls_back:
-            reader, path = partial(GeneralReader, module, False), _GENERAL
+            reader, implementation = partial(GeneralReader, module, rolls_back=False), _GENERAL
         stop_tokens = _stop_tokens(module, checkpoint.tokenizer)
         vocabulary = reader().logits([0, 1], 1).shape[1]
         embeddings = module.get_input_embeddings().weight
     context = checkpoint.context_length
     return LoadedModel(
-        name, reader, vocabulary, context, stop_tokens, rolls_back, path, embeddings, head
+        name, reader, vocabulary, context, stop_tokens, rolls_back, implementation, embeddings, head
     )
 
 
@@ -92,7 +92,7 @@ def _fastest_reader(
     def head(x: torch.Tensor) -> Any:
         return module.get_output_embeddings()(x.to(module.dtype)).float()
 
-    general = partial(GeneralReader, module, True)
+    general = partial(GeneralReader, module, rolls_back=True)
     if (module.device.type, module.dtype) != ("cpu", torch.float32) or _is_quantised(checkpoint):
         return general, head, _GENERAL
     copies = free_bytes(module.device) / (checkpoint.parameters * module.dtype.itemsize)

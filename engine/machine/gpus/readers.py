@@ -51,7 +51,7 @@ class GpuReader:
     def read(self) -> list[Gpu]:
         answer = ask(self.command, SECONDS)
         self.failure = answer.failure
-        if not self.parse(answer.output):
+        if not self.parse(answer.output):  # with no GPU, the `once` commands are not worth running
             return []
         if not self._unchanging:
             self._unchanging = [ask(command, SECONDS).output for command in self.once]

@@ -113,6 +113,7 @@ def estimate_rounds(
 
     `seconds` is None for an answer's first chunk, which starts with the prefill's token.
     A chunk that no one round can have made gives its tokens singly, with no draft.
+    `special` has the ids of the tokenizer's special tokens.
     """
     longest_round = 1 if seconds is None else k + 1
     size = len(texts) if 0 < len(texts) <= longest_round else 1

@@ -38,6 +38,7 @@ class FileRivals:
         self._recorded = recorded
         own_config = VllmArguments.parse([f"{SPECULATIVE_CONFIG}={args.speculative_config or ''}"])
         keys = own_config.speculative_config()
+        # Whether the command line names the rivals. If it does not, the file suggests them.
         self.are_typed = bool(args.method or args.drafter or names_a_drafter(keys))
         # A whole config after -- is one more setting. It gives no keys to the others.
         self._pasted: Drafting | None = None
@@ -67,21 +68,24 @@ class FileRivals:
         captured = recorded.current
         if captured is None and not recorded.is_sweep and not self.are_typed:
             captured = recorded.server.drafting
-        always = [drafting for drafting in (captured, pasted) if drafting and drafting.k]
+        # These are measured whatever the rivals are.
+        required = [drafting for drafting in (captured, pasted) if drafting and drafting.k]
         if self.are_typed:
             rivals = [self._with_known_keys(drafting) for drafting in typed]
         elif recorded.is_sweep:
             rivals = self.of_variant(recorded.first_drafting_variant)
-        elif self._ks and always:
-            rivals = self._under_the_options(always)
+        elif self._ks and required:
+            rivals = self._under_the_options(required)
         else:
-            rivals = self._under_the_options(promising_rivals(self._session, recorded) + always)
+            rivals = self._under_the_options(promising_rivals(self._session, recorded) + required)
         draftings: list[Drafting] = []
-        for drafting in (*always, *rivals):
-            if captured and drafting not in always:
+        for drafting in (*required, *rivals):
+            if captured and drafting not in required:
                 drafting = _without_its_schedule(drafting, captured)
             # The same match lengths can be written in several ways, which are not two settings.
-            if captured and _without_match(drafting.options) == _without_match(captured.options):
+            if captured and _without_ngram_bounds(drafting.options) == _without_ngram_bounds(
+                captured.options
+            ):
                 drafting = as_change_from(captured, drafting, recorded.launch)
             if drafting not in draftings:
                 draftings.append(drafting)
@@ -92,7 +96,7 @@ class FileRivals:
         return self._under_the_options(self._recorded.draftings_of(name))
 
     def _completes_the_capture(self, pasted: Drafting) -> bool:
-        """Whether a pasted config is the server's own, with what the file cannot give."""
+        """Whether a pasted config is the captured server's own, in fuller form than the file's."""
         recorded, current = self._recorded, self._recorded.current
         if current is None:
             return recorded.is_of_a_server
@@ -147,10 +151,10 @@ def _without_its_schedule(rival: Drafting, captured: Drafting) -> Drafting:
 
 def _keys_over(typed: Keys, recorded: Keys) -> Keys:
     """The two bounds of an n-gram match go together, so typing one replaces both."""
-    if typed != _without_match(typed):
-        recorded = _without_match(recorded)
+    if typed != _without_ngram_bounds(typed):
+        recorded = _without_ngram_bounds(recorded)
     return recorded | typed
 
 
-def _without_match(keys: Keys) -> Keys:
+def _without_ngram_bounds(keys: Keys) -> Keys:
     return {key: value for key, value in keys.items() if not key.startswith("prompt_lookup")}

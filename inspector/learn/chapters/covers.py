@@ -27,22 +27,24 @@ class Opening(Chapter):
         request = next(iter(session.requests.values()))
         lengths = accumulate(round_.kept for round_ in request.rounds)
         totals = list(takewhile(lambda total: total <= _TOKENS_SHOWN, lengths))
-        done = min(1 + int(area.seconds / _SECONDS_A_ROUND), len(totals))
+        rounds_shown = min(1 + int(area.seconds / _SECONDS_A_ROUND), len(totals))
         asked = wrapped(Text.assemble((f"❯ {request.prompt.text}", palette.accent)), area.width)
-        room = min(max(area.height - len(asked) - 4, 1), 9)
-        rows = wrapped(styled_answer(session, request.rounds[:done], palette), area.width)[-room:]
-        passes = "1 pass" if done == 1 else f"{done} passes"
-        tally = Text(f"{plural(totals[done - 1], 'token')} from {passes} of the target", "bold")
+        answer_height = min(max(area.height - len(asked) - 4, 1), 9)
+        answer = styled_answer(session, request.rounds[:rounds_shown], palette)
+        rows = wrapped(answer, area.width)[-answer_height:]
+        passes = "1 pass" if rounds_shown == 1 else f"{rounds_shown} passes"
+        tokens = plural(totals[rounds_shown - 1], "token")
+        tally = Text(f"{tokens} from {passes} of the target", "bold")
         key = styled(legend(), palette)
         key.align("left", area.width)  # holds the picture still while the text grows
         return Slide(
             "A small model guesses ahead. The large one only has to check",
-            [*asked, Text(), *rows, *[Text()] * (room - len(rows) + 1), tally, key],
+            [*asked, Text(), *rows, *[Text()] * (answer_height - len(rows) + 1), tally, key],
             "A language model writes one token for each pass through its weights. Speculative "
             "decoding gets several: a cheap drafter guesses, and the target, the model that you "
             "serve, checks the guesses all at once. Press → to go on.",
             made_by(session),
-            moving=done < len(totals),
+            moving=rounds_shown < len(totals),
         )
 
 

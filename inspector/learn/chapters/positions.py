@@ -27,17 +27,15 @@ def recorded_tally() -> Tally:
 
 class Positions(Chapter):
     title = "Position"
-    steps = 2
+    steps = 2  # step 0 shows acceptance by position, and step 1 splits it into reached × passed
 
     def slide(self, step: int, area: SlideArea) -> Slide:
         tally, palette = recorded_tally(), area.palette
         k = len(tally.accepted_at)
         shown = k if step else 1 + int(area.seconds / _SECONDS_A_ROW)
-        curves = [
-            PositionCurve(
-                per_position(recorded_segment())[:shown] + [None] * (k - shown), palette.green
-            )
-        ]
+        revealed = per_position(recorded_segment())[:shown] + [None] * (k - shown)
+        curves = [PositionCurve(revealed, palette.green)]
+        heading = "position  rounds accepting it"
         key = Text("█ accepted  ┬ 95% interval", palette.green)
         if step:
             reached = (count / tally.rounds for count in tally.reached_at)
@@ -45,9 +43,7 @@ class Positions(Chapter):
                 PositionCurve([Estimate(rate, rate, rate) for rate in reached], palette.accent)
             )
             key.append("  ▌reached", palette.accent)
-        heading = (
-            "position  reached × passed = accepted" if step else "position  rounds accepting it"
-        )
+            heading = "position  reached × passed = accepted"
         figures = [_figures(tally, at, step, area) for at in range(min(shown, k))]
         table = [label(heading, _TABLE, palette.muted), *spaced(figures, area.height - 3)]
         height = min(area.height - 1, _TALLEST)

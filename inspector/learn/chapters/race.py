@@ -9,7 +9,8 @@ from specview.sessions.compare.race import Race, races_between
 from specview.sessions.compare.sides import load_sides
 from specview.sessions.report.drawing.race import race_rows
 
-COUNTDOWN = 1.0
+COUNTDOWN = 1.0  # seconds before the race starts
+_TALLEST = 27  # rows
 
 
 @cache
@@ -20,7 +21,7 @@ def _race() -> Race:
 def race_picture(race: Race, names: list[str], area: SlideArea) -> list[Text]:
     seconds = max(area.seconds - COUNTDOWN, 0)
     bold = [Text.assemble((name, "bold")) for name in names]
-    rows = race_rows(race, bold, seconds, area.width, min(area.height, 27), area.palette)
+    rows = race_rows(race, bold, seconds, area.width, min(area.height, _TALLEST), area.palette)
     rows[0].align("left", area.width)  # holds the picture still while the text grows
     return rows
 

@@ -23,8 +23,10 @@ _DETAILS = {
 class ModelPicker(Picker[str]):
     def __init__(self, engine: str, current: str) -> None:
         super().__init__("Model", "Filter, or type a Hugging Face id or a folder")
-        self._has = BACKENDS[engine].has
-        self._studied = [pair.target for pair in pairs() if self._has(pair.method)]
+        self._engine_has_method = BACKENDS[engine].has
+        self._amd_targets = [
+            pair.target for pair in pairs() if self._engine_has_method(pair.method)
+        ]
         self._current = current
 
     def on_mount(self) -> None:
@@ -33,7 +35,7 @@ class ModelPicker(Picker[str]):
 
     def rows(self, typed: str) -> list[PickerRow[str]]:
         groups = {DEFAULT_TARGET: "The default", bundled.TARGET: "With bundled drafters"}
-        for model in (*self.local, *self._studied):
+        for model in (*self.local, *self._amd_targets):
             group = "On this machine" if model in self.local else "From AMD's study"
             groups.setdefault(model, group)
         groups.setdefault(self._current, "As typed")
@@ -54,6 +56,6 @@ class ModelPicker(Picker[str]):
         known = [pair.method for pair in pairs_for(model)]
         if bundled.drafts_for(model):
             known = [*bundled.DRAFTINGS, *known]
-        methods = " · ".join(filter(self._has, known))
+        methods = " · ".join(filter(self._engine_has_method, known))
         note = "in use" if model == self._current else ""
         return PickerRow(model, group, model, model, methods, note, _DETAILS[group])

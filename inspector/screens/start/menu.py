@@ -113,7 +113,7 @@ def open_offers(engines: Sequence[str]) -> tuple[list[Offer], SpecviewError | No
     for name, args in profiles.items():
         saved = shlex.join(command_without_secrets(args))
         offers.append(Offer("profile", name, saved, ("run", "--profile", name)))
-    recent = map(_recording, saved_recordings()[: RECENT * 4])
+    recent = map(_recording, saved_recordings()[: RECENT * 4])  # some may be unreadable
     offers += itertools.islice(filter(None, recent), RECENT)
     for name, about in EXAMPLES.items():
         offers.append(

@@ -12,7 +12,7 @@ from specview.sessions.text.escapes import one_line, strip_colours
 from specview.sessions.text.figures import clock, percent
 
 _SPINNER = "◐◓◑◒"
-_ROOMY = 12  # rows
+_ROOMY = 12  # rows: a taller card has a blank line above the log
 
 
 def startup_card(session: Session, now: float, hint: str, area: CardArea) -> Card:

@@ -49,11 +49,10 @@ def speedup_bars(outcome: SweepOutcome) -> list[Block]:
         rows = ranked(outcome.contests[0])
         rivals = [row for row in rows if sound_comparison(row)][:_MOST_RIVALS]
         baselines = {row.setting.baseline for row in rivals}
-        shown = [
-            row
-            for row in rows
-            if row in rivals or row in outcome.winners or row.setting in baselines
-        ]
+        shown = []
+        for row in rows:
+            if row in rivals or row in outcome.winners or row.setting in baselines:
+                shown.append(row)
         bars = [_bar_of(outcome, row, marked_name(outcome, row)) for row in shown]
         if len({row.setting.variant for row in shown}) > 1 and not outcome.servers:
             caption += " Each variant has a baseline of its own."
@@ -98,6 +97,7 @@ def against_latency(outcome: SweepOutcome, load: LoadLevel) -> list[Block]:
     if len({level.traffic_label for level in outcome.loads}) < 2:
         return []
     limit = outcome.slo[0] if outcome.slo else Limit("tpot", 50, 0)
+    # By setting, then by `open_loop`: request rates and concurrencies are not joined in one stroke.
     strokes: dict[str, dict[bool, list[tuple[float, float]]]] = {}
     points = []
     for row in outcome.rows:
@@ -139,8 +139,10 @@ def _speedup_chart(
     speedups = [1.0]
     for row in rows:
         if row.comparison:
-            speedups.append(row.comparison.speedup)
-            points.setdefault(name_of(row.setting), []).append((x_of(row.setting), speedups[-1]))
+            speedup = row.comparison.speedup
+            speedups.append(speedup)
+            points.setdefault(name_of(row.setting), []).append((x_of(row.setting), speedup))
+    # The axis ends at whole tenths.
     y_range = (math.floor(min(speedups) * 10) / 10, math.floor(max(speedups) * 10 + 1) / 10)
     lines: dict[str, Sequence[Stroke]] = {name: [sorted(own)] for name, own in points.items()}
     return LineChart(lines, ticks, "{:.2f}×".format, y_range, ("baseline", 1.0))

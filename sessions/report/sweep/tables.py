@@ -17,7 +17,14 @@ from specview.sessions.report.document import (
 )
 from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.difference import VERDICT_MARKS, Comparison, Verdict
-from specview.sessions.speed.latency import METRICS, PERCENTILES, TITLES, Latency, Limit
+from specview.sessions.speed.latency import (
+    METRICS,
+    PERCENTILES,
+    TITLES,
+    Distribution,
+    Latency,
+    Limit,
+)
 from specview.sessions.speed.measurement import RULED_OUT, Basis
 from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import Contest, SettingResult
@@ -112,11 +119,9 @@ def speed_table(outcome: SweepOutcome, running: Setting | None) -> list[Block]:
     """The one table of speed-ups. A column that is unknown in every row is left out."""
     measured = [row for row in outcome.rows if row.measured]
     figures = [] if len(outcome.servers) == 1 else [*_speedup_figures()]
-    figures += [
-        figure
-        for figure in _other_figures(measured, outcome.slo)
-        if any(figure.cell(row) != UNKNOWN for row in measured)
-    ]
+    for figure in _other_figures(measured, outcome.slo):
+        if any(figure.cell(row) != UNKNOWN for row in measured):
+            figures.append(figure)
 
     def table_row(row: SettingResult) -> TableRow:
         name = marked_name(outcome, row)
@@ -152,7 +157,9 @@ def latency_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Bl
     latencies = [row.latency for contest in contests for row in contest.rows if row.latency]
     if not latencies:
         return []
-    figures = [figure for metric in METRICS for figure in _latency_figures(metric, latencies)]
+    figures = []
+    for metric in METRICS:
+        figures += _latency_figures(metric, latencies)
 
     def rows_of(contest: Contest) -> Iterator[TableRow]:
         for row in ranked(contest):
@@ -161,8 +168,10 @@ def latency_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Bl
                 yield TableRow(cells, strong=row in outcome.winners)
 
     key = []
-    spreads = (spread for latency in latencies for spread in latency.distributions.values())
-    if any(spread.too_few_for(PERCENTILES[-1]) for spread in spreads):
+    distributions: list[Distribution] = []
+    for latency in latencies:
+        distributions += latency.distributions.values()
+    if any(distribution.too_few_for(PERCENTILES[-1]) for distribution in distributions):
         key.append(f"{_TOO_FEW} too few samples: p90 needs 10, and p99 needs 100.")
     columns = [TableColumn("", "<"), *(figure.column for figure in figures)]
     return [Table(columns, by_contest(outcome, contests, rows_of), key)]
@@ -170,12 +179,11 @@ def latency_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Bl
 
 def acceptance_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Block]:
     """Acceptance by k and position, with what it is worth beside each row."""
-    tallies = {
-        row: row.measured.tally
-        for contest in contests
-        for row in contest.rows
-        if row.measured and row.measured.tally.drafted
-    }
+    tallies = {}
+    for contest in contests:
+        for row in contest.rows:
+            if row.measured and row.measured.tally.drafted:
+                tallies[row] = row.measured.tally
     if not tallies:
         return []
     shaded, cells = shaded_positions([tally.per_position or () for tally in tallies.values()])
@@ -324,15 +332,16 @@ def _limit_figure(limit: Limit) -> _Figure:
 
 def _latency_figures(metric: str, latencies: Sequence[Latency]) -> list[_Figure]:
     """A column for each percentile, all in one unit."""
-    spreads = [latency.distributions[metric] for latency in latencies]
-    longest = max(spread.percentile(PERCENTILES[-1]) or 0 for spread in spreads)
+    distributions = [latency.distributions[metric] for latency in latencies]
+    longest = max(distribution.percentile(PERCENTILES[-1]) or 0 for distribution in distributions)
     in_seconds = longest >= (1 if metric == "end_to_end" else _LONGEST_MILLISECONDS)
     unit, scale = ("s", 1) if in_seconds else ("ms", 1000)
     group = f"{TITLES[metric]}, {unit}"
 
     def figure(percentile: int) -> _Figure:
         # Digits stay above each other, though only some of them are followed by a mark.
-        pad = " " if any(spread.too_few_for(percentile) for spread in spreads) else ""
+        any_marked = any(distribution.too_few_for(percentile) for distribution in distributions)
+        pad = " " if any_marked else ""
 
         def cell(row: SettingResult) -> Cell:
             assert row.latency

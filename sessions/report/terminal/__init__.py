@@ -38,7 +38,7 @@ def document_lines(document: Document, width: int, palette: Palette) -> list[Tex
     lines: list[Text] = []
     previous: Block | None = None
     for block in document.blocks:
-        if previous and _needs_gap(previous, block):
+        if previous and _needs_blank_line(previous, block):
             lines.append(Text())
         if isinstance(block, Heading):
             lines.append(_heading(block, width, palette))
@@ -62,7 +62,7 @@ def document_text(document: Document, width: int, palette: Palette) -> Text:
     return Text("\n").join(lines)
 
 
-def _needs_gap(previous: Block, block: Block) -> bool:
+def _needs_blank_line(previous: Block, block: Block) -> bool:
     if isinstance(block, Heading):
         return True
     if isinstance(previous, Heading):

@@ -76,7 +76,8 @@ def _cell_text(cell: Cell, palette: Palette) -> Text:
         return bar(cell.share, cell.width, colour_of(cell.tone, palette), palette)
     if isinstance(cell, ShareShade):
         share = min(cell.share, 1.0)
-        ink = palette.background if share > (0.5 if palette.dark else 0.65) else palette.text
+        deep_from = 0.5 if palette.dark else 0.65  # on a deeper ground, text needs the other ink
+        ink = palette.background if share > deep_from else palette.text
         return Text.assemble((f"{round(share * 100):>3} ", f"{ink} on {palette.heat(share)}"))
     return text_of(cell, palette)
 
@@ -140,7 +141,8 @@ def _part_lines(
         if not row.cells:
             yield from wrapped(text_of(row.note, palette, "strong"), width)
             continue
-        cells = [cell for sized in columns if (cell := sized.cells[index]) is not None]
+        in_row = [sized.cells[index] for sized in columns]
+        cells = [cell for cell in in_row if cell is not None]
         lines = list(_row_lines(cells, columns, widths))
         if row.note:
             lines[0].append(" " * _GAP).append_text(text_of(row.note, palette))
@@ -164,7 +166,7 @@ def _group_titles(columns: Sequence[_SizedColumn], widths: Sequence[int], palett
 def _row_lines(
     cells: Sequence[Text], columns: Sequence[_SizedColumn], widths: Sequence[int]
 ) -> Iterator[Text]:
-    stacks = []
+    stacks = []  # each cell's lines
     for cell, sized, width in zip(cells, columns, widths, strict=False):
         if cell.cell_len > width and not sized.column.clip:
             stacks.append(wrapped(cell, width))
