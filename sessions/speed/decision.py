@@ -317,7 +317,8 @@ def _by_decode_steps(rivals: Sequence[Interleaved]) -> Decision:
     leader = ranked[verdicts.index("faster")] if "faster" in verdicts else ranked[0]
     setting, ratio = leader.setting, leader.ratio
     decision = Decision(setting.model, setting.load, "undecided", leader=setting)
-    decision = replace(decision, speedup=ratio.value, interval=ratio.bounds(), basis="decode speed")
+    interval = ratio.interval(len(rivals))
+    decision = replace(decision, speedup=ratio.value, interval=interval, basis="decode speed")
     if "faster" in verdicts:
         return replace(decision, verdict="speculate", chosen=setting)
     if "within_noise" not in verdicts:

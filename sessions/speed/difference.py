@@ -44,6 +44,12 @@ class Ratio(NamedTuple):
         half = min(student_t(self.degrees, checks * self.looks) * self.error, _WIDEST_LOG_RATIO)
         return self.value * math.exp(-half), self.value * math.exp(half)
 
+    def interval(self, rivals: int, checks: int = 1) -> tuple[float, float]:
+        """Chance flatters the best of several rivals, so the lower bound allows for them."""
+        low, _ = self.bounds(max(checks, rivals))
+        _, high = self.bounds(checks)
+        return low, high
+
     def verdict(self, rivals: int = 1) -> Verdict:
         """Each rival is one more chance of a lucky gain, so a gain must clear a higher bar."""
         if self.bounds(rivals)[0] > 1:
@@ -81,15 +87,10 @@ class Comparison:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """The 95% interval. None for a side that was timed once: all of its noise is assumed.
-
-        Chance flatters the best of several rivals, so the lower bound allows for their number.
-        """
+        """The 95% interval. None for a side that was timed once: all of its noise is assumed."""
         if self.noise_from is None:
             return None
-        low, _ = self.ratio.bounds(max(self.checks, self.rivals))
-        _, high = self.ratio.bounds(self.checks)
-        return low, high
+        return self.ratio.interval(self.rivals, self.checks)
 
     @property
     def verdict(self) -> Verdict:

@@ -66,7 +66,7 @@ def between_rounds(session: Session) -> list[Speedup]:
         Speedup(
             timing.setting,
             timing.ratio.value,
-            timing.ratio.bounds(),
+            timing.ratio.interval(rivals[timing.setting.baseline]),
             timing.verdict(rivals[timing.setting.baseline]),
             f"Timed against decode steps between rounds, over {plural(timing.tokens, 'token')}. "
             "It holds for these answers only.",

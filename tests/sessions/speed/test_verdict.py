@@ -69,3 +69,12 @@ def test_clean_launches_overrule_decode_steps_in_the_app_as_in_the_decision():
         session.apply(ev.LaunchEnded(0, number))
     [shown], [decision] = speedups(session), summary(session)["decisions"]
     assert (shown.value, decision["speedup"], decision["verdict"]) == (0.5, 0.5, "do_not_speculate")
+
+
+def test_among_rivals_the_interval_shown_is_above_1_just_where_the_verdict_is_faster():
+    verdicts = set()
+    for seed in range(40):
+        for found in speedups(Session(timed(LENGTH / 1.08, ks=(3, 4, 5), seed=seed))):
+            assert (found.interval[0] > 1) == (found.verdict == "faster")
+            verdicts.add(found.verdict)
+    assert {"faster", "within_noise"} <= verdicts
