@@ -14,7 +14,7 @@ from specview.sessions.model.settings import Sampling
 
 _SHARED_REQUESTS = 0.9  # of all: a few requests may fail
 
-Names = dict[int, Hashable]  # by request id; equal for like requests
+Names = dict[int, Hashable]  # by request id: the key to match it by, such as its prompt's hash
 
 
 class RequestMatch(NamedTuple):

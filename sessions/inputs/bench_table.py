@@ -48,7 +48,7 @@ _POSITION_ROWS = {"Position": 100, "acceptance at token": 1}
 _POSITIONS = "spec_decode_per_position_acceptance_rates"
 _SETTINGS = {"model_id", "max_concurrency", "request_rate"}  # printed above the table too
 # Rows are looked for only in and beside a block with one of these.
-_SIGNS = ("(tok/s)", "Acceptance ", "mean acceptance")
+_ROW_MARKERS = ("(tok/s)", "Acceptance ", "mean acceptance")
 _LONGEST_TABLE = 1 << 14  # characters
 _NUMBER = r"\d{1,15}(?:,\d{3})*(?:\.\d{1,9})?(?![.,]?\d)"
 _LABELS = "|".join(re.escape(label).replace(r"\ ", " +") for label in _ROWS)
@@ -93,7 +93,7 @@ class BenchTables:
         previous_tail = ""
         for text in blocks:
             previous_held_rows = may_hold_rows
-            may_hold_rows = len(text) < _LONGEST_TABLE or any(sign in text for sign in _SIGNS)
+            may_hold_rows = len(text) < _LONGEST_TABLE or any(mark in text for mark in _ROW_MARKERS)
             if (may_hold_rows or previous_held_rows) and len(self._results) <= self._limit:
                 # A table can begin in the tail of a block that was not searched.
                 searched = text if previous_held_rows else previous_tail + text

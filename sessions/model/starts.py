@@ -74,7 +74,7 @@ class RequestStarts:
         self._id_counts = array("Q")  # with the shared ones
         # Ids nearly always rise, and two arrays take a sixth of a dict's memory.
         self._rising_ids, self._rising_places = array("Q"), array("Q")
-        self._late_places: dict[int, int] = {}
+        self._late_places: dict[int, int] = {}  # for the ids that came out of order
         self._recent_prompts: _RecentlyBuilt[Prompt] = _RecentlyBuilt()
         self._recent_ids: _RecentlyBuilt[array[int]] = _RecentlyBuilt()
         self._last_whole: RequestStarted | None = None  # a screen asks for it in every frame

@@ -28,7 +28,7 @@ _SECRET_VARIABLE = re.compile(
 )
 # A model's special tokens, and vLLM's flags that only sound secret.
 _SPECIAL = ("per", "bos", "eos", "pad", "unk", "sep", "mask", "start", "end", "stop", "pard")
-_PLAIN_NAME = re.compile(
+_NOT_A_SECRET_NAME = re.compile(
     rf"(?:^|[-_.])(?:{'|'.join(_SPECIAL)})_token$|^--(?:no[-_])?(?:allow|enable|disable)", re.I
 )
 _NOT_SPECIAL = "".join(rf"(?<![^a-z]{name}_)" for name in _SPECIAL)
@@ -225,7 +225,7 @@ def with_secrets_of(known: Drafting, drafting: Drafting) -> Drafting:
 
 
 def _is_secret(name: str) -> bool:
-    if _PLAIN_NAME.search(name):
+    if _NOT_A_SECRET_NAME.search(name):
         return False
     return bool(_SECRET_NAME.search(name) or _SECRET_VARIABLE.search(name))
 

@@ -99,7 +99,8 @@ class RecordedAnswers:
             yield f"{self.sample_note} Other drafters are replayed on those alone."
             if not (self.answers or self.left_out):
                 return
-        if not (self.answers or self.left_out.keys() - {_NO_IDS}):
+        other_causes = self.left_out.keys() - {_NO_IDS}
+        if not self.answers and not other_causes:
             yield NO_ANSWERS
             return
         for cause, count in self.left_out.items():

@@ -145,7 +145,10 @@ def _print_race(session: Session, args: argparse.Namespace) -> None:
             f"{args.file} has no token ids, so it tells only of its race, up to k={launched}.",
             "Give no option but -k, with values up to that.",
         )
-    rankings = [ranking for k in args.k or [launched] if (ranking := race_ranking(session, k))]
+    rankings = []
+    for k in args.k or [launched]:
+        if ranking := race_ranking(session, k):
+            rankings.append(ranking)
     if args.json:
         last = rankings[-1]
         settings = [row.as_json() for ranking in rankings for row in ranking.rows]

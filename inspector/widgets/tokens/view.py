@@ -62,8 +62,8 @@ class TokenView(ScrollView, can_focus=True):
         self.placeholder = ""
         self._session = Session()
         self._request: Request | None = None
-        self._flow = TokenLayout(0, True)
-        self._first = self._end = 0  # the rounds laid out
+        self._token_layout = TokenLayout(0, True)
+        self._first_round = self._end_round = 0  # the rounds laid out
         self._ending_shown = False
         self._following = True
         self._painter: TokenPainter | None = None
@@ -74,51 +74,53 @@ class TokenView(ScrollView, can_focus=True):
         shown, self._session, self._request = self._request, session, request
         if request is not shown:
             same = request and shown and request.outline == shown.outline
-            self._lay_out(self._length - self._page, self._length)
-            if not (same and self.selected and self.selected.round < self._length):
+            self._lay_out(self._round_count - self._rounds_per_page, self._round_count)
+            if not (same and self.selected and self.selected.round < self._round_count):
                 self.select(None)
-        elif self._length - self._first <= _WINDOW_PAGES * self._page:
-            self._extend(self._length)
+        elif self._round_count - self._first_round <= _WINDOW_PAGES * self._rounds_per_page:
+            self._extend(self._round_count)
         elif self._following:
-            self._lay_out(self._length - self._page, self._length)
+            self._lay_out(self._round_count - self._rounds_per_page, self._round_count)
 
     def show_drafts(self, drafts: bool) -> None:
         self.drafts = drafts
-        self._lay_out(min(self._first, self._end - self._page), self._end)
+        first = min(self._first_round, self._end_round - self._rounds_per_page)
+        self._lay_out(first, self._end_round)
 
     def select(self, spot: Spot | None) -> None:
         """Puts the cursor on that token. With None, the view follows the newest token again."""
         changed = spot != self.selected
         self.selected = spot
         self._following = spot is None
-        if spot and not self._first <= spot.round < self._end:
-            self._lay_out(spot.round - self._page // 2, spot.round + self._page)
-        elif spot is None and self._end < self._length:
-            self._lay_out(self._length - self._page, self._length)
+        if spot and not self._first_round <= spot.round < self._end_round:
+            page = self._rounds_per_page
+            self._lay_out(spot.round - page // 2, spot.round + page)
+        elif spot is None and self._end_round < self._round_count:
+            self._lay_out(self._round_count - self._rounds_per_page, self._round_count)
         self._keep_in_view()
         if changed:
             self.refresh()
             self.post_message(self.Selected(spot))
 
     def action_move(self, step: int) -> None:
-        if not self._request or not self._length:
+        if not self._request or not self._round_count:
             return
         if self.selected is None:  # either arrow starts from the last token
-            self._move_back(self._request, Spot(self._length, 0))
+            self._move_back(self._request, Spot(self._round_count, 0))
         elif step < 0:
             self._move_back(self._request, self.selected)
         else:
             self._move_forward(self._request, self.selected)
 
     def _move_back(self, request: Request, start: Spot) -> None:
-        for index in range(min(start.round, self._length - 1), -1, -1):
+        for index in range(min(start.round, self._round_count - 1), -1, -1):
             for spot in reversed(self._spots_shown(request, index)):
                 if spot < start:
                     self.select(spot)
                     return
 
     def _move_forward(self, request: Request, start: Spot) -> None:
-        for index in range(start.round, self._length):
+        for index in range(start.round, self._round_count):
             for spot in self._spots_shown(request, index):
                 if spot > start:
                     self.select(spot)
@@ -130,7 +132,7 @@ class TokenView(ScrollView, can_focus=True):
             self.action_move(-1)
             return
         column, row = cursor
-        end = len(self._flow.rows) if step > 0 else -1
+        end = len(self._token_layout.rows) if step > 0 else -1
         for y in range(row + step, end, step):
             spot = self._spot_at(column, y)
             if spot not in (None, self.selected):
@@ -139,14 +141,17 @@ class TokenView(ScrollView, can_focus=True):
         self.action_move(step)
 
     def action_first(self) -> None:
-        self.select(Spot(0, 0) if self._length else None)
+        self.select(Spot(0, 0) if self._round_count else None)
 
     def action_follow(self) -> None:
         self.select(None)
 
     def on_resize(self) -> None:
-        if self._flow.width != self.scrollable_content_region.width:
-            self._lay_out(self._end - self._page if self._following else self._first, self._end)
+        if self._token_layout.width != self.scrollable_content_region.width:
+            first = self._first_round
+            if self._following:
+                first = self._end_round - self._rounds_per_page
+            self._lay_out(first, self._end_round)
         self._keep_in_view()
 
     def on_click(self, event: events.Click) -> None:
@@ -160,18 +165,18 @@ class TokenView(ScrollView, can_focus=True):
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
         at_end = new_value >= self.max_scroll_y
-        at_tail = self._following or self._end == self._length
+        at_tail = self._following or self._end_round == self._round_count
         self._following = at_end and at_tail and self.selected is None
-        if new_value == 0 and self._first and not at_end:
-            self.call_later(self._turn_page, self._first)
-        elif at_end and self._end < self._length:
-            self.call_later(self._turn_page, self._end - 1)
+        if new_value == 0 and self._first_round and not at_end:
+            self.call_later(self._turn_page, self._first_round)
+        elif at_end and self._end_round < self._round_count:
+            self.call_later(self._turn_page, self._end_round - 1)
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """Bypasses Textual's row cache, which a scroll empties. It draws no border or padding."""
         if self._painter is None:
             self._painter = TokenPainter(palette_of(self), self.rich_style, self.get_line_filters())
-        rows, top, width = self._flow.rows, self.scroll_offset.y, self.outer_size.width
+        rows, top, width = self._token_layout.rows, self.scroll_offset.y, self.outer_size.width
         strips = (
             self._painter.paint(rows[y] if y < len(rows) else (), width, self.selected)
             for y in range(top + crop.y, top + crop.bottom)
@@ -180,20 +185,20 @@ class TokenView(ScrollView, can_focus=True):
 
     @property
     def shows_prompt(self) -> bool:
-        return not (self._first or self.scroll_offset.y)
+        return not (self._first_round or self.scroll_offset.y)
 
     @property
-    def _page(self) -> int:
+    def _rounds_per_page(self) -> int:
         """The rounds that about fill the view. A short answer is one page, to scroll freely."""
         request = self._request
-        if request is None or self._length <= _SHORT_ANSWER:
+        if request is None or self._round_count <= _SHORT_ANSWER:
             return _SHORT_ANSWER
         dropped = request.tally.drafted - request.tally.accepted if self.drafts else 0
-        cells = _CELLS_A_TOKEN * (request.tokens + dropped) / self._length
+        cells = _CELLS_A_TOKEN * (request.tokens + dropped) / self._round_count
         return int(self.size.area / max(cells, 1)) + _SPARE_ROUNDS
 
     @property
-    def _length(self) -> int:
+    def _round_count(self) -> int:
         return len(self._request.rounds) if self._request else 0
 
     def notify_style_update(self) -> None:
@@ -209,66 +214,67 @@ class TokenView(ScrollView, can_focus=True):
 
     def _turn_page(self, edge: int) -> None:
         """Scrolling reached the edge of the window: moves the window, and stays on that round."""
-        at_top = edge == self._first
-        still_at_edge = self.scroll_y == 0 if at_top else edge == self._end - 1
+        at_top = edge == self._first_round
+        still_at_edge = self.scroll_y == 0 if at_top else edge == self._end_round - 1
         if self._following or not still_at_edge:
             return
-        self._lay_out(edge - self._page, edge + self._page)
+        self._lay_out(edge - self._rounds_per_page, edge + self._rounds_per_page)
         if location := self._locate(Spot(edge, 0)):
             _, row = location
             top = row if at_top else row - self.size.height + 1
             self.scroll_to(y=top, animate=False, immediate=True, force=True)
 
     def _lay_out(self, first: int, end: int) -> None:
-        flow = self._flow = TokenLayout(self.scrollable_content_region.width or 80, self.drafts)
-        self._first = self._end = max(first, 0)
+        layout = TokenLayout(self.scrollable_content_region.width or 80, self.drafts)
+        self._token_layout = layout
+        self._first_round = self._end_round = max(first, 0)
         self._ending_shown = False
         if self._request is None:
-            flow.add_paragraph(self.placeholder, "note")
+            layout.add_paragraph(self.placeholder, "note")
         elif self._request.outline.totals_only:
-            flow.add_paragraph(_totals_note(self._request), "note")
-            flow.new_row()
-        elif self._first:
-            flow.add_paragraph(f"↑ {plural(self._first, 'earlier round')}", "note")
+            layout.add_paragraph(_totals_note(self._request), "note")
+            layout.new_row()
+        elif self._first_round:
+            layout.add_paragraph(f"↑ {plural(self._first_round, 'earlier round')}", "note")
         else:
             for message in self._request.prompt.messages[-_TURNS_SHOWN:]:
                 text = without_middle(message.content.strip(), _PROMPT_CHARACTERS)
                 if message.role == "user":
-                    flow.add_paragraph(f"❯ {text}", "prompt")
+                    layout.add_paragraph(f"❯ {text}", "prompt")
                 else:
-                    flow.add_paragraph(f"{printable(message.role)}: {text}", "note")
-                flow.new_row()
+                    layout.add_paragraph(f"{printable(message.role)}: {text}", "note")
+                layout.new_row()
         self._extend(end, force=True)
-        if self._first and len(flow.rows) <= self.size.height + 1:
+        if self._first_round and len(layout.rows) <= self.size.height + 1:
             # The tokens were short, and left nothing to scroll: lay out twice as many rounds.
             self._lay_out(min(2 * first - end, first - 1), end)
 
     def _extend(self, end: int, force: bool = False) -> None:
         """Lays out the rounds up to `end`, and how the answer ended if that is all of them."""
         request = self._request
-        flow = self._flow
-        end = min(end, self._length)
+        layout = self._token_layout
+        end = min(end, self._round_count)
         ended = None
-        if request and end == self._length and not self._ending_shown:
+        if request and end == self._round_count and not self._ending_shown:
             ended = request.ended
-        if not (force or ended or end > self._end):
+        if not (force or ended or end > self._end_round):
             return
         if request:
-            previous = request.rounds[self._end - 1] if 0 < self._end <= end else None
-            for index in range(self._end, end):
+            previous = request.rounds[self._end_round - 1] if 0 < self._end_round <= end else None
+            for index in range(self._end_round, end):
                 round_ = request.rounds[index]
                 if self.drafts and previous and previous.segment != round_.segment:
                     change = change_to(self._session, round_.segment)
-                    flow.add_word(change.text, change.kind)
-                flow.add_round(index, round_, is_filler(self._session, round_, previous))
+                    layout.add_word(change.text, change.kind)
+                layout.add_round(index, round_, is_filler(self._session, round_, previous))
                 previous = round_
-        self._end = end
+        self._end_round = end
         if ended:
             self._ending_shown = True
             if ending := ENDINGS.get(ended.reason):
-                flow.add_paragraph(f"■ {ending}", "error" if ended.reason == "error" else "note")
-        row_count = len(flow.rows)
-        if not flow.rows[-1]:
+                layout.add_paragraph(f"■ {ending}", "error" if ended.reason == "error" else "note")
+        row_count = len(layout.rows)
+        if not layout.rows[-1]:
             row_count -= 1
         following = self._following  # a change of size scrolls, which would reset it
         set_rows(self, row_count)
@@ -287,7 +293,7 @@ class TokenView(ScrollView, can_focus=True):
 
     def _locate(self, spot: Spot) -> tuple[int, int] | None:
         """The column and row of that token, or of the next one where it is hidden."""
-        for y, row in enumerate(self._flow.rows):
+        for y, row in enumerate(self._token_layout.rows):
             if row and row[-1].spot and row[-1].spot < spot:
                 continue
             x = 0
@@ -298,7 +304,8 @@ class TokenView(ScrollView, can_focus=True):
         return None
 
     def _spot_at(self, x: int, y: int) -> Spot | None:
-        row: list[PlacedPiece] = self._flow.rows[y] if y < len(self._flow.rows) else []
+        rows = self._token_layout.rows
+        row: list[PlacedPiece] = rows[y] if y < len(rows) else []
         spot = None
         for piece in row:
             spot = piece.spot or spot

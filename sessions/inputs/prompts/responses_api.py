@@ -8,7 +8,7 @@ from specview.sessions.text.escapes import one_line
 
 Json = dict[str, Any]
 # Without one of these, `input` may be any column of a data set.
-_SIGNS = {"model", "instructions", "max_output_tokens", "tools", "previous_response_id"}
+_REQUEST_KEYS = {"model", "instructions", "max_output_tokens", "tools", "previous_response_id"}
 _ON_THE_SERVER = ("previous_response_id", "conversation", "prompt")
 
 
@@ -23,7 +23,7 @@ def is_responses_request(request: Json, url: Any = None) -> bool:
     if prompt_field(others, None):
         return False
     has_items = isinstance(asked, list) and any(isinstance(item, dict) for item in asked)
-    return has_items or request.keys() == {"input"} or bool(_SIGNS & request.keys())
+    return has_items or request.keys() == {"input"} or bool(_REQUEST_KEYS & request.keys())
 
 
 def as_chat_request(line: int, request: Json, note: Callable[[str], None]) -> Json:
