@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from specview.sessions.model.conversations import Conversations
 from specview.sessions.model.request import Request
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
@@ -21,20 +22,28 @@ class TrafficGroup(NamedTuple):
     turn: str
 
 
+class GroupedAnswer(NamedTuple):
+    group: TrafficGroup
+    conversation: int
+    tally: Tally
+
+
 def group_of(request: Request, segment: Segment) -> TrafficGroup:
     sampling = sampling_of(request, segment)
     temperature = Sampling(sampling.temperature).label if sampling else NOT_KNOWN
     return TrafficGroup(request.kind or NOT_KNOWN, temperature, _turn_label(request.turn))
 
 
-def grouped_answers(
-    session: Session, traffic: SettingTraffic
-) -> Iterator[tuple[TrafficGroup, Tally]]:
-    """The setting's share of each answer that had a draft, with the group of its request."""
-    for number, tally in traffic.whole.counted_answers().items():
+def grouped_answers(session: Session, traffic: SettingTraffic) -> Iterator[GroupedAnswer]:
+    """The setting's share of each answer that had a draft, in the order of the requests."""
+    conversations = Conversations()
+    for number, tally in sorted(traffic.whole.counted_answers().items()):
         request = session.requests.get(number)
         if request and tally.rounds and (segment := traffic.first_segment_of(request.segments)):
-            yield group_of(request, segment), tally
+            conversation = request.outline.conversation
+            if conversation is None:  # it was not recorded
+                conversation = conversations.of_messages(number, request.prompt.messages)
+            yield GroupedAnswer(group_of(request, segment), conversation, tally)
 
 
 def sampling_of(request: Request, segment: Segment) -> Sampling | None:

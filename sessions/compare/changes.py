@@ -66,6 +66,8 @@ class PairChanges:
         old, new = (evidence.traffic.tally.mean_accepted_length for evidence in self.pair)
         if old is None or new is None:
             return None
+        if self.mix and self.mix.has_conversations:
+            return FigureChange(old, new, None)
         answers = self._answers
         ratios = [_paired(new / old, *answers)]
         # Both intervals are valid, so the tighter is used: with few prompts the paired one is very

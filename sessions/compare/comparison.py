@@ -97,7 +97,10 @@ class SideDifference:
     def per_position(self) -> list[Gap | None]:
         """The difference in acceptance rate at each position that both sides drafted."""
         old, new = (per_position(evidence.traffic.whole) for evidence in self._shown)
-        return list(map(_minus, new, old))
+        gaps = list(map(_minus, new, old))
+        if self.changes.mix and self.changes.mix.has_conversations:
+            return [Gap(gap.value) if gap else None for gap in gaps]
+        return gaps
 
     @property
     def speed_ratio(self) -> Gap | None:

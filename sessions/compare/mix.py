@@ -2,14 +2,22 @@
 
 Accepted length is tokens over rounds. Both files are given the new one's share of tokens in each
 group of like requests, which leaves the change within the groups. The rest is the mix's doing.
+
+The turns of a conversation share its subject, and so how well it is drafted. Whole conversations
+are therefore the sample for every interval here.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from specview.sessions.acceptance.groups import NOT_KNOWN, TrafficGroup, grouped_answers
+from specview.sessions.acceptance.groups import (
+    NOT_KNOWN,
+    GroupedAnswer,
+    TrafficGroup,
+    grouped_answers,
+)
 from specview.sessions.acceptance.intervals import Z
 from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.pairing import EvidencePair
@@ -18,7 +26,7 @@ from specview.sessions.speed.difference import Ratio
 
 MixVerdict = Literal["worse", "better", "mix", "unchanged", "undecided"]
 
-FEWEST_ANSWERS = 5  # of a group, in each file
+FEWEST_CONVERSATIONS = 5  # of a group, in each file
 LEAST_COVERAGE = 0.8  # of the new file's tokens, in groups that both files have enough of
 _SAME_MIX = 0.02  # the share of requests that may be in another group
 _NOTABLE = 0.02  # of accepted length; a smaller effect of the mix is not named
@@ -26,36 +34,37 @@ _UNDECIDED_FALL = 0.1  # an interval that allows a fall this large does not clea
 
 
 class GroupAnswers:
-    """The rounds and tokens of one group's answers, as the sums that its error needs."""
+    """The rounds and tokens of one group's answers, in all and by conversation."""
 
     def __init__(self) -> None:
         self.answers = self.rounds = self.tokens = 0
-        self._rounds_squared = self.tokens_squared = self._products = 0
+        self.rounds_in = Counter[int]()
+        self.tokens_in = Counter[int]()
 
-    def add(self, answer: Tally) -> None:
+    def add(self, conversation: int, answer: Tally) -> None:
         tokens = answer.rounds + answer.accepted
         self.answers += 1
         self.rounds += answer.rounds
         self.tokens += tokens
-        self._rounds_squared += answer.rounds**2
-        self.tokens_squared += tokens**2
-        self._products += answer.rounds * tokens
+        self.rounds_in[conversation] += answer.rounds
+        self.tokens_in[conversation] += tokens
+
+    @property
+    def conversations(self) -> int:
+        return len(self.tokens_in)
 
     @property
     def rounds_a_token(self) -> float:
         return self.rounds / self.tokens
 
-    @property
-    def degrees(self) -> float:
-        """The degrees of freedom, which are fewer where a few long answers hold most tokens."""
-        return max(self.tokens**2 / self.tokens_squared - 1, 1.0)
-
-    @property
-    def variance(self) -> float:
-        """The variance of `rounds_a_token`, with whole answers as the sample."""
+    def influences(self) -> Iterator[tuple[int, float]]:
+        """Each conversation, with how far it moves `rounds_a_token`."""
         mean = self.rounds_a_token
-        spread = self._rounds_squared - 2 * mean * self._products + mean**2 * self.tokens_squared
-        return max(spread, 0.0) / self.tokens**2 * (1 + 1 / self.degrees)
+        # The mean was fitted to these same conversations, so they lie too close to it.
+        widening = math.sqrt(1 + 1 / _degrees(self.tokens_in.values()))
+        for conversation, tokens in self.tokens_in.items():
+            excess = self.rounds_in[conversation] - mean * tokens
+            yield conversation, widening * excess / self.tokens
 
 
 Groups = Mapping[TrafficGroup, GroupAnswers]
@@ -95,6 +104,8 @@ class TrafficMix:
         new = list(grouped_answers(pair.new.session, pair.new.traffic))
         # A capture by an earlier release knows no turns.
         by_turn = _knows_turns(old) and _knows_turns(new)
+        # If so, an interval that takes each answer as independent is too narrow.
+        self.has_conversations = _has_conversations(old) or _has_conversations(new)
         self._old = _by_group(old, by_turn)
         self._new = _by_group(new, by_turn)
         self._shared = [group for group in self._new if self._is_in_both(group)]
@@ -183,19 +194,19 @@ class TrafficMix:
     def _is_in_both(self, group: TrafficGroup) -> bool:
         if NOT_KNOWN in (group.kind, group.temperature) or group not in self._old:
             return False
-        return min(self._old[group].answers, self._new[group].answers) >= FEWEST_ANSWERS
+        fewest = min(self._old[group].conversations, self._new[group].conversations)
+        return fewest >= FEWEST_CONVERSATIONS
 
     def _compare(self, groups: Sequence[TrafficGroup], checks: int) -> LikeForLike:
         tokens = sum(self._new[group].tokens for group in groups)
         weights = {group: self._new[group].tokens / tokens for group in groups}
         lengths = []
-        variances = []  # of the ratio's logarithm, from each group of each file, with its degrees
+        variances = []  # of the ratio's logarithm, from each file, with its degrees
         for side in (self._old, self._new):
             length = 1 / sum(weights[group] * side[group].rounds_a_token for group in groups)
             lengths.append(length)
-            for group in groups:
-                variance = (weights[group] * length) ** 2 * side[group].variance
-                variances.append((variance, side[group].degrees))
+            variance, degrees = _weighted_variance(side, weights)
+            variances.append((length**2 * variance, degrees))
         total = sum(variance for variance, _ in variances)
         degrees = 1.0
         if total:  # by Welch and Satterthwaite
@@ -212,16 +223,20 @@ def is_capture(evidence: Evidence) -> bool:
     return bool(drafted) and any(request.outline.external for request in evidence.requests)
 
 
-def _knows_turns(answers: Iterable[tuple[TrafficGroup, Tally]]) -> bool:
-    return any(group.turn != NOT_KNOWN for group, _ in answers)
+def _has_conversations(answers: Sequence[GroupedAnswer]) -> bool:
+    return len({answer.conversation for answer in answers}) < len(answers)
 
 
-def _by_group(answers: Iterable[tuple[TrafficGroup, Tally]], by_turn: bool) -> Groups:
+def _knows_turns(answers: Iterable[GroupedAnswer]) -> bool:
+    return any(answer.group.turn != NOT_KNOWN for answer in answers)
+
+
+def _by_group(answers: Iterable[GroupedAnswer], by_turn: bool) -> Groups:
     groups: dict[TrafficGroup, GroupAnswers] = defaultdict(GroupAnswers)
-    for group, answer in answers:
+    for group, conversation, tally in answers:
         if not by_turn:
             group = group._replace(turn=NOT_KNOWN)
-        groups[group].add(answer)
+        groups[group].add(conversation, tally)
     return dict(groups)
 
 
@@ -235,13 +250,35 @@ def _request_shares(groups: Groups) -> dict[TrafficGroup, float]:
     return {group: answers.answers / total for group, answers in groups.items()}
 
 
+def _weighted_variance(
+    groups: Groups, weights: Mapping[TrafficGroup, float]
+) -> tuple[float, float]:
+    """The variance of the groups' weighted rounds a token, and its degrees of freedom."""
+    # A conversation passes through several groups, and moves them all the same way.
+    influences: dict[int, float] = defaultdict(float)
+    sizes: dict[int, float] = defaultdict(float)
+    for group, weight in weights.items():
+        answers = groups[group]
+        for conversation, influence in answers.influences():
+            influences[conversation] += weight * influence
+            sizes[conversation] += weight * answers.tokens_in[conversation] / answers.tokens
+    return sum(influence**2 for influence in influences.values()), _degrees(sizes.values())
+
+
+def _degrees(sizes: Collection[float]) -> float:
+    """The degrees of freedom, which are fewer where a few conversations hold most tokens."""
+    return max(sum(sizes) ** 2 / sum(size**2 for size in sizes) - 1, 1.0)
+
+
 def _mix_variance(groups: Groups) -> float:
-    """The variance of log accepted length that comes from a random draw of requests by group."""
+    """The variance of log accepted length that comes from a random draw of conversations."""
     length = _length(groups)
-    spread = sum(
-        (answers.rounds_a_token * length - 1) ** 2 * answers.tokens_squared
-        for answers in groups.values()
-    )
+    influences: dict[int, float] = defaultdict(float)
+    for answers in groups.values():
+        excess = answers.rounds_a_token * length - 1
+        for conversation, tokens in answers.tokens_in.items():
+            influences[conversation] += excess * tokens
+    spread = sum(influence**2 for influence in influences.values())
     return spread / sum(answers.tokens for answers in groups.values()) ** 2
 
 

@@ -2,5 +2,5 @@
 
 A session holds requests (request.py) and segments (segment.py), whose rounds add up to tallies
 (tally.py). The segments of one setting are read together through traffic.py. history.py, spool.py
-and starts.py keep a long run's memory flat.
+and starts.py keep a long run's memory flat. conversations.py links a chat's turns.
 """

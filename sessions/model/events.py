@@ -139,6 +139,7 @@ class RequestStarted(Event, frozen=True, tag="request"):
     id: str = ""  # the server's own, as another client got it in its response
     kind: RequestKind | None = None  # None where only the answer can tell
     turn: Count | None = None  # which answer of its conversation it asks for, from 1
+    conversation: Count | None = None  # the first request of it that was seen
     totals_only: bool = False  # it has no text, and AnswerTotals stand for its rounds
 
 

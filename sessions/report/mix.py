@@ -2,7 +2,7 @@
 
 from specview.sessions.acceptance.groups import group_name
 from specview.sessions.compare.mix import (
-    FEWEST_ANSWERS,
+    FEWEST_CONVERSATIONS,
     LEAST_COVERAGE,
     LikeForLike,
     MixRow,
@@ -46,8 +46,8 @@ def mix_headline(mix: TrafficMix) -> Headline:
     if like is None:
         reason = (
             f"{overall}, but only {percent(mix.coverage)} of the new tokens are of a kind, "
-            f"temperature and turn that both files have {FEWEST_ANSWERS} answers of. It takes "
-            f"{percent(LEAST_COVERAGE)}: capture for longer."
+            f"temperature and turn that both files have in {FEWEST_CONVERSATIONS} conversations. "
+            f"It takes {percent(LEAST_COVERAGE)}: capture for longer."
         )
         return Headline("Undecided.", reason, "caution")
     parts = (

@@ -3,7 +3,7 @@
 import random
 
 from specview.sessions.model import events as ev
-from specview.sessions.model.settings import Drafting, Prompt, Sampling
+from specview.sessions.model.settings import Drafting, Message, Prompt, Sampling
 from tests.support.made_up import EVERYTHING, made_up_round
 
 _SAMPLINGS = (Sampling(), Sampling(0.7), Sampling(), Sampling(0.7, seed=1))
@@ -93,6 +93,34 @@ def capture(seed=0, requests=120, tool_share=0.5, chances=(0.85, 0.5), ks=(4,), 
             if not state[0]:
                 del running[request]
                 yield ev.RequestEnded(t, request, "stop", "text" if sampling.temperature else None)
+
+
+def agent_capture(seed=0, conversations=40, turns=50, chance=0.7, rounds=4):
+    """Agents that take turns, under one system prompt. Each conversation has its own acceptance."""
+    rng, t, number = random.Random(seed), 0.0, 0
+    yield from _launch(4)
+    yield ev.SegmentStarted(t, 1, 1, Drafting("eagle3", "d", 4), Sampling())
+    chances = [min(rng.gauss(chance, 0.08), 0.99) for _ in range(conversations)]
+    histories = [(Message("system", "Mend the code."),)] * conversations
+    for turn in range(1, turns + 1):
+        for agent in range(conversations):
+            number += 1
+            histories[agent] += (Message("user", f"Step {seed}-{agent}-{turn}"),)
+            yield ev.RequestStarted(
+                t,
+                number,
+                Prompt(histories[agent]),
+                rng.randrange(100_000),
+                external=True,
+                kind="tool_call",
+                turn=turn,
+                conversation=agent + 1,
+            )
+            for _ in range(rounds):
+                t = round(t + 0.05, 6)
+                yield made_up_round(rng, t, number, 1, 4, chances[agent], 0.05)
+            yield ev.RequestEnded(t, number, "stop")
+            histories[agent] += (Message("assistant", "Done."),)
 
 
 def metrics_page(tally):

@@ -20,6 +20,7 @@ from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions.inputs.prompts.body import is_idle
 from specview.sessions.model import events as ev
+from specview.sessions.model.conversations import Conversations
 from specview.sessions.model.kinds import kind_answered, kind_asked
 from specview.sessions.model.server_ids import client_id
 from specview.sessions.model.settings import Prompt, Sampling
@@ -65,6 +66,7 @@ class RoundTracker:
         self._names_made = 0
         self._expected: dict[str, TrackedRequest] = {}  # specview's own, by name
         self._requests: dict[str, TrackedRequest] = {}  # by the engine's id
+        self._conversations = Conversations()  # of other clients
         self._events: list[ev.Event] = []
 
     def new_name(self) -> str:
@@ -152,9 +154,15 @@ class RoundTracker:
         kind = kind_asked(prompt)
         if kind is None:
             tracked.undecided = Prompt(body=prompt.body)
+        request = transcript.request
+        answer_starts = self.vocabulary.answer_starts(added.prompt)
+        if answer_starts:
+            conversation = self._conversations.of_ids(request, added.prompt, answer_starts)
+        else:
+            conversation = self._conversations.of_messages(request, prompt.messages)
         started = ev.RequestStarted(
             self._feed.now(),
-            transcript.request,
+            request,
             prompt,
             added.prompt_tokens,
             external=True,
@@ -163,7 +171,8 @@ class RoundTracker:
             lacks=tuple(added.lacks),
             id=client_id(added.request),
             kind=kind,
-            turn=self.vocabulary.turn_of(added.prompt),
+            turn=len(answer_starts) or None,
+            conversation=conversation,
         )
         self._events.append(started)
         if added.earlier:

@@ -101,17 +101,17 @@ class Vocabulary:
                 messages.append(Message(role, text.strip()))
         return tuple(messages)
 
-    def turn_of(self, tokens: Sequence[int]) -> int | None:
-        """Which answer of its conversation a prompt asks for. None for an unknown template."""
-        answers = 0
+    def answer_starts(self, tokens: Sequence[int]) -> list[int]:
+        """Where each answer in a prompt starts, the one asked for too, if the template is known."""
+        starts = []
         in_answer = False  # some templates give one answer several headers
         for at in compress(count(), map(self._literal.__contains__, tokens)):
             if header := _TURN_HEADER.match(self.decode(tokens[at : at + _HEADER_TOKENS])):
                 is_answer = (header[1] or header[2]).lower() in ("assistant", "model")
                 if is_answer and not in_answer:
-                    answers += 1
+                    starts.append(at)
                 in_answer = is_answer
-        return answers or None
+        return starts
 
     def _text_of_turn(self, tokens: Sequence[int]) -> str:
         """An agent sends its earlier turns again, so recent ones are kept, up to a total size."""

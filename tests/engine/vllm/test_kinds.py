@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
+from specview.sessions.model.conversations import Conversations
 from specview.sessions.model.kinds import kind_answered, kind_asked
 from specview.sessions.model.server_ids import client_id
 from specview.sessions.model.settings import Prompt
@@ -83,4 +84,23 @@ def test_an_id_is_the_one_in_the_response(engine_id, expected):
 def test_a_turn_is_counted_from_the_templates_headers_or_is_unknown(prompt, turn):
     pieces = prompt.split(" ")
     special = [at for at, piece in enumerate(pieces) if piece.startswith("<")]
-    assert Vocabulary(pieces, special=special).turn_of(range(len(pieces))) == turn
+    starts = Vocabulary(pieces, special=special).answer_starts(range(len(pieces)))
+    assert (len(starts) or None) == turn
+
+
+def test_a_request_continues_a_conversation_only_if_it_starts_with_a_whole_earlier_prompt():
+    examples = "<｜User｜> example <｜Assistant｜> answer <｜User｜>"
+    prompts = {
+        1: f"{examples} one <｜Assistant｜> <think>",
+        2: f"{examples} two <｜Assistant｜> <think>",
+        3: f"{examples} two <｜Assistant｜> answer <｜User｜> more <｜Assistant｜> <think>",
+        4: f"{examples} one <｜Assistant｜> answer <｜User｜> more <｜Assistant｜> <think>",
+    }
+    pieces = sorted(set(" ".join(prompts.values()).split()))
+    vocabulary = Vocabulary(pieces, [at for at, piece in enumerate(pieces) if "<" in piece])
+    conversations = Conversations()
+    found = []
+    for request, prompt in prompts.items():
+        ids = list(map(pieces.index, prompt.split()))
+        found.append(conversations.of_ids(request, ids, vocabulary.answer_starts(ids)))
+    assert found == [1, 2, 2, 1]

@@ -13,7 +13,7 @@ from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from specview.sessions.store.redact import without_text
 from tests.sessions.store.test_sharing import save
-from tests.support.mixed_traffic import capture
+from tests.support.mixed_traffic import agent_capture, capture
 
 MORE_TEXT = {"tool_share": 0.2}
 WORSE = {"chances": (0.7, 0.35)}
@@ -55,6 +55,38 @@ def test_compare_and_the_gate_tell_the_mix_from_the_drafter(stored, change, verd
         assert mix.change < -0.1 and mix.from_mix < -0.1
     if change.get("tool_share") == 0.9:
         assert mix.change > 0
+
+
+def as_an_earlier_release_stored_it(event):
+    if isinstance(event, ev.RequestStarted):
+        return replace(event, conversation=None, turn=None)
+    return event
+
+
+@pytest.mark.parametrize("stored", [without_text, as_an_earlier_release_stored_it])
+def test_other_conversations_are_not_taken_for_another_drafter(stored):
+    verdicts = []
+    for seed in range(6):
+        old, new = (agent_capture(2 * seed + side, 6, 16, rounds=15) for side in (0, 1))
+        mix, _ = judged(map(stored, old), map(stored, new))
+        assert mix.coverage == 1
+        verdicts.append(mix.verdict)
+    assert not {"worse", "better"} & set(verdicts)
+
+
+@pytest.mark.parametrize(("conversations", "result"), [(3, "undecided"), (20, "regressed")])
+def test_a_fall_is_shown_by_many_conversations_and_not_by_many_turns(conversations, result):
+    turns = 200 // conversations
+    old = agent_capture(1, conversations, turns)
+    _, gated = judged(old, agent_capture(2, conversations, turns, chance=0.5))
+    assert gated == result
+
+
+def test_a_few_long_conversations_mark_no_difference_as_beyond_noise():
+    old, new = agent_capture(1, 3, 60), agent_capture(2, 3, 60, chance=0.5)
+    (difference,) = SideBySide([*sides(old, "A"), *sides(new, "B")]).like_settings
+    gaps = [difference.accepted_length, *difference.per_position]
+    assert [gap.beyond_noise for gap in gaps] == [None] * 5
 
 
 def test_a_fall_in_one_kind_is_shown_in_that_kind():
