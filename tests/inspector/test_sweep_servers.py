@@ -181,7 +181,7 @@ def test_a_grid_on_vllm_gives_one_screen_and_a_page_that_opens_with_it(tmp_path)
         *[(False, False)] * 2,
         *[(True, True)] * 2,
     ]
-    command = next(line for line in done.stdout.splitlines() if "vllm serve" in line)
+    command = next(line.strip() for line in done.stdout.splitlines() if "vllm serve" in line)
     lines = (tmp_path / "s.jsonl").read_text().splitlines(keepends=True)
     (tmp_path / "cut.jsonl").write_text("".join(x for x in lines if '"conclusion"' not in x))
     for name, expected in (("s", command), ("cut", f"vllm serve {arguments[1]}")):
