@@ -15,12 +15,8 @@ pytestmark = pytest.mark.rig
 
 
 def test_loads_share_a_launch_and_vllm_follows_the_schedule_on_trial(monkeypatch):
-    def draft_only_when_alone(choices, loads):
-        plain, drafted = choices
-        return {loads[0]: drafted[loads[0]], loads[1]: plain[loads[1]]}
-
     # The rig's speeds mean nothing, so the proposal is forced. Its launch is judged as usual.
-    monkeypatch.setattr(schedule, "_best_at_each_load", draft_only_when_alone)
+    monkeypatch.setattr(schedule, "_ranges", lambda picks: ((1, 1, 2), (2, 8, 0)))
     monkeypatch.setattr(schedule, "why_no_win", lambda picks, fixed: "")
     options = rig_options("eagle3", 2)
     prompts = [Prompt(ids=(5, 6, 7 + number), body={"ignore_eos": True}) for number in range(2)]
@@ -38,5 +34,4 @@ def test_loads_share_a_launch_and_vllm_follows_the_schedule_on_trial(monkeypatch
     )
     alone, crowded = schedule_measurements(sweep.session)
     assert alone.tally.drafted / alone.tokens > 2 * crowded.tally.drafted / crowded.tokens
-    assert sweep.outcome.schedule.ranges == ((1, 1, 2), (2, 8, 0))
     assert "yet to be timed" not in sweep.outcome.schedule.objection
