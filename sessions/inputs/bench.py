@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.inputs.bench_settings import dataset_named, drafting_named
+from specview.sessions.inputs.bench_settings import dataset_named, drafting_named, parameters_named
 from specview.sessions.model import events as ev
 from specview.sessions.model.bench_stats import WorkloadNames, allowed_failures
 from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Count
@@ -130,17 +130,18 @@ def result_events(path: Path, results: Iterable[Any], warnings: list[str]) -> It
             if not drafting.k:  # an older vLLM saves no acceptance, even with a drafter
                 drafting = NO_DRAFTER
         model = (result.model_id or "").strip()
-        workload = workloads.name(result.served)
+        served = replace(result.served, parameters=parameters_named(fields))
+        workload = workloads.name(served)
         if OFFLINE in fields:
             yield ev.LaunchStarted(0, number, "offline", model, "observe", drafting)
         else:
             yield ev.LaunchStarted(0, number, "bench", model, "measure", drafting)
         yield ev.LaunchReady(0, number, details={"workload": workload})
-        concurrency, rate = result.max_concurrency, result.served.rate
-        yield ev.SegmentStarted(0, number, number, drafting, None, concurrency, request_rate=rate)
+        segment = ev.SegmentStarted(0, number, number, drafting, None, result.max_concurrency)
+        yield replace(segment, request_rate=served.rate, variant=served.parameters or None)
         yield counts
         if _has_speed(name, result, warnings):
-            yield _trial(result, counts, workload)
+            yield replace(_trial(result, counts, workload), served=served)
         yield ev.LaunchEnded(0, number)
 
 
@@ -244,5 +245,4 @@ def _trial(result: _BenchResult, counts: ev.Counts, workload: str) -> ev.Trial:
         accepted=counts.accepted,
         accepted_at=counts.accepted_at or (),
         unverified=counts.unverified,
-        served=result.served,
     )

@@ -4,6 +4,7 @@ vLLM saves none by itself. `vllm bench sweep` adds each parameter that it varied
 user wrote it, and --metadata adds any key.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import msgspec
 
 from specview.sessions.model.settings import MAX_K, Drafting
-from specview.sessions.store.redact import drafting_without_secrets
+from specview.sessions.store.redact import drafting_without_secrets, hide_secrets
 
 _CONFIG = "speculative_config"
 _K = "num_speculative_tokens"
@@ -25,6 +26,13 @@ _SHORTHANDS = {
 }
 _DATASET_KEYS = ("dataset_name", "dataset")
 _DATASET_NAME = re.compile(r"[\w./-]{1,100}")
+# A sweep writes its parameters after this key. In its CSV, so are figures that the first row lacks.
+_BEFORE_PARAMETERS = "run_number"
+# Figures, names, and the parameters that are read as the drafting or the load.
+_NO_VARIANT = re.compile(
+    rf"_?benchmark_name|max_concurrency|request_rate|num_prompts|{_CONFIG}(\..*)?"
+    r"|spec_decode_\w+|total_\w+|tokenizer_id|(mean|median|std|p[\d.]+)_\w+_ms"
+)
 
 
 def drafting_named(fields: Mapping[str, Any]) -> Drafting:
@@ -56,6 +64,27 @@ def dataset_named(fields: Mapping[str, Any]) -> str:
         if isinstance(name, str) and _DATASET_NAME.fullmatch(name):
             return name.lower()
     return "random" if named.get("random_input_len") or named.get("random_output_len") else ""
+
+
+def parameters_named(fields: Mapping[str, Any]) -> str:
+    """What else `vllm bench sweep` varied, as flags. Results that differ in it are no repeats."""
+    named = _in_one_spelling(fields)
+    keys = list(named)
+    if _BEFORE_PARAMETERS not in keys:
+        return ""
+    flags = [
+        f"--{key.replace('_', '-')}={_as_flag_value(named[key])}"
+        for key in sorted(keys[keys.index(_BEFORE_PARAMETERS) + 1 :])
+        if key not in _SHORTHANDS and not _NO_VARIANT.fullmatch(key) and named[key] is not None
+    ]
+    return " ".join(map(hide_secrets, flags))
+
+
+def _as_flag_value(value: Any) -> str:
+    """One spelling for the JSON and the CSV, where a column with gaps has 8.0 for 8."""
+    if isinstance(value, list | dict):
+        return json.dumps(value, separators=(",", ":"), skipkeys=True, default=str)
+    return re.sub(r"^(\d+)\.0$", r"\1", str(value))
 
 
 def _in_one_spelling(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,6 +58,8 @@ def workload_of(served: BenchStats) -> str:
         parts.append(f"answers of {length:,.0f} tokens")
     if served.rate:
         parts.append(f"{served.rate:g} requests a second")
+    if served.parameters:
+        parts.append(served.parameters.replace("+", " "))  # a plus would end a workload's name
     return ", ".join(parts)
 
 
@@ -84,6 +86,8 @@ def _same_workload(first: BenchStats, second: BenchStats) -> bool:
 
     An older table does not count failures, so there they show only as fewer prompts.
     """
+    if first.parameters != second.parameters:
+        return False
     fewer, more = sorted((first, second), key=lambda served: served.completed)
     if first.rate != second.rate or abs(first.sent - second.sent) > allowed_failures(more.sent):
         return False

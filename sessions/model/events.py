@@ -375,6 +375,7 @@ class BenchStats(Struct, frozen=True, omit_defaults=True):
     p99_ttft: Seconds | None = None
     tpot: Seconds | None = None
     dataset: str = ""  # as --dataset-name has it; empty where the result does not say
+    parameters: str = ""  # what `vllm bench sweep` varied, besides the drafting and the load
 
 
 class Trial(Event, frozen=True, tag="trial"):

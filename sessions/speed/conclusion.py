@@ -112,6 +112,8 @@ def _of_winner(outcome: SweepOutcome, wins: Sequence[Decision]) -> Statement:
         reasons = ["It meets the SLO."] if outcome.slo else []
     elif setting.is_baseline and not setting.against:
         variant = f": use {setting.variant}" if setting.variant else ""
+        if variant and all(row.setting.variant == setting.variant for row in wins[0].rows):
+            variant = f" with {setting.variant}"  # no other variant was its rival
         headline = f"Do not speculate{at}{variant}."
         reasons = [*_why_no_other(outcome, wins)]
     else:

@@ -283,6 +283,20 @@ def test_a_sweeps_csv_gives_the_advice_of_its_json(tmp_path, printed):
     assert printed("advise", str(tmp_path / "summary.csv")) == printed("advise", *map(str, files))
 
 
+@pytest.mark.parametrize("in_one_file", [True, False])
+def test_a_sweeps_other_parameters_are_neither_pooled_nor_compared(saved, printed, in_one_file):
+    def run(name, gpus, speed):
+        row = json.loads(text_of(name))[0]
+        varied = {"tensor_parallel_size": gpus, "api_key": "hunter22-hunter22"}
+        return json.dumps([row | varied | {"output_throughput": speed}])
+
+    runs = [run("summary-none.json", 1, 100), run("summary-a.json", 1, 150)]
+    runs += [run("summary-none.json", 2, 400), run("summary-a.json", 2, 500)]
+    advice = printed("advise", *(saved("\n".join(runs)) if in_one_file else saved(*runs)))
+    assert "1.50×" in advice and "1.25×" in advice
+    assert "--tensor-parallel-size=2" in advice and "hunter22" not in advice
+
+
 def test_the_offline_example_keeps_its_rounded_positions(session_of):
     rates = "".join(f"acceptance at token {at}: {rate}\n" for at, rate in enumerate((0.12, 0.03)))
     counts = "num_drafts: 10000\nnum_draft_tokens: 20000\nnum_accepted_tokens: 1580\n"
