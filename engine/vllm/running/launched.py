@@ -72,6 +72,7 @@ class LaunchedServer(Server):
         await self.unless_dead(self._finish_start())
 
     async def stop(self, reason: ev.EndReason) -> None:
+        self._report_a_hang()
         await self._stop_observing()
         if self.probe:
             self.probe.tracker.end_others("error" if reason == "died" else "cancelled")
@@ -242,6 +243,13 @@ class LaunchedServer(Server):
             log = "\n".join(list(self.process.log.lines)[-_LOG_LINES_QUOTED:])
             message = f"vLLM {silence}, and was stopped."
             self.die(SpecviewError(message, f"Start it again. {hint}", log))
+
+    def _report_a_hang(self) -> None:
+        """Judges the log as it ends, before the lines of a shutdown can pass for silence."""
+        hang = self.process.log.hangs.notice()
+        has_gone_on = self.open_requests and self.quiet_ticks < STALL_WARNING_TICKS
+        if hang and hang.code and not has_gone_on:
+            self.feed.emit(replace(hang, t=self.feed.now(), launch=self._launch))
 
     def _emit_stall_notice(self, level: ev.Level, message: str, next_step: str = "") -> None:
         now = self.feed.now()

@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from specview.engine.live.feed import Feed
+from specview.sessions.inputs.log.causes import REQUEST_FAULTS
 from specview.sessions.inputs.log.clues import StartClues
-from specview.sessions.inputs.log.failures import slow_path
+from specview.sessions.inputs.log.failures import quoted, slow_path
+from specview.sessions.inputs.log.hangs import WAITING_FOR_A_WORKER, HangWatch
 from specview.sessions.inputs.log.startup import Startup, read_startup, stage_of
+from specview.sessions.inputs.log.trouble import request_fault_notice
 from specview.sessions.model.events import Event, LogLine, Stage
 from specview.sessions.store.redact import HIDDEN, hide_secrets
 from specview.sessions.text.escapes import strip_colours
@@ -17,6 +20,7 @@ _LINES_KEPT = 3000  # with several ranks, the first error is followed by many tr
 _LONGEST_LINE = 4000
 _LONGEST_RAW_LINE = 1 << 16  # the line with the engine's config is longer than what is shown
 _LARGEST_GRAPH = re.compile(rb" with config: .*'max_cudagraph_capture_size': (\d{1,9})\b")
+_WINDOW = re.compile(r"(Engine \d+)?:? Avg prompt \w+: .*? Avg generation \w+: (\d+\.\d)")
 _READ_BYTES = 1 << 20
 _SERVING = re.compile(r"Starting vLLM (?:API )?server (?:\d+ )?on |Application startup complete")
 
@@ -26,12 +30,14 @@ class VllmLog:
         path.touch()
         self.lines: deque[str] = deque(maxlen=_LINES_KEPT)  # searched for the cause of a failure
         self.clues = StartClues()
+        self.hangs = HangWatch()
         self.startup: Startup | None = None  # what the engine says that it runs
         self.largest_graph: int | None = None  # in tokens
         self.secrets = list(secrets)
         self.serving = False  # whether vLLM has said that its API is up
         self._starting = True
         self._slow_paths_reported: set[str] = set()
+        self._request_fault_reported = False
         self._file = path.open("rb")  # stays readable when the guard removes the folder
         self._feed = feed
         self._unfinished_line = b""
@@ -53,6 +59,7 @@ class VllmLog:
         """Forgets the lines so far, because they cannot be the cause of a later failure."""
         self.read()
         self.lines.clear()
+        self.hangs.forget_waits()
         self._starting = False
 
     def close(self) -> None:
@@ -79,6 +86,10 @@ class VllmLog:
             if warning and warning.message not in self._slow_paths_reported:
                 self._slow_paths_reported.add(warning.message)
                 events.append(warning)
+            if not self._request_fault_reported and (fault := _request_fault(line, now)):
+                self._request_fault_reported = True
+                events.append(fault)
+            self._watch_for_a_hang(line)
             if self._starting:
                 self._note_startup_facts(line)
                 if graph := _LARGEST_GRAPH.search(raw[:_LONGEST_RAW_LINE]):
@@ -90,12 +101,31 @@ class VllmLog:
         if events:
             self._feed.emit(*events)
 
+    def _watch_for_a_hang(self, line: str) -> None:
+        if "prompt: " in line:  # a logged request may quote anything
+            return
+        if WAITING_FOR_A_WORKER in line:
+            self.hangs.add_wait(line)
+        elif "Avg generation" in line and (window := _WINDOW.search(line)):
+            self.hangs.add_window(window[1] or "", line, float(window[2]))
+        elif self.hangs.is_stalled:
+            self.hangs.add_other(line)
+
     def _note_startup_facts(self, line: str) -> None:
         self.clues.read(line)
         if _SERVING.search(line):
             self.serving = True
         if "with config:" in line and "speculative_config=" in line:
             self.startup = read_startup(line)
+
+
+def _request_fault(line: str, t: float) -> Event | None:
+    if "DEBUG" in line or "prompt: " in line:  # only a refused draft, or a logged request
+        return None
+    for cause in REQUEST_FAULTS:
+        if cause.sign in line:
+            return request_fault_notice(cause, quoted(line), t)
+    return None
 
 
 def _is_our_polling(line: str) -> bool:

@@ -32,6 +32,10 @@ _UNKNOWN = {"failed": "The server failed to start.", "died": "The engine died wh
 _IF_UNKNOWN = "Its own error is the evidence. Try without the drafter, to see if that is the cause."
 
 
+def request_fault_notice(cause: Cause, detail: str, t: float = 0) -> ev.Notice:
+    return ev.Notice(t, "warning", cause.message, cause.fix, detail, code="grammar_fails")
+
+
 class TroubleLog:
     """What one launch logged since it last showed that it was serving."""
 
@@ -90,8 +94,7 @@ class TroubleLog:
             detail = failures.quoted(plain(self._first_lines[cause]))
             if (count := self._request_faults[cause]) > 1:
                 detail = f"The first of {count:,} such lines: {detail}"
-            code = "grammar_fails"
-            notices.append(ev.Notice(0, "warning", cause.message, cause.fix, detail, code=code))
+            notices.append(request_fault_notice(cause, detail))
         if self._outlived:
             message = "The log holds errors, but no sign that they stopped the server. The first:"
             notices.append(ev.Notice(0, "warning", message, "", self._outlived))

@@ -104,6 +104,21 @@ def test_an_engine_that_hangs_can_be_restarted_and_the_answer_goes_on(hung):
     assert len(driver.session.launches) == 2
 
 
+@pytest.mark.parametrize("last_speed", [0.0, 9.5])
+def test_a_launch_whose_log_ends_in_a_hang_has_that_finding(hung, last_speed):
+    driver, number = hung
+    with driver.source._server.process.folder.joinpath("log").open("a") as log:
+        for speed in (0.0, 0.0, 0.0, last_speed):
+            window = f"Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: {speed}"
+            print(f"INFO Engine 000: {window} tokens/s, Running: 1 reqs", file=log)
+        print("the end", file=log)
+    driver.wait_for(lambda: "the end" in driver.session.log)
+    driver.source.start()
+    driver.finish(number)
+    codes = [notice.code for notice in driver.session.notices]
+    assert ("server_hung" in codes) == (last_speed == 0)
+
+
 def test_an_engine_that_goes_on_by_itself_takes_the_warning_of_its_stall_back(hung):
     driver, _ = hung
     family(driver)[1].resume()

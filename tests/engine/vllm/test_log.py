@@ -145,3 +145,10 @@ def test_a_warning_of_a_slow_path_becomes_one_finding_however_many_ranks_give_it
     line = b"WARNING [x.py:1] Cannot use ROCm custom paged attention kernel, falling back\n"
     (finding,) = find(read(tmp_path, line * 8)[1])
     assert (finding.code, finding.evidence[:15]) == ("slow_path", "Cannot use ROCm")
+
+
+def test_requests_that_a_grammar_kills_become_one_finding(tmp_path):
+    line = b"ERROR [scheduler.py:1] Unexpected: grammar rejected tokens [7] for request a.\n"
+    (finding,) = find(read(tmp_path, line * 3)[1])
+    assert finding.code == "grammar_fails" and "request a" in finding.evidence
+    assert not find(read(tmp_path, line.replace(b"ERROR", b"DEBUG"))[1])
