@@ -45,11 +45,12 @@ def options_without_drafter(
     given: VllmArguments,
     vllm: str | None,
     launcher: str | None,
+    wants_vllm: bool = False,
 ) -> EngineOptions:
     """The recorded server with no drafter. What the user gave beats what was recorded."""
     details = launch.ready.details if launch.ready else {}
     dtype = details.get("dtype") if details.get("dtype") in _DATA_TYPES else None
-    if launch.started.engine == BUILTIN.name and not (vllm or launcher or given.words):
+    if launch.started.engine == BUILTIN.name and not (vllm or launcher or wants_vllm):
         return EngineOptions(BUILTIN.name, model, kind="measure", dtype=dtype)
     given_flags = [argument.flag for argument in given]
     taken = recorded.arguments.without(*_FLAGS_THAT_BREAK_SCORING, *given_flags)

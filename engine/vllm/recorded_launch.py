@@ -10,6 +10,7 @@ from specview.engine.vllm_arguments import SPECULATIVE_FLAGS, VllmArguments
 from specview.sessions.errors import UsageError
 from specview.sessions.model.session import Launch
 from specview.sessions.model.settings import Drafting
+from specview.sessions.speed.sweep_command import BEHIND_A_LAUNCHER
 from specview.sessions.store.redact import HIDDEN, env_without_secrets
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import joined
@@ -18,7 +19,7 @@ _NAMES_SHOWN = 30
 _LONGEST_NAME = 80
 _TOLD_ELSEWHERE = ("", "--model", *SPECULATIVE_FLAGS)  # by the launch's model and drafting
 _API_KEYS = ("--api-key", "VLLM_API_KEY")  # only specview talks to a trial launch
-_FOR_CLIENTS = ("--host", "--port", *_API_KEYS)
+FOR_CLIENTS = ("--host", "--port", *_API_KEYS)
 _SET_BY_SPECVIEW = ("--uds",)
 _SAME_SECRETS = {"--hf-token": "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN": "HF_TOKEN"}
 
@@ -44,9 +45,12 @@ class RecordedLaunch:
                 "speculative config. Give them after --, or capture again with `attach --probe`."
             )
         not_given = [name for name in self.left if name not in given]
-        if for_clients := [name for name in not_given if name in _FOR_CLIENTS]:
+        if "--launcher" in not_given:
+            not_given.remove("--launcher")
+            yield BEHIND_A_LAUNCHER
+        if for_clients := [name for name in not_given if name in FOR_CLIENTS]:
             yield f"A trial goes without the recorded {_listed(for_clients)}. Add it to deploy."
-        if left := [name for name in not_given if name not in _FOR_CLIENTS]:
+        if left := [name for name in not_given if name not in FOR_CLIENTS]:
             yield (
                 f"Not taken from the recording: {_listed(left)}. Only known, harmless tuning is. "
                 "Give what you need of those after --."

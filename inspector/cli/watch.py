@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from specview.engine.conductor import Conductor
 from specview.engine.live.feed import Feed
@@ -21,6 +22,7 @@ from specview.inspector.terminal.streams import (
 from specview.sessions.errors import UsageError
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
+from specview.sessions.model.settings import NO_DRAFTER
 from specview.sessions.speed.sweep_command import LiveStart
 from specview.sessions.store.redact import HIDDEN, command_without_secrets
 from specview.sessions.store.writer import Recorder
@@ -91,7 +93,7 @@ def _live_start(conductor: Conductor) -> LiveStart | None:
     """How this run started its engine, for the sweep that is offered next."""
     from specview.engine.backends import BACKENDS
     from specview.engine.vllm import harmless
-    from specview.engine.vllm.command import behaviour_variables
+    from specview.engine.vllm.command import behaviour_variables, deploy_command
 
     options = conductor.plan.options
     if options is None:
@@ -108,6 +110,7 @@ def _live_start(conductor: Conductor) -> LiveStart | None:
         dict.fromkeys(options.env, HIDDEN) | shown,
         flags if BACKENDS[options.engine].serves else [],
         [name for name, value in shown.items() if not harmless.is_harmless_variable(name, value)],
+        deploy_command(replace(options, drafting=NO_DRAFTER)) if options.wrapper else "",
     )
 
 

@@ -11,6 +11,11 @@ from specview.sessions.model.settings import Drafting
 from specview.sessions.store.redact import HIDDEN, launcher_without_secrets
 from specview.sessions.text.shell import shell_command
 
+BEHIND_A_LAUNCHER = (
+    "The recorded vLLM ran in a container or behind a launcher, which is never taken from a file. "
+    "Paste that command after `--`, or give --launcher. Otherwise this machine's own vLLM runs."
+)
+
 
 class LiveStart(NamedTuple):
     """How the user has just started the engine.
@@ -25,6 +30,7 @@ class LiveStart(NamedTuple):
     # The flags and the names of the variables that `sweep FILE` will not take from the recording.
     untaken_flags: Sequence[str] = ()
     untaken_variables: Container[str] = ()
+    pasted: str = ""  # their `docker run` or `uv run` line, quoted for a shell, with no drafter
 
 
 def sweep_command(
@@ -55,6 +61,8 @@ def sweep_command(
     options = {key: value for drafting in draftings for key, value in drafting.options.items()}
     if options:
         words += ["--speculative-config", msgspec.json.encode(options).decode()]
+    if live and live.pasted:
+        return f"{shell_command({}, words)} -- {live.pasted}"
     flags: list[str] = []
     if not recording:
         for flag in _own_flags(launch) or ():
@@ -99,6 +107,8 @@ def what_command_lacks(
 
     A sweep of the file itself names the flags and variables that it does not take.
     """
+    if live and live.pasted:
+        return ""
     flags = _own_flags(launch)
     if launch is None or flags is None:
         return "To measure it as you serve it, add your vLLM's flags to the command, after --."
@@ -109,14 +119,14 @@ def what_command_lacks(
         lost += [name for name, value in live.variables.items() if HIDDEN in value]
         if live.launcher and launcher_without_secrets(live.launcher) != live.launcher:
             lost.append("a secret in its --launcher")
-    else:
-        if not names_the_file:
-            lost += launch.started.env
-        if launch.ready and "launcher" in launch.ready.details:
-            lost.append("--launcher")
+    elif not names_the_file:
+        lost += launch.started.env
+    sentences = []
+    if not live and launch.ready and "launcher" in launch.ready.details:
+        sentences.append(BEHIND_A_LAUNCHER)
     if lost:
-        return f"The recorded launch also had {', '.join(lost)}: add that yourself."
-    return ""
+        sentences.append(f"The recorded launch also had {', '.join(lost)}: add that yourself.")
+    return " ".join(sentences)
 
 
 def _own_flags(launch: Launch | None) -> list[list[str]] | None:

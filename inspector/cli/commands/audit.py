@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -15,9 +16,12 @@ from specview.engine.audit.scorers import (
     options_without_drafter,
 )
 from specview.engine.backends import BACKENDS
+from specview.engine.live.source import EngineOptions
+from specview.engine.vllm.address import ADDRESS_FLAGS
 from specview.engine.vllm.client.address import server_addresses
-from specview.engine.vllm.recorded_launch import recorded_launch
-from specview.engine.vllm_arguments import VllmArguments
+from specview.engine.vllm.container import behind_wrapper, variables_of
+from specview.engine.vllm.reading import PastedCommand, with_config_file
+from specview.engine.vllm.recorded_launch import FOR_CLIENTS, RecordedLaunch, recorded_launch
 from specview.inspector.cli.commands.options import shell_prefix
 from specview.inspector.terminal.streams import print_document, print_json, say, tell, warn
 from specview.inspector.terminal.whatif import loading_shown, progress_shown
@@ -47,8 +51,8 @@ _RECORD = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "Flags after -- go to the vLLM that is launched. The exit status is 0 for sound, 3 for "
-        "faulty and 1 for undecided."
+        "After -- come vLLM's flags, or your whole `vllm serve` or `docker run` command. The exit "
+        "status is 0 for sound, 3 for faulty and 1 for undecided."
     )
     parser.set_defaults(vllm_args=[])
     add = parser.add_argument
@@ -79,6 +83,11 @@ def run(args: argparse.Namespace) -> int:
     if args.url and (args.vllm or args.launcher or args.vllm_args):
         message = "--url scores on a server that already runs, so nothing is launched."
         raise UsageError(message, "Leave out --vllm, --launcher and the flags after --.")
+    args.pasted = PastedCommand.parse([text(word) for word in args.vllm_args])
+    if args.pasted.wrapper and args.launcher:
+        message = "Both --launcher and the command after -- say what starts vLLM."
+        raise UsageError(message, "Leave one of them out.")
+    args.model = args.model or args.pasted.model
     answers, launch, model = _read(recording_named(args.file), args)
     near_tie = NEAR_TIE if args.url or args.vllm_args else least_near_tie(launch)
     with _scorer(args, answers, launch, model) as scorer:
@@ -147,24 +156,43 @@ def _scorer(
         raise SpecviewError(
             "The recorded model's name cannot be launched.", "Give it with --model."
         )
-    given = VllmArguments.parse(args.vllm_args)
-    options = options_without_drafter(launch, recorded, model, given, args.vllm, args.launcher)
-    options = replace(options, trust_remote_code=args.trust_remote_code)
+    options = _options(args, launch, recorded, model)
     backend = BACKENDS[options.engine]
     if backend.serves:
-        named = {*os.environ, *(argument.flag for argument in given)}
+        named = {*os.environ, *options.env, *(argument.flag for argument in options.arguments)}
+        named.update(FOR_CLIENTS)  # nothing is deployed after an audit
         if args.trust_remote_code:
             named.add("--trust-remote-code")
-        if args.launcher:
-            named.add("--launcher")
+        if options.launcher:
+            named.update(["--launcher", *re.findall(r"\w+", options.launcher)])
         warn(*recorded.notes(named))
         if missing := recorded.missing_secrets(named):
             warn(f"The recorded server had {one_line(joined(missing), 200)}; this one has not.")
-    if not args.launcher:
-        backend.require(args.vllm)
+    if not options.launcher:
+        backend.require(options.vllm)
     say(f"Starting {one_line(options.model)} with no drafter ({backend.title}).")
     with launched_scorer(options, loading_shown()) as launched:
         yield launched
+
+
+def _options(
+    args: argparse.Namespace, launch: Launch, recorded: RecordedLaunch, model: str
+) -> EngineOptions:
+    """The recorded server with no drafter, under what follows `--`."""
+    pasted: PastedCommand = args.pasted
+    wrapper = pasted.wrapper
+    given = with_config_file(pasted.arguments, (), warn, wrapper).without("--model", *ADDRESS_FLAGS)
+    vllm = args.vllm or pasted.program
+    options = options_without_drafter(
+        launch, recorded, model, given, vllm, args.launcher, wants_vllm=bool(args.vllm_args)
+    )
+    variables = dict(options.env)
+    if wrapper and wrapper.image:  # the container's own -e wins, and our environment stays out
+        own = variables_of(wrapper)
+        variables = {name: value for name, value in recorded.variables.items() if name not in own}
+    variables |= pasted.variables
+    options = replace(options, env=variables, trust_remote_code=args.trust_remote_code)
+    return behind_wrapper(options, wrapper, None, warn) if wrapper else options
 
 
 def _cost(answers: AnswerSelection, server: str) -> str:

@@ -80,6 +80,29 @@ def test_a_recording_is_swept_in_a_pasted_container_whose_own_flags_win(tmp_path
     ]
 
 
+def test_the_next_sweep_and_an_audit_stay_in_the_pasted_container(tmp_path, capsys):
+    fake = fake_options(tmp_path)
+    program = docker.install(tmp_path, sandbox(), fake.vllm)
+    container = [program, "run", *THEIR_OWN, "-v", f"{tmp_path}:{tmp_path}", *env_flags(fake.env)]
+    container += ["-e", f"HF_TOKEN={SECRET}", docker.IMAGE, fake.model]
+    saved = str(tmp_path / "run.jsonl")
+    race = ["--race", "--method", "ngram", "--method", "eagle3=drafter", "--max-tokens", "90"]
+    prompts = [f"--prompt={text}" for text in ("Go", "Go on", "And on again", "Once more")]
+    words = [*race, "--headless", *prompts, "--save", saved]
+    assert main(["run", *words, "--", *container]) == 0
+
+    printed = capsys.readouterr().out
+    command = next(line for line in printed.splitlines() if "specview sweep" in line)
+    assert SECRET not in printed
+    typed = shlex.split(command.replace("${HF_TOKEN:?}", SECRET))
+    assert typed[typed.index("--") + 1 :] == container
+
+    main(["audit", saved, "--", *container, *NGRAM])  # the fake is launched, but cannot score
+    assert "never taken from a file" not in capsys.readouterr().err
+    audit = docker.calls(tmp_path)[1]
+    assert docker.IMAGE in audit and "ngram" not in " ".join(audit)
+
+
 @pytest.mark.rig
 def test_a_pasted_line_runs_real_vllm(tmp_path, their_port):
     program = docker.install(tmp_path, sandbox(), rig_vllm())
