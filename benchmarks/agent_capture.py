@@ -44,12 +44,14 @@ def agent_events(requests):
         request = number + 1
         prompt = Prompt(messages, body={"temperature": 0, "max_tokens": 512})
         t += SECONDS_APART
-        yield ev.RequestStarted(t, request, prompt, len(ids), external=True, prompt_ids=ids)
+        yield ev.RequestStarted(
+            t, request, prompt, len(ids), external=True, prompt_ids=ids, turn=number % TURNS + 1
+        )
         answer = _answer(rng, ids)
         for round_ in _rounds(rng, request, answer, t):
             t = round_.t
             yield round_
-        yield ev.RequestEnded(t, request)
+        yield ev.RequestEnded(t, request, kind="text")
         ids, messages = ids + answer, (*messages, _message("assistant", answer))
 
 

@@ -17,7 +17,7 @@ from benchmarks.agent_capture import write_agent_capture
 
 GOAL_MB = 300
 SPECVIEW = ["-m", "specview.inspector"]
-LOAD = "import sys, specview.sessions; specview.sessions.load(sys.argv[1]).summary()"
+LOAD = "import sys, specview.sessions; specview.sessions.load(sys.argv[1]).summary"
 INDEX = (
     "import sys, pathlib; from specview.sessions.store.player import Player; "
     "Player(pathlib.Path(sys.argv[1])).index()"

@@ -226,7 +226,9 @@ class Breakdown:
         miss = miss_of(round_)
         for key in (wanted, miss):
             if key:
-                group = self._groups.setdefault(key, RejectionGroup(key.value, rejection))
+                group = self._groups.get(key)
+                if group is None:
+                    group = self._groups[key] = RejectionGroup(key.value, rejection)
                 group.count += 1
                 group.misses[miss] += 1
 
@@ -250,7 +252,9 @@ class Breakdown:
         rejection = stretch.place if stretch.rejected else None
         for split, label in labels.items():
             if label is not None:
-                row = self._rows[split].setdefault(label, BreakdownRow(label, stretch.place))
+                row = self._rows[split].get(label)
+                if row is None:
+                    row = self._rows[split][label] = BreakdownRow(label, stretch.place)
                 row.add(stretch.rounds, stretch.drafted, stretch.accepted, rejection)
                 if request in row.answers or len(row.answers) < _ANSWERS_KEPT:
                     hits, tries = row.answers.get(request, (0, 0))

@@ -50,9 +50,10 @@ def sampling_of(request: Request, segment: Segment) -> Sampling | None:
     """A sweep's segment can hold several samplings, and then each prompt states its own."""
     if segment.started.sampling:
         return segment.started.sampling
-    stated = isinstance(request.prompt.body.get("temperature"), int | float)
+    prompt = request.prompt_settings
+    stated = isinstance(prompt.body.get("temperature"), int | float)
     if segment.sampling_label == MIXED_SAMPLING and stated:
-        return request.prompt.sampling(Sampling())
+        return prompt.sampling(Sampling())
     return None
 
 

@@ -25,7 +25,7 @@ class RequestMatch(NamedTuple):
 
 def match_requests(pair: EvidencePair) -> RequestMatch:
     """Like requests have the same prompt and the same sampling. Their seeds may differ."""
-    old, new = max(_namings(pair), key=lambda names: _shared_share(*names))
+    old, new = _best_naming(pair)
     if _shared_share(old, new) < _SHARED_REQUESTS:
         return RequestMatch(old, new, f"the prompts differ ({_overlap(old, new)})")
     old_sampling = _samplings(pair.old)
@@ -39,31 +39,43 @@ def match_requests(pair: EvidencePair) -> RequestMatch:
     return RequestMatch(old, new, _other_sampling(pair) or _other_workload(pair))
 
 
+def _best_naming(pair: EvidencePair) -> tuple[Names, Names]:
+    """The naming under which most requests match. It tries no other once all of them do."""
+    tried = []
+    for names in _namings(pair):
+        if _shared_share(*names) == 1:
+            return names
+        tried.append(names)
+    return max(tried, key=lambda names: _shared_share(*names))
+
+
 def _namings(pair: EvidencePair) -> Iterator[tuple[Names, Names]]:
     """Each way to name a prompt that both files allow, the most exact first.
 
     A capture knows token ids and the messages that they decode to, a sweep may know only the
     messages that it sent, and a recording without text knows only a category and a length.
     """
-    requests = [*pair.old.requests, *pair.new.requests]
-    ways: list[Callable[[Request], Hashable]] = []
-    if all(request.has_prompt_ids or request.prompt.ids for request in requests):
-        ways.append(_name_by_ids)
-    if all(request.prompt.messages for request in requests):
-        ways.append(lambda request: hash(request.prompt.messages))
-        if any(request.outline.external for request in requests):
-            ways.append(lambda request: (hash(request.prompt.text), request.outline.prompt_tokens))
-    if not ways and all(map(_has_categories, pair)):
-        ways.append(
-            lambda request: (request.outline.prompt.category, request.outline.prompt_tokens)
-        )
-    if not ways:
-        ways.append(lambda request: request.outline.prompt_tokens)
-    for name_of in ways:
+
+    def named(name_of: Callable[[Request], Hashable]) -> tuple[Names, Names]:
         old, new = (
             {request.id: name_of(request) for request in evidence.requests} for evidence in pair
         )
-        yield old, new
+        return old, new
+
+    requests = [*pair.old.requests, *pair.new.requests]
+    have_ids = all(request.has_prompt_ids or request.prompt.ids for request in requests)
+    if have_ids:
+        yield named(_name_by_ids)
+    if all(request.prompt.messages for request in requests):
+        yield named(lambda request: hash(request.prompt.messages))
+        if any(request.outline.external for request in requests):
+            yield named(lambda request: (hash(request.prompt.text), request.outline.prompt_tokens))
+    elif not have_ids and all(map(_has_categories, pair)):
+        yield named(
+            lambda request: (request.outline.prompt.category, request.outline.prompt_tokens)
+        )
+    elif not have_ids:
+        yield named(lambda request: request.outline.prompt_tokens)
 
 
 def _name_by_ids(request: Request) -> int:
@@ -94,9 +106,10 @@ def _samplings(evidence: Evidence) -> dict[int, Sampling]:
     for side in evidence.sides:
         usual = side.segment.started.sampling
         for request in side.requests:
-            if usual is None and "temperature" not in request.prompt.body:
+            prompt = request.prompt_settings
+            if usual is None and "temperature" not in prompt.body:
                 return {}
-            samplings[request.id] = _effective(request.prompt.sampling(usual or Sampling()))
+            samplings[request.id] = _effective(prompt.sampling(usual or Sampling()))
     return samplings
 
 

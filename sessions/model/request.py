@@ -83,6 +83,11 @@ class Request:
         return self.starts.prompt(self.id)
 
     @property
+    def prompt_settings(self) -> Prompt:
+        """The prompt without its messages, which take time to put together."""
+        return self.starts.settings(self.id)
+
+    @property
     def prompt_ids(self) -> tuple[int, ...]:
         return self.started.prompt_ids
 

@@ -90,8 +90,9 @@ class Session:
 
     def is_greedy(self, request: Request) -> bool:
         """Whether that answer, which must have a round, was written without sampling."""
-        if "temperature" in request.prompt.body:
-            return not request.prompt.body["temperature"]
+        body = request.prompt_settings.body
+        if "temperature" in body:
+            return not body["temperature"]
         sampling = self.segments[request.segments[0]].started.sampling
         return sampling is None or not sampling.temperature
 

@@ -7,7 +7,7 @@ and its messages or its ids are put together only when somebody asks for them.
 from array import array
 from bisect import bisect_left
 from collections import OrderedDict
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
@@ -68,10 +68,12 @@ class RequestStarts:
 
     def __init__(self, spool: Spool) -> None:
         self.spool = spool
-        # These three are by place. The ids are apart, so that reading a prompt skips them.
+        # These four are by place. The ids are apart, so that reading a prompt skips them.
         self._events = PickledList[RequestStarted](spool)
         self._own_ids = _SpooledIds(spool)  # those after the shared ones
         self._id_counts = array("Q")  # with the shared ones
+        self._message_counts = array("Q")  # likewise; 0 where the beginning is lost
+        self.largest_id = 0  # in any prompt
         # Ids nearly always rise, and two arrays take a sixth of a dict's memory.
         self._rising_ids, self._rising_places = array("Q"), array("Q")
         self._late_places: dict[int, int] = {}  # for the ids that came out of order
@@ -86,13 +88,20 @@ class RequestStarts:
         request, place = started.request, len(self._events)
         if self.find(request) is not None:
             return False
+        message_count = len(started.prompt.messages)
         if started.shared and not self._has_beginning(started, started.shared):
             prompt = replace(started.prompt, body={})
             started = replace(started, prompt=prompt, prompt_ids=(), lacks=(DAMAGED,), shared=None)
+            message_count = 0
+        elif started.shared and started.shared.messages:
+            _, whole, _ = started.shared.messages
+            message_count += whole
         _, shared_count = _shared_ids(started)
         self._events.append(replace(started, prompt_ids=()))
         self._own_ids.append(started.prompt_ids)
         self._id_counts.append(shared_count + len(started.prompt_ids))
+        self._message_counts.append(message_count)
+        self.largest_id = max(self.largest_id, max(started.prompt_ids, default=0))
         if self._rising_ids and request < self._rising_ids[-1]:
             self._late_places[request] = place
         else:
@@ -140,6 +149,11 @@ class RequestStarts:
                 self._recent_prompts.keep(later[0].request, prompt, size)
             return prompt
 
+    def settings(self, request: int) -> Prompt:
+        """The prompt without its messages."""
+        stored = self._stored(request)
+        return replace(stored.prompt, messages=(), body=self._body(stored))
+
     def id_count(self, request: int) -> int:
         return self._id_counts[self.place(request)]
 
@@ -184,8 +198,13 @@ class RequestStarts:
                 content = earlier.messages[whole].content[:characters] + messages[0].content
                 messages = (replace(messages[0], content=content), *messages[1:])
             messages = earlier.messages[:whole] + messages
-        fields = {key: self._field(first, key) for key, first in shared.body.items()}
-        return replace(prompt, messages=messages, body=prompt.body | fields)
+        return replace(prompt, messages=messages, body=self._body(started))
+
+    def _body(self, started: RequestStarted) -> dict[str, Any]:
+        if started.shared is None:
+            return started.prompt.body
+        fields = {key: self._field(first, key) for key, first in started.shared.body.items()}
+        return started.prompt.body | fields
 
     def _field(self, request: int, key: str) -> object:
         """A field of the request's body, from the request that has it written out."""
@@ -201,13 +220,14 @@ class RequestStarts:
                 request, count = shared.ids
                 if self.id_count(request) < count:
                     return False
-            earlier = Prompt()
             if shared.messages:
-                request, whole, _ = shared.messages
-                earlier = self.prompt(request)
-                if len(earlier.messages) < whole or DAMAGED in self._stored(request).lacks:
+                request, whole, characters = shared.messages
+                if characters and not started.prompt.messages:
                     return False
-            self._continued(earlier, started)
+                needed = whole + 1 if characters else whole
+                if self._message_counts[self.place(request)] < needed:
+                    return False
+            self._body(started)
         except LookupError:
             return False
         return True

@@ -46,11 +46,11 @@ def _block_as_string(packed_ids: bytes) -> str:
 
 
 def _fits_a_vocabulary(request: Request, answer_ids: list[int]) -> bool:
-    try:
-        text = prompt_as_string(request.packed_prompt_ids) + as_string(answer_ids)
-    except (ValueError, OverflowError):  # an id is past the last character
+    limit = ord(UNKNOWN_TOKEN)
+    if max(answer_ids) >= limit:
         return False
-    return UNKNOWN_TOKEN not in text
+    # Nearly always no prompt at all has such an id, and then this one need not be read.
+    return request.starts.largest_id < limit or max(request.packed_prompt_ids, default=0) < limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,18 @@ class RecordedAnswer:
         return self.request.ended.t if self.request.ended else float("inf")
 
     def with_prompt(self) -> str:
-        return prompt_as_string(self.prompt_ids) + self.tokens
+        return _with_prompt(self)
+
+
+@lru_cache(maxsize=1)  # each drafter asks for the same answer in turn
+def _with_prompt(answer: RecordedAnswer) -> str:
+    return prompt_as_string(answer.prompt_ids) + answer.tokens
+
+
+def forget_prompts() -> None:
+    """Frees the memory, once a replay is over."""
+    _with_prompt.cache_clear()
+    _block_as_string.cache_clear()
 
 
 @dataclass(frozen=True)

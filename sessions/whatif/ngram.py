@@ -38,12 +38,13 @@ class Ngram:
         lengths = {n for n in lengths if self.shortest <= n <= self.longest}
         first, best = len(text) - count, [NO_MATCH] * count
         earlier = pair_ends(text, first)
-        for n in sorted(lengths):
-            if n == 1:
-                ends, _ = self._occurrences(text, n, first, self._token_ends(text, first))
-            else:
-                ends, earlier = self._occurrences(text, n, first, earlier)
+        for n in sorted(lengths - {1}):
+            ends, earlier = self._occurrences(text, n, first, earlier)
             best = [(n, end) if end else found for end, found in zip(ends, best, strict=True)]
+        if self.shortest == 1:
+            for place, (n, _) in enumerate(best):
+                if not n:
+                    best[place] = self._of_one_token(text, first + place)
         if len(lengths) <= self.longest - self.shortest:
             found = NO_MATCH
             for place, (n, _) in enumerate(best):
@@ -52,13 +53,12 @@ class Ngram:
                 found = best[place]
         return best
 
-    def _token_ends(self, text: str, first: int) -> list[int]:
-        """For each token that ends at `first` or later, its best end before `first`, if any."""
-        if first < 2:
-            return []
+    def _of_one_token(self, text: str, at: int) -> Match:
+        if at < 2:
+            return NO_MATCH
         search = text.rfind if self.latest else text.find
-        starts = (search(token, 0, first - 1) for token in set(text[first - 1 :]))
-        return [start + 1 for start in starts if start >= 0]
+        start = search(text[at - 1], 0, at - 1)
+        return (1, start + 1) if start >= 0 else NO_MATCH
 
     def _occurrences(
         self, text: str, n: int, first: int, earlier: Sequence[int]

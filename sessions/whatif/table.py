@@ -21,6 +21,7 @@ from specview.sessions.whatif.answers import (
     RecordedAnswer,
     RecordedAnswers,
     answers_of,
+    forget_prompts,
     no_progress,
 )
 from specview.sessions.whatif.pairs import forget_pairs
@@ -270,6 +271,7 @@ def _replayed_rows(
         replay.add(answer)
         done += len(answer.tokens)
     forget_pairs()
+    forget_prompts()
     rows = []
     for replay in replays:
         rows += replay.rows() if ks else _while_k_gains(replay.rows())
