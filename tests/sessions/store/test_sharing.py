@@ -3,8 +3,10 @@ from contextlib import closing
 
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from specview.inspector.cli.main import main
+from specview.sessions.export.source import ExportSource
 from specview.sessions.inputs import load_file
 from specview.sessions.model import events as ev
 from specview.sessions.model import starts
@@ -76,6 +78,22 @@ def test_a_seek_backwards_finds_whole_prompts(tmp_path):
         player.seek(3)
         player.seek(2)
         assert [request.started for request in player.session.requests.values()] == events[:4:2]
+
+
+def test_a_page_keeps_the_users_prompt_that_begins_as_a_hidden_one_does(tmp_path):
+    clients, own = replace(agent(1), external=True), replace(agent(2), author="user")
+    source = ExportSource(save(tmp_path / "run.jsonl", [clients, own]), hide_clients=True)
+    hidden, shown = source.session.requests.values()
+    assert not (hidden.prompt.messages or hidden.has_prompt_ids) and shown.started == own
+
+
+def test_rows_to_train_on_have_the_whole_of_a_shared_beginning(tmp_path, capsys):
+    events = [event for n in (1, 2) for event in (agent(n), ev.Round(n, n, 1, token_id=7))]
+    assert main(["export", str(save(tmp_path / "run.jsonl", events)), "--format", "train"]) == 0
+    assert [json.loads(line) for line in capsys.readouterr().out.splitlines()] == [
+        {"input_ids": [*agent(n).prompt_ids, 7], "loss_mask": [0] * 20_001 + [1], "request": n}
+        for n in (1, 2)
+    ]
 
 
 def test_no_text_and_redact_keep_nothing_of_a_request(tmp_path, capsys):
