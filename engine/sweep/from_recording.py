@@ -66,8 +66,10 @@ def recorded_sweep(session: Session) -> RecordedSweep:
     launch = _captured_launch(session, requests)
     server = recorded_launch(launch)
     capture = RecordedSweep(launch, server, [LoadLevel(usual_concurrency(requests, session.t))])
-    # A drafter that was only tried on the user's own prompts is not what they run.
-    if launch.started.engine == "attach" or any(request.outline.external for request in requests):
+    # A drafter that was only tried on the user's own prompts is not what they run. Nor is a race,
+    # in which no drafter is in use.
+    has_clients = any(request.outline.external for request in requests)
+    if launch.started.engine == "attach" or (has_clients and session.race is None):
         capture.current = server.drafting
     return capture
 

@@ -1,5 +1,6 @@
 """A race as blocks, for the report, the exports and the end of a run."""
 
+from specview.sessions.model.session import Session
 from specview.sessions.report.document import (
     Block,
     Heading,
@@ -13,6 +14,10 @@ from specview.sessions.speed.sweep_command import LiveStart, what_command_lacks
 from specview.sessions.whatif.race import RaceRanking
 
 _CURVES_SHOWN = 6
+_NAME_THE_CAPTURE = (
+    "These requests came from a capture. Name that file in the command instead, to measure at its "
+    "load and against what you run now."
+)
 
 
 def race_blocks(ranking: RaceRanking, *, with_chart: bool = True) -> list[Block]:
@@ -30,7 +35,9 @@ def race_blocks(ranking: RaceRanking, *, with_chart: bool = True) -> list[Block]
     return blocks + [Sentence(note, bullet=True) for note in table.notes]
 
 
-def race_next(ranking: RaceRanking, prompts: str | None, live: LiveStart | None) -> list[Block]:
+def race_next(
+    session: Session | None, ranking: RaceRanking, prompts: str | None, live: LiveStart | None
+) -> list[Block]:
     """The sweep that would confirm the race. `prompts` is a file that has its requests."""
     command = ranking.command(prompts, live)
     if command is None:
@@ -39,4 +46,11 @@ def race_next(ranking: RaceRanking, prompts: str | None, live: LiveStart | None)
     blocks: list[Block] = [Heading("Next", purpose), ShellCommand(command)]
     if lacks := what_command_lacks(ranking.table.answers.launch, live):
         blocks.append(Sentence(lacks, "quiet"))
+    if prompts and session and _repeats_a_capture(session):
+        blocks.append(Sentence(_NAME_THE_CAPTURE))
     return blocks
+
+
+def _repeats_a_capture(session: Session) -> bool:
+    newest = (session.requests[number].outline for number in session.requests.in_full[-20:])
+    return any(outline.author == "client" and not outline.external for outline in newest)

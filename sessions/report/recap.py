@@ -53,7 +53,7 @@ def recap(
     if race:
         blocks += race_blocks(race, with_chart=False)
     if race and race.picks and not outcome.rows:
-        blocks += race_next(race, prompts, live)
+        blocks += race_next(session, race, prompts, live)
     elif drafting and not outcome.rows:
         purpose, command = sweep_offer(session, drafting, prompts, live)
         blocks += [Heading("Next", purpose), *command]

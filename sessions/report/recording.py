@@ -65,7 +65,7 @@ def report_document(
     if race:
         if is_timed:
             blocks.append(Heading("Race"))
-        blocks += race_blocks(race) + race_next(race, prompts_file or None, live)
+        blocks += race_blocks(race) + race_next(session, race, prompts_file or None, live)
         if not is_timed and any(traffic.tally.drafted for traffic in session.traffic):
             blocks += section("In use", _watched_answer(session, findings, prompts_file, live))
     blocks += detail_blocks(outcome)

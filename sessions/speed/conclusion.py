@@ -208,13 +208,14 @@ def _of_current(outcome: SweepOutcome, decision: Decision, against: AgainstCurre
         return Statement(verdict, f"{lead} to {rival}{at}.", " ".join(reasons), best.command)
 
     reasons = [f"The best other setting, {rival}, ran at {gain}."] if gain else []
+    if against.answer != "keep":
+        reasons.append(_what_would_decide(outcome, against))
     if best and not best.setting.is_baseline:
         reasons += _over_no_drafter(outcome, current, current, subject="What you run now")
     if against.answer == "keep":
         verdict = "do_not_speculate" if current.setting.is_baseline else "speculate"
         reasons = reasons or ["No other setting can take its place."]
         return Statement(verdict, f"Keep what you have{at}: {now}.", " ".join(reasons))
-    reasons.append(_what_would_decide(outcome, against))
     return Statement("undecided", f"Undecided whether to switch{at}.", " ".join(reasons))
 
 

@@ -1,5 +1,6 @@
 """`specview sweep FILE`, on a capture of the fake vLLM and on edited copies of it."""
 
+import gzip
 import json
 import os
 import shlex
@@ -159,6 +160,27 @@ def test_a_pasted_container_gets_the_files_flags_and_keeps_its_own_variables(cap
     command = plan["launches"][1]["command"]
     assert "AITER=1" not in command and "--max-num-seqs 24" in command
     assert "measured with your VLLM_ROCM_USE_AITER" in said
+
+
+def race_with(tmp_path, **fields):
+    """The bundled race, with those fields set in each request."""
+    lines = gzip.decompress(example("race").read_bytes()).splitlines()
+    events = [json.loads(line) for line in lines]
+    events = [event | fields if event.get("event") == "request" else event for event in events]
+    path = tmp_path / "race.jsonl"
+    path.write_text("".join(f"{json.dumps(event)}\n" for event in events))
+    return str(path)
+
+
+def test_a_race_that_served_clients_is_not_what_they_run(tmp_path, capsys):
+    plan, _ = dry_run(capsys, race_with(tmp_path, external=True))
+    assert plan["current"] is None
+
+
+@pytest.mark.parametrize("author", ["client", "user"])
+def test_a_race_of_a_capture_points_back_to_the_capture(tmp_path, capsys, author):
+    assert main(["report", race_with(tmp_path, author=author)]) == 0
+    assert ("came from a capture" in capsys.readouterr().out) == (author == "client")
 
 
 def test_a_race_gives_its_leaders_as_rivals_and_no_current_setting(capsys):

@@ -158,7 +158,7 @@ def _print_race(session: Session, args: argparse.Namespace) -> None:
     blocks: list[Block] = []
     for ranking in rankings:
         blocks += race_blocks(ranking, with_chart=False)
-    print_document(Document(blocks + race_next(rankings[-1], None, None)))
+    print_document(Document(blocks + race_next(None, rankings[-1], None, None)))
 
 
 def _needing_a_model(wanted: list[Drafting], session: Session) -> list[Drafting]:

@@ -75,11 +75,11 @@ def _waterfall(losses: Losses) -> Table:
     columns = [
         TableColumn("", "<"),
         TableColumn("", "<", optional=True),
-        TableColumn("took"),
+        TableColumn("share"),
         TableColumn("leaves"),
-        TableColumn("here, and in the baseline", "<"),
+        TableColumn("here vs the baseline", "<"),
     ]
-    key = "“took” is the share of the lost time. Below 0 it is a gain."
+    key = "“share” is of the lost time (below 0, a gain); “leaves” is the speed-up left."
     return Table(columns, rows, [key])
 
 
@@ -93,19 +93,19 @@ def _evidence(cause: Cause, losses: Losses) -> str:
         case "answer_ends":
             return f"answers of {own.tokens / len(own.latency.answers):,.0f} tokens"
         case "round_cost":
-            return f"a step: {duration(own.step_seconds)}, and {duration(baseline.step_seconds)}"
+            return f"a step: {duration(own.step_seconds)} vs {duration(baseline.step_seconds)}"
         case "mixed_steps":
             steps = [duration(side.seconds / side.steps) for side in (own, baseline)]
-            return f"a step, mostly of both: {steps[0]}, and {steps[1]}"
+            return f"a step, mostly of both: {steps[0]} vs {steps[1]}"
         case "slower_prefill":
-            return f"a prompt: {_prefill_time(own)}, and {_prefill_time(baseline)}"
+            return f"a prompt: {_prefill_time(own)} vs {_prefill_time(baseline)}"
         case "prefix_cache":
-            return f"hit rate: {percent(own.hit_rate)}, and {percent(baseline.hit_rate)}"
+            return f"hit rate: {percent(own.hit_rate)} vs {percent(baseline.hit_rate)}"
         case "kv_cache":
             sizes = [number(side.latency.kv_cache_tokens) for side in (own, baseline)]
-            return f"tokens: {sizes[0]}, and {sizes[1]}; {_preemptions(losses)}"
+            return f"tokens: {sizes[0]} vs {sizes[1]}; {_preemptions(losses)}"
         case "smaller_batch":
-            return f"mean batch: {own.batch:,.1f}, and {baseline.batch:,.1f}"
+            return f"mean batch: {own.batch:,.1f} vs {baseline.batch:,.1f}"
         case "unexplained":
             if own.latency.fell_behind:
                 return "the server fell behind"
@@ -118,7 +118,7 @@ def _prefill_time(side: TimeSpent) -> str:
 
 def _preemptions(losses: Losses) -> str:
     own, baseline = losses.own.latency, losses.baseline.latency
-    return f"preemptions: {number(own.preemptions)}, and {number(baseline.preemptions)}"
+    return f"preemptions: {number(own.preemptions)} vs {number(baseline.preemptions)}"
 
 
 def _next_step(row: SettingResult, losses: Losses) -> Sentence:
@@ -155,6 +155,6 @@ def _largest_parts(
                 cells += ["", Phrase("within noise", "quiet")]
             yield TableRow(cells, strong=row in outcome.winners)
 
-    titles = ("accepted length", "with prefill", "took")
+    titles = ("accepted length", "with prefill", "share")
     columns = [TableColumn("", "<"), *map(TableColumn, titles), TableColumn("largest part", "<")]
     return Table(columns, by_contest(outcome, contests, rows_of))
