@@ -50,3 +50,23 @@ def test_a_stored_profile_opens_whole(capsys, monkeypatch, tmp_path):
     assert [(row["method"], row["k"]) for row in plan["launches"]] == [("none", 0), ("eagle3", 3)]
     for part in ("vllm serve target", "--tensor-parallel-size 8", "--max-model-len 8192"):
         assert part in plan["launches"][1]["command"]
+
+
+def stored_report(name, capsys):
+    assert main(["report", str(HERE / "fixtures" / name), "--json"]) == 0
+    printed = capsys.readouterr()
+    assert not printed.err
+    return json.loads(printed.out)
+
+
+def test_a_stored_race_gives_its_ranking(capsys):
+    rows = stored_report("race.jsonl.gz", capsys)["race"]
+    accepted = [("mtp", 294), ("eagle3", 284), ("dspark", 234), ("dflash", 209), ("ngram", 27)]
+    assert [(row["method"], row["accepted"]) for row in rows] == accepted
+
+
+def test_a_stored_sweep_with_a_plan_gives_its_speed_ups_and_losses(capsys):
+    rows = stored_report("sweep-of-a-race.jsonl.gz", capsys)["speedups"]
+    measured = {"mtp": 0.8944, "eagle3": 1.0729}
+    assert {row["method"]: row["speedup"] for row in rows} == pytest.approx(measured, abs=1e-4)
+    assert {row["losses"]["largest"] for row in rows} == {"round_cost"}

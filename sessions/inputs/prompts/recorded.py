@@ -31,7 +31,7 @@ class Traffic:
         total = len(self.prompts) + self.left_out.total()
         count = f"{len(self.prompts):,} of {plural(total, 'recorded request')} can be sent again."
         if self.unread:
-            count += f" Another {self.unread:,} are past --limit."
+            count += f" With --limit, {self.unread:,} more went unread."
         return [
             count,
             *(f"Left out {plural(n, 'request')} that {why}." for why, n in self.left_out.items()),
