@@ -244,11 +244,14 @@ class LaunchedServer(Server):
             message = f"vLLM {silence}, and was stopped."
             self.die(SpecviewError(message, f"Start it again. {hint}", log))
 
+    def note_progress(self) -> None:
+        super().note_progress()
+        self.process.log.hangs.note_token()
+
     def _report_a_hang(self) -> None:
         """Judges the log as it ends, before the lines of a shutdown can pass for silence."""
         hang = self.process.log.hangs.notice()
-        has_gone_on = self.open_requests and self.quiet_ticks < STALL_WARNING_TICKS
-        if hang and hang.code and not has_gone_on:
+        if hang and hang.code:
             self.feed.emit(replace(hang, t=self.feed.now(), launch=self._launch))
 
     def _emit_stall_notice(self, level: ev.Level, message: str, next_step: str = "") -> None:

@@ -85,6 +85,11 @@ class HangWatch:
     def forget_waits(self) -> None:
         self._waits = 0
 
+    def note_token(self) -> None:
+        """Takes a token that was seen outside the log, which may never show it."""
+        self._waits = 0
+        self._stalls.clear()
+
     def add_other(self, line: str) -> None:
         """Takes any line that follows a stall, as a sign that time has passed."""
         self._lines_since_window += 1

@@ -104,19 +104,21 @@ def test_an_engine_that_hangs_can_be_restarted_and_the_answer_goes_on(hung):
     assert len(driver.session.launches) == 2
 
 
-@pytest.mark.parametrize("last_speed", [0.0, 9.5])
-def test_a_launch_whose_log_ends_in_a_hang_has_that_finding(hung, last_speed):
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_log_that_ends_in_a_hang_is_a_finding_unless_tokens_came_later(hung, goes_on):
     driver, number = hung
+    speeds = "Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 0.0 tokens/s"
     with driver.source._server.process.folder.joinpath("log").open("a") as log:
-        for speed in (0.0, 0.0, 0.0, last_speed):
-            window = f"Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: {speed}"
-            print(f"INFO Engine 000: {window} tokens/s, Running: 1 reqs", file=log)
-        print("the end", file=log)
+        log.write(f"INFO Engine 000: {speeds}, Running: 1 reqs\n" * 3 + "the end\n")
     driver.wait_for(lambda: "the end" in driver.session.log)
-    driver.source.start()
+    if goes_on:
+        family(driver)[1].resume()
+    else:
+        driver.source.start()
     driver.finish(number)
-    codes = [notice.code for notice in driver.session.notices]
-    assert ("server_hung" in codes) == (last_speed == 0)
+    driver.source.close()
+    driver.wait_for(lambda: driver.session.launches[1].ended)
+    assert ("server_hung" in [notice.code for notice in driver.session.notices]) != goes_on
 
 
 def test_an_engine_that_goes_on_by_itself_takes_the_warning_of_its_stall_back(hung):
