@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from specview.sessions.model.settings import Setting
-from specview.sessions.speed.difference import Comparison, compare
+from specview.sessions.speed.difference import Comparison, compare, overall_loss
 from specview.sessions.speed.results import Contest, SettingResult
 
 # Neighbouring ks differ too little ever to be told apart. So a setting that measured slower is no
@@ -21,6 +21,8 @@ class AgainstCurrent:
     comparison: Comparison | None = None  # of the best with the current one
     untimed: tuple[SettingResult, ...] = ()  # the settings whose lack of a speed leaves it open
     hangs_on: tuple[Setting, ...] = ()  # further launches of these could decide it
+    # The first of these decodes faster, and the second delivers more once prefill is included.
+    trade_off: tuple[SettingResult, SettingResult] | None = None
 
     def as_json(self) -> dict[str, Any]:
         comparison = self.comparison
@@ -51,14 +53,25 @@ def against_current(contest: Contest) -> AgainstCurrent | None:
     def answer_with(best: SettingResult | None, answer: Any) -> AgainstCurrent:
         return AgainstCurrent(answer, current, best, gains[best] if best else None)
 
+    trade_offs = {}
     for row, gain in gains.items():
-        carries_more = _fails_its_load(current) and not _fails_its_load(row)
-        if carries_more or gain.ratio.verdict(gain.rivals) == "faster":
+        verdict = gain.ratio.verdict(gain.rivals)
+        if _fails_its_load(current) and not _fails_its_load(row):
             return answer_with(row, "switch")
-    if close := [row for row, gain in gains.items() if _may_gain(row, gain, current)]:
+        if verdict == "faster" and overall_loss(gain.measured, gain.baseline):
+            trade_offs[row] = (row, current)
+        elif verdict == "faster":
+            return answer_with(row, "switch")
+        elif verdict == "slower" and overall_loss(gain.baseline, gain.measured):
+            trade_offs[row] = (current, row)
+    open_gains = {row: gain for row, gain in gains.items() if row not in trade_offs}
+    if close := [row for row, gain in open_gains.items() if _may_gain(row, gain, current)]:
         ahead = [row for row in close if gains[row].speedup > 1][:_RIVALS_RELAUNCHED]
         hangs_on = (current.setting, *(row.setting for row in ahead or close))
         return replace(answer_with(close[0], "undecided"), hangs_on=hangs_on)
+    if trade_offs:
+        row = next(iter(trade_offs))
+        return replace(answer_with(row, "undecided"), trade_off=trade_offs[row])
     nearest = next(iter(gains), None)
     untimed = _untimed(contest)
     if untimed or not contest.complete or current.misses:

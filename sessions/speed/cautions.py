@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from specview.sessions.acceptance.artificial import WERE_THEY_RANDOM, may_be_random
 from specview.sessions.model.settings import LoadLevel
 from specview.sessions.model.tally import Tally
-from specview.sessions.speed.difference import START_SPREAD, Comparison
+from specview.sessions.speed.difference import START_SPREAD, Comparison, overall_loss
 from specview.sessions.speed.experiments import (
     ADAPTIVE,
     graph_size_needed,
@@ -20,7 +20,6 @@ from specview.sessions.text.figures import duration, joined, listed, plural
 _LOWEST_LIKELY_COST = 0.9  # 1, less some noise
 _LATE_SECONDS = 0.01
 _LATE_SHARE = 0.1  # of the median time to a first token
-_CLEARLY_LESS = 0.97  # of the baseline's throughput
 _CLEARLY_MORE = 1.25  # of the first pass's accepted length
 _NEARLY_FULL = 0.9  # of the concurrency: a few requests are always in their prefill
 _SETTINGS_NAMED = 3
@@ -85,7 +84,7 @@ def _about_winners(outcome: SweepOutcome) -> Iterator[str]:
                 "launches."
             )
             break
-    if losing := _named(outcome, lambda row: row in outcome.winners and _loses_with_prefill(row)):
+    if losing := _named(outcome, _loses_with_prefill):
         yield f"With prefill included, {losing} gave fewer tokens a second than its baseline."
 
 
@@ -199,14 +198,11 @@ def _named(outcome: SweepOutcome, holds: Callable[[SettingResult], object]) -> s
 
 
 def _loses_with_prefill(row: SettingResult) -> bool:
-    """Whether throughput with prefill fell. Never at a request rate, which fixes throughput."""
-    baseline = row.comparison.baseline.latency if row.comparison else None
-    if not (row.latency and baseline and row.setting.load.concurrency):
+    """Whether it decodes faster than its baseline, and yet delivers less."""
+    comparison = row.comparison
+    if comparison is None or comparison.ratio.verdict(comparison.rivals) != "faster":
         return False
-    throughput, baseline_throughput = row.latency.throughput, baseline.throughput
-    return bool(
-        throughput and baseline_throughput and throughput < _CLEARLY_LESS * baseline_throughput
-    )
+    return overall_loss(comparison.measured, comparison.baseline) is not None
 
 
 def _acceptance_rises(row: SettingResult) -> bool:

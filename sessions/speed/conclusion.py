@@ -6,7 +6,13 @@ from typing import NamedTuple
 from specview.sessions.model.settings import LoadLevel
 from specview.sessions.speed.against_current import AgainstCurrent
 from specview.sessions.speed.crossings import Crossing
-from specview.sessions.speed.decision import UNFIT_WORDS, Answer, Decision, why_unusable
+from specview.sessions.speed.decision import (
+    UNFIT_WORDS,
+    Answer,
+    Decision,
+    trade_off_words,
+    why_unusable,
+)
 from specview.sessions.speed.difference import Comparison
 from specview.sessions.speed.measurement import grouped
 from specview.sessions.speed.outcome import SweepOutcome
@@ -245,6 +251,8 @@ def _over_no_drafter(
 
 
 def _what_would_decide(outcome: SweepOutcome, against: AgainstCurrent) -> str:
+    if against.trade_off:
+        return trade_off_words(*against.trade_off, outcome.names)
     if against.untimed:
         return why_unusable(against.untimed, outcome.names)
     if not outcome.complete:

@@ -8,7 +8,13 @@ from specview.sessions.acceptance.artificial import ARTIFICE_REMEDIES, ARTIFICE_
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import LoadLevel, Setting
 from specview.sessions.speed.against_current import AgainstCurrent, against_current
-from specview.sessions.speed.difference import START_SPREAD, Comparison, Ratio, compare
+from specview.sessions.speed.difference import (
+    START_SPREAD,
+    Comparison,
+    Ratio,
+    compare,
+    overall_loss,
+)
 from specview.sessions.speed.interleaved import Interleaved, interleaved
 from specview.sessions.speed.measurement import Basis, Unfit, grouped
 from specview.sessions.speed.names import SettingNames
@@ -166,10 +172,13 @@ def _judge(decision: Decision, contest: Contest) -> Decision:
 
     # Variants have baselines of their own, and the fastest of those is the one to beat.
     ratios = {row: _ratio(row, baseline) for row in fit if row in rivals}
-    for row, ratio in ratios.items():
-        if ratio.verdict(contest.rivals) == "faster":
-            return _choose(decision, row, [other for other in fit if other is not baseline])
-    close = [row for row, ratio in ratios.items() if _may_pay(row, ratio)]
+    faster = [row for row, ratio in ratios.items() if ratio.verdict(contest.rivals) == "faster"]
+    trade_offs = [row for row in faster if _overall_loss(row, baseline)]
+    for row in faster:
+        if row not in trade_offs:
+            others = [other for other in fit if other is not baseline and other not in trade_offs]
+            return _choose(decision, row, others)
+    close = [row for row, ratio in ratios.items() if row not in faster and _may_pay(row, ratio)]
     if close:
         # One gain would decide it. Where none is in sight, all must be shown to lose.
         ahead = [row for row in close if ratios[row].value > 1][:_LEADERS_RELAUNCHED]
@@ -180,6 +189,9 @@ def _judge(decision: Decision, contest: Contest) -> Decision:
             lacks=_too_close(close[0], ratios[close[0]], contest, names),
             hangs_on=hangs_on if _can_relaunch(baseline) else (),
         )
+    if trade_offs:
+        lacks = trade_off_words(trade_offs[0], baseline, names)
+        return replace(decision, leader=_as_measured(trade_offs[0]), lacks=lacks)
     if not contest.complete:
         return replace(decision, lacks=_UNFINISHED)
     # A k that fails is no choice, but a drafter that never ran may yet pay.
@@ -200,6 +212,22 @@ def _ratio(row: SettingResult, other: SettingResult) -> Ratio:
     if row.comparison and row.comparison.baseline is other.measured:
         return row.comparison.ratio
     return compare(row.measured, other.measured, looks=max(row.looks, other.looks)).ratio
+
+
+def _overall_loss(row: SettingResult, other: SettingResult) -> float | None:
+    assert row.measured and other.measured
+    return overall_loss(row.measured, other.measured)
+
+
+def trade_off_words(faster: SettingResult, other: SettingResult, names: SettingNames) -> str:
+    """Says why a setting that decodes faster than the other is still no winner."""
+    other_name = "the baseline" if other.setting.is_baseline else names.rival_name(other.setting)
+    share = _overall_loss(faster, other)
+    return (
+        f"{names.rival_name(faster.setting)} decodes faster than {other_name}, but with prefill "
+        f"included it gives only {share:.2f}× the tokens a second. Mend what slows its prefill "
+        "and sweep again, or choose by latency with --slo."
+    )
 
 
 def _may_pay(row: SettingResult, ratio: Ratio) -> bool:

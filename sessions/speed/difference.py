@@ -23,6 +23,7 @@ START_SPREAD = 0.05  # the standard deviation of the logarithm of speed, from st
 _ALLOWANCE_WEIGHT = 2  # the allowance counts for as much as this many further launches
 _PASS_SPREAD = 0.02  # stands in for the noise of a pass, where no launch made two
 _LEAST_GAIN = 1.02  # tokens a round: with fewer, a drafter has nothing to pay its cost from
+_CLEARLY_LESS = 0.97  # of the other's overall throughput
 _MANY_DEGREES = 1e6
 _WIDEST_LOG_RATIO = 50.0
 
@@ -187,6 +188,20 @@ def compare(
     speedup = measured.speed / baseline.speed
     ratio = Ratio(speedup, math.sqrt(total), 1 / doubt, looks, has_noisy_passes)
     return Comparison(measured, baseline, ratio, checks)
+
+
+def overall_loss(measured: Measurement, other: Measurement) -> float | None:
+    """Its throughput with prefill over the other's, where that is clearly below 1.
+
+    Decode speed leaves prefill out, so a drafter can gain there and still deliver fewer tokens.
+    A request rate fixes throughput, so there is never such a loss at one.
+    """
+    if not (measured.latency and other.latency and measured.setting.load.concurrency):
+        return None
+    own, others = measured.latency.throughput, other.latency.throughput
+    if own and others and own < _CLEARLY_LESS * others:
+        return own / others
+    return None
 
 
 def _log_speeds(measured: Measurement) -> list[list[float]]:

@@ -138,10 +138,20 @@ def test_refusing_requests_is_no_way_to_win():
     assert "6 of 36 requests were refused, and are in no figure: prompts 3 and 4" in said(outcome)
 
 
-def test_a_gain_that_a_slower_prefill_eats_is_doubted():
+def test_a_gain_that_a_slower_prefill_eats_is_no_win():
     script = Script()
     script.prefill = lambda k: 6 if k else 5
-    assert "With prefill included, ngram k=3 gave fewer" in said(script.run(plan_of()).outcome)
+    [decision] = script.run(plan_of()).outcome.decisions
+    assert decision.verdict == "undecided" and decision.interval[0] > 1 and not decision.hangs_on
+    assert "ngram k=3 decodes faster than the baseline, but with prefill" in decision.lacks
+
+
+def test_a_smaller_gain_wins_over_one_that_its_prefill_eats():
+    script = Script()
+    script.prefill = lambda k: 6 if k == 3 else 5
+    outcome = script.run(plan_of()).outcome
+    assert outcome.winners[0].drafting.k == 1
+    assert "With prefill included, ngram k=3 gave fewer" in said(outcome)
 
 
 @pytest.mark.parametrize("terminal", [False, True])

@@ -1,5 +1,7 @@
 """The answer against the setting that runs today."""
 
+import pytest
+
 from specview.sessions.model.settings import NO_DRAFTER, Drafting, Prompt, Setting
 from specview.sessions.speed.conclusion import statements
 from specview.sessions.speed.outcome import outcome_of
@@ -64,3 +66,13 @@ def test_against_no_drafter_it_is_the_usual_speedup():
 def test_a_fast_sweep_still_measures_the_current_setting():
     against, _ = swept({2: 1.0, 3: 2.0, 4: 2.0, 5: 2.0}, current=4, fast=True)
     assert against.current.measured
+
+
+@pytest.mark.parametrize("current", [NO_DRAFTER, Drafting("ngram", None, 2)])
+def test_faster_decoding_that_prefill_eats_is_neither_switched_to_nor_kept(current):
+    script = Script()
+    script.prefill = lambda k: 10 if k else 5
+    plan = plan_of([2], prompts=CODE, current=Setting("made-up/model", current))
+    (statement,) = statements(outcome_of(script.run(plan).session))
+    assert (statement.headline, statement.command) == ("Undecided whether to switch.", "")
+    assert "ngram k=2 decodes faster than the baseline, but with prefill" in statement.reason
