@@ -100,7 +100,8 @@ class Generation:
             if server.probe:
                 feed.emit(Dropped(feed.now(), 1))
             estimator = RoundEstimator(self._transcript, server.vocabulary)
-            self._emit_estimates(estimator, CompletionChoice(token_ids=missed), feed.now(), k=0)
+            chunk = CompletionChoice(token_ids=missed)
+            feed.emit(*estimator.rounds_of(chunk, feed.now(), self._segment_in_use(), k=0))
 
     async def _follow_stream(self, departure: Departure | None) -> None:
         server = self._server
@@ -111,29 +112,31 @@ class Generation:
         def take(chunk: CompletionChoice, read_at: float) -> None:
             nonlocal has_text
             server.note_progress()
-            if chunk.words:
+            if not has_text and chunk.words:
                 has_text = True
             if chunk.token_ids:
                 server.counters.expected_tokens += len(chunk.token_ids)
-                self._emit_estimates(estimator, chunk, server.feed.at(read_at), k)
+                server.chunks.add(estimator, chunk, read_at, self._segment_in_use(), k)
             if chunk.finish_reason:
                 self.reason = ending_for(chunk.finish_reason)
 
-        await server.api.follow(self._path, self._body, take, departure)
+        try:
+            await server.api.follow(self._path, self._body, take, departure)
+        finally:
+            server.chunks.flush()
         if has_text and estimator.last_time is None:
             raise SpecviewError(
                 f"{server.api.name} sent text but no token ids, so its tokens cannot be counted.",
                 "Give vLLM's own URL: a gateway may drop `return_token_ids` from the request.",
             )
 
-    def _emit_estimates(
-        self, estimator: RoundEstimator, chunk: CompletionChoice, t: float, k: int
-    ) -> None:
+    def _segment_in_use(self) -> int:
+        """The segment of this request's estimated rounds. vLLM's counts now go there too."""
         server = self._server
         if self._segment is None:
             self._segment = server.segment(None, self._transcript.sampling)
         server.counters.segment = self._segment
-        server.feed.emit(*estimator.rounds_of(chunk, t, self._segment, k))
+        return self._segment
 
 
 async def _ends_within_a_tick(tracked: TrackedRequest) -> bool:
