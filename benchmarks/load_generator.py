@@ -7,6 +7,7 @@ each connection after its answer, so neither client can reuse one.
 python -m benchmarks.load_generator [SHARE]   runs that share of the load, such as 0.1
 """
 
+import importlib
 import json
 import os
 import subprocess
@@ -38,6 +39,8 @@ SECONDS_OF_ARRIVALS = 8
 FIRST_TOKEN_SECONDS = 0.25
 INTER_TOKEN_SECONDS = STREAMS / TOKENS_A_SECOND
 CORES = sorted(os.sched_getaffinity(0))
+# A sweep imports these once it has begun. Imports count for neither client.
+LATE_IMPORTS = ("specview.engine.vllm.client.connections", "prometheus_client.parser")
 
 
 class LoadRun(NamedTuple):
@@ -87,6 +90,8 @@ def run_vllm_bench(folder, rate):
 
 def run_sweep(folder, schedule):
     """Its CPU time is that of the whole sweep, which records as the command does."""
+    for module in LATE_IMPORTS:
+        importlib.import_module(module)
     options = EngineOptions("vllm", "made-up/model")
     prompts = [
         Prompt(ids=(number, *range(PROMPT_TOKENS - 1)), arrival=due - schedule[0])
