@@ -9,7 +9,6 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
-from specview.inspector.cli.importing import without_collections
 from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
 
 COMMANDS = {
@@ -102,9 +101,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # an ASCII locale must not crash us
     try:
-        with without_collections():
-            args = parse(sys.argv[1:] if argv is None else argv)
-        status = _dispatch(args)
+        status = _dispatch(parse(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except SpecviewError as error:
         return _fail(error)
@@ -131,8 +128,6 @@ def _dispatch(args: argparse.Namespace) -> int:
 
         print("specview", version("specview"))
         return 0
-    name = args.command or "start"
-    with without_collections():
-        command = importlib.import_module(f"specview.inspector.cli.commands.{name}")
+    command = importlib.import_module(f"specview.inspector.cli.commands.{args.command or 'start'}")
     result: int | list[str] = command.run(args)  # the start screen ends in another command
     return result if isinstance(result, int) else _dispatch(parse(result))

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from specview.engine.conductor import Conductor
 from specview.engine.live.feed import Feed
-from specview.inspector.cli.importing import without_collections
 from specview.inspector.terminal.capabilities import preferred_palette, termination_interrupts
 from specview.inspector.terminal.headless import StreamPrinter
 from specview.inspector.terminal.streams import (
@@ -69,9 +68,8 @@ def watch(
 
 def _run_app(conductor: Conductor, duration: float | None) -> int:
     conductor.start()  # first: the engine loads while Textual is imported
-    with without_collections():
-        from specview.inspector.screens.app import show
-        from specview.inspector.screens.watching.live import LiveScreen
+    from specview.inspector.screens.app import show
+    from specview.inspector.screens.watching.live import LiveScreen
 
     show(LiveScreen(conductor, duration))
     session = conductor.session

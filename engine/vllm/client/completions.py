@@ -71,9 +71,7 @@ class CompletionChoice(Struct):
     @property
     def pieces(self) -> list[str]:
         """The text of each token, or "" for each where no log-probabilities spell them out."""
-        logprobs = self.logprobs
-        if logprobs is None:
-            return [""] * len(self.token_ids or ())
+        logprobs = self.logprobs or _Logprobs()
         texts = logprobs.tokens or [entry.token for entry in logprobs.content or ()]
         if self.token_ids and len(self.token_ids) != len(texts):
             return [""] * len(self.token_ids)
@@ -117,19 +115,6 @@ def estimate_rounds(
     A chunk that no one round can have made gives its tokens singly, with no draft.
     `special` has the ids of the tokenizer's special tokens.
     """
-    if len(ids) == len(texts) == 1:  # the commonest chunk, and the costliest for each token
-        return [
-            Round(
-                t,
-                request,
-                segment,
-                seconds=seconds,
-                token_id=ids[0],
-                token_text=texts[0],
-                special=(0,) if ids[0] in special else (),
-                estimated=True,
-            )
-        ]
     longest_round = 1 if seconds is None else k + 1
     size = len(texts) if 0 < len(texts) <= longest_round else 1
     rounds = []

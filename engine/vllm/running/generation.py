@@ -100,8 +100,7 @@ class Generation:
             if server.probe:
                 feed.emit(Dropped(feed.now(), 1))
             estimator = RoundEstimator(self._transcript, server.vocabulary)
-            chunk = CompletionChoice(token_ids=missed)
-            feed.emit(*estimator.rounds_of(chunk, feed.now(), self._segment_in_use(), k=0))
+            self._emit_estimates(estimator, CompletionChoice(token_ids=missed), feed.now(), k=0)
 
     async def _follow_stream(self, departure: Departure | None) -> None:
         server = self._server
@@ -112,31 +111,29 @@ class Generation:
         def take(chunk: CompletionChoice, read_at: float) -> None:
             nonlocal has_text
             server.note_progress()
-            if not has_text and chunk.words:
+            if chunk.words:
                 has_text = True
             if chunk.token_ids:
                 server.counters.expected_tokens += len(chunk.token_ids)
-                server.chunks.add(estimator, chunk, read_at, self._segment_in_use(), k)
+                self._emit_estimates(estimator, chunk, server.feed.at(read_at), k)
             if chunk.finish_reason:
                 self.reason = ending_for(chunk.finish_reason)
 
-        try:
-            await server.api.follow(self._path, self._body, take, departure)
-        finally:
-            server.chunks.flush()
+        await server.api.follow(self._path, self._body, take, departure)
         if has_text and estimator.last_time is None:
             raise SpecviewError(
                 f"{server.api.name} sent text but no token ids, so its tokens cannot be counted.",
                 "Give vLLM's own URL: a gateway may drop `return_token_ids` from the request.",
             )
 
-    def _segment_in_use(self) -> int:
-        """The segment of this request's estimated rounds. vLLM's counts now go there too."""
+    def _emit_estimates(
+        self, estimator: RoundEstimator, chunk: CompletionChoice, t: float, k: int
+    ) -> None:
         server = self._server
         if self._segment is None:
             self._segment = server.segment(None, self._transcript.sampling)
         server.counters.segment = self._segment
-        return self._segment
+        server.feed.emit(*estimator.rounds_of(chunk, t, self._segment, k))
 
 
 async def _ends_within_a_tick(tracked: TrackedRequest) -> bool:

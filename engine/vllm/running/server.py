@@ -12,7 +12,6 @@ from specview.engine.drafters.methods import method_named
 from specview.engine.live.feed import Feed, Segmenter
 from specview.engine.vllm.client.api import Client, Unavailable
 from specview.engine.vllm.probe.messages import Orders, SchedulerReady
-from specview.engine.vllm.rounds.chunk_queue import ChunkQueue
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.engine.vllm.running.counter_observer import CounterObserver
 from specview.engine.vllm.running.probe_observer import PLEASE_REPORT, ProbeObserver
@@ -66,7 +65,6 @@ class Server(ABC):
         self.vocabulary = Vocabulary()
         self.probe = ProbeObserver(feed, probe_orders, self) if probe_orders else None
         self.counters = CounterObserver(api, feed, lambda: self.segment(None, None))
-        self.chunks = ChunkQueue(feed, in_batches=kind == "measure")
         self.open_requests = 0  # specview's own requests in the engine
         self.quiet_ticks = 0  # since the last sign of progress on them
         self.ready = False
