@@ -17,7 +17,7 @@ _USUAL_K = 4  # stands in where an old log names neither k nor rounds
 _SMALL_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}
 _FEWEST_DEGREES = 2  # with one, Student's t would make most intervals span 0 to 100%
 _FEWEST_ANSWERS = 5  # from here on, the intervals cover the truth as often as they claim
-_ANSWERS_SAMPLED = 400  # enough to judge how much answers differ, and keeps a frame's cost flat
+_WINDOWS_SAMPLED = 400
 
 
 class Estimate(NamedTuple):
@@ -125,14 +125,14 @@ def has_enough_rounds(segment: Segment) -> bool:
 
 
 def _groups(segment: Segment) -> list[Tally]:
-    """Answers where they are known, else the windows of a log or of counters."""
+    """Answers or conversations where they are known, else the windows of a log or of counters."""
     return _groups_at(segment, segment.revision)
 
 
 @weak_lru_cache(maxsize=1)  # each of a segment's figures asks in turn
 def _groups_at(segment: Segment, _revision: int) -> list[Tally]:
-    answers = segment.answers(_ANSWERS_SAMPLED)
-    return answers or [window.tally for window in segment.windows(_ANSWERS_SAMPLED)]
+    answers = segment.independent_samples()
+    return answers or [window.tally for window in segment.windows(_WINDOWS_SAMPLED)]
 
 
 def _design_effect(variance: float, groups: Iterable[tuple[int, int]]) -> float:
@@ -163,5 +163,8 @@ def caveat(segment: Segment) -> str:
         return ""
     if not segment.all_rounds:
         return "Totals do not show how answers differ, so the intervals may be too narrow."
-    answers = "one answer" if count == 1 else f"{count} different answers"
+    unit = "answer"
+    if len(_groups(segment)) < len(segment.answers(len(_groups(segment)) + 1)):
+        unit = "conversation"
+    answers = f"one {unit}" if count == 1 else f"{count} different {unit}s"
     return f"From only {answers}: other prompts may well fall outside these intervals."

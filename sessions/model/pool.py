@@ -173,6 +173,8 @@ class SegmentPool(Segment):
         for part in parts:
             for request, answer in part._ended_answers:
                 ended.setdefault(request, Tally()).add(answer)
+            for request, conversation in part._conversation_of.items():
+                self.note_conversation(request, conversation)
             for request in part.running_answers():
                 self._running_in[request] = (*self._running_in.get(request, ()), part.id)
         for request, answer in ended.items():

@@ -14,6 +14,7 @@ from specview.sessions.model.settings import MIXED_SAMPLING, UNKNOWN_SAMPLING, D
 from specview.sessions.model.spool import Spool, SpooledList, pack_tuple, tuple_unpacker
 from specview.sessions.model.tally import Speed, Tally, ratio
 
+_ANSWERS_SAMPLED = 400  # enough to judge how much answers differ, and keeps a frame's cost flat
 T = TypeVar("T")
 
 WINDOW_SECONDS = 1.0
@@ -111,6 +112,7 @@ class Segment:
         self._ended_answers: History[tuple[int, Tally]] = History(partial(_SpooledAnswers, spool))
         self._open_answers: dict[int, Tally] = {}
         self._answers_at_last_trial = 0
+        self._conversation_of: dict[int, int] = {}  # by request, for the newest ended answers
 
     @property
     def drafting(self) -> Drafting:
@@ -208,6 +210,16 @@ class Segment:
             return list(self.timed.answers.values())[:last]
         ended = [answer for _, answer in _newest(self._ended_answers, last)]
         return [*ended, *self.running_answers().values()]
+
+    def independent_samples(self) -> list[Tally]:
+        """The newest answers, with the turns of a conversation added up, since they are alike."""
+        if self.timed or not self._conversation_of:
+            return self.answers(_ANSWERS_SAMPLED)
+        conversations: dict[int, Tally] = {}
+        for request, answer in _newest(self._ended_answers, _ANSWERS_SAMPLED):
+            conversation = self._conversation_of.get(request, request)
+            conversations.setdefault(conversation, Tally()).add(answer)
+        return [*conversations.values(), *self.running_answers().values()]
 
     def running_answers(self) -> dict[int, Tally]:
         """This segment's share of each answer that has not ended, by request."""
@@ -330,8 +342,14 @@ class Segment:
             self._settled.add(answer)
             self._ended_answers.append((request, answer))
 
+    def note_conversation(self, request: int, conversation: int) -> None:
+        self._conversation_of[request] = conversation
+        if len(self._conversation_of) > _ANSWERS_SAMPLED:
+            del self._conversation_of[next(iter(self._conversation_of))]
+
     def fork(self) -> Self:
         fork = copy.copy(self)
+        fork._conversation_of = dict(self._conversation_of)
         fork._settled = self._settled.copy()
         fork.stream_speed = self.stream_speed.copy()
         fork.counter_speed = self.counter_speed.copy()

@@ -279,10 +279,13 @@ class Session:
             return
         if self.race:
             self.race.end_answer(request.id)
+        conversation = request.outline.conversation
         for number in request.segments:
             # The setting comes first, since a pool reads the running answer from its parts.
-            self.traffic_of(number).whole.end_answer(request.id)
-            self.segments[number].end_answer(request.id)
+            for segment in (self.traffic_of(number).whole, self.segments[number]):
+                segment.end_answer(request.id)
+                if conversation is not None:
+                    segment.note_conversation(request.id, conversation)
 
     def _use_segment(self, number: int) -> Segment:
         segment = self.segments.get(number)

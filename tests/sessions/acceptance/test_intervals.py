@@ -5,6 +5,7 @@ from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from tests.support.coverage import coverage
 from tests.support.made_up import made_up_run
+from tests.support.mixed_traffic import agent_capture
 
 
 @pytest.mark.parametrize("answers", [5, 15])
@@ -34,3 +35,17 @@ def test_few_answers_come_with_a_caveat():
     few, many = (Session(made_up_run(answers=count)).segments[1] for count in (2, 5))
     assert "only 2 different answers" in intervals.caveat(few)
     assert intervals.caveat(many) == ""
+
+
+def test_intervals_cover_the_truth_although_turns_of_a_conversation_are_alike():
+    covered = 0
+    for seed in range(40):
+        session = Session(agent_capture(seed, conversations=8, turns=25, rounds=12))
+        first_position = intervals.per_position(session.traffic[0].whole)[0]
+        covered += first_position.low <= 0.7 <= first_position.high
+    assert covered >= 35
+
+
+def test_a_few_long_conversations_are_named_as_too_few():
+    session = Session(agent_capture(conversations=2, turns=10))
+    assert "only 2 different conversations" in intervals.caveat(session.traffic[0].whole)
