@@ -16,6 +16,7 @@ from specview.engine.vllm.container import (
     shell_line,
 )
 from specview.engine.vllm.reading import read_yaml
+from specview.engine.vllm.shell_words import PROGRAM
 from specview.engine.vllm.wrapped import engine_at, with_command
 from specview.engine.vllm_arguments import VllmArguments
 from specview.engine.vllm_wrapper import ContainerFlag, Wrapper
@@ -71,7 +72,7 @@ def words_for_compose(words: Sequence[str]) -> list[str]:
         launcher += '--entrypoint "" '  # in double quotes, since the whole is put in single ones
     launcher += shell_line([name, *after])
     arguments = VllmArguments.parse(rest).without(*ADDRESS_FLAGS, "--api-key")
-    serve = [program_in(wrapper) or "vllm", "serve", *command_without_secrets(arguments.words)]
+    serve = [program_in(wrapper) or PROGRAM, "serve", *command_without_secrets(arguments.words)]
     if "VLLM_API_KEY" in _names(service.get("environment")) or "env_file" in service:
         serve.insert(0, "VLLM_API_KEY=")
     return ["--launcher", launcher_without_secrets(launcher), "--", *serve]
@@ -118,7 +119,7 @@ def _mentions_vllm(name: str, service: Mapping[str, Any]) -> bool:
     for key in ("image", "entrypoint", "command"):
         value = service.get(key)
         texts += value if isinstance(value, list) else [value]
-    return any(isinstance(text, str) and "vllm" in text.lower() for text in texts)
+    return any(isinstance(text, str) and PROGRAM in text.lower() for text in texts)
 
 
 def _command(value: object, variables: Mapping[str, str]) -> list[str]:

@@ -9,6 +9,7 @@ from specview.engine.vllm_wrapper import ShellBody
 from specview.sessions.errors import UsageError
 from specview.sessions.store.redact import command_without_secrets
 
+PROGRAM = "vllm"
 API_SERVER = "vllm.entrypoints.openai.api_server"
 _AS_MODULES = (["-m", API_SERVER], ["-m", "vllm.entrypoints.cli.main", "serve"])
 _LONGEST_SERVE = 5  # python -u -m MODULE serve
@@ -46,7 +47,7 @@ def serve_spans(words: Sequence[str]) -> list[tuple[int, int]]:
     for at, word in enumerate(words):
         name = os.path.basename(word)
         following = list(words[at + 1 : at + _LONGEST_SERVE])
-        if name == "vllm" and following[:1] == ["serve"]:
+        if name == PROGRAM and following[:1] == ["serve"]:
             spans.append((at, at + 2))
         elif name.startswith("python"):
             for module in _AS_MODULES:

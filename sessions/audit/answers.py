@@ -259,10 +259,10 @@ class AnswerSelection:
         launch = self._session.launch_of(segment)
         if launch is None:
             return False
-        if launch.started.engine == "torch":
-            return segment.drafting.copies  # its other drafters sample
         if launch.ready and "draft sampling" in launch.ready.details:
             return launch.ready.details["draft sampling"] == "greedy"
+        if not launch.started.command:  # as in the built-in engine, whose model drafters sample
+            return segment.drafting.copies
         config = " ".join([*launch.started.command, json.dumps(segment.drafting.options)])
         knows_config = "speculative" in config and "--config" not in config
         return knows_config and not _INEXACT_DRAFTS.search(config)

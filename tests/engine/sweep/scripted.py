@@ -53,6 +53,7 @@ class ScriptedSource(Source):
         self.script, self.options, self.k = script, options, options.drafting.k
         self.fault = script.faults.get(self.k)
         self.launch, self.answers = None, 0
+        self.concurrency = options.concurrency
 
     def start(self):
         script, feed, options = self.script, self.feed, self.options

@@ -117,7 +117,7 @@ def test_hostile_text_stays_text(visit, tmp_path):
 
 def test_the_demo_shows_each_frame_in_its_turn(browser, tmp_path):
     frames = asyncio.run(make_demo.film(list(scenes.streaming(rounds=3))))
-    (demo := tmp_path / "demo.svg").write_text("".join(make_demo.animate(frames)))
+    (demo := tmp_path / "demo.svg").write_text("".join(make_demo.animate(frames, "Demo")))
     browser.open(demo)
     clock = 0
     for frame in frames:
