@@ -173,7 +173,7 @@ def test_repainting_a_closed_terminal_does_not_keep_the_app_from_ending(run):
 
 
 def test_the_app_outlives_its_engine_and_starts_it_again(run, tmp_path):
-    with Terminal(*run, *ENDLESS) as terminal:
+    with Terminal(*run, "--prompt", "go", "--max-tokens", "90000") as terminal:
         terminal.wait_for("the target wanted")
         for process in marked(str(tmp_path)):
             if "tests.engine.vllm.fake.serve" in process.cmdline():
