@@ -26,6 +26,8 @@ from tests.support.vllm_files import bench_result, falling, windows_log
 HERE = Path(__file__).parent
 SWEEP = HERE / "fixtures" / "sweep.jsonl.gz"
 SCREENS = ("Live", "Replay", "Compare", "Breakdown", "Learn", "Start", "Sweep", "Browser")
+# A live sweep fills these only under some timings.
+TIMING_DEPENDENT = ("sweep: findings.", "sweep: settings.losses.", "sweep: decisions.leader.")
 # Their keys are the user's or the machine's, not ours.
 OPEN_OBJECTS = {"env", "versions", "categories", "options", "variables", "vllm", "gpus"}
 
@@ -56,7 +58,7 @@ def json_keys(folder):
     (log := folder / "vllm.log").write_text(windows_log([(500, falling(0.7, 3))] * 3))
     (base := folder / "base.json").write_text(bench_result(1000))
     (drafted := folder / "k3.json").write_text(bench_result(1500, falling(0.7, 3)))
-    fake = fake_options(folder)
+    fake = fake_options(folder, step_seconds=0.006)
     sweep = ["sweep", fake.model, "--vllm", fake.vllm, "--method", "eagle3=drafter", "-k", "3"]
     sweep += [
         "--prompt",
@@ -82,7 +84,8 @@ def json_keys(folder):
     }
     for name, arguments in commands.items():
         printed = command(*arguments, env=os.environ | fake.env).stdout
-        yield from (f"{name}: {path}" for path in paths(json.loads(printed)))
+        found = (f"{name}: {path}" for path in paths(json.loads(printed)))
+        yield from (key for key in found if not key.startswith(TIMING_DEPENDENT))
     header = command("export", "sampled", "--format", "csv").stdout.lstrip("\ufeff").splitlines()[0]
     yield from (f"csv: {at} {column}" for at, column in enumerate(header.split(",")))
 
