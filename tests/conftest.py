@@ -35,6 +35,13 @@ def private_folders(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_inherited_size(monkeypatch):
+    """readline exports these to pytest's workers, and they would override a terminal's own size."""
+    monkeypatch.delenv("COLUMNS", raising=False)
+    monkeypatch.delenv("LINES", raising=False)
+
+
+@pytest.fixture(autouse=True)
 def no_inherited_tuning(request, monkeypatch):
     """A printed `vllm serve` command carries these, and merely importing torch sets one."""
     if not request.node.get_closest_marker("engine"):
