@@ -10,7 +10,7 @@ from typing import NamedTuple
 from specview.sessions.acceptance import intervals
 from specview.sessions.acceptance.artificial import artifice_in
 from specview.sessions.compare.evidence import Evidence
-from specview.sessions.compare.like_requests import Names, RequestMatch, match_requests
+from specview.sessions.compare.like_requests import RequestKeys, RequestMatch, match_requests
 from specview.sessions.compare.mix import TrafficMix, is_capture
 from specview.sessions.compare.pairing import EvidencePair, pair_up
 from specview.sessions.compare.sides import Side
@@ -237,7 +237,7 @@ def _answer_hashes(evidence: Evidence) -> set[int]:
     return {hash(tuple(token_ids)) for token_ids in answers if token_ids}
 
 
-def _by_request(evidence: Evidence, names: Names) -> dict[Hashable, Tally]:
+def _by_request(evidence: Evidence, names: RequestKeys) -> dict[Hashable, Tally]:
     parts: dict[Hashable, Tally] = defaultdict(Tally)
     for number, answer in evidence.traffic.whole.counted_answers().items():
         if answer.rounds and number in names:

@@ -1,6 +1,6 @@
 """What one file shows of one setting: its pooled traffic, and its timed measurement."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from specview.sessions.speed.measurement import (
     Conditions,
     Measurement,
     Timing,
+    Unfit,
     conditions_of,
     grouped,
 )
@@ -60,34 +61,33 @@ class Evidence:
         return list(by_id.values())
 
     @property
-    def is_plain_run(self) -> bool:
+    def is_untimed_run(self) -> bool:
         """Whether it answered known requests as they came, and not in timed passes."""
         return not self.traffic.whole.trials and bool(self.requests)
 
     @cached_property
     def measured(self) -> Measurement | None:
         """The measurement made of these sides' timed passes, or None if there are none."""
-        parts = []
-        for contest in _contests(self.session):
-            for row in contest.rows:
-                if row.measured and self.segments.keys() & row.measured.segments:
-                    parts.append(row.measured)
+        parts = [part for part in _measurements(self.session) if self._is_part_of(part)]
         if not parts:
             return None
-        timings = []
+        timings: list[Timing] = []
+        unfit: list[Unfit] = []
         for part in parts:
             timings += [timing for timing in part.timings if timing.trial.segment in self.segments]
-        unfit = dict.fromkeys(reason for part in parts for reason in part.unfit)
-        return replace(parts[0], timings=tuple(timings), unfit=tuple(unfit))
+            unfit += part.unfit
+        return replace(parts[0], timings=tuple(timings), unfit=tuple(dict.fromkeys(unfit)))
 
     @cached_property
     def contest(self) -> Contest | None:
         """The settings that it competed with, if it was timed."""
         for contest in _contests(self.session):
-            timed = (row.measured.segments for row in contest.rows if row.measured)
-            if any(self.segments.keys() & segments for segments in timed):
+            if any(row.measured and self._is_part_of(row.measured) for row in contest.rows):
                 return contest
         return None
+
+    def _is_part_of(self, measurement: Measurement) -> bool:
+        return not self.segments.keys().isdisjoint(measurement.segments)
 
     @cached_property
     def timed_answers(self) -> Measurement | None:
@@ -102,7 +102,10 @@ class Evidence:
 
     @property
     def untimed_speed(self) -> float | None:
-        """Tokens a second by the stream or the counters. Segments that overlapped have no sum."""
+        """Tokens a second, by the stream or the counters.
+
+        Segments that overlapped in time have no joint speed, so the largest stands for them.
+        """
         largest = max(self.segments.values(), key=lambda segment: segment.tokens)
         return self.traffic.whole.tokens_per_second or largest.tokens_per_second
 
@@ -115,10 +118,9 @@ def evidence_in(sides: Iterable[Side]) -> list[Evidence]:
 
 def launches_timed_with(side: Side) -> list[int]:
     """The segments that `report` pools with this side, itself included. Empty if it is untimed."""
-    for contest in _contests(side.session):
-        for row in contest.rows:
-            if row.measured and side.segment.id in row.measured.segments:
-                return row.measured.segments
+    for measurement in _measurements(side.session):
+        if side.segment.id in measurement.segments:
+            return measurement.segments
     return []
 
 
@@ -129,7 +131,14 @@ def is_of_unfinished_sweep(side: Side) -> bool:
     return not its_contests or not all(contest.complete for contest in its_contests)
 
 
+def _measurements(session: Session) -> Iterator[Measurement]:
+    for contest in _contests(session):
+        for row in contest.rows:
+            if row.measured:
+                yield row.measured
+
+
 @weak_lru_cache(maxsize=len(LETTERS))
 def _contests(session: Session) -> list[Contest]:
-    """Files are compared once they are read whole, so a session does not change here."""
+    """The session's contests. They can be cached, since a file is compared only once it is read."""
     return contests(session)

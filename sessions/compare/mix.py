@@ -217,7 +217,7 @@ class TrafficMix:
 
 def is_capture(evidence: Evidence) -> bool:
     """Whether it drafted for other clients' requests, as they came."""
-    if not (evidence.is_plain_run and evidence.traffic.whole.counted_answers()):
+    if not (evidence.is_untimed_run and evidence.traffic.whole.counted_answers()):
         return False
     drafted = evidence.traffic.tally.rounds and evidence.traffic.whole.all_rounds
     return bool(drafted) and any(request.outline.external for request in evidence.requests)

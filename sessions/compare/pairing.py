@@ -1,6 +1,7 @@
 """Finds the settings that two files share, whatever their order or number of launches."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -25,26 +26,39 @@ class MatchedSettings(NamedTuple):
 
 def pair_up(old_sides: Iterable[Side], new_sides: Iterable[Side]) -> MatchedSettings:
     """Pairs the settings that match exactly, then more loosely while a match is unambiguous."""
-    olds, news = evidence_in(old_sides), evidence_in(new_sides)
+    olds = evidence_in(old_sides)
+    news = evidence_in(new_sides)
     pairs: list[EvidencePair] = []
     for key in (_exact_key, _key_without_model, _key_without_drafter):
-        new_groups = grouped(_unpaired(news, pairs), key)
-        for name, (old, *others) in grouped(_unpaired(olds, pairs), key).items():
-            candidates = new_groups.get(name, [])
-            if not others and len(candidates) == 1 and _share_a_target(old, candidates[0]):
-                pairs.append(EvidencePair(old, candidates[0]))
-    # A plain run answered requests as they came, and not in timed passes. Its clients set its
-    # concurrency, so it has none in common with a sweep.
-    plain_olds = [old for old in _unpaired(olds, pairs) if old.is_plain_run]
-    plain_news = [new for new in _unpaired(news, pairs) if new.is_plain_run]
-    pairs += [EvidencePair(old, new) for old in plain_olds for new in _at_any_load(old, news)]
-    pairs += [EvidencePair(old, new) for new in plain_news for old in _at_any_load(new, olds)]
+        pairs += _unambiguous_pairs(_unpaired(olds, pairs), _unpaired(news, pairs), key)
+
+    # An untimed run's clients set its concurrency, so it has no load in common with a sweep.
+    untimed_olds = [old for old in _unpaired(olds, pairs) if old.is_untimed_run]
+    untimed_news = [new for new in _unpaired(news, pairs) if new.is_untimed_run]
+    for old in untimed_olds:
+        pairs += [EvidencePair(old, new) for new in _at_any_load(old, news)]
+    for new in untimed_news:
+        pairs += [EvidencePair(old, new) for old in _at_any_load(new, olds)]
+
     pairs = sorted(dict.fromkeys(pairs), key=lambda pair: min(pair.old.segments))
     return MatchedSettings(pairs, _unpaired(olds, pairs), _unpaired(news, pairs))
 
 
+def _unambiguous_pairs(
+    olds: Iterable[Evidence], news: Iterable[Evidence], key: Callable[[Evidence], Hashable]
+) -> list[EvidencePair]:
+    """A pair for each key that exactly one setting has in each file."""
+    news_by_key = grouped(news, key)
+    pairs = []
+    for value, old_group in grouped(olds, key).items():
+        new_group = news_by_key.get(value, [])
+        if len(old_group) == len(new_group) == 1 and _share_a_target(old_group[0], new_group[0]):
+            pairs.append(EvidencePair(old_group[0], new_group[0]))
+    return pairs
+
+
 def _unpaired(candidates: Iterable[Evidence], pairs: Iterable[EvidencePair]) -> list[Evidence]:
-    paired = {evidence for pair in pairs for evidence in pair}
+    paired = set(chain.from_iterable(pairs))
     return [evidence for evidence in candidates if evidence not in paired]
 
 
@@ -66,13 +80,19 @@ def _key_without_drafter(evidence: Evidence) -> Setting:
     return replace(setting, model="", drafting=drafting, against=None)
 
 
+def _key_at_any_load(evidence: Evidence) -> Setting:
+    """The same key, with nothing of the load but its context length."""
+    return _key_without_drafter(evidence).at(LoadLevel(context=evidence.setting.load.context))
+
+
 def _at_any_load(run: Evidence, others: Sequence[Evidence]) -> list[Evidence]:
     """The run's setting at each concurrency and rate that the other file has."""
-
-    def kind(evidence: Evidence) -> Setting:
-        return _key_without_drafter(evidence).at(LoadLevel(context=evidence.setting.load.context))
-
-    alike = [other for other in others if kind(other) == kind(run) and _share_a_target(run, other)]
+    wanted = _key_at_any_load(run)
+    alike = [
+        other
+        for other in others
+        if _key_at_any_load(other) == wanted and _share_a_target(run, other)
+    ]
     by_drafter = grouped(alike, lambda other: other.setting.drafting)
     if len(by_drafter) == 1:
         return alike

@@ -51,7 +51,7 @@ class Side:
 
 
 class TooManySides(UsageError):
-    """The files have more segments than there are letters. It holds them, without letters."""
+    """The files have more segments than there are letters. `sides` has them all, unlettered."""
 
     def __init__(self, sides: list[Side], warnings: list[str]) -> None:
         listing = _listing([(side.file, side.segment) for side in sides])
@@ -65,26 +65,26 @@ class TooManySides(UsageError):
 
 def sides_of(argument: str, encoding: str | None = None) -> tuple[list[Side], list[str]]:
     """The sides of one FILE or FILE:N, without letters, and the warnings about the file."""
-    file, numbers = _split(argument)
+    file, numbers = _file_and_numbers(argument)
     loaded = load_file(recording_named(file), encoding)
-    picked = _pick(file, loaded.session, numbers)
+    picked = _pick_segments(file, loaded.session, numbers)
     return [Side("", file, loaded.session, segment) for segment in picked], loaded.warnings
 
 
 def load_sides(
     arguments: Sequence[str], encoding: str | None = None
 ) -> tuple[list[Side], list[str]]:
-    """The sides, and what was wrong with their files."""
+    """The lettered sides of all arguments, and the warnings about their files."""
     sessions: dict[str, Session] = {}
     warnings: list[str] = []
     picked: list[tuple[str, Segment]] = []
     for argument in arguments:
-        file, numbers = _split(argument)
+        file, numbers = _file_and_numbers(argument)
         if file not in sessions:
             loaded = load_file(recording_named(file), encoding)
             sessions[file] = loaded.session
             warnings += loaded.warnings
-        picked += [(file, segment) for segment in _pick(file, sessions[file], numbers)]
+        picked += [(file, segment) for segment in _pick_segments(file, sessions[file], numbers)]
     if len(picked) < 2:
         raise UsageError(
             f"{arguments[0]} gives one segment, and a comparison needs two.",
@@ -99,14 +99,15 @@ def load_sides(
     return sides, warnings
 
 
-def _split(argument: str) -> tuple[str, list[int]]:
+def _file_and_numbers(argument: str) -> tuple[str, list[int]]:
     match = _WITH_SEGMENTS.fullmatch(argument)
     if match is None or Path(argument).exists():  # a file's own name may end in :30
         return argument, []
     return match["file"], [int(number) for number in match["numbers"].split(",")]
 
 
-def _pick(file: str, session: Session, numbers: Sequence[int]) -> list[Segment]:
+def _pick_segments(file: str, session: Session, numbers: Sequence[int]) -> list[Segment]:
+    """The segments with these numbers. With no numbers, every segment that has figures."""
     usable = {
         number: segment
         for number, segment in session.segments.items()
@@ -121,7 +122,9 @@ def _pick(file: str, session: Session, numbers: Sequence[int]) -> list[Segment]:
         if number not in usable:
             listing = _listing([(file, segment) for segment in usable.values()])
             raise UsageError(f"{file} has no segment {number} with figures.", f"It has:\n{listing}")
-    return [usable[number] for number in numbers or usable]
+    if not numbers:
+        return list(usable.values())
+    return [usable[number] for number in numbers]
 
 
 def _listing(picked: Sequence[tuple[str, Segment]]) -> str:

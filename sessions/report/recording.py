@@ -32,7 +32,7 @@ from specview.sessions.speed.sweep_command import LiveStart
 from specview.sessions.text.figures import percent, span
 from specview.sessions.whatif.race import race_ranking
 
-_TOLD_BY_THE_TABLES = (TOO_FEW_ROUNDS, "k_too_high", "slower_than_baseline")
+_SHOWN_BY_THE_TABLES = (TOO_FEW_ROUNDS, "k_too_high", "slower_than_baseline")
 _NOT_A_SPEEDUP = "Accepted length is not a speed-up, since it leaves out what drafting costs."
 
 
@@ -57,17 +57,20 @@ def report_document(
     # A sweep's own tables have all that its settings' sections would repeat.
     is_brief = is_timed and is_sweep(session) and not (everything or by_sampling)
     race = race_ranking(session) if session.race and session.race.answers else None
+    prompts = prompts_file or None
+
     blocks: list[Block] = [title_heading(session)]
     if is_timed:
         blocks += sweep.answer_blocks(outcome) + sweep.table_blocks(outcome)
     elif race is None:
-        blocks += _watched_answer(session, findings, prompts_file, live)
+        blocks += _answer_without_a_sweep(session, findings, prompts, live)
     if race:
         if is_timed:
             blocks.append(Heading("Race"))
-        blocks += race_blocks(race) + race_next(session, race, prompts_file or None, live)
+        blocks += race_blocks(race) + race_next(session, race, prompts, live)
         if not is_timed and any(traffic.tally.drafted for traffic in session.traffic):
-            blocks += section("In use", _watched_answer(session, findings, prompts_file, live))
+            blocks += section("In use", _answer_without_a_sweep(session, findings, prompts, live))
+
     blocks += detail_blocks(outcome)
     if is_brief:
         blocks += sweep_findings(outcome, findings)
@@ -91,7 +94,7 @@ def report_document(
 
 
 def is_sweep(session: Session) -> bool:
-    """Whether it holds nothing but what specview itself launched or drove for timing."""
+    """Whether the session holds nothing but what specview itself launched or drove for timing."""
     launches = [launch.started for launch in session.launches.values()]
     return bool(launches) and all(
         started.kind == "measure" and started.engine != "bench" for started in launches
@@ -99,72 +102,74 @@ def is_sweep(session: Session) -> bool:
 
 
 def sweep_findings(outcome: SweepOutcome, findings: Sequence[Finding]) -> list[Block]:
-    """Only those that the tables and the failed settings have not told already."""
+    """The findings that a sweep's tables and failed settings do not already show."""
     failures = {row.failure.message for row in outcome.rows if row.failure}
-    news = [
+    unreported = [
         finding
         for finding in findings
-        if finding.code not in _TOLD_BY_THE_TABLES and finding.message not in failures
+        if finding.code not in _SHOWN_BY_THE_TABLES and finding.message not in failures
     ]
-    return finding_blocks(news)
+    return finding_blocks(unreported)
 
 
-def _watched_answer(
-    session: Session, findings: Sequence[Finding], prompts_file: str, live: LiveStart | None
+def _answer_without_a_sweep(
+    session: Session, findings: Sequence[Finding], prompts: str | None, live: LiveStart | None
 ) -> list[Block]:
-    """With no clean launches it leads with what is known, and ends with how to measure."""
+    """Leads with what is known without timed launches, and ends with the sweep to run."""
     drafting = [
         traffic for traffic in session.traffic if traffic.tally.drafted or traffic.tally.rates
     ]
     busiest = max(drafting, key=lambda traffic: traffic.tally.drafted, default=None)
-    faults = [finding for finding in findings if finding.code != TOO_FEW_ROUNDS]
     decided = decisions(session)
     if timed := between_rounds(session):
         blocks = _against_decode_steps(decided, timed)
     else:
-        blocks = [_what_is_known(session, busiest, faults, findings)]
+        blocks = [_what_is_known(session, busiest, findings)]
         if decided:
             blocks.append(Sentence(f"The speed-up is undecided. {decided[0].lacks}"))
         blocks += _position_chart(session)
     if busiest:
-        alike = [
-            traffic for traffic in drafting if traffic.setting.family == busiest.setting.family
-        ]
-        purpose, command = sweep_offer(session, alike, prompts_file or None, live)
+        family = busiest.setting.family
+        same_drafter = [traffic for traffic in drafting if traffic.setting.family == family]
+        purpose, command = sweep_offer(session, same_drafter, prompts, live)
         blocks += [Sentence(f"Next, {purpose}:", "quiet"), *command]
     return blocks
 
 
 def _what_is_known(
-    session: Session,
-    busiest: SettingTraffic | None,
-    faults: Sequence[Finding],
-    findings: Sequence[Finding],
+    session: Session, busiest: SettingTraffic | None, findings: Sequence[Finding]
 ) -> Headline:
+    """The first fault, or else the acceptance of the setting that drafted most."""
+    faults = [finding for finding in findings if finding.code != TOO_FEW_ROUNDS]
     if faults:
         return Headline(faults[0].sentence, faults[0].next_step, "caution")
     if busiest is None:
         if session.segments:
             return Headline("No draft was counted.", "So there is no acceptance to show.")
         return Headline("No round was run, so there are no figures.")
-    figures, health = setting_figures(session, busiest), health_of(busiest, findings)
-    reasons = [health.sentence] if health else []
-    if (settings := sum(bool(traffic.tally.drafted) for traffic in session.traffic)) > 1:
-        reasons.insert(0, f"Of the {settings:,} settings, this one drafted most.")
-    if figures.mean_accepted_length is None:
+    figures = setting_figures(session, busiest)
+    length = figures.mean_accepted_length
+    reasons = []
+    if length is not None and figures.mean_accepted_length_interval:
+        reasons.append(f"Its 95% interval is {span(figures.mean_accepted_length_interval)}.")
+    settings = sum(1 for traffic in session.traffic if traffic.tally.drafted)
+    if settings > 1:
+        reasons.append(f"Of the {settings:,} settings, this one drafted most.")
+    if health := health_of(busiest, findings):
+        reasons.append(health.sentence)
+    if length is None:
         answer = f"{figures.label}: {percent(figures.acceptance_rate)} of drafted tokens accepted."
     else:
-        answer = f"{figures.label}: accepted length {figures.mean_accepted_length:.2f}."
-        if interval := figures.mean_accepted_length_interval:
-            reasons.insert(0, f"Its 95% interval is {span(interval)}.")
+        answer = f"{figures.label}: accepted length {length:.2f}."
         reasons.append(_NOT_A_SPEEDUP)
     return Headline(answer, " ".join(reasons))
 
 
 def _against_decode_steps(decided: Sequence[Decision], timed: Sequence[Speedup]) -> list[Block]:
+    """Each verdict and a chart, from the decode steps that were timed between rounds."""
     blocks: list[Block] = []
     for decision in decided:
-        leader = next((found for found in timed if found.setting == decision.leader), None)
+        leader = next((speedup for speedup in timed if speedup.setting == decision.leader), None)
         if leader:
             answer = {
                 "speculate": f"Winner: {leader.label}.",
@@ -175,9 +180,9 @@ def _against_decode_steps(decided: Sequence[Decision], timed: Sequence[Speedup])
             blocks.append(Headline(answer, reason, sweep.ANSWER_TONES[decision.verdict]))
     chosen = {decision.chosen for decision in decided}
     bars = []
-    for found in sorted(timed, key=lambda found: -found.value):
-        bar = speedup_bar(found.label, found.value, found.interval, found.verdict)
-        bars.append(bar._replace(strong=found.setting in chosen))
+    for speedup in sorted(timed, key=lambda speedup: -speedup.value):
+        bar = speedup_bar(speedup.label, speedup.value, speedup.interval, speedup.verdict)
+        bars.append(bar._replace(strong=speedup.setting in chosen))
     caption = "Speed against decode steps timed between rounds. In brackets: the 95% interval."
     return [*blocks, BarChart(bars, 1.0, caption)]
 
