@@ -14,6 +14,7 @@ from specview.engine.live.feed import Feed
 from specview.engine.live.source import Source
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.prompts.body import is_idle
+from specview.sessions.model.conversations import Conversations
 from specview.sessions.model.events import RequestEnded, RequestStarted
 from specview.sessions.model.settings import Prompt, Sampling
 from specview.sessions.store.redact import hide_secrets
@@ -48,6 +49,7 @@ class RequestQueue:
     def __init__(self, feed: Feed, concurrency: int, wake: Callable[[], None]) -> None:
         """`wake` tells the engine that there is a job to take, or a cancelled one to end."""
         self._feed = feed
+        self._conversations = Conversations()
         self.concurrency = max(concurrency, 1)
         self._wake = wake
         self._lock = threading.Lock()
@@ -115,6 +117,7 @@ class RequestQueue:
             prompt_ids=prompt_ids,
             max_tokens=job.max_tokens,
             author="client" if job.prompt.from_client else "user",
+            conversation=self._conversations.of_messages(job.request, job.prompt.messages),
         )
         self._feed.emit(started)
 

@@ -5,6 +5,7 @@ draft counts for those that are due at its position, and the others pass over it
 """
 
 import copy
+import operator
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,6 +13,9 @@ from specview.sessions.model.events import RaceDrafts, RaceStarted
 
 RoundCounts = Counter[tuple[int, int]]  # rounds, by their tokens drafted and tokens accepted
 _ANSWERS_REMEMBERED = 256  # to tell an answer that was given before
+# Conversations may share a sample, so that a long race takes no more memory. Sums of independent
+# conversations are still independent. It is a prime, so that evenly spaced ids spread out.
+_MOST_SAMPLES = 251
 
 
 class RaceCounts:
@@ -74,26 +78,31 @@ class RacedAnswer:
 
 
 class PairedRounds:
-    """Running sums of how many rounds each drafter took for the same answers, at one k."""
+    """How many rounds each drafter took for the same conversations, at one k.
 
-    def __init__(self, drafters: int) -> None:
-        self.answers = 0
-        self._sums = [0] * drafters
-        self._products = [[0] * drafters for _ in range(drafters)]
+    The turns of a conversation share its subject, and so the drafter that suits it. They are added
+    up as one sample.
+    """
 
-    def add(self, rounds: Sequence[int]) -> None:
-        self.answers += 1
-        for first, count in enumerate(rounds):
-            self._sums[first] += count
-            for second, other_count in enumerate(rounds):
-                self._products[first][second] += count * other_count
+    def __init__(self) -> None:
+        self._samples: dict[int, tuple[int, ...]] = {}  # each has the rounds of every drafter
 
-    def lead(self, leader: int, rival: int) -> tuple[float, float]:
-        """The mean and variance of the rounds that the leader saves in an answer, given two."""
-        products = self._products
-        mean = (self._sums[rival] - self._sums[leader]) / self.answers
-        squares = products[rival][rival] - 2 * products[rival][leader] + products[leader][leader]
-        return mean, (squares - self.answers * mean**2) / (self.answers - 1)
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def add(self, conversation: int, rounds: Sequence[int]) -> None:
+        sample = conversation % _MOST_SAMPLES
+        earlier = self._samples.get(sample, [0] * len(rounds))
+        self._samples[sample] = tuple(map(operator.add, earlier, rounds))
+
+    def rounds_saved(self, leader: int, rival: int) -> list[int]:
+        """For each sample, how many fewer rounds the leader took than its rival."""
+        return [rounds[rival] - rounds[leader] for rounds in self._samples.values()]
+
+    def copy(self) -> "PairedRounds":
+        twin = PairedRounds()
+        twin._samples = dict(self._samples)
+        return twin
 
 
 class DrafterRace:
@@ -109,10 +118,11 @@ class DrafterRace:
         self.answers = 0
         self.sampled = False  # some answer was not greedy
         # Evidence comes only from answers that have ended, and that were not given before.
+        self.distinct_answers = 0
         self.distinct_tokens = 0
-        self.paired = [PairedRounds(len(self.drafters)) for _ in range(self.k)]
+        self.paired = [PairedRounds() for _ in range(self.k)]
         self._running: dict[int, RacedAnswer] = {}
-        self._recent: dict[int, None] = {}  # digests, the oldest first
+        self._recent_digests: dict[int, None] = {}  # the oldest first
 
     def new_answer(self) -> RacedAnswer:
         return RacedAnswer(len(self.drafters), self.k)
@@ -129,21 +139,23 @@ class DrafterRace:
         answer.add(event, self.total)
         return True
 
-    def end_answer(self, request: int) -> None:
+    def end_answer(self, request: int, conversation: int) -> None:
         answer = self._running.pop(request, None)
-        if answer is None or answer.digest in self._recent:
+        if answer is None or answer.digest in self._recent_digests:
             return
-        self._recent[answer.digest] = None
-        if len(self._recent) > _ANSWERS_REMEMBERED:
-            del self._recent[next(iter(self._recent))]
+        self._recent_digests[answer.digest] = None
+        if len(self._recent_digests) > _ANSWERS_REMEMBERED:
+            del self._recent_digests[next(iter(self._recent_digests))]
+        self.distinct_answers += 1
         self.distinct_tokens += answer.counts.tokens
         for k, paired in enumerate(self.paired, 1):
-            paired.add([answer.counts.rounds(drafter, k) for drafter in range(len(self.drafters))])
+            rounds = [answer.counts.rounds(drafter, k) for drafter in range(len(self.drafters))]
+            paired.add(conversation, rounds)
 
     def fork(self) -> "DrafterRace":
         fork = copy.copy(self)
         fork.total = self.total.copy()
-        fork.paired = copy.deepcopy(self.paired)
+        fork.paired = [paired.copy() for paired in self.paired]
         fork._running = {request: answer.copy() for request, answer in self._running.items()}
-        fork._recent = dict(self._recent)
+        fork._recent_digests = dict(self._recent_digests)
         return fork

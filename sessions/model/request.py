@@ -130,6 +130,12 @@ class Request:
         return 1 + sum(message.role == "assistant" for message in messages[:-1])
 
     @property
+    def conversation(self) -> int:
+        """The first request of its conversation. That is itself, if no other was recorded."""
+        conversation = self.outline.conversation
+        return self.id if conversation is None else conversation
+
+    @property
     def text(self) -> str:
         return "".join(round_.kept_text for round_ in self.rounds)
 

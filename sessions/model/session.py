@@ -278,7 +278,7 @@ class Session:
         if request is None:
             return
         if self.race:
-            self.race.end_answer(request.id)
+            self.race.end_answer(request.id, request.conversation)
         conversation = request.outline.conversation
         for number in request.segments:
             # The setting comes first, since a pool reads the running answer from its parts.

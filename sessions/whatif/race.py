@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import fmean
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ from specview.sessions.whatif.sample import FEWEST_TOKENS, TextSample
 from specview.sessions.whatif.settings import RacePlace
 from specview.sessions.whatif.table import WORTH_MEASURING, WhatIf
 
-_FEWEST_ANSWERS = 3
+_FEWEST_CONVERSATIONS = 3
 _MOST_CONFIRMED = 3  # each costs a sweep several launches
 _NOT_A_SPEEDUP = "That is not a speed-up, since a round costs more than a decode step."
 
@@ -103,10 +104,12 @@ def race_ranking(
         Segment(SegmentStarted(0, 0, 0, replace(drafting, k=k), sampling, model=race.model))
         for drafting in race.drafters
     ]
-    for request, counts in _counts_by_answer(session, race) if intervals else [(0, race.total)]:
+    counted = _counts_by_answer(session, race) if intervals else [(0, 0, race.total)]
+    for request, conversation, counts in counted:
         for drafter, segment in enumerate(segments):
             tally = tally_of(counts.outcomes(drafter, k))
             segment.add_answer(request, tally, counts.rounds(drafter, k), counts.tokens)
+            segment.note_conversation(request, conversation)
     order = sorted(range(len(segments)), key=lambda drafter: race.total.rounds(drafter, k))
     rows = [_row(race, drafter, segments[drafter]) for drafter in order]
     close = [
@@ -124,13 +127,14 @@ def race_ranking(
     return RaceRanking(race, k, order, table, close)
 
 
-def _counts_by_answer(session: Session, race: DrafterRace) -> Iterator[tuple[int, RaceCounts]]:
+def _counts_by_answer(session: Session, race: DrafterRace) -> Iterator[tuple[int, int, RaceCounts]]:
+    """Yields the request, the conversation and the counts of each answer in the race."""
     for request in session.requests.values():
         if request.race == race.number:
             answer = race.new_answer()
             for event in request.race_drafts:
                 answer.add(event)
-            yield request.id, answer.counts
+            yield request.id, request.conversation, answer.counts
 
 
 def _row(race: DrafterRace, drafter: int, segment: Segment) -> WhatIfRow:
@@ -144,21 +148,24 @@ def _row(race: DrafterRace, drafter: int, segment: Segment) -> WhatIfRow:
 
 def _lacks(race: DrafterRace) -> str:
     """Why the race is too short to choose by. Empty if it is long enough."""
-    answers = race.paired[0].answers
-    if answers < _FEWEST_ANSWERS:
-        needed = f"{_FEWEST_ANSWERS} different, finished answers"
-        return f"A choice takes {needed}, and it has {answers}."
+    conversations = len(race.paired[0])
+    if conversations < _FEWEST_CONVERSATIONS:
+        unit = "different, finished answers"
+        if race.distinct_answers > conversations:
+            unit = "separate conversations"
+        return f"A choice takes {_FEWEST_CONVERSATIONS} {unit}, and it has {conversations}."
     if race.distinct_tokens < FEWEST_TOKENS:
         return f"A choice takes {FEWEST_TOKENS} tokens, and it has {race.distinct_tokens}."
     return ""
 
 
 def _is_clearly_ahead(race: DrafterRace, k: int, leader: int, rival: int) -> bool:
-    """A paired t-test on the rounds of each answer, at 95% for all the rivals together."""
-    paired = race.paired[k - 1]
-    if paired.answers < _FEWEST_ANSWERS:
+    """A paired t-test on the rounds of each conversation, at 95% for all the rivals together."""
+    saved = race.paired[k - 1].rounds_saved(leader, rival)
+    if len(saved) < _FEWEST_CONVERSATIONS:
         return False
-    saved, variance = paired.lead(leader, rival)
+    mean = fmean(saved)
+    variance = sum((rounds - mean) ** 2 for rounds in saved) / (len(saved) - 1)
     variance = max(variance, 1.0)  # rounds are whole, so a few answers can agree by chance
-    quantile = student_t(paired.answers - 1, checks=len(race.drafters) - 1)
-    return saved > quantile * math.sqrt(variance / paired.answers)
+    quantile = student_t(len(saved) - 1, checks=len(race.drafters) - 1)
+    return mean > quantile * math.sqrt(variance / len(saved))

@@ -106,6 +106,7 @@ class FamilyReplay:
                 self._guesser.hear(answer)
             return
         for k, guesses in self._guesser(answer, list(self._segments)).items():
+            self._segments[k].note_conversation(request, answer.request.conversation)
             if spans == (range(len(answer.tokens)),):
                 _add_answer(self._segments[k], request, guesses.outcomes(k), len(answer.tokens))
                 continue
@@ -156,6 +157,7 @@ def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[WhatIf
             counts = Counter(estimator.outcomes(rounds, k))
             outcomes = Counter({key: round(count * scale) for key, count in counts.items()})
             _add_answer(segment, request, outcomes)
+            segment.note_conversation(request, recorded.conversations.get(request, request))
         figures = figures_of(Session(), segment)
         error = round(estimator.error(sample, k) * (figures.mean_accepted_length or 1), 3)
         what = "totals" if totals_alone else "rounds"

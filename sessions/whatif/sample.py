@@ -49,6 +49,7 @@ class RecordedRounds:
 
     traffic: SettingTraffic
     by_answer: dict[int, list[Outcome]]  # empty where only totals are known
+    conversations: dict[int, int]  # of those answers
     sample: TextSample
 
     @property
@@ -78,6 +79,7 @@ def recorded_rounds(
     session: Session, traffic: SettingTraffic, answers: Sequence[RecordedAnswer]
 ) -> RecordedRounds:
     by_answer, spans = _read_rounds(session, traffic)
+    conversations = {request: session.requests[request].conversation for request in by_answer}
     timed, served = [], {}
     for answer in answers:
         first = session.segments[answer.request.segments[0]]
@@ -88,13 +90,14 @@ def recorded_rounds(
             served[answer] = spans[answer.request.id]
     if served:
         by_answer = {answer.request.id: by_answer[answer.request.id] for answer in served}
-        return RecordedRounds(traffic, by_answer, TextSample.of_parts(served))
+        return RecordedRounds(traffic, by_answer, conversations, TextSample.of_parts(served))
     # Every setting of a sweep gets the same prompts, so any one's answers stand for them all.
     trials = traffic.whole.trials
     if trials and timed:
-        return RecordedRounds(traffic, by_answer, TextSample.of_whole(timed))
+        return RecordedRounds(traffic, by_answer, conversations, TextSample.of_whole(timed))
     workloads = frozenset((trial.workload, traffic.setting.load.context) for trial in trials)
-    return RecordedRounds(traffic, by_answer, TextSample({}, workloads or frozenset([traffic])))
+    unknown_text = TextSample({}, workloads or frozenset([traffic]))
+    return RecordedRounds(traffic, by_answer, conversations, unknown_text)
 
 
 def sample_to_rank(everything: TextSample, sources: Sequence[RecordedRounds]) -> TextSample:

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from benchmarks.race_winners import race_of_conversations, share_with_a_winner
 from specview.engine.live.race_scorer import RaceScorer
 from specview.inspector.cli.main import main
 from specview.sessions.export.source import ExportSource
@@ -132,6 +133,30 @@ def test_an_answer_that_is_given_again_adds_no_evidence():
 def test_equal_drafters_seldom_get_a_winner():
     sessions = (Session(race_events([0.6] * 3, [30] * 5, seed)) for seed in range(100))
     assert sum(race_ranking(session, intervals=False).decided for session in sessions) <= 5
+
+
+def test_equal_drafters_seldom_get_a_winner_from_the_turns_of_a_few_conversations():
+    assert share_with_a_winner(races=60, conversations=4, turns=10, tokens=12) <= 0.1
+
+
+def test_the_turns_of_one_conversation_are_undecided_however_many():
+    ranking = race_ranking(race_of_conversations(0, [0.8, 0.3], conversations=1, turns=12))
+    assert ranking.headline[1] == "A choice takes 3 separate conversations, and it has 1."
+
+
+def test_a_lead_in_every_conversation_is_decided():
+    assert race_ranking(race_of_conversations(0, [0.8, 0.3], conversations=8, turns=4)).decided
+
+
+def test_the_intervals_of_a_race_and_of_its_what_if_take_conversations_as_the_sample():
+    def width(row):
+        estimate = row.figures.position_estimates[0]
+        return estimate.high - estimate.low
+
+    turns = race_of_conversations(1, [0.6], conversations=3, turns=20)
+    [raced] = race_ranking(turns).rows
+    assert width(raced) > 0.3  # as 60 answers, it would be under 0.1
+    assert width(what_if(turns, ks=[K]).rows[0]) == width(raced)
 
 
 def test_a_narrower_block_and_a_sampled_answer_are_estimates():
