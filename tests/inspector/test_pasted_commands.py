@@ -12,7 +12,7 @@ from huggingface_hub import constants
 from specview.engine.backends import VLLM
 from specview.engine.preflight.config import launch_k
 from specview.engine.vllm.reading import changed
-from specview.inspector.cli.commands.plan import plan_from
+from specview.inspector.cli.commands.run import run_plan_from
 from specview.inspector.cli.main import main, parse
 from specview.sessions.model.events import LaunchStarted
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
@@ -29,7 +29,7 @@ def among_the_cases(monkeypatch):
 
 
 def options_of(line):
-    return plan_from(parse(["run", *shlex.split(line)])).options
+    return run_plan_from(parse(["run", *shlex.split(line)]))[0].options
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from huggingface_hub import constants
 
 from specview.engine.vllm.command import deploy_command
 from specview.engine.vllm.reading import PastedCommand, changed
-from specview.inspector.cli.commands.plan import plan_from
+from specview.inspector.cli.commands.run import run_plan_from
 from specview.inspector.cli.main import main, parse
 from specview.inspector.profiles import profiles_path
 from specview.sessions.errors import UsageError
@@ -30,7 +30,7 @@ def in_an_empty_folder(monkeypatch, tmp_path):
 
 
 def options_of(line):
-    return plan_from(parse(["run", *shlex.split(line)])).options
+    return run_plan_from(parse(["run", *shlex.split(line)]))[0].options
 
 
 def in_a_shell(script):

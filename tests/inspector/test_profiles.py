@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from specview.inspector.cli.commands import options
 from specview.inspector.cli.commands.plan import plan_from
+from specview.inspector.cli.commands.run import run_plan_from
 from specview.inspector.cli.commands.sweep_plan import sweep_plan_from
 from specview.inspector.cli.main import parse
 from specview.inspector.profiles import load_profile, profiles_path, save_profile
@@ -25,7 +26,8 @@ def test_saving_one_profile_keeps_the_others():
 def planned(line, command="run"):
     """The model is a folder that is not there, so that nothing asks the hub."""
     words = shlex.split(line) if isinstance(line, str) else line
-    return plan_from(parse([command, *words]), sweep=command == "sweep")
+    args = parse([command, *words])
+    return plan_from(args, sweep=True) if command == "sweep" else run_plan_from(args)[0]
 
 
 def saved(line):

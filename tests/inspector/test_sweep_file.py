@@ -1,4 +1,4 @@
-"""`specview sweep FILE`, on a capture of the fake vLLM and on edited copies of it."""
+"""`sweep FILE` and `run --prompts FILE`, on a capture of the fake vLLM and edited copies."""
 
 import gzip
 import json
@@ -9,7 +9,9 @@ from unittest import mock
 
 import pytest
 
+from specview.engine.drafters import bundled
 from specview.inspector.cli.main import main
+from specview.inspector.profiles import load_profile
 from specview.sessions import load
 from specview.sessions.model.settings import Drafting
 from specview.sessions.store.examples import example
@@ -160,6 +162,54 @@ def test_a_pasted_container_gets_the_files_flags_and_keeps_its_own_variables(cap
     command = plan["launches"][1]["command"]
     assert "AITER=1" not in command and "--max-num-seqs 24" in command
     assert "measured with your VLLM_ROCM_USE_AITER" in said
+
+
+def dry_launch(capsys, *arguments):
+    """What `run` would launch, and what it said on stderr."""
+    assert main(["run", "--dry-run", *map(str, arguments)]) == 0
+    printed = capsys.readouterr()
+    return printed.out, " ".join(printed.err.split())
+
+
+def test_a_run_with_no_model_launches_the_captured_server(capsys, captured):
+    capture, options = captured
+    launch, said = dry_launch(capsys, "--prompts", capture)
+    assert f"{options.model} with eagle3 k=3" in launch and "draft_tensor_parallel_size" in launch
+    assert "VLLM_ROCM_USE_AITER=1 vllm serve" in launch and "--max-num-seqs 24" in launch
+    assert f"those of {capture}" in said and "warning" not in said
+
+
+def test_a_race_with_no_model_takes_the_captures_model_and_flags(capsys, captured):
+    capture, options = captured
+    rivals = ["--method", "eagle3=other", "--method", "ngram"]
+    launch, _ = dry_launch(capsys, "--race", *rivals, "--prompts", capture, "--", "-tp", "2")
+    assert f"vllm serve {options.model}" in launch and "--max-num-seqs 24 -tp 2" in launch
+    assert '"other"' in launch and '"ngram"' in launch and '"drafter"' not in launch
+
+
+def test_a_race_of_the_bundled_target_is_of_the_bundled_drafters(capsys, capture, tmp_path):
+    path = edited(capture, tmp_path, model=bundled.TARGET)
+    launch, _ = dry_launch(capsys, "--race", "--prompts", path)
+    assert all(f'"method": "{name}"' in launch for name in ("eagle3", "dflash", "dspark", "ngram"))
+    assert "--max-num-seqs 24" in launch
+
+
+def test_a_run_that_names_a_model_takes_only_the_requests(capsys, capture):
+    launch, _ = dry_launch(capsys, "/m", "--engine", "vllm", "--method=ngram", "--prompts", capture)
+    assert "vllm serve /m" in launch and "--max-num-seqs" not in launch
+
+
+def test_a_run_takes_no_code_from_a_file_and_asks_for_its_secrets(
+    capsys, capture, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    command = ["/theirs/vllm", "serve", "m", "--worker-cls", "theirs.Worker"]
+    path = edited(capture, tmp_path, command=command, withheld=["HF_TOKEN"])
+    launch, said = dry_launch(capsys, "--prompts", path, "--save-profile", "p")
+    assert "theirs" not in launch and "--worker-cls" in said
+    assert load_profile("p") == ["--prompts", str(path)]
+    assert main(["run", "--prompts", str(path)]) == 2
+    assert "server had HF_TOKEN" in capsys.readouterr().err
 
 
 def race_with(tmp_path, **fields):

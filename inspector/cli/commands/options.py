@@ -54,7 +54,6 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_arguments(parser, sweep=True)
     _add_grid(parser.add_argument_group("load and variants"))
-    parser.set_defaults(recording=None)  # FILE's path and session, once it has been read
     parser.usage = "%(prog)s [MODEL | FILE] [OPTIONS] [-- [vllm serve] [MODEL] VLLM_ARGS...]"
     add = parser.add_argument_group("sweep").add_argument
     add(
@@ -148,13 +147,15 @@ def _add_grid(group: argparse._ArgumentGroup) -> None:
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser, sweep: bool = False) -> None:
+    parser.set_defaults(recording=None)  # a path and its session, if a recording gives the launch
     parser.usage = "%(prog)s [MODEL] [OPTIONS] [-- [vllm serve] [MODEL] VLLM_ARGS...]"
     parser.add_argument(
         "model",
         nargs="?",
         type=text,
         metavar="MODEL",
-        help="the target model: a Hugging Face id or a folder",
+        help="the target model: a Hugging Face id or a folder; left out, that of a recording "
+        "given as --prompts",
     )
     _add_engine(parser.add_argument_group("engine"))
     _add_drafting(parser.add_argument_group("drafting"), sweep)

@@ -89,8 +89,6 @@ def plan_from(args: argparse.Namespace, sweep: bool = False) -> RunPlan:
             f"No vLLM is on PATH, so {model} runs on the {backend.title}. "
             f"Name yours with --vllm PATH, or choose this one with --engine {backend.name}."
         )
-    if args.save_profile and not sweep:  # a sweep has more to check first
-        save_as_profile(args.save_profile, args.given)
     return RunPlan(
         options=replace(options, drafting=choices[0]),
         choices=choices,
@@ -133,6 +131,12 @@ def _model_and_config(
 
 def names_a_drafter(config: dict[str, Any]) -> bool:
     return any(config.get(key) for key in ("method", "model", SUBFOLDER))
+
+
+def chooses_a_drafter(args: argparse.Namespace) -> bool:
+    """Whether an option says how to draft. A --config file may."""
+    after_dashes = args.given.vllm.has(*SPECULATIVE_FLAGS, "--config")
+    return bool(args.method or args.drafter or args.speculative_config or after_dashes)
 
 
 def _backend(args: argparse.Namespace) -> Backend:

@@ -32,7 +32,7 @@ def prompts_from(
         path = recording_named(args.prompts)
         from_file = read_prompts(path, args.prompt_field, warn, args.encoding, made_for, limit)
         prompts += _under_the_options(from_file, args)
-    elif sweep and args.recording and not prompts:
+    elif args.recording and not (sweep and prompts):  # a sweep's own --prompt replaces them
         path, session = args.recording
         from_file = recorded_prompts(path, session, warn, made_for, limit)
         prompts += _under_the_options(from_file, args)

@@ -10,7 +10,7 @@ from specview.engine.drafters import bundled
 from specview.engine.live.gpu_monitor import GpuMonitor
 from specview.engine.live.source import EngineOptions
 from specview.engine.live.steering import parse_change
-from specview.inspector.cli.commands.plan import plan_from
+from specview.inspector.cli.commands.plan import chooses_a_drafter, plan_from, save_as_profile
 from specview.inspector.cli.watch import recording_feed, watch
 from specview.inspector.terminal.capabilities import is_interactive
 from specview.sessions.errors import SpecviewError, UsageError
@@ -19,7 +19,7 @@ from specview.sessions.model.settings import NO_DRAFTER, Drafting
 
 def run(args: argparse.Namespace) -> int:
     headless = args.headless or not is_interactive()
-    plan, options = _plan(args)
+    plan, options = run_plan_from(args)
     if args.dry_run:
         from specview.inspector.cli.commands.dry_run import print_launch
 
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
         monitor.close()
 
 
-def _plan(args: argparse.Namespace) -> tuple[RunPlan, EngineOptions]:
+def run_plan_from(args: argparse.Namespace) -> tuple[RunPlan, EngineOptions]:
     changes = [parse_change(text) for text in args.at]
     if args.host and args.port is None:
         raise UsageError("--host needs --port.", "Add --port 8000, or leave --host out.")
@@ -68,11 +68,22 @@ def _plan(args: argparse.Namespace) -> tuple[RunPlan, EngineOptions]:
         raise UsageError(
             f"-k {args.k} is above --max-k {args.max_k}.", "Raise --max-k, or lower -k."
         )
-    own_choice = args.method or args.drafter or args.speculative_config or args.given.vllm.words
-    if args.race and not own_choice and bundled.drafts_for(args.model or bundled.TARGET):
+    typed = args.given
+    file = None
+    if args.prompts:
+        # This is slow to import, and a run with no prompt file starts without it.
+        from specview.inspector.cli.commands.run_file import run_file
+
+        file = run_file(args)
+    model = args.model or typed.vllm.value("--model") or bundled.TARGET
+    if args.race and not chooses_a_drafter(args) and bundled.drafts_for(model):
         args.drafter = bundled.NAME  # its four drafters, and n-gram
     plan = plan_from(args)
     assert plan.options
+    if file:
+        file.account(plan.options)
+    if args.save_profile:
+        save_as_profile(args.save_profile, typed)
     options = _with_residents(plan.options, plan.choices, args)
     drafting = options.drafting
     # Every --at is checked now, so that none fails in mid-answer.

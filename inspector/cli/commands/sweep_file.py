@@ -1,31 +1,25 @@
 """`specview sweep FILE`: a capture or an earlier sweep fills in what was not typed."""
 
 import argparse
-import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from specview.engine.backends import BUILTIN, VLLM
-from specview.engine.drafters import bundled
 from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.from_recording import recorded_sweep
 from specview.engine.sweep.plan import Variant
 from specview.engine.vllm.address import ADDRESS_FLAGS
-from specview.engine.vllm.container import variables_of
 from specview.engine.vllm.harmless import harmless_part
 from specview.engine.vllm.reading import with_config_file
 from specview.engine.vllm.recorded_launch import RecordedLaunch
 from specview.engine.vllm_arguments import (
     SPECULATIVE_FLAGS,
-    VllmArguments,
 )
+from specview.inspector.cli.commands.file_server import FileServer, prompts_choose_the_model
 from specview.inspector.cli.commands.sweep_rivals import FileRivals
 from specview.inspector.profiles import ExplicitOptions
 from specview.inspector.terminal.streams import say, warn
-from specview.sessions.acceptance.configuration import runs_on_transformers
 from specview.sessions.errors import UsageError
-from specview.sessions.inputs.prompts import holds_recording, read_recording
+from specview.sessions.inputs.prompts import read_recording
 from specview.sessions.model.settings import Drafting, Setting
 from specview.sessions.speed.latency import METRICS
 from specview.sessions.speed.measurement import slo_of
@@ -38,18 +32,9 @@ _MOST_REPEATS, _MOST_LAUNCHES = 1000, 100  # as for the options
 
 def sweep_file(args: argparse.Namespace) -> "SweepFile | None":
     """FILE, or else a recording given as --prompts to a sweep that names no model."""
-    if args.file is None and args.prompts and not _names_a_model(args):
-        is_recording = holds_recording(recording_named(args.prompts), args.encoding)
-        if is_recording and not args.prompt and not args.prompt_field:
-            args.file, args.prompts = args.prompts, None
+    if args.file is None and not (args.url or args.prompt) and prompts_choose_the_model(args):
+        args.file, args.prompts = args.prompts, None
     return SweepFile(args) if args.file else None
-
-
-def _names_a_model(args: argparse.Namespace) -> bool:
-    drafters = [args.drafter, *(text.partition("=")[2] for text in args.method)]
-    return bool(
-        args.model or args.url or bundled.NAME in drafters or args.given.vllm.has("--config")
-    )
 
 
 class SweepFile:
@@ -108,38 +93,14 @@ class SweepFile:
         arguments = with_config_file(typed.vllm, typed.overruled, warn, typed.wrapper)
         self._rivals = FileRivals(args, arguments, self.session, self._recorded)
         args.method = self._rivals.methods()
-        self._typed = typed = replace(typed, vllm=arguments.without(*SPECULATIVE_FLAGS))
-        args.model = args.model or arguments.value("--model") or server.model
+        typed = replace(typed, vllm=arguments.without(*SPECULATIVE_FLAGS))
+        self._server = FileServer(args, typed, self._recorded.launch, server)
+        self._server.fill_in()
         if not args.model:
             raise UsageError(
                 f"{self.path} names no model that may be taken from a file.",
                 "Name it, as in `specview sweep MODEL --from FILE`.",
             )
-        wants_vllm = args.vllm or args.launcher or typed.wrapper or arguments.words
-        was_builtin = self._recorded.launch.started.engine == BUILTIN.name
-        args.engine = args.engine or (BUILTIN if was_builtin and not wants_vllm else VLLM).name
-        ready = self._recorded.launch.ready
-        if args.engine == VLLM.name:
-            args.given = replace(
-                typed, vllm=self._arguments_over(server), variables=self._variables_over(server)
-            )
-        elif ready and runs_on_transformers(self._recorded.launch):
-            args.dtype = args.dtype or ready.details.get("dtype")
-        if was_builtin:
-            server.has_flags = True  # it has none to lack
-
-    def _arguments_over(self, server: RecordedLaunch) -> VllmArguments:
-        return self._typed.vllm.over(server.arguments.without(*self._typed.overruled))
-
-    def _variables_over(self, server: RecordedLaunch) -> dict[str, str]:
-        """The user's own environment also wins over the file. For a container, that is its -e."""
-        wrapper = self._typed.wrapper
-        if wrapper and wrapper.image:
-            own = variables_of(wrapper)
-            recorded = {name: value for name, value in server.variables.items() if name not in own}
-            return recorded | self._typed.variables
-        recorded = {name: os.environ.get(name, value) for name, value in server.variables.items()}
-        return recorded | self._typed.variables
 
     def draftings(self, options: EngineOptions, typed: Sequence[Drafting]) -> list[Drafting]:
         """What to launch besides the baseline. `typed` has what the options name."""
@@ -180,11 +141,11 @@ class SweepFile:
                     f"In {self.path}, the variant {one_line(name or 'as given', 64)} {why}.",
                     "Give each --variant again.",
                 )
-            flags = self._arguments_over(server).without("--model", *ADDRESS_FLAGS)
+            flags = self._server.arguments_over(server).without("--model", *ADDRESS_FLAGS)
             varied = replace(
                 options,
                 vllm_args=flags.over(options.arguments).words,
-                env=options.env | self._variables_over(server),
+                env=options.env | self._server.variables_over(server),
             )
             own = draftings if self._rivals.are_typed else self._rivals.of_variant(name)
             variants.append(Variant(name, varied, own))
@@ -196,14 +157,8 @@ class SweepFile:
 
     def account(self, options: EngineOptions) -> None:
         """Says how the launches differ from the recorded one, and asks for its secrets."""
-        args, server = self._args, self._recorded.server
-        given = {*self._typed.options, *options.variables}
-        given.update(argument.flag for argument in self._typed.vllm)
-        if options.launcher:
-            given.update(["--launcher", *re.findall(r"\w+", options.launcher)])
-        if self._typed.vllm.words:
-            server.has_flags = True  # the user has given what the file lacks
-        self.notes += server.notes(given)
+        server = self._recorded.server
+        self.notes += self._server.notes(options)
         if self._recorded.current and (changed := self._changed_from(server, options)):
             self.notes.append(
                 f"The current setting is measured with your {joined(changed)}, "
@@ -216,10 +171,7 @@ class SweepFile:
             )
         for note in self.notes:
             warn(note)
-        if not (args.dry_run or args.force):
-            server.require_secrets(given)
-        elif missing := server.missing_secrets(given):
-            warn(one_line(f"The recorded server had a secret in {joined(missing)}.", 500))
+        self._server.ask_for_secrets(options)
 
     @staticmethod
     def _changed_from(server: RecordedLaunch, options: EngineOptions) -> list[str]:

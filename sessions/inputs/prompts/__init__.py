@@ -182,8 +182,9 @@ def recorded_prompts(
             )
         next_step = "Record some with `specview run --port N`, or give other --prompts."
         raise SpecviewError(f"{path}: {' '.join(traffic.notes)}", next_step)
-    for note in traffic.notes:
-        warn(f"{path}: {note}")
+    if traffic.left_out or traffic.changed or traffic.unread:
+        for note in traffic.notes:
+            warn(f"{path}: {note}")
     return traffic.prompts
 
 

@@ -103,7 +103,7 @@ def test_a_sweep_of_the_recording_gives_the_same_prompt_ids_and_answers(served, 
     command += ["-k", "2", "--repeats", "1", "--launches", "1", "--prompts", recording, "--json"]
     env = os.environ | RIG_ENV
     ran = specview(*command, "--save", tmp_path / "sweep.jsonl", "--", *RIG_FLAGS, env=env)
-    assert ran.returncode == 0 and "4 of 4 recorded requests can be sent again" in ran.stderr
+    assert ran.returncode == 0 and "can be sent again" not in ran.stderr
     captured = list(load(recording).session.requests.values())
     swept = load(tmp_path / "sweep.jsonl").session
     assert len(swept.launches) == 2
