@@ -5,25 +5,26 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from specview.sessions.acceptance import intervals
 from specview.sessions.acceptance.artificial import artifice_in
-from specview.sessions.compare.evidence import Evidence
+from specview.sessions.compare.evidence import Evidence, by_file
 from specview.sessions.compare.like_requests import RequestKeys, RequestMatch, match_requests
 from specview.sessions.compare.mix import TrafficMix, is_capture
 from specview.sessions.compare.pairing import EvidencePair, pair_up
 from specview.sessions.compare.sides import Side
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import Ratio, compare
-from specview.sessions.speed.measurement import Measurement, Unfit, grouped, reviewed
+from specview.sessions.speed.measurement import Measurement, Unfit, reviewed
 from specview.sessions.speed.results import Contest
 from specview.sessions.text.figures import counted
 
 FIGURE_LABELS = {"length": "accepted length", "speed": "tokens/s"}
 _FEWEST_PAIRS = 3
 _ENOUGH_PAIRS = 8  # for a paired interval that is not much wider than its error
-_MANY_DEGREES = 1e6
+_MANY_DEGREES = 1e6  # of freedom; so many that Student's t is the normal distribution
 
 
 class FigureChange(NamedTuple):
@@ -53,7 +54,8 @@ class PairChanges:
         mix = TrafficMix(self.pair, self._checks)
         if self._requests.mismatch:
             return mix
-        if all(request.has_prompt_ids for side in self.pair for request in side.requests):
+        requests = chain(self.old.requests, self.new.requests)
+        if all(request.has_prompt_ids for request in requests):
             # The same prompts can still come in other numbers.
             return mix if mix.like_for_like and mix.has_moved else None
         # Without text, requests match by their length alone, and any two long captures do.
@@ -63,57 +65,71 @@ class PairChanges:
     def length(self) -> FigureChange | None:
         if self.mix and self.mix.like_for_like:
             return FigureChange(*self.mix.like_for_like)
-        old, new = (evidence.traffic.tally.mean_accepted_length for evidence in self.pair)
+        old = self.old.traffic.tally.mean_accepted_length
+        new = self.new.traffic.tally.mean_accepted_length
         if old is None or new is None:
             return None
         if self.mix and self.mix.has_conversations:
             return FigureChange(old, new, None)
-        answers = self._answers
-        ratios = [_paired(new / old, *answers)]
-        # Both intervals are valid, so the tighter is used: with few prompts the paired one is very
-        # wide. But an unpaired interval from totals alone misses the noise of answers whose text
-        # changed, so it is used then only if too few prompts pair up.
+        return FigureChange(old, new, self._length_bounds(new / old))
+
+    def _length_bounds(self, ratio: float) -> tuple[float, float] | None:
+        """The tighter of a paired and an unpaired interval, both of which are valid.
+
+        With few prompts the paired one is very wide. But an unpaired one from totals alone misses
+        the noise of answers whose text changed, so it is used then only if too few prompts pair up.
+        """
+        old_tallies, new_tallies = self._tallies_by_prompt()
+        estimates = [_paired_length(ratio, old_tallies, new_tallies)]
         same_text = _have_same_answers(self.pair)
-        counted = all(evidence.traffic.whole.counted_answers() for evidence in self.pair)
-        if counted or same_text or min(map(len, answers)) < _ENOUGH_PAIRS:
-            ratios.append(self._unpaired_length(new / old, same_text))
-        bounds = [ratio.bounds(self._checks) for ratio in ratios if ratio]
-        return FigureChange(old, new, min(bounds, key=lambda ends: ends[1], default=None))
+        counted_by_answer = all(evidence.traffic.whole.counted_answers() for evidence in self.pair)
+        few_pairs = min(len(old_tallies), len(new_tallies)) < _ENOUGH_PAIRS
+        if counted_by_answer or same_text or few_pairs:
+            estimates.append(self._unpaired_length(ratio, same_text))
+        bounds = [estimate.bounds(self._checks) for estimate in estimates if estimate]
+        return min(bounds, key=lambda ends: ends[1], default=None)
 
     @cached_property
     def speed(self) -> FigureChange | None:
         contest = self.new.contest
-        if contest and contest is self.old.contest:
-            wanted = self.new.setting.baseline
-            if wanted == self.old.setting.as_planned and not self.new.setting.is_baseline:
-                return self._speedup(contest)
-        if self.measurements:
-            old, new = self.measurements
-            if not (old.is_sound and new.is_sound):
-                return FigureChange(old.speed, new.speed, None)
-            return FigureChange(old.speed, new.speed, compare(new, old, self._checks).interval)
+        if contest and contest is self.old.contest and self._old_is_the_baseline():
+            return self._speedup(contest)
+        if not self.measurements:
+            return self._untimed_speed()
+        old, new = self.measurements
+        if not (old.is_sound and new.is_sound):
+            return FigureChange(old.speed, new.speed, None)
+        return FigureChange(old.speed, new.speed, compare(new, old, self._checks).interval)
+
+    def _old_is_the_baseline(self) -> bool:
+        setting = self.new.setting
+        return not setting.is_baseline and setting.baseline == self.old.setting.as_planned
+
+    def _speedup(self, contest: Contest) -> FigureChange | None:
+        """A setting against its own baseline is judged as its sweep judges it."""
+        old, new = self.old.measured, self.new.measured
+        setting = self.new.setting.as_planned
+        row = next((row for row in contest.rows if row.setting == setting), None)
+        if not (old and new and row and row.comparison):
+            return None
+        comparison = replace(compare(new, old, looks=contest.looks), rivals=contest.rivals)
+        sound = old.is_sound and new.is_sound
+        return FigureChange(old.speed, new.speed, comparison.interval if sound else None)
+
+    def _untimed_speed(self) -> FigureChange | None:
+        """The change in speed where one side, or both, had no timed passes."""
         old_speed, new_speed = self.old.untimed_speed, self.new.untimed_speed
         if not old_speed or not new_speed:
             return None
-        before, after = (evidence.measured or evidence.timed_answers for evidence in self.pair)
-        comparison = compare(after, before) if before and after else None
+        old = self.old.measured or self.old.timed_answers
+        new = self.new.measured or self.new.timed_answers
+        comparison = compare(new, old) if old and new else None
         if comparison is None or comparison.interval is None:
             return FigureChange(old_speed, new_speed, None)
         # Under concurrency one answer is slower than the whole server, so the answers give only
         # the width of the interval, and not its centre.
         ratio = comparison.ratio._replace(value=new_speed / old_speed)
         return FigureChange(old_speed, new_speed, ratio.bounds(self._checks))
-
-    def _speedup(self, contest: Contest) -> FigureChange | None:
-        """A setting against its own baseline is judged as its sweep judges it."""
-        old, new = self.old.measured, self.new.measured
-        setting = self.new.setting.as_planned
-        pooled = next((row.comparison for row in contest.rows if row.setting == setting), None)
-        if not (old and new and pooled):
-            return None
-        comparison = replace(compare(new, old, looks=contest.looks), rivals=contest.rivals)
-        sound = old.is_sound and new.is_sound
-        return FigureChange(old.speed, new.speed, comparison.interval if sound else None)
 
     @cached_property
     def measurements(self) -> Sequence[Measurement]:
@@ -139,24 +155,21 @@ class PairChanges:
     @property
     def unlike_speeds(self) -> str | None:
         """Why the speeds do not compare, if they do not."""
-        if any(
-            side.figures.speed_kind == "observed"
-            for evidence in self.pair
-            for side in evidence.sides
-        ):
+        sides = chain(self.old.sides, self.new.sides)
+        if any(side.figures.speed_kind == "observed" for side in sides):
             return "a speed under a server's own traffic does not compare"
-        old_facts, new_facts = map(_what_sets_speed, self.pair)
-        for name, old in old_facts.items():
-            if old and new_facts[name] and old != new_facts[name]:
-                return f"the {name} differs ({old} against {new_facts[name]})"
+        new_facts = _what_sets_speed(self.new)
+        for name, old in _what_sets_speed(self.old).items():
+            new = new_facts[name]
+            if old and new and old != new:
+                return f"the {name} differs ({old} against {new})"
         return self._requests.mismatch
 
     @cached_property
     def _requests(self) -> RequestMatch:
         return match_requests(self.pair)
 
-    @property
-    def _answers(self) -> tuple[dict[Hashable, Tally], dict[Hashable, Tally]]:
+    def _tallies_by_prompt(self) -> tuple[dict[Hashable, Tally], dict[Hashable, Tally]]:
         """The old and the new acceptance of each prompt, or else of each category."""
         old = _by_request(self.old, self._requests.old)
         new = _by_request(self.new, self._requests.new)
@@ -165,6 +178,7 @@ class PairChanges:
         return _by_category(self.old), _by_category(self.new)
 
     def _unpaired_length(self, ratio: float, same_text: bool) -> Ratio | None:
+        """The ratio with an error that takes the two files as independent samples."""
         errors = []
         for evidence in self.pair:
             sample = evidence.traffic.whole
@@ -188,7 +202,7 @@ def changes_of(pairs: Sequence[EvidencePair]) -> list[PairChanges]:
 
 def mixes_between(sides: Sequence[Side]) -> list[tuple[str, TrafficMix]]:
     """Each setting's change by kind of traffic, with its label, for the sides of two files."""
-    files = list(grouped(sides, lambda side: side.file).values())
+    files = list(by_file(sides).values())
     if len(files) != 2:
         return []
     changes = changes_of(pair_up(files[0], files[1]).pairs)
@@ -202,17 +216,20 @@ def _unfit(evidence: Evidence, measured: Measurement | None) -> tuple[Unfit, ...
     return (artifice,) if artifice else ()
 
 
-def _paired(ratio: float, old: dict[Hashable, Tally], new: dict[Hashable, Tally]) -> Ratio | None:
+def _paired_length(
+    ratio: float, old: dict[Hashable, Tally], new: dict[Hashable, Tally]
+) -> Ratio | None:
     """The ratio with an error from paired prompts, which leaves out how much prompts differ."""
     if len(old.keys() & new.keys()) < _FEWEST_PAIRS:
         return None
     # How far each prompt moves the logarithm of the ratio, by the delta method.
     influences: dict[Hashable, float] = defaultdict(float)
-    for sign, parts in ((-1, old), (1, new)):
-        whole = Tally.total(parts.values())
-        for name, part in parts.items():
-            tokens = (part.rounds + part.accepted) / (whole.rounds + whole.accepted)
-            influences[name] += sign * (tokens - part.rounds / whole.rounds)
+    for sign, tallies in ((-1, old), (1, new)):
+        whole = Tally.total(tallies.values())
+        for prompt, tally in tallies.items():
+            share_of_tokens = (tally.rounds + tally.accepted) / (whole.rounds + whole.accepted)
+            share_of_rounds = tally.rounds / whole.rounds
+            influences[prompt] += sign * (share_of_tokens - share_of_rounds)
     degrees = len(influences) - 1
     return Ratio(ratio, math.hypot(*influences.values()) * math.sqrt(1 + 1 / degrees), degrees)
 
@@ -237,24 +254,24 @@ def _answer_hashes(evidence: Evidence) -> set[int]:
     return {hash(tuple(token_ids)) for token_ids in answers if token_ids}
 
 
-def _by_request(evidence: Evidence, names: RequestKeys) -> dict[Hashable, Tally]:
-    parts: dict[Hashable, Tally] = defaultdict(Tally)
+def _by_request(evidence: Evidence, keys: RequestKeys) -> dict[Hashable, Tally]:
+    tallies: dict[Hashable, Tally] = defaultdict(Tally)
     for number, answer in evidence.traffic.whole.counted_answers().items():
-        if answer.rounds and number in names:
-            parts[names[number]].add(answer)
-    if parts or evidence.setting.drafting.copies:
-        return parts
+        if answer.rounds and number in keys:
+            tallies[keys[number]].add(answer)
+    if tallies or evidence.setting.drafting.copies:
+        return tallies
     # A sweep of vLLM counts only totals. With a draft in every round, though, the chunks of each
     # stream are close enough to its rounds to show the noise.
     for request in evidence.requests:
         if chunks := len(request.rounds):
-            parts[names[request.id]].add(Tally(rounds=chunks, accepted=request.tokens - chunks))
-    return parts
+            tallies[keys[request.id]].add(Tally(rounds=chunks, accepted=request.tokens - chunks))
+    return tallies
 
 
 def _by_category(evidence: Evidence) -> dict[Hashable, Tally]:
-    parts: dict[Hashable, Tally] = defaultdict(Tally)
+    tallies: dict[Hashable, Tally] = defaultdict(Tally)
     for trial in evidence.traffic.whole.trials:
         if trial.rounds:
-            parts[trial.category].add(Tally.of_counts(trial))
-    return parts
+            tallies[trial.category].add(Tally.of_counts(trial))
+    return tallies

@@ -110,6 +110,10 @@ class Evidence:
         return self.traffic.whole.tokens_per_second or largest.tokens_per_second
 
 
+def by_file(sides: Iterable[Side]) -> dict[str, list[Side]]:
+    return grouped(sides, lambda side: side.file)
+
+
 def evidence_in(sides: Iterable[Side]) -> list[Evidence]:
     """One file's sides, by setting and server."""
     groups = grouped(sides, lambda side: side.session.traffic_of(side.segment.id))
@@ -122,6 +126,13 @@ def launches_timed_with(side: Side) -> list[int]:
         if side.segment.id in measurement.segments:
             return measurement.segments
     return []
+
+
+def pooled_with(side: Side, sides: Iterable[Side]) -> list[Side]:
+    """This side, and those of `sides` that timed the same setting in the same file."""
+    segments = launches_timed_with(side)
+    same_file = [other for other in sides if other.session is side.session]
+    return [other for other in same_file if other.segment.id in segments] or [side]
 
 
 def is_of_unfinished_sweep(side: Side) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from specview.sessions.acceptance.configuration import split_settings
@@ -26,7 +27,8 @@ _TO_KNOW_NOISE = {
 # Some answers are missing, or their acceptance means nothing.
 _SPOILS_LENGTH: tuple[Unfit, ...] = ("died", "refused", "random_prompts", "synthetic")
 _SETTINGS_NAMED = 6
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # so that a fall of exactly the limit passes
+_LEAST_MORE_EVIDENCE = 1.5  # times what there is; a smaller step is not worth another run
 
 
 class GateCheck(NamedTuple):
@@ -35,15 +37,15 @@ class GateCheck(NamedTuple):
     pair: EvidencePair
     figure: str
     limit: float
-    found: FigureChange
+    values: FigureChange
 
     @property
     def change(self) -> float:
-        return self.found.ratio - 1
+        return self.values.ratio - 1
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        bounds = self.found.bounds
+        bounds = self.values.bounds
         return (bounds[0] - 1, bounds[1] - 1) if bounds else None
 
     @property
@@ -60,7 +62,8 @@ class Gate:
 
     def __init__(self, old: Sequence[Side], new: Sequence[Side], limits: Mapping[str, float]):
         self.limits = limits
-        self._new = new[0]
+        self._new_session = new[0].session
+        self._new_file = new[0].file
         self.pairs, self.only_old, self.only_new = pair_up(old, new)
         self.checks: list[GateCheck] = []
         self.problems = [*_unfinished("old", old), *_unfinished("new", new), *self._crashes()]
@@ -83,7 +86,8 @@ class Gate:
 
     @property
     def skipped(self) -> list[str]:
-        return [sentence for sentences in self._skipped.values() for sentence in sentences]
+        """A sentence for each figure of a setting that could not be compared."""
+        return list(chain.from_iterable(self._skipped.values()))
 
     @property
     def changed(self) -> dict[str, list[str | None]]:
@@ -109,8 +113,9 @@ class Gate:
         }
 
     def _check(self, changes: PairChanges, figure: str) -> None:
+        """Adds a check of one figure, or notes why there can be none."""
         label = changes.old.label
-        if not _has(changes.old, figure):
+        if not _has_figure(changes.old, figure):
             return
         if figure == "length":
             change, obstacle = changes.length, changes.unlike_requests
@@ -124,11 +129,11 @@ class Gate:
         else:
             self.checks.append(GateCheck(changes.pair, figure, self.limits[figure], change))
         if change is None or not obstacle:  # a skipped figure's measurements do not matter
-            self.problems += _unfit(changes, figure)
+            self.problems += _unfit_problems(changes, figure)
 
     def _crashes(self) -> Iterator[Problem]:
         """The settings that ran in the old file and fail in the new. They keep it from passing."""
-        session = self._new.session
+        session = self._new_session
         failed = [setting.drafting for setting in session.failures]
         for launch in session.launches.values():
             if _failed(launch):
@@ -138,16 +143,19 @@ class Gate:
         for old in self.only_old:
             if (old.setting.drafting.method, old.setting.k) in methods_and_ks:
                 broken.append(old)
-        # A timed setting that died is an unfit measurement.
-        broken += [old for old, new in self.pairs if _failed(new.launch) and not new.measured]
+        for old, new in self.pairs:
+            # A timed setting that died is reported as an unfit measurement instead.
+            if _failed(new.launch) and not new.measured:
+                broken.append(old)
         for old in broken:
             if not _failed(old.launch):
                 message = f"{old.label} ran in the old file, and failed in the new one."
-                yield Problem(message, _see_report(self._new.file))
+                yield Problem(message, _see_report(self._new_file))
 
     def _undecided(self) -> Iterator[Problem]:
-        drafter_is_left_out = any(map(_drafts, self.only_old))
-        drafter_is_compared = any(_drafts(pair.old) for pair in self.pairs)
+        """Too little in common, or too little evidence, once all the checks are made."""
+        drafter_is_left_out = any(map(_has_drafter, self.only_old))
+        drafter_is_compared = any(_has_drafter(pair.old) for pair in self.pairs)
         if not self.pairs or (drafter_is_left_out and not drafter_is_compared):
             yield Problem(self._nothing_shared(), _SAME_OPTIONS)
             return
@@ -155,17 +163,21 @@ class Gate:
             if not any(check.figure == figure for check in self.checks):
                 message = f"No setting has a {figure} that compares between the two files."
                 next_step = f"{_SAME_OPTIONS} Or leave {figure} out of --fail-on."
-                yield Problem(" ".join([message, *skipped[:1]]), next_step)
+                if skipped:
+                    message += f" {skipped[0]}"
+                yield Problem(message, next_step)
         for label, mix in self.mixes:
             if mix.verdict == "undecided":
                 message = f"The captures hold too few like requests to clear {label}."
                 yield Problem(message, "Capture for longer.")
         for check in self.checks:
             fall = f"The {check.figure} of {check.pair.old.label} fell by {-check.change:.1%}"
-            if check.verdict == "noise_unknown" and not _is_spoiled(check):
+            if check.verdict == "noise_unknown" and not _is_unfit_speed(check):
                 yield Problem(f"{fall}, and its noise is not known.", _TO_KNOW_NOISE[check.figure])
             elif check.verdict == "within_noise":
-                yield Problem(f"{fall}: beyond the limit, but within noise.", _to_decide(check))
+                yield Problem(
+                    f"{fall}: beyond the limit, but within noise.", _what_would_decide(check)
+                )
 
     def _nothing_shared(self) -> str:
         shared = "no setting with a drafter" if self.pairs else "no setting"
@@ -179,7 +191,7 @@ def _unfinished(which: str, sides: Sequence[Side]) -> Iterator[Problem]:
         yield Problem(f"The {which} file is of an unfinished sweep.", next_step)
 
 
-def _unfit(changes: PairChanges, figure: str) -> Iterator[Problem]:
+def _unfit_problems(changes: PairChanges, figure: str) -> Iterator[Problem]:
     """Problems with either measurement. A missed SLO or a growing queue counts only if new."""
     (old, old_reasons), (new, new_reasons) = changes.unfit
     unfit = [("old", old, reason) for reason in old_reasons if reason not in RULED_OUT]
@@ -192,34 +204,34 @@ def _unfit(changes: PairChanges, figure: str) -> Iterator[Problem]:
             yield Problem(message, REMEDIES.get(reason) or _see_report(evidence.file))
 
 
-def _is_spoiled(check: GateCheck) -> bool:
-    """Whether a speed has no interval because it is unfit, which is reported by itself."""
+def _is_unfit_speed(check: GateCheck) -> bool:
+    """Whether a speed has no interval because it is unfit, which has a problem of its own."""
     measured = [evidence.measured for evidence in check.pair if evidence.measured]
     return check.figure == "speed" and not all(measurement.is_sound for measurement in measured)
 
 
-def _to_decide(check: GateCheck) -> str:
+def _what_would_decide(check: GateCheck) -> str:
     """How much more evidence would decide a fall. Noise shrinks with its square root."""
-    assert check.found.bounds
-    fall = -math.log(check.found.ratio)
-    noise = math.log(check.found.bounds[1]) + fall
-    times = max((noise / fall) ** 2, 1.5)
-    old, new = (evidence.measured for evidence in check.pair)
+    assert check.values.bounds
+    fall = -math.log(check.values.ratio)
+    noise = math.log(check.values.bounds[1]) + fall
+    times = max((noise / fall) ** 2, _LEAST_MORE_EVIDENCE)
     if check.figure == "length":
         return f"If the fall is real, about {math.ceil(times):,} times the prompts would show it."
+    old, new = check.pair.old.measured, check.pair.new.measured
     if not (old and new) or new.conditions.engine == "bench":
         return "Sweep both with `--launches 5`, which measures how two starts differ."
     launches = math.ceil(times * min(old.launches, new.launches))
     return f"If the fall is real, about `--launches {launches}` for both files would show it."
 
 
-def _has(evidence: Evidence, figure: str) -> bool:
+def _has_figure(evidence: Evidence, figure: str) -> bool:
     if figure == "length":
         return evidence.traffic.tally.mean_accepted_length is not None
     return bool(evidence.untimed_speed)
 
 
-def _drafts(evidence: Evidence) -> bool:
+def _has_drafter(evidence: Evidence) -> bool:
     return evidence.setting.drafting.method != "none"
 
 
@@ -248,8 +260,8 @@ def _check_data(check: GateCheck) -> dict[str, Any]:
         "old_segments": list(old.segments),
         "new_segments": list(new.segments),
         "figure": check.figure,
-        "old": check.found.old,
-        "new": check.found.new,
+        "old": check.values.old,
+        "new": check.values.new,
         "change": check.change,
         "interval": check.interval,
         "limit": check.limit,

@@ -10,6 +10,7 @@ are therefore the sample for every interval here.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from specview.sessions.acceptance.groups import (
@@ -23,6 +24,7 @@ from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.pairing import EvidencePair
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import Ratio
+from specview.sessions.speed.measurement import grouped
 
 MixVerdict = Literal["worse", "better", "mix", "unchanged", "undecided"]
 
@@ -37,33 +39,35 @@ class GroupAnswers:
     """The rounds and tokens of one group's answers, in all and by conversation."""
 
     def __init__(self) -> None:
-        self.answers = self.rounds = self.tokens = 0
-        self.rounds_in = Counter[int]()
-        self.tokens_in = Counter[int]()
+        self.answers = 0
+        self.rounds = 0
+        self.tokens = 0
+        self.rounds_by_conversation = Counter[int]()
+        self.tokens_by_conversation = Counter[int]()
 
     def add(self, conversation: int, answer: Tally) -> None:
         tokens = answer.rounds + answer.accepted
         self.answers += 1
         self.rounds += answer.rounds
         self.tokens += tokens
-        self.rounds_in[conversation] += answer.rounds
-        self.tokens_in[conversation] += tokens
+        self.rounds_by_conversation[conversation] += answer.rounds
+        self.tokens_by_conversation[conversation] += tokens
 
     @property
     def conversations(self) -> int:
-        return len(self.tokens_in)
+        return len(self.tokens_by_conversation)
 
     @property
-    def rounds_a_token(self) -> float:
+    def rounds_per_token(self) -> float:
         return self.rounds / self.tokens
 
     def influences(self) -> Iterator[tuple[int, float]]:
-        """Each conversation, with how far it moves `rounds_a_token`."""
-        mean = self.rounds_a_token
+        """Each conversation, with how far it moves `rounds_per_token`."""
+        mean = self.rounds_per_token
         # The mean was fitted to these same conversations, so they lie too close to it.
-        widening = math.sqrt(1 + 1 / _degrees(self.tokens_in.values()))
-        for conversation, tokens in self.tokens_in.items():
-            excess = self.rounds_in[conversation] - mean * tokens
+        widening = math.sqrt(1 + 1 / _degrees(self.tokens_by_conversation.values()))
+        for conversation, tokens in self.tokens_by_conversation.items():
+            excess = self.rounds_by_conversation[conversation] - mean * tokens
             yield conversation, widening * excess / self.tokens
 
 
@@ -89,10 +93,18 @@ class LikeForLike(NamedTuple):
 class MixRow(NamedTuple):
     """One kind, temperature or turn in both files."""
 
-    split: str
+    split: str  # "kind", "temperature" or "turn"
     label: str
-    shares: tuple[float, float]  # of the tokens
+    shares: tuple[float, float]  # of the old and of the new file's tokens
     like_for_like: LikeForLike | None
+
+
+class _WeightedLength(NamedTuple):
+    """One file's accepted length at a given mix."""
+
+    value: float
+    variance: float  # of its logarithm
+    degrees: float  # of freedom
 
 
 class TrafficMix:
@@ -104,12 +116,12 @@ class TrafficMix:
         new = list(grouped_answers(pair.new.session, pair.new.traffic))
         # A capture by an earlier release knows no turns.
         by_turn = _knows_turns(old) and _knows_turns(new)
-        # If so, an interval that takes each answer as independent is too narrow.
+        # With conversations, an interval that takes each answer as independent is too narrow.
         self.has_conversations = _has_conversations(old) or _has_conversations(new)
         self._old = _by_group(old, by_turn)
         self._new = _by_group(new, by_turn)
         self._shared = [group for group in self._new if self._is_in_both(group)]
-        self.coverage = _share(self._new, self._shared)
+        self.coverage = _token_share(self._new, self._shared)
         self.like_for_like = None
         if self.coverage >= LEAST_COVERAGE:
             self.like_for_like = self._compare(self._shared, checks)
@@ -117,7 +129,7 @@ class TrafficMix:
     @property
     def change(self) -> float:
         """The relative change in the accepted length of all traffic."""
-        return _length(self._new) / _length(self._old) - 1
+        return _accepted_length(self._new) / _accepted_length(self._old) - 1
 
     @property
     def from_mix(self) -> float | None:
@@ -132,9 +144,12 @@ class TrafficMix:
         for groups in (self._old, self._new):
             if all(group.kind == NOT_KNOWN for group in groups):
                 return False
-        old, new = _request_shares(self._old), _request_shares(self._new)
-        moved = sum(abs(old.get(group, 0) - new.get(group, 0)) for group in old.keys() | new.keys())
-        return moved / 2 > _SAME_MIX
+        old = _request_shares(self._old)
+        new = _request_shares(self._new)
+        groups = old.keys() | new.keys()
+        # A request that moves counts twice: where it left, and where it arrived.
+        moved = sum(abs(old.get(group, 0) - new.get(group, 0)) for group in groups) / 2
+        return moved > _SAME_MIX
 
     @property
     def verdict(self) -> MixVerdict:
@@ -148,16 +163,17 @@ class TrafficMix:
         if low < 1 - _UNDECIDED_FALL:
             return "undecided"
         noise = Z * math.sqrt(_mix_variance(self._old) + _mix_variance(self._new))
-        return "mix" if abs(math.log1p(self.from_mix)) >= max(noise, _NOTABLE) else "unchanged"
+        effect_of_mix = abs(math.log1p(self.from_mix))
+        return "mix" if effect_of_mix >= max(noise, _NOTABLE) else "unchanged"
 
     def rows(self) -> list[MixRow]:
         """A row for each kind, temperature and turn. Their intervals hold together."""
-        parts = list(self._parts())
+        row_groups = list(self._row_groups())
         rows = []
-        for split, label, groups in parts:
-            shares = _share(self._old, groups), _share(self._new, groups)
+        for split, label, groups in row_groups:
+            shares = _token_share(self._old, groups), _token_share(self._new, groups)
             shared = [group for group in groups if group in self._shared]
-            like_for_like = self._compare(shared, len(parts)) if shared else None
+            like_for_like = self._compare(shared, len(row_groups)) if shared else None
             rows.append(MixRow(split, label, shares, like_for_like))
         return rows
 
@@ -168,7 +184,7 @@ class TrafficMix:
                 "group": row.label,
                 "old_share": row.shares[0],
                 "new_share": row.shares[1],
-                "like_for_like": row.like_for_like and row.like_for_like.as_data(),
+                "like_for_like": row.like_for_like.as_data() if row.like_for_like else None,
             }
             for row in self.rows()
         ]
@@ -176,20 +192,22 @@ class TrafficMix:
             "verdict": self.verdict,
             "change": self.change,
             "from_mix": self.from_mix,
-            "like_for_like": self.like_for_like and self.like_for_like.as_data(),
+            "like_for_like": self.like_for_like.as_data() if self.like_for_like else None,
             "coverage": self.coverage,
             "groups": groups,
         }
 
-    def _parts(self) -> Iterator[tuple[str, str, list[TrafficGroup]]]:
-        every = self._old.keys() | self._new.keys()
-        for at, split in enumerate(TrafficGroup._fields):
-            labels = sorted({group[at] for group in every})
-            if split == "turn":
+    def _row_groups(self) -> Iterator[tuple[str, str, list[TrafficGroup]]]:
+        """Each row's split and label, and the groups that it covers."""
+        groups = sorted(self._old.keys() | self._new.keys())
+        for split in TrafficGroup._fields:
+            by_label = grouped(groups, attrgetter(split))
+            labels = sorted(by_label)
+            if split == "turn":  # a range follows a single turn, and the open range comes last
                 labels.sort(key=lambda label: (label.endswith("+"), len(label)))
             if len(labels) > 1 or split == "kind":
                 for label in labels:
-                    yield split, label, sorted(group for group in every if group[at] == label)
+                    yield split, label, by_label[label]
 
     def _is_in_both(self, group: TrafficGroup) -> bool:
         if NOT_KNOWN in (group.kind, group.temperature) or group not in self._old:
@@ -200,19 +218,14 @@ class TrafficMix:
     def _compare(self, groups: Sequence[TrafficGroup], checks: int) -> LikeForLike:
         tokens = sum(self._new[group].tokens for group in groups)
         weights = {group: self._new[group].tokens / tokens for group in groups}
-        lengths = []
-        variances = []  # of the ratio's logarithm, from each file, with its degrees
-        for side in (self._old, self._new):
-            length = 1 / sum(weights[group] * side[group].rounds_a_token for group in groups)
-            lengths.append(length)
-            variance, degrees = _weighted_variance(side, weights)
-            variances.append((length**2 * variance, degrees))
-        total = sum(variance for variance, _ in variances)
+        old = _weighted_length(self._old, weights)
+        new = _weighted_length(self._new, weights)
+        variance = old.variance + new.variance  # of the ratio's logarithm
         degrees = 1.0
-        if total:  # by Welch and Satterthwaite
-            degrees = total**2 / sum(variance**2 / own for variance, own in variances)
-        old, new = lengths
-        return LikeForLike(old, new, Ratio(new / old, math.sqrt(total), degrees).bounds(checks))
+        if variance:  # by Welch and Satterthwaite
+            degrees = variance**2 / (old.variance**2 / old.degrees + new.variance**2 / new.degrees)
+        ratio = Ratio(new.value / old.value, math.sqrt(variance), degrees)
+        return LikeForLike(old.value, new.value, ratio.bounds(checks))
 
 
 def is_capture(evidence: Evidence) -> bool:
@@ -240,9 +253,9 @@ def _by_group(answers: Iterable[GroupedAnswer], by_turn: bool) -> Groups:
     return dict(groups)
 
 
-def _share(groups: Groups, some: Iterable[TrafficGroup]) -> float:
+def _token_share(groups: Groups, some: Iterable[TrafficGroup]) -> float:
     tokens = sum(groups[group].tokens for group in some if group in groups)
-    return tokens / max(sum(answers.tokens for answers in groups.values()), 1)
+    return tokens / max(_tokens(groups), 1)
 
 
 def _request_shares(groups: Groups) -> dict[TrafficGroup, float]:
@@ -250,10 +263,9 @@ def _request_shares(groups: Groups) -> dict[TrafficGroup, float]:
     return {group: answers.answers / total for group, answers in groups.items()}
 
 
-def _weighted_variance(
-    groups: Groups, weights: Mapping[TrafficGroup, float]
-) -> tuple[float, float]:
-    """The variance of the groups' weighted rounds a token, and its degrees of freedom."""
+def _weighted_length(groups: Groups, weights: Mapping[TrafficGroup, float]) -> _WeightedLength:
+    """The accepted length if each group had the share of tokens that `weights` gives it."""
+    length = 1 / sum(weight * groups[group].rounds_per_token for group, weight in weights.items())
     # A conversation passes through several groups, and moves them all the same way.
     influences: dict[int, float] = defaultdict(float)
     sizes: dict[int, float] = defaultdict(float)
@@ -261,8 +273,11 @@ def _weighted_variance(
         answers = groups[group]
         for conversation, influence in answers.influences():
             influences[conversation] += weight * influence
-            sizes[conversation] += weight * answers.tokens_in[conversation] / answers.tokens
-    return sum(influence**2 for influence in influences.values()), _degrees(sizes.values())
+            sizes[conversation] += (
+                weight * answers.tokens_by_conversation[conversation] / answers.tokens
+            )
+    variance = sum(influence**2 for influence in influences.values())  # of the rounds per token
+    return _WeightedLength(length, length**2 * variance, _degrees(sizes.values()))
 
 
 def _degrees(sizes: Collection[float]) -> float:
@@ -272,16 +287,19 @@ def _degrees(sizes: Collection[float]) -> float:
 
 def _mix_variance(groups: Groups) -> float:
     """The variance of log accepted length that comes from a random draw of conversations."""
-    length = _length(groups)
+    length = _accepted_length(groups)
     influences: dict[int, float] = defaultdict(float)
     for answers in groups.values():
-        excess = answers.rounds_a_token * length - 1
-        for conversation, tokens in answers.tokens_in.items():
+        excess = answers.rounds_per_token * length - 1
+        for conversation, tokens in answers.tokens_by_conversation.items():
             influences[conversation] += excess * tokens
     spread = sum(influence**2 for influence in influences.values())
-    return spread / sum(answers.tokens for answers in groups.values()) ** 2
+    return spread / _tokens(groups) ** 2
 
 
-def _length(groups: Groups) -> float:
-    tokens = sum(answers.tokens for answers in groups.values())
-    return tokens / sum(answers.rounds for answers in groups.values())
+def _accepted_length(groups: Groups) -> float:
+    return _tokens(groups) / sum(answers.rounds for answers in groups.values())
+
+
+def _tokens(groups: Groups) -> int:
+    return sum(answers.tokens for answers in groups.values())

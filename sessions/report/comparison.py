@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from specview.sessions.acceptance.configuration import title_of
 from specview.sessions.acceptance.figures import COLUMNS, RATE
 from specview.sessions.compare.comparison import Gap, SideBySide, SideDifference
+from specview.sessions.compare.evidence import pooled_with
 from specview.sessions.compare.race import Race
 from specview.sessions.compare.sides import Side
 from specview.sessions.report.document import (
@@ -29,6 +30,7 @@ HOW_TO_READ = Sentence(
     "`specview sweep --launches` measures.",
     "quiet",
 )
+LONGEST_SETTING_NAME = 28  # of a flag or a variable, in characters
 _RACES_PRINTED = 3
 _PROMPT_CHARACTERS = 76
 
@@ -46,7 +48,7 @@ def comparison_document(comparison: SideBySide) -> Document:
         blocks += [
             Heading("The same prompt, in decode time", f"{count} of {len(races)}"),
             Sentence(one_line(race.prompt.text, _PROMPT_CHARACTERS), "quiet"),
-            _finish_line(race),
+            _finishing_times(race),
             Sentence(race.remark),
         ]
     return Document(blocks)
@@ -57,8 +59,7 @@ def traffic_blocks(comparison: SideBySide) -> list[Block]:
     blocks: list[Block] = []
     for difference in comparison.like_settings:
         if mix := difference.changes.mix:
-            sides = f"{_letters(difference.sides)} against {_letters(difference.references)}"
-            blocks += mix_blocks(mix, f"{difference.changes.old.label}, {sides}")
+            blocks += mix_blocks(mix, f"{difference.changes.old.label}, {_against(difference)}")
     return blocks
 
 
@@ -80,53 +81,57 @@ def figures_table(comparison: SideBySide) -> Table:
 
 def difference_tables(comparison: SideBySide) -> list[Block]:
     """Each setting against the same one in the first file, then the rest against the reference."""
-    reference, alike = comparison.reference, comparison.like_settings
+    return _same_setting_table(comparison) + _against_reference_table(comparison)
+
+
+def _same_setting_table(comparison: SideBySide) -> list[Block]:
     rows: list[list[Cell]] = []
-    judged: list[Side] = []  # against the reference, with all the launches of both
-    for difference in alike:
-        name = f"{_letters(difference.sides)} against {_letters(difference.references)}"
-        rows.append([Phrase(name, "strong"), *_difference_cells(difference)])
-        if reference in difference.references:
-            judged += difference.sides
-    tables: list[Block] = []
-    if rows:
-        tables.append(Table.of(["the same setting", "accepted length", "speed"], rows, "<<<"))
-    rows = []
-    references = comparison.launches_of(reference)
+    for difference in comparison.like_settings:
+        rows.append([Phrase(_against(difference), "strong"), *_difference_cells(difference)])
+    titles = ["the same setting", "accepted length", "speed"]
+    return [Table.of(titles, rows, "<<<")] if rows else []
+
+
+def _against_reference_table(comparison: SideBySide) -> list[Block]:
+    """A row for each setting that the first table has not already set against the reference."""
+    reference = comparison.reference
+    references = pooled_with(reference, comparison.sides)
     if len(references) == len(comparison.sides):  # its launches are all that there is to compare
         references = [reference]
+    shown: list[Side] = []
+    for difference in comparison.like_settings:
+        if reference in difference.references:
+            shown += difference.sides
+    rows: list[list[Cell]] = []
     for difference in comparison.differences:
-        if difference.side not in judged and difference.side not in references:
-            title = f" {title_of(difference.side.segment)}"
-            rows.append(
-                [
-                    [Phrase(_letters(difference.sides), "strong"), title],
-                    *_difference_cells(difference),
-                ]
-            )
-            judged += difference.sides  # a setting's launches share one row
-    if rows:
-        titles = [f"against {_letters(references)}", "accepted length", "speed"]
-        tables.append(Table.of(titles, rows, "<<<"))
-    return tables
+        if difference.side in shown or difference.side in references:
+            continue
+        letters = Phrase(_letters(difference.sides), "strong")
+        name: Words = [letters, f" {title_of(difference.side.segment)}"]
+        rows.append([name, *_difference_cells(difference)])
+        shown += difference.sides  # a setting's launches share one row
+    titles = [f"against {_letters(references)}", "accepted length", "speed"]
+    return [Table.of(titles, rows, "<<<")] if rows else []
 
 
 def position_tables(comparison: SideBySide) -> list[Block]:
     """A row for each side and position, so that any k and any number of sides fit."""
-    gaps = {
+    gaps_by_letter = {
         difference.side.letter: difference.per_position for difference in comparison.differences
     }
     curves = [(side, side.figures.position_estimates) for side in comparison.sides]
     rows: list[list[Cell]] = []
-    for at in range(max(len(curve) for _, curve in curves)):
-        label = str(at + 1)
+    for index in range(max(len(curve) for _, curve in curves)):
+        label = str(index + 1)
         for side, curve in curves:
-            if at < len(curve) and (rate := curve[at]):
-                bounds = Phrase(f" ({percent(rate.low)}–{percent(rate.high)})", "quiet")
-                own = gaps.get(side.letter, [])
-                gap = _gap_words(own[at], "{:+.0%}") if at < len(own) else ""
-                rows.append([label, _name(side), [percent(rate.value), bounds], gap])
-                label = ""
+            rate = curve[index] if index < len(curve) else None
+            if rate is None:
+                continue
+            bounds = Phrase(f" ({percent(rate.low)}–{percent(rate.high)})", "quiet")
+            gaps = gaps_by_letter.get(side.letter, [])
+            gap = _gap_words(gaps[index], "{:+.0%}") if index < len(gaps) else ""
+            rows.append([label, _name(side), [percent(rate.value), bounds], gap])
+            label = ""  # only a position's first row names it
     titles = ["position", "", "accepted", f"against {comparison.reference.letter}, in points"]
     return [Table.of(titles, rows, "><><")] if rows else []
 
@@ -135,17 +140,17 @@ def differing_facts(comparison: SideBySide) -> Block:
     """Each differing part, with a line for each of its values and the sides that have it."""
     rows: list[tuple[str, Words]] = []
     for name, values in comparison.differing.items():
-        label = one_line(name, 28)
-        for value in dict.fromkeys(values):
-            sides = [
-                side for side, own in zip(comparison.sides, values, strict=True) if own == value
-            ]
+        label = one_line(name, LONGEST_SETTING_NAME)
+        sides_by_value: dict[str | None, list[Side]] = {}
+        for side, value in zip(comparison.sides, values, strict=True):
+            sides_by_value.setdefault(value, []).append(side)
+        for value, sides in sides_by_value.items():
             rows.append((label, [Phrase(_letters(sides), "strong"), f": {value or UNKNOWN}"]))
             label = ""
     return FactList(rows) if rows else Sentence("Nothing that was recorded.")
 
 
-def _finish_line(race: Race) -> Table:
+def _finishing_times(race: Race) -> Table:
     rows: list[list[Cell]] = [
         [
             _name(lane.side),
@@ -164,6 +169,10 @@ def _name(side: Side) -> Words:
 
 def _letters(sides: Iterable[Side]) -> str:
     return " ".join(side.letter for side in sides)
+
+
+def _against(difference: SideDifference) -> str:
+    return f"{_letters(difference.sides)} against {_letters(difference.references)}"
 
 
 def _difference_cells(difference: SideDifference) -> list[Cell]:

@@ -2,6 +2,7 @@
 
 from specview.sessions.compare.changes import FIGURE_LABELS
 from specview.sessions.compare.gate import Gate, GateCheck
+from specview.sessions.report.comparison import LONGEST_SETTING_NAME
 from specview.sessions.report.document import (
     Block,
     Cell,
@@ -43,7 +44,7 @@ def gate_document(gate: Gate) -> Document:
         blocks += mix_blocks(mix, label)
     blocks += section("Left open", [Sentence(words, bullet=True) for words in _left_open(gate)])
     changed = [
-        (one_line(name, 28), f"{old or UNKNOWN} → {new or UNKNOWN}")
+        (one_line(name, LONGEST_SETTING_NAME), f"{old or UNKNOWN} → {new or UNKNOWN}")
         for name, (old, new) in gate.changed.items()
     ]
     if changed:
@@ -66,11 +67,15 @@ def _headline(gate: Gate) -> Headline:
 
 
 def _row(check: GateCheck) -> list[Cell]:
-    old, new, _ = check.found
-    values = (
-        [speed(old), speed(new)] if check.figure == "speed" else [number(old, 2), number(new, 2)]
-    )
-    interval = " to ".join(f"{end:+.0%}" for end in check.interval or ()) or UNKNOWN
+    old, new, _ = check.values
+    if check.figure == "speed":
+        values = [speed(old), speed(new)]
+    else:
+        values = [number(old, 2), number(new, 2)]
+    interval = UNKNOWN
+    if check.interval:
+        low, high = check.interval
+        interval = f"{low:+.0%} to {high:+.0%}"
     change = f"{check.change:+.1%}"
     return [check.pair.old.label, *values, change, Phrase(interval, "quiet"), _MARKS[check.verdict]]
 
