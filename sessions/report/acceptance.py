@@ -56,21 +56,21 @@ _SPEED_NOTES = {
 def position_chart(shown: Sequence[Figures]) -> list[Block]:
     """One chart of the settings that drafted most, or none if the source has no positions."""
     known = [figures for figures in shown if any(figures.position_estimates)]
-    largest = sorted(known, key=lambda figures: -(figures.drafted or 0))[:_MOST_CHARTED]
+    by_size = sorted(range(len(known)), key=lambda index: -(known[index].drafted or 0))
     curves: dict[str, Sequence[Estimate | None]] = {}
-    for figures in known:
-        if any(figures is other for other in largest):
-            name = figures.label
-            if name in curves:
-                name += f" (launch {figures.launch})"
-            curves[name] = figures.position_estimates
+    for index in sorted(by_size[:_MOST_CHARTED]):
+        figures = known[index]
+        name = figures.label
+        if name in curves:
+            name += f" (launch {figures.launch})"
+        curves[name] = figures.position_estimates
     return [PositionChart(curves)] if curves else []
 
 
 def setting_blocks(
     session: Session, findings: Sequence[Finding], *, by_sampling: bool, with_speed: bool
 ) -> list[Block]:
-    """`with_speed` is false where a table of measured speeds has already given them."""
+    """A section for each setting. Leave out the speeds where a sweep's table has given them."""
     described: list[tuple[Figures, Words]] = []
     for traffic in session.traffic:
         if by_sampling:
@@ -79,8 +79,9 @@ def setting_blocks(
             described.append((setting_figures(session, traffic), _health(traffic, findings)))
     if not with_speed:
         described = [(figures, health) for figures, health in described if figures.k != 0]
-    if len(described) > _MOST_SETTINGS_IN_FULL:
-        return _rows_of([figures for figures, _ in described], with_speed)
+    shown = [figures for figures, _ in described]
+    if len(shown) > _MOST_SETTINGS_IN_FULL:
+        return _many_settings(shown, with_speed)
     blocks: list[Block] = []
     for figures, health in described:
         facts: list[tuple[str, Words]] = [*_acceptance_facts(figures)]
@@ -92,11 +93,11 @@ def setting_blocks(
     if not by_sampling and any(len(traffic.tally_by_sampling()) > 1 for traffic in session.traffic):
         hint = "The requests differ in sampling: `specview report --by-sampling` splits them."
         blocks.append(Sentence(hint, "quiet"))
-    return blocks + _credit([figures for figures, _ in described])
+    return blocks + _credit(shown)
 
 
 def segment_blocks(session: Session) -> list[Block]:
-    """Every segment in full."""
+    """A section for every segment, with all of its figures."""
     shown = [figures_of(session, segment) for segment in session.segments.values()]
     blocks: list[Block] = []
     for figures in shown:
@@ -122,10 +123,15 @@ def figures_table(shown: Sequence[Figures], *, with_speed: bool = True) -> Table
     return Table([TableColumn("setting", "<"), *columns], rows)
 
 
+def interval_in_points(estimate: Estimate) -> str:
+    """A rate's interval in percentage points, as in "61–68"."""
+    return f"{100 * estimate.low:.0f}–{100 * estimate.high:.0f}"
+
+
 def _estimate_cells(estimate: Estimate | None) -> tuple[str, str]:
     if estimate is None:
         return UNKNOWN, ""
-    return percent(estimate.value, 1), f"{100 * estimate.low:.0f}–{100 * estimate.high:.0f}"
+    return percent(estimate.value, 1), interval_in_points(estimate)
 
 
 def shaded_positions(
@@ -135,10 +141,12 @@ def shaded_positions(
     deepest = max(map(len, curves), default=0)
     depth = min(deepest, _POSITIONS_SHADED)
     group = "% at position" if depth == deepest else f"% at the first {depth} positions"
-    columns = [TableColumn(f"{at} ", group=group) for at in range(1, depth + 1)]
-    rows: list[list[Cell]] = []
+    columns = [TableColumn(f"{position} ", group=group) for position in range(1, depth + 1)]
+    rows = []
     for curve in curves:
-        rows.append([ShareShade(curve[at]) if at < len(curve) else "" for at in range(depth)])
+        cells: list[Cell] = [ShareShade(share) for share in curve[:depth]]
+        cells += [""] * (depth - len(cells))
+        rows.append(cells)
     return columns, rows
 
 
@@ -180,6 +188,7 @@ def _acceptance_facts(figures: Figures) -> Iterator[tuple[str, str]]:
 
 
 def _stated_facts(figures: Figures) -> Iterator[tuple[str, str]]:
+    """The facts of a source that states rates, without the counts behind them."""
     length, rate = figures.mean_accepted_length, figures.acceptance_rate
     yield "Accepted length", f"{length:.2f}" if length else _NOT_AVAILABLE
     yield "Acceptance rate", _NOT_AVAILABLE if rate is None else percent(rate, 1)
@@ -191,7 +200,8 @@ def _stated_facts(figures: Figures) -> Iterator[tuple[str, str]]:
 def _time_facts(figures: Figures) -> Iterator[tuple[str, str]]:
     if rounds := figures.all_rounds:
         yield "Tokens per round", f"{PER_ROUND.value(figures)} over all {plural(rounds, 'round')}"
-    rate, note = figures.tokens_per_second, _SPEED_NOTES.get(figures.speed_kind or "")
+    rate = figures.tokens_per_second
+    note = _SPEED_NOTES.get(figures.speed_kind or "")
     yield "Speed", f"{speed(rate)} tokens/s, {note}" if rate else _NOT_AVAILABLE
     if figures.round_times:
         yield "Time per round", figures.round_times
@@ -216,10 +226,12 @@ def _position_table(figures: Figures) -> list[Block]:
         key.append(f"Conditional acceptance is {_NOT_AVAILABLE}: {cause}.")
     if figures.caveat:
         key.append(figures.caveat)
-    return [Table([*map(TableColumn, titles)], [*map(TableRow, rows)], key)]
+    columns = [TableColumn(title) for title in titles]
+    return [Table(columns, [TableRow(cells) for cells in rows], key)]
 
 
-def _rows_of(all_figures: list[Figures], with_speed: bool) -> list[Block]:
+def _many_settings(all_figures: list[Figures], with_speed: bool) -> list[Block]:
+    """A row for each setting. A fleet's replicas are sorted, with those that never drafted last."""
     aside = ""
     if len({figures.replica for figures in all_figures}) > 1:
         all_figures = sorted(
@@ -234,9 +246,9 @@ def _rows_of(all_figures: list[Figures], with_speed: bool) -> list[Block]:
     blocks: list[Block] = [Heading(plural(len(all_figures), "setting"), aside), table]
     drafting = [figures for figures in shown if figures.per_position]
     if drafting:
-        shaded, cells = shaded_positions([figures.per_position or () for figures in drafting])
-        named = [
-            TableRow([figures.label, *row]) for figures, row in zip(drafting, cells, strict=True)
-        ]
-        blocks.append(Table([TableColumn("setting", "<"), *shaded], named))
+        columns, shades = shaded_positions([figures.per_position or () for figures in drafting])
+        rows = []
+        for figures, cells in zip(drafting, shades, strict=True):
+            rows.append(TableRow([figures.label, *cells]))
+        blocks.append(Table([TableColumn("setting", "<"), *columns], rows))
     return blocks

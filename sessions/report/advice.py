@@ -8,6 +8,7 @@ from specview.sessions.advice.notes import is_doubtful, notes_on, speeds_disagre
 from specview.sessions.report.document import (
     BarChart,
     Block,
+    Cell,
     ChartBar,
     Document,
     Heading,
@@ -20,20 +21,23 @@ from specview.sessions.report.sweep.charts import speedup_bar
 from specview.sessions.speed.measurement import Conditions
 from specview.sessions.text.figures import number, percent
 
+_BAR_WIDTH = 24
+
 
 def advice_document(advice: Advice) -> Document:
-    builds = _builds(advice)
+    builds = _build_differences(advice)
     blocks: list[Block] = []
     for curve in advice.curves:
-        blocks.append(Heading(curve.setting.model or "Model not named", _where(curve)))
-        if about := _about(curve, builds[curve.conditions]):
-            blocks.append(Sentence(about))
+        blocks.append(Heading(curve.setting.model or "Model not named", _variant_and_load(curve)))
+        if description := _drafter_and_workload(curve, builds[curve.conditions]):
+            blocks.append(Sentence(description))
         blocks.append(_headline(curve))
         blocks.append(_speedup_chart(curve) if curve.has_baseline else _acceptance_table(curve))
-        blocks += (Sentence(note, bullet=True) for note in notes_on(curve))
-    if sum(curve.best_k is not None for curve in advice.curves) > 1:
+        blocks += [Sentence(note, bullet=True) for note in notes_on(curve)]
+    decided = [curve for curve in advice.curves if curve.best_k is not None]
+    if len(decided) > 1:
         rows = [
-            (curve.drafter or "not named", _where(curve), _headline(curve).answer)
+            (curve.drafter or "not named", _variant_and_load(curve), _headline(curve).answer)
             for curve in advice.curves
         ]
         blocks.append(Heading("Side by side", "fastest first, among runs that compare"))
@@ -41,7 +45,7 @@ def advice_document(advice: Advice) -> Document:
     return Document(blocks)
 
 
-def _about(curve: SpeedupCurve, build: str) -> str:
+def _drafter_and_workload(curve: SpeedupCurve, build: str) -> str:
     conditions = curve.conditions
     parts = [curve.drafter]
     if conditions.engine == "bench":  # a sweep's workload is only a fingerprint
@@ -51,12 +55,12 @@ def _about(curve: SpeedupCurve, build: str) -> str:
     return " · ".join(filter(None, [*parts, build]))
 
 
-def _where(curve: SpeedupCurve) -> str:
+def _variant_and_load(curve: SpeedupCurve) -> str:
     return ", ".join(filter(None, (curve.setting.variant, curve.setting.load.label)))
 
 
-def _builds(advice: Advice) -> dict[Conditions, str]:
-    """The versions, flags and variables that set each one apart from the others."""
+def _build_differences(advice: Advice) -> dict[Conditions, str]:
+    """The versions, flags and variables that set each curve's conditions apart from the others."""
     setups = list(dict.fromkeys(curve.conditions for curve in advice.curves))
     _, differing = split_settings([dict(setup.build) for setup in setups])
     builds = {}
@@ -80,14 +84,14 @@ def _headline(curve: SpeedupCurve) -> Headline:
     elif best.speedup is None:
         pick = f"{best.k}, if speculating pays at all"
     else:
-        pick = f"{best.k}, at {best.speedup:.2f}× no drafter ({_source(curve, best)})"
+        pick = f"{best.k}, at {best.speedup:.2f}× no drafter ({_speedup_basis(curve, best)})"
     if curve.basis != "throughput" or speeds_disagree(curve):
         pick += f", by {curve.basis}"
     doubt = "But these timings are in doubt." if is_doubtful(curve) else ""
     return Headline(f"Best k: {pick}.", doubt, "good" if best else "bad")
 
 
-def _source(curve: SpeedupCurve, prediction: Prediction) -> str:
+def _speedup_basis(curve: SpeedupCurve, prediction: Prediction) -> str:
     if prediction.k not in curve.ks:
         return "predicted"
     return "measured" if prediction.measured else "indicative"
@@ -104,11 +108,8 @@ def _speedup_chart(curve: SpeedupCurve) -> BarChart:
         if compared := curve.comparisons.get(prediction.k):
             bar = speedup_bar(label, compared.speedup, compared.interval, compared.verdict)
         elif prediction.speedup:
-            bar = ChartBar(
-                label,
-                prediction.speedup,
-                note=f"{prediction.speedup:.2f}× {_source(curve, prediction)}",
-            )
+            note = f"{prediction.speedup:.2f}× {_speedup_basis(curve, prediction)}"
+            bar = ChartBar(label, prediction.speedup, note=note)
         else:
             bar = ChartBar(label, note="not known")
         notes = [bar.note, f"length {_length(curve, prediction)}"]
@@ -125,15 +126,11 @@ def _speedup_chart(curve: SpeedupCurve) -> BarChart:
 
 def _acceptance_table(curve: SpeedupCurve) -> Table:
     rates = dict(enumerate(curve.per_position, 1))
-    rows = [
-        (
-            str(prediction.k),
-            ShareBar(rates.get(prediction.k), width=24),
-            percent(rates.get(prediction.k)),
-            _length(curve, prediction),
-        )
-        for prediction in curve.by_k
-    ]
+    rows: list[list[Cell]] = []
+    for prediction in curve.by_k:
+        rate = rates.get(prediction.k)
+        bar = ShareBar(rate, width=_BAR_WIDTH)
+        rows.append([str(prediction.k), bar, percent(rate), _length(curve, prediction)])
     return Table.of(("k", "position k accepted", "", "accepted length"), rows, "><>>")
 
 

@@ -28,7 +28,7 @@ _HEADLINES: dict[str, tuple[str, Tone]] = {
     "undecided": ("Undecided.", "caution"),
 }
 _LOSSY = ("synthetic", "fly")  # vLLM's ways to accept drafts that do not keep the distribution
-_TOKENS_THAT_DATE = 100  # with fewer sound tokens before it, a fault may have been there all along
+_FEWEST_BEFORE_ONSET = 100  # sound tokens; with fewer, a fault may have been there all along
 _CHARACTERS_QUOTED = 48
 _DETAILS = ("dtype", "attention", "drafter attention", "graphs", "async scheduling")
 _OTHER_BACKEND = "try another attention back end, as with --attention-backend TRITON_ATTN"
@@ -37,13 +37,14 @@ _OTHER_BACKEND = "try another attention back end, as with --attention-backend TR
 def audit_document(result: AuditResult, launch: Launch, recording: str) -> Document:
     answer, tone = _HEADLINES[result.verdict]
     blocks: list[Block] = [Headline(answer, _reason(result), tone)]
-    blocks += [_fault(fault) for fault in result.faults]
+    blocks += [_fault_callout(fault) for fault in result.faults]
     if result.could_have_seen:
         blocks.append(Sentence("At that length, it would have seen a fault as small as:"))
         blocks += [Sentence(size, bullet=True) for size in result.could_have_seen]
     tokens = [fault.token for fault in result.faults if fault.token]
-    if token := next(iter(tokens), result.suspect):
-        blocks += _token(token, recording)
+    token = tokens[0] if tokens else result.suspect
+    if token:
+        blocks += _token_blocks(token, recording)
     blocks += section("Next", _next_steps(result, launch))
     blocks += section("What was tested", [FactList(_coverage(result))])
     if result.faults:
@@ -68,10 +69,10 @@ def _shared_by_plain_tokens(result: AuditResult) -> bool:
 
 
 def _began_late(fault: AuditFault) -> bool:
-    return fault.onset.tokens_before >= _TOKENS_THAT_DATE
+    return fault.onset.tokens_before >= _FEWEST_BEFORE_ONSET
 
 
-def _fault(fault: AuditFault) -> Block:
+def _fault_callout(fault: AuditFault) -> Block:
     when = "from the start"
     if _began_late(fault):
         passed = plural(fault.onset.tokens_before, "token")
@@ -82,7 +83,7 @@ def _fault(fault: AuditFault) -> Block:
     return Callout(fault.message, "bad", facts=facts)
 
 
-def _token(token: SuspectToken, recording: str) -> list[Block]:
+def _token_blocks(token: SuspectToken, recording: str) -> list[Block]:
     before = one_line(token.before)[-_CHARACTERS_QUOTED:]
     margin = f"  {token.margin:.1f} higher in log-probability"
     rows: list[tuple[str, Words]] = [
@@ -141,7 +142,7 @@ def _coverage(result: AuditResult) -> list[tuple[str, Words]]:
 
 
 def _bug_report(result: AuditResult, launch: Launch) -> list[tuple[str, Words]]:
-    """These lines quote no prompt and no answer."""
+    """What to paste into a vLLM issue. It quotes no prompt and no answer."""
     started, ready = launch.started, launch.ready
     rows = [("Model", started.model), ("Drafter", started.drafting.label)]
     if ready:

@@ -21,6 +21,7 @@ from specview.sessions.findings.finding import some_requests
 from specview.sessions.model.session import Session
 from specview.sessions.model.tally import ratio
 from specview.sessions.model.traffic import SettingTraffic
+from specview.sessions.report.acceptance import interval_in_points
 from specview.sessions.report.document import (
     Block,
     Cell,
@@ -42,6 +43,7 @@ _FEWEST_TO_GROUP = 10  # rejections
 _REJECTIONS_IN_A_REPORT = 5
 _ROUNDS_READ = 100_000  # about a second
 _LONGEST_LABEL = 90
+_BAR_WIDTH = 10
 _BY_TRAFFIC = (Split.KIND, Split.TEMPERATURE, Split.TURN)
 _GROUPS_IN_A_REPORT = 8  # of each split
 _RATE_COLUMNS = (
@@ -72,8 +74,8 @@ def breakdown_blocks(session: Session) -> list[Block]:
             break
     by_traffic = _traffic_blocks(session, busiest)
     # Sampling says all that temperature does, and a capture has a table of its own.
-    told = _BY_TRAFFIC if by_traffic else (Split.TEMPERATURE,)
-    tables = [_extremes(breakdown, [split for split in Split if split not in told])]
+    left_out = _BY_TRAFFIC if by_traffic else (Split.TEMPERATURE,)
+    tables = [_extremes(breakdown, [split for split in Split if split not in left_out])]
     if breakdown.ranking.rejected >= _FEWEST_TO_GROUP:
         tables.append(kinds_table(breakdown).table)
     repeated = [pair for pair in breakdown.ranking.top(_REJECTIONS_IN_A_REPORT) if pair.fresh > 1]
@@ -89,24 +91,25 @@ def breakdown_blocks(session: Session) -> list[Block]:
 
 def _traffic_blocks(session: Session, traffic: SettingTraffic) -> list[Block]:
     """A capture's acceptance by kind, temperature and turn, over all of its requests."""
-    if not any(request.outline.external for request in some_requests(session, 100, 10)):
+    sample = some_requests(session, count=100, last=10)
+    if not any(request.outline.external for request in sample):
         return []
     breakdown = Breakdown(session, traffic, in_full=False)
     for _ in breakdown.steps():
         pass
-    table = traffic_table(breakdown, _BY_TRAFFIC, 10, _GROUPS_IN_A_REPORT).table
+    table = traffic_table(breakdown, _BY_TRAFFIC, _BAR_WIDTH, _GROUPS_IN_A_REPORT).table
     return section("Which traffic", [table] if table.rows else [], traffic.label)
 
 
 def traffic_table(
     breakdown: Breakdown, splits: Sequence[Split], bar_width: int, most: int
 ) -> PlacedTable:
-    """Several splits of the same requests. Each gives its `most` largest rows."""
+    """A table of several splits of the same requests, with the `most` largest rows of each."""
     rows, places = [], []
     for split in splits:
-        every = breakdown.rows(split)
-        largest = sorted(every, key=lambda row: -row.rounds)[:most]
-        rounds = sum(row.rounds for row in every)
+        split_rows = breakdown.rows(split)
+        largest = sorted(split_rows, key=lambda row: -row.rounds)[:most]
+        rounds = sum(row.rounds for row in split_rows)
         for row in largest:
             _, *rates = _rate_cells(row, bar_width)
             heading = str(split) if row is largest[0] else ""
@@ -130,7 +133,8 @@ def split_table(breakdown: Breakdown, split: Split, bar_width: int) -> PlacedTab
     rows = breakdown.rows(split)
     title = str(split)
     if len(rows) > ROWS_SHOWN:
-        rows, title = rows[:ROWS_SHOWN], f"{split} (the lowest {ROWS_SHOWN})"
+        rows = rows[:ROWS_SHOWN]
+        title += f" (the lowest {ROWS_SHOWN})"
     table = Table(
         [TableColumn(title, "<", clip=True), *_RATE_COLUMNS],
         [TableRow(_rate_cells(row, bar_width)) for row in rows],
@@ -149,9 +153,9 @@ def kinds_table(breakdown: Breakdown) -> PlacedTable:
             bar = ShareBar(share, "caution" if by is MissKind else "bad", 8)
             cells: list[Cell] = [group.label, bar, f"{group.count:,}", percent(share)]
             if missed := ratio(group.count, breakdown.offered[group.label]):
-                cells += map(
-                    percent, (missed, group.share(MissKind.NEAR_TIE), group.share(MissKind.BLUNDER))
-                )
+                near_ties = group.share(MissKind.NEAR_TIE)
+                blunders = group.share(MissKind.BLUNDER)
+                cells += [percent(missed), percent(near_ties), percent(blunders)]
             rows.append(TableRow(cells))
             places.append(group.place)
     return PlacedTable(Table(columns, rows), places)
@@ -162,13 +166,15 @@ def rejections_table(ranking: RejectionRanking, pairs: Sequence[Rejection]) -> P
     columns += map(TableColumn, ("answers", "times", "share"))
     rows = []
     for pair in pairs:
-        drafted, wanted = Phrase(quoted(pair.drafted), "bad"), quoted(pair.wanted)
+        drafted = Phrase(quoted(pair.drafted), "bad")
+        wanted = quoted(pair.wanted)
         share = percent(pair.count / ranking.rejected, 1)
         rows.append(TableRow([drafted, wanted, f"{pair.answers:,}", f"{pair.count:,}", share]))
     return PlacedTable(Table(columns, rows), [pair.place for pair in pairs])
 
 
 def _extremes(breakdown: Breakdown, splits: Sequence[Split]) -> Table:
+    """The rows with the lowest and the highest acceptance of each split."""
     rows = []
     for split in splits:
         enough = [row for row in breakdown.rows(split) if row.rounds >= _FEWEST_ROUNDS]
@@ -180,9 +186,9 @@ def _extremes(breakdown: Breakdown, splits: Sequence[Split]) -> Table:
     return Table([*names, *_RATE_COLUMNS], rows)
 
 
-def _rate_cells(row: BreakdownRow, bar_width: int = 10) -> list[Cell]:
+def _rate_cells(row: BreakdownRow, bar_width: int = _BAR_WIDTH) -> list[Cell]:
     estimate = row.estimate
-    interval = f"{100 * estimate.low:.0f}–{100 * estimate.high:.0f}" if estimate else UNKNOWN
+    interval = interval_in_points(estimate) if estimate else UNKNOWN
     return [
         one_line(row.label, _LONGEST_LABEL),
         ShareBar(row.rate, width=bar_width),

@@ -68,7 +68,7 @@ class Callout:
 
 @dataclass(frozen=True)
 class ShellCommand:
-    """It is drawn as one unbroken line, so that it can be pasted."""
+    """A command, drawn as one unbroken line, so that it can be pasted."""
 
     text: str
 
@@ -84,7 +84,7 @@ class ShareBar:
 
 @dataclass(frozen=True)
 class ShareShade:
-    """A table cell that gives a share as a percentage, on a ground as deep as the share."""
+    """A table cell that gives a share as a percentage, shaded more for a larger share."""
 
     share: float
 
@@ -120,10 +120,9 @@ class Table:
     @classmethod
     def of(cls, titles: Sequence[str], rows: Sequence[Sequence[Cell]], align: str) -> "Table":
         """A plain table. `align` has < or > for each column."""
-        columns = [
-            TableColumn(title, "<" if side == "<" else ">")
-            for title, side in zip(titles, align, strict=True)
-        ]
+        columns = []
+        for title, side in zip(titles, align, strict=True):
+            columns.append(TableColumn(title, "<" if side == "<" else ">"))
         return cls(columns, [TableRow(cells) for cells in rows])
 
 
@@ -135,7 +134,7 @@ class PositionChart:
 
 
 class ChartBar(NamedTuple):
-    """One with no `value` has only its `note`."""
+    """A bar of a BarChart. With no `value` it shows only its `note`."""
 
     label: str
     value: float | None = None
@@ -187,9 +186,12 @@ class Document:
 
 
 def phrases_of(words: Words, tone: Tone = "plain") -> list[Phrase]:
-    """Words that have no tone of their own get `tone`."""
+    """The words as a list of phrases. Those that have no tone of their own get `tone`."""
     parts = words if isinstance(words, list) else [words]
-    return [part if isinstance(part, Phrase) else Phrase(part, tone) for part in parts]
+    phrases = []
+    for part in parts:
+        phrases.append(part if isinstance(part, Phrase) else Phrase(part, tone))
+    return phrases
 
 
 def section(title: str, blocks: Sequence[Block], aside: str = "") -> list[Block]:

@@ -50,22 +50,22 @@ def mix_headline(mix: TrafficMix) -> Headline:
             f"It takes {percent(LEAST_COVERAGE)}: capture for longer."
         )
         return Headline("Undecided.", reason, "caution")
-    parts = (
+    reason = (
         f"{overall}: {like.ratio - 1:+.1%} ({_interval(like)}) on like requests, and "
         f"{mix.from_mix:+.1%} from the mix."
     )
     if mix.coverage < 1:
-        parts += f" Like requests hold {percent(mix.coverage)} of the new tokens."
+        reason += f" Like requests hold {percent(mix.coverage)} of the new tokens."
     match mix.verdict:
         case "worse":
-            return Headline("The drafter does worse.", parts, "bad")
+            return Headline("The drafter does worse.", reason, "bad")
         case "better":
-            return Headline("The drafter does better.", parts, "good")
+            return Headline("The drafter does better.", reason, "good")
         case "mix":
-            return Headline("The mix of traffic changed.", parts, "caution")
+            return Headline("The mix of traffic changed.", reason, "caution")
         case "unchanged":
-            return Headline("No change beyond noise.", parts, "good")
-    return Headline("Undecided.", f"{parts} Capture for longer.", "caution")
+            return Headline("No change beyond noise.", reason, "good")
+    return Headline("Undecided.", f"{reason} Capture for longer.", "caution")
 
 
 def _cells(row: MixRow) -> list[Cell]:

@@ -7,6 +7,7 @@ from specview.sessions.report.document import Block, FactList, Heading, section
 from specview.sessions.text.figures import counted, plural
 
 _LAUNCHES_SHOWN = 12
+_PLATFORM_FACTS_SHOWN = 12
 _SOURCES = {
     "vllm": "vLLM",
     "torch": "built-in engine",
@@ -60,12 +61,16 @@ def source_name(launch: Launch) -> str:
 
 
 def _platform(launches: Sequence[Launch]) -> list[str]:
-    facts: dict[str, None] = {}
-    for ready in filter(None, (launch.ready for launch in launches)):
-        versions = [f"{name} {text}" for name, text in ready.versions.items() if name != "python"]
-        devices = counted(ready.devices)
-        facts |= dict.fromkeys([*versions, *devices, ready.details.get("platform", "")])
-    return list(filter(None, facts))[:_LAUNCHES_SHOWN]
+    """The launches' versions, devices and platforms, each once."""
+    facts = []
+    for launch in launches:
+        ready = launch.ready
+        if ready is None:
+            continue
+        facts += [f"{name} {text}" for name, text in ready.versions.items() if name != "python"]
+        facts += counted(ready.devices)
+        facts.append(ready.details.get("platform", ""))
+    return list(dict.fromkeys(filter(None, facts)))[:_PLATFORM_FACTS_SHOWN]
 
 
 def _describe(launch: Launch, with_model: bool) -> str:

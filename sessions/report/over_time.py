@@ -1,6 +1,7 @@
-"""Acceptance over the time of a run, for a page, which has room for it."""
+"""A chart of acceptance over the time of a run. Only an exported page has room for it."""
 
 import math
+from itertools import chain
 
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
@@ -9,7 +10,7 @@ from specview.sessions.report.document import Block, Heading, LineChart, Stroke
 from specview.sessions.text.figures import clock, percent
 
 _MOST_SETTINGS = 6
-_MOST_MOMENTS = 60
+_MOST_POINTS = 60
 _TICKS = 4
 
 
@@ -19,13 +20,13 @@ def over_time_blocks(session: Session) -> list[Block]:
     largest = sorted(watched, key=lambda traffic: -traffic.tally.drafted)[:_MOST_SETTINGS]
     strokes = {}
     for traffic in watched:
-        if traffic in largest:
-            stroke = _stroke(traffic.whole)
-            if stroke:
-                strokes[traffic.label] = stroke
+        if traffic not in largest:
+            continue
+        if stroke := _stroke(traffic.whole):
+            strokes[traffic.label] = stroke
     if not any(len(stroke) > 1 for stroke in strokes.values()):
         return []
-    times = [t for stroke in strokes.values() for t, _ in stroke]
+    times = [t for t, _ in chain.from_iterable(strokes.values())]
     first, last = int(min(times)), math.ceil(max(times))
     seconds = range(first, last + 1, math.ceil((last - first) / _TICKS) or 1)
     ticks = [(second, clock(second)) for second in seconds]
@@ -34,8 +35,9 @@ def over_time_blocks(session: Session) -> list[Block]:
 
 
 def _stroke(segment: Segment) -> Stroke:
+    """The acceptance rate against time. Neighbouring windows are merged if there are many."""
     windows = [window for window in segment.windows() if window.tally.drafted]
-    step = math.ceil(len(windows) / _MOST_MOMENTS) or 1
+    step = math.ceil(len(windows) / _MOST_POINTS) or 1
     points = []
     for start in range(0, len(windows), step):
         merged = windows[start : start + step]

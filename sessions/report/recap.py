@@ -27,6 +27,7 @@ from specview.sessions.text.figures import plural
 from specview.sessions.whatif.race import race_ranking
 
 _SETTINGS_SHOWN = 6
+_REQUESTS_CHECKED = 20  # the newest, for whether a recording has prompts
 _COLUMNS = (ROUNDS, LENGTH, RATE, SPEED)
 _SPEEDUP_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad"}
 
@@ -45,9 +46,9 @@ def recap(
     race = race_ranking(session, intervals=False) if session.race and session.race.answers else None
     blocks: list[Block] = []
     if drafting or race is None:
-        blocks.append(_figures(session, ran))
+        blocks.append(_figures_table(session, ran))
     if drafting:
-        blocks += _decided(outcome) if outcome.rows else _between_rounds(session)
+        blocks += _verdicts(outcome) if outcome.rows else _between_rounds(session)
         blocks += _diagnosis(session, drafting[-1])
     prompts = recording if has_text and has_prompts(session) else None
     if race:
@@ -70,7 +71,7 @@ def report_next(recording: str) -> list[Block]:
     return [Heading("Next", "read the whole report"), ShellCommand(command)]
 
 
-def _figures(session: Session, ran: list[SettingTraffic]) -> Table:
+def _figures_table(session: Session, ran: list[SettingTraffic]) -> Table:
     rows = []
     for traffic in ran[-_SETTINGS_SHOWN:]:
         figures = setting_figures(session, traffic)
@@ -81,7 +82,7 @@ def _figures(session: Session, ran: list[SettingTraffic]) -> Table:
     return Table.of([heading, *(column.label for column in _COLUMNS)], rows, "<>>>>")
 
 
-def _decided(outcome: SweepOutcome) -> list[Block]:
+def _verdicts(outcome: SweepOutcome) -> list[Block]:
     return [Headline(statement.headline, statement.reason) for statement in statements(outcome)]
 
 
@@ -112,29 +113,28 @@ def sweep_offer(
 ) -> tuple[str, list[Block]]:
     """The purpose and the command of a sweep of the last drafter, at each k that it ran at."""
     last = drafting[-1]
-    ks = {
-        traffic.setting.k or 1
-        for traffic in drafting
-        if traffic.setting.family == last.setting.family
-    }
-    launch, drafter = session.launch_of(last.whole), last.setting.drafting
+    family = last.setting.family
+    ks = {traffic.setting.k or 1 for traffic in drafting if traffic.setting.family == family}
+    launch = session.launch_of(last.whole)
+    drafter = last.setting.drafting
     named = [drafter]
-    words = "time it against no drafter in clean launches"
+    purpose = "time it against no drafter in clean launches"
     is_capture = prompts and launch and launch.started.engine == "attach"
-    if is_capture and drafter.method and launch and ks == {launch.started.drafting.k}:
+    kept_its_k = launch and ks == {launch.started.drafting.k}
+    if is_capture and kept_its_k and drafter.method:
         named = []  # the file names its own setting, and its what-if finds the rivals
-        words = "time it against no drafter and its likeliest rivals"
+        purpose = "time it against no drafter and its likeliest rivals"
     command = sweep_command(last.setting.model, named, ks, launch, prompts, live)
     if prompts:
-        words += ", on these requests"
+        purpose += ", on these requests"
     if not drafter.method:
-        words += ", with your drafter as DRAFTER"
+        purpose += ", with your drafter as DRAFTER"
     blocks: list[Block] = [ShellCommand(command)]
     if lacks := what_command_lacks(launch, live, names_the_file=bool(prompts)):
         blocks.append(Sentence(lacks, "quiet"))
-    return words, blocks
+    return purpose, blocks
 
 
 def has_prompts(session: Session) -> bool:
-    newest = (session.requests[number] for number in session.requests.in_full[-20:])
+    newest = (session.requests[number] for number in session.requests.in_full[-_REQUESTS_CHECKED:])
     return any(request.prompt.messages or request.has_prompt_ids for request in newest)

@@ -1,5 +1,7 @@
 """A session's figures as plain data. Rates are fractions, and what is not known is None."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -17,7 +19,7 @@ from specview.sessions.speed.results import contests
 from specview.sessions.speed.speedups import Speedup, between_rounds
 from specview.sessions.whatif.race import race_ranking
 
-_STARTS_UNSEEN = ("attach", "metrics")
+_STARTS_UNSEEN = ("attach", "metrics")  # these sources cannot tell how often a server started
 
 
 def summary(session: Session) -> dict[str, Any]:
@@ -35,7 +37,7 @@ def summary(session: Session) -> dict[str, Any]:
         "requests": [_request(request) for request in session.requests.values()],
         "decisions": decisions_json(session),
         "speedups": [
-            *_comparisons(session),
+            *_against_baselines(session),
             *map(_between_rounds, between_rounds(session)),
         ],
         "race": [row.as_json() for row in race.rows] if race else [],
@@ -50,11 +52,11 @@ def summary(session: Session) -> dict[str, Any]:
 
 
 def _setting(session: Session, traffic: SettingTraffic, findings: list[Finding]) -> dict[str, Any]:
-    """`segment` and `launch` are the newest of the setting's."""
+    """A setting's pooled figures. Their `segment` and `launch` are its newest."""
     health = health_of(traffic, findings)
     return figures_of(session, traffic.whole).as_json() | {
         "segments": list(traffic.segments),
-        "health": health and health.verdict,
+        "health": health.verdict if health else None,
     }
 
 
@@ -76,7 +78,10 @@ def _launch(launch: Launch) -> dict[str, Any]:
 def _request(request: Request) -> dict[str, Any]:
     rounds = list(request.rounds)
     text = "".join(round_.kept_text for round_ in rounds)
-    token_ids = [token_id for round_ in rounds for token_id in round_.kept_ids]
+    token_ids = list(chain.from_iterable(round_.kept_ids for round_ in rounds))
+    # An answer with no rounds is known to be empty. One with rounds may have been redacted.
+    ids_are_known = bool(token_ids) or not rounds
+    text_is_known = bool(text) or ids_are_known
     return {
         "request": request.id,
         "id": request.outline.id or None,
@@ -84,27 +89,25 @@ def _request(request: Request) -> dict[str, Any]:
         "turn": request.turn,
         "prompt": request.prompt.text if request.prompt.messages else None,
         "category": request.prompt.category,
-        "text": text if text or token_ids or not rounds else None,
-        "token_ids": token_ids if token_ids or not rounds else None,
+        "text": text if text_is_known else None,
+        "token_ids": token_ids if ids_are_known else None,
         "tokens": request.tokens,
         "segments": list(request.segments),
         "ended": request.ended.reason if request.ended else None,
     }
 
 
-def _comparisons(session: Session) -> list[dict[str, Any]]:
-    rows = [row for contest in contests(session) for row in contest.rows]
-    return [
-        {
-            **row.comparison.setting.as_json(),
-            **row.comparison.as_json(),
-            "unfit": list(row.unfit),
-            "against": "baseline",
-            "losses": losses_json(row),
-        }
-        for row in rows
-        if row.comparison
-    ]
+def _against_baselines(session: Session) -> Iterator[dict[str, Any]]:
+    for contest in contests(session):
+        for row in contest.rows:
+            if row.comparison:
+                yield {
+                    **row.comparison.setting.as_json(),
+                    **row.comparison.as_json(),
+                    "unfit": list(row.unfit),
+                    "against": "baseline",
+                    "losses": losses_json(row),
+                }
 
 
 def _between_rounds(speedup: Speedup) -> dict[str, Any]:
@@ -112,7 +115,7 @@ def _between_rounds(speedup: Speedup) -> dict[str, Any]:
         **speedup.setting.as_json(),
         **dict.fromkeys(COMPARISON_KEYS),
         "speedup": speedup.value,
-        "interval": speedup.interval and list(speedup.interval),
+        "interval": list(speedup.interval) if speedup.interval else None,
         "verdict": speedup.verdict,
         "unfit": [],
         "against": "plain_steps",

@@ -45,7 +45,8 @@ def short_name(name: str, width: int) -> str:
 
 def without_middle(text: str, limit: int) -> str:
     """As `printable`, with the middle of a text well over `limit` characters left out."""
-    half, hidden = limit // 2, len(text) - limit
+    half = limit // 2
+    hidden = len(text) - limit
     if hidden > _FEWEST_WORTH_HIDING:
         text = f"{text[:half]}\n… {hidden:,} characters left out …\n{text[-half:]}"
     return printable(text)

@@ -22,7 +22,11 @@ def span(interval: tuple[float, float] | None) -> str:
     """Writes an interval. A large end loses its decimals, so that it stays in its column."""
     if not interval:
         return UNKNOWN
-    return "–".join(f"{end:.2f}" if end < 100 else f"{end:.0f}" for end in interval)
+    return "–".join(map(_interval_end, interval))
+
+
+def _interval_end(end: float) -> str:
+    return f"{end:.2f}" if end < 100 else f"{end:.0f}"
 
 
 def clock(seconds: float) -> str:
@@ -34,7 +38,7 @@ def clock(seconds: float) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN
-    if seconds < 0.9995:
+    if seconds < 0.9995:  # any more would round to 1000 ms
         return f"{significant(seconds * 1000)} ms"
     return f"{significant(seconds)} s"
 
@@ -54,7 +58,10 @@ def joined(words: Sequence[str], most: int = 8) -> str:
     """Writes a list as "a, b and c". Past `most` items, the rest are only counted."""
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+    if not words:
+        return ""
+    all_but_last = ", ".join(words[:-1])
+    return " and ".join(filter(None, (all_but_last, words[-1])))
 
 
 def listed(noun: str, numbers: Sequence[int]) -> str:
@@ -66,7 +73,10 @@ def listed(noun: str, numbers: Sequence[int]) -> str:
 
 def counted(names: Iterable[str]) -> list[str]:
     """Gives each name once, with how often it came, as in "8 × MI300X"."""
-    return [f"{count} × {name}" if count > 1 else name for name, count in Counter(names).items()]
+    entries = []
+    for name, count in Counter(names).items():
+        entries.append(f"{count} × {name}" if count > 1 else name)
+    return entries
 
 
 def plural(count: int, noun: str) -> str:

@@ -25,7 +25,8 @@ class TextFile:
     """
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path, self.encoding = path, encoding
+        self.path = path
+        self.encoding = encoding
         self.cut_short = False  # a gzip stream that ends early or is damaged
         self._decoder: codecs.IncrementalDecoder | None = None
         try:
@@ -33,9 +34,9 @@ class TextFile:
             gzipped = self._file.peek(2)[:2] == b"\x1f\x8b"
         except OSError as error:
             raise _unreadable(path, error) from error
-        self._stream: io.BufferedIOBase = (
-            gzip.GzipFile(fileobj=self._file) if gzipped else self._file
-        )
+        self._stream: io.BufferedIOBase = self._file
+        if gzipped:
+            self._stream = gzip.GzipFile(fileobj=self._file)
 
     def __enter__(self) -> Self:
         return self

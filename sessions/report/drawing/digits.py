@@ -10,9 +10,8 @@ _GLYPHS = (
 
 def large(figure: str) -> list[str]:
     """The three rows of the figure. A character with no glyph is drawn as a question mark."""
-    known = [character if character in _CHARACTERS else "?" for character in figure]
     rows = []
     for row in _GLYPHS:
         glyphs = dict(zip(_CHARACTERS, row.split("|"), strict=True))
-        rows.append(" ".join(glyphs[character] for character in known))
+        rows.append(" ".join(glyphs.get(character, glyphs["?"]) for character in figure))
     return rows

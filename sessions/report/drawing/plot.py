@@ -13,6 +13,11 @@ from specview.sessions.report.drawing.palette import Palette
 
 Ticks = Sequence[tuple[float, str]]
 
+_NARROWEST = 12
+_FEWEST_ROWS = 3
+_HEADROOM = 1.05  # of the y axis over the highest point
+_LEAST_SPAN = 1e-3  # of an axis, even if all points are equal
+
 
 @dataclass(frozen=True)
 class LineSeries:
@@ -43,17 +48,18 @@ def line_chart(
 
     # A NaN aborts the whole process inside plotext.
     lines = []
+    all_points = []
     for curve in series:
         finite = [(x, y) for x, y in curve.points if y is not None and math.isfinite(x + y)]
         lines.append((curve, finite))
-    everything = [point for _, points in lines for point in points]
-    if not everything or width < 12 or height < 3:
+        all_points += finite
+    if not all_points or width < _NARROWEST or height < _FEWEST_ROWS:
         return [Text()]
-    xs, ys = zip(*everything, strict=True)
+    xs, ys = zip(*all_points, strict=True)
     left = min(xs)
-    right = max(max(xs), left + 1e-3)
-    bottom, top = y_range or (0.0, max(ys) * 1.05)
-    top = max(top, bottom + 1e-3)
+    right = max(max(xs), left + _LEAST_SPAN)
+    bottom, top = y_range or (0.0, max(ys) * _HEADROOM)
+    top = max(top, bottom + _LEAST_SPAN)
 
     plotext.terminal.limit(False, False)
     figure = plotext.figure
@@ -61,10 +67,9 @@ def line_chart(
     figure.theme("colorless")
     figure.plot_size(width, height)
     figure.axes(False)
+    # The markers come last, so that no line covers them.
     strokes = [(curve.line, True, curve.colour, points) for curve, points in lines]
-    strokes += [
-        (curve.marker, False, curve.colour, points) for curve, points in lines
-    ]  # over all lines
+    strokes += [(curve.marker, False, curve.colour, points) for curve, points in lines]
     for character, joined, colour, points in strokes:
         if character and points:
             pixel = plotext.pixel(tuple(Color.parse(colour).get_truecolor()))
@@ -74,7 +79,8 @@ def line_chart(
             figure.draw(signal.lines(joined))
     x_ticks = x_ticks or [(x, x_label(x)) for x in (left, (left + right) / 2, right)]
     levels = (bottom, (bottom + top) / 2, top) if height > 5 else (bottom, top)
-    figure.ruler("x").lim(left, right).ticks([x for x, _ in x_ticks], [n for _, n in x_ticks])
+    x_labels = [label for _, label in x_ticks]
+    figure.ruler("x").lim(left, right).ticks([x for x, _ in x_ticks], x_labels)
     figure.ruler("y").lim(bottom, top).ticks(list(levels), [f"{y_label(y)} " for y in levels])
     drawn = Text.from_ansi(figure.build().string().rstrip("\n"), style=palette.muted, no_wrap=True)
     return list(drawn.split(allow_blank=True))

@@ -14,7 +14,7 @@ _AXIS = 5  # the width of the y axis
 _WIDEST_SLOT = 16  # a slot is the width that one position gets
 _NARROWEST_LABELLED = 3  # two digits and a space
 _ONE_LINE_LABEL = 8  # "12 100%" and a space
-_LOW = 8  # a chart with fewer rows has its labels on one line
+_ROWS_FOR_TWO_LABELS = 8  # a chart with fewer rows has its labels on one line
 _EARLIER_FADE = 0.25
 
 
@@ -37,11 +37,11 @@ def position_chart(
     if not curves:
         return []
     peers = bool(curves[0].letter)
-    wanted = max(len(curve.rates) for curve in curves)
+    positions = max(len(curve.rates) for curve in curves)
     narrowest = len(curves) + 1 if peers else 1
-    slot_beside_axis = (width - _AXIS) // max(wanted, 1)
+    slot_beside_axis = (width - _AXIS) // max(positions, 1)
     axis = _AXIS if slot_beside_axis > max(narrowest, _NARROWEST_LABELLED) else 0
-    depth = min(wanted, (width - axis) // narrowest)
+    depth = min(positions, (width - axis) // narrowest)
     if depth < 1:
         return []
     widest_slot = _WIDEST_SLOT
@@ -52,32 +52,30 @@ def position_chart(
     gap = 0
     if not peers and len(widths) > 1 and slot - sum(widths) > 2:
         gap = 1  # sets the first curve apart where there is no colour
-    cut = []
-    if depth < wanted:
-        cut.append(Text(f"The first {depth} of {wanted} positions.", palette.muted))
-    one_line = height < _LOW and slot >= _ONE_LINE_LABEL and not peers
+    footnote = []
+    if depth < positions:
+        footnote.append(Text(f"The first {depth} of {positions} positions.", palette.muted))
+    one_line = height < _ROWS_FOR_TWO_LABELS and slot >= _ONE_LINE_LABEL and not peers
     labels = Canvas(width, 1 if one_line else 2, palette)
-    plot = Canvas(width, max(height - labels.height - len(cut), 1), palette)
-    left = axis + (width - axis - slot * depth + slot - sum(widths) - gap + 1) // 2
+    plot = Canvas(width, max(height - labels.height - len(footnote), 1), palette)
+    drawn_width = slot * (depth - 1) + sum(widths) + gap
+    left = axis + (width - axis - drawn_width + 1) // 2
     if axis:
         _draw_axis(plot, left - _AXIS, palette)
     for index in range(depth):
         x = start = left + index * slot
         for curve, column_width in zip(curves, widths, strict=False):
             rate = _rate_at(curve, index)
+            middle = x + column_width // 2
             if rate:
                 if peers or curve is curves[0]:
-                    filled = plot.column(
-                        x, column_width, rate.value, curve.colour, curve.track or track
-                    )
-                    _draw_whisker(
-                        plot, x + column_width // 2, rate, filled, curve.colour, palette, track
-                    )
+                    own_track = curve.track or track
+                    filled = plot.column(x, column_width, rate.value, curve.colour, own_track)
+                    _draw_whisker(plot, middle, rate, filled, curve.colour, palette, track)
                 else:
-                    plot.column(
-                        x, column_width, rate.value, palette.faded(curve.colour, _EARLIER_FADE)
-                    )
-                labels.write(x + column_width // 2, 1, curve.letter, f"bold {curve.colour}")
+                    faded = palette.faded(curve.colour, _EARLIER_FADE)
+                    plot.column(x, column_width, rate.value, faded)
+                labels.write(middle, 1, curve.letter, f"bold {curve.colour}")
             x += column_width
             if curve is curves[0]:
                 x += gap
@@ -86,7 +84,7 @@ def position_chart(
         else:
             rate = _rate_at(curves[0], index)
             _draw_labels(labels, start + widths[0] // 2, index + 1, rate, slot, palette)
-    return [*plot.rows(), *labels.rows(), *cut]
+    return [*plot.rows(), *labels.rows(), *footnote]
 
 
 def _rate_at(curve: PositionCurve, index: int) -> Estimate | None:

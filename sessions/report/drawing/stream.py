@@ -85,11 +85,17 @@ def pieces_by_round(
 
 
 def legend(gap: str = "  ", discarded: str = "discarded") -> list[Piece]:
-    accepted, rejected, _, _, *targets = (Piece(fate, fate) for fate in Fate)
-    dropped = [rejected, Piece(" ", "answer"), Piece(discarded, Fate.DISCARDED)]
-    pieces = [accepted, Piece(gap, "answer"), Piece(_OPEN, "mark"), *dropped, Piece(_CLOSE, "mark")]
-    for sample in targets:
-        pieces += [Piece(gap, "answer"), sample]
+    pieces = [
+        Piece(Fate.ACCEPTED, Fate.ACCEPTED),
+        Piece(gap, "answer"),
+        Piece(_OPEN, "mark"),
+        Piece(Fate.REJECTED, Fate.REJECTED),
+        Piece(" ", "answer"),
+        Piece(discarded, Fate.DISCARDED),
+        Piece(_CLOSE, "mark"),
+    ]
+    for fate in (Fate.CORRECTION, Fate.BONUS, Fate.PLAIN):
+        pieces += [Piece(gap, "answer"), Piece(fate, fate)]
     return pieces
 
 
@@ -109,9 +115,14 @@ def plain(pieces: Iterable[Piece]) -> str:
     runs = []
     for kind, run in groupby(pieces, lambda piece: piece.kind):
         if kind != "mark":
-            text = "".join(piece.token.shown if piece.token else piece.text for piece in run)
+            text = "".join(map(_plain_text, run))
             runs.append(_PLAIN_MARKS.get(kind, "{}").format(text))
     return "".join(runs)
+
+
+def _plain_text(piece: Piece) -> str:
+    """A token's whole text, with the leading space that an opening mark may have taken."""
+    return piece.token.shown if piece.token else piece.text
 
 
 def styled_answer(session: Session, rounds: Iterable[Round], palette: Palette) -> Text:

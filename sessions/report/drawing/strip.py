@@ -25,19 +25,19 @@ def round_strip(
     depth = max((round_.drafted for round_ in rounds), default=0)
     cells = Canvas(width, max(height - 1, 1), palette)
     marks = Canvas(width, 1, palette)
-    step = _step(depth, cells.height)
+    step = _positions_per_row(depth, cells.height)
     pitch = pitch_of(len(rounds), width)
     for y in range(min(math.ceil(depth / step), cells.height)):
         cells.write(0, y, f"{step * (y + 1):>2}", palette.muted)
-    for at, round_ in enumerate(rounds):
+    for index, round_ in enumerate(rounds):
         if not round_.drafted:
-            cells.write(AXIS + at * pitch, 0, "_", palette.faint)
+            cells.write(AXIS + index * pitch, 0, "_", palette.faint)
         elif step == 1:
-            _draw_whole(cells, AXIS + at * pitch, round_, palette)
+            _draw_whole(cells, AXIS + index * pitch, round_, palette)
         else:
-            _draw_shared(cells, AXIS + at * pitch, round_, step, palette)
-    for at, label in changes.items():
-        marks.write(AXIS + at * pitch, 0, f"◆ {label} ", palette.yellow)
+            _draw_shared(cells, AXIS + index * pitch, round_, step, palette)
+    for index, label in changes.items():
+        marks.write(AXIS + index * pitch, 0, f"◆ {label} ", palette.yellow)
     if selected is not None:
         marks.write(AXIS + selected * pitch, 0, "▲", f"bold {palette.accent}")
     return [*cells.rows(), *marks.rows()]
@@ -50,11 +50,10 @@ def pitch_of(rounds: int, width: int) -> int:
 
 def strip_rows(depth: int, most: int) -> int:
     """The height of a strip for drafts of that length, its row of marks included."""
-    return 1 + min(max(math.ceil(depth / _step(depth, most)), _FEWEST_ROWS), most)
+    return 1 + min(max(math.ceil(depth / _positions_per_row(depth, most)), _FEWEST_ROWS), most)
 
 
-def _step(depth: int, rows: int) -> int:
-    """How many positions share a row."""
+def _positions_per_row(depth: int, rows: int) -> int:
     return next((step for step in (1, 2, 4) if depth <= step * rows), 8)
 
 

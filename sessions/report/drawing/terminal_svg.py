@@ -33,6 +33,7 @@ _LINES = {
 }
 _ALONE = "▉-▏" + "".join(_LINES)
 _LETTERS = f"[^▀-█─{_ALONE} ]+"
+# One shape each: a row of like blocks or dashes, a lone block or line, some words, or spaces.
 _RUNS = re.compile(rf"([▀-█─])\1*|[{_ALONE}]|{_LETTERS}(?: {_LETTERS})*| +")
 
 
@@ -47,10 +48,12 @@ def xml_text(text: str) -> str:
 
 
 def row_svg(segments: Iterable[Segment], palette: Palette, top: float = 0) -> RowShapes:
-    shapes, column = RowShapes([], []), 0
+    shapes = RowShapes([], [])
+    column = 0
     for text, style, _ in Segment.simplify(segments):
         style = style or Style()
-        ink, paper = _hex(style.color, palette.text), _hex(style.bgcolor, palette.background)
+        ink = _hex(style.color, palette.text)
+        paper = _hex(style.bgcolor, palette.background)
         if style.reverse:
             ink, paper = paper, ink
         if paper != palette.background:

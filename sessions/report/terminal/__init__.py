@@ -34,7 +34,7 @@ _INDENT = 2
 
 
 def document_lines(document: Document, width: int, palette: Palette) -> list[Text]:
-    """Only a command, or a table that cannot be made to fit, is wider than `width`."""
+    """The document's lines. Only a command, or a table that cannot fit, exceeds `width`."""
     lines: list[Text] = []
     previous: Block | None = None
     for block in document.blocks:
@@ -133,7 +133,7 @@ def _hanging(lead: Text, text: Text, width: int) -> list[Text]:
 
 
 def _strip_end(line: Text) -> None:
-    """Drops trailing spaces, unless they are a chart's or a cell's coloured ground."""
+    """Drops trailing spaces, unless they are a chart's or a cell's coloured background."""
     painted = [span.end for span in line.spans if " on " in f" {span.style}"]
     end = max([len(line.plain.rstrip()), *painted])
     if end < len(line):

@@ -21,6 +21,7 @@ _LINE_WIDTH = 80
 _LINE_ROWS = 10
 _LONGEST_BAR = 44
 _SHORTEST_BAR = 5
+_GAP = 2  # on each side of a bar
 
 
 def position_lines(chart: PositionChart, width: int, palette: Palette) -> list[Text]:
@@ -30,7 +31,8 @@ def position_lines(chart: PositionChart, width: int, palette: Palette) -> list[T
         return position_chart([PositionCurve(rates, palette.green)], width, _POSITION_ROWS, palette)
     curves, keys = [], []
     for index, (name, rates) in enumerate(chart.curves.items()):
-        letter, colour = ascii_uppercase[index], palette.nth(index)
+        letter = ascii_uppercase[index]
+        colour = palette.nth(index)
         curves.append(PositionCurve(rates, colour, letter))
         keys.append(Text(f"{letter} {one_line(name)}", colour))
     return [*position_chart(curves, width, _POSITION_ROWS + 1, palette), *_legend(keys, width)]
@@ -39,7 +41,8 @@ def position_lines(chart: PositionChart, width: int, palette: Palette) -> list[T
 def line_chart_lines(chart: LineChart, width: int, palette: Palette) -> list[Text]:
     series, keys = [], []
     for index, (name, strokes) in enumerate(chart.lines.items()):
-        colour, marker = palette.nth(index), _MARKERS[index % len(_MARKERS)]
+        colour = palette.nth(index)
+        marker = _MARKERS[index % len(_MARKERS)]
         series += [LineSeries(stroke, colour, marker=marker) for stroke in strokes]
         keys.append(Text(f"{marker} {one_line(name)}", colour))
     if chart.rule:
@@ -62,19 +65,20 @@ def line_chart_lines(chart: LineChart, width: int, palette: Palette) -> list[Tex
 
 
 def bar_lines(chart: BarChart, width: int, palette: Palette) -> list[Text]:
-    """Characters are too coarse for an interval, so a bar's note should give it."""
-    labels = [cell_len(one_line(bar.label)) for bar in chart.bars]
+    """Draws the bars. Characters are too coarse for an interval, so a bar's note should give it."""
+    widest_label = max((cell_len(one_line(bar.label)) for bar in chart.bars), default=0)
     drawn = [bar for bar in chart.bars if bar.value is not None]
     note_width = max((cell_len(one_line(bar.note)) for bar in drawn), default=0)
-    spare = max(width - note_width - _SHORTEST_BAR - 4, width // 3)
-    label_width = min(max(labels, default=0), spare)
-    bar_width = max(min(width - label_width - note_width - 4, _LONGEST_BAR), _SHORTEST_BAR)
+    for_label_and_bar = width - note_width - 2 * _GAP
+    label_width = min(widest_label, max(for_label_and_bar - _SHORTEST_BAR, width // 3))
+    bar_width = max(min(for_label_and_bar - label_width, _LONGEST_BAR), _SHORTEST_BAR)
     top = max([chart.rule or 0, *(bar.value or 0 for bar in drawn)]) or 1
     lines = []
     for bar in chart.bars:
         line = text_of(bar.label, palette, "strong" if bar.strong else "plain")
         line.truncate(label_width, overflow="ellipsis", pad=True)
-        line.append("  ").append_text(_bar_with_note(bar, chart.rule, top, bar_width, palette))
+        line.append(" " * _GAP)
+        line.append_text(_bar_with_note(bar, chart.rule, top, bar_width, palette))
         lines += wrapped(line, width)
     if chart.caption:
         lines += wrapped(text_of(chart.caption, palette, "quiet"), width)
@@ -91,7 +95,7 @@ def _bar_with_note(
     short_by = round((rule or 0) / top * bar_width) - len(drawn)
     if short_by > 0:
         drawn.append("┊".rjust(short_by), palette.muted)
-    drawn.pad_right(bar_width + 2 - len(drawn))
+    drawn.pad_right(bar_width + _GAP - len(drawn))
     return Text.assemble(drawn, note)
 
 

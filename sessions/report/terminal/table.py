@@ -57,8 +57,14 @@ def table_lines(table: Table, width: int, palette: Palette) -> list[Text]:
 
 def _sized(table: Table, index: int, table_width: int, palette: Palette) -> _SizedColumn:
     column = table.columns[index]
-    values = [row.cells[index] if index < len(row.cells) else None for row in table.rows]
-    cells = [None if value is None else _cell_text(value, palette) for value in values]
+    values: list[Cell] = []
+    cells: list[Text | None] = []
+    for row in table.rows:
+        if index < len(row.cells):
+            values.append(row.cells[index])
+            cells.append(_cell_text(row.cells[index], palette))
+        else:
+            cells.append(None)
     title_width = cell_len(one_line(column.title))
     width = max([title_width, *(cell.cell_len for cell in cells if cell)])
     least_width = width
@@ -76,8 +82,8 @@ def _cell_text(cell: Cell, palette: Palette) -> Text:
         return bar(cell.share, cell.width, colour_of(cell.tone, palette), palette)
     if isinstance(cell, ShareShade):
         share = min(cell.share, 1.0)
-        deep_from = 0.5 if palette.dark else 0.65  # on a deeper ground, text needs the other ink
-        ink = palette.background if share > deep_from else palette.text
+        strong_shade = 0.5 if palette.dark else 0.65  # past this shade, the text changes colour
+        ink = palette.background if share > strong_shade else palette.text
         return Text.assemble((f"{round(share * 100):>3} ", f"{ink} on {palette.heat(share)}"))
     return text_of(cell, palette)
 
@@ -104,6 +110,7 @@ def _least_width(columns: Sequence[_SizedColumn]) -> int:
 
 
 def _parts(columns: Sequence[_SizedColumn], width: int) -> list[list[_SizedColumn]]:
+    """Cuts the columns into tables that fit, keeping each group together where it can."""
     names, *figures = columns
     parts = [[names]]
     for group in _groups(figures):
@@ -121,10 +128,12 @@ def _widths(columns: Sequence[_SizedColumn], width: int) -> list[int]:
     widths = [sized.width for sized in columns]
     excess = sum(widths) + sum(sized.gap for sized in columns) - width
     for _ in range(excess):
-        yielding = [at for at, sized in enumerate(columns) if widths[at] > sized.least_width]
-        if not yielding:
+        shrinkable = [
+            index for index, sized in enumerate(columns) if widths[index] > sized.least_width
+        ]
+        if not shrinkable:
             break
-        widths[max(yielding, key=lambda at: widths[at])] -= 1
+        widths[max(shrinkable, key=lambda index: widths[index])] -= 1
     return widths
 
 
@@ -154,7 +163,8 @@ def _part_lines(
 
 
 def _group_titles(columns: Sequence[_SizedColumn], widths: Sequence[int], palette: Palette) -> Text:
-    line, remaining = Text(), iter(widths)
+    line = Text()
+    remaining = iter(widths)
     for group in _groups(columns):
         group_width = sum(sized.gap + next(remaining) for sized in group)
         title = text_of(group[0].column.group, palette, "quiet")
