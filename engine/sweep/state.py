@@ -16,7 +16,8 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import PlannedSetting
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import LoadLevel, Setting
-from specview.sessions.speed.measurement import Measurement, measurements, schedule_measurements
+from specview.sessions.speed.measurement import Measurement
+from specview.sessions.speed.pooling import measurements, schedule_measurements
 
 Failures = dict[Setting, SpecviewError]
 

@@ -14,8 +14,8 @@ from specview.sessions.acceptance.intervals import FEWEST_ROUNDS
 from specview.sessions.advice.curves import CountedRun, SpeedupCurve
 from specview.sessions.advice.model import WORTH_DRAFTING
 from specview.sessions.model.bench_stats import answer_length, is_overloaded, kept_up, queue_seconds
-from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.measurement import Timing
+from specview.sessions.speed.unfit import UNFIT_WORDS
 from specview.sessions.text.figures import number, percent, plural
 
 _SWEEP = "`specview sweep --fast` measures it."

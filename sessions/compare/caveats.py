@@ -14,8 +14,8 @@ from specview.sessions.compare.evidence import (
 )
 from specview.sessions.compare.sides import Side
 from specview.sessions.model.bench_stats import WorkloadNames
-from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.unfit import UNFIT_WORDS
 from specview.sessions.text.figures import plural
 
 

@@ -17,8 +17,10 @@ from specview.sessions.compare.pairing import EvidencePair, pair_up
 from specview.sessions.compare.sides import Side
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import Ratio, compare
-from specview.sessions.speed.measurement import Measurement, Unfit, reviewed
+from specview.sessions.speed.fairness import reviewed
+from specview.sessions.speed.measurement import Measurement
 from specview.sessions.speed.results import Contest
+from specview.sessions.speed.unfit import Unfit
 from specview.sessions.text.figures import counted
 
 FIGURE_LABELS = {"length": "accepted length", "speed": "tokens/s"}

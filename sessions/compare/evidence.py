@@ -14,11 +14,11 @@ from specview.sessions.speed.measurement import (
     Conditions,
     Measurement,
     Timing,
-    Unfit,
     conditions_of,
     grouped,
 )
 from specview.sessions.speed.results import Contest, contests
+from specview.sessions.speed.unfit import Unfit
 
 
 class Evidence:

@@ -13,8 +13,7 @@ from specview.sessions.compare.pairing import EvidencePair, pair_up
 from specview.sessions.compare.sides import Side
 from specview.sessions.errors import Problem
 from specview.sessions.model.session import Launch
-from specview.sessions.speed.decision import REMEDIES, UNFIT_WORDS
-from specview.sessions.speed.measurement import RULED_OUT, Unfit
+from specview.sessions.speed.unfit import REMEDIES, RULED_OUT, UNFIT_WORDS, Unfit
 
 # within_noise and noise_unknown are falls beyond the limit, which leave the gate undecided.
 CheckVerdict = Literal["passed", "regressed", "within_noise", "noise_unknown"]

@@ -5,25 +5,19 @@ from typing import NamedTuple
 
 from specview.sessions.model.settings import LoadLevel
 from specview.sessions.speed.against_current import AgainstCurrent
-from specview.sessions.speed.crossings import Crossing
-from specview.sessions.speed.decision import (
-    UNFIT_WORDS,
-    Answer,
-    Decision,
-    trade_off_words,
-    why_unusable,
-)
+from specview.sessions.speed.decision import Answer, Decision, trade_off_words, why_unusable
 from specview.sessions.speed.difference import Comparison
 from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.names import loads_label, traffic_label
 from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import SettingResult
+from specview.sessions.speed.unfit import UNFIT_WORDS
 from specview.sessions.text.figures import duration, joined, speed
 
 _TIES_NAMED = 4
 _LOADS_NAMED = 3
 _OUTPUT_FAULT = "Its output is not the target's own: check that first."
 _TAILS = {"ttft": "time to first token", "tpot": "time per token"}
-_AXES = {"concurrency": "concurrency {}", "request_rate": "{} requests/s", "context": "context {}"}
 
 
 class Statement(NamedTuple):
@@ -61,27 +55,6 @@ def statements(outcome: SweepOutcome) -> Iterator[Statement]:
             undecided.append(decision)
     for alike in grouped(undecided, lambda decision: decision.lacks).values():
         yield _undecided(outcome, alike)
-
-
-def where_it_pays(outcome: SweepOutcome) -> Iterator[str]:
-    """A sentence for each drafter and axis. What several have in common is said once."""
-    lines = grouped(outcome.crossings, lambda crossing: (crossing.family, crossing.axis))
-    drafters: dict[str, list[str]] = {}
-    for (family, _), every in lines.items():
-        telling = [crossing for crossing in every if crossing.ranges] or every
-        parts = []
-        for words, alike in grouped(telling, _crosses).items():
-            if len(alike) < len(every):
-                words += f" at {_loads([crossing.held for crossing in alike])}"
-            parts.append(words)
-        drafters.setdefault("; ".join(parts), []).append(outcome.names.family_name(family))
-    for words, names in drafters.items():
-        lead = ""
-        if outcome.servers:
-            lead = f"Against {outcome.servers[0]}, "
-        elif len(names) > 1:
-            lead = "Each of "
-        yield f"{lead}{joined(names)} {words}."
 
 
 def speedup_words(outcome: SweepOutcome, comparison: Comparison, of: str = "") -> str:
@@ -315,27 +288,6 @@ def _miss(row: SettingResult) -> str:
     )
 
 
-def _crosses(crossing: Crossing) -> str:
-    def values(*ends: float, between: str = " to ") -> str:
-        return _AXES[crossing.axis].format(between.join(f"{end:,.10g}" for end in sorted({*ends})))
-
-    pays = crossing.pays
-    if crossing.ranges:
-        clauses = []
-        for low, high in crossing.ranges:
-            change = "stops" if pays[low] else "starts"
-            clauses.append(f"{change} paying between {values(low, high, between=' and ')}")
-        return ", and ".join(clauses)
-    decided = [value for value in pays if pays[value] is not None]
-    if not decided:
-        return f"is within noise of 1.0× over {values(min(pays), max(pays))}"
-    verb = "pays" if pays[decided[0]] else "does not pay"
-    if len(decided) == len(pays):
-        preposition = "throughout" if pays[decided[0]] else "at"
-        return f"{verb} {preposition} {values(min(pays), max(pays))}"
-    return f"{verb} at {values(*decided, between=' and ')}, and is otherwise within noise of 1.0×"
-
-
 def _at(outcome: SweepOutcome, loads: Sequence[LoadLevel], every: str = "every") -> str:
     loads = list(dict.fromkeys(loads))
     if len(loads) == 1:
@@ -346,30 +298,5 @@ def _at(outcome: SweepOutcome, loads: Sequence[LoadLevel], every: str = "every")
     traffics = {load.traffic_label for load in loads}
     covered = [load for load in outcome.loads if load.traffic_label in traffics]
     if len(loads) == len(covered) < len(outcome.loads):
-        return f" at {_traffic(loads)}"
-    return f" at {_loads(loads)}"
-
-
-def _loads(loads: Sequence[LoadLevel]) -> str:
-    """Names the loads, grouping those that have the same context lengths."""
-    by_contexts: dict[str, list[LoadLevel]] = {}
-    for alike in grouped(loads, lambda load: load.traffic_label).values():
-        lengths = [f"{load.context:,}" for load in alike if load.context]
-        contexts = f"context {joined(lengths)}" if lengths else ""
-        by_contexts.setdefault(contexts, []).append(alike[0])
-    clauses = []
-    for contexts, alike in by_contexts.items():
-        clauses.append(", ".join(filter(None, (_traffic(alike), contexts))))
-    return "; ".join(clauses)
-
-
-def _traffic(loads: Sequence[LoadLevel]) -> str:
-    sizes = dict.fromkeys(str(load.concurrency) for load in loads if load.concurrency)
-    rates = dict.fromkeys(load.request_rate for load in loads if load.request_rate)
-    numbers = [f"{rate:g}" for rate in rates if rate != "recorded"]
-    parts = [f"concurrency {joined(list(sizes))}"] if sizes else []
-    if numbers:
-        parts.append(f"{joined(numbers)} requests/s")
-    if "recorded" in rates:
-        parts.append("recorded arrivals")
-    return joined(parts) if parts else ""
+        return f" at {traffic_label(loads)}"
+    return f" at {loads_label(loads)}"

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from specview.sessions.acceptance.artificial import ARTIFICE_REMEDIES, ARTIFICE_WORDS
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import LoadLevel, Setting
 from specview.sessions.speed.against_current import AgainstCurrent, against_current
@@ -16,36 +15,14 @@ from specview.sessions.speed.difference import (
     overall_loss,
 )
 from specview.sessions.speed.interleaved import Interleaved, interleaved
-from specview.sessions.speed.measurement import Basis, Unfit, grouped
+from specview.sessions.speed.measurement import Basis, grouped
 from specview.sessions.speed.names import SettingNames
 from specview.sessions.speed.results import Contest, SettingResult, contests
+from specview.sessions.speed.unfit import REMEDIES, UNFIT_WORDS
 from specview.sessions.text.figures import joined
 
 Answer = Literal["speculate", "do_not_speculate", "undecided"]
 
-UNFIT_WORDS: dict[Unfit, str] = {
-    "died": "failed",
-    "suspended": "was suspended or disturbed in every pass",
-    "cold": "was timed on a cold server",
-    "paced": "kept up with its arrivals, so its throughput shows only their rate",
-    "refused": "refused requests that others answered",
-    "impossible": "seems faster than its accepted tokens allow, so a timing is wrong",
-    "random_prompts": ARTIFICE_WORDS["random_prompts"],
-    "synthetic": ARTIFICE_WORDS["synthetic"],
-    "accepted_nothing": "accepted no draft token",
-    "missed_slo": "misses the SLO",
-    "behind": "fell behind its arrivals",
-}
-REMEDIES: dict[Unfit, str] = {
-    "died": "Fix the cause, and time it again.",
-    "suspended": "Time it again.",
-    "cold": "Run the benchmark again on the warm server, or with --num-warmups.",
-    "paced": "Pass results with their time per token, or with no set rate.",
-    "refused": "Give it a longer context, or leave those prompts out.",
-    "impossible": "Time both again, with no proxy between that buffers the stream.",
-    "random_prompts": ARTIFICE_REMEDIES["random_prompts"],
-    "synthetic": ARTIFICE_REMEDIES["synthetic"],
-}
 _UNFINISHED = "The sweep is unfinished. Go on with `specview sweep --resume`."
 _NO_BASELINE = (
     "No run without a drafter was timed on the same prompts, load and build. "

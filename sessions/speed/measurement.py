@@ -1,43 +1,23 @@
-"""The timed evidence for each setting, pooled over its launches and files.
+"""A measurement: one setting's timed trials, and the conditions under which they ran."""
 
-Only Trial events are read, so the cost does not depend on the number of rounds.
-"""
-
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
 
-from specview.sessions.acceptance.artificial import artifice_in
 from specview.sessions.acceptance.configuration import build_of
-from specview.sessions.model.bench_stats import WorkloadNames, is_cold, kept_up, time_per_token
-from specview.sessions.model.events import Trial, TrialLatency
+from specview.sessions.model.bench_stats import time_per_token
+from specview.sessions.model.events import Trial
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Sampling, Setting
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.latency import Latency, Limit, SloMiss
+from specview.sessions.speed.unfit import RULED_OUT, Unfit
 
 Basis = Literal["decode speed", "throughput", "time per token"]
-Unfit = Literal[
-    "died",
-    "suspended",  # or otherwise disturbed, in every pass
-    "cold",
-    "paced",  # its throughput shows only the rate of arrivals
-    "refused",
-    "impossible",  # faster than its counts allow
-    "random_prompts",
-    "synthetic",  # vLLM made its acceptance up
-    "accepted_nothing",
-    "missed_slo",
-    "behind",
-]
-# With these the speed is known, and rules the setting out. With the others it is not known.
-RULED_OUT: frozenset[Unfit] = frozenset({"accepted_nothing", "missed_slo", "behind"})
 
-_SHORTEST_TRIAL = 1e-9
-_FAIR_SHARE = 0.95  # of the requests that its rivals answered: refusing is no way to win
+SHORTEST_TRIAL = 1e-9
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
@@ -100,7 +80,7 @@ class Measurement:
             seconds = []
             for trial in self.trials:
                 per_token = time_per_token(trial) or 0
-                if per_token <= _SHORTEST_TRIAL:
+                if per_token <= SHORTEST_TRIAL:
                     return None
                 seconds.append(trial.tokens * per_token)
             return self.tokens / sum(seconds)
@@ -151,48 +131,9 @@ class Measurement:
         return {name: replace(self, timings=tuple(group)) for name, group in groups.items()}
 
 
-def measurements(*sessions: Session) -> list[Measurement]:
-    """Every timed setting, with baselines unless they drafted. Rivals stand together."""
-    return [measured for rivals in rival_groups(*sessions) for measured in rivals]
-
-
-def schedule_measurements(session: Session) -> list[Measurement]:
-    """The timings of a schedule of k that is on trial. They are among no load's rivals."""
-    return [measured for measured in _pooled([session]) if measured.setting.is_schedule]
-
-
-def rival_groups(*sessions: Session) -> list[list[Measurement]]:
-    """The measurements that one decision chooses among: of one model, load and workload."""
-    pooled = [measured for measured in _pooled(sessions) if not measured.setting.is_schedule]
-    files_with_variants = {
-        measured.timings[0].file for measured in pooled if measured.setting.variant
-    }
-
-    def contest(measured: Measurement) -> Hashable:
-        setting, conditions = measured.setting.as_planned, measured.conditions
-        conditions = conditions._replace(workload=common_workload(conditions.workload))
-        if measured.timings[0].file in files_with_variants and not setting.against:
-            conditions = _without_flags(conditions)  # those of variants differ on purpose
-        return setting.model, setting.load, setting.against, conditions
-
-    return [reviewed(_with_artifice(rivals)) for rivals in grouped(pooled, contest).values()]
-
-
 def common_workload(workload: str) -> str:
     """The part of a workload's name that is equal for all the variants of a sweep."""
     return workload.partition("+")[0]
-
-
-def reviewed(rivals: Sequence[Measurement]) -> list[Measurement]:
-    """Puts measurements that are to be compared on one basis, and marks the unfair ones."""
-    rivals = _on_one_basis(_without_cold_passes(rivals))
-    shares = [rival.latency.answered_share if rival.latency else 1.0 for rival in rivals]
-    results = []
-    for rival, share in zip(rivals, shares, strict=True):
-        if share < _FAIR_SHARE * max(shares):
-            rival = rival.marked("refused")
-        results.append(rival)
-    return results
 
 
 def conditions_of(session: Session, segment: Segment, workload: str = "") -> Conditions:
@@ -232,134 +173,3 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
-
-
-def _pooled(sessions: Sequence[Session]) -> Iterator[Measurement]:
-    workloads = WorkloadNames()
-    groups: dict[tuple[Setting, Conditions], tuple[Setting, list[Timing]]] = {}
-    for file, session in enumerate(sessions):
-        for segment in session.timed_segments:
-            if not segment.trials or is_drafted_baseline(session, segment):
-                continue
-            setting, conditions = session.setting_of(segment), conditions_of(session, segment)
-            if setting.against:  # running servers differ on purpose, and compare in one sweep
-                scope = (("sweep of running servers", f"file {file + 1}"),)
-                conditions = conditions._replace(devices=(), build=scope)
-            elif len(sessions) == 1:  # a sweep's workload covers the flags that the user gave
-                conditions = _without_flags(conditions)
-            for timing in _timings(segment, file, conditions.engine):
-                served, workload = timing.trial.served, timing.trial.workload
-                if served and len(sessions) > 1:  # each file has named its workloads alone
-                    workload = workloads.name(served)
-                key = setting.as_planned, conditions._replace(workload=workload)
-                _, timings = groups.setdefault(key, (setting, []))
-                timings.append(timing)
-    for (_, conditions), (setting, timings) in groups.items():
-        if measured := _measurement(sessions[timings[-1].file], setting, conditions, timings):
-            yield measured
-
-
-def _without_flags(conditions: Conditions) -> Conditions:
-    versions = [(name, value) for name, value in conditions.build if name.endswith(" version")]
-    return conditions._replace(build=tuple(versions))
-
-
-def _timings(segment: Segment, file: int, engine: str) -> Iterator[Timing]:
-    launch = None if engine in ("bench", "") else (file, segment.started.launch)
-    seen: Counter[Hashable] = Counter()
-    for trial in segment.trials:
-        part = trial.workload, trial.repeat, trial.category
-        seen[part] += 1
-        yield Timing(trial, launch, (file, segment.id, trial.repeat, seen[part]), file)
-
-
-def _measurement(
-    session: Session, setting: Setting, conditions: Conditions, timings: list[Timing]
-) -> Measurement | None:
-    """`session` is the last file that timed the setting."""
-    # A cut or damaged recording can hold a pass that lacks some categories, and so is unfair.
-    sizes = Counter(timing.repeat for timing in timings)
-    whole = max(sizes.values())
-    passes = [timing for timing in timings if sizes[timing.repeat] == whole]
-    disturbed = {timing.repeat for timing in passes if timing.trial.disturbed}
-    undisturbed = [timing for timing in passes if timing.repeat not in disturbed]
-    passes = undisturbed or passes
-    timed = [timing for timing in passes if _has_speed(timing.trial)]
-    if not timed:
-        return None
-    basis: Basis = "decode speed"
-    if timed[0].trial.served:
-        basis = "throughput"
-    elif setting.load.request_rate:
-        basis = "time per token"
-    # A trial with no speed may still have a latency, or refusals.
-    waits: list[TrialLatency] = [timing.trial.waits for timing in passes if timing.trial.waits]
-    latency = None
-    if any(trial.answers for trial in waits):
-        latency = Latency(waits, open_loop=setting.load.request_rate is not None)
-    measured = Measurement(setting, conditions, tuple(timed), basis, (), latency, slo_of(session))
-    tally = measured.tally
-    reasons: dict[Unfit, object] = {
-        "died": _has_failed(session, setting, timings[-1].trial),
-        "suspended": not undisturbed,
-        "accepted_nothing": tally.drafted and not tally.accepted and not setting.is_baseline,
-        "missed_slo": measured.misses,
-        "behind": latency and latency.fell_behind,
-    }
-    return replace(measured, unfit=tuple(reason for reason, holds in reasons.items() if holds))
-
-
-def _has_speed(trial: Trial) -> bool:
-    return bool(trial.tokens) and trial.seconds >= _SHORTEST_TRIAL
-
-
-def _has_failed(session: Session, setting: Setting, last: Trial) -> bool:
-    if failure := session.failures.get(setting.as_planned):
-        return failure.t >= last.t
-    if session.failures:  # the sweep has said which of a launch's settings was at fault
-        return False
-    launch = session.launch_of(session.segments[last.segment])
-    return bool(launch and launch.ended and launch.ended.reason in ("failed", "died"))
-
-
-def _with_artifice(rivals: list[Measurement]) -> list[Measurement]:
-    """Marks acceptance that means nothing. Rivals share their prompts, so one may name them."""
-    trials = [trial for rival in rivals for trial in rival.trials]
-    results = []
-    for rival in rivals:
-        if artifice := artifice_in(rival.drafting, trials):
-            rival = rival.marked(artifice)
-        results.append(rival)
-    return results
-
-
-def _without_cold_passes(rivals: Sequence[Measurement]) -> list[Measurement]:
-    served = [trial.served for rival in rivals for trial in rival.trials if trial.served]
-    usual_p99 = min((result.p99_ttft for result in served if result.p99_ttft), default=None)
-    results = []
-    for rival in rivals:
-        concurrency = rival.setting.load.concurrency
-        cold = tuple(
-            timing for timing in rival.timings if is_cold(timing.trial, concurrency, usual_p99)
-        )
-        if cold:
-            warm = tuple(timing for timing in rival.timings if timing not in cold)
-            rival = replace(rival, timings=warm or cold, cold=cold)
-        results.append(rival)
-    return results
-
-
-def _on_one_basis(rivals: list[Measurement]) -> list[Measurement]:
-    """A cold start and a set rate of arrivals spoil throughput, but not the time per token."""
-    trials = [trial for rival in rivals for trial in rival.trials]
-    if not all(trial.served for trial in trials):
-        return rivals
-    paced = all(map(kept_up, trials))
-    cold = [rival for rival in rivals if rival.timings == rival.cold]
-    if not (paced or cold):
-        return [replace(rival, basis="throughput") for rival in rivals]
-    if all((time_per_token(trial) or 0) > _SHORTEST_TRIAL for trial in trials):
-        return [replace(rival, basis="time per token") for rival in rivals]
-    if paced:
-        return [rival.marked("paced") for rival in rivals]
-    return [rival.marked("cold") if rival in cold else rival for rival in rivals]

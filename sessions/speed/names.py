@@ -1,9 +1,11 @@
 """Names for settings that are as short as tells them from the others of a sweep."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from specview.sessions.model.settings import Drafting, LoadLevel, Setting
+from specview.sessions.speed.measurement import grouped
 from specview.sessions.text.escapes import one_line
+from specview.sessions.text.figures import joined
 
 
 class SettingNames:
@@ -66,3 +68,28 @@ def options_that_tell(setting: Setting, others: Iterable[Setting]) -> str:
 
 def _last_part(path: str) -> str:
     return path.rstrip("/").rpartition("/")[2]
+
+
+def loads_label(loads: Sequence[LoadLevel]) -> str:
+    """Names the loads, grouping those that have the same context lengths."""
+    by_contexts: dict[str, list[LoadLevel]] = {}
+    for alike in grouped(loads, lambda load: load.traffic_label).values():
+        lengths = [f"{load.context:,}" for load in alike if load.context]
+        contexts = f"context {joined(lengths)}" if lengths else ""
+        by_contexts.setdefault(contexts, []).append(alike[0])
+    clauses = []
+    for contexts, alike in by_contexts.items():
+        clauses.append(", ".join(filter(None, (traffic_label(alike), contexts))))
+    return "; ".join(clauses)
+
+
+def traffic_label(loads: Sequence[LoadLevel]) -> str:
+    sizes = dict.fromkeys(str(load.concurrency) for load in loads if load.concurrency)
+    rates = dict.fromkeys(load.request_rate for load in loads if load.request_rate)
+    numbers = [f"{rate:g}" for rate in rates if rate != "recorded"]
+    parts = [f"concurrency {joined(list(sizes))}"] if sizes else []
+    if numbers:
+        parts.append(f"{joined(numbers)} requests/s")
+    if "recorded" in rates:
+        parts.append("recorded arrivals")
+    return joined(parts) if parts else ""

@@ -8,8 +8,10 @@ from specview.sessions.model.session import Launch, Session
 from specview.sessions.model.settings import Drafting, Setting
 from specview.sessions.speed.difference import Comparison, compare
 from specview.sessions.speed.latency import Latency, SloMiss
-from specview.sessions.speed.measurement import Measurement, Unfit, common_workload, rival_groups
+from specview.sessions.speed.measurement import Measurement, common_workload
 from specview.sessions.speed.outputs import OutputSummary
+from specview.sessions.speed.pooling import rival_groups
+from specview.sessions.speed.unfit import Unfit
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,13 @@ from typing import Any
 from specview.sessions.model.events import ScheduleRanges
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import LoadLevel, Setting
-from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.difference import compare
-from specview.sessions.speed.measurement import Measurement, reviewed, schedule_measurements
+from specview.sessions.speed.fairness import reviewed
+from specview.sessions.speed.measurement import Measurement
 from specview.sessions.speed.names import SettingNames
+from specview.sessions.speed.pooling import schedule_measurements
 from specview.sessions.speed.results import Contest
+from specview.sessions.speed.unfit import UNFIT_WORDS
 
 ByLoad = Mapping[LoadLevel, Measurement]
 

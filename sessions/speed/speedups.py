@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Setting
-from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.difference import Comparison, Verdict
 from specview.sessions.speed.interleaved import interleaved
-from specview.sessions.speed.measurement import Unfit
 from specview.sessions.speed.results import comparisons
+from specview.sessions.speed.unfit import UNFIT_WORDS, Unfit
 from specview.sessions.text.figures import plural, span
 
 _WORDS: dict[Verdict, str] = {

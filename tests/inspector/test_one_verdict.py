@@ -13,7 +13,7 @@ from specview.inspector.screens.watching.facts import ScreenFacts
 from specview.inspector.terminal.sweep.data import outcome_json
 from specview.sessions import load
 from specview.sessions.speed.latency import Limit
-from specview.sessions.speed.measurement import measurements
+from specview.sessions.speed.pooling import measurements
 from tests.engine.sweep.scripted import Script, plan_of
 from tests.support.made_up import record
 from tests.support.vllm_files import bench_result, falling

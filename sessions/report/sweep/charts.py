@@ -19,11 +19,11 @@ from specview.sessions.report.sweep.tables import (
     ranked,
     sound_comparison,
 )
-from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.difference import Verdict
 from specview.sessions.speed.latency import TITLES, Limit
 from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import SettingResult
+from specview.sessions.speed.unfit import UNFIT_WORDS
 from specview.sessions.text.figures import duration, span, speed
 
 _MOST_RIVALS = 6

@@ -15,7 +15,6 @@ from specview.sessions.report.document import (
     Tone,
     Words,
 )
-from specview.sessions.speed.decision import UNFIT_WORDS
 from specview.sessions.speed.difference import VERDICT_MARKS, Comparison, Verdict
 from specview.sessions.speed.latency import (
     METRICS,
@@ -25,9 +24,10 @@ from specview.sessions.speed.latency import (
     Latency,
     Limit,
 )
-from specview.sessions.speed.measurement import RULED_OUT, Basis
+from specview.sessions.speed.measurement import Basis
 from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import Contest, SettingResult
+from specview.sessions.speed.unfit import RULED_OUT, UNFIT_WORDS
 from specview.sessions.text.figures import (
     UNKNOWN,
     duration,

@@ -18,8 +18,9 @@ from specview.inspector.terminal.streams import print_result
 from specview.sessions.model.settings import Message, Prompt
 from specview.sessions.report.recording import report_document
 from specview.sessions.speed.cautions import doubts
-from specview.sessions.speed.conclusion import statements, where_it_pays
+from specview.sessions.speed.conclusion import statements
 from specview.sessions.speed.latency import Limit
+from specview.sessions.speed.where_it_pays import where_it_pays
 from specview.sessions.store.writer import Recorder
 from tests.engine.sweep.scripted import PROMPTS, Script, plan_of
 from tests.engine.sweep.test_resume import recorded, resume

@@ -8,7 +8,7 @@ from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Sweep
 from specview.sessions.model.settings import Prompt, Sampling
 from specview.sessions.speed.cautions import doubts
-from specview.sessions.speed.measurement import schedule_measurements
+from specview.sessions.speed.pooling import schedule_measurements
 from tests.rig import rig_options
 
 pytestmark = pytest.mark.rig

@@ -18,7 +18,7 @@ from specview.sessions.inputs import load_file
 from specview.sessions.inputs.bench_settings import dataset_named, drafting_named
 from specview.sessions.inputs.log.failures import diagnose
 from specview.sessions.model.settings import Drafting
-from specview.sessions.speed.measurement import measurements
+from specview.sessions.speed.pooling import measurements
 from tests.sessions.inputs.test_pasted import check
 
 FOLDER = Path(__file__).with_name("diagnoses")

@@ -7,7 +7,7 @@ from specview.sessions.findings import find
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
-from specview.sessions.speed.measurement import measurements
+from specview.sessions.speed.pooling import measurements
 from specview.sessions.speed.results import comparisons
 
 EAGLE = Drafting("eagle3", "d", 3)
