@@ -5,17 +5,20 @@ from typing import Any, Literal
 
 from specview.sessions.model.settings import Setting
 from specview.sessions.speed.difference import Comparison, compare, overall_loss
-from specview.sessions.speed.results import Contest, SettingResult
+from specview.sessions.speed.results import Contest, SettingResult, fastest_first
+from specview.sessions.speed.undecided import still_unknown, to_relaunch
 
 # Neighbouring ks differ too little ever to be told apart. So a setting that measured slower is no
 # reason to doubt, once its interval rules out a gain of this size.
 NEGLIGIBLE_GAIN = 1.05
-_RIVALS_RELAUNCHED = 2
+SwitchAnswer = Literal["switch", "keep", "undecided"]
 
 
 @dataclass(frozen=True, eq=False)
 class AgainstCurrent:
-    answer: Literal["switch", "keep", "undecided"]
+    """Whether to switch from the setting that runs today, and to which."""
+
+    answer: SwitchAnswer
     current: SettingResult
     best: SettingResult | None = None  # the setting to switch to, or else the nearest rival
     comparison: Comparison | None = None  # of the best with the current one
@@ -25,35 +28,31 @@ class AgainstCurrent:
     trade_off: tuple[SettingResult, SettingResult] | None = None
 
     def as_json(self) -> dict[str, Any]:
-        comparison = self.comparison
+        figures = self.comparison.as_json() if self.comparison else {}
         return {
             "verdict": self.answer,
-            "speedup": comparison and comparison.speedup,
-            "interval": comparison and comparison.as_json()["interval"],
+            "speedup": figures.get("speedup"),
+            "interval": figures.get("interval"),
             "current": _row_json(self.current),
-            "best": self.best and _row_json(self.best),
+            "best": _row_json(self.best) if self.best else None,
         }
 
 
 def against_current(contest: Contest) -> AgainstCurrent | None:
-    """None unless the sweep was told what runs today."""
+    """Decides whether to switch. Returns None unless the sweep was told what runs today."""
     current = next((row for row in contest.rows if row.setting.rival == contest.current), None)
     if current is None:
         return None
-    if not (current.measured and current.measured.is_sound):
+    if not current.is_sound:
         return AgainstCurrent("undecided", current, untimed=(current,))
+    gains = _gains_over(current, contest)
 
-    others = [row for row in contest.rows if row is not current]
-    gains: dict[SettingResult, Comparison] = {}
-    for row in sorted(others, key=lambda row: -row.speed):
-        if row.measured and _can_replace(row, current):
-            comparison = compare(row.measured, current.measured, looks=contest.looks)
-            gains[row] = replace(comparison, rivals=len(others))
-
-    def answer_with(best: SettingResult | None, answer: Any) -> AgainstCurrent:
+    def answer_with(best: SettingResult | None, answer: SwitchAnswer) -> AgainstCurrent:
         return AgainstCurrent(answer, current, best, gains[best] if best else None)
 
+    # 1. Switch to the fastest setting that is clearly better.
     trade_offs = {}
+    close = {}
     for row, gain in gains.items():
         verdict = gain.ratio.verdict(gain.rivals)
         if _fails_its_load(current) and not _fails_its_load(row):
@@ -64,50 +63,53 @@ def against_current(contest: Contest) -> AgainstCurrent | None:
             return answer_with(row, "switch")
         elif verdict == "slower" and overall_loss(gain.baseline, gain.measured):
             trade_offs[row] = (current, row)
-    open_gains = {row: gain for row, gain in gains.items() if row not in trade_offs}
-    if close := [row for row, gain in open_gains.items() if _may_gain(row, gain, current)]:
-        ahead = [row for row in close if gains[row].speedup > 1][:_RIVALS_RELAUNCHED]
-        hangs_on = (current.setting, *(row.setting for row in ahead or close))
-        return replace(answer_with(close[0], "undecided"), hangs_on=hangs_on)
+        elif _may_gain(row, gain, current):
+            close[row] = gain.speedup
+
+    # 2. It stays open while another setting may still be better.
+    if close:
+        leader = next(iter(close))
+        return replace(answer_with(leader, "undecided"), hangs_on=to_relaunch(current, close))
     if trade_offs:
-        row = next(iter(trade_offs))
-        return replace(answer_with(row, "undecided"), trade_off=trade_offs[row])
+        leader = next(iter(trade_offs))
+        return replace(answer_with(leader, "undecided"), trade_off=trade_offs[leader])
     nearest = next(iter(gains), None)
-    untimed = _untimed(contest)
+    untimed = still_unknown(contest.rows, timed=[row for row in contest.rows if row.is_sound])
     if untimed or not contest.complete or current.misses:
-        return replace(answer_with(nearest, "undecided"), untimed=untimed)
+        return replace(answer_with(nearest, "undecided"), untimed=tuple(untimed))
+
+    # 3. Nothing is better.
     return answer_with(nearest, "keep")
 
 
+def _gains_over(current: SettingResult, contest: Contest) -> dict[SettingResult, Comparison]:
+    """Compares each setting that could replace the current one with it, the fastest first."""
+    assert current.measured
+    others = [row for row in contest.rows if row is not current]
+    gains = {}
+    for row in fastest_first(others):
+        if row.measured and _can_replace(row, current):
+            comparison = compare(row.measured, current.measured, looks=contest.looks)
+            gains[row] = replace(comparison, rivals=len(others))
+    return gains
+
+
 def _can_replace(row: SettingResult, current: SettingResult) -> bool:
-    if not (row.measured and row.measured.is_sound):
+    if row.fell_behind and not current.fell_behind:
         return False
-    if {"missed_slo", "accepted_nothing"}.intersection(row.unfit):
-        return False
-    return "behind" not in row.unfit or "behind" in current.unfit
+    return row.is_deployable
 
 
 def _fails_its_load(row: SettingResult) -> bool:
-    return "missed_slo" in row.unfit or "behind" in row.unfit
+    return "missed_slo" in row.unfit or row.fell_behind
 
 
 def _may_gain(row: SettingResult, gain: Comparison, current: SettingResult) -> bool:
+    """Whether a setting that is not clearly faster than the current one still might be."""
     if current.setting.is_baseline:  # the same question as whether to speculate, so the same bar
-        is_hopeless = row.comparison is not None and row.comparison.accepts_too_little
-        return not is_hopeless and gain.ratio.verdict() != "slower"
-    _, most = gain.ratio.bounds()
-    return gain.speedup > 1 or most >= NEGLIGIBLE_GAIN
-
-
-def _untimed(contest: Contest) -> tuple[SettingResult, ...]:
-    """A k that fails is no choice, but a drafter that never ran may yet be the faster."""
-    sound = [row for row in contest.rows if row.measured and row.measured.is_sound]
-    tried = {row.setting.family for row in sound}
-    return tuple(
-        row
-        for row in contest.rows
-        if row not in sound and not (row.failure and row.setting.family in tried)
-    )
+        return not row.accepts_too_little and gain.ratio.verdict() != "slower"
+    _, high = gain.ratio.bounds()
+    return gain.speedup > 1 or high >= NEGLIGIBLE_GAIN
 
 
 def _row_json(row: SettingResult) -> dict[str, Any]:
@@ -117,7 +119,7 @@ def _row_json(row: SettingResult) -> dict[str, Any]:
         p99 = {name: times.percentile(99) for name, times in latency.distributions.items()}
     return row.setting.as_json() | {
         "options": row.setting.drafting.options,
-        "throughput": latency and latency.throughput,
+        "throughput": latency.throughput if latency else None,
         "p99": p99,
         "command": row.command or None,
     }

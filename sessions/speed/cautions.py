@@ -1,11 +1,17 @@
 """What a reader must know before trusting a sweep's figures."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from specview.sessions.acceptance.artificial import WERE_THEY_RANDOM, may_be_random
+from specview.sessions.model.events import Trial
 from specview.sessions.model.settings import LoadLevel
 from specview.sessions.model.tally import Tally
-from specview.sessions.speed.difference import START_SPREAD, Comparison, overall_loss
+from specview.sessions.speed.difference import (
+    CHEAPEST_ROUND,
+    START_SPREAD,
+    Comparison,
+    overall_loss,
+)
 from specview.sessions.speed.experiments import (
     ADAPTIVE,
     graph_size_needed,
@@ -17,17 +23,16 @@ from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import SettingResult
 from specview.sessions.text.figures import duration, joined, listed, plural
 
-_LOWEST_LIKELY_COST = 0.9  # 1, less some noise
-_LATE_SECONDS = 0.01
-_LATE_SHARE = 0.1  # of the median time to a first token
-_CLEARLY_MORE = 1.25  # of the first pass's accepted length
+_LATE_SECONDS = 0.01  # a request is late if it is sent this much after its time,
+_LATE_SHARE = 0.1  # and by this share of the median time to a first token
+_CLEARLY_MORE = 1.25  # times the first pass's accepted length
 _NEARLY_FULL = 0.9  # of the concurrency: a few requests are always in their prefill
 _SETTINGS_NAMED = 3
 
 
 def doubts(outcome: SweepOutcome) -> Iterator[str]:
-    """What may change the answer. They quote no prompt and no server."""
-    sound = [row.measured for row in outcome.rows if row.measured and row.measured.is_sound]
+    """Sentences on what may change the answer. They quote no prompt and no server's message."""
+    sound = [row.measured for row in outcome.rows if row.measured and row.is_sound]
     if any(may_be_random(measured.trials) for measured in sound):
         yield WERE_THEY_RANDOM
     yield from _about_winners(outcome)
@@ -50,7 +55,7 @@ def limits(outcome: SweepOutcome) -> Iterator[str]:
     yield from outcome.plan_limits
     leaders = [decision.comparison for decision in outcome.decisions if decision.comparison]
     if leaders:
-        yield noise_words(min(leaders, key=lambda comparison: comparison.measured.launches))
+        yield _noise_words(min(leaders, key=lambda comparison: comparison.measured.launches))
     if _loads_share_a_start(outcome):
         yield (
             "A setting's loads share its starts, so a slow start shifts them all alike. That "
@@ -58,7 +63,7 @@ def limits(outcome: SweepOutcome) -> Iterator[str]:
         )
 
 
-def noise_words(comparison: Comparison) -> str:
+def _noise_words(comparison: Comparison) -> str:
     allowance = f"{START_SPREAD:.0%} between two starts"
     if comparison.noise_from is None:
         return f"One timing a side shows no noise, so the verdict allows for {allowance}."
@@ -75,9 +80,8 @@ def _about_winners(outcome: SweepOutcome) -> Iterator[str]:
         comparison = row.comparison
         if not comparison or comparison.ceiling is None or row.setting.against:
             continue
-        # A round does all that a decode step does, so a cheaper one shows an unfair baseline.
         cost = comparison.ceiling / comparison.speedup
-        if cost < _LOWEST_LIKELY_COST:
+        if cost < CHEAPEST_ROUND:
             yield (
                 f"Doubt this gain: a round took only {cost:.2f} decode steps, though it does more "
                 "work. The baseline probably had a slow start or a busier machine: repeat the "
@@ -91,32 +95,35 @@ def _about_winners(outcome: SweepOutcome) -> Iterator[str]:
 def _about_the_load(outcome: SweepOutcome) -> Iterator[str]:
     latencies = [row.latency for row in outcome.rows if row.latency]
 
-    def where(holds: Callable[[Latency], object]) -> str:
+    def named_where(holds: Callable[[Latency], object]) -> str:
         return _named(outcome, lambda row: row.latency and holds(row.latency))
 
-    if refusals := sum(latency.refusals for latency in latencies):
-        asked = refusals + sum(len(latency.answers) for latency in latencies)
-        numbers = sorted({number for latency in latencies for number in latency.refused})
+    if refusing := named_where(lambda latency: latency.refusals):
+        refusals = sum(latency.refusals for latency in latencies)
+        requests = refusals + sum(len(latency.answers) for latency in latencies)
+        prompts: set[int] = set()
+        for latency in latencies:
+            prompts.update(latency.refused)
         yield (
-            f"{refusals:,} of {plural(asked, 'request')} were refused, and are in no figure: "
-            f"{listed('prompt', numbers)}, for {where(lambda latency: latency.refusals)}."
+            f"{refusals:,} of {plural(requests, 'request')} were refused, and are in no figure: "
+            f"{listed('prompt', sorted(prompts))}, for {refusing}."
         )
-    if behind := where(lambda latency: latency.fell_behind):
+    if behind := named_where(lambda latency: latency.fell_behind):
         yield f"The server fell behind for {behind}: its queue grew throughout."
-    if short := where(lambda latency: latency.too_short and not latency.fell_behind):
+    if short := named_where(lambda latency: latency.too_short and not latency.fell_behind):
         yield (
             f"The arrivals ended before most answers had, for {short}, so the load was never "
             "steady: use more prompts."
         )
-    if late := where(_sent_late):
+    if late := named_where(_sent_late):
         worst = duration(max(latency.late or 0 for latency in latencies))
         yield f"specview sent requests up to {worst} late for {late}, which their latency includes."
     for limit in outcome.slo:
         distributions = [latency.distributions[limit.metric] for latency in latencies]
-        few = [times.samples for times in distributions if times.too_few_for(limit.percent)]
-        if few:
+        too_few = [times.samples for times in distributions if times.too_few_for(limit.percent)]
+        if too_few:
             yield (
-                f"{limit.name} rests on only {plural(min(few), 'sample')}: "
+                f"{limit.name} rests on only {plural(min(too_few), 'sample')}: "
                 "add prompts or --repeats before you rely on it."
             )
 
@@ -131,24 +138,28 @@ def _loads_share_a_start(outcome: SweepOutcome) -> bool:
 
 
 def _about_the_batch(outcome: SweepOutcome) -> Iterator[str]:
-    def short_batch(row: SettingResult) -> int | None:
-        batch = row.latency.largest_batch if row.latency else 0
-        concurrency = row.setting.load.concurrency or 0
-        return batch if 0 < batch < _NEARLY_FULL * concurrency else None
+    batches = [row.largest_batch for row in outcome.rows if _has_short_batch(row)]
+    if not batches:
+        return
+    most = f"{min(batches):,}"
+    if max(batches) > min(batches):
+        most += f" to {max(batches):,}"
+    yield (
+        f"The server's batch was smaller than the concurrency for "
+        f"{_named(outcome, _has_short_batch)}: it decoded at most {most} at once. --max-num-seqs "
+        "or the KV cache may cap it, or answers end before the others' prefill does."
+    )
 
-    batches = sorted(filter(None, map(short_batch, outcome.rows)))
-    if batches:
-        most = " to ".join(dict.fromkeys([f"{batches[0]:,}", f"{batches[-1]:,}"]))
-        yield (
-            f"The server's batch was smaller than the concurrency for "
-            f"{_named(outcome, short_batch)}: it decoded at most {most} at once. --max-num-seqs "
-            "or the KV cache may cap it, or answers end before the others' prefill does."
-        )
+
+def _has_short_batch(row: SettingResult) -> bool:
+    concurrency = row.setting.load.concurrency or 0
+    return 0 < row.largest_batch < _NEARLY_FULL * concurrency
 
 
 def _about_large_batches(outcome: SweepOutcome) -> Iterator[str]:
-    if past := [row for row in outcome.rows if graph_size_needed(row)]:
-        worst = max(past, key=step_tokens)
+    without_graph = [row for row in outcome.rows if graph_size_needed(row)]
+    if without_graph:
+        worst = max(without_graph, key=step_tokens)
         yield (
             f"For {_named(outcome, graph_size_needed)}, batch × (k + 1) is past vLLM's largest "
             f"graph: up to {step_tokens(worst):,} tokens against {worst.largest_graph:,}. Such a "
@@ -156,7 +167,8 @@ def _about_large_batches(outcome: SweepOutcome) -> Iterator[str]:
             f"`--variant graphs='--max-cudagraph-capture-size {graph_size_needed(worst)}'`."
         )
     is_tried = any(row.drafting.options.get(ADAPTIVE) for row in outcome.rows)
-    if not is_tried and (named := _named(outcome, may_gain_from_adaptive)):
+    named = _named(outcome, may_gain_from_adaptive)
+    if named and not is_tried:
         yield (
             f"The batch is large for {named}, where verifying only the likelier drafts may be "
             f"faster. Sweep with `--variant adaptive={ADAPTIVE}=true`, which needs vLLM 0.28 or "
@@ -180,7 +192,10 @@ def _about_servers(outcome: SweepOutcome) -> Iterator[str]:
 
 
 def _named(outcome: SweepOutcome, holds: Callable[[SettingResult], object]) -> str:
-    """The settings for which it holds. A load at which it holds for all is named in their place."""
+    """Names the settings that pass a test, or returns "" if none does.
+
+    If all the settings at a load pass, that load is named instead of them.
+    """
     rows = [row for row in outcome.rows if holds(row)]
     if not rows:
         return ""
@@ -190,7 +205,7 @@ def _named(outcome: SweepOutcome, holds: Callable[[SettingResult], object]) -> s
     names = []
     for load in outcome.loads:
         here = [row for row in rows if row.setting.load == load]
-        if len(here) == len(outcome.at(load)) > 1:
+        if len(here) > 1 and len(here) == len(outcome.at(load)):
             names.append(f"every setting{outcome.names.at(load)}")
         else:
             names += [outcome.names.name(row.setting) for row in here]
@@ -206,11 +221,17 @@ def _loses_with_prefill(row: SettingResult) -> bool:
 
 
 def _acceptance_rises(row: SettingResult) -> bool:
+    """Whether later passes accepted clearly more than the first."""
     trials = row.measured.trials if row.measured else []
-    first = Tally.total(Tally.of_counts(trial) for trial in trials if not trial.repeat)
-    later = Tally.total(Tally.of_counts(trial) for trial in trials if trial.repeat)
-    before, after = first.mean_accepted_length, later.mean_accepted_length
-    return bool(before and after and after > _CLEARLY_MORE * before)
+    first = _accepted_length(trial for trial in trials if trial.repeat == 0)
+    later = _accepted_length(trial for trial in trials if trial.repeat > 0)
+    if not first or not later:
+        return False
+    return later > _CLEARLY_MORE * first
+
+
+def _accepted_length(trials: Iterable[Trial]) -> float | None:
+    return Tally.total(map(Tally.of_counts, trials)).mean_accepted_length
 
 
 def _sent_late(latency: Latency) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from specview.sessions.model.settings import LoadLevel, Setting
 from specview.sessions.speed.difference import Verdict
-from specview.sessions.speed.results import Contest
+from specview.sessions.speed.results import Contest, rows_of
 
 AXES = ("concurrency", "request_rate", "context")
 
@@ -24,32 +24,36 @@ class Crossing(NamedTuple):
     @property
     def ranges(self) -> list[tuple[float, float]]:
         """The pairs of neighbouring values between which the speed-up clearly crosses 1.0."""
-        decided = [(value, pays) for value, pays in self.pays.items() if pays is not None]
-        pairs = pairwise(decided)
-        return [(low, high) for (low, before), (high, after) in pairs if before != after]
+        decided = [value for value, pays in self.pays.items() if pays is not None]
+        return [(low, high) for low, high in pairwise(decided) if self.pays[low] != self.pays[high]]
 
 
 def crossings(contests: Sequence[Contest]) -> Iterator[Crossing]:
     """A crossing for each drafter and axis. A drafter pays at a load if any of its ks does."""
     drafters: dict[Setting, dict[LoadLevel, list[Verdict]]] = {}
-    for contest in contests:
-        for row in contest.rows:
-            comparison = row.comparison
-            if comparison and comparison.measured.is_sound and comparison.baseline.is_sound:
-                loads = drafters.setdefault(row.setting.family, {})
-                verdict = comparison.ratio.verdict(comparison.rivals)
-                loads.setdefault(row.setting.load, []).append(verdict)
-    for family, loads in drafters.items():
+    for row in rows_of(contests):
+        if row.comparison and row.comparison.is_sound:
+            verdicts = drafters.setdefault(row.setting.family, {})
+            verdict = row.comparison.ratio.verdict(row.comparison.rivals)
+            verdicts.setdefault(row.setting.load, []).append(verdict)
+    for family, verdicts in drafters.items():
         for axis in AXES:
-            lines: dict[LoadLevel, dict[float, bool | None]] = {}
-            for load, verdicts in loads.items():
-                value = getattr(load, axis)
-                if isinstance(value, int | float):
-                    held = replace(load, **{axis: None})
-                    lines.setdefault(held, {})[value] = _pays(verdicts)
-            for held, line in lines.items():
-                if len(line) > 1:
-                    yield Crossing(family, axis, held, dict(sorted(line.items())))
+            yield from _along(axis, family, verdicts)
+
+
+def _along(
+    axis: str, family: Setting, verdicts: dict[LoadLevel, list[Verdict]]
+) -> Iterator[Crossing]:
+    """A crossing for each set of two or more loads that differ only on this axis."""
+    lines: dict[LoadLevel, dict[float, bool | None]] = {}
+    for load in verdicts:
+        value = getattr(load, axis)
+        if isinstance(value, int | float):
+            held = replace(load, **{axis: None})
+            lines.setdefault(held, {})[value] = _pays(verdicts[load])
+    for held, line in lines.items():
+        if len(line) > 1:
+            yield Crossing(family, axis, held, dict(sorted(line.items())))
 
 
 def _pays(verdicts: Sequence[Verdict]) -> bool | None:

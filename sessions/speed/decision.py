@@ -1,14 +1,13 @@
 """The one decision: speculate, do not, or undecided. Every command and screen asks here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import LoadLevel, Setting
 from specview.sessions.speed.against_current import AgainstCurrent, against_current
 from specview.sessions.speed.difference import (
-    START_SPREAD,
     Comparison,
     Ratio,
     compare,
@@ -17,28 +16,37 @@ from specview.sessions.speed.difference import (
 from specview.sessions.speed.interleaved import Interleaved, interleaved
 from specview.sessions.speed.measurement import Basis, grouped
 from specview.sessions.speed.names import SettingNames
-from specview.sessions.speed.results import Contest, SettingResult, contests
-from specview.sessions.speed.unfit import REMEDIES, UNFIT_WORDS
-from specview.sessions.text.figures import joined
+from specview.sessions.speed.results import Contest, SettingResult, contests, fastest_first
+from specview.sessions.speed.undecided import (
+    NO_BASELINE,
+    UNFINISHED,
+    still_unknown,
+    to_relaunch,
+    too_close_words,
+    trade_off_words,
+    why_unusable,
+)
 
 Answer = Literal["speculate", "do_not_speculate", "undecided"]
 
-_UNFINISHED = "The sweep is unfinished. Go on with `specview sweep --resume`."
-_NO_BASELINE = (
-    "No run without a drafter was timed on the same prompts, load and build. "
-    "`specview sweep` times both."
-)
 _NO_DRAFTER_TIMED = "No run with a drafter was timed at this load. `specview sweep` times both."
 _NOT_TIMED = (
     "This shows what is accepted, but has no timed run against a baseline without a drafter. "
     "`specview sweep` measures that."
 )
-_LEADERS_RELAUNCHED = 2
-_NAMED = 3
+_NO_CLEAR_GAIN = (
+    "On these answers no setting is clearly faster than no drafter. Run more prompts, or "
+    "measure with `specview sweep`."
+)
+_SERVERS_DO_NOT_TELL = (
+    "These servers do not show that one drafts and another does not, as /metrics would."
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
+    """Whether to speculate with one model at one load, and with which setting."""
+
     model: str
     load: LoadLevel
     verdict: Answer
@@ -57,8 +65,9 @@ class Decision:
     against_current: AgainstCurrent | None = None  # where the sweep was told what runs today
 
     def row_of(self, setting: Setting | None) -> SettingResult | None:
-        wanted = setting and setting.as_planned
-        return next((row for row in self.rows if row.setting == wanted), None)
+        if setting is None:
+            return None
+        return next((row for row in self.rows if row.setting == setting.as_planned), None)
 
     @property
     def comparison(self) -> Comparison | None:
@@ -71,30 +80,32 @@ class Decision:
         return None if self.verdict == "undecided" else self.verdict == "speculate"
 
     def as_json(self) -> dict[str, Any]:
-        chosen = Setting() if self.verdict == "undecided" or not self.chosen else self.chosen
+        chosen = Setting()  # gives nulls
+        if self.chosen and self.verdict != "undecided":
+            chosen = self.chosen
         return {
             "model": self.model or None,
             "verdict": self.verdict,
             **chosen.at(self.load).as_json(),
             "speedup": self.speedup,
-            "interval": self.interval and list(self.interval),
+            "interval": list(self.interval) if self.interval else None,
             "basis": self.basis,
-            "leader": self.leader and self.leader.as_json(),
+            "leader": self.leader.as_json() if self.leader else None,
             "lacks": self.lacks or None,
-            "against_current": self.against_current and self.against_current.as_json(),
+            "against_current": self.against_current.as_json() if self.against_current else None,
         }
 
 
 def decisions(*sessions: Session) -> list[Decision]:
     """A decision for each load. Clean launches decide where there are any, as the best evidence."""
-    made = [decide(contest) for contest in contests(*sessions)]
-    decided = {(decision.model, decision.load) for decision in made}
+    results = [decide(contest) for contest in contests(*sessions)]
+    decided = {(decision.model, decision.load) for decision in results}
     for session in sessions:
         for decision in _without_launches(session):
             if (decision.model, decision.load) not in decided:
                 decided.add((decision.model, decision.load))
-                made.append(decision)
-    return made
+                results.append(decision)
+    return results
 
 
 def decisions_json(*sessions: Session) -> list[dict[str, Any]]:
@@ -108,80 +119,108 @@ def decide(contest: Contest, family: Setting | None = None) -> Decision:
     """
     rows = contest.rows
     if family:
-        rows = tuple(
-            row
-            for row in rows
-            if row.setting.family == family.as_planned.family
-            or row.setting.rival == family.baseline.rival
+        rows = tuple(row for row in rows if _is_drafter_or_its_baseline(row.setting, family))
+    measurements = [row.measured for row in rows if row.measured]
+    if measurements:
+        first = measurements[0]  # only a measurement tells which model a running server has
+        decision = Decision(
+            first.setting.model, first.setting.load, "undecided", rows, basis=first.basis
         )
-    # Only its measurement tells which model a running server has.
-    first = next((row.measured.setting for row in rows if row.measured), rows[0].setting)
-    decision = _judge(Decision(first.model, first.load, "undecided", rows), contest)
-    leader = decision.row_of(decision.leader)
-    if leader and leader.comparison:
-        comparison = leader.comparison
+    else:
+        decision = Decision(rows[0].setting.model, rows[0].setting.load, "undecided", rows)
+
+    decision = _judge(decision, contest)
+    if comparison := decision.comparison:
         decision = replace(decision, speedup=comparison.speedup, interval=comparison.interval)
-    if not family and (against := against_current(contest)):
+    against = None if family else against_current(contest)
+    if against:
         hangs_on = tuple(dict.fromkeys(decision.hangs_on + against.hangs_on))
         decision = replace(decision, against_current=against, hangs_on=hangs_on)
-    bases = (row.measured.basis for row in rows if row.measured)
-    return replace(decision, basis=next(bases, None))
+    return decision
+
+
+def _is_drafter_or_its_baseline(setting: Setting, family: Setting) -> bool:
+    return setting.family == family.as_planned.family or setting.rival == family.baseline.rival
 
 
 def _judge(decision: Decision, contest: Contest) -> Decision:
+    """Fills in the verdict of a decision that is still undecided, or what it lacks."""
     names = SettingNames(row.setting for row in contest.rows)
-    ranked = sorted(decision.rows, key=lambda row: -row.speed)
-    sound = [row for row in ranked if row.measured and row.measured.is_sound]
+
+    # 1. Only speeds that can be believed count, and a rival needs such a baseline too.
+    sound = fastest_first(row for row in decision.rows if row.is_sound)
     baselines = {row.setting for row in sound if row.setting.is_baseline}
     rivals = [row for row in sound if row.comparison and row.setting.baseline in baselines]
     if not rivals:
         return _without_rivals(decision, sound, names)
     decision = replace(decision, leader=_as_measured(rivals[0]))
-    fit = [row for row in sound if row in rivals or row.setting.is_baseline]
-    fit = [row for row in fit if not {"missed_slo", "accepted_nothing"}.intersection(row.unfit)]
-    # A smaller batch makes each answer faster, while the others wait for room.
-    fit = [row for row in fit if "behind" not in row.unfit] or fit
-    if not fit:
-        return replace(decision, lacks="No setting meets the SLO. Try a lower load.")
-    baseline = next((row for row in fit if row.setting.is_baseline), None)
-    if baseline is None:  # only a drafter can carry this load
-        return _choose(decision, fit[0], fit)
 
-    # Variants have baselines of their own, and the fastest of those is the one to beat.
-    ratios = {row: _ratio(row, baseline) for row in fit if row in rivals}
-    faster = [row for row, ratio in ratios.items() if ratio.verdict(contest.rivals) == "faster"]
-    trade_offs = [row for row in faster if _overall_loss(row, baseline)]
-    for row in faster:
-        if row not in trade_offs:
-            others = [other for other in fit if other is not baseline and other not in trade_offs]
-            return _choose(decision, row, others)
-    close = [row for row, ratio in ratios.items() if row not in faster and _may_pay(row, ratio)]
-    if close:
-        # One gain would decide it. Where none is in sight, all must be shown to lose.
-        ahead = [row for row in close if ratios[row].value > 1][:_LEADERS_RELAUNCHED]
-        hangs_on = (baseline.setting, *(row.setting for row in ahead or close))
-        return replace(
-            decision,
-            leader=_as_measured(close[0]),
-            lacks=_too_close(close[0], ratios[close[0]], contest, names),
-            hangs_on=hangs_on if _can_relaunch(baseline) else (),
-        )
-    if trade_offs:
-        lacks = trade_off_words(trade_offs[0], baseline, names)
-        return replace(decision, leader=_as_measured(trade_offs[0]), lacks=lacks)
+    # 2. Of those, only the settings that can carry the load may be chosen.
+    candidates = _candidates(row for row in sound if row in rivals or row.setting.is_baseline)
+    if not candidates:
+        return replace(decision, lacks="No setting meets the SLO. Try a lower load.")
+    candidate_baselines = [row for row in candidates if row.setting.is_baseline]
+    if not candidate_baselines:  # only a drafter can carry this load
+        return _choose(decision, candidates[0], candidates)
+
+    # 3. Variants have baselines of their own, and the fastest of those is the one to beat.
+    baseline = candidate_baselines[0]
+    gains = _sort_gains([row for row in candidates if row in rivals], baseline, contest.rivals)
+    if gains.clear:
+        others = [row for row in candidates if row is not baseline and row not in gains.trade_offs]
+        return _choose(decision, gains.clear[0], others)
+
+    # 4. No drafter clearly wins. The baseline does not win either while one still might.
+    if gains.close:
+        leader = next(iter(gains.close))
+        lacks = too_close_words(leader, gains.close[leader], contest, names)
+        speedups = {row: ratio.value for row, ratio in gains.close.items()}
+        hangs_on = to_relaunch(baseline, speedups) if baseline.can_relaunch else ()
+        return replace(decision, leader=_as_measured(leader), lacks=lacks, hangs_on=hangs_on)
+    if gains.trade_offs:
+        leader = gains.trade_offs[0]
+        lacks = trade_off_words(leader, baseline, names)
+        return replace(decision, leader=_as_measured(leader), lacks=lacks)
     if not contest.complete:
-        return replace(decision, lacks=_UNFINISHED)
-    # A k that fails is no choice, but a drafter that never ran may yet pay.
-    tried = {row.setting.family for row in rivals}
-    unknown = [
-        row
-        for row in decision.rows
-        if row not in rivals and row.setting not in baselines
-        if not (row.failure and row.setting.family in tried)
-    ]
-    if unknown:
+        return replace(decision, lacks=UNFINISHED)
+    challengers = [row for row in decision.rows if row.setting not in baselines]
+    if unknown := still_unknown(challengers, timed=rivals):
         return _blocked_by(decision, unknown, names)
-    return _choose(decision, baseline, [row for row in fit if row.setting.is_baseline])
+
+    # 5. Every drafter has been shown to lose.
+    return _choose(decision, baseline, candidate_baselines)
+
+
+def _candidates(rows: Iterable[SettingResult]) -> list[SettingResult]:
+    """The deployable rows. One that fell behind its arrivals counts only if they all did.
+
+    Such a server can look fast, since its smaller batch speeds up each answer while others queue.
+    """
+    deployable = [row for row in rows if row.is_deployable]
+    kept_up = [row for row in deployable if not row.fell_behind]
+    return kept_up or deployable
+
+
+class _Gains(NamedTuple):
+    """The rivals that beat the baseline or still might. Each group has its fastest first."""
+
+    clear: list[SettingResult]
+    trade_offs: list[SettingResult]  # they decode clearly faster, but lose more in prefill
+    close: dict[SettingResult, Ratio]  # they are within noise of it
+
+
+def _sort_gains(rows: Iterable[SettingResult], baseline: SettingResult, rivals: int) -> _Gains:
+    gains = _Gains([], [], {})
+    for row in rows:
+        ratio = _ratio(row, baseline)
+        verdict = ratio.verdict(rivals)
+        if verdict == "faster" and _loses_with_prefill(row, baseline):
+            gains.trade_offs.append(row)
+        elif verdict == "faster":
+            gains.clear.append(row)
+        elif verdict == "within_noise" and not row.accepts_too_little:
+            gains.close[row] = ratio
+    return gains
 
 
 def _ratio(row: SettingResult, other: SettingResult) -> Ratio:
@@ -191,43 +230,23 @@ def _ratio(row: SettingResult, other: SettingResult) -> Ratio:
     return compare(row.measured, other.measured, looks=max(row.looks, other.looks)).ratio
 
 
-def _overall_loss(row: SettingResult, other: SettingResult) -> float | None:
+def _loses_with_prefill(row: SettingResult, other: SettingResult) -> bool:
     assert row.measured and other.measured
-    return overall_loss(row.measured, other.measured)
-
-
-def trade_off_words(faster: SettingResult, other: SettingResult, names: SettingNames) -> str:
-    """Says why a setting that decodes faster than the other is still no winner."""
-    other_name = "the baseline" if other.setting.is_baseline else names.rival_name(other.setting)
-    share = _overall_loss(faster, other)
-    return (
-        f"{names.rival_name(faster.setting)} decodes faster than {other_name}, but with prefill "
-        f"included it gives only {share:.2f}× the tokens a second. Mend what slows its prefill "
-        "and sweep again, or choose by latency with --slo."
-    )
-
-
-def _may_pay(row: SettingResult, ratio: Ratio) -> bool:
-    if row.comparison and row.comparison.accepts_too_little:
-        return False
-    return ratio.verdict() != "slower"
-
-
-def _can_relaunch(row: SettingResult) -> bool:
-    return not (row.setting.against or (row.measured and row.measured.conditions.engine == "bench"))
+    return overall_loss(row.measured, other.measured) is not None
 
 
 def _as_measured(row: SettingResult) -> Setting:
+    """The row's setting, with the model and the drafter of a running server filled in."""
     return row.measured.setting if row.measured else row.setting
 
 
 def _choose(decision: Decision, best: SettingResult, others: Sequence[SettingResult]) -> Decision:
-    ties = tuple(
-        row.setting
-        for row in others
-        if row is not best and _ratio(best, row).verdict() == "within_noise"
-    )
-    decision = replace(decision, chosen=_as_measured(best), ties=ties)
+    """Chooses `best`, and notes which of the others are within noise of it."""
+    ties = []
+    for row in others:
+        if row is not best and _ratio(best, row).verdict() == "within_noise":
+            ties.append(row.setting)
+    decision = replace(decision, chosen=_as_measured(best), ties=tuple(ties))
     if best.comparison:
         decision = replace(decision, leader=decision.chosen)
     if not best.setting.against:
@@ -238,71 +257,41 @@ def _choose(decision: Decision, best: SettingResult, others: Sequence[SettingRes
         return replace(decision, verdict="speculate")
     if best.drafting.method == "none" and any(map(_drafts, decision.rows)):
         return replace(decision, verdict="do_not_speculate")
-    lacks = "These servers do not show that one drafts and another does not, as /metrics would."
-    return replace(decision, lacks=lacks)
+    return replace(decision, lacks=_SERVERS_DO_NOT_TELL)
 
 
 def _drafts(row: SettingResult) -> bool:
-    return bool(row.drafting.k or (row.measured and row.measured.tally.drafted))
-
-
-def _too_close(row: SettingResult, ratio: Ratio, contest: Contest, names: SettingNames) -> str:
-    why = f"{names.rival_name(row.setting)} is within noise of the baseline"
-    if ratio.verdict() == "faster":
-        why += f", as the best of {contest.rivals} settings"
-    if not contest.complete:
-        return f"{why}. {_UNFINISHED}"
-    if ratio.has_noisy_passes:
-        return (
-            f"{why}, since speed varied widely from pass to pass. Time both again with nothing "
-            "else on the machine, and with more prompts or repeats."
-        )
-    if row.comparison and row.comparison.noise_from != "launches":
-        why += f", since two starts can differ by {START_SPREAD:.0%}"
-    if not _can_relaunch(row):
-        return f"{why}. A `specview sweep` that launches each several times can tell them apart."
-    launches = row.measured.launches if row.measured else 1
-    more = max(2 * launches, 3)
-    return f"{why}. More launches of both can tell them apart: sweep with --launches {more}."
+    if row.drafting.k:
+        return True
+    return row.measured is not None and row.measured.tally.drafted > 0
 
 
 def _without_rivals(
     decision: Decision, sound: Sequence[SettingResult], names: SettingNames
 ) -> Decision:
+    """Says what is missing where no drafter has a sound comparison."""
     rows = decision.rows
-    if len(rows) == 1 and rows[0].setting.against and sound:
+    if len(rows) == 1 and rows[0].setting.against and sound:  # a lone running server
         chosen = None if rows[0].misses else _as_measured(rows[0])
         return replace(decision, chosen=chosen, lacks="Add a --url to compare with.")
     if not any(row.setting.is_baseline for row in rows):
-        return replace(decision, lacks=_NO_BASELINE)
+        return replace(decision, lacks=NO_BASELINE)
     if all(row.setting.is_baseline for row in rows):
         return replace(decision, lacks=_NO_DRAFTER_TIMED)
     if unusable := [row for row in rows if row not in sound]:
         return _blocked_by(decision, unusable, names)
-    return replace(decision, lacks=_NO_BASELINE)
+    return replace(decision, lacks=NO_BASELINE)
 
 
 def _blocked_by(decision: Decision, rows: Sequence[SettingResult], names: SettingNames) -> Decision:
-    # A slow start of the baseline also gives an impossible speed-up, and more launches show that.
-    again = [row for row in rows if "impossible" in row.unfit and _can_relaunch(row)]
-    hangs_on = [setting for row in again for setting in (row.setting.baseline, row.setting)]
+    """Leaves the decision open, because these rows have no speed that counts."""
+    hangs_on = []
+    for row in rows:
+        # A slow start of the baseline also gives an impossible speed-up. More launches show that.
+        if "impossible" in row.unfit and row.can_relaunch:
+            hangs_on += [row.setting.baseline, row.setting]
     lacks = why_unusable(rows, names)
     return replace(decision, lacks=lacks, hangs_on=tuple(dict.fromkeys(hangs_on)))
-
-
-def why_unusable(rows: Sequence[SettingResult], names: SettingNames) -> str:
-    """Says why these settings have no speed that counts, and what to do about it."""
-    by_reason = grouped(rows, lambda row: next((why for why in row.unfit if why in REMEDIES), None))
-    sentences = []
-    for reason, alike in by_reason.items():
-        named = joined([names.rival_name(row.setting) for row in alike], _NAMED)
-        if reason is None:
-            unfinished = not all(row.measured for row in alike)
-            sentences.append(_UNFINISHED if unfinished else _NO_BASELINE)
-        else:
-            who = f"Each of {named}" if len(alike) > 1 else named
-            sentences.append(f"{who} {UNFIT_WORDS[reason]}. {REMEDIES[reason]}")
-    return " ".join(sentences)
 
 
 def _without_launches(session: Session) -> Iterator[Decision]:
@@ -317,19 +306,22 @@ def _without_launches(session: Session) -> Iterator[Decision]:
 
 
 def _by_decode_steps(rivals: Sequence[Interleaved]) -> Decision:
+    """Decides among settings that were timed against decode steps within one launch."""
     ranked = sorted(rivals, key=lambda timing: -timing.ratio.value)
-    verdicts = [timing.verdict(len(rivals)) for timing in ranked]
-    leader = ranked[verdicts.index("faster")] if "faster" in verdicts else ranked[0]
-    setting, ratio = leader.setting, leader.ratio
-    decision = Decision(setting.model, setting.load, "undecided", leader=setting)
-    interval = ratio.interval(len(rivals))
-    decision = replace(decision, speedup=ratio.value, interval=interval, basis="decode speed")
-    if "faster" in verdicts:
-        return replace(decision, verdict="speculate", chosen=setting)
-    if "within_noise" not in verdicts:
-        return replace(decision, verdict="do_not_speculate", chosen=setting.baseline)
-    lacks = (
-        "On these answers no setting is clearly faster than no drafter. Run more prompts, or "
-        "measure with `specview sweep`."
+    faster = [timing for timing in ranked if timing.verdict(len(rivals)) == "faster"]
+    leader = faster[0] if faster else ranked[0]
+    setting = leader.setting
+    decision = Decision(
+        setting.model,
+        setting.load,
+        "undecided",
+        leader=setting,
+        speedup=leader.ratio.value,
+        interval=leader.ratio.interval(len(rivals)),
+        basis="decode speed",
     )
-    return replace(decision, lacks=lacks)
+    if faster:
+        return replace(decision, verdict="speculate", chosen=setting)
+    if all(timing.verdict(len(rivals)) == "slower" for timing in rivals):
+        return replace(decision, verdict="do_not_speculate", chosen=setting.baseline)
+    return replace(decision, lacks=_NO_CLEAR_GAIN)

@@ -22,10 +22,12 @@ COMPARISON_KEYS = ("speedup", "interval", "verdict", "noise_from", "round_cost",
 START_SPREAD = 0.05  # the standard deviation of the logarithm of speed, from start to start
 _ALLOWANCE_WEIGHT = 2  # the allowance counts for as much as this many further launches
 _PASS_SPREAD = 0.02  # stands in for the noise of a pass, where no launch made two
-_LEAST_GAIN = 1.02  # tokens a round: with fewer, a drafter has nothing to pay its cost from
-_CLEARLY_LESS = 0.97  # of the other's overall throughput
-_MANY_DEGREES = 1e6
-_WIDEST_LOG_RATIO = 50.0
+# A round does all that a decode step does, so a cheaper one than this shows an unfair baseline.
+CHEAPEST_ROUND = 0.9  # in decode steps: 1, less some noise
+_LEAST_GAIN = 1.02  # tokens a round: with fewer, a drafter cannot make up for its cost
+_CLEARLY_LESS = 0.97  # a throughput below this share of another's is a loss
+_MANY_DEGREES = 1e6  # the degrees of freedom of a variance that is assumed, and not estimated
+_WIDEST_LOG_RATIO = 50.0  # keeps the exponential of a bound from overflowing
 
 
 class Ratio(NamedTuple):
@@ -33,8 +35,8 @@ class Ratio(NamedTuple):
 
     value: float
     error: float
-    degrees: float
-    looks: int = 1  # how often a sweep has weighed it, to see whether to launch again
+    degrees: float  # of freedom
+    looks: int = 1  # how often a sweep has tested it, to see whether to launch again
     has_noisy_passes: bool = False  # most of the error is from passes, and not from starts
 
     def bounds(self, checks: int = 1) -> tuple[float, float]:
@@ -42,24 +44,35 @@ class Ratio(NamedTuple):
 
         A sweep stops at the first look that decides, so each look is one more check.
         """
-        half = min(student_t(self.degrees, checks * self.looks) * self.error, _WIDEST_LOG_RATIO)
-        return self.value * math.exp(-half), self.value * math.exp(half)
+        margin = student_t(self.degrees, checks * self.looks) * self.error
+        margin = min(margin, _WIDEST_LOG_RATIO)
+        return self.value * math.exp(-margin), self.value * math.exp(margin)
 
     def interval(self, rivals: int, checks: int = 1) -> tuple[float, float]:
-        """Chance flatters the best of several rivals, so the lower bound allows for them."""
+        """The interval to show. Chance favours the best of several rivals, so the lower bound
+        allows for their number.
+        """
         low, _ = self.bounds(max(checks, rivals))
         _, high = self.bounds(checks)
         return low, high
 
     def verdict(self, rivals: int = 1) -> Verdict:
-        """Each rival is one more chance of a lucky gain, so a gain must clear a higher bar."""
-        if self.bounds(rivals)[0] > 1:
+        """Whether the interval lies above 1, below 1 or around it.
+
+        Each rival is one more chance of a lucky gain, so a gain must clear a higher bar.
+        """
+        low, high = self.interval(rivals)
+        if low > 1:
             return "faster"
-        return "slower" if self.bounds()[1] < 1 else "within_noise"
+        if high < 1:
+            return "slower"
+        return "within_noise"
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """A measurement's speed against a baseline's, and what the counts make of it."""
+
     measured: Measurement
     baseline: Measurement
     ratio: Ratio
@@ -77,6 +90,11 @@ class Comparison:
     @property
     def speedup(self) -> float:
         return self.ratio.value
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the speeds of both sides can be believed."""
+        return self.measured.is_sound and self.baseline.is_sound
 
     @property
     def noise_from(self) -> Literal["launches", "repeats"] | None:
@@ -101,16 +119,16 @@ class Comparison:
 
     @property
     def ceiling(self) -> float | None:
-        """The most that the counts allow, since a round does all that a decode step does.
+        """The largest speed-up that the counts allow: a round costs at least a decode step.
 
         There is none at a request rate, where answers that end sooner leave a smaller batch.
         """
-        measured, tally = self.measured, self.measured.tally
-        if measured.setting.load.request_rate or self.baseline.drafting.method != "none":
+        if self.setting.load.request_rate or self.baseline.drafting.method != "none":
             return None
-        if not tally.rounds:
-            return 1 + measured.drafting.k if measured.drafting.k else None
-        rounds = measured.all_rounds if measured.drafting.copies else tally.rounds
+        tally = self.measured.tally
+        if not tally.rounds:  # nothing was counted, so every draft token may have been accepted
+            return 1 + self.drafting.k if self.drafting.k else None
+        rounds = self.measured.all_rounds if self.drafting.copies else tally.rounds
         return 1 + tally.accepted / rounds
 
     @property
@@ -119,7 +137,9 @@ class Comparison:
 
     @property
     def is_impossible(self) -> bool:
-        return self.ceiling is not None and self.ratio.bounds(self.rivals)[0] > self.ceiling
+        """Whether the speed-up is clearly above its ceiling, so that a timing must be wrong."""
+        low, _ = self.ratio.bounds(self.rivals)
+        return self.ceiling is not None and low > self.ceiling
 
     @property
     def round_cost(self) -> float | None:
@@ -138,74 +158,94 @@ class Comparison:
         return max(1 + (cost - 1) * self.measured.all_rounds / tally.rounds, 1.0)
 
     def by_category(self) -> dict[str, "Comparison"]:
-        own, baselines = self.measured.by_category(), self.baseline.by_category()
-        return {
-            name: replace(
-                compare(own[name], baselines[name], looks=self.ratio.looks), rivals=self.rivals
-            )
-            for name in own
-            if name and name in baselines
-        }
+        """A comparison for each category of prompts that both sides have."""
+        baselines = self.baseline.by_category()
+        comparisons = {}
+        for category, measured in self.measured.by_category().items():
+            if category and category in baselines:
+                comparison = compare(measured, baselines[category], looks=self.ratio.looks)
+                comparisons[category] = replace(comparison, rivals=self.rivals)
+        return comparisons
 
     def as_json(self) -> dict[str, Any]:
         figures = {key: getattr(self, key) for key in COMPARISON_KEYS}
-        return figures | {"interval": self.interval and list(self.interval)}
+        if self.interval:
+            figures["interval"] = list(self.interval)
+        return figures
 
 
 class _Variance(NamedTuple):
     value: float
-    degrees: float
+    degrees: float  # of freedom
+
+    def scaled(self, factor: float) -> "_Variance":
+        return _Variance(self.value * factor, self.degrees)
 
 
 def compare(
     measured: Measurement, baseline: Measurement, checks: int = 1, looks: int = 1
 ) -> Comparison:
-    """The baseline may be any other measurement on the same basis."""
+    """Compares two speeds. The baseline may be any other measurement on the same basis.
+
+    All the variances here are of the logarithm of the speed-up.
+    """
     sides = [_log_speeds(measured), _log_speeds(baseline)]
-    pass_noise = [_pass_noise(launches) for launches in sides]
+
+    # 1. What is assumed: the allowance for how starts differ, and the noise of the passes.
+    start_weight = sum(1 / len(launches) for launches in sides)  # more launches average it out
+    allowance = _Variance(START_SPREAD**2 * start_weight, _MANY_DEGREES)
     if paired := _paired_noise(measured, baseline):
         pass_noise = [paired]
+    else:
+        pass_noise = [_pass_noise(launches) for launches in sides]
 
-    # How the means of launches vary is pooled over both sides, and blended with the allowance.
+    # 2. With each further launch, the assumption counts for less.
     relaunches = sum(len(launches) - 1 for launches in sides)
     observed_share = relaunches / (relaunches + _ALLOWANCE_WEIGHT)
-    per_start = sum(1 / len(launches) for launches in sides)
-    assumed = [_Variance(START_SPREAD**2 * per_start, _MANY_DEGREES), *pass_noise]
-    parts = [part._replace(value=part.value * (1 - observed_share)) for part in assumed]
-    total = sum(part.value for part in parts)
-    if relaunches:
-        squares = sum(_squares([fmean(passes) for passes in launches]) for launches in sides)
-        total += observed_share * per_start * squares / relaunches
+    assumed = [part.scaled(1 - observed_share) for part in (allowance, *pass_noise)]
+    assumed_variance = sum(part.value for part in assumed)
 
-    # Satterthwaite's degrees of freedom. The launches count by their share and not by what they
-    # showed, or two that happen to agree would pass for certainty.
-    doubt = sum((part.value / total) ** 2 / part.degrees for part in parts)
+    # 3. In its place comes how the launches really varied, pooled over both sides.
+    total = assumed_variance
     if relaunches:
-        shown_share = 1 - sum(part.value for part in parts) / total
-        doubt += max(observed_share, shown_share) ** 2 / relaunches
+        squares = sum(_squares_between_launches(launches) for launches in sides)
+        total += observed_share * start_weight * squares / relaunches
+
+    # 4. Satterthwaite's degrees of freedom. The launches count by at least their share, whatever
+    # they showed, or two that happen to agree would pass for certainty.
+    inverse_degrees = sum((part.value / total) ** 2 / part.degrees for part in assumed)
+    if relaunches:
+        shown_share = 1 - assumed_variance / total
+        inverse_degrees += max(observed_share, shown_share) ** 2 / relaunches
+
     pass_variance = sum(part.value for part in pass_noise)
-    has_noisy_passes = pass_variance > max(START_SPREAD**2 * per_start, total / 2)
-    speedup = measured.speed / baseline.speed
-    ratio = Ratio(speedup, math.sqrt(total), 1 / doubt, looks, has_noisy_passes)
+    ratio = Ratio(
+        value=measured.speed / baseline.speed,
+        error=math.sqrt(total),
+        degrees=1 / inverse_degrees,
+        looks=looks,
+        has_noisy_passes=pass_variance > max(allowance.value, total / 2),
+    )
     return Comparison(measured, baseline, ratio, checks)
 
 
 def overall_loss(measured: Measurement, other: Measurement) -> float | None:
-    """Its throughput with prefill over the other's, where that is clearly below 1.
+    """The ratio of two throughputs with prefill included, or None unless it is clearly below 1.
 
     Decode speed leaves prefill out, so a drafter can gain there and still deliver fewer tokens.
     A request rate fixes throughput, so there is never such a loss at one.
     """
     if not (measured.latency and other.latency and measured.setting.load.concurrency):
         return None
-    own, others = measured.latency.throughput, other.latency.throughput
-    if own and others and own < _CLEARLY_LESS * others:
-        return own / others
+    throughput = measured.latency.throughput
+    other_throughput = other.latency.throughput
+    if throughput and other_throughput and throughput < _CLEARLY_LESS * other_throughput:
+        return throughput / other_throughput
     return None
 
 
 def _log_speeds(measured: Measurement) -> list[list[float]]:
-    """For each launch, the logarithm of the speed of each of its passes."""
+    """Returns a list for each launch, with the logarithm of the speed of each of its passes."""
     launches = []
     for timings in grouped(measured.timings, lambda timing: timing.launch).values():
         passes = grouped(timings, lambda timing: timing.repeat).values()
@@ -223,21 +263,29 @@ def _pass_noise(launches: list[list[float]]) -> _Variance:
 
 
 def _paired_noise(measured: Measurement, baseline: Measurement) -> _Variance | None:
-    """Running servers take turns, so a drift that both passes of a pair share cancels."""
+    """The noise of the passes of two running servers, or None for any other comparison.
+
+    Running servers take turns, so a drift that both passes of a pair share cancels.
+    """
     if not measured.setting.against or measured.setting.variant == baseline.setting.variant:
         return None
-    own = grouped(measured.timings, lambda timing: timing.trial.repeat)
-    baselines = grouped(baseline.timings, lambda timing: timing.trial.repeat)
-    differences = [
-        math.log(measured.speed_of(own[repeat]) / baseline.speed_of(baselines[repeat]))
-        for repeat in own
-        if repeat in baselines
-    ]
+    passes = grouped(measured.timings, lambda timing: timing.trial.repeat)
+    baseline_passes = grouped(baseline.timings, lambda timing: timing.trial.repeat)
+    differences = []
+    for repeat, timings in passes.items():
+        if repeat in baseline_passes:
+            speedup = measured.speed_of(timings) / baseline.speed_of(baseline_passes[repeat])
+            differences.append(math.log(speedup))
     if len(differences) < 2:
         return None
     return _Variance(variance(differences) / len(differences), len(differences) - 1)
 
 
+def _squares_between_launches(launches: list[list[float]]) -> float:
+    return _squares([fmean(passes) for passes in launches])
+
+
 def _squares(sample: Sequence[float]) -> float:
+    """The sum of the squared distances from the mean."""
     mean = fmean(sample)
     return sum((value - mean) ** 2 for value in sample)

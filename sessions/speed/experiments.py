@@ -7,7 +7,8 @@ from specview.sessions.speed.losses import Cause, Losses, losses_of
 from specview.sessions.speed.results import SettingResult
 
 ADAPTIVE = "enable_adaptive_verification"
-_HIGH_LOAD = 64  # requests in a batch; up to 32, vLLM's own runs show it to lose
+# In vLLM's own runs, adaptive verification loses at batches of up to 32 requests.
+_ADAPTIVE_FROM_BATCH = 64
 _GRAPH_STRIDE = 16  # tokens between the sizes that vLLM captures, from 256 up
 
 _EXPERIMENTS: dict[Cause, str] = {
@@ -24,7 +25,7 @@ _EXPERIMENTS: dict[Cause, str] = {
         "Sweep `-k 1` beside it. If that round is nearly as slow, the cost is the drafter's own or "
         "the server's, so try a smaller drafter or another attention back end. If not, lower k."
     ),
-    "mixed_steps": ("Add a lower `--concurrency`, at which rounds and prefill can be timed apart."),
+    "mixed_steps": "Add a lower `--concurrency`, at which rounds and prefill can be timed apart.",
     "slower_prefill": (
         "The drafter reads each prompt too. Sweep with a smaller drafter, or with "
         "`--variant wide='--max-num-batched-tokens N'` at twice your N."
@@ -50,7 +51,8 @@ def next_experiment(row: SettingResult, losses: Losses) -> str:
     cause = losses.largest
     if cause is None:
         return ""
-    if cause in ("round_cost", "mixed_steps") and (size := graph_size_needed(row)):
+    size = graph_size_needed(row)
+    if size and cause in ("round_cost", "mixed_steps"):
         return f"Sweep with `--variant graphs='--max-cudagraph-capture-size {size}'`."
     if cause == "round_cost" and row.drafting.k == 1:
         return "k is at its lowest, so try a smaller drafter or another attention back end."
@@ -59,8 +61,8 @@ def next_experiment(row: SettingResult, losses: Losses) -> str:
 
 def step_tokens(row: SettingResult) -> int:
     """The tokens that the target verifies in one step of the largest batch that was seen."""
-    batch = row.latency.largest_batch if row.latency else 0
-    return batch * ((row.drafting.k or 0) + 1)
+    k = row.drafting.k or 0
+    return row.largest_batch * (k + 1)
 
 
 def graph_size_needed(row: SettingResult) -> int | None:
@@ -83,7 +85,7 @@ def may_gain_from_adaptive(row: SettingResult) -> bool:
     drafting = row.drafting
     if drafting.copies or drafting.options.get(ADAPTIVE) or (drafting.k or 0) < 2:
         return False
-    return bool(row.largest_graph and row.latency and row.latency.largest_batch >= _HIGH_LOAD)
+    return bool(row.largest_graph) and row.largest_batch >= _ADAPTIVE_FROM_BATCH
 
 
 def losses_json(row: SettingResult) -> dict[str, Any] | None:

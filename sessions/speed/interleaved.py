@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from specview.sessions.model.segment import Segment, TimedStretch
@@ -9,11 +10,11 @@ from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Setting
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import Ratio, Verdict
-from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.measurement import SHORTEST_TRIAL, grouped
 
 FEWEST_STRETCHES = 5
-_BATCHES = 12  # neighbouring stretches are alike, so longer runs of them are the sample
-_STRETCHES_KEPT = 2000
+_BATCHES = 12  # neighbouring stretches are alike, so the error comes from batches of them
+_STRETCHES_KEPT = 2000  # the latest of each segment
 
 
 class Interleaved(NamedTuple):
@@ -42,27 +43,28 @@ def interleaved(session: Session) -> list[Interleaved]:
 
 def _against_decode_steps(setting: Setting, segments: Sequence[Segment]) -> Interleaved | None:
     """The time that decode steps would have taken for the same tokens, over the time taken."""
-    stretches = [stretch for part in segments for stretch in part.stretches[-_STRETCHES_KEPT:]]
+    stretches: list[TimedStretch] = []
+    for segment in segments:
+        stretches += segment.stretches[-_STRETCHES_KEPT:]
     baseline, taken = _times(stretches)
-    if len(stretches) < FEWEST_STRETCHES or min(baseline, taken) < 1e-9:
+    if len(stretches) < FEWEST_STRETCHES or min(baseline, taken) < SHORTEST_TRIAL:
         return None
-    size = len(stretches)
-    count = min(size, _BATCHES)
-    batches = [
-        _times(stretches[at * size // count : (at + 1) * size // count]) for at in range(count)
-    ]
     speedup = baseline / taken
+
     # The relative standard error of a ratio of sums, by the method of batch means.
+    batches = min(len(stretches), _BATCHES)
+    edges = [batch * len(stretches) // batches for batch in range(batches + 1)]
     residuals = 0.0
-    for batch_baseline, batch_taken in batches:
+    for start, end in pairwise(edges):
+        batch_baseline, batch_taken = _times(stretches[start:end])
         residuals += (batch_baseline - speedup * batch_taken) ** 2
-    error = math.sqrt(residuals * count / (count - 1)) / baseline
+    error = math.sqrt(residuals * batches / (batches - 1)) / baseline
     return Interleaved(
         setting,
-        Ratio(speedup, error, count - 1),
-        sum(stretch.tokens for stretch in stretches),
-        tuple(segment.id for segment in segments),
-        Tally.total(segment.tally for segment in segments).accepted,
+        Ratio(speedup, error, degrees=batches - 1),
+        tokens=sum(stretch.tokens for stretch in stretches),
+        segments=tuple(segment.id for segment in segments),
+        accepted=Tally.total(segment.tally for segment in segments).accepted,
     )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from statistics import median
 from typing import NamedTuple
 
@@ -25,8 +25,10 @@ _OF_AN_ANSWER: dict[str, Callable[[AnswerTiming], float | None]] = {
     "tpot": lambda answer: ratio(answer.last_token - answer.first_token, answer.tokens - 1),
     "end_to_end": lambda answer: answer.last_token,
 }
-_BACKLOG = 0.1  # seconds that the wait for a first token grows in each second of arrivals
-_LEAST_BACKLOG = 0.25  # seconds in all: less is only the step from idle to busy
+# A queue grows if the wait for a first token lengthens by this many seconds in each second,
+_BACKLOG = 0.1
+# and by this many in all. Less than that is only the step from an idle server to a busy one.
+_LEAST_BACKLOG = 0.25
 
 
 class Distribution:
@@ -82,11 +84,11 @@ class Latency:
     """The latencies of all the trials of one setting."""
 
     trials: Sequence[TrialLatency]
-    open_loop: bool
+    open_loop: bool  # requests arrived at a set rate, and did not wait for others to end
 
     @cached_property
     def answers(self) -> list[AnswerTiming]:
-        return [answer for trial in self.trials for answer in trial.answers]
+        return list(chain.from_iterable(trial.answers for trial in self.trials))
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:
@@ -100,7 +102,10 @@ class Latency:
 
     @cached_property
     def seconds(self) -> float:
-        """The time under load. Idle time counts only at a request rate: else the client paused."""
+        """The time under load.
+
+        Idle time counts only at a request rate. Otherwise it was the client that paused.
+        """
         measure = _until_the_end if self.open_loop else _busy_seconds
         return sum(measure(trial.answers) for trial in self.trials if trial.answers)
 
@@ -111,7 +116,8 @@ class Latency:
 
     @property
     def refused(self) -> list[int]:
-        return sorted({number for trial in self.trials for number in trial.refused})
+        """The numbers of the prompts that were refused in any trial."""
+        return sorted(set(chain.from_iterable(trial.refused for trial in self.trials)))
 
     @property
     def refusals(self) -> int:
@@ -123,6 +129,7 @@ class Latency:
 
     @property
     def refusal(self) -> str:
+        """The server's message for the first request that it refused."""
         return next((trial.refusal for trial in self.trials if trial.refusal), "")
 
     @property
@@ -141,10 +148,12 @@ class Latency:
 
     @property
     def late(self) -> float | None:
+        """By how many seconds the client sent requests late, in the worst trial."""
         return max((trial.late for trial in self.trials if trial.late is not None), default=None)
 
     @cached_property
     def fell_behind(self) -> bool | None:
+        """Whether the server's queue grew. It is None at a fixed concurrency, where none can."""
         return self._in_most_trials(_queue_grew) if self.open_loop else None
 
     @property
@@ -172,7 +181,7 @@ class Latency:
 
     def _in_most_trials(self, holds: Callable[[Sequence[AnswerTiming]], bool]) -> bool:
         passes = [trial.answers for trial in self.trials if trial.answers]
-        return 2 * sum(map(holds, passes)) > len(passes)
+        return sum(map(holds, passes)) > len(passes) / 2
 
 
 def _until_the_end(answers: Sequence[AnswerTiming]) -> float:
@@ -182,10 +191,10 @@ def _until_the_end(answers: Sequence[AnswerTiming]) -> float:
 def _busy_seconds(answers: Sequence[AnswerTiming]) -> float:
     """The time during which at least one request was open."""
     spans = [(answer.arrived, answer.arrived + answer.last_token) for answer in answers]
-    seconds = covered = 0.0
+    seconds = counted_until = 0.0
     for start, end in sorted(spans):
-        seconds += max(end - max(start, covered), 0)
-        covered = max(covered, end)
+        seconds += max(end - max(start, counted_until), 0)
+        counted_until = max(counted_until, end)
     return seconds
 
 

@@ -27,7 +27,9 @@ Cause = Literal[
     "unexplained",
 ]
 
-_FEWEST_CLEAR_ROUNDS = 0.2  # of all: fewer are mostly those of the thin batch at a pass's end
+# A decode step is timed only if this share of the rounds had no prefill in their step. Fewer would
+# be mostly those of the small batch at the end of a pass.
+_FEWEST_CLEAR_ROUNDS = 0.2
 _NEARLY_FULL = 0.8  # of the KV cache
 _NOISE = 2 * START_SPREAD  # of a token's time
 
@@ -42,7 +44,11 @@ class TimeSpent(NamedTuple):
     steps: float
     step_seconds: float | None  # of a step with no prefill in it; None if too few were so
     prompt_tokens: int
-    hit_rate: float | None  # the share of those that the prefix cache spared
+    hit_rate: float | None  # the share of the prompt tokens that were in the prefix cache
+
+    @property
+    def per_token(self) -> float:
+        return self.seconds / self.tokens
 
     @property
     def batch(self) -> float:
@@ -56,6 +62,8 @@ class TimeSpent(NamedTuple):
 
 @dataclass(frozen=True)
 class Losses:
+    """Why a drafter's speed-up is less than its accepted length, in parts that add up."""
+
     accepted_length: float
     drafted_share: float  # of the rounds
     own: TimeSpent
@@ -65,7 +73,7 @@ class Losses:
     @property
     def speedup(self) -> float:
         """The measured speed over the baseline's, with prefill included."""
-        return _per_token(self.baseline) / _per_token(self.own)
+        return self.baseline.per_token / self.own.per_token
 
     @property
     def shares(self) -> dict[Cause, float]:
@@ -75,18 +83,18 @@ class Losses:
     @property
     def left_after(self) -> dict[Cause, float | None]:
         """The speed-up that is left after each cause and those before it."""
-        seconds = _per_token(self.baseline) / self.accepted_length
+        seconds = self.baseline.per_token / self.accepted_length
         left = {}
         for cause, part in self.parts.items():
             seconds += part
-            left[cause] = ratio(_per_token(self.baseline), seconds)
+            left[cause] = ratio(self.baseline.per_token, seconds)
         return left
 
     @property
     def largest(self) -> Cause | None:
-        """None if no part is larger than two starts of one server can differ by."""
-        cause = max(self.parts, key=self.parts.__getitem__)
-        return cause if self.parts[cause] > _NOISE * _per_token(self.own) else None
+        """The cause of the largest part, or None if two starts can differ by as much."""
+        largest = max(self.parts, key=lambda cause: self.parts[cause])
+        return largest if self.parts[largest] > _NOISE * self.own.per_token else None
 
     def as_json(self) -> dict[str, Any]:
         left = self.left_after
@@ -102,7 +110,10 @@ class Losses:
 
 
 def losses_of(comparison: Comparison | None) -> Losses | None:
-    """None unless both sides are sound, and the one that drafts fell short of its length."""
+    """Splits the time that was lost by cause.
+
+    Returns None unless both sides are sound, and the speed-up is below the accepted length.
+    """
     if comparison is None or comparison.baseline.tally.drafted:
         return None
     measured = comparison.measured
@@ -111,7 +122,7 @@ def losses_of(comparison: Comparison | None) -> Losses | None:
     baseline = _time_spent(comparison.baseline)
     if not (length and own and baseline):
         return None
-    lost = _per_token(own) - _per_token(baseline) / length
+    lost = own.per_token - baseline.per_token / length
     if lost <= 0:
         return None
 
@@ -121,10 +132,12 @@ def losses_of(comparison: Comparison | None) -> Losses | None:
         parts["prefill"] = baseline.prefill_seconds / baseline.tokens * (1 - 1 / length)
         cost: Cause = "round_cost"
     else:
-        step, decode_step = own.seconds / own.steps, baseline.seconds / baseline.steps
+        # Too few steps were free of prefill, so the mean step stands for both.
+        step = own.seconds / own.steps
+        decode_step = baseline.seconds / baseline.steps
         cost = "mixed_steps"
 
-    decoding = baseline.steps * decode_step / baseline.tokens
+    decoding = baseline.steps * decode_step / baseline.tokens  # the baseline's seconds a token
     rounds = measured.all_rounds
     rounds_a_token = rounds / (rounds + measured.tally.accepted)
     rounds_a_kept_token = rounds / measured.tokens
@@ -134,28 +147,31 @@ def losses_of(comparison: Comparison | None) -> Losses | None:
     if cost == "round_cost":
         parts |= _prefill_parts(own, baseline)
     if not own.latency.open_loop:
-        cause: Cause = "kv_cache" if is_short_of_cache(own, baseline) else "smaller_batch"
+        cause: Cause = "kv_cache" if _is_short_of_cache(own, baseline) else "smaller_batch"
         parts[cause] = decoding * rounds_a_kept_token * (baseline.batch / own.batch - 1)
     parts["unexplained"] = lost - sum(parts.values())
     return Losses(length, measured.tally.rounds / rounds, own, baseline, parts)
 
 
-def is_short_of_cache(own: TimeSpent, baseline: TimeSpent) -> bool:
+def _is_short_of_cache(own: TimeSpent, baseline: TimeSpent) -> bool:
     """Whether it preempted more than the baseline, or fewer requests filled its smaller cache."""
-    mine, theirs = own.latency, baseline.latency
-    if (mine.preemptions or 0) / own.tokens > (theirs.preemptions or 0) / baseline.tokens:
+    latency, baseline_latency = own.latency, baseline.latency
+    preemption_rate = (latency.preemptions or 0) / own.tokens
+    baseline_rate = (baseline_latency.preemptions or 0) / baseline.tokens
+    if preemption_rate > baseline_rate:
         return True
-    if not mine.kv_cache_tokens or mine.kv_cache_tokens >= (theirs.kv_cache_tokens or 0):
+    cache_tokens = latency.kv_cache_tokens
+    if not cache_tokens or cache_tokens >= (baseline_latency.kv_cache_tokens or 0):
         return False
-    request_tokens = (own.prompt_tokens + own.tokens) / len(mine.answers)
-    is_full = (mine.largest_batch + 1) * request_tokens > _NEARLY_FULL * mine.kv_cache_tokens
-    return is_full and mine.largest_batch < theirs.largest_batch
+    request_tokens = (own.prompt_tokens + own.tokens) / len(latency.answers)
+    is_full = (latency.largest_batch + 1) * request_tokens > _NEARLY_FULL * cache_tokens
+    return is_full and latency.largest_batch < baseline_latency.largest_batch
 
 
 def _prefill_parts(own: TimeSpent, baseline: TimeSpent) -> dict[Cause, float]:
     """Splits the further time that the same prompts took into lost hits and slower prefill."""
-    answers = len(own.latency.answers) / len(baseline.latency.answers)
-    further = own.prefill_seconds - baseline.prefill_seconds * answers
+    answer_ratio = len(own.latency.answers) / len(baseline.latency.answers)
+    further = own.prefill_seconds - baseline.prefill_seconds * answer_ratio
     lost_hits = None
     if own.hit_rate is not None and baseline.hit_rate is not None:
         # Each side's price of a token includes the fixed cost of a request, so the lower is nearer.
@@ -164,7 +180,7 @@ def _prefill_parts(own: TimeSpent, baseline: TimeSpent) -> dict[Cause, float]:
         lost_hits = max(min(lost_tokens * price, further), 0.0)
     parts: dict[Cause, float] = {}
     # At a request rate a queue also delays the first token, and the client cannot tell it apart.
-    has_queue = own.latency.fell_behind or is_short_of_cache(own, baseline)
+    has_queue = own.latency.fell_behind or _is_short_of_cache(own, baseline)
     if own.latency.open_loop and has_queue:
         return parts
     parts["slower_prefill"] = (further - (lost_hits or 0)) / own.tokens
@@ -174,16 +190,13 @@ def _prefill_parts(own: TimeSpent, baseline: TimeSpent) -> dict[Cause, float]:
 
 
 def _prefill_price(side: TimeSpent) -> float:
+    """The seconds of prefill for each prompt token that was not in the prefix cache."""
     computed = side.prompt_tokens * (1 - (side.hit_rate or 0))
     return max(side.prefill_seconds, 0.0) / max(computed, 1)
 
 
-def _per_token(side: TimeSpent) -> float:
-    return side.seconds / side.tokens
-
-
 def _time_spent(measured: Measurement) -> TimeSpent | None:
-    """None for an older recording, which does not say how its rounds fell into steps."""
+    """Adds up one side's time. Returns None if the recording does not count its steps."""
     latency = measured.latency
     if latency is None or not measured.is_sound:
         return None

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from specview.sessions.acceptance.configuration import build_of
 from specview.sessions.model.bench_stats import time_per_token
-from specview.sessions.model.events import Trial
+from specview.sessions.model.events import BenchStats, Trial
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Sampling, Setting
@@ -17,7 +17,7 @@ from specview.sessions.speed.unfit import RULED_OUT, Unfit
 
 Basis = Literal["decode speed", "throughput", "time per token"]
 
-SHORTEST_TRIAL = 1e-9
+SHORTEST_TRIAL = 1e-9  # in seconds: anything shorter counts as no time at all
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
@@ -34,6 +34,8 @@ class Conditions(NamedTuple):
 
 
 class Timing(NamedTuple):
+    """A trial, with the launch, pass and file that it belongs to."""
+
     trial: Trial
     launch: Hashable  # None where separate starts cannot be told apart, as in benchmark results
     repeat: Hashable  # equal for the trials of one pass over all the prompts
@@ -42,6 +44,8 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
+    """The timed trials of one setting under the same conditions, from any number of launches."""
+
     setting: Setting
     conditions: Conditions
     timings: tuple[Timing, ...]
@@ -60,6 +64,11 @@ class Measurement:
         return [timing.trial for timing in self.timings]
 
     @property
+    def served(self) -> list[BenchStats]:
+        """What `vllm bench serve` reported of its trials. A sweep's trials have none."""
+        return [trial.served for trial in self.trials if trial.served]
+
+    @property
     def segments(self) -> list[int]:
         return list(dict.fromkeys(trial.segment for trial in self.trials))
 
@@ -74,23 +83,28 @@ class Measurement:
 
     def speed_by(self, basis: Basis) -> float | None:
         """Its speed on another basis, if its trials allow. Decode speed counts as throughput."""
+        if basis == self.basis:
+            return self.speed
         if basis == "time per token":
-            if self.basis == basis:
-                return self.speed
-            seconds = []
-            for trial in self.trials:
-                per_token = time_per_token(trial) or 0
-                if per_token <= SHORTEST_TRIAL:
-                    return None
-                seconds.append(trial.tokens * per_token)
-            return self.tokens / sum(seconds)
+            return self._speed_of_one_answer()
         if self.basis == "time per token" and not self.trials[0].served:
             return None  # a sweep at a request rate times each answer alone
         return replace(self, basis=basis).speed
 
+    def _speed_of_one_answer(self) -> float | None:
+        seconds = []
+        for trial in self.trials:
+            per_token = time_per_token(trial) or 0
+            if per_token <= SHORTEST_TRIAL:
+                return None
+            seconds.append(trial.tokens * per_token)
+        return self.tokens / sum(seconds)
+
     def speed_of(self, timings: Sequence[Timing]) -> float:
-        trials = [timing.trial for timing in timings]
-        return sum(trial.tokens for trial in trials) / sum(map(self._seconds, trials))
+        """The speed of some of its timings, on its own basis."""
+        tokens = sum(timing.trial.tokens for timing in timings)
+        seconds = sum(self._seconds(timing.trial) for timing in timings)
+        return tokens / seconds
 
     def _seconds(self, trial: Trial) -> float:
         if self.basis == "time per token" and trial.served and trial.served.tpot:
@@ -103,11 +117,12 @@ class Measurement:
 
     @property
     def all_rounds(self) -> int:
-        """The rounds with a draft and without. Each ends in one token of the target's."""
+        """The number of rounds, with a draft or without. Each gives one token of the target's."""
         return max(self.tally.rounds, self.tokens - self.tally.accepted)
 
     @property
     def repeats(self) -> int:
+        """The number of passes over the prompts, in all its launches."""
         return len({timing.repeat for timing in self.timings})
 
     @property
@@ -123,8 +138,16 @@ class Measurement:
         """Whether its speed can be believed, even if something else rules it out."""
         return RULED_OUT.issuperset(self.unfit)
 
+    @property
+    def is_all_cold(self) -> bool:
+        """Whether every one of its passes ran on a cold server."""
+        return self.timings == self.cold
+
     def marked(self, reason: Unfit) -> "Measurement":
-        return self if reason in self.unfit else replace(self, unfit=(*self.unfit, reason))
+        """A copy that is unfit for this reason too."""
+        if reason in self.unfit:
+            return self
+        return replace(self, unfit=(*self.unfit, reason))
 
     def by_category(self) -> dict[str | None, "Measurement"]:
         groups = grouped(self.timings, lambda timing: timing.trial.category)
@@ -134,6 +157,13 @@ class Measurement:
 def common_workload(workload: str) -> str:
     """The part of a workload's name that is equal for all the variants of a sweep."""
     return workload.partition("+")[0]
+
+
+def trials_of(measurements: Iterable[Measurement]) -> list[Trial]:
+    trials = []
+    for measured in measurements:
+        trials += measured.trials
+    return trials
 
 
 def conditions_of(session: Session, segment: Segment, workload: str = "") -> Conditions:
@@ -152,15 +182,17 @@ def slo_of(session: Session) -> tuple[Limit, ...]:
 
 
 def is_drafted_baseline(session: Session, segment: Segment) -> bool:
-    """Whether it was meant to have no drafter, yet the engine names one, or counted drafts."""
+    """Whether a segment was meant to have no drafter, yet the engine names one or counts drafts."""
     if segment.drafting.method == "none":
         return segment.seen.drafted > 0 or segment.tally.drafted > 0
     launch = session.launch_of(segment)
-    planned = launch.started if launch else None
-    return bool(planned and planned.kind == "measure" and planned.drafting.method == "none")
+    if launch is None:
+        return False
+    return launch.started.kind == "measure" and launch.started.drafting.method == "none"
 
 
 def drafted_baselines(session: Session) -> list[Segment]:
+    """The segments that cannot serve as baselines, because they drafted."""
     suspects = {segment.id: segment for segment in session.timed_segments}
     for traffic in session.traffic:
         if traffic.setting.drafting.method == "none" and traffic.whole.seen.drafted:
@@ -169,6 +201,7 @@ def drafted_baselines(session: Session) -> list[Segment]:
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """The items by their key. Keys and items keep the order in which they came."""
     groups: dict[_Key, list[_Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

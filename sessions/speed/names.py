@@ -1,4 +1,4 @@
-"""Names for settings that are as short as tells them from the others of a sweep."""
+"""Short names for settings and loads: just enough to tell each from the others of its sweep."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,8 +7,12 @@ from specview.sessions.speed.measurement import grouped
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import joined
 
+_LONGEST_OPTIONS = 40  # characters
+
 
 class SettingNames:
+    """Names any of the given settings, leaving out what they all share."""
+
     def __init__(self, settings: Iterable[Setting]) -> None:
         settings = list(settings)
         self._traffics = {setting.load.traffic_label for setting in settings}
@@ -19,6 +23,7 @@ class SettingNames:
             self._drafters.setdefault(drafting.method, set()).add(drafting.drafter)
 
     def name(self, setting: Setting) -> str:
+        """The setting's name, with its load."""
         return self.rival_name(setting) + self.at(setting.load)
 
     def rival_name(self, setting: Setting) -> str:
@@ -37,21 +42,25 @@ class SettingNames:
         return self.rival_name(setting.with_k(None))
 
     def at(self, load: LoadLevel) -> str:
-        """The end of a sentence. It is empty where there is only the usual one load."""
-        words = load.label if load.request_rate or len(self._traffics) > 1 else load.context_label
+        """Words such as " at concurrency 8". A concurrency that all settings share is left out."""
+        needs_traffic = load.request_rate is not None or len(self._traffics) > 1
+        words = load.label if needs_traffic else load.context_label
         return f" at {words}" if words else ""
 
     def _method_name(self, drafting: Drafting) -> str:
-        method, drafters = drafting.method or "", self._drafters.get(drafting.method, set())
+        """The method, and as much of the drafter's path as tells it from the method's others."""
+        method = drafting.method or ""
+        drafters = self._drafters.get(drafting.method, set())
         if len(drafters) < 2 or not drafting.drafter:
             return method
-        if len({_last_part(drafter or "") for drafter in drafters}) < len(drafters):
+        last_parts = {_last_part(drafter or "") for drafter in drafters}
+        if len(last_parts) < len(drafters):
             return f"{method} {drafting.drafter}"
         return f"{method} {_last_part(drafting.drafter)}"
 
 
 def options_that_tell(setting: Setting, others: Iterable[Setting]) -> str:
-    """The end of a name, for a setting that only its speculative keys tell from another."""
+    """The options in which a setting differs from others of the same drafter, to end its name."""
     own = setting.drafting
     words = {}
     for other in others:
@@ -63,7 +72,9 @@ def options_that_tell(setting: Setting, others: Iterable[Setting]) -> str:
                     words[key] = f"{key.removeprefix('prompt_lookup_')}={value}"
     if not words:
         return ""
-    return " " + one_line(" ".join(words[key] for key in own.options if key in words), 40)
+    return " " + one_line(
+        " ".join(words[key] for key in own.options if key in words), _LONGEST_OPTIONS
+    )
 
 
 def _last_part(path: str) -> str:
@@ -84,12 +95,15 @@ def loads_label(loads: Sequence[LoadLevel]) -> str:
 
 
 def traffic_label(loads: Sequence[LoadLevel]) -> str:
-    sizes = dict.fromkeys(str(load.concurrency) for load in loads if load.concurrency)
+    """Names the concurrencies and request rates of the loads, without their context lengths."""
+    concurrencies = dict.fromkeys(str(load.concurrency) for load in loads if load.concurrency)
     rates = dict.fromkeys(load.request_rate for load in loads if load.request_rate)
-    numbers = [f"{rate:g}" for rate in rates if rate != "recorded"]
-    parts = [f"concurrency {joined(list(sizes))}"] if sizes else []
-    if numbers:
-        parts.append(f"{joined(numbers)} requests/s")
+    fixed_rates = [f"{rate:g}" for rate in rates if rate != "recorded"]
+    parts = []
+    if concurrencies:
+        parts.append(f"concurrency {joined(list(concurrencies))}")
+    if fixed_rates:
+        parts.append(f"{joined(fixed_rates)} requests/s")
     if "recorded" in rates:
         parts.append("recorded arrivals")
-    return joined(parts) if parts else ""
+    return joined(parts)

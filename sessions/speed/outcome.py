@@ -13,7 +13,7 @@ from specview.sessions.speed.latency import Limit
 from specview.sessions.speed.measurement import grouped, slo_of
 from specview.sessions.speed.names import SettingNames
 from specview.sessions.speed.outputs import summarise_outputs
-from specview.sessions.speed.results import Contest, SettingResult, contests
+from specview.sessions.speed.results import Contest, SettingResult, contests, rows_of
 from specview.sessions.speed.schedule import ScheduleResult, schedule_result
 from specview.sessions.text.shell import shell_command
 
@@ -22,6 +22,8 @@ _SOCKET_FLAG = "--uds"  # with which a sweep reaches its launch
 
 @dataclass(frozen=True, eq=False)
 class SweepOutcome:
+    """A sweep's contests, and what is concluded from them."""
+
     contests: tuple[Contest, ...]
     slo: tuple[Limit, ...] = ()
     plan_limits: tuple[str, ...] = ()  # sentences on where the plan falls short of real serving
@@ -33,7 +35,7 @@ class SweepOutcome:
 
     @cached_property
     def rows(self) -> list[SettingResult]:
-        return [row for contest in self.contests for row in contest.rows]
+        return rows_of(self.contests)
 
     @cached_property
     def names(self) -> SettingNames:
@@ -57,6 +59,11 @@ class SweepOutcome:
         return all(contest.complete for contest in self.contests)
 
     @property
+    def knows_current(self) -> bool:
+        """Whether the sweep was told what runs today, and answers whether to switch from that."""
+        return any(decision.against_current for decision in self.decisions)
+
+    @property
     def failures(self) -> int:
         return sum(row.failure is not None for row in self.rows)
 
@@ -74,6 +81,7 @@ class SweepOutcome:
         return [row for row in self.rows if row.setting.load == load]
 
     def ranked(self, load: LoadLevel) -> list[SettingResult]:
+        """The rows at a load, with the fastest first and the failed ones last."""
         return sorted(self.at(load), key=lambda row: (bool(row.failure), -row.speed))
 
     @cached_property
@@ -85,16 +93,19 @@ class SweepOutcome:
     @cached_property
     def to_deploy(self) -> list[SettingResult]:
         """The winners or, against what runs today, the settings to switch to."""
-        answers = [decision.against_current for decision in self.decisions]
-        if not any(answers):
+        if not self.knows_current:
             return self.winners
-        switches = (answer.best for answer in answers if answer and answer.answer == "switch")
-        return [row for row in switches if row]
+        switches = []
+        for decision in self.decisions:
+            against = decision.against_current
+            if against and against.answer == "switch" and against.best:
+                switches.append(against.best)
+        return switches
 
     @cached_property
     def busiest_within_slo(self) -> list[SettingResult]:
-        """For each context, the winner at the load that gave the most tokens a second."""
-        steady = [row for row in self.winners if row.meets_slo and "behind" not in row.unfit]
+        """The winner with the highest throughput within the SLO, at each context length."""
+        steady = [row for row in self.winners if row.meets_slo and not row.fell_behind]
         by_context = grouped(steady, lambda row: row.setting.load.context)
         return [max(rows, key=_throughput) for rows in by_context.values()]
 
@@ -103,7 +114,7 @@ class SweepOutcome:
         """The closest setting at each load at which no setting meets the SLO."""
         nearest = []
         for contest in self.contests:
-            sound = [row for row in contest.rows if row.measured and row.measured.is_sound]
+            sound = [row for row in contest.rows if row.is_sound]
             if sound and all(row.misses for row in sound):
                 nearest.append(min(sound, key=lambda row: row.misses[0].factor))
         return nearest
@@ -115,7 +126,9 @@ class SweepOutcome:
 
 def outcome_of(session: Session) -> SweepOutcome:
     """The session's outcome. It has no rows without a sweep or benchmark results."""
-    segments = grouped(session.segments.values(), lambda part: session.setting_of(part).as_planned)
+    segments = grouped(
+        session.segments.values(), lambda segment: session.setting_of(segment).as_planned
+    )
     completed = []
     for contest in contests(session):
         rows = (_completed(session, row, segments.get(row.setting, [])) for row in contest.rows)
@@ -131,10 +144,11 @@ def outcome_of(session: Session) -> SweepOutcome:
 
 
 def _completed(session: Session, row: SettingResult, segments: list[Segment]) -> SettingResult:
-    """Adds the output check and the command. A segment with no trial may hold that check."""
+    """Adds the output check and the command to deploy to a row."""
     if row.measured is None:
         return row
     timed = row.measured.segments
+    # The output check may be in a segment of its own, which has no trials.
     own = {segment.id for segment in segments if segment.id in timed or not segment.trials}
     command = row.command or _launch_command(session, session.segments[timed[-1]])
     return replace(row, outputs=summarise_outputs(session, own), command=command)
@@ -148,10 +162,12 @@ def _launch_command(session: Session, segment: Segment) -> str:
     command = launch.started.command
     words = command[command.index("serve") :]
     while _SOCKET_FLAG in words:
-        at = words.index(_SOCKET_FLAG)
-        words = words[:at] + words[at + 2 :]
+        index = words.index(_SOCKET_FLAG)
+        words = words[:index] + words[index + 2 :]  # without the flag and its value
     return shell_command(launch.started.env, ["vllm", *words])
 
 
 def _throughput(row: SettingResult) -> float:
-    return (row.latency and row.latency.throughput) or 0.0
+    if row.latency is None:
+        return 0.0
+    return row.latency.throughput or 0.0

@@ -40,10 +40,13 @@ class OutputSummary:
 
 
 def summarise_outputs(session: Session, segments: Collection[int]) -> OutputSummary | None:
+    """What the checks of these segments found, or None if their output was not checked."""
     checks = [check for check in session.output_checks if check.segment in segments]
-    differences = [_difference(session, check) for check in checks if check.index is not None]
     audit = next((session.audits[number] for number in segments if number in session.audits), None)
-    return OutputSummary(len(checks), tuple(differences), audit) if checks or audit else None
+    if not checks and audit is None:
+        return None
+    differences = [_difference(session, check) for check in checks if check.index is not None]
+    return OutputSummary(len(checks), tuple(differences), audit)
 
 
 def _difference(session: Session, check: OutputCheck) -> OutputDifference:
@@ -60,10 +63,14 @@ def _kind_of(session: Session, check: OutputCheck) -> DifferenceKind:
     if check.margin is None:
         return "unknown"
     segment = session.segments.get(check.segment)
-    near_tie = check.near_tie or least_near_tie(session.launch_of(segment) if segment else None)
+    launch = session.launch_of(segment) if segment else None
+    near_tie = check.near_tie or least_near_tie(launch)
     return "near_tie" if abs(check.margin) <= near_tie else "fault"
 
 
 def kept_text(request: Request, start: int, end: int) -> str:
-    kept = [token for round_ in request.rounds for token in tokens_of(round_) if token.kept]
-    return "".join(token.text or "" for token in kept[start:end])
+    """The text of an answer's tokens from `start` up to `end`, without its rejected drafts."""
+    answer = []
+    for round_ in request.rounds:
+        answer += [token for token in tokens_of(round_) if token.kept]
+    return "".join(token.text or "" for token in answer[start:end])

@@ -2,25 +2,29 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from specview.sessions.model.events import PlannedSetting, SettingFailed
 from specview.sessions.model.session import Launch, Session
 from specview.sessions.model.settings import Drafting, Setting
+from specview.sessions.speed.completeness import is_complete
 from specview.sessions.speed.difference import Comparison, compare
 from specview.sessions.speed.latency import Latency, SloMiss
 from specview.sessions.speed.measurement import Measurement, common_workload
 from specview.sessions.speed.outputs import OutputSummary
 from specview.sessions.speed.pooling import rival_groups
-from specview.sessions.speed.unfit import Unfit
+from specview.sessions.speed.unfit import NO_SPEEDUP, Unfit
 
 
 @dataclass(frozen=True, eq=False)
 class SettingResult:
+    """One row of a contest: a setting, and whatever is known of it so far."""
+
     setting: Setting  # as planned: a running server by its name alone
     measured: Measurement | None = None
     comparison: Comparison | None = None  # with its own baseline
     failure: SettingFailed | None = None
-    predicted: float | None = None  # what the advisor expected of its pick
+    predicted: float | None = None  # the speed-up that the advisor expected, if it picked this k
     command: str = ""  # deploys it; empty for a server that already runs
     outputs: OutputSummary | None = None
     looks: int = 1  # its first launch, and each further one that a close decision asked for
@@ -28,7 +32,7 @@ class SettingResult:
 
     @property
     def drafting(self) -> Drafting:
-        """For a running server, its drafting as far as it tells."""
+        """How it drafts. For a running server, only the measurement knows."""
         return self.measured.drafting if self.measured else self.setting.drafting
 
     @property
@@ -42,8 +46,43 @@ class SettingResult:
         return ("died",) if self.failure else ()
 
     @property
+    def is_sound(self) -> bool:
+        """Whether it has a speed that can be believed, even if something else rules it out."""
+        return self.measured is not None and self.measured.is_sound
+
+    @property
+    def is_deployable(self) -> bool:
+        """Whether it may be chosen. One that fell behind may be, if the alternative did too."""
+        is_ruled_out = "missed_slo" in self.unfit or "accepted_nothing" in self.unfit
+        return self.is_sound and not is_ruled_out
+
+    @property
+    def fell_behind(self) -> bool:
+        return "behind" in self.unfit
+
+    @property
+    def accepts_too_little(self) -> bool:
+        return self.comparison is not None and self.comparison.accepts_too_little
+
+    @property
+    def has_output_fault(self) -> bool:
+        return self.outputs is not None and self.outputs.has_fault
+
+    @property
+    def can_relaunch(self) -> bool:
+        """Whether a sweep can start it again. It cannot start a running server or a benchmark."""
+        if self.setting.against:
+            return False
+        return self.measured is None or self.measured.conditions.engine != "bench"
+
+    @property
     def latency(self) -> Latency | None:
         return self.measured.latency if self.measured else None
+
+    @property
+    def largest_batch(self) -> int:
+        """The most requests that it decoded at once, or 0 if that is not known."""
+        return self.latency.largest_batch if self.latency else 0
 
     @property
     def misses(self) -> list[SloMiss]:
@@ -66,51 +105,79 @@ class Contest:
 
     @property
     def rivals(self) -> int:
-        return max(sum(not row.setting.is_baseline for row in self.rows), 1)
+        """The number of settings that compete with a baseline. It is at least 1."""
+        count = sum(not row.setting.is_baseline for row in self.rows)
+        return max(count, 1)
 
     @property
     def looks(self) -> int:
         return max(row.looks for row in self.rows)
 
 
+class _Table(NamedTuple):
+    """A contest while its rows are being gathered."""
+
+    workload: str
+    rows: dict[Setting, SettingResult]
+
+    @property
+    def first_setting(self) -> Setting:
+        """All its settings have the model and the load of this one."""
+        return next(iter(self.rows))
+
+
 def contests(*sessions: Session) -> list[Contest]:
-    planned = [entry for session in sessions if session.plan for entry in session.plan.settings]
-    tables = []  # for each contest, its measurements by setting
-    for group in rival_groups(*sessions):
-        rivals = _without_redefined_variants(group, planned)
-        if rivals:
-            tables.append({measured.setting.as_planned: measured for measured in rivals})
-    complete = all(_is_complete(session, file, tables) for file, session in enumerate(sessions))
-    failures: dict[Setting, SettingFailed] = {}
-    for session in sessions:
-        failures.update(session.failures)
-    rows = []  # for each contest, its results by setting
+    """A contest for each model, load and workload that the files planned or measured."""
+    plans = [session.plan for session in sessions if session.plan]
+    planned: list[PlannedSetting] = []
+    for plan in plans:
+        planned += plan.settings
+
+    tables = _measured_tables(sessions, planned)
+    measured = []
     for table in tables:
-        rows.append(
-            {setting: _measured_row(measured, sessions) for setting, measured in table.items()}
-        )
-    workloads = [_workload_of(table.values()) for table in tables]
-    for entry in planned:
-        setting, workload = entry.setting, common_workload(entry.workload)
-        place = _place_of(setting, workload, rows, workloads)
-        row = rows[place].get(setting) or SettingResult(setting, failure=failures.get(setting))
-        rows[place][setting] = replace(
-            row, predicted=entry.predicted, command=entry.command, looks=max(entry.launches, 1)
-        )
+        measured += [row.measured for row in table.rows.values() if row.measured]
+    complete = all(is_complete(session, file, measured) for file, session in enumerate(sessions))
+
+    _add_planned(tables, planned, sessions)
     for session in sessions:
         if session.plan is None:
-            _add_failed_starts(session, rows)
-    currents = (session.plan.current for session in sessions if session.plan)
-    current = next(filter(None, currents), None)
+            _add_failed_starts(tables, session)
+
+    current = next((plan.current for plan in plans if plan.current), None)
     return [
-        _compared(Contest(_in_order(table.values(), planned), complete, current)) for table in rows
+        _compared(Contest(_in_order(table.rows.values(), planned), complete, current))
+        for table in tables
     ]
 
 
 def comparisons(*sessions: Session) -> list[Comparison]:
     """A comparison for each measured setting that has a baseline under the same conditions."""
-    rows = (row for contest in contests(*sessions) for row in contest.rows)
-    return [row.comparison for row in rows if row.comparison]
+    return [row.comparison for row in rows_of(contests(*sessions)) if row.comparison]
+
+
+def rows_of(contests: Iterable[Contest]) -> list[SettingResult]:
+    rows: list[SettingResult] = []
+    for contest in contests:
+        rows += contest.rows
+    return rows
+
+
+def fastest_first(rows: Iterable[SettingResult]) -> list[SettingResult]:
+    return sorted(rows, key=lambda row: -row.speed)
+
+
+def _measured_tables(
+    sessions: Sequence[Session], planned: Sequence[PlannedSetting]
+) -> list[_Table]:
+    tables = []
+    for group in rival_groups(*sessions):
+        rivals = _without_redefined_variants(group, planned)
+        if rivals:
+            rows = [_measured_row(measured, sessions) for measured in rivals]
+            workload = common_workload(rivals[0].conditions.workload)
+            tables.append(_Table(workload, {row.setting: row for row in rows}))
+    return tables
 
 
 def _without_redefined_variants(
@@ -128,28 +195,44 @@ def _without_redefined_variants(
     return unchanged
 
 
-def _workload_of(rivals: Iterable[Measurement]) -> str:
-    return common_workload(next(iter(rivals)).conditions.workload)
+def _add_planned(
+    tables: list[_Table], planned: Sequence[PlannedSetting], sessions: Sequence[Session]
+) -> None:
+    """Adds what the plans know to the measured rows, and a row for each setting with none."""
+    failures: dict[Setting, SettingFailed] = {}
+    for session in sessions:
+        failures.update(session.failures)
+    for entry in planned:
+        setting = entry.setting
+        table = _table_of(entry, tables)
+        if table is None:  # nothing has been measured at its load
+            table = _Table(common_workload(entry.workload), {})
+            tables.append(table)
+        row = table.rows.get(setting)
+        if row is None:
+            row = SettingResult(setting, failure=failures.get(setting))
+        table.rows[setting] = replace(
+            row, predicted=entry.predicted, command=entry.command, looks=max(entry.launches, 1)
+        )
 
 
-def _place_of(
-    setting: Setting, workload: str, rows: list[dict[Setting, SettingResult]], workloads: list[str]
-) -> int:
-    """The number of a planned setting's contest, which is added if nothing of it was measured."""
-    for place in reversed(range(len(rows))):
-        other = next(iter(rows[place]))
-        same_load = (other.model, other.load) == (setting.model, setting.load)
-        if same_load and workload in ("", workloads[place]):
-            return place
-    rows.append({})
-    workloads.append(workload)
-    return len(rows) - 1
+def _table_of(entry: PlannedSetting, tables: list[_Table]) -> _Table | None:
+    """The latest table with this setting's model, load and workload."""
+    setting = entry.setting
+    for table in reversed(tables):
+        other = table.first_setting
+        same_load = other.model == setting.model and other.load == setting.load
+        if same_load and common_workload(entry.workload) in ("", table.workload):
+            return table
+    return None
 
 
 def _measured_row(measured: Measurement, sessions: Sequence[Session]) -> SettingResult:
-    setting, last = measured.setting.as_planned, measured.timings[-1]
-    session, failure = sessions[last.file], None
+    setting = measured.setting.as_planned
+    last = measured.timings[-1]
+    session = sessions[last.file]
     launch = session.launch_of(session.segments[last.trial.segment])
+    failure = None
     if "died" in measured.unfit:
         failure = session.failures.get(setting) or _failure_of(session, launch, setting)
     graph = launch.ready.largest_graph if launch and launch.ready else None
@@ -157,7 +240,7 @@ def _measured_row(measured: Measurement, sessions: Sequence[Session]) -> Setting
 
 
 def _failure_of(session: Session, launch: Launch | None, setting: Setting) -> SettingFailed:
-    """For a recording that has only the engine's own notices: the last before the next launch."""
+    """Makes a failure from the launch's last error notice, where the sweep recorded none."""
     began = launch.started.t if launch else 0.0
     later = (other.started.t for other in session.launches.values() if other.started.t > began)
     until = min(later, default=session.t)
@@ -167,86 +250,24 @@ def _failure_of(session: Session, launch: Launch | None, setting: Setting) -> Se
     return SettingFailed(until, setting, "The engine stopped without saying why.")
 
 
-def _add_failed_starts(session: Session, rows: list[dict[Setting, SettingResult]]) -> None:
-    """Without a plan, only its launch tells of a setting that was never timed."""
+def _add_failed_starts(tables: list[_Table], session: Session) -> None:
+    """Adds a row for each launch that failed before it was timed, in a sweep without a plan."""
     for launch in session.launches.values():
         started, ended = launch.started, launch.ended
         if started.kind != "measure" or not ended or ended.reason not in ("failed", "died"):
             continue
-        for table in rows:
-            first = next(iter(table))
-            timed = any(setting.drafting == started.drafting for setting in table)
-            if first.model == started.model and not timed:
-                setting = Setting(started.model, started.drafting, first.load)
+        for table in tables:
+            has_row = any(setting.drafting == started.drafting for setting in table.rows)
+            if table.first_setting.model == started.model and not has_row:
+                setting = Setting(started.model, started.drafting, table.first_setting.load)
                 failure = _failure_of(session, launch, setting)
-                table[setting] = SettingResult(setting, failure=failure)
-
-
-def _is_complete(session: Session, file: int, tables: list[dict[Setting, Measurement]]) -> bool:
-    own = []  # the measurements to which this file adds a timing
-    for table in tables:
-        for measured in table.values():
-            if any(timing.file == file for timing in measured.timings):
-                own.append(measured)
-    if plan := session.plan:
-        return not plan.pending and all(_is_done(session, entry, own) for entry in plan.settings)
-    return _ran_to_its_end(session, file, own)
-
-
-def _is_done(session: Session, entry: PlannedSetting, own: Sequence[Measurement]) -> bool:
-    assert session.plan
-    for measured in own:
-        same_work = entry.workload in ("", measured.conditions.workload)
-        if same_work and measured.setting.as_planned == entry.setting:
-            wanted = session.plan.repeats * max(session.plan.launches, entry.launches)
-            return "died" in measured.unfit or measured.repeats >= wanted
-    return entry.setting in session.failures
-
-
-def _ran_to_its_end(session: Session, file: int, own: Sequence[Measurement]) -> bool:
-    """A sweep without a plan was cut short if its last launch never ended, or timed too little."""
-    launches = [
-        launch
-        for launch in session.launches.values()
-        if launch.started.kind == "measure" and launch.started.engine != "bench"
-    ]
-    if not launches:
-        return True
-    last = launches[-1]
-    if len(launches) == len(session.launches) and _did_not_conclude(session, last, own):
-        return False
-    if last.ended is None or last.ended.reason == "cancelled":
-        return False
-    if last.ended.reason != "stopped":
-        return True
-    timed = {timing.launch for measured in own for timing in measured.timings}
-    pass_counts = set()  # in a finished sweep, every setting has the same number of passes
-    for measured in own:
-        if "died" not in measured.unfit:
-            repeats = {timing.repeat for timing in measured.timings if timing.file == file}
-            pass_counts.add(len(repeats))
-    return (file, last.started.launch) in timed and len(pass_counts) < 2
-
-
-def _did_not_conclude(session: Session, last: Launch, own: Sequence[Measurement]) -> bool:
-    """Whether a sweep without a plan shows that it was stopped between two launches.
-
-    The release that records latencies but no plan ends a sweep with a conclusion, once a drafter
-    and a baseline have run. The release before it records neither, so its files cannot tell.
-    """
-    conclusion = session.conclusion
-    if conclusion and conclusion.t >= last.started.t:
-        return any(" so far" in told.headline for told in conclusion.recommendations)
-    usable = [measured for measured in own if measured.latency and measured.is_sound]
-    has_baseline = any(measured.setting.is_baseline for measured in usable)
-    has_rival = any(not measured.setting.is_baseline for measured in usable)
-    return has_baseline and has_rival
+                table.rows[setting] = SettingResult(setting, failure=failure)
 
 
 def _in_order(
     rows: Iterable[SettingResult], planned: Sequence[PlannedSetting]
 ) -> tuple[SettingResult, ...]:
-    """Each drafter's settings stand together by k, and the drafters in the plan's order."""
+    """Sorts the rows by drafter, in the plan's order, and then by k."""
     rows = list(rows)
     settings = [entry.setting for entry in planned] + [row.setting for row in rows]
     families = list(dict.fromkeys(setting.family for setting in settings))
@@ -259,15 +280,18 @@ def _compared(contest: Contest) -> Contest:
     baselines = {row.setting: row.measured for row in contest.rows if row.setting.is_baseline}
     rows = []
     for row in contest.rows:
-        measured, baseline = row.measured, baselines.get(row.setting.baseline)
-        if measured and baseline and measured is not baseline:
-            comparison = replace(
-                compare(measured, baseline, looks=contest.looks), rivals=contest.rivals
-            )
-            spoiled = {"suspended", "paced"}.intersection(measured.unfit + baseline.unfit)
-            if not spoiled and comparison.is_impossible:
-                row = replace(row, measured=measured.marked("impossible"))
-            elif not spoiled:
+        baseline = baselines.get(row.setting.baseline)
+        if row.measured and baseline and _are_comparable(row.measured, baseline):
+            comparison = compare(row.measured, baseline, looks=contest.looks)
+            comparison = replace(comparison, rivals=contest.rivals)
+            if comparison.is_impossible:
+                row = replace(row, measured=row.measured.marked("impossible"))
+            else:
                 row = replace(row, comparison=comparison)
         rows.append(row)
     return replace(contest, rows=tuple(rows))
+
+
+def _are_comparable(measured: Measurement, baseline: Measurement) -> bool:
+    reasons = measured.unfit + baseline.unfit
+    return measured is not baseline and NO_SPEEDUP.isdisjoint(reasons)

@@ -17,7 +17,7 @@ from specview.sessions.speed.fairness import reviewed
 from specview.sessions.speed.measurement import Measurement
 from specview.sessions.speed.names import SettingNames
 from specview.sessions.speed.pooling import schedule_measurements
-from specview.sessions.speed.results import Contest
+from specview.sessions.speed.results import Contest, rows_of
 from specview.sessions.speed.unfit import UNFIT_WORDS
 
 ByLoad = Mapping[LoadLevel, Measurement]
@@ -25,6 +25,8 @@ ByLoad = Mapping[LoadLevel, Measurement]
 
 @dataclass(frozen=True)
 class ScheduleResult:
+    """How a schedule of k fared in its trial."""
+
     setting: Setting
     ranges: ScheduleRanges
     command: str
@@ -33,7 +35,7 @@ class ScheduleResult:
     speedups: tuple[tuple[LoadLevel, float], ...] = ()  # over that one
 
     def as_json(self) -> dict[str, Any] | None:
-        """None unless it has won."""
+        """The schedule as JSON, or None unless it has won."""
         if self.objection:
             return None
         drafting = self.setting.drafting
@@ -43,7 +45,7 @@ class ScheduleResult:
             "k": drafting.k,
             "ranges": [list(entry) for entry in self.ranges],
             "command": self.command,
-            "against": self.best_fixed and self.best_fixed.as_json(),
+            "against": self.best_fixed.as_json() if self.best_fixed else None,
             "speedups": [
                 {"concurrency": load.concurrency, "speedup": speedup}
                 for load, speedup in self.speedups
@@ -52,13 +54,12 @@ class ScheduleResult:
 
 
 def fixed_settings(contests: Sequence[Contest]) -> dict[Setting, dict[LoadLevel, Measurement]]:
-    """For each setting, its measurements at the concurrencies at which it could be deployed."""
-    found: dict[Setting, dict[LoadLevel, Measurement]] = {}
-    for contest in contests:
-        for row in contest.rows:
-            if row.measured and not row.unfit and row.setting.load.concurrency:
-                found.setdefault(row.setting.rival, {})[row.setting.load] = row.measured
-    return found
+    """Each fixed setting's measurements, at the concurrencies at which it could be deployed."""
+    fixed: dict[Setting, dict[LoadLevel, Measurement]] = {}
+    for row in rows_of(contests):
+        if row.measured and not row.unfit and row.setting.load.concurrency:
+            fixed.setdefault(row.setting.rival, {})[row.setting.load] = row.measured
+    return fixed
 
 
 def why_no_win(schedule: ByLoad, fixed: Mapping[Setting, ByLoad]) -> str:
@@ -92,13 +93,13 @@ def mean_speed(by_load: ByLoad) -> float:
 
 
 def schedule_result(session: Session, contests: Sequence[Contest]) -> ScheduleResult | None:
-    """None unless the sweep has put a schedule on trial."""
+    """Judges the sweep's schedule. Returns None unless it has put one on trial."""
     plan = session.plan
     if plan is None or not plan.schedule or not plan.schedule_ranges:
         return None
     first = plan.schedule[0]
 
-    def unconfirmed(objection: str) -> ScheduleResult:
+    def no_win(objection: str) -> ScheduleResult:
         return ScheduleResult(first.setting, plan.schedule_ranges, "", objection)
 
     timed = {
@@ -111,18 +112,18 @@ def schedule_result(session: Session, contests: Sequence[Contest]) -> ScheduleRe
         measured = timed.get((entry.setting, entry.workload))
         failure = session.failures.get(entry.setting)
         if failure and (measured is None or "died" in measured.unfit):
-            return unconfirmed(f"it failed at {load.label}: {failure.message.rstrip('.')}")
+            return no_win(f"it failed at {load.label}: {failure.message.rstrip('.')}")
         if measured is None or measured.repeats < plan.repeats * plan.launches:
-            return unconfirmed("it has yet to be timed at every concurrency")
+            return no_win("it has yet to be timed at every concurrency")
         if measured.unfit:
-            return unconfirmed(f"at {load.label} it {UNFIT_WORDS[measured.unfit[0]]}")
+            return no_win(f"at {load.label} it {UNFIT_WORDS[measured.unfit[0]]}")
         by_load[load] = measured
 
     fixed = fixed_settings(contests)
     if _refuses_more(by_load, fixed):
-        return unconfirmed(f"it {UNFIT_WORDS['refused']}")
+        return no_win(f"it {UNFIT_WORDS['refused']}")
     if objection := why_no_win(by_load, fixed):
-        return unconfirmed(objection)
+        return no_win(objection)
     everywhere = [setting for setting, rival in fixed.items() if rival.keys() == by_load.keys()]
     best = max(everywhere, key=lambda setting: mean_speed(fixed[setting]), default=None)
     speedups = []
@@ -136,6 +137,7 @@ def schedule_result(session: Session, contests: Sequence[Contest]) -> ScheduleRe
 def _refuses_more(schedule: ByLoad, fixed: Mapping[Setting, ByLoad]) -> bool:
     for load, measured in schedule.items():
         rivals = [rival[load] for rival in fixed.values() if load in rival]
-        if "refused" in reviewed([measured, *rivals])[0].unfit:
+        reviewed_schedule, *_ = reviewed([measured, *rivals])
+        if "refused" in reviewed_schedule.unfit:
             return True
     return False

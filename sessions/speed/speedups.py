@@ -7,7 +7,7 @@ from typing import NamedTuple
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Setting
 from specview.sessions.speed.difference import Comparison, Verdict
-from specview.sessions.speed.interleaved import interleaved
+from specview.sessions.speed.interleaved import Interleaved, interleaved
 from specview.sessions.speed.results import comparisons
 from specview.sessions.speed.unfit import UNFIT_WORDS, Unfit
 from specview.sessions.text.figures import plural, span
@@ -47,40 +47,42 @@ class Speedup(NamedTuple):
 def speedups(session: Session) -> list[Speedup]:
     """Every sound speed-up. Clean launches are the better evidence, and come last."""
     launched = [
-        _from_trials(comparison)
-        for comparison in comparisons(session)
-        if comparison.measured.is_sound and comparison.baseline.is_sound
+        _from_trials(comparison) for comparison in comparisons(session) if comparison.is_sound
     ]
     settings = {speedup.setting for speedup in launched}
-    return [
-        speedup for speedup in between_rounds(session) if speedup.setting not in settings
-    ] + launched
+    watched = [speedup for speedup in between_rounds(session) if speedup.setting not in settings]
+    return watched + launched
 
 
 def between_rounds(session: Session) -> list[Speedup]:
     """A speed-up for each setting under which the engine timed enough decode steps."""
     timed = interleaved(session)
-    rivals = Counter(timing.setting.baseline for timing in timed)
-    return [
-        Speedup(
-            timing.setting,
-            timing.ratio.value,
-            timing.ratio.interval(rivals[timing.setting.baseline]),
-            timing.verdict(rivals[timing.setting.baseline]),
-            f"Timed against decode steps between rounds, over {plural(timing.tokens, 'token')}. "
-            "It holds for these answers only.",
-            timing.segments,
-        )
-        for timing in timed
-    ]
+    rival_counts = Counter(timing.setting.baseline for timing in timed)
+    return [_from_decode_steps(timing, rival_counts[timing.setting.baseline]) for timing in timed]
 
 
 def speedup_for(
     speedups: Sequence[Speedup], drafting: Drafting, segment: int | None
 ) -> Speedup | None:
     """The speed-up measured in that segment, else the last of that drafter and k."""
-    same = [speedup for speedup in speedups if _name(speedup.drafting) == _name(drafting)]
-    return max(reversed(same), key=lambda speedup: segment in speedup.segments, default=None)
+    wanted = _drafter_and_k(drafting)
+    matches = [speedup for speedup in speedups if _drafter_and_k(speedup.drafting) == wanted]
+    for speedup in reversed(matches):
+        if segment in speedup.segments:
+            return speedup
+    return matches[-1] if matches else None
+
+
+def _from_decode_steps(timing: Interleaved, rivals: int) -> Speedup:
+    return Speedup(
+        timing.setting,
+        timing.ratio.value,
+        timing.ratio.interval(rivals),
+        timing.verdict(rivals),
+        f"Timed against decode steps between rounds, over {plural(timing.tokens, 'token')}. "
+        "It holds for these answers only.",
+        timing.segments,
+    )
 
 
 def _from_trials(comparison: Comparison) -> Speedup:
@@ -98,5 +100,5 @@ def _from_trials(comparison: Comparison) -> Speedup:
     )
 
 
-def _name(drafting: Drafting) -> tuple[object, ...]:
+def _drafter_and_k(drafting: Drafting) -> tuple[object, ...]:
     return drafting.method, drafting.drafter, drafting.k

@@ -41,28 +41,22 @@ def sweep_command(
     recording: str | None,
     live: LiveStart | None = None,
 ) -> str:
-    """`recording` is a file that has the requests to send. It also gives the model and flags.
+    """The shell command that sweeps these drafters at these ks.
 
+    `recording` is a file that has the requests to send. It also gives the model and flags.
     With no `draftings`, the sweep chooses them from that file.
     """
     model = model.lstrip("-") or "MODEL"
     words = ["specview", "sweep"]
     if recording:
-        words += _naming(recording, model, launch)
+        words += _recording_words(recording, model, launch)
     else:
         words.append(model)
-    for drafting in draftings:
-        if drafting.method:
-            words += ["--method", "=".join(filter(None, (drafting.method, drafting.drafter)))]
-        else:
-            words += ["--drafter", "DRAFTER"]
     if draftings:
-        words += ["-k", ",".join(map(str, sorted(ks)))]
-    options = {key: value for drafting in draftings for key, value in drafting.options.items()}
-    if options:
-        words += ["--speculative-config", msgspec.json.encode(options).decode()]
+        words += _drafter_words(draftings, ks)
     if live and live.pasted:
         return f"{shell_command({}, words)} -- {live.pasted}"
+
     flags: list[str] = []
     if not recording:
         for flag in _own_flags(launch) or ():
@@ -70,10 +64,12 @@ def sweep_command(
                 flags += flag
     elif live:
         flags += live.untaken_flags
+
     variables = {}
     if live:
         for name, value in live.variables.items():
-            if HIDDEN not in value and (not recording or name in live.untaken_variables):
+            is_needed = not recording or name in live.untaken_variables
+            if is_needed and HIDDEN not in value:
                 variables[name] = value
         if live.vllm:
             words += ["--vllm", live.vllm]
@@ -89,7 +85,24 @@ def sweep_command(
     return shell_command(variables, words)
 
 
-def _naming(recording: str, model: str, launch: Launch | None) -> list[str]:
+def _drafter_words(draftings: Sequence[Drafting], ks: Iterable[int]) -> list[str]:
+    words = []
+    options = {}
+    for drafting in draftings:
+        if not drafting.method:
+            words += ["--drafter", "DRAFTER"]
+        elif drafting.drafter:
+            words += ["--method", f"{drafting.method}={drafting.drafter}"]
+        else:
+            words += ["--method", drafting.method]
+        options.update(drafting.options)
+    words += ["-k", ",".join(map(str, sorted(ks)))]
+    if options:
+        words += ["--speculative-config", msgspec.json.encode(options).decode()]
+    return words
+
+
+def _recording_words(recording: str, model: str, launch: Launch | None) -> list[str]:
     """The words that name the file, and the model too where the file has another."""
     if recording.startswith("-"):
         recording = f"./{recording}"
@@ -112,9 +125,10 @@ def what_command_lacks(
     flags = _own_flags(launch)
     if launch is None or flags is None:
         return "To measure it as you serve it, add your vLLM's flags to the command, after --."
-    lost = [flag[0] for flag in flags if not _is_repeatable(flag)]
     if names_the_file and live:
-        lost = [flag[0] for flag in flags if HIDDEN in " ".join(flag)]
+        lost = [flag[0] for flag in flags if _has_secret(flag)]
+    else:
+        lost = [flag[0] for flag in flags if not _is_repeatable(flag)]
     if live:
         lost += [name for name, value in live.variables.items() if HIDDEN in value]
         if live.launcher and launcher_without_secrets(live.launcher) != live.launcher:
@@ -130,12 +144,17 @@ def what_command_lacks(
 
 
 def _own_flags(launch: Launch | None) -> list[list[str]] | None:
-    """The user's own flags. A server that specview did not start has None."""
+    """The user's own flags, each with its values, or None if specview did not start the server."""
     if launch and (runs_on_transformers(launch) or "serve" in launch.started.command):
         return flags_of(launch)
     return None
 
 
 def _is_repeatable(flag: list[str]) -> bool:
-    """A hidden secret is not. And trust in a model's code is never taken over from a file."""
-    return HIDDEN not in " ".join(flag) and not flag[0].startswith("--tru")
+    """Whether a flag from a file may go into a command. Trust in a model's code never does."""
+    trusts_code = flag[0].startswith("--tru")  # vLLM takes --trust-remote-code abbreviated too
+    return not _has_secret(flag) and not trusts_code
+
+
+def _has_secret(flag: list[str]) -> bool:
+    return HIDDEN in " ".join(flag)

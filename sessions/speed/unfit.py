@@ -4,7 +4,7 @@ from typing import Literal
 
 from specview.sessions.acceptance.artificial import ARTIFICE_REMEDIES, ARTIFICE_WORDS
 
-Unfit = Literal[
+Unfit = Literal[  # the words below say what each means
     "died",
     "suspended",  # or otherwise disturbed, in every pass
     "cold",
@@ -17,8 +17,12 @@ Unfit = Literal[
     "missed_slo",
     "behind",
 ]
-# With these the speed is known, and rules the setting out. With the others it is not known.
+# With these reasons the speed can be believed, yet the setting is no choice. With any other, its
+# true speed is not known.
 RULED_OUT: frozenset[Unfit] = frozenset({"accepted_nothing", "missed_slo", "behind"})
+# With these reasons the timing says nothing of the setting, so no speed-up is even shown.
+NO_SPEEDUP: frozenset[Unfit] = frozenset({"suspended", "paced", "impossible"})
+# Each completes a sentence that begins with the setting's name.
 UNFIT_WORDS: dict[Unfit, str] = {
     "died": "failed",
     "suspended": "was suspended or disturbed in every pass",
@@ -32,6 +36,7 @@ UNFIT_WORDS: dict[Unfit, str] = {
     "missed_slo": "misses the SLO",
     "behind": "fell behind its arrivals",
 }
+# What to do about each reason that leaves the speed unknown.
 REMEDIES: dict[Unfit, str] = {
     "died": "Fix the cause, and time it again.",
     "suspended": "Time it again.",

@@ -11,9 +11,10 @@ from specview.sessions.report.document import (
 )
 from specview.sessions.report.sweep import causes, charts, schedule, tables
 from specview.sessions.speed.cautions import doubts, limits
-from specview.sessions.speed.conclusion import Statement, statements
+from specview.sessions.speed.conclusion import statements
 from specview.sessions.speed.decision import Answer
 from specview.sessions.speed.outcome import SweepOutcome
+from specview.sessions.speed.statement import Statement
 from specview.sessions.speed.where_it_pays import where_it_pays
 
 ANSWER_TONES: dict[Answer, Tone] = {
