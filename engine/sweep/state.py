@@ -10,8 +10,8 @@ from specview.engine.sweep.hopeless import is_hopeless
 from specview.engine.sweep.plan import SweepPlan, as_recorded, families
 from specview.engine.sweep.relaunch import next_round, relaunch_budget
 from specview.engine.sweep.schedule import ProposedSchedule, propose_schedule
-from specview.sessions.advice.curves import predict_from
 from specview.sessions.advice.model import best_k, ks_to_launch
+from specview.sessions.advice.timed import predict_from
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import PlannedSetting
 from specview.sessions.model.session import Session

@@ -1,22 +1,23 @@
 """Advice from any mix of recordings and benchmark results."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from specview.sessions.acceptance.configuration import split_settings
-from specview.sessions.advice.curves import SpeedupCurve, timed_curves, watched_curves
-from specview.sessions.advice.notes import is_doubtful, mixed_drafters, notes_on
+from specview.sessions.advice.curves import SpeedupCurve
+from specview.sessions.advice.doubts import mixed_drafters
+from specview.sessions.advice.mismatches import mismatches
+from specview.sessions.advice.notes import is_doubtful, notes_on
+from specview.sessions.advice.timed import timed_curves
+from specview.sessions.advice.watched import watched_curves
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.session import Session
-from specview.sessions.model.settings import Setting
 from specview.sessions.speed.decision import Decision, decisions
-from specview.sessions.speed.measurement import Conditions, common_workload
-from specview.sessions.speed.results import Contest, contests
+from specview.sessions.speed.measurement import common_workload, grouped
+from specview.sessions.speed.results import contests
 
 _STRONGEST_FIRST = ("fair", "indicative", "none")
-_MISMATCHES_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -52,21 +53,22 @@ def advise(files: Iterable[tuple[str, Session]]) -> Advice:
             "Add a recording or a `vllm bench serve` result made with speculative decoding.",
         )
     # Of each drafter's curves, only those with its best kind of evidence are used.
-    used, outdone = [], []
+    by_drafter = grouped(all_curves, _model_and_drafter)
+    used = []
+    left_out: list[str] = []  # the files of the other curves
     for curve in all_curves:
-        alike = [
-            other for other in all_curves if _model_and_drafter(other) == _model_and_drafter(curve)
-        ]
-        if _evidence_rank(curve) == min(map(_evidence_rank, alike)):
+        best_rank = min(map(_evidence_rank, by_drafter[_model_and_drafter(curve)]))
+        if _evidence_rank(curve) == best_rank:
             used.append(curve)
         else:
-            outdone.append(curve)
+            left_out += [run.file for run in curve.counted]
     curves = _ranked(used, decided)
+
     warnings = [
         f"{file}: runs that were not timed as well as others of the same drafter are left out."
-        for file in dict.fromkeys(run.file for curve in outdone for run in curve.counted)
+        for file in dict.fromkeys(left_out)
     ]
-    warnings += _mismatches(curves, timed, names)
+    warnings += mismatches(curves, timed, names)
     for curve in curves:
         warnings += mixed_drafters(curve)
     return Advice(curves, decided, warnings)
@@ -77,7 +79,7 @@ def _model_and_drafter(curve: SpeedupCurve) -> tuple[str, str]:
 
 
 def _evidence_rank(curve: SpeedupCurve) -> int:
-    """0 for the best evidence."""
+    """How weak the curve's evidence is, from 0 for the strongest."""
     return _STRONGEST_FIRST.index(curve.evidence)
 
 
@@ -99,73 +101,18 @@ def _ranked(curves: list[SpeedupCurve], decided: Sequence[Decision]) -> list[Spe
     def rank(curve: SpeedupCurve) -> tuple[object, ...]:
         candidates = [curve.best] if curve.best else curve.by_k
         fastest = max(prediction.speedup or 0 for prediction in candidates)
-        evidence = (_evidence_rank(curve), not curve.has_baseline, -ks_in_group[group_of(curve)])
-        load = (curve.setting.load.concurrency or 0, repr(group_of(curve)))
-        # Variants and builds have their own baselines, so only their absolute speeds rank them.
-        return *evidence, *load, curve.setting not in winners, -curve.best_speed, -fastest
+        return (
+            _evidence_rank(curve),
+            not curve.has_baseline,
+            -ks_in_group[group_of(curve)],
+            curve.setting.load.concurrency or 0,
+            repr(group_of(curve)),  # keeps the curves of a group together
+            curve.setting not in winners,
+            -curve.best_speed,  # variants and builds have their own baselines, so speed ranks them
+            -fastest,
+        )
 
     return sorted(curves, key=rank)
-
-
-class _Origin(NamedTuple):
-    """Where some runs come from, and the facts that others must share to compare with them."""
-
-    file: str
-    facts: dict[str, str]
-
-
-def _origin(file: str, setting: Setting, conditions: Conditions, evidence: str) -> _Origin:
-    load = setting.load
-    facts = {
-        "model": setting.as_planned.model,
-        "concurrency": str(load.concurrency or ""),
-        "request rate": str(load.request_rate or ""),
-        "context": str(load.context or ""),
-        "variant": setting.baseline.variant or "",
-        "prompts" if conditions.engine == "bench" else "prompts or flags": conditions.workload,
-        "sampling": conditions.sampling.label if conditions.sampling else "",
-        "engine": conditions.engine,
-        "GPU": ", ".join(dict.fromkeys(conditions.devices)),
-        "timing": evidence,
-    }
-    return _Origin(file, facts | dict(conditions.build))
-
-
-def _origin_of(curve: SpeedupCurve) -> _Origin:
-    return _origin(curve.counted[0].file, curve.setting, curve.conditions, curve.evidence)
-
-
-def _unused_baselines(timed: Sequence[Contest], names: Sequence[str]) -> Iterator[_Origin]:
-    for contest in timed:
-        used = {row.setting.baseline for row in contest.rows if not row.setting.is_baseline}
-        for row in contest.rows:
-            if row.measured and row.setting.is_baseline and row.setting not in used:
-                file = names[row.measured.timings[0].file]
-                yield _origin(file, row.setting, row.measured.conditions, "fair")
-
-
-def _mismatches(
-    curves: list[SpeedupCurve], timed: Sequence[Contest], names: Sequence[str]
-) -> list[str]:
-    """Warns of runs that have no partner, since they were likely meant to join the first curve."""
-    lead = _origin_of(curves[0])
-    alone = [curve for curve in curves[1:] if not curve.has_baseline and curve.evidence != "none"]
-    strays = [*map(_origin_of, alone), *_unused_baselines(timed, names)]
-    warnings = dict.fromkeys(
-        _mismatch(stray, lead) for stray in strays if stray.facts != lead.facts
-    )
-    return list(warnings)[:_MISMATCHES_NAMED]
-
-
-def _mismatch(stray: _Origin, lead: _Origin) -> str:
-    files = " and ".join(dict.fromkeys((stray.file, lead.file)))
-    _, differing = split_settings([stray.facts, lead.facts])
-    differences = "; ".join(
-        f"{name} ({its_value or 'not set'} against {lead_value or 'not set'})"
-        for name, (its_value, lead_value) in differing.items()
-        if its_value or lead_value
-    )
-    return f"Runs in {files} do not compare, and are kept apart: they differ in {differences}."
 
 
 def _curve_json(curve: SpeedupCurve) -> dict[str, Any]:
@@ -180,7 +127,8 @@ def _curve_json(curve: SpeedupCurve) -> dict[str, Any]:
         }
         for prediction in curve.by_k
     ]
-    setting = {key: value for key, value in curve.setting.as_json().items() if key != "k"}
+    setting = curve.setting.as_json()
+    del setting["k"]
     return {
         "best_k": curve.best_k,
         "likely_k": curve.likely_k,

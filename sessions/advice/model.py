@@ -14,11 +14,14 @@ _FIXED_SHARE = 0.5
 
 
 class MeasuredK(NamedTuple):
+    """The speed-up at one k, and the acceptance rate of each of its positions."""
+
     k: int
     speedup: float
     per_position: tuple[float, ...]
 
     def length_at(self, k: int) -> float:
+        """The accepted length that its first k positions add up to."""
         return 1 + sum(self.per_position[:k])
 
     @property
@@ -30,7 +33,7 @@ class MeasuredK(NamedTuple):
 class Prediction(NamedTuple):
     k: int
     speedup: float | None
-    measured: bool
+    measured: bool  # the speed-up was timed at this k, and not predicted
     accepted_length: float | None
 
 
@@ -47,7 +50,7 @@ def predict(points: Iterable[MeasuredK]) -> list[Prediction]:
     for k in range(1, max(measured, default=0) + 1):
         point = measured.get(k)
         if point is None:
-            predictions.append(_predict_one(k, with_rates))
+            predictions.append(_predict_untimed(k, with_rates))
         else:
             length = point.length_at(k) if point.per_position else None
             predictions.append(Prediction(k, point.speedup, True, length))
@@ -68,7 +71,8 @@ def k_by_acceptance(per_position: Sequence[float]) -> int:
     return max(sum(rate >= WORTH_DRAFTING for rate in per_position), 1)
 
 
-def _predict_one(k: int, points: Sequence[MeasuredK]) -> Prediction:
+def _predict_untimed(k: int, points: Sequence[MeasuredK]) -> Prediction:
+    """Predicts a k that was not timed. The points are in order of k."""
     above = [point for point in points if point.k > k]
     if not above:
         return Prediction(k, None, False, None)
@@ -78,7 +82,7 @@ def _predict_one(k: int, points: Sequence[MeasuredK]) -> Prediction:
     if below:
         low = below[-1]
         nearness = (high.k - k) / (high.k - low.k)
-        # At the lower k, the measured length over what the higher k's curve says of it.
+        # How far the higher k's curve is off at the lower k, where the length is known.
         correction = low.length_at(low.k) / high.length_at(low.k)
         length *= 1 + nearness * (correction - 1)
         cost = _cost_on_line(k, low, high)
