@@ -7,7 +7,6 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 from specview.sessions.inputs.prompts.recorded import launch_of, requests_served
 from specview.sessions.model.request import Request
@@ -20,8 +19,6 @@ NO_ANSWERS = (
     "counters and redacted recordings hold none."
 )
 _NO_IDS = "whose token ids were not recorded"
-_BLOCK_IDS = 512
-_BLOCKS_KEPT = 2048  # a million tokens of beginnings, in 13 MB
 
 Progress = Callable[[str, float], None]  # what is being done, and the share of it. It may raise.
 
@@ -32,17 +29,6 @@ def no_progress(what: str, share: float) -> None:
 
 def as_string(ids: Iterable[int]) -> str:
     return "".join(map(chr, ids))
-
-
-def prompt_as_string(ids: "array[int]") -> str:
-    """As `as_string`, but a block that recent prompts had is not converted again."""
-    blocks = (ids[at : at + _BLOCK_IDS].tobytes() for at in range(0, len(ids), _BLOCK_IDS))
-    return "".join(map(_block_as_string, blocks))
-
-
-@lru_cache(maxsize=_BLOCKS_KEPT)
-def _block_as_string(packed_ids: bytes) -> str:
-    return as_string(array("Q", packed_ids))
 
 
 def _fits_a_vocabulary(request: Request, answer_ids: list[int]) -> bool:
@@ -77,18 +63,7 @@ class RecordedAnswer:
         return self.request.ended.t if self.request.ended else float("inf")
 
     def with_prompt(self) -> str:
-        return _with_prompt(self)
-
-
-@lru_cache(maxsize=1)  # each drafter asks for the same answer in turn
-def _with_prompt(answer: RecordedAnswer) -> str:
-    return prompt_as_string(answer.prompt_ids) + answer.tokens
-
-
-def forget_prompts() -> None:
-    """Frees the memory, once a replay is over."""
-    _with_prompt.cache_clear()
-    _block_as_string.cache_clear()
+        return as_string(self.prompt_ids) + self.tokens
 
 
 @dataclass(frozen=True)

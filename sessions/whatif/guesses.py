@@ -5,6 +5,7 @@ The prefill gives the first token. Each later round starts where the one before 
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from specview.sessions.model.tally import Tally
@@ -44,19 +45,27 @@ class Guesses:
 
         It gives what counting `rounds(k)` would, but visits only the places with an accepted token.
         """
-        capped_at_k = bytes(range(k)) + bytes([k]) * (256 - k)
-        sizes = self._sizes.translate(capped_at_k)
-        hits = []
+        sizes = self._sizes.translate(_capped_at(k))
+        outcomes = []
         misses = bytearray()  # the draft's size, for each round that accepts nothing
         start = 1
         for at, right in self._accepted_by_place.items():
             if at >= start:
                 accepted = right if right < k else k
-                hits.append((sizes[at], accepted))
+                outcomes.append((sizes[at], accepted))
                 misses += sizes[start:at]  # each place between two hits is a round of its own
                 start = at + accepted + 1
         misses += sizes[start:]
-        return Counter(hits) + Counter({(size, 0): misses.count(size) for size in range(k + 1)})
+        counts = Counter(outcomes)
+        for size in set(misses):
+            counts[size, 0] = misses.count(size)
+        return counts
+
+
+@cache
+def _capped_at(k: int) -> bytes:
+    """A table for `bytes.translate` that lowers each size to at most k."""
+    return bytes(min(size, k) for size in range(LONGEST_DRAFT + 1))
 
 
 # A guesser drafts one answer at some ks. It is given answers in order, and may remember them.
@@ -67,7 +76,8 @@ def right_tokens(draft: str, answer: str, at: int) -> int:
     """How many of the draft's first tokens the answer has from that place on."""
     if answer.startswith(draft, at):
         return len(draft)
-    count, tokens_left = 0, len(answer) - at
+    count = 0
+    tokens_left = len(answer) - at
     while count < tokens_left and draft[count] == answer[at + count]:
         count += 1
     return count

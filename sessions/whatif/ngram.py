@@ -1,97 +1,103 @@
 """N-gram drafting: find the text's last few tokens earlier in it, and copy what followed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from specview.sessions.whatif.answers import RecordedAnswer
+from specview.sessions.whatif.answers import UNKNOWN_TOKEN, RecordedAnswer
 from specview.sessions.whatif.guesses import Guesses
-from specview.sessions.whatif.pairs import pair_ends
+from specview.sessions.whatif.text_index import TextIndex, index_of
 
 Match = tuple[int, int]  # its length, and where its earlier occurrence ends
 NO_MATCH = (0, 0)
-_ALWAYS_INDEXED = (2, 3, 6)  # between indexed lengths the text is searched, which is slower
+LONGEST_MATCH = 64
+_ALWAYS_INDEXED = (2, 3, 5)  # between indexed lengths the text is searched, which is slower
 
 
-@dataclass(frozen=True)
+class CopiedDrafts(NamedTuple):
+    """What an answer's own text gives at each of its places. It is small, as thousands may wait."""
+
+    match_lengths: bytes
+    joined_drafts: str
+    prompt_end: str  # as much as any match can cover
+
+    def drafts(self) -> list[str]:
+        return self.joined_drafts.split(UNKNOWN_TOKEN)
+
+
 class Ngram:
-    shortest: int
-    longest: int
-    latest: bool = True  # of equally long matches; else the earliest
-    padded: bool = True  # a missing or short draft is filled with the text's last token
+    """Guesses as the n-gram drafter does, with matches of `shortest` to `longest` tokens."""
+
+    def __init__(
+        self, shortest: int, longest: int, latest: bool = True, padded: bool = True
+    ) -> None:
+        self.shortest = shortest
+        self.longest = longest
+        self.latest = latest  # of equally long matches; else the earliest
+        self.padded = padded  # a missing or short draft is filled with the text's last token
+        self._indexed_lengths = []
+        for length in range(max(shortest, 2), longest + 1):
+            if length in (shortest, longest, *_ALWAYS_INDEXED):
+                self._indexed_lengths.append(length)
+        self._searched_ahead: dict[RecordedAnswer, CopiedDrafts] = {}
 
     def __call__(self, answer: RecordedAnswer, ks: Sequence[int]) -> dict[int, Guesses]:
-        text = answer.with_prompt()
-        drafts = self.drafts(text, self.matches(text, len(answer.tokens)), max(ks))
+        drafts = self.copied_drafts(answer, max(ks)).drafts()
         return dict.fromkeys(ks, Guesses(answer.tokens, drafts))
 
-    def drafts(self, text: str, matches: list[Match], k: int) -> list[str]:
-        places = enumerate(matches, len(text) - len(matches))
-        drafts = [text[end : min(end + k, at)] if end else "" for at, (_, end) in places]
-        if self.padded:
-            before = text[-len(matches) - 1 :].rjust(len(matches) + 1)
-            return [draft.ljust(k, last) for draft, last in zip(drafts, before, strict=False)]
-        return drafts
+    def search_ahead(self, answer: RecordedAnswer, k: int) -> None:
+        """Searches the answer's text now, and keeps the drafts until they are asked for."""
+        self._searched_ahead[answer] = self._search(answer, k)
 
-    def matches(self, text: str, count: int) -> list[Match]:
-        """For each of the text's last `count` places, the best match of what precedes it."""
-        lengths = {self.shortest, self.longest, *_ALWAYS_INDEXED}
-        lengths = {n for n in lengths if self.shortest <= n <= self.longest}
-        first, best = len(text) - count, [NO_MATCH] * count
-        earlier = pair_ends(text, first)
-        for n in sorted(lengths - {1}):
-            ends, earlier = self._occurrences(text, n, first, earlier)
-            best = [(n, end) if end else found for end, found in zip(ends, best, strict=True)]
-        if self.shortest == 1:
-            for place, (n, _) in enumerate(best):
-                if not n:
-                    best[place] = self._of_one_token(text, first + place)
-        if len(lengths) <= self.longest - self.shortest:
-            found = NO_MATCH
-            for place, (n, _) in enumerate(best):
-                if n and n < self.longest and n + 1 not in lengths:
-                    best[place] = self._longer(text, first + place, best[place], found)
-                found = best[place]
-        return best
+    def copied_drafts(self, answer: RecordedAnswer, k: int) -> CopiedDrafts:
+        return self._searched_ahead.pop(answer, None) or self._search(answer, k)
 
-    def _of_one_token(self, text: str, at: int) -> Match:
-        if at < 2:
-            return NO_MATCH
-        search = text.rfind if self.latest else text.find
-        start = search(text[at - 1], 0, at - 1)
-        return (1, start + 1) if start >= 0 else NO_MATCH
+    def _search(self, answer: RecordedAnswer, k: int) -> CopiedDrafts:
+        index = index_of(answer)
+        text, start = index.text, index.answer_start
+        matches = self._matches(index)
+        drafts = []
+        for at, (length, end) in enumerate(matches, start):
+            draft = text[end : min(end + k, at)] if length else ""
+            if self.padded and len(draft) < k:
+                draft = draft.ljust(k, text[at - 1])
+            drafts.append(draft)
+        lengths = bytes([length for length, _ in matches])
+        prompt_end = text[max(start - LONGEST_MATCH, 0) : start]
+        return CopiedDrafts(lengths, UNKNOWN_TOKEN.join(drafts), prompt_end)
 
-    def _occurrences(
-        self, text: str, n: int, first: int, earlier: Sequence[int]
-    ) -> tuple[list[int], list[int]]:
-        """For each place from `first` on, where the n tokens before it ended earlier, or 0.
+    def _matches(self, index: TextIndex) -> list[Match]:
+        """For each place in the answer, the best match of the tokens before it."""
+        matches = [NO_MATCH] * len(index.answer)
+        for length in self._indexed_lengths:
+            for place, end in enumerate(index.earlier_ends(length, self.latest)):
+                if end:
+                    matches[place] = length, end
+        previous = NO_MATCH
+        for place, (length, _) in enumerate(matches):
+            if not length:
+                if self.shortest == 1 and (end := index.earlier_end_of_token(place, self.latest)):
+                    matches[place] = 1, end
+            elif length < self.longest and length + 1 not in self._indexed_lengths:
+                at = index.answer_start + place
+                matches[place] = self._lengthened(index.text, at, matches[place], previous)
+            previous = matches[place]
+        return matches
 
-        Before `first` it tries only the ends in `earlier`, and returns those that matched: no
-        other can be the end of a longer match.
-        """
-        places = range(max(first, n), len(text))
-        grams = [text[end - n : end] for end in places]
-        wanted = set(grams)
-        matched = [end for end in earlier if text[end - n : end] in wanted]
-        seen = {text[end - n : end]: end for end in (matched if self.latest else matched[::-1])}
-        found = [0] * (len(text) - first - len(places))
-        for gram, at in zip(grams, places, strict=True):
-            found.append(end := seen.get(gram, 0))
-            if self.latest or not end:
-                seen[gram] = at
-        return found, matched
-
-    def _longer(self, text: str, at: int, match: Match, previous: Match) -> Match:
-        """A match is at most one token longer than the previous place's, and mostly just that."""
+    def _lengthened(self, text: str, at: int, match: Match, previous: Match) -> Match:
+        """The longest match before `at`, given a shorter one and that of the previous place."""
+        # A match is at most one token longer than the previous place's, and mostly just that.
         length, end = previous
         if 0 < length < self.longest and text[end] == text[at - 1]:
             return length + 1, end + 1
-        (length, end), search = match, text.rfind if self.latest else text.find
+        length, end = match
         while length < min(self.longest, at):
             if end > length and text[end - length - 1] == text[at - length - 1]:
                 length += 1
                 continue
-            start = search(text[at - length - 1 : at], 0, end if self.latest else at - 1)
+            longer = text[at - length - 1 : at]
+            start = text.rfind(longer, 0, end) if self.latest else text.find(longer, 0, at - 1)
             if start < 0:
                 break
-            length, end = length + 1, start + length + 1
+            length += 1
+            end = start + length
         return length, end

@@ -16,6 +16,7 @@ from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.whatif.answers import RecordedAnswer, RecordedAnswers
 from specview.sessions.whatif.guesses import tally_of
 from specview.sessions.whatif.lower_k import LowerK, Outcome, made_up_rounds
+from specview.sessions.whatif.ngram import Ngram
 from specview.sessions.whatif.sample import RecordedRounds, TextSample
 from specview.sessions.whatif.settings import DrafterFamily
 from specview.sessions.whatif.suffix import Suffix
@@ -89,7 +90,9 @@ class FamilyReplay:
         sample: TextSample | None = None,
     ) -> None:
         """Only the rounds that start inside `sample` are counted. The default is every answer."""
-        self.family, self._guesser = family, family.guesser()
+        self.family = family
+        self.widest_k = max(ks)
+        self._guesser = family.guesser()
         self._spans = (sample or TextSample.of_whole(answers.answers)).spans
         self._answers = [answer for answer in answers.answers if answer.request.id in self._spans]
         self._greedy = all(answer.greedy for answer in self._answers)
@@ -97,6 +100,11 @@ class FamilyReplay:
         self._segments = {
             k: _segment(replace(family.drafting, k=k), answers.model, sampling) for k in ks
         }
+
+    def search_ahead(self, answer: RecordedAnswer) -> None:
+        """Lets a drafter that copies search the answer's prompt before `add`, in any order."""
+        if isinstance(self._guesser, Ngram | Suffix) and answer.request.id in self._spans:
+            self._guesser.search_ahead(answer, self.widest_k)
 
     def add(self, answer: RecordedAnswer) -> None:
         request = answer.request.id

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -12,12 +13,14 @@ from specview.sessions.model.race import DrafterRace
 from specview.sessions.model.session import Launch, Session
 from specview.sessions.model.settings import Drafting
 from specview.sessions.whatif.guesses import Guesser
-from specview.sessions.whatif.ngram import Ngram
+from specview.sessions.whatif.ngram import LONGEST_MATCH, Ngram
 from specview.sessions.whatif.suffix import DEPTH, MEMORY_TOKENS, Suffix
 
 USUAL_KS = (1, 3, 5, 8)
-LONGEST_MATCH = 64
-_VLLM_LENGTHS, _BUILTIN_LENGTHS = (5, 5), (2, 5)  # each engine's default
+_LARGEST_CORPUS = 1 << 28  # tokens; its table would take 5 GB
+# Each engine's default for the shortest and the longest match of n-gram.
+_VLLM_LENGTHS = (5, 5)
+_BUILTIN_LENGTHS = (2, 5)
 # The releases of vLLM from which each holds.
 _GPU_NGRAM_FROM = (0, 32)
 _GPU_SUFFIX_FROM = (0, 34)
@@ -86,10 +89,9 @@ def ngram_families(
         )
 
     def family(shortest: int, longest: int) -> DrafterFamily:
-        ngram = Ngram(shortest, longest, on_gpu, padded=on_gpu and not runs_on_transformers(launch))
-        return DrafterFamily(
-            Drafting("ngram", options=ngram_options(shortest, longest)), lambda: ngram, doubt
-        )
+        drafting = Drafting("ngram", options=ngram_options(shortest, longest))
+        padded = on_gpu and not runs_on_transformers(launch)
+        return DrafterFamily(drafting, partial(Ngram, shortest, longest, on_gpu, padded), doubt)
 
     if not lengths:
         lengths = [*ran, _VLLM_LENGTHS, _BUILTIN_LENGTHS]
@@ -109,7 +111,7 @@ def suffix_family(
     if depth:
         options["suffix_decoding_max_tree_depth"] = depth
     depth = min(options.get("suffix_decoding_max_tree_depth") or DEPTH, LONGEST_MATCH)
-    memory = options.get("suffix_decoding_corpus_tokens", MEMORY_TOKENS)
+    memory = min(options.get("suffix_decoding_corpus_tokens", MEMORY_TOKENS), _LARGEST_CORPUS)
     if options.get("suffix_decoding_max_cached_requests") == 0:
         memory = 0
     on_gpu = _release(launch) >= _GPU_SUFFIX_FROM

@@ -1,7 +1,7 @@
 """Suffix drafting, as vLLM's SuffixSpeculator does it from 0.34 on.
 
 It copies after the longest match in the request's own text, unless an earlier answer has a longer
-one. Those are found through a small hash table, and vote on the draft.
+one. The earlier answers that match then vote on the draft.
 """
 
 from collections import Counter
@@ -10,133 +10,160 @@ from typing import NamedTuple
 
 from specview.sessions.whatif.answers import RecordedAnswer, as_string
 from specview.sessions.whatif.guesses import Guesses
-from specview.sessions.whatif.ngram import Ngram
+from specview.sessions.whatif.ngram import CopiedDrafts, Ngram
+from specview.sessions.whatif.suffix_corpus import Key, Occurrence, SuffixCorpus
 
 DEPTH = 24
 MEMORY_TOKENS = 1 << 20
-_KEY_LENGTHS = (2, 4)
-_SLOTS = 8  # in a bucket: an answer takes the one of its number, and its last place wins
-_PROMPT_TOKENS_KEPT = 3
-_MULTIPLIER = 0x9E3779B97F4A7C15
+_PROMPT_TOKENS_KEPT = 3  # the corpus has these before each answer
 
 
-class _Occurrence(NamedTuple):
-    """In an earlier answer. The newest is the greatest."""
+class _RunningAnswer(NamedTuple):
+    """An answer that has started, and enters the corpus when it ends."""
 
-    written: int  # the tokens remembered before that answer
-    at: int
+    ends: float
     text: str
+    keys: list[Key]
 
 
 class _Chain(NamedTuple):
-    match: int
+    """The draft that was voted for by the occurrences with a match of at least some length."""
+
+    match_length: int
     voters: int
     tokens: str
-    votes: list[int]
+    votes: list[int]  # for each token
+
+    def score(self, k: int) -> tuple[float, int]:
+        return sum(self.votes[:k]) / self.voters, self.match_length
 
 
 class Suffix:
+    """Guesses as the suffix drafter does. It must be given the answers in their order."""
+
     def __init__(
         self, depth: int = DEPTH, memory: int = MEMORY_TOKENS, *, padded: bool = True
     ) -> None:
         """Without padding, a draft is no longer than its match, as before 0.34."""
-        self._own = Ngram(1, depth, padded=padded)
-        self._memory = memory if depth > 1 else 0
-        self._mask = (1 << (max(16, memory // 4) - 1).bit_length()) - 1
-        self._buckets: dict[int, dict[int, _Occurrence]] = {}
-        self._remembered = self._written = 0
-        self._running: list[tuple[float, str]] = []  # answers not yet ended, with their texts
+        self._depth = depth
+        self._padded = padded
+        self._own_text = Ngram(1, depth, padded=padded)
+        self._corpus = SuffixCorpus(memory) if memory and depth > 1 else None
+        self._running: list[_RunningAnswer] = []
         self.overlapped = False  # an answer ended while another ran, which is not replayed
 
     def __call__(self, answer: RecordedAnswer, ks: Sequence[int]) -> dict[int, Guesses]:
-        self.hear(answer)
-        text, count, widest = answer.with_prompt(), len(answer.tokens), max(ks)
-        matches = self._own.matches(text, count)
-        own = self._own.drafts(text, matches, widest)
-        if not self._own.padded:
-            own = [draft[:length] for draft, (length, _) in zip(own, matches, strict=True)]
-        drafts = {k: own.copy() for k in ks}
-        for place in range(1, count) if self._buckets else ():
-            at, to_beat = len(text) - count + place, matches[place][0]
-            chains = self._chains(text[max(at - self._own.longest, 0) : at], to_beat, widest)
-            for k in ks if chains else ():
-                best = chains[0] if len(chains) == 1 else max(chains, key=lambda c: _score(c, k))
-                if best.match > to_beat:
-                    padded = best.tokens.ljust(widest, text[at - 1])
-                    drafts[k][place] = padded if self._own.padded else best.tokens[: best.match]
+        widest = max(ks)
+        own = self._own_text.copied_drafts(answer, widest)
+        own_drafts = own.drafts()
+        if not self._padded:
+            for place, length in enumerate(own.match_lengths):
+                own_drafts[place] = own_drafts[place][:length]
+        drafts = {k: own_drafts.copy() for k in ks}
+        for place, tail, chains in self._chains_by_place(answer, own, widest):
+            for k in ks:
+                best = _best_chain(chains, k)
+                if best.match_length <= own.match_lengths[place]:
+                    continue
+                if self._padded:
+                    drafts[k][place] = best.tokens.ljust(widest, tail[-1])
+                else:
+                    drafts[k][place] = best.tokens[: best.match_length]
         guesses: dict[int, Guesses] = {}
-        for k in ks:
+        for k in ks:  # most often they all have the same drafts
             same = (earlier for earlier in guesses.values() if earlier.drafts == drafts[k])
             guesses[k] = next(same, None) or Guesses(answer.tokens, drafts[k])
         return guesses
 
+    def search_ahead(self, answer: RecordedAnswer, k: int) -> None:
+        """Searches the answer's own text now. Only that part does not depend on the order."""
+        self._own_text.search_ahead(answer, k)
+
     def hear(self, answer: RecordedAnswer) -> None:
-        """The answer starts. It is remembered once it has ended."""
-        self._remember_until(answer.request.outline.t)
-        if self._memory:
+        """Takes an answer that needs no drafts, since later ones may copy from it."""
+        if self._corpus:
             header = as_string(answer.prompt_ids[-_PROMPT_TOKENS_KEPT:])
-            self._running.append((answer.ended, header + answer.tokens))
+            self._start(self._corpus, answer, header)
 
-    def _remember_until(self, t: float) -> None:
+    def _start(self, corpus: SuffixCorpus, answer: RecordedAnswer, header: str) -> _RunningAnswer:
+        """Moves the answers that ended before this one began into the corpus."""
         self._running.sort()
-        while self._running and self._running[0][0] <= t:
-            _, text = self._running.pop(0)
-            text, slot = text[1 - self._memory :], self._remembered % _SLOTS
-            for at in range(_KEY_LENGTHS[0], len(text)):
-                place = _Occurrence(self._written, at, text)
-                for _, bucket in self._buckets_of(text[max(at - _KEY_LENGTHS[-1], 0) : at]):
-                    self._buckets.setdefault(bucket, {})[slot] = place
-            self._remembered += 1
-            self._written += len(text) + 1
-        self.overlapped |= bool(self._running)
+        while self._running and self._running[0].ends <= answer.request.outline.t:
+            ended = self._running.pop(0)
+            corpus.add(ended.text, ended.keys)
+        if self._running:
+            self.overlapped = True
+        text = header + answer.tokens
+        self._running.append(_RunningAnswer(answer.ended, text, corpus.keys_of(text)))
+        return self._running[-1]
 
-    def _buckets_of(self, tail: str) -> Iterator[tuple[int, int]]:
-        mixed = 0
-        for length, token in enumerate(reversed(tail[-_KEY_LENGTHS[-1] :]), 1):
-            mixed = (mixed ^ ord(token)) * _MULTIPLIER & (2**64 - 1)
-            if length in _KEY_LENGTHS:
-                yield length, ((mixed >> 29 ^ mixed) & self._mask) * 8 + length
+    def _chains_by_place(
+        self, answer: RecordedAnswer, own: CopiedDrafts, k: int
+    ) -> Iterator[tuple[int, str, list[_Chain]]]:
+        """Yields each place where an earlier answer has a longer match than the answer's own text.
 
-    def _chains(self, tail: str, to_beat: int, k: int) -> list[_Chain]:
-        """One for each length of match, if any is longer than `to_beat`."""
-        if to_beat >= len(tail):
-            return []
-        oldest = self._written - self._memory
-        places = {
-            place
-            for length, bucket in self._buckets_of(tail)
-            for place in self._buckets.get(bucket, {}).values()
-            if place.text.endswith(tail[-length:], 0, place.at)
-            and place.written + place.at > oldest
-        }
-        if not any(place.text.endswith(tail[-to_beat - 1 :], 0, place.at) for place in places):
-            return []
-        found = [(_match(place, tail), place) for place in sorted(places, reverse=True)]
-        return [
-            _voted(match, [p.text[p.at : p.at + k] for length, p in found if length >= match])
-            for match in {length for length, _ in found}
-        ]
+        With it come the tokens before it, and a chain for each length of match.
+        """
+        if self._corpus is None:
+            return
+        header = own.prompt_end[-_PROMPT_TOKENS_KEPT:]
+        running = self._start(self._corpus, answer, header)
+        text = own.prompt_end + answer.tokens
+        by_position = self._corpus.occurrences(running.text, running.keys, self._depth)
+        for position, occurrences in by_position.items():
+            place = position - len(header)
+            if place < 1:  # the prefill gives the first token
+                continue
+            at = len(own.prompt_end) + place
+            tail = text[max(at - self._depth, 0) : at]
+            if _has_a_longer_match(occurrences, tail, own.match_lengths[place]):
+                yield place, tail, _chains(occurrences, tail, k)
 
 
-def _match(place: _Occurrence, tail: str) -> int:
-    if place.text.endswith(tail, 0, place.at):
+def _has_a_longer_match(occurrences: set[Occurrence], tail: str, length: int) -> bool:
+    if length >= len(tail):
+        return False
+    longer = tail[-length - 1 :]
+    return any(text.endswith(longer, 0, at) for _, at, text in occurrences)
+
+
+def _chains(occurrences: set[Occurrence], tail: str, k: int) -> list[_Chain]:
+    candidates = []  # each has its length of match and its draft, the newest first
+    for _, at, text in sorted(occurrences, reverse=True):
+        candidates.append((_match_length(text, at, tail), text[at : at + k]))
+    chains = []
+    for least in {length for length, _ in candidates}:
+        drafts = [draft for length, draft in candidates if length >= least]
+        chains.append(_voted(least, drafts))
+    return chains
+
+
+def _match_length(text: str, at: int, tail: str) -> int:
+    """How many of the tail's last tokens the text has before `at`."""
+    if text.endswith(tail, 0, at):
         return len(tail)
     length = 0
-    while length < place.at and place.text[place.at - 1 - length] == tail[-1 - length]:
+    while length < at and text[at - 1 - length] == tail[-1 - length]:
         length += 1
     return length
 
 
-def _voted(match: int, drafts: list[str]) -> _Chain:
-    """Token by token, among those that agreed so far. The newest comes first, and wins ties."""
-    voters, tokens, votes = len(drafts), "", list[int]()
+def _voted(match_length: int, drafts: list[str]) -> _Chain:
+    """Each token is voted on by the drafts that agreed so far. The first draft wins ties."""
+    voters = len(drafts)
+    votes: list[int] = []
     while len(set(drafts)) > 1:
-        at = len(tokens)
-        [(token, count)] = Counter(draft[at] for draft in drafts if draft[at:]).most_common(1)
-        tokens, drafts = tokens + token, [draft for draft in drafts if draft[at : at + 1] == token]
-        votes.append(count)
-    return _Chain(match, voters, drafts[0], votes + [len(drafts)] * (len(drafts[0]) - len(tokens)))
+        at = len(votes)
+        ballots = Counter([draft[at] for draft in drafts if len(draft) > at])
+        token = max(ballots, key=ballots.__getitem__)
+        drafts = [draft for draft in drafts if draft.startswith(token, at)]
+        votes.append(len(drafts))
+    tokens = drafts[0]
+    votes += [len(drafts)] * (len(tokens) - len(votes))
+    return _Chain(match_length, voters, tokens, votes)
 
 
-def _score(chain: _Chain, k: int) -> tuple[float, int]:
-    return sum(chain.votes[:k]) / chain.voters, chain.match
+def _best_chain(chains: list[_Chain], k: int) -> _Chain:
+    if len(chains) == 1:
+        return chains[0]
+    return max(chains, key=lambda chain: chain.score(k))

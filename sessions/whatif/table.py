@@ -1,6 +1,5 @@
 """What `specview whatif` and the app show: the settings in order, and what to measure next."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,12 +20,11 @@ from specview.sessions.whatif.answers import (
     RecordedAnswer,
     RecordedAnswers,
     answers_of,
-    forget_prompts,
     no_progress,
 )
-from specview.sessions.whatif.pairs import forget_pairs
 from specview.sessions.whatif.raced import is_raced_whole, raced_families
-from specview.sessions.whatif.rows import FamilyReplay, WhatIfRow, lower_k_rows, replays_exactly
+from specview.sessions.whatif.replay import replayed_rows
+from specview.sessions.whatif.rows import WhatIfRow, lower_k_rows, replays_exactly
 from specview.sessions.whatif.sample import (
     FEWEST_TOKENS,
     RecordedRounds,
@@ -38,7 +36,7 @@ from specview.sessions.whatif.sample import (
 from specview.sessions.whatif.settings import USUAL_KS, DrafterFamily, ngram_families, suffix_family
 
 WORTH_MEASURING = 1.05  # tokens a round; below that, no drafter earns its cost
-_MOST_OF_THE_GAIN, _NO_GAIN = 0.9, 0.005
+_MOST_OF_THE_GAIN = 0.9
 _METHODS_CONFIRMED = 2
 _OTHER_ANSWERS, _TOO_FEW_ROUNDS = "from other answers", "from too few rounds"
 _SUFFIX_IN_A_SWEEP = (
@@ -207,7 +205,7 @@ def what_if(
             too_high += _notes_on_a_higher_k(traffic, ks)
     sample = sample_to_rank(replayable, sources)
     lacks = _why_undecided(sample, sources)
-    rows = _replayed_rows(answers, families, ks, sample, progress) if replayable.spans else []
+    rows = replayed_rows(answers, families, ks, sample, progress) if replayable.spans else []
     for source in sources:
         why = _why_unranked(source, sample, lacks)
         lower = lower_k_rows(source, _lower_ks(source.traffic, drafted, ks))
@@ -252,37 +250,6 @@ def _drafted_traffic(session: Session, sampling: str | None) -> list[SettingTraf
         splits = (traffic.split_by_sampling() for traffic in settings)
         settings = [split[sampling] for split in splits if sampling in split]
     return [traffic for traffic in settings if traffic.tally.drafted]
-
-
-def _replayed_rows(
-    answers: RecordedAnswers,
-    families: Sequence[DrafterFamily],
-    ks: Sequence[int],
-    sample: TextSample,
-    progress: Progress,
-) -> list[WhatIfRow]:
-    replays = []
-    for family in families:
-        if its_ks := _ks_to_replay(family, ks):
-            replays.append(FamilyReplay(family, answers, its_ks, sample))
-    total, done = len(replays) * answers.tokens, 0
-    for answer, replay in itertools.product(answers.answers, replays):
-        progress("replaying", done / total)
-        replay.add(answer)
-        done += len(answer.tokens)
-    forget_pairs()
-    forget_prompts()
-    rows = []
-    for replay in replays:
-        rows += replay.rows() if ks else _while_k_gains(replay.rows())
-    return rows
-
-
-def _ks_to_replay(family: DrafterFamily, ks: Sequence[int]) -> Sequence[int]:
-    if family.raced is None:
-        return ks or USUAL_KS
-    launched = family.raced.race.k
-    return [k for k in ks or sorted({*USUAL_KS, launched}) if k <= launched]
 
 
 def _lower_ks(
@@ -376,12 +343,6 @@ def _notes_on_suffix(table: WhatIf) -> Iterator[str]:
         )
     if len(answers) > 1 and any(row.drafting.method == "suffix" for row in table.picks):
         yield _SUFFIX_IN_A_SWEEP
-
-
-def _while_k_gains(rows: list[WhatIfRow]) -> list[WhatIfRow]:
-    """Drops the rows of a family, given in order of k, whose larger k adds next to nothing."""
-    pairs = itertools.pairwise(rows)
-    return rows[:1] + [row for lower, row in pairs if row.per_round > lower.per_round + _NO_GAIN]
 
 
 def _pick(rows: list[WhatIfRow]) -> WhatIfRow:

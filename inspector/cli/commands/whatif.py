@@ -25,10 +25,10 @@ from specview.sessions.report.race import race_blocks, race_next
 from specview.sessions.report.whatif import what_if_document
 from specview.sessions.whatif.answers import RecordedAnswers, answers_of
 from specview.sessions.whatif.guesses import LONGEST_DRAFT
+from specview.sessions.whatif.ngram import LONGEST_MATCH
 from specview.sessions.whatif.race import race_ranking
 from specview.sessions.whatif.raced import raced_families
 from specview.sessions.whatif.settings import (
-    LONGEST_MATCH,
     DrafterFamily,
     ngram_families,
     suffix_family,

@@ -31,7 +31,7 @@ def searched(text, ngram, k):
 def test_the_index_finds_what_a_plain_search_does(
     monkeypatch, prompt, rest, shortest, more, new, k
 ):
-    monkeypatch.setattr("specview.sessions.whatif.pairs.BLOCK_TOKENS", 7)
+    monkeypatch.setattr("specview.sessions.whatif.text_index.BLOCK_TOKENS", 7)
     [answer] = answers_of(Session(plain_run([(prompt, [0, 1, *rest])]))).answers
     ngram, text = Ngram(shortest, shortest + more, new, new), answer.with_prompt()
     guesses = ngram(answer, [k, 6])[k]
