@@ -11,7 +11,14 @@ from queue import Empty, SimpleQueue
 import msgspec
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.model.events import Event, Level, Notice, RequestStarted, SegmentStarted
+from specview.sessions.model.events import (
+    Event,
+    Level,
+    Notice,
+    RequestStarted,
+    Round,
+    SegmentStarted,
+)
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, LoadLevel, Sampling, Setting
 from specview.sessions.store.thinning import Thinner, sampler
@@ -22,6 +29,8 @@ _Inbox = SimpleQueue[Sequence[Event]]  # for one reader, on a thread of its own
 
 SLOW_DISK_EVENTS = 10_000  # with this many events waiting for the disk, the user is warned
 MAX_UNSAVED_EVENTS = 200_000  # with this many the recording ends, so that memory stays bounded
+ROUNDS_HELD = 64  # few enough that folding them never holds up an arrival or a timestamp
+_SECONDS_HELD = 0.1
 _SECONDS_BETWEEN_WRITES = 0.02  # a write for each round would keep the GIL from the screen
 _FULL = (
     "The recording has reached --max-size. Later requests count in its figures, and their text "
@@ -56,6 +65,7 @@ class Feed:
         # Set by a sweep: what it measures now, and the sampling if all its prompts have the same.
         self.measuring: tuple[Setting, Sampling | None] | None = None
         self.lock = threading.RLock()  # held while listeners run, so it guards their state too
+        self._held: list[Round] = []  # by `emit_soon`
         self._undelivered: deque[Sequence[Event]] = deque()
         self._delivering = False
         self._inbox = _Inbox()
@@ -100,27 +110,39 @@ class Feed:
 
         A listener may call into a source, so never emit while holding a lock that a source takes.
         """
-        if self._thinner is None:
-            self._deliver(events)
-            return
         with self.lock:
-            if kept := self._thinner.thin(events):
-                self._deliver(kept)
+            batch = [*self._held, *events]
+            self._held.clear()
+            if self._thinner is None:
+                self._deliver(batch)
+            elif thinned := self._thinner.thin(batch):
+                self._deliver(thinned)
+
+    def emit_soon(self, rounds: Sequence[Round]) -> None:
+        """Holds rounds back, to deliver several at once, which takes far less CPU under load.
+
+        The order of events stays the same, since the next `emit` delivers them first.
+        """
+        with self.lock:
+            held = self._held
+            held += rounds
+            if len(held) >= ROUNDS_HELD or (held and held[-1].t - held[0].t > _SECONDS_HELD):
+                self.emit()
 
     def _deliver(self, events: Sequence[Event]) -> None:
-        with self.lock:
-            self._undelivered.append(events)
-            # If a listener emits, its events wait until all listeners have the current batch.
-            if self._delivering:
-                return
-            try:
-                self._delivering = True
-                while self._undelivered:
-                    batch = self._undelivered.popleft()
-                    for listener in self._listeners:
-                        listener(batch)
-            finally:
-                self._delivering = False
+        """The caller holds the lock."""
+        self._undelivered.append(events)
+        # If a listener emits, its events wait until all listeners have the current batch.
+        if self._delivering:
+            return
+        try:
+            self._delivering = True
+            while self._undelivered:
+                batch = self._undelivered.popleft()
+                for listener in self._listeners:
+                    listener(batch)
+        finally:
+            self._delivering = False
 
     def notice(self, level: Level, message: str, next_step: str = "", detail: str = "") -> None:
         self.emit(Notice(self.now(), level, message, next_step, detail))
@@ -149,6 +171,8 @@ class Feed:
     def close(self) -> None:
         """Returns once the recording is on the disk."""
         with self.lock:
+            if self._held:
+                self.emit()
             if self._thinner and (totals := self._thinner.release_all()):
                 self._deliver(totals)
         if self._saver:

@@ -3,17 +3,18 @@
 import secrets
 import threading
 import time
-from collections import Counter, deque
+from array import array
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
-from specview.engine.live.feed import Feed
+from specview.engine.live.feed import ROUNDS_HELD, Feed
 from specview.engine.live.source import Source
 from specview.engine.live.suspension import SuspensionWatch
 from specview.engine.sweep.plan import SweepPlan, cycled
-from specview.engine.sweep.steps import decode_steps
+from specview.engine.sweep.steps import Span, decode_steps
 from specview.engine.sweep.traffic import arrivals
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.prompts.body import without
@@ -42,7 +43,6 @@ STALL_SECONDS = 900.0
 _OPEN_LOOP_WARM_UP = 8  # requests at once
 _POLL_SECONDS = 0.25
 _CAN_WAIT = {Round, LogLine}
-_EVENTS_A_FOLD = 32  # few enough that folding never holds up an arrival or a timestamp
 _REFUSAL_LENGTH = 400
 _COMPILED = " during inference: "  # vllm/utils/jit_monitor.py logs this after each late compile
 _LOG_LAG_SECONDS = 0.3  # the log of a vLLM that we started is read four times a second
@@ -60,6 +60,21 @@ class Untimeable(SpecviewError):
     """This setting cannot be timed, but its engine is sound."""
 
 
+class RoundTimes:
+    """When each of some rounds ended, and how long it took."""
+
+    def __init__(self) -> None:
+        self.ends = array("d")
+        self.seconds = array("d")
+
+    def extend(self, other: "RoundTimes") -> None:
+        self.ends += other.ends
+        self.seconds += other.seconds
+
+    def spans(self) -> list[Span]:
+        return [(end - seconds, end) for end, seconds in zip(self.ends, self.seconds, strict=True)]
+
+
 class SessionWaiter:
     """Folds the feed's events into the session, and waits for conditions on it.
 
@@ -70,6 +85,8 @@ class SessionWaiter:
         self.session = session
         self.cancelled = False
         self.compiles = 0  # that the engine has logged while it served
+        # By request, since the caller last emptied it. The session has these too, but packed.
+        self.round_times: defaultdict[int, RoundTimes] = defaultdict(RoundTimes)
         self._on_fold = on_fold
         self._inbox: deque[Event] = deque()
         self._wake = threading.Event()
@@ -84,10 +101,17 @@ class SessionWaiter:
         events = [self._inbox.popleft() for _ in range(len(self._inbox))]
         for event in events:
             self.session.apply(event)
-            if isinstance(event, LogLine) and _COMPILED in event.text:
-                self.compiles += 1
-        if not all(isinstance(event, LogLine | GpuSample) for event in events):
-            self._silent_seconds = 0.0
+            if isinstance(event, Round):
+                self._silent_seconds = 0.0
+                if event.seconds is not None:
+                    times = self.round_times[event.request]
+                    times.ends.append(event.t)
+                    times.seconds.append(event.seconds)
+            elif isinstance(event, LogLine):
+                if _COMPILED in event.text:
+                    self.compiles += 1
+            elif not isinstance(event, GpuSample):
+                self._silent_seconds = 0.0
         self._on_fold()
 
     def wait_for(self, condition: Callable[[], object], *, may_stall: bool = False) -> None:
@@ -117,7 +141,7 @@ class SessionWaiter:
         self._inbox.extend(events)
         # Waking for every round would take time from the thread that receives them.
         urgent = not _CAN_WAIT.issuperset(map(type, events))
-        if (urgent or len(self._inbox) >= _EVENTS_A_FOLD) and not self._wake.is_set():
+        if (urgent or len(self._inbox) >= ROUNDS_HELD) and not self._wake.is_set():
             self._wake.set()
 
 
@@ -231,6 +255,7 @@ class TimedLaunch:
         earlier_speed, earlier = self._totals()
         earlier_cache = self.source.cache
         notices = len(self._session.notices)
+        self._waiter.round_times.clear()
         began = feed.now()
         schedule: Sequence[tuple[float | None, Prompt]] = [(None, prompt) for prompt in prompts]
         if rate:
@@ -247,9 +272,12 @@ class TimedLaunch:
                 refused.append(numbers[prompt])
         cache = self.source.cache
         preemptions = _growth(earlier_cache.preemptions, cache.preemptions)
-        waits = TrialLatency(
+        round_times = RoundTimes()
+        for _, request in whole:
+            round_times.extend(self._waiter.round_times[request.id])
+        latency = TrialLatency(
             tuple(_answered(request, arrived, began) for arrived, request in whole),
-            tuple(sorted(_inter_token_latencies([request for _, request in whole]).items())),
+            _inter_token_latencies(round_times),
             tuple(refused),
             self._refusal(notices) if refused else "",
             _lateness_p99(whole) if rate and self._plan.backend.serves else None,
@@ -257,7 +285,7 @@ class TimedLaunch:
             preemptions,
             sum(request.outline.prompt_tokens or 0 for _, request in whole) or None,
             _growth(earlier_cache.prefix_hits, cache.prefix_hits),
-            _steps_of(whole, preemptions or 0),
+            _steps_of(whole, round_times, preemptions or 0),
         )
         speed, tally = self._totals()
         tokens = speed.tokens - earlier_speed.tokens
@@ -280,7 +308,7 @@ class TimedLaunch:
             tuple(
                 now - then for now, then in zip(tally.accepted_at, earlier.accepted_at, strict=True)
             ),
-            waits=waits,
+            waits=latency,
         )
 
     def _ask(
@@ -389,21 +417,24 @@ def _growth(before: int | None, now: int | None) -> int | None:
     return None if now is None else max(now - (before or 0), 0)
 
 
-def _steps_of(answers: Sequence[tuple[float, Request]], preemptions: int) -> DecodeSteps:
-    prefills, decodes, rounds = [], [], []
+def _steps_of(
+    answers: Sequence[tuple[float, Request]], round_times: RoundTimes, preemptions: int
+) -> DecodeSteps:
+    prefills, decodes = [], []
     for arrived, request in answers:
         first_token = request.rounds[0].t
         prefills.append((arrived, first_token))
         decodes.append((first_token, request.rounds[-1].t))
-        for round_ in request.rounds:
-            if round_.seconds is not None:
-                rounds.append((round_.t - round_.seconds, round_.t))
-    return decode_steps(prefills, decodes, rounds, preemptions)
+    return decode_steps(prefills, decodes, round_times.spans(), preemptions)
 
 
-def _inter_token_latencies(requests: Sequence[Request]) -> Counter[float]:
-    rounds = (round_ for request in requests for round_ in request.rounds)
-    return Counter(float(f"{round_.seconds:.3g}") for round_ in rounds if round_.seconds)
+def _inter_token_latencies(round_times: RoundTimes) -> tuple[tuple[float, int], ...]:
+    """Each latency to three significant figures, with how many rounds had it, in order."""
+    rounded = Counter[float]()
+    for seconds, count in Counter(round_times.seconds).items():
+        if seconds:
+            rounded[float(f"{seconds:.3g}")] += count
+    return tuple(sorted(rounded.items()))
 
 
 def _lateness_p99(sent: Sequence[tuple[float, Request]]) -> float | None:

@@ -33,8 +33,10 @@ CHAT = "/v1/chat/completions"
 _MAX_ERROR_BYTES = 1 << 16
 _MAX_LINE_BYTES = 16 << 20  # the first chunk lists the prompt's token ids
 _QUOTED_LENGTH = 2000
+_DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 Reply = TypeVar("Reply")
+TakeChunk = Callable[[CompletionChoice, float], None]
 
 
 class TokenizeReply(msgspec.Struct):
@@ -50,6 +52,9 @@ class _CompletionReply(msgspec.Struct):
     choices: list[CompletionChoice] = []
     error: object = None
     metrics: object = None
+
+
+_decode_completion = msgspec.json.Decoder(_CompletionReply).decode
 
 
 class Client:
@@ -108,41 +113,45 @@ class Client:
 
     async def complete(self, path: str = COMPLETIONS, /, **body: Any) -> CompletionChoice:
         async with self._post(path, body) as response:
-            for choice in self._choices(await response.read()):
-                return choice
-        raise Unavailable(f"{self.name} sent no answer.", "Read its log.")
+            choice = self._choice_in(await response.read())
+        if choice is None:
+            raise Unavailable(f"{self.name} sent no answer.", "Read its log.")
+        return choice
 
     async def follow(
         self,
         path: str,
         body: dict[str, Any],
-        take: Callable[[CompletionChoice, float], None],
+        take: TakeChunk,
         departure: Departure | None = None,
     ) -> None:
         """Gives `take` each chunk of a stream, and the `time.monotonic()` at which it came."""
-        events = _EventStream(self)
+        events = _EventStream(self, take)
         async with self._post(path, body | {"stream": True}, departure) as response:
-            while not events.done and (block := await response.content.readany()):
-                read_at = time.monotonic()
-                for choice in events.read(block):
-                    take(choice, read_at)
+            content = response.content
+            while not events.done and (block := await content.readany()):
+                events.read(block, time.monotonic())
         events.check_finished()
 
     def decode(self, content: bytes, reply: type[Reply]) -> Reply:
         try:
             return msgspec.json.decode(content, type=reply)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+        except _DECODE_ERRORS:
             raise self._not_an_answer() from None
 
-    def _choices(self, content: bytes) -> list[CompletionChoice]:
-        completion = self.decode(content, _CompletionReply)
+    def _choice_in(self, content: bytes) -> CompletionChoice | None:
+        """Reads a whole answer, or one chunk of a stream. A chunk may have no choice."""
+        try:
+            completion = _decode_completion(content)
+        except _DECODE_ERRORS:
+            raise self._not_an_answer() from None
         if completion.error:
             words = self._quoted(_message_of(completion.error))
             raise Unavailable(f"{self.name} failed in mid-answer.", "Read its log.", words)
+        choice = completion.choices[0] if completion.choices else None
         if completion.metrics:  # in a stream they come last, in a chunk with no choice
-            choice = completion.choices[0] if completion.choices else CompletionChoice()
-            return [msgspec.structs.replace(choice, metrics=completion.metrics)]
-        return completion.choices[:1]
+            return msgspec.structs.replace(choice or CompletionChoice(), metrics=completion.metrics)
+        return choice
 
     def _not_an_answer(self) -> SpecviewError:
         next_step = "Read its log." if self.address.ours else "Check its URL."
@@ -234,28 +243,32 @@ class Client:
 class _EventStream:
     """Reads one stream of server-sent events."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, take: TakeChunk) -> None:
         self.done = False
         self._client = client
+        self._take = take
         self._pending = b""  # the start of a line whose end has not come
         self._finished = False
 
-    def read(self, block: bytes) -> Iterator[CompletionChoice]:
-        """Splits at line feeds alone: a token can be U+2028, at which lines of text end too."""
-        *lines, self._pending = (self._pending + block).split(b"\n")
+    def read(self, block: bytes, read_at: float) -> None:
+        """Passes on each chunk that the block completes."""
+        # Only line feeds count: a token can be U+2028, at which lines of text end too.
+        lines = (self._pending + block).split(b"\n")
+        self._pending = lines.pop()
         if len(self._pending) > _MAX_LINE_BYTES:
             raise self._client._not_an_answer()
         for line in lines:
-            if not line.startswith(b"data:"):
+            if not (line and line.startswith(b"data:")):
                 continue
             data = line.removeprefix(b"data:").strip()
             if data == b"[DONE]":
                 self.done = True
                 return
-            for choice in self._client._choices(data):
+            choice = self._client._choice_in(data)
+            if choice is not None:
                 if choice.finish_reason:
                     self._finished = True
-                yield choice
+                self._take(choice, read_at)
 
     def check_finished(self) -> None:
         if not self._finished:

@@ -77,6 +77,13 @@ class CompletionChoice(Struct):
             return [""] * len(self.token_ids)
         return texts
 
+    @property
+    def token_texts(self) -> list[str]:
+        """The chunk's text, cut into a share for each token."""
+        if self.token_ids and len(self.token_ids) == 1:
+            return [self.words]
+        return share_out(self.words, self.pieces)
+
 
 def share_out(words: str, pieces: Sequence[str]) -> list[str]:
     """Cuts a chunk's text into a share for each token, by finding the tokens' pieces in it.
@@ -115,25 +122,36 @@ def estimate_rounds(
     A chunk that no one round can have made gives its tokens singly, with no draft.
     `special` has the ids of the tokenizer's special tokens.
     """
-    longest_round = 1 if seconds is None else k + 1
-    size = len(texts) if 0 < len(texts) <= longest_round else 1
+    count = len(texts)
+    if seconds is not None and 1 < count <= k + 1:
+        whole_chunk = Round(
+            t,
+            request,
+            segment,
+            drafted=count - 1,
+            accepted=count - 1,
+            seconds=seconds,
+            draft_ids=tuple(ids[:-1]),
+            draft_text=tuple(texts[:-1]),
+            token_id=ids[-1] if ids else None,
+            token_text=texts[-1],
+            special=tuple(at for at, token in enumerate(ids) if token in special),
+            estimated=True,
+        )
+        return [whole_chunk]
+
     rounds = []
-    for start in range(0, len(texts), size):
-        last = start + size - 1
-        round_ids = ids[start : last + 1]
+    for at, text in enumerate(texts):
+        token = ids[at] if ids else None
         rounds.append(
             Round(
                 t,
                 request,
                 segment,
-                drafted=size - 1,
-                accepted=size - 1,
                 seconds=seconds,
-                draft_ids=tuple(ids[start:last]),
-                draft_text=tuple(texts[start:last]),
-                token_id=ids[last] if ids else None,
-                token_text=texts[last],
-                special=tuple([at for at, token in enumerate(round_ids) if token in special]),
+                token_id=token,
+                token_text=text,
+                special=(0,) if token in special else (),
                 estimated=True,
             )
         )

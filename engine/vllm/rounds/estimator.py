@@ -1,6 +1,6 @@
 """Estimates an answer's rounds from the chunks of its stream, where no probe reports them."""
 
-from specview.engine.vllm.client.completions import CompletionChoice, estimate_rounds, share_out
+from specview.engine.vllm.client.completions import CompletionChoice, estimate_rounds
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
 from specview.sessions.model.events import Round
@@ -21,20 +21,19 @@ class RoundEstimator:
 
         A chunk that does not say how many tokens it has is shown as one token, with no timing.
         """
-        pieces = chunk.pieces
-        if not pieces and not chunk.words:
+        ids = chunk.token_ids or []
+        has_token_count = ids or chunk.pieces
+        if not has_token_count and not chunk.words:
             return []
         seconds = None
-        if pieces and self.last_time is not None:
+        if has_token_count and self.last_time is not None:
             seconds = round(t - self.last_time, 6)
         self.last_time = t
 
-        ids = chunk.token_ids or []
-        if ids and (min(ids) < 0 or max(ids) > _MAX_TOKEN_ID):
-            ids = []
-        texts = self._transcript.append(self._vocabulary, ids)
-        if not (self._vocabulary and ids):
-            texts = share_out(chunk.words, pieces)
+        for token in ids:
+            if not 0 <= token <= _MAX_TOKEN_ID:
+                ids = []
+        texts = self._transcript.append(self._vocabulary, ids) or chunk.token_texts
         request = self._transcript.request
         special = self._vocabulary.special
         return estimate_rounds(t, request, segment, ids, texts, k, seconds, special)

@@ -111,11 +111,11 @@ class Generation:
         def take(chunk: CompletionChoice, read_at: float) -> None:
             nonlocal has_text
             server.note_progress()
-            if chunk.words:
-                has_text = True
             if chunk.token_ids:
                 server.counters.expected_tokens += len(chunk.token_ids)
                 self._emit_estimates(estimator, chunk, server.feed.at(read_at), k)
+            elif chunk.words:
+                has_text = True
             if chunk.finish_reason:
                 self.reason = ending_for(chunk.finish_reason)
 
@@ -133,7 +133,11 @@ class Generation:
         if self._segment is None:
             self._segment = server.segment(None, self._transcript.sampling)
         server.counters.segment = self._segment
-        server.feed.emit(*estimator.rounds_of(chunk, t, self._segment, k))
+        rounds = estimator.rounds_of(chunk, t, self._segment, k)
+        if server.kind == "measure":  # nobody watches its tokens
+            server.feed.emit_soon(rounds)
+        else:
+            server.feed.emit(*rounds)
 
 
 async def _ends_within_a_tick(tracked: TrackedRequest) -> bool:

@@ -139,3 +139,24 @@ for number in range(100):
 """
     subprocess.run([sys.executable, "-c", program], check=True)
     assert len(saved(tmp_path / "r")) == 100
+
+
+def test_rounds_that_are_held_back_keep_their_place_among_other_events():
+    feed = Feed(Recorder.create(None))
+    first, second, last = (ev.Round(0, 1, 1, token_id=token) for token in range(3))
+    feed.emit_soon([first])
+    feed.emit_soon([second])
+    assert feed.drain() == []
+    feed.emit(EVENTS[0])
+    feed.emit_soon([last])
+    feed.close()
+    assert feed.drain() == saved(feed.path) == [first, second, EVENTS[0], last]
+
+
+@pytest.mark.parametrize("times", [[0] * feed_module.ROUNDS_HELD, [0, 1]])
+def test_rounds_are_not_held_back_once_they_are_many_or_old(times):
+    feed = Feed()
+    rounds = [ev.Round(t, 1, 1) for t in times]
+    for round_ in rounds:
+        feed.emit_soon([round_])
+    assert feed.drain() == rounds
