@@ -67,10 +67,10 @@ def watch(
 
 
 def _run_app(conductor: Conductor, duration: float | None) -> int:
-    conductor.start()  # first: the engine loads while Textual is imported
     from specview.inspector.screens.app import show
     from specview.inspector.screens.watching.live import LiveScreen
 
+    conductor.start()  # after the imports, which the engine's threads would slow down
     show(LiveScreen(conductor, duration))
     session = conductor.session
     if any(launch.ready for launch in session.launches.values()):

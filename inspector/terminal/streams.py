@@ -1,21 +1,28 @@
 """Results go to standard output, and warnings to standard error."""
 
+from __future__ import annotations
+
 import json
 import math
 import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
+from rich.text import Text
 
 from specview.inspector.terminal.capabilities import preferred_palette
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs import load_file
 from specview.sessions.model.events import Notice
 from specview.sessions.model.session import Session
-from specview.sessions.report.document import Document
-from specview.sessions.report.terminal import document_lines
 from specview.sessions.store.examples import recording_named
 from specview.sessions.text.escapes import printable
+
+# Documents are slow to import, and a command that opens the app prints one only at its end.
+if TYPE_CHECKING:
+    from specview.sessions.report.document import Document
 
 _STANDARD_INPUT = Path("/dev/stdin")
 _NARROWEST, _WIDEST = 40, 100
@@ -28,7 +35,7 @@ def stdout() -> Console:
 
 def print_document(document: Document, console: Console | None = None) -> None:
     console = console or stdout()
-    for line in document_lines(document, page_width(console), preferred_palette()):
+    for line in _lines_of(document, console):
         console.print(line, soft_wrap=True)
 
 
@@ -45,7 +52,7 @@ def print_result(document: Document, console: Console | None = None) -> None:
     in_view: list[Document] = []
     free_lines = console.height - _LINES_SPARED
     for section in document.sections():
-        lines = document_lines(section, page_width(console), preferred_palette())
+        lines = _lines_of(section, console)
         height = 1 + sum(math.ceil(line.cell_len / console.width) or 1 for line in lines)
         if in_view and height > free_lines:
             above.insert(0, section)
@@ -53,7 +60,13 @@ def print_result(document: Document, console: Console | None = None) -> None:
             in_view.append(section)
             free_lines -= height
     blocks = [block for section in (*above, *in_view) for block in section.blocks]
-    print_document(Document(blocks), console)
+    print_document(replace(document, blocks=blocks), console)
+
+
+def _lines_of(document: Document, console: Console) -> list[Text]:
+    from specview.sessions.report.terminal import document_lines
+
+    return document_lines(document, page_width(console), preferred_palette())
 
 
 def page_width(console: Console) -> int:

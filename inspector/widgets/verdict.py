@@ -1,9 +1,11 @@
 """The top of the session screen: the speed-up, or else the best that is known in its place."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rich.text import Text
 
@@ -19,7 +21,9 @@ from specview.sessions.speed.difference import VERDICT_MARKS
 from specview.sessions.speed.speedups import Speedup
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import span
-from specview.sessions.whatif.race import RaceRanking
+
+if TYPE_CHECKING:
+    from specview.sessions.whatif.race import RaceRanking
 
 QUESTION = "Is this drafter making your model faster?"
 _FINDING_ROWS = 2

@@ -64,15 +64,20 @@ def _play(path: Path, args: argparse.Namespace) -> None:
             request = named(player.whole.requests, args.request, path)[0]
         from specview.inspector.screens.app import show
         from specview.inspector.screens.watching.replay import ReplayScreen
-        from specview.sessions.report.document import Document
-        from specview.sessions.report.recap import recap, report_next
 
         show(ReplayScreen(player, args.speed, playing=not args.paused, request=request))
-        warn(*player.reader.warnings)
-        if player.caught_up:
-            print_document(recap(player.whole, args.file))
-        else:  # the figures of the part that was read would pass for those of the whole
-            print_document(Document(report_next(args.file)))
+        _print_recap(player, args.file)
+
+
+def _print_recap(player: Player, name: str) -> None:
+    from specview.sessions.report.document import Document
+    from specview.sessions.report.recap import recap, report_next
+
+    warn(*player.reader.warnings)
+    if player.caught_up:
+        print_document(recap(player.whole, name))
+    else:  # the figures of the part that was read would pass for those of the whole
+        print_document(Document(report_next(name)))
 
 
 def _print_recording(path: Path, encoding: str | None) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from textual import events
+from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.timer import Timer
 
@@ -17,12 +18,6 @@ from specview.inspector.widgets.cards import over_time
 from specview.inspector.widgets.cards.acceptance import counts_card, positions_card
 from specview.inspector.widgets.cards.card import Card, CardArea, PlacePicked, RowPicked
 from specview.inspector.widgets.cards.one_round import round_card
-from specview.inspector.widgets.cards.race import (
-    every_k_card,
-    race_chart_card,
-    race_counts_card,
-    standings_card,
-)
 from specview.inspector.widgets.cards.startup import failed_start_card, startup_card
 from specview.inspector.widgets.cards.trouble import findings_card, rejections_card
 from specview.inspector.widgets.frame import Keys, TitlePart
@@ -54,7 +49,6 @@ setting. The arrow keys, or a click on a token, a column or a rejection, open a 
 In a **race**, no drafter is in use, and all are scored on the same answers. **tok/round** is what
 each would give at that k, and ~ marks an estimate. ↑ and ↓ pick whose drafts colour the answer.
 """
-_RACE_CARDS = {"counts": race_counts_card, "rejections": every_k_card}  # by the page they fill
 _RACE_ACTIONS = ("next_drafter", "lower_race_k", "use_drafter")
 
 
@@ -265,11 +259,17 @@ class SessionScreen(Panels):
         else:
             self.notices.clear()
 
+    def compose(self) -> ComposeResult:
+        # The screen's classes are set before it has panels, since each change restyles them all.
+        self.fit(self.app.size)
+        self.see_what_there_is(self.session)
+        return super().compose()
+
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self._draw_strip())
 
     def on_resize(self, event: events.Resize) -> None:
-        self.fit(event)
+        self.fit(event.size)
         self.draw(at_once=True)
 
     def on_token_view_selected(self) -> None:
@@ -365,8 +365,8 @@ class SessionScreen(Panels):
 
     def _card(self, page: str) -> Callable[[CardArea], Card]:
         facts = self.facts
-        if race := self.race.ranking:
-            return partial(_RACE_CARDS.get(page, race_chart_card), race, self.race.row)
+        if self.race.ranking:
+            return self.race.card(page)
         if page == "rejections":
             return partial(rejections_card, facts.ranking)
         if page == "findings":
@@ -401,7 +401,7 @@ class SessionScreen(Panels):
         answer = self.facts.answer(session, self.unmeasured(), self.offered_finding())
         self.verdict.show(replace(answer, race=self.race.ranking), self.roomy)
         if self.race.ranking:
-            self.standings.show(partial(standings_card, self.race.ranking, self.race.row))
+            self.standings.show(self.race.card("standings"))
         if self.has_lower:
             self.main.remove_class("-open")
             self.main.show(self._card(self.page))

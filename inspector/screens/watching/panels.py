@@ -1,8 +1,8 @@
 """The session screen's panels, and which of them show at each window size."""
 
-from textual import events
 from textual.app import ComposeResult
 from textual.containers import Container, Horizontal
+from textual.geometry import Size
 from textual.widget import Widget
 
 from specview.inspector.widgets.cards import over_time
@@ -83,10 +83,10 @@ class Panels(AppScreen[None]):
         yield Area(words, self.figures, id="body")
         yield from (self.notices, self.controls(), KeyBar())
 
-    def fit(self, event: events.Resize) -> None:
-        wide = event.size.width >= _WIDE
+    def fit(self, window: Size) -> None:
+        wide = window.width >= _WIDE
         self.set_class(wide, "-wide")
-        self.set_class(wide and event.size.height >= _TALL, "-roomy")
+        self.set_class(wide and window.height >= _TALL, "-roomy")
 
     def turn_page(self) -> None:
         """Scrolls the main box on, or shows the next page once it has reached its end."""
@@ -97,7 +97,7 @@ class Panels(AppScreen[None]):
 
     def share_room(self, session: Session, k: int, covered: bool) -> None:
         """Shows the panels that fit and have data. `covered`: a round or a start is on show."""
-        self._see_what_there_is(session)
+        self.see_what_there_is(session)
         racers = len(session.race.drafters) if session.race and session.is_racing else 0
         self.set_class(racers > 0, "-racing")
         if self.page not in self._pages():
@@ -130,7 +130,7 @@ class Panels(AppScreen[None]):
         self.figures.set_class(self.requests.display, "-squeezed")
         self.fleet.display = len(self.fleet.rows) > 1
 
-    def _see_what_there_is(self, session: Session) -> None:
+    def see_what_there_is(self, session: Session) -> None:
         observed = bool(session.launch and session.launch.started.kind == "observe")
         ran = session.segments or any(launch.ready for launch in session.launches.values())
         counts_only = observed and not session.requests

@@ -1,11 +1,20 @@
 """What the session screen shows of a race: its ranking, and the answer as one drafter had it."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from specview.inspector.widgets.cards.card import Card, CardArea
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting
-from specview.sessions.whatif.race import RaceRanking, race_ranking
-from specview.sessions.whatif.raced import AnswerAsDrafted
-from specview.sessions.whatif.settings import RacePlace
+
+# The what-if package is slow to import, so it waits until there is a race.
+if TYPE_CHECKING:
+    from specview.sessions.whatif.race import RaceRanking
+    from specview.sessions.whatif.raced import AnswerAsDrafted
 
 _ROUNDS_A_FRAME = 300
 
@@ -37,9 +46,23 @@ class RaceChoice:
             return ""
         return f"{self.ranking.table.name(self.ranking.rows[self.row])} k={self.ranking.k}"
 
+    def card(self, page: str) -> Callable[[CardArea], Card]:
+        """The card that fills that page of the session screen during a race."""
+        from specview.inspector.widgets.cards import race
+
+        assert self.ranking
+        cards = {
+            "standings": race.standings_card,
+            "counts": race.race_counts_card,
+            "rejections": race.every_k_card,
+        }
+        return partial(cards.get(page, race.race_chart_card), self.ranking, self.row)
+
     def rank(self, session: Session) -> None:
         self.ranking = None
         if session.is_racing:
+            from specview.sessions.whatif.race import race_ranking
+
             self.ranking = race_ranking(session, self._k, intervals=False)
 
     def pick(self, row: int) -> None:
@@ -61,6 +84,9 @@ class RaceChoice:
         if ranking is None or request is None:
             self._answer = None
             return session
+        from specview.sessions.whatif.raced import AnswerAsDrafted
+        from specview.sessions.whatif.settings import RacePlace
+
         place = RacePlace(ranking.race, ranking.order[self.row])
         # A seek gives another session, in which the same answer may be shorter.
         answer_of = (session, request.id, ranking.race.number, place.drafter, ranking.k)
