@@ -6,14 +6,12 @@ import difflib
 import os
 import re
 import shlex
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import platformdirs
-import tomli_w
 
 from specview.engine.vllm.compose import is_compose, words_for_compose
 from specview.engine.vllm.container import variables_of
@@ -341,6 +339,8 @@ def save_profile(name: str, argv: Sequence[str]) -> Path:
             f"'{one_line(name, 64)}' cannot name a profile.",
             "Use up to 64 letters, digits, dots, dashes and underscores.",
         )
+    import tomli_w
+
     document = _read_profiles_file()
     document.setdefault("profiles", {}).setdefault(name, {})["args"] = list(argv)
     path = profiles_path()
@@ -362,6 +362,8 @@ def _read_profiles_file() -> dict[str, Any]:
     path = profiles_path()
     if not path.exists():
         return {}
+    import tomllib  # slow to import, and most commands read no profile
+
     next_step = "Save it as UTF-8, or move it away. It has not been changed."
     content = decode_exactly(path, read_bytes(path, MAX_BYTES), next_step=next_step)
     try:

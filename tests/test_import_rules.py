@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.engine.vllm.fake.options import fake_options
+from tests.support.terminal import Terminal
+
 ROOT = Path(__file__).parents[1]
 FORBIDDEN = {
     "sessions": (
@@ -79,6 +82,56 @@ def test_reading_the_command_line_imports_nothing_heavy(argv):
     code += f"build_parser({argv}); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"textual", "plotext", "torch", "httpx", "aiohttp", "huggingface_hub"} & set(loaded)
+
+
+# Ends the process as the app paints its first frame, and writes down what it had imported.
+UNTIL_THE_FIRST_FRAME = """
+import os, sys
+from pathlib import Path
+from specview.inspector.cli.main import main
+from specview.inspector.screens.app import SpecviewApp
+
+def list_modules(app):
+    if len(app.screen_stack) > 1 and app.screen.is_mounted:
+        Path(os.environ["MODULES"]).write_text(" ".join(sys.modules))
+        os._exit(0)
+
+SpecviewApp.post_display_hook = list_modules
+main()
+"""
+NOT_FOR_A_FIRST_FRAME = {
+    "torch",
+    "markdown_it",
+    "tomllib",
+    "specview.sessions.whatif",
+    "specview.sessions.report.document",
+    "specview.inspector.screens.breakdown",
+    "specview.inspector.screens.picker",
+    "specview.inspector.screens.sweep",
+}
+
+
+def modules_at_the_first_frame(folder, *argv, env=None):
+    listed = folder / "modules"
+    program = [sys.executable, "-c", UNTIL_THE_FIRST_FRAME]
+    with Terminal(*argv, program=program, env={"MODULES": str(listed), **(env or {})}) as terminal:
+        assert terminal.wait_for_exit() == 0
+    return set(listed.read_text().split())
+
+
+@pytest.mark.parametrize("argv", [[], ["replay", "tour"]])
+def test_a_first_frame_waits_for_nothing_that_it_does_not_show(argv, tmp_path):
+    loaded = modules_at_the_first_frame(tmp_path, *argv)
+    assert not loaded & {*NOT_FOR_A_FIRST_FRAME, "aiohttp", "specview.engine.vllm.source"}
+
+
+def test_the_first_frame_of_a_run_waits_for_no_findings_or_speedups(tmp_path):
+    fake = fake_options(tmp_path)
+    argv = ["run", fake.model, "--vllm", fake.vllm, "--method", "ngram", "-k", "3"]
+    loaded = modules_at_the_first_frame(tmp_path, *argv, env=fake.env)
+    assert "specview.inspector.screens.watching.live" in loaded
+    judges = {"specview.sessions.findings", "specview.sessions.speed.measurement"}
+    assert not loaded & (NOT_FOR_A_FIRST_FRAME | judges)
 
 
 def test_no_two_classes_share_a_name():

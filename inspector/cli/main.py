@@ -7,8 +7,10 @@ import io
 import os
 import sys
 from collections.abc import Collection, Sequence
+from types import ModuleType
 from typing import Any, NoReturn
 
+from specview.inspector.cli.imports import collector_paused
 from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
 
 COMMANDS = {
@@ -82,7 +84,7 @@ def _add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
         else:
             options.add_sweep_arguments(parser)
     else:
-        importlib.import_module(f"specview.inspector.cli.commands.{command}").add_arguments(parser)
+        _module_of(command).add_arguments(parser)
 
 
 def favour_latency() -> None:
@@ -101,7 +103,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # an ASCII locale must not crash us
     try:
-        status = _dispatch(parse(sys.argv[1:] if argv is None else argv))
+        status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except SpecviewError as error:
         return _fail(error)
@@ -122,12 +124,19 @@ def _fail(error: SpecviewError) -> int:
     return error.exit_status
 
 
-def _dispatch(args: argparse.Namespace) -> int:
+def _run(argv: Sequence[str]) -> int:
+    with collector_paused():
+        args = parse(argv)
     if args.version:
         from importlib.metadata import version
 
         print("specview", version("specview"))
         return 0
-    command = importlib.import_module(f"specview.inspector.cli.commands.{args.command or 'start'}")
+    with collector_paused():
+        command = _module_of(args.command or "start")
     result: int | list[str] = command.run(args)  # the start screen ends in another command
-    return result if isinstance(result, int) else _dispatch(parse(result))
+    return result if isinstance(result, int) else _run(result)
+
+
+def _module_of(command: str) -> ModuleType:
+    return importlib.import_module(f"specview.inspector.cli.commands.{command}")

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from specview.engine.conductor import Conductor
 from specview.engine.live.feed import Feed
+from specview.inspector.cli.imports import collector_paused
 from specview.inspector.terminal.capabilities import preferred_palette, termination_interrupts
 from specview.inspector.terminal.headless import StreamPrinter
 from specview.inspector.terminal.streams import (
@@ -67,8 +68,9 @@ def watch(
 
 
 def _run_app(conductor: Conductor, duration: float | None) -> int:
-    from specview.inspector.screens.app import show
-    from specview.inspector.screens.watching.live import LiveScreen
+    with collector_paused():
+        from specview.inspector.screens.app import show
+        from specview.inspector.screens.watching.live import LiveScreen
 
     conductor.start()  # after the imports, which the engine's threads would slow down
     show(LiveScreen(conductor, duration))

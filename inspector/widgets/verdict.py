@@ -12,17 +12,16 @@ from rich.text import Text
 from specview.inspector.widgets.cards.trouble import advice, named
 from specview.inspector.widgets.drawn import StatelessPanel, retitle
 from specview.sessions.acceptance.figures import Figures
-from specview.sessions.findings import Finding
-from specview.sessions.findings.health import Health
 from specview.sessions.report.drawing import digits
 from specview.sessions.report.drawing.lines import prose, wrapped
 from specview.sessions.report.drawing.palette import Palette
-from specview.sessions.speed.difference import VERDICT_MARKS
-from specview.sessions.speed.speedups import Speedup
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import span
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # the first frame does without these
+    from specview.sessions.findings import Finding
+    from specview.sessions.findings.health import Health
+    from specview.sessions.speed.speedups import Speedup
     from specview.sessions.whatif.race import RaceRanking
 
 QUESTION = "Is this drafter making your model faster?"
@@ -108,6 +107,8 @@ def _race_first(race: RaceRanking, answer: VerdictFacts, palette: Palette, large
 def _speedup_first(
     answer: VerdictFacts, speedup: Speedup, width: int, palette: Palette, large: bool
 ) -> _Lead:
+    from specview.sessions.speed.difference import VERDICT_MARKS
+
     if speedup.verdict in ("faster", "slower"):
         ink = palette.green if speedup.verdict == "faster" else palette.red
         tone, words, lacks = f"-{speedup.verdict}", speedup.sentence, ""

@@ -4,6 +4,7 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
+from specview.inspector.cli.imports import collector_paused
 from specview.inspector.terminal.capabilities import is_interactive, preferred_palette
 from specview.inspector.terminal.headless import StreamPrinter
 from specview.inspector.terminal.streams import print_document, print_result, stdout, warn
@@ -62,8 +63,9 @@ def _play(path: Path, args: argparse.Namespace) -> None:
         if args.request is not None:
             player.index()
             request = named(player.whole.requests, args.request, path)[0]
-        from specview.inspector.screens.app import show
-        from specview.inspector.screens.watching.replay import ReplayScreen
+        with collector_paused():
+            from specview.inspector.screens.app import show
+            from specview.inspector.screens.watching.replay import ReplayScreen
 
         show(ReplayScreen(player, args.speed, playing=not args.paused, request=request))
         _print_recap(player, args.file)

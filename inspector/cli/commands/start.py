@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from specview.engine.backends import default_backend
+from specview.inspector.cli.imports import collector_paused
 from specview.inspector.screens.start.menu import (
     Setup,
     command_line,
@@ -20,8 +21,9 @@ def run(args: argparse.Namespace) -> int | list[str]:
     if not is_interactive():
         print(printable(_without_a_terminal()))
         return 0
-    from specview.inspector.screens.app import show
-    from specview.inspector.screens.start.screen import StartScreen
+    with collector_paused():
+        from specview.inspector.screens.app import show
+        from specview.inspector.screens.start.screen import StartScreen
 
     argv = show(StartScreen())
     if not isinstance(argv, list):

@@ -1,8 +1,11 @@
 """What the live view and the replay share: what the panels show, and the keys that only look."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from textual import events
 from textual.app import ComposeResult
@@ -26,10 +29,12 @@ from specview.inspector.widgets.status import status_of
 from specview.inspector.widgets.tables import RequestList
 from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions.acceptance.rejections import Place
-from specview.sessions.findings import Finding
 from specview.sessions.model.events import Capabilities
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
+
+if TYPE_CHECKING:
+    from specview.sessions.findings import Finding
 
 FRAME_SECONDS = 1 / 30
 

@@ -1,20 +1,26 @@
 """The statistics and findings that the session screen shows, computed a little at a time."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from specview.inspector.widgets.cards.acceptance import ShownSetting
 from specview.inspector.widgets.cards.over_time import Moment
 from specview.inspector.widgets.status import drafting_in_force
 from specview.inspector.widgets.verdict import VerdictFacts
 from specview.sessions.acceptance.figures import setting_figures
 from specview.sessions.acceptance.rejections import LiveRanking, RejectionRanking
-from specview.sessions.findings import Finding, find, rounds_needed
-from specview.sessions.findings.health import health_of
 from specview.sessions.inputs.log.startup import VLLM
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting
 from specview.sessions.model.traffic import SettingTraffic
-from specview.sessions.speed.decision import Decision, decisions
-from specview.sessions.speed.speedups import Speedup, speedup_for, speedups
+
+# Findings and speed-ups are slow to import, and the first frame of a run has none to show.
+if TYPE_CHECKING:
+    from specview.sessions.findings import Finding
+    from specview.sessions.speed.decision import Decision
+    from specview.sessions.speed.speedups import Speedup
 
 _EARLIER_SHOWN = 3
 _WINDOWS = 120
@@ -49,13 +55,24 @@ class ScreenFacts:
     @property
     def progress(self) -> tuple[int, int] | None:
         """The rounds so far, and those that a diagnosis takes."""
-        return rounds_needed(self._traffic[0].whole) if self._traffic else None
+        if not self._traffic:
+            return None
+        from specview.sessions.findings import rounds_needed
+
+        return rounds_needed(self._traffic[0].whole)
 
     def changed(self) -> None:
         self._rankings_left = _RANKINGS_AFTER_A_CHANGE
 
     def judge(self, session: Session) -> None:
         """Refreshes the findings, speed-ups and decisions of the whole session."""
+        if not (session.segments or session.notices):
+            self._all_findings, self._speedups, self._decisions = [], [], []
+            return
+        from specview.sessions.findings import find
+        from specview.sessions.speed.decision import decisions
+        from specview.sessions.speed.speedups import speedups
+
         self._all_findings = [
             finding for finding in find(session) if finding.code not in _SHOWN_ELSEWHERE
         ]
@@ -105,7 +122,7 @@ class ScreenFacts:
         """Collects what the verdict panel shows."""
         drafting = drafting_in_force(session)
         traffic = self._traffic[0] if self._traffic else None
-        speedup = speedup_for(self._speedups, drafting, traffic.whole.id if traffic else None)
+        speedup = self._speedup_of(drafting, traffic)
         last_speedup = self._speedups[-1] if self._speedups else None
         launch = session.launch
         if drafting.method == "none" and launch and launch.started.kind == "measure":
@@ -115,6 +132,8 @@ class ScreenFacts:
             traffic = None
         figures = health = progress = None
         if traffic:
+            from specview.sessions.findings.health import health_of
+
             figures = self.settings[0].figures
             health = health_of(traffic, self._all_findings)
             progress = self.progress
@@ -131,6 +150,13 @@ class ScreenFacts:
             offered=offered,
             missing=_missing_from_source(session),
         )
+
+    def _speedup_of(self, drafting: Drafting, traffic: SettingTraffic | None) -> Speedup | None:
+        if not self._speedups:
+            return None
+        from specview.sessions.speed.speedups import speedup_for
+
+        return speedup_for(self._speedups, drafting, traffic.whole.id if traffic else None)
 
     def _first_finding_about(self, current: SettingTraffic | None) -> Finding | None:
         """Returns the first finding that is not about an earlier setting."""

@@ -1,9 +1,12 @@
 """The session of a running engine, and the keys that command it."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 from textual import events
@@ -17,11 +20,13 @@ from specview.inspector.screens.watching.commands import EngineCommands
 from specview.inspector.screens.watching.dialogs import SamplingDialog
 from specview.inspector.widgets.frame import Keys
 from specview.inspector.widgets.prompt_box import PromptBox
-from specview.sessions.findings import Finding
 from specview.sessions.model.events import Event
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import MAX_K, NO_DRAFTER, Drafting, Sampling
+
+if TYPE_CHECKING:
+    from specview.sessions.findings import Finding
 
 _NEED_OUR_ENGINE = {
     "method": "Another drafter takes a restart, and specview did not start this server. "

@@ -1,19 +1,24 @@
 """Where the drafter goes wrong: its most frequent rejections, and the findings."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rich.style import Style
 from rich.text import Text
 
 from specview.inspector.widgets.cards.card import Card, CardArea
 from specview.sessions.acceptance.rejections import RejectionRanking
-from specview.sessions.findings import Finding
 from specview.sessions.report.drawing.bars import block
 from specview.sessions.report.drawing.lines import prose, wrapped
 from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.report.drawing.stream import quoted
 from specview.sessions.text.escapes import printable
 from specview.sessions.text.figures import plural
+
+if TYPE_CHECKING:
+    from specview.sessions.findings import Finding
 
 _FINDINGS_SHOWN = 12
 _COUNTS = len("   times  answers ")
