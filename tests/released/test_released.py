@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +51,16 @@ def test_a_stored_profile_opens_whole(capsys, monkeypatch, tmp_path):
     assert [(row["method"], row["k"]) for row in plan["launches"]] == [("none", 0), ("eagle3", 3)]
     for part in ("vllm serve target", "--tensor-parallel-size 8", "--max-model-len 8192"):
         assert part in plan["launches"][1]["command"]
+
+
+def test_a_stored_profile_keeps_its_container(capsys):
+    folder = Path(os.environ["SPECVIEW_CONFIG_DIR"])
+    folder.mkdir()
+    shutil.copy(HERE / "fixtures" / "profiles-with-a-container.toml", folder / "profiles.toml")
+    assert main(["sweep", "--profile", "rocm", "--dry-run", "--json"]) == 0
+    command = json.loads(capsys.readouterr().out)["launches"][1]["command"]
+    assert command.startswith("docker run --name vllm -p 8000:8000 --device /dev/kfd -e HF_TOKEN ")
+    assert "vllm/vllm-openai-rocm /models/target" in command and '"ngram"' in command
 
 
 def stored_report(name, capsys):

@@ -223,9 +223,11 @@ def _add_drafting(group: argparse._ArgumentGroup, sweep: bool) -> None:
     )
     if sweep:
         add("-k", type=whole_list(0, MAX_K), metavar="LIST", help="draft lengths, as in 1,3,7")
+        max_k_help = "the largest k to measure, where -k is not given"
     else:
         add("-k", type=whole(0, MAX_K), metavar="N", help="the draft length, in tokens")
-    add("--max-k", type=whole(1, MAX_K), metavar="N", help="the largest k that needs no restart")
+        max_k_help = "the largest k that needs no restart"
+    add("--max-k", type=whole(1, MAX_K), metavar="N", help=max_k_help)
     add(
         "--speculative-config",
         metavar="JSON",
