@@ -29,9 +29,10 @@ from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import plural
 from specview.sessions.whatif.rounds import imagined
 from specview.sessions.whatif.rows import WhatIfRow
-from specview.sessions.whatif.table import WhatIf, samplings_of, what_if
+from specview.sessions.whatif.table import samplings_of, what_if
+from specview.sessions.whatif.verdict import WhatIf
 
-_WIDE = 116
+_COLUMNS_FOR_A_CHART = 116
 _NOTHING = (
     "There is nothing to replay yet. A what-if needs an answer with its token ids, or a drafter's "
     "acceptance by position at a k above 1."
@@ -110,7 +111,7 @@ drafters, and takes any k.
         self._sampling: str | None = None
         self._requests: list[Request] = []
         self._progress = ("reading the answers", 0.0)
-        self._left = False
+        self._closed_by_user = False
         self._imagining = False  # an answer is being replayed under the chosen setting
         self._header = TitleBar()
         self._headline = _WhatIfHeadline()
@@ -136,7 +137,7 @@ drafters, and takes any k.
         in_background(self, self._work_out, self._show, self._show_failure)
 
     def on_unmount(self) -> None:
-        self._left = True
+        self._closed_by_user = True
 
     def why_not(self, action: str) -> str:
         if action == "apply" and not self._live:
@@ -182,7 +183,7 @@ drafters, and takes any k.
             view.scroll_relative(y=step * max(view.size.height - 1, 1), animate=False, force=True)
 
     def on_resize(self) -> None:
-        self._chart.display = self.size.width >= _WIDE
+        self._chart.display = self.size.width >= _COLUMNS_FOR_A_CHART
 
     def on_document_table_picked(self) -> None:
         if self._result and (row := self._row):
@@ -198,7 +199,7 @@ drafters, and takes any k.
     def _work_out(self) -> WhatIf | None:
         def progress(what: str, share: float) -> None:
             self._progress = what, share
-            if self._left:
+            if self._closed_by_user:
                 raise _ScreenClosed
 
         with contextlib.suppress(_ScreenClosed):
@@ -233,7 +234,8 @@ drafters, and takes any k.
         self._notes.show(partial(_notes_card, result, self._recording))
         answers = result.answers.answers if result.rows else []
         self._requests = [answer.request for answer in answers]
-        self._answers.display, self._notes.display = bool(answers), not answers
+        self._answers.display = bool(answers)
+        self._notes.display = not answers
         self._headline.display = self.query_one("#top").display = bool(result.rows)
         self.refresh_bindings()
         if not result.rows:
@@ -243,9 +245,8 @@ drafters, and takes any k.
         if ids and self._request not in ids:
             self._request = ids[-1]
         table, places = what_if_table(result)
-        self._settings.show(
-            table, places, result.rows.index(result.picks[0]) if result.picks else 0
-        )
+        cursor = result.rows.index(result.picks[0]) if result.picks else 0
+        self._settings.show(table, places, cursor)
 
     def _draw_answers(self) -> None:
         row, result = self._row, self._result

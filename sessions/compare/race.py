@@ -43,6 +43,8 @@ class Lane:
 
 @dataclass(frozen=True)
 class Race:
+    """One prompt, and the answer that each side gave to it."""
+
     prompt: Prompt
     lanes: tuple[Lane, ...]
 
@@ -73,9 +75,11 @@ def races_between(sides: Sequence[Side]) -> list[Race]:
             if request.prompt.messages and _ran_whole(request):
                 entrants = lanes.setdefault(request.prompt.messages, {})
                 entrants[side.letter] = Lane(side, request)  # the last: the first may be a warm-up
-    races = [Race(Prompt(asked), tuple(by_side.values())) for asked, by_side in lanes.items()]
-    contested = [race for race in races if len(race.lanes) > 1]
-    return sorted(contested, key=lambda race: -len(race.lanes))
+    races = []
+    for messages, entrants in lanes.items():
+        if len(entrants) > 1:
+            races.append(Race(Prompt(messages), tuple(entrants.values())))
+    return sorted(races, key=lambda race: -len(race.lanes))
 
 
 def _ran_whole(request: Request) -> bool:

@@ -24,7 +24,9 @@ class RaceCounts:
     def __init__(self, drafters: int, k: int) -> None:
         self.tokens = 0
         self.prefills = 0  # each gave an answer's first token, in a round with no draft
-        self.by_drafter = [[RoundCounts() for _ in range(k)] for _ in range(drafters)]
+        self.by_drafter: list[list[RoundCounts]] = []  # and then by k
+        for _ in range(drafters):
+            self.by_drafter.append([RoundCounts() for _ in range(k)])
 
     def outcomes(self, drafter: int, k: int) -> RoundCounts:
         return self.by_drafter[drafter][k - 1]
@@ -34,13 +36,13 @@ class RaceCounts:
 
     def add_position(self, position: int) -> None:
         self.tokens += 1
-        if position == 1:
+        if position == 1:  # the first drafts come after the prefill's token
             self.tokens += 1
             self.prefills += 1
 
     def copy(self) -> "RaceCounts":
         twin = copy.copy(self)
-        twin.by_drafter = [[counts.copy() for counts in by_k] for by_k in self.by_drafter]
+        twin.by_drafter = [list(map(Counter.copy, by_k)) for by_k in self.by_drafter]
         return twin
 
 

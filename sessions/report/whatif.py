@@ -17,7 +17,7 @@ from specview.sessions.report.document import (
 )
 from specview.sessions.text.figures import UNKNOWN, number, plural
 from specview.sessions.whatif.rows import WhatIfRow
-from specview.sessions.whatif.table import WhatIf
+from specview.sessions.whatif.verdict import WhatIf
 
 _STAR = "★"
 _RECORDED_SHOWN = 6

@@ -103,7 +103,8 @@ def answers_of(
     newest = launch_of(session, requests[-1]) if requests else session.launch
     for done, request in enumerate(requests):
         progress("reading the answers", done / len(requests))
-        ids, launch = request.token_ids, launch_of(session, request)
+        ids = request.token_ids
+        launch = launch_of(session, request)
         if len(ids) != request.tokens:
             left_out[_NO_IDS] += 1
         elif not _fits_a_vocabulary(request, ids):

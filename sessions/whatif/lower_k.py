@@ -16,9 +16,11 @@ from specview.sessions.model.tally import Tally
 
 Outcome = tuple[int, int]  # of a round: the tokens verified, and those accepted
 _Token = tuple[int, bool | None]  # its depth in the draft, and whether it was guessed
-_ROUNDS_MADE_UP, _ROUNDS_FOR_ERROR = 50_000, 5000
+_ROUNDS_MADE_UP = 50_000
+_ROUNDS_FOR_ERROR = 5000
 # The largest errors on AMD's sweeps. A lower k also narrows a block, which changes its guesses.
-ERROR_IN_TURN, ERROR_OF_A_BLOCK = 0.04, 0.12
+ERROR_IN_TURN = 0.04
+ERROR_OF_A_BLOCK = 0.12
 # The draft model and the copying methods guess from the text alone, so depth does not matter.
 _STATELESS = ("draft_model", "ngram", "ngram_gpu", "suffix")
 
@@ -32,7 +34,7 @@ class LowerK:
             reached = tally.reached_at
         rates = [hits / max(n, 1) for hits, n in zip(tally.accepted_at, reached, strict=False)]
         deepest = max((at for at, n in enumerate(reached[: len(rates)]) if n), default=0)
-        self._bonus = rates[deepest]
+        self._bonus = rates[deepest]  # the chance of guessing a bonus token
         # A rate that rises with depth shows easier text, not a better drafter.
         self._rates = [*itertools.accumulate(rates, min)]
         self._stateless = method in _STATELESS
@@ -87,7 +89,8 @@ class LowerK:
 
 def made_up_rounds(tally: Tally) -> tuple[Sequence[Outcome], float]:
     """Rounds that add up to totals, in a seeded order, and how many each stands for."""
-    scale, k = max(tally.rounds / _ROUNDS_MADE_UP, 1), len(tally.accepted_at)
+    scale = max(tally.rounds / _ROUNDS_MADE_UP, 1)
+    k = len(tally.accepted_at)
     at_least = [round(count / scale) for count in (tally.rounds, *tally.accepted_at, 0)]
     exactly = Counter({(k, n): at_least[n] - at_least[n + 1] for n in range(k + 1)})
     rounds = list(exactly.elements())

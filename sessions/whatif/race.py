@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from specview.sessions.acceptance.figures import figures_of
 from specview.sessions.acceptance.intervals import student_t
-from specview.sessions.model.events import SegmentStarted
 from specview.sessions.model.race import DrafterRace, RaceCounts
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
@@ -19,14 +18,20 @@ from specview.sessions.speed.sweep_command import LiveStart, sweep_command
 from specview.sessions.text.figures import plural
 from specview.sessions.whatif.answers import RecordedAnswers
 from specview.sessions.whatif.guesses import tally_of
-from specview.sessions.whatif.rows import SAMPLED, WhatIfRow
+from specview.sessions.whatif.rows import SAMPLED, WhatIfRow, doubts_of, segment_for
 from specview.sessions.whatif.sample import FEWEST_TOKENS, TextSample
 from specview.sessions.whatif.settings import RacePlace
-from specview.sessions.whatif.table import WORTH_MEASURING, WhatIf
+from specview.sessions.whatif.verdict import (
+    NOT_A_SPEEDUP,
+    PLAIN_DECODING,
+    WORTH_MEASURING,
+    WhatIf,
+    worth_measuring,
+)
 
 _FEWEST_CONVERSATIONS = 3
+_NO_DRAFT = (0, 0)  # the outcome of a round that drafted nothing
 _MOST_CONFIRMED = 3  # each costs a sweep several launches
-_NOT_A_SPEEDUP = "That is not a speed-up, since a round costs more than a decode step."
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class RaceRanking:
 
     @property
     def decided(self) -> bool:
-        return not (self.table.lacks or self.close)
+        return not (self.table.why_undecided or self.close)
 
     @property
     def subject(self) -> str:
@@ -60,15 +65,15 @@ class RaceRanking:
         name = self.table.name(best)
         about = "" if best.exact else "about "
         gives = f"{about}{best.per_round:.2f} tokens a round at k={self.k}"
-        if self.table.lacks:
-            return f"Undecided: {name} leads so far, with {gives}.", self.table.lacks
+        if self.table.why_undecided:
+            return f"Undecided: {name} leads so far, with {gives}.", self.table.why_undecided
         if best.per_round < WORTH_MEASURING:
-            return f"None would help: {name} gives only {gives}.", "Plain decoding gives 1.00."
+            return f"None would help: {name} gives only {gives}.", PLAIN_DECODING
         if self.close:
             *others, last = map(self.table.name, self.close)
             rivals = f"{', '.join(others)} and {last} are" if others else f"{last} is"
             return f"Undecided: {name} leads, with {gives}.", f"{rivals} too close to call."
-        return f"{name} drafts best, with {gives}.", _NOT_A_SPEEDUP
+        return f"{name} drafts best, with {gives}.", NOT_A_SPEEDUP
 
     @property
     def picks(self) -> list[WhatIfRow]:
@@ -76,7 +81,7 @@ class RaceRanking:
         if self.race.total.tokens < FEWEST_TOKENS:
             return []
         count = min(max(1 + len(self.close), 2), _MOST_CONFIRMED)
-        return [row for row in self.rows[:count] if row.per_round >= WORTH_MEASURING]
+        return worth_measuring(self.rows[:count])
 
     def command(self, recording: str | None, live: LiveStart | None = None) -> str | None:
         """The sweep that would confirm the picks. `recording` is a file that has the requests."""
@@ -101,8 +106,7 @@ def race_ranking(
     k = min(k or race.k, race.k)
     sampling = None if race.sampled else Sampling()
     segments = [
-        Segment(SegmentStarted(0, 0, 0, replace(drafting, k=k), sampling, model=race.model))
-        for drafting in race.drafters
+        segment_for(replace(drafting, k=k), race.model, sampling) for drafting in race.drafters
     ]
     counted = _counts_by_answer(session, race) if intervals else [(0, 0, race.total)]
     for request, conversation, counts in counted:
@@ -112,18 +116,19 @@ def race_ranking(
             segment.note_conversation(request, conversation)
     order = sorted(range(len(segments)), key=lambda drafter: race.total.rounds(drafter, k))
     rows = [_row(race, drafter, segments[drafter]) for drafter in order]
-    close = [
-        row
-        for drafter, row in zip(order[1:], rows[1:], strict=True)
-        if not _is_clearly_ahead(race, k, order[0], drafter)
-    ]
-    notes = list(dict.fromkeys(doubt for row in rows for doubt in row.doubts))
-    if any(race.total.outcomes(drafter, k)[0, 0] for drafter in order):
+    close = []
+    for rival, row in zip(order[1:], rows[1:], strict=True):
+        if not _is_clearly_ahead(race, k, order[0], rival):
+            close.append(row)
+    notes = doubts_of(rows)
+    if any(race.total.outcomes(drafter, k)[_NO_DRAFT] for drafter in order):
         notes.append("Only tok/round counts the rounds in which a drafter had no draft.")
     if race.number > 1:
         notes.append("The drafters or their k changed, so only the last race is shown.")
     answers = RecordedAnswers([], session.launches.get(race.launch), Counter(), race.model)
-    table = WhatIf(rows, [], answers, notes, TextSample({}, frozenset()), _lacks(race), None)
+    table = WhatIf(
+        rows, [], answers, notes, TextSample({}, frozenset()), _why_undecided(race), None
+    )
     return RaceRanking(race, k, order, table, close)
 
 
@@ -146,7 +151,7 @@ def _row(race: DrafterRace, drafter: int, segment: Segment) -> WhatIfRow:
     return WhatIfRow(segment.drafting, figures_of(Session(), segment), tuple(doubts))
 
 
-def _lacks(race: DrafterRace) -> str:
+def _why_undecided(race: DrafterRace) -> str:
     """Why the race is too short to choose by. Empty if it is long enough."""
     conversations = len(race.paired[0])
     if conversations < _FEWEST_CONVERSATIONS:

@@ -1,7 +1,7 @@
 """A race's drafts, as the what-if takes them: as drafters to replay, and as rounds to draw."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -27,20 +27,21 @@ def raced_families(session: Session, answers: RecordedAnswers) -> list[DrafterFa
     race = session.race
     if not (race and any(is_raced_whole(race, answer.request) for answer in answers.answers)):
         return []
-    return [
-        DrafterFamily(
-            replace(drafting, k=None), partial(_guesser, drafter), raced=RacePlace(race, drafter)
-        )
-        for drafter, drafting in enumerate(race.drafters)
-        if not drafting.copies
-    ]
+    families = []
+    for drafter, drafting in enumerate(race.drafters):
+        if not drafting.copies:
+            guesser = partial(_guesser, drafter)
+            place = RacePlace(race, drafter)
+            families.append(DrafterFamily(replace(drafting, k=None), guesser, raced=place))
+    return families
 
 
 def _guesser(drafter: int) -> Guesser:
     def guess(answer: RecordedAnswer, ks: Sequence[int]) -> dict[int, Guesses]:
         drafts = [""] * len(answer.tokens)
         for event in answer.request.race_drafts:
-            draft, at = event.drafts[drafter], event.position
+            draft = event.drafts[drafter]
+            at = event.position
             right = answer.tokens[at : at + draft.accepted]
             drafts[at] = right.ljust(draft.drafted, UNKNOWN_TOKEN)[:LONGEST_DRAFT]
         return dict.fromkeys(ks, Guesses(answer.tokens, drafts))
@@ -55,7 +56,9 @@ class AnswerAsDrafted:
     """
 
     def __init__(self, launch: Launch | None, place: RacePlace, k: int, request: Request) -> None:
-        self._race_number, self._drafter, self._k = place.race.number, place.drafter, k
+        self._race_number = place.race.number
+        self._drafter = place.drafter
+        self._k = k
         drafting = replace(place.race.drafters[place.drafter], k=k)
         self.session = Session()
         if launch:
@@ -87,15 +90,17 @@ class AnswerAsDrafted:
         draft = _NO_DRAFT  # the prefill's token, or one from while a drafter was in use
         if event and event.position == self._position:
             draft = event.drafts[self._drafter]
-        drafted, accepted = min(draft.drafted, self._k), min(draft.accepted, self._k)
+        drafted = min(draft.drafted, self._k)
+        accepted = min(draft.accepted, self._k)
         self._read_tokens(request, accepted + 1)
         if not self._tokens or (len(self._tokens) <= accepted and not request.ended):
             return None
         kept = [self._tokens.popleft() for _ in range(min(accepted + 1, len(self._tokens)))]
         self._position += len(kept)
         draft = ScoredDraft(drafted, min(accepted, len(kept)), draft.wrong_text)
-        before, self._last_token = self._last_token, kept[-1]
-        return _round_of(request.id, draft, kept, before)
+        rejected = _rejected_tokens(draft, self._last_token)
+        self._last_token = kept[-1]
+        return round_event(request.id, kept, draft.accepted, rejected)
 
     def _next_drafts(self, request: Request) -> RaceDrafts | None:
         """The first drafts at or after the position."""
@@ -113,24 +118,52 @@ class AnswerAsDrafted:
             self._rounds_read += 1
 
 
-def _round_of(request: int, draft: ScoredDraft, kept: list[Token], before: Token | None) -> Round:
-    """`kept` are the round's tokens of the answer, and `before` is the one that precedes them."""
-    drafted, accepted = draft.drafted, draft.accepted
-    right = kept[:accepted]
-    own = kept[accepted] if accepted < len(kept) else None  # the target's token
-    texts = [NO_TEXT if token.text is None else token.text for token in right]
-    ids = [token.token_id or 0 for token in right]
-    for text in [*draft.wrong_text, *[NO_TEXT] * drafted][: drafted - accepted]:
-        texts.append(text or NO_TEXT)
+def raced_rounds(place: RacePlace, request: Request) -> Iterator[Round]:
+    """The rounds that the race counts for that drafter in that answer, at the launched k."""
+    answer = AnswerAsDrafted(None, place, place.race.k, request)
+    answer.catch_up(request)
+    raced_positions = {event.position for event in request.race_drafts}
+    if 1 in raced_positions:
+        raced_positions.add(0)  # the prefill
+    position = 0
+    for round_ in answer.session.requests[request.id].rounds:
+        if position in raced_positions:
+            yield round_
+        position += round_.kept
+
+
+def _rejected_tokens(draft: ScoredDraft, before: Token | None) -> list[tuple[int, str | None]]:
+    """The id and the text of each rejected token. `before` is the token that precedes the round."""
+    rejected: list[tuple[int, str | None]] = []
+    for at in range(draft.drafted - draft.accepted):
+        text = draft.wrong_text[at] if at < len(draft.wrong_text) else NO_TEXT
         # A wrong token's id is not recorded. It matters only in vLLM's filler, which repeats.
-        repeated = before.token_id if before and before.text == text else None
-        ids.append(ord(UNKNOWN_TOKEN) if repeated is None else repeated)
-    places = (*range(accepted), drafted)
+        token_id = ord(UNKNOWN_TOKEN)
+        if before and before.text == text and before.token_id is not None:
+            token_id = before.token_id
+        rejected.append((token_id, text))
+    return rejected
+
+
+def round_event(
+    request: int, kept: list[Token], accepted: int, rejected: Sequence[tuple[int, str | None]]
+) -> Round:
+    """A round that never ran. `kept` are its tokens of the answer: those accepted, and one more."""
+    ids = []
+    texts = []
+    for token in kept[:accepted]:
+        ids.append(token.token_id or 0)
+        texts.append(NO_TEXT if token.text is None else token.text)
+    for token_id, text in rejected:
+        ids.append(token_id)
+        texts.append(text or NO_TEXT)
+    own = kept[accepted] if accepted < len(kept) else None  # the target's; None past the end
+    places = (*range(accepted), len(ids))
     return Round(
         0,
         request,
         0,
-        drafted=drafted,
+        drafted=len(ids),
         accepted=accepted,
         cut=0 if own else 1,
         draft_ids=tuple(ids),

@@ -1,18 +1,18 @@
 """One answer's rounds under a what-if, to draw beside those that it really had."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 from msgspec.structs import replace
 
 from specview.sessions.model.events import Event, Round, SegmentStarted
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
-from specview.sessions.model.tokens import NO_TEXT, stream_of
+from specview.sessions.model.tokens import stream_of
 from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.whatif.answers import UNKNOWN_TOKEN, RecordedAnswers
 from specview.sessions.whatif.guesses import ReplayedRound
-from specview.sessions.whatif.raced import AnswerAsDrafted
+from specview.sessions.whatif.raced import AnswerAsDrafted, round_event
 from specview.sessions.whatif.rows import WhatIfRow, lower_k_of
 from specview.sessions.whatif.suffix import Suffix
 
@@ -81,26 +81,11 @@ def imagined(row: WhatIfRow, answers: RecordedAnswers, request: Request) -> Sess
 
 def _as_events(replayed: list[ReplayedRound], request: Request) -> Iterator[Round]:
     """Makes Round events. A rejected token has text only if the recording shows that token."""
-    seen = [token for round_ in request.rounds for token in stream_of(round_)]
+    seen = list(chain.from_iterable(map(stream_of, request.rounds)))
     kept = [token for token in seen if token.kept]
-    words = {token.token_id: token.text for token in seen}
+    text_of = {token.token_id: token.text for token in seen}
     for start, draft, accepted in (ReplayedRound(0, "", 0), *replayed):
         emitted = kept[start : start + accepted + 1]
-        accepted_tokens = emitted[:accepted]
-        own = emitted[accepted] if accepted < len(emitted) else None  # None past the answer's end
-        rejected_ids = list(map(ord, draft[len(accepted_tokens) :]))
-        texts = [NO_TEXT if token.text is None else token.text for token in accepted_tokens]
-        places = (*range(len(accepted_tokens)), len(draft))
-        yield Round(
-            0,
-            request.id,
-            0,
-            drafted=len(draft),
-            accepted=len(accepted_tokens),
-            cut=0 if own else 1,
-            draft_ids=(*(token.token_id or 0 for token in accepted_tokens), *rejected_ids),
-            draft_text=(*texts, *(words.get(token) or NO_TEXT for token in rejected_ids)),
-            token_id=own.token_id if own else None,
-            token_text=own.text if own and own.text else "",
-            special=tuple(at for at, token in zip(places, emitted, strict=False) if token.special),
-        )
+        accepted = min(accepted, len(emitted))
+        rejected = [(token_id, text_of.get(token_id)) for token_id in map(ord, draft[accepted:])]
+        yield round_event(request.id, emitted, accepted, rejected)

@@ -1,8 +1,9 @@
 """The figures of settings that never ran: replayed over the answers, or estimated from rounds."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -68,15 +69,29 @@ class WhatIfRow:
         return f"n={'–'.join(lengths)}"
 
     def as_json(self) -> dict[str, Any]:
+        segment = self.source.whole if self.source else None
         return self.figures.as_json() | {
-            "segment": self.source and self.source.whole.id,
-            "launch": self.source and self.source.whole.started.launch,
+            "segment": segment.id if segment else None,
+            "launch": segment.started.launch if segment else None,
             "options": self.drafting.options,
             "exact": self.exact,
             "ranked": not self.why_unranked,
             "error": self.error,
             "predicted_speedup": self.speedup,
         }
+
+
+def drafter_of(drafting: Drafting) -> tuple[str | None, str | None]:
+    """What the rows of one drafter have in common, whatever their k and options."""
+    return drafting.method, drafting.drafter
+
+
+def doubts_of(rows: Iterable[WhatIfRow]) -> list[str]:
+    """Every doubt that some row has, each once."""
+    doubts: list[str] = []
+    for row in rows:
+        doubts += row.doubts
+    return list(dict.fromkeys(doubts))
 
 
 class FamilyReplay:
@@ -97,9 +112,9 @@ class FamilyReplay:
         self._answers = [answer for answer in answers.answers if answer.request.id in self._spans]
         self._greedy = all(answer.greedy for answer in self._answers)
         sampling = Sampling() if self._greedy else None
-        self._segments = {
-            k: _segment(replace(family.drafting, k=k), answers.model, sampling) for k in ks
-        }
+        self._segments: dict[int, Segment] = {}
+        for k in ks:
+            self._segments[k] = segment_for(replace(family.drafting, k=k), answers.model, sampling)
 
     def search_ahead(self, answer: RecordedAnswer) -> None:
         """Lets a drafter that copies search the answer's prompt before `add`, in any order."""
@@ -137,10 +152,11 @@ class FamilyReplay:
             doubts.append(OVERLAPPED)
         rows = []
         for k, segment in self._segments.items():
-            at_k = tuple(filter(None, [*doubts, raced.doubt_at(k) if raced else ""]))
-            rows.append(
-                WhatIfRow(segment.drafting, figures_of(Session(), segment), at_k, self.family)
-            )
+            doubts_at_k = tuple(doubts)
+            if raced and raced.doubt_at(k):
+                doubts_at_k += (raced.doubt_at(k),)
+            figures = figures_of(Session(), segment)
+            rows.append(WhatIfRow(segment.drafting, figures, doubts_at_k, self.family))
         return rows
 
 
@@ -150,7 +166,9 @@ def replays_exactly(family: DrafterFamily, answers: Sequence[RecordedAnswer]) ->
 
 
 def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[WhatIfRow]:
-    source, setting = recorded.traffic, recorded.traffic.setting
+    """Yields the estimate for each of those ks, which are below the recorded one."""
+    source = recorded.traffic
+    setting = source.setting
     answers: Mapping[int, Sequence[Outcome]] = recorded.by_answer
     estimator = lower_k_of(source)
     scale = 1.0  # how many real rounds each one stands for
@@ -158,16 +176,19 @@ def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[WhatIf
     if totals_alone:
         rounds, scale = made_up_rounds(source.tally)
         answers = {0: rounds}
-    sample = [outcome for rounds in answers.values() for outcome in rounds]
+    all_rounds = list(chain.from_iterable(answers.values()))
     for k in ks:
-        segment = _segment(setting.with_k(k).drafting, setting.model, source.whole.started.sampling)
+        segment = segment_for(
+            setting.with_k(k).drafting, setting.model, source.whole.started.sampling
+        )
         for request, rounds in answers.items():
-            counts = Counter(estimator.outcomes(rounds, k))
-            outcomes = Counter({key: round(count * scale) for key, count in counts.items()})
+            outcomes = Counter(estimator.outcomes(rounds, k))
+            for outcome, count in outcomes.items():
+                outcomes[outcome] = round(count * scale)
             _add_answer(segment, request, outcomes)
             segment.note_conversation(request, recorded.conversations.get(request, request))
         figures = figures_of(Session(), segment)
-        error = round(estimator.error(sample, k) * (figures.mean_accepted_length or 1), 3)
+        error = round(estimator.error(all_rounds, k) * (figures.mean_accepted_length or 1), 3)
         what = "totals" if totals_alone else "rounds"
         doubt = f"A lower k of the recorded drafter is estimated from its {what}, to within the ±."
         if totals_alone and setting.drafting.copies:
@@ -179,7 +200,8 @@ def lower_k_of(source: SettingTraffic) -> LowerK:
     return LowerK(source.tally, source.setting.drafting.method)
 
 
-def _segment(drafting: Drafting, model: str, sampling: Sampling | None) -> Segment:
+def segment_for(drafting: Drafting, model: str, sampling: Sampling | None) -> Segment:
+    """An empty segment outside any session, to add up rounds that never ran."""
     return Segment(SegmentStarted(0, 0, 0, drafting, sampling, model=model))
 
 

@@ -27,7 +27,7 @@ class TextSample:
     @classmethod
     def of_parts(cls, parts: dict[RecordedAnswer, Spans]) -> "TextSample":
         distinct = frozenset((answer.tokens, spans) for answer, spans in parts.items())
-        tokens = sum(len(span) for _, spans in distinct for span in spans)
+        tokens = sum(_tokens_in(spans) for _, spans in distinct)
         return cls({answer.request.id: spans for answer, spans in parts.items()}, distinct, tokens)
 
     @classmethod
@@ -40,7 +40,7 @@ class TextSample:
 
     @property
     def tokens(self) -> int:
-        return sum(len(span) for spans in self.spans.values() for span in spans)
+        return sum(map(_tokens_in, self.spans.values()))
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,11 @@ def longest_drafts(settings: Iterable[SettingTraffic]) -> list[SettingTraffic]:
 def recorded_rounds(
     session: Session, traffic: SettingTraffic, answers: Sequence[RecordedAnswer]
 ) -> RecordedRounds:
+    """The setting's rounds, with the text among `answers` that they stand for."""
     by_answer, spans = _read_rounds(session, traffic)
     conversations = {request: session.requests[request].conversation for request in by_answer}
-    timed, served = [], {}
+    timed = []
+    served = {}
     for answer in answers:
         first = session.segments[answer.request.segments[0]]
         if first.for_timing or first.trials:
@@ -120,6 +122,10 @@ def sample_to_rank(everything: TextSample, sources: Sequence[RecordedRounds]) ->
     return everything
 
 
+def _tokens_in(spans: Spans) -> int:
+    return sum(map(len, spans))
+
+
 def _longest(settings: list[SettingTraffic]) -> SettingTraffic:
     """The setting with the longest drafts, preferring those with enough rounds."""
     most_rounds = max(traffic.tally.rounds for traffic in settings)
@@ -127,10 +133,12 @@ def _longest(settings: list[SettingTraffic]) -> SettingTraffic:
 
     def merit(traffic: SettingTraffic) -> tuple[bool, int, bool, int]:
         tally = traffic.tally
-        telling = has_enough_rounds(traffic.whole) and tally.rounds >= _LEAST_SHARE * most_rounds
+        long_enough = (
+            has_enough_rounds(traffic.whole) and tally.rounds >= _LEAST_SHARE * most_rounds
+        )
         positions = len(tally.accepted_at)
         same_context = traffic.setting.load.context == first_context
-        return telling and positions > 1, positions, same_context, tally.rounds
+        return long_enough and positions > 1, positions, same_context, tally.rounds
 
     return max(settings, key=merit)
 
@@ -156,5 +164,6 @@ def _read_rounds(
                 spans.append(range(start, end))
             place = end
         if outcomes:
-            by_answer[number], spans_by_answer[number] = outcomes, tuple(spans)
+            by_answer[number] = outcomes
+            spans_by_answer[number] = tuple(spans)
     return by_answer, spans_by_answer

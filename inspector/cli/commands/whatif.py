@@ -33,7 +33,8 @@ from specview.sessions.whatif.settings import (
     ngram_families,
     suffix_family,
 )
-from specview.sessions.whatif.table import WhatIf, samplings_of, what_if
+from specview.sessions.whatif.table import samplings_of, what_if
+from specview.sessions.whatif.verdict import WhatIf
 
 _RECORD = (
     "Record some traffic with `specview run --save FILE` or `specview attach --probe`, without "

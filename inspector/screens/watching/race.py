@@ -80,7 +80,8 @@ class RaceChoice:
         """
         if session.is_racing != (self.ranking is not None):
             self.rank(session)
-        ranking, self.behind = self.ranking, False
+        ranking = self.ranking
+        self.behind = False
         if ranking is None or request is None:
             self._answer = None
             return session

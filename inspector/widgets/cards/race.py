@@ -17,26 +17,26 @@ from specview.sessions.text.figures import UNKNOWN, number, percent
 from specview.sessions.whatif.race import RaceRanking
 from specview.sessions.whatif.settings import RacePlace
 
-_FIGURE = len("  tok/round")
-_DETAILS = "  length  accepted  basis    "
+_FIGURE_WIDTH = len("  tok/round")
+_DETAILS_HEADING = "  length  accepted  basis    "
 _WIDEST_CELL = 13
 _SHORTEST_BAR = 8
 _LONGEST_NAME = 28
 _DEEPEST_TINT = 0.4
-_CELL = len(" ~2.04 ")
+_NARROWEST_CELL = len(" ~2.04 ")
 
 
 def standings_card(ranking: RaceRanking, picked: int, area: CardArea) -> Card:
     """The drafters, the best first. Each keeps its colour as the order changes."""
     width, _, palette = area
     names = [one_line(ranking.table.name(row), _LONGEST_NAME) for row in ranking.rows]
-    beside_name = width - len("▸ A ") - _FIGURE
+    beside_name = width - len("▸ A ") - _FIGURE_WIDTH
     name_width = min(max(map(cell_len, [*names, "drafter"])), beside_name)
     spare = beside_name - name_width - 1
-    detailed = spare >= _SHORTEST_BAR + len(_DETAILS)
-    bar_width = spare - len(_DETAILS) if detailed else spare
-    heading = f"    {'drafter':{name_width}}{'tok/round':>{_FIGURE}} {'':{bar_width}}"
-    lines = [Text(heading + _DETAILS if detailed else heading, palette.muted)]
+    detailed = spare >= _SHORTEST_BAR + len(_DETAILS_HEADING)
+    bar_width = spare - len(_DETAILS_HEADING) if detailed else spare
+    heading = f"    {'drafter':{name_width}}{'tok/round':>{_FIGURE_WIDTH}} {'':{bar_width}}"
+    lines = [Text(heading + _DETAILS_HEADING if detailed else heading, palette.muted)]
     most = ranking.rows[0].per_round
     for index, (drafter, row) in enumerate(zip(ranking.order, ranking.rows, strict=True)):
         colour = palette.nth(drafter)
@@ -50,7 +50,7 @@ def standings_card(ranking: RaceRanking, picked: int, area: CardArea) -> Card:
         bar.pad_right(bar_width - len(bar))
         cursor = "▸ " if index == picked else "  "
         line = Text.assemble(cursor, (f"{_letter(index)} ", f"bold {colour}"), name)
-        line.append(f"{figure:>{_FIGURE}} ", "bold").append_text(bar)
+        line.append(f"{figure:>{_FIGURE_WIDTH}} ", "bold").append_text(bar)
         if detailed:
             length = number(row.figures.mean_accepted_length, 2)
             line.append(f"{length:>8}{percent(row.figures.acceptance_rate):>10}")
@@ -105,7 +105,7 @@ def every_k_card(ranking: RaceRanking, picked: int, area: CardArea) -> Card:
         return Card(title, area.note("What a longer draft gains will show here."))
     names = [one_line(ranking.table.name(row), area.width // 3) for row in ranking.rows]
     name_width = max(map(cell_len, names)) + len("▸ ")
-    fitting = max((area.width - name_width) // _CELL, 1)
+    fitting = max((area.width - name_width) // _NARROWEST_CELL, 1)
     first = max(min(ranking.k - fitting // 2, race.k - fitting + 1), 1)
     ks = range(first, min(first + fitting, race.k + 1))
     cell = min((area.width - name_width) // len(ks), _WIDEST_CELL)

@@ -2,9 +2,11 @@
 
 import random
 
+from specview.sessions.inputs import load_file
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Prompt, Sampling
+from specview.sessions.store.examples import example
 from specview.sessions.whatif.table import what_if
 from tests.support.made_up import made_up_round
 from tests.support.mixed_traffic import mixed_run, seeded_run
@@ -83,3 +85,10 @@ def test_a_sweeps_drafters_are_ranked_together_and_a_logs_are_not():
         return {row.drafting.method for row in what_if(session).rows if not row.why_unranked}
 
     assert (ranked(timed=True), ranked(timed=False)) == ({"eagle3", "dflash"}, {"eagle3"})
+
+
+def test_a_headline_that_passes_over_suffix_says_that_it_is_for_this_engine():
+    table = what_if(load_file(example("tour")).session)
+    assert any(row.why_unranked for row in table.rows)
+    assert table.rows[0].drafting.method == "suffix"
+    assert "of the ranked rows on this engine is ngram" in table.headline[0]
