@@ -4,14 +4,20 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import msgspec
 
 from specview.sessions.export.formats.json import numbered_rounds, round_record
 from specview.sessions.export.source import ExportSource
+from specview.sessions.model.events import Round
+from specview.sessions.model.race import DrafterRace
 from specview.sessions.model.session import Session
+from specview.sessions.model.settings import Drafting
 from specview.sessions.text.escapes import one_line
+from specview.sessions.whatif.raced import raced_rounds
+from specview.sessions.whatif.settings import RacePlace
 
 SUMMARY = "a row for each round"
 # At the start of a cell, or where a spreadsheet that splits at semicolons would start one.
@@ -22,6 +28,7 @@ _ROUND_COLUMNS = (
     *("accepted_text", "rejected_text", "discarded_text", "token_text", "draft_ids", "token_id"),
     *("target_probs", "drafter_probs", "token_prob", "draft_seconds", "verify_seconds"),
 )
+_RACED_ROWS = "The rows where `raced` is 1 never ran: they are each racing drafter's rounds."
 _COUNT_COLUMNS = (
     *("segment", "method", "drafter", "k", "t", "seconds"),
     *("rounds", "drafted", "accepted", "accepted_at", "tokens"),
@@ -30,6 +37,11 @@ _COUNT_COLUMNS = (
 
 def write(source: ExportSource) -> Iterator[str]:
     session = source.session
+    if session.race and session.race.answers:
+        source.warnings.append(_RACED_ROWS)
+        real_rows = (row | {"raced": False} for row in _round_rows(session))
+        rows = chain(real_rows, _raced_rows(session, session.race))
+        return _csv((*_ROUND_COLUMNS, "raced"), rows)
     if session.rounds or not session.segments:
         return _csv(_ROUND_COLUMNS, _round_rows(session))
     source.warnings.append(f"{source.path} has only counts: each row is one period's totals.")
@@ -38,17 +50,32 @@ def write(source: ExportSource) -> Iterator[str]:
 
 def _round_rows(session: Session) -> Iterator[dict[str, Any]]:
     for number, round_ in numbered_rounds(session):
-        drafting = session.segments[round_.segment].drafting
-        texts = round_.draft_text
-        first_discarded = round_.accepted + 1 if round_.has_rejection else round_.accepted
-        yield round_record(number, round_) | {
-            "method": drafting.method,
-            "drafter": drafting.drafter,
-            "k": drafting.k,
-            "accepted_text": "".join(texts[: round_.accepted]),
-            "rejected_text": "".join(texts[round_.accepted : first_discarded]),
-            "discarded_text": "".join(texts[first_discarded:]),
-        }
+        yield _round_row(number, round_, session.segments[round_.segment].drafting)
+
+
+def _raced_rows(session: Session, race: DrafterRace) -> Iterator[dict[str, Any]]:
+    """The rounds that each drafter would have made, at the launched k."""
+    for request in session.requests.values():
+        if request.race != race.number:
+            continue
+        for drafter, drafting in enumerate(race.drafters):
+            for number, round_ in enumerate(raced_rounds(RacePlace(race, drafter), request), 1):
+                row = _round_row(number, round_, drafting)
+                # They have no time, and the ids of their rejected tokens are not recorded.
+                yield row | {"raced": True, "segment": None, "t": None, "draft_ids": None}
+
+
+def _round_row(number: int, round_: Round, drafting: Drafting) -> dict[str, Any]:
+    texts = round_.draft_text
+    first_discarded = round_.accepted + 1 if round_.has_rejection else round_.accepted
+    return round_record(number, round_) | {
+        "method": drafting.method,
+        "drafter": drafting.drafter,
+        "k": drafting.k,
+        "accepted_text": "".join(texts[: round_.accepted]),
+        "rejected_text": "".join(texts[round_.accepted : first_discarded]),
+        "discarded_text": "".join(texts[first_discarded:]),
+    }
 
 
 def _count_rows(session: Session) -> Iterator[dict[str, Any]]:

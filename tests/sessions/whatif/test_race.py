@@ -1,5 +1,6 @@
 """A race's arithmetic, verdict and documents. Its made-up drafts go through the real scorer."""
 
+import csv
 import json
 import random
 from contextlib import closing
@@ -242,3 +243,19 @@ def test_an_export_shows_the_race(ending, tmp_path):
     leader = race_ranking(load_file(example("race")).session).rows[0]
     figure = str(leader.per_round) if ending == "json" else f"{leader.per_round:.2f}"
     assert figure in out.read_text()
+
+
+@pytest.mark.parametrize("redacted", [False, True])
+def test_the_csv_has_each_drafters_rounds_apart_from_those_that_ran(redacted, tmp_path):
+    events = list(race_events([0.8, 0.4], [40, 30], paused=range(10, 15)))
+    path = recorded(map(without_text, events) if redacted else events, tmp_path / "race.jsonl")
+    out = tmp_path / "race.csv"
+    assert main(["export", str(path), "-o", str(out)]) == 0
+    rows = list(csv.DictReader(out.read_text().splitlines()))
+    assert [row["method"] for row in rows if row["raced"] == "0"] == ["none"] * 70
+    for ranked in race_ranking(Session(events)).rows:
+        rounds = [row for row in rows if row["method"] == ranked.drafting.method]
+        assert {(row["raced"], row["k"]) for row in rounds} == {("1", str(K))}
+        assert len(rounds) == ranked.figures.all_rounds
+        assert sum(int(row["accepted"]) for row in rounds) == ranked.figures.accepted
+    assert ("MISS" in out.read_text()) != redacted
