@@ -30,7 +30,7 @@ def run(*command, **options):
 
 
 def build_wheel(folder):
-    """From a copy of the tracked files, so that nothing stale or untracked gets in."""
+    """Builds from a copy of the tracked files, so that nothing stale or untracked gets in."""
     tracked = run("git", "ls-files", *FOLDERS, cwd=ROOT).splitlines()
     for name in (*tracked, "pyproject.toml", "README.md", "LICENSE"):
         (folder / "source" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -43,7 +43,8 @@ def build_wheel(folder):
     return wheel
 
 
-def environment(folder, *requirements):
+def make_environment(folder, *requirements):
+    """Installs the requirements in a new virtual environment, and returns its bin folder."""
     run(sys.executable, "-m", "venv", folder)
     run(folder / "bin" / "pip", "install", "--quiet", *requirements)
     return folder / "bin"
@@ -53,7 +54,8 @@ def use_base_install(program, how):
     run(program, "--version")
     assert '"segments"' in run(program, "report", "tour", "--json")
     assert "<html" in run(program, "export", "tour", "--format", "html", "-o", "-")
-    for arguments, sign in ((["replay", "tour"], "Open token"), (["learn"], "Help"), ([], "torch")):
+    screens = [(["replay", "tour"], "Open token"), (["learn"], "Help"), ([], "torch")]
+    for arguments, sign in screens:
         with Terminal(*arguments, program=[program]) as terminal:
             terminal.wait_for(sign)
             terminal.type("\x03")
@@ -63,13 +65,13 @@ def use_base_install(program, how):
 
 def check_wheel(folder, everything):
     wheel = build_wheel(folder)
-    base = environment(folder / "base", wheel)
+    base = make_environment(folder / "base", wheel)
     assert not re.search(r"^(torch|vllm)\b", run(base / "pip", "list"), re.MULTILINE)
     use_base_install(base / "specview", "the wheel, by pip")
     if not everything:
         return
     url = f"git+{ROOT.as_uri()}"
-    tools = environment(folder / "git", url, "uv")
+    tools = make_environment(folder / "git", url, "uv")
     use_base_install(tools / "specview", "a git URL, by pip")
     for number, source in enumerate((wheel, url)):
         place = {"UV_TOOL_DIR": f"{folder}/uv{number}", "UV_TOOL_BIN_DIR": f"{folder}/bin{number}"}
@@ -91,7 +93,7 @@ def check_lowest(folder):
             lowest.append(TORCH)
         else:
             lowest.append(requirement.split(",")[0].replace(">=", "=="))
-    tools = environment(folder / "lowest", build_wheel(folder), *lowest, *extras["dev"])
+    tools = make_environment(folder / "lowest", build_wheel(folder), *lowest, *extras["dev"])
     print(run(tools / "pytest", "-q", "-m", "not engine", cwd=ROOT).splitlines()[-1])
 
 

@@ -31,6 +31,7 @@ COLUMNS, ROWS = 132, 43
 LONGEST_FILM = 16  # seconds of rounds; a slower run is played faster
 MARGIN = 12
 HOLD_SECONDS = 3.5
+UNTIMED_ROUND_SECONDS = 0.1
 CLOSING = "</g></svg>\n"
 OUT = Path(__file__).parents[1] / "docs" / "demo.svg"
 
@@ -74,7 +75,7 @@ async def film(events: Sequence[ev.Event]) -> list[Frame]:
     screen = LiveScreen(conductor)
     frames = []
     rounds = [event for event in events if isinstance(event, ev.Round)]
-    pace = min(LONGEST_FILM / sum(round_.seconds or 0.1 for round_ in rounds), 1)
+    pace = min(LONGEST_FILM / sum(round_.seconds or UNTIMED_ROUND_SECONDS for round_ in rounds), 1)
     app = SpecviewApp(screen)
     app.theme = theme_of(DARK).name
     async with app.run_test(size=(COLUMNS, ROWS)) as pilot:
@@ -87,20 +88,22 @@ async def film(events: Sequence[ev.Event]) -> list[Frame]:
 
         for event in events:
             if isinstance(event, ev.Round) and event is not rounds[0]:
-                await shoot((event.seconds or 0.1) * pace)
+                await shoot((event.seconds or UNTIMED_ROUND_SECONDS) * pace)
             conductor.feed.emit(event)
         await shoot(HOLD_SECONDS)
-        guessed = [
-            at for at, round_ in enumerate(rounds) if round_.has_rejection and round_.drafter_probs
-        ]
-        screen.open_place((rounds[0].request, max(guessed, default=0)))
+        last_rejection = 0
+        for index, round_ in enumerate(rounds):
+            if round_.has_rejection and round_.drafter_probs:
+                last_rejection = index
+        screen.open_place((rounds[0].request, last_rejection))
         await pilot.pause()
         await shoot(HOLD_SECONDS)
     return frames
 
 
 def opening(title: str) -> str:
-    width, height = round(COLUMNS * CELL) + 2 * MARGIN, ROWS * ROW + 2 * MARGIN
+    width = round(COLUMNS * CELL) + 2 * MARGIN
+    height = ROWS * ROW + 2 * MARGIN
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" role="img" {FONT}>\n<title>{title}</title>\n'
@@ -110,17 +113,21 @@ def opening(title: str) -> str:
 
 
 def animate(frames: Sequence[Frame], title: str) -> Iterator[str]:
-    """A shape is written once for each stretch of frames that it stays for."""
+    """The film as SVG. A shape is written once for each stretch of frames that it stays for."""
+    # By layer, first frame, and the frame after the last.
     stretches: dict[tuple[int, int, int], list[str]] = defaultdict(list)
-    since: dict[tuple[int, str], int] = {}
-    for at, shapes in enumerate([*(frame.shapes for frame in frames), set()]):
-        for layer, shape in sorted(since.keys() - shapes):
-            stretches[layer, since.pop((layer, shape)), at].append(shape)
-        since |= dict.fromkeys(shapes - since.keys(), at)
+    shown_since: dict[tuple[int, str], int] = {}
+    blank = Frame(0, set())  # ends every stretch that is still open
+    for index, frame in enumerate([*frames, blank]):
+        for layer, shape in sorted(shown_since.keys() - frame.shapes):
+            first = shown_since.pop((layer, shape))
+            stretches[layer, first, index].append(shape)
+        shown_since |= dict.fromkeys(frame.shapes - shown_since.keys(), index)
+    still_frame = len(frames) - 2  # shown by a viewer that cannot animate
     starts = [0, *accumulate(frame.seconds for frame in frames)]
     yield opening(title)
     for (_, first, end), shapes in sorted(stretches.items()):
-        still = "inline" if first <= len(frames) - 2 < end else "none"  # where nothing animates
+        still = "inline" if first <= still_frame < end else "none"
         times = f"0;{starts[first] / starts[-1]:.4f};{starts[end] / starts[-1]:.4f}"
         yield (
             f'<g display="{still}"><animate attributeName="display" values="none;inline;none" '

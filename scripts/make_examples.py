@@ -42,6 +42,8 @@ def draft_model(k: int) -> Drafting:
 
 
 class Run:
+    """One launch of an engine, and the events that it has given since they were last cleared."""
+
     def __init__(self, options: EngineOptions) -> None:
         self.session = Session()
         self.events: list[ev.Event] = []
@@ -56,7 +58,7 @@ class Run:
         self.source.close()
 
     def warm_up(self) -> None:
-        """Sampled like no example, so that the first of them opens a segment of its own."""
+        """Asks with a sampling that no example has, so that the next opens its own segment."""
         self.ask(Prompt.of("Warm up."), 6, Sampling(temperature=0.5))
 
     def wait(self, done: Callable[[], object]) -> None:
@@ -75,7 +77,7 @@ class Run:
         sampling: Sampling = GREEDY,
         changes: dict[int, Drafting] | None = None,
     ) -> None:
-        """`changes` are made once the answer has that many tokens."""
+        """Waits for an answer. Each of `changes` is made once it has that many tokens."""
         number = self.source.submit(prompt, sampling, max_tokens)
         self.wait(lambda: number in self.session.requests)
         request = self.session.requests[number]

@@ -28,6 +28,7 @@ async def photograph(player: Player) -> Frame:
 
 if __name__ == "__main__":
     with closing(Player(RECORDING)) as recording:
-        shapes = [shape for _, shape in sorted(asyncio.run(photograph(recording)).shapes)]
+        frame = asyncio.run(photograph(recording))
+    shapes = [shape for _, shape in sorted(frame.shapes)]
     title = "specview showing the bundled EAGLE-3 on vLLM 0.35, on a CPU"
     save(ROOT / "docs" / "screenshot.svg", [opening(title), *shapes, CLOSING])

@@ -13,32 +13,49 @@ from scripts.drafters.batches import Answers
 from scripts.drafters.distil import Recipe, distil
 from scripts.drafters.networks import NETWORKS, Network
 from scripts.drafters.pack import pack
-from scripts.drafters.start import start
+from scripts.drafters.start import set_starting_weights
 from specview.engine.machine.hub import ModelFiles
 
 BATCHES = 24  # files of answers to train on
+WHITENING_ROWS = 160  # answers from which the starting weights are fitted
 # A recipe named METHOD-rough is a first stage, from which a gentler one goes on.
-_GENTLE = Recipe(steps=400, tokens=2400, single=0, lengths=(1, 1, 2), rate=2.5e-3, regression=2)
+_GENTLE = Recipe(
+    steps=400,
+    tokens=2400,
+    one_token_share=0,
+    draft_lengths=(1, 1, 2),
+    learning_rate=2.5e-3,
+    state_weight=2,
+)
 RECIPES = {
-    "eagle3-rough": Recipe(steps=1250, tokens=1600, single=0.5, lengths=(2, 2, 3)),
-    "eagle3": replace(_GENTLE, after="eagle3-rough"),
-    "dspark": Recipe(steps=750, tokens=1400, single=0.6, lengths=(2, 3, 3, 4, 4)),
-    "dflash": Recipe(steps=420, tokens=1200, single=0.4, lengths=(1, 2, 3, 4, 4), after="dspark"),
-    "mtp-rough": Recipe(steps=1300, tokens=1600, single=0.7, lengths=(2, 2, 3)),
-    "mtp": replace(_GENTLE, steps=480, after="mtp-rough"),
+    "eagle3-rough": Recipe(steps=1250, tokens=1600, one_token_share=0.5, draft_lengths=(2, 2, 3)),
+    "eagle3": replace(_GENTLE, starts_from="eagle3-rough"),
+    "dspark": Recipe(steps=750, tokens=1400, one_token_share=0.6, draft_lengths=(2, 3, 3, 4, 4)),
+    "dflash": Recipe(
+        steps=420,
+        tokens=1200,
+        one_token_share=0.4,
+        draft_lengths=(1, 2, 3, 4, 4),
+        starts_from="dspark",
+    ),
+    "mtp-rough": Recipe(steps=1300, tokens=1600, one_token_share=0.7, draft_lengths=(2, 2, 3)),
+    "mtp": replace(_GENTLE, steps=480, starts_from="mtp-rough"),
 }
 
 
 def trained(name: str, answers: Answers, target: dict[str, torch.Tensor], work: Path) -> Network:
+    """Trains a network by the named recipe, and keeps a checkpoint for any later stage."""
     torch.manual_seed(0)
     random.seed(0)
     recipe = RECIPES[name]
     final_norm = target["model.norm.weight"].float()
-    network = NETWORKS[name.partition("-")[0]](target["model.embed_tokens.weight"])
+    method = name.removesuffix("-rough")
+    network = NETWORKS[method](target["model.embed_tokens.weight"])
     # Every stage whitens by the same sample, so that it can go on from another's weights.
-    start(network, answers.batch(random.sample(answers.rows, 160), gaps=False), final_norm)
-    if recipe.after:  # not strict, since DFlash is DSpark without its tables
-        network.load_state_dict(torch.load(work / f"{recipe.after}.pt"), strict=False)
+    sample = answers.batch(random.sample(answers.rows, WHITENING_ROWS), with_gaps=False)
+    set_starting_weights(network, sample, final_norm)
+    if recipe.starts_from:  # not strict, since DFlash is DSpark without its tables
+        network.load_state_dict(torch.load(work / f"{recipe.starts_from}.pt"), strict=False)
     distil(network, answers, recipe, final_norm)
     torch.save(network.state_dict(), work / f"{name}.pt")
     return network
