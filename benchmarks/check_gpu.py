@@ -25,7 +25,7 @@ from specview.engine.vllm.installation import find_vllm
 from specview.engine.vllm.residents import refusals, residents_for
 from specview.inspector.cli.commands.options import add_shared_arguments
 from specview.inspector.cli.commands.plan import plan_from
-from specview.inspector.profiles import parse_launch
+from specview.inspector.cli.explicit_options import parse_launch
 from specview.inspector.terminal.streams import tell
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.settings import NO_DRAFTER, Drafting, Sampling

@@ -67,7 +67,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         return args
     if not argv or argv[0] not in _LAUNCHING:
         return build_parser(argv[:1]).parse_args(argv)
-    from specview.inspector.profiles import parse_launch
+    from specview.inspector.cli.explicit_options import parse_launch
 
     parser = _CommandParser(prog=f"specview {argv[0]}", description=COMMANDS[argv[0]])
     parser.set_defaults(command=argv[0], version=False)

@@ -1,7 +1,7 @@
 from textual.screen import Screen
 
 from specview.inspector.screens.app import SpecviewApp
-from specview.inspector.widgets.tables import FleetTable
+from specview.inspector.widgets.fleet_table import FleetTable
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
 from tests.engine.vllm.attach.made_up_fleet import MadeUpFleet

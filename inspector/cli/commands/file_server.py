@@ -11,7 +11,7 @@ from specview.engine.live.source import EngineOptions
 from specview.engine.vllm.container import variables_of
 from specview.engine.vllm.recorded_launch import RecordedLaunch
 from specview.engine.vllm_arguments import VllmArguments
-from specview.inspector.profiles import ExplicitOptions
+from specview.inspector.cli.explicit_options import ExplicitOptions
 from specview.inspector.terminal.streams import warn
 from specview.sessions.acceptance.configuration import runs_on_transformers
 from specview.sessions.inputs.prompts import holds_recording

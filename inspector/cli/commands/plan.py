@@ -21,7 +21,8 @@ from specview.engine.vllm_arguments import (
     VllmArguments,
 )
 from specview.inspector.cli.commands.prompts import prompts_from
-from specview.inspector.profiles import ExplicitOptions, save_profile
+from specview.inspector.cli.explicit_options import ExplicitOptions
+from specview.inspector.profiles import save_profile
 from specview.inspector.terminal.streams import warn
 from specview.sessions.errors import UsageError
 from specview.sessions.model.settings import NO_DRAFTER, Drafting

@@ -16,7 +16,7 @@ from specview.engine.vllm_arguments import (
 )
 from specview.inspector.cli.commands.file_server import FileServer, prompts_choose_the_model
 from specview.inspector.cli.commands.sweep_rivals import FileRivals
-from specview.inspector.profiles import ExplicitOptions
+from specview.inspector.cli.explicit_options import ExplicitOptions
 from specview.inspector.terminal.streams import say, warn
 from specview.sessions.errors import UsageError
 from specview.sessions.inputs.prompts import read_recording

@@ -1,4 +1,5 @@
 """The screen that shows a session, fed by an engine or by a recording.
 
-`panels.py` lays it out, `base.py` fills it, and `live.py` and `replay.py` add their own keys.
+Each class extends the one before: `panels.py` lays the screen out, `contents.py` fills it, and
+`base.py` adds the keys that only look. `live.py` and `replay.py` then add their own keys.
 """

@@ -18,6 +18,7 @@ from specview.engine.conductor import Conductor
 from specview.inspector.screens.watching.base import READING_HELP, SessionScreen
 from specview.inspector.screens.watching.commands import EngineCommands
 from specview.inspector.screens.watching.dialogs import SamplingDialog
+from specview.inspector.screens.watching.live_words import answer_placeholder, engine_state
 from specview.inspector.widgets.frame import Keys
 from specview.inspector.widgets.prompt_box import PromptBox
 from specview.sessions.model.events import Event
@@ -36,6 +37,8 @@ _NEED_OUR_ENGINE = {
     "experiment": "An experiment takes a restart, and specview did not start this server.",
 }
 _WRITING_ACTIONS = ("type", "new_chat", "stop", "sampling", "change_k")
+_FOR_ANSWERS = ("stop", "regenerate")
+_PROMPTS_IN_HISTORY = 100
 _TYPING_KEYS = [
     Binding("enter", "", "Send"),
     Binding("escape", "", "Other keys"),
@@ -51,8 +54,14 @@ class LiveScreen(SessionScreen):
 
     HELP = READING_HELP
     BEST_KEYS = (
-        *("resume_race", "open_token", "change_k(1)", "method", "measure"),
-        *("where", "what_if", "next_chart"),
+        "resume_race",
+        "open_token",
+        "change_k(1)",
+        "method",
+        "measure",
+        "where",
+        "what_if",
+        "next_chart",
     )
     BEST_RACE_KEYS = ("next_drafter(1)", "use_drafter", "change_k(1)", "type", "open_token")
     KEYS_OF_OTHER_SCREENS = {
@@ -95,11 +104,14 @@ class LiveScreen(SessionScreen):
         super().__init__()
         self._duration = duration
         self.conductor = conductor
-        self.box = PromptBox(prompt.text for prompt in conductor.plan.prompts[-100:])
+        self.box = PromptBox(
+            prompt.text for prompt in conductor.plan.prompts[-_PROMPTS_IN_HISTORY:]
+        )
         self.box.can_focus = not conductor.source.read_only
         self._commands = EngineCommands(self, conductor)
         self._new_chat = False
         self._awake = True  # False while the frame timer may be paused
+        # Whether the engine times decode steps between its rounds, which gives a speed-up live.
         self._times_itself = conductor.source.time_decode_steps()
 
     @property
@@ -135,7 +147,7 @@ class LiveScreen(SessionScreen):
 
     def draw_status(self) -> None:
         conductor = self.conductor
-        state, ink = self._state()
+        state, ink = engine_state(conductor, self._commands.measuring)
         self.show_state(state, ink, conductor.sampling.label if conductor.plan.options else "")
         if conductor.source.read_only:
             self.box.placeholder = "Read-only: specview sends no prompt, and never changes k"
@@ -176,14 +188,10 @@ class LiveScreen(SessionScreen):
             typing = [(self.app.get_key_display(binding), binding) for binding in _TYPING_KEYS]
             return typing[:-2], typing[-2:]  # help and quit always show
         keys, always = super().bar_keys()
-        if self.race.ranking:  # enter is taken, and + and - do what k does
-            keys = [
-                ("i" if binding.action == "type" else key, binding)
-                for key, binding in keys
-                if binding.action != "lower_race_k"
-            ]
+        if self.race.ranking:
+            keys = _during_a_race(keys)
         if self.counts_only or self.conductor.source.read_only:
-            keys = [key for key in keys if key[1].action not in ("stop", "regenerate")]
+            keys = [(key, binding) for key, binding in keys if binding.action not in _FOR_ANSWERS]
         return keys, always
 
     def offered_finding(self) -> Finding | None:
@@ -349,25 +357,12 @@ class LiveScreen(SessionScreen):
         self._commands.offer_measurement(drafting)
 
     def _offer_what_the_source_has(self) -> None:
-        self.tokens.placeholder = self._placeholder()
+        self.tokens.placeholder = answer_placeholder(self.conductor, self.capabilities)
         self.tokens.show_drafts(self.tokens.drafts)  # lays the text out again
         self.refresh_bindings()
 
-    def _placeholder(self) -> str:
-        """Returns what the token view says until there is an answer."""
-        if self.conductor.source.read_only:
-            return "Other clients' answers show here, if the probe is in use."
-        plan = self.conductor.plan
-        capabilities = self.capabilities
-        shows_drafts = capabilities.draft_text if capabilities else plan.options is not None
-        if not shows_drafts:
-            return "Prompts typed below are coloured from the stream alone."
-        promise = "Every draft token will show here, accepted or rejected."
-        if plan.prompts:
-            return f"The answer starts once the engine is ready. {promise}"
-        return f"Type a prompt below. {promise}"
-
     def _frame(self) -> None:
+        """Takes in new events and draws them. With none, and no job left, it stops the timer."""
         self._awake = False  # before the pump, so that no event is slept through
         setting = self.session.drafting, self.session.paused
         launch, capabilities = self.session.launch, self.capabilities
@@ -389,31 +384,11 @@ class LiveScreen(SessionScreen):
     def on_screen_resume(self) -> None:
         self.call_after_refresh(self.draw, True)
 
-    def _state(self) -> tuple[str, str]:
-        """Returns the engine's state for the title bar, and its colour."""
-        session, launch = self.session, self.session.launch
-        if self._commands.measuring:
-            return "◐ measuring", "yellow"
-        if launch is None or session.loading_since is not None:
-            return "◐ starting", "yellow"
-        if launch.ended and not self.conductor.plan.options:
-            return "✗ not attached: r tries again", "red"
-        if launch.ended:
-            return "✗ engine down: r restarts it", "red"
-        if session.paused:
-            return "❚❚ paused: space goes on, . steps", "yellow"
-        if self.conductor.feed.recording_failed:
-            return "✗ not recording", "red"
-        if self.conductor.records_clients_text:
-            return "● recording clients' text", "red"
-        if not self.conductor.plan.options:
-            return "● watching", "green"
-        if session.requests.running:
-            return "● generating", "green"
-        return "● ready", "green"
-
     def _drafts_now(self, segment_id: int | None) -> bool:
-        segment = self.session.segments.get(segment_id or -1)
+        """Whether that segment's method and k are the ones in use."""
+        if segment_id is None:
+            return False
+        segment = self.session.segments.get(segment_id)
         return segment is not None and segment.drafting.label == self.session.drafting.label
 
     def _own_request(self) -> Request | None:
@@ -443,3 +418,14 @@ class LiveScreen(SessionScreen):
         self.tokens.select(None)
         self.pinned = False
         self._commands.run(ask)
+
+
+def _during_a_race(keys: Keys) -> Keys:
+    """In a race, enter puts a drafter in use, so i types a prompt. And + and - do what k does."""
+    shown = []
+    for key, binding in keys:
+        if binding.action == "type":
+            shown.append(("i", binding))
+        elif binding.action != "lower_race_k":
+            shown.append((key, binding))
+    return shown

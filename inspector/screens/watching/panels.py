@@ -7,10 +7,11 @@ from textual.widget import Widget
 
 from specview.inspector.widgets.cards import over_time
 from specview.inspector.widgets.cards.card import Box
+from specview.inspector.widgets.fleet_table import FleetTable
 from specview.inspector.widgets.frame import AppScreen, KeyBar, TitleBar
 from specview.inspector.widgets.notice_bar import NoticeBar
+from specview.inspector.widgets.request_list import RequestList
 from specview.inspector.widgets.rounds import RoundStrip
-from specview.inspector.widgets.tables import FleetTable, RequestList
 from specview.inspector.widgets.tokens.view import AnswerBox, TokenView
 from specview.inspector.widgets.verdict import VerdictPanel
 from specview.sessions.model.session import Session

@@ -11,7 +11,8 @@ from textual.binding import Binding
 from textual.widget import Widget
 
 from specview.inspector.screens.background import error_to_show
-from specview.inspector.screens.watching.base import FRAME_SECONDS, READING_HELP, SessionScreen
+from specview.inspector.screens.watching.base import READING_HELP, SessionScreen
+from specview.inspector.screens.watching.contents import FRAME_SECONDS
 from specview.inspector.screens.watching.dialogs import SearchDialog
 from specview.inspector.widgets.drawn import TextPanel
 from specview.sessions.errors import SpecviewError

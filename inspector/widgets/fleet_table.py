@@ -1,4 +1,4 @@
-"""The tables to pick from: the replicas of an attached fleet, and the requests."""
+"""The table of an attached fleet's replicas, from which one is picked to chart."""
 
 import re
 from collections.abc import Callable
@@ -12,23 +12,18 @@ from textual.binding import Binding
 from textual.geometry import Size
 from textual.message import Message
 
-from specview.inspector.widgets.drawn import ScrollingTable, retitle, set_rows
+from specview.inspector.widgets.drawn import ScrollingTable
 from specview.sessions.acceptance.fleet import ReplicaStanding, headline, standings
-from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
 from specview.sessions.report.drawing.bars import bar
 from specview.sessions.report.drawing.palette import DARK, Palette
 from specview.sessions.text import figures
 from specview.sessions.text.escapes import one_line, short_name
-from specview.sessions.text.figures import number, percent, plural, speed
 
 _BAR_WIDTH = 12
 _VERDICT_WIDTH = len("below the rest")
 _MARGINS = 5  # the cursor, the mark and the spaces beside the name and the verdict
 _NUMBERS = re.compile(r"(\d+)")
-_OF_DRAFTS = " accept length"
-_HEADING = f"  {'#':>4} {'tokens':>6} {'accept':>6} {'length':>6} {'tok/s':>6}  prompt"
-_STATES = {None: "●", "stop": "✓", "length": "✓", "cancelled": "■", "error": "✗"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,7 @@ def _bar(row: ReplicaStanding) -> str:
     return "" if row.rate is None else bar(row.rate, _BAR_WIDTH, "", DARK).plain
 
 
-def _gap(row: ReplicaStanding) -> str:
+def _versus_rest(row: ReplicaStanding) -> str:
     return figures.UNKNOWN if row.gap is None else f"{round(row.gap * 100):+d} pts"
 
 
@@ -56,7 +51,7 @@ _COLUMNS = (
     _FleetColumn("k", 2, _k, 3),
     _FleetColumn("accepted", 8, lambda row: figures.percent(row.rate), 0),
     _FleetColumn("", _BAR_WIDTH, _bar, 6),
-    _FleetColumn("vs rest", 8, _gap, 1),
+    _FleetColumn("vs rest", 8, _versus_rest, 1),
     _FleetColumn("length", 6, lambda row: figures.number(row.tally.mean_accepted_length, 2), 2),
     _FleetColumn("tok/s", 6, lambda row: figures.speed(row.speed), 4),
     _FleetColumn("rounds", 6, lambda row: figures.number(row.tally.rounds), 5),
@@ -84,22 +79,25 @@ class FleetTable(ScrollingTable, can_focus=True):
     _selected = 0
     _longest_name = 0
     _chosen: str | None = None  # the replica that the user picked
-    _shown: tuple[int, ...] = ()
+    _drawn_for: tuple[int, ...] = ()  # the state of the session at the last look
 
     def show(self, session: Session) -> None:
         """Cheap to call often: it takes a new look once a second, or when something changes."""
         ended = bool(session.launch and session.launch.ended)
         state = (int(session.t), len(session.segments), len(session.notices), ended)
-        if state == self._shown:
+        if state == self._drawn_for:
             return
-        self._shown = state
+        self._drawn_for = state
         # Healthy rows keep their place: sorted by their noise they would shuffle every second.
-        self.rows = sorted(standings(session, recent=True), key=_place)
+        self.rows = sorted(standings(session, recent=True), key=_sort_key)
         self._retitle()
         self.virtual_size = Size(0, len(self.rows) + 1)
         names = [row.replica for row in self.rows]
         self._longest_name = max(map(len, names), default=0)
-        self._select(names.index(self._chosen) if self._chosen in names else self._worst())
+        if self._chosen in names:
+            self._select(names.index(self._chosen))
+        else:
+            self._select(self._worst())
 
     def action_move(self, rows: int) -> None:
         self.pick(self._selected + rows)
@@ -126,10 +124,12 @@ class FleetTable(ScrollingTable, can_focus=True):
             titles = "".join(f" {column.title:>{column.width}}" for column in columns)
             colour = palette.accent if self.has_focus else palette.muted
             return Text(f"   {'replica':{name_width}}{titles}", colour)
-        row, selected = self.rows[index], index == self._selected
+        row = self.rows[index]
+        selected = index == self._selected
         name = set_cell_size(short_name(one_line(row.replica), name_width), name_width)
-        # Without a segment it has no figures, and the cause needs the room.
-        cells = "".join(f" {c.cell(row):>{c.width}}" for c in columns if row.segment)
+        cells = ""
+        if row.segment:  # without one it has no figures, and the cause needs the room
+            cells = "".join(f" {column.cell(row):>{column.width}}" for column in columns)
         if row.low:
             mark, colour = "▼", palette.red
         elif row.trouble:
@@ -139,9 +139,8 @@ class FleetTable(ScrollingTable, can_focus=True):
         else:
             mark, colour = " ", palette.muted
         style = Style(color=colour, bgcolor=palette.panel if selected else None, bold=row.low)
-        return Text(
-            f"{'▸' if selected else ' '}{mark} {name}{cells}  {one_line(row.verdict)}", style
-        )
+        cursor = "▸" if selected else " "
+        return Text(f"{cursor}{mark} {name}{cells}  {one_line(row.verdict)}", style)
 
     def _retitle(self) -> None:
         hint = " · ↑↓ to pick" if self.has_focus and len(self.rows) > 1 else ""
@@ -171,80 +170,14 @@ class FleetTable(ScrollingTable, can_focus=True):
 def _layout(width: int, longest_name: int) -> tuple[int, list[_FleetColumn]]:
     """The names' width, and the columns that fit beside them."""
     name_width = max(min(longest_name, width // 3), len("replica"))
-    room, columns = width - name_width - _VERDICT_WIDTH - _MARGINS, list(_COLUMNS)
+    room = width - name_width - _VERDICT_WIDTH - _MARGINS
+    columns = list(_COLUMNS)
     while len(columns) > 1 and sum(column.width + 1 for column in columns) > room:
         columns.remove(max(columns, key=lambda column: column.rank))
     return name_width, columns
 
 
-def _place(row: ReplicaStanding) -> tuple[bool, bool, list[str]]:
+def _sort_key(row: ReplicaStanding) -> tuple[bool, bool, list[str]]:
     """Returns a sort key: low replicas, then troubled ones, then by name in natural order."""
     digits_aligned = [part.zfill(8) for part in _NUMBERS.split(row.replica)]
     return not row.low, not row.trouble, digits_aligned
-
-
-class RequestList(ScrollingTable):
-    @dataclass
-    class Picked(Message):
-        request: int
-
-    _session = Session()
-    _followed: int | None = None
-
-    def show(self, session: Session, followed: int | None) -> None:
-        requests, moved = session.requests, followed != self._followed
-        self._session, self._followed = session, followed
-        if min(len(requests), self.virtual_size.height) > self.app.size.height:  # it is full
-            set_rows(self, len(requests) + 1)
-        else:
-            self.virtual_size = Size(0, len(requests) + 1)
-        title = f"{plural(len(requests), 'request')}, {len(requests.running)} running"
-        retitle(self, f"{title} · [ ] to follow")
-        if moved:
-            self.on_resize()
-        self.refresh()
-
-    def follow(self, session: Session, followed: int) -> None:
-        """Moves the highlight alone, so that a key does not wait for the other rows' figures."""
-        requests = session.requests
-        rows = []
-        for request_id in (self._followed, followed):
-            if request_id is not None and request_id in requests:
-                rows.append(requests.place(request_id) + 1)  # the heading is row 0
-        if session is not self._session or max(rows, default=0) >= self.virtual_size.height:
-            self.show(session, followed)
-            return
-        self._followed = followed
-        self.on_resize()
-        for row in rows:
-            self.refresh_line(row)
-
-    def on_resize(self) -> None:
-        """Keeps the followed request in view."""
-        if self._followed is not None and self._followed in self._session.requests:
-            self.reveal(self._session.requests.place(self._followed))
-
-    def pick(self, index: int) -> None:
-        self.post_message(self.Picked(self._session.requests.ids[index]))
-
-    def row(self, index: int | None, width: int, palette: Palette) -> Text:
-        racing = self._session.is_racing  # then no request has an acceptance of its own
-        if index is None:
-            return Text(_HEADING.replace(_OF_DRAFTS, "") if racing else _HEADING, palette.muted)
-        request = self._session.requests[self._session.requests.ids[index]]
-        if request.id == self._followed:
-            return Text(f"▸{_row(request, width, racing)}", f"bold on {palette.panel}")
-        return Text(f" {_row(request, width, racing)}")
-
-
-def _row(request: Request, width: int, racing: bool) -> str:
-    tally = request.tally
-    prompt = one_line(request.prompt.text, width) or "(no text)"
-    if request.outline.external:
-        prompt = f"⇠ {prompt}"
-    drafts = f" {percent(tally.acceptance_rate):>6} {number(tally.mean_accepted_length, 2):>6}"
-    return (
-        f"{_STATES[request.ended.reason if request.ended else None]}{request.id:>4}"
-        f" {request.tokens:>6}{'' if racing else drafts} {speed(request.speed.per_second):>6}"
-        f"  {prompt}"
-    )
