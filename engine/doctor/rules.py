@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from specview.engine.doctor.facts import MachineFacts
 from specview.engine.machine.gpus.gpu import VARIABLES
-from specview.engine.vllm.checks import busy_gpus
 from specview.engine.vllm.installation import NEWEST, OLDEST, Installation, parse_version
+from specview.engine.vllm.memory_checks import busy_gpus
 from specview.sessions.errors import Problem
 
 DOCUMENTED_GFX = (

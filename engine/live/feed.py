@@ -32,7 +32,7 @@ MAX_UNSAVED_EVENTS = 200_000  # with this many the recording ends, so that memor
 ROUNDS_HELD = 64  # few enough that folding them never holds up an arrival or a timestamp
 _SECONDS_HELD = 0.1
 _SECONDS_BETWEEN_WRITES = 0.02  # a write for each round would keep the GIL from the screen
-_FULL = (
+_RECORDING_IS_FULL = (
     "The recording has reached --max-size. Later requests count in its figures, and their text "
     "and single rounds are not kept."
 )
@@ -225,8 +225,10 @@ class _Saver:
         self._recorder = recorder
         self._feed = feed
         self._inbox = _Inbox()
-        self._received = self._saved = 0
-        self._warned = self._ending = False
+        self._received = 0
+        self._saved = 0
+        self._warned = False  # of a slow disk
+        self._ending = False
         self._thread = threading.Thread(target=self._run, name="specview-saver", daemon=True)
         self._thread.start()
         atexit.register(self.close)
@@ -270,14 +272,15 @@ class _Saver:
         was_full = self._recorder.is_full
         self._recorder.write(events)
         if self._recorder.is_full and not was_full:
-            self._feed.notice("warning", _FULL)
+            self._feed.notice("warning", _RECORDING_IS_FULL)
         self._saved += len(events)
         if self._warned and self._saved == self._received and not self._ending:
             self._warned = False
             self._notify("info", "The recording has caught up.")
 
     def _give_up(self, error: SpecviewError) -> None:
-        self.failed = self._ending = True
+        self.failed = True
+        self._ending = True
         message = f"{error.message} The recording is whole up to here, and ends here."
         self._notify("error", message, error.next_step)
 

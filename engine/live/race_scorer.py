@@ -3,7 +3,6 @@
 In a race, several drafters draft at every position of the same answer, and none affects it.
 """
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -15,8 +14,8 @@ Draft = Sequence[int]
 @dataclass
 class _OpenAnswer:
     length: int = 0
-    undecided: deque[Sequence[Draft]] = field(default_factory=deque)  # every drafter's, by position
-    positions: deque[int] = field(default_factory=deque)
+    # Every drafter's draft, by position. The oldest position comes first.
+    undecided: dict[int, Sequence[Draft]] = field(default_factory=dict)
     tokens: dict[int, int] = field(default_factory=dict)  # by position, while a draft needs them
 
 
@@ -45,9 +44,8 @@ class RaceScorer:
     def add_drafts(self, request: int, drafts: Sequence[Draft]) -> None:
         """Takes every drafter's draft of what follows the answer's newest round."""
         answer = self._answers.get(request)
-        if answer and answer.length not in answer.positions:
-            answer.undecided.append(drafts)
-            answer.positions.append(answer.length)
+        if answer:
+            answer.undecided.setdefault(answer.length, drafts)
 
     def end(self, t: float, request: int) -> list[RaceDrafts]:
         """Returns the events to emit before the request's end."""
@@ -56,14 +54,14 @@ class RaceScorer:
 
     def _score(self, t: float, request: int, answer: _OpenAnswer, ended: bool) -> list[RaceDrafts]:
         events = []
-        while answer.undecided and answer.positions[0] < answer.length:
-            position, drafts = answer.positions[0], answer.undecided[0]
+        for position, drafts in list(answer.undecided.items()):
+            if position >= answer.length:
+                break
             accepted = [_accepted(draft, answer.tokens, position) for draft in drafts]
             # A round also needs the target's own token, which follows the accepted ones.
             if not ended and position + max(accepted, default=0) >= answer.length:
                 break
-            answer.positions.popleft()
-            answer.undecided.popleft()
+            del answer.undecided[position]
             answer.tokens.pop(position, None)
             scored = tuple(map(self._scored, drafts, accepted))
             events.append(RaceDrafts(t, request, position, scored))

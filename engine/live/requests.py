@@ -1,12 +1,10 @@
-"""How every source queues, cancels and ends our requests, and answers them over HTTP."""
+"""How every source queues, cancels and ends our own requests."""
 
-import asyncio
-import concurrent.futures
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -21,10 +19,6 @@ from specview.sessions.store.redact import hide_secrets
 
 Ending = Literal["stop", "length", "cancelled", "error"]
 NOT_RUNNING = "The engine is not running."
-_CANCEL_AGAIN_SECONDS = 0.25
-_ASK_TIMEOUT_SECONDS = 300
-
-Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
@@ -90,7 +84,8 @@ class RequestQueue:
             if not self._waiting or len(self._running) >= self.concurrency:
                 return None
             request = next(iter(self._waiting))
-            job = self._running[request] = self._waiting.pop(request)
+            job = self._waiting.pop(request)
+            self._running[request] = job
             return job
 
     def put_back(self, job: Job) -> None:
@@ -193,115 +188,6 @@ class QueuedSource(Source):
     @abstractmethod
     def _wake(self) -> None:
         """Makes the engine look at the queue. Called from any thread."""
-
-
-class LoopThread:
-    """An event loop that runs `main` on its own thread. Calls posted after `close` are dropped."""
-
-    def __init__(self, name: str, main: Coroutine[Any, Any, None]) -> None:
-        self.closed = False
-        self._loop = asyncio.new_event_loop()
-        self._lock = threading.Lock()
-        self._thread = threading.Thread(target=self._run, args=(main,), name=name, daemon=True)
-        self._thread.start()
-
-    def post(self, action: Callable[..., object], *arguments: Any) -> None:
-        with self._lock:
-            if not self.closed:
-                self._loop.call_soon_threadsafe(action, *arguments)
-
-    def ask(self, work: Coroutine[Any, Any, Result]) -> Result | None:
-        """Runs `work` on the loop and waits for its result; None if it fails or times out."""
-        try:
-            return self.call(work, _ASK_TIMEOUT_SECONDS)
-        except (SpecviewError, TimeoutError):
-            return None
-
-    def call(self, work: Coroutine[Any, Any, Result], timeout: float | None = None) -> Result:
-        """Runs `work` on the loop, and returns its result or raises its error."""
-        with self._lock:
-            if self.closed:
-                work.close()
-                raise SpecviewError(NOT_RUNNING)
-            future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result(timeout)
-        except concurrent.futures.CancelledError:
-            raise SpecviewError(NOT_RUNNING) from None
-
-    def close(self, end_main: Callable[[], None]) -> None:
-        self.post(end_main)
-        self.closed = True
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
-
-    def _run(self, main: Coroutine[Any, Any, None]) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            try:
-                runner.run(main)
-            finally:
-                with self._lock:
-                    self.closed = True
-
-
-class RequestTasks(ABC):
-    """Answers the queue's jobs between `resume` and `suspend`. Used on the loop's thread."""
-
-    def __init__(self, requests: RequestQueue, feed: Feed) -> None:
-        self._requests, self._feed = requests, feed
-        self._serving = False
-        self._tasks: dict[Job, asyncio.Task[None]] = {}
-        # The jobs that are inside `_answer`, and whether each one's task has been cancelled.
-        self._answering: dict[Job, bool] = {}
-
-    @abstractmethod
-    async def _answer(self, job: Job) -> Ending | None:
-        """Streams one answer, and returns None if interrupted. A task is cancelled only in here."""
-
-    @abstractmethod
-    async def _settle(self) -> None:
-        """Emits the Counts that cover an answer, before that answer ends."""
-
-    def resume(self) -> None:
-        self._serving = True
-        self.advance()
-
-    def advance(self) -> None:
-        """Interrupts the cancelled answers, and starts as many waiting jobs as may run."""
-        for job, interrupted in self._answering.items():
-            if job.cancelled and not interrupted:
-                self._answering[job] = self._tasks[job].cancel()
-        while self._serving and (taken := self._requests.take()):
-            self._tasks[taken] = asyncio.create_task(self._run(taken))
-
-    async def suspend(self) -> None:
-        """Takes open answers off the engine, and puts them back in the queue."""
-        self._serving = False
-        while self._tasks:
-            for job in self._answering:
-                self._tasks[job].cancel()  # again, if need be: a connection attempt can swallow it
-            await asyncio.wait(self._tasks.values(), timeout=_CANCEL_AGAIN_SECONDS)
-
-    async def _run(self, job: Job) -> None:
-        reason: Ending | None = None
-        self._answering[job] = False
-        try:
-            if self._serving and not job.cancelled:
-                reason = await self._answer(job)
-        except asyncio.CancelledError:
-            pass
-        except Exception as error:
-            self._feed.fail(as_failure(error, "specview failed on a request."))
-            reason = "error"
-        del self._answering[job]
-        if self._serving:
-            await self._settle()
-        del self._tasks[job]
-        if reason:
-            self._requests.end(job, reason)
-        else:
-            self._requests.put_back(job)
-        self.advance()
 
 
 def as_failure(error: BaseException, message: str, next_step: str = "Report it.") -> SpecviewError:

@@ -66,7 +66,7 @@ class KvCacheStats(NamedTuple):
 
     tokens: int | None = None  # the cache's capacity
     preemptions: int | None = None  # since the launch
-    prefix_hits: int | None = None  # prompt tokens that were found in the cache, likewise
+    prefix_hits: int | None = None  # prompt tokens that were found in the cache, since the launch
 
 
 class Source(ABC):

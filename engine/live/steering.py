@@ -33,14 +33,20 @@ class ScheduledChange:
         candidates = [current, *known]
         if any(map(bundled.drafting_like, candidates)):
             candidates += bundled.DRAFTINGS.values()
-        drafters = (setting.drafter for setting in candidates if setting.method == method)
-        drafter = self.drafter or next(drafters, None)
+        drafter = self.drafter or _first_with(method, candidates).drafter
         k = self.k
         if k is None:
-            known_k = next((setting.k for setting in known if setting.method == method), None)
-            k = current.k or known_k or method_named(method).default_k
+            k = current.k or _first_with(method, known).k or method_named(method).default_k
         options = next((setting.options for setting in candidates if setting.options), {})
         return Drafting(method, drafter, k, options)
+
+
+def _first_with(method: str, settings: Sequence[Drafting]) -> Drafting:
+    """The first setting that has this method, or else one with no drafter and no k."""
+    for setting in settings:
+        if setting.method == method:
+            return setting
+    return Drafting()
 
 
 def parse_change(text: str) -> ScheduledChange:

@@ -18,13 +18,12 @@ from specview.engine.sweep.sameness import NEXT_STEP, changed_since_last_launch
 from specview.engine.sweep.server import ServerSource
 from specview.engine.sweep.state import Failures, Job, Pace, Pass, Progress, SweepState
 from specview.engine.sweep.timing import (
-    Cancelled,
     EngineFailed,
-    SessionWaiter,
     TimedLaunch,
     Untimeable,
 )
 from specview.engine.sweep.traffic import filled
+from specview.engine.sweep.waiter import Cancelled, SessionWaiter
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import SettingFailed, Trial
 from specview.sessions.model.session import Session

@@ -1,37 +1,33 @@
 """Sends a pass's requests to one engine, and times them."""
 
+import operator
 import secrets
-import threading
 import time
-from array import array
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from specview.engine.live.feed import ROUNDS_HELD, Feed
 from specview.engine.live.source import Source
 from specview.engine.live.suspension import SuspensionWatch
 from specview.engine.sweep.plan import SweepPlan, cycled
-from specview.engine.sweep.steps import Span, decode_steps
+from specview.engine.sweep.steps import decode_steps
 from specview.engine.sweep.traffic import arrivals
+from specview.engine.sweep.waiter import POLL_SECONDS, RoundTimes, SessionWaiter
 from specview.sessions.errors import SpecviewError
 from specview.sessions.inputs.prompts.body import without
 from specview.sessions.model.events import (
     AnswerTiming,
     DecodeSteps,
-    Event,
-    GpuSample,
-    LogLine,
     Notice,
-    Round,
     Trial,
     TrialLatency,
 )
 from specview.sessions.model.request import Request
 from specview.sessions.model.segment import Segment
-from specview.sessions.model.session import Launch, Session
+from specview.sessions.model.session import Launch
 from specview.sessions.model.settings import Prompt, Setting
 from specview.sessions.model.tally import Speed, Tally
 from specview.sessions.speed.latency import Distribution
@@ -39,17 +35,9 @@ from specview.sessions.speed.measurement import is_drafted_baseline
 from specview.sessions.text.escapes import one_line
 
 WARM_UP_TOKENS = 32
-STALL_SECONDS = 900.0
 _OPEN_LOOP_WARM_UP = 8  # requests at once
-_POLL_SECONDS = 0.25
-_CAN_WAIT = {Round, LogLine}
 _REFUSAL_LENGTH = 400
-_COMPILED = " during inference: "  # vllm/utils/jit_monitor.py logs this after each late compile
 _LOG_LAG_SECONDS = 0.3  # the log of a vLLM that we started is read four times a second
-
-
-class Cancelled(Exception):
-    """The user has stopped the sweep."""
 
 
 class EngineFailed(Exception):
@@ -60,89 +48,9 @@ class Untimeable(SpecviewError):
     """This setting cannot be timed, but its engine is sound."""
 
 
-class RoundTimes:
-    """When each of some rounds ended, and how long it took."""
-
-    def __init__(self) -> None:
-        self.ends = array("d")
-        self.seconds = array("d")
-
-    def extend(self, other: "RoundTimes") -> None:
-        self.ends += other.ends
-        self.seconds += other.seconds
-
-    def spans(self) -> list[Span]:
-        return [(end - seconds, end) for end, seconds in zip(self.ends, self.seconds, strict=True)]
-
-
-class SessionWaiter:
-    """Folds the feed's events into the session, and waits for conditions on it.
-
-    Apart from `cancel`, only the sweep's thread may use it, or read its session.
-    """
-
-    def __init__(self, feed: Feed, session: Session, on_fold: Callable[[], None]) -> None:
-        self.session = session
-        self.cancelled = False
-        self.compiles = 0  # that the engine has logged while it served
-        # By request, since the caller last emptied it. The session has these too, but packed.
-        self.round_times: defaultdict[int, RoundTimes] = defaultdict(RoundTimes)
-        self._on_fold = on_fold
-        self._inbox: deque[Event] = deque()
-        self._wake = threading.Event()
-        self._silent_seconds = 0.0
-        self.stop_listening = feed.listen(self._hear)
-
-    def cancel(self) -> None:
-        self.cancelled = True
-        self._wake.set()
-
-    def fold(self) -> None:
-        events = [self._inbox.popleft() for _ in range(len(self._inbox))]
-        for event in events:
-            self.session.apply(event)
-            if isinstance(event, Round):
-                self._silent_seconds = 0.0
-                if event.seconds is not None:
-                    times = self.round_times[event.request]
-                    times.ends.append(event.t)
-                    times.seconds.append(event.seconds)
-            elif isinstance(event, LogLine):
-                if _COMPILED in event.text:
-                    self.compiles += 1
-            elif not isinstance(event, GpuSample):
-                self._silent_seconds = 0.0
-        self._on_fold()
-
-    def wait_for(self, condition: Callable[[], object], *, may_stall: bool = False) -> None:
-        """A start may be silent for long, as when it downloads; a running engine may not."""
-        self._silent_seconds = 0.0
-        self.pause(0)
-        while not condition():
-            if not may_stall and self._silent_seconds > STALL_SECONDS:
-                raise SpecviewError(
-                    f"The engine gave no token for {STALL_SECONDS / 60:.0f} minutes.",
-                    "Try the setting with `specview run`, and read the engine's log there.",
-                )
-            began = time.monotonic()
-            self.pause(_POLL_SECONDS)
-            # Any more than a poll is time for which specview itself was suspended.
-            self._silent_seconds += min(time.monotonic() - began, _POLL_SECONDS)
-
-    def pause(self, seconds: float) -> None:
-        """Waits for new events, for `seconds` at most, and folds them."""
-        self._wake.wait(min(seconds, _POLL_SECONDS))
-        self._wake.clear()
-        self.fold()
-        if self.cancelled:
-            raise Cancelled
-
-    def _hear(self, events: Sequence[Event]) -> None:
-        self._inbox.extend(events)
-        # Waking for every round would take time from the thread that receives them.
-        urgent = not _CAN_WAIT.issuperset(map(type, events))
-        if (urgent or len(self._inbox) >= ROUNDS_HELD) and not self._wake.is_set():
-            self._wake.set()
+class _WholeAnswer(NamedTuple):
+    arrived: float  # when its request was due, or else when it was sent
+    request: Request
 
 
 class TimedLaunch:
@@ -151,7 +59,7 @@ class TimedLaunch:
     def __init__(self, plan: SweepPlan, source: Source, waiter: SessionWaiter) -> None:
         self.source = source
         self.answers: list[Request] = []  # the whole ones, since the caller last emptied it
-        self.sent = 0  # likewise
+        self.sent = 0  # how many requests, since the caller last reset it
         self._plan = plan
         self._waiter = waiter
         self._session = waiter.session
@@ -175,8 +83,10 @@ class TimedLaunch:
 
     def warm_up(self, prompts: Sequence[Prompt], concurrency: int | None) -> None:
         """Fills the batch once, so that compiling and first allocations are never timed."""
-        known = self._as_sent
-        self._as_sent = {prompt: known.get(prompt) or self._tokenized(prompt) for prompt in prompts}
+        tokenized_before = self._as_sent
+        self._as_sent = {}
+        for prompt in prompts:
+            self._as_sent[prompt] = tokenized_before.get(prompt) or self._tokenized(prompt)
         size = concurrency or _OPEN_LOOP_WARM_UP
         notices = len(self._session.notices)
         for start in range(0, len(prompts), size):
@@ -229,7 +139,7 @@ class TimedLaunch:
         return any(is_drafted_baseline(self._session, segment) for segment in self._segments())
 
     def _wait_for_the_log(self) -> None:
-        """Makes sure that a compile is laid to the pass in which it happened, not to the next."""
+        """Makes sure that a compile is blamed on the pass in which it happened, not to the next."""
         if self._plan.backend.serves and not self._plan.servers:
             deadline = time.monotonic() + _LOG_LAG_SECONDS
             while (left := deadline - time.monotonic()) > 0:
@@ -252,7 +162,7 @@ class TimedLaunch:
         """Sends one batch of prompts, and returns what the engine's totals gained meanwhile."""
         feed = self.source.feed
         rate = setting.load.request_rate
-        earlier_speed, earlier = self._totals()
+        earlier_speed, earlier_tally = self._totals()
         earlier_cache = self.source.cache
         notices = len(self._session.notices)
         self._waiter.round_times.clear()
@@ -263,11 +173,12 @@ class TimedLaunch:
             timed = arrivals(prompts, rate, self._plan.sampling.seed or 0)
             schedule = [(began + after, prompt) for after, prompt in timed]
         requests = self._ask(schedule)
-        whole, refused = [], []
+        whole: list[_WholeAnswer] = []
+        refused = []
         for (due, prompt), request in zip(schedule, requests, strict=True):
             if _is_whole(request):
                 arrived = request.outline.t if due is None else due
-                whole.append((arrived, request))
+                whole.append(_WholeAnswer(arrived, request))
             else:
                 refused.append(numbers[prompt])
         cache = self.source.cache
@@ -276,7 +187,7 @@ class TimedLaunch:
         for _, request in whole:
             round_times.extend(self._waiter.round_times[request.id])
         latency = TrialLatency(
-            tuple(_answered(request, arrived, began) for arrived, request in whole),
+            tuple(_timing_of(request, arrived, began) for arrived, request in whole),
             _inter_token_latencies(round_times),
             tuple(refused),
             self._refusal(notices) if refused else "",
@@ -293,7 +204,8 @@ class TimedLaunch:
         if rate:  # arrivals fix the tokens a second of all answers, so each one's own speed counts
             tokens = sum(request.speed.tokens for _, request in whole)
             seconds = sum(request.speed.seconds for _, request in whole)
-        earlier.widen(len(tally.accepted_at))
+        earlier_tally.widen(len(tally.accepted_at))
+        accepted_at = map(operator.sub, tally.accepted_at, earlier_tally.accepted_at)
         return Trial(
             feed.now(),
             self._segments()[-1].id,
@@ -302,12 +214,10 @@ class TimedLaunch:
             repeat,
             category,
             self._plan.workloads[setting.given_variant],
-            tally.rounds - earlier.rounds,
-            tally.drafted - earlier.drafted,
-            tally.accepted - earlier.accepted,
-            tuple(
-                now - then for now, then in zip(tally.accepted_at, earlier.accepted_at, strict=True)
-            ),
+            tally.rounds - earlier_tally.rounds,
+            tally.drafted - earlier_tally.drafted,
+            tally.accepted - earlier_tally.accepted,
+            tuple(accepted_at),
             waits=latency,
         )
 
@@ -340,7 +250,7 @@ class TimedLaunch:
             if _is_whole(request):
                 self.answers.append(request)
         if not all(map(_is_whole, requests)):  # a dying engine ends its requests before its launch
-            deadline = time.monotonic() + _POLL_SECONDS
+            deadline = time.monotonic() + POLL_SECONDS
             self._waiter.wait_for(lambda: self._is_ready() and time.monotonic() > deadline)
         return requests
 
@@ -407,7 +317,7 @@ def _is_whole(request: Request) -> bool:
     return bool(request.rounds and request.ended and request.ended.reason in ("stop", "length"))
 
 
-def _answered(request: Request, arrived: float, began: float) -> AnswerTiming:
+def _timing_of(request: Request, arrived: float, began: float) -> AnswerTiming:
     times = (arrived - began, request.rounds[0].t - arrived, request.rounds[-1].t - arrived)
     since_start, first, last = (round(max(seconds, 0.0), 6) for seconds in times)
     return AnswerTiming(since_start, first, last, request.tokens)
@@ -418,7 +328,7 @@ def _growth(before: int | None, now: int | None) -> int | None:
 
 
 def _steps_of(
-    answers: Sequence[tuple[float, Request]], round_times: RoundTimes, preemptions: int
+    answers: Sequence[_WholeAnswer], round_times: RoundTimes, preemptions: int
 ) -> DecodeSteps:
     prefills, decodes = [], []
     for arrived, request in answers:
@@ -437,6 +347,6 @@ def _inter_token_latencies(round_times: RoundTimes) -> tuple[tuple[float, int], 
     return tuple(sorted(rounded.items()))
 
 
-def _lateness_p99(sent: Sequence[tuple[float, Request]]) -> float | None:
-    delays = Counter(round(max(request.outline.t - due, 0.0), 5) for due, request in sent)
+def _lateness_p99(answers: Sequence[_WholeAnswer]) -> float | None:
+    delays = Counter(round(max(request.outline.t - due, 0.0), 5) for due, request in answers)
     return Distribution(delays).percentile(99)

@@ -1,6 +1,14 @@
 """The user's own vLLM: launched as a child process, or attached to. Only `probe` imports vLLM.
 
-Start with source.py. reading.py takes the user's command, checks.py looks for problems with it,
-and plan.py and command.py turn a setting into the command that is run. Of a pasted `docker run`,
-wrapped.py reads the wrapper and container.py makes the launcher; compose.py reads a compose file.
+Start with source.py, which keeps a launched vLLM at the setting last asked for.
+
+    reading.py             the user's command, with shell_words.py
+    wrapped.py             a pasted `docker run`; container.py and compose.py make launchers
+    recorded_launch.py     a launch from a recording, as far as harmless.py allows
+    checks.py              problems before a launch, with memory_checks.py and residents.py
+    plan.py, command.py    what is run for a setting; planner.py does without what has failed
+    running/               a vLLM that is up, whose reports rounds/ turns into events
+    attach/                servers that somebody else started
+    client/                the HTTP API
+    probe/                 what runs inside vLLM; probe_folder.py puts it there
 """

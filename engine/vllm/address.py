@@ -16,7 +16,7 @@ SHARE_THE_SOCKET = (
     "vLLM serve on a --port that specview can reach."
 )
 _VLLM_PORT = 8000
-_EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
+_LOOPBACK_FOR_ANY_HOST = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,12 @@ class ListenAddress:
         port = user.value("--port") if user.has("--port") else options.port
         if host is None and port is None:
             return cls(scheme=scheme)
-        word = str(_VLLM_PORT if port is None else port)
-        if not (word.isdecimal() and len(word) < 6 and 0 < int(word) < 65536):
-            raise UsageError(f"--port {word} is not a port.", "Give a number from 1 to 65535.")
-        return cls(None, "127.0.0.1" if host is None else host, int(word), scheme)
+        if host is None:
+            host = "127.0.0.1"
+        digits = str(_VLLM_PORT if port is None else port)
+        if not (digits.isdecimal() and len(digits) <= 5 and 1 <= int(digits) <= 65535):
+            raise UsageError(f"--port {digits} is not a port.", "Give a number from 1 to 65535.")
+        return cls(host=host, port=int(digits), scheme=scheme)
 
     @property
     def shared(self) -> bool:
@@ -60,7 +62,7 @@ class ListenAddress:
         """The URL for specview's own requests."""
         if self.socket_path:
             return f"{self.scheme}://localhost"
-        return self._url(_EVERYWHERE.get(self.host, self.host))
+        return self._url(_LOOPBACK_FOR_ANY_HOST.get(self.host, self.host))
 
     @property
     def label(self) -> str:
@@ -108,6 +110,7 @@ class ListenAddress:
 
     @property
     def is_forbidden(self) -> bool:
+        """Whether the socket exists, and this user may not connect to it."""
         path = self.socket_path or ""
         return os.path.exists(path) and not os.access(path, os.W_OK)
 

@@ -1,9 +1,9 @@
-"""Pre-flight: what the config files and the GPUs' memory say against a launch of vLLM."""
+"""Pre-flight: what the config files and the flags say against a launch of vLLM."""
 
 import dataclasses
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from specview.engine.drafters import bundled
 from specview.engine.drafters.methods import (
@@ -14,13 +14,11 @@ from specview.engine.drafters.methods import (
     subfolder_of,
 )
 from specview.engine.live.source import EngineOptions
-from specview.engine.machine.gpus.gpu import Gpu, amount, gibibytes, select, visible
-from specview.engine.machine.gpus.readers import first_working
-from specview.engine.machine.hub import file_sizes, read_json
-from specview.engine.machine.tools import dig
+from specview.engine.machine.hub import read_json
 from specview.engine.preflight import pairing
 from specview.engine.preflight.config import ModelConfig, drafter_config, infer, launch_k
 from specview.engine.vllm.installation import vllm_python
+from specview.engine.vllm.memory_checks import memory_problems, weight_map
 from specview.engine.vllm.residents import Residents, refusals, residents_for
 from specview.sessions.errors import Problem
 from specview.sessions.model.settings import Drafting
@@ -33,19 +31,10 @@ _COUNTED_FAMILIES = ("deepseek", "qwen", "glm4", "minimax_m3", "step", "inkling"
 _REMOVED_FLAG = re.compile(
     r"--(speculative-(?!config$)|num-speculative-tokens|ngram-prompt-lookup)"
 )
-_INDEX = "model.safetensors.index.json"
-# With these, the weights on this machine's GPUs are not the checkpoint's size.
-_SHRINKING = ("--quantization", "--cpu-offload-gb", "--offload-group-size", "--config")
-_ELSEWHERE = ("--nnodes", "--distributed-executor-backend", "--data-parallel-size")
 _WITHOUT_HIDDEN_STATES = (
     *("MiMoForCausalLM", "Gemma2ForCausalLM", "Gemma3ForCausalLM"),
     *("GPT2LMHeadModel", "OPTForCausalLM", "BloomForCausalLM"),
 )
-_UNLOADED_SHARE = 0.2  # a checkpoint may hold parts that stay on disk, such as a vision tower
-_USUAL_SHARE = 0.9  # of a GPU, about what vLLM before 0.35 asks for by default
-_SPARE_SHARE = 0.03
-_REFUSED = "vLLM refuses to start if less is free than the share that it asks for."
-_REFUSED_OR_SQUEEZED = "Before 0.35 vLLM then refuses to start; from 0.35 its KV cache is smaller."
 
 
 def check(options: EngineOptions) -> list[Problem]:
@@ -55,7 +44,7 @@ def check(options: EngineOptions) -> list[Problem]:
     if residents:
         problems = list(dict.fromkeys(_resident_problems(options, residents)))
     else:
-        problems = [*_problems(options, drafting), *_memory_problems(options, [drafting])]
+        problems = [*_problems(options, drafting), *memory_problems(options, [drafting])]
     if _overrides_configs(options, drafting):
         problems = [dataclasses.replace(problem, certain=False) for problem in problems]
     problems += [*_unread_config(options), *_removed_flags(options)]
@@ -68,32 +57,49 @@ def _resident_problems(options: EngineOptions, residents: Residents) -> Iterator
     for drafting in residents.drafters:
         alone = dataclasses.replace(options, drafting=drafting, max_k=residents.k)
         yield from _problems(alone, drafting)
-    yield from _memory_problems(options, residents.drafters)
+    yield from memory_problems(options, residents.drafters)
 
 
 def _overrides_configs(options: EngineOptions, drafting: Drafting) -> bool:
     if options.arguments.has(*_OVERRIDING_FLAGS):
         return True
-    return any(word in key for key in drafting.options for word in _OVERRIDING_KEYS)
+    keys = " ".join(drafting.options)
+    return any(word in keys for word in _OVERRIDING_KEYS)
 
 
 def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
+    yield from _option_problems(options, drafting)
+    yield from _config_problems(options, drafting)
+
+
+def _option_problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
+    """Checks the paths, and the keys of the speculative config."""
     method = drafting.method or ""
     for model in (options.model, drafting.drafter):
         if model and model.startswith(("/", "./", "../")) and not _exists(model, options):
-            yield Problem(f"There is no folder {model}.", "Check the path.", not _wrapped(options))
+            yield Problem(
+                f"There is no folder {model}.", "Check the path.", not _is_wrapped(options)
+            )
     if bundled.drafting_like(drafting) and options.launcher:
         yield Problem(
             f"Behind the launcher, vLLM must see {bundled.folder(method)} at that same path.",
             "In a container, mount it and the Hugging Face cache, which it links to.",
         )
-    if SCHEDULE in drafting.options and (reason := _refuses_schedule(options)):
-        yield Problem(f"{SCHEDULE} is likely to stop the start: {reason}.", "Take it out.")
-    if method != "none" and (refused := refused_keys(drafting)):
+    if SCHEDULE in drafting.options:
+        reason = _refuses_schedule(options)
+        if reason:
+            yield Problem(f"{SCHEDULE} is likely to stop the start: {reason}.", "Take it out.")
+    refused = refused_keys(drafting)
+    if refused and method != "none":
         yield Problem(
             f"vLLM refuses {', '.join(refused)} with {method}, so {method} is launched without.",
             "The other keys of the speculative config are kept.",
         )
+
+
+def _config_problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
+    """Checks the target's and the drafter's config.json, alone and against each other."""
+    method = drafting.method or ""
     target = ModelConfig.read(options.model)
     if target and target.speculators_type:  # vLLM then serves the target that it names
         target = None
@@ -110,7 +116,7 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
             f"{target.model} looks like a drafter, not a target.",
             "Name the model that it drafts for, and pass this one as --drafter.",
         )
-    yield from _hidden_states(options, method, target)
+    yield from _missing_hidden_states(options, method, target)
     yield from pairing.forward_problems(method, target)
     subfolder = subfolder_of(drafting)
     if drafter and not mismatches:
@@ -127,7 +133,9 @@ def _problems(options: EngineOptions, drafting: Drafting) -> Iterator[Problem]:
         yield from _missing_drafter(method, target)
 
 
-def _hidden_states(options: EngineOptions, method: str, target: ModelConfig) -> Iterator[Problem]:
+def _missing_hidden_states(
+    options: EngineOptions, method: str, target: ModelConfig
+) -> Iterator[Problem]:
     """vLLM finds this out only once the weights are loaded (spec_decode/eagle/eagle3_utils.py)."""
     gives_none = target.architecture in _WITHOUT_HIDDEN_STATES
     if gives_none and method in ("eagle3", "dflash", "dspark"):
@@ -174,7 +182,7 @@ def _unread_config(options: EngineOptions) -> Iterator[Problem]:
         yield Problem(
             f"There is no file {unread} here, so specview cannot tell whether it sets a drafter.",
             "Check the path. For a container, share the file at the same path.",
-            not _wrapped(options),
+            not _is_wrapped(options),
         )
 
 
@@ -195,7 +203,7 @@ def _exists(path: str, options: EngineOptions) -> bool:
     return here is not None and os.path.exists(here)
 
 
-def _wrapped(options: EngineOptions) -> bool:
+def _is_wrapped(options: EngineOptions) -> bool:
     """Whether a launcher or a script starts vLLM, perhaps in a container with other paths."""
     program = options.vllm or ""
     return bool(options.launcher) or (os.path.isfile(program) and vllm_python(program) is None)
@@ -212,10 +220,12 @@ def _missing_drafter(method: str, target: ModelConfig) -> Iterator[Problem]:
 
 def _missing_mtp_weights(target: ModelConfig) -> Iterator[Problem]:
     """Quantising often drops the head and keeps its line in the config."""
-    names = _weight_map(read_json(target.model, _INDEX)) if target.mtp_layers else {}
+    if not target.mtp_layers:
+        return
+    tensor_names = " ".join(weight_map(target.model)).lower()
     after_last = f"layers.{target.size('num_hidden_layers')}."  # where DeepSeek and GLM keep it
     signs = ("mtp", "nextn", after_last)
-    if names and not any(sign in name.lower() for name in names for sign in signs):
+    if tensor_names and not any(sign in tensor_names for sign in signs):
         yield Problem(
             f"The config of {target.model} names an MTP head, but its weights have no tensor of "
             "one, so the start will fail or nothing will be accepted.",
@@ -249,92 +259,18 @@ def _k_problems(
             f"{config.model} was trained to draft {limit} tokens at once, fewer than {k}.",
             f"Keep k at {limit} or below: little is accepted past that.",
         )
-    context = config.size("max_position_embeddings")
-    if drafting.method == "draft_model" and context and (target := ModelConfig.read(options.model)):
-        full = target.size("max_position_embeddings") or 0
-        if context < full and not options.arguments.has("--max-model-len"):
-            yield Problem(
-                f"The drafter's context is {context:,} tokens, against the target's {full:,}.",
-                f"Expect prompt and answer to be held to {context:,} tokens.",
-            )
+    if drafting.method == "draft_model":
+        yield from _shorter_context(options, config)
 
 
-def _memory_problems(options: EngineOptions, draftings: Sequence[Drafting]) -> Iterator[Problem]:
-    args = options.arguments
+def _shorter_context(options: EngineOptions, drafter: ModelConfig) -> Iterator[Problem]:
+    context = drafter.size("max_position_embeddings")
     target = ModelConfig.read(options.model)
-    if target is None or target.speculators_type or args.has(*_SHRINKING, *_ELSEWHERE):
+    if not context or target is None or options.arguments.has("--max-model-len"):
         return
-    models = [target]
-    for drafting in draftings:
-        config = drafter_config(options.model, drafting)
-        if config and config.model != options.model:
-            models.append(config)
-    seen = visible(first_working()[1], options.variables)
-    usable = select(seen, args.value("--device-ids"))
-    if not usable:
-        return
-    tensor = amount(args.value("--tensor-parallel-size")) or 1
-    count = tensor * (amount(args.value("--pipeline-parallel-size")) or 1)
-    if count > len(usable):
-        message = f"The launch asks for {count} GPUs, and {len(usable)} can be seen."
-        yield Problem(message, "Lower the parallel size. `specview doctor` lists the GPUs.")
-        return
-    gpus = usable[:count]
-    if all(gpu.total_bytes and not gpu.shares_memory for gpu in gpus):
-        weights = sum(_weight_bytes(model, options.dtype) for model in models)
-        yield from _fit(weights, gpus, len(usable))
-        yield from busy_gpus(gpus, args.value("--gpu-memory-utilization"))
-
-
-def _fit(weights: float, gpus: Sequence[Gpu], usable: int) -> Iterator[Problem]:
-    total = sum(gpu.total_bytes or 0 for gpu in gpus)
-    if weights <= total * _USUAL_SHARE:
-        return
-    certain = weights * (1 - _UNLOADED_SHARE) > total
-    verdict = "cannot fit" if certain else "may not fit, with a KV cache,"
-    next_step = "Use a quantised or smaller model."
-    if usable > len(gpus):
-        next_step = (
-            f"Spread them with `-- --tensor-parallel-size {usable}`, "
-            "or use a quantised or smaller model."
+    full = target.size("max_position_embeddings") or 0
+    if context < full:
+        yield Problem(
+            f"The drafter's context is {context:,} tokens, against the target's {full:,}.",
+            f"Expect prompt and answer to be held to {context:,} tokens.",
         )
-    yield Problem(
-        f"{gibibytes(weights)} of weights {verdict} in the {gibibytes(total)} of "
-        f"{len(gpus)} × {gpus[0].name}.",
-        next_step,
-        certain,
-    )
-
-
-def busy_gpus(gpus: Sequence[Gpu], requested: str | None = None) -> Iterator[Problem]:
-    """Reports GPUs in use. Never certain: the memory may be free by the time vLLM looks."""
-    thousandths = amount(requested, 1000)
-    share = thousandths / 1000 if thousandths else _USUAL_SHARE
-    for gpu in gpus:
-        used, total = gpu.used_bytes, gpu.total_bytes
-        if used and total and used > total * (1 - share) and not gpu.shares_memory:
-            fitting = max(1 - used / total - _SPARE_SHARE, 0.01)
-            yield Problem(
-                f"GPU {gpu.index} has {gibibytes(used)} in use, and only "
-                f"{gibibytes(gpu.free_bytes or 0)} of {gibibytes(total)} free. "
-                + (_REFUSED if requested else _REFUSED_OR_SQUEEZED),
-                "Stop what uses it (`specview doctor` lists leftover engines), choose another GPU, "
-                f"or pass `-- --gpu-memory-utilization {fitting:.2f}`.",
-            )
-
-
-def _weight_bytes(config: ModelConfig, dtype: str | None) -> float:
-    """Returns the weights' size once loaded, or 0 where no file tells."""
-    index = read_json(config.model, _INDEX)
-    shards = {name for name in _weight_map(index).values() if isinstance(name, str)}
-    size = sum(file_sizes(config.model, shards or ["model.safetensors"]) or ())
-    # The index of a quantised model may count 16 bits a weight, as DeepSeek-V3's does.
-    if not size and not config.value("quantization_config"):
-        size = amount(dig(index, "metadata", "total_size")) or 0
-    halved = config.value("dtype", "torch_dtype") == "float32" and dtype not in ("float32", "float")
-    return size / (2 if halved else 1)  # vLLM loads float32 weights in 16 bits by default
-
-
-def _weight_map(index: object) -> dict[str, object]:
-    shards = dig(index, "weight_map")
-    return shards if isinstance(shards, dict) else {}

@@ -88,10 +88,11 @@ def deploy_command(options: EngineOptions) -> str:
     words = list(command_without_secrets(words))
     if wrapper is None:
         return _shell_line(variables, ["vllm", *words])
+    _serve, model, *flags = words
+    wrapper = _with_secrets_hidden(wrapper)
     if not in_container:
-        return _shell_line(variables, _with_secrets_hidden(wrapper).around(words[1], words[2:], {}))
-    whole = _with_secrets_hidden(wrapper).around(words[1], words[2:], variables)
-    return _shell_line(*split_variables(whole))
+        return _shell_line(variables, wrapper.around(model, flags, {}))
+    return _shell_line(*split_variables(wrapper.around(model, flags, variables)))
 
 
 def _with_secrets_hidden(wrapper: Wrapper) -> Wrapper:
@@ -137,10 +138,10 @@ def _quoted(word: str, owner: str, used: list[str]) -> str:
     # Double quotes keep the script of `bash -c` readable, but an interactive shell expands a !.
     if "'" in word and "!" not in word:
         texts = [re.sub(r'([\\"$`])', r"\\\1", text) for text in (*leads, last)]
-        pieces = [
-            text + reference for text, reference in zip(texts, [*references, ""], strict=True)
-        ]
-        return '"' + "".join(pieces) + '"'
+        inside = ""
+        for text, reference in zip(texts, [*references, ""], strict=True):
+            inside += text + reference
+        return f'"{inside}"'
     quoted = ""
     for lead, reference in zip(leads, references, strict=True):
         if lead:
@@ -192,4 +193,5 @@ def secret_values(user: VllmArguments, env: Mapping[str, str]) -> list[str]:
     harmless = env_without_secrets(env)
     values = [env[name] for name in env if name not in harmless]
     values += [*user.values("--api-key"), *user.values("--hf-token")]
-    return sorted({v for v in values if len(v) >= _SHORTEST_SECRET}, key=len, reverse=True)
+    long_enough = {value for value in values if len(value) >= _SHORTEST_SECRET}
+    return sorted(long_enough, key=len, reverse=True)

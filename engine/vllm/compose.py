@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -44,19 +45,11 @@ def words_for_compose(words: Sequence[str]) -> list[str]:
     """Returns specview's --launcher, then -- and vLLM's command, with secrets hidden."""
     if len(words) == 1 and engine_at(words) is None:
         words = ["docker", "compose", "-f", words[0]]
-    end = next((at for at, word in enumerate(words) if word in _ACTIONS), len(words))
-    compose = list(words[:end])
-    files = [Path(name) for name in _values(compose, "-f", "--file")]
-    files = files or [Path(name) for name in _DEFAULT_FILES if os.path.exists(name)][:1]
-    if not files:
-        raise UsageError("There is no compose file in this folder.", "Name it with -f FILE.")
-    name, service = _vllm_service(files, words[end + 1 :])
-    variables = {}
-    for path in _values(compose, "--env-file") or [str(files[0].parent / ".env")]:
-        for line in env_file_lines(Path(path)):
-            variable, _, value = line.removeprefix("export ").partition("=")
-            variables[variable.strip()] = value.strip().strip("'\"")
-    variables |= os.environ
+    compose = list(takewhile(lambda word: word not in _ACTIONS, words))
+    after_action = words[len(compose) + 1 :]
+    files = _compose_files(compose)
+    name, service = _vllm_service(files, after_action)
+    variables = _compose_variables(compose, files[0].parent)
     entry_point = _command(service.get("entrypoint"), variables)
     command = _command(service.get("command"), variables)
     flags = []
@@ -73,21 +66,45 @@ def words_for_compose(words: Sequence[str]) -> list[str]:
     launcher += shell_line([name, *after])
     arguments = VllmArguments.parse(rest).without(*ADDRESS_FLAGS, "--api-key")
     serve = [program_in(wrapper) or PROGRAM, "serve", *command_without_secrets(arguments.words)]
-    if "VLLM_API_KEY" in _names(service.get("environment")) or "env_file" in service:
+    if "VLLM_API_KEY" in _variable_names(service.get("environment")) or "env_file" in service:
         serve.insert(0, "VLLM_API_KEY=")
     return ["--launcher", launcher_without_secrets(launcher), "--", *serve]
 
 
+def _compose_files(compose: Sequence[str]) -> list[Path]:
+    """The files that the command names, or else the one that compose would find."""
+    named = _values(compose, "-f", "--file")
+    if named:
+        return [Path(name) for name in named]
+    for name in _DEFAULT_FILES:
+        if os.path.exists(name):
+            return [Path(name)]
+    raise UsageError("There is no compose file in this folder.", "Name it with -f FILE.")
+
+
+def _compose_variables(compose: Sequence[str], folder: Path) -> dict[str, str]:
+    """The variables that compose fills into its file. The environment wins over a .env file."""
+    variables = {}
+    for path in _values(compose, "--env-file") or [str(folder / ".env")]:
+        for line in env_file_lines(Path(path)):
+            variable, _, value = line.removeprefix("export ").partition("=")
+            variables[variable.strip()] = value.strip().strip("'\"")
+    return {**variables, **os.environ}
+
+
 def _values(words: Sequence[str], *flags: str) -> list[str]:
+    """The value of each use of these flags."""
     values: list[str] = []
     for at, word in enumerate(words):
         flag, equals, value = word.partition("=")
-        if flag in flags:
-            values += [value] if equals else words[at + 1 : at + 2]
+        if flag in flags and equals:
+            values.append(value)
+        elif flag in flags:
+            values += words[at + 1 : at + 2]
     return values
 
 
-def _names(environment: object) -> list[str]:
+def _variable_names(environment: object) -> list[str]:
     if not isinstance(environment, list | dict):
         return []
     return [entry.partition("=")[0] for entry in environment if isinstance(entry, str)]

@@ -21,12 +21,12 @@ MAX_ENV_FILE_BYTES = 1 << 20
 SHARED_FOLDER = "-v {folder}:{folder}"
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 # A launch waits for its container, has no terminal, and removes the container at its end.
-_HOW_IT_RUNS = """
+_LIFECYCLE_FLAGS = """
     --attach --detach --detach-keys --interactive --tty --rm --rmi --restart --sig-proxy --sdnotify
     --log-driver --log-opt --timeout
 """.split()  # noqa: SIM905
 # With these, a launch would collide with the user's container, replace it, or get its traffic.
-_WHO_IT_IS = """
+_IDENTITY_FLAGS = """
     --name --replace --publish --publish-all --ip --ip6 --link-local-ip --mac-address
     --network-alias --label --label-file --cidfile --pidfile --conmon-pidfile
 """.split()  # noqa: SIM905
@@ -43,7 +43,9 @@ def behind_wrapper(
         wrapper = replace(wrapper, variables=dict(os.environ))
         return replace(options, wrapper=wrapper, launcher=shlex.join(wrapper.start))
     _refuse_what_cannot_work(wrapper, port)
-    address = VllmArguments(each for each in options.arguments if each.flag in ADDRESS_FLAGS)
+    address = VllmArguments(
+        argument for argument in options.arguments if argument.flag in ADDRESS_FLAGS
+    )
     wrapper = replace(wrapper, variables=variables_of(wrapper), address=address.words)
     for warning in _warnings(wrapper):
         warn(warning)
@@ -71,7 +73,9 @@ def _launcher(wrapper: Wrapper) -> str:
 
 
 def _is_left_out(flag: str) -> bool:
-    return flag in (*_HOW_IT_RUNS, *_WHO_IT_IS, "--entrypoint") or flag.startswith("--health-")
+    return flag in (*_LIFECYCLE_FLAGS, *_IDENTITY_FLAGS, "--entrypoint") or flag.startswith(
+        "--health-"
+    )
 
 
 def running_what_follows(wrapper: Wrapper) -> tuple[list[str], list[str]]:
@@ -102,7 +106,7 @@ def shell_line(words: Sequence[str]) -> str:
 
 def variables_of(wrapper: Wrapper) -> dict[str, str]:
     """Returns the variables that the command is seen to give vLLM."""
-    outside = os.environ | split_variables(wrapper.start)[0]
+    outside = _variables_outside(wrapper)
     entries = []
     for name in wrapper.values("--env-file"):
         entries += env_file_lines(Path(name))
@@ -124,6 +128,16 @@ def variables_of(wrapper: Wrapper) -> dict[str, str]:
     return variables
 
 
+def _variables_outside(wrapper: Wrapper) -> dict[str, str]:
+    """The environment of docker itself."""
+    assigned, _ = split_variables(wrapper.start)
+    return os.environ | assigned
+
+
+def _uses_sudo(wrapper: Wrapper) -> bool:
+    return "sudo" in map(os.path.basename, wrapper.start)
+
+
 def env_file_lines(path: Path) -> list[str]:
     """Returns no lines for a file that cannot be read here, since sudo may be able to."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
@@ -133,16 +147,18 @@ def env_file_lines(path: Path) -> list[str]:
 
 
 def _refuse_what_cannot_work(wrapper: Wrapper, port: int | None) -> None:
-    outside = os.environ | split_variables(wrapper.start)[0]
-    engine = os.path.basename(wrapper.start[engine_at(wrapper.start) or 0])
-    daemon = outside.get("CONTAINER_HOST" if engine == "podman" else "DOCKER_HOST", "")
-    if any(_REMOTE.search(word) for word in (*wrapper.start[engine_at(wrapper.start) :], daemon)):
+    from_engine_on = wrapper.start[engine_at(wrapper.start) or 0 :]
+    engine = os.path.basename(from_engine_on[0])
+    daemon_variable = "CONTAINER_HOST" if engine == "podman" else "DOCKER_HOST"
+    daemon = _variables_outside(wrapper).get(daemon_variable, "")
+    if any(_REMOTE.search(word) for word in (*from_engine_on, daemon)):
         raise UsageError(
             f"This {engine} starts its container on another machine, which cannot see specview's "
             "folder.",
             "Run specview on that machine, or see `specview probe --help`.",
         )
-    user = ["", *wrapper.values("--user")][-1].partition(":")[0]
+    users = wrapper.values("--user")
+    user = users[-1].partition(":")[0] if users else ""
     if user.isdecimal() and user not in ("0", str(os.getuid())):
         raise UsageError(
             f"With --user {user}, the container cannot enter specview's private folder.",
@@ -170,15 +186,14 @@ def _refuse_what_cannot_work(wrapper: Wrapper, port: int | None) -> None:
             f"--port {port} cannot be reached, since a launch publishes no port of a container.",
             "Add --network host to the container's flags, or leave --port out.",
         )
-    is_sudo = "sudo" in map(os.path.basename, wrapper.start)
     for name in wrapper.values("--env-file"):
-        if not is_sudo and not os.path.exists(name):
+        if not _uses_sudo(wrapper) and not os.path.exists(name):
             raise UsageError(f"--env-file {name} does not exist.", "Run this from its folder.")
 
 
 def _warnings(wrapper: Wrapper) -> Iterator[str]:
-    left_out = [flag.name for flag in wrapper.flags if flag.name in _WHO_IT_IS]
-    left_out += [f"vLLM's {each.flag}" for each in VllmArguments.parse(wrapper.address)]
+    left_out = [flag.name for flag in wrapper.flags if flag.name in _IDENTITY_FLAGS]
+    left_out += [f"vLLM's {argument.flag}" for argument in VllmArguments.parse(wrapper.address)]
     if left_out:
         yield (
             f"To keep clear of your own container, a launch goes without "
@@ -191,7 +206,7 @@ def _warnings(wrapper: Wrapper) -> Iterator[str]:
             f"A launch runs `vllm serve` in place of the entry point of {wrapper.image}. If that "
             "sets anything up, do the same in `bash -c '...; vllm serve ...'`."
         )
-    if "sudo" in map(os.path.basename, wrapper.start):
+    if _uses_sudo(wrapper):
         yield "A launch has no terminal, so sudo must work without a password."
     dropped = {name.upper().removeprefix("CAP_") for name in wrapper.values("--cap-drop")}
     if dropped & {"ALL", "DAC_OVERRIDE"} and os.getuid() and not wrapper.values("--user"):

@@ -190,11 +190,16 @@ def _harmless_keys(argument: Argument, keys: list[str]) -> tuple[list[str], list
         return [], [flag]
     if not isinstance(value, dict):
         return [], [argument.flag]
-    kept = {key: inner for key, inner in value.items() if key in keys and _is_plain_json(inner)}
-    left = [f"{argument.flag}.{key}" for key in value if key not in kept]
-    if not kept:
-        return [], left
-    return [argument.flag, json.dumps(kept)], left
+    harmless = {}
+    left_out = []
+    for key, inner in value.items():
+        if key in keys and _is_plain_json(inner):
+            harmless[key] = inner
+        else:
+            left_out.append(f"{argument.flag}.{key}")
+    if not harmless:
+        return [], left_out
+    return [argument.flag, json.dumps(harmless)], left_out
 
 
 def _is_plain(value: str) -> bool:

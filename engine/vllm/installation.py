@@ -19,7 +19,7 @@ _PYTHON = re.compile(r"python[\d.]*t?")
 _TRAMPOLINE = re.compile(r"""^'''exec' (?:"([^"]+)"|'([^']+)'|(\S+)) """, re.MULTILINE)
 Version = tuple[int, int]
 
-SECONDS = 120  # a first import of a ROCm torch from a network disk is this slow
+TIMEOUT_SECONDS = 120  # a first import of a ROCm torch from a network disk is this slow
 OLDEST: Version = (0, 23)
 NEWEST: Version = (0, 36)
 
@@ -55,14 +55,18 @@ def vllm_python(program: str) -> str | None:
         return None
     if not head.startswith("#!"):
         return None
-    if trampoline := _TRAMPOLINE.search(head):
-        words = [next(filter(None, trampoline.groups()))]
-    else:
-        words = head[2:].partition("\n")[0].split()
-    if "realpath" in head and trampoline:  # a relocatable environment
+    trampoline = _TRAMPOLINE.search(head)
+    if trampoline is None:
+        first_line, _, _ = head.removeprefix("#!").partition("\n")
+        words = first_line.split()
+    elif "realpath" in head:  # a relocatable environment
         words = [str(Path(program).resolve().with_name("python"))]
-    python = next((word for word in words if _PYTHON.fullmatch(Path(word).name)), None)
-    return shutil.which(python) if python else None
+    else:
+        words = [trampoline[1] or trampoline[2] or trampoline[3]]
+    for word in words:
+        if _PYTHON.fullmatch(Path(word).name):
+            return shutil.which(word)
+    return None
 
 
 _SUPPORTED = "rejected text, probabilities and live k"
@@ -127,14 +131,13 @@ def examine(program: str, with_torch: bool = False) -> Installation:
     if python := vllm_python(program):
         installation = _ask_python(program, python, with_torch)
     else:
-        result = ask([program, "--version"], SECONDS)
+        result = ask([program, "--version"], TIMEOUT_SECONDS)
         versions = re.findall(r"^\d+\.\d+\S{0,60}$", result.output, re.MULTILINE)
         version = versions[-1] if versions else None
         installation = Installation(program, version, wrapped=True, failure=result.failure)
     if installation.version:
-        release = (
-            parse_version(installation.version) or NEWEST
-        )  # an untagged build is taken for new
+        # An untagged build is taken for a new one.
+        release = parse_version(installation.version) or NEWEST
         installation.supports = _TOO_OLD if release < OLDEST else _SUPPORTED
     if package := installation.package:
         installation.hook_points = {
@@ -153,7 +156,7 @@ def installed_version() -> str:
 
 def _ask_python(program: str, python: str, with_torch: bool) -> Installation:
     flags = ["--torch"] if with_torch else []
-    result = ask([python, _INSIDE_SCRIPT, *flags], SECONDS)
+    result = ask([python, _INSIDE_SCRIPT, *flags], TIMEOUT_SECONDS)
     facts: dict[str, object] = {"program": program, "failure": result.failure}
     for line in result.output.splitlines():
         printed = json_in(line)

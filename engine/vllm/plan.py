@@ -41,6 +41,11 @@ class LaunchPlan:
     def probed(self) -> bool:
         return self.options.kind == "inspect" and not self.no_probe
 
+    @property
+    def has_default_headroom(self) -> bool:
+        """Whether vLLM is launched above the wanted k by default, and not because of --max-k."""
+        return self.options.max_k is None and 0 < (self.drafting.k or 0) < (self.max_k or 0)
+
     def command(self, address: ListenAddress) -> list[str]:
         user = self.options.arguments.without(*ADDRESS_FLAGS)
         options = replace(self.options, vllm_args=user.words)
@@ -86,10 +91,10 @@ def plan_launch(options: EngineOptions, installation: Installation) -> LaunchPla
     if options.kind != "inspect":
         return plan
     if residents := residents_for(options):
-        if reason := _against_probe(options) or too_old(installation.version):
+        if reason := _why_no_probe(options) or too_old(installation.version):
             return replace(plan, no_residents=reason)
         return replace(plan, max_k=residents.k, residents=residents)
-    if reason := _against_probe(options):
+    if reason := _why_no_probe(options):
         return replace(plan, no_probe=reason)
     if drafting.method == "none":
         return plan
@@ -102,7 +107,7 @@ def plan_launch(options: EngineOptions, installation: Installation) -> LaunchPla
     return replace(plan, max_k=max(max_k, drafting.k or 0) or None)
 
 
-def _against_probe(options: EngineOptions) -> str:
+def _why_no_probe(options: EngineOptions) -> str:
     """Returns why this launch must go without the probe, or ""."""
     user = options.arguments
     env = options.variables

@@ -21,6 +21,7 @@ from specview.sessions.text.files import decode_exactly, read_bytes
 Warn = Callable[[str], None]
 
 MAX_CONFIG_BYTES = 1 << 20
+_WORDS_QUOTED = 3
 _SIGNS_OF_A_LINE = ("vllm serve ", " run ", "compose ")
 
 
@@ -39,7 +40,9 @@ class PastedCommand:
     def parse(cls, words: Sequence[str]) -> "PastedCommand":
         words = command_words(words)
         variables, rest = split_variables(words)
-        program, wrapper, names_vllm = None, None, True
+        program = None
+        wrapper = None
+        names_vllm = True
         if container := split_container(words):
             wrapper, rest = container
             variables = {}  # those in front are for docker, and stay in the wrapper
@@ -81,13 +84,15 @@ def with_config_file(
     uses = [argument.words for argument in arguments if argument.flag == "--config"]
     if not uses:
         return arguments
-    if len(uses) > 1 or len(uses[0]) == 1:
+    has_equals_sign = len(uses[0]) == 1  # or has no value at all
+    if len(uses) > 1 or has_equals_sign:
         name = arguments.value("--config")
         if len(uses) > 1 or not name:
             raise UsageError("vLLM takes one file, as --config FILE.", "Name it once.")
         warn(f"vLLM ignores --config={name}, and so does specview. To use it, leave out the =.")
         return arguments.without("--config")
-    path = wrapper.host_path(uses[0][1]) if wrapper else Path(uses[0][1])
+    file_name = uses[0][1]
+    path = wrapper.host_path(file_name) if wrapper else Path(file_name)
     if not path or not path.exists():  # it may be in a container; pre-flight says so
         return arguments
     from_file = VllmArguments.parse(list(_flags_in(path, warn))).without(*overruled)
@@ -136,16 +141,19 @@ def _after_program(words: list[str]) -> tuple[str | None, list[str], bool]:
     """Returns the vllm program's path if given, its arguments, and whether vLLM was named."""
     if words[:1] == ["serve"]:
         return None, words[1:], True
-    serve, end = next(iter(serve_spans(words)), (0, 0))
-    if end and not serve:
+    spans = serve_spans(words)
+    start, end = spans[0] if spans else (0, 0)
+    if spans and start == 0:
         folder = os.path.dirname(words[0])
         is_module = "-m" in words[:end]
         if not folder:
             return None, words[end:], True
-        return (folder if is_module else words[0]), words[end:], True
-    if serve or (words and is_other_program(words[0])):
+        program = folder if is_module else words[0]
+        return program, words[end:], True
+    if spans or (words and is_other_program(words[0])):
+        in_front = words[: start or _WORDS_QUOTED]
         raise UsageError(
-            f"After -- comes `{shown(words[: serve or 3])}`, where vLLM's own command belongs.",
+            f"After -- comes `{shown(in_front)}`, where vLLM's own command belongs.",
             "Give what starts vLLM as --launcher 'PREFIX', or a script that takes vLLM's arguments "
             "as --vllm PATH. To start it yourself, see `specview probe --help`.",
         )
@@ -171,7 +179,10 @@ def _flags_in(path: Path, warn: Warn) -> Iterator[str]:
 
 
 def _as_words(path: Path, value: object) -> list[str]:
-    """Aliases can make a small file's value endless, so it is measured while it is written."""
+    """Returns a YAML value as vLLM's arguments.
+
+    Aliases can make a small file's value endless, so it is measured while it is written.
+    """
     size = 0
     try:
         for piece in json.JSONEncoder(default=str).iterencode(value):

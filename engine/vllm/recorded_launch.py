@@ -26,11 +26,11 @@ _SAME_SECRETS = {"--hf-token": "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN": "HF_TOKEN"}
 
 @dataclass
 class RecordedLaunch:
+    """What was taken from a recorded launch, and what was left out."""
+
     model: str | None = None  # None: it is not known, or may not be taken
-    drafting: Drafting | None = None  # likewise
-    arguments: VllmArguments = field(
-        default_factory=VllmArguments
-    )  # without the speculative config
+    drafting: Drafting | None = None  # None: it is not known, or may not be taken
+    arguments: VllmArguments = field(default_factory=VllmArguments)  # no speculative config
     variables: dict[str, str] = field(default_factory=dict)
     has_flags: bool = True  # False where the recording does not hold the server's command
     left: list[str] = field(default_factory=list)  # the names of what was not taken
@@ -48,9 +48,11 @@ class RecordedLaunch:
         if "--launcher" in not_given:
             not_given.remove("--launcher")
             yield BEHIND_A_LAUNCHER
-        if for_clients := [name for name in not_given if name in FOR_CLIENTS]:
+        for_clients = [name for name in not_given if name in FOR_CLIENTS]
+        if for_clients:
             yield f"A trial goes without the recorded {_listed(for_clients)}. Add it to deploy."
-        if left := [name for name in not_given if name not in FOR_CLIENTS]:
+        left = [name for name in not_given if name not in FOR_CLIENTS]
+        if left:
             yield (
                 f"Not taken from the recording: {_listed(left)}. Only known, harmless tuning is. "
                 "Give what you need of those after --."
@@ -81,9 +83,8 @@ def recorded_launch(launch: Launch) -> RecordedLaunch:
     taken.drafting, left = harmless_drafting(started.drafting)
     taken.left += left
     if taken.has_flags:
-        _take_flags(
-            taken, VllmArguments.parse(started.command[started.command.index("serve") + 1 :])
-        )
+        after_serve = started.command[started.command.index("serve") + 1 :]
+        _take_flags(taken, VllmArguments.parse(after_serve))
     for name, value in started.env.items():
         if harmless.is_harmless_variable(name, value):
             taken.variables[name] = value
@@ -125,8 +126,8 @@ def _take_flags(taken: RecordedLaunch, recorded: VllmArguments) -> None:
         if argument.values == (HIDDEN,) and argument.flag not in _API_KEYS:
             taken.secrets.append(argument.flag)
             continue
-        kept, left = harmless.harmless_part(argument)
-        words += kept
+        harmless_words, left = harmless.harmless_part(argument)
+        words += harmless_words
         if left:
             taken.left += left
             taken.left_values.append(argument.words)

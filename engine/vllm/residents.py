@@ -64,13 +64,17 @@ def residents_for(options: EngineOptions) -> Residents | None:
     """None for a plain launch: one that measures speed, or is for a drafter that is no resident."""
     if options.kind != "inspect" or not options.residents:
         return None
-    k = max(
-        1, options.max_k or 0, *(each.k or 0 for each in (options.drafting, *options.residents))
-    )
+    ks = [drafting.k or 0 for drafting in (options.drafting, *options.residents)]
+    k = max(1, options.max_k or 0, *ks)
     # The first keeps its layers' names, which MTP needs, and vLLM plans its KV cache by the first.
-    ordered = sorted(options.residents, key=lambda each: (each.method != "mtp", each.copies))
-    residents = Residents(tuple(dict.fromkeys(replace(each, k=k) for each in ordered)))
+    ordered = sorted(options.residents, key=_mtp_first_and_ngram_last)
+    at_launched_k = [replace(drafting, k=k) for drafting in ordered]
+    residents = Residents(tuple(dict.fromkeys(at_launched_k)))
     return None if residents.number_of(options.drafting) is None else residents
+
+
+def _mtp_first_and_ngram_last(drafting: Drafting) -> tuple[bool, bool]:
+    return drafting.method != "mtp", drafting.copies
 
 
 def how_to_make_instant(drafting: Drafting) -> str:
@@ -93,7 +97,8 @@ def too_old(version: str | None) -> str:
 
 def refusals(options: EngineOptions, residents: Residents) -> Iterator[Problem]:
     """Yields what a launch with residents does not support, each by name."""
-    without = f"Take it out, or run without {'--race' if options.race else '--resident'}."
+    option = "--race" if options.race else "--resident"
+    without = f"Take it out, or run without {option}."
     arguments = options.arguments
     flags = [flag for flag in _PARALLEL_FLAGS if arguments.above_one(flag)]
     flags += [flag for flag in _REFUSED_FLAGS if arguments.has(flag)]
@@ -107,12 +112,13 @@ def refusals(options: EngineOptions, residents: Residents) -> Iterator[Problem]:
             keys.append("draft_sample_method probabilistic")
         for key in keys:
             yield Problem(f"Resident drafters do not work with {key}.", without, certain=True)
-        if reason := _against_drafter(options, drafting, place):
+        if reason := _why_not_resident(options, drafting, place):
             yield Problem(reason, _LEAVE_IT_OUT, certain=True)
-    yield from _against_target(options, residents)
+    yield from _target_problems(options, residents)
 
 
-def _against_drafter(options: EngineOptions, drafting: Drafting, place: int) -> str:
+def _why_not_resident(options: EngineOptions, drafting: Drafting, place: int) -> str:
+    """Returns why this drafter cannot be resident at this place in the order, or ""."""
     if drafting.method not in RESIDENT_METHODS:
         return f"{drafting.method} cannot be resident: only {', '.join(RESIDENT_METHODS)} can."
     if drafting.method == "mtp" and place > 0:
@@ -133,9 +139,9 @@ def _against_drafter(options: EngineOptions, drafting: Drafting, place: int) -> 
     return ""
 
 
-def _against_target(options: EngineOptions, residents: Residents) -> Iterator[Problem]:
+def _target_problems(options: EngineOptions, residents: Residents) -> Iterator[Problem]:
     first = residents.drafters[0]
-    methods = {each.method for each in residents.drafters if not each.copies}
+    methods = {drafting.method for drafting in residents.drafters if not drafting.copies}
     if bundled.relabelled_target(first) and methods.intersection(_READ_HIDDEN_STATES):
         yield Problem(
             "On vLLM the bundled MTP head can be resident only beside n-gram: it makes the target "

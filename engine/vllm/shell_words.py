@@ -77,7 +77,7 @@ def split_body(script: str) -> tuple[ShellBody, list[str]]:
             f"The container's shell command has `vllm serve` {times}.",
             "Write vLLM's command there once, so that specview can change its drafter.",
         )
-    first = spans[0][0]
+    first, _ = spans[0]
     last = first
     while last + 1 < len(tokens) and not tokens[last + 1]["end"]:
         last += 1

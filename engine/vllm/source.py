@@ -1,35 +1,32 @@
 """The source that launches the user's vLLM, and keeps it at the setting last asked for.
 
 A change of k is made live where the probe allows it. Any other change restarts vLLM, and if that
-start fails, the last setting that worked is launched again.
+start fails, the last setting that worked is launched again. planner.py says what to launch.
 """
 
 import asyncio
 import socket
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
-from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
-import msgspec
-
 from specview.engine.drafters import bundled
-from specview.engine.drafters.bundled.building import build
 from specview.engine.drafters.methods import PINNED_LENGTH, method_named
+from specview.engine.live.event_loop import LoopThread
 from specview.engine.live.feed import Feed
-from specview.engine.live.requests import LoopThread, QueuedSource, as_failure
+from specview.engine.live.requests import QueuedSource, as_failure
 from specview.engine.live.source import EngineOptions, KvCacheStats
 from specview.engine.vllm.address import ListenAddress
-from specview.engine.vllm.installation import Installation, find_vllm, installation_for
-from specview.engine.vllm.plan import LaunchPlan, plan_launch
-from specview.engine.vllm.residents import how_to_make_instant, residents_for
+from specview.engine.vllm.installation import find_vllm
+from specview.engine.vllm.plan import LaunchPlan
+from specview.engine.vllm.planner import LaunchPlanner
+from specview.engine.vllm.residents import how_to_make_instant
 from specview.engine.vllm.running.answers import LEAD_SECONDS, VllmRequests
 from specview.engine.vllm.running.launched import LaunchedServer, WrongK
 from specview.engine.vllm.running.resident import ResidentServer
 from specview.sessions.audit.scores import TokenScore
 from specview.sessions.errors import SpecviewError, UsageError
-from specview.sessions.model.events import EndReason, Event
+from specview.sessions.model.events import EndReason
 from specview.sessions.model.settings import MAX_K, Drafting, Prompt
 from specview.sessions.store.redact import with_secrets_of
 
@@ -49,6 +46,7 @@ class VllmSource(QueuedSource):
         self._started = False
         self._lock = threading.Lock()
         self._answers = VllmRequests(options, self._requests, feed)
+        self._planner = LaunchPlanner(options, feed)
         self._server: LaunchedServer | None = None
         self._wanted: Drafting | None = None  # asked for, and not yet taken up
         self._attempted: Drafting | None = None  # the setting of the newest launch
@@ -57,10 +55,6 @@ class VllmSource(QueuedSource):
         self._give_up = False  # on the launch in progress, or on a stalled server
         self._closing = False
         self._changed = asyncio.Event()  # wakes `_run` after a command
-        self._installation: Installation | None = None
-        self._why_no_probe = ""  # what earlier launches taught about this vLLM
-        # The methods and drafters that start only at the k asked for, with no headroom above it.
-        self._failed_with_headroom: set[tuple[str | None, str | None]] = set()
         self._thread = LoopThread("specview-vllm", self._run())
 
     def start(self) -> None:
@@ -161,8 +155,7 @@ class VllmSource(QueuedSource):
             self._server.change_to(drafting)
             self._put_in_force(self._server)
             return
-        options = replace(self._options, drafting=drafting)
-        if isinstance(self._server, ResidentServer) and not residents_for(options):
+        if isinstance(self._server, ResidentServer) and not self._planner.is_resident(drafting):
             message = f"{drafting.label} is not resident, so vLLM is started again."
             self.feed.notice("info", message, how_to_make_instant(drafting))
         self._attempted = drafting
@@ -199,90 +192,39 @@ class VllmSource(QueuedSource):
 
     async def _launch(self, drafting: Drafting) -> None:
         """Starts vLLM. If residents, the probe or the headroom above k fail, does without."""
-        no_headroom = (drafting.method, drafting.drafter) in self._failed_with_headroom
+        planner = self._planner
+        headroom = planner.allows_headroom(drafting)
         while True:
-            plan = await self._unless_abandoned(self._plan(drafting))
-            if plan.no_residents:
-                drafting = self._start_plainly(drafting, SpecviewError(plan.no_residents))
-                continue
-            if plan.residents:
-                self._server = ResidentServer(plan, plan.residents, self.feed)
+            plan = await self._unless_abandoned(planner.plan(drafting, headroom))
+            if plan.residents or plan.no_residents:
                 try:
-                    await self._unless_abandoned(asyncio.create_task(self._server.start()))
+                    await self._start_residents(plan)
                     return
                 except SpecviewError as error:
                     await self._stop("failed")
-                    drafting = self._start_plainly(drafting, error)
+                    drafting = planner.give_up_residents(drafting, error)
+                    self._attempted = drafting
                     continue
-            if no_headroom and plan.max_k:
-                plan = replace(plan, max_k=plan.drafting.k or plan.max_k)
             self._server = LaunchedServer(plan, self.feed)
             try:
                 await self._unless_abandoned(asyncio.create_task(self._server.start()))
             except SpecviewError as error:
-                if not (self._server.crashed and _has_default_headroom(plan)):
+                if not (self._server.crashed and plan.has_default_headroom):
                     raise
-                no_headroom = True
-                message = (
-                    f"vLLM did not start with headroom for k = {plan.max_k}, so it is started once "
-                    f"more at k = {plan.drafting.k}. {error.message}"
-                )
-                next_step = (
-                    f"A higher k will need a restart. --max-k {plan.drafting.k} saves a start."
-                )
-                self.feed.notice("warning", message, next_step, error.detail)
+                headroom = False
+                planner.warn_of_failed_headroom(plan, error)
             except WrongK:
-                self._why_no_probe = self._server.why_no_probe or "The probe failed."
-                self.feed.notice("info", "Here k cannot change live: starting again at one k.")
+                planner.give_up_probe(self._server.why_no_probe)
             else:
-                if no_headroom:
-                    self._failed_with_headroom.add((drafting.method, drafting.drafter))
-                elif _has_default_headroom(plan):
-                    self.feed.notice("info", *_cost_of_headroom(plan))
+                planner.note_start(drafting, plan, headroom)
                 return
             await self._stop("failed")
 
-    def _start_plainly(self, drafting: Drafting, cause: SpecviewError) -> Drafting:
-        """Gives up on residents, says so, and returns the setting to launch in their place."""
-        if self._options.race and drafting.method == "none":
-            drafting = self._attempted = self._options.residents[0]
-        lost = "There is no race" if self._options.race else "A change of method will restart it"
-        self._forget_residents()
-        self.feed.notice(
-            "warning",
-            f"The drafters could not be made resident, so vLLM starts with {drafting.label} alone. "
-            f"{lost}. {cause.message}",
-            cause.next_step or "`specview sweep` compares them, in a launch for each.",
-            cause.detail,
-        )
-        return drafting
-
-    def _forget_residents(self) -> None:
-        self._options = replace(self._options, residents=(), race=False)
-
-    def _emit_now(self, event: Event) -> None:
-        self.feed.emit(msgspec.structs.replace(event, t=self.feed.now()))
-
-    def _plan(self, drafting: Drafting) -> asyncio.Future[LaunchPlan]:
-        """Plans on a daemon thread: it may ask the hub, and quitting must not wait for that."""
-        planned: Future[LaunchPlan] = Future()
-
-        def work() -> None:
-            try:
-                self._installation = self._installation or installation_for(self._options)
-                plan = plan_launch(replace(self._options, drafting=drafting), self._installation)
-                for loaded in plan.residents.drafters if plan.residents else [plan.drafting]:
-                    if bundled.drafting_like(loaded):
-                        build(loaded.method or "", self._emit_now)
-                if self._why_no_probe:
-                    plan = replace(plan, max_k=None, no_probe=plan.no_probe or self._why_no_probe)
-                planned.set_result(plan)
-            except Exception as error:
-                planned.set_exception(error)
-
-        planned.set_running_or_notify_cancel()
-        threading.Thread(target=work, name="specview-plan", daemon=True).start()
-        return asyncio.wrap_future(planned)
+    async def _start_residents(self, plan: LaunchPlan) -> None:
+        if plan.residents is None:
+            raise SpecviewError(plan.no_residents)
+        self._server = ResidentServer(plan, plan.residents, self.feed)
+        await self._unless_abandoned(asyncio.create_task(self._server.start()))
 
     async def _unless_abandoned(self, work: asyncio.Future[Result]) -> Result:
         """Awaits a step of the launch, unless the server dies or is no longer wanted."""
@@ -311,7 +253,7 @@ class VllmSource(QueuedSource):
 
     async def _report_death(self, cause: SpecviewError) -> None:
         if isinstance(self._server, ResidentServer):
-            self._forget_residents()
+            self._planner.forget_residents()
             cause.message += " The residents may be the cause, so it will start without them."
         self.feed.fail(cause)
         await self._answers.suspend()
@@ -326,21 +268,6 @@ class VllmSource(QueuedSource):
 
 class _LaunchAbandoned(Exception):
     """The launch in progress is no longer wanted."""
-
-
-def _has_default_headroom(plan: LaunchPlan) -> bool:
-    """Whether vLLM is launched above the wanted k by default, and not because of --max-k."""
-    return plan.options.max_k is None and 0 < (plan.drafting.k or 0) < (plan.max_k or 0)
-
-
-def _cost_of_headroom(plan: LaunchPlan) -> tuple[str, str]:
-    k = plan.drafting.k
-    return (
-        f"vLLM was launched at k = {plan.max_k}, so that k can rise with no restart. That takes "
-        f"more memory, and k = {k} may be slower: it may run without full graphs, and the drafter "
-        f"may still do the work of k = {plan.max_k}.",
-        f"--max-k {k} launches it as you would deploy it.",
-    )
 
 
 def _start_failure(error: Exception) -> SpecviewError:

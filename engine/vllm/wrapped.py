@@ -18,7 +18,7 @@ from specview.engine.vllm_arguments import split_variables
 from specview.engine.vllm_wrapper import ContainerFlag, Wrapper
 from specview.sessions.errors import UsageError
 
-ENGINES = ("docker", "podman", "nerdctl")
+CONTAINER_ENGINES = ("docker", "podman", "nerdctl")
 OFFICIAL_IMAGES = "vllm/vllm-openai"  # their entry point is `vllm serve`
 _SHELLS = ("bash", "sh", "dash", "zsh")
 _SHELL_COMMAND = re.compile(r"-[a-z]*c[a-z]*")  # -c, -lc
@@ -53,7 +53,7 @@ def engine_at(words: Sequence[str]) -> int | None:
     if names[:1] != ["sudo"]:
         names = names[:1]
     for at, name in enumerate(names):
-        if name in ENGINES:
+        if name in CONTAINER_ENGINES:
             return len(words) - len(rest) + at
     return None
 
@@ -61,9 +61,11 @@ def engine_at(words: Sequence[str]) -> int | None:
 def split_uv(words: Sequence[str]) -> tuple[Wrapper, list[str]] | None:
     """Returns the wrapper and vLLM's arguments, or None if this is no `uv run` of vLLM."""
     spans = serve_spans(words)
-    if not spans or os.path.basename(words[0]) != "uv" or "run" not in words[: spans[0][0]]:
+    if not spans:
         return None
     start, end = spans[0]
+    if os.path.basename(words[0]) != "uv" or "run" not in words[:start]:
+        return None
     serve = tuple(words[start:end])
     wrapper = Wrapper(tuple(words[:start]), serve=serve, model_flag=API_SERVER in serve)
     return wrapper, list(words[end:])
@@ -85,9 +87,9 @@ def split_container(words: Sequence[str]) -> tuple[Wrapper, list[str]] | None:
             break
         flags += _take_flag(rest)
     if not rest or not _IMAGE.fullmatch(rest[0]):
-        found = f"{shown(rest[:1])} stands where" if rest else "The command ends before"
+        opening = f"{shown(rest[:1])} stands where" if rest else "The command ends before"
         raise UsageError(
-            f"{found} the container's image belongs.",
+            f"{opening} the container's image belongs.",
             "Check the flag before it. A \\ must be the last character of its line, and a flag "
             "begins with plain hyphens.",
         )

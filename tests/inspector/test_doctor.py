@@ -69,7 +69,7 @@ def test_a_torch_that_cannot_be_imported_is_quoted(environment):
 
 
 def test_a_torch_that_hangs_is_given_up(environment, monkeypatch):
-    monkeypatch.setattr(installation, "SECONDS", 0.5)
+    monkeypatch.setattr(installation, "TIMEOUT_SECONDS", 0.5)
     vllm = installation.examine(environment("import time; time.sleep(600)"), with_torch=True)
     assert "no answer" in vllm.failure
 

@@ -131,7 +131,8 @@ class ReplicaLedger:
 
     def _check_restart(self, reading: MetricsReading, counted: _CountedUpTo) -> None:
         """Tells a restart from a load balancer that stays with each server for a while."""
-        started, started_before = reading.process_start, counted.process_start
+        started = reading.process_start
+        started_before = counted.process_start
         if started and started_before and started < started_before:
             raise SeveralServers(self.replica, "an older process answered after a newer one")
         if exceeds_one_server(reading.models[self.model], reading.clock - counted.clock):

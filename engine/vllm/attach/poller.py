@@ -45,6 +45,8 @@ _Target = frozenset[tuple[str, str]]  # the labels that Prometheus gives one rep
 
 
 class Poller(ABC):
+    """Reads one URL at intervals, and retries with a growing pause while that fails."""
+
     def __init__(self, client: Client, fleet: Fleet) -> None:
         self.client = client
         self.fleet = fleet
@@ -242,8 +244,8 @@ class PrometheusPoller(Poller):
             labels = dict(target)
             name = labels.get("pod") or labels.get("instance") or "replica"
             taken = {self.name, *self._names.values()}
-            with_job = f"{name}/{labels.get('job', '')}"
             if name in taken:
+                with_job = f"{name}/{labels.get('job', '')}"
                 name = f"{name}#{len(taken)}" if with_job in taken else with_job
             self._names[target] = name
         return self._names[target]

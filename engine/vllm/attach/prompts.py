@@ -4,7 +4,8 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
-from specview.engine.live.requests import Ending, Job, RequestTasks
+from specview.engine.live.event_loop import RequestTasks
+from specview.engine.live.requests import Ending, Job
 from specview.engine.live.source import DEFAULT_MAX_TOKENS
 from specview.engine.vllm.attach.ledger import ReplicaLedger
 from specview.engine.vllm.attach.poller import Poller, take_last_readings
@@ -36,7 +37,8 @@ class PromptSender(RequestTasks):
 
     async def _answer(self, job: Job) -> Ending:
         self._requests.announce(job)
-        poller = self._last_used = self._choose_replica()
+        poller = self._choose_replica()
+        self._last_used = poller
         ledger = poller.fleet.prompt_ledgers[poller.name]
         return await _PromptRequest(job, poller.client, ledger).run()
 

@@ -6,8 +6,9 @@ from abc import abstractmethod
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
+from specview.engine.live.event_loop import LoopThread, RequestTasks
 from specview.engine.live.feed import Feed
-from specview.engine.live.requests import LoopThread, QueuedSource, RequestTasks, as_failure
+from specview.engine.live.requests import QueuedSource, as_failure
 from specview.engine.vllm.attach.fleet import AttachOptions, Fleet
 from specview.engine.vllm.attach.poller import (
     Poller,
@@ -23,6 +24,7 @@ from specview.sessions.model.settings import Prompt, Sampling
 
 WITHOUT_READ_ONLY = "Attach again without that option."
 _CAUSES_LISTED = 10
+_CHECK_SECONDS = 0.02
 _IF_UNEXPLAINED = "Check the proxy and certificate variables; if they are sound, report this."
 
 
@@ -138,7 +140,7 @@ class AttachSource(Attachment):
             worth_waiting = may_recover and time.monotonic() < deadline
             if all(causes) and not worth_waiting:
                 raise _nothing_to_watch([cause for cause in causes if cause])
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(_CHECK_SECONDS)
 
 
 def _pollers(options: AttachOptions, fleet: Fleet) -> list[Poller]:

@@ -45,6 +45,8 @@ class TrackedRequest:
 
 
 class RoundTracker:
+    """Follows the requests of one engine, and emits their starts, rounds and ends in order."""
+
     def __init__(self, feed: Feed, segment: Callable[[int | None, Sampling], int]) -> None:
         """`segment` gives the segment for a round's k. A k of None means the k in force."""
         self.vocabulary = Vocabulary()
@@ -53,7 +55,7 @@ class RoundTracker:
         self.pairing = DraftPairing()
         self.steps = 0
         self.has_seen_own_request = False
-        # With residents: what is told of each switch, before the new drafter's first round.
+        # It is called with the resident's number at each switch, before that drafter's first round.
         self.on_switch: Callable[[int], None] = lambda resident: None
         self.last_raced: list[list[int]] = []  # each resident's draft, for some request
         self._resident: int | None = None
@@ -239,8 +241,7 @@ class RoundTracker:
         self._queue_round(round_)
         if self._race and drafts and counted.place < len(drafts.raced):
             raced = drafts.raced[counted.place]
-            unpadded = [[token for token in draft if token >= 0] for draft in raced]
-            self._race.add_drafts(round_.request, unpadded)
+            self._race.add_drafts(round_.request, [_without_padding(draft) for draft in raced])
 
     def _queue_round(self, round_: ev.Round) -> None:
         self._events.append(round_)
@@ -294,6 +295,10 @@ class RoundTracker:
             self._flush()  # a new segment is emitted at once, so earlier rounds must go first
             tracked.segment = (k, self._segment(k, tracked.transcript.sampling))
         return tracked.segment[1]
+
+
+def _without_padding(draft: list[int]) -> list[int]:
+    return [token for token in draft if token >= 0]
 
 
 def _seconds_between(earlier: float | None, later: float) -> float | None:

@@ -114,7 +114,7 @@ def _target_view(
     if bonus_row >= min(len(drafts.draft_probs), len(drafts.top_ids) // TOP):
         return _TargetView()
 
-    draft_probs = [p if 0 <= p <= 1 else None for p in drafts.draft_probs[first_row:bonus_row]]
+    draft_probs = [_valid_probability(p) for p in drafts.draft_probs[first_row:bonus_row]]
     draft_probs += [None] * (drafted - verified)
     top = _top_choices(drafts, first_row, verified + 1, vocabulary)
     token_prob = None
@@ -124,6 +124,10 @@ def _target_view(
             if alternative.token_id == counted.emitted[-1]:
                 token_prob = alternative.probability
     return _TargetView(tuple(draft_probs), token_prob, top)
+
+
+def _valid_probability(p: float) -> float | None:
+    return p if 0 <= p <= 1 else None
 
 
 def _top_choices(

@@ -6,7 +6,7 @@ import sys
 from array import array
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from itertools import compress, count, pairwise
+from itertools import pairwise
 
 import msgspec
 from msgspec import Struct
@@ -25,6 +25,7 @@ _TURN_HEADER = re.compile(
     re.I,
 )
 _HEADER_TOKENS = 6
+_THINK_TAG_TOKENS = 6  # the most that the tag and the blank lines after it take
 
 # Byte-level BPE spells each byte as one visible character.
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -84,7 +85,7 @@ class Vocabulary:
 
     def opens_thinking(self, prompt: Sequence[int]) -> bool:
         """Whether the chat template ends the prompt with an open <think> tag."""
-        return self.decode(prompt[-6:]).rstrip().endswith("<think>")
+        return self.decode(prompt[-_THINK_TAG_TOKENS:]).rstrip().endswith("<think>")
 
     def messages_of(self, tokens: Sequence[int]) -> tuple[Message, ...]:
         """Undoes the common chat templates: a special token, a role's name, then its words."""
@@ -105,7 +106,8 @@ class Vocabulary:
         """Where each answer in a prompt starts, the one asked for too, if the template is known."""
         starts = []
         in_answer = False  # some templates give one answer several headers
-        for at in compress(count(), map(self._literal.__contains__, tokens)):
+        added_positions = [at for at, token in enumerate(tokens) if token in self._literal]
+        for at in added_positions:
             if header := _TURN_HEADER.match(self.decode(tokens[at : at + _HEADER_TOKENS])):
                 is_answer = (header[1] or header[2]).lower() in ("assistant", "model")
                 if is_answer and not in_answer:

@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 import msgspec
 from msgspec.structs import replace
 
+from specview.engine.live.event_loop import RequestTasks
 from specview.engine.live.feed import Feed
-from specview.engine.live.requests import NOT_RUNNING, Ending, Job, RequestQueue, RequestTasks
+from specview.engine.live.requests import NOT_RUNNING, Ending, Job, RequestQueue
 from specview.engine.live.source import DEFAULT_MAX_TOKENS, EngineOptions, KvCacheStats
 from specview.engine.vllm.client import scoring
 from specview.engine.vllm.client.api import Client, Refused
@@ -39,6 +40,8 @@ _LOST_IN_A_RESTART = (
 
 
 class VllmRequests(RequestTasks):
+    """specview's own requests, on whichever server it was last told to `send_to`."""
+
     def __init__(self, options: EngineOptions, requests: RequestQueue, feed: Feed) -> None:
         super().__init__(requests, feed)
         self._raw = options.raw

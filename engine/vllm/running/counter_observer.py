@@ -52,7 +52,8 @@ class CounterObserver:
             earlier = self.latest
             if earlier is None:
                 return False
-            latest = self.latest = await self._fetch() or earlier
+            latest = await self._fetch() or earlier
+            self.latest = latest
             growth = latest.since(earlier)
             if growth.rounds or growth.drafted:
                 self.segment = self.segment or self._new_segment()

@@ -74,7 +74,8 @@ class Generation:
         """The probe reports every token, so the request is not streamed."""
         server = self._server
         self._tracker = tracker
-        tracked = self._tracked = tracker.expect(self._transcript)
+        tracked = tracker.expect(self._transcript)
+        self._tracked = tracked
         reply = await server.api.complete(self._path, **self._body, request_id=tracked.name)
         while server.probe and not await _ends_within_a_tick(tracked):
             if server.quiet_ticks > OVERDUE_TICKS:

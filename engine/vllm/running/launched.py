@@ -229,7 +229,10 @@ class LaunchedServer(Server):
         self.die(process.connection_problem() or process.address.why_unreachable())
 
     def _check_for_stall(self) -> None:
-        self.quiet_ticks = self.quiet_ticks + 1 if self.open_requests else 0
+        if self.open_requests:
+            self.quiet_ticks += 1
+        else:
+            self.quiet_ticks = 0
         silence = f"produced nothing for {self.quiet_ticks * TICK_SECONDS:.0f} seconds"
         if self.quiet_ticks == STALL_WARNING_TICKS:
             hint = "It may be compiling a kernel: see its log. If it hangs, restart the engine."

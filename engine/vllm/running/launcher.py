@@ -15,6 +15,7 @@ from specview.sessions.errors import SpecviewError
 Variables = dict[str, str]
 
 _MAX_VARIABLES_BYTES = 4 << 20
+_LOG_LINES_QUOTED = 8
 _PYTHON = "python3"
 _SHARE = "Share the folder at its own path, as in `-v {folder}:{folder}`."
 # A sign in the launcher's output, its cause, and the next step. The first that matches wins.
@@ -95,7 +96,7 @@ class Launcher:
     def failure(self, log: Sequence[str], status: int | None) -> SpecviewError | None:
         """Explains what the launcher did wrong. Returns None if it ran vLLM as it was told to."""
         whole_log = "\n".join(log)
-        log_tail = "\n".join(log[-8:])
+        log_tail = "\n".join(log[-_LOG_LINES_QUOTED:])
         if self.was_reached:
             if guard.CANNOT_RUN not in whole_log:
                 return None

@@ -20,7 +20,7 @@ _LINES_KEPT = 3000  # with several ranks, the first error is followed by many tr
 _LONGEST_LINE = 4000
 _LONGEST_RAW_LINE = 1 << 16  # the line with the engine's config is longer than what is shown
 _LARGEST_GRAPH = re.compile(rb" with config: .*'max_cudagraph_capture_size': (\d{1,9})\b")
-_WINDOW = re.compile(r"(Engine \d+)?:? Avg prompt \w+: .*? Avg generation \w+: (\d+\.\d)")
+_THROUGHPUT_LINE = re.compile(r"(Engine \d+)?:? Avg prompt \w+: .*? Avg generation \w+: (\d+\.\d)")
 _READ_BYTES = 1 << 20
 _SERVING = re.compile(r"Starting vLLM (?:API )?server (?:\d+ )?on |Application startup complete")
 
@@ -86,9 +86,11 @@ class VllmLog:
             if warning and warning.message not in self._slow_paths_reported:
                 self._slow_paths_reported.add(warning.message)
                 events.append(warning)
-            if not self._request_fault_reported and (fault := _request_fault(line, now)):
-                self._request_fault_reported = True
-                events.append(fault)
+            if not self._request_fault_reported:
+                fault = _request_fault(line, now)
+                if fault:
+                    self._request_fault_reported = True
+                    events.append(fault)
             self._watch_for_a_hang(line)
             if self._starting:
                 self._note_startup_facts(line)
@@ -106,7 +108,7 @@ class VllmLog:
             return
         if WAITING_FOR_A_WORKER in line:
             self.hangs.add_wait(line)
-        elif "Avg generation" in line and (window := _WINDOW.search(line)):
+        elif window := _THROUGHPUT_LINE.search(line):
             self.hangs.add_window(window[1] or "", line, float(window[2]))
         elif self.hangs.is_stalled:
             self.hangs.add_other(line)

@@ -12,7 +12,7 @@ from specview.sessions.model import events as ev
 from specview.sessions.model.settings import NO_DRAFTER, Drafting, Sampling
 from specview.sessions.store.redact import drafting_without_secrets
 
-_PROOF_TOKENS = 3  # a prefill, and decode steps
+_VERIFYING_TOKENS = 3  # a prefill, and decode steps
 
 
 class ResidentServer(LaunchedServer):
@@ -23,7 +23,7 @@ class ResidentServer(LaunchedServer):
         self._observer = self.probe
         self._observer.tracker.on_switch = self._note_switch
         self._making_rounds = NO_DRAFTER  # it lags `drafting` until the scheduler has switched
-        self._order(NO_RESIDENT, 0, race=True)  # for the proof
+        self._order(NO_RESIDENT, 0, race=True)  # `_verify_probe` races one short answer
 
     def serves(self, drafting: Drafting) -> bool:
         is_resident = self._residents.number_of(drafting) is not None
@@ -33,7 +33,8 @@ class ResidentServer(LaunchedServer):
         number = self._residents.number_of(drafting)
         assert number is not None
         self.drafting = drafting
-        self._order(number, drafting.k or 0, self.plan.options.race and number == NO_RESIDENT)
+        race = self.plan.options.race and number == NO_RESIDENT
+        self._order(number, drafting.k or 0, race)
 
     def announce_setting(self) -> None:
         if self.drafting.method == "none":  # k = 0 here is no lowered k to warn of
@@ -74,7 +75,7 @@ class ResidentServer(LaunchedServer):
         if self.probe:
             await self.api.complete(
                 prompt=prompt,
-                max_tokens=_PROOF_TOKENS,
+                max_tokens=_VERIFYING_TOKENS,
                 temperature=0,
                 request_id=tracker.new_name(),
             )

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from specview.engine.live.feed import Feed
-from specview.engine.sweep import timing
 from specview.engine.sweep.plan import batches
 from specview.engine.sweep.runner import Sweep
 from specview.engine.sweep.state import vet
@@ -75,7 +74,9 @@ def test_an_engine_that_dies_at_one_load_is_launched_again_for_the_others():
 
 @pytest.mark.parametrize("fault", ["refuses", "dies", "hangs"])
 def test_a_failed_setting_does_not_end_the_sweep_or_win_it(fault, monkeypatch):
-    monkeypatch.setattr(timing, "STALL_SECONDS", 0.0 if fault == "hangs" else 60)
+    monkeypatch.setattr(
+        "specview.engine.sweep.waiter.STALL_SECONDS", 0.0 if fault == "hangs" else 60
+    )
     script = Script(faults={2: fault})
     sweep = script.run(plan_of(ks=(2, 3)))
     [failed] = [row for row in sweep.outcome.rows if row.failure]
