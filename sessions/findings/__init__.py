@@ -3,7 +3,7 @@
 To add one, write a function that returns a Finding (finding.py) and list it in a table below.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from specview.sessions.acceptance.artificial import artifice_of
@@ -13,10 +13,11 @@ from specview.sessions.acceptance.intervals import (
     has_enough_rounds,
     rounds_of,
 )
-from specview.sessions.findings.answers import context_decay, repetitive_output, too_good_to_be_true
 from specview.sessions.findings.collapse import collapse
+from specview.sessions.findings.context import context_decay
 from specview.sessions.findings.failures import failures
 from specview.sessions.findings.finding import TOO_FEW_ROUNDS, Finding
+from specview.sessions.findings.inflated import repetitive_output, too_good_to_be_true
 from specview.sessions.findings.positions import (
     cliff,
     dead_by_its_rates,
@@ -57,9 +58,15 @@ def find(session: Session, *, by_sampling: bool = False) -> list[Finding]:
     With `by_sampling`, the acceptance of each sampling of a setting is judged apart. Acceptance
     from random prompts, or that vLLM made up, is not judged.
     """
-    judged = [traffic for traffic in session.traffic if not artifice_of(traffic.whole)]
-    if by_sampling:
-        judged = [part for traffic in judged for part in traffic.split_by_sampling().values()]
+    judged: list[SettingTraffic] = []
+    for traffic in session.traffic:
+        if artifice_of(traffic.whole):
+            continue
+        if by_sampling:
+            judged += traffic.split_by_sampling().values()
+        else:
+            judged.append(traffic)
+
     findings = list(failures(session))
     undiagnosed = []
     for traffic in judged:
@@ -67,18 +74,14 @@ def find(session: Session, *, by_sampling: bool = False) -> list[Finding]:
             findings.append(_named(finding, traffic, by_sampling))
         else:
             undiagnosed.append(traffic)
-    for rule in _SESSION_RULES:
-        for finding in rule(session):
-            if finding.segment is not None:
-                traffic = session.traffic_of(finding.segment)
-                if artifice_of(traffic.whole) and rule is not baseline_drafts:
-                    continue
-                finding = _named(finding, traffic, False)
-            findings.append(finding)
+    findings += _session_findings(session)
+
+    # One finding stands for all the settings that have too few rounds.
     if small := _too_small(judged, undiagnosed):
         with_drafts = [traffic for traffic in small if traffic.tally.drafted]
-        newest = (with_drafts or small)[-1]
-        findings.append(_named(_too_few_rounds(newest.whole, len(small) - 1), newest, by_sampling))
+        newest = with_drafts[-1] if with_drafts else small[-1]
+        finding = _too_few_rounds(newest.whole, other_settings=len(small) - 1)
+        findings.append(_named(finding, newest, by_sampling))
     return findings
 
 
@@ -94,11 +97,25 @@ def _rounds(segment: Segment) -> float:
 
 
 def _diagnosis(session: Session, traffic: SettingTraffic) -> Finding | None:
-    if _rounds(traffic.whole):
-        for rule in _SETTING_RULES:
-            if finding := rule(session, traffic.whole):
-                return finding
+    """The finding of the first rule that fits the setting."""
+    if not _rounds(traffic.whole):
+        return None
+    for rule in _SETTING_RULES:
+        if finding := rule(session, traffic.whole):
+            return finding
     return None
+
+
+def _session_findings(session: Session) -> Iterator[Finding]:
+    for rule in _SESSION_RULES:
+        for finding in rule(session):
+            if finding.segment is None:
+                yield finding
+                continue
+            traffic = session.traffic_of(finding.segment)
+            # A baseline that drafts is a fault whatever its prompts were.
+            if rule is baseline_drafts or not artifice_of(traffic.whole):
+                yield _named(finding, traffic, by_sampling=False)
 
 
 def _named(finding: Finding, traffic: SettingTraffic, by_sampling: bool) -> Finding:
@@ -108,7 +125,7 @@ def _named(finding: Finding, traffic: SettingTraffic, by_sampling: bool) -> Find
 def _too_small(
     judged: list[SettingTraffic], undiagnosed: list[SettingTraffic]
 ) -> list[SettingTraffic]:
-    """The settings with too few rounds. An idle replica or setting counts only if all are small."""
+    """The settings with too few rounds. One that never drafted counts only if all have too few."""
     small = [traffic for traffic in undiagnosed if rounds_needed(traffic.whole)]
     drafting = [traffic for traffic in judged if traffic.setting.k != 0 and not traffic.tally.rates]
     if len(small) == len(drafting):
@@ -124,9 +141,9 @@ def _too_few_rounds(whole: Segment, other_settings: int) -> Finding:
         size = plural(tally.drafted, "drafted token")
     if whole.all_rounds > 2 * tally.rounds + FEWEST_ROUNDS:
         size += f" in {whole.all_rounds:,} (it seldom has one)"
-    times = copies(whole)
-    if times > 1:
-        size += f", from {times} passes that repeat the same answers"
+    passes = copies(whole)
+    if passes > 1:
+        size += f", from {passes} passes that repeat the same answers"
     evidence = f"It has {size}. A full diagnosis takes {FEWEST_ROUNDS}."
     if other_settings:
         evidence += f" So far the same goes for {plural(other_settings, 'other setting')}."

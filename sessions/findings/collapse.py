@@ -16,15 +16,19 @@ from specview.sessions.model.session import Session
 from specview.sessions.model.tally import Tally
 from specview.sessions.text.figures import clock, percent
 
-_WINDOWS, _LAST_WINDOWS = 256, 32
-_SOUND_GAIN = 0.25  # accepted tokens a round
-_FALLEN = 0.5
-_RECOVERED = 0.7
-_NEAR_ZERO = 0.15
-_FEWEST_ANSWERS = 5
-_ROUNDS_TO_STAY = 20  # outside the largest low window
-_DECISIVE = 0.25  # the top of the later interval, over the bottom of the earlier one
+_WINDOWS = 256  # sampled evenly
+_LAST_WINDOWS = 32  # the newest, which are read besides
+_SOUND_GAIN = 0.25  # the fewest accepted tokens a round, before the fall
+
+# The later acceptance rate, as a share of the earlier one:
+_FALLEN = 0.5  # at or below this, it has collapsed
+_RECOVERED = 0.7  # above this in the latest windows, it has come back
+_NEAR_ZERO = 0.15  # at or below this, no change of prompts explains it
+_DECISIVE = 0.25  # below this between the nearest ends of their intervals, few rounds suffice
+
 _FEWEST_TO_DECIDE = 20  # rounds, on each side of a decisive fall
+_ROUNDS_TO_STAY = 20  # after a lasting fall, not counting its largest window
+_FEWEST_ANSWERS = 5  # after the fall, of a kind that was also seen before it
 _STEP = (
     "Restart the server and send the same prompts. If acceptance comes back, the fault is in the "
     "engine: report it with this file. If not, the traffic changed."
@@ -32,6 +36,7 @@ _STEP = (
 
 
 def collapse(session: Session, segment: Segment) -> Finding | None:
+    """Finds a fall between a sweep's passes, or in the course of a run that was watched."""
     evidence = _between_passes(segment) if segment.trials else _over_time(session, segment)
     if evidence is None:
         return None
@@ -61,8 +66,10 @@ def _between_passes(segment: Segment) -> str | None:
     if fewest < _FEWEST_TO_DECIDE or first.accepted < _SOUND_GAIN * first.rounds:
         return None
     before, after = first.acceptance_rate or 0, last.acceptance_rate or 0
-    decisive = wilson(after, last.rounds).high <= wilson(before, first.rounds).low * _DECISIVE
-    if after > before * _FALLEN or not (fewest >= FEWEST_ROUNDS or decisive):
+    if after > before * _FALLEN:
+        return None
+    is_decisive = wilson(after, last.rounds).high <= wilson(before, first.rounds).low * _DECISIVE
+    if fewest < FEWEST_ROUNDS and not is_decisive:
         return None
     return (
         f"{percent(before, 1)} of drafted tokens were accepted in the first pass, and "
@@ -96,9 +103,9 @@ def _over_time(session: Session, segment: Segment) -> str | None:
 
 
 def _rate(windows: list[Window]) -> float:
-    return sum(window.tally.accepted for window in windows) / sum(
-        window.tally.drafted for window in windows
-    )
+    accepted = sum(window.tally.accepted for window in windows)
+    drafted = sum(window.tally.drafted for window in windows)
+    return accepted / drafted
 
 
 def _lasting_fall(windows: list[Window], rounds: list[float]) -> int | None:
@@ -127,10 +134,10 @@ def _decisive_fall(segment: Segment, windows: list[Window], rounds: list[float])
     def estimate(start: int, end: int) -> Estimate:
         return wilson(_rate(windows[start:end]), max(sum(rounds[start:end]), 1))
 
-    line = estimate(0, split).low * _DECISIVE
-    if estimate(split, len(windows)).high > line:
+    threshold = estimate(0, split).low * _DECISIVE
+    if estimate(split, len(windows)).high > threshold:
         return None
-    fell_before = any(estimate(at, at + 1).high <= line for at in range(1, split))
+    fell_before = any(estimate(index, index + 1).high <= threshold for index in range(1, split))
     return None if fell_before else split
 
 
@@ -145,7 +152,7 @@ def _sharpest_fall(windows: list[Window], rounds: list[float], fewest: int) -> i
             continue
         early, late = drafted[split], drafted[-1] - drafted[split]
         fall = accepted[split] / early - (accepted[-1] - accepted[split]) / late
-        score = fall * fall * early * late
+        score = fall * fall * early * late  # in proportion to the variance that the split explains
         if fall > 0 and score > best_score:
             best, best_score = split, score
     return best
@@ -165,14 +172,16 @@ def _prompts_explain_it(session: Session, segment: Segment, since: float) -> boo
     Prose after code, or sampling after greedy text, can halve acceptance with nothing wrong.
     """
     traffic = session.traffic_of(segment.id)
-    earlier, later = set(), []
+    earlier_kinds = set()
+    later_kinds = []
     for request in some_requests(session, _WINDOWS, _LAST_WINDOWS):
         first = traffic.first_segment_of(request.segments)
         if first is None:
             continue
         kind = request.outline.prompt.category, first.sampling_label
         if request.ended and request.ended.t <= since:
-            earlier.add(kind)
+            earlier_kinds.add(kind)
         if request.outline.t >= since:
-            later.append(kind)
-    return sum(kind in earlier for kind in later) < _FEWEST_ANSWERS
+            later_kinds.append(kind)
+    familiar = [kind for kind in later_kinds if kind in earlier_kinds]
+    return len(familiar) < _FEWEST_ANSWERS

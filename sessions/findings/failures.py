@@ -13,25 +13,26 @@ _WORDS = {"failed": "The engine failed to start.", "died": "The engine died."}
 def failures(session: Session) -> Iterator[Finding]:
     """Yields a finding for each cause, once even if it comes back in a loop of restarts."""
     launches: dict[tuple[str, str, str], list[int]] = {}
-    evidence: dict[tuple[str, str, str], str] = {}
+    details: dict[tuple[str, str, str], str] = {}
     for code, launch, notice in failure_notices(session):
-        key = (code, notice.message, notice.next_step)
-        launches.setdefault(key, []).append(launch)
-        evidence.setdefault(key, notice.detail.strip())
-    for key, numbers in launches.items():
+        cause = (code, notice.message, notice.next_step)
+        launches.setdefault(cause, []).append(launch)
+        details.setdefault(cause, notice.detail.strip())
+    for cause, numbers in launches.items():
         where = f"Launch {numbers[0]}"
         if len(numbers) > 1:
             where += f" and {len(numbers) - 1:,} more"
-        if not evidence[key]:
-            yield Finding(*key, f"{where}: its own words were not kept.")
+        evidence = details[cause]
+        if not evidence:
+            evidence = f"{where}: its own words were not kept."
         elif len(session.launches) > 1:
-            yield Finding(*key, f"{where}: {evidence[key]}")
-        else:
-            yield Finding(*key, evidence[key])
+            evidence = f"{where}: {evidence}"
+        code, message, next_step = cause
+        yield Finding(code, message, next_step, evidence)
 
 
 def failure_notices(session: Session) -> Iterator[tuple[str, int, Notice]]:
-    """Each finding's code, its launch, and the notice behind it."""
+    """Yields each failure's code, the number of its launch, and the notice that gives its cause."""
     errors = [notice for notice in session.notices if notice.level == "error"]
     # If specview retries a failed launch with fewer features, the cause is only a warning.
     retries = [
@@ -44,10 +45,11 @@ def failure_notices(session: Session) -> Iterator[tuple[str, int, Notice]]:
     for number, launch in session.launches.items():
         ended = launch.ended
         if ended and ended.reason in _CODES and launch.started.engine != "attach":
-            # A source tells the cause just before it ends the launch.
-            meanwhile = (notice for notice in causes if launch.started.t <= notice.t <= ended.t)
-            unknown = Notice(0, "error", _WORDS[ended.reason], "Read its log.")
-            yield _CODES[ended.reason], number, of_launch.get(number) or next(meanwhile, unknown)
+            cause = of_launch.get(number)
+            if cause is None:  # a source tells the cause just before it ends the launch
+                meanwhile = (notice for notice in causes if launch.started.t <= notice.t <= ended.t)
+                cause = next(meanwhile, Notice(0, "error", _WORDS[ended.reason], "Read its log."))
+            yield _CODES[ended.reason], number, cause
     for notice in session.notices:
         if notice.code:
             yield notice.code, notice.launch or _launch_at(session, notice.t), notice

@@ -30,7 +30,7 @@ class Finding:
     message: str
     next_step: str
     evidence: str
-    segment: int | None = None  # one of its setting's; `Session.traffic_of` gives them all
+    segment: int | None = None  # any segment of its setting; `Session.traffic_of` gives them all
     experiment: Drafting | None = None  # the setting that the next step asks for
     setting: str | None = None  # its setting's label, which `find` fills in
 
@@ -53,6 +53,7 @@ def spread(items: Sequence[T], count: int, last: int = 0) -> list[T]:
 
 
 def some_requests(session: Session, count: int, last: int) -> list[Request]:
+    """An even sample of the session's requests, and its `last` ones."""
     return [session.requests[number] for number in spread(session.requests.ids, count, last)]
 
 

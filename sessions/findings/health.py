@@ -65,7 +65,7 @@ def _by_acceptance(whole: Segment) -> Health:
         if rate.low < LEAST_ACCEPTANCE:
             evidence += f", and {percent(rate.value)} of all drafted tokens"
     else:
-        # The first position does at least as well as the mean, and at most has every hit.
+        # The first position does at least as well as the mean. At best, it has all accepted tokens.
         first_at_least = rate.low
         first_at_most = wilson(tally.accepted / rounds, distinct_rounds).high
     if first_at_least >= WORTH_DRAFTING and rate.low >= LEAST_ACCEPTANCE:

@@ -30,7 +30,10 @@ _LOW_SHARE_OF_ROUNDS = 0.06
 _LOW_SHARE_OF_FIRST = 1 / 8
 # A merely weak drafter does about as well at its second token as at its first.
 _SHARE_OF_FIRST = 1 / 3
-_ALMOST_NEVER, _SURELY_SELDOM = 0.03, 0.04  # a position's rate, and the top of its interval
+_MOSTLY_SINGLE = 1.5  # drafted tokens a round: with fewer, the second position is seldom tried
+# A position is not worth drafting if its rate, and the top of its interval, are below these.
+_ALMOST_NEVER = 0.03
+_SURELY_SELDOM = 0.04
 
 
 def dead_drafter(session: Session, segment: Segment) -> Finding | None:
@@ -39,7 +42,8 @@ def dead_drafter(session: Session, segment: Segment) -> Finding | None:
     With few rounds, the whole interval must be that low.
     """
     rate, evidence = _first_position(segment)
-    if (rate.value if has_enough_rounds(segment) else rate.high) >= DEAD_BELOW:
+    at_most = rate.value if has_enough_rounds(segment) else rate.high
+    if at_most >= DEAD_BELOW:
         return None
     experiment = backend_experiment(session, segment)
     step = _next_step(session, segment)
@@ -108,16 +112,17 @@ def dead_by_its_rates(session: Session) -> Iterator[Finding]:
 
 
 def cliff(session: Session, segment: Segment) -> Finding | None:
-    """The first position works, and the later ones are at or near zero."""
+    """Finds a drafter whose first position works, while the later ones are at or near zero."""
     tally = segment.tally
     if not tally.positions_known or len(tally.accepted_at) < 2:
         return None
     first, second = tally.accepted_at[:2]
-    mostly_single_drafts = tally.drafted < 1.5 * tally.rounds
-    if not tally.reached_at[1] or (mostly_single_drafts and not tally.reached_known):
+    mostly_single_drafts = tally.drafted < _MOSTLY_SINGLE * tally.rounds
+    reached_second = tally.reached_at[1]
+    if not reached_second or (mostly_single_drafts and not tally.reached_known):
         return None
     first_rate = first / tally.rounds
-    after_first = wilson(second / tally.reached_at[1], tally.reached_at[1] / copies(segment))
+    after_first = wilson(second / reached_second, reached_second / copies(segment))
     surely_first = wilson(first_rate, tally.rounds / copies(segment)).low
     second_is_low = second <= max(_LOW_SHARE_OF_ROUNDS * tally.rounds, _LOW_SHARE_OF_FIRST * first)
     falls_steeply = (
@@ -140,14 +145,14 @@ def cliff(session: Session, segment: Segment) -> Finding | None:
         "The first draft token works, but the later ones are almost never accepted.",
         f"Try k=1. {cause}",
         f"Position 1 was accepted in {percent(first_rate, 1)} of {tally.rounds:,} rounds; "
-        f"position 2 in {second:,} of the {tally.reached_at[1]:,} that reached it.",
+        f"position 2 in {second:,} of the {reached_second:,} that reached it.",
         segment.id,
         replace(segment.drafting, k=1),
     )
 
 
 def k_too_high(session: Session, segment: Segment) -> Finding | None:
-    """The last positions are almost never accepted."""
+    """Finds a k whose last positions are almost never accepted."""
     tally = segment.tally
     rates = tally.per_position or []
     # A position that is seldom drafted, as with n-gram or a k schedule, wastes nothing.
@@ -157,7 +162,7 @@ def k_too_high(session: Session, segment: Segment) -> Finding | None:
     last = wilson(rates[usual_length - 1], tally.rounds / copies(segment))
     if last.value >= _ALMOST_NEVER or last.high >= _SURELY_SELDOM:
         return None
-    first_idle = next(at for at, rate in enumerate(rates) if rate < _ALMOST_NEVER)
+    first_idle = next(position for position, rate in enumerate(rates) if rate < _ALMOST_NEVER)
     k = k_by_acceptance(rates)
     return Finding(
         "k_too_high",

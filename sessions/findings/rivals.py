@@ -34,8 +34,7 @@ def baseline_drafts(session: Session) -> Iterator[Finding]:
 def slower_than_baseline(session: Session) -> Iterator[Finding]:
     """Finds the settings that were measured as slower than no drafter, beyond noise."""
     for comparison in comparisons(session):
-        sound = comparison.measured.is_sound and comparison.baseline.is_sound
-        if not sound or comparison.ratio.verdict() != "slower":
+        if not comparison.is_sound or comparison.ratio.verdict() != "slower":
             continue
         next_step = (
             "Try another k, a cheaper drafter or a lower concurrency with `specview sweep`. "
@@ -66,9 +65,12 @@ def _evidence(comparison: Comparison) -> str:
         low, high = comparison.interval
         noise = f"95% interval {low:.2f} to {high:.2f} times"
     text = f"{speed(measured.speed)} tokens/s against {speed(comparison.baseline.speed)} ({noise})."
-    each = _answer_speedup(comparison)
-    if each and queue_seconds(measured.timings[0].trial):
-        return f"{text} The server was bound by its queue; each answer is {each:.2f} times as fast."
+    per_answer = _answer_speedup(comparison)
+    if per_answer and queue_seconds(measured.trials[0]):
+        return (
+            f"{text} The server was bound by its queue; each answer is {per_answer:.2f} times "
+            "as fast."
+        )
     cost = comparison.round_cost
     needed = comparison.break_even
     length = measured.tally.mean_accepted_length
@@ -81,7 +83,7 @@ def _evidence(comparison: Comparison) -> str:
 
 
 def odd_replica(session: Session) -> Iterator[Finding]:
-    """One of several servers accepts clearly less than the others."""
+    """Finds a server that accepts clearly less than the other replicas."""
     for standing in standings(session):
         if standing.low and standing.segment:
             yield Finding(

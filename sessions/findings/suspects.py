@@ -16,7 +16,11 @@ from specview.sessions.acceptance.configuration import (
     Settings,
     settings_of,
 )
-from specview.sessions.findings.finding import BACKEND_STEP, backend_experiment, spread
+from specview.sessions.findings.finding import (
+    BACKEND_STEP,
+    backend_experiment,
+    some_requests,
+)
 from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 
@@ -35,7 +39,7 @@ _WRONG_PAIR = (
 
 
 class Support(IntEnum):
-    """How far the evidence goes."""
+    """How strongly the evidence points at a suspect."""
 
     SHOWN = 0  # a condition that is known to ruin acceptance holds
     LIKELY = 1
@@ -48,6 +52,8 @@ class Suspect(NamedTuple):
 
 
 class _Case(NamedTuple):
+    """The poorly accepting segment that the suspects are held against."""
+
     session: Session
     segment: Segment
     settings: Settings
@@ -56,7 +62,9 @@ class _Case(NamedTuple):
 def what_to_suspect(session: Session, segment: Segment) -> str:
     """The next step for a trained drafter that accepts poorly."""
     case = _Case(session, segment, settings_of(session, segment))
-    suspects = [suspect for find in _SUSPECTS for suspect in find(case)]
+    suspects: list[Suspect] = []
+    for check in _SUSPECTS:
+        suspects += check(case)
     suspects.sort(key=lambda suspect: suspect.support)
     if not suspects:
         return _WRONG_PAIR
@@ -99,7 +107,8 @@ def _float16(case: _Case) -> Iterator[Suspect]:
     if dtype not in ("float16", "half") or case.segment.drafting.method not in _BLOCK_METHODS:
         return
     release = re.match(r"(\d{1,4})\.(\d{1,4})", case.settings.get("vllm version", ""))
-    if not release or (int(release[1]), int(release[2])) < _KEEPS_DRAFTERS_DTYPE:
+    is_mended = release and (int(release[1]), int(release[2])) >= _KEEPS_DRAFTERS_DTYPE
+    if not is_mended:
         yield Suspect(
             Support.SHOWN,
             "The target runs in float16. Up to vLLM 0.35 this drafter does too, and overflows. "
@@ -157,8 +166,7 @@ def _prompt_length(case: _Case) -> int | None:
         if trial.served and trial.served.input_tokens and trial.served.completed:
             lengths.append(trial.served.input_tokens // trial.served.completed)
     traffic = case.session.traffic_of(case.segment.id)
-    for number in spread(case.session.requests.ids, _REQUESTS_SAMPLED):
-        request = case.session.requests[number]
+    for request in some_requests(case.session, _REQUESTS_SAMPLED, last=0):
         if request.outline.prompt_tokens and traffic.served(request.segments):
             lengths.append(request.outline.prompt_tokens)
     return round(median(lengths)) if lengths else None

@@ -32,9 +32,9 @@ def crossings(contests: Sequence[Contest]) -> Iterator[Crossing]:
     """A crossing for each drafter and axis. A drafter pays at a load if any of its ks does."""
     drafters: dict[Setting, dict[LoadLevel, list[Verdict]]] = {}
     for row in rows_of(contests):
-        if row.comparison and row.comparison.is_sound:
+        if comparison := row.sound_comparison:
             verdicts = drafters.setdefault(row.setting.family, {})
-            verdict = row.comparison.ratio.verdict(row.comparison.rivals)
+            verdict = comparison.ratio.verdict(comparison.rivals)
             verdicts.setdefault(row.setting.load, []).append(verdict)
     for family, verdicts in drafters.items():
         for axis in AXES:

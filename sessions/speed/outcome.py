@@ -13,7 +13,7 @@ from specview.sessions.speed.latency import Limit
 from specview.sessions.speed.measurement import grouped, slo_of
 from specview.sessions.speed.names import SettingNames
 from specview.sessions.speed.outputs import summarise_outputs
-from specview.sessions.speed.results import Contest, SettingResult, contests, rows_of
+from specview.sessions.speed.results import Contest, SettingResult, contests, ranked, rows_of
 from specview.sessions.speed.schedule import ScheduleResult, schedule_result
 from specview.sessions.text.shell import shell_command
 
@@ -81,8 +81,7 @@ class SweepOutcome:
         return [row for row in self.rows if row.setting.load == load]
 
     def ranked(self, load: LoadLevel) -> list[SettingResult]:
-        """The rows at a load, with the fastest first and the failed ones last."""
-        return sorted(self.at(load), key=lambda row: (bool(row.failure), -row.speed))
+        return ranked(self.at(load))
 
     @cached_property
     def winners(self) -> list[SettingResult]:
@@ -137,7 +136,7 @@ def outcome_of(session: Session) -> SweepOutcome:
     if plan:  # whatever has been measured so far, the loads keep the plan's order
         loads = dict.fromkeys(entry.setting.load for entry in plan.settings)
         order = {load: place for place, load in enumerate(loads)}
-        completed.sort(key=lambda contest: order.get(contest.rows[0].setting.load, -1))
+        completed.sort(key=lambda contest: order.get(contest.load, -1))
     limits = plan.limits if plan else ()
     schedule = schedule_result(session, completed)
     return SweepOutcome(tuple(completed), slo_of(session), limits, schedule)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from specview.sessions.model.events import PlannedSetting, SettingFailed
 from specview.sessions.model.session import Launch, Session
-from specview.sessions.model.settings import Drafting, Setting
+from specview.sessions.model.settings import Drafting, LoadLevel, Setting
 from specview.sessions.speed.completeness import is_complete
 from specview.sessions.speed.difference import Comparison, compare
 from specview.sessions.speed.latency import Latency, SloMiss
@@ -49,6 +49,13 @@ class SettingResult:
     def is_sound(self) -> bool:
         """Whether it has a speed that can be believed, even if something else rules it out."""
         return self.measured is not None and self.measured.is_sound
+
+    @property
+    def sound_comparison(self) -> Comparison | None:
+        """Its comparison, if the speeds of both sides can be believed. Only such a one is shown."""
+        if self.comparison and self.comparison.is_sound:
+            return self.comparison
+        return None
 
     @property
     def is_deployable(self) -> bool:
@@ -110,6 +117,14 @@ class Contest:
         return max(count, 1)
 
     @property
+    def load(self) -> LoadLevel:
+        return self.rows[0].setting.load
+
+    @property
+    def ranked(self) -> list[SettingResult]:
+        return ranked(self.rows)
+
+    @property
     def looks(self) -> int:
         return max(row.looks for row in self.rows)
 
@@ -165,6 +180,11 @@ def rows_of(contests: Iterable[Contest]) -> list[SettingResult]:
 
 def fastest_first(rows: Iterable[SettingResult]) -> list[SettingResult]:
     return sorted(rows, key=lambda row: -row.speed)
+
+
+def ranked(rows: Iterable[SettingResult]) -> list[SettingResult]:
+    """The rows in the order of a table: the fastest first, and the failed ones last."""
+    return sorted(rows, key=lambda row: (bool(row.failure), -row.speed))
 
 
 def _measured_tables(

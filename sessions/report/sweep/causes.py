@@ -11,9 +11,10 @@ from specview.sessions.report.document import (
     Table,
     TableColumn,
     TableRow,
+    Tone,
     section,
 )
-from specview.sessions.report.sweep.tables import by_contest, marked_name, ranked
+from specview.sessions.report.sweep.rows import by_contest, setting_row
 from specview.sessions.speed.experiments import next_experiment
 from specview.sessions.speed.losses import Cause, Losses, TimeSpent, losses_of
 from specview.sessions.speed.outcome import SweepOutcome
@@ -34,44 +35,55 @@ CAUSE_NAMES: dict[Cause, str] = {
     "unexplained": "unexplained",
 }
 _SMALLEST_SHOWN = 0.005  # of the lost time
+_BAR_WIDTH = 8
 
 
 def cause_blocks(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[Block]:
-    """The setting shown in full is the leader that kept least of its accepted length."""
-    found: dict[SettingResult, Losses] = {}
+    """The section on losses, with one setting in full.
+
+    That is the leader, among those of all the loads, that kept least of its accepted length.
+    """
+    losses_by_row: dict[SettingResult, Losses] = {}
     leaders = []
     for contest in contests:
         explained = []
-        for row in ranked(contest):
+        for row in contest.ranked:
             if losses := losses_of(row.comparison):
-                found[row] = losses
+                losses_by_row[row] = losses
                 explained.append(row)
-        leaders += [row for row in explained if row in outcome.winners] or explained[:1]
+        winners = [row for row in explained if row in outcome.winners]
+        leaders += winners if winners else explained[:1]
     if not leaders:
         return []
-    shown = min(leaders, key=lambda row: found[row].speedup / found[row].accepted_length)
-    blocks: list[Block] = [_waterfall(found[shown]), _next_step(shown, found[shown])]
-    if len(found) > 1:
-        blocks.append(_largest_parts(outcome, contests, found))
-        blocks += _further_steps(found, told=found[shown].largest)
+
+    def share_kept(row: SettingResult) -> float:
+        return losses_by_row[row].speedup / losses_by_row[row].accepted_length
+
+    shown = min(leaders, key=share_kept)
+    shown_losses = losses_by_row[shown]
+    blocks: list[Block] = [_waterfall(shown_losses), _next_step(shown, shown_losses)]
+    if len(losses_by_row) > 1:
+        blocks.append(_largest_parts(outcome, contests, losses_by_row))
+        blocks += _further_steps(losses_by_row, shown_cause=shown_losses.largest)
     return section(TITLE, blocks, outcome.names.name(shown.setting))
 
 
 def _waterfall(losses: Losses) -> Table:
-    def ends(name: str, speedup: float, words: str) -> TableRow:
+    def end_row(name: str, speedup: float, words: str) -> TableRow:
         return TableRow([name, "", "", f"{speedup:.2f}×", Phrase(words, "quiet")], strong=True)
 
-    rows = [ends("accepted length", losses.accepted_length, "if nothing else counted")]
+    rows = [end_row("accepted length", losses.accepted_length, "if nothing else counted")]
     left = losses.left_after
     for cause, share in losses.shares.items():
         if abs(share) < _SMALLEST_SHOWN:
             continue
-        bar = ShareBar(min(max(share, 0), 1), "bad" if cause == losses.largest else "caution", 8)
+        tone: Tone = "bad" if cause == losses.largest else "caution"
+        bar = ShareBar(min(max(share, 0), 1), tone, _BAR_WIDTH)
         leaves = f"{left[cause]:.2f}×" if left[cause] else UNKNOWN
         evidence = Phrase(_evidence(cause, losses), "quiet")
         rows.append(TableRow([CAUSE_NAMES[cause], bar, percent(share), leaves, evidence]))
     speed = "of one answer" if losses.own.latency.open_loop else "overall"
-    rows.append(ends("measured", losses.speedup, f"speed {speed}, with prefill"))
+    rows.append(end_row("measured", losses.speedup, f"speed {speed}, with prefill"))
     columns = [
         TableColumn("", "<"),
         TableColumn("", "<", optional=True),
@@ -128,33 +140,32 @@ def _next_step(row: SettingResult, losses: Losses) -> Sentence:
     return Sentence([lead, next_experiment(row, losses)])
 
 
-def _further_steps(found: dict[SettingResult, Losses], told: Cause | None) -> Iterator[Block]:
-    causes = {None, told}
-    for row, losses in found.items():
+def _further_steps(
+    losses_by_row: dict[SettingResult, Losses], shown_cause: Cause | None
+) -> Iterator[Block]:
+    """A next step for each cause that is some row's largest, and that has had none yet."""
+    causes = {None, shown_cause}
+    for row, losses in losses_by_row.items():
         if losses.largest not in causes:
             causes.add(losses.largest)
             yield _next_step(row, losses)
 
 
 def _largest_parts(
-    outcome: SweepOutcome, contests: Sequence[Contest], found: dict[SettingResult, Losses]
+    outcome: SweepOutcome, contests: Sequence[Contest], losses_by_row: dict[SettingResult, Losses]
 ) -> Table:
-    def rows_of(contest: Contest) -> Iterator[TableRow]:
-        for row in ranked(contest):
-            if row not in found:
+    def table_rows(contest: Contest) -> Iterator[TableRow]:
+        for row in contest.ranked:
+            if row not in losses_by_row:
                 continue
-            losses = found[row]
-            cells: list[Cell] = [
-                marked_name(outcome, row),
-                f"{losses.accepted_length:.2f}",
-                f"{losses.speedup:.2f}×",
-            ]
+            losses = losses_by_row[row]
+            cells: list[Cell] = [f"{losses.accepted_length:.2f}", f"{losses.speedup:.2f}×"]
             if losses.largest:
                 cells += [percent(losses.shares[losses.largest]), CAUSE_NAMES[losses.largest]]
             else:
                 cells += ["", Phrase("within noise", "quiet")]
-            yield TableRow(cells, strong=row in outcome.winners)
+            yield setting_row(outcome, row, cells)
 
     titles = ("accepted length", "with prefill", "share")
     columns = [TableColumn("", "<"), *map(TableColumn, titles), TableColumn("largest part", "<")]
-    return Table(columns, by_contest(outcome, contests, rows_of))
+    return Table(columns, by_contest(outcome, contests, table_rows))

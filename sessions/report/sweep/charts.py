@@ -12,13 +12,7 @@ from specview.sessions.report.document import (
     Stroke,
     section,
 )
-from specview.sessions.report.sweep.tables import (
-    VERDICT_TONES,
-    contest_name,
-    marked_name,
-    ranked,
-    sound_comparison,
-)
+from specview.sessions.report.sweep.rows import VERDICT_TONES, contest_name, marked_name
 from specview.sessions.speed.difference import Verdict
 from specview.sessions.speed.latency import TITLES, Limit
 from specview.sessions.speed.outcome import SweepOutcome
@@ -30,33 +24,42 @@ _MOST_RIVALS = 6
 
 
 def speedup_bars(outcome: SweepOutcome) -> list[Block]:
-    """At one load, the fastest settings and their baseline. At several, each load's leader."""
-    if not any(map(sound_comparison, outcome.rows)):
+    """Charts the fastest settings of a single load, or the leader of each of several loads."""
+    if not any(row.sound_comparison for row in outcome.rows):
         return []
     against = outcome.servers[0] if outcome.servers else "no drafter"
-    caption = f"Speed against {against}. In brackets: the 95% interval."
     if len(outcome.contests) > 1:
-        caption = f"The leading setting's speed against {against}. In brackets: the 95% interval."
-        bars = []
-        for contest, decision in zip(outcome.contests, outcome.decisions, strict=True):
-            row = decision.row_of(decision.leader)
-            if row and sound_comparison(row):
-                bar = _bar_of(outcome, row, contest_name(outcome, contest))
-                bars.append(bar._replace(note=f"{bar.note} {marked_name(outcome, row)}"))
-        if bars:
-            bars.append(ChartBar(against, 1.0, note="1.00×"))
-    else:
-        rows = ranked(outcome.contests[0])
-        rivals = [row for row in rows if sound_comparison(row)][:_MOST_RIVALS]
-        baselines = {row.setting.baseline for row in rivals}
-        shown = []
-        for row in rows:
-            if row in rivals or row in outcome.winners or row.setting in baselines:
-                shown.append(row)
-        bars = [_bar_of(outcome, row, marked_name(outcome, row)) for row in shown]
-        if len({row.setting.variant for row in shown}) > 1 and not outcome.servers:
-            caption += " Each variant has a baseline of its own."
-    return [BarChart(bars, 1.0, caption)] if bars else []
+        return _leader_bars(outcome, against)
+    return _rival_bars(outcome, against)
+
+
+def _leader_bars(outcome: SweepOutcome, against: str) -> list[Block]:
+    bars = []
+    for contest, decision in zip(outcome.contests, outcome.decisions, strict=True):
+        row = decision.row_of(decision.leader)
+        if row and row.sound_comparison:
+            bar = _bar_of(outcome, row, contest_name(outcome, contest))
+            bars.append(bar._replace(note=f"{bar.note} {marked_name(outcome, row)}"))
+    if not bars:
+        return []
+    bars.append(ChartBar(against, 1.0, note="1.00×"))
+    caption = f"The leading setting's speed against {against}. In brackets: the 95% interval."
+    return [BarChart(bars, 1.0, caption)]
+
+
+def _rival_bars(outcome: SweepOutcome, against: str) -> list[Block]:
+    rows = outcome.contests[0].ranked
+    rivals = [row for row in rows if row.sound_comparison][:_MOST_RIVALS]
+    baselines = {row.setting.baseline for row in rivals}
+    shown = []
+    for row in rows:
+        if row in rivals or row in outcome.winners or row.setting in baselines:
+            shown.append(row)
+    bars = [_bar_of(outcome, row, marked_name(outcome, row)) for row in shown]
+    caption = f"Speed against {against}. In brackets: the 95% interval."
+    if len({row.setting.variant for row in shown}) > 1 and not outcome.servers:
+        caption += " Each variant has a baseline of its own."
+    return [BarChart(bars, 1.0, caption)]
 
 
 def speedup_bar(
@@ -67,7 +70,7 @@ def speedup_bar(
 
 
 def against_k(outcome: SweepOutcome, load: LoadLevel) -> list[Block]:
-    rows = [row for row in outcome.at(load) if sound_comparison(row) and row.setting.k]
+    rows = [row for row in outcome.at(load) if row.sound_comparison and row.setting.k]
     ks = sorted({row.setting.k for row in rows if row.setting.k})
     if len(ks) < 2:
         return []
@@ -80,7 +83,7 @@ def against_context(outcome: SweepOutcome, load: LoadLevel) -> list[Block]:
     rows = [
         row
         for row in outcome.rows
-        if sound_comparison(row) and row.setting.load.traffic_label == load.traffic_label
+        if row.sound_comparison and row.setting.load.traffic_label == load.traffic_label
     ]
     contexts = sorted({row.setting.load.context or 0 for row in rows})
     if len(contexts) < 2:
@@ -97,7 +100,7 @@ def against_latency(outcome: SweepOutcome, load: LoadLevel) -> list[Block]:
     if len({level.traffic_label for level in outcome.loads}) < 2:
         return []
     limit = outcome.slo[0] if outcome.slo else Limit("tpot", 50, 0)
-    # By setting, then by `open_loop`: request rates and concurrencies are not joined in one stroke.
+    # A setting has one stroke for its request rates and another for its concurrencies.
     strokes: dict[str, dict[bool, list[tuple[float, float]]]] = {}
     points = []
     for row in outcome.rows:
@@ -105,17 +108,19 @@ def against_latency(outcome: SweepOutcome, load: LoadLevel) -> list[Block]:
         if latency and row.setting.load.context == load.context:
             seconds = latency.distributions[limit.metric].percentile(limit.percent)
             if seconds and latency.throughput:
-                own = strokes.setdefault(outcome.names.rival_name(row.setting), {})
-                own.setdefault(latency.open_loop, []).append((latency.throughput, seconds))
+                by_open_loop = strokes.setdefault(outcome.names.rival_name(row.setting), {})
+                by_open_loop.setdefault(latency.open_loop, []).append((latency.throughput, seconds))
                 points.append((latency.throughput, seconds))
     if not points:
         return []
-    slowest, fastest = min(points)[0], max(points)[0]
+    slowest = min(throughput for throughput, _ in points)
+    fastest = max(throughput for throughput, _ in points)
     ticks = [(x, f"{speed(x)} tok/s") for x in (slowest, (slowest + fastest) / 2, fastest)]
     # A limit far above the points would squash them.
     is_near = 0 < limit.seconds < 2 * max(seconds for _, seconds in points)
-    lines: dict[str, Sequence[Stroke]] = {name: [*own.values()] for name, own in strokes.items()}
-    chart = LineChart(lines, ticks, duration, rule=("SLO", limit.seconds) if is_near else None)
+    rule = ("SLO", limit.seconds) if is_near else None
+    lines: dict[str, Sequence[Stroke]] = {name: list(strokes[name].values()) for name in strokes}
+    chart = LineChart(lines, ticks, duration, rule=rule)
     aside = (f"{TITLES[limit.metric]}, p{limit.percent:g}", load.context_label)
     return section("Throughput against latency", [chart], ", ".join(filter(None, aside)))
 
@@ -144,5 +149,5 @@ def _speedup_chart(
             points.setdefault(name_of(row.setting), []).append((x_of(row.setting), speedup))
     # The axis ends at whole tenths.
     y_range = (math.floor(min(speedups) * 10) / 10, math.floor(max(speedups) * 10 + 1) / 10)
-    lines: dict[str, Sequence[Stroke]] = {name: [sorted(own)] for name, own in points.items()}
+    lines: dict[str, Sequence[Stroke]] = {name: [sorted(points[name])] for name in points}
     return LineChart(lines, ticks, "{:.2f}×".format, y_range, ("baseline", 1.0))

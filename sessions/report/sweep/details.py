@@ -13,7 +13,9 @@ from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import joined, plural
 
 _DIFFERENCES_SHOWN = 3
-_NAMED = 3
+_SETTINGS_NAMED = 3
+_PROMPT_SHOWN = 40  # characters
+_LEAD_UP_SHOWN = 24  # characters of the answer, before it differs
 _KINDS = {
     "near_tie": "a near-tie, which rounding explains",
     "fault": "no tie: a likely fault",
@@ -30,31 +32,37 @@ def detail_blocks(outcome: SweepOutcome) -> list[Block]:
         name = outcome.names.name(row.setting)
         if row.predicted is not None and row.comparison:
             figures = f"predicted {row.predicted:.2f}×, measured {row.comparison.speedup:.2f}×"
-            blocks.append(
-                Sentence([Phrase(name, "strong"), f" was the advisor's pick: {figures}."])
-            )
+            words = f" was the advisor's pick: {figures}."
+            blocks.append(Sentence([Phrase(name, "strong"), words]))
         if row.outputs and row.outputs.differences:
             blocks.append(_output_differences(name, row.outputs))
         if row.outputs and row.outputs.audit:
             blocks.append(_audit(name, row.outputs.audit))
-    compared = [row for row in outcome.rows if row.outputs and row.outputs.checked]
-    same = [row for row in compared if row.outputs and not row.outputs.differences]
-    if same:
-        names = joined([outcome.names.name(row.setting) for row in same])
-        checked = plural(sum(row.outputs.checked for row in same if row.outputs), "answer")
-        blocks.append(Sentence(f"{names}: same output as the baseline ({checked}).", "good"))
+    blocks += _same_outputs(outcome)
     return section("Details", blocks)
 
 
+def _same_outputs(outcome: SweepOutcome) -> Iterator[Block]:
+    names = []
+    checked = 0
+    for row in outcome.rows:
+        if row.outputs and row.outputs.checked and not row.outputs.differences:
+            names.append(outcome.names.name(row.setting))
+            checked += row.outputs.checked
+    if names:
+        answers = plural(checked, "answer")
+        yield Sentence(f"{joined(names)}: same output as the baseline ({answers}).", "good")
+
+
 def _failures(outcome: SweepOutcome) -> Iterator[Block]:
-    """A cause is told once, however many settings it stopped."""
-    failed = [(row.setting, row.failure) for row in outcome.rows if row.failure]
-    for alike in grouped(failed, lambda pair: (pair[1].message, pair[1].detail)).values():
-        setting, failure = alike[0]
-        who = outcome.names.name(setting)
+    """A callout for each cause of failure, however many settings it stopped."""
+    failures = [row.failure for row in outcome.rows if row.failure]
+    for alike in grouped(failures, lambda failure: (failure.message, failure.detail)).values():
+        failure = alike[0]
+        who = outcome.names.name(failure.setting)
         if len(alike) > 1:
-            names = dict.fromkeys(outcome.names.rival_name(setting) for setting, _ in alike)
-            who = joined(list(names), _NAMED)
+            names = dict.fromkeys(outcome.names.rival_name(other.setting) for other in alike)
+            who = joined(list(names), _SETTINGS_NAMED)
         facts = [("Next", failure.next_step)] if failure.next_step else []
         title = f"{who} failed. {failure.message}"
         yield Callout(title, "bad", facts=facts, quote=last_lines(failure.detail))
@@ -69,7 +77,8 @@ def _audit(name: str, audit: Audited) -> Block:
 
 
 def _output_differences(name: str, outputs: OutputSummary) -> Block:
-    checked, differences = plural(outputs.checked, "answer"), outputs.differences
+    differences = outputs.differences
+    checked = plural(outputs.checked, "answer")
     worst_first = sorted(differences, key=lambda difference: -abs(difference.check.margin or 0))
     facts: list[tuple[str, Words]] = [
         (f"Token {(difference.check.index or 0) + 1}", _difference_words(difference))
@@ -91,9 +100,9 @@ def _difference_words(difference: OutputDifference) -> Words:
         words = f"baseline {_quoted(check.baseline_text)}, here {_quoted(check.text)}: {words}"
     where = ""
     if difference.prompt.text:
-        where += f" In the answer to {_quoted(difference.prompt.text, 40)}."
+        where += f" In the answer to {_quoted(difference.prompt.text, _PROMPT_SHOWN)}."
     if difference.before:
-        where += f" It follows {_quoted(difference.before[-24:])}."
+        where += f" It follows {_quoted(difference.before[-_LEAD_UP_SHOWN:])}."
     return [f"{words}.", Phrase(where, "quiet")]
 
 

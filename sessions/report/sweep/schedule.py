@@ -7,7 +7,7 @@ from specview.sessions.text.figures import joined
 
 
 def schedule_blocks(outcome: SweepOutcome) -> list[Block]:
-    """One that has not won is not spelled out, so that nobody copies it."""
+    """The schedule and its command. One that has not won is not given, so that nobody copies it."""
     schedule = outcome.schedule
     if schedule is None:
         return []
@@ -27,4 +27,5 @@ def schedule_blocks(outcome: SweepOutcome) -> list[Block]:
 
 def _ranges_in_words(ranges: ScheduleRanges) -> str:
     parts = [f"k={k} up to a batch of {last:,}" for _, last, k in ranges[:-1]]
-    return joined([*parts, f"k={ranges[-1][2]} above"])
+    _, _, last_k = ranges[-1]
+    return joined([*parts, f"k={last_k} above"])
