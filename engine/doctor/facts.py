@@ -30,6 +30,8 @@ class DeviceFile:
 
 @dataclass(frozen=True)
 class Devices:
+    """What the kernel shows of AMD GPUs, and the device files through which ROCm reaches them."""
+
     amd_card: bool  # the kernel knows of one, whether or not it can be used from here
     wsl: bool
     files: tuple[DeviceFile, ...]
@@ -47,12 +49,13 @@ def devices(root: Path = Path("/")) -> Devices:
     files = []
     for vendor in root.glob("sys/class/drm/*/device/vendor"):
         with contextlib.suppress(OSError):
-            amd_card |= vendor.read_text().strip() == _AMD_VENDOR_ID
+            if vendor.read_text().strip() == _AMD_VENDOR_ID:
+                amd_card = True
     for path in (root / "dev/kfd", *sorted(root.glob("dev/dri/renderD*"))):
         with contextlib.suppress(OSError):
             usable = os.access(path, os.R_OK | os.W_OK)
             files.append(DeviceFile(f"/{path.relative_to(root)}", usable, path.stat().st_gid))
-    return Devices(amd_card, (root / "dev/dxg").exists(), tuple(files))
+    return Devices(amd_card, wsl=(root / "dev/dxg").exists(), files=tuple(files))
 
 
 def engine_processes() -> list[EngineProcess]:
@@ -90,7 +93,7 @@ class MachineFacts:
     failed_readers: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)  # without secrets
     engines: list[EngineProcess] = field(default_factory=list)
-    builtin: dict[str, str | None] = field(default_factory=dict)  # its packages' versions
+    builtin: dict[str, str | None] = field(default_factory=dict)  # the built-in engine's packages
 
     def of_vendor(self, vendor: str) -> list[Gpu]:
         return [gpu for gpu in self.gpus if gpu.vendor == vendor]
@@ -125,7 +128,8 @@ def gather(vllm_path: str | None) -> MachineFacts:
         facts.vllm = examine(find_vllm(vllm_path), with_torch=True)
     except SpecviewError as error:
         facts.no_vllm = Problem(error.message, error.next_step, certain=vllm_path is not None)
-    if facts.vllm and (python := vllm_python(facts.vllm.program)):
+    python = vllm_python(facts.vllm.program) if facts.vllm else None
+    if facts.vllm and python:
         reader = amdsmi_reader(python)  # which is how vLLM finds its GPUs
         facts.gpus = reader.read()
         facts.vllm.amdsmi_failure = reader.failure

@@ -55,9 +55,12 @@ def is_hub_id(model: str) -> bool:
 
 def local_file(model: str, name: str, revision: str | None = None) -> Path | None:
     """A model's file in its folder or in the Hugging Face cache, if it is there."""
-    path: object = os.path.join(os.path.expanduser(model), name) if model else None
+    if not model:
+        return None
+    path: object = os.path.join(os.path.expanduser(model), name)
     if is_hub_id(model):
         with suppress(OSError, ValueError):
+            # It gives a marker, and no path, for a file that is known not to exist.
             path = hub.try_to_load_from_cache(model, name, revision=revision)
     return Path(path) if isinstance(path, str) and os.path.isfile(path) else None
 
@@ -168,7 +171,8 @@ class ModelFiles:
         """`tokenizer` tells whether a complete download has one. A drafter head does not."""
         self.name = name
         self._report = report
-        self._missing: list[str] = []
+        self._reported_at = 0.0
+        self._missing: list[str] = []  # the weight files that are still to be downloaded
         self.folder = _whole_folder(name, tokenizer) or self._download_small_files()
         self.has_tokenizer = _has_tokenizer(self.folder)
 
@@ -181,7 +185,8 @@ class ModelFiles:
         with _explained(self.name):
             urls = [hub.hf_hub_url(self.name, file) for file in self._missing]
             sizes = [hub.get_hf_file_metadata(url, timeout=_TIMEOUT).size or 0 for url in urls]
-            total, free = sum(sizes), shutil.disk_usage(self.folder).free
+            total = sum(sizes)
+            free = shutil.disk_usage(self.folder).free
             if total > free:
                 raise SpecviewError(
                     f"{self.name} is a download of {gigabytes(total)}, and the disk has "
@@ -228,7 +233,7 @@ class ModelFiles:
 
         Xet moves two bars for a file, and may fetch a part twice, so the further bar counts.
         """
-        files = self
+        model_files = self
         furthest = 0
 
         from huggingface_hub import utils  # slow to import
@@ -242,8 +247,8 @@ class ModelFiles:
                 nonlocal furthest
                 self.done += int(n or 0)
                 furthest = min(max(furthest, self.done), size)
-                if time.monotonic() - files._reported_at > _SECONDS_BETWEEN_REPORTS:
-                    files._report_progress(before + furthest, total)
+                if time.monotonic() - model_files._reported_at > _SECONDS_BETWEEN_REPORTS:
+                    model_files._report_progress(before + furthest, total)
 
         return Bar
 
@@ -283,13 +288,15 @@ def _has_every_weight(folder: Path) -> bool:
 
 
 def _weight_files(folder: Path, listed: list[str]) -> list[str]:
+    """The names of a model's weight files: the single one, or the shards that its index lists."""
     for file in _WEIGHTS:
         if file in listed:
             return [file]
         index = f"{file}.index.json"
         if index in listed:
             try:
-                return sorted(set(json.loads((folder / index).read_bytes())["weight_map"].values()))
+                weight_map = json.loads((folder / index).read_bytes())["weight_map"]
+                return sorted(set(weight_map.values()))
             except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
                 raise SpecviewError(f"{folder / index} is damaged.", "Fetch it again.") from error
     return []

@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -36,9 +37,9 @@ _METHOD_KEYWORDS = (
 )
 _NESTED = ("dflash_config", "eagle_config", "transformer_layer_config", "text_config", "llm_config")
 _MAMBA_FAMILIES = ("nemotron_h", "granitemoehybrid", "falcon_h1", "lfm", "mamba", "zamba", "zaya")
-_SIZE_LIMIT = 2**31
-_USUAL_MAX_K = 8
-_HEADROOM = 4
+_SIZE_LIMIT = 2**31  # no real size reaches this
+_USUAL_MAX_K = 8  # a launch with headroom allows at least this k,
+_HEADROOM = 4  # and this many more than the chosen one
 _USUAL_KS = (1, 3, 5, 7, 11, 15)
 
 
@@ -77,6 +78,7 @@ class ModelConfig:
 
     @property
     def family(self) -> str:
+        """The model_type, such as "llama"."""
         return _text(self.value("model_type"))
 
     @property
@@ -103,7 +105,8 @@ class ModelConfig:
     @property
     def method(self) -> str:
         """The best guess at the method that takes this model as its drafter."""
-        if method := self.declared_method or method_in_name(self.model):
+        method = self.declared_method or method_in_name(self.model)
+        if method:
             return method
         if "dflash_config" in self.raw:
             return "dflash"
@@ -139,8 +142,10 @@ class ModelConfig:
 
     def mentions(self, *words: str) -> bool:
         """Whether any key contains one of these words."""
-        keys = [key.lower() for table in self.tables for key in table]
-        return any(word in key for key in keys for word in words)
+        for key in chain.from_iterable(self.tables):
+            if any(word in key.lower() for word in words):
+                return True
+        return False
 
     def block_limit(self, method: str) -> int | None:
         """The most tokens that one trained block drafts."""
@@ -175,17 +180,12 @@ class ModelConfig:
     @property
     def taps(self) -> tuple[int, ...]:
         """The target's hidden states that this drafter reads, as counts of layers before each."""
-        for keys, offset in (
-            (("eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids"), 0),
-            (("target_layer_ids",), 1),  # these name the layer whose output is read
-        ):
-            layers = self.value(*keys)
-            if isinstance(layers, list) and layers:
-                return tuple(
-                    layer + offset
-                    for layer in layers
-                    if type(layer) is int and 0 <= layer < _SIZE_LIMIT
-                )
+        layers = self.value("eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids")
+        if isinstance(layers, list) and layers:
+            return _layer_numbers(layers)
+        layers = self.value("target_layer_ids")
+        if isinstance(layers, list):  # these name the layer whose output is read
+            return tuple(layer + 1 for layer in _layer_numbers(layers))
         return ()
 
 
@@ -212,6 +212,10 @@ def _text(value: object) -> str:
 
 def _positive(value: object) -> int | None:
     return value if type(value) is int and 0 < value < _SIZE_LIMIT else None
+
+
+def _layer_numbers(values: list[object]) -> tuple[int, ...]:
+    return tuple(value for value in values if type(value) is int and 0 <= value < _SIZE_LIMIT)
 
 
 def infer(options: EngineOptions, own_layers: bool = True) -> Drafting:
@@ -248,12 +252,13 @@ def _with_ar_seed(drafting: Drafting) -> Drafting:
 def launch_k(options: EngineOptions) -> int:
     """The k to launch with. It has headroom only where that changes no result and slows nobody."""
     drafting = infer(options)
-    user = options.arguments
+    has_other_clients = options.port is not None or options.arguments.has(
+        "--port", "--host", "--uds"
+    )
     if (
         method_named(drafting.method or "").drafts_a_block  # a cut block has another acceptance
-        or options.port is not None  # other clients would pay for the headroom
-        or user.has("--port", "--host", "--uds")
-        or user.uses_monokernel  # its kernels serve only the launched k
+        or has_other_clients  # they would pay for the headroom
+        or options.arguments.uses_monokernel  # its kernels serve only the launched k
     ):
         return drafting.k or 0
     return _highest_useful_k(options)
@@ -268,8 +273,9 @@ def _highest_useful_k(options: EngineOptions) -> int:
         return k
     config = drafter_config(options.model, drafting)
     if method_named(method).drafts_a_block:
-        limit = config.block_limit(method) if config else None
-        return min(max(k, limit or k or method_named(method).default_k), MAX_K)
+        block_limit = config.block_limit(method) if config else None
+        highest = max(k, block_limit or 0)
+        return min(highest or method_named(method).default_k, MAX_K)
     highest = min(max(_USUAL_MAX_K, k + _HEADROOM), MAX_K)
     layers = config.mtp_layers if config and method == "mtp" else None
     if layers and highest > layers:  # vLLM takes only multiples of the layer count
@@ -280,14 +286,16 @@ def _highest_useful_k(options: EngineOptions) -> int:
 
 
 def sweep_ks(options: EngineOptions) -> list[int]:
-    """What a sweep tries when it is given no k."""
+    """The ks that a sweep tries when it is given none."""
     drafting = infer(options)
     chosen_k = drafting.k or 0
     if not options.headroom:
         return [chosen_k]
     layers = 1
-    if drafting.method == "mtp" and (config := drafter_config(options.model, drafting)):
-        layers = config.mtp_layers or 1
+    if drafting.method == "mtp":
+        config = drafter_config(options.model, drafting)
+        if config and config.mtp_layers:
+            layers = config.mtp_layers
     highest = options.max_k or _highest_useful_k(options)
     ks = {chosen_k}
     for k in _USUAL_KS:
@@ -310,7 +318,8 @@ def unfold_speculator(
         return model, config
     target = checkpoint.made_for
     # A checkpoint from the hub must not choose a folder of this machine.
-    if not (is_hub_id(target) or (os.path.isdir(target) and not is_hub_id(model))):
+    is_allowed_folder = os.path.isdir(target) and not is_hub_id(model)
+    if not is_hub_id(target) and not is_allowed_folder:
         raise SpecviewError(
             f"{model} is a drafter, and its target is not a hub id: {one_line(target, 200)}.",
             f"Name the target as MODEL, and add --drafter {model}.",
@@ -367,13 +376,18 @@ def _infer_method(options: EngineOptions, own_layers: bool) -> str:
     if options.drafting.drafter == bundled.NAME:
         return "eagle3"
     if drafter := options.drafting.drafter:
-        config = ModelConfig.read(drafter)
-        return config.method if config else method_in_name(drafter) or "draft_model"
+        return _method_of(drafter, ModelConfig.read(drafter))
     if subfolder := subfolder_of(options.drafting):
-        config = ModelConfig.read(options.model, subfolder)
-        return config.method if config else method_in_name(subfolder) or "draft_model"
+        return _method_of(subfolder, ModelConfig.read(options.model, subfolder))
     if own_layers:
         target = ModelConfig.read(options.model)
         if target and target.own_method:
             return target.own_method
     return "ngram"
+
+
+def _method_of(drafter: str, config: ModelConfig | None) -> str:
+    """A drafter's method from its config, or from its name if the config cannot be read."""
+    if config:
+        return config.method
+    return method_in_name(drafter) or "draft_model"

@@ -1,4 +1,4 @@
-"""Whether a drafter suits a target, and which cached ones do. A rule names its source in vLLM."""
+"""Checks whether a drafter suits a target. Each rule names its source in vLLM."""
 
 from collections.abc import Iterator
 
@@ -35,6 +35,7 @@ _GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
 def pairing_problems(method: str, target: ModelConfig, drafter: ModelConfig) -> Iterator[Problem]:
+    """Reports sizes that do not fit, and a drafter that was trained for another target."""
     if method == "draft_model":
         yield from _vocabulary_problems(target, drafter, certain=True)
     elif method in _FED_BY_TARGET:
@@ -46,7 +47,7 @@ def pairing_problems(method: str, target: ModelConfig, drafter: ModelConfig) -> 
 
 
 def method_problems(method: str, drafter: ModelConfig) -> Iterator[Problem]:
-    """Whether the drafter suits the method. See _resolve_checkpoint_config_class in vLLM."""
+    """Reports a drafter of another method. See _resolve_checkpoint_config_class in vLLM."""
     declared = drafter.declared_method
     if declared == "peagle":
         message = f"{drafter.model} is a P-EAGLE drafter, which vLLM refuses from 0.35 on."
@@ -77,7 +78,10 @@ def forward_problems(method: str, target: ModelConfig) -> Iterator[Problem]:
 def float16_problems(
     method: str, dtype: str | None, target: ModelConfig, drafter: ModelConfig
 ) -> Iterator[Problem]:
-    """`dtype` is the user's. See resolve_draft_dtype in vLLM's spec_decode/dflash/config.py."""
+    """Reports a block drafter that would overflow in float16. `dtype` is the user's choice.
+
+    See resolve_draft_dtype in vLLM's spec_decode/dflash/config.py.
+    """
     chosen = target.dtype if dtype in (None, "auto") else dtype
     overflows = method in ("dflash", "dspark") and drafter.dtype != "float16"
     if overflows and chosen in ("float16", "half"):
@@ -153,7 +157,7 @@ def _shape_problems(target: ModelConfig, drafter: ModelConfig) -> Iterator[Probl
 
 
 def _made_for_another(target: ModelConfig, drafter: ModelConfig) -> Iterator[Problem]:
-    """Reports a drafter trained for another target. Folder names say nothing, so only hub ids."""
+    """Reports a drafter trained for another target. Only a hub id tells: a folder has any name."""
     listed = (pair.target for pair in pairs() if pair.drafter == drafter.model)
     made_for = drafter.made_for or next(listed, None)
     if made_for and is_hub_id(target.model) and not same_model(made_for, target.model):
@@ -194,10 +198,10 @@ def _is_standalone_model(config: ModelConfig) -> bool:
 def _suits(target: ModelConfig, drafter: ModelConfig) -> bool:
     if not (target.size("vocab_size") and drafter.size("vocab_size")):
         return False
-    if drafter.method == "draft_model" and not (
-        _is_standalone_model(drafter) and _rough_size(drafter) < _rough_size(target)
-    ):
-        return False
+    if drafter.method == "draft_model":
+        is_smaller = _rough_size(drafter) < _rough_size(target)
+        if not _is_standalone_model(drafter) or not is_smaller:
+            return False
     return not any(pairing_problems(drafter.method, target, drafter))
 
 

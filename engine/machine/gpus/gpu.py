@@ -79,8 +79,9 @@ def visible(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
         return select(gpus, env.get("CUDA_VISIBLE_DEVICES"))
     ordered = sorted(gpus, key=lambda gpu: gpu.index if gpu.hip_index is None else gpu.hip_index)
     # HIP counts within what ROCR leaves. vLLM takes an empty HIP or CUDA variable for unset.
-    left = select(ordered, env.get("ROCR_VISIBLE_DEVICES"))
-    return select(left, env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES") or None)
+    after_rocr = select(ordered, env.get("ROCR_VISIBLE_DEVICES"))
+    setting = env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES")
+    return select(after_rocr, setting) if setting else after_rocr
 
 
 def select(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
@@ -89,13 +90,17 @@ def select(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
         return list(gpus)
     chosen: list[Gpu] = []
     for entry in setting.lower().replace(" ", "").split(","):
-        named = [
-            gpu
-            for position, gpu in enumerate(gpus)
-            if entry == str(position)
-            or (entry.startswith("gpu-") and (gpu.uuid or "").lower().startswith(entry))
-        ]
-        if len(named) != 1 or named[0] in chosen:
+        gpu = _named_by(entry, gpus)
+        if gpu is None or gpu in chosen:
             break
-        chosen += named
+        chosen.append(gpu)
     return chosen
+
+
+def _named_by(entry: str, gpus: Sequence[Gpu]) -> Gpu | None:
+    """The one GPU that has this position, or whose UUID begins with this."""
+    if entry.startswith("gpu-"):
+        matches = [gpu for gpu in gpus if (gpu.uuid or "").lower().startswith(entry)]
+    else:
+        matches = [gpu for position, gpu in enumerate(gpus) if entry == str(position)]
+    return matches[0] if len(matches) == 1 else None

@@ -42,7 +42,7 @@ class GpuReader:
     command: tuple[str, ...]
     once: tuple[tuple[str, ...], ...] = ()  # commands whose answers never change
     failure: str | None = None  # of the last read
-    _unchanging: list[str] = field(default_factory=list)
+    _unchanging: list[str] = field(default_factory=list)  # the outputs of the `once` commands
 
     @property
     def vendor(self) -> str:
@@ -82,14 +82,14 @@ def readers() -> Iterator[GpuReader]:
 
 def first_working() -> tuple[GpuReader | None, list[Gpu]]:
     """The first reader that finds a GPU, and its GPUs. Integrated graphics are a last resort."""
-    fallback: tuple[GpuReader | None, list[Gpu]] = (None, [])
+    fallback: tuple[GpuReader, list[Gpu]] | None = None
     for reader in readers():
         gpus = reader.read()
         if any(not gpu.shares_memory for gpu in gpus):
             return reader, gpus
-        if gpus and not fallback[0]:
+        if gpus and fallback is None:
             fallback = (reader, gpus)
-    return fallback
+    return fallback or (None, [])
 
 
 def _rocm_tool(name: str) -> str | None:
@@ -164,10 +164,14 @@ def _size(value: object) -> int | None:
 
 
 def _name(name: object, device_id: object) -> str:
+    """The GPU's name. In place of a generic name or a PCI id, it gives the one from `_NAMES`."""
     given = words(name)
     if given and not given.startswith("0x") and given != "AMD Radeon Graphics":
         return given
-    return _NAMES.get(str(device_id).lower()) or _NAMES.get(given or "") or given or "AMD GPU"
+    for pci_id in (str(device_id).lower(), given):
+        if pci_id and pci_id in _NAMES:
+            return _NAMES[pci_id]
+    return given or "AMD GPU"
 
 
 def _gfx(value: object) -> str | None:
@@ -185,7 +189,8 @@ def parse_nvidia_smi(output: str) -> list[Gpu]:
     gpus = []
     for line in output.splitlines():
         fields = line.split(",", 5)  # the name is last, since it may hold a comma
-        if len(fields) == 6 and (index := amount(fields[0])) is not None:
+        index = amount(fields[0])
+        if len(fields) == 6 and index is not None:
             _, uuid, used, total, load, name = fields
             gpus.append(
                 Gpu(
