@@ -271,11 +271,11 @@ def _without_rivals(
 ) -> Decision:
     """Says what is missing where no drafter has a sound comparison."""
     rows = decision.rows
+    if not any(row.setting.is_baseline for row in rows):
+        return replace(decision, lacks=NO_BASELINE)
     if len(rows) == 1 and rows[0].setting.against and sound:  # a lone running server
         chosen = None if rows[0].misses else _as_measured(rows[0])
         return replace(decision, chosen=chosen, lacks="Add a --url to compare with.")
-    if not any(row.setting.is_baseline for row in rows):
-        return replace(decision, lacks=NO_BASELINE)
     if all(row.setting.is_baseline for row in rows):
         return replace(decision, lacks=_NO_DRAFTER_TIMED)
     if unusable := [row for row in rows if row not in sound]:

@@ -220,3 +220,11 @@ def test_noisy_passes_are_named_as_the_cause_and_not_how_starts_differ():
     lacks = decision_of(session).lacks
     assert "from pass to pass" in lacks and "more prompts or repeats" in lacks
     assert "starts" not in lacks and "--launches" not in lacks
+
+
+def test_a_running_server_whose_baseline_was_never_timed_is_no_winner():
+    # A recording without a plan has no row for the first server if that failed at once.
+    session = launch(Session(), 3, 200, segment={"variant": "second", "against": "first"})
+    [statement] = statements(outcome_of(session))
+    assert statement.headline == "Undecided." and decision_of(session).chosen is None
+    assert "No run without a drafter was timed" in statement.reason
