@@ -1,6 +1,6 @@
 """Whether a sweep ran to its end, or was stopped before it had timed everything."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from specview.sessions.model.events import PlannedSetting
 from specview.sessions.model.session import Launch, Session
@@ -47,7 +47,7 @@ def _ran_to_its_end(session: Session, file: int, own: Sequence[Measurement]) -> 
         return False
     if last.ended.reason != "stopped":
         return True
-    timed = set()  # the launches that have a timing
+    timed: set[Hashable] = set()  # the launches that have a timing
     pass_counts = set()  # in a finished sweep, every setting has the same number of passes
     for measured in own:
         timed.update(timing.launch for timing in measured.timings)
