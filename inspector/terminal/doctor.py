@@ -25,7 +25,7 @@ from specview.sessions.text.figures import UNKNOWN, percent
 
 
 def print_doctor(facts: MachineFacts) -> None:
-    vllm = _vllm(facts.vllm) if facts.vllm else [("program", "none found")]
+    vllm = _vllm_facts(facts.vllm) if facts.vllm else [("program", "none found")]
     variables = [Sentence(f"{name}={value}") for name, value in facts.env.items()]
     callouts: list[Block] = []
     for problem in problems(facts):
@@ -44,7 +44,7 @@ def print_doctor(facts: MachineFacts) -> None:
     print_document(Document(blocks))
 
 
-def _vllm(vllm: Installation) -> list[tuple[str, str]]:
+def _vllm_facts(vllm: Installation) -> list[tuple[str, str]]:
     if vllm.hip:
         build = f"ROCm {vllm.hip}"
     elif vllm.cuda:
@@ -54,13 +54,14 @@ def _vllm(vllm: Installation) -> list[tuple[str, str]]:
     hooks = [
         f"{name.replace('_', ' ')} {_yes(has)}" for name, has in (vllm.hook_points or {}).items()
     ]
+    torch = f"{vllm.torch}, a {build} build" if vllm.torch else None
     rows = {
         "program": vllm.program,
         "version": vllm.version,
         "supports": vllm.supports,
         "hook points": ", ".join(hooks),
         "python": vllm.python,
-        "torch": vllm.torch and f"{vllm.torch}, a {build} build",
+        "torch": torch,
     }
     return [(name, value or UNKNOWN) for name, value in rows.items()]
 
@@ -82,9 +83,8 @@ def _gpu_blocks(facts: MachineFacts) -> list[Block]:
             )
             for gpu in facts.gpus
         ]
-        blocks.append(
-            Table.of(("#", "name", "target", "free", "total", "load", "visible"), rows, "><<>>><")
-        )
+        titles = ("#", "name", "target", "free", "total", "load", "visible")
+        blocks.append(Table.of(titles, rows, "><<>>><"))
     if files := facts.devices.files:
         usable = sum(file.usable for file in files)
         blocks.append(Sentence(f"Device files: {usable} of {len(files)} can be read and written."))

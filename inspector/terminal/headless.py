@@ -32,13 +32,13 @@ class StreamPrinter:
         self._colours = None if console.no_color else COLOR_SYSTEMS.get(console.color_system or "")
         self._styles = palette.styles | {Fate.PLAIN: Style(bold=True)}  # in the terminal's own ink
         self._request_index = 0  # the index of the request being printed
-        self._round: int | None = None  # the next round to print; None before the prompt
-        self._request: Request | None = None
+        self._request: Request | None = None  # that request, once its prompt is printed
+        self._printed = 0  # how many of its rounds are
         self._estimated = False  # whether the request's latest rounds are estimates
 
     @property
     def mid_answer(self) -> bool:
-        return self._round is not None
+        return self._request is not None
 
     def catch_up(self, session: Session, final: bool = False) -> None:
         """Prints what is new. With `final`, an unfinished answer does not hold up the next."""
@@ -46,34 +46,43 @@ class StreamPrinter:
         parts = []
         while self._request_index < len(requests.in_full):
             request = requests[requests.in_full[self._request_index]]
-            if self._round is None:
-                if self._request_index == 0:
-                    parts += [self._paint(legend()) if self._colours else plain_legend(), "\n\n"]
-                prompt = f"> {one_line(request.prompt.text, _PROMPT_CHARACTERS)}"
-                parts += [self._paint([Piece(prompt, "prompt")]), "\n"]
-            was_recounted = request is not self._request  # a recount makes a new Request
-            if was_recounted and self._round and self._estimated:
-                # The server's exact counts have replaced the estimate, so print the answer again.
-                parts += ["\n\n", self._paint([Piece("As the server counted it:", "prompt")]), "\n"]
-                self._round = 0
-            self._request = request
-            before = request.rounds[self._round - 1] if self._round else None
-            fresh = request.rounds[self._round or 0 :]
-            if fresh:
-                self._estimated = any(round_.estimated for round_ in fresh)
-            if self._estimated and not (self._colours or request.ended or final):
-                self._round = self._round or 0
-                break  # a file can wait for the server's own count, and have the answer once
-            parts += map(self._paint, pieces_by_round(session, fresh, before))
-            self._round = len(request.rounds)
-            if not (request.ended or final):
+            is_over = bool(request.ended or final)
+            parts += self._start_of(request)
+            parts += self._new_rounds(session, request, is_over)
+            if not is_over:
                 break
             parts.append("\n\n")
+            self._request = None
             self._request_index += 1
-            self._round = None
         if parts:
             self._file.write("".join(parts))
             self._file.flush()
+
+    def _start_of(self, request: Request) -> list[str]:
+        """The text that opens an answer: its prompt, or a note that it is printed again."""
+        parts = []
+        if self._request is None:
+            if self._request_index == 0:
+                parts += [self._paint(legend()) if self._colours else plain_legend(), "\n\n"]
+            prompt = f"> {one_line(request.prompt.text, _PROMPT_CHARACTERS)}"
+            parts += [self._paint([Piece(prompt, "prompt")]), "\n"]
+            self._printed = 0
+        elif request is not self._request and self._printed and self._estimated:
+            # A new Request means that the server's exact counts have replaced the estimate.
+            parts += ["\n\n", self._paint([Piece("As the server counted it:", "prompt")]), "\n"]
+            self._printed = 0
+        self._request = request
+        return parts
+
+    def _new_rounds(self, session: Session, request: Request, is_over: bool) -> list[str]:
+        previous = request.rounds[self._printed - 1] if self._printed else None
+        fresh = request.rounds[self._printed :]
+        if fresh:
+            self._estimated = any(round_.estimated for round_ in fresh)
+        if self._estimated and not (self._colours or is_over):
+            return []  # a file can wait for the server's own count, and have the answer once
+        self._printed = len(request.rounds)
+        return [self._paint(pieces) for pieces in pieces_by_round(session, fresh, previous)]
 
     def _paint(self, pieces: Iterable[Piece]) -> str:
         if not self._colours:

@@ -31,7 +31,9 @@ class DocumentTable(ScrollingTable):
 
     def show(self, table: document.Table, choices: Sequence[int], cursor: int = 0) -> None:
         """`choices` are the indexes of the rows that the cursor can stand on."""
-        self._table, self._choices, self._drawn_for = table, choices, None
+        self._table = table
+        self._choices = choices
+        self._drawn_for = None
         self.virtual_size = Size(0, len(table.rows) + 1)
         self.refresh(layout=True)
         self.move_to(cursor)
@@ -47,7 +49,7 @@ class DocumentTable(ScrollingTable):
         self.post_message(self.Picked())
 
     def pick(self, index: int) -> None:
-        if self._choices and index == self._choices[self.cursor]:
+        if self._is_under_cursor(index):
             self.post_message(self.Chosen())
         elif index in self._choices:
             self.move_to(self._choices.index(index))
@@ -59,9 +61,12 @@ class DocumentTable(ScrollingTable):
             self._drawn_for = width, palette
             self._lines = table_lines(self._table, max(width - 3, _NARROWEST), palette)
         line = self._lines[0 if index is None else index + 1]
-        if self._choices and index == self._choices[self.cursor]:
+        if self._is_under_cursor(index):
             return Text.assemble("▸ ", line, style=f"bold on {palette.panel}")
         return Text.assemble("  ", line)
+
+    def _is_under_cursor(self, index: int | None) -> bool:
+        return bool(self._choices) and index == self._choices[self.cursor]
 
     def _reveal_cursor(self) -> None:
         if self._choices and self.size.height:

@@ -15,7 +15,7 @@ from textual.widget import Widget
 from specview.sessions.report.drawing.palette import DARK, LIGHT, Palette
 
 Facts = TypeVarTuple("Facts")
-_FIGURE = "0123456789.,%/–"
+_FIGURE_CHARACTERS = "0123456789.,%/–"
 
 
 def palette_of(widget: Widget) -> Palette:
@@ -23,7 +23,10 @@ def palette_of(widget: Widget) -> Palette:
 
 
 def retitle(widget: Widget, title: str, foot: str | None = "") -> None:
-    """Sets a border's titles as plain text. It skips unchanged ones, since each set repaints."""
+    """Sets a border's titles as plain text. It skips unchanged ones, since each set repaints.
+
+    A `foot` of None leaves the bottom title as it is.
+    """
     for name, words in (("border_title", title), ("border_subtitle", foot)):
         if words is not None and (getattr(widget, name) or "") != Content(words).markup:
             setattr(widget, name, Content(words))
@@ -41,15 +44,16 @@ def _shortened(row: Text, width: int) -> Text:
     """Cuts a row to the width, but never through a number: the 3 of 34% would be a false one."""
     short = row.copy()
     short.truncate(width - 1, overflow="crop")
-    if row.plain[len(short)] in _FIGURE:
-        short.plain = short.plain.rstrip(_FIGURE)
+    if row.plain[len(short)] in _FIGURE_CHARACTERS:
+        short.plain = short.plain.rstrip(_FIGURE_CHARACTERS)
     return short.append("…")
 
 
 def _strip(widget: Widget, row: Text, width: int) -> Strip:
     if row.cell_len > width and cell_len(row.plain.rstrip()) > width:
         row = _shortened(row, width)
-    console, base = widget.app.console, widget.visual_style.rich_style
+    console = widget.app.console
+    base = widget.visual_style.rich_style
     segments = Segment.apply_style(row.render(console), base + console.get_style(row.style))
     return Strip(segments).crop_extend(0, width, base)
 
@@ -63,15 +67,15 @@ class TextPanel(ScrollView, can_focus=False):
     DEFAULT_CSS = "TextPanel { height: auto; overflow: hidden auto; background: transparent; }"
 
     _rows: list[Text] = []
-    _owed = False  # a redraw was asked for while it was hidden
+    _redraw_owed = False  # a redraw was asked for while it was hidden
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
         raise NotImplementedError
 
     def redraw(self) -> None:
         width = self.scrollable_content_region.width
-        self._owed = not width
-        if self._owed:
+        self._redraw_owed = not width
+        if self._redraw_owed:
             return
         rows = self.draw(width, palette_of(self))
         before, self._rows = self._rows, rows
@@ -93,15 +97,16 @@ class TextPanel(ScrollView, can_focus=False):
         self.call_after_refresh(self.redraw)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        if self._owed and width:  # so that it appears whole, in one layout
+        if self._redraw_owed and width:  # so that it appears whole, in one layout
             self._rows = self.draw(width, palette_of(self))
         elif width and width != self.size.width:  # Textual can lose a layout asked for on resize
             return max(len(self.draw(width, palette_of(self))), 1)
         return max(len(self._rows), 1)
 
     def render_line(self, y: int) -> Strip:
-        at = y + self.scroll_offset.y
-        return _strip(self, self._rows[at] if at < len(self._rows) else Text(), self.size.width)
+        index = y + self.scroll_offset.y
+        row = self._rows[index] if index < len(self._rows) else Text()
+        return _strip(self, row, self.size.width)
 
 
 class StatelessPanel(TextPanel, Generic[*Facts]):
@@ -130,10 +135,14 @@ class ScrollingTable(ScrollView, can_focus=False):
         raise NotImplementedError
 
     def pick(self, index: int) -> None:
+        """Called when the row at that index is clicked."""
         raise NotImplementedError
 
     def reveal(self, index: int) -> None:
-        top = min(max(self.scroll_offset.y, index + 2 - self.size.height), index)
+        """Scrolls as little as it takes to show the row at that index."""
+        rows_in_view = self.size.height - 1  # under the heading
+        top = max(self.scroll_offset.y, index + 1 - rows_in_view)
+        top = min(top, index)
         if top != self.scroll_offset.y:
             self.scroll_to(y=top, animate=False, immediate=True, force=True)
 
@@ -146,8 +155,13 @@ class ScrollingTable(ScrollView, can_focus=False):
             self.pick(self.scroll_offset.y + offset.y - 1)
 
     def render_line(self, y: int) -> Strip:
-        width, at = self.scrollable_content_region.width, self.scroll_offset.y + y
-        exists = at < self.virtual_size.height
-        row = self.row(at - 1 if y else None, width, palette_of(self)) if exists else Text()
+        width = self.scrollable_content_region.width
+        line = self.scroll_offset.y + y
+        if line >= self.virtual_size.height:
+            row = Text()
+        elif y == 0:
+            row = self.row(None, width, palette_of(self))
+        else:
+            row = self.row(line - 1, width, palette_of(self))
         row.truncate(width, overflow="ellipsis", pad=True)
         return _strip(self, row, width)

@@ -26,9 +26,11 @@ _EXPLAINS_SECONDS = 6
 
 
 class AppScreen(Screen[Result]):
+    """The base of every screen. A key that cannot work on it says why."""
+
     # Keys that work on other screens, written as in a Binding, and why they do not on this one.
     KEYS_OF_OTHER_SCREENS: dict[str, str] = {}
-    _explained = ("", 0.0)
+    _explained = ("", 0.0)  # the last reason given, and until when it shows
 
     def why_not(self, action: str) -> str:
         """Why that action cannot work here, or "" if it can. Its key says so when pressed."""
@@ -125,10 +127,10 @@ class TitleBar(StatelessPanel[Sequence[TitlePart]]):
     def picture(self, width: int, palette: Palette, parts: Sequence[TitlePart]) -> list[Text]:
         shown = [(part, _styled(part, palette)) for part in (_BRAND, *parts) if part.text]
         while sum(text.cell_len + 2 for _, text in shown) > width:
-            last = max(shown, key=lambda pair: pair[0].rank)
-            if not last[0].rank:
+            part, text = max(shown, key=lambda pair: pair[0].rank)
+            if part.rank == 0:  # these always stay
                 break
-            shown.remove(last)
+            shown.remove((part, text))
         left = Text("  ").join(text for part, text in shown if not part.right)
         right = Text("  ").join(text for part, text in shown if part.right)
         return [apart(Text.assemble(" ", left), Text.assemble(" ", right, " "), width)]

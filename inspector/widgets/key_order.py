@@ -22,7 +22,8 @@ class KeyOrder:
     """Delivers one key at a time, and waits for its effects before it delivers the next."""
 
     def __init__(self, app: App[Any], deliver: Callable[[events.Event], Awaitable[None]]) -> None:
-        self._app, self._deliver = app, deliver
+        self._app = app
+        self._deliver = deliver
         self._held: deque[events.Event] = deque()
         self._settling: asyncio.Task[None] | None = None
         self.holds_repaints = False
@@ -56,14 +57,17 @@ class KeyOrder:
         A key bubbles from the focused widget up to the app, and so do the messages that it sets
         off. So that path is drained until the screen and the focus have twice stayed the same.
         """
-        app, unchanged = self._app, 0
+        app = self._app
+        unchanged = 0
         with unpainted:
             while unchanged < 2 and app.screen_stack:
                 screen, focused = app.screen, app.focused
                 for node in (focused or screen).ancestors_with_self:
                     await _emptied(node)
-                same = app.screen_stack and (screen, focused) == (app.screen, app.focused)
-                unchanged = unchanged + 1 if same else 0
+                if app.screen_stack and (screen, focused) == (app.screen, app.focused):
+                    unchanged += 1
+                else:
+                    unchanged = 0
         app.call_later(self._next)
 
     @contextmanager
@@ -79,6 +83,8 @@ class KeyOrder:
 
 
 class OrderedApp(App[Any]):
+    """A Textual app whose keys pass through a KeyOrder."""
+
     def __init__(self) -> None:
         super().__init__()
         self.key_order = KeyOrder(self, super().on_event)
@@ -95,5 +101,5 @@ async def _emptied(node: MessagePump) -> None:
     """Returns once the node has handled what is in its queue now, or has closed."""
     reached = asyncio.get_running_loop().create_future()
     if node.call_later(lambda: reached.set_result(None)):  # Textual is slow to inspect a builtin
-        ends = [reached, *filter(None, [node._task])]
+        ends = [reached, node._task] if node._task else [reached]
         await asyncio.wait(ends, timeout=_LONGEST_WAIT, return_when=asyncio.FIRST_COMPLETED)

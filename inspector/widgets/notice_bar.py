@@ -12,7 +12,7 @@ from specview.sessions.text.escapes import one_line, printable
 
 _SEVERITY = {"info": 0, "warning": 1, "error": 2}
 _MARKS = {"info": "ℹ", "warning": "⚠", "error": "✗"}
-_CONSIDERED = 50
+_NEWEST_CONSIDERED = 50
 
 
 def notice_text(notice: Notice, palette: Palette) -> Text:
@@ -27,19 +27,20 @@ class NoticeBar(TextPanel):
         "NoticeBar { display: none; max-height: 30%; padding: 0 1; background: $surface; }"
     )
 
-    _open: list[Notice] = []
+    _open: list[Notice] = []  # those that still hold
     _forgotten: list[Notice] = []
-    _cleared = 0
-    _total = 0
+    _cleared = 0  # how many of the session's notices there were when the user cleared the bar
+    _total = 0  # how many there are now
 
     def show(self, session: Session) -> None:
         self._total = len(session.notices)
-        recent = session.notices[max(self._cleared, self._total - _CONSIDERED) :]
+        recent = session.notices[max(self._cleared, self._total - _NEWEST_CONSIDERED) :]
         standing = [
             notice for notice in still_true(recent, session) if notice not in self._forgotten
         ]
         if standing != self._open:
-            self._open, self.display = standing, bool(standing)
+            self._open = standing
+            self.display = bool(standing)
             self.redraw()
 
     def forget_errors(self) -> None:
@@ -48,7 +49,9 @@ class NoticeBar(TextPanel):
         self._forgotten = self._forgotten + failures
 
     def clear(self) -> None:
-        self._cleared, self._open, self.display = self._total, [], False
+        self._cleared = self._total
+        self._open = []
+        self.display = False
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
         if not self._open:

@@ -33,8 +33,8 @@ class PromptBox(TextArea):
         super().__init__(highlight_cursor_line=False)
         self.cursor_blink = False  # a blinking cursor keeps an idle app awake
         self._sent = [printable(text) for text in history]
-        self._recalled = len(self._sent)
-        self._unsent = ""
+        self._recalled = len(self._sent)  # the place in the history; past its end for new text
+        self._unsent = ""  # that new text, while an earlier prompt is shown
 
     def on_paste(self, event: events.Paste) -> None:
         lines = event.text.replace("\r\n", "\n").replace("\r", "\n")
@@ -49,7 +49,8 @@ class PromptBox(TextArea):
     def _send(self) -> None:
         if text := self.text.strip():
             self._sent.append(text)
-            self._recalled, self._unsent = len(self._sent), ""
+            self._recalled = len(self._sent)
+            self._unsent = ""
             self.clear()
             self.post_message(self.Sent(text))
 

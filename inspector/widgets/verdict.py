@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rich.text import Text
 
-from specview.inspector.widgets.cards.trouble import advice, named
+from specview.inspector.widgets.cards.trouble import finding_advice, finding_sentence
 from specview.inspector.widgets.drawn import StatelessPanel, retitle
 from specview.sessions.acceptance.figures import Figures
 from specview.sessions.report.drawing import digits
@@ -58,10 +58,8 @@ class _Lead(NamedTuple):
 
 
 class VerdictPanel(StatelessPanel[VerdictFacts, bool]):
-    def picture(
-        self, width: int, palette: Palette, answer: VerdictFacts, large: bool
-    ) -> list[Text]:
-        lead = _lead(answer, width, palette, large)
+    def picture(self, width: int, palette: Palette, facts: VerdictFacts, large: bool) -> list[Text]:
+        lead = _lead(facts, width, palette, large)
         for tone in ("-faster", "-slower", "-caution"):
             self.set_class(lead.tone == tone, tone)
         retitle(self, lead.title)
@@ -70,28 +68,31 @@ class VerdictPanel(StatelessPanel[VerdictFacts, bool]):
             glyphs = digits.large(lead.figure)
             figure = [Text(f" {row}   " if row else " ", lead.ink) for row in glyphs]
         indent = figure[0].cell_len if figure else 0
-        rows = [row for line in lead.lines if line for row in wrapped(line, width - indent)]
+        rows = []
+        for line in lead.lines:
+            if line:
+                rows += wrapped(line, width - indent)
         pairs = zip_longest(figure, rows, fillvalue=Text(" " * indent))
         return [Text.assemble(*pair) for pair in pairs]
 
 
-def _lead(answer: VerdictFacts, width: int, palette: Palette, large: bool) -> _Lead:
+def _lead(facts: VerdictFacts, width: int, palette: Palette, large: bool) -> _Lead:
     """Leads with the best that is known: a speed-up, a finding, or the accepted length."""
-    if answer.race:
-        return _race_first(answer.race, answer, palette, large)
-    if answer.speedup:
-        return _speedup_first(answer, answer.speedup, width, palette, large)
-    if answer.leading:
-        return _finding_first(answer, width, palette, large)
-    if answer.figures and answer.figures.mean_accepted_length is not None:
-        return _length_first(answer, answer.figures, width, palette, large)
-    lines = [_how_to_measure(answer, palette, "bold"), _missing(answer, palette)]
+    if facts.race:
+        return _race_first(facts.race, facts, palette, large)
+    if facts.speedup:
+        return _speedup_first(facts, facts.speedup, width, palette, large)
+    if facts.leading:
+        return _finding_first(facts, width, palette, large)
+    if facts.figures and facts.figures.mean_accepted_length is not None:
+        return _length_first(facts, facts.figures, width, palette, large)
+    lines = [_how_to_measure(facts, palette, "bold"), _missing(facts, palette)]
     if large:
-        lines += [_diagnosis(answer, width, palette), _measured_before(answer, palette)]
+        lines += [_diagnosis(facts, width, palette), _measured_before(facts, palette)]
     return _Lead(QUESTION, lines)
 
 
-def _race_first(race: RaceRanking, answer: VerdictFacts, palette: Palette, large: bool) -> _Lead:
+def _race_first(race: RaceRanking, facts: VerdictFacts, palette: Palette, large: bool) -> _Lead:
     words, limit = race.headline
     ink = palette.nth(race.order[0]) if race.race.total.tokens else palette.text
     lines = [
@@ -99,52 +100,60 @@ def _race_first(race: RaceRanking, answer: VerdictFacts, palette: Palette, large
         Text.assemble((one_line(limit), palette.muted)),
     ]
     if large:
-        lines.append(_how_to_measure(answer, palette, ""))
+        lines.append(_how_to_measure(facts, palette, ""))
     figure = f"{race.rows[0].per_round:.2f}" if race.race.total.tokens else ""
     return _Lead("Which drafter suits this traffic?", lines, "", figure, ink)
 
 
 def _speedup_first(
-    answer: VerdictFacts, speedup: Speedup, width: int, palette: Palette, large: bool
+    facts: VerdictFacts, speedup: Speedup, width: int, palette: Palette, large: bool
 ) -> _Lead:
     from specview.sessions.speed.difference import VERDICT_MARKS
 
     if speedup.verdict in ("faster", "slower"):
         ink = palette.green if speedup.verdict == "faster" else palette.red
-        tone, words, lacks = f"-{speedup.verdict}", speedup.sentence, ""
+        tone = f"-{speedup.verdict}"
+        words = speedup.sentence
+        lacks = ""
     else:
         ink = palette.yellow
-        tone, words, lacks = "-caution", f"Undecided: {speedup.sentence}", answer.lacks
+        tone = "-caution"
+        words = f"Undecided: {speedup.sentence}"
+        lacks = facts.lacks
     headline = Text.assemble((one_line(f"{VERDICT_MARKS[speedup.verdict]} {words}"), f"bold {ink}"))
     lines = [headline, prose(lacks, "", palette)]
     if lacks and not large:  # one paragraph takes a row less
         lines = [Text(" ").join(lines)]
     if large:
         lines.append(Text.assemble((one_line(speedup.basis), palette.muted)))
-        lines.append(_diagnosis(answer, width - _FIGURE_COLUMNS, palette))
-    elif answer.findings:
-        lines.append(_finding(answer, answer.findings[0], width, palette))
+        lines.append(_diagnosis(facts, width - _FIGURE_COLUMNS, palette))
+    elif facts.findings:
+        lines.append(_finding(facts, facts.findings[0], width, palette))
     return _Lead(QUESTION, lines, tone, f"{speedup.value:.2f}×", ink)
 
 
-def _finding_first(answer: VerdictFacts, width: int, palette: Palette, large: bool) -> _Lead:
-    finding = answer.leading
+def _finding_first(facts: VerdictFacts, width: int, palette: Palette, large: bool) -> _Lead:
+    finding = facts.leading
     assert finding
     if large:
-        lines = [named(finding, palette), advice(finding, answer.offered, palette)]
-        lines[1].append(_pointer(answer), palette.muted)
+        lines = [
+            finding_sentence(finding, palette),
+            finding_advice(finding, facts.offered, palette),
+        ]
+        lines[1].append(_more_findings(facts), palette.muted)
     else:
-        lines = [_finding(answer, finding, width, palette)]
-    lines[0].stylize("bold", 0, len(named(finding, palette)))
-    lines += [_how_to_measure(answer, palette, palette.muted), _missing(answer, palette)]
+        lines = [_finding(facts, finding, width, palette)]
+    lines[0].stylize("bold", 0, len(finding_sentence(finding, palette)))
+    lines += [_how_to_measure(facts, palette, palette.muted), _missing(facts, palette)]
     return _Lead("Finding", lines, "-caution")
 
 
 def _length_first(
-    answer: VerdictFacts, figures: Figures, width: int, palette: Palette, large: bool
+    facts: VerdictFacts, figures: Figures, width: int, palette: Palette, large: bool
 ) -> _Lead:
-    length, interval = f"{figures.mean_accepted_length:.2f}", figures.mean_accepted_length_interval
-    weak = answer.health is not None and answer.health.verdict == "weak"
+    length = f"{figures.mean_accepted_length:.2f}"
+    interval = figures.mean_accepted_length_interval
+    weak = facts.health is not None and facts.health.verdict == "weak"
     ink = palette.yellow if weak else palette.text
     words = f"{figures.label}: accepted length {length}"
     if large:
@@ -154,64 +163,64 @@ def _length_first(
         headline.append(f" (95%: {span(interval)})", palette.muted)
     lines = [headline]
     if large or weak:
-        lines.append(_diagnosis(answer, width - _FIGURE_COLUMNS, palette))
-    elif answer.health and answer.health.verdict == "healthy":
+        lines.append(_diagnosis(facts, width - _FIGURE_COLUMNS, palette))
+    elif facts.health and facts.health.verdict == "healthy":
         headline.append(" · looks healthy", palette.muted)
-    lines += [_how_to_measure(answer, palette, ""), _missing(answer, palette)]
+    lines += [_how_to_measure(facts, palette, ""), _missing(facts, palette)]
     if large:
-        lines.append(_measured_before(answer, palette))
+        lines.append(_measured_before(facts, palette))
     title = "Accepted length, not a speed-up"
     if weak:
         return _Lead(title, lines, "-caution", length, palette.yellow)
     return _Lead(title, lines, "", length, palette.accent)
 
 
-def _how_to_measure(answer: VerdictFacts, palette: Palette, style: str) -> Text:
-    if answer.lacks:
-        return prose(f"The speed-up is undecided: {answer.lacks}", style, palette)
-    lack, remedy = answer.unmeasured
+def _how_to_measure(facts: VerdictFacts, palette: Palette, style: str) -> Text:
+    if facts.lacks:
+        return prose(f"The speed-up is undecided: {facts.lacks}", style, palette)
+    lack, remedy = facts.unmeasured
     if not lack:
         return prose(remedy, "", palette)
     return Text.assemble((one_line(lack), style), " ", prose(remedy, "", palette))
 
 
-def _missing(answer: VerdictFacts, palette: Palette) -> Text:
-    return prose(answer.missing, palette.muted, palette)
+def _missing(facts: VerdictFacts, palette: Palette) -> Text:
+    return prose(facts.missing, palette.muted, palette)
 
 
-def _measured_before(answer: VerdictFacts, palette: Palette) -> Text:
-    if answer.other is None:
+def _measured_before(facts: VerdictFacts, palette: Palette) -> Text:
+    if facts.other is None:
         return Text()
-    return Text.assemble((one_line(f"Before: {answer.other.sentence}"), palette.muted))
+    return Text.assemble((one_line(f"Before: {facts.other.sentence}"), palette.muted))
 
 
-def _diagnosis(answer: VerdictFacts, width: int, palette: Palette) -> Text:
+def _diagnosis(facts: VerdictFacts, width: int, palette: Palette) -> Text:
     """Gives this setting's finding, else the rounds that a diagnosis needs, else its health."""
-    if answer.leading:
-        return _finding(answer, answer.leading, width, palette)
+    if facts.leading:
+        return _finding(facts, facts.leading, width, palette)
     text = Text()
-    if answer.progress:
-        have, need = answer.progress
+    if facts.progress:
+        have, need = facts.progress
         text.append(f"{have:,} of {need:,} rounds towards a diagnosis.", palette.muted)
-    elif answer.health:
-        ink = palette.yellow if answer.health.verdict == "weak" else palette.muted
-        text.append(one_line(answer.health.sentence), ink)
-    if answer.findings:
+    elif facts.health:
+        ink = palette.yellow if facts.health.verdict == "weak" else palette.muted
+        text.append(one_line(facts.health.sentence), ink)
+    if facts.findings:
         text.append(" An earlier setting has a finding (c).", palette.yellow)
     return text
 
 
-def _finding(answer: VerdictFacts, finding: Finding, width: int, palette: Palette) -> Text:
+def _finding(facts: VerdictFacts, finding: Finding, width: int, palette: Palette) -> Text:
     """Gives the finding, with its next step if both fit in a few rows."""
-    text = named(finding, palette)
-    step = Text(" ") + advice(finding, answer.offered, palette)
+    text = finding_sentence(finding, palette)
+    step = Text(" ") + finding_advice(finding, facts.offered, palette)
     if (text + step).cell_len < _FINDING_ROWS * (width - 12):
         text += step
-    elif finding is answer.offered:
+    elif finding is facts.offered:
         text.append(" Press x to try its fix.", palette.accent)
-    return text.append(_pointer(answer), palette.muted)
+    return text.append(_more_findings(facts), palette.muted)
 
 
-def _pointer(answer: VerdictFacts) -> str:
-    more = len(answer.findings) - 1
+def _more_findings(facts: VerdictFacts) -> str:
+    more = len(facts.findings) - 1
     return f" (c: {more} more)" if more else " (c: more)"

@@ -72,10 +72,9 @@ class Picker(Dialog[Value | None], Generic[Value]):
         self._list = ChoiceList()
         self._list.can_focus = False
         self._detail = Static(id="detail", markup=False)
-        self._rows: dict[
-            int, PickerRow[Value]
-        ] = {}  # by position in the list, which has headings too
-        self._listed_for = ""
+        # Each row by its position in the list, which has headings too.
+        self._rows: dict[int, PickerRow[Value]] = {}
+        self._listed_for = ""  # the typed text that those rows match
 
     def rows(self, typed: str) -> list[PickerRow[Value]]:
         """Returns the rows that match the typed text, or raises UsageError to say why none do."""
@@ -113,7 +112,7 @@ class Picker(Dialog[Value | None], Generic[Value]):
             self._rows[len(options)] = row
             options.append(Option(self._draw(row, width)))
         self._list.clear_options().add_options(options)
-        wanted = (at for at, row in self._rows.items() if row.value == start_at)
+        wanted = (position for position, row in self._rows.items() if row.value == start_at)
         self._list.highlighted = next(wanted, next(iter(self._rows), None))
 
     def add_local(self, values: list[Value]) -> None:

@@ -237,8 +237,8 @@ class FilledPanels(Panels):
         yield
         session = self.session
         self.draw_status()
-        answer = self.facts.answer(session, self.unmeasured(), self.offered_finding())
-        self.verdict.show(replace(answer, race=self.race.ranking), self.roomy)
+        verdict = self.facts.for_verdict(session, self.unmeasured(), self.offered_finding())
+        self.verdict.show(replace(verdict, race=self.race.ranking), self.roomy)
         if self.race.ranking:
             self.standings.show(self.race.card("standings"))
         if self.has_lower:

@@ -116,7 +116,7 @@ class ScreenFacts:
         ]
         return sorted(moments, key=lambda moment: moment[0].end)
 
-    def answer(
+    def for_verdict(
         self, session: Session, unmeasured: tuple[str, str], offered: Finding | None
     ) -> VerdictFacts:
         """Collects what the verdict panel shows."""

@@ -32,6 +32,8 @@ class Area(Container):
 
 
 class Panels(AppScreen[None]):
+    """Lays out the session screen. A wide window has two columns, and a roomy one every panel."""
+
     CSS_PATH = "panels.tcss"
     BLANK = True
 
@@ -99,32 +101,34 @@ class Panels(AppScreen[None]):
     def share_room(self, session: Session, k: int, covered: bool) -> None:
         """Shows the panels that fit and have data. `covered`: a round or a start is on show."""
         self.see_what_there_is(session)
-        racers = len(session.race.drafters) if session.race and session.is_racing else 0
+        racers = 0
+        if session.race and session.is_racing:
+            racers = len(session.race.drafters)
         self.set_class(racers > 0, "-racing")
         if self.page not in self._pages():
             self.page = _PAGES[0]
         wide = self.has_class("-wide")
         roomy = self.roomy and not self.opening
         page = "covered" if covered and not self.has_lower else self.page
-        rows = strip_rows(k, _STRIP_ROWS) + _BORDERS
+        strip_height = strip_rows(k, _STRIP_ROWS) + _BORDERS
         table_rows = racers + 1 + _BORDERS if racers else 0
         if wide:
-            spare = self.size.height - rows - table_rows >= _ROWS_BESIDES_STRIP
+            has_spare_room = self.size.height - strip_height - table_rows >= _ROWS_BESIDES_STRIP
         else:
-            spare = k <= _K_BESIDE_STRIP and not racers
-        fits = roomy or (page == "positions" and spare)
-        beside = fits and self.shows_words  # the strip shows along with the position chart
-        charts = self.counts_only and page == "positions"
+            has_spare_room = k <= _K_BESIDE_STRIP and not racers
+        strip_fits = roomy or (page == "positions" and has_spare_room)
+        beside = strip_fits and self.shows_words  # the strip shows along with the position chart
+        only_charts = self.counts_only and page == "positions"
         self.lower.display = self.has_lower
         self.lower.styles.height = table_rows if racers and not covered else None
         self.standings.display = racers > 0 and (wide or page == "positions")
         self.standings.styles.height = table_rows if wide else "1fr"
         self.main.display = page not in ("rounds", "over time")
         self.strip.display = beside or page == "rounds"
-        self.trends.display = (roomy and not racers) or page == "over time" or charts
+        self.trends.display = (roomy and not racers) or page == "over time" or only_charts
         self.figures.set_class(beside, "-beside")
         self.figures.set_class(page not in ("positions", "over time"), "-reading")
-        self.strip.styles.height = rows if wide and beside else "1fr"
+        self.strip.styles.height = strip_height if wide and beside else "1fr"
         self.figures.styles.min_width = min(3 * k + 4, self.size.width * 3 // 5)
         fits_requests = roomy or (page == "positions" and (wide or not racers))
         self.requests.display = len(session.requests) > 1 and fits_requests
@@ -132,6 +136,7 @@ class Panels(AppScreen[None]):
         self.fleet.display = len(self.fleet.rows) > 1
 
     def see_what_there_is(self, session: Session) -> None:
+        """Notes whether the session has answers to show, which decides the main layout."""
         observed = bool(session.launch and session.launch.started.kind == "observe")
         ran = session.segments or any(launch.ready for launch in session.launches.values())
         counts_only = observed and not session.requests

@@ -1,6 +1,10 @@
-"""A sweep's plan and its result, as JSON."""
+"""A sweep's plan and its result, as JSON.
+
+Every key is always there. `thing and thing.field` makes it null where the thing is missing.
+"""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +14,7 @@ from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.state import Job, SweepState
 from specview.sessions.findings import find
 from specview.sessions.model.session import Session
-from specview.sessions.model.settings import Drafting, LoadLevel
+from specview.sessions.model.settings import Drafting, LoadLevel, Prompt
 from specview.sessions.speed.cautions import doubts
 from specview.sessions.speed.crossings import Crossing
 from specview.sessions.speed.decision import Decision, decisions_json
@@ -27,17 +31,9 @@ Json = dict[str, Any]
 
 def plan_json(plan: SweepPlan, state: SweepState) -> Json:
     jobs = state.jobs
-    prompts = [
-        {
-            "messages": msgspec.to_builtins(prompt.messages),
-            "category": prompt.category,
-            "body": prompt.body | ({"prompt": prompt.ids} if prompt.ids else {}),
-        }
-        for prompt in plan.prompts
-    ]
-    settings = dict.fromkeys(planned.setting for job in jobs for planned in job)
+    settings = dict.fromkeys(planned.setting for planned in chain(*jobs))
     return {
-        "prompts": prompts,
+        "prompts": [_prompt(prompt) for prompt in plan.prompts],
         "launches": [] if plan.servers else [_launch(plan, job) for job in jobs],
         "settings": [setting.as_json() for setting in settings],
         "current": plan.current and plan.current.as_json(),
@@ -58,7 +54,7 @@ def outcome_json(
         "recording": recording and str(recording),
         "decisions": decisions_json(session),
         "against_current": _against_current(outcome),
-        "settings": [_row(row, outcome.slo) for row in outcome.rows],
+        "settings": [_result(row, outcome.slo) for row in outcome.rows],
         "winners": [winner for winner in winners if winner],
         "nearest_misses": [
             _setting(row) | {"misses": _misses(row)} for row in outcome.nearest_misses
@@ -68,6 +64,14 @@ def outcome_json(
         "doubts": list(doubts(outcome)),
         "findings": msgspec.to_builtins(find(session)),
     }
+
+
+def _prompt(prompt: Prompt) -> Json:
+    body = dict(prompt.body)
+    if prompt.ids:
+        body["prompt"] = prompt.ids
+    messages = msgspec.to_builtins(prompt.messages)
+    return {"messages": messages, "category": prompt.category, "body": body}
 
 
 def _against_current(outcome: SweepOutcome) -> list[Json] | None:
@@ -100,15 +104,19 @@ def _drafting(drafting: Drafting) -> Json:
     return {"method": drafting.method, "drafter": drafting.drafter, "k": drafting.k}
 
 
-def _load(point: LoadLevel) -> Json:
-    return {key: getattr(point, key) for key in ("concurrency", "request_rate", "context")}
+def _load(load: LoadLevel) -> Json:
+    return {
+        "concurrency": load.concurrency,
+        "request_rate": load.request_rate,
+        "context": load.context,
+    }
 
 
 def _setting(row: SettingResult) -> Json:
     return row.setting.as_json() | _drafting(row.drafting)
 
 
-def _row(row: SettingResult, slo: Sequence[Limit]) -> Json:
+def _result(row: SettingResult, slo: Sequence[Limit]) -> Json:
     categories = row.comparison.by_category() if row.comparison else {}
     failure = row.failure
     return {
@@ -176,8 +184,9 @@ def _misses(row: SettingResult) -> list[Json]:
 
 def _crossing(crossing: Crossing) -> Json:
     family = crossing.family.at(crossing.held).as_json()
+    del family["k"]
     return {
-        **{key: value for key, value in family.items() if key != "k"},
+        **family,
         "axis": crossing.axis,
         "between": crossing.ranges,
         "points": [{"at": value, "pays": pays} for value, pays in crossing.pays.items()],

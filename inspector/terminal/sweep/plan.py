@@ -36,10 +36,9 @@ def plan_document(plan: SweepPlan, state: SweepState) -> Document:
 def _prompt_table(plan: SweepPlan) -> Block:
     rows = []
     for number, prompt in enumerate(plan.prompts[:_PROMPTS_LISTED], 1):
+        category = one_line(prompt.category or "", 20)
         text = " ".join(filter(None, (_request_extras(prompt), prompt.text)))
-        rows.append(
-            TableRow([str(number), one_line(prompt.category or "", 20), one_line(text, 200)])
-        )
+        rows.append(TableRow([str(number), category, one_line(text, 200)]))
     notes = []
     unlisted = len(plan.prompts) - _PROMPTS_LISTED
     if unlisted > 0:
@@ -64,11 +63,12 @@ def _launches(plan: SweepPlan, state: SweepState) -> Iterator[Block]:
 
 def _totals(plan: SweepPlan, state: SweepState) -> Iterator[str]:
     jobs = state.jobs
-    settings = {planned.setting for job in jobs for planned in job}
+    passes = list(chain(*jobs))
+    settings = {planned.setting for planned in passes}
     launches = "1 launch" if len(jobs) == 1 else f"{len(jobs):,} launches"
     if plan.servers:
         launches = "No launch"
-    yield f"{launches}: {plural(len(settings), 'setting')}, {_passes(chain(*jobs))}."
+    yield f"{launches}: {plural(len(settings), 'setting')}, {_passes(passes)}."
     if plan.current:
         yield f"The answer is against what you run now: {plan.rival_name(plan.current)}."
     if state.undecided:
@@ -85,7 +85,8 @@ def _totals(plan: SweepPlan, state: SweepState) -> Iterator[str]:
             "launched too."
         )
     for rate in plan.request_rates:
-        seconds = arrivals(plan.prompts, rate, 0)[-1][0]
+        last_arrival = arrivals(plan.prompts, rate, 0)[-1]
+        seconds = last_arrival[0]
         yield f"At {LoadLevel(None, rate).label}, a pass's arrivals take {clock(seconds)}."
     yield from batch_cautions(plan)
 
@@ -102,8 +103,8 @@ def _launch_words(plan: SweepPlan, job: Job) -> str:
     return f"{plan.rival_name(first)}: {_passes(job)}{check}, at {where}"
 
 
-def _passes(job: Iterable[Pass]) -> str:
-    count = sum(planned.repeat is not None for planned in job)
+def _passes(passes: Iterable[Pass]) -> str:
+    count = sum(planned.repeat is not None for planned in passes)
     return "1 timed pass" if count == 1 else f"{count:,} timed passes"
 
 

@@ -18,7 +18,7 @@ from specview.sessions.text.figures import UNKNOWN, number, percent, span
 TITLE = "Acceptance by position"
 _ROOMY = 14  # rows; with fewer, the figures go in the box's bottom border
 _WITH_COUNTS = 26  # rows, plus one for each position, from which the counts show too
-_PARTS_SHOWN = 3
+_SAMPLINGS_SHOWN = 3
 _MORE = " · c: more"
 
 
@@ -28,7 +28,7 @@ class ShownSetting:
 
     figures: Figures
     colour: int | None  # in the palette's series; None for the current one
-    parts: dict[str, Tally]  # by sampling
+    by_sampling: dict[str, Tally]
 
     def ink(self, palette: Palette) -> str:
         return palette.green if self.colour is None else palette.nth(self.colour)
@@ -43,20 +43,20 @@ def positions_card(settings: Sequence[ShownSetting], area: CardArea) -> Card:
     figures = settings[0].figures
     tiles = _tiles(figures, width, palette) if height >= _ROOMY else []
     roomy = bool(tiles)
-    by_sampling = _parts(settings[0], width, palette)
+    by_sampling = _sampling_row(settings[0], width, palette)
     if roomy:
         above = [*tiles, *by_sampling, Text()]
         below = [_summary(setting, palette) for setting in settings[1:]]
     else:
         above = by_sampling
-        below = _key(settings, palette)
+        below = _legend_row(settings, palette)
     if height >= _WITH_COUNTS + (figures.k or 0):
         below += [Text(), *_table(settings[:1], palette, width)]
     chart = CardArea(width, height - len(above) - len(below), palette)
     title = f"{TITLE} · {one_line(figures.label, 40)}"
     if not roomy and len(title + _MORE) <= width - 2:  # a narrow key bar has no room for it
         title += _MORE
-    foot = "% of rounds · whiskers: 95% interval" if roomy else _in_a_line(figures, width)
+    foot = "% of rounds · whiskers: 95% interval" if roomy else _figures_in_a_line(figures, width)
     return Card(title, [*above, *_chart(settings, chart), *below], foot)
 
 
@@ -121,9 +121,10 @@ def _tiles(figures: Figures, width: int, palette: Palette) -> list[Text]:
     return [values, notes]
 
 
-def _in_a_line(figures: Figures, width: int) -> str:
+def _figures_in_a_line(figures: Figures, width: int) -> str:
     """Returns the fullest summary that fits, since a figure cut short would be a false one."""
-    rate, length = percent(figures.acceptance_rate), f"length {LENGTH.value(figures)}"
+    rate = percent(figures.acceptance_rate)
+    length = f"length {LENGTH.value(figures)}"
     counts = f"{number(figures.accepted)}/{number(figures.drafted)}"
     speed = f"{SPEED.value(figures)} tok/s {SPEED.note(figures)}".rstrip()
     lines = (
@@ -135,14 +136,14 @@ def _in_a_line(figures: Figures, width: int) -> str:
     return next((line for line in lines if len(line) <= width - 2), "")
 
 
-def _parts(setting: ShownSetting, width: int, palette: Palette) -> list[Text]:
+def _sampling_row(setting: ShownSetting, width: int, palette: Palette) -> list[Text]:
     """Returns a row with each sampling's acceptance, if the setting served several."""
-    parts = list(setting.parts.items())
+    parts = list(setting.by_sampling.items())
     if len(parts) < 2:
         return []
-    if len(parts) > _PARTS_SHOWN:
-        others = Tally.total(tally for _, tally in parts[_PARTS_SHOWN - 1 :])
-        parts = [*parts[: _PARTS_SHOWN - 1], ("others", others)]
+    if len(parts) > _SAMPLINGS_SHOWN:
+        others = Tally.total(tally for _, tally in parts[_SAMPLINGS_SHOWN - 1 :])
+        parts = [*parts[: _SAMPLINGS_SHOWN - 1], ("others", others)]
     cells = (
         Text.assemble(
             (f"{name} ", palette.muted),
@@ -156,7 +157,7 @@ def _parts(setting: ShownSetting, width: int, palette: Palette) -> list[Text]:
     return [Text.assemble(line)]
 
 
-def _key(settings: Sequence[ShownSetting], palette: Palette) -> list[Text]:
+def _legend_row(settings: Sequence[ShownSetting], palette: Palette) -> list[Text]:
     """Returns a row that names the earlier settings in their colours, if there are any."""
     if len(settings) < 2:
         return []
@@ -184,10 +185,10 @@ def _table(settings: Sequence[ShownSetting], palette: Palette, width: int) -> li
     counts = figures.accepted_per_position or ()
     columns = [(["", *map(str, range(1, depth + 1))], palette.muted)]
     hits = [f"{count:,}/{figures.rounds or 0:,}" for count in counts]
-    columns += _estimated("accepted", figures.position_estimates, ("rounds", hits), palette)
+    columns += _rate_columns("accepted", figures.position_estimates, ("rounds", hits), palette)
     if figures.reached_per_position is not None:
         reached = ("reached", [f"{count:,}" for count in figures.reached_per_position])
-        columns += _estimated("conditional", figures.conditional_estimates, reached, palette)
+        columns += _rate_columns("conditional", figures.conditional_estimates, reached, palette)
     for setting in settings[1:]:
         rates = map(percent, setting.figures.per_position or ())
         columns.append(([f"k={number(setting.figures.k)}", *rates], setting.ink(palette)))
@@ -207,7 +208,7 @@ def _table(settings: Sequence[ShownSetting], palette: Palette, width: int) -> li
     return [heading, *rows]
 
 
-def _estimated(
+def _rate_columns(
     title: str,
     estimates: Sequence[Estimate | None],
     counts: tuple[str, list[str]],
@@ -223,8 +224,9 @@ def _estimated(
         else:
             rates.append(UNKNOWN)
             spans.append("")
+    counts_title, count_cells = counts
     return [
         ([title, *rates], "bold"),
         (["95%", *spans], palette.muted),
-        ([counts[0], *counts[1]], palette.muted),
+        ([counts_title, *count_cells], palette.muted),
     ]

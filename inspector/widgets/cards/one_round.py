@@ -40,9 +40,9 @@ def round_card(session: Session, request: Request, spot: Spot, area: CardArea) -
     if round_.target_top:
         heading += "  target's top"
     rows = [Text(heading, palette.muted)]
-    for at, token in enumerate(tokens):
+    for index, token in enumerate(tokens):
         fate = "filler" if filler and not token.kept else token.fate.value
-        rows.append(_row(round_, token, fate, at == place, area))
+        rows.append(_row(round_, token, fate, index == place, area))
     for line in _explanation(round_, tokens[place], filler, palette):
         rows += wrapped(line, width)
     label = one_line(session.segments[round_.segment].label)
@@ -52,13 +52,13 @@ def round_card(session: Session, request: Request, spot: Spot, area: CardArea) -
 
 def _row(round_: Round, token: Token, fate: str, selected: bool, area: CardArea) -> Text:
     width, _, palette = area
-    style, at = palette.fate(token.fate), token.position
+    position = token.position
     target, drafter = probabilities_of(token, round_)
     text = _quoted(token.text, _TOKEN_WIDTH)
     row = Text.assemble(
         ("▶" if selected else " ", palette.accent),
-        ("+ " if token.from_target else f"{at + 1:<2}", palette.muted),
-        (text, style),
+        ("+ " if token.from_target else f"{position + 1:<2}", palette.muted),
+        (text, palette.fate(token.fate)),
         " " * (_TOKEN_WIDTH + 1 - cell_len(text)),
         f"{fate:<10} ",
     )
@@ -66,17 +66,18 @@ def _row(round_: Round, token: Token, fate: str, selected: bool, area: CardArea)
     row.append(f" {percent(target, 1):>6}")
     if round_.drafter_probs:
         row.append(("" if token.from_target else percent(drafter, 1)).rjust(8))
-    if at < len(round_.target_top) and round_.target_top[at]:
-        left = min(max(width - row.cell_len - len("   100%"), 5), _TOKEN_WIDTH)
-        row.append(f"  {_listed(round_.target_top[at][:1], left)}", palette.muted)
+    if position < len(round_.target_top) and round_.target_top[position]:
+        room = min(max(width - row.cell_len - len("   100%"), 5), _TOKEN_WIDTH)
+        row.append(f"  {_listed(round_.target_top[position][:1], room)}", palette.muted)
     return row
 
 
 def _explanation(round_: Round, token: Token, filler: bool, palette: Palette) -> list[Text]:
-    lines, at = [], token.position
+    lines = []
+    position = token.position
     for who, tops in (("target ", round_.target_top), ("drafter", round_.drafter_top)):
-        if at < len(tops) and len(tops[at]) > 1:
-            lines.append(Text.assemble((f"{who} ", palette.muted), _listed(tops[at])))
+        if position < len(tops) and len(tops[position]) > 1:
+            lines.append(Text.assemble((f"{who} ", palette.muted), _listed(tops[position])))
     notes = [] if token.token_id is None else [f"Id {token.token_id}."]
     if filler and token.fate is not Fate.ACCEPTED:
         notes.append(

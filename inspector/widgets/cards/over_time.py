@@ -12,13 +12,19 @@ Moment = tuple[Window, int | None]  # with its setting's colour; None for the cu
 
 
 class Trend(NamedTuple):
+    """A figure to chart: how it is taken from a window of time, and how it is written."""
+
     title: str
     value: Callable[[Window], float | None]
     written: Callable[[float | None], str]
 
 
-LENGTH = Trend("Accepted length", lambda w: w.tally.mean_accepted_length, lambda v: number(v, 2))
-SPEED = Trend("Tokens/s", lambda w: w.speed.per_second, speed)
+LENGTH = Trend(
+    "Accepted length",
+    lambda window: window.tally.mean_accepted_length,
+    lambda length: number(length, 2),
+)
+SPEED = Trend("Tokens/s", lambda window: window.speed.per_second, speed)
 
 
 def trend_card(trend: Trend, moments: Sequence[Moment], k: int, area: CardArea) -> Card:
@@ -32,7 +38,8 @@ def trend_card(trend: Trend, moments: Sequence[Moment], k: int, area: CardArea) 
     last = next((value for value, _ in reversed(values) if value is not None), None)
     if last is None:
         return Card(trend.title, area.note("Nothing yet."))
-    period = f"{clock(max(moments[0][0].start, 0))} to {clock(moments[-1][0].end)}"
+    windows = [window for window, _ in moments]
+    period = f"{clock(max(windows[0].start, 0))} to {clock(windows[-1].end)}"
     title = f"{trend.title} · now {trend.written(last)}"
     if len(title) > width - 2:  # a figure cut short would be a false one
         title = trend.title

@@ -28,14 +28,14 @@ def rejections_card(ranking: RejectionRanking | None, area: CardArea) -> Card:
     width, height, palette = area
     title = "Most rejected"
     no_match = ranking.no_match if ranking else 0
-    words = f"No match in {plural(no_match, 'round')}: vLLM counts its filler as drafted."
-    last = [Text(words, palette.muted)] if no_match else []
-    top = ranking.top(max(height - 1 - len(last), 1)) if ranking else []
+    no_match_note = f"No match in {plural(no_match, 'round')}: vLLM counts its filler as drafted."
+    footnote = [Text(no_match_note, palette.muted)] if no_match else []
+    top = ranking.top(max(height - 1 - len(footnote), 1)) if ranking else []
     if not top:
         nothing = "The draft tokens that the target refuses most often will show here."
         if ranking and ranking.rejected:
             nothing = "This recording does not hold the rejected text."
-        return Card(title, area.note(words if no_match else nothing))
+        return Card(title, area.note(no_match_note if no_match else nothing))
     cell = min(max((width - _COUNTS - 2) // 2, 8), len("the target wanted"))
     heading = f"{'drafted':{cell + 2}}{'the target wanted':{cell}}   times  answers"
     rows = [Text(heading, palette.muted)]
@@ -51,25 +51,29 @@ def rejections_card(ranking: RejectionRanking | None, area: CardArea) -> Card:
             row += block(pair.answers / most, width - row.cell_len, palette.faded(palette.red, 0.4))
         row.stylize(Style(meta={"place": pair.place}))
         rows.append(row)
-    return Card(title, [*rows, *last], "w: where it fails")
+    return Card(title, [*rows, *footnote], "w: where it fails")
 
 
 def findings_card(findings: Sequence[Finding], offered: Finding | None, area: CardArea) -> Card:
     if not findings:
         return Card("Findings", area.note("None so far."))
-    palette, rows = area.palette, []
+    palette = area.palette
+    rows = []
     for finding in findings[:_FINDINGS_SHOWN]:
         evidence = Text(f" {printable(finding.evidence)}\n", palette.muted)
-        text = Text.assemble(named(finding, palette), evidence, advice(finding, offered, palette))
+        text = Text.assemble(
+            finding_sentence(finding, palette), evidence, finding_advice(finding, offered, palette)
+        )
         rows += [*wrapped(text, area.width), Text()]
     return Card("Findings", rows[:-1])
 
 
-def named(finding: Finding, palette: Palette) -> Text:
+def finding_sentence(finding: Finding, palette: Palette) -> Text:
     return Text.assemble((f"⚠ {printable(finding.sentence)}", palette.yellow))
 
 
-def advice(finding: Finding, offered: Finding | None, palette: Palette) -> Text:
+def finding_advice(finding: Finding, offered: Finding | None, palette: Palette) -> Text:
+    """The finding's next step, and the key for it if its experiment is the one on offer."""
     key = " Press x to try it." if finding is offered else ""
     return Text.assemble(
         ("→ ", palette.accent), prose(finding.next_step, "", palette), (key, palette.accent)

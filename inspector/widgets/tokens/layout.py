@@ -21,6 +21,7 @@ from specview.sessions.report.drawing.stream import pieces_of
 _LONGEST_WORD = 24  # cells that may move to the next row to keep a word whole
 _JOINER = "\u200d"
 _ROWS_REMEMBERED = 600
+_NOT_OF_THE_ANSWER = ("mark", "rejected", "discarded", "unverified")  # kinds of piece
 
 
 class Spot(NamedTuple):
@@ -47,7 +48,7 @@ class TokenLayout:
         self.width = max(width, 2)
         self.drafts = drafts
         self.rows: list[list[PlacedPiece]] = [[]]
-        self._used = 0
+        self._used = 0  # cells of the last row
 
     def add_paragraph(self, text: str, kind: str) -> None:
         self.end_row()
@@ -57,7 +58,7 @@ class TokenLayout:
             self.new_row()
 
     def add_word(self, text: str, kind: str) -> None:
-        self._add(text, kind, None, True)
+        self._add(text, kind, None, starts_word=True)
 
     def add_round(self, index: int, round_: Round, filler: bool = False) -> None:
         for text, kind, place, token in pieces_of(round_, filler):
@@ -66,7 +67,7 @@ class TokenLayout:
                 if self.drafts or not token.special:
                     self._add_kept(text, kind if self.drafts else "answer", spot)
             elif self.drafts:
-                self._add(text, kind, spot, text[:1] == " ")
+                self._add(text, kind, spot, starts_word=text.startswith(" "))
 
     def new_row(self) -> None:
         self.rows.append([])
@@ -80,26 +81,29 @@ class TokenLayout:
         if "\n" in text:
             *lines, text = text.split("\n")
             for line in lines:
-                self._add(line + ("↵" if self.drafts else ""), kind, spot, line[:1] == " ")
+                line_end = "↵" if self.drafts else ""
+                self._add(line + line_end, kind, spot, starts_word=line.startswith(" "))
                 self.new_row()
             if not text:
                 return
-        if kind == Fate.CORRECTION and text[:1] == " " and text.strip():
-            self._add(" ", "mark", spot, True)  # the underline starts at the word
-            self._add(text[1:], kind, spot, False)
-        elif text.isascii() or not self._join_cluster(text):
-            self._add(text, kind, spot, text[:1] in (" ", NO_TEXT))
+        if kind == Fate.CORRECTION and text.startswith(" ") and text.strip():
+            self._add(" ", "mark", spot, starts_word=True)  # the underline starts at the word
+            self._add(text[1:], kind, spot, starts_word=False)
+            return
+        was_joined = not text.isascii() and self._join_cluster(text)
+        if not was_joined:
+            self._add(text, kind, spot, starts_word=text[:1] in (" ", NO_TEXT))
 
     def _join_cluster(self, text: str) -> bool:
         """Appends an accent or the rest of an emoji to the token before it, if the text is one."""
         row = self.rows[-1]
-        for at in reversed(range(len(row))):
-            piece = row[at]
-            if piece.text and piece.kind not in ("mark", "rejected", "discarded", "unverified"):
+        for index in reversed(range(len(row))):
+            piece = row[index]
+            if piece.text and piece.kind not in _NOT_OF_THE_ANSWER:
                 if not (piece.text.endswith(_JOINER) or _continues_cluster(text[0])):
                     return False
                 width = cell_len(piece.text + text)
-                row[at] = piece._replace(text=piece.text + text, width=width)
+                row[index] = piece._replace(text=piece.text + text, width=width)
                 self._used += width - piece.width
                 return True
         return False
@@ -108,35 +112,43 @@ class TokenLayout:
         width = len(text) if text.isascii() else cell_len(text)
         if width > self.width:
             for part in chop_cells(text, self.width):
-                self._add(part, kind, spot, True)
+                self._add(part, kind, spot, starts_word=True)
             return
         if self._used + width > self.width:
             self._wrap(0 if starts_word else min(_LONGEST_WORD, self.width - width))
-            if starts_word and spot and text[:1] == " " and text[1:2] != " ":
-                text, width = text[1:], width - 1  # the row's end stands for the space
+            if starts_word and spot and _starts_with_one_space(text):
+                text = text[1:]  # the row's end stands for the space
+                width -= 1
         self.rows[-1].append(PlacedPiece(text, width, kind, spot, starts_word))
         self._used += width
 
     def _wrap(self, room: int) -> None:
         """Starts a row, taking the unfinished word along if it needs no more than `room`."""
-        row, carried = self.rows[-1], 0
+        row = self.rows[-1]
         self.new_row()
-        for at in range(len(row) - 1, 0, -1):
-            carried += row[at].width
+        carried = 0
+        for index in range(len(row) - 1, 0, -1):
+            carried += row[index].width
             if carried > room:
                 return
-            if row[at].starts_word:
-                self.rows[-1], row[at:] = row[at:], []
+            if row[index].starts_word:
+                self.rows[-1] = row[index:]
+                del row[index:]
                 self._used = carried
                 self._drop_leading_space()
                 return
 
     def _drop_leading_space(self) -> None:
-        first, *rest = self.rows[-1]
-        text = first.text + "".join(piece.text for piece in rest[:1])
-        if first.spot and first.text[:1] == " " and text[1:2] != " ":
+        first = self.rows[-1][0]
+        opening = "".join(piece.text for piece in self.rows[-1][:2])
+        if first.spot and first.text and _starts_with_one_space(opening):
             self.rows[-1][0] = first._replace(text=first.text[1:], width=first.width - 1)
             self._used -= 1
+
+
+def _starts_with_one_space(text: str) -> bool:
+    """Whether the text starts with a space between words, as opposed to an indent."""
+    return text.startswith(" ") and not text.startswith("  ")
 
 
 def _continues_cluster(character: str) -> bool:
@@ -149,7 +161,8 @@ class TokenPainter:
 
     def __init__(self, palette: Palette, base: Style, filters: Sequence[LineFilter]) -> None:
         self._styles = {kind: base + style for kind, style in palette.styles.items()}
-        self._base, self._filters = base, filters
+        self._base = base
+        self._filters = filters
         self._background = Color.parse(palette.background)
         self._in_round = Style(bgcolor=palette.panel)
         self._strips: dict[object, Strip] = {}
@@ -175,9 +188,10 @@ class TokenPainter:
                 return style + (Style(reverse=True) if is_cursor else self._in_round)
             return style
 
-        runs = itertools.groupby(row, style_of)
-        strip = Strip([Segment("".join(p.text for p in pieces), style) for style, pieces in runs])
-        strip = strip.adjust_cell_length(width, self._base)
+        segments = []
+        for style, pieces in itertools.groupby(row, style_of):
+            segments.append(Segment("".join(piece.text for piece in pieces), style))
+        strip = Strip(segments).adjust_cell_length(width, self._base)
         for line_filter in self._filters:  # as for NO_COLOR
             strip = strip.apply_filter(line_filter, self._background)
         return strip

@@ -71,16 +71,19 @@ class TokenView(ScrollView, can_focus=True):
     def show(self, session: Session, request_id: int | None) -> None:
         """Cheap to call on every frame: it lays out only what is new."""
         request = None if request_id is None else session.requests.get(request_id)
-        shown, self._session, self._request = self._request, session, request
+        shown = self._request
+        self._session = session
+        self._request = request
         if request is not shown:
+            # After a seek or a recount the same request is another object, and the cursor stays.
             same = request and shown and request.outline == shown.outline
-            self._lay_out(self._round_count - self._rounds_per_page, self._round_count)
+            self._lay_out_last_page()
             if not (same and self.selected and self.selected.round < self._round_count):
                 self.select(None)
         elif self._round_count - self._first_round <= _WINDOW_PAGES * self._rounds_per_page:
             self._extend(self._round_count)
         elif self._following:
-            self._lay_out(self._round_count - self._rounds_per_page, self._round_count)
+            self._lay_out_last_page()
 
     def show_drafts(self, drafts: bool) -> None:
         self.drafts = drafts
@@ -96,7 +99,7 @@ class TokenView(ScrollView, can_focus=True):
             page = self._rounds_per_page
             self._lay_out(spot.round - page // 2, spot.round + page)
         elif spot is None and self._end_round < self._round_count:
-            self._lay_out(self._round_count - self._rounds_per_page, self._round_count)
+            self._lay_out_last_page()
         self._keep_in_view()
         if changed:
             self.refresh()
@@ -176,12 +179,13 @@ class TokenView(ScrollView, can_focus=True):
         """Bypasses Textual's row cache, which a scroll empties. It draws no border or padding."""
         if self._painter is None:
             self._painter = TokenPainter(palette_of(self), self.rich_style, self.get_line_filters())
-        rows, top, width = self._token_layout.rows, self.scroll_offset.y, self.outer_size.width
-        strips = (
-            self._painter.paint(rows[y] if y < len(rows) else (), width, self.selected)
-            for y in range(top + crop.y, top + crop.bottom)
-        )
-        return [strip.crop(crop.x, crop.right) for strip in strips]
+        top = self.scroll_offset.y
+        width = self.outer_size.width
+        strips = []
+        for y in range(top + crop.y, top + crop.bottom):
+            strip = self._painter.paint(self._row_at(y), width, self.selected)
+            strips.append(strip.crop(crop.x, crop.right))
+        return strips
 
     @property
     def shows_prompt(self) -> bool:
@@ -224,7 +228,11 @@ class TokenView(ScrollView, can_focus=True):
             top = row if at_top else row - self.size.height + 1
             self.scroll_to(y=top, animate=False, immediate=True, force=True)
 
+    def _lay_out_last_page(self) -> None:
+        self._lay_out(self._round_count - self._rounds_per_page, self._round_count)
+
     def _lay_out(self, first: int, end: int) -> None:
+        """Starts the layout anew, with the rounds from `first` up to `end`."""
         layout = TokenLayout(self.scrollable_content_region.width or 80, self.drafts)
         self._token_layout = layout
         self._first_round = self._end_round = max(first, 0)
@@ -289,7 +297,8 @@ class TokenView(ScrollView, can_focus=True):
         elif self.selected:
             location = self._locate(self.selected)
             if location:
-                self.scroll_to_region(Region(0, location[1], 1, 1), animate=False, immediate=True)
+                _, row = location
+                self.scroll_to_region(Region(0, row, 1, 1), animate=False, immediate=True)
 
     def _locate(self, spot: Spot) -> tuple[int, int] | None:
         """The column and row of that token, or of the next one where it is hidden."""
@@ -303,11 +312,14 @@ class TokenView(ScrollView, can_focus=True):
                 x += piece.width
         return None
 
-    def _spot_at(self, x: int, y: int) -> Spot | None:
+    def _row_at(self, y: int) -> list[PlacedPiece]:
         rows = self._token_layout.rows
-        row: list[PlacedPiece] = rows[y] if y < len(rows) else []
+        return rows[y] if y < len(rows) else []
+
+    def _spot_at(self, x: int, y: int) -> Spot | None:
+        """The token at that column and row, or the nearest one in the row."""
         spot = None
-        for piece in row:
+        for piece in self._row_at(y):
             spot = piece.spot or spot
             x -= piece.width
             if x < 0 and spot:

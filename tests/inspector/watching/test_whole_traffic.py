@@ -40,7 +40,7 @@ def test_the_app_the_report_and_a_metrics_page_give_one_diagnosis(
         [setting] = results.settings
         assert ([found["code"] for found in results.findings], setting["health"]) == (codes, health)
         facts, _ = frame(results.session)
-        assert facts.answer(results.session, ("", ""), None).health.verdict == health
+        assert facts.for_verdict(results.session, ("", ""), None).health.verdict == health
         assert facts.settings[0].figures.accepted == recording.settings[0]["accepted"]
 
 
