@@ -38,6 +38,7 @@ from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.inspector.widgets.frame import TitleBar
 from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.sides import load_sides
+from specview.sessions.model.events import LaunchReady
 from specview.sessions.store.player import Player
 from specview.sessions.store.reader import RecordingReader
 from specview.sessions.store.writer import recordings_folder
@@ -54,7 +55,7 @@ _SAVED_COPIES = 20  # of the capture, for the screens that list recordings
 _BREAKDOWN_TABS = 9
 _HEARTBEAT_SECONDS = 0.002
 _LONGEST_WAIT = 900
-_PROGRESS = re.compile(r", \d+%\s*$")  # how a title bar ends while its screen is at work
+_PROGRESS = re.compile(r"(, \d+%|…)\s*$")  # how a title bar ends while its screen is at work
 
 
 class OneLineScreen(Screen):
@@ -151,10 +152,8 @@ async def time_replay(watch, path):
 
 async def time_live(watch, path):
     """The live screen of a server that has answered all of the capture's requests."""
-    with RecordingReader(path) as reader:
-        events = reader.events()
-        source = Still([next(events)])
-        conductor = Conductor(source, RunPlan(EngineOptions("vllm", MODEL, DRAFTING)))
+    source = Still([LaunchReady(0, 1)])
+    conductor = Conductor(source, RunPlan(EngineOptions("vllm", MODEL, DRAFTING)))
     with RecordingReader(path) as reader:
         for event in reader.events():
             source.feed.emit(event)
@@ -171,6 +170,7 @@ async def time_compare(watch, path):
     sides, _ = load_sides([str(path), str(path)])  # before the app opens, as in the command
     comparison = SideBySide(sides)
     await watch.open("compare", lambda: CompareScreen(comparison))
+    await watch.press("its other reference", "a")
     await watch.press("its race", "2")
     await watch.press("its configuration", "3")
     await watch.close()

@@ -2,19 +2,23 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
+from typing import NamedTuple
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.widgets import TabbedContent, TabPane
 
+from specview.inspector.screens.background import in_background
 from specview.inspector.widgets.drawn import TextPanel
 from specview.inspector.widgets.frame import AppScreen, KeyBar, TitleBar, TitlePart
 from specview.sessions.acceptance.configuration import title_of
 from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.race import Race
 from specview.sessions.compare.sides import Side
+from specview.sessions.errors import SpecviewError
 from specview.sessions.report.comparison import (
     HOW_TO_READ,
     difference_tables,
@@ -35,7 +39,7 @@ from specview.sessions.text.figures import plural
 
 _WARNINGS_ON_TOP = 3
 _NARROWEST = 40
-_CHART_ROWS = (7, 24)
+_LOWEST_CHART, _HIGHEST_CHART, _WIDEST_CHART = 7, 24, 120
 _FRAME_SECONDS = 1 / 20
 _SLOWEST_PACE, _FASTEST_PACE = 1 / 64, 64
 _PAGE_OF_ACTION = {
@@ -50,6 +54,20 @@ _PAGE_OF_ACTION = {
 
 def _lines(blocks: Sequence[Block], width: int, palette: Palette) -> list[Text]:
     return document_lines(Document(blocks), max(width, _NARROWEST), palette)
+
+
+class _TestedBlocks(NamedTuple):
+    """The parts of a comparison that test the sides' answers. On long captures they are slow."""
+
+    traffic: Sequence[Block] = ()
+    differences: Sequence[Block] = ()
+    positions: Sequence[Block] = ()
+
+
+def _tested_blocks(comparison: SideBySide) -> _TestedBlocks:
+    return _TestedBlocks(
+        traffic_blocks(comparison), difference_tables(comparison), position_tables(comparison)
+    )
 
 
 class ComparePage(TextPanel):
@@ -81,9 +99,11 @@ class ComparePage(TextPanel):
 
 class Curves(ComparePage):
     conditional = False
+    tested = _TestedBlocks()
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
-        comparison, sources = self.comparison, Text()
+        comparison = self.comparison
+        sources = Text()
         for side in comparison.sides:
             sources.append(self.letter_of(side, palette))
             sources.append(f"\u00a0{one_line(side.source)}   ", palette.muted)
@@ -91,26 +111,24 @@ class Curves(ComparePage):
         top = [
             *(Text("  ") + line for line in wrapped(sources, max(width, _NARROWEST) - 2)),
             *_lines([figures_table(comparison)], width, palette),
-            *_lines(traffic_blocks(comparison), width, palette),
+            *_lines(self.tested.traffic, width, palette),
             *self.warning_rows(width, palette, _WARNINGS_ON_TOP),
             Text(),
             *_lines([Heading(title)], width, palette),
         ]
         key = "95% intervals · ▲▼ beyond noise · ≈ within · ? unknown"
-        differences = _lines(
-            section("Differences", difference_tables(comparison), key), width, palette
-        )
+        differences = _lines(section("Differences", self.tested.differences, key), width, palette)
         room = self.size.height - len(top) - len(differences)
-        height = min(max(room, _CHART_ROWS[0]), _CHART_ROWS[1])
-        chart = self._chart(min(width - 2, 120), height, palette)
-        details = [*section("By position", position_tables(comparison)), HOW_TO_READ]
+        height = min(max(room, _LOWEST_CHART), _HIGHEST_CHART)
+        chart = self._chart(min(width - 2, _WIDEST_CHART), height, palette)
+        details = [*section("By position", self.tested.positions), HOW_TO_READ]
         return [*top, *chart, *differences, Text(), *_lines(details, width, palette)]
 
     def _chart(self, width: int, height: int, palette: Palette) -> list[Text]:
         rates = attrgetter("conditional_estimates" if self.conditional else "position_estimates")
         curves = [
-            PositionCurve(rates(side.figures), palette.nth(at), side.letter)
-            for at, side in enumerate(self.comparison.sides)
+            PositionCurve(rates(side.figures), palette.nth(index), side.letter)
+            for index, side in enumerate(self.comparison.sides)
         ]
         if not any(curve.rates for curve in curves):
             return [Text("  Not available from these sources.", palette.muted)]
@@ -231,13 +249,14 @@ length is not a speed-up.
             "configuration": Configuration(comparison, warnings),
         }
         self._showing = "curves"
-        self._clock, self._last_tick = clock, clock()
+        self._clock = clock
+        self._last_tick = clock()
+        self._comparison = comparison
+        self._reference = comparison.reference  # the one asked for, which may not be on show yet
+        self._testing = False
 
     def compose(self) -> ComposeResult:
-        yield TitleBar(
-            TitlePart("Compare", "text"),
-            TitlePart(plural(len(self._curves.comparison.sides), "side")),
-        )
+        yield TitleBar()
         with TabbedContent():
             for number, (name, panel) in enumerate(self._panels.items(), 1):
                 yield TabPane(f"{number} {name.title()}", panel, id=name)
@@ -245,6 +264,7 @@ length is not a speed-up.
 
     def on_mount(self) -> None:
         self.set_interval(_FRAME_SECONDS, self._tick)
+        self._test_differences()
 
     def on_tabbed_content_tab_activated(self, event: TabbedContent.TabActivated) -> None:
         self._showing, self._last_tick = event.tabbed_content.active, self._clock()
@@ -255,7 +275,7 @@ length is not a speed-up.
         if page and page != self._showing:
             number = list(self._panels).index(page) + 1
             return f"That key works on the {page.title()} page: press {number}."
-        races = self._track.comparison.races
+        races = self._comparison.races
         if page == "race" and not races:
             return "There is no race: no two sides answered the same prompt."
         if action == "next_race" and len(races) == 1:
@@ -278,10 +298,10 @@ length is not a speed-up.
         self._curves.redraw()
 
     def action_reference(self) -> None:
-        comparison = self._curves.comparison
-        sides = comparison.sides
-        comparison.reference = sides[(sides.index(comparison.reference) + 1) % len(sides)]
-        self._curves.redraw()
+        sides = self._comparison.sides
+        self._reference = sides[(sides.index(self._reference) + 1) % len(sides)]
+        if not self._testing:  # else its turn comes when those tests end
+            self._test_differences()
 
     def action_play(self) -> None:
         if self._track.done:
@@ -310,9 +330,37 @@ length is not a speed-up.
                 "the recorded speed."
             )
 
+    def _test_differences(self) -> None:
+        self._comparison.reference = self._reference
+        self._set_testing(True)
+        work = partial(_tested_blocks, self._comparison)
+        in_background(self, work, self._show_differences, self._show_failure)
+
+    def _show_differences(self, tested: _TestedBlocks) -> None:
+        if self._comparison.reference is not self._reference:
+            self._test_differences()
+            return
+        self._set_testing(False)
+        self._curves.tested = tested
+        self._curves.redraw()
+
+    def _show_failure(self, error: SpecviewError) -> None:
+        self._set_testing(False)
+        failure = Sentence(f"{error.message} {error.next_step}", "bad")
+        self._curves.tested = _TestedBlocks(differences=[failure])
+        self._curves.redraw()
+
+    def _set_testing(self, testing: bool) -> None:
+        self._testing = testing
+        sides = plural(len(self._comparison.sides), "side")
+        state = TitlePart("testing the differences…" if testing else "", "yellow", right=True)
+        self.query_one(TitleBar).show([TitlePart("Compare", "text"), TitlePart(sides), state])
+
     def _tick(self) -> None:
-        now, track = self._clock(), self._track
-        passed, self._last_tick = now - self._last_tick, now
+        track = self._track
+        now = self._clock()
+        passed = now - self._last_tick
+        self._last_tick = now
         watched = self._showing == "race" and self.is_active
         if watched and track.race and track.playing and not track.done:
             track.seconds = min(track.seconds + passed * track.pace, track.race.seconds)

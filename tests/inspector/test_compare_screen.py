@@ -1,12 +1,15 @@
 import json
+import threading
 
 import pytest
 
 from specview.inspector.cli.main import main
+from specview.inspector.screens import compare
 from specview.inspector.screens.app import SpecviewApp
 from specview.inspector.screens.compare import CompareScreen
 from specview.sessions.compare.comparison import SideBySide
 from specview.sessions.compare.sides import load_sides
+from specview.sessions.report.comparison import difference_tables
 from tests.sessions.export.support import HOSTILE, run_saying
 from tests.support.clock import Clock
 from tests.support.made_up import made_up_run, record
@@ -20,8 +23,9 @@ def opened(*arguments, size=(80, 24), clock=None):
 
 async def test_keys_change_the_curve_the_reference_and_the_page():
     async with opened("tour") as pilot:
-        await until(pilot, "Acceptance by position")
-        assert "against A" in text_on(pilot.app) and "only part of an answer" in text_on(pilot.app)
+        await until(pilot, "against A")
+        assert "Acceptance by position" in text_on(pilot.app)
+        assert "only part of an answer" in text_on(pilot.app)
         await pilot.press("c", "a")
         await until(pilot, "Conditional acceptance")
         await until(pilot, "against B")
@@ -36,6 +40,30 @@ async def test_keys_change_the_curve_the_reference_and_the_page():
         await until(pilot, "C: ngram")
         await pilot.press("q")
     assert not pilot.app.is_running
+
+
+async def test_keys_work_while_the_differences_are_tested(monkeypatch):
+    may_end = threading.Event()
+
+    def slowly(comparison):
+        may_end.wait()
+        return difference_tables(comparison)
+
+    monkeypatch.setattr(compare, "difference_tables", slowly)
+    async with opened("tour") as pilot:
+        await pilot.press("c", "a", "a")
+        await until(pilot, "Conditional acceptance")
+        assert "testing the differences" in text_on(pilot.app)
+        may_end.set()
+        await until(pilot, "against C")
+        assert "testing the differences" not in text_on(pilot.app)
+
+
+async def test_a_failure_to_test_the_differences_stands_in_their_place(monkeypatch):
+    monkeypatch.setattr(compare, "difference_tables", lambda _: 1 / 0)
+    async with opened("tour", size=(140, 45)) as pilot:
+        await until(pilot, "specview failed: ZeroDivisionError")
+        assert "testing the differences" not in text_on(pilot.app)
 
 
 async def test_the_race_plays_at_the_recorded_speed_and_obeys_its_keys(tmp_path):

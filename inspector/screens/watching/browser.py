@@ -12,7 +12,7 @@ from textual.widgets import DataTable
 from specview.inspector.screens.watching.replay import ReplayScreen
 from specview.inspector.widgets.frame import AppScreen, KeyBar, TitleBar, TitlePart
 from specview.sessions.errors import SpecviewError
-from specview.sessions.model.session import Session
+from specview.sessions.model.events import LaunchStarted, RequestStarted
 from specview.sessions.store.examples import EXAMPLES, example
 from specview.sessions.store.player import Player
 from specview.sessions.store.reader import RecordingReader
@@ -64,16 +64,24 @@ def _skim(path: Path) -> tuple[str, str, str, str]:
     """Returns a recording's time, model, setting and first prompt, from its first events."""
     try:
         when = f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d %H:%M}"
-        with RecordingReader(path) as reader:
-            session = Session(itertools.islice(reader.stored_events(), _EVENTS_SKIMMED))
+        launch, request = _first_launch_and_request(path)
     except (SpecviewError, OSError):
         return "", one_line(path.name, 28), "", "cannot be read"
     model = setting = prompt = ""
-    launch = next(iter(session.launches.values()), None)
     if launch:
-        model = one_line(Path(launch.started.model).name, 28)
-        setting = one_line(launch.started.drafting.label, 20)
-    request = next(iter(session.requests.values()), None)
+        model = one_line(Path(launch.model).name, 28)
+        setting = one_line(launch.drafting.label, 20)
     if request:
         prompt = one_line(request.prompt.text, 80)
     return when, model, setting, prompt
+
+
+def _first_launch_and_request(path: Path) -> tuple[LaunchStarted | None, RequestStarted | None]:
+    launch = None
+    with RecordingReader(path) as reader:
+        for event in itertools.islice(reader.stored_events(), _EVENTS_SKIMMED):
+            if isinstance(event, RequestStarted):
+                return launch, event
+            if isinstance(event, LaunchStarted) and launch is None:
+                launch = event
+    return launch, None

@@ -9,7 +9,7 @@ from specview.sessions.compare.sides import load_sides
 from specview.sessions.store.examples import example
 from specview.sessions.store.player import Player
 from tests.support.clock import Clock
-from tests.support.screens import until
+from tests.support.screens import text_on, until
 
 
 def replays_as_stored(looks_as_stored, name, keys, awaited):
@@ -41,7 +41,12 @@ def test_where_it_fails(looks_as_stored):
 
 def test_a_comparison(looks_as_stored):
     screen = CompareScreen(SideBySide(load_sides(["code-edit"])[0]), clock=Clock())
-    assert looks_as_stored(screen, lambda pilot: until(pilot, "Acceptance by position"))
+
+    async def prepare(pilot):
+        await until(pilot, "Acceptance by position")
+        await until(pilot, lambda: "testing the differences" not in text_on(pilot.app))
+
+    assert looks_as_stored(screen, prepare)
 
 
 def test_a_race(looks_as_stored):
