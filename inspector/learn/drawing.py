@@ -24,7 +24,10 @@ def is_whole_word(token: str) -> bool:
 def text_before(rounds: Sequence[Round], index: int, width: int) -> str:
     """The end of the answer as it stood before that round."""
     text = one_line("".join(round_.kept_text for round_ in rounds[:index]))
-    return text if len(text) <= width else "…" + text[-width + 1 :].partition(" ")[2]
+    if len(text) <= width:
+        return text
+    _, _, whole_words = text[-width + 1 :].partition(" ")
+    return f"…{whole_words}"
 
 
 def centred(text: str, width: int, style: Style | str = "") -> Text:

@@ -31,7 +31,8 @@ class Question:
 
     def verdict(self, right: int | None, palette: Palette) -> list[Text]:
         """Two rows: the guess, and then the answer, once there is one."""
-        guessed, told = Text(), Text()
+        guessed = Text()
+        told = Text()
         if self.guess is not None:
             guessed.append(f"Your guess: {self.choices[self.guess]}.", palette.muted)
         if right is not None and right == self.guess:

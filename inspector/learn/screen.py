@@ -17,14 +17,16 @@ from specview.sessions.report.drawing.palette import Palette
 
 _FRAME_SECONDS = 1 / 15
 _PRESENTED_PACE = 0.4
+_NARROWEST = 60
 
 
 class SlideView(StatelessPanel[Tour]):
     DEFAULT_CSS = "SlideView { height: 1fr; }"
 
     def picture(self, width: int, palette: Palette, tour: Tour) -> list[Text]:
-        if width < 60:
-            return wrapped(Text("The tour needs 60 columns, and is best at 80 by 24."), width)
+        if width < _NARROWEST:
+            words = f"The tour needs {_NARROWEST} columns, and is best at 80 by 24."
+            return wrapped(Text(words), width)
         top = [] if tour.presenting else [tour.progress(width, palette)]
         return top + tour.rows(width, self.size.height - len(top), palette)
 
@@ -67,7 +69,8 @@ class LearnScreen(AppScreen[None]):
         super().__init__()
         self.tour = Tour(presenting)
         self.tour.open_chapter(chapter)
-        self._clock, self._last_tick = clock, clock()
+        self._clock = clock
+        self._last_tick = clock()
 
     def compose(self) -> ComposeResult:
         yield SlideView()
@@ -80,7 +83,9 @@ class LearnScreen(AppScreen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "guess":
             return self.tour.question is not None
-        return action != "dial" or parameters[0] in self.tour.dials
+        if action == "dial":
+            return parameters[0] in self.tour.dials
+        return True
 
     def why_not_key(self, key: str) -> str:
         # These keys have several bindings, so the reason belongs to the key and not to an action.
@@ -92,7 +97,7 @@ class LearnScreen(AppScreen[None]):
         return super().why_not_key(key)
 
     def action_turn(self, by: int) -> None:
-        page = self.tour.at + by
+        page = self.tour.page + by
         if page < 0:
             self.explain("This is the first page. Press → to go on.")
         elif page >= len(self.tour.pages):
@@ -131,8 +136,10 @@ class LearnScreen(AppScreen[None]):
         self.query_one(SlideView).show(self.tour)
 
     def _tick(self) -> None:
-        now, tour = self._clock(), self.tour
-        passed, self._last_tick = now - self._last_tick, now
+        tour = self.tour
+        now = self._clock()
+        passed = now - self._last_tick
+        self._last_tick = now
         if tour.moving and self.is_active:
             tour.seconds += passed * (_PRESENTED_PACE if tour.presenting else 1)
             self.query_one(SlideView).redraw()

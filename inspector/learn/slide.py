@@ -32,6 +32,8 @@ class Slide(NamedTuple):
 
 
 class Chapter(ABC):
+    """A few pages on one idea. A step is the number of a page in its chapter, from 0."""
+
     title: ClassVar[str]
     steps = 1
     dials: ClassVar[tuple[str, ...]] = ()  # what the learner can move: another, k, cost

@@ -12,31 +12,43 @@ _WIDEST, _WIDEST_PRESENTED = 104, 132
 _TALLEST = 38
 _LOWEST_PICTURE = 8
 _NOTE_ROWS = 3
+_CRAMPED = 26  # rows; a taller page has a blank line under its notes
 
 
 class Tour:
+    """Every chapter's pages in one row, and which of them is on show."""
+
     def __init__(self, presenting: bool = False) -> None:
         self.presenting = presenting
         self.chapters = [chapter() for chapter in CHAPTERS]
-        self.pages = [(chapter, step) for chapter in self.chapters for step in range(chapter.steps)]
-        self.at = 0
+        self.pages: list[tuple[Chapter, int]] = []  # each as its chapter and its step in that
+        for chapter in self.chapters:
+            self.pages += [(chapter, step) for step in range(chapter.steps)]
+        self.page = 0
         self.seconds = 0.0  # of the slide's own time
         self.moving = False
 
     @property
     def chapter(self) -> Chapter:
-        return self.pages[self.at][0]
+        chapter, _ = self.pages[self.page]
+        return chapter
+
+    @property
+    def step(self) -> int:
+        _, step = self.pages[self.page]
+        return step
 
     @property
     def dials(self) -> tuple[str, ...]:
-        return self.chapter.dials_at(self.pages[self.at][1])
+        return self.chapter.dials_at(self.step)
 
     @property
     def question(self) -> Question | None:
-        return self.chapter.question_at(self.pages[self.at][1])
+        return self.chapter.question_at(self.step)
 
     def go_to(self, page: int) -> None:
-        self.at, self.seconds = min(max(page, 0), len(self.pages) - 1), 0.0
+        self.page = min(max(page, 0), len(self.pages) - 1)
+        self.seconds = 0.0
 
     def open_chapter(self, number: int) -> None:
         """Goes to a chapter's first page. Chapters are counted from 1."""
@@ -54,9 +66,10 @@ class Tour:
         indent = (inner - max(row.cell_len for row in slide.picture)) // 2
         spare = room - len(slide.picture)
         picture = [Text(" " * indent) + row for row in slide.picture]
-        page = [*head, *[Text()] * (spare // 2), *picture, *[Text()] * (spare - spare // 2), *foot]
+        above = spare // 2
+        page = [*head, *_blank(above), *picture, *_blank(spare - above), *foot]
         margin = Text(" " * ((width - inner) // 2))
-        return [*[Text()] * ((height - tall) // 2), *(margin + row for row in page)]
+        return _blank((height - tall) // 2) + [margin + row for row in page]
 
     def progress(self, width: int, palette: Palette) -> Text:
         number = self.chapters.index(self.chapter) + 1
@@ -66,29 +79,34 @@ class Tour:
             f"{number}. {self.chapter.title}",
         )
         dots = Text()
-        for at, (_, step) in enumerate(self.pages):
-            colour = palette.accent if at <= self.at else palette.faint
+        for page, (_, step) in enumerate(self.pages):
+            colour = palette.accent if page <= self.page else palette.faint
             if step == 0:  # a new chapter
                 dots.append(" ", colour)
-            dots.append("●" if at == self.at else "•", colour)
+            dots.append("●" if page == self.page else "•", colour)
         return Text.assemble(apart(title, dots, width - 1), style=f"on {palette.panel}")
 
     def _slide(self, width: int, height: int, palette: Palette) -> Slide:
-        chapter, step = self.pages[self.at]
-        return chapter.slide(step, SlideArea(width, height, palette, self.seconds))
+        return self.chapter.slide(self.step, SlideArea(width, height, palette, self.seconds))
 
     def _words(
         self, slide: Slide, width: int, height: int, palette: Palette
     ) -> tuple[list[Text], list[Text]]:
         """Returns the rows above the picture, and those below it."""
-        gap = [Text()] if height > 26 or self.presenting else []
         head = wrapped(Text.assemble((slide.headline, f"bold {palette.accent}")), width)
-        notes = wrapped(Text(slide.notes), width)
-        notes += [Text()] * (_NOTE_ROWS - len(notes))  # holds the picture still from page to page
-        notes = [] if self.presenting else [*notes, *gap]
         credit = wrapped(Text.assemble((slide.credit, palette.muted)), width)
+        notes = []
         if self.presenting:
             for row in (*head, *credit):
                 row.rstrip()
                 row.align("center", width)
+        else:
+            notes = wrapped(Text(slide.notes), width)
+            notes += _blank(_NOTE_ROWS - len(notes))  # holds the picture still from page to page
+            if height > _CRAMPED:
+                notes.append(Text())
         return [Text(), *head, Text()], [Text(), *notes, *credit]
+
+
+def _blank(rows: int) -> list[Text]:
+    return [Text()] * rows

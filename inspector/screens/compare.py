@@ -267,7 +267,8 @@ length is not a speed-up.
         self._test_differences()
 
     def on_tabbed_content_tab_activated(self, event: TabbedContent.TabActivated) -> None:
-        self._showing, self._last_tick = event.tabbed_content.active, self._clock()
+        self._showing = event.tabbed_content.active
+        self._last_tick = self._clock()
         self.refresh_bindings()
 
     def why_not(self, action: str) -> str:
@@ -283,7 +284,8 @@ length is not a speed-up.
         return ""
 
     def action_page(self, name: str) -> None:
-        self._showing, self._last_tick = name, self._clock()
+        self._showing = name
+        self._last_tick = self._clock()
         self.query_one(TabbedContent).active = name
 
     def action_turn(self, by: int) -> None:

@@ -25,7 +25,7 @@ LARGE = (140, 43)
 def page(step, seconds=600):
     tour = Tour()
     tour.open_chapter(7)
-    tour.go_to(tour.at + step)
+    tour.go_to(tour.page + step)
     tour.seconds = seconds
     return tour
 
@@ -89,7 +89,7 @@ def test_only_the_guess_that_fits_the_measurement_is_right(monkeypatch, growth, 
     monkeypatch.setattr(contests, "growth", lambda method: growth)
     tour = page(COST)
     question = tour.question
-    tour.go_to(tour.at + 1)
+    tour.go_to(tour.page + 1)
     assert "Your guess" not in words_on(tour)
     for guess in range(3):
         question.move(1)

@@ -43,7 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="show other clients' prompts and answers in html, md, svg and cast",
     )
-    limits = ", ".join(f"{name} {f.limit:,}" for name, f in FORMATS.items() if f.limit)
+    limits = ", ".join(
+        f"{name} {format_.limit:,}" for name, format_ in FORMATS.items() if format_.limit
+    )
     parser.add_argument("--limit", metavar="N", type=int, help=f"most tokens to draw ({limits})")
     parser.add_argument(
         "--request",

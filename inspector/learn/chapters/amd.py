@@ -27,7 +27,8 @@ class AmdSweeps(Chapter):
     dials = ("another",)
 
     def slide(self, step: int, area: SlideArea) -> Slide:
-        target, palette = _TARGETS[step], area.palette
+        target = _TARGETS[step]
+        palette = area.palette
         rows = [row for row in amd_sweeps() if row.target == target]
         workloads = list(dict.fromkeys(row.workload for row in rows))
         workload = workloads[self.turned["another"] % len(workloads)]

@@ -23,7 +23,8 @@ class Opening(Chapter):
     title = "The idea"
 
     def slide(self, step: int, area: SlideArea) -> Slide:
-        session, palette = recorded("tour"), area.palette
+        session = recorded("tour")
+        palette = area.palette
         request = next(iter(session.requests.values()))
         lengths = accumulate(round_.kept for round_ in request.rounds)
         totals = list(takewhile(lambda total: total <= _TOKENS_SHOWN, lengths))
@@ -37,9 +38,10 @@ class Opening(Chapter):
         tally = Text(f"{tokens} from {passes} of the target", "bold")
         key = styled(legend(), palette)
         key.align("left", area.width)  # holds the picture still while the text grows
+        padding = [Text()] * (answer_height - len(rows) + 1)
         return Slide(
             "A small model guesses ahead. The large one only has to check",
-            [*asked, Text(), *rows, *[Text()] * (answer_height - len(rows) + 1), tally, key],
+            [*asked, Text(), *rows, *padding, tally, key],
             "A language model writes one token for each pass through its weights. Speculative "
             "decoding gets several: a cheap drafter guesses, and the target, the model that you "
             "serve, checks the guesses all at once. Press → to go on.",
@@ -52,7 +54,8 @@ class NextSteps(Chapter):
     title = "Your turn"
 
     def slide(self, step: int, area: SlideArea) -> Slide:
-        palette, lines = area.palette, []
+        palette = area.palette
+        lines = []
         for command, purpose in COMMANDS:
             lines += [
                 Text.assemble(("$ ", palette.muted), (command, f"bold {palette.accent}")),

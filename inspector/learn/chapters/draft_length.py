@@ -55,7 +55,9 @@ class DraftLength(Chapter):
         self.turned[dial] = min(max(self.turned[dial] + by, low), high)
 
     def slide(self, step: int, area: SlideArea) -> Slide:
-        palette, k, notch = area.palette, self.turned["k"], self.turned["cost"]
+        palette = area.palette
+        k = self.turned["k"]
+        notch = self.turned["cost"]
         cost = notch * _COST_STEP
         speedups = {n: predicted_speedup(n, cost) for n in range(1, LARGEST_K + 1)}
         best = max(speedups, key=speedups.__getitem__)
@@ -90,7 +92,9 @@ class DraftLength(Chapter):
 
 
 def _row(k: int, cost: float, chosen: bool, speedups: dict[int, float], area: SlideArea) -> Text:
-    palette, speedup, fastest = area.palette, speedups[k], max(speedups.values())
+    palette = area.palette
+    speedup = speedups[k]
+    fastest = max(speedups.values())
     guessed = "~" if k > len(recorded_tally().accepted_at) else " "
     figures = f"{k:>2}   {guessed}{tokens_a_round(k):.2f}  ÷{1 + k * cost:>5.2f} = {speedup:.2f}×"
     style = f"bold {palette.accent}" if chosen else ""

@@ -88,6 +88,8 @@ class OneRound(Chapter):
 
 
 class _Picture:
+    """The round at one phase: the drafter's guesses above, and the target's choices below."""
+
     def __init__(self, round_: Round, step: RoundPhase, area: SlideArea, judged: int) -> None:
         self.round = round_
         self.step = step
@@ -97,8 +99,10 @@ class _Picture:
         self.cell = min((area.width - _MARGIN) // len(self.tokens), _WIDEST_CELL)
 
     def lines(self, before: str, drafted: int) -> list[Text]:
-        drafts = [self._draft(at, at < drafted) for at in range(self.round.drafted)]
-        signs = (self._sign(at) for at in range(min(self.judged, self.round.drafted)))
+        drafts = [
+            self._draft(position, position < drafted) for position in range(self.round.drafted)
+        ]
+        signs = (self._sign(position) for position in range(min(self.judged, self.round.drafted)))
         return [
             self._name("so far") + before,
             Text(),
@@ -109,10 +113,12 @@ class _Picture:
             self._answer(before),
         ]
 
-    def _draft(self, at: int, shown: bool) -> list[Text]:
+    def _draft(self, position: int, shown: bool) -> list[Text]:
         palette = self.palette
-        style = palette.fate(self.tokens[at].fate) if at < self.judged else Style(bold=True)
-        text = word(self.round.draft_text[at]) if shown else ""
+        style = Style(bold=True)
+        if position < self.judged:
+            style = palette.fate(self.tokens[position].fate)
+        text = word(self.round.draft_text[position]) if shown else ""
         if style.color:
             edge = style.color.name
         elif shown:
@@ -121,18 +127,19 @@ class _Picture:
             edge = palette.faint
         return boxed(centred(text, self.cell - 2, style), edge)
 
-    def _sign(self, at: int) -> Text:
-        fate = self.tokens[at].fate
+    def _sign(self, position: int) -> Text:
+        fate = self.tokens[position].fate
         return centred(_SIGNS[fate], self.cell, self.palette.ink(fate))
 
     def _verification(self) -> list[Text]:
         """Draws the target's choices in one box, because they come from one pass."""
-        palette, cells = self.palette, []
-        for at, choices in enumerate(self.round.target_top):
+        palette = self.palette
+        cells = []
+        for position, choices in enumerate(self.round.target_top):
             style = Style(bold=True)
-            if at == self.round.accepted and self.step >= RoundPhase.CORRECT:
+            if position == self.round.accepted and self.step >= RoundPhase.CORRECT:
                 style = palette.fate(self.tokens[-1].fate)
-            elif self.round.accepted < min(at, self.judged):
+            elif self.round.accepted < min(position, self.judged):
                 style = palette.fate(Fate.DISCARDED)
             text = word(choices[0].text) if self.step >= RoundPhase.VERIFY else ""
             cells.append(centred(text, self.cell - 2, style))
@@ -156,7 +163,8 @@ class _Picture:
 
 
 def _words(step: RoundPhase, round_: Round) -> tuple[str, str]:
-    k, own = round_.drafted, word(round_.token_text)
+    k = round_.drafted
+    own = word(round_.token_text)  # the target's
     return {
         RoundPhase.DRAFT: (
             f"Draft: a small model guesses the next {k} tokens",

@@ -30,7 +30,8 @@ class Positions(Chapter):
     steps = 2  # step 0 shows acceptance by position, and step 1 splits it into reached × passed
 
     def slide(self, step: int, area: SlideArea) -> Slide:
-        tally, palette = recorded_tally(), area.palette
+        tally = recorded_tally()
+        palette = area.palette
         k = len(tally.accepted_at)
         shown = k if step else 1 + int(area.seconds / _SECONDS_A_ROW)
         revealed = per_position(recorded_segment())[:shown] + [None] * (k - shown)
@@ -44,7 +45,7 @@ class Positions(Chapter):
             )
             key.append("  ▌reached", palette.accent)
             heading = "position  reached × passed = accepted"
-        figures = [_figures(tally, at, step, area) for at in range(min(shown, k))]
+        figures = [_figures(tally, position, step, area) for position in range(min(shown, k))]
         table = [label(heading, _TABLE, palette.muted), *spaced(figures, area.height - 3)]
         height = min(area.height - 1, _TALLEST)
         chart = position_chart(curves, area.width - _TABLE, height, palette, palette.surface)
@@ -56,8 +57,8 @@ class Positions(Chapter):
         return Slide(headline, picture, notes, made_by(recorded("positions")), shown < k)
 
 
-def _figures(tally: Tally, at: int, step: int, area: SlideArea) -> Text:
-    accepted, reached = tally.accepted_at[at], tally.reached_at[at]
+def _figures(tally: Tally, position: int, step: int, area: SlideArea) -> Text:
+    accepted, reached = tally.accepted_at[position], tally.reached_at[position]
     share = (f"{percent(accepted / tally.rounds):>4}", "bold")
     if step:
         passed = percent(accepted / reached if reached else None)
@@ -69,7 +70,7 @@ def _figures(tally: Tally, at: int, step: int, area: SlideArea) -> Text:
         )
     else:
         figures = Text.assemble(f"{accepted:>4} of {tally.rounds}  ", share)
-    return label(f"{at + 1:^8}", 10) + figures
+    return label(f"{position + 1:^8}", 10) + figures
 
 
 def _words(tally: Tally, step: int) -> tuple[str, str]:

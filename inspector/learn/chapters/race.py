@@ -15,7 +15,8 @@ _TALLEST = 27  # rows
 
 @cache
 def _race() -> Race:
-    return races_between(load_sides(["code-edit"])[0])[0]
+    sides, _ = load_sides(["code-edit"])
+    return races_between(sides)[0]
 
 
 def race_picture(race: Race, names: list[str], area: SlideArea) -> list[Text]:

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from specview.inspector.learn.drawing import label, spaced, text_before, word
 from specview.inspector.learn.slide import Chapter, Slide, SlideArea, made_by, recorded
+from specview.sessions.model.events import Round
 from specview.sessions.model.tokens import Fate
 from specview.sessions.report.drawing.bars import stacked
 from specview.sessions.text.escapes import one_line
@@ -17,6 +18,8 @@ _MOMENTS_OFFERED = 6
 
 
 class Candidate(NamedTuple):
+    """A token, and the probability that each model gave it."""
+
     text: str
     drafter: float
     target: float
@@ -46,19 +49,8 @@ def moments() -> list[Moment]:
     rounds = list(next(iter(recorded("sampled").requests.values())).rounds)
     every_moment = []
     for index, round_ in enumerate(rounds):
-        for at in range(min(round_.accepted + 1, len(round_.drafter_top))):
-            q, p = round_.drafter_probs[at] or 0, round_.target_probs[at] or 0
-            drafted = Candidate(round_.draft_text[at], q, p)
-            guessed = {choice.text: choice.probability for choice in round_.drafter_top[at]}
-            others = [
-                Candidate(choice.text, guessed[choice.text], choice.probability)
-                for choice in round_.target_top[at]
-                if choice.text in guessed and choice.text != drafted.text
-            ]
-            candidates = sorted([drafted, *others[:4]], key=lambda candidate: -candidate.target)
-            before = text_before(rounds, index, 44) + one_line("".join(round_.draft_text[:at]))
-            correction = round_.token_text if at == round_.accepted else None
-            every_moment.append(Moment(before, candidates, drafted, correction))
+        verified = min(round_.accepted + 1, len(round_.drafter_top))
+        every_moment += [_moment(rounds, index, position) for position in range(verified)]
 
     def merit(moment: Moment) -> float:
         redrawn = any(candidate.text == moment.correction for candidate in moment.candidates)
@@ -66,6 +58,25 @@ def moments() -> list[Moment]:
         return redrawn + gaps + min(moment.drafted.target, 0.15) * 5 + len(moment.candidates) / 4
 
     return sorted(every_moment, key=merit, reverse=True)[:_MOMENTS_OFFERED]
+
+
+def _moment(rounds: list[Round], index: int, position: int) -> Moment:
+    round_ = rounds[index]
+    drafted = Candidate(
+        round_.draft_text[position],
+        round_.drafter_probs[position] or 0,
+        round_.target_probs[position] or 0,
+    )
+    guessed = {choice.text: choice.probability for choice in round_.drafter_top[position]}
+    others = [
+        Candidate(choice.text, guessed[choice.text], choice.probability)
+        for choice in round_.target_top[position]
+        if choice.text in guessed and choice.text != drafted.text
+    ]
+    candidates = sorted([drafted, *others[:4]], key=lambda candidate: -candidate.target)
+    before = text_before(rounds, index, 44) + one_line("".join(round_.draft_text[:position]))
+    correction = round_.token_text if position == round_.accepted else None
+    return Moment(before, candidates, drafted, correction)
 
 
 class Unchanged(Chapter):
@@ -112,7 +123,8 @@ _WORDS = (
 
 
 def _greedy(area: SlideArea) -> Slide:
-    session, palette = recorded("code-edit"), area.palette
+    session = recorded("code-edit")
+    palette = area.palette
     requests = list(session.requests.values())
     rows = []
     for request in requests:
@@ -142,7 +154,8 @@ def _name(candidate: Candidate, moment: Moment, area: SlideArea) -> Text:
 
 
 def _two_opinions(moment: Moment, area: SlideArea) -> list[Text]:
-    palette, width = area.palette, (area.width - _NAME) // 2 - 8
+    palette = area.palette
+    width = (area.width - _NAME) // 2 - 8
     top = max(max(candidate.drafter, candidate.target) for candidate in moment.candidates)
     rows = [Text(f"{'▸ drafted':{_NAME}}{'drafter':{width + 8}}target", palette.muted)]
     for candidate in moment.candidates:
@@ -158,7 +171,8 @@ def _two_opinions(moment: Moment, area: SlideArea) -> list[Text]:
 
 
 def _verdict(moment: Moment, area: SlideArea) -> list[Text]:
-    candidate, palette = moment.drafted, area.palette
+    candidate = moment.drafted
+    palette = area.palette
     ratio = f"{percent(candidate.target, 1)} ÷ {percent(candidate.drafter, 1)}"
     rule = Text.assemble(
         f"“{word(candidate.text)}” passes with chance min(100%, {ratio}) = ",
@@ -175,7 +189,8 @@ def _verdict(moment: Moment, area: SlideArea) -> list[Text]:
 
 
 def _sum(moment: Moment, area: SlideArea) -> list[Text]:
-    palette, width = area.palette, area.width - _NAME - 36
+    palette = area.palette
+    width = area.width - _NAME - 36
     top = max(candidate.target for candidate in moment.candidates)
     rows = [
         Text.assemble(

@@ -47,9 +47,9 @@ class _Offers(ChoiceList):
         self.offers = offers
 
     def draw(self) -> None:
-        at = self.highlighted or 0
+        highlighted = self.highlighted or 0
         self.clear_options().add_options(drawing.offer_lines(self.offers, palette_of(self)))
-        self.highlighted = at
+        self.highlighted = highlighted
 
 
 class StartScreen(AppScreen[None]):
@@ -216,9 +216,11 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
         self.show_error(error)
 
     def _use(self, setup: Setup) -> None:
+        """Shows that setup, and looks up its method and whether its models can be had."""
         if setup != self._setup:
             self._prompts.focus()
-        self._setup, self._missing = setup, None
+        self._setup = setup
+        self._missing = None
         self._draw()
 
         def look() -> tuple[Drafting, list[str]]:
@@ -229,7 +231,8 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
 
         def failed(error: SpecviewError) -> None:
             if setup == self._setup:  # Enter goes ahead from here, and the run looks for itself
-                self._missing, self._waiting = [], False
+                self._missing = []
+                self._waiting = False
                 self._draw()
                 self.show_error(error)
 
@@ -238,7 +241,8 @@ Everything here is a command, shown at the foot of the screen. Add `--save-profi
     def _looked(self, setup: Setup, drafting: Drafting, missing: list[str]) -> None:
         if setup != self._setup:
             return
-        self._setup, self._missing = replace(setup, drafting=drafting), missing
+        self._setup = replace(setup, drafting=drafting)
+        self._missing = missing
         if missing and setup == Setup(setup.engine):
             self._offer_recording()
         elif self._waiting and not missing and self.is_active and self._chosen is self._prompts:

@@ -54,7 +54,8 @@ class Confirm(_SmallDialog[bool]):
 
     def __init__(self, title: str, question: str, confirm: str) -> None:
         super().__init__()
-        self._box, self._question = self.box(title, confirm), printable(question)
+        self._box = self.box(title, confirm)
+        self._question = printable(question)
 
     def compose(self) -> ComposeResult:
         with self._box:
@@ -88,7 +89,7 @@ class SamplingDialog(_SmallDialog[tuple[Sampling, int | None]]):
     def compose(self) -> ComposeResult:
         with self.box("Sampling, from the next answer on", "apply"):
             for name, (title, _, _, hint) in self._FIELDS.items():
-                value = getattr(self._sampling, name, self._max_tokens)
+                value = self._max_tokens if name == "max_tokens" else getattr(self._sampling, name)
                 with Horizontal():
                     yield Label(title)
                     yield Input("" if value is None else str(value), hint, id=name, compact=True)
@@ -125,7 +126,8 @@ class LogScreen(Dialog[None]):
 
     def __init__(self, session: Callable[[], Session]) -> None:
         super().__init__()
-        self._session, self._view = session, _LogView()
+        self._session = session
+        self._view = _LogView()
         self._seen: object = None
 
     def compose(self) -> ComposeResult:

@@ -26,6 +26,7 @@ from specview.sessions.text.figures import clock
 
 SPEEDS = (0.01, 0.03, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
 _GROWTH_SECONDS = 0.5  # how often to look whether the file has grown
+_LONGEST_FRAME = 1.0  # seconds; a replay does not skip ahead after the app was suspended
 _REQUESTS_A_SLICE = 200
 _JUMPS = 20  # from end to end
 
@@ -212,12 +213,12 @@ are those of the moment shown. A file that is still being written is followed.
     async def _requests_with_id(self) -> list[int]:
         """Looks in slices, since a capture of days has many requests."""
         requests = self.player.whole.requests
-        found = []
+        matches = []
         for first in range(0, len(requests), _REQUESTS_A_SLICE):
             numbers = requests.ids[first : first + _REQUESTS_A_SLICE]
-            found += requests_with_id(map(requests.__getitem__, numbers), self._query)
+            matches += requests_with_id(map(requests.__getitem__, numbers), self._query)
             await asyncio.sleep(0)
-        return [request.id for request in requests_with_id(found, self._query)]
+        return [request.id for request in requests_with_id(matches, self._query)]
 
     async def _stop_at_request(self, number: int) -> None:
         """Shows that request's whole answer."""
@@ -259,10 +260,11 @@ are those of the moment shown. A file that is still being written is followed.
                 self.notify(printable(warning), severity="warning", markup=False, timeout=15)
 
     def _frame(self) -> None:
-        now, before = time.monotonic(), self._frame_at
+        now = time.monotonic()
+        passed = min(now - self._frame_at, _LONGEST_FRAME)
         self._frame_at = now
         if self.playing and not self.player.at_end:
-            self.player.play(min(now - before, 1.0) * self.speed)
+            self.player.play(passed * self.speed)
             self._moved = True
             self.draw()
         elif self._moved:
@@ -274,7 +276,8 @@ are those of the moment shown. A file that is still being written is followed.
             self._frames.pause()
 
     def _set_playing(self, playing: bool) -> None:
-        self.playing, self._frame_at = playing, time.monotonic()
+        self.playing = playing
+        self._frame_at = time.monotonic()
         self._moved = True
         self._frames.resume()
         self.draw_status()
@@ -293,7 +296,8 @@ are those of the moment shown. A file that is still being written is followed.
         self.playing = False
         self._go(step)
         if last := self.session.last_round:
-            self.open_place((last.request, len(self.session.requests[last.request].rounds) - 1))
+            rounds = self.session.requests[last.request].rounds
+            self.open_place((last.request, len(rounds) - 1))
             self.pinned = False
 
 
@@ -304,12 +308,14 @@ class ReplayTimeline(TextPanel):
 
     def __init__(self, player: Player, seek: Callable[[float], None]) -> None:
         super().__init__()
-        self._player, self._seek = player, seek
+        self._player = player
+        self._seek = seek
         self._heights = ""  # acceptance from end to end, a character for each column
         self._heights_for = (-1, 0)  # the steps and the width that they were drawn for
 
     def draw(self, width: int, palette: Palette) -> list[Text]:
-        player, steps = self._player, max(self._player.steps, 1)
+        player = self._player
+        steps = max(player.steps, 1)
         if self._heights_for != (player.steps, width):
             self._heights_for = (player.steps, width)
             rates = player.acceptance(width)

@@ -61,7 +61,8 @@ def reveal_cost(question: Question, area: SlideArea) -> Slide:
 
 
 def _draft_times(area: SlideArea, revealed: bool) -> list[Text]:
-    palette, width = area.palette, min(area.width - 32, 56)
+    palette = area.palette
+    width = min(area.width - 32, 56)
     times = {}
     for method in ("eagle3", "dflash"):
         for k in (SHORT, LONG):
@@ -104,7 +105,9 @@ def race(question: Question, area: SlideArea) -> Slide:
     lanes = [lane_of(method) for method in RUNNERS]
     contest = Race(lanes[0].request.prompt, tuple(lanes))
     names = list(RUNNERS.values())
-    first = min(range(len(lanes)), key=lambda at: lanes[at].seconds)
+    times = [lane.seconds for lane in lanes]
+    winner = times.index(min(times))
+    winning_method = list(RUNNERS)[winner]
     running = area.seconds - COUNTDOWN < contest.seconds
     # The rows for each lane, of which the last is left blank if there are enough.
     tall = min(max((area.height - 2) // len(lanes), 1), 5)
@@ -113,11 +116,13 @@ def race(question: Question, area: SlideArea) -> Slide:
     picture = []
     for top in range(0, len(rows), used):
         picture += [*rows[top : top + used], *[Text()] * (tall - used)]
-    verdict = question.verdict(None if running else first, area.palette)
+    verdict = question.verdict(None if running else winner, area.palette)
     if running:
         headline = f"One prompt, five ways, at k={LONG}"
-    elif first:
-        headline = f"{names[first]} won, at {_speedup(list(RUNNERS)[first], LONG)} the plain speed"
+    elif winning_method != PLAIN:
+        headline = (
+            f"{RUNNERS[winning_method]} won, at {_speedup(winning_method, LONG)} the plain speed"
+        )
     else:
         headline = f"At k={LONG} every drafter lost to plain decoding"
     return Slide(
@@ -131,8 +136,11 @@ def race(question: Question, area: SlideArea) -> Slide:
 
 
 def results(area: SlideArea) -> Slide:
-    palette, width = area.palette, min(area.width - 50, 44)
-    settings = [(PLAIN, 0), *((method, k) for k in (LONG, SHORT) for method in NAMES)]
+    palette = area.palette
+    width = min(area.width - 50, 44)
+    settings = [(PLAIN, 0)]
+    for k in (LONG, SHORT):
+        settings += [(method, k) for method in NAMES]
     longest = max(_pass_seconds(*setting) for setting in settings)
     best = min(settings, key=lambda setting: lane_of(*setting).seconds)
     heading = Text(f"{'':13}{'tokens a round':>14}  ", palette.muted)
@@ -140,7 +148,8 @@ def results(area: SlideArea) -> Slide:
     key.align("left", width + 10)
     rows = [heading + key + f"{'speed':>8}"]
     for method, k in settings:
-        seconds, drafting = _pass_seconds(method, k), draft_seconds(method, k) if k else 0
+        seconds = _pass_seconds(method, k)
+        drafting = draft_seconds(method, k) if k else 0
         bar = block(seconds / longest, width, palette.faint)
         bar.stylize(palette.accent, 0, round(drafting / longest * width))
         bar.append(f" {duration(seconds)}")

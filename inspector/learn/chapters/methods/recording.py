@@ -18,9 +18,14 @@ Meeting = dict[str, int]  # for each method, the index of a round
 
 @cache
 def _lanes() -> dict[tuple[str | None, int | None], Lane]:
-    (race,) = races_between(load_sides(["methods"])[0])
-    draftings = ((lane.side.segment.drafting, lane) for lane in race.lanes)
-    return {(drafting.method, drafting.k): lane for drafting, lane in draftings}
+    """Each answer, by its method and k."""
+    sides, _ = load_sides(["methods"])
+    (race,) = races_between(sides)
+    lanes = {}
+    for lane in race.lanes:
+        drafting = lane.side.segment.drafting
+        lanes[drafting.method, drafting.k] = lane
+    return lanes
 
 
 def lane_of(method: str, k: int = LONG) -> Lane:
@@ -59,7 +64,7 @@ def meetings() -> list[Meeting]:
     def merit(meeting: Meeting) -> tuple[bool, bool, int]:
         rounds = [round_at(method, meeting) for method in NAMES]
         accepted = {round_.accepted for round_ in rounds}
-        words = sum(is_whole_word(text) for round_ in rounds for text in round_.draft_text)
+        words = sum(sum(map(is_whole_word, round_.draft_text)) for round_ in rounds)
         return min(accepted) > 0, len(accepted) > 1, words
 
     shared = [meeting for meeting in after.values() if len(meeting) == len(NAMES)]

@@ -22,7 +22,9 @@ class SlowDraft:
     """One moment of one method's round."""
 
     def __init__(self, method: str, meeting: Meeting, area: SlideArea) -> None:
-        self.method, self.meeting, self.area = method, meeting, area
+        self.method = method
+        self.meeting = meeting
+        self.area = area
         self.in_sequence = _LINKS[method] == "→"
         self.round = recording.round_at(method, meeting)
         self.seconds = recording.draft_seconds(method)
@@ -38,14 +40,17 @@ class SlowDraft:
         return label("so far", _MARGIN, self.area.palette.muted) + before
 
     def boxes(self, name: str, style: str) -> list[Text]:
-        palette, link = self.area.palette, _LINKS[self.method]
+        palette = self.area.palette
+        link = _LINKS[self.method]
         done = self.gone / self.share
-        filled = int(done * LONG) if self.in_sequence else int(done) * LONG
+        filled = int(done * LONG)
+        if filled < LONG and not self.in_sequence:
+            filled = 0  # a block's tokens all come at the end of its pass
         *draft, own = tokens_of(self.round)
         blocks = [_on_the_middle_row(label(name, _MARGIN - 1, style))]
-        for at, token in enumerate(draft):
-            arrow = Text(link if 0 < at < filled else " ", palette.accent)
-            blocks += [_on_the_middle_row(arrow), self._box(token, at < filled)]
+        for position, token in enumerate(draft):
+            arrow = Text(link if 0 < position < filled else " ", palette.accent)
+            blocks += [_on_the_middle_row(arrow), self._box(token, position < filled)]
         added = Text()
         if self.judged:
             added.append(" + ", palette.muted)
@@ -66,12 +71,14 @@ class SlowDraft:
         return line
 
     def _box(self, token: Token, drafted: bool) -> list[Text]:
-        palette, text = self.area.palette, word(token.text or "")
+        palette = self.area.palette
+        text = word(token.text or "")
         if not drafted:
             return boxed(centred("", self.cell), palette.faint)
         if not self.judged:
             return boxed(centred(text, self.cell, "bold"), palette.accent)
-        ink, sign = palette.ink(token.fate), _SIGNS.get(token.fate, "")
+        ink = palette.ink(token.fate)
+        sign = _SIGNS.get(token.fate, "")
         cell = Text.assemble((sign, ink), (text, palette.fate(token.fate)))
         cell.truncate(self.cell, overflow="ellipsis")
         cell.align("center", self.cell)
