@@ -82,7 +82,7 @@ def _option_problems(options: EngineOptions, drafting: Drafting) -> Iterator[Pro
             )
     if bundled.drafting_like(drafting) and options.launcher:
         yield Problem(
-            f"Behind the launcher, vLLM must see {bundled.folder(method)} at that same path.",
+            f"Behind the launcher, vLLM must see {bundled.folder(method).parent} at that path.",
             "In a container, mount it and the Hugging Face cache, which it links to.",
         )
     if SCHEDULE in drafting.options:

@@ -50,7 +50,10 @@ class RecordedLaunch:
             yield BEHIND_A_LAUNCHER
         for_clients = [name for name in not_given if name in FOR_CLIENTS]
         if for_clients:
-            yield f"A trial goes without the recorded {_listed(for_clients)}. Add it to deploy."
+            yield (
+                f"A trial goes without the recorded {_listed(for_clients)}. "
+                "Put that back when you deploy."
+            )
         left = [name for name in not_given if name not in FOR_CLIENTS]
         if left:
             yield (

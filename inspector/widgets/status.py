@@ -22,14 +22,19 @@ def drafting_in_force(session: Session) -> Drafting:
     return session.drafting
 
 
-def status_of(session: Session, sampling: str) -> Iterator[TitlePart]:
-    """Yields the parts of the title bar. `sampling` is that of the user's next prompt."""
+def status_of(session: Session, sampling: str, race: str = "") -> Iterator[TitlePart]:
+    """Yields the parts of the title bar.
+
+    `sampling` is that of the user's next prompt, and `race` names a race that is yet to begin.
+    """
     drafting, launch = drafting_in_force(session), session.launch
     if launch:
         yield TitlePart(_name(launch.started.model), "text", 3)
         yield TitlePart(_ENGINES.get(launch.started.engine, launch.started.engine), rank=5)
     if session.race and session.is_racing:
         yield TitlePart(f"race of {len(session.race.drafters)}", "yellow")
+    elif race:
+        yield TitlePart(race, "yellow")
     elif drafting.method or drafting.k is not None:
         yield TitlePart(one_line(drafting.label, 30), "yellow")
     yield TitlePart(_name(drafting.drafter or ""), rank=8)

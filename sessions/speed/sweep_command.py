@@ -129,6 +129,7 @@ def what_command_lacks(
         lost = [flag[0] for flag in flags if _has_secret(flag)]
     else:
         lost = [flag[0] for flag in flags if not _is_repeatable(flag)]
+    lost = [flag for flag in lost if flag != "--api-key"]  # only specview talks to a sweep's launch
     if live:
         lost += [name for name, value in live.variables.items() if HIDDEN in value]
         if live.launcher and launcher_without_secrets(live.launcher) != live.launcher:

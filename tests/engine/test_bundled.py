@@ -67,8 +67,8 @@ def test_vllm_is_given_the_folder_and_for_mtp_the_relabelled_target(capsys):
 
 
 def test_behind_a_launcher_the_folder_to_share_is_named(capsys):
-    _, said = dry_run(capsys, "--drafter", "bundled", "--launcher", "env")
-    assert f"must see {bundled.folder('eagle3')}" in said
+    _, said = dry_run(capsys, "--race", "--launcher", "env")
+    assert said.count("must see") == 1 and f"see {bundled.folder('eagle3').parent} at" in said
 
 
 def test_vllm_is_not_started_on_a_target_that_gives_it_no_hidden_states(tmp_path, capsys):

@@ -188,10 +188,11 @@ def test_a_race_with_no_model_takes_the_captures_model_and_flags(capsys, capture
 
 
 def test_a_race_of_the_bundled_target_is_of_the_bundled_drafters(capsys, capture, tmp_path):
-    path = edited(capture, tmp_path, model=bundled.TARGET)
+    ngram = {"method": "ngram", "k": 3, "options": {"prompt_lookup_max": 2}}
+    path = edited(capture, tmp_path, model=bundled.TARGET, drafting=ngram)
     launch, _ = dry_launch(capsys, "--race", "--prompts", path)
     assert all(f'"method": "{name}"' in launch for name in ("eagle3", "dflash", "dspark", "ngram"))
-    assert "--max-num-seqs 24" in launch
+    assert "--max-num-seqs 24" in launch and '"prompt_lookup_max": 2' in launch
 
 
 def test_a_run_that_names_a_model_takes_only_the_requests(capsys, capture):

@@ -74,7 +74,7 @@ def test_the_sweep_keeps_the_recorded_flags_but_no_secret_and_no_trust(whatif, s
     assert main([*shlex.split(found["command"])[1:], "--dry-run", "--json"]) == 0
     for launch in json.loads(capsys.readouterr().out)["launches"]:
         assert launch["command"].endswith(" --tensor-parallel-size 8")
-    assert "also had --api-key, --trust-remote-code" in found["notes"][-1]
+    assert "also had --trust-remote-code:" in found["notes"][-1]
 
 
 def test_where_nothing_repeats_it_says_that_copying_would_not_help(whatif, saved):

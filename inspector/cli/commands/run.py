@@ -79,6 +79,8 @@ def run_plan_from(args: argparse.Namespace) -> tuple[RunPlan, EngineOptions]:
     if args.race and not chooses_a_drafter(args) and bundled.drafts_for(model):
         args.drafter = bundled.NAME  # its four drafters, and n-gram
     plan = plan_from(args)
+    if file:
+        plan = file.with_recorded_keys(plan)
     assert plan.options
     if file:
         file.account(plan.options)

@@ -2,7 +2,11 @@
 
 import argparse
 import json
+from dataclasses import replace
 
+from msgspec import structs
+
+from specview.engine.conductor import RunPlan
 from specview.engine.drafters import bundled
 from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.from_recording import recorded_sweep
@@ -39,9 +43,22 @@ class RunFile:
             )
         say(f"The model and its flags are those of {path}. Name a model to take only its requests.")
         args.recording, args.prompts = (path, session), None
+        self._drafting = recorded.server.drafting
         races_the_bundled = args.race and bundled.drafts_for(args.model)
         if not (races_the_bundled or chooses_a_drafter(args)):
-            _fill_in_drafting(args, recorded.server.drafting)
+            _fill_in_drafting(args, self._drafting)
+
+    def with_recorded_keys(self, plan: RunPlan) -> RunPlan:
+        """Gives the recorded drafter its further speculative keys, unless some were typed."""
+        assert plan.options
+        recorded = self._drafting
+        choices = []
+        for choice in plan.choices:
+            drafter = (choice.method, choice.drafter)
+            if recorded and drafter == (recorded.method, recorded.drafter) and not choice.options:
+                choice = structs.replace(choice, options=recorded.options)
+            choices.append(choice)
+        return replace(plan, choices=choices, options=replace(plan.options, drafting=choices[0]))
 
     def account(self, options: EngineOptions) -> None:
         """Says how the launch differs from the recorded one, and asks for its secrets."""

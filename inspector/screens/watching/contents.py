@@ -82,12 +82,17 @@ class FilledPanels(Panels):
         """Returns what the start-up card needs: the time now, and a hint of the keys that work."""
         return self.session.t, ""
 
+    def about_to_race(self) -> str:
+        """Returns a name for the race that a first start will run, if it will run one."""
+        return ""
+
     def offered_finding(self) -> Finding | None:
         """Returns the finding whose experiment the key x would run."""
         return None
 
     def show_state(self, state: str, ink: str, sampling: str) -> None:
-        self.header.show([*status_of(self.session, sampling), TitlePart(state, ink, right=True)])
+        parts = status_of(self.session, sampling, self.about_to_race())
+        self.header.show([*parts, TitlePart(state, ink, right=True)])
 
     def start_frames(self, frame: Callable[[], None]) -> None:
         """Starts the frame timer. A pending key skips a frame, but never two in a row."""
@@ -186,7 +191,7 @@ class FilledPanels(Panels):
         if launch and launch.started.kind == "observe":
             return None
         if self.session.loading_since is not None:
-            return partial(startup_card, self.session, *self.starting())
+            return partial(startup_card, self.session, *self.starting(), self.about_to_race())
         if launch and not (self.session.segments or self.capabilities):
             return partial(failed_start_card, self.session)
         return None

@@ -163,6 +163,12 @@ class LiveScreen(SessionScreen):
         first = "esc, then " if self.box.has_focus else ""
         return self.conductor.feed.now(), f"{first}s: cancel, l: log"
 
+    def about_to_race(self) -> str:
+        options = self.conductor.plan.options
+        if options and options.race and self.opening and self.session.drafting.k == 0:
+            return f"race of {len(options.residents)}"
+        return ""
+
     def unmeasured(self) -> tuple[str, str]:
         drafting = self.session.drafting
         if self.conductor.plan.options is None:
@@ -171,6 +177,8 @@ class LiveScreen(SessionScreen):
             return "The engine is down.", "Press `r` to start it again, or `m` for another drafter."
         if self.session.is_racing:
             return "", "`↑` `↓` pick a drafter, `enter` puts it in use, and `b` times it."
+        if self.about_to_race():
+            return "The race begins once its drafters are loaded.", "All draft the same answers."
         if drafting.k == 0:
             return "Nothing is drafted, so there is no speed-up.", "Press `m` to pick a drafter."
         if self._times_itself:

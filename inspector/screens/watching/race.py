@@ -42,7 +42,8 @@ class RaceChoice:
 
     @property
     def label(self) -> str:
-        if self.ranking is None:
+        """The drafter whose drafts colour the answer, if one's do."""
+        if self.ranking is None or self._answer is None:
             return ""
         return f"{self.ranking.table.name(self.ranking.rows[self.row])} k={self.ranking.k}"
 
@@ -76,13 +77,13 @@ class RaceChoice:
     def as_drafted(self, session: Session, request: Request | None) -> Session:
         """A session with that answer as the picked drafter would have drafted it.
 
-        With no race or no answer, it is the real session.
+        With no race, no answer, or one that ended outside the race, it is the real session.
         """
         if session.is_racing != (self.ranking is not None):
             self.rank(session)
         ranking = self.ranking
         self.behind = False
-        if ranking is None or request is None:
+        if ranking is None or request is None or (request.ended and not request.race_drafts):
             self._answer = None
             return session
         from specview.sessions.whatif.raced import AnswerAsDrafted

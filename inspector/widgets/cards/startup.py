@@ -15,11 +15,14 @@ _SPINNER = "◐◓◑◒"
 _ROOMY = 12  # rows: a taller card has a blank line above the log
 
 
-def startup_card(session: Session, now: float, hint: str, area: CardArea) -> Card:
+def startup_card(session: Session, now: float, hint: str, race: str, area: CardArea) -> Card:
+    """`race` names the race that the start is for, if there is one."""
     width, height, palette = area
     stage, elapsed = session.stage, max(now - (session.loading_since or 0), 0)
     title = f"Starting {one_line(session.drafting.label)}" if session.launch else "Starting"
-    if session.launch and session.launch.ready:
+    if race:
+        title = f"Starting a {race}"
+    elif session.launch and session.launch.ready:
         title = "Loading the drafter"
     current = stage.stage if stage else "start"
     steps = _steps(session, current, elapsed, palette)

@@ -44,6 +44,33 @@ async def test_enter_puts_the_picked_drafter_in_use_at_the_chosen_k(tmp_path):
         assert len(screen.session.launches) == 1
 
 
+async def test_an_answer_from_outside_the_race_is_shown_as_it_ran(tmp_path):
+    options = fake_options(tmp_path, **RACE)
+    async with live_app(options, prompts=[Prompt.of("Go")], max_tokens=30) as (pilot, screen):
+        await until(pilot, lambda: answer_ended(screen.session))
+        await until(pilot, "would draft it")
+        await pilot.press("enter")
+        await until(pilot, lambda: not screen.session.is_racing)
+        await pilot.press("r")
+        await until(
+            pilot, lambda: 2 in screen.session.requests and screen.session.requests[2].ended
+        )
+        await pilot.press("R")
+        await until(pilot, "Race at k=")
+        await settled(pilot)
+        assert "Answer 2" in text_on(pilot.app) and "would draft it" not in text_on(pilot.app)
+        assert any(round_.drafted for round_ in screen.tokens._request.rounds)
+
+
+async def test_a_race_is_named_while_its_engine_starts(tmp_path):
+    never_ready = Drafting("eagle3", "endless", 3)
+    options = fake_options(tmp_path, **RACE | {"residents": (never_ready, NGRAM)})
+    async with live_app(options) as (pilot, _):
+        await until(pilot, "Starting a race of 2")
+        await until(pilot, "The race begins once")
+        assert "no drafter" not in text_on(pilot.app)
+
+
 async def test_another_clients_request_is_raced(tmp_path):
     async with live_app(fake_options(tmp_path, port=free_port(), **RACE)) as (pilot, screen):
         await until(pilot, lambda: address_of(screen.session))
