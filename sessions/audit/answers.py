@@ -39,7 +39,8 @@ _UNTESTABLE = {
     "thinking_token_budget": "a thinking budget",
     "vllm_xargs": "a logits processor",
 }
-_GREEDY_BELOW = 1e-5  # as in vLLM, which also raises any other temperature to the next constant
+# vLLM is greedy below the first temperature, and raises any other to at least the second.
+_GREEDY_BELOW = 1e-5
 _LOWEST_TEMPERATURE = 0.01
 _KEYS_REMEMBERED = 20_000
 _INEXACT_DRAFTS = re.compile(r"probabilistic|rejection.sample.method\W+block")
@@ -100,7 +101,10 @@ def busiest_segment(session: Session) -> Segment | None:
             setting = session.setting_of(segment)
             tokens[setting.model, setting.variant] += request.tokens
             segments.setdefault((setting.model, setting.variant), segment)
-    return segments[max(tokens, key=tokens.__getitem__)] if tokens else None
+    if not tokens:
+        return None
+    [(busiest, _)] = tokens.most_common(1)
+    return segments[busiest]
 
 
 class AnswerSelection:
@@ -144,10 +148,12 @@ class AnswerSelection:
         taken = 0
         first_launches: dict[object, int] = {}
         for answer in self._testable(Counter()):
+            # Due when the share taken of the limit is behind the share passed of all tokens.
             is_due = taken * self.testable <= passed * self.limit
             passed += len(answer.tokens) - answer.first_tested
             if is_due and taken < self.limit:
-                del answer.tokens[answer.first_tested + self.limit - taken :]
+                room = self.limit - taken
+                del answer.tokens[answer.first_tested + room :]
                 taken += len(answer.tokens) - answer.first_tested
                 yield replace(answer, independent=self._is_independent(answer, first_launches))
 
@@ -160,8 +166,8 @@ class AnswerSelection:
         launch = segment.started.launch
         seed = request.prompt.sampling(segment.started.sampling or Sampling()).seed
         if seed is None:
-            return _remember(first_launches, hash(answer.prompt_ids), launch) == launch
-        return _remember(first_launches, f"seed {seed}", answer.request) == answer.request
+            return _first_value(first_launches, hash(answer.prompt_ids), launch) == launch
+        return _first_value(first_launches, f"seed {seed}", answer.request) == answer.request
 
     def _testable(self, left_out: Counter[str]) -> Iterator[AuditedAnswer]:
         batches = _BatchCounter(self._session)
@@ -178,7 +184,7 @@ class AnswerSelection:
                 continue
             # One near-tie that comes again and again would pass for a fault.
             key = hash(tuple(answer.ids))
-            if answer.rules.is_greedy and _remember(greedy_answers, key, number) != number:
+            if answer.rules.is_greedy and _first_value(greedy_answers, key, number) != number:
                 left_out[REPEATED] += request.tokens
                 continue
             if len(answer.tokens) < request.tokens:
@@ -201,7 +207,8 @@ class AnswerSelection:
         """Returns the answer, or the reason why none of it can be tested."""
         started = request.started
         segment = self._session.segments[request.segments[0]]
-        setting, server = self._session.setting_of(segment), self._server
+        setting = self._session.setting_of(segment)
+        server = self._server
         if server and (setting.model, setting.variant) != (server.model, server.variant):
             return "another model or variant"
         if started.lacks:
@@ -256,6 +263,7 @@ class AnswerSelection:
         return audited
 
     def _drafts_exactly(self, segment: Segment) -> bool:
+        """Whether the segment's drafts are known to be exact, as `AuditedToken` defines it."""
         launch = self._session.launch_of(segment)
         if launch is None:
             return False
@@ -286,16 +294,17 @@ class _BatchCounter:
         return max(len(self._ends), 1)
 
 
-def _remember(memory: dict[object, int], key: object, value: int) -> int:
+def _first_value(memory: dict[object, int], key: object, value: int) -> int:
     """Returns the first value that was given for the key. The oldest keys are forgotten."""
     if len(memory) > _KEYS_REMEMBERED:
         del memory[next(iter(memory))]
     return memory.setdefault(key, value)
 
 
-def _body_of(prompt: Prompt, usual: Sampling | None) -> dict[str, Any]:
+def _body_of(prompt: Prompt, default: Sampling | None) -> dict[str, Any]:
     """The request's fields. Empty if its sampling is not known whole, or a value is not valid."""
-    fields = (asdict(usual) if usual else {}) | prompt.body
+    fields = asdict(default) if default else {}
+    fields |= prompt.body
     if not fields.keys() >= {"temperature", "top_p", "top_k"}:
         return {}
     body, others = body_in(fields)

@@ -54,8 +54,9 @@ class BettingWealth:
         return self._onsets[self._runs.index(max(self._runs))]
 
     def add(self, payoffs: Sequence[float], t: float) -> None:
-        """Settles the bets on one token. Those past the last payoff sit it out."""
-        wealth, runs = self._wealth, self._runs
+        """Settles the bets on one token. A bet that has no payoff in the list is left as it is."""
+        wealth = self._wealth
+        runs = self._runs
         if self.tokens % _TOKENS_BETWEEN_STAKES == 0:
             number = self.tokens // _TOKENS_BETWEEN_STAKES + 1
             instalment = 1 / (number * (number + 1) * len(wealth))
@@ -86,7 +87,7 @@ def rare_payoffs(chance: float) -> Sequence[float]:
 
 
 def frequency_payoffs(happened: bool, lowest: float, highest: float) -> Sequence[float]:
-    """Bets on an event whose chance lies between two bounds if the server is sound.
+    """The payoffs of bets on an event whose chance lies between two bounds if the server is sound.
 
     They win if it is now and then forced, if its odds are too high, or if they are too low.
     """

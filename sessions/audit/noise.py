@@ -69,8 +69,8 @@ class RoundingNoise:
                 changes.append(abs(best - runner_up - gap))
         if changes:
             spread = math.sqrt(statistics.fmean(change**2 for change in changes))
-            found = max(SPREADS_IN_A_NEAR_TIE * spread, *changes)
-            self.between_scorings = max(self.between_scorings, found)
+            near_tie = max(SPREADS_IN_A_NEAR_TIE * spread, *changes)
+            self.between_scorings = max(self.between_scorings, near_tie)
 
     def add_plain_misses(self, excesses: Sequence[float]) -> None:
         """Learns from tokens that no draft touched, by how far they lay outside what is allowed."""

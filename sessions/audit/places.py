@@ -48,6 +48,8 @@ class Deviation:
 
 
 class DeviationsByPlace:
+    """One test's deviations, summed for each set of circumstances."""
+
     def __init__(self) -> None:
         self._places: defaultdict[TokenPlace, Deviation] = defaultdict(Deviation)
 
@@ -68,14 +70,15 @@ class DeviationsByPlace:
 
     def goes_with(self) -> list[str]:
         """For the batch, the context, the kind and the setting: the clearest split, if any."""
-        found = []
+        descriptions = []
         for field in ("batch", "context", "kind", "setting"):
             z, words = max(self._splits(field), default=(0.0, ""))
             if z >= _CLEAR_Z:
-                found.append(words)
-        return found
+                descriptions.append(words)
+        return descriptions
 
     def _splits(self, field: str) -> Iterator[tuple[float, str]]:
+        """Each value of the field whose tokens deviate far more than the rest: its z, and words."""
         whole = self.where()
         variance = whole.squares / max(whole.tokens, 1) - whole.mean**2
         sign = math.copysign(1, whole.total)
@@ -90,6 +93,7 @@ class DeviationsByPlace:
 
 
 def _belongs(field: str, value: int | str, place: TokenPlace) -> bool:
+    """Whether the place has that name, or at least that number."""
     if isinstance(value, int):
         return bool(getattr(place, field) >= value)
     return bool(getattr(place, field) == value)

@@ -75,8 +75,8 @@ class SampledPosition:
         self.weight = math.exp(-score.margin / temperature)
         # Rounding can change the odds of one token against another by this factor.
         self._rounding = math.exp(min(near_tie / temperature, _LARGEST_EXPONENT))
-        # So many of the likeliest tokens are allowed however the server rounded. Among them, the
-        # chances need neither the unseen tokens nor the exact edge of top-p.
+        # The core is the likeliest tokens, as many as are allowed however the server rounded. Among
+        # them, the chances need neither the unseen tokens nor the exact edge of top-p.
         self.core_size = self._core_size()
         self.core_weight = sum(self.weights[: self.core_size])
 
@@ -147,6 +147,7 @@ class SampledPosition:
         size = len([logprob for logprob in logprobs if logprob > edge + self._near_tie])
         if rules.top_p >= 1:
             return size
+        odds_limit = rules.top_p / (1 - rules.top_p)
         total = sum(self.weights[:size])  # the unseen tokens only widen the nucleus
         rivals = 0  # the tokens that the server may have ranked at or above this one
         rival_weight = 0.0
@@ -155,7 +156,6 @@ class SampledPosition:
                 rival_weight += self.weights[rivals]
                 rivals += 1
             ahead = rival_weight - self.weights[rank]
-            odds_limit = rules.top_p / (1 - rules.top_p)
             if rivals == len(logprobs) or ahead * self._rounding >= odds_limit * (total - ahead):
                 return rank
         return size
