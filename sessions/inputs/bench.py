@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -89,10 +89,8 @@ def _seconds(milliseconds: float | None) -> float | None:
 
 def is_bench(head: bytes) -> bool:
     start = _untitled(head[:4096].decode("latin-1"))
-    return (
-        start.startswith(("{", "["), next_value(start))
-        and _RESULT_KEY.search(head, 0, 1 << 16) is not None
-    )
+    is_json = start.startswith(("{", "["), next_value(start))
+    return is_json and _RESULT_KEY.search(head, 0, 1 << 16) is not None
 
 
 def _untitled(text: str) -> str:
@@ -132,6 +130,8 @@ def result_events(path: Path, results: Iterable[Any], warnings: list[str]) -> It
         model = (result.model_id or "").strip()
         served = replace(result.served, parameters=parameters_named(fields))
         workload = workloads.name(served)
+
+        # Each result is one launch with one segment, and both have its number.
         if OFFLINE in fields:
             yield ev.LaunchStarted(0, number, "offline", model, "observe", drafting)
         else:
@@ -202,11 +202,7 @@ def _counts(name: str, segment: int, result: _BenchResult, warnings: list[str]) 
         )
         return ev.Counts(0, segment, rates=_rates_alone(name, result))
     k = drafted_k(rounds, drafted, accepted_at)
-    lacks_positions = drafted > rounds * len(rates) > 0
-    rounding = 0.01 * accepted + len(rates)
-    if all(rate == round(rate, 2) for rate in rates):  # the offline example prints two decimals
-        rounding += 0.005 * rounds * len(rates)
-    if lacks_positions or (rates and abs(sum(accepted_at) - accepted) > rounding):
+    if rates and not _positions_add_up(rates, rounds, drafted, accepted, sum(accepted_at)):
         warnings.append(f"{name} is cut or edited: its positions do not add up, and are left out.")
         accepted_at = ()
     verified = result.spec_decode_verified_tokens
@@ -216,6 +212,18 @@ def _counts(name: str, segment: int, result: _BenchResult, warnings: list[str]) 
     )
 
 
+def _positions_add_up(
+    rates: Sequence[float], rounds: int, drafted: int, accepted: int, accepted_by_rates: int
+) -> bool:
+    """Whether the per-position rates cover the drafts, and give their accepted tokens."""
+    if drafted > rounds * len(rates) > 0:
+        return False
+    rounding = 0.01 * accepted + len(rates)
+    if all(rate == round(rate, 2) for rate in rates):  # the offline example prints two decimals
+        rounding += 0.005 * rounds * len(rates)
+    return abs(accepted_by_rates - accepted) <= rounding
+
+
 def _rates_alone(name: str, result: _BenchResult) -> ev.StatedRates:
     """The rates of a result that has no usable counts."""
     length = result.spec_decode_acceptance_length
@@ -223,7 +231,8 @@ def _rates_alone(name: str, result: _BenchResult) -> ev.StatedRates:
     if length is None or not 1 <= length <= MAX_K + 1 or not 0 <= (percent or 0) <= 100:
         raise SpecviewError(f"{name} lacks vLLM's spec_decode counts.", _SAVE_AGAIN)
     rates = result.spec_decode_per_position_acceptance_rates or ()
-    return ev.StatedRates(length, percent and percent / 100, rates)
+    acceptance = None if percent is None else percent / 100
+    return ev.StatedRates(length, acceptance, rates)
 
 
 def _k(counts: ev.Counts) -> int | None:

@@ -33,14 +33,19 @@ def bench_csv_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) -
     except csv.Error as error:
         raise SpecviewError(f"{path} is not a usable table: {error}.", _AS_WRITTEN) from None
     names = [name.strip().lower() for name in table[0]]
-    rows = [row for row in table[1:] if any(cell.strip() for cell in row)]
+    rows = [row for row in table[1:] if "".join(row).strip()]
     if not rows or any(len(row) != len(names) for row in rows):
         raise SpecviewError(f"{path} has no rows, or one that is cut or edited.", _AS_WRITTEN)
-    results = (
-        {name: _value(cell.strip()) for name, cell in zip(names, row, strict=True) if cell.strip()}
-        for row in rows
-    )
-    return result_events(path, results, warnings)
+    return result_events(path, (_result(names, row) for row in rows), warnings)
+
+
+def _result(names: list[str], row: list[str]) -> dict[str, Any]:
+    """A row as the saved result that it stands for. An empty cell is a key that it lacks."""
+    fields = {}
+    for name, cell in zip(names, row, strict=True):
+        if text := cell.strip():
+            fields[name] = _value(text)
+    return fields
 
 
 def _value(cell: str) -> Any:

@@ -45,8 +45,10 @@ def drafting_named(fields: Mapping[str, Any]) -> Drafting:
             config[key.partition(".")[2]] = value
         elif key in _SHORTHANDS:
             config.setdefault(_SHORTHANDS[key], value)
-    method, drafter, k = (config.pop(key, None) for key in ("method", "model", _K))
-    k = int(k) if re.fullmatch(r"[0-9]{1,3}", str(k)) else 0
+    method = config.pop("method", None)
+    drafter = config.pop("model", None)
+    k_text = str(config.pop(_K, None))
+    k = int(k_text) if re.fullmatch(r"[0-9]{1,3}", k_text) else 0
     drafting = Drafting(
         method if isinstance(method, str) and method not in ("", "none") else None,
         drafter if isinstance(drafter, str) else None,
@@ -67,16 +69,17 @@ def dataset_named(fields: Mapping[str, Any]) -> str:
 
 
 def parameters_named(fields: Mapping[str, Any]) -> str:
-    """What else `vllm bench sweep` varied, as flags. Results that differ in it are no repeats."""
+    """What else `vllm bench sweep` varied, as flags. It tells variants from repeats."""
     named = _in_one_spelling(fields)
     keys = list(named)
     if _BEFORE_PARAMETERS not in keys:
         return ""
-    flags = [
-        f"--{key.replace('_', '-')}={_as_flag_value(named[key])}"
-        for key in sorted(keys[keys.index(_BEFORE_PARAMETERS) + 1 :])
-        if key not in _SHORTHANDS and not _NO_VARIANT.fullmatch(key) and named[key] is not None
-    ]
+    parameters = keys[keys.index(_BEFORE_PARAMETERS) + 1 :]
+    flags = []
+    for key in sorted(parameters):
+        if key in _SHORTHANDS or _NO_VARIANT.fullmatch(key) or named[key] is None:
+            continue
+        flags.append(f"--{key.replace('_', '-')}={_as_flag_value(named[key])}")
     return " ".join(map(hide_secrets, flags))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ _OFFLINE_ROWS = {
     "num_accepted_tokens": "spec_decode_accepted_tokens",
     "mean acceptance length": "spec_decode_acceptance_length",
 }
+_STATISTICS = ("Mean", "Median", "P99")
+_LATENCIES = ("TTFT", "TPOT", "ITL", "E2EL")
 _ROWS = {
     "Successful requests": "completed",
     "Failed requests": "failed",
@@ -30,8 +33,7 @@ _ROWS = {
     "Output token throughput (tok/s)": "output_throughput",
     **{
         f"{statistic} {latency} (ms)": f"{statistic}_{latency}_ms".lower()
-        for statistic in ("Mean", "Median", "P99")
-        for latency in ("TTFT", "TPOT", "ITL", "E2EL")
+        for statistic, latency in product(_STATISTICS, _LATENCIES)
     },
     "Acceptance rate (%)": "spec_decode_acceptance_rate",
     "Acceptance length": "spec_decode_acceptance_length",
@@ -52,16 +54,18 @@ _ROW_MARKERS = ("(tok/s)", "Acceptance ", "mean acceptance")
 _LONGEST_TABLE = 1 << 14  # characters
 _NUMBER = r"\d{1,15}(?:,\d{3})*(?:\.\d{1,9})?(?![.,]?\d)"
 _LABELS = "|".join(re.escape(label).replace(r"\ ", " +") for label in _ROWS)
-# A row's label and value, and `beside` if a second value follows; or the rule at either end of a
-# table; or the benchmark's printed arguments, which name the model; or its data set; or
-# the command that ran it.
 _ROW = re.compile(
+    # A row's label and value, with `beside` if a second value follows.
     rf"(?P<label>{_LABELS}|(?:{'|'.join(_POSITION_ROWS)}) \d{{1,3}})[*`]*[:|\t ][ \t|*`:]*+"
     rf"(?P<value>{_NUMBER})(?P<beside>[%*`]*[ \t|]+[*`]*(?:{_NUMBER}[ \t%*`]*(?:\||$)|(?P=label)))?"
+    # The rule at either end of a table.
     r"|(?P<rule>={20}=*+|Serving Benchmark Result)"
+    # The benchmark's printed arguments, which name the model.
     r"|Namespace\((?=[^\n]{0,4000}num_prompts=)(?=[^\n]{0,4000}?\bmodel='(?P<model>[^'\n]{1,300})')"
+    # Its data set.
     r"""|(?:--dataset[-_]name +|dataset[-_]name=)['"]?(?P<dataset>[\w-]{1,40})"""
     r"|(?P<random>Sampling input_len from \[)"  # logged by the random data set alone
+    # The command that ran it.
     r"|vllm bench serve(?=(?P<command>(?:\\ *\n|[^\n]){1,2000}))",
     re.M,
 )
@@ -126,19 +130,19 @@ class BenchTables:
         if row["rule"]:
             self._close(whole=row["rule"].startswith("="))
             return
+        if row["label"]:
+            self._add_figure(row)
+            return
+        self._close()  # anything else stands above the next table
         if row["random"]:
-            self._close()
             self._dataset = "random"
-            return
-        if row["dataset"] or row["command"]:
-            self._close()
-            self._dataset = row["dataset"] or _default_dataset(row["command"])
-            return
-        if row["model"]:
-            self._close()
+        elif row["model"]:
             self._dataset = ""
             self._rows = {"model_id": hide_secrets(row["model"])}
-            return
+        else:
+            self._dataset = row["dataset"] or _default_dataset(row["command"])
+
+    def _add_figure(self, row: re.Match[str]) -> None:
         if row["beside"]:
             self._side_by_side = True
         label = " ".join(row["label"].split())

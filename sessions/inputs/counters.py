@@ -24,7 +24,7 @@ class Gauges(Struct, frozen=True):
     k: int | None
     tokens_per_second: float
 
-    def is_news(self, earlier: "Gauges | None") -> bool:
+    def changed_since(self, earlier: "Gauges | None") -> bool:
         """Whether the server has worked since. An idle one keeps its rates, at zero throughput."""
         if earlier and self.rates == earlier.rates:
             return self.tokens_per_second not in (0, earlier.tokens_per_second)
@@ -59,13 +59,17 @@ class Counters(Struct, frozen=True):
     @property
     def k(self) -> int | None:
         """The k given at launch."""
-        return self.gauges.k if self.gauges else len(self.accepted_at) or None
+        if self.gauges:
+            return self.gauges.k
+        return len(self.accepted_at) or None
 
     @property
     def even_k(self) -> int | None:
         """The length of every draft, where the counts point to a single one."""
         k = drafted_k(self.rounds, self.drafted, self.accepted_at)
-        return k if k and k <= len(self.accepted_at) and not any(self.verified_at[k:]) else None
+        if not k or k > len(self.accepted_at) or any(self.verified_at[k:]):
+            return None
+        return k
 
     @property
     def has_drafts(self) -> bool:
@@ -85,11 +89,14 @@ class Counters(Struct, frozen=True):
             now = getattr(self, name)
             if now is not None:
                 growth[name] = now - (getattr(earlier, name) or 0)
+        gauges = self.gauges
+        if gauges and not gauges.changed_since(earlier.gauges):
+            gauges = None
         return replace(
             self,
             accepted_at=_growth(self.accepted_at, earlier.accepted_at),
             verified_at=_growth(self.verified_at, earlier.verified_at),
-            gauges=self.gauges if self.gauges and self.gauges.is_news(earlier.gauges) else None,
+            gauges=gauges,
             **growth,
         )
 
@@ -143,4 +150,6 @@ class Counters(Struct, frozen=True):
 
 
 def _growth(now: tuple[int, ...], earlier: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(max(a - b, 0) for a, b in zip(now, chain(earlier, repeat(0)), strict=False))
+    """Each position's growth. One that the earlier reading lacks was zero then."""
+    pairs = zip(now, chain(earlier, repeat(0)), strict=False)
+    return tuple(max(count - before, 0) for count, before in pairs)

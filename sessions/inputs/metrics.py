@@ -66,12 +66,17 @@ _SERVERS = {
     "sglang": (SGLANG, _SGLANG_GAUGES),
 }
 _SPARSE = ("ray_vllm", "llamacpp")  # these leave out a series until it has counted something
-_SERIES = {
-    f"{prefix}{colon}{name}": (prefix, field)
-    for prefix, (_, fields) in _SERVERS.items()
-    for name, field in fields.items()
-    for colon in ":_"  # some collectors rewrite it
-}
+
+
+def _series_names() -> Iterator[tuple[str, tuple[str, str]]]:
+    """Each name that is read, with its prefix and its field."""
+    for prefix, (_, fields) in _SERVERS.items():
+        for name, field in fields.items():
+            yield f"{prefix}:{name}", (prefix, field)
+            yield f"{prefix}_{name}", (prefix, field)  # some collectors rewrite the colon
+
+
+_SERIES = dict(_series_names())
 NAME_PATTERN = "|".join(
     f"{prefix}[:_](?:{'|'.join(fields)})" for prefix, (_, fields) in _SERVERS.items()
 )
@@ -127,10 +132,12 @@ def counters_of(samples: Iterable[Sample]) -> dict[str, Counters]:
         field_sums = sums[model][field]
         if prefix == "sglang":  # each tensor-parallel rank may repeat its group's figures
             rank = hash(labels.get("dp_rank"))
-            field_sums[rank] = max(field_sums.get(rank, 0), value if 0 <= value < 1e9 else 0)
+            usable = value if 0 <= value < 1e9 else 0
+            field_sums[rank] = max(field_sums.get(rank, 0), usable)
         elif field == "kv_used":  # a release can have both of its names, so they are kept apart
             key = hash(name)
-            field_sums[key] = field_sums.get(key, 0) + (value if 0 <= value <= 1 else 0)
+            usable = value if 0 <= value <= 1 else 0
+            field_sums[key] = field_sums.get(key, 0) + usable
         else:
             position = _position(labels) if field.endswith("_at") else 0
             total = field_sums.get(position, 0) + value

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from specview.sessions.errors import SpecviewError
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import MAX_K, Count, Drafting
 from specview.sessions.model.tally import Tally, drafted_k
+from specview.sessions.text.figures import plural
 from specview.sessions.text.files import decode, join_blocks
 
 MAX_BYTES = 256 << 20
@@ -109,19 +110,27 @@ def response_events(path: Path, blocks: Iterator[bytes], warnings: list[str]) ->
         message = f"{path} holds responses of more than {MAX_MODELS} models, the limit."
         raise SpecviewError(message, "Pass a part of it.")
     if damaged:
-        warnings.append(f"{path}: skipped {damaged:,} whose draft counts are cut or do not add up.")
+        count = plural(damaged, "response")
+        warnings.append(f"{path}: skipped {count} whose draft counts are cut or do not add up.")
     for number, ((server, model, launched_k), answers) in enumerate(groups.items(), 1):
-        total = Tally.total(map(Tally.of_counts, answers.values()))
-        k = drafted_k(total.rounds, total.drafted, total.accepted_at) or launched_k or None
-        yield ev.LaunchStarted(0, number, "responses", model, "observe", Drafting(k=k))
-        yield ev.LaunchReady(0, number, details={"server": server})
-        yield ev.SegmentStarted(0, number, number, Drafting(k=k))
-        for counts in answers.values():
-            accepted_at = counts.accepted_at
-            if k and accepted_at is not None:
-                accepted_at = (accepted_at + (0,) * k)[:k]  # exactly k positions
-            yield msgspec.structs.replace(counts, segment=number, accepted_at=accepted_at)
-        yield ev.LaunchEnded(0, number)
+        yield from _launch_events(number, server, model, launched_k, answers.values())
+
+
+def _launch_events(
+    number: int, server: str, model: str, launched_k: int, answers: Collection[ev.Counts]
+) -> Iterator[ev.Event]:
+    """One launch with one segment, both of that number. `launched_k` is 0 if it is not known."""
+    total = Tally.total(map(Tally.of_counts, answers))
+    k = drafted_k(total.rounds, total.drafted, total.accepted_at) or launched_k or None
+    yield ev.LaunchStarted(0, number, "responses", model, "observe", Drafting(k=k))
+    yield ev.LaunchReady(0, number, details={"server": server})
+    yield ev.SegmentStarted(0, number, number, Drafting(k=k))
+    for counts in answers:
+        accepted_at = counts.accepted_at
+        if k and accepted_at is not None:
+            accepted_at = (accepted_at + (0,) * k)[:k]  # exactly k positions
+        yield msgspec.structs.replace(counts, segment=number, accepted_at=accepted_at)
+    yield ev.LaunchEnded(0, number)
 
 
 def _fields_around(text: str, at: int) -> dict[str, Any]:
@@ -137,7 +146,9 @@ def _counts(keys: _ResponseKeys, fields: dict[str, Any]) -> ev.Counts:
     named = {name: fields[key] for name, key in keys._asdict().items() if key in fields}
     answer = msgspec.convert(named, _ResponseCounts, strict=False)
     histogram = answer.histogram
-    accepted_at = tuple(sum(histogram[at:]) for at in range(1, min(len(histogram), MAX_K + 1)))
+    # A round accepted position n if it accepted n tokens or more.
+    k = min(len(histogram) - 1, MAX_K)
+    accepted_at = tuple(sum(histogram[position:]) for position in range(1, k + 1))
     rounds = sum(histogram) if histogram else answer.rounds
     if answer.accepted > answer.drafted or (histogram and sum(accepted_at) != answer.accepted):
         raise ValueError("the counts contradict each other")

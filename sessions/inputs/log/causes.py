@@ -17,6 +17,7 @@ _LOADING = r"Failed to load model|, in (?:load_model|load_weights|create_weights
 _DRAFTER_FILE = r'(?:(?:mtp|eagle|dflash|dspark|medusa|speculator)\w*|spec_decode/[\w/]+)\.py"'
 _LOADING_DRAFTER = rf"{_DRAFTER_FILE}, line \d+, in \w*load|(?:drafter|speculator)\.load_model"
 _BAD_WEIGHTS = r"\b(?:Key|Index|Assertion|Value|Runtime|Attribute)Error\b"
+# Each fix goes through str.format, so its own braces are doubled.
 _OTHER_BACKEND = (
     'Put {{"attention_backend": "TRITON_ATTN"}} in the speculative config for the drafter, or try '
     "--attention-backend TRITON_ATTN for the target."
@@ -24,7 +25,7 @@ _OTHER_BACKEND = (
 
 _MORE_MEMORY = "If you set --gpu-memory-utilization, or vLLM is before 0.35, raise that share."
 
-# The first that matches wins, so the particular come before the general.
+# Errors that stop a server. The first that matches wins, so the particular precede the general.
 FAILURES = (
     Cause(
         r"fatal error: Python\.h",
@@ -352,6 +353,7 @@ REQUEST_FAULTS = (
     ),
 )
 
+# Warnings that vLLM runs, but more slowly than it could.
 SLOW_PATHS = (
     Cause(
         r"not supported with spec-decode.*setting cudagraph_mode=(?:PIECEWISE|NONE)",

@@ -16,7 +16,7 @@ _PROMPT_SPEED = re.compile(r"Avg prompt \w+: (\d{1,9}\.\d)")
 
 
 class StartClues:
-    """Collects them as the details of a launch."""
+    """Collects the clues in one start's lines, as details of its launch."""
 
     def __init__(self) -> None:
         self.named: dict[str, str] = {}
@@ -32,7 +32,7 @@ class StartClues:
         return details
 
     def read(self, line: str) -> None:
-        if "ackend" in line or "attention" in line:
+        if "ackend" in line or "attention" in line:  # "Backend" or "backend"
             self.backends.read(line)
         for phrase, name, pattern in _CLUES:
             if phrase in line and (match := re.search(pattern, line)):

@@ -14,6 +14,8 @@ LONGEST_LINE = 4000
 _LONGEST_QUOTE = 600  # characters of a line that is shown as evidence
 # An error did not stop the server if this many ordinary lines follow it.
 _LINES_OUTLIVED = 4
+_LAST_LINES_QUOTED = 8
+_CONTINUATION_LINES = 3  # the most that are quoted below an exception
 _LINES_UNDER_A_FRAME = 12  # its source code, and lines of other processes, before the exception
 
 FAILED_START = (
@@ -81,7 +83,7 @@ def explain(log: Iterable[str], status: int | None, fallback: str) -> SpecviewEr
     diagnosis = diagnose(lines) or diagnose(line for line in lines if "INFO" not in line)
     if diagnosis and diagnosis.cause:
         return SpecviewError(diagnosis.cause, diagnosis.fix, diagnosis.evidence)
-    last = "\n".join(map(unprefixed, lines[-8:]))
+    last = "\n".join(map(unprefixed, lines[-_LAST_LINES_QUOTED:]))
     if status == 128 + signal.SIGKILL:
         fix = "If you did not kill it, the machine ran out of memory: see `dmesg`."
         return SpecviewError(f"{fallback} It was killed.", fix, last)
@@ -99,21 +101,23 @@ def diagnose(log: Iterable[str]) -> Diagnosis | None:
     text = "\n".join(lines)
     messages = list(_message_indices(lines))
     # Later lines come first. A follow-on error can quote its cause, so it counts, but last.
-    likeliest = sorted(messages, key=lambda at: (bool(_CONSEQUENCE.search(lines[at])), -at))
+    likeliest = messages[::-1]
+    likeliest.sort(key=lambda index: bool(_CONSEQUENCE.search(lines[index])))
     raised = _errors(lines)
-    errors = [at for at in messages if at in raised]
+    errors = [index for index in messages if index in raised]
     for cause in FAILURES:
         if re.search(cause.within, text):
-            for at in likeliest:
-                if match := re.search(cause.sign, lines[at]):
+            for index in likeliest:
+                if match := re.search(cause.sign, lines[index]):
                     fix = cause.fix.format(*match.groups())
-                    return Diagnosis(cause.message, fix, _grounds(lines, at, match, errors))
+                    return Diagnosis(cause.message, fix, _evidence_for(lines, index, match, errors))
     if not errors:
-        errors = [at for at in messages if is_fatal(lines[at])][:1]
+        errors = [index for index in messages if is_fatal(lines[index])][:1]
     if not errors:
         return None
     frames = [line for line in lines[: errors[0]] if _FRAME.search(line)]
-    evidence = "\n".join(dict.fromkeys(_excerpt(lines, at) for at in (errors[0], errors[-1])))
+    first_and_last = [_excerpt(lines, errors[0]), _excerpt(lines, errors[-1])]
+    evidence = "\n".join(dict.fromkeys(first_and_last))
     return Diagnosis("", "", evidence, frames[-1] if frames else "")
 
 
@@ -178,71 +182,73 @@ def _first_incident(lines: list[str]) -> list[str]:
     start = 0
     raised = False
     errors = _errors(lines)
-    for at, line in enumerate(lines):
+    for index, line in enumerate(lines):
         if "Traceback (most recent" in line and raised:
-            earlier = "\n".join(lines[start:at])
+            earlier = "\n".join(lines[start:index])
             if not re.search(r"ImportError|ModuleNotFoundError", earlier) or is_fatal(earlier):
-                return lines[start:at]
+                return lines[start:index]
             # The import that failed was optional, since the server went on.
-            start = at
+            start = index
             raised = False
         if _CHAINED.search(line):
             raised = False
         elif not raised:
-            raised = at in errors
+            raised = index in errors
     return lines[start:]
 
 
 def _errors(lines: list[str]) -> set[int]:
-    """Which lines state an error of their own."""
+    """The indices of the lines that state an error of their own."""
     errors = set()
     margin = None  # of the traceback whose frames are being read
     last_frame = 0
-    for at, line in enumerate(lines):
+    for index, line in enumerate(lines):
         named = _WITH_MODULE.search(line)
         if frame := _FRAME.search(line):
-            margin, last_frame = max(frame.start() - 2, 0), at
-        elif margin is not None and at <= last_frame + _LINES_UNDER_A_FRAME:
+            margin = max(frame.start() - 2, 0)
+            last_frame = index
+        elif margin is not None and index <= last_frame + _LINES_UNDER_A_FRAME:
             named = named or _ANY_NAME.match(line, margin)
         is_exception = EXCEPTION.search(line) or (named and not _NO_FAILURE.match(named[0]))
         if is_exception and not _CONSEQUENCE.search(line):
-            errors.add(at)
+            errors.add(index)
         if named or is_exception:
             margin = None
     return errors
 
 
 def _message_indices(lines: list[str]) -> Iterator[int]:
-    """Which lines are no footer or source code, which can name an error that was never raised."""
+    """The lines' indices, but for footers and source code, which name errors never raised."""
     column = None  # of the frame above, under which its code is indented
-    for at, line in enumerate(lines):
+    for index, line in enumerate(lines):
         if frame := _FRAME.search(line):
             column = frame.start()
         elif column is None or line[max(column - 2, 0) : column + 2].strip():
             column = None
             if not line.lstrip().startswith("raise ") and not _FOOTER.match(line):
-                yield at
+                yield index
 
 
-def _grounds(lines: list[str], at: int, sign: re.Match[str], errors: list[int]) -> str:
+def _evidence_for(lines: list[str], index: int, sign: re.Match[str], errors: list[int]) -> str:
     """The line that a cause rests on, and the exception too if that is another line."""
-    evidence = _excerpt(lines, at)
+    evidence = _excerpt(lines, index)
     if sign[0].strip() not in evidence:  # it stands before the exception, or far into a long line
         start = max(sign.start() - _LONGEST_QUOTE // 2, 0)
-        evidence += f"\n{lines[at][start : start + _LONGEST_QUOTE].strip()}"
-    if errors and at not in errors:
+        evidence += f"\n{lines[index][start : start + _LONGEST_QUOTE].strip()}"
+    if errors and index not in errors:
         error = _excerpt(lines, errors[0])
         evidence = error if evidence in error else f"{evidence}\n{error}"
     return evidence
 
 
-def _excerpt(lines: list[str], at: int) -> str:
-    """Line `at`, from its exception on, and the indented lines that continue it."""
-    raised = EXCEPTION.search(lines[at])
+def _excerpt(lines: list[str], index: int) -> str:
+    """Line `index`, from its exception on, and the indented lines that continue it."""
+    raised = EXCEPTION.search(lines[index])
     column = raised.start() if raised and "error: " not in raised[0] else 0
-    taken = [lines[at][column:].strip()]
+    taken = [lines[index][column:].strip()]
     names_field = "validation error" in taken[0]  # pydantic names the field on the next line
-    for offset, line in enumerate(lines[at + 1 : at + 4]):
+    below = index + 1
+    for offset, line in enumerate(lines[below : below + _CONTINUATION_LINES]):
         goes_on = line.startswith("  ", column) or (names_field and offset == 0)
         if not goes_on or _FRAME.search(line):
             break

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from specview.sessions.inputs.log.failures import quoted
 from specview.sessions.inputs.log.lines import stamp_of
-from specview.sessions.inputs.log.trouble import plain
+from specview.sessions.inputs.log.trouble import message_of
 from specview.sessions.model import events as ev
 
 WAITING_FOR_A_WORKER = "No available shared memory broadcast block"
@@ -57,7 +57,8 @@ class HangWatch:
         self._lines_since_window = 0
 
     def add_window(self, engine: str, line: str, tokens_per_second: float) -> None:
-        previous, self._last_window = self._last_window, line
+        previous = self._last_window
+        self._last_window = line
         self._lines_since_window = 0
         if tokens_per_second or not (_RUNNING.search(line) and _NO_PREFILL.search(line)):
             self._waits = 0
@@ -70,9 +71,8 @@ class HangWatch:
         if stall and stall.cache_use == cache_use:
             self._stalls[engine] = stall._replace(windows=stall.windows + 1)
         else:
-            self._stalls[engine] = _Stall(
-                line, cache_use, 1, _CACHE_USE.findall(previous) == cache_use
-            )
+            stood_still = _CACHE_USE.findall(previous) == cache_use
+            self._stalls[engine] = _Stall(line, cache_use, 1, stood_still)
 
     @property
     def is_stalled(self) -> bool:
@@ -102,7 +102,7 @@ class HangWatch:
         evidence = [stall.first_line if stall else self._last_window]
         if self._waits:
             evidence.append(self._last_wait)
-        detail = "\n".join(quoted(plain(line)) for line in evidence if line)
+        detail = "\n".join(quoted(message_of(line)) for line in evidence if line)
         if self._has_hung(stall):
             return ev.Notice(0, "warning", _HUNG, _FIND_WHERE, detail, code="server_hung")
         if stall:
@@ -120,5 +120,6 @@ class HangWatch:
             return False
         if self._lines_since_window >= LINES_OF_SILENCE:
             return True
-        began, latest = stamp_of(stall.first_line), stamp_of(self._last_line)
+        began = stamp_of(stall.first_line)
+        latest = stamp_of(self._last_line)
         return bool(began and latest and latest - began >= _SILENT_SECONDS)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 MAX_LINE_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 18
+_LINES_SAMPLED = 50
 _STAMP = re.compile(r"(0[1-9]|1[0-2])-(\d\d)[ T](\d\d):(\d\d):(\d\d)")
 _HALF_A_YEAR = 182 * 86400
 _JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{\s*)?"')
@@ -106,7 +107,8 @@ def as_written(blocks: Iterator[str]) -> Iterator[str]:
     sample = head
     if (end := head.find("\n", _HEAD_BYTES)) >= 0:
         sample = head[: end + 1]
-    if any(len(_NEXT_ON_THE_LINE.findall(line)) > 1 for line in sample.split("\n", 50)[:50]):
+    first_lines = sample.split("\n", _LINES_SAMPLED)[:_LINES_SAMPLED]
+    if any(len(_NEXT_ON_THE_LINE.findall(line)) > 1 for line in first_lines):
         # Markdown shows a log outside a code block as one paragraph.
         blocks = (_NEXT_ON_THE_LINE.sub("\n", text) for text in blocks)
     elif edge := _terminal_edge(sample):

@@ -52,9 +52,9 @@ class LogProcesses:
         self._newest: dict[str, ServerLog] = {}  # by container
         self._known: dict[Source, ServerLog] = {}  # the latest API processes
         self._live: dict[Source, ServerLog] = {}  # those heard since their container's last start
-        self._by_prefix: dict[str, tuple[ServerLog, str]] = {}  # a cache for `heard`
+        self._by_prefix: dict[str, tuple[ServerLog, str]] = {}  # a cache for `writer_of`
 
-    def heard(self, head: str) -> tuple[ServerLog, str]:
+    def writer_of(self, head: str) -> tuple[ServerLog, str]:
         """The launch and the process id of a line of figures, which an API process writes."""
         prefix = head.partition("INFO")[0]
         writer = self._by_prefix.get(prefix)
@@ -78,7 +78,7 @@ class LogProcesses:
             else:
                 server = self._begin(name, None)
         server.pid = server.pid or int(pid or 0)
-        self._hear(source, server)
+        self._remember(source, server)
         return server
 
     def parent_of(self, source: Source) -> ServerLog:
@@ -114,7 +114,7 @@ class LogProcesses:
         server.engine_started = later
         if not later:
             server.starter = server.starter or int(pid or 0)
-            self._hear(source, server)
+            self._remember(source, server)
         return server
 
     def finish(self) -> None:
@@ -144,7 +144,7 @@ class LogProcesses:
         server = self._newest[name] = ServerLog(self._timeline, name or None, startup)
         return server
 
-    def _hear(self, source: Source, server: ServerLog) -> None:
+    def _remember(self, source: Source, server: ServerLog) -> None:
         self._live[source] = server
         if source[1]:
             self._known[source] = server

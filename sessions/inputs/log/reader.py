@@ -20,8 +20,8 @@ from specview.sessions.text.figures import plural
 from specview.sessions.text.files import decode
 
 _REQUEST = " HTTP/1.1"
-_SPEC = " metrics:"
-_METRICS = ("SpecDecoding", "Speculative")
+_METRICS_SIGN = " metrics:"
+_BEFORE_METRICS_SIGN = ("SpecDecoding", "Speculative")
 _THROUGHPUT = "Avg generation throughput: "
 _RUST_THROUGHPUT = "Avg generation tput: "  # as vLLM's Rust frontend writes it
 _ARGUMENTS = re.compile(r"non-default args: |\] args: (?=Namespace\()")
@@ -90,7 +90,7 @@ class _LogReader:
         self.processes = LogProcesses(timeline)
         self._timeline = timeline
         self._last_metrics = ""
-        self._watching = _LINES_OF_A_START  # how many more ordinary lines may explain an error
+        self._lines_to_watch = _LINES_OF_A_START  # ordinary ones, which may explain an error
         # What a line holds, and what reads it. vLLM's two most frequent lines have a faster path.
         self._shapes: tuple[tuple[str, Callable[[str], bool]], ...] = (
             ("args: ", self._read_vllm_start),
@@ -117,24 +117,24 @@ class _LogReader:
             self._read_lines([unended])
 
     def _read_lines(self, lines: list[str]) -> None:
-        if not self._watching:  # most of a busy server's log
+        if not self._lines_to_watch:  # most of a busy server's log
             ending = lines[-2 * LINES_OF_SILENCE :]  # may show that time passed in a hang
             lines = [line for line in lines[: -len(ending)] if _REQUEST not in line] + ending
         # Looking for a sign takes a pass over the text. So the frequent lines are taken out first,
         # and those that differ only in their digits count once.
-        rest = "\n".join([line for line in lines if _SPEC not in line and _THROUGHPUT not in line])
-        distinct = set(rest.encode("latin-1").translate(None, DIGITS).split(b"\n"))
-        rest = b"\n".join(distinct).decode("latin-1")
+        others = [line for line in lines if _METRICS_SIGN not in line and _THROUGHPUT not in line]
+        without_digits = "\n".join(others).encode("latin-1").translate(None, DIGITS)
+        rest = b"\n".join(set(without_digits.split(b"\n"))).decode("latin-1")
         shapes = [(sign, read) for sign, read in self._shapes if sign in rest]
-        troubled = any(sign in rest for sign in trouble.SIGNS)
+        has_trouble = any(sign in rest for sign in trouble.SIGNS)
         if not self._timeline.on_rocm:
             self._timeline.on_rocm = any(sign in rest for sign in _ROCM)
         for line in lines:
-            head, has_metrics, body = line.partition(_SPEC)
-            if has_metrics and head.endswith(_METRICS):
+            head, has_metrics, body = line.partition(_METRICS_SIGN)
+            if has_metrics and head.endswith(_BEFORE_METRICS_SIGN):
                 if "prompt: " not in head:  # a logged request may quote such a line
                     self._last_metrics = body
-                    server, _ = self.processes.heard(head)
+                    server, _ = self.processes.writer_of(head)
                     server.add_metrics(head, body)
             elif _THROUGHPUT in line:
                 self._read_throughput(line)
@@ -143,18 +143,18 @@ class _LogReader:
                     if sign in line and "prompt: " not in line and read(line):
                         break
                 else:
-                    if troubled or self._watching:
+                    if has_trouble or self._lines_to_watch:
                         self._read_other(line)
 
     def _is_cut(self, last_line: str) -> bool:
         """A last line without a line break is cut if it is only the start of the one before."""
-        body = last_line.partition(_SPEC)[2].translate(_WITHOUT_DIGITS)
+        body = last_line.partition(_METRICS_SIGN)[2].translate(_WITHOUT_DIGITS)
         before = self._last_metrics.translate(_WITHOUT_DIGITS)
         return bool(body) and body != before and before.startswith(body)
 
     def _read_other(self, line: str) -> None:
         ordinary = "INFO" in line and not mentions_error(line) and not mentions_shutdown(line)
-        if ordinary and not self._watching:
+        if ordinary and not self._lines_to_watch:
             return
         server = self._parent_of(line)
         if "startup complete" in line:
@@ -162,17 +162,17 @@ class _LogReader:
         server.trouble.add(line)
         if server.hangs.is_stalled:
             server.hangs.add_other(line)
-            self._watching = _LINES_AFTER_AN_ERROR
+            self._lines_to_watch = _LINES_AFTER_AN_ERROR
         if server.trouble.served:
-            self._watching = min(self._watching, _LINES_AFTER_AN_ERROR)
+            self._lines_to_watch = min(self._lines_to_watch, _LINES_AFTER_AN_ERROR)
         else:
             server.clues.read(line)
             if "AITER" in line and "INFO" not in line and "WARNING" not in line:
                 self._timeline.variables.update(_AITER.findall(line))
         if mentions_error(line):
-            self._watching = max(self._watching, _LINES_AFTER_AN_ERROR)
-        elif self._watching:
-            self._watching -= 1
+            self._lines_to_watch = max(self._lines_to_watch, _LINES_AFTER_AN_ERROR)
+        elif self._lines_to_watch:
+            self._lines_to_watch -= 1
 
     def _parent_of(self, line: str) -> ServerLog:
         return self.processes.parent_of(source_of(line[:300]))
@@ -190,14 +190,14 @@ class _LogReader:
         head, _, body = line.partition(_THROUGHPUT)
         tokens_per_second = _number(body[:20].partition("t")[0])
         if tokens_per_second is not None and "prompt: " not in head:
-            server, pid = self.processes.heard(head)
+            server, pid = self.processes.writer_of(head)
             _, names_engine, engine = head.rpartition("Engine ")
             stream = pid + engine[:3] if names_engine else pid  # as in "Engine 001"
             server.add_throughput(stream, tokens_per_second, "Running: 0" not in body)
             server.clues.read_throughput(head)
             server.hangs.add_window(stream, line, tokens_per_second)
             if not tokens_per_second and server.hangs.is_stalled:
-                self._watching = max(self._watching, _LINES_AFTER_AN_ERROR)
+                self._lines_to_watch = max(self._lines_to_watch, _LINES_AFTER_AN_ERROR)
 
     def _read_vllm_start(self, line: str) -> bool:
         arguments = _ARGUMENTS.search(line)
@@ -259,7 +259,7 @@ class _LogReader:
         return self._server(head.partition("slot ")[0].rstrip("0123456789. I"), LLAMA_CPP)
 
     def _server(self, head: str, program: str) -> ServerLog:
-        server = self.processes.heard(head)[0]
+        server = self.processes.writer_of(head)[0]
         server.program = program
         return server
 
@@ -268,7 +268,7 @@ class _LogReader:
         startup = read_startup(decode(line[at:].encode("latin-1")))
         server = self.processes.start(line[:at], startup, later)
         server.program = program
-        self._watching = _LINES_OF_A_START
+        self._lines_to_watch = _LINES_OF_A_START
 
     def nothing_found(self) -> SpecviewError:
         path = self._timeline.path

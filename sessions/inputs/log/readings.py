@@ -23,13 +23,15 @@ DIGITS = b"0123456789"
 _MAX_COUNT = 10**12
 _LONGEST_LINE = 1 << 14
 _ZEROED = bytes.maketrans(DIGITS, b"0" * 10)
-_ONLY_NUMBERS = bytes(byte if byte in DIGITS + b"." else 0x20 for byte in range(256))
+_NOT_OF_A_NUMBER = bytes(byte for byte in range(256) if byte not in DIGITS + b".")
+_ONLY_NUMBERS = bytes.maketrans(_NOT_OF_A_NUMBER, b" " * len(_NOT_OF_A_NUMBER))
 _WHOLE = rb":\s*(\d+)(?!\d|[,.]\d)"
 _WORD = rb"(?:\b|(?<=\d)|(?<=tokens)|(?<=/s))"  # lines of one field are joined without a comma
 _DECIMAL = rb"\s*[:=]\s*(\d+\.\d\d+|\d+\.?\d*(?=[,%]))"
 # vLLM prints rates to three decimals and lengths to two, so they are off by at most this much.
 _RATE_ROUNDING = 0.0005
 _LENGTH_ROUNDING = 0.0051
+_LARGEST_SGLANG_K = 64
 _ROUNDS_TO_TRUST_A_K = 20  # fewer drafts of mixed lengths too often average to a whole number
 
 
@@ -126,7 +128,7 @@ def draft_length_in(lines: Iterable[str]) -> float | None:
 
 def sglang_k(readings: Iterable[tuple[float, float]]) -> int | None:
     """The only k that fits every pair of accepted length and rate, or None."""
-    ks = set(range(1, 65))
+    ks = set(range(1, _LARGEST_SGLANG_K + 1))
     for length, rate in readings:
         ks = {k for k in ks if _fits_sglang_rate(k, length, rate)}
     return ks.pop() if len(ks) == 1 else None
@@ -159,14 +161,15 @@ def _layout_of(line: bytes) -> _LineLayout | None:
             return None
         return len(_numbers(line[: match.start(match.lastindex or 0)]))
 
+    def has_unit(count: re.Match[bytes]) -> bool:
+        return bool(_UNIT.match(line, count.end()))
+
     accepted = _ACCEPTED.search(line)
     drafted = _DRAFTED.search(line)
     rates = _RATES.search(line)
     length = _LENGTH.search(line)
     # Where one count has its unit and the other none, the line was cut inside a number.
-    if not (accepted and drafted) or (
-        bool(_UNIT.match(line, accepted.end())) != bool(_UNIT.match(line, drafted.end()))
-    ):
+    if not (accepted and drafted) or has_unit(accepted) != has_unit(drafted):
         accepted = drafted = None
     rate = weight = None
     if not accepted:
@@ -177,13 +180,13 @@ def _layout_of(line: bytes) -> _LineLayout | None:
     if k > MAX_K or not (accepted or length or rate or rates):
         return None
     return _LineLayout(
-        len(_numbers(line)),
-        place(accepted),
-        place(drafted),
-        place(_VERIFIED.search(line)),
-        place(_K.search(line)),
-        place(length),
-        range(first, first + k),
+        width=len(_numbers(line)),
+        accepted=place(accepted),
+        drafted=place(drafted),
+        verified=place(_VERIFIED.search(line)),
+        k=place(_K.search(line)),
+        length=place(length),
+        rates=range(first, first + k),
         running=bool(_RUNNING.search(line)),
         may_be_cut=not _WHOLE_LINE.search(line),
         rate=place(rate),
@@ -225,6 +228,7 @@ def _readings(
         return [reading._replace(rounds=by_length)]
     rates = [column(place) for place in layout.rates]
     gains: list[float] = list(map(sum, zip(*rates, strict=True)))  # accepted tokens a round
+    # A whole line's length is 1 more than the sum of its rates.
     if layout.may_be_cut and lengths and sum(lengths) - sum(gains) > 1.02 * len(lines):
         raise ValueError("the last positions are missing")
     rounds = _rounds_by_position(len(rates), drafted, accepted, gains, lengths)
@@ -234,7 +238,7 @@ def _readings(
     ends_in_zeros = k and k < len(rates) and not any(map(any, rates[k:]))
     if k and ends_in_zeros and trusted and _all_fit(k, drafted, accepted, gains):
         rates = rates[:k]
-        rounds = [offered / k for offered in drafted]
+        rounds = [line_drafted / k for line_drafted in drafted]
     accepted_at = tuple(round(sum(map(mul, position, rounds))) for position in rates)
     if max(gains) > len(rates) or max(accepted_at) > sum(rounds) + 1:
         raise ValueError("impossible rates")
@@ -244,8 +248,9 @@ def _readings(
 def _all_fit(k: int, drafted: list[float], accepted: list[float], gains: list[float]) -> bool:
     """Whether every draft can have had k tokens, within the rounding of the rates."""
     return all(
-        not offered % k and abs(taken * k - gain * offered) <= 0.00051 * k * offered
-        for offered, taken, gain in zip(drafted, accepted, gains, strict=True)
+        not line_drafted % k
+        and abs(line_accepted * k - gain * line_drafted) <= 0.00051 * k * line_drafted
+        for line_drafted, line_accepted, gain in zip(drafted, accepted, gains, strict=True)
     )
 
 
@@ -296,10 +301,10 @@ def _rounds_by_length(
     A length of 1 says nothing of the rounds, so those drafts are taken to be like the rest.
     """
     known_rounds = known_drafted = 0.0
-    for offered, taken, length in zip(drafted, accepted, lengths, strict=True):
-        if taken and length > 1:
-            known_rounds += taken / (length - 1)
-            known_drafted += offered
+    for line_drafted, line_accepted, length in zip(drafted, accepted, lengths, strict=True):
+        if line_accepted and length > 1:
+            known_rounds += line_accepted / (length - 1)
+            known_drafted += line_drafted
     if not known_rounds:
         return None
     return round(known_rounds * sum(drafted) / known_drafted)
@@ -316,17 +321,19 @@ def _rounds_by_position(
     lengths = lengths or [0.0] * len(gains)
     gain_rounding = _RATE_ROUNDING * k + 1e-9
     rounds = []
-    for offered, taken, gain, length in zip(drafted, accepted, gains, lengths, strict=True):
-        if not (taken and gain):  # nothing tells the drafts' length, so it is taken to be k
-            rounds.append(offered / k)
+    for line_drafted, line_accepted, gain, length in zip(
+        drafted, accepted, gains, lengths, strict=True
+    ):
+        if not (line_accepted and gain):  # nothing tells the drafts' length, so it is taken to be k
+            rounds.append(line_drafted / k)
             continue
-        gain_at_k = taken * k / offered
+        gain_at_k = line_accepted * k / line_drafted
         fits = (
             abs(gain_at_k - gain) <= gain_rounding
             or abs(gain_at_k + 1 - length) <= _LENGTH_ROUNDING
         )
-        if fits and offered % k == 0:
-            rounds.append(offered / k)
+        if fits and line_drafted % k == 0:
+            rounds.append(line_drafted / k)
         else:  # the drafts vary in length
-            rounds.append(min(max(taken / gain, offered / k), _MAX_COUNT))
+            rounds.append(min(max(line_accepted / gain, line_drafted / k), _MAX_COUNT))
     return rounds

@@ -121,7 +121,8 @@ class ServerLog:
         self._speeds = Speeds()
         # Metrics lines not yet read: head, body, and how many throughputs came before each.
         self._waiting: list[tuple[str, str, int]] = []
-        self._has_metrics = self._ended = False
+        self._has_metrics = False
+        self._ended = False
         self._launch: int | None = None
         self._segments: dict[tuple[int | None, str], int] = {}  # by k, and by what is known
         self._totals = _NOTHING_YET
@@ -172,7 +173,8 @@ class ServerLog:
                 return True
             if known == startup and not (self.engine_started or self.trouble.raised):
                 return True  # another API process of the same start
-        return bool(known and known.filled_from(startup) == known and self._merges(startup))
+        is_unchanged_restart = bool(known and known.filled_from(startup) == known)
+        return is_unchanged_restart and self._merges(startup)
 
     def finish(self, superseded: bool = False) -> None:
         """Writes out what is left. `superseded` means that another start follows.
@@ -184,12 +186,13 @@ class ServerLog:
         while self._waiting:
             self._read(1)
         if self._startup:
-            self._announce()
-        if any(self._speeds.tokens) and not self._has_metrics and self._drafting == Drafting():
+            self._launch_number()
+        has_no_drafter = not self._has_metrics and self._drafting == Drafting()
+        if has_no_drafter and any(self._speeds.tokens):
             counts = ev.Counts(self._timeline.t, self._segment(NO_DRAFTER, "speed"))
             self._timeline.add_window(counts, self._speeds, len(self._speeds.tokens))
         if not self._ended:
-            self._tell_trouble(superseded)
+            self._add_trouble(superseded)
         self._details |= self.clues.details
 
     @property
@@ -200,7 +203,7 @@ class ServerLog:
     def _drafting(self) -> Drafting:
         return self._startup.drafting if self._startup else Drafting()
 
-    def _tell_trouble(self, superseded: bool) -> None:
+    def _add_trouble(self, superseded: bool) -> None:
         t = self._timeline.t
         ending = self.trouble.ending(self._startup is not None, superseded, self.program == VLLM)
         for notice in self.trouble.take_notices():
@@ -209,7 +212,7 @@ class ServerLog:
             reason, notice = ending
             self._add_notice(notice)
             self._ended = True
-            self._timeline.events.append(ev.LaunchEnded(t, self._announce(), reason))
+            self._timeline.events.append(ev.LaunchEnded(t, self._launch_number(), reason))
             return
         hang = self.hangs.notice()
         # Before another start, a weak sign may only mean that this server's lines go on later.
@@ -218,7 +221,7 @@ class ServerLog:
             self.hangs = HangWatch()
 
     def _add_notice(self, notice: ev.Notice) -> None:
-        launch = self._announce()
+        launch = self._launch_number()
         self._timeline.events.append(replace(notice, t=self._timeline.t, launch=launch))
 
     def _merges(self, startup: Startup) -> bool:
@@ -235,7 +238,8 @@ class ServerLog:
         if self.program == LLAMA_CPP and not self._draft_length:
             latest = self._waiting[-_LAST_LINES_APART:]
             self._draft_length = draft_length_in(body for _, body, _ in latest)
-        lines, self._waiting = self._waiting[:count], self._waiting[count:]
+        lines = self._waiting[:count]
+        del self._waiting[:count]
         # In a JSON line, other fields follow the quote that closes the message.
         text = "\n".join([body.partition('"')[0] for _, body, _ in lines])
         for start, colour in _COLOURS.items():
@@ -317,8 +321,9 @@ class ServerLog:
         timeline = self._timeline
         key = (drafting.k, known)
         if key not in self._segments:
-            launch = self._announce()
-            number = self._segments[key] = timeline.number("segment")
+            launch = self._launch_number()
+            number = timeline.number("segment")
+            self._segments[key] = number
             model = self._startup.model if self._startup and self._name else None
             timeline.events.append(
                 ev.SegmentStarted(
@@ -327,12 +332,13 @@ class ServerLog:
             )
         return self._segments[key]
 
-    def _announce(self) -> int:
+    def _launch_number(self) -> int:
         """The launch's number. The first call adds the events that start it."""
         if self._launch is None:
             timeline = self._timeline
             startup = self._startup or Startup()
-            launch = self._launch = timeline.number("launch")
+            launch = timeline.number("launch")
+            self._launch = launch
             versions = {"vllm": startup.version} if startup.version else {}
             details = self._details = dict(startup.details) | timeline.variables
             if timeline.on_rocm:

@@ -42,8 +42,11 @@ class Speeds:
         counted = self._full_windows() if self._running else [True] * len(self.tokens)
         start = 0
         for end in [*ends[:-1], len(counted)]:
-            taken = [at for at in range(start, min(end, len(counted))) if counted[at]]
-            yield sum(self.tokens[at] for at in taken), sum(self._seconds[at] for at in taken)
+            span = range(start, min(end, len(counted)))
+            windows = [window for window in span if counted[window]]
+            tokens = sum(self.tokens[window] for window in windows)
+            seconds = sum(self._seconds[window] for window in windows)
+            yield tokens, seconds
             start = max(start, end)
 
     def _full_windows(self) -> Sequence[int]:

@@ -94,17 +94,13 @@ def read_startup(text: str) -> Startup:
         {name: value for name, value in options.items() if value},
     )
     version = _VERSION.search(rest)
-    details = {name: _value(name, rest) for name in _DETAILS}
-    return Startup(
-        _value("model_tag", rest) or _value("model", rest) or "",
-        drafting,
-        version[1] if version else "",
-        tuple(
-            (name, value.removeprefix("torch."))
-            for name, value in details.items()
-            if value and value not in _DEFAULTS
-        ),
-    )
+    details = []
+    for name in _DETAILS:
+        value = _value(name, rest)
+        if value and value not in _DEFAULTS:
+            details.append((name, value.removeprefix("torch.")))
+    model = _value("model_tag", rest) or _value("model", rest) or ""
+    return Startup(model, drafting, version[1] if version else "", tuple(details))
 
 
 def _sglang_startup(text: str) -> Startup:

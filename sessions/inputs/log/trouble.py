@@ -90,9 +90,12 @@ class TroubleLog:
         if self.served and not self._ended:
             self.serving()
         notices = list(self._slow_paths.values())
-        if cause := next(filter(self._request_faults.get, REQUEST_FAULTS), None):
-            detail = failures.quoted(plain(self._first_lines[cause]))
-            if (count := self._request_faults[cause]) > 1:
+        faults = [cause for cause in REQUEST_FAULTS if cause in self._request_faults]
+        if faults:
+            cause = faults[0]  # the later ones come with it
+            detail = failures.quoted(message_of(self._first_lines[cause]))
+            count = self._request_faults[cause]
+            if count > 1:
                 detail = f"The first of {count:,} such lines: {detail}"
             notices.append(request_fault_notice(cause, detail))
         if self._outlived:
@@ -110,7 +113,7 @@ class TroubleLog:
 
         `started` means that the log holds its arguments, and `superseded` that a start follows.
         """
-        lines = list(map(plain, self.lines))
+        lines = list(map(message_of, self.lines))
         text = "\n".join(lines)
         fatal = self._is_fatal()
         diagnosis = failures.diagnose(lines)
@@ -140,7 +143,7 @@ class TroubleLog:
         self._warnings += 1
         if self._warnings > _WARNINGS_READ:
             return
-        if notice := failures.slow_path(plain(line), 0):
+        if notice := failures.slow_path(message_of(line), 0):
             self._slow_paths.setdefault(notice.message, notice)
 
     def _is_fatal(self) -> bool:
@@ -148,11 +151,11 @@ class TroubleLog:
         return self._fatal
 
     def _first_error(self) -> str:
-        diagnosis = failures.diagnose(plain(line) for line in self.lines if "INFO" not in line)
+        diagnosis = failures.diagnose(message_of(line) for line in self.lines if "INFO" not in line)
         return diagnosis.evidence if diagnosis else "a traceback"
 
 
-def plain(line: str) -> str:
+def message_of(line: str) -> str:
     """The line's message as text, without JSON wrapping, colours or secrets."""
     line = decode(line[: failures.LONGEST_LINE].encode("latin-1"))
     if message := _IN_JSON.search(line):

@@ -1,75 +1,48 @@
 """Reads a file of prompts, in whatever format its content shows, and the bundled prompts.
 
-Start at `read_prompts`. A reader (the *_records.py files) cuts the file into records, and
-request.py makes a prompt of each, with messages.py and body.py. envelopes.py and the *_api.py
-files rewrite other APIs' requests. recorded.py takes the prompts out of a recording, and
-other_formats.py refuses the files that hold none.
+Start at `read_prompts`. text_formats.py picks a reader (the *_records.py files), which cuts the
+file into records, and request.py makes a prompt of each, with messages.py and body.py. envelopes.py
+and the *_api.py files rewrite other APIs' requests. recorded.py takes the prompts out of a
+recording, and other_formats.py refuses the files that hold none.
 """
 
 import itertools
 import json
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from specview.sessions.errors import SpecviewError
-from specview.sessions.inputs.prompts.json_records import each_prompt, is_json, json_records
-from specview.sessions.inputs.prompts.markdown_records import markdown_header, markdown_records
-from specview.sessions.inputs.prompts.other_formats import (
-    EXPORT,
-    refuse_drawn_table,
-    refuse_markup,
-    refuse_other_files,
-)
+from specview.sessions.inputs.prompts.json_records import each_prompt
+from specview.sessions.inputs.prompts.other_formats import refuse_other_files
 from specview.sessions.inputs.prompts.parquet_records import MAGIC, parquet_records
 from specview.sessions.inputs.prompts.recorded import requests_served, traffic_of
-from specview.sessions.inputs.prompts.records import FIELDS, BadRecord, Record, keyword
+from specview.sessions.inputs.prompts.records import BadRecord, Record, keyword
 from specview.sessions.inputs.prompts.request import prompt_in
 from specview.sessions.inputs.prompts.speed_bench import (
     FILL_THEM_IN,
     PLACEHOLDER_ROW,
     is_placeholder,
 )
-from specview.sessions.inputs.prompts.table_records import (
-    find_header,
-    lone_column,
-    refuse_unnamed_columns,
-    table_records,
-)
+from specview.sessions.inputs.prompts.text_formats import Warn, suffix_of, text_records, unfenced
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Prompt
 from specview.sessions.store.reader import RecordingReader, is_recording
-from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import plural
 from specview.sessions.text.files import TextFile, decode_exactly, read_bytes
-from specview.sessions.text.json_values import json_values
 
 MAX_BYTES = 1 << 30  # the whole of ShareGPT is 670 MB
 MAX_PROMPTS = 1_000_000
-_LINES_SAMPLED = 20
 _NOTES_SHOWN = 12
 _EMPTY = "no text from the user"
-_FILLED_LINE = re.compile(r"[^\s\ufeff][^\n]*")
 _NAME_THE_ENCODING = (
     "Save it as UTF-8, or name its encoding: --encoding cp1252 for a file from Excel in a Western "
     "language, and otherwise gbk, shift_jis, cp1251 or the like."
 )
-_YAML_OPENING = re.compile(
-    rf"""(?:\s*+\#.*+)*+\s*+  # comments
-    (?: %YAML | ---\s*\n
-      | -\ .*\n\s*-\  # a list
-      | (?:-\s+)?(?:[a-z_]+:\ .*\n\s*(?:-\s+)?)*?  # fields, up to one that holds prompts
-        (?:{"|".join(FIELDS)}|prompts|questions):\s
-      | [\w-]+:\ *\n\s*?(?:-\s|\ +[\w-]+:\s)  # a key above a list or more keys
-    )""",
-    re.X,
-)
-_LABELLED_PROSE = re.compile(r"\s*(?:question|problem|instruction|text): +[^\s|>\"'\[]")
 
-Warn = Callable[[str], None]
+_Notes = dict[str, list[int]]  # each note on what is not sent, with the lines that it applies to
 
 
 def read_prompts(
@@ -100,8 +73,8 @@ def read_prompts(
         if is_parquet:
             records: Iterable[Record] = parquet_records(content, MAX_BYTES)
         else:
-            text = _unfenced(_text_of(path, content, encoding))
-            records = _records(text, field, warnings.append, _suffix(path))
+            text = unfenced(_text_of(path, content, encoding))
+            records = text_records(text, field, warnings.append, suffix_of(path))
         prompts, notes = _prompts_in(records, field)
     except BadRecord as bad:
         where = f", {unit} {bad.line}" if bad.line else ""
@@ -109,35 +82,10 @@ def read_prompts(
     except json.JSONDecodeError as error:
         next_step = "Fix or remove that entry. If the file is cut short, copy it again."
         raise SpecviewError(f"{path}, line {error.lineno}: {error.msg}.", next_step) from None
-    empty = notes.pop(_EMPTY, [])
-    if placeholders := notes.pop(PLACEHOLDER_ROW, []):
-        if not prompts:
-            raise SpecviewError(f"Each record of {path} has {PLACEHOLDER_ROW}.", FILL_THEM_IN)
-        count = plural(len(placeholders), "record")
-        warnings.append(
-            f"skipped {count} with {PLACEHOLDER_ROW}, first on {unit} {placeholders[0]}. "
-            f"{FILL_THEM_IN}"
-        )
     if not prompts:
-        if not is_parquet and not text.strip():
-            cause = "it is empty"
-        elif empty:
-            cause = f"{unit} {empty[0]} has no text from the user"
-        else:
-            cause = "it has no entries"
-        raise SpecviewError(
-            f"{path} holds no prompts: {cause}.", "Put one prompt on each line, or use --prompt."
-        )
-    if empty:
-        count = plural(len(empty), "record")
-        warnings.append(f"skipped {count} with no text from the user, first on {unit} {empty[0]}.")
-    for note, lines in itertools.islice(notes.items(), _NOTES_SHOWN):
-        warnings.append(
-            f"{note} ({plural(len(set(lines)), 'record')}, first on {unit} {lines[0]})."
-        )
-    if len(notes) > _NOTES_SHOWN:
-        warnings.append(f"{plural(len(notes) - _NOTES_SHOWN, 'more field')} went unsent too.")
-    for warning in warnings:
+        is_blank = not is_parquet and not text.strip()
+        raise _no_prompts(path, notes, unit, is_blank)
+    for warning in [*warnings, *_notes_in_words(notes, unit)]:
         warn(f"{path}: {warning}")
     return prompts
 
@@ -188,12 +136,10 @@ def recorded_prompts(
     return traffic.prompts
 
 
-def _prompts_in(
-    records: Iterable[Record], field: str | None
-) -> tuple[list[Prompt], dict[str, list[int]]]:
-    """The prompts, and each note on what is not sent with the lines that it applies to."""
+def _prompts_in(records: Iterable[Record], field: str | None) -> tuple[list[Prompt], _Notes]:
+    """The records' prompts, and the notes on what is not sent."""
     prompts: list[Prompt] = []
-    notes: dict[str, list[int]] = defaultdict(list)
+    notes: _Notes = defaultdict(list)
     spellings: dict[str, str] = {}  # the first spelling of each category
     singles = itertools.chain.from_iterable(each_prompt(record, field) for record in records)
     for count, record in enumerate(singles, 1):
@@ -217,89 +163,37 @@ def _prompts_in(
     return prompts, notes
 
 
+def _no_prompts(path: Path, notes: _Notes, unit: str, is_blank: bool) -> SpecviewError:
+    if PLACEHOLDER_ROW in notes:
+        return SpecviewError(f"Each record of {path} has {PLACEHOLDER_ROW}.", FILL_THEM_IN)
+    if is_blank:
+        cause = "it is empty"
+    elif _EMPTY in notes:
+        cause = f"{unit} {notes[_EMPTY][0]} has {_EMPTY}"
+    else:
+        cause = "it has no entries"
+    return SpecviewError(
+        f"{path} holds no prompts: {cause}.", "Put one prompt on each line, or use --prompt."
+    )
+
+
+def _notes_in_words(notes: _Notes, unit: str) -> Iterator[str]:
+    """The records that were skipped, and then what is not sent of the others."""
+    unsent = dict(notes)
+    if lines := unsent.pop(PLACEHOLDER_ROW, None):
+        count = plural(len(lines), "record")
+        yield f"skipped {count} with {PLACEHOLDER_ROW}, first on {unit} {lines[0]}. {FILL_THEM_IN}"
+    if lines := unsent.pop(_EMPTY, None):
+        count = plural(len(lines), "record")
+        yield f"skipped {count} with {_EMPTY}, first on {unit} {lines[0]}."
+    for note, lines in itertools.islice(unsent.items(), _NOTES_SHOWN):
+        count = plural(len(set(lines)), "record")
+        yield f"{note} ({count}, first on {unit} {lines[0]})."
+    if len(unsent) > _NOTES_SHOWN:
+        yield f"{plural(len(unsent) - _NOTES_SHOWN, 'more field')} went unsent too."
+
+
 def _text_of(path: Path, content: bytes, encoding: str | None) -> str:
     refuse_other_files(path, content)
     text = decode_exactly(path, content, encoding, _NAME_THE_ENCODING)
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-
-
-def _unfenced(text: str) -> str:
-    """The text without the Markdown fence that a file pasted from a chat has around it."""
-    opening = re.match(r"\s*```\w*(?=\n)", text)
-    if not (opening and text.rstrip().endswith("\n```")):
-        return text
-    return "\n" * opening[0].count("\n") + text[opening.end() :].rstrip().removesuffix("```")
-
-
-def _suffix(path: Path) -> str:
-    """The file's extension, which settles what the content cannot, such as one column or text."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _is_yaml(text: str, suffix: str) -> bool:
-    if suffix in (".yaml", ".yml"):
-        return True
-    if suffix in (".csv", ".tsv") or _LABELLED_PROSE.match(text):  # as in "question: Why?"
-        return False
-    return bool(_YAML_OPENING.match(text[:10_000]))
-
-
-def _records(text: str, field: str | None, warn: Warn, suffix: str) -> Iterable[Record]:
-    """Tells the format of the text, and cuts it into records."""
-    zero = text.find("\0")
-    if zero >= 0:
-        next_step = f"{EXPORT} If it is UTF-16 text, pass --encoding utf-16-le."
-        raise BadRecord(text.count("\n", 0, zero) + 1, "a NUL byte, so this is not text", next_step)
-    first_lines = list(itertools.islice(_filled_lines(text), _LINES_SAMPLED))
-    if not first_lines:
-        return ()
-    looks_like_json = is_json(text, [content for _, content in first_lines])
-    if not looks_like_json and _is_yaml(text, suffix):
-        from specview.sessions.inputs.prompts.yaml_records import yaml_values  # slow to import
-
-        return json_records(yaml_values(text), field)
-    above_dashes = None if looks_like_json else markdown_header(first_lines)
-    if above_dashes:
-        _warn_of_title(above_dashes.line, first_lines, warn)
-        return markdown_records(_filled_lines(text), above_dashes)
-    # A quoted header over quoted cells is also a row of JSON strings, and is a table.
-    quoted = first_lines[0].value.startswith('"')
-    header = None
-    if quoted or not looks_like_json:
-        header = find_header(text, first_lines, field)
-    if header:
-        refuse_drawn_table(first_lines, header.line)
-        _warn_of_title(header.line, first_lines, warn)
-        return table_records(text, header)
-    if looks_like_json:
-        return json_records(json_values(text), field)
-    refuse_markup(text, first_lines, suffix)
-    if field:
-        cause = f"this is plain text, with no field or column named {field!r}"
-        raise BadRecord(first_lines[0].line, cause, "Leave out --prompt-field.")
-    refuse_unnamed_columns(text, first_lines)
-    first = first_lines[0].value
-    if suffix in (".csv", ".tsv"):
-        warn(
-            f"no header names a column of prompts, so each whole row is one, starting with "
-            f"`{one_line(first, 40)}`. If that is a header, name its column with --prompt-field."
-        )
-        return lone_column(text)
-    if len(first_lines) > 1 and re.fullmatch(r"[a-z]+(_[a-z]+)+", first):
-        warn(f"took `{first}` for a prompt. If it is a header, pass --prompt-field {first}.")
-    return _filled_lines(text)
-
-
-def _warn_of_title(header_line: int, first_lines: list[Record], warn: Warn) -> None:
-    if header_line > first_lines[0].line:
-        warn(f"took line {header_line} for the header, and skipped the lines above it.")
-
-
-def _filled_lines(text: str) -> Iterator[Record]:
-    """The lines that are not blank, each with its number."""
-    line = 1
-    counted_to = 0
-    for match in _FILLED_LINE.finditer(text):
-        line += text.count("\n", counted_to, match.start())
-        counted_to = match.start()
-        yield Record(line, match[0].rstrip())

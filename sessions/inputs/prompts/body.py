@@ -97,7 +97,8 @@ def body_in(fields: Mapping[str, Any]) -> tuple[Json, list[str]]:
             if key.endswith("_tokens") and _THOUSANDS_POINT.fullmatch(str(value)):
                 raise ValueError("a count that reads two ways")
             if name in _GUIDED:
-                key, value = "structured_outputs", {name.removeprefix("guided_"): value}
+                key = "structured_outputs"
+                value = {name.removeprefix("guided_"): value}
             body[key] = _converted(value, BODY_FIELDS[key])
         except KeyError:
             others.append(name)
@@ -133,16 +134,16 @@ def without(prompt: Prompt, keys: Iterable[str]) -> Prompt:
     return replace(prompt, body=body)
 
 
-def with_sampling(prompts: list[Prompt], usual: Sampling) -> tuple[list[Prompt], Sampling]:
+def with_sampling(prompts: list[Prompt], default: Sampling) -> tuple[list[Prompt], Sampling]:
     """The prompts, each with its sampling filled in, and the sampling that labels them all.
 
     Where they differ, the label is the highest temperature, so that none passes for greedy.
     """
-    samplings = [prompt.sampling(usual) for prompt in prompts]
-    if all(sampling == usual for sampling in samplings):
-        return prompts, usual
+    samplings = [prompt.sampling(default) for prompt in prompts]
+    if all(sampling == default for sampling in samplings):
+        return prompts, default
     hottest = max(samplings, key=lambda sampling: sampling.temperature)
-    return [replace(prompt, body=asdict(usual) | prompt.body) for prompt in prompts], hottest
+    return [replace(prompt, body=asdict(default) | prompt.body) for prompt in prompts], hottest
 
 
 def _converted(value: Any, kind: Any) -> Any:

@@ -31,7 +31,8 @@ def _anthropic_batch_entry(fields: Json) -> Json | None:
 
 
 def _responses_request(fields: Json) -> Json | None:
-    for request in (*(_opened(fields, key) for key in _ENVELOPES), fields):
+    enveloped = [_opened(fields, key) for key in _ENVELOPES]
+    for request in [*enveloped, fields]:
         if request and is_responses_request(request, fields.get("url")):
             return request
     return None

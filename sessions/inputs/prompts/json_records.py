@@ -84,16 +84,14 @@ def _unwrapped(value: Any, field: str | None, *, alone: bool) -> list[Any]:
         rows = _columns(fields, field) if alone else None
         return rows or [value]
     lists = {name: item for name, item in fields.items() if isinstance(item, list)}
-    if (
-        "columns" in lists
-        and "data" in lists
-        and all(isinstance(row, list) for row in lists["data"])
-    ):
-        names = list(map(str, lists["columns"]))  # pandas' "split"
+    # pandas' "split" form has the columns' names, and a list for each row.
+    is_split = "columns" in lists and "data" in lists
+    if is_split and _all_lists(lists["data"]):
+        names = list(map(str, lists["columns"]))
         return [dict(zip(names, row, strict=False)) for row in lists["data"]]
     for name, items in lists.items():
-        if name == "rows":  # as the hub's viewer gives them
-            items = [row.get("row", row) if isinstance(row, dict) else row for row in items]
+        if name == "rows":
+            items = list(map(_without_row_wrapper, items))
         if items and _has_prompt(items[0], field):
             return items
         if name in ("prompts", "questions"):
@@ -104,16 +102,28 @@ def _unwrapped(value: Any, field: str | None, *, alone: bool) -> list[Any]:
     return [value]
 
 
+def _all_lists(values: list[Any]) -> bool:
+    return all(isinstance(value, list) for value in values)
+
+
+def _without_row_wrapper(entry: Any) -> Any:
+    """The hub's viewer gives each row as {"row": ...}."""
+    return entry.get("row", entry) if isinstance(entry, dict) else entry
+
+
 def _columns(fields: dict[str, Any], field: str | None) -> list[dict[str, Any]] | None:
     """The rows of an object that has a list for each column or, from pandas, one by row number."""
     holder, name = prompt_field(fields, field) or ({}, "")
     column = holder.get(name) if holder is fields else None
     if isinstance(column, dict) and column and all(key.isdigit() for key in column):
-        cells = {key: item for key, item in fields.items() if isinstance(item, dict)}
-        return [{key: cells[key].get(row) for key in cells} for row in column]
+        columns = {key: item for key, item in fields.items() if isinstance(item, dict)}
+        rows = []
+        for row_number in column:
+            rows.append({key: cells.get(row_number) for key, cells in columns.items()})
+        return rows
     if not isinstance(column, list) or not column or any(map(is_message, column)):
         return None
-    of_lists = all(isinstance(cell, list) for cell in column)
+    of_lists = _all_lists(column)
     beside = [item for key, item in fields.items() if key != name and key not in _LISTS]
     if name in TURN_FIELDS:
         is_column = of_lists
@@ -130,10 +140,13 @@ def _rows(fields: dict[str, Any], count: int, name: str) -> list[dict[str, Any]]
     def is_column(key: str, item: Any) -> bool:
         if not isinstance(item, list) or len(item) != count:
             return False
-        return key == name or key not in _LISTS or all(isinstance(cell, list) for cell in item)
+        return key == name or key not in _LISTS or _all_lists(item)
 
     columns = {key: item for key, item in fields.items() if is_column(key, item)}
-    return [fields | {key: columns[key][row] for key in columns} for row in range(count)]
+    rows = []
+    for index in range(count):
+        rows.append(fields | {key: cells[index] for key, cells in columns.items()})
+    return rows
 
 
 def _has_prompt(value: Any, field: str | None) -> bool:

@@ -61,7 +61,9 @@ def messages_in(line: int, value: Any, what: str, note: Note) -> list[Message]:
     if isinstance(value, str):
         return [Message("user", checked_text(line, value))]
     if isinstance(value, list) and all(map(is_message, value)):
-        turns = [chat_turn for turn in value for chat_turn in as_chat_turns(by_name(turn))]
+        turns = []
+        for turn in value:
+            turns += as_chat_turns(by_name(turn))
         return _conversation(line, turns, note)
     if isinstance(value, list) and _is_turn(value[0]):
         if len(value) > 1:
@@ -80,14 +82,17 @@ def checked_text(line: int, text: str) -> str:
 def content_of(line: int, content: Any) -> str:
     """A message's content as one text. It may be given as a list of parts."""
     parts = content if isinstance(content, list) else [content or ""]
-    texts = [part.get("text") if isinstance(part, dict) else part for part in parts]
-    if not all(isinstance(text, str) for text in texts):
-        raise BadRecord(
-            line,
-            "a message holds something other than text, such as an image",
-            "specview sends text only: remove that entry.",
-        )
-    return checked_text(line, "\n".join(map(str, texts)))
+    texts = []
+    for part in parts:
+        text = part.get("text") if isinstance(part, dict) else part
+        if not isinstance(text, str):
+            raise BadRecord(
+                line,
+                "a message holds something other than text, such as an image",
+                "specview sends text only: remove that entry.",
+            )
+        texts.append(text)
+    return checked_text(line, "\n".join(texts))
 
 
 def _is_turn(value: Any) -> bool:

@@ -32,11 +32,12 @@ class Traffic:
         count = f"{len(self.prompts):,} of {plural(total, 'recorded request')} can be sent again."
         if self.unread:
             count += f" With --limit, {self.unread:,} more went unread."
-        return [
-            count,
-            *(f"Left out {plural(n, 'request')} that {why}." for why, n in self.left_out.items()),
-            *(f"For {plural(n, 'request')}, {how}." for how, n in self.changed.items()),
-        ]
+        notes = [count]
+        for cause, requests in self.left_out.items():
+            notes.append(f"Left out {plural(requests, 'request')} that {cause}.")
+        for change, requests in self.changed.items():
+            notes.append(f"For {plural(requests, 'request')}, {change}.")
+        return notes
 
 
 def requests_served(session: Session) -> list[Request]:

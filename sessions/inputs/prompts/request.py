@@ -88,7 +88,8 @@ def _prompt_in_fields(line: int, value: dict[str, Any], field: str | None, note:
         category = " ".join(checked_text(line, str(label)).split()) or None
     body, others = body_in(rest)
     for other in others:
-        if not _OF_NO_EFFECT.fullmatch(other) and (other, rest.get(other)) != ("n", 1):
+        asks_for_one_answer = other == "n" and rest.get("n") == 1
+        if not (_OF_NO_EFFECT.fullmatch(other) or asks_for_one_answer):
             note(f"`{one_line(other, 60)}` is not sent")
     return Prompt(tuple(messages), category, body, ids)
 

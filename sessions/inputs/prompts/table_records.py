@@ -43,7 +43,9 @@ class TableHeader(NamedTuple):
 def find_header(text: str, first_lines: list[Record], field: str | None) -> TableHeader | None:
     """The header, or None if the text is no table. One with no column of prompts is an error."""
     wanted = {field_name(field)} if field else set(FIELDS)
-    headers = [header for line in first_lines[: TITLE_LINES + 1] for header in _headers(line)]
+    headers: list[TableHeader] = []
+    for line in first_lines[: TITLE_LINES + 1]:
+        headers += _headers(line)
     for header in headers:
         named = wanted.intersection(map(field_name, header.names))
         prose = header.spaced and any(" " in name or name.endswith(".") for name in header.names)
@@ -75,18 +77,20 @@ def _has_no_header(text: str, first_lines: list[Record]) -> bool:
         rows = _sample(text, TableHeader(first_lines[0].line - 1, separator, [], False))
         if len(rows) < 2 or len(set(map(len, rows))) > 1:
             continue
-        if any("\n" in cell for row in rows for cell in row):
+        cells = list(itertools.chain.from_iterable(rows))
+        if any("\n" in cell for cell in cells):
             return True
         if len(rows[0]) > 1 and _has_real_columns(rows, separator, first_lines):
             # A file of bare numbers is left alone.
-            return not all(_ID.fullmatch(cell) for row in rows for cell in row)
+            return not all(map(_ID.fullmatch, cells))
     return False
 
 
 def _has_real_columns(rows: list[list[str]], separator: str, first_lines: list[Record]) -> bool:
     """Tells a table from prose that happens to have as many separators on each line."""
     columns = list(zip(*rows, strict=True))
-    if any(separator in cell for row in rows for cell in row):  # so that cell was quoted
+    cells = itertools.chain.from_iterable(rows)
+    if any(separator in cell for cell in cells):  # so that cell was quoted
         return True
     if separator == "\t":
         if all(columns[0]):  # the tabs are no indentation
@@ -156,9 +160,14 @@ def _rows(text: str, header: TableHeader) -> Iterator[tuple[int, list[str]]]:
     lines = enumerate((match[0] for match in _LINE.finditer(text)), 1)
     for line, first in itertools.islice(lines, header.line, None):
         row = _cells(line, first, (later for _, later in lines), header.separator)
-        cells = [cell if "\n" in cell else cell.strip() for cell in row]
+        cells = list(map(_trimmed, row))
         if any(cells):
             yield line, cells
+
+
+def _trimmed(cell: str) -> str:
+    """The cell without its padding. One of several lines keeps its indentation."""
+    return cell if "\n" in cell else cell.strip()
 
 
 def _cells(line: int, first: str, later: Iterable[str], separator: str) -> list[str]:

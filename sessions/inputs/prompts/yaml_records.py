@@ -66,7 +66,8 @@ def _checked_size(node: yaml.Node, text: str, sizes: dict[int, int]) -> int:
         size += len(node.value)
     elif isinstance(node, yaml.MappingNode):
         _refuse_repeated_keys(node)
-        size += sum(_checked_size(part, text, sizes) for pair in node.value for part in pair)
+        for key, value in node.value:
+            size += _checked_size(key, text, sizes) + _checked_size(value, text, sizes)
     else:
         size += sum(_checked_size(item, text, sizes) for item in node.value)
     sizes[id(node)] = size
