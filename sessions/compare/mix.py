@@ -98,6 +98,15 @@ class MixRow(NamedTuple):
     shares: tuple[float, float]  # of the old and of the new file's tokens
     like_for_like: LikeForLike | None
 
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "by": self.split,
+            "group": self.label,
+            "old_share": self.shares[0],
+            "new_share": self.shares[1],
+            "like_for_like": self.like_for_like.as_data() if self.like_for_like else None,
+        }
+
 
 class _WeightedLength(NamedTuple):
     """One file's accepted length at a given mix."""
@@ -146,9 +155,9 @@ class TrafficMix:
                 return False
         old = _request_shares(self._old)
         new = _request_shares(self._new)
-        groups = old.keys() | new.keys()
+        in_either = old.keys() | new.keys()
         # A request that moves counts twice: where it left, and where it arrived.
-        moved = sum(abs(old.get(group, 0) - new.get(group, 0)) for group in groups) / 2
+        moved = sum(abs(old.get(group, 0) - new.get(group, 0)) for group in in_either) / 2
         return moved > _SAME_MIX
 
     @property
@@ -178,23 +187,14 @@ class TrafficMix:
         return rows
 
     def as_data(self) -> dict[str, Any]:
-        groups = [
-            {
-                "by": row.split,
-                "group": row.label,
-                "old_share": row.shares[0],
-                "new_share": row.shares[1],
-                "like_for_like": row.like_for_like.as_data() if row.like_for_like else None,
-            }
-            for row in self.rows()
-        ]
+        """The verdict and its figures, as JSON data."""
         return {
             "verdict": self.verdict,
             "change": self.change,
             "from_mix": self.from_mix,
             "like_for_like": self.like_for_like.as_data() if self.like_for_like else None,
             "coverage": self.coverage,
-            "groups": groups,
+            "groups": [row.as_data() for row in self.rows()],
         }
 
     def _row_groups(self) -> Iterator[tuple[str, str, list[TrafficGroup]]]:
