@@ -5,9 +5,12 @@ import codecs
 import math
 import re
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from specview.sessions.model.settings import RequestRate
-from specview.sessions.speed.latency import METRICS, Limit
+
+if TYPE_CHECKING:
+    from specview.sessions.speed.latency import Limit
 
 MAX_CONTEXT = 1_100_000
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([kKmM]?)", re.ASCII)
@@ -140,8 +143,10 @@ def contexts(typed: str) -> list[int]:
     return sorted(lengths)
 
 
-def slo(typed: str) -> list[Limit]:
+def slo(typed: str) -> "list[Limit]":
     """Parses latency limits, as in ttft.p99=500ms,tpot.p50=20ms."""
+    from specview.sessions.speed.latency import METRICS, Limit  # only a sweep needs it
+
     limits = []
     for part in typed.split(","):
         match = _LIMIT.fullmatch(part.strip().lower())

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from specview.sessions.python_api import Results
 
 __all__ = ["load"]
+__version__ = "0.1.0"  # pyproject.toml reads it here; asking the installed metadata is slow
 
 
 def load(path: str | PathLike[str]) -> "Results":

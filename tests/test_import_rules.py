@@ -103,6 +103,7 @@ NOT_FOR_A_FIRST_FRAME = {
     "torch",
     "markdown_it",
     "tomllib",
+    "importlib.metadata",
     "specview.sessions.whatif",
     "specview.sessions.report.document",
     "specview.inspector.screens.breakdown",
@@ -130,7 +131,7 @@ def test_the_first_frame_of_a_run_waits_for_no_findings_or_speedups(tmp_path):
     argv = ["run", fake.model, "--vllm", fake.vllm, "--method", "ngram", "-k", "3"]
     loaded = modules_at_the_first_frame(tmp_path, *argv, env=fake.env)
     assert "specview.inspector.screens.watching.live" in loaded
-    judges = {"specview.sessions.findings", "specview.sessions.speed.measurement"}
+    judges = {"specview.sessions.findings", "specview.sessions.speed.decision"}
     assert not loaded & (NOT_FOR_A_FIRST_FRAME | judges)
 
 

@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import functools
 import hashlib
-import importlib.metadata
 import os
 import shutil
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from specview.engine.vllm import probe
 from specview.engine.vllm.probe.messages import PACKAGE
+from specview.sessions import __version__
 from specview.sessions.errors import SpecviewError, UsageError
 
 _ENTRY_POINTS = f"[vllm.general_plugins]\n{PACKAGE} = {PACKAGE}.plugin:install\n"
@@ -27,7 +27,7 @@ def _sources() -> dict[str, bytes]:
 def release() -> str:
     """Returns the version with a digest of the probe's code, which tells two builds apart."""
     digest = hashlib.sha256(b"".join(_sources().values())).hexdigest()
-    return f"{importlib.metadata.version('specview').partition('+')[0]}+{digest[:8]}"
+    return f"{__version__}+{digest[:8]}"
 
 
 def prepare(name: str) -> Path:

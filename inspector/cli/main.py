@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from specview.inspector.cli.imports import collector_paused
+from specview.sessions import __version__
 from specview.sessions.errors import INTERRUPTED, SpecviewError, UsageError
 
 COMMANDS = {
@@ -128,9 +129,7 @@ def _run(argv: Sequence[str]) -> int:
     with collector_paused():
         args = parse(argv)
     if args.version:
-        from importlib.metadata import version
-
-        print("specview", version("specview"))
+        print("specview", __version__)
         return 0
     with collector_paused():
         command = _module_of(args.command or "start")

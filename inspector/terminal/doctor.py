@@ -2,7 +2,6 @@
 
 import platform
 from dataclasses import asdict
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -12,6 +11,7 @@ from specview.engine.doctor.rules import problems, what_works
 from specview.engine.machine.gpus.gpu import gibibytes
 from specview.engine.vllm.installation import Installation
 from specview.inspector.terminal.streams import print_document
+from specview.sessions import __version__
 from specview.sessions.report.document import (
     Block,
     Callout,
@@ -111,7 +111,7 @@ def as_json(facts: MachineFacts) -> dict[str, Any]:
     for gpu in gpus:
         del gpu["uuid"]
     return {
-        "specview": version("specview"),
+        "specview": __version__,
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "vllm": msgspec.to_builtins(facts.vllm),

@@ -9,6 +9,7 @@ from typing import get_args
 
 import msgspec
 
+from specview.sessions import __version__
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import AnyEvent, Event, RequestStarted
 from specview.sessions.store.sharing import Restorer
@@ -36,10 +37,8 @@ class RecordingHeader(msgspec.Struct, frozen=True):
 
     @classmethod
     def now(cls, *, redacted: bool = False) -> "RecordingHeader":
-        from importlib.metadata import version  # slow to import, and only writers need it
-
         created = datetime.now(UTC).isoformat(timespec="seconds")
-        return cls(FORMAT, VERSION, created, version("specview"), redacted)
+        return cls(FORMAT, VERSION, created, __version__, redacted)
 
 
 class _Tagged(msgspec.Struct):

@@ -8,7 +8,7 @@ import time
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from http.client import responses as status_phrases
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -33,6 +33,7 @@ CHAT = "/v1/chat/completions"
 _MAX_ERROR_BYTES = 1 << 16
 _MAX_LINE_BYTES = 16 << 20  # the first chunk lists the prompt's token ids
 _QUOTED_LENGTH = 2000
+_STATUS_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _DECODE_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 Reply = TypeVar("Reply")
@@ -181,7 +182,7 @@ class Client:
             words = _message_of(self.decode(content, _CompletionReply).error or words)
         is_web_page = words.lstrip().startswith("<")
         detail = "" if is_web_page else self._quoted(words)
-        message = f"{self.name} answered {status} {status_phrases.get(status, '')} for {path}."
+        message = f"{self.name} answered {status} {_STATUS_PHRASES.get(status, '')} for {path}."
         if (status >= 500 and status != 501) or status == 429:  # 501 lasts: a feature is off
             raise Unavailable(message, "Check that the server is up, and read its log.", detail)
         refusal = Refused(message, self._next_step(response), detail)
