@@ -11,7 +11,7 @@ from specview.engine.live.source import EngineOptions, Source
 from specview.engine.live.steering import ScheduledChange, Steering
 from specview.sessions.inputs.prompts import bundled_prompts
 from specview.sessions.inputs.prompts.body import with_sampling
-from specview.sessions.inputs.prompts.recorded import is_from_client, traffic_of
+from specview.sessions.inputs.prompts.recorded import is_from_client, traffic_of, why_left_out
 from specview.sessions.model import events as ev
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
@@ -21,7 +21,7 @@ from specview.sessions.text.figures import plural
 
 # A measurement that is started from a live run reuses that run's most recent requests.
 _REQUESTS_MEASURED = 64  # `sweep --prompts RECORDING` takes them all
-_REQUESTS_READ_BACK = 256  # how many to search; all of a long run's would not fit in memory
+_REQUESTS_READ_BACK = 256  # how many to search for those that can be sent again
 _BUNDLED_MEASURED = 8  # used when the run has no request that can be sent again
 
 
@@ -146,16 +146,17 @@ class Conductor:
     def workload(self) -> Workload:
         """What to measure: our own prompts as they would be asked now, and others' as they ran."""
         concurrency = self.plan.options.concurrency if self.plan.options else 1
+        wanted = max(_REQUESTS_MEASURED, concurrency)
         requests = self.session.requests
-        read_back = max(_REQUESTS_READ_BACK, concurrency)
         external = [number for number in requests if requests[number].outline.external]
-        traffic = traffic_of(self.session, [requests[number] for number in external[-read_back:]])
+        newest = self._newest_requests(external[-max(_REQUESTS_READ_BACK, concurrency) :], wanted)
+        traffic = traffic_of(self.session, newest)
         distinct_own = dict.fromkeys(self.asked.values())
         reusable = [*map(self._with_token_limit, distinct_own), *traffic.prompts]
 
         if reusable:
-            prompts = reusable[-max(_REQUESTS_MEASURED, concurrency) :]
-            total = len(reusable) + len(external[:-read_back])
+            prompts = reusable[-wanted:]
+            total = len(reusable) + len(external) - len(newest)
             if len(prompts) < total:
                 name = f"the last {len(prompts)} of this run's {total:,} requests"
             else:
@@ -167,6 +168,22 @@ class Conductor:
             ]
             name = f"{len(prompts)} bundled prompts, since no request can be sent again"
         return Workload(*with_sampling(prompts, self.sampling), name, traffic.notes[1:])
+
+    def _newest_requests(self, numbers: Sequence[int], wanted: int) -> list[Request]:
+        """The fewest of the last requests among which `wanted` can be sent again.
+
+        No more are taken, since the screen waits while an agent's long prompts are read back.
+        """
+        newest = []
+        sendable = 0
+        for number in reversed(numbers):
+            request = self.session.requests[number]
+            newest.append(request)
+            if why_left_out(request) is None:
+                sendable += 1
+                if sendable == wanted:
+                    break
+        return newest[::-1]
 
     def stop(self) -> None:
         """Gives up a start in progress; else stops the answers."""

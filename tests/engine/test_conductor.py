@@ -8,6 +8,7 @@ from specview.engine.live.source import Source
 from specview.engine.live.steering import ScheduledChange
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model import events as ev
+from specview.sessions.model.request import Request
 from specview.sessions.model.settings import Drafting, Prompt
 
 EAGLE = Drafting("eagle3", "e", 3)
@@ -108,3 +109,23 @@ def test_a_measurement_takes_other_clients_requests_and_names_those_that_it_cann
     assert (mine.text, mine.max_tokens, mine.sampling(sampling).temperature) == ("Mine", 5, 0)
     assert (theirs.ids, theirs.max_tokens, sampling.temperature) == ((7,), 900, 0.5)
     assert name == "this run's 2 requests" and "LoRA" in notes[0]
+
+
+def test_a_measurement_reads_back_only_the_requests_that_it_sends(monkeypatch):
+    conductor = started()
+    for number in range(1, 201):
+        lacks = ("LoRA",) if number in (5, 190) else ()
+        conductor.feed.emit(
+            ev.RequestStarted(number, number, external=True, prompt_ids=(number,), lacks=lacks)
+        )
+    conductor.pump()
+    read_back = []
+    monkeypatch.setattr(
+        Request, "prompt_ids", property(lambda self: read_back.append(self.id) or (self.id,))
+    )
+    prompts, _, name, notes = conductor.workload()
+    sent = [number for number in range(136, 201) if number != 190]
+    assert [prompt.ids for prompt in prompts] == [(number,) for number in sent]
+    assert read_back == sent
+    assert name == "the last 64 of this run's 199 requests"
+    assert notes == ["Left out 1 request that the recording holds without LoRA."]

@@ -96,7 +96,7 @@ def traffic_of(
         if limit and taken[category] >= limit:
             traffic.unread += 1
             continue
-        if cause := _why_left_out(request):
+        if cause := why_left_out(request):
             traffic.left_out[cause] += 1
             continue
         prompt, changes = _as_prompt(session, request, model)
@@ -110,7 +110,8 @@ def traffic_of(
     return traffic
 
 
-def _why_left_out(request: Request) -> str | None:
+def why_left_out(request: Request) -> str | None:
+    """Why the request cannot be sent again, or None if it can."""
     if request.outline.totals_only:
         return "--sample or --max-size kept without text, so recorded arrivals lack them too"
     if lacks := request.outline.lacks:
