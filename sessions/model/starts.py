@@ -154,6 +154,11 @@ class RequestStarts:
         stored = self._stored(request)
         return replace(stored.prompt, messages=(), body=self._body(stored))
 
+    def builds_on(self, request: int) -> int | None:
+        """The earlier request that has its first ids, if it was stored that way."""
+        earlier, count = _shared_ids(self._stored(request))
+        return earlier if count else None
+
     def id_count(self, request: int) -> int:
         return self._id_counts[self.place(request)]
 

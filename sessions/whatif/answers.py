@@ -3,9 +3,10 @@
 Token ids are held as strings, one character each: Python searches and compares those in C.
 """
 
+import struct
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from specview.sessions.inputs.prompts.recorded import launch_of, requests_served
@@ -27,8 +28,8 @@ def no_progress(what: str, share: float) -> None:
     pass
 
 
-def as_string(ids: Iterable[int]) -> str:
-    return "".join(map(chr, ids))
+def as_string(ids: Sequence[int]) -> str:
+    return struct.pack(f"<{len(ids)}I", *ids).decode("utf-32-le", "surrogatepass")
 
 
 def _fits_a_vocabulary(request: Request, answer_ids: list[int]) -> bool:

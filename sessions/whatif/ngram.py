@@ -1,11 +1,13 @@
 """N-gram drafting: find the text's last few tokens earlier in it, and copy what followed."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from specview.sessions.whatif.answers import UNKNOWN_TOKEN, RecordedAnswer
 from specview.sessions.whatif.guesses import Guesses
-from specview.sessions.whatif.text_index import TextIndex, index_of
+from specview.sessions.whatif.prompt_index import PromptIndex
+from specview.sessions.whatif.text_index import TextIndex
 
 Match = tuple[int, int]  # its length, and where its earlier occurrence ends
 NO_MATCH = (0, 0)
@@ -44,15 +46,20 @@ class Ngram:
         drafts = self.copied_drafts(answer, max(ks)).drafts()
         return dict.fromkeys(ks, Guesses(answer.tokens, drafts))
 
-    def search_ahead(self, answer: RecordedAnswer, k: int) -> None:
-        """Searches the answer's text now, and keeps the drafts until they are asked for."""
-        self._searched_ahead[answer] = self._search(answer, k)
+    def search_ahead(self, index: TextIndex, k: int) -> None:
+        """Searches an answer's text now, and keeps the drafts until they are asked for."""
+        self._searched_ahead[index.answer] = self._search(index, k)
 
     def copied_drafts(self, answer: RecordedAnswer, k: int) -> CopiedDrafts:
-        return self._searched_ahead.pop(answer, None) or self._search(answer, k)
+        if answer in self._searched_ahead:
+            return self._searched_ahead.pop(answer)
+        return self._search(TextIndex(answer, self._prompt_index), k)
 
-    def _search(self, answer: RecordedAnswer, k: int) -> CopiedDrafts:
-        index = index_of(answer)
+    @cached_property
+    def _prompt_index(self) -> PromptIndex:
+        return PromptIndex()
+
+    def _search(self, index: TextIndex, k: int) -> CopiedDrafts:
         text, start = index.text, index.answer_start
         matches = self._matches(index)
         drafts = []
@@ -67,7 +74,7 @@ class Ngram:
 
     def _matches(self, index: TextIndex) -> list[Match]:
         """For each place in the answer, the best match of the tokens before it."""
-        matches = [NO_MATCH] * len(index.answer)
+        matches = [NO_MATCH] * len(index.answer.tokens)
         for length in self._indexed_lengths:
             for place, end in enumerate(index.earlier_ends(length, self.latest)):
                 if end:

@@ -21,6 +21,7 @@ from specview.sessions.whatif.ngram import Ngram
 from specview.sessions.whatif.sample import RecordedRounds, TextSample
 from specview.sessions.whatif.settings import DrafterFamily
 from specview.sessions.whatif.suffix import Suffix
+from specview.sessions.whatif.text_index import TextIndex
 
 SAMPLED = (
     "Some answers were sampled. A drafter that does not itself sample has these figures in "
@@ -116,10 +117,10 @@ class FamilyReplay:
         for k in ks:
             self._segments[k] = segment_for(replace(family.drafting, k=k), answers.model, sampling)
 
-    def search_ahead(self, answer: RecordedAnswer) -> None:
-        """Lets a drafter that copies search the answer's prompt before `add`, in any order."""
-        if isinstance(self._guesser, Ngram | Suffix) and answer.request.id in self._spans:
-            self._guesser.search_ahead(answer, self.widest_k)
+    def search_ahead(self, index: TextIndex) -> None:
+        """Lets a drafter that copies search an answer's text before `add`, in any order."""
+        if isinstance(self._guesser, Ngram | Suffix):
+            self._guesser.search_ahead(index, self.widest_k)
 
     def add(self, answer: RecordedAnswer) -> None:
         request = answer.request.id

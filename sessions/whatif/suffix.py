@@ -12,6 +12,7 @@ from specview.sessions.whatif.answers import RecordedAnswer, as_string
 from specview.sessions.whatif.guesses import Guesses
 from specview.sessions.whatif.ngram import CopiedDrafts, Ngram
 from specview.sessions.whatif.suffix_corpus import Key, Occurrence, SuffixCorpus
+from specview.sessions.whatif.text_index import TextIndex
 
 DEPTH = 24
 MEMORY_TOKENS = 1 << 20
@@ -75,9 +76,9 @@ class Suffix:
             guesses[k] = next(same, None) or Guesses(answer.tokens, drafts[k])
         return guesses
 
-    def search_ahead(self, answer: RecordedAnswer, k: int) -> None:
-        """Searches the answer's own text now. Only that part does not depend on the order."""
-        self._own_text.search_ahead(answer, k)
+    def search_ahead(self, index: TextIndex, k: int) -> None:
+        """Searches an answer's own text now. Only that part does not depend on the order."""
+        self._own_text.search_ahead(index, k)
 
     def hear(self, answer: RecordedAnswer) -> None:
         """Takes an answer that needs no drafts, since later ones may copy from it."""
