@@ -401,7 +401,9 @@ class Sweep(threading.Thread):
         )
 
     def _activity_detail(self, part: float | None) -> str:
-        stage = self.session.stage
+        launch = self.session.launch
+        # Until the new launch is recorded, the stage is still that of the one that has ended.
+        stage = None if launch and launch.ended else self.session.stage
         if self._activity == "starting" and stage and stage.stage != "start":
             if stage.fraction is None:
                 return stage.stage

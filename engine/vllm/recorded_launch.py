@@ -51,7 +51,7 @@ class RecordedLaunch:
         for_clients = [name for name in not_given if name in FOR_CLIENTS]
         if for_clients:
             yield (
-                f"A trial goes without the recorded {_listed(for_clients)}. "
+                f"Each launch goes without the recorded {_listed(for_clients)}. "
                 "Put that back when you deploy."
             )
         left = [name for name in not_given if name not in FOR_CLIENTS]

@@ -44,7 +44,9 @@ def race_next(
         return []
     purpose = "time those marked ★ against no drafter in clean launches"
     blocks: list[Block] = [Heading("Next", purpose), ShellCommand(command)]
-    if lacks := what_command_lacks(ranking.table.answers.launch, live):
+    if lacks := what_command_lacks(
+        ranking.table.answers.launch, live, names_the_file=bool(prompts)
+    ):
         blocks.append(Sentence(lacks, "quiet"))
     if prompts and session and _repeats_a_capture(session):
         blocks.append(Sentence(_NAME_THE_CAPTURE))

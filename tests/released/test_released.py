@@ -81,3 +81,41 @@ def test_a_stored_sweep_with_a_plan_gives_its_speed_ups_and_losses(capsys):
     measured = {"mtp": 0.8944, "eagle3": 1.0729}
     assert {row["method"]: row["speedup"] for row in rows} == pytest.approx(measured, abs=1e-4)
     assert {row["losses"]["largest"] for row in rows} == {"round_cost"}
+
+
+def test_a_stored_capture_counts_the_requests_that_it_kept_without_text(capsys):
+    report = stored_report("capture.jsonl.gz", capsys)
+    (setting,) = report["settings"]
+    assert (setting["rounds"], setting["drafted"], setting["accepted"]) == (269, 807, 65)
+    assert [request["kind"] for request in report["requests"]] == ["text"] * 8
+
+
+def test_a_stored_capture_gives_a_sweep_its_server_requests_and_load(capsys):
+    assert main(["sweep", str(HERE / "fixtures" / "capture.jsonl.gz"), "--dry-run", "--json"]) == 0
+    plan = json.loads(capsys.readouterr().out)
+    assert (plan["current"]["method"], plan["current"]["k"]) == ("ngram", 3)
+    assert len(plan["prompts"]) == 7 and plan["settings"][0]["concurrency"] == 4
+    assert "--max-model-len 1024 --max-num-seqs 4" in plan["launches"][0]["command"]
+
+
+def test_a_stored_race_on_vllm_keeps_its_ranking_and_the_drafter_put_in_use(capsys):
+    report = stored_report("race-in-a-container.jsonl.gz", capsys)
+    rounds = [("eagle3", 151), ("dspark", 169), ("dflash", 177), ("ngram", 279)]
+    assert [(row["method"], row["rounds"]) for row in report["race"]] == rounds
+    assert (report["settings"][-1]["method"], report["settings"][-1]["accepted"]) == ("dspark", 25)
+
+
+def test_the_sweep_after_a_race_asks_only_for_what_the_file_cannot_give(capsys):
+    assert main(["report", str(HERE / "fixtures" / "race-in-a-container.jsonl.gz")]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "ran in a container" in printed and "also had" not in printed
+
+
+def test_a_stored_sweep_of_a_capture_keeps_its_audit_and_what_ran_then(capsys):
+    name = "audited-sweep-of-a-capture.jsonl.gz"
+    (decision,) = stored_report(name, capsys)["decisions"]
+    assert decision["against_current"]["current"]["method"] == "ngram"
+    assert decision["against_current"]["speedup"] == pytest.approx(0.74, abs=0.01)
+    assert main(["report", str(HERE / "fixtures" / name)]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "only 82 tokens" in printed and "same output as the baseline (4 answers)" in printed
