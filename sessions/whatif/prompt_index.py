@@ -20,6 +20,13 @@ class PromptIndex:
     def __init__(self) -> None:
         self._clear()
 
+    def _clear(self) -> None:
+        self.text = ""
+        self.ids_seen: set[int] = set()  # those of the prompt, and some that are gone from it
+        self._ids = array("Q")
+        self._newest_end = array("I", [0]) * _SLOTS  # by slot; 0 where there is none
+        self._earlier_end = array("I", [0, 0])  # by end; the first pair ends at 2
+
     def move_to(self, ids: "array[int]") -> None:
         """Makes this the index of that prompt."""
         shared = _shared_length(self._ids, ids)
@@ -46,13 +53,6 @@ class PromptIndex:
                 ends.append(end)
                 end = self._earlier_end[end]
         return sorted(ends)
-
-    def _clear(self) -> None:
-        self.text = ""
-        self.ids_seen: set[int] = set()  # those of the prompt, and some that are gone from it
-        self._ids = array("Q")
-        self._newest_end = array("I", [0]) * _SLOTS  # by slot; 0 where there is none
-        self._earlier_end = array("I", [0, 0])  # by end; the first pair ends at 2
 
 
 def _slots_of(ids: Iterable[int]) -> list[int]:
