@@ -32,21 +32,24 @@ _OPTIONAL_HOOK_POINTS = ("live_k", "worker_extension", "scheduler_class")
 
 def problems(facts: MachineFacts) -> list[Problem]:
     """Every problem on this machine, starting with those that would stop a launch."""
-    found = [facts.no_vllm] if facts.no_vllm else []
+    all_problems = []
+    if facts.no_vllm:
+        all_problems.append(facts.no_vllm)
     if facts.vllm:
-        found += _installation_problems(facts.vllm, facts.on_rocm)
-        found += _release_problems(facts.vllm)
+        all_problems += _installation_problems(facts.vllm, facts.on_rocm)
+        all_problems += _release_problems(facts.vllm)
     if facts.on_rocm:
-        found += _rocm_problems(facts)
-    found += _gpu_problems(facts)
+        all_problems += _rocm_problems(facts)
+    all_problems += _gpu_problems(facts)
     pids = " ".join(str(engine.pid) for engine in facts.engines if engine.leftover)
     if pids:
         message = f"vLLM engine processes have outlived their server, and keep its memory: {pids}."
-        found.append(Problem(message, f"If they are yours, run `kill {pids}`."))
-    return sorted(found, key=lambda problem: not problem.certain)
+        all_problems.append(Problem(message, f"If they are yours, run `kill {pids}`."))
+    return sorted(all_problems, key=lambda problem: not problem.certain)
 
 
 def what_works(facts: MachineFacts) -> list[str]:
+    """A line for each way in which specview can be used on this machine."""
     works = []
     blocked = any(problem.certain for problem in problems(facts))
     if facts.vllm and facts.visible_gpus and not blocked:
@@ -84,7 +87,7 @@ def _installation_problems(vllm: Installation, on_rocm: bool) -> Iterator[Proble
 
 def _release_problems(vllm: Installation) -> Iterator[Problem]:
     version = parse_version(vllm.version or "")
-    known = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+    known_releases = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
     missing = [
         name
         for name, present in (vllm.hook_points or {}).items()
@@ -94,11 +97,11 @@ def _release_problems(vllm: Installation) -> Iterator[Problem]:
         yield Problem(
             f"This vLLM lacks hook points that the probe needs ({', '.join(missing)}), "
             "so rejected text may not show.",
-            f"Use a release from {known}. `specview attach` needs no probe.",
+            f"Use a release from {known_releases}. `specview attach` needs no probe.",
         )
     elif version and not OLDEST <= version <= NEWEST:
         yield Problem(
-            f"vLLM {vllm.version} is outside the releases that specview knows ({known}).",
+            f"vLLM {vllm.version} is outside the releases that specview knows ({known_releases}).",
             "The probe is still tried, and counters stand in if it fails.",
         )
 
@@ -118,7 +121,7 @@ def _gpu_problems(facts: MachineFacts) -> Iterator[Problem]:
         yield Problem(
             f"No GPU that specview can identify is left visible by {settings}.",
             f"Unset that, or use numbers from 0 to {len(facts.gpus) - 1}.",
-            certain="MIG-" not in settings,
+            certain="MIG-" not in settings,  # the tools' lists have no MIG slices
         )
     elif vllm and vllm.torch_gpus == 0 and (vllm.hip or not facts.on_rocm):
         yield Problem(
@@ -156,11 +159,12 @@ def _access_problems(facts: MachineFacts) -> Iterator[Problem]:
     elif unusable:
         group_ids = sorted({file.group for file in unusable})
         groups = " ".join(f"--group-add {group}" for group in group_ids)
+        can_reach_a_gpu = kfd[0].usable and any(file.usable for file in render)
         yield Problem(
             f"This user cannot read and write {', '.join(file.path for file in unusable)}.",
             f"Run `sudo usermod -aG video,render $USER` and log in again. In Docker, add {groups}; "
             "in rootless podman, --group-add keep-groups.",
-            certain=not (kfd[0].usable and any(file.usable for file in render)),
+            certain=not can_reach_a_gpu,
         )
 
 
@@ -189,10 +193,11 @@ def _variable_problems(facts: MachineFacts) -> Iterator[Problem]:
 
 def _gfx_target_problems(facts: MachineFacts) -> Iterator[Problem]:
     amd = facts.of_vendor("amd")
+    first_gfx = amd[0].gfx if amd else None
     used = sorted({gpu.gfx for gpu in facts.visible_gpus if gpu.gfx})
-    if amd and amd[0].gfx and used and used != [amd[0].gfx]:
+    if first_gfx and any(gfx != first_gfx for gfx in used):
         yield Problem(
-            f"vLLM picks its kernels for the first GPU ({amd[0].gfx}) whatever is visible, "
+            f"vLLM picks its kernels for the first GPU ({first_gfx}) whatever is visible, "
             f"and the visible GPUs are {', '.join(used)}.",
             "Set HIP_VISIBLE_DEVICES to GPUs of one kind. If that is not the first GPU's kind, "
             "give a container only their /dev/dri/renderD* files.",
@@ -215,7 +220,8 @@ def _gfx_target_problems(facts: MachineFacts) -> Iterator[Problem]:
 def _torch_build_problems(vllm: Installation) -> Iterator[Problem]:
     if vllm.hip:
         return
-    message = f"vLLM's torch {vllm.torch} is a {'CUDA' if vllm.cuda else 'CPU'} build, not ROCm."
+    build = "CUDA" if vllm.cuda else "CPU"
+    message = f"vLLM's torch {vllm.torch} is a {build} build, not ROCm."
     if not (vllm.python or "").startswith("3.12."):
         message += (
             f" ROCm wheels are for Python 3.12 only; on {vllm.python} the installer takes another."

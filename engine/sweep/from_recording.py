@@ -11,7 +11,7 @@ from specview.sessions.inputs.prompts.recorded import launch_of, requests_served
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Launch, Session
 from specview.sessions.model.settings import Drafting, LoadLevel, Setting
-from specview.sessions.speed.results import contests
+from specview.sessions.speed.results import contests, rows_of
 from specview.sessions.whatif.answers import answers_of
 from specview.sessions.whatif.race import race_ranking
 from specview.sessions.whatif.table import what_if
@@ -21,6 +21,8 @@ _ANSWERS_REPLAYED = 100  # enough to choose rivals by, and quick even with an ag
 
 @dataclass
 class RecordedSweep:
+    """The server, loads and settings that `specview sweep FILE` takes from its file."""
+
     launch: Launch
     server: RecordedLaunch  # as much of that launch as may be taken
     loads: list[LoadLevel]
@@ -47,7 +49,10 @@ class RecordedSweep:
         return self.harmless(setting.drafting for setting in settings)
 
     def harmless(self, draftings: Iterable[Drafting]) -> list[Drafting]:
-        """Those that draft, as far as they may be launched. The rest is named in the notes."""
+        """Returns the distinct drafters, each cut to what a file may launch.
+
+        What is cut off is added to `server.left`, so that the user is told of it.
+        """
         taken = []
         for recorded in draftings:
             drafting, left = harmless_drafting(recorded)
@@ -58,8 +63,8 @@ class RecordedSweep:
 
 
 def recorded_sweep(session: Session) -> RecordedSweep:
-    """The session must have a launch."""
-    settings = [row.setting for contest in contests(session) for row in contest.rows]
+    """Reads an earlier sweep or a capture of traffic. The session must have a launch."""
+    settings = [row.setting for row in rows_of(contests(session))]
     if settings and all(launch.started.kind == "measure" for launch in session.launches.values()):
         return _earlier_sweep(session, settings)
     requests = requests_served(session)
@@ -75,7 +80,11 @@ def recorded_sweep(session: Session) -> RecordedSweep:
 
 
 def _captured_launch(session: Session, requests: Sequence[Request]) -> Launch:
-    """A server of the user's as it ran last, or one of specview's as the user first started it."""
+    """Returns the launch to imitate.
+
+    For a server of the user's, that is how it ran last. For one that specview launched, it is how
+    the user first started it, before any change of setting.
+    """
     launches = list(session.launches.values())
     newest = launches[-1]
     for request in reversed(requests):
@@ -92,9 +101,12 @@ def usual_concurrency(requests: Iterable[Request], end: float) -> int:
     """How many requests were in flight, as the average request saw it. Idle time does not count."""
     changes = []
     for request in requests:
-        changes += [(request.outline.t, 1), (request.ended.t if request.ended else end, -1)]
+        ended = request.ended.t if request.ended else end
+        changes += [(request.outline.t, 1), (ended, -1)]
     in_flight = 0
-    before = request_seconds = weighted = 0.0
+    before = 0.0
+    request_seconds = 0.0
+    weighted = 0.0  # each second of a request, times the number in flight during it
     for t, change in sorted(changes):
         request_seconds += in_flight * (t - before)
         weighted += in_flight**2 * (t - before)
@@ -110,12 +122,18 @@ def _earlier_sweep(session: Session, settings: Sequence[Setting]) -> RecordedSwe
     for segment in session.segments.values():
         if launch := session.launch_of(segment):
             launches[segment.started.variant] = launch
-    first = launches.get(None) or next(iter((launches or session.launches).values()))
     variants = {name: recorded_launch(launch) for name, launch in launches.items()}
+    if None in launches:  # it also ran with no variant
+        first = launches[None]
+        server = recorded_launch(first)
+    else:
+        candidates = [*launches.values(), *session.launches.values()]
+        first = candidates[0]
+        server = _shared_by(first, variants.values())
     earlier = RecordedSweep(
         first,
-        recorded_launch(first) if None in variants else _shared_by(first, variants.values()),
-        list(dict.fromkeys(setting.load for setting in settings)),
+        server,
+        loads=list(dict.fromkeys(setting.load for setting in settings)),
         settings=list(dict.fromkeys(setting.rival for setting in settings)),
         variants=variants,
     )
@@ -130,17 +148,17 @@ def _earlier_sweep(session: Session, settings: Sequence[Setting]) -> RecordedSwe
 
 
 def _shared_by(launch: Launch, variants: Iterable[RecordedLaunch]) -> RecordedLaunch:
-    """The launch before any variant changed it."""
-    first = recorded_launch(launch)
+    """Returns the launch with only the flags and variables that all the variants have."""
+    shared = recorded_launch(launch)
     for variant in variants:
         others = list(variant.arguments)
-        first.arguments = VllmArguments(flag for flag in first.arguments if flag in others)
-        first.variables = {
+        shared.arguments = VllmArguments(flag for flag in shared.arguments if flag in others)
+        shared.variables = {
             name: value
-            for name, value in first.variables.items()
+            for name, value in shared.variables.items()
             if variant.variables.get(name) == value
         }
-    return first
+    return shared
 
 
 def promising_rivals(session: Session, capture: RecordedSweep) -> list[Drafting]:

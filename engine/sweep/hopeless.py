@@ -13,6 +13,7 @@ from specview.sessions.whatif.settings import match_lengths, ngram_families, suf
 
 HOPELESS = 1.02  # tokens a round: even a free drafter would then gain less than two starts differ
 
+# The sweep's state is worked out anew after every pass, and a what-if is too slow to repeat.
 _known = WeakKeyDictionary[Session, dict[tuple[Setting, frozenset[int]], bool]]()
 
 
@@ -36,13 +37,7 @@ def _tokens_a_round(session: Session, drafting: Drafting, segments: set[int]) ->
     prefixes = METHODS[drafting.method].option_prefixes
     if not all(key.startswith(prefixes) for key in drafting.options):
         return None
-    longest: dict[int, Request] = {}  # each prompt is repeated, and cut short in the warm-up
-    for request in session.requests.values():
-        if segments.intersection(request.segments):
-            key = hash(request.packed_prompt_ids.tobytes())
-            if key not in longest or request.tokens > longest[key].tokens:
-                longest[key] = request
-    recorded = answers_of(session, requests=list(longest.values()))
+    recorded = answers_of(session, requests=_longest_answers(session, segments))
     if recorded.left_out or not recorded.answers:
         return None
     family = suffix_family(session, recorded.launch)
@@ -54,4 +49,17 @@ def _tokens_a_round(session: Session, drafting: Drafting, segments: set[int]) ->
     for answer in recorded.answers:
         replay.add(answer)
     [row] = replay.rows()
-    return None if set(row.doubts) - {SAMPLED, OVERLAPPED} else row.per_round
+    if any(doubt not in (SAMPLED, OVERLAPPED) for doubt in row.doubts):
+        return None
+    return row.per_round
+
+
+def _longest_answers(session: Session, segments: set[int]) -> list[Request]:
+    """One request for each prompt. A sweep repeats its prompts, and cuts the warm-up's short."""
+    longest: dict[int, Request] = {}
+    for request in session.requests.values():
+        if segments.intersection(request.segments):
+            prompt = hash(request.packed_prompt_ids.tobytes())
+            if prompt not in longest or request.tokens > longest[prompt].tokens:
+                longest[prompt] = request
+    return list(longest.values())

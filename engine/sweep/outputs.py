@@ -29,7 +29,10 @@ def check_outputs(
     answers: Sequence[Request],
     between_steps: Callable[[], None] = lambda: None,
 ) -> list[Audited | OutputCheck]:
-    """`baseline` holds segment ids. The source must be idle. `between_steps` may raise to stop."""
+    """Audits the answers, and compares each greedy one with the baseline's to the same prompt.
+
+    `baseline` holds segment ids. The source must be idle. `between_steps` may raise to stop.
+    """
     answers = [answer for answer in answers if answer.segments]
     if not answers:
         return []
@@ -38,8 +41,8 @@ def check_outputs(
     events: list[Audited | OutputCheck] = [audited]
     for answer in answers:
         reference = expected.pop(_asked(answer), None)  # a prompt that fills a batch counts once
-        usual = session.segments[answer.segments[-1]].started.sampling or Sampling()
-        is_greedy = answer.prompt.sampling(usual).temperature == 0
+        sampling_of_run = session.segments[answer.segments[-1]].started.sampling or Sampling()
+        is_greedy = answer.prompt.sampling(sampling_of_run).temperature == 0
         if is_greedy and reference and reference.token_ids and answer.token_ids:
             between_steps()
             events.append(replace(_compare(source, reference, answer), near_tie=near_tie))
@@ -57,10 +60,12 @@ def _audit(
     segment = session.segments[answers[-1].segments[-1]]
     selection = AnswerSelection(session, sorted(answer.id for answer in answers), _TOKENS_AUDITED)
     audit = AuditRun(source, selection, least_near_tie(session.launch_of(segment)))
-    plain = AnswerSelection(session, [request.id for request in references], _TOKENS_AUDITED)
+    baseline_answers = AnswerSelection(
+        session, [request.id for request in references], _TOKENS_AUDITED
+    )
     failure = ""
     try:
-        for answer in islice(plain, _BASELINE_ANSWERS_SCORED):
+        for answer in islice(baseline_answers, _BASELINE_ANSWERS_SCORED):
             between_steps()
             audit.learn_from_baseline(answer)
         audit.run(lambda tokens: between_steps())
@@ -70,8 +75,9 @@ def _audit(
     if failure and not result.faults:
         verdict = Audited(source.feed.now(), segment.id, "undecided", result.tokens, failure)
     else:
-        reason = result.reason
-        verdict = Audited(source.feed.now(), segment.id, result.verdict, result.tokens, reason)
+        verdict = Audited(
+            source.feed.now(), segment.id, result.verdict, result.tokens, result.reason
+        )
     return verdict, result.near_tie
 
 
@@ -83,7 +89,7 @@ def _compare(source: Source, reference: Request, answer: Request) -> OutputCheck
     margin = None
     if expected != actual:
         shared = min(len(expected), len(actual))
-        index = next((at for at in range(shared) if expected[at] != actual[at]), shared)
+        index = next((i for i in range(shared) if expected[i] != actual[i]), shared)
         texts = (kept_text(reference, index, index + 1), kept_text(answer, index, index + 1))
         if index < shared and answer.prompt_ids:
             before = [*answer.prompt_ids, *actual[:index]]
@@ -106,13 +112,15 @@ def _margin(source: Source, before: list[int], expected: int, actual: int) -> fl
 def _whole_answers(session: Session, segments: Collection[int]) -> dict[Prompt, Request]:
     """Returns the last timed pass's answers. A warm-up or an interrupted pass stops early."""
     answers: dict[Prompt, Request] = {}
-    timed_until = max(trial.t for number in segments for trial in session.segments[number].trials)
+    trial_times: list[float] = []
+    for number in segments:
+        trial_times += [trial.t for trial in session.segments[number].trials]
+    timed_until = max(trial_times)
     for request in session.requests.values():
-        ended = request.ended
-        ran_in = request.segments
-        if not (ended and ended.t <= timed_until and ran_in and ran_in[-1] in segments):
+        if not request.segments or request.segments[-1] not in segments:
             continue
-        if ended.reason in ("stop", "length"):
+        ended = request.ended
+        if ended and ended.t <= timed_until and ended.reason in ("stop", "length"):
             answers[_asked(request)] = request
     return answers
 

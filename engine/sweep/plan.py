@@ -22,7 +22,8 @@ from specview.sessions.model.settings import (
     Setting,
 )
 from specview.sessions.speed.latency import Limit
-from specview.sessions.speed.names import options_that_tell
+from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.names import SettingNames
 from specview.sessions.store.redact import (
     command_without_secrets,
     drafting_without_secrets,
@@ -49,7 +50,7 @@ class Variant:
 class SweepPlan:
     """The options of a sweep, and the settings, launches and names that follow from them."""
 
-    options: EngineOptions  # its drafting gives way to each setting's
+    options: EngineOptions  # each setting's drafting replaces the one in here
     draftings: Sequence[Drafting]  # each with its k, and without the baseline
     concurrencies: Sequence[int]
     prompts: Sequence[Prompt]
@@ -61,7 +62,7 @@ class SweepPlan:
     check_output: bool = False
     request_rates: Sequence[RequestRate] = ()
     contexts: Sequence[int] = ()
-    named: Sequence[Variant] = ()  # in place of `options` and `draftings` as they are
+    named: Sequence[Variant] = ()  # if any, these are swept in place of `options` and `draftings`
     slo: Sequence[Limit] = ()
     relaunches: bool = False  # whether a close decision may add to `launches`
     current: Setting | None = None  # what the user runs today, at no load
@@ -105,7 +106,7 @@ class SweepPlan:
         return workloads
 
     def workload_of(self, setting: Setting) -> str | None:
-        """None for a setting of a variant that the plan no longer has."""
+        """Returns the setting's workload, or None if the plan no longer has its variant."""
         return self.workloads.get(setting.given_variant)
 
     @property
@@ -139,13 +140,10 @@ class SweepPlan:
 
     @cached_property
     def launched(self) -> dict[Setting, list[Setting]]:
-        """The settings of each launch."""
+        """The settings that each launch serves. Running servers need no launch."""
         if self.servers:
             return {}
-        launches: dict[Setting, list[Setting]] = {}
-        for setting in self.settings:
-            launches.setdefault(self.launch_of(setting), []).append(setting)
-        return launches
+        return grouped(self.settings, self.launch_of)
 
     def launch_of(self, setting: Setting) -> Setting:
         """Returns a key for the launch. Only the client knows the load, so all loads share it."""
@@ -153,6 +151,7 @@ class SweepPlan:
         return Setting(setting.model, setting.drafting, LoadLevel(), variant)
 
     def options_for(self, setting: Setting) -> EngineOptions:
+        """Returns the options of the clean launch that times a setting."""
         drafting = setting.drafting
         return replace(
             self.variants[setting.given_variant].options,
@@ -172,59 +171,22 @@ class SweepPlan:
             replace(options, kind="measure", drafting=setting.drafting)
         )
 
-    def ks_of(self, setting: Setting) -> list[int]:
-        """Returns the ks that are planned for the setting's drafter."""
-        return sorted({other.k or 0 for other in self.settings if other.family == setting.family})
-
     def launch_command(self, setting: Setting) -> str | None:
         if self.servers or not self.backend.serves:
             return None
         return self.backend.deploy_command(self.options_for(setting))
 
+    @cached_property
+    def _names(self) -> SettingNames:
+        return SettingNames(self.settings)
+
     def name(self, setting: Setting) -> str:
         """Returns the shortest name that tells a setting from the plan's others."""
-        return self.rival_name(setting) + self.at(setting.load)
+        return self._names.name(setting)
 
     def rival_name(self, setting: Setting) -> str:
         """Returns the name that tells a setting from the others at its load."""
-        drafting = setting.drafting
-        variant = setting.variant
-        if self.servers:
-            return str(variant)
-        name = "baseline" if setting.is_baseline else f"{self.method_name(drafting)} k={drafting.k}"
-        name += options_that_tell(setting, self.settings)
-        return f"{name} ({variant})" if variant else name
-
-    def family_name(self, setting: Setting) -> str:
-        """Returns the drafter's display name, without k."""
-        if self.servers or setting.is_baseline:
-            return self.rival_name(setting)
-        name = self.method_name(setting.drafting)
-        return f"{name} ({setting.variant})" if setting.variant else name
-
-    def method_name(self, drafting: Drafting) -> str:
-        """Returns the method, with the drafter too if the plan has several for that method."""
-        drafters = set()
-        for variant in self.variants.values():
-            for other in variant.draftings:
-                if other.method == drafting.method:
-                    drafters.add(other.drafter)
-        if len(drafters) < 2 or not drafting.drafter:
-            return str(drafting.method)
-        short_names = {_last_part(drafter or "") for drafter in drafters}
-        if len(short_names) == len(drafters):
-            return f"{drafting.method} {_last_part(drafting.drafter)}"
-        return f"{drafting.method} {drafting.drafter}"
-
-    def at(self, load: LoadLevel) -> str:
-        """Returns " at LOAD" to end a sentence, or "" if the plan has only the usual one load."""
-        several_loads = len(self.concurrencies) + len(self.request_rates) > 1
-        words = load.label if load.request_rate or several_loads else load.context_label
-        return f" at {words}" if words else ""
-
-
-def _last_part(model: str) -> str:
-    return model.rstrip("/").rpartition("/")[2]
+        return self._names.rival_name(setting)
 
 
 def as_recorded(setting: Setting) -> Setting:
@@ -245,10 +207,7 @@ def _digest(*facts: object) -> str:
 
 
 def by_category(prompts: Sequence[Prompt]) -> dict[str | None, list[Prompt]]:
-    groups: dict[str | None, list[Prompt]] = {}
-    for prompt in prompts:
-        groups.setdefault(prompt.category, []).append(prompt)
-    return groups
+    return grouped(prompts, lambda prompt: prompt.category)
 
 
 def batches(prompts: Sequence[Prompt], concurrency: int | None) -> dict[str | None, list[Prompt]]:
@@ -267,8 +226,10 @@ def cycled(prompts: Sequence[Prompt], count: int) -> list[Prompt]:
 
 def spread(prompts: Sequence[Prompt], limit: int) -> list[Prompt]:
     """Returns at most `limit` prompts, taken from each category in turn."""
-    turns = itertools.zip_longest(*by_category(prompts).values())
-    return list(itertools.islice((prompt for turn in turns for prompt in turn if prompt), limit))
+    in_turns: list[Prompt] = []
+    for turn in itertools.zip_longest(*by_category(prompts).values()):
+        in_turns += [prompt for prompt in turn if prompt is not None]
+    return in_turns[:limit]
 
 
 def with_k(drafting: Drafting, k: int | None) -> Drafting:
@@ -277,7 +238,5 @@ def with_k(drafting: Drafting, k: int | None) -> Drafting:
 
 def families(settings: Sequence[Setting]) -> list[list[Setting]]:
     """Groups the settings that differ only in k, and sorts each group by k."""
-    groups: dict[Setting, list[Setting]] = {}
-    for setting in settings:
-        groups.setdefault(setting.family, []).append(setting)
+    groups = grouped(settings, lambda setting: setting.family)
     return [sorted(family, key=lambda setting: setting.k or 0) for family in groups.values()]

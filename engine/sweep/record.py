@@ -1,6 +1,7 @@
 """Puts a sweep's plan into its recording, so that the file alone gives the decision."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from specview.engine.sweep.hopeless import HOPELESS
 from specview.engine.sweep.plan import (
@@ -20,8 +21,8 @@ _SETTINGS_NAMED = 3
 
 
 def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
-    """The settings are listed by load, then by drafter, then by k."""
-    by_drafter = [setting for family in families(state.settings) for setting in family]
+    """Returns the plan as an event. It lists the settings by load, then by drafter, then by k."""
+    by_drafter = chain.from_iterable(families(state.settings))
     settings = []
     for setting in sorted(by_drafter, key=lambda setting: plan.loads.index(setting.load)):
         launches = state.launches[setting]
@@ -30,7 +31,7 @@ def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
                 as_recorded(setting),
                 workload=plan.workloads[setting.variant],
                 command=plan.deploy_command(setting) or "",
-                predicted=state.picks.get(setting),
+                predicted=state.fast.picks.get(setting),
                 launches=launches if launches > plan.launches else 0,  # 0: as many as the plan's
             )
         )
@@ -42,7 +43,7 @@ def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
         )
         for setting in state.schedule.settings
     ]
-    limits = list(plan_limits(plan, state.skipped))
+    limits = list(plan_limits(plan, state.fast.skipped))
     if objection := state.schedule.objection:
         limits.append(f"The best k differs by concurrency, but no schedule is tried: {objection}.")
     return SweepPlanned(
@@ -55,7 +56,7 @@ def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
         limits=tuple(limits),
         schedule=tuple(schedule),
         schedule_ranges=state.schedule.ranges,
-        current=plan.current and as_recorded(plan.current),
+        current=as_recorded(plan.current) if plan.current else None,
     )
 
 
@@ -74,6 +75,7 @@ def plan_limits(plan: SweepPlan, skipped: Sequence[Setting]) -> Iterator[str]:
 
 
 def batch_cautions(plan: SweepPlan) -> Iterator[str]:
+    """Gives a sentence for each way in which the prompts are too few for the concurrency."""
     count = len(plan.prompts)
     most = max(plan.concurrencies, default=1)
     if count < most:

@@ -16,11 +16,12 @@ _SMALLEST_BUDGET = 12  # four rounds of a baseline and two rivals
 
 
 def relaunch_budget(plan: SweepPlan, settings: Collection[Setting]) -> int:
-    """Gives the most launches that may follow the first: as many again, in a large sweep."""
+    """Gives the most further launches that close decisions may add. A large sweep may double."""
     if not plan.relaunches:
         return 0
-    first = len({plan.launch_of(setting) for setting in settings})
-    return min(max(first, _SMALLEST_BUDGET), first * (MOST_LAUNCHES_OF_A_SETTING - 1))
+    first_launches = len({plan.launch_of(setting) for setting in settings})
+    most_possible = first_launches * (MOST_LAUNCHES_OF_A_SETTING - 1)
+    return min(max(first_launches, _SMALLEST_BUDGET), most_possible)
 
 
 def next_round(

@@ -9,6 +9,7 @@ from specview.engine.sweep.plan import SweepPlan
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import Event, LaunchEnded, RequestEnded
 from specview.sessions.model.session import Session
+from specview.sessions.speed.measurement import common_workload
 from specview.sessions.store.reader import RecordingReader, is_recording
 from specview.sessions.store.writer import Recorder, saved_recordings
 from specview.sessions.text.files import TextFile
@@ -37,7 +38,7 @@ def holds_recording(path: Path) -> bool:
 
 
 def read_earlier(path: Path, plan: SweepPlan, warn: Callable[[str], None]) -> Session:
-    """Refuses a recording whose speeds would not compare with the plan's."""
+    """Reads the sweep to resume, and refuses it if its speeds would not compare with the plan's."""
     with RecordingReader(path) as reader:
         session = Session(reader.stored_events())
     for warning in reader.warnings:
@@ -52,10 +53,11 @@ def read_earlier(path: Path, plan: SweepPlan, warn: Callable[[str], None]) -> Se
     workloads = set()
     for segment in session.segments.values():
         for trial in segment.trials:
-            workloads.add(trial.workload.partition("+")[0])  # without the variant's part
+            workloads.add(common_workload(trial.workload))
     models = {launch.model for launch in launches}
-    other_model = not plan.servers and models - {plan.options.model}
-    if workloads - {plan.workload} or other_model:
+    has_other_model = not plan.servers and any(model != plan.options.model for model in models)
+    has_other_workload = any(workload != plan.workload for workload in workloads)
+    if has_other_model or has_other_workload:
         raise SpecviewError(
             f"{path} is a sweep with another model, prompts, sampling or engine flags.",
             "Use the options that it was started with, or start a new sweep in another file.",

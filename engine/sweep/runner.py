@@ -12,17 +12,20 @@ from specview.engine.live.feed import Feed
 from specview.engine.live.requests import NOT_RUNNING
 from specview.engine.live.source import EngineOptions, Source
 from specview.engine.sweep.outputs import check_outputs
+from specview.engine.sweep.passes import Job, Pass, RecordedPasses
 from specview.engine.sweep.plan import MAX_CONCURRENCY, SweepPlan, as_recorded, batches
+from specview.engine.sweep.progress import Progress, ProgressMeter
 from specview.engine.sweep.record import planned_event
 from specview.engine.sweep.sameness import NEXT_STEP, changed_since_last_launch
 from specview.engine.sweep.server import ServerSource
-from specview.engine.sweep.state import Failures, Job, Pace, Pass, Progress, SweepState
+from specview.engine.sweep.state import SweepState
 from specview.engine.sweep.timing import (
     EngineFailed,
     TimedLaunch,
     Untimeable,
 )
 from specview.engine.sweep.traffic import filled
+from specview.engine.sweep.vetting import Failures
 from specview.engine.sweep.waiter import Cancelled, SessionWaiter
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import SettingFailed, Trial
@@ -34,8 +37,7 @@ from specview.sessions.text.figures import joined, listed
 
 Build = Callable[[EngineOptions, Feed], Source]
 _FAILURES_BEFORE_GIVING_UP = 2  # with no engine working yet: the model or the flags are at fault
-_PUBLISH_SECONDS = 0.1
-_BUSY_SHARE = 0.9
+_BUSY_SHARE = 0.9  # of a core: a client that uses this much may be what limits the speed
 _SETTINGS_NAMED = 4
 TRIES_OF_A_PASS = 4
 _DISTURBANCES = {  # what happened, and what to do if it keeps happening
@@ -67,27 +69,23 @@ class Sweep(threading.Thread):
     ) -> None:
         super().__init__(name="sweep", daemon=True)
         self.plan = plan
-        self.session = earlier or Session()  # the sweep's own until it has finished
-        self.progress = Progress()
+        self.session = earlier or Session()  # only the sweep's thread may use it until that ends
         self._failures = dict(left_out or {})
         self.outcome = self._planned_outcome()
         self.error: Exception | None = None  # what ended it early, apart from `stop`
         self._feed = feed
         self._build = build
-        self._waiter = SessionWaiter(feed, self.session, self._publish_now_and_then)
+        self._meter = ProgressMeter(self.session)
+        self._waiter = SessionWaiter(feed, self.session, self._meter.publish_now_and_then)
         self._finished = threading.Event()
         self._filled: dict[int | None, list[Prompt | None]] = {None: list(plan.prompts)}
-        self._pace = Pace()
-        self._launched = 0
-        self._jobs: list[Job] = []  # the running one first
-        self._place = 0  # of the running pass in its job
-        self._undecided = 0
-        self._relaunches = 0  # that close decisions have asked for
-        self._relaunches_left = 0
+        # What the user has been told of: the further launches so far, and a schedule on trial.
+        self._relaunches = 0
         self._trying_schedule = False
-        self._activity = ""
-        self._part_done: Callable[[], float | None] = lambda: None
-        self._published = 0.0
+
+    @property
+    def progress(self) -> Progress:
+        return self._meter.progress
 
     def stop(self) -> None:
         """Asks the sweep to stop. It has finished only when its engine's memory is free."""
@@ -118,14 +116,15 @@ class Sweep(threading.Thread):
                 state = self._replan()
                 if not state.jobs or self.stopped:
                     break
-                self._jobs = state.jobs
-                self._undecided = state.undecided_launches * self.plan.launches
-                self._note_relaunches(state)
-                self._launched += 1
-                self._place = 0
+                self._announce_further_launches(state)
+                self._meter.begin_job(
+                    state.jobs,
+                    unpicked=state.fast.launches_to_come * self.plan.launches,
+                    relaunches_left=state.relaunches_left if state.relaunches else None,
+                )
                 self._run_job(state.jobs[0])
                 self._update_outcome()
-                self._give_up_if_hopeless()
+                self._give_up_if_nothing_runs()
         except Cancelled:
             pass
         except Exception as error:  # raised again on the thread that waits for the sweep
@@ -154,7 +153,7 @@ class Sweep(threading.Thread):
         self._update_outcome()
         return state
 
-    def _note_relaunches(self, state: SweepState) -> None:
+    def _announce_further_launches(self, state: SweepState) -> None:
         """Tells the user of each further launch, since the sweep had seemed about to end."""
         if state.relaunches > self._relaunches:
             names = dict.fromkeys(self.plan.rival_name(job[0].setting) for job in state.jobs)
@@ -170,7 +169,6 @@ class Sweep(threading.Thread):
             self._feed.notice("info", message)
         self._trying_schedule = bool(state.schedule.settings)
         self._relaunches = state.relaunches
-        self._relaunches_left = state.relaunches_left
 
     def _update_outcome(self) -> None:
         self._waiter.fold()
@@ -178,73 +176,68 @@ class Sweep(threading.Thread):
 
     def _run_job(self, job: Job) -> None:
         """Runs one launch's passes. After a failure, the rest get a launch of their own."""
-        launches: dict[str | None, TimedLaunch] = {}  # several only for running servers
+        launches: dict[str | None, TimedLaunch] = {}  # by variant; several only for running servers
         warm: set[Setting] = set()
-        self._part_done = lambda: None
-        self._pace.restart_clock()
         try:
             with ExitStack() as engines:
                 engines.callback(self._waiter.fold)
                 for place, pass_ in enumerate(job):
-                    self._place = place
+                    self._meter.place = place
                     setting = pass_.setting
-                    notices = len(self.session.notices)
+                    first_notice = len(self.session.notices)
                     if setting in self._failures:
                         continue
                     self._feed.measuring = setting, self.plan.sampling
                     launch = launches.get(setting.variant)
                     if launch is None:
-                        launch = launches[setting.variant] = self._open(setting, engines)
+                        launch = self._open(setting, engines)
+                        launches[setting.variant] = launch
                         launch.start()
                         self._check_same_engine(setting.given_variant)
-                        self._pace.start_done()
+                        self._meter.pace.start_done()
                     try:
-                        self._measure(pass_, launch, setting in warm)
+                        self._measure(pass_, launch, is_warm=setting in warm)
                         warm.add(setting)
                     except Untimeable as error:
                         self._fail([setting], error)
                     self._update_outcome()
         except EngineChanged:
             raise
-        except (SpecviewError, EngineFailed) as error:
-            if isinstance(error, SpecviewError):
-                self._feed.fail(error)
-                cause = error
-            else:
-                cause = self._explain(notices)
-            variant = setting.variant
-            if variant in launches and launches[variant].ready:
-                self._fail([setting], cause)
-            else:  # it never started, which no setting of this launch would
-                unstarted = [pass_.setting for pass_ in job if pass_.setting.variant == variant]
-                self._fail(unstarted, cause)
+        except SpecviewError as error:
+            self._feed.fail(error)
+            self._fail(_stopped_settings(setting, job, launches), error)
+        except EngineFailed:
+            self._fail(_stopped_settings(setting, job, launches), self._explain(first_notice))
 
     def _open(self, setting: Setting, engines: ExitStack) -> TimedLaunch:
-        self._set_activity("starting")
+        """Creates the source for a setting. It is closed when `engines` is."""
+        self._meter.set_activity("starting")
         options = self.plan.options_for(setting)
         if address := self.plan.servers.get(setting.variant):
             source: Source = ServerSource(address, options, self._feed)
         else:
             source = self._build(options, self._feed)
         engines.callback(source.close)
-        engines.callback(self._set_activity, "stopping")
+        engines.callback(self._meter.set_activity, "stopping")
         return TimedLaunch(self.plan, source, self._waiter)
 
     def _check_same_engine(self, variant: str | None) -> None:
-        """Behind a launcher, a new image shows only once it has started."""
-        if changes := "; ".join(changed_since_last_launch(self.plan, self.session, variant)):
+        """Raises if the engine has changed. Behind a launcher, that shows only once it is up."""
+        changes = "; ".join(changed_since_last_launch(self.plan, self.session, variant))
+        if changes:
             message = f"The engine is not the one that this sweep began with: {changes}."
             raise EngineChanged(message, NEXT_STEP)
 
-    def _measure(self, pass_: Pass, launch: TimedLaunch, warm: bool) -> None:
+    def _measure(self, pass_: Pass, launch: TimedLaunch, is_warm: bool) -> None:
+        """Runs one pass, after a warm-up if it is the setting's first, and records its trials."""
         setting = pass_.setting
         concurrency = setting.load.concurrency
         launch.source.limit_concurrency(concurrency or MAX_CONCURRENCY)
-        self._part_done = lambda: 0.0
+        self._meter.part_done = lambda: 0.0
         asked = self._prompts(setting.load.context, launch)
         prompts = [prompt for prompt in asked if prompt]
-        if not warm:
-            self._set_activity("warming up")
+        if not is_warm:
+            self._meter.set_activity("warming up")
             launch.warm_up(prompts, concurrency)
         numbers = {prompt: number for number, prompt in enumerate(asked, 1) if prompt}
         parts = batches(prompts, concurrency)
@@ -256,11 +249,12 @@ class Sweep(threading.Thread):
             whole_batches = len(launch.answers) // concurrency  # a batch's answers end together
             return whole_batches * concurrency / size
 
-        self._part_done = part_done
+        self._meter.part_done = part_done
         began = self._feed.now()
         cpu_before = time.process_time()
         trials = self._undisturbed_pass(pass_, launch, parts, numbers)
-        if time.process_time() - cpu_before > _BUSY_SHARE * max(self._feed.now() - began, 1):
+        cpu_seconds = time.process_time() - cpu_before
+        if cpu_seconds > _BUSY_SHARE * max(self._feed.now() - began, 1):
             message = f"specview used a whole core while it timed {self.plan.name(setting)}."
             self._feed.notice("warning", message, "It may be the limit, and not the server.")
         if launch.is_drafting_baseline:
@@ -270,16 +264,16 @@ class Sweep(threading.Thread):
             )
         if pass_.repeat is not None:  # together, so that a recording never holds half a pass
             self._feed.emit(*trials)
-        self._pace.pass_done(setting.load)
+        self._meter.pace.pass_done(setting.load)
         self._waiter.fold()
-        state = self._state()
-        if not state.has_timed(pass_):  # else it would be launched for ever
+        recorded = RecordedPasses(self.plan, self.session, self._failures)
+        if not recorded.has_timed(pass_):  # else it would be launched for ever
             raise SpecviewError(
                 "The engine reported another setting than the one that was asked for.",
                 "Name the method, the drafter and k explicitly.",
             )
         if pass_.check_output:
-            self._check_output(state.measured(setting.baseline), launch)
+            self._check_output(recorded.measured(setting.baseline), launch)
 
     def _undisturbed_pass(
         self,
@@ -288,14 +282,19 @@ class Sweep(threading.Thread):
         parts: dict[str | None, list[Prompt]],
         numbers: dict[Prompt, int],
     ) -> list[Trial]:
-        """Times the pass again while it is disturbed, and at last records it so and gives up."""
+        """Times a pass, and again if it was disturbed.
+
+        If every try was, the last is recorded as disturbed, and the setting is given up.
+        """
         repeat = pass_.repeat or 0
         name = self.plan.name(pass_.setting)
         for attempt in range(1, TRIES_OF_A_PASS + 1):
             launch.answers = []
             launch.sent = 0
-            self._pace.restart_clock()
-            self._set_activity(f"pass {repeat % self.plan.repeats + 1} of {self.plan.repeats}")
+            self._meter.pace.restart_clock()
+            self._meter.set_activity(
+                f"pass {repeat % self.plan.repeats + 1} of {self.plan.repeats}"
+            )
             trials = launch.timed_pass(pass_.setting, repeat, parts, numbers)
             if not trials[0].disturbed or pass_.repeat is None:
                 return trials
@@ -309,7 +308,7 @@ class Sweep(threading.Thread):
     def _prompts(self, context: int | None, launch: TimedLaunch) -> list[Prompt | None]:
         """Returns the plan's prompts at a context length, with None for any left out."""
         if context and context not in self._filled:
-            self._set_activity("filling the prompts")
+            self._meter.set_activity("filling the prompts")
             prompts = filled(self.plan.prompts, context, launch.count_tokens)
             self._filled[context] = prompts
             left_out = [number for number, prompt in enumerate(prompts, 1) if prompt is None]
@@ -322,7 +321,7 @@ class Sweep(threading.Thread):
         return self._filled[context]
 
     def _check_output(self, baseline: Measurement | None, launch: TimedLaunch) -> None:
-        self._set_activity("checking the output")
+        self._meter.set_activity("checking the output")
         if baseline is None:  # it failed
             return
 
@@ -341,73 +340,49 @@ class Sweep(threading.Thread):
         """Finds why the engine ended: its last error, since refusals may have come before."""
         notices = self.session.notices[first_notice:]
         errors = [notice for notice in notices if notice.level == "error"]
-        errors = [notice for notice in errors if notice.message != NOT_RUNNING] or errors
         if not errors:
             return SpecviewError("The engine stopped without saying why.")
-        return SpecviewError(errors[-1].message, errors[-1].next_step, errors[-1].detail)
+        # That it is not running is only a consequence.
+        causes = [notice for notice in errors if notice.message != NOT_RUNNING]
+        cause = causes[-1] if causes else errors[-1]
+        return SpecviewError(cause.message, cause.next_step, cause.detail)
 
     def _fail(self, settings: list[Setting], error: SpecviewError) -> None:
-        self._failures |= dict.fromkeys(settings, error)
-        for setting in dict.fromkeys(settings):
+        """Gives up on one setting, or on one drafter at several loads."""
+        for setting in settings:
+            self._failures[setting] = error
             self._record_failure(setting, error)
-        name = self.plan.name if len(set(settings)) == 1 else self.plan.rival_name
-        self._feed.notice("warning", f"{name(settings[0])} failed.")
+        if len(settings) == 1:
+            name = self.plan.name(settings[0])
+        else:
+            name = self.plan.rival_name(settings[0])
+        self._feed.notice("warning", f"{name} failed.")
 
     def _record_failure(self, setting: Setting, error: SpecviewError) -> None:
         words = error.message, error.next_step, error.detail
         self._feed.emit(SettingFailed(self._feed.now(), as_recorded(setting), *words))
 
-    def _give_up_if_hopeless(self) -> None:
+    def _give_up_if_nothing_runs(self) -> None:
         """Raises if every variant's baseline has failed. The fault may be a single variant's."""
         causes = {}
         for setting, error in self._failures.items():
             if setting.is_baseline:
                 causes[setting.variant] = error
-        if self._launched < _FAILURES_BEFORE_GIVING_UP or len(causes) != len(self.plan.variants):
+        all_failed = len(causes) == len(self.plan.variants)
+        if not all_failed or self._meter.launched < _FAILURES_BEFORE_GIVING_UP:
             return
         if not any(row.measured for row in self.outcome.rows):
             first = next(iter(causes.values()))
             message = f"Nothing could be measured, with a drafter or without. {first.message}"
             raise SpecviewError(message, first.next_step)
 
-    def _set_activity(self, activity: str) -> None:
-        self._activity = activity
-        self._publish()
 
-    def _publish_now_and_then(self) -> None:
-        if self._jobs and time.monotonic() - self._published > _PUBLISH_SECONDS:
-            self._publish()
-
-    def _publish(self) -> None:
-        job, *later = self._jobs
-        part = self._part_done()
-        # A pick that --fast has yet to make is expected to take as long as the last job.
-        expected = [self._jobs[-1]] * self._undecided
-        jobs = [job[self._place :], *later, *expected]
-        launches = self._launched - 1 + len(jobs)
-        done = 0.0  # of this launch, whose start counts as one pass
-        if part is not None:
-            done = (1 + self._place + part) / (1 + len(job))
-        self._published = time.monotonic()
-        self.progress = Progress(
-            job[self._place].setting,
-            self._launched,
-            launches,
-            self._activity,
-            self._activity_detail(part),
-            (self._launched - 1 + done) / launches,
-            self._pace.seconds_left(jobs, part),
-            launches + self._relaunches_left if self._relaunches else None,
-        )
-
-    def _activity_detail(self, part: float | None) -> str:
-        launch = self.session.launch
-        # Until the new launch is recorded, the stage is still that of the one that has ended.
-        stage = None if launch and launch.ended else self.session.stage
-        if self._activity == "starting" and stage and stage.stage != "start":
-            if stage.fraction is None:
-                return stage.stage
-            return f"{stage.stage} {stage.fraction:.0%}"
-        if part and self._activity.startswith("pass"):
-            return f"at {part:.0%}"
-        return ""
+def _stopped_settings(
+    running: Setting, job: Job, launches: dict[str | None, TimedLaunch]
+) -> list[Setting]:
+    """The settings that an engine's failure counts against: all of its own, if it never started."""
+    launch = launches.get(running.variant)
+    if launch and launch.ready:
+        return [running]
+    settings = [pass_.setting for pass_ in job if pass_.setting.variant == running.variant]
+    return list(dict.fromkeys(settings))

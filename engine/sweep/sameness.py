@@ -35,13 +35,7 @@ def changed_installation(plan: SweepPlan, earlier: Session) -> list[str]:
     """Compares the program and its version, as far as they show without a launch."""
     timed = _timed_launches(plan, earlier)
     if plan.servers:
-        changes = []
-        for name, launch in timed.items():
-            server = identify(plan.servers[name])
-            now = {"model": server.model, "vllm": server.version or ""}
-            before = {"model": launch.started.model, "vllm": _versions(launch).get("vllm", "")}
-            changes += [f"{name}'s {change}" for change in _differences(before, now)]
-        return changes
+        return _changed_servers(plan, timed)
     if not timed:
         return []
     launch = next(iter(timed.values()))
@@ -49,15 +43,26 @@ def changed_installation(plan: SweepPlan, earlier: Session) -> list[str]:
     if plan.backend.serves:
         installation = installation_for(plan.options)
         before["the program"] = launch.started.command[0] if launch.started.command else ""
-        now = {"the program": hide_secrets(installation.program)}
-        now["vllm"] = installation.version or ""
+        program = hide_secrets(installation.program)
+        now = {"the program": program, "vllm": installation.version or ""}
     else:
         # The build's tag, as in 2.9.0+rocm7.0, is not always in a package's metadata.
         before = {name: version.partition("+")[0] for name, version in before.items()}
         now = {name: metadata.version(name).partition("+")[0] for name in _BUILTIN_PACKAGES}
     known = [name for name in now if now[name] and before.get(name)]
     before = {name: before[name] for name in known}
-    return list(_differences(before, {name: now[name] for name in known}))
+    now = {name: now[name] for name in known}
+    return list(_differences(before, now))
+
+
+def _changed_servers(plan: SweepPlan, timed: Mapping[str | None, Launch]) -> list[str]:
+    changes = []
+    for name, launch in timed.items():
+        server = identify(plan.servers[name])
+        now = {"model": server.model, "vllm": server.version or ""}
+        before = {"model": launch.started.model, "vllm": _versions(launch).get("vllm", "")}
+        changes += [f"{name}'s {change}" for change in _differences(before, now)]
+    return changes
 
 
 def changed_since_last_launch(plan: SweepPlan, session: Session, variant: str | None) -> list[str]:
@@ -67,7 +72,9 @@ def changed_since_last_launch(plan: SweepPlan, session: Session, variant: str | 
     if first is None or newest is None:
         return []
     before, now = _versions(first), _versions(newest)
-    changes = [*_differences(before, now)] if before and now else []
+    changes: list[str] = []
+    if before and now:
+        changes += _differences(before, now)
     old_drafting, new_drafting = first.started.drafting, newest.started.drafting
     if plan.servers and old_drafting != new_drafting:
         changes.append(f"{variant} ran {old_drafting.label} and now runs {new_drafting.label}")

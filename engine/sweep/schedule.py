@@ -1,6 +1,7 @@
 """Proposes a schedule of k by batch size, where one could beat every fixed setting."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ class ProposedSchedule(NamedTuple):
 
 
 def propose_schedule(plan: SweepPlan, session: Session) -> ProposedSchedule:
-    """A launch is spent only if the schedule would win at the speeds of its fixed ks."""
+    """Proposes a schedule only if it would win at the speeds that its ks had as fixed settings."""
     if not plan.may_schedule:
         return ProposedSchedule()
     loads = [load for load in plan.loads if load.concurrency]
@@ -52,27 +53,32 @@ def propose_schedule(plan: SweepPlan, session: Session) -> ProposedSchedule:
 
 
 def _best_at_each_load(choices: Sequence[ByLoad], loads: Sequence[LoadLevel]) -> ByLoad:
-    """k changes only for a clear gain, since each k costs graphs. Empty if a load has none."""
+    """Picks a k's measurement for each load, or nothing at all if some load has none.
+
+    From one load to the next, k changes only for a clear gain, since each k costs graphs.
+    """
     picks = {}
-    held: ByLoad = {}
+    chosen: ByLoad = {}
     for load in loads:
-        here = [choice for choice in choices if load in choice]
-        if not here:
+        able = [choice for choice in choices if load in choice]
+        if not able:
             return {}
-        fastest = max(here, key=lambda choice: choice[load].speed)
-        if load not in held or compare(fastest[load], held[load]).ratio.verdict() == "faster":
-            held = fastest
-        picks[load] = held[load]
+        fastest = max(able, key=lambda choice: choice[load].speed)
+        if load not in chosen or compare(fastest[load], chosen[load]).ratio.verdict() == "faster":
+            chosen = fastest
+        picks[load] = chosen[load]
     return picks
 
 
 def _ranges(picks: Mapping[LoadLevel, Measurement]) -> ScheduleRanges:
-    """Each concurrency's k holds for the batches up to it. vLLM keeps the last for all above."""
+    """Turns the picks into vLLM's ranges, each a first batch size, a last one and a k.
+
+    Each concurrency's k holds for the batches up to it. vLLM keeps the last k for all above.
+    """
     ranges: list[tuple[int, int, int]] = []
-    for load, measured in picks.items():
-        k = measured.drafting.k or 0
-        first = ranges[-1][1] + 1 if ranges else 1
-        if ranges and ranges[-1][2] == k:
-            first = ranges.pop()[0]
-        ranges.append((first, load.concurrency or first, k))
+    first = 1
+    for k, loads in groupby(picks, key=lambda load: picks[load].drafting.k or 0):
+        last = max(load.concurrency or first for load in loads)
+        ranges.append((first, last, k))
+        first = last + 1
     return tuple(ranges)

@@ -18,7 +18,7 @@ from specview.sessions.model.settings import NO_DRAFTER, Drafting
 from specview.sessions.store.redact import command_without_secrets
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_][\w.]*)=(.*)", re.ASCII | re.DOTALL)
-_VARIABLE = re.compile(r"[A-Z_][A-Z\d_]*=")  # which a flag of many values would swallow
+_VARIABLE = re.compile(r"[A-Z_][A-Z\d_]*=")  # a flag that takes many values would swallow this
 _EXAMPLE = "Write it as aiter='VLLM_ROCM_USE_AITER=1 --attention-backend ROCM_AITER_FA'."
 
 
@@ -35,6 +35,7 @@ def variant_of(
         varied_draftings: list[Drafting] = []
         for given in draftings:
             drafting = changed(replace(options, drafting=given), env, words).drafting
+            # A variant that changes only the method drops the old method's drafter, if it can.
             other_method = drafting.method != given.method and drafting.drafter == given.drafter
             if other_method and method_named(drafting.method or "").drafter != "needed":
                 drafting = structs.replace(drafting, drafter=None)

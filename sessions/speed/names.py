@@ -34,7 +34,7 @@ class SettingNames:
         if not setting.is_baseline:
             k = "" if setting.k is None else f"k={setting.k}"
             name = f"{self._method_name(setting.drafting)} {k}".strip() or "the drafter"
-            name += options_that_tell(setting, self._families)
+            name += _options_that_differ(setting, self._families)
         return f"{name} ({setting.variant})" if setting.variant else name
 
     def family_name(self, setting: Setting) -> str:
@@ -59,7 +59,7 @@ class SettingNames:
         return f"{method} {_last_part(drafting.drafter)}"
 
 
-def options_that_tell(setting: Setting, others: Iterable[Setting]) -> str:
+def _options_that_differ(setting: Setting, others: Iterable[Setting]) -> str:
     """The options in which a setting differs from others of the same drafter, to end its name."""
     own = setting.drafting
     words = {}

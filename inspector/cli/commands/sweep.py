@@ -12,7 +12,8 @@ from specview.engine.live.feed import Feed
 from specview.engine.sweep import resume
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.runner import Sweep
-from specview.engine.sweep.state import SweepState, vet
+from specview.engine.sweep.state import SweepState
+from specview.engine.sweep.vetting import vet
 from specview.inspector.cli.commands.dry_run import preflight
 from specview.inspector.cli.commands.sweep_plan import sweep_plan_from
 from specview.inspector.terminal.capabilities import is_interactive, termination_interrupts

@@ -10,8 +10,9 @@ from typing import Any
 
 import msgspec
 
+from specview.engine.sweep.passes import Job
 from specview.engine.sweep.plan import SweepPlan
-from specview.engine.sweep.state import Job, SweepState
+from specview.engine.sweep.state import SweepState
 from specview.sessions.findings import find
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, LoadLevel, Prompt

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from specview.engine.sweep.passes import Job, Pass
 from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.record import batch_cautions
-from specview.engine.sweep.state import Job, Pass, SweepState
+from specview.engine.sweep.state import SweepState
 from specview.engine.sweep.traffic import arrivals
 from specview.sessions.inputs.prompts.body import is_idle
 from specview.sessions.model.settings import LoadLevel, Prompt

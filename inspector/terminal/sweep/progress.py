@@ -1,7 +1,7 @@
 """How far a running sweep is, in words."""
 
 from specview.engine.sweep.plan import SweepPlan
-from specview.engine.sweep.state import Progress
+from specview.engine.sweep.progress import Progress
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import clock
 

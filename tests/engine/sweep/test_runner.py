@@ -7,7 +7,7 @@ import pytest
 from specview.engine.live.feed import Feed
 from specview.engine.sweep.plan import batches
 from specview.engine.sweep.runner import Sweep
-from specview.engine.sweep.state import vet
+from specview.engine.sweep.vetting import vet
 from specview.sessions.errors import Problem, SpecviewError
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Sampling
