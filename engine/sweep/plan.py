@@ -21,8 +21,8 @@ from specview.sessions.model.settings import (
     Sampling,
     Setting,
 )
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.latency import Limit
-from specview.sessions.speed.measurement import grouped
 from specview.sessions.speed.names import SettingNames
 from specview.sessions.store.redact import (
     command_without_secrets,

@@ -14,7 +14,8 @@ from specview.sessions.advice.watched import watched_curves
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.session import Session
 from specview.sessions.speed.decision import Decision, decisions
-from specview.sessions.speed.measurement import common_workload, grouped
+from specview.sessions.speed.grouping import grouped
+from specview.sessions.speed.measurement import common_workload
 from specview.sessions.speed.results import contests
 
 _STRONGEST_FIRST = ("fair", "indicative", "none")

@@ -11,13 +11,8 @@ from specview.sessions.model.settings import Drafting, Setting
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.decision import Decision
 from specview.sessions.speed.difference import Comparison
-from specview.sessions.speed.measurement import (
-    Basis,
-    Conditions,
-    Measurement,
-    grouped,
-    trials_of,
-)
+from specview.sessions.speed.grouping import grouped
+from specview.sessions.speed.measurement import Basis, Conditions, Measurement, trials_of
 from specview.sessions.speed.results import SettingResult
 
 # fair: timed as deployed. indicative: timed while watched. none: acceptance is all that is known.

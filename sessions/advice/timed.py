@@ -7,7 +7,8 @@ from specview.sessions.acceptance.artificial import ARTIFICE_WORDS
 from specview.sessions.advice.curves import CountedRun, SpeedupCurve, build_curve, with_best_k
 from specview.sessions.advice.model import Prediction
 from specview.sessions.speed.decision import decide
-from specview.sessions.speed.measurement import Measurement, Timing, grouped
+from specview.sessions.speed.grouping import grouped
+from specview.sessions.speed.measurement import Measurement, Timing
 from specview.sessions.speed.results import Contest, SettingResult
 from specview.sessions.speed.unfit import NO_SPEEDUP
 

@@ -17,8 +17,9 @@ from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Setting
 from specview.sessions.speed.decision import Decision
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.interleaved import interleaved
-from specview.sessions.speed.measurement import Conditions, conditions_of, grouped
+from specview.sessions.speed.measurement import Conditions, conditions_of
 
 _FEWEST_TIMED_ROUNDS = 10
 

@@ -14,7 +14,7 @@ from specview.sessions.compare.evidence import (
 )
 from specview.sessions.compare.sides import Side
 from specview.sessions.model.bench_stats import WorkloadNames
-from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.unfit import UNFIT_WORDS
 from specview.sessions.text.figures import plural
 

@@ -10,13 +10,8 @@ from specview.sessions.model.caching import weak_lru_cache
 from specview.sessions.model.events import Trial
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Launch, Session
-from specview.sessions.speed.measurement import (
-    Conditions,
-    Measurement,
-    Timing,
-    conditions_of,
-    grouped,
-)
+from specview.sessions.speed.grouping import grouped
+from specview.sessions.speed.measurement import Conditions, Measurement, Timing, conditions_of
 from specview.sessions.speed.results import Contest, contests
 from specview.sessions.speed.unfit import Unfit
 

@@ -24,7 +24,7 @@ from specview.sessions.compare.evidence import Evidence
 from specview.sessions.compare.pairing import EvidencePair
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import Ratio
-from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.grouping import grouped
 
 MixVerdict = Literal["worse", "better", "mix", "unchanged", "undecided"]
 

@@ -10,7 +10,7 @@ from specview.sessions.acceptance.catalogue import same_model
 from specview.sessions.compare.evidence import Evidence, evidence_in
 from specview.sessions.compare.sides import Side
 from specview.sessions.model.settings import Drafting, LoadLevel, Setting
-from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.grouping import grouped
 
 
 class EvidencePair(NamedTuple):

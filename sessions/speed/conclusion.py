@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from specview.sessions.model.settings import Setting
 from specview.sessions.speed.decision import Decision
-from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.results import SettingResult
 from specview.sessions.speed.statement import (

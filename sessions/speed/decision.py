@@ -13,8 +13,9 @@ from specview.sessions.speed.difference import (
     compare,
     overall_loss,
 )
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.interleaved import Interleaved, interleaved
-from specview.sessions.speed.measurement import Basis, grouped
+from specview.sessions.speed.measurement import Basis
 from specview.sessions.speed.names import SettingNames
 from specview.sessions.speed.results import Contest, SettingResult, contests, fastest_first
 from specview.sessions.speed.undecided import (

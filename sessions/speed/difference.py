@@ -13,7 +13,8 @@ from typing import Any, Literal, NamedTuple
 
 from specview.sessions.acceptance.intervals import student_t
 from specview.sessions.model.settings import Drafting, Setting
-from specview.sessions.speed.measurement import Measurement, grouped
+from specview.sessions.speed.grouping import grouped
+from specview.sessions.speed.measurement import Measurement
 
 Verdict = Literal["faster", "slower", "within_noise", "noise_unknown"]
 VERDICT_MARKS = {"faster": "▲", "slower": "▼", "within_noise": "≈", "noise_unknown": "?"}

@@ -10,7 +10,8 @@ from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Setting
 from specview.sessions.model.tally import Tally
 from specview.sessions.speed.difference import Ratio, Verdict
-from specview.sessions.speed.measurement import SHORTEST_TRIAL, grouped
+from specview.sessions.speed.grouping import grouped
+from specview.sessions.speed.measurement import SHORTEST_TRIAL
 
 FEWEST_STRETCHES = 5
 _BATCHES = 12  # neighbouring stretches are alike, so the error comes from batches of them

@@ -1,9 +1,9 @@
 """A measurement: one setting's timed trials, and the conditions under which they ran."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from specview.sessions.acceptance.configuration import build_of
 from specview.sessions.model.bench_stats import time_per_token
@@ -12,15 +12,13 @@ from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting, Sampling, Setting
 from specview.sessions.model.tally import Tally
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.latency import Latency, Limit, SloMiss
 from specview.sessions.speed.unfit import RULED_OUT, Unfit
 
 Basis = Literal["decode speed", "throughput", "time per token"]
 
 SHORTEST_TRIAL = 1e-9  # in seconds: anything shorter counts as no time at all
-
-_Item = TypeVar("_Item")
-_Key = TypeVar("_Key", bound=Hashable)
 
 
 class Conditions(NamedTuple):
@@ -198,11 +196,3 @@ def drafted_baselines(session: Session) -> list[Segment]:
         if traffic.setting.drafting.method == "none" and traffic.whole.seen.drafted:
             suspects |= traffic.segments
     return [segment for segment in suspects.values() if is_drafted_baseline(session, segment)]
-
-
-def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    """The items by their key. Keys and items keep the order in which they came."""
-    groups: dict[_Key, list[_Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups

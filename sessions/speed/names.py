@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from specview.sessions.model.settings import Drafting, LoadLevel, Setting
-from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import joined
 

@@ -9,8 +9,9 @@ from specview.sessions.model.settings import LoadLevel
 from specview.sessions.speed.crossings import Crossing, crossings
 from specview.sessions.speed.decision import Decision, decide
 from specview.sessions.speed.difference import Comparison
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.latency import Limit
-from specview.sessions.speed.measurement import grouped, slo_of
+from specview.sessions.speed.measurement import slo_of
 from specview.sessions.speed.names import SettingNames
 from specview.sessions.speed.outputs import summarise_outputs
 from specview.sessions.speed.results import Contest, SettingResult, contests, ranked, rows_of

@@ -14,6 +14,7 @@ from specview.sessions.model.segment import Segment
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Setting
 from specview.sessions.speed.fairness import reviewed, with_artifice_marked
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.latency import Latency
 from specview.sessions.speed.measurement import (
     SHORTEST_TRIAL,
@@ -23,7 +24,6 @@ from specview.sessions.speed.measurement import (
     Timing,
     common_workload,
     conditions_of,
-    grouped,
     is_drafted_baseline,
     slo_of,
 )

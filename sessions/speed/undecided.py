@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from specview.sessions.model.settings import Setting
 from specview.sessions.speed.difference import START_SPREAD, Ratio, overall_loss
-from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.names import SettingNames
 from specview.sessions.speed.results import Contest, SettingResult
 from specview.sessions.speed.unfit import REMEDIES, UNFIT_WORDS, Unfit

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from specview.sessions.speed.crossings import Crossing
-from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.names import loads_label
 from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.text.figures import joined

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from specview.sessions.model.events import Audited
 from specview.sessions.report.document import Block, Callout, Phrase, Sentence, Words, section
 from specview.sessions.report.troubles import last_lines
-from specview.sessions.speed.measurement import grouped
+from specview.sessions.speed.grouping import grouped
 from specview.sessions.speed.outcome import SweepOutcome
 from specview.sessions.speed.outputs import OutputDifference, OutputSummary
 from specview.sessions.text.escapes import one_line
