@@ -66,7 +66,7 @@ class Backend:
 
     def infer(self, options: EngineOptions) -> Drafting:
         """Fills in a method or k that is None. May read config files, from the hub too."""
-        from specview.engine.preflight.config import infer
+        from specview.engine.preflight.inference import infer
 
         return infer(options, own_layers=self.serves)
 
@@ -109,7 +109,7 @@ VLLM = Backend(
     serves=True,
     version=installed_version,
     check=_lazily("vllm.checks:check"),
-    find_drafter=_lazily("preflight.config:with_subfolder"),
+    find_drafter=_lazily("preflight.inference:with_subfolder"),
 )
 BUILTIN = Backend(
     "torch",

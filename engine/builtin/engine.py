@@ -25,7 +25,7 @@ from specview.engine.builtin.models.threads import ThreadGovernor
 from specview.engine.drafters import bundled
 from specview.engine.live.race_scorer import RaceScorer
 from specview.engine.live.source import DEFAULT_MAX_TOKENS, EngineOptions
-from specview.engine.machine.hub import Report
+from specview.engine.machine.download import Report
 from specview.sessions.audit.scores import TokenScore
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model import events as ev

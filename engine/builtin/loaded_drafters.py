@@ -10,7 +10,7 @@ from specview.engine.builtin.decoding.drafters import Drafter, ModelDrafter, Ngr
 from specview.engine.builtin.drafting import match_lengths
 from specview.engine.builtin.heads.head import Head, HeadDrafter
 from specview.engine.builtin.models.reader import LoadedModel, ModelReader
-from specview.engine.machine.hub import Report
+from specview.engine.machine.download import Report
 from specview.sessions.model.events import Notice, Stage
 from specview.sessions.model.settings import Drafting
 

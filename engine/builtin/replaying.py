@@ -23,7 +23,7 @@ from specview.engine.builtin.heads.head import Head, HeadDrafter
 from specview.engine.builtin.loaded_drafters import LoadedDrafters
 from specview.engine.builtin.models.reader import LoadedModel, ModelReader
 from specview.engine.builtin.models.threads import ThreadGovernor
-from specview.engine.machine.hub import Report
+from specview.engine.machine.download import Report
 from specview.sessions.acceptance.catalogue import same_model
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.settings import Drafting, Sampling

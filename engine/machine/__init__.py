@@ -1,1 +1,1 @@
-"""This machine: its GPUs (gpus/), its programs (tools.py) and its model files (hub.py)."""
+"""This machine: its GPUs (gpus/), its programs (tools.py) and its models (hub.py, download.py)."""

@@ -16,7 +16,8 @@ from specview.engine.drafters.methods import (
 from specview.engine.live.source import EngineOptions
 from specview.engine.machine.hub import read_json
 from specview.engine.preflight import pairing
-from specview.engine.preflight.config import ModelConfig, drafter_config, infer, launch_k
+from specview.engine.preflight.config import ModelConfig, drafter_config
+from specview.engine.preflight.inference import infer, launch_k
 from specview.engine.vllm.installation import vllm_python
 from specview.engine.vllm.memory_checks import memory_problems, weight_map
 from specview.engine.vllm.residents import Residents, refusals, residents_for

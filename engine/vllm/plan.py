@@ -11,7 +11,7 @@ import msgspec
 
 from specview.engine.drafters.methods import PINNED_LENGTH, SCHEDULE
 from specview.engine.live.source import EngineOptions
-from specview.engine.preflight.config import infer, launch_k
+from specview.engine.preflight.inference import infer, launch_k
 from specview.engine.vllm import command
 from specview.engine.vllm.address import ADDRESS_FLAGS, ListenAddress
 from specview.engine.vllm.installation import Installation

@@ -14,7 +14,7 @@ from scripts.drafters.distil import Recipe, distil
 from scripts.drafters.networks import NETWORKS, Network
 from scripts.drafters.pack import pack
 from scripts.drafters.start import set_starting_weights
-from specview.engine.machine.hub import ModelFiles
+from specview.engine.machine.download import ModelFiles
 
 BATCHES = 24  # files of answers to train on
 WHITENING_ROWS = 160  # answers from which the starting weights are fitted

@@ -1,4 +1,4 @@
-"""Groups items by a key. It imports nothing, so that the first frame can afford it."""
+"""Groups items by a key."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar

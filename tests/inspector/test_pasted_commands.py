@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import constants
 
 from specview.engine.backends import VLLM
-from specview.engine.preflight.config import launch_k
+from specview.engine.preflight.inference import launch_k
 from specview.engine.vllm.reading import changed
 from specview.inspector.cli.commands.run import run_plan_from
 from specview.inspector.cli.main import main, parse

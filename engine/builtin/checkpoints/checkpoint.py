@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from specview.engine.machine.hub import ModelFiles, Report
+from specview.engine.machine.download import ModelFiles, Report
 from specview.sessions.errors import SpecviewError
 
 UNLIMITED = 1 << 30  # the context length of a model whose config gives none

@@ -20,7 +20,7 @@ from specview.engine.builtin.models.layer import Weights
 from specview.engine.builtin.models.reader import LoadedModel
 from specview.engine.drafters import bundled
 from specview.engine.drafters.bundled.building import build
-from specview.engine.machine.hub import ModelFiles, Report
+from specview.engine.machine.download import ModelFiles, Report
 from specview.engine.preflight.config import ModelConfig
 from specview.engine.preflight.pairing import method_problems, other_drafters, pairing_problems
 from specview.sessions.errors import SpecviewError

@@ -13,7 +13,7 @@ from specview.engine.builtin.models.general import GeneralReader
 from specview.engine.builtin.models.llama import Llama, LlamaReader, is_llama
 from specview.engine.builtin.models.products import Product, speed_up_linears
 from specview.engine.builtin.models.reader import LoadedModel, ModelReader
-from specview.engine.machine.hub import Report, gigabytes
+from specview.engine.machine.download import Report, gigabytes
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import Stage
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from specview.engine.drafters.bundled import HERE, TARGET, folder
-from specview.engine.machine.hub import ModelFiles, Report
+from specview.engine.machine.download import ModelFiles, Report
 from specview.sessions.errors import SpecviewError
 
 _TARGET_FILES = (

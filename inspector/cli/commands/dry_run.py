@@ -10,7 +10,7 @@ from specview.engine.backends import BACKENDS
 from specview.engine.drafters import bundled
 from specview.engine.live.source import EngineOptions
 from specview.engine.machine import hub
-from specview.engine.preflight.config import launch_k
+from specview.engine.preflight.inference import launch_k
 from specview.engine.vllm.command import speculative_config
 from specview.engine.vllm.residents import residents_for
 from specview.inspector.terminal.streams import say

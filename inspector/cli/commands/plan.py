@@ -122,7 +122,7 @@ def _model_and_config(
         return model or DEFAULT_TARGET, config
     # These are slow to import, and the built-in engine starts without them.
     from specview.engine.machine import hub
-    from specview.engine.preflight.config import unfold_speculator
+    from specview.engine.preflight.inference import unfold_speculator
 
     # A dry run asks the hub only for what it has to infer.
     names_drafter = bool(args.method) or names_a_drafter(config)

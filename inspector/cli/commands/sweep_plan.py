@@ -9,7 +9,7 @@ from itertools import chain
 from specview.engine.backends import BACKENDS, VLLM
 from specview.engine.conductor import RunPlan
 from specview.engine.live.source import EngineOptions
-from specview.engine.preflight.config import sweep_ks
+from specview.engine.preflight.inference import sweep_ks
 from specview.engine.sweep.plan import SweepPlan, Variant, spread, with_k
 from specview.engine.sweep.server import identify
 from specview.engine.sweep.variants import variant_of

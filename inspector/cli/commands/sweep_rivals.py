@@ -9,7 +9,7 @@ from msgspec import structs
 
 from specview.engine.drafters.methods import SCHEDULE, canonical_name, options_for_method
 from specview.engine.live.source import EngineOptions
-from specview.engine.preflight.config import infer
+from specview.engine.preflight.inference import infer
 from specview.engine.sweep.from_recording import RecordedSweep, promising_rivals
 from specview.engine.sweep.plan import with_k
 from specview.engine.vllm.recorded_launch import harmless_drafting

@@ -11,7 +11,7 @@ from specview.engine.builtin.defaults import DEFAULT_DRAFTER, DEFAULT_TARGET
 from specview.engine.drafters import bundled
 from specview.engine.drafters.methods import METHODS, method_named
 from specview.engine.live.source import EngineOptions
-from specview.engine.preflight.pairing import local_drafters
+from specview.engine.preflight.local import local_drafters
 from specview.engine.vllm.residents import how_to_make_instant
 from specview.inspector.screens.background import in_background
 from specview.inspector.screens.picker.modal import Picker, PickerRow

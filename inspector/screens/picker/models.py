@@ -5,7 +5,7 @@ import os
 from specview.engine.backends import BACKENDS
 from specview.engine.builtin.defaults import DEFAULT_TARGET
 from specview.engine.drafters import bundled
-from specview.engine.preflight.pairing import local_targets
+from specview.engine.preflight.local import local_targets
 from specview.inspector.screens.background import in_background
 from specview.inspector.screens.picker.modal import Picker, PickerRow
 from specview.sessions.acceptance.catalogue import pairs, pairs_for

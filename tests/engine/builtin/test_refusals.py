@@ -14,7 +14,7 @@ from huggingface_hub import constants, file_download, hf_hub_url
 
 from specview.engine.builtin import defaults
 from specview.engine.builtin.drafting import settle
-from specview.engine.machine.hub import ModelFiles
+from specview.engine.machine.download import ModelFiles
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.events import Stage
 from specview.sessions.model.settings import NO_DRAFTER, Drafting
@@ -95,7 +95,7 @@ def test_a_download_with_two_bars_and_a_part_fetched_twice_never_passes_its_size
     stages = []
     files = ModelFiles("tiny/target", stages.append)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr("specview.engine.machine.hub._SECONDS_BETWEEN_REPORTS", -1)
+    monkeypatch.setattr("specview.engine.machine.download._SECONDS_BETWEEN_REPORTS", -1)
     files.download_weights()
     assert [round(stage.fraction, 1) for stage in stages[1:]] == [0, 0.5, 0.5, 1, 1, 1, 1]
 

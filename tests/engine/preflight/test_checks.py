@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from specview.engine.backends import BACKENDS
 from specview.engine.live.source import EngineOptions
-from specview.engine.preflight.config import infer, launch_k
+from specview.engine.preflight.inference import infer, launch_k
 from specview.sessions.model.settings import MAX_K, Drafting
 from tests.engine.machine.gpus.samples import GIB, R9700, amd_card, amd_smi
 from tests.engine.preflight import models

@@ -3,8 +3,8 @@ from msgspec.structs import replace
 
 from specview.engine.backends import BACKENDS
 from specview.engine.live.source import EngineOptions
-from specview.engine.preflight.config import infer, launch_k, sweep_ks
-from specview.engine.preflight.pairing import local_drafters
+from specview.engine.preflight.inference import infer, launch_k, sweep_ks
+from specview.engine.preflight.local import local_drafters
 from specview.engine.vllm.checks import check
 from specview.engine.vllm.command import speculative_config
 from specview.sessions.model.settings import Drafting
