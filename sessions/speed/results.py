@@ -129,7 +129,7 @@ class Contest:
         return max(row.looks for row in self.rows)
 
 
-class _Table(NamedTuple):
+class _DraftContest(NamedTuple):
     """A contest while its rows are being gathered."""
 
     workload: str
@@ -189,14 +189,14 @@ def ranked(rows: Iterable[SettingResult]) -> list[SettingResult]:
 
 def _measured_tables(
     sessions: Sequence[Session], planned: Sequence[PlannedSetting]
-) -> list[_Table]:
+) -> list[_DraftContest]:
     tables = []
     for group in rival_groups(*sessions):
         rivals = _without_redefined_variants(group, planned)
         if rivals:
             rows = [_measured_row(measured, sessions) for measured in rivals]
             workload = common_workload(rivals[0].conditions.workload)
-            tables.append(_Table(workload, {row.setting: row for row in rows}))
+            tables.append(_DraftContest(workload, {row.setting: row for row in rows}))
     return tables
 
 
@@ -216,7 +216,7 @@ def _without_redefined_variants(
 
 
 def _add_planned(
-    tables: list[_Table], planned: Sequence[PlannedSetting], sessions: Sequence[Session]
+    tables: list[_DraftContest], planned: Sequence[PlannedSetting], sessions: Sequence[Session]
 ) -> None:
     """Adds what the plans know to the measured rows, and a row for each setting with none."""
     failures: dict[Setting, SettingFailed] = {}
@@ -226,7 +226,7 @@ def _add_planned(
         setting = entry.setting
         table = _table_of(entry, tables)
         if table is None:  # nothing has been measured at its load
-            table = _Table(common_workload(entry.workload), {})
+            table = _DraftContest(common_workload(entry.workload), {})
             tables.append(table)
         row = table.rows.get(setting)
         if row is None:
@@ -236,7 +236,7 @@ def _add_planned(
         )
 
 
-def _table_of(entry: PlannedSetting, tables: list[_Table]) -> _Table | None:
+def _table_of(entry: PlannedSetting, tables: list[_DraftContest]) -> _DraftContest | None:
     """The latest table with this setting's model, load and workload."""
     setting = entry.setting
     for table in reversed(tables):
@@ -270,7 +270,7 @@ def _failure_of(session: Session, launch: Launch | None, setting: Setting) -> Se
     return SettingFailed(until, setting, "The engine stopped without saying why.")
 
 
-def _add_failed_starts(tables: list[_Table], session: Session) -> None:
+def _add_failed_starts(tables: list[_DraftContest], session: Session) -> None:
     """Adds a row for each launch that failed before it was timed, in a sweep without a plan."""
     for launch in session.launches.values():
         started, ended = launch.started, launch.ended

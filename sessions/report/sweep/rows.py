@@ -17,7 +17,7 @@ VERDICT_TONES: dict[Verdict, Tone] = {
 TOO_FEW_MARK = "*"
 
 
-class FigureColumn(NamedTuple):
+class SettingColumn(NamedTuple):
     """A column, and how to fill it."""
 
     column: TableColumn

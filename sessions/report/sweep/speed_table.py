@@ -14,7 +14,7 @@ from specview.sessions.report.document import (
 )
 from specview.sessions.report.sweep.rows import (
     TOO_FEW_MARK,
-    FigureColumn,
+    SettingColumn,
     by_contest,
     marked_name,
     setting_row,
@@ -43,7 +43,7 @@ _SPEED_MEANINGS = {
 def speed_table(outcome: SweepOutcome, running: Setting | None) -> list[Block]:
     """The one table of speed-ups. A column that is unknown in every row is left out."""
     measured = [row for row in outcome.rows if row.measured]
-    figures: list[FigureColumn] = []
+    figures: list[SettingColumn] = []
     if len(outcome.servers) != 1:  # a lone server is compared with nothing
         figures += _speedup_figures()
     for figure in _other_figures(measured, outcome.slo):
@@ -94,7 +94,7 @@ def _instead_of_figures(row: SettingResult, running: Setting | None) -> Words:
     return Phrase("not measured", "quiet")
 
 
-def _speedup_figures() -> Iterator[FigureColumn]:
+def _speedup_figures() -> Iterator[SettingColumn]:
     def speedup(row: SettingResult) -> Cell:
         if comparison := row.sound_comparison:
             return speedup_cell(comparison)
@@ -105,15 +105,15 @@ def _speedup_figures() -> Iterator[FigureColumn]:
         comparison = row.sound_comparison
         return Phrase(span(comparison.interval), "quiet") if comparison else ""
 
-    yield FigureColumn(TableColumn("speed-up"), speedup)
-    yield FigureColumn(TableColumn("95% range"), interval)
+    yield SettingColumn(TableColumn("speed-up"), speedup)
+    yield SettingColumn(TableColumn("95% range"), interval)
 
 
-def _other_figures(rows: Sequence[SettingResult], slo: Sequence[Limit]) -> Iterator[FigureColumn]:
+def _other_figures(rows: Sequence[SettingResult], slo: Sequence[Limit]) -> Iterator[SettingColumn]:
     has_decode_speed = any(row.measured and row.measured.basis == "decode speed" for row in rows)
     title = "decoding" if has_decode_speed else "per answer"
-    yield FigureColumn(TableColumn(title, group="tokens/s"), _speed_without_prefill)
-    yield FigureColumn(TableColumn("overall", group="tokens/s"), _overall_speed)
+    yield SettingColumn(TableColumn(title, group="tokens/s"), _speed_without_prefill)
+    yield SettingColumn(TableColumn("overall", group="tokens/s"), _overall_speed)
     yield from map(_limit_figure, slo)
     if slo:
         yield _optional_figure("goodput", lambda latency: significant(latency.goodput(slo)))
@@ -135,16 +135,16 @@ def _overall_speed(row: SettingResult) -> Cell:
     return UNKNOWN
 
 
-def _optional_figure(title: str, words: Callable[[Latency], str]) -> FigureColumn:
+def _optional_figure(title: str, words: Callable[[Latency], str]) -> SettingColumn:
     """A column that a narrow terminal may drop, filled from each row's latency."""
 
     def cell(row: SettingResult) -> Cell:
         return words(row.latency) if row.latency else UNKNOWN
 
-    return FigureColumn(TableColumn(title, optional=True), cell)
+    return SettingColumn(TableColumn(title, optional=True), cell)
 
 
-def _limit_figure(limit: Limit) -> FigureColumn:
+def _limit_figure(limit: Limit) -> SettingColumn:
     def cell(row: SettingResult) -> Cell:
         if row.latency is None:
             return UNKNOWN
@@ -156,4 +156,4 @@ def _limit_figure(limit: Limit) -> FigureColumn:
             return Phrase(f"{words} ✗", "bad")
         return [words, Phrase(" ✓", "good")]
 
-    return FigureColumn(TableColumn(limit.name.replace("end_to_end", "e2e")), cell)
+    return SettingColumn(TableColumn(limit.name.replace("end_to_end", "e2e")), cell)

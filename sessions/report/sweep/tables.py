@@ -14,7 +14,7 @@ from specview.sessions.report.document import (
 )
 from specview.sessions.report.sweep.rows import (
     TOO_FEW_MARK,
-    FigureColumn,
+    SettingColumn,
     by_contest,
     setting_row,
     speedup_cell,
@@ -128,7 +128,7 @@ def category_table(outcome: SweepOutcome, contests: Sequence[Contest]) -> list[B
     return [Table(columns, by_contest(outcome, contests, table_rows), key)]
 
 
-def _latency_figures(metric: str, latencies: Sequence[Latency]) -> list[FigureColumn]:
+def _latency_figures(metric: str, latencies: Sequence[Latency]) -> list[SettingColumn]:
     """A column for each percentile, all in one unit."""
     distributions = [latency.distributions[metric] for latency in latencies]
     longest = max(distribution.percentile(PERCENTILES[-1]) or 0 for distribution in distributions)
@@ -136,7 +136,7 @@ def _latency_figures(metric: str, latencies: Sequence[Latency]) -> list[FigureCo
     unit, scale = ("s", 1) if in_seconds else ("ms", 1000)
     group = f"{TITLES[metric]}, {unit}"
 
-    def figure(percentile: int) -> FigureColumn:
+    def figure(percentile: int) -> SettingColumn:
         # Digits stay above each other, though only some of them are followed by a mark.
         any_marked = any(distribution.too_few_for(percentile) for distribution in distributions)
         pad = " " if any_marked else ""
@@ -150,6 +150,6 @@ def _latency_figures(metric: str, latencies: Sequence[Latency]) -> list[FigureCo
                 return Phrase(words + TOO_FEW_MARK, "quiet")
             return words + pad
 
-        return FigureColumn(TableColumn(f"p{percentile}{pad}", group=group), cell)
+        return SettingColumn(TableColumn(f"p{percentile}{pad}", group=group), cell)
 
     return [figure(percentile) for percentile in PERCENTILES]
