@@ -19,6 +19,7 @@ def only_scripted_time_passes(monkeypatch):
     still = SimpleNamespace(monotonic=Clock(), process_time=Clock())
     monkeypatch.setattr("specview.engine.live.feed.time", still)
     monkeypatch.setattr("specview.engine.sweep.runner.time", still)
+    monkeypatch.setattr("specview.engine.sweep.progress.time", still)
 
 
 def test_a_finished_sweep(looks_as_stored):
