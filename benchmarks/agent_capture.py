@@ -13,19 +13,20 @@ from specview.sessions.store.writer import Recorder
 MODEL = "agents/model"
 DRAFTING = Drafting("eagle3", "agents/drafter", 3)
 SYSTEM_TOKENS, SHORTEST, LONGEST, TURNS = 8_000, 10_000, 60_000, 50
-ANSWER_TOKENS, COPIED_TOKENS, VOCABULARY = 120, 30, 150_000
+ANSWER_TOKENS, COPIED_TOKENS, VOCABULARY = 390, 30, 150_000
 SECONDS_APART, ROUND_SECONDS = 0.25, 0.02
 
 
-def write_agent_capture(path, requests=2_000):
+def write_agent_capture(path, requests=2_000, at_once=1):
+    """`at_once` conversations take turns."""
     recorder = Recorder.create(path)
-    for event in agent_events(requests):
+    for event in agent_events(requests, at_once):
         recorder.write([event])
     recorder.close()
     return path
 
 
-def agent_events(requests):
+def agent_events(requests, at_once=1):
     rng = random.Random(0)
     command = ("vllm", "serve", MODEL, "--tensor-parallel-size", "2")
     yield ev.LaunchStarted(0, 1, "attach", MODEL, "inspect", DRAFTING, command)
@@ -33,26 +34,29 @@ def agent_events(requests):
     yield ev.SegmentStarted(0, 1, 1, DRAFTING, Sampling())
     system = _tokens(rng, SYSTEM_TOKENS)
     turn_tokens = (LONGEST - SHORTEST) // (TURNS - 1) - ANSWER_TOKENS
+    conversations = {}  # the ids and messages of each open one
     t = 0.0
     for number in range(requests):
-        if number % TURNS == 0:
+        slot, turn = number % at_once, number // at_once % TURNS + 1
+        if turn == 1:
             ids, messages = system, (_message("system", system),)
-            turn = _tokens(rng, SHORTEST - SYSTEM_TOKENS)
+            asked = _tokens(rng, SHORTEST - SYSTEM_TOKENS)
         else:
-            turn = _tokens(rng, turn_tokens)
-        ids, messages = ids + turn, (*messages, _message("user", turn))
+            ids, messages = conversations[slot]
+            asked = _tokens(rng, turn_tokens)
+        ids, messages = ids + asked, (*messages, _message("user", asked))
         request = number + 1
         prompt = Prompt(messages, body={"temperature": 0, "max_tokens": 512})
         t += SECONDS_APART
         yield ev.RequestStarted(
-            t, request, prompt, len(ids), external=True, prompt_ids=ids, turn=number % TURNS + 1
+            t, request, prompt, len(ids), external=True, prompt_ids=ids, turn=turn
         )
         answer = _answer(rng, ids)
         for round_ in _rounds(rng, request, answer, t):
             t = round_.t
             yield round_
         yield ev.RequestEnded(t, request, kind="text")
-        ids, messages = ids + answer, (*messages, _message("assistant", answer))
+        conversations[slot] = ids + answer, (*messages, _message("assistant", answer))
 
 
 def _tokens(rng, count):
