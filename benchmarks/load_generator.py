@@ -40,7 +40,7 @@ FIRST_TOKEN_SECONDS = 0.25
 INTER_TOKEN_SECONDS = STREAMS / TOKENS_A_SECOND
 CORES = sorted(os.sched_getaffinity(0))
 # A sweep imports these once it has begun. Imports count for neither client.
-LATE_IMPORTS = ("specview.engine.vllm.client.connections", "prometheus_client.parser")
+LATE_IMPORTS = ("specview.engine.vllm.client.connections", "prometheus_client.parser", "uvloop")
 
 
 class LoadRun(NamedTuple):

@@ -17,12 +17,22 @@ _ASK_TIMEOUT_SECONDS = 300
 Result = TypeVar("Result")
 
 
+def _new_loop(busy: bool) -> asyncio.AbstractEventLoop:
+    """uvloop takes less CPU for each chunk, but importing it would delay a run's first frame."""
+    if not busy:
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
 class LoopThread:
     """An event loop that runs `main` on its own thread. Calls posted after `close` are dropped."""
 
-    def __init__(self, name: str, main: Coroutine[Any, Any, None]) -> None:
+    def __init__(self, name: str, main: Coroutine[Any, Any, None], *, busy: bool = False) -> None:
+        """A `busy` loop carries the load of a sweep."""
         self.closed = False
-        self._loop = asyncio.new_event_loop()
+        self._loop = _new_loop(busy)
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._run, args=(main,), name=name, daemon=True)
         self._thread.start()

@@ -99,7 +99,9 @@ class Feed:
 
     def at(self, monotonic: float) -> float:
         """The run's time for a `time.monotonic()` reading taken on this machine."""
-        return max(round(monotonic - self._origin, 6), 0.0)
+        if monotonic <= self._origin:
+            return 0.0
+        return round(monotonic - self._origin, 6)
 
     def monotonic(self, t: float) -> float:
         """The `time.monotonic()` reading for a time of the run."""

@@ -48,7 +48,7 @@ class ServerSource(Attachment):
     lead_seconds = LEAD_SECONDS
 
     def __init__(self, address: Address, options: EngineOptions, feed: Feed) -> None:
-        super().__init__(AttachOptions((address,)), feed, options.concurrency)
+        super().__init__(AttachOptions((address,)), feed, options.concurrency, busy=True)
         self._prompts = VllmRequests(options, self._requests, feed)
 
     @property

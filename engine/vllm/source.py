@@ -55,7 +55,7 @@ class VllmSource(QueuedSource):
         self._give_up = False  # on the launch in progress, or on a stalled server
         self._closing = False
         self._changed = asyncio.Event()  # wakes `_run` after a command
-        self._thread = LoopThread("specview-vllm", self._run())
+        self._thread = LoopThread("specview-vllm", self._run(), busy=options.kind == "measure")
 
     def start(self) -> None:
         self._check_and_reserve()

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from itertools import pairwise
 
 import pytest
+import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -136,6 +137,20 @@ async def test_a_request_connects_ahead_and_leaves_no_sooner_than_it_is_due():
             url, Departure(due, lambda: sent.append(time.monotonic()))
         )
     assert server.connected < due <= sent[0] <= server.asked <= first < second
+
+
+def test_no_request_leaves_early_on_the_event_loop_of_a_sweep():
+    async def lateness(url, due):
+        sent = []
+        await follow(url, Departure(due, lambda: sent.append(time.monotonic())))
+        return sent[0] - due
+
+    async def send_many():
+        async with Server(UNSIZED + BODY).running() as url:
+            first = time.monotonic() + 0.1
+            return await asyncio.gather(*(lateness(url, first + 0.0031 * n) for n in range(30)))
+
+    assert min(uvloop.run(send_many())) >= 0
 
 
 async def test_a_request_that_is_cancelled_before_its_time_is_never_sent():

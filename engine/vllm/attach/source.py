@@ -33,14 +33,16 @@ class Attachment(QueuedSource):
 
     _prompts: RequestTasks
 
-    def __init__(self, options: AttachOptions, feed: Feed, concurrency: int = 1) -> None:
+    def __init__(
+        self, options: AttachOptions, feed: Feed, concurrency: int = 1, *, busy: bool = False
+    ) -> None:
         super().__init__(feed, concurrency)
         self._options = options
         self.read_only = options.read_only
         self._watching: asyncio.Task[None] | None = None
         self._outcome: Future[SpecviewError | None] = Future()
         self._closing = asyncio.Event()
-        self._thread = LoopThread("attach", self._run())
+        self._thread = LoopThread("attach", self._run(), busy=busy)
 
     def start(self) -> None:
         """Attaches, or tries again after a failure. Does nothing while it is attached."""

@@ -28,6 +28,7 @@ _MAX_REDIRECTS = 3
 _REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _MAX_HEADER_BYTES = 1 << 16
 _KEEP_ALIVE_SECONDS = 4.0  # vLLM closes an idle connection after 5
+_SHORTEST_SLEEP_SECONDS = 0.001
 _URL_PUNCTUATION = "%/?:@!$&'()*+,;=[]"
 
 
@@ -148,7 +149,9 @@ async def _wait_for_departure(_session: object, context: SimpleNamespace, _heade
     """aiohttp awaits this once it has a connection, just before it writes the first byte."""
     departure: Departure | None = context.trace_request_ctx["departure"]
     if departure:
-        await asyncio.sleep(departure.due - time.monotonic())
+        # uvloop's timers count whole milliseconds, and so can go off early.
+        while (early := departure.due - time.monotonic()) > 0:
+            await asyncio.sleep(max(early, _SHORTEST_SLEEP_SECONDS))
         departure.on_sent()
 
 
