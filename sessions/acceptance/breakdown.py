@@ -3,6 +3,7 @@
 It takes one pass over the rounds, which can be done a little at a time.
 """
 
+import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -139,13 +140,18 @@ class Breakdown:
         self._rows: dict[Split, dict[object, BreakdownRow]] = defaultdict(dict)
         self._groups: dict[TokenKind | MissKind, RejectionGroup] = {}
 
-    def steps(self) -> Iterator[None]:
-        """Reads the session as it stands, pausing every few milliseconds of work."""
+    def steps(self, shuffled: bool = False) -> Iterator[None]:
+        """Reads the session as it stands, pausing every few milliseconds of work.
+
+        A reader that may stop early wants the requests `shuffled`, so that it has a fair sample.
+        """
         timed = self.traffic.whole.timed
         if timed and timed.answers:
             request_ids = sorted(timed.answers)
         else:
             request_ids = self._session.requests.ids[:]
+        if shuffled:
+            random.Random(0).shuffle(request_ids)
         for request_id in request_ids:
             request = self._session.requests[request_id]
             segment = self.traffic.first_segment_of(request.segments)

@@ -41,7 +41,7 @@ ROWS_SHOWN = 200
 _FEWEST_ROUNDS = 15  # in a row; fewer would put noise at the top
 _FEWEST_TO_GROUP = 10  # rejections
 _REJECTIONS_IN_A_REPORT = 5
-_ROUNDS_READ = 100_000  # about a second
+_ROUNDS_READ = 30_000  # a quarter of a second, and enough for rates within about a point
 _LONGEST_LABEL = 90
 _BAR_WIDTH = 10
 _BY_TRAFFIC = (Split.KIND, Split.TEMPERATURE, Split.TURN)
@@ -68,9 +68,9 @@ def breakdown_blocks(session: Session) -> list[Block]:
     busiest = max(drafting, key=lambda traffic: traffic.tally.rounds)
     breakdown = Breakdown(session, busiest)
     aside = busiest.label
-    for _ in breakdown.steps():
+    for _ in breakdown.steps(shuffled=busiest.whole.all_rounds > _ROUNDS_READ):
         if breakdown.rounds > _ROUNDS_READ:
-            aside += f", its first {_ROUNDS_READ:,} rounds"
+            aside += f", a sample of {_ROUNDS_READ:,} rounds"
             break
     by_traffic = _traffic_blocks(session, busiest)
     # Sampling says all that temperature does, and a capture has a table of its own.

@@ -3,17 +3,19 @@ import re
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from specview.inspector.cli.main import main
 from specview.sessions.inputs import load_file
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
-from specview.sessions.model.settings import Drafting, Sampling
+from specview.sessions.model.settings import Drafting, Prompt, Sampling
+from specview.sessions.report import breakdown
 from specview.sessions.report.document import BarChart, Heading, PositionChart, Table, phrases_of
 from specview.sessions.report.recording import report_document
 from tests.engine.sweep.scripted import Script
 from tests.sessions.export.support import recorded_sweep
-from tests.support.made_up import record
+from tests.support.made_up import made_up_run, record
 
 
 @pytest.fixture
@@ -97,3 +99,15 @@ def test_a_speed_that_cannot_be_believed_is_named_and_never_drawn_as_a_gain():
     refusing = next(row for row in tables_of(document)["Speed"].rows if "k=3" in row.cells[0])
     assert [bar.label for bar in chart.bars] == ["★ ngram k=1", "baseline"]
     assert len(refusing.cells) == 1 and "refused" in refusing.note.text
+
+
+def test_a_long_runs_rejections_are_a_sample_of_all_of_it(monkeypatch):
+    monkeypatch.setattr(breakdown, "_ROUNDS_READ", 400)
+    events = []
+    for event in made_up_run(answers=100, tokens=40):
+        if isinstance(event, ev.RequestStarted) and event.request > 50:
+            event = replace(event, prompt=Prompt.of("A later question", "late"))
+        events.append(event)
+    heading, extremes, *_ = breakdown.breakdown_blocks(Session(events))
+    assert "a sample of 400 rounds" in heading.aside
+    assert {"prose", "late"} <= {row.cells[1] for row in extremes.rows}
