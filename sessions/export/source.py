@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from specview.sessions.errors import SpecviewError
+from specview.sessions.export.withheld import with_text_withheld
 from specview.sessions.findings import Finding, find
 from specview.sessions.inputs import events_of
 from specview.sessions.inputs.prompts.recorded import is_from_client
-from specview.sessions.model.events import Event, RequestStarted, Round
+from specview.sessions.model.events import Event, Round
 from specview.sessions.model.request import Request
 from specview.sessions.model.server_ids import named
 from specview.sessions.model.session import Session
@@ -89,11 +90,12 @@ class ExportSource:
     @cached_property
     def session(self) -> Session:
         """The file's session, without any text that this export must not show."""
+        whole = self._whole_session
+        if self.redact:
+            return with_text_withheld(whole, whole.requests)
         if self.client_requests:
-            # Only a recording has requests, and a recording is never a pipe, so it reads twice.
-            return Session(map(self._without_client_text, self._stored_events([])))
-        whole, bare = self._folded
-        return bare or whole
+            return with_text_withheld(whole, self.client_requests)
+        return whole
 
     @cached_property
     def client_requests(self) -> frozenset[int]:
@@ -101,12 +103,13 @@ class ExportSource:
         if self.redacted or not self.hide_clients:
             return frozenset()
         session = self._whole_session
-        requests = session.requests.values()
-        clients = {request.id for request in requests if is_from_client(session, request)}
-        if clients:
-            # A request whose start was on a damaged line may be anybody's.
-            clients.update(request.id for request in requests if not request.outline.author)
-        return frozenset(clients)
+        clients, unknown = set(), set()
+        for request in session.requests.values():
+            if is_from_client(session, request):
+                clients.add(request.id)
+            elif not request.outline.author:  # its start was on a damaged line: it may be anybody's
+                unknown.add(request.id)
+        return frozenset(clients | unknown) if clients else frozenset()
 
     @property
     def privacy_note(self) -> str:
@@ -114,14 +117,14 @@ class ExportSource:
         if not self.client_requests:
             return ""
         requests = self.session.requests
-        starts = [requests[number].outline for number in self.client_requests]
+        starts = (requests[number].outline for number in self.client_requests)
         if any(started.external or started.author for started in starts):
             cause = "it came from other clients"
         else:
             cause = "this older sweep does not say whose prompts it sent"
         return (
-            f"The text of {len(starts):,} of {plural(len(requests), 'request')} is left out, with "
-            f"whatever could quote it, because {cause}. The figures cover them all. "
+            f"The text of {len(self.client_requests):,} of {plural(len(requests), 'request')} is "
+            f"left out, with whatever could quote it, because {cause}. The figures cover them all. "
             "`specview export --with-text` includes it."
         )
 
@@ -164,12 +167,9 @@ class ExportSource:
     def omission(self) -> str:
         """Says so if not every token is drawn."""
         drawn = sum(round_.kept for _, rounds in self.excerpts for round_ in rounds)
-        requests = self.session.requests.values()
-        if drawn >= sum(
-            request.tokens
-            for request in requests
-            if request.rounds and request.id not in self.client_requests
-        ):
+        requests = self.session.requests
+        shown = (requests[number] for number in requests if number not in self.client_requests)
+        if drawn >= sum(request.tokens for request in shown if request.rounds):
             return ""
         return (
             f"Only {drawn:,} of {plural(self.session.tokens, 'output token')} are drawn "
@@ -195,29 +195,6 @@ class ExportSource:
         return note and f"{note} The figures cover them all."
 
     @cached_property
-    def _folded(self) -> tuple[Session, Session | None]:
-        """The whole file, and with --redact also the file without its text."""
-        if not self.redact:
-            return Session(self._stored_events(self.warnings)), None
-        whole, bare = Session(), Session()
-        for event in self._stored_events(self.warnings):
-            whole.apply(event)
-            bare.apply(without_text(event))
-        return whole, bare
-
-    @property
     def _whole_session(self) -> Session:
-        return self._folded[0]
-
-    def _without_client_text(self, event: Event) -> Event:
-        """An event of no single request, such as the engine's error, may quote any of them."""
-        request = getattr(event, "request", None)
-        if request in self.client_requests or request not in self._whole_session.requests:
-            return without_text(event)
-        if isinstance(event, RequestStarted) and event.shared:
-            # It may begin as a client's request does, which this session holds without its text.
-            return self._whole_session.requests[event.request].started
-        return event
-
-    def _stored_events(self, warnings: list[str]) -> Iterator[Event]:
-        return map(without_secrets, events_of(self.path, warnings, self.encoding, as_stored=True))
+        events = events_of(self.path, self.warnings, self.encoding, as_stored=True)
+        return Session(map(without_secrets, events))

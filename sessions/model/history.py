@@ -7,9 +7,23 @@ session is fed the same events: what one appends, another has already stored or 
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar, overload
 
 T = TypeVar("T")
+
+
+class _MappedItems(Generic[T]):
+    """A storage whose items are changed as they are read."""
+
+    def __init__(self, items: Sequence[T], change: Callable[[T], T]) -> None:
+        self._items = items
+        self._change = change
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self._change, self._items)
+
+    def __getitem__(self, index: int) -> T:
+        return self._change(self._items[index])
 
 
 class History(Sequence[T]):
@@ -33,6 +47,12 @@ class History(Sequence[T]):
         """Returns the fork as it was when it had that many items."""
         fork = self.fork()
         fork._length = length
+        return fork
+
+    def mapped(self, change: Callable[[T], T]) -> Self:
+        """Returns a fork that gives `change(item)` for each item. It cannot grow."""
+        fork = self.fork()
+        fork._items = _MappedItems(self._items, change)
         return fork
 
     @property

@@ -2,9 +2,10 @@
 
 import copy
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from numbers import Integral
+from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -181,6 +182,15 @@ class Request:
         fork.tally = self.tally.copy()
         fork.speed = self.speed.copy()
         return fork
+
+    def mapped(self, change: Callable[[Any], Any]) -> "Request":
+        """A copy for reading, whose rounds and raced drafts pass through `change`."""
+        mapped = copy.copy(self)
+        mapped.rounds = self.rounds.mapped(change)
+        mapped.superseded = ()
+        if self._race_drafts:
+            mapped._race_drafts = self._race_drafts.mapped(change)
+        return mapped
 
 
 class _EndedRequests(PickledList[Request]):

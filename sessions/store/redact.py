@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from specview.sessions.model import events as ev
 from specview.sessions.model.settings import Drafting, Prompt, Setting
+
+AnEvent = TypeVar("AnEvent", bound=ev.Event)
 
 HIDDEN = "<hidden>"
 _SECRET_WORD = (
@@ -59,7 +61,7 @@ _REFERENCE = re.compile(r'"?\$\{?[A-Z_][A-Z\d_]*(?::\?)?\}?"?')  # it only names
 _FLAG_AND_VALUE = re.compile(rf"(?<!\S)(?P<flag>--[\w.-]+)(?P<gap>=|\s+(?!-)){_SHELL_WORD}")
 
 
-def without_text(event: ev.Event) -> ev.Event:
+def without_text(event: AnEvent) -> AnEvent:
     """Drops prompts, output and token ids, and keeps every figure."""
     match event:
         case ev.Round():
