@@ -16,6 +16,7 @@ from pathlib import Path
 from benchmarks.agent_capture import write_agent_capture
 
 GOAL_MB = 300
+CONVERSATIONS_AT_ONCE = (1, 40)
 SPECVIEW = ["-m", "specview.inspector"]
 LOAD = "import sys, specview.sessions; specview.sessions.load(sys.argv[1]).summary"
 INDEX = (
@@ -62,10 +63,11 @@ def cost_of(arguments):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
-def main(requests, names):
+def measure(requests, at_once, names):
     with tempfile.TemporaryDirectory() as folder:
-        file = write_agent_capture(Path(folder) / "agent.jsonl", requests)
-        print(f"{requests:,} requests in {file.stat().st_size / 1e6:.0f} MB; goal: {GOAL_MB} MB")
+        file = write_agent_capture(Path(folder) / "agent.jsonl", requests, at_once)
+        size = f"{requests:,} requests in {file.stat().st_size / 1e6:.0f} MB"
+        print(f"{size}, conversations at once: {at_once}; goal: {GOAL_MB} MB")
         for name, (arguments, goal) in commands(file).items():
             if names and name not in names:
                 continue
@@ -80,4 +82,5 @@ def main(requests, names):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 2_000, sys.argv[2:])
+    for at_once in CONVERSATIONS_AT_ONCE:
+        measure(int(sys.argv[1]) if sys.argv[1:] else 2_000, at_once, sys.argv[2:])

@@ -26,7 +26,7 @@ T = TypeVar("T")
 DAMAGED = "its beginning, which was on a damaged line"
 _LONG_PROMPT = 1000  # tokens
 _RECENT_PROMPTS = 128  # about as many conversations can take turns and find their last prompt
-_RECENT_BYTES = 16 << 20
+_RECENT_BYTES = 32 << 20  # about 70 prompts of 60,000 tokens
 
 _unpack_ids = tuple_unpacker(int, ...)
 
@@ -55,7 +55,10 @@ class _RecentlyBuilt(Generic[T]):
         item, _ = self._items[request]
         return item
 
-    def keep(self, request: int, item: T, size: int) -> None:
+    def keep(self, request: int, item: T, size: int, built_on: int) -> None:
+        """What it was built on goes first, since a conversation's next turn builds on this one."""
+        if built_on in self._items:
+            self._items.move_to_end(built_on, last=False)
         self._items[request] = item, size
         self._bytes += size
         while len(self._items) > _RECENT_PROMPTS or self._bytes > max(_RECENT_BYTES, size):
@@ -146,7 +149,7 @@ class RequestStarts:
                 for stored in reversed(later):
                     prompt = self._continued(prompt, stored)
                 size = sum([len(message.content) for message in prompt.messages])
-                self._recent_prompts.keep(later[0].request, prompt, size)
+                self._recent_prompts.keep(later[0].request, prompt, size, built_on=request)
             return prompt
 
     def settings(self, request: int) -> Prompt:
@@ -175,10 +178,11 @@ class RequestStarts:
                 request = earlier
             if later:
                 ids = ids[:]
-                for request, count in reversed(later):
+                for number, count in reversed(later):
                     del ids[count:]
-                    ids += array("Q", self._own_ids[self.place(request)])
-                self._recent_ids.keep(request, ids, len(ids) * ids.itemsize)
+                    ids += array("Q", self._own_ids[self.place(number)])
+                wanted, _ = later[0]
+                self._recent_ids.keep(wanted, ids, len(ids) * ids.itemsize, built_on=request)
             return ids
 
     def find(self, request: int) -> int | None:
