@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from specview.engine.live.feed import Feed
 from specview.engine.live.source import Source
 from specview.sessions.errors import SpecviewError
-from specview.sessions.inputs.prompts.body import is_idle
+from specview.sessions.inputs.prompts.body import is_neutral
 from specview.sessions.model.conversations import Conversations
 from specview.sessions.model.events import RequestEnded, RequestStarted
 from specview.sessions.model.settings import Prompt, Sampling
@@ -178,7 +178,7 @@ class QueuedSource(Source):
     def _warn_of_ignored_fields(self, prompt: Prompt) -> None:
         if self.honoured is None:
             return
-        used = {key for key, value in prompt.body.items() if not is_idle(key, value)}
+        used = {key for key, value in prompt.body.items() if not is_neutral(key, value)}
         ignored = used.difference(self.honoured, self._warned_fields)
         if ignored:
             self._warned_fields |= ignored

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from specview.sessions.audit.scores import SamplingRules
-from specview.sessions.inputs.prompts.body import body_in, forces_a_tool, is_idle
+from specview.sessions.inputs.prompts.body import body_in, forces_a_tool, is_neutral
 from specview.sessions.model.events import Dropped
 from specview.sessions.model.request import Request
 from specview.sessions.model.segment import Segment
@@ -315,7 +315,7 @@ def _body_of(prompt: Prompt, default: Sampling | None) -> dict[str, Any]:
 
 def _why_untestable(body: dict[str, Any]) -> str:
     for field, reason in _UNTESTABLE.items():
-        if field in body and not is_idle(field, body[field]):
+        if field in body and not is_neutral(field, body[field]):
             return reason
     if forces_a_tool(body) or '"strict": true' in json.dumps(body.get("tools")):
         return "a grammar"

@@ -18,7 +18,7 @@ from specview.engine.vllm.rounds.estimator import RoundEstimator
 from specview.engine.vllm.rounds.pairing import DraftPairing
 from specview.engine.vllm.rounds.transcript import Transcript
 from specview.engine.vllm.rounds.vocabulary import Vocabulary
-from specview.sessions.inputs.prompts.body import is_idle
+from specview.sessions.inputs.prompts.body import is_neutral
 from specview.sessions.model import events as ev
 from specview.sessions.model.conversations import Conversations
 from specview.sessions.model.kinds import kind_answered, kind_asked
@@ -328,7 +328,7 @@ def _fields_in_use(body: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in body.items()
-        if key in Sampling.__struct_fields__ or not is_idle(key, value)
+        if key in Sampling.__struct_fields__ or not is_neutral(key, value)
     }
 
 

@@ -8,7 +8,7 @@ from specview.engine.sweep.plan import SweepPlan
 from specview.engine.sweep.record import batch_cautions
 from specview.engine.sweep.state import SweepState
 from specview.engine.sweep.traffic import arrivals
-from specview.sessions.inputs.prompts.body import is_idle
+from specview.sessions.inputs.prompts.body import is_neutral
 from specview.sessions.model.settings import LoadLevel, Prompt
 from specview.sessions.report.document import (
     Block,
@@ -115,7 +115,7 @@ def _request_extras(prompt: Prompt) -> str:
     if prompt.ids:
         parts.append(plural(len(prompt.ids), "token id"))
     for key, value in prompt.body.items():
-        if is_idle(key, value):
+        if is_neutral(key, value):
             continue
         if key == "tools":
             functions = [tool.get("function") for tool in value]

@@ -118,7 +118,7 @@ def forces_a_tool(body: Json) -> bool:
     return "tools" in body and body.get("tool_choice", "auto") not in ("auto", "none")
 
 
-def is_idle(key: str, value: Any) -> bool:
+def is_neutral(key: str, value: Any) -> bool:
     """Whether the field has the value that changes nothing."""
     if key in _NEUTRAL_VALUES:
         return bool(value == _NEUTRAL_VALUES[key])
