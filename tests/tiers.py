@@ -24,7 +24,7 @@ NOT_FAST = (
     "tests/engine/vllm/test_lowest_k.py",
     "tests/engine/vllm/test_pasted_container.py",
     "tests/engine/vllm/test_probe.py",
-    "tests/engine/vllm/test_resident_bench.py",
+    "tests/engine/vllm/test_resident_roster.py",
     "tests/engine/vllm/test_resident_source.py",
     "tests/engine/vllm/test_headroom.py",
     "tests/engine/vllm/test_source.py",

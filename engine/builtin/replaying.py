@@ -1,6 +1,7 @@
 """Model drafters, replayed over recorded answers for `specview whatif`.
 
-The text is known, so nothing is generated: a model reads each answer in one pass.
+The text is known, so nothing is generated: a model reads each answer in one pass. Token ids are in
+strings here, one character each: see sessions/whatif/answers.py.
 """
 
 import difflib

@@ -37,6 +37,7 @@ class ScheduledChange:
         k = self.k
         if k is None:
             k = current.k or _first_with(method, known).k or method_named(method).default_k
+        # Options outlive a change of method. Those that it would refuse are dropped at its launch.
         options = next((setting.options for setting in candidates if setting.options), {})
         return Drafting(method, drafter, k, options)
 

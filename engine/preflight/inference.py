@@ -1,7 +1,7 @@
 """Fills in what the user left out: the method, k, and the ks to launch with or to sweep."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -86,8 +86,8 @@ def _highest_useful_k(options: EngineOptions) -> int:
         highest = max(k, block_limit or 0)
         return min(highest or method_named(method).default_k, MAX_K)
     highest = min(max(_USUAL_MAX_K, k + _HEADROOM), MAX_K)
-    layers = config.mtp_layers if config and method == "mtp" else None
-    if layers and highest > layers:  # vLLM takes only multiples of the layer count
+    layers = _mtp_layers(options.model, drafting)
+    if highest > layers:
         highest -= highest % layers
         if highest < k:
             highest = min(highest + layers, MAX_K)
@@ -100,18 +100,27 @@ def sweep_ks(options: EngineOptions) -> list[int]:
     chosen_k = drafting.k or 0
     if not options.headroom:
         return [chosen_k]
-    layers = 1
-    if drafting.method == "mtp":
-        config = drafter_config(options.model, drafting)
-        if config and config.mtp_layers:
-            layers = config.mtp_layers
+    layers = _mtp_layers(options.model, drafting)
     highest = options.max_k or _highest_useful_k(options)
     ks = {chosen_k}
     for k in _USUAL_KS:
         if k <= highest:
-            # Above the number of MTP layers, vLLM takes only multiples of it.
             ks.add(k - k % layers if k > layers else k)
     return sorted(ks)
+
+
+def launchable_ks(model: str, drafting: Drafting, ks: Iterable[int]) -> list[int]:
+    """Those of the ks that vLLM takes for that drafter."""
+    layers = _mtp_layers(model, drafting)
+    return [k for k in ks if k <= layers or k % layers == 0]
+
+
+def _mtp_layers(model: str, drafting: Drafting) -> int:
+    """Above this number, vLLM takes only its multiples for k. It is 1 for any other method."""
+    if drafting.method != "mtp":
+        return 1
+    config = drafter_config(model, drafting)
+    return config.mtp_layers if config and config.mtp_layers else 1
 
 
 def unfold_speculator(

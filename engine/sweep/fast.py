@@ -4,6 +4,7 @@ Each drafter is timed at its lowest and its highest k. From those the advisor pr
 between, and its pick is timed too. A drafter that a what-if shows to be hopeless is skipped.
 """
 
+from specview.engine.preflight.inference import launchable_ks
 from specview.engine.sweep.hopeless import is_hopeless
 from specview.engine.sweep.passes import RecordedPasses
 from specview.engine.sweep.plan import families
@@ -75,14 +76,15 @@ class FastChoice:
         if len(ends) < 2 or baseline in recorded.failed:
             return settings
 
-        between = [drafter.with_k(k) for k in range(min(ks) + 1, max(ks))]
+        ks_between = launchable_ks(drafter.model, drafter.drafting, range(min(ks) + 1, max(ks)))
+        between = [drafter.with_k(k) for k in ks_between]
         if not between:
             return settings
         if any(recorded.is_pending(setting) for setting in (baseline, *ends)):
             self.picks_to_come += 1
-            self._pickable.update(setting.rival for setting in between)
+            self._pickable.update(setting.without_load for setting in between)
             return settings
-        pick = self._earlier_pick(between) or self._new_pick(ends)
+        pick = self._earlier_pick(between) or self._new_pick(ends, ks_between)
         if pick and pick not in settings:
             settings.append(pick)
         return settings
@@ -96,7 +98,7 @@ class FastChoice:
                 return setting
         return None
 
-    def _new_pick(self, ends: list[Setting]) -> Setting | None:
+    def _new_pick(self, ends: list[Setting], ks_between: list[int]) -> Setting | None:
         """Returns the k between the ends that is predicted to beat both them and the baseline."""
         lowest, highest = ends
         baseline = self._recorded.measured(lowest.baseline)
@@ -105,7 +107,7 @@ class FastChoice:
         if not (baseline and at_lowest and at_highest):
             return None
         predictions = predict_from([at_lowest, at_highest], baseline)  # for each k from 1
-        k = best_k(predictions, among=range(lowest.k or 0, len(predictions) + 1))
+        k = best_k(predictions, among=[lowest.k or 0, *ks_between, highest.k or 0])
         pick = lowest.with_k(k)
         if k == 0 or pick in ends:
             return None

@@ -134,7 +134,7 @@ def _earlier_sweep(session: Session, settings: Sequence[Setting]) -> RecordedSwe
         first,
         server,
         loads=list(dict.fromkeys(setting.load for setting in settings)),
-        settings=list(dict.fromkeys(setting.rival for setting in settings)),
+        settings=list(dict.fromkeys(setting.without_load for setting in settings)),
         variants=variants,
     )
     if any((load.concurrency or 0) > MAX_CONCURRENCY for load in earlier.loads):

@@ -32,10 +32,10 @@ def propose_schedule(plan: SweepPlan, session: Session) -> ProposedSchedule:
     fixed = fixed_settings(contests(session))
     candidates: dict[Setting, ByLoad] = {}
     for family in families([setting for setting in plan.settings if setting.load == loads[0]]):
-        first = family[0].rival
+        first = family[0].without_load
         if first.is_baseline or SCHEDULE in first.drafting.options:
             continue
-        choices = [as_recorded(setting.rival) for setting in (first.baseline, *family)]
+        choices = [as_recorded(setting.without_load) for setting in (first.baseline, *family)]
         picks = _best_at_each_load([fixed.get(choice, {}) for choice in choices], loads)
         if len(_ranges(picks)) > 1 and not why_no_win(picks, fixed):
             candidates[first] = picks

@@ -74,7 +74,7 @@ def residents_for(options: EngineOptions) -> Residents | None:
 
 
 def _mtp_first_and_ngram_last(drafting: Drafting) -> tuple[bool, bool]:
-    return drafting.method != "mtp", drafting.copies
+    return drafting.method != "mtp", drafting.copies_from_text
 
 
 def how_to_make_instant(drafting: Drafting) -> str:
@@ -124,7 +124,7 @@ def _why_not_resident(options: EngineOptions, drafting: Drafting, place: int) ->
     if drafting.method == "mtp" and place > 0:
         return f"Only one MTP head can be resident, and {drafting.drafter or 'mtp'} is a second."
     config = drafter_config(options.model, drafting)
-    if config is None or drafting.copies:
+    if config is None or drafting.copies_from_text:
         return ""
     if drafting.method == "mtp":
         if str(config.raw.get("model_type")).endswith("_assistant"):
@@ -141,7 +141,7 @@ def _why_not_resident(options: EngineOptions, drafting: Drafting, place: int) ->
 
 def _target_problems(options: EngineOptions, residents: Residents) -> Iterator[Problem]:
     first = residents.drafters[0]
-    methods = {drafting.method for drafting in residents.drafters if not drafting.copies}
+    methods = {drafting.method for drafting in residents.drafters if not drafting.copies_from_text}
     if bundled.relabelled_target(first) and methods.intersection(_READ_HIDDEN_STATES):
         yield Problem(
             "On vLLM the bundled MTP head can be resident only beside n-gram: it makes the target "

@@ -101,6 +101,7 @@ def _live_start(conductor: Conductor) -> LiveStart | None:
     if options is None:
         return None
     shown = behaviour_variables(options.variables, also=options.env)
+    # A sweep takes the harmless flags from the recording, so only the others are typed again.
     flags = ["--trust-remote-code"] if options.trust_remote_code else []
     for argument in options.arguments.without("--host", "--port", "--uds"):
         _, untaken = harmless.harmless_part(argument)

@@ -66,7 +66,7 @@ def proportion(
 
 
 def per_position(segment: Segment) -> list[Estimate | None]:
-    tally, groups, times = segment.tally, _groups(segment), copies(segment)
+    tally, groups, times = segment.tally, _groups(segment), times_repeated(segment)
     accepted, rounds = _by_position(g.accepted_at for g in groups), [g.rounds for g in groups]
     return [
         proportion(hits / times, tally.rounds / times, zip(column, rounds, strict=False))
@@ -76,7 +76,7 @@ def per_position(segment: Segment) -> list[Estimate | None]:
 
 
 def conditional(segment: Segment) -> list[Estimate | None]:
-    tally, groups, times = segment.tally, _groups(segment), copies(segment)
+    tally, groups, times = segment.tally, _groups(segment), times_repeated(segment)
     accepted = _by_position(group.accepted_at for group in groups)
     reached = _by_position(group.reached_at for group in groups)
     return [
@@ -93,7 +93,7 @@ def accepted_length(segment: Segment) -> Estimate | None:
         return None
     variance = round_variance(tally)
     effect = _design_effect(variance, [(g.accepted, g.rounds) for g in _groups(segment)])
-    half = Z * math.sqrt(variance * effect * copies(segment) / (tally.rounds - 1))
+    half = Z * math.sqrt(variance * effect * times_repeated(segment) / (tally.rounds - 1))
     ceiling = max(1.0 + len(tally.accepted_at), length)
     return Estimate(length, max(length - half, 1.0), min(length + half, ceiling))
 
@@ -104,7 +104,7 @@ def round_variance(tally: Tally) -> float:
     return max(mean_square - (tally.accepted / tally.rounds) ** 2, 1 / tally.rounds)
 
 
-def copies(segment: Segment) -> int:
+def times_repeated(segment: Segment) -> int:
     """How many times each answer was counted.
 
     A sweep repeats its prompts, and a repeated greedy answer tells nothing new.
@@ -121,7 +121,7 @@ def rounds_of(tally: Tally, k: int | None) -> float:
 
 
 def has_enough_rounds(segment: Segment) -> bool:
-    return rounds_of(segment.tally, segment.drafting.k) >= FEWEST_ROUNDS * copies(segment)
+    return rounds_of(segment.tally, segment.drafting.k) >= FEWEST_ROUNDS * times_repeated(segment)
 
 
 def _groups(segment: Segment) -> list[Tally]:
@@ -158,7 +158,7 @@ def _by_position(counts: Iterable[list[int]]) -> Iterator[tuple[int, ...]]:
 
 def caveat(segment: Segment) -> str:
     """Why the segment's intervals may be too narrow, if they may."""
-    count = max(sum(group.rounds > 0 for group in _groups(segment)) // copies(segment), 1)
+    count = max(sum(group.rounds > 0 for group in _groups(segment)) // times_repeated(segment), 1)
     if count >= _FEWEST_ANSWERS:
         return ""
     if not segment.all_rounds:

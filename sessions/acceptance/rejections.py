@@ -77,7 +77,7 @@ def is_filler(session: Session, round_: Round, previous: Round | None) -> bool:
     with the last token, and counts that as drafted. The built-in engine leaves it short.
     """
     segment, at = session.segments[round_.segment], round_.accepted
-    if not (segment.drafting.copies and previous and round_.has_rejection):
+    if not (segment.drafting.copies_from_text and previous and round_.has_rejection):
         return False
     tail = round_.draft_ids[at:]
     if set(tail) != {previous.token_id} or runs_on_transformers(session.launch_of(segment)):

@@ -258,6 +258,6 @@ def share_with_draft(setting: Setting, runs: Sequence[CountedRun]) -> float:
     """The share of all rounds that had a draft. Only a method that copies has many without."""
     with_draft = sum(run.tally.rounds for run in runs)
     all_rounds = sum(run.rounds for run in runs)
-    if setting.drafting.copies and 0 < with_draft < all_rounds:
+    if setting.drafting.copies_from_text and 0 < with_draft < all_rounds:
         return with_draft / all_rounds
     return 1.0

@@ -270,7 +270,7 @@ class AnswerSelection:
         if launch.ready and "draft sampling" in launch.ready.details:
             return launch.ready.details["draft sampling"] == "greedy"
         if not launch.started.command:  # as in the built-in engine, whose model drafters sample
-            return segment.drafting.copies
+            return segment.drafting.copies_from_text
         config = " ".join([*launch.started.command, json.dumps(segment.drafting.options)])
         knows_config = "speculative" in config and "--config" not in config
         return knows_config and not _INEXACT_DRAFTS.search(config)

@@ -67,15 +67,20 @@ class RarityTest(_TokenTest):
         self.first_flagged: SuspectToken | None = None
 
     def add(
-        self, chance: float, place: TokenPlace, answer: AuditedAnswer, index: int, score: TokenScore
+        self,
+        p_value: float,
+        place: TokenPlace,
+        answer: AuditedAnswer,
+        index: int,
+        score: TokenScore,
     ) -> None:
         token = answer.tokens[index]
-        self._bet(rare_payoffs(chance), token.t)
-        self.deviations.add(place, chance <= RARE)
-        if chance <= RARE:
+        self._bet(rare_payoffs(p_value), token.t)
+        self.deviations.add(place, p_value <= RARE)
+        if p_value <= RARE:
             self.flagged[token.fate] += 1
             self.first_flagged = self.first_flagged or suspect_at(answer, index, score)
-        if chance <= _CLEAR_CHANCE:
+        if p_value <= _CLEAR_CHANCE:
             self.first_clear = self.first_clear or suspect_at(answer, index, score)
 
     def fault(self, onset: Onset) -> AuditFault:

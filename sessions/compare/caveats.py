@@ -9,8 +9,8 @@ from specview.sessions.compare.evidence import (
     by_file,
     evidence_in,
     is_of_unfinished_sweep,
-    launches_timed_with,
     pooled_with,
+    segments_timed_with,
 )
 from specview.sessions.compare.sides import Side
 from specview.sessions.model.bench_stats import WorkloadNames
@@ -106,7 +106,7 @@ def _launches_left_out(sides: Sequence[Side]) -> Iterator[Caveat]:
     partial = []
     for side in sides:
         picked = {other.segment.id for other in pooled_with(side, sides)}
-        if not picked.issuperset(launches_timed_with(side)):
+        if not picked.issuperset(segments_timed_with(side)):
             partial.append(side)
     if partial:
         yield Caveat(

@@ -191,7 +191,7 @@ class PairChanges:
                 return None
             error = max(length.high - length.value, length.value - length.low) / intervals.Z
             if same_text:  # then how answers differ from one another is no noise
-                rounds = sample.tally.rounds / intervals.copies(sample)
+                rounds = sample.tally.rounds / intervals.times_repeated(sample)
                 error = math.sqrt(intervals.round_variance(sample.tally) / rounds)
             errors.append(error / length.value)
         return Ratio(ratio, math.hypot(*errors), _MANY_DEGREES)
@@ -261,7 +261,7 @@ def _by_request(evidence: Evidence, keys: RequestKeys) -> dict[Hashable, Tally]:
     for number, answer in evidence.traffic.whole.counted_answers().items():
         if answer.rounds and number in keys:
             tallies[keys[number]].add(answer)
-    if tallies or evidence.setting.drafting.copies:
+    if tallies or evidence.setting.drafting.copies_from_text:
         return tallies
     # A sweep of vLLM counts only totals. With a draft in every round, though, the chunks of each
     # stream are close enough to its rounds to show the noise.

@@ -115,7 +115,7 @@ def evidence_in(sides: Iterable[Side]) -> list[Evidence]:
     return [Evidence(group) for group in groups.values()]
 
 
-def launches_timed_with(side: Side) -> list[int]:
+def segments_timed_with(side: Side) -> list[int]:
     """The segments that `report` pools with this side, itself included. Empty if it is untimed."""
     for measurement in _measurements(side.session):
         if side.segment.id in measurement.segments:
@@ -125,7 +125,7 @@ def launches_timed_with(side: Side) -> list[int]:
 
 def pooled_with(side: Side, sides: Iterable[Side]) -> list[Side]:
     """This side, and those of `sides` that timed the same setting in the same file."""
-    segments = launches_timed_with(side)
+    segments = segments_timed_with(side)
     same_file = [other for other in sides if other.session is side.session]
     return [other for other in same_file if other.segment.id in segments] or [side]
 

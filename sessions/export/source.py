@@ -1,4 +1,4 @@
-"""What every format is written from. Redaction happens here, before any format sees an event."""
+"""What every format is written from. Text is withheld here, before any format sees it."""
 
 import os
 from collections.abc import Iterator
@@ -84,6 +84,7 @@ class ExportSource:
         return LIGHT if self.theme == "light" else DARK
 
     def events(self) -> Iterator[Event]:
+        """Every event, for a copy of the recording. It honours `redact`, but not `hide_clients`."""
         events = map(without_secrets, events_of(self.path, self.warnings, self.encoding))
         return map(without_text, events) if self.redact else events
 

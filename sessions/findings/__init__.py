@@ -9,9 +9,9 @@ from dataclasses import replace
 from specview.sessions.acceptance.artificial import artifice_of
 from specview.sessions.acceptance.intervals import (
     FEWEST_ROUNDS,
-    copies,
     has_enough_rounds,
     rounds_of,
+    times_repeated,
 )
 from specview.sessions.findings.collapse import collapse
 from specview.sessions.findings.context import context_decay
@@ -89,7 +89,7 @@ def rounds_needed(segment: Segment) -> tuple[int, int] | None:
     """The rounds that a segment has and those that a diagnosis takes. None once it has enough."""
     if segment.drafting.k == 0 or segment.tally.rates or has_enough_rounds(segment):
         return None
-    return int(_rounds(segment) / copies(segment)), FEWEST_ROUNDS
+    return int(_rounds(segment) / times_repeated(segment)), FEWEST_ROUNDS
 
 
 def _rounds(segment: Segment) -> float:
@@ -141,7 +141,7 @@ def _too_few_rounds(whole: Segment, other_settings: int) -> Finding:
         size = plural(tally.drafted, "drafted token")
     if whole.all_rounds > 2 * tally.rounds + FEWEST_ROUNDS:
         size += f" in {whole.all_rounds:,} (it seldom has one)"
-    passes = copies(whole)
+    passes = times_repeated(whole)
     if passes > 1:
         size += f", from {passes} passes that repeat the same answers"
     evidence = f"It has {size}. A full diagnosis takes {FEWEST_ROUNDS}."

@@ -92,8 +92,8 @@ def _over_time(session: Session, segment: Segment) -> str | None:
     if _latest_rate(windows[split:], rounds[split:]) > before * _RECOVERED:
         return None
     since = windows[split - 1].end
-    broken = after <= before * _NEAR_ZERO and not segment.drafting.copies
-    if segment.all_rounds and not broken and _prompts_explain_it(session, segment, since):
+    broken = after <= before * _NEAR_ZERO and not segment.drafting.copies_from_text
+    if segment.all_rounds and not broken and _prompts_may_explain_it(session, segment, since):
         return None
     early = f"until {clock(since)} into the run" if since >= 1 else "at first"
     return (
@@ -125,7 +125,7 @@ def _decisive_fall(segment: Segment, windows: list[Window], rounds: list[float])
     It does not count if acceptance has come back from such a fall before. Nor does it for a method
     that copies, which finds nothing for long stretches of a healthy answer.
     """
-    if segment.drafting.copies:
+    if segment.drafting.copies_from_text:
         return None
     split = _sharpest_fall(windows, rounds, _FEWEST_TO_DECIDE)
     if split is None:
@@ -166,8 +166,8 @@ def _latest_rate(windows: list[Window], rounds: list[float]) -> float:
     return _rate(windows)
 
 
-def _prompts_explain_it(session: Session, segment: Segment, since: float) -> bool:
-    """Whether the traffic changed in kind at that time.
+def _prompts_may_explain_it(session: Session, segment: Segment, since: float) -> bool:
+    """True unless enough answers since that time are of a kind that was also seen before it.
 
     Prose after code, or sampling after greedy text, can halve acceptance with nothing wrong.
     """

@@ -67,7 +67,7 @@ def backend_experiment(session: Session, segment: Segment) -> Drafting | None:
     launch, drafting = session.launch_of(segment), segment.drafting
     if not launch or runs_on_transformers(launch) or not _on_rocm(launch):
         return None
-    if drafting.copies or drafting.options.get("attention_backend") == _BACKEND:
+    if drafting.copies_from_text or drafting.options.get("attention_backend") == _BACKEND:
         return None
     return replace(drafting, options={**drafting.options, "attention_backend": _BACKEND})
 

@@ -11,7 +11,7 @@ from specview.sessions.acceptance.artificial import (
     ARTIFICE_WORDS,
     artifice_of,
 )
-from specview.sessions.acceptance.intervals import copies, rounds_of, wilson
+from specview.sessions.acceptance.intervals import rounds_of, times_repeated, wilson
 from specview.sessions.advice.model import WORTH_DRAFTING
 from specview.sessions.findings import rounds_needed
 from specview.sessions.findings.finding import TOO_FEW_ROUNDS, WEAK_DRAFTER, Finding
@@ -52,7 +52,7 @@ def health_of(traffic: SettingTraffic, findings: Iterable[Finding]) -> Health | 
 def _by_acceptance(whole: Segment) -> Health:
     tally = whole.tally
     rounds = rounds_of(tally, whole.drafting.k)
-    distinct_rounds = rounds / copies(whole)
+    distinct_rounds = rounds / times_repeated(whole)
     rate = wilson(tally.acceptance_rate or 0, distinct_rounds)
     evidence = f"{percent(rate.value)} of drafted tokens are accepted"
     if tally.positions_known and tally.accepted_at:

@@ -10,6 +10,7 @@ from specview.sessions.model.caching import weak_lru_cache
 from specview.sessions.model.events import Round
 from specview.sessions.model.request import Request
 from specview.sessions.model.session import Session
+from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.text.escapes import one_line
 from specview.sessions.text.figures import percent, plural
 
@@ -38,10 +39,7 @@ class _Loop(NamedTuple):
 def repetitive_output(session: Session) -> Iterator[Finding]:
     """Finds answers that end in a loop, and so inflate acceptance."""
     requests = some_requests_in_full(session, _ENDINGS_READ, _LAST_REQUESTS)
-    loops = []
-    for request in requests:
-        if loop := _loop(request, len(request.rounds)):
-            loops.append(loop)
+    loops = _loops_in(requests)
     if not loops or len(loops) < _SHARE_OF_ANSWERS * len(requests):
         return
     rate = sum(loop.accepted for loop in loops) / sum(loop.drafted for loop in loops)
@@ -71,12 +69,12 @@ def too_good_to_be_true(session: Session) -> Iterator[Finding]:
         is_its_own_drafter = (
             drafting.method == "draft_model" and drafting.drafter == traffic.setting.model
         )
-        if drafting.copies or is_its_own_drafter:
+        if drafting.copies_from_text or is_its_own_drafter:
             continue
         if not tally.drafted or not has_enough_rounds(segment):
             continue
         rate = tally.acceptance_rate or 0
-        if wilson(rate, tally.rounds or 1).low < _TOO_GOOD or any(repetitive_output(session)):
+        if wilson(rate, tally.rounds or 1).low < _TOO_GOOD or _loops_explain(session, traffic):
             continue
         yield Finding(
             "too_good_to_be_true",
@@ -87,6 +85,22 @@ def too_good_to_be_true(session: Session) -> Iterator[Finding]:
             f"({percent(rate, 1)}).",
             segment.id,
         )
+
+
+def _loops_explain(session: Session, traffic: SettingTraffic) -> bool:
+    """Whether loops are reported, and some of them ran under that setting."""
+    if not any(repetitive_output(session)):
+        return False
+    requests = some_requests_in_full(session, _ENDINGS_READ, _LAST_REQUESTS)
+    return traffic.served(loop.segment for loop in _loops_in(requests))
+
+
+def _loops_in(requests: list[Request]) -> list[_Loop]:
+    loops = []
+    for request in requests:
+        if loop := _loop(request, len(request.rounds)):
+            loops.append(loop)
+    return loops
 
 
 @weak_lru_cache(maxsize=4 * _ENDINGS_READ)

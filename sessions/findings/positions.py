@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from specview.sessions.acceptance.intervals import (
     Estimate,
-    copies,
     has_enough_rounds,
     rounds_of,
+    times_repeated,
     wilson,
 )
 from specview.sessions.advice.model import WORTH_DRAFTING, k_by_acceptance
@@ -52,7 +52,7 @@ def dead_drafter(session: Session, segment: Segment) -> Finding | None:
 
 def weak_drafter(session: Session, segment: Segment) -> Finding | None:
     """Finds a trained drafter whose first position is surely not worth drafting."""
-    if segment.drafting.copies or not has_enough_rounds(segment):
+    if segment.drafting.copies_from_text or not has_enough_rounds(segment):
         return None
     rate, evidence = _first_position(segment)
     if rate.high >= WORTH_DRAFTING:
@@ -74,7 +74,7 @@ def _first_position(segment: Segment) -> tuple[Estimate, str]:
     by_position = tally.positions_known and bool(tally.accepted_at)
     # Without positions, the first cannot have had more than all the accepted tokens.
     first = tally.accepted_at[0] if by_position else tally.accepted
-    rate = wilson(first / rounds, rounds / copies(segment))
+    rate = wilson(first / rounds, rounds / times_repeated(segment))
     if by_position:
         evidence = (
             f"Position 1 was accepted in {first:,} of {tally.rounds:,} rounds "
@@ -89,7 +89,9 @@ def _first_position(segment: Segment) -> tuple[Estimate, str]:
 
 
 def _next_step(session: Session, segment: Segment) -> str:
-    return _NOTHING_TO_COPY if segment.drafting.copies else what_to_suspect(session, segment)
+    return (
+        _NOTHING_TO_COPY if segment.drafting.copies_from_text else what_to_suspect(session, segment)
+    )
 
 
 def dead_by_its_rates(session: Session) -> Iterator[Finding]:
@@ -122,8 +124,8 @@ def cliff(session: Session, segment: Segment) -> Finding | None:
     if not reached_second or (mostly_single_drafts and not tally.reached_known):
         return None
     first_rate = first / tally.rounds
-    after_first = wilson(second / reached_second, reached_second / copies(segment))
-    surely_first = wilson(first_rate, tally.rounds / copies(segment)).low
+    after_first = wilson(second / reached_second, reached_second / times_repeated(segment))
+    surely_first = wilson(first_rate, tally.rounds / times_repeated(segment)).low
     second_is_low = second <= max(_LOW_SHARE_OF_ROUNDS * tally.rounds, _LOW_SHARE_OF_FIRST * first)
     falls_steeply = (
         after_first.value <= first_rate * _SHARE_OF_FIRST
@@ -133,7 +135,7 @@ def cliff(session: Session, segment: Segment) -> Finding | None:
     is_sure = has_enough_rounds(segment) or after_first.high <= surely_first * _SHARE_OF_FIRST
     if not (first_rate >= WORTH_DRAFTING and second_is_low and falls_steeply and is_sure):
         return None
-    if segment.drafting.copies:
+    if segment.drafting.copies_from_text:
         cause = "Matches in the context seldom go on for a second token."
     else:
         cause = (
@@ -159,7 +161,7 @@ def k_too_high(session: Session, segment: Segment) -> Finding | None:
     usual_length = min(round(tally.drafted / max(tally.rounds, 1)), len(rates))
     if usual_length < 2 or rates[0] < DEAD_BELOW:
         return None
-    last = wilson(rates[usual_length - 1], tally.rounds / copies(segment))
+    last = wilson(rates[usual_length - 1], tally.rounds / times_repeated(segment))
     if last.value >= _ALMOST_NEVER or last.high >= _SURELY_SELDOM:
         return None
     first_idle = next(position for position, rate in enumerate(rates) if rate < _ALMOST_NEVER)

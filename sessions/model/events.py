@@ -120,7 +120,8 @@ class SharedPrefix(Struct, frozen=True, omit_defaults=True):
     """The parts that a stored request leaves out, because an earlier request has them."""
 
     ids: tuple[Count, Count] | None = None  # the request, and how many of its first ids
-    messages: tuple[Count, Count, Count] | None = None  # whole messages, then characters
+    # The request, how many of its messages whole, and how many characters of the next one.
+    messages: tuple[Count, Count, Count] | None = None
     body: dict[str, Count] = {}  # the request, for each key
 
 
@@ -396,7 +397,7 @@ class Trial(Event, frozen=True, tag="trial"):
     accepted_at: PerPosition = ()
     unverified: Count = 0
     waits: TrialLatency | None = None  # at a request rate, `seconds` adds up those of every answer
-    served: BenchStats | None = None
+    served: BenchStats | None = None  # only where the trial is a result of `vllm bench serve`
     disturbed: str = ""  # "suspended" or "compiled": the pass is in no figure of speed
 
 

@@ -86,7 +86,7 @@ class Request:
     @property
     def prompt_settings(self) -> Prompt:
         """The prompt without its messages, which take time to put together."""
-        return self.starts.settings(self.id)
+        return self.starts.prompt_settings(self.id)
 
     @property
     def prompt_ids(self) -> tuple[int, ...]:

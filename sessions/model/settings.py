@@ -34,7 +34,7 @@ class Drafting(Struct, frozen=True, omit_defaults=True):
         return " ".join(words) or "unknown drafter"
 
     @property
-    def copies(self) -> bool:
+    def copies_from_text(self) -> bool:
         """Whether the method copies its drafts from earlier text.
 
         Such a method has no network and no attention, and its drafts vary in length.
@@ -132,14 +132,14 @@ class Setting(Struct, frozen=True, omit_defaults=True):
         return self
 
     @property
-    def rival(self) -> "Setting":
+    def without_load(self) -> "Setting":
         """A value that is equal for this setting at every load."""
         return self.at(LoadLevel())
 
     @property
     def family(self) -> "Setting":
         """A value that is equal for settings that differ only in k and in their load."""
-        return self.rival.with_k(None)
+        return self.without_load.with_k(None)
 
     @property
     def is_schedule(self) -> bool:

@@ -152,7 +152,7 @@ class RequestStarts:
                 self._recent_prompts.keep(later[0].request, prompt, size, built_on=request)
             return prompt
 
-    def settings(self, request: int) -> Prompt:
+    def prompt_settings(self, request: int) -> Prompt:
         """The prompt without its messages."""
         stored = self._stored(request)
         return replace(stored.prompt, messages=(), body=self._body(stored))

@@ -40,7 +40,9 @@ class AgainstCurrent:
 
 def against_current(contest: Contest) -> AgainstCurrent | None:
     """Decides whether to switch. Returns None unless the sweep was told what runs today."""
-    current = next((row for row in contest.rows if row.setting.rival == contest.current), None)
+    current = next(
+        (row for row in contest.rows if row.setting.without_load == contest.current), None
+    )
     if current is None:
         return None
     if not current.is_sound:

@@ -32,7 +32,7 @@ def statements(outcome: SweepOutcome) -> Iterator[Statement]:
         return
     busiest = outcome.busiest_within_slo
     won = [decision for decision in outcome.decisions if decision.chosen]
-    by_winner = grouped(won, lambda decision: _chosen(decision).setting.rival).values()
+    by_winner = grouped(won, lambda decision: _chosen(decision).setting.without_load).values()
 
     def is_busiest_within_slo(wins: Sequence[Decision]) -> bool:
         return any(_chosen(decision) in busiest for decision in wins)

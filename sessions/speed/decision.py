@@ -141,7 +141,10 @@ def decide(contest: Contest, family: Setting | None = None) -> Decision:
 
 
 def _is_drafter_or_its_baseline(setting: Setting, family: Setting) -> bool:
-    return setting.family == family.as_planned.family or setting.rival == family.baseline.rival
+    return (
+        setting.family == family.as_planned.family
+        or setting.without_load == family.baseline.without_load
+    )
 
 
 def _judge(decision: Decision, contest: Contest) -> Decision:

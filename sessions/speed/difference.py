@@ -129,7 +129,7 @@ class Comparison:
         tally = self.measured.tally
         if not tally.rounds:  # nothing was counted, so every draft token may have been accepted
             return 1 + self.drafting.k if self.drafting.k else None
-        rounds = self.measured.all_rounds if self.drafting.copies else tally.rounds
+        rounds = self.measured.all_rounds if self.drafting.copies_from_text else tally.rounds
         return 1 + tally.accepted / rounds
 
     @property

@@ -83,7 +83,7 @@ def graph_size_needed(row: SettingResult) -> int | None:
 def may_gain_from_adaptive(row: SettingResult) -> bool:
     """Adaptive verification needs graphs, a drafter with confidences, and a draft to shorten."""
     drafting = row.drafting
-    if drafting.copies or drafting.options.get(ADAPTIVE) or (drafting.k or 0) < 2:
+    if drafting.copies_from_text or drafting.options.get(ADAPTIVE) or (drafting.k or 0) < 2:
         return False
     return bool(row.largest_graph) and row.largest_batch >= _ADAPTIVE_FROM_BATCH
 

@@ -40,8 +40,8 @@ class TimeSpent(NamedTuple):
     latency: Latency
     seconds: float
     tokens: int
-    rounds: int
-    steps: float
+    rounds: int  # one for each request in each step
+    steps: float  # of the engine: a round in a batch of n counts as 1/n
     step_seconds: float | None  # of a step with no prefill in it; None if too few were so
     prompt_tokens: int
     hit_rate: float | None  # the share of the prompt tokens that were in the prefix cache

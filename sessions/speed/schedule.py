@@ -58,7 +58,7 @@ def fixed_settings(contests: Sequence[Contest]) -> dict[Setting, dict[LoadLevel,
     fixed: dict[Setting, dict[LoadLevel, Measurement]] = {}
     for row in rows_of(contests):
         if row.measured and not row.unfit and row.setting.load.concurrency:
-            fixed.setdefault(row.setting.rival, {})[row.setting.load] = row.measured
+            fixed.setdefault(row.setting.without_load, {})[row.setting.load] = row.measured
     return fixed
 
 

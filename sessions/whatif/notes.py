@@ -25,7 +25,7 @@ def notes_on_a_higher_k(source: SettingTraffic, ks: Sequence[int]) -> Iterator[s
     recorded_k = len(source.tally.accepted_at)
     drafting = source.setting.drafting
     name = drafting.method or "the drafter"
-    if ks and max(ks) >= recorded_k and not drafting.copies:
+    if ks and max(ks) >= recorded_k and not drafting.copies_from_text:
         yield (
             f"The rounds of {name} tell only of a k below {recorded_k}. "
             "For another, replay it with --method M=DRAFTER."

@@ -1,4 +1,7 @@
-"""A race's drafts, as the what-if takes them: as drafters to replay, and as rounds to draw."""
+"""A race's drafts, as the what-if takes them: as drafters to replay, and as rounds to draw.
+
+Token ids are in strings here, one character each: see answers.py.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -29,7 +32,7 @@ def raced_families(session: Session, answers: RecordedAnswers) -> list[DrafterFa
         return []
     families = []
     for drafter, drafting in enumerate(race.drafters):
-        if not drafting.copies:
+        if not drafting.copies_from_text:
             guesser = partial(_guesser, drafter)
             place = RacePlace(race, drafter)
             families.append(DrafterFamily(replace(drafting, k=None), guesser, raced=place))

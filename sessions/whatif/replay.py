@@ -41,7 +41,7 @@ def _replay(
     A prompt is quick to search just after the turn before it, but on a server dozens of
     conversations take turns. Drafting cannot be reordered: suffix copies from earlier answers.
     """
-    copying = [replay for replay in replays if replay.family.drafting.copies]
+    copying = [replay for replay in replays if replay.family.drafting.copies_from_text]
     drafts_a_token = sum(replay.widest_k + 1 for replay in copying)
     work = (len(copying) + len(replays)) * answers.tokens
     done = 0

@@ -65,7 +65,7 @@ class WhatIfRow:
         """The match lengths of a drafter that copies, as in "n=2–5"."""
         options = self.drafting.options
         lengths = dict.fromkeys(str(options[key]) for key in _MATCH_KEYS if key in options)
-        if not (self.drafting.copies and lengths):
+        if not (self.drafting.copies_from_text and lengths):
             return ""
         return f"n={'–'.join(lengths)}"
 
@@ -192,7 +192,7 @@ def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[WhatIf
         error = round(estimator.error(all_rounds, k) * (figures.mean_accepted_length or 1), 3)
         what = "totals" if totals_alone else "rounds"
         doubt = f"A lower k of the recorded drafter is estimated from its {what}, to within the ±."
-        if totals_alone and setting.drafting.copies:
+        if totals_alone and setting.drafting.copies_from_text:
             doubt += " Totals leave out the rounds with no draft, so tok/round may be far lower."
         yield WhatIfRow(segment.drafting, figures, (doubt,), source=source, error=error)
 

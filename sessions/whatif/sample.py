@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from specview.sessions.acceptance.intervals import FEWEST_ROUNDS, copies, has_enough_rounds
+from specview.sessions.acceptance.intervals import FEWEST_ROUNDS, has_enough_rounds, times_repeated
 from specview.sessions.model.session import Session
 from specview.sessions.model.traffic import SettingTraffic
 from specview.sessions.whatif.answers import RecordedAnswer
@@ -58,7 +58,7 @@ class RecordedRounds:
 
     @property
     def distinct_rounds(self) -> int:
-        return self.traffic.tally.rounds // copies(self.traffic.whole)
+        return self.traffic.tally.rounds // times_repeated(self.traffic.whole)
 
     @property
     def suffices(self) -> bool:

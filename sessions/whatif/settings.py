@@ -123,7 +123,7 @@ def suffix_family(
     )
 
 
-def as_change_from(running: Drafting, wanted: Drafting, launch: Launch | None) -> Drafting:
+def reusing_options_of(running: Drafting, wanted: Drafting, launch: Launch | None) -> Drafting:
     """The running setting at the new k, if that is the same: other options mean a restart."""
     same = (running.method, running.drafter) == (wanted.method, wanted.drafter)
     if same and wanted.method == "ngram":

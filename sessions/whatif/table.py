@@ -151,7 +151,7 @@ def _drafters_replayed_well(
     """A replay of a recorded drafter is better than an estimate, unless it lacks the prompts."""
     drafters = set()
     for family in families:
-        if answers and (not family.drafting.copies or replays_exactly(family, answers)):
+        if answers and (not family.drafting.copies_from_text or replays_exactly(family, answers)):
             drafters.add(drafter_of(family.drafting))
     return drafters
 

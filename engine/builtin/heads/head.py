@@ -1,4 +1,4 @@
-"""What the four methods share: a few layers between the target's states and an output head."""
+"""What EAGLE-3, MTP, DFlash and DSpark share: a few layers over the target's hidden states."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -97,6 +97,7 @@ class HeadDrafter(Drafter):
         return draft
 
     def roll_back(self, length: int) -> None:
+        # A position pairs a hidden state with the next token, so n tokens fill n - 1 of them.
         self._length = max(0, min(self._length, length - 1))
 
     def _new_states(self, context: list[int]) -> NewStates:

@@ -21,7 +21,7 @@ def install() -> None:
     configs = resident_configs()
     if configs:
         _widen_config(configs)
-        _seat_bench(configs)
+        _install_roster(configs)
 
 
 def _widen_config(configs: list[dict[str, Any]]) -> None:
@@ -59,20 +59,20 @@ def _widen_config(configs: list[dict[str, Any]]) -> None:
     VllmConfig.__post_init__ = finish_for_residents
 
 
-def _seat_bench(configs: list[dict[str, Any]]) -> None:
-    """Swaps the runner's speculator for a bench, on every rank, before any weights are loaded."""
+def _install_roster(configs: list[dict[str, Any]]) -> None:
+    """Swaps the runner's speculator for a roster, on every rank, before any weights are loaded."""
     from vllm.v1.worker.worker_base import WorkerWrapperBase
 
     init_device = WorkerWrapperBase.init_device
 
     @functools.wraps(init_device)
-    def init_device_with_bench(wrapper: Any) -> None:
+    def init_device_with_roster(wrapper: Any) -> None:
         from vllm.v1.worker import gpu_worker
 
-        from .bench import seat_bench, workspace_lanes
+        from .roster import install_roster, workspace_lanes
 
         gpu_worker._num_workspace_lanes = lambda _: 1 + max(workspace_lanes(configs))
         init_device(wrapper)
-        seat_bench(wrapper.worker.model_runner, configs)
+        install_roster(wrapper.worker.model_runner, configs)
 
-    WorkerWrapperBase.init_device = init_device_with_bench
+    WorkerWrapperBase.init_device = init_device_with_roster

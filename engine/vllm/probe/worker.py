@@ -14,10 +14,10 @@ from typing import Any
 import torch
 
 from . import facts
-from .bench import Bench
 from .hook_point import HookPoint
 from .link import Hook, Link
 from .messages import MARK, TOP, WARM_UP, Drafts, Orders, ScoringFault, WorkerReady
+from .roster import Roster
 
 _COPIES_KEPT = 64
 _PROBABILITY_DIGITS = 5  # as many as a recording should hold
@@ -101,8 +101,8 @@ class WorkerHook(Hook):
         self._scores: list[torch.Tensor] | None = []  # None while waiting for the logits
         self._facts = facts.versions(), facts.devices(runner), facts.details(runner)
         speculator = getattr(runner, "speculator", None)
-        self._bench = speculator if isinstance(speculator, Bench) else None
-        self._resident_costs = self._bench.costs() if self._bench else []
+        self._roster = speculator if isinstance(speculator, Roster) else None
+        self._resident_costs = self._roster.costs() if self._roster else []
         if hasattr(runner, "req_states"):
             self._sample = HookPoint(runner, "sample", self.sample)
             for sampler in (runner.sampler, runner.rejection_sampler):
@@ -163,8 +163,8 @@ class WorkerHook(Hook):
                 self._scores = []
             copies.finish()
             step = (self._steps, batch.req_ids, batch.idx_mapping_np, copies)
-            if self._bench and self._bench.racing:  # the race's drafts are made after sampling
-                self._bench.after_race = functools.partial(self._copy_raced, link, step)
+            if self._roster and self._roster.racing:  # the race's drafts are made after sampling
+                self._roster.after_race = functools.partial(self._copy_raced, link, step)
             else:
                 link.later(self._send, link, *step)
         except Exception:

@@ -90,7 +90,7 @@ class ResidentServer(LaunchedServer):
 
     def _check_drafts(self, drafts: list[list[int]]) -> None:
         for drafting, draft in zip(self._residents.drafters, drafts, strict=True):
-            if not drafting.copies and (len(draft) != drafting.k or min(draft) < 0):
+            if not drafting.copies_from_text and (len(draft) != drafting.k or min(draft) < 0):
                 self.die(SpecviewError(f"As a resident, {drafting.method} gave no whole draft."))
 
     def _details(self) -> dict[str, str]:

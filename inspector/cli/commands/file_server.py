@@ -31,7 +31,7 @@ def prompts_choose_the_model(args: argparse.Namespace) -> bool:
     return holds_recording(recording_named(args.prompts), args.encoding)
 
 
-class FileServer:
+class RecordedServer:
     """Puts the model, engine, flags and variables of a recorded launch under the typed ones."""
 
     def __init__(
@@ -47,7 +47,10 @@ class FileServer:
         self._server = server
 
     def fill_in(self) -> None:
-        """Leaves `args.model` empty if there is none that may be taken."""
+        """Sets the model, engine, flags and dtype in `args`, where they were not typed.
+
+        It leaves `args.model` empty if there is none that may be taken.
+        """
         args, typed, server = self._args, self._typed, self._server
         args.model = args.model or typed.vllm.value("--model") or server.model
         wants_vllm = args.vllm or args.launcher or typed.wrapper or args.given.vllm.words

@@ -12,7 +12,7 @@ from specview.engine.live.source import EngineOptions
 from specview.engine.sweep.from_recording import recorded_sweep
 from specview.engine.vllm.recorded_launch import FOR_CLIENTS
 from specview.engine.vllm_arguments import K_KEY
-from specview.inspector.cli.commands.file_server import FileServer, prompts_choose_the_model
+from specview.inspector.cli.commands.file_server import RecordedServer, prompts_choose_the_model
 from specview.inspector.cli.commands.plan import chooses_a_drafter
 from specview.inspector.terminal.streams import say, warn
 from specview.sessions.errors import UsageError
@@ -34,7 +34,7 @@ class RunFile:
         if not session.launches:
             raise UsageError(f"{path} holds no launch.", "Name a model.")
         recorded = recorded_sweep(session)
-        self._server = FileServer(args, args.given, recorded.launch, recorded.server)
+        self._server = RecordedServer(args, args.given, recorded.launch, recorded.server)
         self._server.fill_in()
         if not args.model:
             raise UsageError(

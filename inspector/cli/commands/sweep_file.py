@@ -14,7 +14,7 @@ from specview.engine.vllm.recorded_launch import RecordedLaunch
 from specview.engine.vllm_arguments import (
     SPECULATIVE_FLAGS,
 )
-from specview.inspector.cli.commands.file_server import FileServer, prompts_choose_the_model
+from specview.inspector.cli.commands.file_server import RecordedServer, prompts_choose_the_model
 from specview.inspector.cli.commands.sweep_rivals import FileRivals
 from specview.inspector.cli.explicit_options import ExplicitOptions
 from specview.inspector.terminal.streams import say, warn
@@ -94,7 +94,7 @@ class SweepFile:
         self._rivals = FileRivals(args, arguments, self.session, self._recorded)
         args.method = self._rivals.methods()
         typed = replace(typed, vllm=arguments.without(*SPECULATIVE_FLAGS))
-        self._server = FileServer(args, typed, self._recorded.launch, server)
+        self._server = RecordedServer(args, typed, self._recorded.launch, server)
         self._server.fill_in()
         if not args.model:
             raise UsageError(

@@ -18,7 +18,7 @@ from specview.inspector.cli.commands.plan import names_a_drafter
 from specview.inspector.terminal.streams import warn
 from specview.sessions.model.session import Session
 from specview.sessions.model.settings import Drafting
-from specview.sessions.whatif.settings import as_change_from
+from specview.sessions.whatif.settings import reusing_options_of
 
 Keys = dict[str, Any]  # of a speculative config
 
@@ -60,7 +60,10 @@ class FileRivals:
         return [self._with_known_drafter(text) for text in self._args.method]
 
     def draftings(self, options: EngineOptions, typed: Sequence[Drafting]) -> list[Drafting]:
-        """What to launch besides the baseline. `typed` has what the options name."""
+        """What to launch besides the baseline. `typed` has what the options name.
+
+        A config after -- that completes the captured one also becomes the setting to beat.
+        """
         recorded = self._recorded
         pasted = self._pasted and infer(replace(options, drafting=self._pasted))
         if pasted and self._completes_the_capture(pasted):
@@ -86,7 +89,7 @@ class FileRivals:
             if captured and _without_ngram_bounds(drafting.options) == _without_ngram_bounds(
                 captured.options
             ):
-                drafting = as_change_from(captured, drafting, recorded.launch)
+                drafting = reusing_options_of(captured, drafting, recorded.launch)
             if drafting not in draftings:
                 draftings.append(drafting)
         return draftings

@@ -170,7 +170,8 @@ def _needing_a_model(wanted: list[Drafting], session: Session) -> list[Drafting]
     return [
         drafting
         for drafting in wanted
-        if drafting.drafter or not (drafting.copies or drafting.method in recorded_methods)
+        if drafting.drafter
+        or not (drafting.copies_from_text or drafting.method in recorded_methods)
     ]
 
 
@@ -210,7 +211,7 @@ def _wanted(args: argparse.Namespace) -> list[Drafting]:
             raise UsageError(f"The method '{name}' cannot be replayed.", advice)
         if drafter and METHODS[name].drafter == "never":
             raise UsageError(f"{name} takes no drafter.", "Leave it out, or pick another method.")
-        if Drafting(name).copies:
+        if Drafting(name).copies_from_text:
             wanted.append(Drafting(name))
         else:
             wanted.append(Drafting(name, drafter or args.drafter))
@@ -218,7 +219,7 @@ def _wanted(args: argparse.Namespace) -> list[Drafting]:
         raise UsageError(
             "No method takes that --drafter.", "Name its method, as in --method eagle3."
         )
-    if args.match_length and wanted and not any(drafting.copies for drafting in wanted):
+    if args.match_length and wanted and not any(drafting.copies_from_text for drafting in wanted):
         raise UsageError("--match-length is for ngram and suffix.", "Add --method ngram.")
     return wanted
 

@@ -193,7 +193,10 @@ def _missing_from_source(session: Session) -> str:
 
 
 def _shown(session: Session, current: SettingTraffic) -> dict[SettingTraffic, int | None]:
-    """The current setting and the last few of its server that drafted, each with its colour."""
+    """The current setting and the last few of its server that drafted, each with its colour.
+
+    A colour is an index into the palette's series. The current setting has None.
+    """
     earlier = [
         traffic
         for traffic in session.traffic

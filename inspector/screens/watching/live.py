@@ -329,11 +329,11 @@ class LiveScreen(SessionScreen):
 
     def action_what_if(self) -> None:
         from specview.inspector.screens.whatif import WhatIfScreen
-        from specview.sessions.whatif.settings import as_change_from
+        from specview.sessions.whatif.settings import reusing_options_of
 
         def apply(wanted: Drafting | None) -> None:
             if wanted:
-                change = as_change_from(self.conductor.drafting, wanted, self.session.launch)
+                change = reusing_options_of(self.conductor.drafting, wanted, self.session.launch)
                 self._commands.change_drafting(change, confirm_restart=True)
 
         path = self.conductor.feed.path

@@ -47,9 +47,9 @@ class Panels(AppScreen[None]):
         self.tokens = TokenView()
         self.strip = RoundStrip(classes="box")
         self.answer = AnswerBox(self.tokens, id="answer", classes="box")
-        self.main = Box(id="main", classes="box")
+        self.main = Box(id="main", classes="box")  # the pages of figures
         self.standings = Box(id="standings", classes="box")
-        self.lower = Box(id="lower", classes="box")
+        self.lower = Box(id="lower", classes="box")  # under the answer
         self.charts = {trend: Box(classes="box") for trend in (over_time.LENGTH, over_time.SPEED)}
         self.trends = Horizontal(*self.charts.values(), id="trends")
         self.figures = Area(self.standings, self.main, self.strip, self.trends, id="figures")

@@ -50,6 +50,7 @@ class HangWatch:
 
     def __init__(self) -> None:
         self._last_window = ""
+        self._last_window_of: dict[str, str] = {}  # by engine
         self._stalls: dict[str, _Stall] = {}  # by engine
         self._waits = 0
         self._last_wait = ""
@@ -57,8 +58,8 @@ class HangWatch:
         self._lines_since_window = 0
 
     def add_window(self, engine: str, line: str, tokens_per_second: float) -> None:
-        previous = self._last_window
-        self._last_window = line
+        previous = self._last_window_of.get(engine, "")
+        self._last_window = self._last_window_of[engine] = line
         self._lines_since_window = 0
         if tokens_per_second or not (_RUNNING.search(line) and _NO_PREFILL.search(line)):
             self._waits = 0

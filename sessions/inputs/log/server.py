@@ -291,7 +291,7 @@ class ServerLog:
         if k and not reading.accepted_at and reading.drafted % k == 0:
             # A model drafter always drafts k tokens, which is more exact than a rounded length.
             rounds_at_k = reading.drafted // k
-            if not drafting.copies and (rounds is None or rounds <= rounds_at_k * 1.05):
+            if not drafting.copies_from_text and (rounds is None or rounds <= rounds_at_k * 1.05):
                 rounds = rounds_at_k
         known = "positions" if reading.accepted_at else "counts"
         counts = ev.Counts(

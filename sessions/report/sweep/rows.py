@@ -40,7 +40,7 @@ def contest_name(outcome: SweepOutcome, contest: Contest) -> str:
 def marked_name(outcome: SweepOutcome, row: SettingResult) -> str:
     """The row's name, with a star if it wins, and "(now)" if it is what runs today."""
     name = outcome.names.rival_name(row.setting)
-    if any(row.setting.rival == contest.current for contest in outcome.contests):
+    if any(row.setting.without_load == contest.current for contest in outcome.contests):
         name += " (now)"
     return f"★ {name}" if row in outcome.winners else name
 

@@ -30,6 +30,7 @@ class Script:
         self.cost, self.margin = cost, margin
         self.prefill = lambda k: 5.0
         self.slowdown = lambda options, prompt: 1
+        self.most_accepted = 2
         self.versions = {}
         self.on_answer = lambda source: None
         self.faults = faults or {}  # by k: one of the words that ScriptedSource looks for
@@ -98,7 +99,7 @@ class ScriptedSource(Source):
         cost = self.script.cost(self.k, self.concurrency) if self.k else 1
         cost *= self.script.slowdown(self.options, prompt)
         cost *= self.script.rng.uniform(0.99, 1.01) * (50 if self.answers == 1 else 1)
-        accepted = min(self.k, 2) if prompt.category == "code" else 0
+        accepted = min(self.k, self.script.most_accepted) if prompt.category == "code" else 0
         drafted = self.k or int(self.fault == "drafts")
         self.pass_time(self.script.prefill(self.k))
         feed.emit(self.round(request, 0, 0, 0, None))

@@ -139,6 +139,21 @@ def test_fast_launches_the_ends_and_then_the_advisors_pick():
     assert pick.predicted == pytest.approx(pick.comparison.speedup, rel=0.15)
 
 
+def test_fast_picks_only_a_k_that_vllm_takes_for_the_mtp_layers(tmp_path):
+    def launched(layers):
+        model = tmp_path / str(layers)
+        model.mkdir()
+        (model / "config.json").write_text(json.dumps({"num_nextn_predict_layers": layers}))
+        plan = plan_of(ks=(1, 2, 4, 6), methods=("mtp",), fast=True)
+        script = Script()
+        script.most_accepted = 3
+        script.run(replace(plan, options=replace(plan.options, model=str(model))))
+        return [k for k, _ in script.started]
+
+    assert launched(layers=1) == [0, 1, 6, 3]
+    assert launched(layers=2) in ([0, 1, 6, 2], [0, 1, 6, 4])
+
+
 def test_fast_falls_back_to_the_largest_k_that_starts():
     script = Script(faults={7: "refuses"})
     script.run(plan_of(ks=(1, 5, 7), fast=True))

@@ -57,7 +57,7 @@ def test_a_race_scores_every_position_until_a_drafter_is_put_in_use(fake):
 @pytest.mark.parametrize(
     ("faults", "changes", "cause"),
     [
-        ("no-bench", {}, "did not report the resident"),
+        ("no-roster", {}, "did not report the resident"),
         ("silent-probe", {}, "did not report the resident"),
         ("", {"version": "0.34.0"}, "need vLLM 0.35 or newer"),
         ("", {"env": {"SPECVIEW_NO_PROBE": "1"}, "max_k": 3}, "SPECVIEW_NO_PROBE is set"),

@@ -267,3 +267,13 @@ def test_a_drafter_that_is_never_rejected_suggests_an_audit():
 
     assert "specview audit" in found(1.0)["too_good_to_be_true"].next_step
     assert "too_good_to_be_true" not in found(0.95)
+
+
+def test_a_loop_under_one_setting_does_not_excuse_another():
+    session = Session(made_up_run(answers=3, tokens=1000, chance=1.0))
+    session.apply(ev.SegmentStarted(99, 2, 1, Drafting("ngram", None, 3)))
+    session.apply(ev.RequestStarted(99, 9, Prompt.of("?"), 20))
+    words = {"draft_ids": (1, 2, 3), "draft_text": (" and", " so", " on"), "token_id": 4}
+    for _ in range(30):
+        session.apply(ev.Round(99, 9, 2, drafted=3, accepted=3, token_text=",", **words))
+    assert {"repetitive_output", "too_good_to_be_true"} <= set(codes(session))

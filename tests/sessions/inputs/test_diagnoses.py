@@ -114,7 +114,10 @@ HUNG = text_of("ends-waiting.log").splitlines(keepends=True)
 HEALTHY, SILENT, WAITS = "".join(HUNG[:-5]), HUNG[-5], "".join(HUNG[-4:])
 PREFILL = "".join(SILENT.replace("usage: 3.0", f"usage: {use}.0") for use in range(4, 12))
 MUCH_LATER = "(APIServer pid=7) INFO 11-03 09:20:00 [launcher.py:110] Shutting down FastAPI\n"
+OTHER_ENGINE = SILENT.replace("Engine 000", "Engine 001").replace("usage: 3.0", "usage: 7.0")
+OTHER_BUSY = OTHER_ENGINE.replace("generation throughput: 0.0", "generation throughput: 50.0")
 HANGS = {
+    "two engines": HEALTHY + OTHER_BUSY + SILENT + OTHER_ENGINE + MUCH_LATER,
     "frozen windows": HEALTHY + SILENT * 3,
     "waits alone": HEALTHY + WAITS,
     "silence until it is stopped": HEALTHY + SILENT + MUCH_LATER,

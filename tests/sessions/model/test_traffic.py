@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from specview.sessions.acceptance.breakdown import Split, breakdown
 from specview.sessions.acceptance.figures import figures_by_sampling, setting_figures
-from specview.sessions.acceptance.intervals import copies
+from specview.sessions.acceptance.intervals import times_repeated
 from specview.sessions.advice.advisor import advise
 from specview.sessions.findings import find
 from specview.sessions.model import events as ev
@@ -105,7 +105,7 @@ def test_the_launches_of_a_timed_setting_pool_without_their_warm_ups():
     [traffic] = session.traffic
     figures = setting_figures(session, traffic)
     assert (figures.rounds, figures.acceptance_rate, figures.speed_kind) == (200, 0.5, "fair")
-    assert copies(traffic.whole) == 2
+    assert times_repeated(traffic.whole) == 2
 
 
 @given(streams)

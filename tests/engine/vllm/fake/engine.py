@@ -175,7 +175,7 @@ class Engine:
 
     def _raced(self, scheduled):
         _, racing = getattr(scheduled, "specview_choice", (None, False))
-        if not racing or "no-bench" in FAULTS:
+        if not racing or "no-roster" in FAULTS:
             return []
         k = self.scheduler.num_spec_tokens
         requests = self.scheduler.requests.values()

@@ -46,5 +46,5 @@ def check_counts_while_k_changes(driver, prompt=PROMPT):
 def test_counts_equal_vllms_and_tokens_the_apis_while_k_changes(method):
     with Driver(rig_options(method, k=4, max_k=5, raw=True)) as driver:
         check_counts_while_k_changes(driver)
-    if driver.options.drafting.copies:
+    if driver.options.drafting.copies_from_text:
         assert_what_if_drafts(driver.session.requests[1], driver.options.drafting, driver.session)

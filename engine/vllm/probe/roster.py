@@ -12,14 +12,14 @@ from typing import Any
 
 import torch
 
-from . import bench_checks
+from . import roster_checks
 from .messages import CHOICE, NO_RESIDENT, ResidentCost
 
-_MEMBER_SEPARATOR = ":"  # in the names under which the bench shows its members' graph managers
+_MEMBER_SEPARATOR = ":"  # in the names under which the roster shows its members' graph managers
 
 
 @dataclass
-class BenchMember:
+class RosterMember:
     speculator: Any
     vllm_config: Any  # the launch's, with this drafter's speculative config
     lane: int  # of vLLM's workspace
@@ -43,12 +43,12 @@ def workspace_lanes(configs: list[dict[str, Any]]) -> list[int]:
     return lanes
 
 
-def seat_bench(runner: Any, configs: list[dict[str, Any]]) -> None:
+def install_roster(runner: Any, configs: list[dict[str, Any]]) -> None:
     from vllm.config import SpeculativeConfig, set_current_vllm_config
     from vllm.v1.worker.gpu.spec_decode import init_speculator
     from vllm.v1.worker.gpu.spec_decode.speculator import DraftModelSpeculator
 
-    members: list[BenchMember] = []
+    members: list[RosterMember] = []
     for options, lane in zip(configs, workspace_lanes(configs), strict=True):
         config = runner.vllm_config
         speculator = runner.speculator
@@ -61,27 +61,27 @@ def seat_bench(runner: Any, configs: list[dict[str, Any]]) -> None:
             )
             with set_current_vllm_config(config):
                 speculator = init_speculator(config, runner.device, runner.req_states)
-        bench_checks.check_config(runner.vllm_config, config.speculative_config, options, lane)
+        roster_checks.check_config(runner.vllm_config, config.speculative_config, options, lane)
         has_model = isinstance(speculator, DraftModelSpeculator)
-        members.append(BenchMember(speculator, config, lane, has_model))
+        members.append(RosterMember(speculator, config, lane, has_model))
     if members[0].has_model:
         # The runner loads a speculator, and gives it KV cache, only if it is of this class.
-        DraftModelSpeculator.register(Bench)
+        DraftModelSpeculator.register(Roster)
     runner.use_aux_hidden_state_outputs = False  # else it would tap the first drafter's layers too
-    bench = runner.speculator = Bench(runner, members)
+    roster = runner.speculator = Roster(runner, members)
     execute_model = runner.execute_model
 
     def execute_as_chosen(*args: Any, **kwargs: Any) -> Any:
         scheduled = args[0] if args else kwargs["scheduler_output"]
-        bench.choice = getattr(scheduled, CHOICE, bench.choice)
+        roster.choice = getattr(scheduled, CHOICE, roster.choice)
         return execute_model(*args, **kwargs)
 
     runner.execute_model = execute_as_chosen
 
 
 def _for_every_member(name: str) -> Callable[..., None]:
-    def call(bench: "Bench", *args: Any, **kwargs: Any) -> None:
-        for member in bench.members:
+    def call(roster: "Roster", *args: Any, **kwargs: Any) -> None:
+        for member in roster.members:
             with member.in_own_lane() as speculator:
                 if method := getattr(speculator, name, None):  # n-gram lacks some
                     method(*args, **kwargs)
@@ -89,10 +89,10 @@ def _for_every_member(name: str) -> Callable[..., None]:
     return call
 
 
-class Bench:
+class Roster:
     """What GPUModelRunner asks of its speculator. Anything else is answered by the first member."""
 
-    def __init__(self, runner: Any, members: list[BenchMember]) -> None:
+    def __init__(self, runner: Any, members: list[RosterMember]) -> None:
         self.members = members
         self.runner = runner
         self.num_query_per_req = max(member.speculator.num_query_per_req for member in members)
@@ -118,7 +118,7 @@ class Bench:
         return self.choice is not None and self.choice[1]
 
     @property
-    def models(self) -> list[BenchMember]:
+    def models(self) -> list[RosterMember]:
         return [member for member in self.members if member.has_model]
 
     @property
@@ -164,7 +164,7 @@ class Bench:
                 member.in_own_lane() as speculator,
             ):
                 speculator.load_model(target)
-            bench_checks.check_loaded(speculator)
+            roster_checks.check_loaded(speculator)
 
     def _tap_hidden_states(self, target: Any) -> None:
         """Has the target give the states of every layer that any member reads, in layer order.
@@ -191,10 +191,10 @@ class Bench:
     ) -> torch.Tensor:
         last = last_hidden_states
         tapped = aux_hidden_states or []
-        bench_checks.check_hidden_states(len(tapped), self._tapped)
+        roster_checks.check_hidden_states(len(tapped), self._tapped)
         in_use, racing = self.choice or (0, True)
 
-        def draft(member: BenchMember) -> torch.Tensor:
+        def draft(member: RosterMember) -> torch.Tensor:
             own = [tapped[place] for place in member.taps] or None
             with member.in_own_lane() as speculator:
                 drafts: torch.Tensor = speculator.propose(
@@ -248,7 +248,7 @@ class Bench:
         return costs
 
 
-def _layers_read_by(member: BenchMember, target: Any) -> set[int]:
+def _layers_read_by(member: RosterMember, target: Any) -> set[int]:
     """Chooses as eagle/eagle3_utils.py: set_eagle3_aux_hidden_state_layers does."""
     from vllm.model_executor.models.interfaces import supports_eagle3
     from vllm.v1.worker.gpu.spec_decode.eagle.eagle3_utils import get_eagle3_aux_layers_from_config

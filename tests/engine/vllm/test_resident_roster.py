@@ -1,4 +1,4 @@
-"""The probe's bench of drafters, on stand-ins: what only a GPU would show."""
+"""The probe's roster of drafters, on stand-ins: what only a GPU would show."""
 
 import contextlib
 import sys
@@ -11,7 +11,7 @@ from tests.engine.vllm.test_probe import Waits
 
 torch = pytest.importorskip("torch")
 
-from specview.engine.vllm.probe.bench import Bench, BenchMember, workspace_lanes  # noqa: E402
+from specview.engine.vllm.probe.roster import Roster, RosterMember, workspace_lanes  # noqa: E402
 from specview.engine.vllm.probe.worker import HostCopies  # noqa: E402
 
 BATCH = SimpleNamespace(num_reqs=2)
@@ -42,7 +42,7 @@ class Scribbler:
 
 
 @pytest.fixture
-def bench(monkeypatch):
+def roster(monkeypatch):
     workspace = SimpleNamespace(use_workspace_lane=lambda lane: contextlib.nullcontext())
     graphs = SimpleNamespace(CudaGraphManager=GraphManager)
     monkeypatch.setitem(sys.modules, "vllm.v1.worker.workspace", workspace)
@@ -54,44 +54,44 @@ def bench(monkeypatch):
         last=torch.full([2], 5),
         aux=[torch.full([2], 1), torch.full([2], 2)],
     )
-    members = [BenchMember(Scribbler(runner), None, 0, True, [place]) for place in (1, 0)]
-    bench = Bench(runner, members)
-    bench._tapped = [2, 15]
-    bench.choice = (NO_RESIDENT, True)
-    return bench
+    members = [RosterMember(Scribbler(runner), None, 0, True, [place]) for place in (1, 0)]
+    roster = Roster(runner, members)
+    roster._tapped = [2, 15]
+    roster.choice = (NO_RESIDENT, True)
+    return roster
 
 
-def propose(bench):
-    return bench.propose(BATCH, None, None, bench.runner.last, bench.runner.aux)
+def propose(roster):
+    return roster.propose(BATCH, None, None, roster.runner.last, roster.runner.aux)
 
 
-def test_each_racer_reads_the_targets_own_states_and_slots(bench):
+def test_each_racer_reads_the_targets_own_states_and_slots(roster):
     raced = []
-    bench.after_race = raced.append
-    assert propose(bench).tolist() == [[-1] * K] * 2
+    roster.after_race = raced.append
+    assert propose(roster).tolist() == [[-1] * K] * 2
     assert raced[0].tolist() == [[[5, 2, 9], [5, 1, 9]]] * 2
 
 
-def test_a_race_calls_nothing_that_waits_for_the_device(bench):
+def test_a_race_calls_nothing_that_waits_for_the_device(roster):
     copies = HostCopies(torch.device("cpu"))
-    bench.after_race = lambda drafts: copies.copy([drafts])
-    waits = Waits().during(lambda: propose(bench))
+    roster.after_race = lambda drafts: copies.copy([drafts])
+    waits = Waits().during(lambda: propose(roster))
     assert "_to_copy" in waits.calls and waits.found == []
 
 
-def test_one_hidden_state_too_many_stops_the_launch(bench):
-    bench.runner.aux.append(torch.zeros(2))
+def test_one_hidden_state_too_many_stops_the_launch(roster):
+    roster.runner.aux.append(torch.zeros(2))
     with pytest.raises(ValueError, match="gave 3 hidden states for the layers"):
-        propose(bench)
+        propose(roster)
 
 
-def test_vllms_memory_profile_finds_and_frees_every_members_graphs(bench):
+def test_vllms_memory_profile_finds_and_frees_every_members_graphs(roster):
     """As gpu/cudagraph_utils.py: profile_cudagraph_memory does."""
-    bench.init_cudagraph_manager(None)
-    for name, value in list(vars(bench).items()):
+    roster.init_cudagraph_manager(None)
+    for name, value in list(vars(roster).items()):
         if isinstance(value, GraphManager):
-            setattr(bench, name, None)
-    assert [member.speculator.decode_manager for member in bench.members] == [None, None]
+            setattr(roster, name, None)
+    assert [member.speculator.decode_manager for member in roster.members] == [None, None]
 
 
 def test_each_dspark_has_a_workspace_lane_of_its_own():

@@ -1,4 +1,4 @@
-"""What the bench checks inside vLLM, where the real configs and models are known.
+"""What the roster checks inside vLLM, where the real configs and models are known.
 
 A drafter that is set up wrongly still gives the right text, only with lower acceptance. So each of
 these stops the launch, and specview then starts vLLM without residents.
