@@ -33,8 +33,10 @@ def captured(tmp_path_factory):
     options = fake_options(folder, step_seconds=0.004)
     served = replace(options, drafting=CURRENT, vllm_args=FLAGS, env=options.env | VARIABLES)
     path = folder / "agent.jsonl"
+    # Another test's import of torch may have set variables, which the probe would record.
+    environment = {name: value for name, value in os.environ.items() if "TORCH" not in name}
     with (
-        mock.patch.dict(os.environ, VLLM_API_KEY="hunter2-key"),
+        mock.patch.dict(os.environ, environment, clear=True, VLLM_API_KEY="hunter2-key"),
         Served(served, folder / "probe") as server,
         server.specview(path, "--read-only"),
     ):

@@ -32,6 +32,8 @@ async def settled(pilot):
     """Every key has acted, and every panel has caught up."""
     await until(pilot, lambda: pilot.app.key_order.idle)
     screen = pilot.app.screen
+    if isinstance(screen, LiveScreen):
+        screen._frame()  # takes in the events that wait, so that they count as work left
     if isinstance(screen, SessionScreen):
         if screen.session.loading_since is None:
             await until(pilot, lambda: not screen.pacer.behind)

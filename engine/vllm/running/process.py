@@ -114,13 +114,21 @@ class VllmProcess:
         if self._guard and self._guard.stdin:
             self._guard.stdin.close()
             await self._wait_for_exit(math.inf)
-            # The guard removes this file as it exits, so it is left only if the guard was killed.
-            with contextlib.suppress(OSError, ValueError):
-                os.killpg(int((self.folder / guard.GROUP_FILE).read_text()), signal.SIGKILL)
+            await self._kill_what_the_guard_left()
             self.address.remove_socket()
         await self.api.close()
         self.log.close()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    async def _kill_what_the_guard_left(self) -> None:
+        """Waits until they have gone, since the next launch needs their share of the GPU."""
+        deadline = time.monotonic() + guard.GRACE_SECONDS
+        with contextlib.suppress(OSError, ValueError):  # no file, or no process is left
+            # The guard removes this file as it exits, so it is left only if the guard was killed.
+            group = int((self.folder / guard.GROUP_FILE).read_text())
+            while time.monotonic() < deadline:
+                os.killpg(group, signal.SIGKILL)
+                await asyncio.sleep(0.05)
 
     async def _wait_for_exit(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

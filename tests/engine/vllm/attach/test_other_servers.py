@@ -129,7 +129,8 @@ def test_attach_names_the_server(serve, attach):
     session = attach(server.url).session
     assert session.launch.ready.details["server"] == "SGLang"
     assert (
-        ScreenFacts().answer(session, ("", ""), None).missing == "SGLang gives only these figures."
+        ScreenFacts().for_verdict(session, ("", ""), None).missing
+        == "SGLang gives only these figures."
     )
 
 
