@@ -16,7 +16,9 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from specview.engine.live.feed import Feed
@@ -31,6 +33,7 @@ from specview.sessions.store.writer import Recorder
 from tests.engine.sweep.stand_in import seen_by, stand_in
 from tests.rig import RIG, SMALL
 
+TURNS = 5
 STREAMS = 256
 TOKENS_A_SECOND = 10_000
 PROMPT_TOKENS = 200
@@ -129,8 +132,14 @@ def run_sweep(folder, schedule):
     return LoadRun(cpu_seconds, due, arrived), row.latency
 
 
-def compare(what, sweep, vllm):
-    print(f"{what:22} sweep {sweep:7.1f}   vllm bench {vllm:7.1f}   ratio {sweep / vllm:.2f}")
+def compare(what, turns, figure):
+    """Prints the medians. A machine's speed drifts, so each ratio is that of one turn."""
+    ratios = sorted(figure(sweep) / figure(vllm) for sweep, vllm in turns)
+    sweep, vllm = (median(map(figure, runs)) for runs in zip(*turns, strict=True))
+    print(
+        f"{what:18} sweep {sweep:6.1f}   vllm bench {vllm:6.1f}   "
+        f"ratio {median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    )
 
 
 def main():
@@ -138,13 +147,16 @@ def main():
         sys.exit(f"the vLLM rig is not built: run tests/rig/make-env {RIG}")
     favour_latency()
     share = float(sys.argv[1]) if sys.argv[1:] else 1.0
-    with tempfile.TemporaryDirectory() as folder:
-        vllm = run_vllm_bench(Path(folder), share * TOKENS_A_SECOND / ANSWER_TOKENS)
-        sweep, latency = run_sweep(Path(folder), vllm.due)
+    turns = []
+    for _ in range(TURNS):
+        with tempfile.TemporaryDirectory() as folder:
+            vllm = run_vllm_bench(Path(folder), share * TOKENS_A_SECOND / ANSWER_TOKENS)
+            sweep, latency = run_sweep(Path(folder), vllm.due)
+        turns.append((sweep, vllm))
     print(f"{len(vllm.due)} requests of {ANSWER_TOKENS} tokens. Goal: each ratio at most 1.")
-    compare("µs of CPU a token", sweep.microseconds_a_token(), vllm.microseconds_a_token())
+    compare("µs of CPU a token", turns, LoadRun.microseconds_a_token)
     for at in (50, 99):
-        compare(f"ms late at p{at}", sweep.milliseconds_late(at), vllm.milliseconds_late(at))
+        compare(f"ms late at p{at}", turns, partial(LoadRun.milliseconds_late, percentile=at))
     for metric, known in (("ttft", FIRST_TOKEN_SECONDS), ("tpot", INTER_TOKEN_SECONDS)):
         error = latency.distributions[metric].percentile(50) / known - 1
         print(f"The sweep's median {metric} is {error:+.1%} from the stand-in's known delay.")

@@ -1,7 +1,7 @@
 """Runs `vllm bench serve` in vLLM's Python, and notes its schedule and its CPU time.
 
 load_generator.py starts it as: python vllm_bench_client.py RESULT_FILE ARGUMENTS...
-Only the time from the first request to the last answer counts, not imports or statistics.
+The time from the first request on counts, with the statistics, as it does for a sweep.
 """
 
 import json
@@ -14,7 +14,6 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 result = {}
 get_request = serve.get_request
-calculate_metrics = serve.calculate_metrics
 
 
 async def get_request_noting_schedule(*args, **kwargs):
@@ -29,14 +28,9 @@ async def get_request_noting_schedule(*args, **kwargs):
         yield request
 
 
-def calculate_metrics_noting_cpu(*args, **kwargs):
-    result["cpu_after"] = time.process_time()
-    return calculate_metrics(*args, **kwargs)
-
-
 serve.get_request = get_request_noting_schedule
-serve.calculate_metrics = calculate_metrics_noting_cpu
 parser = FlexibleArgumentParser()
 serve.add_cli_args(parser)
 result["completed"] = serve.main(parser.parse_args(sys.argv[2:]))["completed"]
+result["cpu_after"] = time.process_time()
 Path(sys.argv[1]).write_text(json.dumps(result))
