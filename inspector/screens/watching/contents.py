@@ -125,9 +125,9 @@ class FilledPanels(Panels):
             self._frames.resume()
 
     def compose(self) -> ComposeResult:
-        # The screen's classes are set before it has panels, since each change restyles them all.
+        # Classes are set before the panels are mounted, since each change restyles them all.
         self.fit(self.app.size)
-        self.see_what_there_is(self.session)
+        self._arrange()
         return super().compose()
 
     def on_mount(self) -> None:

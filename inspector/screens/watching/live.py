@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 from textual import events
+from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.widget import Widget
 
@@ -114,6 +115,10 @@ class LiveScreen(SessionScreen):
         # Whether the engine times decode steps between its rounds, which gives a speed-up live.
         self._times_itself = conductor.source.time_decode_steps()
 
+    def compose(self) -> ComposeResult:
+        self.conductor.pump()  # so that the first frame already has the layout of a start
+        return super().compose()
+
     @property
     def session(self) -> Session:
         return self.conductor.session
@@ -137,10 +142,7 @@ class LiveScreen(SessionScreen):
         self._offer_what_the_source_has()
         plan = self.conductor.plan
         is_attached = plan.options is None
-        if plan.prompts or is_attached:
-            self.tokens.focus()
-        else:
-            self.box.focus()
+        self.set_focus(self.tokens if plan.prompts or is_attached else self.box)
 
     def on_unmount(self) -> None:
         self._stop_listening()
