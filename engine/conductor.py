@@ -147,8 +147,7 @@ class Conductor:
         """What to measure: our own prompts as they would be asked now, and others' as they ran."""
         concurrency = self.plan.options.concurrency if self.plan.options else 1
         wanted = max(_REQUESTS_MEASURED, concurrency)
-        requests = self.session.requests
-        external = [number for number in requests if requests[number].outline.external]
+        external = self.session.requests.external
         newest = self._newest_requests(external[-max(_REQUESTS_READ_BACK, concurrency) :], wanted)
         traffic = traffic_of(self.session, newest)
         distinct_own = dict.fromkeys(self.asked.values())

@@ -39,6 +39,7 @@ class _WithheldRequests(Requests):
         self.ledger = RequestLedger(Spool())  # gets each hidden start once it is asked for
         self.ids = whole.ids
         self.in_full = whole.in_full
+        self.external = whole.external
         self.running = {number: self[number] for number in whole.running}
 
     def place(self, request: int) -> int:

@@ -261,6 +261,7 @@ class Requests(Mapping[int, Request]):
         self.ledger = RequestLedger(spool)
         self.ids: History[int] = History(partial(array, "Q"))
         self.in_full: History[int] = History(partial(array, "Q"))  # the ids with single rounds
+        self.external: History[int] = History(partial(array, "Q"))  # those that others sent
         self.running: dict[int, Request] = {}
 
     def start(self, started: RequestStarted) -> None:
@@ -269,6 +270,8 @@ class Requests(Mapping[int, Request]):
             self.ids.append(started.request)
             if not started.totals_only:
                 self.in_full.append(started.request)
+            if started.external:
+                self.external.append(started.request)
             self.running[started.request] = Request(started.request, self.ledger.starts)
 
     def recount(self, number: int, rounds: Iterable[Round]) -> None:
@@ -307,6 +310,7 @@ class Requests(Mapping[int, Request]):
         fork = copy.copy(self)
         fork.ids = self.ids.fork()
         fork.in_full = self.in_full.fork()
+        fork.external = self.external.fork()
         fork.running = {key: request.fork() for key, request in self.running.items()}
         return fork
 
