@@ -18,6 +18,9 @@ from specview.sessions.model.starts import RequestStarts
 BLOCK_IDS = 256
 BLOCK_CHARACTERS = 2048
 BLOCKS_REMEMBERED = 100_000  # over ten million tokens of beginnings, in 20 MB
+# hashlib gives up the GIL for anything longer. Beside a busy screen, the saver's thread would then
+# wait for it after every block, fall behind, and hold whole prompts in memory meanwhile.
+_HASHED_AT_ONCE = 2047
 
 Place = TypeVar("Place")
 
@@ -81,7 +84,8 @@ class Shortener:
         prefix = hashlib.blake2b(person=kind, digest_size=16)
         longest = None
         for place, block in blocks:
-            prefix.update(block)
+            for start in range(0, len(block), _HASHED_AT_ONCE):
+                prefix.update(block[start : start + _HASHED_AT_ONCE])
             digest = prefix.digest()
             first = self._first.setdefault(digest, request)
             if first != request:

@@ -1,3 +1,4 @@
+import hashlib
 import json
 from contextlib import closing
 
@@ -47,6 +48,24 @@ def test_a_shared_beginning_is_stored_once_and_comes_back_whole(tmp_path, capsys
     assert main(["export", str(path), "--format", "jsonl"]) == 0
     (copy := tmp_path / "copy.jsonl").write_text(capsys.readouterr().out)
     assert read(copy) == events and copy.stat().st_size < 1.1 * path.stat().st_size
+
+
+def test_shortening_hashes_no_piece_for_which_hashlib_would_give_up_the_gil(monkeypatch):
+    sizes = []
+    blake2b = hashlib.blake2b
+
+    class Measured:
+        def __init__(self, **options):
+            self.real = blake2b(**options)
+            self.digest = self.real.digest
+
+        def update(self, piece):
+            sizes.append(len(piece))
+            self.real.update(piece)
+
+    monkeypatch.setattr(hashlib, "blake2b", Measured)
+    sharing.Shortener()(agent(1))
+    assert sum(sizes) > 200_000 and max(sizes) < 2048
 
 
 def test_a_short_prompt_is_always_written_out(tmp_path):
