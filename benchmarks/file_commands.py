@@ -7,16 +7,19 @@ The reference is `json.loads` over the file's lines. A command's time includes s
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.agent_capture import write_agent_capture
 
 GOAL_MB = 300
 CONVERSATIONS_AT_ONCE = (1, 40)
+RUNS_WITH_A_GOAL = 3  # their median counts; the other commands run once
 SPECVIEW = ["-m", "specview.inspector"]
 LOAD = "import sys, specview.sessions; specview.sessions.load(sys.argv[1]).summary"
 INDEX = (
@@ -65,17 +68,22 @@ def cost_of(arguments):
 
 def measure(requests, at_once, names):
     with tempfile.TemporaryDirectory() as folder:
-        file = write_agent_capture(Path(folder) / "agent.jsonl", requests, at_once)
+        file = Path(folder) / "agent.jsonl"
+        with ProcessPoolExecutor(1) as writer:  # a child's peak memory starts at this process's
+            writer.submit(write_agent_capture, file, requests, at_once).result()
         size = f"{requests:,} requests in {file.stat().st_size / 1e6:.0f} MB"
         print(f"{size}, conversations at once: {at_once}; goal: {GOAL_MB} MB")
         for name, (arguments, goal) in commands(file).items():
             if names and name not in names:
                 continue
-            reference = reference_seconds(file)  # each time, since a machine's speed drifts
-            seconds, megabytes = cost_of(arguments)
+            ratios = []
+            for _ in range(RUNS_WITH_A_GOAL if goal else 1):
+                reference = reference_seconds(file)  # each time, since a machine's speed drifts
+                seconds, megabytes = cost_of(arguments)
+                ratios.append(seconds / reference)
             against = f" (goal: {goal}×)" if goal else ""
             print(
-                f"{name:8} {seconds / reference:5.1f}× of {reference:.2f} s{against}, "
+                f"{name:8} {statistics.median(ratios):5.1f}× of {reference:.2f} s{against}, "
                 f"{megabytes:.0f} MB",
                 flush=True,
             )

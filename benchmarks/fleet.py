@@ -30,6 +30,7 @@ from tests.support.cli import SPECVIEW
 GOAL_CORES = 0.25
 SLOW_SECONDS = 4
 WARM_UP_READINGS = 3
+CHECK_READINGS = 12  # taken in a row at the start, to rule out a load balancer
 K = 5
 
 
@@ -66,7 +67,7 @@ def measure(servers, seconds, headless):
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), child_end)
         process = psutil.Popen(command + ["--headless"] * headless, **streams)
         try:
-            warm = len(servers[-1].seen) + WARM_UP_READINGS + 1
+            warm = len(servers[-1].seen) + CHECK_READINGS + WARM_UP_READINGS + 1
             while len(servers[-1].seen) < warm:
                 if process.poll() is not None:
                     raise subprocess.CalledProcessError(process.returncode, "specview attach")
