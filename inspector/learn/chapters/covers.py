@@ -13,7 +13,8 @@ _SECONDS_A_ROUND = 0.5
 _TOKENS_SHOWN = 84
 COMMANDS = (
     ("specview replay tour", "step through the first recording yourself"),
-    ("specview compare code-edit", "the race, with curves and intervals"),
+    ("specview compare code-edit", "the tour's race, with curves and intervals"),
+    ("specview run --race", "rank five tiny drafters live, with no GPU"),
     ("specview run MODEL --drafter DRAFTER", "watch your own drafter on your own prompts"),
     ("specview sweep MODEL --drafter DRAFTER -k 1,3,7", "measure it against no drafter"),
 )
