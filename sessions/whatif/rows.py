@@ -69,6 +69,11 @@ class WhatIfRow:
             return ""
         return f"n={'–'.join(lengths)}"
 
+    def has_setting_of(self, other: "WhatIfRow") -> bool:
+        if drafter_of(self.drafting) != drafter_of(other.drafting):
+            return False
+        return (self.drafting.k, self.match) == (other.drafting.k, other.match)
+
     def as_json(self) -> dict[str, Any]:
         segment = self.source.whole if self.source else None
         return self.figures.as_json() | {
@@ -161,9 +166,9 @@ class FamilyReplay:
         return rows
 
 
-def replays_exactly(family: DrafterFamily, answers: Sequence[RecordedAnswer]) -> bool:
-    """Whether a drafter that copies would be replayed with all that it saw."""
-    return not family.doubt and all(answer.greedy and answer.has_prompt for answer in answers)
+def replays_faithfully(family: DrafterFamily, answers: Sequence[RecordedAnswer]) -> bool:
+    """Whether a drafter that copies would be replayed as it ran, with all that it saw."""
+    return not family.doubt and all(answer.has_prompt for answer in answers)
 
 
 def lower_k_rows(recorded: RecordedRounds, ks: Sequence[int]) -> Iterator[WhatIfRow]:

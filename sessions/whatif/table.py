@@ -32,7 +32,7 @@ from specview.sessions.whatif.rows import (
     doubts_of,
     drafter_of,
     lower_k_rows,
-    replays_exactly,
+    replays_faithfully,
 )
 from specview.sessions.whatif.sample import (
     RecordedRounds,
@@ -99,8 +99,10 @@ def what_if(
         rows = replayed_rows(answers, families, ks, sample, progress)
     for source in sources:
         why = why_unranked(source, sample, undecided)
-        for row in lower_k_rows(source, _lower_ks(source.traffic, drafted, ks)):
-            rows.append(replace(row, why_unranked=why))
+        for estimate in lower_k_rows(source, _lower_ks(source.traffic, drafted, ks)):
+            if not why:  # it takes the place of a replay, which is known to be off
+                rows = [row for row in rows if not (row.family and row.has_setting_of(estimate))]
+            rows.append(replace(estimate, why_unranked=why))
     rows, speed_notes = with_speedups(session, rows)
 
     notes = list(answers.notes()) if families else []
@@ -151,7 +153,8 @@ def _drafters_replayed_well(
     """A replay of a recorded drafter is better than an estimate, unless it lacks the prompts."""
     drafters = set()
     for family in families:
-        if answers and (not family.drafting.copies_from_text or replays_exactly(family, answers)):
+        copies = family.drafting.copies_from_text
+        if answers and (not copies or replays_faithfully(family, answers)):
             drafters.add(drafter_of(family.drafting))
     return drafters
 

@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from specview.sessions.inputs import load_file
 from specview.sessions.model import events as ev
 from specview.sessions.model.session import Session
@@ -50,6 +52,21 @@ def test_a_change_in_mid_answer_holds_the_replays_to_the_same_part_of_it():
     assert any(row.family for row in found.rows)
     for row in found.rows:
         assert abs(tokens_of(row) - session.traffic[0].whole.tokens) <= 2
+
+
+@pytest.mark.parametrize(
+    ("temperature", "prompt_ids", "replayed"),
+    [(0, (1, 2), True), (0.7, (1, 2), True), (0, (), False)],
+)
+def test_a_lower_k_of_the_recorded_ngram_has_one_row(temperature, prompt_ids, replayed):
+    rng = random.Random(0)
+    ngram = Drafting("ngram", k=3, options={"prompt_lookup_min": 1, "prompt_lookup_max": 3})
+    session = Session([ev.RequestStarted(0, 1, Prompt.of("?"), 2, prompt_ids=prompt_ids)])
+    session.apply(ev.SegmentStarted(0, 1, 1, ngram, Sampling(temperature=temperature)))
+    for _ in range(200):
+        session.apply(made_up_round(rng, 0, 1, 1, 3, 0.5))
+    [row] = [row for row in what_if(session, ks=[1]).rows if row.match == "n=1–3"]
+    assert bool(row.family) == replayed
 
 
 def test_three_lucky_rounds_are_neither_ranked_nor_starred():
