@@ -33,6 +33,7 @@ def planned_event(plan: SweepPlan, state: SweepState, t: float) -> SweepPlanned:
                 command=plan.deploy_command(setting) or "",
                 predicted=state.fast.picks.get(setting),
                 launches=launches if launches > plan.launches else 0,  # 0: as many as the plan's
+                looks=state.looks(setting),
             )
         )
     schedule = [

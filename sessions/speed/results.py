@@ -27,7 +27,7 @@ class SettingResult:
     predicted: float | None = None  # the speed-up that the advisor expected, if it picked this k
     command: str = ""  # deploys it; empty for a server that already runs
     outputs: OutputSummary | None = None
-    looks: int = 1  # its first launch, and each further one that a close decision asked for
+    looks: int = 1  # one more for each time that launches were added after a result was seen
     largest_graph: int | None = None  # in tokens, where its launch logged it
 
     @property
@@ -232,7 +232,7 @@ def _add_planned(
         if row is None:
             row = SettingResult(setting, failure=failures.get(setting))
         table.rows[setting] = replace(
-            row, predicted=entry.predicted, command=entry.command, looks=max(entry.launches, 1)
+            row, predicted=entry.predicted, command=entry.command, looks=max(entry.looks, 1)
         )
 
 

@@ -77,6 +77,32 @@ def test_a_recording_cut_in_a_relaunch_is_unfinished_and_resumes_to_the_same_lau
     assert launched(resumed) == launched(whole)[5:]
 
 
+def swept_in_turn(*plans):
+    """Runs the first plan, resumes it with each later one, and gives the rival's row after each."""
+    session, rows = Session(), []
+    for plan in plans:
+        sweep = with_speedups({3: 1.01}).run(plan, Feed(resume=session), session)
+        session = sweep.session
+        rows += [row for row in sweep.outcome.rows if row.setting.k]
+    return rows
+
+
+@pytest.mark.parametrize("launches", [1, 2, 5])
+def test_a_resume_that_measures_nothing_leaves_the_interval_as_it_was(launches):
+    before, after = swept_in_turn(
+        plan_of(ks=(3,), relaunches=True), plan_of(ks=(3,), launches=launches)
+    )
+    assert before.looks == after.looks == 5
+    assert after.comparison.interval == before.comparison.interval
+
+
+def test_launches_added_after_a_result_count_as_another_look():
+    [at_once] = swept_in_turn(plan_of(ks=(3,), launches=3))
+    _, in_two_steps = swept_in_turn(plan_of(ks=(3,)), plan_of(ks=(3,), launches=3))
+    assert (at_once.looks, in_two_steps.looks) == (1, 2)
+    assert in_two_steps.comparison.interval[0] < at_once.comparison.interval[0]
+
+
 def test_the_advisors_pick_stands_through_the_relaunches():
     script = Script(cost=lambda k, concurrency: 1.3 + 0.05 * k)
     feed = Feed()
