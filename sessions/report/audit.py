@@ -93,6 +93,7 @@ def _token_blocks(token: SuspectToken, recording: str) -> list[Block]:
     ]
     place = f"request {token.request}, token {token.index + 1}, at {clock(token.t)}"
     replay = ["specview", "replay", recording, "--request", str(token.request)]
+    replay += ["--token", str(token.index + 1)]
     return [
         Heading("The first token that is out of place", place),
         FactList(rows),

@@ -105,6 +105,7 @@ def test_a_faulty_recording_exits_3_with_its_token_and_a_next_step(scorer, fault
     out = words_of(capsys.readouterr().out)
     assert f"token {fault['index'] + 1}," in out and "The target wanted" in out
     assert f"specview replay '{faulty}'" in out and "restart the server" in out
+    assert f"--request 4 --token {fault['index'] + 1} " in out
 
 
 def test_a_small_limit_is_undecided(scorer, sound, capsys):

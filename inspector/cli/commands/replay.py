@@ -8,8 +8,8 @@ from specview.inspector.cli.imports import collector_paused
 from specview.inspector.terminal.capabilities import is_interactive, preferred_palette
 from specview.inspector.terminal.headless import StreamPrinter
 from specview.inspector.terminal.streams import print_document, print_result, stdout, warn
-from specview.inspector.values import add_encoding, real
-from specview.sessions.errors import UsageError
+from specview.inspector.values import add_encoding, real, whole
+from specview.sessions.errors import SpecviewError, UsageError
 from specview.sessions.model.server_ids import named
 from specview.sessions.model.session import Session
 from specview.sessions.store.examples import EXAMPLES, recording_named
@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--paused", action="store_true", help="start paused")
     add("--request", metavar="ID", help="open at this request, by its number or the server's id")
+    add("--token", type=whole(1, 10**9), metavar="N", help="open at this token of that answer")
     add("--headless", action="store_true", help="open no app; print the answers and the report")
     add_encoding(parser)
 
@@ -37,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     path = recording_named(args.file) if args.file else None
     headless = args.headless or not is_interactive()
+    if args.token and args.request is None:
+        raise UsageError("--token counts the tokens of one answer.", "Name it with --request ID.")
     if args.request is not None and (headless or not path):
         raise UsageError(
             "--request opens a recording in the app, at that request.",
@@ -66,8 +69,17 @@ def _play(path: Path, args: argparse.Namespace) -> None:
         with collector_paused():
             from specview.inspector.screens.app import show
             from specview.inspector.screens.watching.replay import ReplayScreen
+            from specview.inspector.widgets.tokens.layout import spot_of
 
-        show(ReplayScreen(player, args.speed, playing=not args.paused, request=request))
+        spot = None
+        if request is not None and args.token:
+            spot = spot_of(player.whole.requests[request].rounds, args.token - 1)
+            if spot is None:
+                raise SpecviewError(
+                    f"{path} holds no token {args.token} of request {request}.",
+                    "Give a lower number, or leave out --token to see the whole answer.",
+                )
+        show(ReplayScreen(player, args.speed, playing=not args.paused, request=request, spot=spot))
         _print_recap(player, args.file)
 
 

@@ -15,6 +15,7 @@ from specview.inspector.screens.watching.base import READING_HELP, SessionScreen
 from specview.inspector.screens.watching.contents import FRAME_SECONDS
 from specview.inspector.screens.watching.dialogs import SearchDialog
 from specview.inspector.widgets.drawn import TextPanel
+from specview.inspector.widgets.tokens.layout import Spot
 from specview.sessions.errors import SpecviewError
 from specview.sessions.model.server_ids import requests_with_id
 from specview.sessions.model.session import Session
@@ -61,9 +62,14 @@ are those of the moment shown. A file that is still being written is followed.
     ]
 
     def __init__(
-        self, player: Player, speed: float = 1.0, playing: bool = True, request: int | None = None
+        self,
+        player: Player,
+        speed: float = 1.0,
+        playing: bool = True,
+        request: int | None = None,
+        spot: Spot | None = None,
     ) -> None:
-        """`request` is the one to open at, in a file that has been indexed."""
+        """`request` is the one to open at, in an indexed file, and `spot` a token of its answer."""
         super().__init__()
         self.player = player
         self.speed = speed
@@ -71,6 +77,7 @@ are those of the moment shown. A file that is still being written is followed.
         self.timeline = ReplayTimeline(player, self._seek)
         self._query = ""
         self._first_request = request
+        self._first_spot = spot
         self._moved = True  # since everything was last drawn
         self._warned: list[str] = []
         self._read_error: SpecviewError | None = None  # why the file is no longer being read
@@ -91,7 +98,8 @@ are those of the moment shown. A file that is still being written is followed.
         self.start_frames(self._frame)
         self.call_after_refresh(self._index)
         if self._first_request is not None:
-            self.run_worker(self._stop_at_request(self._first_request), group="search")
+            opening = self._stop_at_request(self._first_request, self._first_spot)
+            self.run_worker(opening, group="search")
 
     def draw_status(self) -> None:
         player, session = self.player, self.session
@@ -220,15 +228,16 @@ are those of the moment shown. A file that is still being written is followed.
             await asyncio.sleep(0)
         return [request.id for request in requests_with_id(matches, self._query)]
 
-    async def _stop_at_request(self, number: int) -> None:
-        """Shows that request's whole answer."""
+    async def _stop_at_request(self, number: int, spot: Spot | None = None) -> None:
+        """Shows that request's whole answer, with the cursor on `spot`."""
         self._set_playing(False)
         for step in self.player.last_step_of(number):
             if step is None:
                 await asyncio.sleep(0)
             else:
                 self._go(step)
-                self.follow(number)
+                # A race shows a racing drafter's rounds, in which the spot means nothing.
+                self.follow(number, None if self.race.ranking else spot)
 
     @work(group="index")
     async def _index(self) -> None:

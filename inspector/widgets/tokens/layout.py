@@ -3,7 +3,7 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
@@ -14,7 +14,7 @@ from textual.filter import LineFilter
 from textual.strip import Strip
 
 from specview.sessions.model.events import Round
-from specview.sessions.model.tokens import NO_TEXT, Fate
+from specview.sessions.model.tokens import NO_TEXT, Fate, tokens_of
 from specview.sessions.report.drawing.palette import Palette
 from specview.sessions.report.drawing.stream import pieces_of
 
@@ -29,6 +29,16 @@ class Spot(NamedTuple):
 
     round: int
     token: int
+
+
+def spot_of(rounds: Iterable[Round], index: int) -> Spot | None:
+    """Finds the answer's token at that index, from 0. Dropped drafts do not count."""
+    for round_index, round_ in enumerate(rounds):
+        if index < round_.kept:
+            kept = [place for place, token in enumerate(tokens_of(round_)) if token.kept]
+            return Spot(round_index, kept[index])
+        index -= round_.kept
+    return None
 
 
 class PlacedPiece(NamedTuple):
