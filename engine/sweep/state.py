@@ -17,7 +17,6 @@ class SweepState:
 
     def __init__(self, plan: SweepPlan, session: Session, failed: Collection[Setting] = ()) -> None:
         self._plan = plan
-        self._last_plan = session.plan
         self.recorded = RecordedPasses(plan, session, failed)
 
         # 1. The settings that the plan asks for, or the few of them that --fast measures.
@@ -63,15 +62,17 @@ class SweepState:
         return max(relaunch_budget(self._plan, self.settings) - self.relaunches, 0)
 
     def looks(self, setting: Setting) -> int:
-        """How often the setting has had the chance to win, counting the launches now planned.
+        """How many times the setting is judged: once, and again whenever launches are added.
 
-        Each chance widens its interval. The count never falls, whatever a resume asks for.
+        Each look is another chance to win by luck, so it widens the interval. The count never
+        falls, whatever a resume asks for.
         """
         entry = self.recorded.as_last_planned(setting)
-        if self._last_plan is None or entry is None:
+        last_plan = self.recorded.session.plan
+        if last_plan is None or entry is None:
             return 1
         measured = self.recorded.measured(setting)
-        asked_before = max(self._last_plan.launches, entry.launches)
+        asked_before = max(last_plan.launches, entry.launches)
         if measured and self.launches[setting] > max(asked_before, measured.launches):
             return entry.looks + 1
         return entry.looks

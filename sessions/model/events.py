@@ -433,7 +433,7 @@ class PlannedSetting(Struct, frozen=True, omit_defaults=True):
     command: str = ""  # deploys it, with no secrets; empty for a server that already runs
     predicted: float | None = None  # the speed-up that the advisor expected, if it picked it
     launches: Count = 0  # where a close decision asks for more than the plan's
-    looks: Count = 1  # one more for each time that launches were added after a result was seen
+    looks: Count = 1  # times judged: once, and again whenever launches were added
 
 
 class SweepPlanned(Event, frozen=True, tag="plan"):

@@ -27,7 +27,7 @@ class SettingResult:
     predicted: float | None = None  # the speed-up that the advisor expected, if it picked this k
     command: str = ""  # deploys it; empty for a server that already runs
     outputs: OutputSummary | None = None
-    looks: int = 1  # one more for each time that launches were added after a result was seen
+    looks: int = 1  # times judged: once, and again whenever launches were added
     largest_graph: int | None = None  # in tokens, where its launch logged it
 
     @property

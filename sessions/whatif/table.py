@@ -100,7 +100,7 @@ def what_if(
     for source in sources:
         why = why_unranked(source, sample, undecided)
         for estimate in lower_k_rows(source, _lower_ks(source.traffic, drafted, ks)):
-            if not why:  # it takes the place of a replay, which is known to be off
+            if not why:  # a ranked estimate replaces the less faithful replay of its setting
                 rows = [row for row in rows if not (row.family and row.has_setting_of(estimate))]
             rows.append(replace(estimate, why_unranked=why))
     rows, speed_notes = with_speedups(session, rows)
